@@ -1,0 +1,77 @@
+//! llama.cpp's llama-server.
+
+use serde_json::{Value, json};
+use tokenswarm_proto::v1::Extension::{CachePrompt, IgnoreEos, IncludeUsage, TimingsPerToken};
+use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
+
+use super::{Engine, count, prompt_fields, text};
+use crate::probe::client::Probe;
+use crate::probe::prometheus::Page;
+
+pub(super) struct LlamaCpp;
+
+#[tonic::async_trait]
+impl Engine for LlamaCpp {
+    fn name(&self) -> &'static str {
+        "llama.cpp"
+    }
+
+    fn owner(&self) -> Option<&'static str> {
+        Some("llamacpp")
+    }
+
+    fn extensions(&self) -> &'static [Extension] {
+        &[IncludeUsage, TimingsPerToken, IgnoreEos, CachePrompt]
+    }
+
+    /// It advertises keep-alive, and closes after every stream.
+    fn keeps_connections(&self) -> bool {
+        false
+    }
+
+    async fn describe(&self, probe: &Probe, model: &Value, server: &mut Server) {
+        let props = probe.get("/props").await.unwrap_or_default();
+        server.version = text(&props["build_info"]);
+        server.max_context_tokens =
+            count(&props["default_generation_settings"]["n_ctx"]).or(count(&model["meta"]["n_ctx"]));
+        server.running_limit = count(&props["total_slots"]);
+        server.cache_block_tokens = Some(1);
+        // No route says whether the slots share one pool.
+        server.capacity = server.max_context_tokens.zip(server.running_limit).map(|(context, slots)| Capacity {
+            tokens: u64::from(context) * u64::from(slots),
+            source: format!("llama.cpp's {slots} slots of {context}; only {context} if they share one pool"),
+            upper_bound: true,
+        });
+    }
+
+    /// Its `/tokenize` takes only `content`, and answers anything else with an empty list.
+    async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
+        let content = match probe.target.completions {
+            true => prompt.to_owned(),
+            false => text(&probe.post("/apply-template", &prompt_fields(probe, prompt)).await?["prompt"])?,
+        };
+        let answer = probe
+            .post("/tokenize", &json!({"model": probe.target.model, "content": content, "add_special": true}))
+            .await?;
+        count(&answer["tokens"].as_array()?.len().into())
+    }
+
+    fn read(&self, page: &Page) -> Option<Reading> {
+        let (fresh, cached) =
+            (page.sum("llamacpp_prompt_tokens_total"), page.sum("llamacpp_prompt_tokens_cached_total"));
+        Some(Reading {
+            running: Some(page.sum("llamacpp_requests_processing")?),
+            waiting: page.sum("llamacpp_requests_deferred"),
+            kv_usage: page.mean("llamacpp_kv_cache_usage_ratio"),
+            prompt_tokens: fresh,
+            output_tokens: page.sum("llamacpp_tokens_predicted_total"),
+            output_counted_at_end: true,
+            cache_hit_tokens: cached,
+            cache_query_tokens: fresh.zip(cached).map(|(fresh, cached)| fresh + cached),
+            drafts: page.sum("llamacpp_spec_decode_num_drafts_total"),
+            draft_tokens: page.sum("llamacpp_spec_decode_num_draft_tokens_total"),
+            accepted_tokens: page.sum("llamacpp_spec_decode_num_accepted_tokens_total"),
+            ..Reading::default()
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Servers that may refuse a field they don't know. The trial request finds out which they take.
+
+use serde_json::Value;
+use tokenswarm_proto::v1::Extension::{ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens};
+use tokenswarm_proto::v1::{Extension, Reading, Server};
+
+use super::{Engine, text};
+use crate::probe::client::Probe;
+use crate::probe::prometheus::Page;
+
+const WORTH_TRYING: &[Extension] = &[IncludeUsage, ContinuousUsageStats, IgnoreEos, MinTokens];
+
+/// `trtllm-serve`.
+pub(super) struct TensorRtLlm;
+
+#[tonic::async_trait]
+impl Engine for TensorRtLlm {
+    fn name(&self) -> &'static str {
+        "tensorrt-llm"
+    }
+
+    fn owner(&self) -> Option<&'static str> {
+        Some("tensorrt_llm")
+    }
+
+    fn extensions(&self) -> &'static [Extension] {
+        WORTH_TRYING
+    }
+
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+        server.version = probe.get("/version").await.and_then(|json| text(&json["version"]));
+    }
+
+    /// Its `/metrics` is a queue of JSON, which reading would drain.
+    fn metrics_path(&self) -> &'static str {
+        "/prometheus/metrics"
+    }
+
+    fn read(&self, page: &Page) -> Option<Reading> {
+        Some(Reading {
+            running: Some(page.sum("trtllm_num_requests_running")?),
+            waiting: page.sum("trtllm_num_requests_waiting"),
+            kv_usage: page.mean("trtllm_kv_cache_utilization"),
+            ..Reading::default()
+        })
+    }
+}
+
+/// NVIDIA Dynamo's front end. The engines' metrics are on its workers, which `--metrics-url` names.
+pub(super) struct Dynamo;
+
+async fn front_end(probe: &Probe) -> Page {
+    let answer = probe.fetch(&format!("{}/metrics", probe.target.url), None).await;
+    answer.map(|answer| Page::parse(&String::from_utf8_lossy(&answer.body))).unwrap_or_default()
+}
+
+const DYNAMO_CONTEXT: &str = "dynamo_frontend_model_context_length";
+
+#[tonic::async_trait]
+impl Engine for Dynamo {
+    fn name(&self) -> &'static str {
+        "dynamo"
+    }
+
+    async fn is_behind(&self, probe: &Probe) -> bool {
+        front_end(probe).await.sum(DYNAMO_CONTEXT).is_some()
+    }
+
+    fn extensions(&self) -> &'static [Extension] {
+        WORTH_TRYING
+    }
+
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+        let page = front_end(probe).await;
+        let ours = page.series(DYNAMO_CONTEXT).find(|sample| sample.label("model") == Some(&server.model));
+        server.max_context_tokens =
+            ours.map(|sample| sample.value as u32).filter(|limit| *limit > 0).or(server.max_context_tokens);
+    }
+}
+
+/// Any other OpenAI-style server or gateway, hosted ones included.
+pub(super) struct Other;
+
+impl Engine for Other {
+    fn name(&self) -> &'static str {
+        "openai"
+    }
+
+    fn extensions(&self) -> &'static [Extension] {
+        WORTH_TRYING
+    }
+
+    /// It may take the field and ignore it.
+    fn forces_length(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,77 @@
+//! Dials a coordinator, again and again if need be.
+
+use std::time::{Duration, Instant};
+
+use tokenswarm_credentials::Credentials;
+use tokio::net::TcpStream;
+
+use crate::session::{Agent, LinkError};
+
+/// How an agent finds its coordinator.
+pub struct Join {
+    /// `HOST:PORT`. The name is looked up at every try.
+    pub address: String,
+    /// Without them the link is neither private nor authenticated.
+    pub credentials: Option<Credentials>,
+    /// How long to keep trying, at first and after losing the coordinator.
+    pub patience: Duration,
+    /// Wait for the next run when one ends, however long that takes.
+    pub stay: bool,
+}
+
+impl Agent {
+    /// Returns when a run has ended, unless told to stay.
+    pub async fn join(&self, join: &Join) -> Result<(), LinkError> {
+        let (mut since, mut last_said) = (Instant::now(), String::new());
+        loop {
+            match self.dial(join).await {
+                Ok(()) if join.stay => tracing::info!("the run has ended; waiting for the next"),
+                result @ (Ok(()) | Err(LinkError::Refused(_))) => return result,
+                Err(error) => {
+                    if matches!(error, LinkError::Lost(_)) {
+                        since = Instant::now();
+                    }
+                    if !join.stay && since.elapsed() >= join.patience {
+                        return Err(error);
+                    }
+                    if std::mem::replace(&mut last_said, error.to_string()) != last_said {
+                        tracing::warn!("{error}; trying again");
+                    }
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(200..600))).await;
+        }
+    }
+
+    async fn dial(&self, join: &Join) -> Result<(), LinkError> {
+        let not_joined = |error: std::io::Error| LinkError::NotJoined(format!("{}: {error}", join.address));
+        let limit = Duration::from_secs(5);
+        let stream = tokio::time::timeout(limit, TcpStream::connect(&join.address))
+            .await
+            .map_err(Into::into)
+            .flatten()
+            .map_err(not_joined)?;
+        stream.set_nodelay(true).map_err(not_joined)?;
+        let Some(credentials) = &join.credentials else {
+            return self.serve(stream).await.map_err(|error| match error {
+                LinkError::NotJoined(cause) => {
+                    LinkError::NotJoined(format!("{cause}. If it uses credentials, pass --credentials"))
+                }
+                other => other,
+            });
+        };
+        let distrust =
+            |cause: &str| LinkError::Refused(format!("{cause}. Give both sides --credentials from the same authority"));
+        let is_distrust = |cause: &str| cause.contains("certificate") || cause.contains("fatal alert");
+        let secured =
+            tokio::time::timeout(limit, credentials.connect(&join.address, stream)).await.map_err(Into::into).flatten();
+        let served = match secured {
+            Ok(stream) => self.serve(stream).await,
+            Err(error) => Err(not_joined(error)),
+        };
+        served.map_err(|error| match error {
+            LinkError::NotJoined(cause) if is_distrust(&cause) => distrust(&cause),
+            other => other,
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! What an agent's operator decides, whatever the coordinator says.
+
+use tokenswarm_proto::v1::{Hello, Problem, ProblemKind, Secret, Target};
+
+use crate::os::host;
+use crate::target::{self, problem};
+
+/// An agent's own settings.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Unique within a fleet; by default the host's name and the process id.
+    pub name: Option<String>,
+    /// The server to load, in place of the coordinator's.
+    pub url: Option<String>,
+    /// Used in place of the coordinator's key.
+    pub api_key: Option<Secret>,
+    /// Used if the coordinator sends none.
+    pub fallback_api_key: Option<Secret>,
+    /// If there are any, the agent speaks to no URL that isn't one of them or under one.
+    pub allowed_targets: Vec<String>,
+    pub max_streams: Option<u32>,
+    /// By default, the process's CPU allowance.
+    pub max_threads: Option<u32>,
+}
+
+impl Options {
+    pub(crate) fn hello(&self) -> Hello {
+        Hello {
+            revision: tokenswarm_proto::REVISION,
+            version: env!("CARGO_PKG_VERSION").into(),
+            name: self.name.clone().unwrap_or_else(|| format!("{}-{}", host::name(), std::process::id())),
+            instance: fastrand::u64(..),
+            network: host::network(),
+            cores: self.max_threads.unwrap_or_else(host::cores),
+            open_files: host::raise_open_files(),
+            ports: host::ports().unwrap_or(0),
+            max_streams: self.max_streams.unwrap_or(0),
+            url: self.url.clone().unwrap_or_default(),
+            platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+        }
+    }
+
+    /// Refuses a target that isn't allowed, and gives the others this agent's key.
+    pub(crate) fn admit(&self, mut target: Target) -> Result<Target, Problem> {
+        for text in target.metrics_urls.iter().chain([&target.url]) {
+            // Parsing resolves dot segments, which could otherwise lead out from under an allowed path.
+            let url = target::parse_url(text)?;
+            let is_under = |allowed: &String| {
+                url.as_str().strip_prefix(allowed).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            };
+            if !self.allowed_targets.is_empty() && !self.allowed_targets.iter().any(is_under) {
+                let allowed = self.allowed_targets.join(", ");
+                return Err(problem(
+                    ProblemKind::Input,
+                    format!("{text} is not allowed: its --allow-target is {allowed}."),
+                ));
+            }
+        }
+        target.api_key = self.api_key.clone().or(target.api_key).or_else(|| self.fallback_api_key.clone());
+        Ok(target)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_urls_under_an_allowed_one_are_admitted() {
+        let options =
+            Options { allowed_targets: vec!["http://gpu".into(), "https://gate/llm".into()], ..Options::default() };
+        let admits = |url: &str| options.admit(Target { url: url.into(), ..Target::default() }).is_ok();
+        assert!(["http://gpu", "http://gpu:80/a", "https://gate/llm"].into_iter().all(admits));
+        let others =
+            ["http://gpu:81", "http://gpu.other", "http://gpu@other", "https://gate/llm2", "https://gate/llm/../x"];
+        assert!(!others.into_iter().any(admits));
+    }
+}

@@ -1,0 +1,8 @@
+//! All that is asked of a server without being measured.
+
+pub(crate) mod calibrate;
+pub(crate) mod client;
+pub(crate) mod discover;
+pub(crate) mod prometheus;
+pub(crate) mod scrape;
+mod trial;

@@ -1,0 +1,75 @@
+//! The JSON of a completion request, around its prompt.
+
+use serde_json::{Map, Value, json};
+use tokenswarm_proto::v1::{Extension, Target};
+
+/// What a request asks for, besides its prompt.
+#[derive(Clone, Copy)]
+pub(crate) struct Ask {
+    pub(crate) max_tokens: u32,
+    pub(crate) force_length: bool,
+    /// Keeps the server from using its prefix cache, even for the chat template.
+    pub(crate) cache_salt: Option<u64>,
+}
+
+/// The route, under the API's root.
+pub(crate) fn route(target: &Target) -> &'static str {
+    if target.completions { "/completions" } else { "/chat/completions" }
+}
+
+/// The user's own fields.
+pub(crate) fn extra_fields(target: &Target) -> Map<String, Value> {
+    serde_json::from_str(&target.extra_body).unwrap_or_default()
+}
+
+/// The text before and after the prompt.
+pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
+    let mut fields = json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens});
+    for extension in target.extensions() {
+        match extension {
+            Extension::IncludeUsage => fields["stream_options"]["include_usage"] = true.into(),
+            Extension::ContinuousUsageStats => fields["stream_options"]["continuous_usage_stats"] = true.into(),
+            Extension::TimingsPerToken | Extension::ReturnTokenIds => fields[field_name(extension)] = true.into(),
+            Extension::IgnoreEos if ask.force_length => fields["ignore_eos"] = true.into(),
+            Extension::MinTokens if ask.force_length => fields["min_tokens"] = ask.max_tokens.into(),
+            Extension::CachePrompt if ask.cache_salt.is_some() => fields["cache_prompt"] = false.into(),
+            Extension::CacheSalt if let Some(salt) = ask.cache_salt => {
+                fields["cache_salt"] = format!("{salt:016x}").into()
+            }
+            Extension::MaxCompletionTokens => {
+                fields["max_completion_tokens"] =
+                    fields.as_object_mut().and_then(|all| all.remove("max_tokens")).into();
+            }
+            _ => {}
+        }
+    }
+    overlay(&mut fields, extra_fields(target).into());
+    let mut before = fields.to_string();
+    before.pop();
+    if target.completions {
+        (before + r#","prompt":""#, r#""}"#)
+    } else {
+        (before + r#","messages":[{"role":"user","content":""#, r#""}]}"#)
+    }
+}
+
+/// The field that an extension sets.
+pub(crate) fn field_name(extension: Extension) -> String {
+    extension.as_str_name().trim_start_matches("EXTENSION_").to_ascii_lowercase()
+}
+
+/// A JSON merge patch (RFC 7386): objects merge, null removes, and anything else replaces.
+fn overlay(base: &mut Value, patch: Value) {
+    match (base, patch) {
+        (Value::Object(base), Value::Object(patch)) => {
+            for (name, value) in patch {
+                if value.is_null() {
+                    base.remove(&name);
+                } else {
+                    overlay(base.entry(name).or_insert(Value::Null), value);
+                }
+            }
+        }
+        (base, patch) => *base = patch,
+    }
+}

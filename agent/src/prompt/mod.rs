@@ -1,0 +1,6 @@
+//! Makes requests from a recipe.
+
+pub(crate) mod body;
+mod grammar;
+pub(crate) mod request;
+pub(crate) mod text;

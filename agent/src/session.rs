@@ -1,0 +1,201 @@
+//! One stay in a fleet: answers the coordinator's calls, and runs load for as long as the lease holds.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use hyper_util::rt::TokioIo;
+use tokenswarm_common::text::{causes, one_line};
+use tokenswarm_common::units::nanos;
+use tokenswarm_proto::v1::call::Question;
+use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
+use tokenswarm_proto::v1::reply::Answer;
+use tokenswarm_proto::v1::{
+    Call, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, Target, join_request, join_response,
+};
+use tokenswarm_proto::{HEARTBEAT, LEASE};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::Endpoint;
+use tonic::{Code, Status};
+
+use crate::load::attempt::Attempt;
+use crate::load::clock;
+use crate::options::Options;
+use crate::probe::client::Probe;
+use crate::probe::{calibrate, discover, scrape};
+use crate::target::{self, problem};
+use crate::wire::connection::Route;
+
+/// Why an agent left a fleet before the run's end.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    /// Trying again won't help.
+    #[error("the coordinator refused this agent: {0}")]
+    Refused(String),
+    #[error("could not join the coordinator: {0}")]
+    NotJoined(String),
+    #[error("lost the coordinator: {0}")]
+    Lost(String),
+}
+
+/// An agent, which may be part of one fleet after another.
+pub struct Agent {
+    options: Arc<Options>,
+    hello: Hello,
+}
+
+impl Agent {
+    /// Raises the process's limit on open files.
+    pub fn new(options: Options) -> Self {
+        Self { hello: options.hello(), options: Arc::new(options) }
+    }
+
+    /// Serves the coordinator at the other end of `link` until its run is over. All load stops when this returns.
+    pub async fn serve(&self, link: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<(), LinkError> {
+        let (sender, outgoing) = mpsc::unbounded_channel();
+        let outbox = Outbox(sender);
+        outbox.send(join_request::Message::Hello(self.hello.clone()));
+        let mut link = Some(TokioIo::new(link));
+        let connector = tower::service_fn(move |_| std::future::ready(link.take().ok_or("the link has closed")));
+        let joining = async {
+            let channel = Endpoint::from_static("http://coordinator").connect_with_connector(connector).await;
+            let channel = channel.map_err(|error| LinkError::NotJoined(causes(&error)))?;
+            FleetServiceClient::new(channel).join(UnboundedReceiverStream::new(outgoing)).await.map_err(not_joined)
+        };
+        let mut incoming = timeout(LEASE * 2, joining)
+            .await
+            .map_err(|_| LinkError::NotJoined("it doesn't answer".into()))??
+            .into_inner();
+        tracing::info!("joined as {}", self.hello.name);
+
+        let mut session = Session { agent: self, outbox: outbox.clone(), attempt: None, tasks: JoinSet::new() };
+        session.tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                outbox.send(join_request::Message::Heartbeat(Heartbeat {}));
+            }
+        });
+        loop {
+            let message = match timeout(LEASE, incoming.message()).await {
+                Ok(Ok(Some(response))) => response.message,
+                Ok(_) => return Err(LinkError::Lost("the link closed".into())),
+                Err(_) => return Err(LinkError::Lost(format!("no word for {} s", LEASE.as_secs()))),
+            };
+            let attempt = |id| session.attempt.as_ref().filter(|attempt| attempt.id == id);
+            match message {
+                Some(join_response::Message::Call(call)) => session.answer(call),
+                Some(join_response::Message::Start(start)) if let Some(attempt) = attempt(start.attempt) => {
+                    attempt.start(clock::instant(start.at_ns))
+                }
+                Some(join_response::Message::Window(window)) if let Some(attempt) = attempt(window.attempt) => {
+                    attempt.window(window)
+                }
+                Some(join_response::Message::Cancel(cancel)) if let Some(attempt) = attempt(cancel.attempt) => {
+                    attempt.cancel()
+                }
+                Some(join_response::Message::Finish(_)) => return Ok(()),
+                _ => while session.tasks.try_join_next().is_some() {},
+            }
+        }
+    }
+}
+
+fn not_joined(status: Status) -> LinkError {
+    match status.code() {
+        Code::FailedPrecondition | Code::AlreadyExists | Code::Unimplemented => {
+            LinkError::Refused(one_line(status.message(), 300))
+        }
+        _ => LinkError::NotJoined(std::error::Error::source(&status).map_or_else(|| status.message().into(), causes)),
+    }
+}
+
+/// Holds at most a lease's worth of messages: the session ends when the coordinator stops answering.
+#[derive(Clone)]
+struct Outbox(mpsc::UnboundedSender<JoinRequest>);
+
+impl Outbox {
+    fn send(&self, message: join_request::Message) {
+        let _ = self.0.send(JoinRequest { message: Some(message) });
+    }
+
+    fn reply(&self, id: u64, answer: Result<Answer, Problem>) {
+        self.send(join_request::Message::Reply(Reply { id, answer: Some(answer.unwrap_or_else(Answer::Problem)) }));
+    }
+}
+
+struct Session<'a> {
+    agent: &'a Agent,
+    outbox: Outbox,
+    attempt: Option<Attempt>,
+    tasks: JoinSet<()>,
+}
+
+impl Session<'_> {
+    fn answer(&mut self, Call { id, question, .. }: Call) {
+        let (outbox, options) = (self.outbox.clone(), self.agent.options.clone());
+        match question {
+            Some(Question::Clock(_)) => outbox.reply(id, Ok(Answer::ClockNs(clock::now_ns()))),
+            Some(Question::Prepare(recipe)) => {
+                self.prepare(id, recipe).unwrap_or_else(|problem| outbox.reply(id, Err(problem)))
+            }
+            question => drop(self.tasks.spawn(async move { outbox.reply(id, probe(&options, question).await) })),
+        }
+    }
+
+    fn prepare(&mut self, id: u64, mut recipe: Recipe) -> Result<(), Problem> {
+        self.attempt = None;
+        let Agent { options, hello } = self.agent;
+        if let Some(most) = options.max_streams.filter(|most| recipe.slots.len() > *most as usize) {
+            return Err(problem(
+                ProblemKind::Agent,
+                format!("{} streams are over its --max-streams of {most}.", recipe.slots.len()),
+            ));
+        }
+        for target in recipe.targets.values_mut() {
+            *target = options.admit(std::mem::take(target))?;
+        }
+        let ((attempt, work), outbox, cores) = (Attempt::new(recipe), self.outbox.clone(), hello.cores);
+        self.attempt = Some(attempt);
+        self.tasks.spawn(async move {
+            let prepared = work.prepare(cores).await;
+            outbox.reply(
+                id,
+                prepared.as_ref().map(|prepared| Answer::Threads(prepared.threads())).map_err(Problem::clone),
+            );
+            if let Ok(prepared) = prepared {
+                prepared.report(|interval| outbox.send(join_request::Message::Interval(interval))).await;
+            }
+        });
+        Ok(())
+    }
+}
+
+async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, Problem> {
+    let probe = |target: Option<Target>| Probe::new(options.admit(target.unwrap_or_default())?);
+    match question {
+        Some(Question::Discover(asked)) => {
+            discover::discover(probe(asked.target)?, asked.trial).await.map(Answer::Server)
+        }
+        Some(Question::Calibrate(asked)) => {
+            calibrate::calibrate(&probe(asked.target)?, &asked.prompt_tokens).await.map(Answer::Calibration)
+        }
+        Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?).await.map(Answer::Reading),
+        Some(Question::Reach(target)) => reach(&options.admit(target)?).await.map(Answer::RoundTripNs),
+        _ => Err(problem(ProblemKind::Agent, "it doesn't know this call. Upgrade it.")),
+    }
+}
+
+/// The time to open a TCP connection.
+async fn reach(target: &Target) -> Result<u64, Problem> {
+    let unreachable = |error: std::io::Error| target::unreachable(target, &error);
+    let route = Route::resolve(&target::parse_url(&target.url)?, &target.ca_certificates)
+        .await
+        .map_err(unreachable)?
+        .without_tls();
+    let began = Instant::now();
+    route.connect(0).await.map_err(unreachable)?;
+    Ok(nanos(began.elapsed()))
+}

@@ -1,0 +1,144 @@
+//! The command line.
+
+mod run;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+pub(crate) use run::{Cache, Endpoint, Run};
+
+/// A distributed load generator for LLM inference servers
+#[derive(Parser)]
+#[command(
+    name = "tokenswarm",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect or failed;
+129, 130 and 143 interrupted."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a small matrix against the built-in simulator, in under a minute
+    Demo(Demo),
+    /// Measure the speed matrix: prefill by context, then decode by context and concurrency
+    Run(Box<Run>),
+    /// Print a saved result
+    #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
+    Report(Report),
+    /// Generate load for a coordinator. An agent dials out and listens on nothing
+    #[command(after_help = "Example:\n  tokenswarm agent --join coordinator:7411 --credentials fleet/")]
+    Agent(Agent),
+    /// Make a throwaway authority and certificate for one fleet
+    #[command(after_help = "Example:\n  tokenswarm credentials fleet/")]
+    Credentials(Credentials),
+    /// Serve a simulated vLLM, to learn and test on
+    #[command(after_help = "Example:\n  tokenswarm sim --listen 127.0.0.1:8000 --fault silent")]
+    Sim(Box<Sim>),
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Markdown,
+    Csv,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// Where the result goes [default: a new folder in the temporary directory]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// A result directory, or its result.json
+    pub(crate) result: PathBuf,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct Agent {
+    /// The coordinator's --listen address
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_and_port, required_unless_present = "stdio")]
+    pub(crate) join: Option<String>,
+    /// Speak to the coordinator on standard input and output, as --ssh does
+    #[arg(long, conflicts_with_all = ["join", "stay"])]
+    pub(crate) stdio: bool,
+    /// Unique within the fleet [default: the host's name and the process id]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) name: Option<String>,
+    /// Load this server, in place of the coordinator's --url
+    #[arg(long)]
+    pub(crate) url: Option<String>,
+    /// Wait for the next run when one ends
+    #[arg(long)]
+    pub(crate) stay: bool,
+    /// How long to try to join, at first and after losing the coordinator
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::time)]
+    pub(crate) join_wait: Duration,
+    #[command(flatten)]
+    pub(crate) security: Security,
+    /// Speak only to URLs under this one; may be repeated
+    #[arg(long, value_name = "URL", help_heading = "Security")]
+    pub(crate) allow_target: Vec<String>,
+    /// Hold the API key here, so that it never travels
+    #[arg(
+        long,
+        value_name = "KEY",
+        conflicts_with = "api_key_file",
+        allow_hyphen_values = true,
+        help_heading = "Security"
+    )]
+    pub(crate) api_key: Option<String>,
+    /// The same, from a file. Without either, OPENAI_API_KEY serves if the coordinator sends no key
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    pub(crate) api_key_file: Option<PathBuf>,
+    /// Carry at most this many streams
+    #[arg(long, value_name = "N", value_parser = values::streams, help_heading = "Limits")]
+    pub(crate) max_streams: Option<u32>,
+    /// Run at most this many load threads [default: the CPU allowance]
+    #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "Limits")]
+    pub(crate) max_threads: Option<u32>,
+}
+
+#[derive(Args)]
+pub(crate) struct Security {
+    /// Mutual TLS with ca.crt, tls.crt and tls.key in this folder; `tokenswarm credentials` makes them
+    #[arg(long, value_name = "DIR", help_heading = "Security")]
+    pub(crate) credentials: Option<PathBuf>,
+    /// Do without credentials off loopback. Anyone on the network can then read the key and direct the load
+    #[arg(long, conflicts_with = "credentials", help_heading = "Security")]
+    pub(crate) insecure: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Credentials {
+    /// The folder to make. Copy it to the coordinator and to each agent
+    pub(crate) dir: PathBuf,
+    /// How long they are valid
+    #[arg(long, default_value_t = 30, value_parser = values::count::<3650>)]
+    pub(crate) days: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct Sim {
+    /// Such as 127.0.0.1:8000. Port 0 takes a free one; the URL is printed
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub(crate) listen: SocketAddr,
+    #[command(flatten)]
+    pub(crate) settings: tokenswarm_sim::Settings,
+}

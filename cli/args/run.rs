@@ -1,0 +1,215 @@
+//! The flags of `run`, which are also the keys of its config file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, ValueEnum};
+use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
+
+use super::values::{self, Warmup};
+use super::{Format, Security};
+
+#[derive(Parser)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "\
+Examples:
+  tokenswarm run --url gpu-01:8000 --dry-run
+  tokenswarm run --url gpu-01:8000 --contexts 8k,32k --concurrency 1,8,64 --meta gpu=H100
+  tokenswarm run --url gpu-01:8000 --ssh cpu-01,cpu-02
+  tokenswarm run --resume results/h100"
+)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    pub(crate) server: Server,
+    #[command(flatten)]
+    pub(crate) matrix: Matrix,
+    #[command(flatten)]
+    pub(crate) fleet: Fleet,
+    #[command(flatten)]
+    pub(crate) security: Security,
+    #[command(flatten)]
+    pub(crate) results: Results,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Endpoint {
+    Chat,
+    Completions,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Cache {
+    Warm,
+    Cold,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub(crate) struct Server {
+    /// The server, with or without scheme and /v1; repeat it for several replicas
+    #[arg(long)]
+    pub(crate) url: Vec<String>,
+    /// The model to ask for [default: the served one]
+    #[arg(long)]
+    pub(crate) model: Option<String>,
+    /// The API key [default: OPENAI_API_KEY]
+    #[arg(long, value_name = "KEY", conflicts_with = "api_key_file", allow_hyphen_values = true)]
+    pub(crate) api_key: Option<String>,
+    /// A file that holds the API key
+    #[arg(long, value_name = "FILE")]
+    pub(crate) api_key_file: Option<PathBuf>,
+    /// A header for every request; may be repeated. Its value is treated as a secret
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub(crate) header: Vec<String>,
+    /// Certificates to trust beside the system's
+    #[arg(long, value_name = "PEM")]
+    pub(crate) ca_cert: Option<PathBuf>,
+    /// Which completion route to use
+    #[arg(long, value_enum, default_value = "chat")]
+    pub(crate) endpoint: Endpoint,
+    /// The kind of server [default: found out]
+    #[arg(long, value_parser = PossibleValuesParser::new(tokenswarm_agent::engine_names()))]
+    pub(crate) engine: Option<String>,
+    /// Its version, for the report [default: found out]
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) engine_version: Option<String>,
+    /// The model's limit on prompt and output together [default: found out]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub(crate) max_context: Option<u32>,
+    /// The KV cache behind each URL; `none` skips no cell [default: found out]
+    #[arg(long, value_name = "TOKENS", value_parser = values::capacity)]
+    pub(crate) kv_capacity: Option<KvCapacity>,
+    /// Metrics of the workers behind a gateway; may be repeated, and every address of a name is read. `none` reads none
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub(crate) metrics_url: Vec<String>,
+    /// How long to wait for a server that is loading [default: not at all; 2m for one that is lost during the run]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub(crate) wait_ready: Option<Duration>,
+    /// How long to wait between cells for the server to be idle
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::time)]
+    pub(crate) idle_wait: Duration,
+    /// Replace a connection of this age between requests, so that a balancer can move it
+    #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
+    pub(crate) connection_max_age: Option<Duration>,
+    /// Send a stable id for each stream in this header
+    #[arg(long, value_name = "NAME", value_parser = values::header_name)]
+    pub(crate) session_header: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Matrix")]
+pub(crate) struct Matrix {
+    /// Prompt tokens as the server counts them: 512,8k,max [default: doubling from 8k to max; less for a small model]
+    #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = values::context)]
+    pub(crate) contexts: Vec<Context>,
+    /// Contexts of the prefill rows [default: the contexts; with the default ones, also the model's limit]
+    #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = values::context)]
+    pub(crate) prefill_contexts: Vec<Context>,
+    /// Leave out the prefill rows
+    #[arg(long, conflicts_with = "prefill_contexts")]
+    pub(crate) no_prefill: bool,
+    /// Streams in all, over all agents [default: 1,2,4,8,16,32,64,128, up to the server's limit]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::streams)]
+    pub(crate) concurrency: Vec<u32>,
+    /// Output tokens a request [default: 4096; less for a small model]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
+    pub(crate) max_tokens: Option<u32>,
+    /// Let the model stop before --max-tokens
+    #[arg(long)]
+    pub(crate) respect_eos: bool,
+    /// A cell's measured time: 30s, 2m, or bare seconds
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::positive_time)]
+    pub(crate) duration: Duration,
+    /// Send this many requests in each cell, and follow them to their end
+    #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = values::count::<1_000_000_000>)]
+    pub(crate) requests: Option<u32>,
+    /// `auto` waits a bounded time for a steady state; a time is rounded up to whole seconds. Not with --requests
+    #[arg(long, value_name = "TIME", default_value = "auto", value_parser = values::warmup)]
+    pub(crate) warmup: Warmup,
+    /// unique: each stream has its own prompt. shared: all have the same. 2k or 50%: a common beginning
+    #[arg(long, default_value = "unique", value_parser = values::prefix)]
+    pub(crate) prefix: Prefix,
+    /// warm: a stream repeats its prompt, already cached. cold: every request is new
+    #[arg(long, value_enum, default_value = "warm", hide_possible_values = true)]
+    pub(crate) cache: Cache,
+    /// Run the matrix this many times, with fresh prompts
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<100>)]
+    pub(crate) repeat: u32,
+    /// The longest wait for a request's next token, the first included [default: allows for a long prefill]
+    #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
+    pub(crate) timeout: Option<Duration>,
+    /// Pin the sampling temperature [default: the server's]
+    #[arg(long, value_name = "T", value_parser = values::temperature)]
+    pub(crate) temperature: Option<f64>,
+    /// Pin nucleus sampling [default: the server's]
+    #[arg(long, value_name = "P", value_parser = values::positive::<1>)]
+    pub(crate) top_p: Option<f64>,
+    /// Fields to merge into every request; null takes one of ours out
+    #[arg(long, value_name = "JSON")]
+    pub(crate) extra_body: Option<String>,
+    /// The prompts' seed
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) seed: u64,
+    /// With the seed, repeats another run's warm prompts [default: random, so no run finds another's in the cache]
+    #[arg(long, value_name = "N")]
+    pub(crate) salt: Option<u32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Fleet")]
+pub(crate) struct Fleet {
+    /// Agents inside this process [default: 1, or 0 with remote ones]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=256))]
+    pub(crate) local_agents: Option<u32>,
+    /// Start an agent on each of these hosts, through your own ssh
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::ssh_host)]
+    pub(crate) ssh: Vec<String>,
+    /// Let agents join at this address
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub(crate) listen: Option<SocketAddr>,
+    /// How many must join there before the run begins [default: 1]
+    #[arg(long, value_name = "N", value_parser = values::count::<10_000>)]
+    pub(crate) expect_agents: Option<u32>,
+    /// How long to wait for agents, at first and when too few are left
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = values::positive_time)]
+    pub(crate) agent_wait: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Results")]
+pub(crate) struct Results {
+    /// Where the result goes [default: a new dated folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) output: Option<PathBuf>,
+    /// Finish the run in this folder; start it if there is none, and print it if it is done
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["output", "dry_run"])]
+    pub(crate) resume: Option<PathBuf>,
+    /// Plan the cells and send no load
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Stop after this time, with a result that can be resumed
+    #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
+    pub(crate) max_time: Option<Duration>,
+    /// TOML with these flags' names as keys; flags win
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Format,
+    /// For the report's header, such as gpu=H100; may be repeated. Known keys: model, revision, type, gpu, vram, cpu,
+    /// ram, os, quantization, backend, repository, build, commit
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) meta: Vec<String>,
+    /// How the server was started, for the report. Secrets in it are redacted
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
+    pub(crate) launch_command: Option<String>,
+    /// The replicas behind the URLs, in all
+    #[arg(long, value_name = "N", value_parser = values::count::<1_000_000>)]
+    pub(crate) replicas: Option<u32>,
+    /// The GPUs of each
+    #[arg(long, value_name = "N", value_parser = values::positive::<100_000>)]
+    pub(crate) gpus_per_replica: Option<f64>,
+}

@@ -1,0 +1,41 @@
+//! `tokenswarm agent`.
+
+use anyhow::Result;
+use tokenswarm_agent::{Agent, Join, Options};
+use tokenswarm_common::address::is_loopback;
+
+use super::fleet::credentials;
+use crate::args;
+use crate::exit::DONE;
+use crate::settings::{api_key, api_key_from_environment, base_urls};
+use crate::signals::Signals;
+
+pub(crate) fn agent(args: args::Agent) -> Result<u8> {
+    let agent = Agent::new(Options {
+        name: args.name,
+        url: base_urls(args.url.as_slice(), "--url")?.pop(),
+        api_key: api_key(args.api_key.as_deref(), args.api_key_file.as_deref())?,
+        fallback_api_key: api_key_from_environment()?,
+        allowed_targets: base_urls(&args.allow_target, "--allow-target")?,
+        max_streams: args.max_streams,
+        max_threads: args.max_threads,
+    });
+    let join = args.join.map(|address| {
+        let credentials = credentials(&args.security, &address, is_loopback(&format!("http://{address}")))?;
+        anyhow::Ok(Join { address, credentials, patience: args.join_wait, stay: args.stay })
+    });
+    let join = join.transpose()?;
+    super::block_on(async {
+        let mut signals = Signals::listen()?;
+        let serving = async {
+            match &join {
+                Some(join) => agent.join(join).await,
+                None => agent.serve(tokio::io::join(tokio::io::stdin(), tokio::io::stdout())).await,
+            }
+        };
+        tokio::select! {
+            result = serving => Ok(result.map(|()| DONE)?),
+            signal = signals.next() => Ok(signal.exit_code()),
+        }
+    })
+}

@@ -1,0 +1,118 @@
+//! `tokenswarm run`.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::ArgMatches;
+use tokenswarm_common::result::Run;
+use tokenswarm_common::units::rough_time;
+use tokenswarm_coordinator::{Fleet, Runner, SETTINGS_FILE, Store, read_result};
+
+use super::fleet::Recruits;
+use crate::config::Flags;
+use crate::console::Console;
+use crate::exit::{COULD_NOT_RUN, DONE, UNTRUSTED};
+use crate::progress::Display;
+use crate::settings;
+use crate::signals::{Interruption, Signals};
+
+enum Ending {
+    Ran(Result<()>),
+    OutOfTime(Duration),
+    Interrupted(Interruption),
+}
+
+pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
+    let flags = all_flags(matches)?;
+    let args = flags.parse()?;
+    let (results, format) = (&args.results, args.results.format);
+    if let Some(done) =
+        results.resume.as_deref().and_then(|directory| read_result(directory).ok()).filter(|run| run.complete)
+    {
+        return super::show(&done, format).map(|()| verdict(&done));
+    }
+    let recruits = Recruits::of(&args)?;
+    let settings = settings::settings(&args, recruits.count())?;
+    let directory = results.resume.clone().or(results.output.clone()).unwrap_or_else(|| dated_folder(Path::new("")));
+    let (store, earlier) = Store::open(&directory, results.resume.is_some(), settings::saved(&flags, &settings))?;
+
+    let (result, ending) = super::block_on(async {
+        let (mut signals, fleet, display) = (Signals::listen()?, Fleet::start(), RefCell::new(Display::new(console)));
+        let mut runner = Runner {
+            fleet: &fleet,
+            settings: &settings,
+            store: &store,
+            observe: &|news| display.borrow_mut().show(news),
+            result: None,
+        };
+        let ending = tokio::select! {
+            result = async { recruits.call_up(&fleet).await?; Ok(runner.run(earlier).await?) } => Ending::Ran(result),
+            Some(limit) = async { tokio::time::sleep(results.max_time?).await; results.max_time } => Ending::OutOfTime(limit),
+            signal = signals.next() => Ending::Interrupted(signal),
+            () = async { loop { tokio::time::sleep(Duration::from_secs(1)).await; display.borrow().draw(); } } => unreachable!("it draws for ever"),
+        };
+        let reason = match &ending {
+            Ending::Ran(result) => result.as_ref().err().map(|error| format!("{error:#}")),
+            Ending::OutOfTime(limit) => Some(format!("the --max-time of {} ran out", rough_time(*limit))),
+            Ending::Interrupted(_) => Some("the run was interrupted".into()),
+        };
+        if let Some(Err(error)) = reason.map(|reason| runner.stop(&reason)) {
+            tracing::warn!("{error}");
+        }
+        // After anything but Ctrl-C, a scheduler may be about to start this coordinator again.
+        match ending {
+            Ending::Interrupted(signal) if signal != Interruption::CtrlC => fleet.leave().await,
+            _ => fleet.dismiss().await,
+        }
+        Ok((runner.result, ending))
+    })?;
+
+    if let Some(run) = &result {
+        store.save_report(&tokenswarm_report::markdown(run)).unwrap_or_else(|error| tracing::warn!("{error}"));
+        console.finish();
+        let shown = super::show(run, format);
+        let rest = if run.complete {
+            String::new()
+        } else {
+            format!(" To run the rest: tokenswarm run --resume {}", directory.display())
+        };
+        console.line(format!("The result is in {}.{rest}", directory.display()));
+        if matches!(ending, Ending::Ran(Ok(()))) {
+            shown?;
+        }
+    }
+    match ending {
+        Ending::Ran(ran) => ran.map(|()| result.as_ref().map_or(DONE, verdict)),
+        Ending::OutOfTime(limit) => {
+            console.line(format!("error: the --max-time of {} ran out before the last cell.", rough_time(limit)));
+            Ok(COULD_NOT_RUN)
+        }
+        Ending::Interrupted(signal) => Ok(signal.exit_code()),
+    }
+}
+
+/// The command line, over the config file, over the settings of the run that is resumed.
+fn all_flags(matches: &ArgMatches) -> Result<Flags> {
+    let mut flags = Flags::given(matches);
+    if let Some(path) = flags.parse()?.results.config {
+        flags = flags.over(Flags::read(&path)?, false);
+    }
+    if let Some(path) =
+        flags.parse()?.results.resume.map(|directory| directory.join(SETTINGS_FILE)).filter(|path| path.exists())
+    {
+        flags = flags.over(Flags::read(&path)?, true);
+    }
+    Ok(flags)
+}
+
+fn verdict(run: &Run) -> u8 {
+    if run.cells.iter().any(|cell| cell.status.is_untrusted()) { UNTRUSTED } else { DONE }
+}
+
+pub(super) fn dated_folder(parent: &Path) -> PathBuf {
+    let name = format!("tokenswarm-{}", humantime::format_rfc3339_seconds(SystemTime::now())).replace(':', "");
+    let others = (2..).map(|number| parent.join(format!("{name}-{number}")));
+    [parent.join(&name)].into_iter().chain(others).find(|folder| !folder.exists()).unwrap_or_default()
+}

@@ -1,0 +1,42 @@
+//! The `tokenswarm` binary: flags, config, progress and exit codes.
+
+mod args;
+mod commands;
+mod config;
+mod console;
+mod exit;
+mod progress;
+mod settings;
+mod signals;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::{CommandFactory, FromArgMatches};
+use console::Console;
+
+fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let console = Console::start();
+    // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their troubles.
+    console.log(if matches!(&cli.command, Command::Agent(agent) if !agent.stdio) {
+        "info"
+    } else {
+        "info,tokenswarm_agent=warn"
+    });
+    let result = match cli.command {
+        Command::Demo(demo) => commands::demo(&demo, &console),
+        Command::Run(_) => commands::run(matches.subcommand().map_or(&matches, |(_, flags)| flags), &console),
+        Command::Report(report) => commands::report(&report),
+        Command::Agent(agent) => commands::agent(agent),
+        Command::Credentials(credentials) => commands::credentials(&credentials, &console),
+        Command::Sim(sim) => commands::sim(*sim),
+    };
+    let code = result.unwrap_or_else(|error| {
+        console.line(format!("error: {error:#}"));
+        exit::code_of(&error)
+    });
+    console.finish();
+    ExitCode::from(code)
+}

@@ -1,0 +1,53 @@
+//! Shows a run's progress: a bar on a terminal, plain lines elsewhere.
+
+use std::time::{Duration, Instant};
+
+use tokenswarm_common::units::{grouped, rough_time};
+use tokenswarm_coordinator::Progress;
+
+use crate::console::Console;
+
+pub(crate) struct Display<'a> {
+    console: &'a Console,
+    began: Instant,
+    ends: Instant,
+    cell: String,
+    stage: &'static str,
+    speed: Option<u64>,
+}
+
+impl<'a> Display<'a> {
+    pub(crate) fn new(console: &'a Console) -> Self {
+        Self { console, began: Instant::now(), ends: Instant::now(), cell: String::new(), stage: "", speed: None }
+    }
+
+    pub(crate) fn show(&mut self, progress: Progress) {
+        match progress {
+            Progress::Planned { run, estimate } => {
+                tokenswarm_report::plan_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
+            }
+            Progress::Ended(cell) => {
+                tokenswarm_report::cell_summary(cell).into_iter().for_each(|line| self.console.line(line))
+            }
+            Progress::Began { cell, done, of, left } => {
+                (self.cell, self.ends) = (format!("[{}/{of}] {}", done + 1, cell.label()), Instant::now() + left);
+                (self.stage, self.speed) = ("starting", None);
+                if !self.console.is_terminal {
+                    self.console.line(format!("{}, about {} left", self.cell, rough_time(left)));
+                }
+            }
+            Progress::Stage(stage) => (self.stage, self.speed) = (stage, None),
+            Progress::Speed(tokens) => self.speed = Some(tokens),
+        }
+        self.draw();
+    }
+
+    pub(crate) fn draw(&self) {
+        if !self.cell.is_empty() {
+            let left = self.ends.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+            let speed = self.speed.map(|tokens| format!(", {} tok/s", grouped(tokens))).unwrap_or_default();
+            let share = self.began.elapsed().div_duration_f64(self.began.elapsed() + left);
+            self.console.bar(share, format!("{}: {}{speed}; about {} left", self.cell, self.stage, rough_time(left)));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The vocabulary that tokenswarm's parts share. Nothing here touches the network or a file.
+
+pub mod address;
+pub mod histogram;
+pub mod redact;
+pub mod result;
+pub mod seed;
+pub mod statistics;
+pub mod tally;
+pub mod text;
+pub mod units;

@@ -1,0 +1,153 @@
+//! Takes secrets out of text that is saved or shown.
+
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+use serde_json::Value;
+use tokenswarm_proto::v1::Target;
+
+/// What stands in a secret's place.
+pub const MARK: &str = "<redacted>";
+
+/// Replaces the given secrets wherever they stand. Values under four characters would match ordinary words.
+pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let last_words = |secret: &'a str| [secret, secret.rsplit(' ').next().unwrap_or(secret)];
+    let parts = secrets.into_iter().flat_map(last_words).filter(|secret| secret.len() >= 4);
+    parts.fold(text.to_owned(), |text, secret| {
+        let escaped = Value::from(secret).to_string();
+        text.replace(secret, MARK).replace(&escaped[1..escaped.len() - 1], MARK)
+    })
+}
+
+/// The key and header values that requests to this target carry.
+pub fn secrets_of(target: &Target) -> impl Iterator<Item = &str> {
+    let headers = target.headers.iter().filter_map(|header| header.value.as_ref());
+    target.api_key.iter().chain(headers).map(|secret| secret.text.as_str())
+}
+
+/// Whether a flag, variable or field of this name holds a secret. `max_tokens` and `--tokenizer` don't.
+pub fn is_secret_name(name: &str) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Z]+[a-z]*|[a-z]+"));
+    const ENDINGS: [&str; 14] = [
+        "key",
+        "keys",
+        "token",
+        "secret",
+        "secrets",
+        "password",
+        "passwd",
+        "passphrase",
+        "pass",
+        "pwd",
+        "credential",
+        "credentials",
+        "authorization",
+        "cookie",
+    ];
+    let last = WORDS.find_iter(name).last().map(|word| word.as_str().to_ascii_lowercase()).unwrap_or_default();
+    matches!(last.as_str(), "auth" | "pat" | "sig" | "signature") || ENDINGS.iter().any(|end| last.ends_with(end))
+}
+
+/// Redacts a shell command: flags, variables, JSON fields, headers, logins in URLs, and well-known shapes of key.
+pub fn command(text: &str) -> String {
+    const QUOTED: &str = r#"\\"[^"]*\\"|"(?:[^"\\]|\\.)*"|'[^']*'"#;
+    static SHAPES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            r#"(?i)(\b(?:bearer|basic)\s+)[^\s"']+()"#,
+            r"(://)[^/\s]+(@)",
+            r"()\b(?:sk-|hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|gsk_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{8,}()",
+        ]
+        .map(pattern)
+    });
+    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(-*)([A-Za-z][\w.-]*)(?:\\?["'])?"#));
+    static ASSIGNED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(&format!(r#"^(\s*[=:]\s*)(?:\[[^\]]*\]|(?:{QUOTED})|[^\s"']+)"#)));
+    // Some flags take several values, so everything up to the next flag or shell operator goes.
+    static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
+        let (gap, word) = (r"(?:[ \t]|\\\r?\n)+", format!(r#"(?:{QUOTED}|[^\s"'\\|;&<>-]\S*)"#));
+        pattern(&format!(r#"^({gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#))
+    });
+
+    let keep_ends = |found: &Captures| format!("{}{MARK}{}", &found[1], &found[2]);
+    let text = SHAPES.iter().fold(text.to_owned(), |text, shape| shape.replace_all(&text, keep_ends).into_owned());
+    let (mut done, mut rest) = (String::new(), text.as_str());
+    while let Some(name) = NAME.captures(rest) {
+        let (before, after) = rest.split_at(name.get(0).map_or(0, |whole| whole.end()));
+        done.push_str(before);
+        rest = after;
+        if !is_secret_name(&name[2]) {
+            continue;
+        }
+        let is_flag = !name[1].is_empty();
+        if let Some(value) = ASSIGNED.captures(rest).or_else(|| ARGUMENTS.captures(rest).filter(|_| is_flag)) {
+            done.push_str(&value[1]);
+            done.push_str(MARK);
+            rest = &rest[value[0].len()..];
+        }
+    }
+    done + rest
+}
+
+/// Redacts the text fields with a secret's name, at any depth.
+pub fn json(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(json).collect(),
+        Value::Object(fields) => {
+            let hide = |name: &str, field: &Value| field.is_string() && is_secret_name(name);
+            let shown =
+                |(name, field): (&String, _)| (name.clone(), if hide(name, field) { MARK.into() } else { json(field) });
+            Value::Object(fields.iter().map(shown).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns are constants, and the tests use each")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_goes_however_it_is_spelt() {
+        for text in [
+            "vllm serve m --api-key CANARY --port 8000",
+            "vllm serve m --api_key=CANARY --port 8000",
+            "vllm serve m --api-key first CANARY --port 8000",
+            "vllm serve m --api-key 'two CANARY' --port 8000",
+            "vllm serve m --api-key \\\n  \"CANARY\" \\\n --port 8000",
+            "llama-server --apiKey -CANARY-123 --port 8000",
+            "llama-server --hf-token CANARY --port 8000",
+            "HF_TOKEN=CANARY vllm --port 8000",
+            "docker run -e \"HUGGING_FACE_HUB_TOKEN=CANARY\" --port 8000",
+            "docker run --env=AWS_SECRET_ACCESS_KEY=a/CANARY+ --port 8000",
+            "serve --config '{\"api_key\": \"CANARY\"}' --port 8000",
+            "serve --config \"{\\\"password\\\":\\\"CANARY\\\"}\" --port 8000",
+            "serve --config '{\"api_keys\": [\"a\", \"CANARY\"]}' --port 8000",
+            "[\"serve\", \"--api-key\", \"CANARY\"] --port 8000",
+            "serve -H 'Authorization: Bearer CANARY' --port 8000",
+            "serve -H 'x-api-key: CANARY' --port 8000",
+            "serve https://me:CANARY@hub/model --port 8000",
+            "serve https://hub/model?a=1&token=CANARY --port 8000",
+            "serve hf_CANARY0123456789 --port 8000",
+        ] {
+            let shown = command(text);
+            assert!(!shown.contains("CANARY") && shown.ends_with("--port 8000"), "{shown}");
+            assert_eq!(command(&shown).matches("--port 8000").count(), 1);
+        }
+    }
+
+    #[test]
+    fn ordinary_flags_stay() {
+        let text = "env MAX_JOBS=2 \"$HOME/bin/vllm\" serve a/b --max-num-batched-tokens 8192 --tokenizer_mode mistral \
+                    --ssl-keyfile k.pem --speculative-config '{\"num_speculative_tokens\":3}' --api-key <redacted> -tp 2";
+        assert_eq!(command(text), text);
+    }
+
+    #[test]
+    fn an_echo_loses_the_key_with_or_without_its_scheme() {
+        assert_eq!(known("bad key abcd1 in Bearer abcd1", ["Bearer abcd1"]), "bad key <redacted> in <redacted>");
+    }
+}

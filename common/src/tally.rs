@@ -1,0 +1,134 @@
+//! Adds up what threads and agents measured. The order of merging never changes a figure.
+
+use std::collections::BTreeMap;
+
+use tokenswarm_proto::v1::{Counts, Failures, Health, Histogram, Reading, Second, Series};
+
+/// A measurement that can take in another of its kind.
+pub trait Merge: Default {
+    /// Makes this the measurement of both.
+    fn merge(&mut self, other: &Self);
+
+    /// The measurement of all.
+    fn total<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self
+    where
+        Self: 'a,
+    {
+        let mut total = Self::default();
+        parts.into_iter().for_each(|part| total.merge(part));
+        total
+    }
+}
+
+/// The pattern names every field, so one that is added to the protocol can't be forgotten here.
+macro_rules! merge_fields {
+    ($type:ident { $($field:ident),* } $(, $other:ident: $with:expr)*) => {
+        impl Merge for $type {
+            fn merge(&mut self, other: &Self) {
+                let $type { $($field,)* $($other,)* } = other;
+                $(Merge::merge(&mut self.$field, $field);)*
+                $(self.$other = $with(std::mem::take(&mut self.$other), $other.clone());)*
+            }
+        }
+    };
+}
+
+merge_fields!(Second { tokens, uncounted_chunks, open_ns, waiting_ns, stalled_ns });
+merge_fields!(Counts {
+    completed,
+    failed,
+    unfinished,
+    reopened,
+    prompts_counted,
+    prompt_tokens,
+    prompts_off,
+    caches_counted,
+    cached_tokens,
+    outputs_counted,
+    counted_output_tokens,
+    chunks,
+    bunched_chunks,
+    late_reads,
+    late_chunks,
+    late_first_tokens,
+    unstamped_chunks,
+    turnaround_ns,
+    request_tokens,
+    reasoning_tokens,
+    looped,
+    silent,
+    speculated,
+    settled_chunks,
+    settled_tokens,
+    all_completed_tokens,
+    all_failed
+});
+merge_fields!(Failures { count }, sample: |ours: String, theirs| if ours.is_empty() { theirs } else { ours });
+merge_fields!(
+    Series { seconds, counts, histograms, failures },
+    first_send_ns: least,
+    last_token_ns: Option::max,
+    shortest_ttft_ns: least,
+    last_failure: |ours, theirs: Option<_>| theirs.or(ours)
+);
+merge_fields!(
+    Health { lag, late_spells, watched_ns, run_queue_ns, cgroup_periods, cgroup_throttled_periods },
+    window_late_ns: u64::max,
+    broken: bool::max
+);
+
+/// The smaller of two values that may be missing.
+pub fn least(ours: Option<u64>, theirs: Option<u64>) -> Option<u64> {
+    ours.into_iter().chain(theirs).min()
+}
+
+impl Merge for u64 {
+    fn merge(&mut self, other: &Self) {
+        *self = self.saturating_add(*other);
+    }
+}
+
+impl Merge for Histogram {
+    fn merge(&mut self, other: &Self) {
+        *self = crate::histogram::merged(self, other);
+    }
+}
+
+impl<T: Merge> Merge for Option<T> {
+    fn merge(&mut self, other: &Self) {
+        if let Some(other) = other {
+            self.get_or_insert_default().merge(other);
+        }
+    }
+}
+
+impl<K: Ord + Copy, T: Merge> Merge for BTreeMap<K, T> {
+    fn merge(&mut self, other: &Self) {
+        for (key, value) in other {
+            self.entry(*key).or_default().merge(value);
+        }
+    }
+}
+
+/// The reading of several servers as one. What any of them lacks is missing.
+pub fn sum_readings(readings: &[Reading]) -> Reading {
+    let sum = |field: fn(&Reading) -> Option<f64>| readings.iter().map(field).sum::<Option<f64>>();
+    let mean = |field| sum(field).map(|sum| sum / readings.len() as f64);
+    Reading {
+        running: sum(|reading| reading.running),
+        waiting: sum(|reading| reading.waiting),
+        kv_usage: mean(|reading| reading.kv_usage),
+        prompt_tokens: sum(|reading| reading.prompt_tokens),
+        output_tokens: sum(|reading| reading.output_tokens),
+        output_counted_at_end: readings.iter().any(|reading| reading.output_counted_at_end),
+        cache_hit_tokens: sum(|reading| reading.cache_hit_tokens),
+        cache_query_tokens: sum(|reading| reading.cache_query_tokens),
+        preemptions: sum(|reading| reading.preemptions),
+        drafts: sum(|reading| reading.drafts),
+        draft_tokens: sum(|reading| reading.draft_tokens),
+        accepted_tokens: sum(|reading| reading.accepted_tokens),
+        acceptance_rate: mean(|reading| reading.acceptance_rate),
+        tokens_per_step: mean(|reading| reading.tokens_per_step),
+        process: readings.iter().map(|reading| reading.process.as_str()).collect::<Vec<_>>().join(" ").trim().into(),
+    }
+}

@@ -1,0 +1,11 @@
+//! One attempt at some load: its decisions, the shell that carries them out, and the watch on the server.
+
+mod drive;
+mod state;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub(crate) use drive::{Load, Measured, Part, drive};
+pub(crate) use state::Timing;
+pub(crate) use watch::{Readings, settle};

@@ -1,0 +1,137 @@
+//! All that is known of a cell's last attempt, from which its figures and its verdict follow.
+
+use std::ops::Range;
+
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::tally::Merge;
+use tokenswarm_common::units::seconds;
+use tokenswarm_proto::v1::{Cause, Counts, Metric, Reading, Second, Series, Server};
+
+use crate::attempt::{Measured, Readings};
+
+/// What the cell was meant to be.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Intent {
+    pub(crate) is_prefill: bool,
+    pub(crate) streams: u32,
+    pub(crate) prompt_tokens: u32,
+    pub(crate) shared_tokens: u32,
+    /// The chat template's tokens, which any prompt may find cached.
+    pub(crate) template_tokens: u32,
+    pub(crate) max_tokens: u32,
+    pub(crate) is_warm: bool,
+    pub(crate) respects_eos: bool,
+    pub(crate) wants_no_thinking: bool,
+    /// Of all replicas together.
+    pub(crate) running_limit: Option<u32>,
+    pub(crate) replicas: Vec<String>,
+    pub(crate) server: Server,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Evidence {
+    pub(crate) intent: Intent,
+    pub(crate) measured: Measured,
+    /// From priming the cache, which sent the same prompts.
+    pub(crate) primed: Counts,
+    /// Empty if they came from different processes.
+    pub(crate) readings: Readings,
+    pub(crate) has_mixed_readings: bool,
+    pub(crate) total: Series,
+    pub(crate) counts: Counts,
+    /// In seconds since the start.
+    pub(crate) window: Range<f64>,
+}
+
+impl Evidence {
+    pub(crate) fn new(intent: Intent, measured: Measured, primed: Counts, readings: Readings) -> Self {
+        let total = Series::total(measured.parts.iter().flat_map(|part| part.series.values()));
+        let window = match measured.window {
+            Some(window) if window.length_ns > 0 => {
+                f64::from(window.start_s)..f64::from(window.start_s) + seconds(window.length_ns)
+            }
+            _ => total
+                .first_send_ns
+                .zip(total.last_token_ns)
+                .map_or(0.0..0.0, |(first, last)| seconds(first)..seconds(last)),
+        };
+        let has_mixed_readings = intent.server.is_balanced || !readings.are_consistent();
+        let readings = if has_mixed_readings { Readings::default() } else { readings };
+        Self {
+            intent,
+            measured,
+            primed,
+            readings,
+            has_mixed_readings,
+            counts: total.counts.unwrap_or_default(),
+            total,
+            window,
+        }
+    }
+
+    /// It ran for a time, and not for a number of requests.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.measured.window.is_none_or(|window| window.length_ns > 0)
+    }
+
+    pub(crate) fn length_s(&self) -> f64 {
+        self.window.end - self.window.start
+    }
+
+    pub(crate) fn started(&self) -> u64 {
+        self.counts.completed + self.counts.failed + self.counts.unfinished
+    }
+
+    /// What a chunk of a stream without counts is taken to hold, if anything tells.
+    pub(crate) fn tokens_per_chunk(&self) -> Option<f64> {
+        let Counts { settled_tokens, settled_chunks, .. } = self.counts;
+        (settled_chunks > 0)
+            .then(|| settled_tokens as f64 / settled_chunks as f64)
+            .or(self.intent.server.tokens_per_chunk)
+    }
+
+    pub(crate) fn tokens(&self, second: &Second) -> f64 {
+        second.tokens as f64 + second.uncounted_chunks as f64 * self.tokens_per_chunk().unwrap_or(1.0)
+    }
+
+    /// Agents book nothing after the window's end, so its seconds are all from its start on.
+    pub(crate) fn in_window(&self, series: &Series) -> Second {
+        Second::total(
+            series
+                .seconds
+                .range(self.measured.window.map_or(u32::MAX, |window| window.start_s)..)
+                .map(|(_, second)| second),
+        )
+    }
+
+    pub(crate) fn second(&self, at: u32) -> Second {
+        self.total.seconds.get(&at).copied().unwrap_or_default()
+    }
+
+    /// Tokens in each whole second of the window.
+    pub(crate) fn tokens_by_second(&self) -> Vec<f64> {
+        (self.window.start as u32..self.window.end as u32).map(|at| self.tokens(&self.second(at))).collect()
+    }
+
+    /// The readings taken while all the window's load was on.
+    pub(crate) fn readings_in_window(&self) -> Vec<&(f64, Reading)> {
+        self.readings
+            .during
+            .iter()
+            .filter(|(at, _)| (self.window.start.max(0.5)..self.window.end).contains(at))
+            .collect()
+    }
+
+    pub(crate) fn failures(&self, cause: Cause) -> u64 {
+        self.total.failures.get(&cause.into()).map_or(0, |failures| failures.count)
+    }
+
+    pub(crate) fn speculates(&self) -> bool {
+        let drafted = self.readings.rise(|reading| reading.draft_tokens).is_some_and(|tokens| tokens > 0.0);
+        self.intent.server.speculates || self.counts.speculated > 0 || drafted
+    }
+}
+
+pub(crate) fn times(series: &Series, metric: Metric) -> Times {
+    series.histograms.get(&metric.into()).map(Times::from).unwrap_or_default()
+}

@@ -1,0 +1,146 @@
+//! A cell's figures, by the definitions in the manual.
+
+use tokenswarm_common::result::{Activity, Cell, Failure, Requests, Share};
+use tokenswarm_common::statistics::{batch_means, interval, mean};
+use tokenswarm_common::tally::Merge;
+use tokenswarm_common::text::one_line;
+use tokenswarm_common::units::{figure, seconds};
+use tokenswarm_proto::v1::{Cause, Counts, Metric, Reading, Series};
+
+use crate::evidence::{Evidence, times};
+
+/// Fills in the requests and failures, which even a failed cell has.
+pub(crate) fn count(cell: &mut Cell, evidence: &Evidence) {
+    let Counts { completed, failed, unfinished, reopened, all_failed, .. } = evidence.counts;
+    let failure = |cause: i32, count, sample: &str| {
+        let cause =
+            Cause::try_from(cause).unwrap_or_default().as_str_name().trim_start_matches("CAUSE_").to_ascii_lowercase();
+        Failure { cause, count, sample: one_line(sample, 300) }
+    };
+    cell.requests = Some(Requests { started: evidence.started(), completed, failed, unfinished, reopened });
+    cell.failures = evidence
+        .total
+        .failures
+        .iter()
+        .map(|(cause, failures)| failure(*cause, failures.count, &failures.sample))
+        .collect();
+    if let Some(last) =
+        evidence.total.last_failure.as_ref().filter(|_| evidence.measured.gave_up && evidence.started() == 0)
+    {
+        cell.requests = Some(Requests { started: all_failed, failed: all_failed, ..Requests::default() });
+        cell.failures = vec![failure(last.cause, all_failed, &last.message)];
+    }
+}
+
+/// Fills in the rest.
+pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
+    let Evidence { intent, counts, total, measured, .. } = evidence;
+    let summary = |metric| times(total, metric).summary();
+    let (window, length) = (evidence.in_window(total), evidence.length_s());
+    let tokens = evidence.tokens(&window);
+    let sized = [counts, &evidence.primed].into_iter().find(|counts| counts.prompts_counted > 0);
+    cell.measured_s = Some(length);
+    cell.alignment_ms = Some(measured.alignment.as_secs_f64() * 1000.0);
+    cell.prompt_tokens_mean = sized.map(|counts| counts.prompt_tokens as f64 / counts.prompts_counted as f64);
+    cell.output_tokens = Some(tokens.round() as u64);
+    cell.ttft_ms = summary(Metric::Ttft);
+    cell.connect_ms = summary(Metric::Connect);
+    cell.agents = measured
+        .parts
+        .iter()
+        .map(|part| share(evidence, &part.name, part.slots.len(), &Series::total(part.series.values())))
+        .collect();
+    cell.replicas = (0..)
+        .zip(&intent.replicas)
+        .map(|(replica, name)| {
+            let streams =
+                measured.parts.iter().flat_map(|part| &part.slots).filter(|slot| slot.replica == replica).count();
+            share(
+                evidence,
+                name,
+                streams,
+                &Series::total(measured.parts.iter().filter_map(|part| part.series.get(&replica))),
+            )
+        })
+        .collect();
+    if intent.is_prefill {
+        let prompt = cell.prompt_tokens_mean.unwrap_or(intent.prompt_tokens.into());
+        cell.prompt_tokens_per_s =
+            cell.ttft_ms.as_ref().filter(|ttft| ttft.p50 > 0.0).map(|ttft| prompt * 1000.0 / ttft.p50);
+        return;
+    }
+
+    cell.warmup_s = evidence.is_timed().then_some(evidence.window.start);
+    cell.first_answer_ms = summary(Metric::FirstAnswer);
+    cell.tpot_ms = summary(Metric::Tpot);
+    cell.chunk_gap_ms = summary(Metric::ChunkGap);
+    cell.latency_ms = summary(Metric::Latency);
+    cell.output_tokens_per_s = Some(tokens / length);
+    cell.output_tokens_by_second = evidence.tokens_by_second();
+    cell.output_tokens_per_s_ci95 =
+        batch_means(&cell.output_tokens_by_second).and_then(|means| interval(tokens / length, &means));
+    cell.request_tokens_per_s = cell.tpot_ms.as_ref().filter(|tpot| tpot.p50 > 0.0).map(|tpot| 1000.0 / tpot.p50);
+    cell.requests_per_s = Some(counts.completed as f64 / length);
+    cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
+    cell.reasoning_share =
+        (counts.request_tokens > 0).then(|| counts.reasoning_tokens as f64 / counts.request_tokens as f64);
+    // Replies that ended with their usage are counted exactly if the window holds them whole.
+    let is_exact =
+        window.uncounted_chunks == 0 || !evidence.is_timed() && window.uncounted_chunks == counts.settled_chunks;
+    cell.output_tokens_estimated = (!is_exact).then(|| match evidence.tokens_per_chunk() {
+        Some(ratio) if counts.settled_chunks > 0 => {
+            format!("chunks x {} tokens, as in the usage of the replies that ended", figure(ratio))
+        }
+        Some(ratio) => format!("chunks x {} tokens, as in the usage of a short trial reply", figure(ratio)),
+        None => "one token a chunk, since the server reports no usage".into(),
+    });
+
+    // The span runs from the reading at the window's start to the last one inside it.
+    let readings: Vec<_> = evidence
+        .readings
+        .during
+        .iter()
+        .filter(|(at, _)| (evidence.window.start.floor()..evidence.window.end).contains(at))
+        .collect();
+    cell.server_by_second = readings.windows(2).filter_map(|pair| activity(evidence, pair)).collect();
+    cell.server = activity(evidence, &readings);
+}
+
+fn share(evidence: &Evidence, name: &str, streams: usize, series: &Series) -> Share {
+    let median = |metric| times(series, metric).summary().map(|summary| summary.p50);
+    Share {
+        name: name.into(),
+        streams: streams as u32,
+        output_tokens: evidence.tokens(&evidence.in_window(series)).round() as u64,
+        failed_requests: series.counts.map_or(0, |counts| counts.failed),
+        ttft_p50_ms: median(Metric::Ttft),
+        tpot_p50_ms: median(Metric::Tpot),
+    }
+}
+
+/// Counters over the span of these readings, and gauges averaged over all but the first.
+fn activity(evidence: &Evidence, readings: &[&(f64, Reading)]) -> Option<Activity> {
+    type Field = fn(&Reading) -> Option<f64>;
+    let [(began, first), rest @ ..] = readings else { return None };
+    let (ended, last) = rest.last()?;
+    let rise = |counter: Field| Some(counter(last)? - counter(first)?);
+    let rate = |counter: Field| Some(rise(counter)? / (ended - began));
+    let ratio = |part: Field, whole: Field| Some(rise(part)? / rise(whole).filter(|whole| *whole > 0.0)?);
+    let gauge = |gauge: Field| mean(rest.iter().filter_map(|(_, reading)| gauge(reading)));
+    Some(Activity {
+        at_s: ended - evidence.window.start,
+        prompt_tokens_per_s: rate(|reading| reading.prompt_tokens),
+        // A counter that rises only when a request ends says nothing of any one span.
+        output_tokens_per_s: rate(|reading| reading.output_tokens.filter(|_| !reading.output_counted_at_end)),
+        running: gauge(|reading| reading.running),
+        waiting: gauge(|reading| reading.waiting),
+        kv_usage: gauge(|reading| reading.kv_usage),
+        prefix_hit_rate: ratio(|reading| reading.cache_hit_tokens, |reading| reading.cache_query_tokens),
+        preemptions: rise(|reading| reading.preemptions),
+        acceptance_rate: ratio(|reading| reading.accepted_tokens, |reading| reading.draft_tokens)
+            .or(gauge(|reading| reading.acceptance_rate)),
+        tokens_per_step: ratio(|reading| reading.accepted_tokens, |reading| reading.drafts)
+            .map(|accepted| accepted + 1.0)
+            .or(gauge(|reading| reading.tokens_per_step)),
+    })
+}

@@ -1,0 +1,27 @@
+//! Plans a run's cells, splits each across a fleet of agents, merges and judges what they measure, and saves it.
+
+mod attempt;
+mod cell;
+mod diagnosis;
+mod error;
+mod estimate;
+mod evidence;
+mod figures;
+mod fleet;
+mod outliers;
+mod placement;
+mod plan;
+mod progress;
+mod resume;
+mod run;
+mod settings;
+mod site;
+mod store;
+mod verdict;
+
+pub use error::Error;
+pub use fleet::Fleet;
+pub use progress::Progress;
+pub use run::Runner;
+pub use settings::{Context, KvCapacity, Length, Matrix, Prefix, Settings};
+pub use store::{SETTINGS_FILE, Store, read_result};

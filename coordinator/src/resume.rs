@@ -1,0 +1,57 @@
+//! Decides whether an earlier run may go on, and what is left of it.
+
+use tokenswarm_common::result::{Cell, Run, Status};
+
+use crate::error::Error;
+
+/// The earlier run, with its failed cells to be run again. `now` is the run that would otherwise begin.
+pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
+    let differs = |what: String| {
+        Err(Error::Input(format!(
+            "can't resume: {what}. Figures from the two would not belong together; start a new run."
+        )))
+    };
+    let (was, is) = (&earlier.workload.asked, &now.workload.asked);
+    if let Some(flag) = was.keys().chain(is.keys()).find(|flag| was.get(*flag) != is.get(*flag)) {
+        let [was, is] = [was, is].map(|asked| asked.get(flag).map_or("not given".into(), ToString::to_string));
+        return differs(format!("--{flag} was {was}, and is {is}"));
+    }
+    let facts = |run: &Run| {
+        let mut urls: Vec<_> = run.target.replicas.iter().map(|replica| replica.url.as_str()).collect();
+        urls.sort_unstable();
+        [
+            ("engine", Some(run.target.engine.clone())),
+            ("version", run.target.version.clone()),
+            ("model", Some(run.target.model.clone())),
+            ("context limit", run.target.max_context_tokens.map(|limit| limit.to_string())),
+            ("set of replicas", Some(urls.join(", "))),
+        ]
+    };
+    if let Some(((name, was), (_, is))) = facts(&earlier).into_iter().zip(facts(now)).find(|(was, is)| was != is) {
+        return differs(format!(
+            "the server's {name} was {}, and is {}",
+            was.as_deref().unwrap_or("unknown"),
+            is.as_deref().unwrap_or("unknown")
+        ));
+    }
+    // An engine's measure of free memory differs a little from start to start.
+    if let Some((was, is)) = earlier
+        .target
+        .kv_capacity_tokens
+        .zip(now.target.kv_capacity_tokens)
+        .filter(|(was, is)| was.abs_diff(*is) > was / 50)
+    {
+        return differs(format!("the server's KV capacity was {was}, and is {is}"));
+    }
+    for cell in earlier.cells.iter_mut().filter(|cell| cell.status == Status::Failed) {
+        let Some(planned) =
+            now.cells.iter().find(|planned| (planned.label(), planned.max_tokens) == (cell.label(), cell.max_tokens))
+        else {
+            continue;
+        };
+        let void_attempts =
+            cell.void_attempts.iter().chain(cell.faults().map(|check| &check.detail)).cloned().collect();
+        *cell = Cell { attempts: cell.attempts, void_attempts, ..planned.clone() };
+    }
+    Ok(Run { stopped: None, ..earlier })
+}

@@ -1,0 +1,172 @@
+//! A run from its survey of the server to its last cell.
+
+use std::time::{Duration, SystemTime};
+
+use tokenswarm_common::result::{Cell, FORMAT_VERSION, Phase, Run, Status, Workload};
+
+use crate::cell::Bench;
+use crate::diagnosis::diagnose;
+use crate::error::Error;
+use crate::estimate::{prefill_s, time_left};
+use crate::fleet::{Fleet, muster};
+use crate::plan::{max_tokens, plan};
+use crate::progress::Progress;
+use crate::resume::resume;
+use crate::settings::{KvCapacity, Length, Settings};
+use crate::site::Site;
+use crate::store::Store;
+
+/// How long a server that was lost is waited for, unless `--wait-ready` says.
+const SERVER_WAIT: Duration = Duration::from_secs(120);
+
+/// Runs a matrix. The result lives here and not in the future, so dropping that stops the load and loses nothing.
+pub struct Runner<'a> {
+    pub fleet: &'a Fleet,
+    pub settings: &'a Settings,
+    pub store: &'a Store,
+    pub observe: &'a dyn Fn(Progress),
+    /// None until the plan has been saved.
+    pub result: Option<Run>,
+}
+
+impl Runner<'_> {
+    /// Runs every cell, or those that `earlier` lacks.
+    pub async fn run(&mut self, earlier: Option<Run>) -> Result<(), Error> {
+        let Self { fleet, settings, store, observe, .. } = *self;
+        let mut site = Site::survey(fleet, settings).await?;
+        let mut run = begin(&site)?;
+        if let Some(earlier) = earlier {
+            run = resume(earlier, &run)?;
+        }
+        let is_due = |cell: &&Cell| cell.status == Status::NotRun;
+        let (agents, warnings) =
+            muster(&site, run.cells.iter().filter(is_due).map(Cell::streams).max().unwrap_or(0)).await?;
+        run.agents.retain(|known| agents.iter().all(|agent| agent.name != known.name));
+        run.agents.extend(agents);
+        run.notes.extend(warnings.into_iter().filter(|warning| !run.notes.contains(warning)).collect::<Vec<_>>());
+        observe(Progress::Planned { run: &run, estimate: time_left(&settings.matrix, &run.cells) });
+        if settings.dry_run {
+            run.stopped = Some("a dry run sends no load".into());
+            return store.save(self.result.insert(run));
+        }
+
+        let limits = site.limits();
+        let sizes: std::collections::BTreeSet<_> =
+            run.cells.iter().filter(is_due).map(|cell| limits.prompt_tokens(cell)).collect();
+        site.calibrate(&sizes.into_iter().collect::<Vec<_>>()).await?;
+        run.target.replicas = site.describe().replicas;
+        store.save(&run)?;
+        let run = self.result.insert(run);
+        let mut bench = Bench::new(site, run.workload.clone(), observe);
+        while let Some(index) = run.cells.iter().position(|cell| cell.status == Status::NotRun) {
+            let done = run.cells.iter().filter(|cell| cell.status <= Status::Valid).count();
+            let (of, left) = (done + run.cells.iter().filter(is_due).count(), time_left(&settings.matrix, &run.cells));
+            observe(Progress::Began { cell: &run.cells[index], done, of, left });
+            bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
+            let prefill_s = prefill_s(&run.cells, run.cells[index].context_tokens);
+            let cell = &mut run.cells[index];
+            let series = match bench.run(cell, prefill_s).await {
+                // The name has stopped resolving; the next turn waits for it.
+                Err(Error::Unreachable(_)) if cell.attempts < 3 => continue,
+                result => result?,
+            };
+            if cell.measured_s.is_some() {
+                cell.histograms = Some(store.save_histograms(cell, &series)?);
+            }
+            end_row(&bench.site, &mut run.cells, index);
+            let late: Vec<_> = fleet
+                .members()
+                .iter()
+                .map(|member| member.describe())
+                .filter(|agent| run.agents.iter().all(|known| known.name != agent.name))
+                .collect();
+            run.agents.extend(late);
+            run.target.replicas = bench.site.describe().replicas;
+            run.diagnosis = diagnose(run);
+            store.save(run)?;
+            observe(Progress::Ended(&run.cells[index]));
+        }
+        // A run that ends with its server gone stays open, so that its failed cells can be resumed.
+        if run.cells.iter().any(|cell| cell.faults().any(|check| check.name == "server")) {
+            bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
+        }
+        (run.complete, run.finished_at) = (true, Some(now()));
+        store.save(run)
+    }
+
+    /// Records why the run ended early.
+    pub fn stop(&mut self, reason: &str) -> Result<(), Error> {
+        let Some(run) = &mut self.result else { return Ok(()) };
+        run.stopped = Some(reason.into());
+        self.store.save(run)
+    }
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+fn begin(site: &Site) -> Result<Run, Error> {
+    let (Settings { matrix, target, workload, setup, .. }, limits) = (site.settings, site.limits());
+    let first = &site.replicas[0].server;
+    let mut setup = setup.clone();
+    setup.meta = first.facts.clone().into_iter().chain(setup.meta).collect();
+    let (duration_s, requests) = match matrix.length {
+        Length::Timed { duration, .. } => (Some(duration.as_secs_f64()), None),
+        Length::Requests(count) => (None, Some(count)),
+    };
+    let is_mixed = site
+        .replicas
+        .iter()
+        .any(|replica| (&replica.server.engine, &replica.server.version) != (&first.engine, &first.version));
+    let notes = [
+        (limits.context.is_none(), "The server doesn't tell its context limit; --max-context gives it."),
+        (is_mixed, "The replicas differ in their engine or its version; the first one's is shown."),
+        (
+            first.is_balanced,
+            "A balancer answers /metrics from one replica after another, so they aren't used; --metrics-url names the workers.",
+        ),
+    ];
+    Ok(Run {
+        format_version: FORMAT_VERSION,
+        tool_version: env!("CARGO_PKG_VERSION").into(),
+        started_at: Some(now()),
+        target: site.describe(),
+        workload: Workload {
+            endpoint: if target.completions { "completions" } else { "chat" }.into(),
+            prefix: matrix.prefix.to_string(),
+            cache: if matrix.is_cold { "cold" } else { "warm" }.into(),
+            duration_s,
+            requests,
+            max_tokens: max_tokens(matrix, &limits),
+            respect_eos: matrix.respect_eos,
+            ..workload.clone()
+        },
+        setup,
+        cells: plan(matrix, &limits)?,
+        notes: notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect(),
+        ..Run::default()
+    })
+}
+
+/// Where the capacity is unknown or only bounded, a row ends at its first cell that the server can't hold.
+fn end_row(site: &Site, cells: &mut [Cell], index: usize) {
+    let last = cells[index].clone();
+    let was_refused = last.failures.iter().any(|failure| failure.cause == "refused");
+    let was_preempted = last.server.as_ref().is_some_and(|server| server.preemptions > Some(0.0));
+    let was_queued = last.faults().any(|check| check.name == "queue");
+    let ends = site.replicas.iter().any(|replica| match site.capacity(replica) {
+        Some(capacity) => capacity.upper_bound && (was_refused || was_preempted),
+        None => was_refused || was_queued,
+    });
+    if ends && last.phase == Phase::Decode && site.settings.kv_capacity != KvCapacity::Unlimited {
+        let is_later = |cell: &&mut Cell| {
+            (cell.phase, cell.context_tokens, cell.repeat, cell.status)
+                == (last.phase, last.context_tokens, last.repeat, Status::NotRun)
+        };
+        for cell in cells[index..].iter_mut().filter(is_later) {
+            cell.status = Status::OverCapacity;
+            cell.notes.push(format!("The KV capacity isn't known, and the server couldn't hold {}. --kv-capacity none runs the cell anyway.", last.label()));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The result directory. Every file is replaced whole or not at all.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hdrhistogram::serialization::V2DeflateSerializer;
+use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::result::{Cell, Phase, Run};
+use tokenswarm_proto::v1::{Metric, Series};
+
+use crate::error::Error;
+
+/// The config file that repeats a run.
+pub const SETTINGS_FILE: &str = "settings.toml";
+const RESULT_FILE: &str = "result.json";
+const REPORT_FILE: &str = "report.md";
+const LOCK_FILE: &str = ".lock";
+const RESULT_LIMIT: u64 = 512 * 1024 * 1024;
+
+/// A directory that this process alone may write to.
+pub struct Store {
+    directory: PathBuf,
+    is_new: bool,
+    settings: String,
+    _lock: File,
+}
+
+impl Store {
+    /// Takes the directory, and returns the run in it if that is to be resumed. `settings` is saved with a new run.
+    pub fn open(directory: &Path, resume: bool, settings: String) -> Result<(Self, Option<Run>), Error> {
+        let wrong = |cause: &str| Error::Input(format!("{} {cause}.", directory.display()));
+        let unwritable = |error: io::Error| wrong(&format!("can't be written to: {error}. Choose another --output"));
+        let is_new = !directory.exists();
+        fs::create_dir_all(directory).map_err(unwritable)?;
+        let lock = File::create(directory.join(LOCK_FILE)).map_err(unwritable)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                return Err(wrong("is in use by another run. Wait for it, or choose another directory"));
+            }
+            Err(TryLockError::Error(error)) => {
+                tracing::warn!("can't lock {}, so keep other runs out of it: {error}", directory.display())
+            }
+            Ok(()) => {}
+        }
+        let holds = |name: &str| directory.join(name).exists();
+        let earlier = match [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].into_iter().find(|name| holds(name)) {
+            Some(RESULT_FILE) if resume => Some(read_result(directory)?),
+            Some(RESULT_FILE) => {
+                return Err(wrong("already holds a run. Choose another --output, or finish that run with --resume"));
+            }
+            Some(name) if !resume => return Err(wrong(&format!("already holds a {name}. Choose another --output"))),
+            _ => None,
+        };
+        Ok((Self { directory: directory.to_owned(), is_new, settings, _lock: lock }, earlier))
+    }
+
+    /// Saves the report for people, beside the result.
+    pub fn save_report(&self, markdown: &str) -> Result<(), Error> {
+        self.write(REPORT_FILE, markdown.as_bytes())
+    }
+
+    pub(crate) fn save(&self, run: &Run) -> Result<(), Error> {
+        if !self.directory.join(RESULT_FILE).exists() {
+            self.write(SETTINGS_FILE, self.settings.as_bytes())?;
+        }
+        self.write(RESULT_FILE, run.to_json().as_bytes())
+    }
+
+    /// Writes an HdrHistogram log with a tag for each metric, and returns its name.
+    pub(crate) fn save_histograms(&self, cell: &Cell, series: &Series) -> Result<String, Error> {
+        let phase = if cell.phase == Phase::Prefill { "prefill" } else { "decode" };
+        let name = format!("histograms/{phase}-{}x{}-{}.hlog", cell.context_tokens, cell.streams(), cell.repeat);
+        let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+        let mut log = IntervalLogWriterBuilder::new();
+        let mut log = log
+            .add_comment("Values are microseconds.")
+            .begin_log_with(&mut text, &mut serializer)
+            .map_err(|error| self.failed(error))?;
+        for (metric, histogram) in series
+            .histograms
+            .iter()
+            .filter_map(|(metric, histogram)| Some((Metric::try_from(*metric).ok()?, histogram)))
+        {
+            let tag = metric.as_str_name().trim_start_matches("METRIC_").to_ascii_lowercase();
+            let length = Duration::from_secs_f64(cell.measured_s.unwrap_or(0.0));
+            log.write_histogram(Times::from(histogram).hdr(), Duration::ZERO, length, Tag::new(&tag))
+                .map_err(|error| self.failed(error))?;
+        }
+        self.write(&name, &text).map(|()| name)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        let path = self.directory.join(name);
+        let (folder, draft) = (path.parent().unwrap_or(&self.directory), self.directory.join(".draft"));
+        let replace = || {
+            fs::create_dir_all(folder)?;
+            let mut file = File::create(&draft)?;
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)
+        };
+        replace().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(|error| self.failed(error))?;
+        // Makes the renaming last, where the file system can.
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+
+    fn failed(&self, error: impl std::fmt::Display) -> Error {
+        Error::Failed(format!("can't save to {}: {error}. What was saved before is whole.", self.directory.display()))
+    }
+}
+
+/// A run that never started leaves no directory behind.
+impl Drop for Store {
+    fn drop(&mut self) {
+        if self.is_new && !self.directory.join(RESULT_FILE).exists() {
+            let _ = fs::remove_file(self.directory.join(LOCK_FILE)).and_then(|()| fs::remove_dir(&self.directory));
+        }
+    }
+}
+
+/// Reads a result from its directory or its file.
+pub fn read_result(path: &Path) -> Result<Run, Error> {
+    let path = if path.is_dir() { &path.join(RESULT_FILE) } else { path };
+    let wrong = |cause: String| Error::Input(format!("can't read {}: {cause}.", path.display()));
+    tokenswarm_common::text::read(File::open(path), RESULT_LIMIT).and_then(|text| Run::from_json(&text)).map_err(wrong)
+}

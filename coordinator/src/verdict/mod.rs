@@ -1,0 +1,148 @@
+//! Whether a cell's figures can be trusted. A check fails only on what could move a figure past its tolerance.
+
+mod client;
+mod queue;
+mod server;
+mod streams;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use tokenswarm_common::result::{Cell, Check, Outcome, Status};
+use tokenswarm_common::units::{counted, percent};
+
+use crate::evidence::Evidence;
+use crate::{figures, outliers};
+
+/// What one check found. A failure gives the figure and the remedy.
+#[derive(Debug, PartialEq)]
+enum Finding {
+    Pass(String),
+    Fail(Status, String),
+    NotMeasured(String),
+}
+
+use Finding::{Fail, NotMeasured, Pass};
+
+impl Finding {
+    /// Overload explains what it would otherwise be suspect to see.
+    fn excused_if(self, is_saturated: bool) -> Self {
+        match self {
+            Fail(Status::Suspect, _) if is_saturated => {
+                NotMeasured("the server was saturated, which excuses this".into())
+            }
+            other => other,
+        }
+    }
+}
+
+fn without_metrics(evidence: &Evidence) -> Finding {
+    NotMeasured(match evidence.has_mixed_readings {
+        true => "the metrics came from different processes, as behind a balancer. Name the workers with --metrics-url"
+            .into(),
+        false if evidence.readings.before.is_some() => {
+            "the window held too few readings of the server's metrics".into()
+        }
+        false => "the server shows no metrics".into(),
+    })
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// Gives the cell its figures, checks, notes and status.
+pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
+    figures::count(cell, evidence);
+    let mut findings = vec![("client_resources", client::resources(evidence))];
+    let has_figures =
+        evidence.counts.chunks > 0 && evidence.length_s() > 0.0 && evidence.counts.failed < evidence.started();
+    if evidence.measured.gave_up || !has_figures {
+        let is_ours = matches!(findings[0].1, Fail(..));
+        findings.extend([("quota", queue::quota(evidence)), ("failures", streams::nothing_usable(cell, is_ours))]);
+        return conclude(cell, findings);
+    }
+    figures::measure(cell, evidence);
+
+    let (queue, quota) = (queue::queue(evidence), queue::quota(evidence));
+    let is_saturated = matches!(queue, Fail(..)) || matches!(quota, Fail(..));
+    findings.extend([
+        ("client_lag", client::lag(evidence, cell)),
+        ("prompt_size", workload::prompt_size(evidence)),
+        ("cache", workload::cache(evidence).excused_if(is_saturated && evidence.intent.is_warm)),
+        ("failures", streams::failures(evidence, cell, is_saturated)),
+        ("quota", quota),
+        ("queue", queue),
+        ("other_traffic", server::other_traffic(evidence)),
+    ]);
+    if !evidence.intent.is_prefill {
+        findings.extend([
+            ("output_size", workload::output_size(evidence)),
+            ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
+            ("token_count", server::token_count(evidence)),
+            ("stalls", streams::stalls(evidence)),
+            ("loops", streams::loops(evidence)),
+            ("steadiness", streams::steadiness(evidence).excused_if(is_saturated)),
+            ("buffering", streams::buffering(evidence)),
+        ]);
+        findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
+        cell.notes.extend(notes(evidence, cell));
+        cell.notes.extend(outliers::notes(evidence));
+    }
+    conclude(cell, findings);
+}
+
+fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
+    cell.status = findings
+        .iter()
+        .filter_map(|(_, finding)| if let Fail(status, _) = finding { Some(*status) } else { None })
+        .min()
+        .unwrap_or(Status::Valid);
+    let check = |(name, finding): (&str, _)| {
+        let (outcome, detail) = match finding {
+            Pass(detail) => (Outcome::Pass, detail),
+            Fail(_, detail) => (Outcome::Fail, detail),
+            NotMeasured(detail) => (Outcome::NotMeasured, detail),
+        };
+        Check { name: name.into(), outcome, detail }
+    };
+    cell.checks = findings.into_iter().map(check).collect();
+}
+
+/// What is worth knowing, and no reason for distrust.
+fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
+    let counts = &evidence.counts;
+    let unanswered =
+        (counts.completed + counts.unfinished).saturating_sub(cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count));
+    let stalls = streams::Stalls::of(evidence);
+    let notes = [
+        (counts.looped > 0 && !evidence.speculates()).then(|| {
+            format!(
+                "The output looped in {}. Without speculation that doesn't change the speed.",
+                counted(counts.looped, "request")
+            )
+        }),
+        (stalls.explained > 0.01).then(|| {
+            format!(
+                "Streams stood still for {} of their time while others' prompts were prefilled.",
+                percent(stalls.explained)
+            )
+        }),
+        (share(unanswered, evidence.started()) > 0.1).then(|| {
+            format!(
+                "{} had no token by the window's end, so the TTFT leaves out the longest waits.",
+                counted(unanswered, "request")
+            )
+        }),
+        (counts.reopened > 0).then(|| {
+            format!("{} went out again because an idle connection had died.", counted(counts.reopened, "request"))
+        }),
+        (share(counts.unstamped_chunks, counts.chunks) > 0.01).then(|| {
+            format!(
+                "{} of chunks were timed when read, for want of a kernel stamp.",
+                percent(share(counts.unstamped_chunks, counts.chunks))
+            )
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}

@@ -1,0 +1,120 @@
+//! Does the server's own account agree with ours?
+
+use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::statistics::median;
+use tokenswarm_common::tally::Merge;
+use tokenswarm_common::units::{figure, grouped, percent, seconds};
+use tokenswarm_proto::v1::{Reading, Second};
+
+use super::{Fail, Finding, NotMeasured, Pass, without_metrics};
+use crate::evidence::Evidence;
+
+/// The share by which two counts of tokens may differ.
+const TOLERANCE: f64 = 0.02;
+
+/// A verdict on gauges needs this many readings.
+const READINGS: usize = 3;
+
+fn held(reading: &Reading) -> Option<f64> {
+    Some(reading.running? + reading.waiting.unwrap_or(0.0))
+}
+
+pub(super) fn concurrency(evidence: &Evidence) -> Finding {
+    let open = seconds(evidence.in_window(&evidence.total).open_ns);
+    let (active, asked) = (open / evidence.length_s(), f64::from(evidence.intent.streams));
+    let mut found = format!("{} of {asked} requests were open on average", figure(active));
+    // A cell of a number of requests ramps and drains. Time lost in the agents is theirs to answer for.
+    if evidence.is_timed() && (open + seconds(evidence.counts.turnaround_ns)) / evidence.length_s() < 0.95 * asked {
+        return Fail(
+            Suspect,
+            format!(
+                "only {found}. The rest were connecting, or pausing after a failure: raise --max-tokens, or mend the failures."
+            ),
+        );
+    }
+    // The server must hold at least the streams that were getting tokens on both sides of a reading.
+    let decoding = |second: Second| seconds(second.open_ns.saturating_sub(second.waiting_ns));
+    let pairs = evidence.readings_in_window().into_iter().filter_map(|(at, reading)| {
+        Some((
+            held(reading)?,
+            decoding(evidence.second(*at as u32)).min(decoding(evidence.second((*at as u32).saturating_sub(1)))),
+        ))
+    });
+    let pairs: Vec<_> = pairs.collect();
+    if let Some(theirs) = median(pairs.iter().map(|pair| pair.0)).filter(|_| pairs.len() >= READINGS) {
+        found += &format!(", and the server held {theirs}");
+        if pairs.iter().filter(|(theirs, ours)| *theirs < 0.75 * ours - 0.75).count() * 3 > pairs.len() * 2 {
+            return Fail(
+                Suspect,
+                format!("{found}. Its metrics may cover only some of the workers: name them all with --metrics-url."),
+            );
+        }
+    }
+    Pass(found)
+}
+
+pub(super) fn other_traffic(evidence: &Evidence) -> Finding {
+    let ours = f64::from(evidence.intent.streams);
+    let others: Vec<f64> = evidence
+        .readings_in_window()
+        .iter()
+        .filter_map(|(_, reading)| Some((held(reading)? - ours).max(0.0)))
+        .collect();
+    let matters = |others: f64| others > TOLERANCE * ours;
+    let busy = evidence.readings.busy_before;
+    let remedy = "Stop other clients. If a gateway goes on generating after we hang up, raise --idle-wait";
+    let crowded: Vec<f64> = others.iter().copied().filter(|others| matters(*others)).collect();
+    if crowded.len() >= READINGS.max(others.len() / 4) {
+        Fail(
+            Suspect,
+            format!("the server held {} requests beyond our {ours}. {remedy}.", median(crowded).unwrap_or(0.0)),
+        )
+    } else if matters(busy) && (others.len() < READINGS || !crowded.is_empty()) {
+        Fail(Suspect, format!("the server still held {busy} other requests when the cell began. {remedy}."))
+    } else if evidence.readings.before.is_some() {
+        Pass("the server held no requests but ours".into())
+    } else {
+        without_metrics(evidence)
+    }
+}
+
+/// Over the whole attempt, since no reading falls exactly on the window's edges.
+pub(super) fn token_count(evidence: &Evidence) -> Finding {
+    let readings = &evidence.readings;
+    let (Some(before), Some((delay, at_end)), Some(settled)) =
+        (&readings.before, &readings.at_end, readings.rise(|reading| reading.output_tokens))
+    else {
+        return without_metrics(evidence);
+    };
+    if before.output_counted_at_end != at_end.output_counted_at_end {
+        return NotMeasured("the server's counter of tokens first appeared during the cell".into());
+    }
+    let ours = evidence.tokens(&Second::total(evidence.total.seconds.values()));
+    let prompt = at_end.output_tokens.zip(before.output_tokens).map_or(settled, |(now, then)| now - then);
+    // A server makes a few more tokens before it sees a stream cut, and some never count those of a cut stream.
+    let cut = evidence.counts.unfinished + evidence.counts.all_failed;
+    let a_stream = ours / evidence.window.end / f64::from(evidence.intent.streams);
+    let most = ours * (1.0 + TOLERANCE) + cut as f64 * (2.0 + a_stream * (delay + 0.1));
+    let least = if at_end.output_counted_at_end { evidence.counts.all_completed_tokens as f64 } else { ours };
+    let found = |theirs: f64, ours: f64| {
+        format!("the server counted {} tokens, and we {}", grouped(theirs as u64), grouped(ours.round() as u64))
+    };
+    if prompt > most {
+        let remedy = "Streams went silent while it generated, or it has other clients: look at its tool and reasoning parsers, or try --endpoint completions";
+        Fail(Suspect, format!("{}: {} are missing. {remedy}.", found(prompt, ours), percent(1.0 - ours / prompt)))
+    } else if settled < least * (1.0 - TOLERANCE) - 1.0 {
+        Fail(
+            Suspect,
+            format!(
+                "{}. Its metrics may cover only some of the workers: name them all with --metrics-url.",
+                found(settled, least)
+            ),
+        )
+    } else if least == 0.0 {
+        NotMeasured("the server counts tokens only when a request ends, and none did".into())
+    } else if at_end.output_counted_at_end {
+        Pass(format!("{} in completed requests", found(settled, least)))
+    } else {
+        Pass(found(prompt.max(settled.min(ours)), ours))
+    }
+}

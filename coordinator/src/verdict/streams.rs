@@ -1,0 +1,152 @@
+//! Did the streams flow as streams should?
+
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect};
+use tokenswarm_common::statistics::batch_means;
+use tokenswarm_common::units::{counted, figure, percent, seconds};
+use tokenswarm_proto::v1::Cause;
+
+use super::{Fail, Finding, NotMeasured, Pass, share};
+use crate::evidence::Evidence;
+
+fn commonest_failure(cell: &Cell, is_counted: impl Fn(&str) -> bool) -> Option<String> {
+    let failure =
+        cell.failures.iter().filter(|failure| is_counted(&failure.cause)).max_by_key(|failure| failure.count)?;
+    let remedy = if failure.cause.ends_with("timeout") {
+        "Look at the server's log, or raise --timeout"
+    } else {
+        "Look at the server's log"
+    };
+    Some(format!("{}: {}. {remedy}.", failure.cause, failure.sample.trim_end_matches('.')))
+}
+
+/// For a cell without figures.
+pub(super) fn nothing_usable(cell: &Cell, is_ours: bool) -> Finding {
+    let failed = counted(cell.requests.map_or(0, |requests| requests.failed), "request");
+    match commonest_failure(cell, |_| true) {
+        Some(_) if is_ours => Fail(ClientLimited, format!("{failed} failed in the agents.")),
+        Some(failure) => Fail(Failed, format!("{failed} failed, and there are no usable figures. Most were {failure}")),
+        None => Fail(Failed, "no token came in the window. Raise --duration, or leave --warmup at auto.".into()),
+    }
+}
+
+pub(super) fn failures(evidence: &Evidence, cell: &Cell, is_saturated: bool) -> Finding {
+    let of = |causes: &[Cause]| causes.iter().map(|cause| evidence.failures(*cause)).sum::<u64>();
+    let elsewhere = of(&[Cause::Refused, Cause::Quota, Cause::ClientResources]);
+    let timeouts = of(&[Cause::FirstTokenTimeout, Cause::NextTokenTimeout]);
+    let (failed, started) = (evidence.counts.failed - elsewhere, evidence.started());
+    let is_counted = |cause: &str| !matches!(cause, "refused" | "quota" | "client_resources");
+    match commonest_failure(cell, is_counted) {
+        None if elsewhere > 0 => Pass("no request failed for a cause that other checks don't name".into()),
+        None => Pass(format!("none of {} failed", counted(started, "request"))),
+        Some(failure) => {
+            let status = if is_saturated && failed == timeouts { Saturated } else { Suspect };
+            Fail(
+                status,
+                format!(
+                    "{failed} of {started} requests failed, and are left out of the latencies. Most were {failure}"
+                ),
+            )
+        }
+    }
+}
+
+/// Shares of the time that requests were open.
+pub(super) struct Stalls {
+    pub(super) explained: f64,
+    unexplained: f64,
+}
+
+impl Stalls {
+    /// While one request waits for its first token, its prefill can hold up all the others.
+    pub(super) fn of(evidence: &Evidence) -> Self {
+        let others = u64::from(evidence.intent.streams.saturating_sub(1));
+        let first = evidence.window.start as u32;
+        let seconds = evidence.total.seconds.range(first..).map(|(_, second)| second);
+        let explained = seconds.map(|second| second.stalled_ns.min(second.waiting_ns.saturating_mul(others))).sum();
+        let window = evidence.in_window(&evidence.total);
+        Self {
+            explained: share(explained, window.open_ns),
+            unexplained: share(window.stalled_ns - explained, window.open_ns),
+        }
+    }
+}
+
+pub(super) fn stalls(evidence: &Evidence) -> Finding {
+    let (stalled, silent) = (Stalls::of(evidence).unexplained, evidence.counts.silent);
+    let found =
+        format!("streams stood still for {} of their time, beyond what others' prefill explains", percent(stalled));
+    if stalled <= 0.05 {
+        return Pass(found);
+    }
+    if evidence.readings.rise(|reading| reading.preemptions).is_some_and(|preemptions| preemptions > 0.0) {
+        return NotMeasured("the server preempted requests, which excuses this".into());
+    }
+    let still = if silent > 0 { format!("; {} ended in silence", counted(silent, "stream")) } else { String::new() };
+    Fail(
+        Suspect,
+        format!(
+            "{found}{still}. A tool or reasoning parser may hold tokens back (try --endpoint completions), or the server paused: look at its log."
+        ),
+    )
+}
+
+pub(super) fn loops(evidence: &Evidence) -> Finding {
+    let (looped, started) = (evidence.counts.looped, evidence.started());
+    let found = format!("the output looped in {looped} of {started} requests");
+    if evidence.speculates() && share(looped, started) > 0.05 {
+        return Fail(
+            Suspect,
+            format!(
+                "{found}, and speculation guesses a loop too well. Raise --temperature, lower --max-tokens, or pass --respect-eos."
+            ),
+        );
+    }
+    Pass(found)
+}
+
+/// Drift is when both of the first two fifths of the window differ from both of the last two. One bad fifth can't do it.
+pub(super) fn steadiness(evidence: &Evidence) -> Finding {
+    if !evidence.is_timed() {
+        return NotMeasured("a cell of a number of requests ramps and drains".into());
+    }
+    let Some([a, b, _, d, e]) = batch_means(&evidence.tokens_by_second()) else {
+        return NotMeasured("the window is under 5 s".into());
+    };
+    let (intent, counts) = (&evidence.intent, &evidence.counts);
+    if counts.chunks < 25 * u64::from(intent.streams) {
+        return NotMeasured("the window held under 25 chunks a stream".into());
+    }
+    // Streams slow down as their context grows, and pause together when their requests end together.
+    let window = evidence.in_window(&evidence.total);
+    let grown = (evidence.tokens(&window) / f64::from(intent.streams)).min(intent.max_tokens.into());
+    let allowed = 1.25 * (1.0 + grown / f64::from(intent.prompt_tokens));
+    let pause = (seconds(window.waiting_ns) / evidence.started() as f64 / (evidence.length_s() / 5.0)).min(1.0);
+    let found = format!("the window began at {} tok/s and ended at {}", figure((a + b) / 2.0), figure((d + e) / 2.0));
+    if a.min(b) * (1.0 - pause) > d.max(e) * allowed || d.min(e) * (1.0 - pause) > a.max(b) * allowed {
+        return Fail(
+            Suspect,
+            format!("{found}. Look for throttling or other work on the server, or give it a longer --warmup."),
+        );
+    }
+    Pass(found)
+}
+
+pub(super) fn buffering(evidence: &Evidence) -> Finding {
+    let bunched = share(evidence.counts.bunched_chunks, evidence.counts.chunks);
+    let found = format!("{} of chunks came together with the one before", percent(bunched));
+    // Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
+    let allowed = if evidence.speculates() { 0.92 } else { 0.7 };
+    if evidence.counts.chunks < 30 {
+        NotMeasured("the window held under 30 chunks".into())
+    } else if bunched > allowed {
+        Fail(
+            Suspect,
+            format!(
+                "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: proxy_buffering off, gzip off)."
+            ),
+        )
+    } else {
+        Pass(found)
+    }
+}

@@ -1,0 +1,24 @@
+//! The protocol between a coordinator and its agents. The `.proto` files are its documentation.
+
+use std::time::Duration;
+
+/// Generated from `tokenswarm/v1/*.proto`.
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("tokenswarm.v1");
+
+    impl std::fmt::Debug for Secret {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("<redacted>")
+        }
+    }
+}
+
+/// Rises when a peer that ignored a new field would send other load or report other figures.
+pub const REVISION: u32 = 1;
+
+/// How often each side says that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// How long either side waits for any message before it takes the other for lost.
+pub const LEASE: Duration = Duration::from_secs(4);

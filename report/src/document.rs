@@ -1,0 +1,64 @@
+//! A report's content, apart from its format. All text in it is plain, and each format escapes it.
+
+use tokenswarm_common::units::figure;
+
+pub(crate) enum Block {
+    Title(String),
+    Heading(String),
+    Paragraph(String),
+    Facts(Vec<(String, String)>),
+    Code(String),
+    List(Vec<String>),
+    /// The first `labels` columns are words, and the rest figures. A line end in a cell is a line break.
+    Table {
+        head: Vec<String>,
+        rows: Vec<Vec<String>>,
+        labels: usize,
+    },
+}
+
+/// What stands for a value that wasn't measured.
+pub(crate) const MISSING: &str = "-";
+
+pub(crate) fn table(head: &[&str], labels: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Block {
+    Block::Table {
+        head: head.iter().map(|title| (*title).to_owned()).collect(),
+        rows: rows.into_iter().collect(),
+        labels,
+    }
+}
+
+/// A heading and its blocks; nothing if the last of them is empty.
+pub(crate) fn section(heading: impl Into<String>, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
+    let blocks: Vec<_> = [Block::Heading(heading.into())].into_iter().chain(blocks).collect();
+    match blocks.last() {
+        Some(Block::Table { rows, .. }) if rows.is_empty() => Vec::new(),
+        Some(Block::Facts(facts)) if facts.is_empty() => Vec::new(),
+        Some(Block::List(items)) if items.is_empty() => Vec::new(),
+        Some(Block::Heading(_)) => Vec::new(),
+        _ => blocks,
+    }
+}
+
+pub(crate) fn shown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| MISSING.into(), show)
+}
+
+pub(crate) fn number(value: Option<f64>) -> String {
+    shown(value, figure)
+}
+
+pub(crate) fn millis(value: Option<f64>) -> String {
+    shown(value, |value| format!("{} ms", figure(value)))
+}
+
+/// With a capital first letter.
+pub(crate) fn capital(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// Each line as it can safely be shown.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().map(|line| tokenswarm_common::text::one_line(line, 10_000))
+}

@@ -1,0 +1,138 @@
+//! The top of a report: what was measured, on what, and how.
+
+use std::collections::BTreeSet;
+
+use tokenswarm_common::result::{Cell, Phase, Run, Workload};
+use tokenswarm_common::units::{self, counted, grouped};
+
+use crate::document::{Block, capital, section};
+
+/// The keys of `--meta` that have a place, and their labels. Others go under Run.
+const HARDWARE: [(&str, &str); 6] =
+    [("type", "Type"), ("gpu", "GPU"), ("vram", "VRAM"), ("cpu", "CPU"), ("ram", "RAM"), ("os", "OS")];
+const ENGINE: [(&str, &str); 6] = [
+    ("quantization", "Quantization"),
+    ("kv_cache_type", "KV cache type"),
+    ("backend", "Backend"),
+    ("repository", "Repository"),
+    ("build", "Build"),
+    ("commit", "Commit"),
+];
+
+pub(crate) const SIMULATED: &str =
+    "SIMULATED: these figures come from tokenswarm's simulator, not from a model on a GPU.";
+
+pub(crate) fn header(run: &Run) -> Vec<Block> {
+    let (target, meta) = (&run.target, &run.setup.meta);
+    let model = meta.get("model").unwrap_or(&target.model);
+    let engine =
+        [Some(&target.engine), target.version.as_ref(), meta.get("quantization")].into_iter().flatten().cloned();
+    let mut blocks = vec![
+        Block::Title(format!("Speed test matrix{}", if target.simulated { " (simulated)" } else { "" })),
+        Block::Paragraph(format!(
+            "Model {model}{}",
+            meta.get("gpu").map(|gpu| format!(" on {gpu}")).unwrap_or_default()
+        )),
+        Block::Paragraph(format!("Served by {}", engine.collect::<Vec<_>>().join(" · "))),
+        Block::Paragraph(extent(run)),
+    ];
+    blocks.extend(target.simulated.then(|| Block::Paragraph(SIMULATED.into())));
+    if !run.complete {
+        blocks.push(Block::Paragraph(format!(
+            "Incomplete: {}.",
+            run.stopped.as_deref().unwrap_or("the run is going on, or was killed").trim_end_matches('.')
+        )));
+    }
+
+    let listed = |keys: &'static [(&str, &str)]| keys.iter().map(|(key, label)| (*label, meta.get(*key).cloned()));
+    let replicas =
+        run.setup.replicas.map(|count| count as usize).or(Some(target.replicas.len()).filter(|count| *count > 1));
+    let hardware = listed(&HARDWARE).chain([
+        ("Replicas", replicas.map(|count| count.to_string())),
+        ("GPUs a replica", run.setup.gpus_per_replica.map(|count| count.to_string())),
+    ]);
+    let capacity = target.kv_capacity_tokens.map(|tokens| {
+        format!("{} tokens ({})", grouped(tokens), target.kv_capacity_source.as_deref().unwrap_or("given"))
+    });
+    let engine = [("Engine", Some(target.engine.clone())), ("Version", target.version.clone())]
+        .into_iter()
+        .chain(listed(&ENGINE))
+        .chain([
+            ("Context limit", target.max_context_tokens.map(|tokens| format!("{} tokens", grouped(tokens)))),
+            ("KV capacity", capacity),
+        ]);
+    blocks.extend(section("Hardware", [facts(hardware)]));
+    blocks.extend(section("Engine", [facts(engine)]));
+    blocks.extend(section("Run", [method(run)]));
+    blocks.extend(section("Launch command", run.setup.launch_command.clone().map(Block::Code)));
+    blocks
+}
+
+fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Block {
+    Block::Facts(facts.into_iter().filter_map(|(label, value)| Some((capital(label), value?))).collect())
+}
+
+fn extent(run: &Run) -> String {
+    let values = |phase, value: fn(&Cell) -> u32| {
+        run.cells.iter().filter(|cell| cell.phase == phase).map(value).collect::<BTreeSet<_>>()
+    };
+    let span = |values: BTreeSet<u32>, noun, show: fn(u32) -> String| {
+        let ends: BTreeSet<_> = values.first().into_iter().chain(values.last()).copied().collect();
+        format!("{} ({})", counted(values.len() as u64, noun), ends.into_iter().map(show).collect::<Vec<_>>().join("–"))
+    };
+    let prefills: Vec<_> = values(Phase::Prefill, |cell| cell.context_tokens).into_iter().map(units::tokens).collect();
+    let prefills = if prefills.is_empty() { String::new() } else { format!(" · prefill at {}", prefills.join(", ")) };
+    let contexts = span(values(Phase::Decode, |cell| cell.context_tokens), "context", units::tokens);
+    format!("{contexts} × {}{prefills}", span(values(Phase::Decode, Cell::streams), "concurrency level", grouped))
+}
+
+/// Whether the streams' prompts were shared and cached.
+pub(crate) fn prompts(workload: &Workload) -> String {
+    let sharing = match workload.prefix.as_str() {
+        "unique" => "a private prompt for each stream".into(),
+        "shared" => "one prompt shared by all streams".into(),
+        length => format!("prompts that share their first {length}"),
+    };
+    format!("{sharing}, {}", if workload.cache == "warm" { "cached (warm)" } else { "new for each request (cold)" })
+}
+
+fn method(run: &Run) -> Block {
+    let (workload, meta) = (&run.workload, &run.setup.meta);
+    let sampling: Vec<_> = workload.sampling.iter().map(|(name, value)| format!("{name} {value}")).collect();
+    let is_placed =
+        |key: &str| HARDWARE.iter().chain(&ENGINE).any(|placed| placed.0 == key) || matches!(key, "model" | "revision");
+    let known = [
+        ("Served model", Some(run.target.model.clone())),
+        ("Revision", meta.get("revision").cloned()),
+        ("Benchmark tool", Some(format!("tokenswarm {}", run.tool_version))),
+        ("Started", run.started_at.clone()),
+        ("Endpoint", Some(workload.endpoint.clone())),
+        ("Prompts", Some(prompts(workload))),
+        (
+            "Decode test",
+            Some(if workload.requests.is_some() { "Fixed number of requests" } else { "Fixed duration" }.into()),
+        ),
+        (
+            "Prefill mode",
+            run.cells.iter().any(|cell| cell.phase == Phase::Prefill).then(|| "Cold, one request at a time".into()),
+        ),
+        ("Time per measurement", workload.duration_s.map(|seconds| format!("{seconds} s"))),
+        ("Requests per measurement", workload.requests.map(grouped)),
+        (
+            "Max output",
+            Some(format!(
+                "{} tokens{}",
+                grouped(workload.max_tokens),
+                if workload.respect_eos { ", or until the model stops" } else { "" }
+            )),
+        ),
+        ("Sampling", Some(if sampling.is_empty() { "the server's defaults".into() } else { sampling.join(", ") })),
+        ("Extra body", workload.extra_body.as_ref().map(ToString::to_string)),
+        ("Agents", Some(run.agents.len().to_string())),
+    ];
+    facts(
+        known.into_iter().chain(
+            meta.iter().filter(|(key, _)| !is_placed(key)).map(|(key, value)| (key.as_str(), Some(value.clone()))),
+        ),
+    )
+}

@@ -1,0 +1,75 @@
+//! The ways in which real servers and gateways have spoiled measurements.
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Fault {
+    /// Every other stream sends nothing after 5 tokens, while generation goes on
+    Silent,
+    /// Like silent, unless the request asks for token ids
+    Withhold,
+    /// Prompts over 128 tokens are cut to 64%
+    ShortPrompts,
+    /// Replies stop at half of max_tokens
+    ShortOutput,
+    /// There is no prefix cache
+    NoCache,
+    /// Nine tenths of any prompt are cached already
+    StaleCache,
+    /// Four streams of someone else's never end
+    ForeignTraffic,
+    /// Every 20th step takes 1.5 s more
+    Stall,
+    /// Steps slow down by half their first length each second, until the server is idle
+    Drift,
+    /// The output repeats one sentence
+    Loop,
+    /// The model reasons even when told not to
+    ThinkAnyway,
+    /// Every fourth stream ends with an error event and [DONE], quoting the request's key
+    ErrorMidstream,
+    /// Every fourth stream is cut off
+    Cut,
+    /// Every fourth request gets a 503
+    Refuse,
+    /// Every fourth request gets a 429
+    Quota,
+    /// Every request gets a 500 at once
+    Broken,
+    /// Every fourth request gets headers and then nothing
+    Hang,
+    /// Every fourth request gets only comments
+    PingsOnly,
+    /// Every fourth request gets a line without end
+    EndlessLine,
+    /// Chunks are held back and sent 16 at a time
+    Buffer,
+    /// Generation goes on after the client hangs up
+    KeepGenerating,
+    /// The counter of generated tokens runs half again too fast
+    Miscount,
+    /// The gauge of running requests shows a third of them
+    FewerRunning,
+    /// /metrics is not found
+    HideMetrics,
+    /// Whatever isn't under /v1 is a page of HTML, and the model's entry tells nothing
+    HtmlGateway,
+    /// /metrics comes from this replica and an idle one in turn
+    ShuffledMetrics,
+    /// Fields that OpenAI's API lacks get a 400
+    Strict,
+    /// /tokenize is not found
+    NoTokenize,
+    /// Usage comes only in the last chunk
+    UsageAtEnd,
+    /// Usage never comes
+    NoUsage,
+    /// The connection closes after each stream, without notice
+    CloseConnections,
+    /// A connection that has served a stream dies when the next request arrives
+    DropReused,
+    /// A TLS handshake takes 200 ms
+    SlowHandshake,
+    /// Comments, event names, all three line ends, no space after "data:", and U+2028 in the text
+    OddFraming,
+    /// The role chunk comes at once, ahead of the first token
+    RoleEarly,
+}

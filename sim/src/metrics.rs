@@ -1,0 +1,54 @@
+//! `/metrics`, with vLLM's names.
+
+use crate::cache::BLOCK;
+use crate::fault::Fault;
+use crate::scheduler::Scheduler;
+use crate::world::World;
+
+pub(crate) fn page(world: &World) -> String {
+    let (settings, mut record) = (&world.settings, world.record.borrow_mut());
+    record.scrapes += 1;
+    if settings.has(Fault::ShuffledMetrics) && record.scrapes % 2 == 0 {
+        render(world, &Scheduler::new(settings), record.started_s - 60.0)
+    } else {
+        render(world, &world.scheduler.borrow(), record.started_s)
+    }
+}
+
+fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
+    let (settings, counters) = (&world.settings, &scheduler.counters);
+    let running = scheduler.running.len() / if settings.has(Fault::FewerRunning) { 3 } else { 1 };
+    let generated = counters.generated_tokens * if settings.has(Fault::Miscount) { 3 } else { 2 } / 2;
+    let mut series = vec![
+        ("num_requests_running", running as f64),
+        ("num_requests_waiting", scheduler.waiting.len() as f64),
+        ("kv_cache_usage_perc", scheduler.cache.usage()),
+        ("prompt_tokens_total", counters.prompt_tokens as f64),
+        ("generation_tokens_total", generated as f64),
+        ("prefix_cache_queries_total", counters.prompt_tokens as f64),
+        ("prefix_cache_hits_total", counters.cached_tokens as f64),
+        ("num_preemptions_total", counters.preemptions as f64),
+    ];
+    if settings.speculate > 1 {
+        series.extend([
+            ("spec_decode_num_drafts_total", counters.drafts as f64),
+            ("spec_decode_num_draft_tokens_total", (counters.drafts * settings.speculate) as f64),
+            ("spec_decode_num_accepted_tokens_total", counters.accepted_tokens as f64),
+        ]);
+    }
+    let mut page = format!(
+        "# TYPE process_start_time_seconds gauge\nprocess_start_time_seconds {started_s}\n\
+         # TYPE vllm:cache_config_info gauge\n\
+         vllm:cache_config_info{{block_size=\"{BLOCK}\",engine=\"0\",kv_cache_size_tokens=\"{}\",num_gpu_blocks=\"{}\"}} 1.0\n",
+        settings.kv_capacity,
+        settings.kv_capacity / BLOCK,
+    );
+    for (name, value) in series {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        page += &format!(
+            "# TYPE vllm:{name} {kind}\nvllm:{name}{{engine=\"0\",model_name={:?}}} {value:?}\n",
+            settings.model
+        );
+    }
+    page
+}

@@ -1,0 +1,66 @@
+//! The server's own account of what it was asked and what it sent, served at `/sim/record`.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+/// Older requests are forgotten.
+const KEPT: usize = 200_000;
+
+/// Seconds on the wall clock, which is the one that the kernel stamps packets with.
+pub(crate) fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Record {
+    pub(crate) started_s: f64,
+    pub(crate) connections: usize,
+    pub(crate) scrapes: usize,
+    /// Requests for more than 16 tokens.
+    pub(crate) long_requests: usize,
+    pub(crate) open: usize,
+    pub(crate) most_open: usize,
+    /// Those that have ended, in that order.
+    requests: VecDeque<Entry>,
+}
+
+/// One request. Its times run from when its first byte reached the machine to just before a write.
+#[derive(Default, Serialize)]
+pub(crate) struct Entry {
+    pub(crate) received_s: f64,
+    pub(crate) connection: usize,
+    /// The body's fields but for the prompt.
+    pub(crate) fields: Map<String, Value>,
+    /// The header `x-session`.
+    pub(crate) session: Option<String>,
+    pub(crate) prompt_hash: u64,
+    pub(crate) prompt_tokens: usize,
+    pub(crate) cached_tokens: usize,
+    pub(crate) sent_tokens: usize,
+    pub(crate) first_token_ms: Option<f64>,
+    pub(crate) first_answer_ms: Option<f64>,
+    pub(crate) last_token_ms: Option<f64>,
+    pub(crate) completed: bool,
+}
+
+impl Record {
+    pub(crate) fn new() -> Self {
+        Self { started_s: now(), ..Self::default() }
+    }
+
+    pub(crate) fn open(&mut self) {
+        self.open += 1;
+        self.most_open = self.most_open.max(self.open);
+    }
+
+    pub(crate) fn close(&mut self, entry: Entry) {
+        self.open -= 1;
+        if self.requests.len() == KEPT {
+            self.requests.pop_front();
+        }
+        self.requests.push_back(entry);
+    }
+}

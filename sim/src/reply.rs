@@ -1,0 +1,212 @@
+//! Streams one reply as the engine produces it.
+
+use std::fmt::Write;
+use std::io;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::fault::Fault;
+use crate::http::{Connection, Incoming};
+use crate::record::{Entry, now};
+use crate::request::Request;
+use crate::scheduler::Sequence;
+use crate::settings::ReasoningStyle;
+use crate::world::World;
+
+const WORDS: [&str; 16] = [
+    " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields", " where", " we", " had",
+    " once", " walked", " home",
+];
+
+pub(crate) fn error(code: u16, message: &str) -> String {
+    serde_json::json!({"error": {"message": message, "type": "SimulatedError", "code": code}}).to_string()
+}
+
+/// An error means that the connection is of no further use.
+pub(crate) async fn stream(
+    world: &World,
+    connection: &mut Connection,
+    incoming: &Incoming,
+    mut request: Request,
+    turn: Option<usize>,
+) -> io::Result<()> {
+    world.record.borrow_mut().open();
+    let entry = Entry {
+        received_s: incoming.received_s,
+        connection: connection.number,
+        fields: std::mem::take(&mut request.fields),
+        session: incoming.session.clone(),
+        prompt_hash: request.prompt_hash,
+        prompt_tokens: request.prompt_tokens,
+        ..Entry::default()
+    };
+    let mut reply = Reply { world, request, turn, entry, generated: 0, events: 0, held: String::new() };
+    let result = reply.run(connection, &incoming.authorization).await;
+    world.record.borrow_mut().close(reply.entry);
+    result
+}
+
+struct Reply<'a> {
+    world: &'a World,
+    request: Request,
+    turn: Option<usize>,
+    entry: Entry,
+    generated: usize,
+    events: usize,
+    /// Events that are yet to be written.
+    held: String,
+}
+
+impl Reply<'_> {
+    fn has(&self, fault: Fault) -> bool {
+        self.world.settings.has(fault)
+    }
+
+    fn strikes(&self, fault: Fault, every: usize) -> bool {
+        self.has(fault) && self.turn.is_some_and(|turn| turn % every == 0)
+    }
+
+    async fn run(&mut self, connection: &mut Connection, key: &str) -> io::Result<()> {
+        connection.begin_stream().await?;
+        self.never_answer(connection).await?;
+        if self.request.is_chat {
+            self.chunk(r#""delta":{"role":"assistant","content":""}"#, "null");
+        }
+        if self.has(Fault::RoleEarly) && !self.held.is_empty() {
+            connection.stream(&std::mem::take(&mut self.held), false).await?;
+        }
+        if self.world.settings.latency_ms > 0.0 {
+            sleep(Duration::from_secs_f64(self.world.settings.latency_ms / 1000.0)).await;
+        }
+        let (client, mut steps) = mpsc::unbounded_channel();
+        let Request { prompt_tokens, max_tokens, .. } = self.request;
+        self.world.submit(Sequence::new(
+            prompt_tokens,
+            std::mem::take(&mut self.request.blocks),
+            max_tokens,
+            Some(client),
+        ));
+        let goes_silent = self.strikes(Fault::Silent, 2) || self.strikes(Fault::Withhold, 2) && !self.request.token_ids;
+        for step in 1.. {
+            let tokens = tokio::select! {
+                biased;
+                tokens = steps.recv() => tokens.ok_or(io::ErrorKind::Interrupted)?,
+                error = connection.hang_up() => return Err(error),
+            };
+            self.entry.cached_tokens = tokens.cached;
+            if self.generated >= 5 && self.strikes(Fault::Cut, 4) {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            if self.generated >= 5 && self.strikes(Fault::ErrorMidstream, 4) {
+                self.event(format_args!("{}", error(500, &format!("the engine died serving \"{key}\""))));
+                self.event(format_args!("[DONE]"));
+                return connection.stream(&self.held, true).await;
+            }
+            let is_last = self.generated + tokens.count == max_tokens;
+            if goes_silent && self.generated >= 5 && !is_last {
+                self.generated += tokens.count;
+                continue;
+            }
+            self.tokens(tokens.count, is_last);
+            if is_last || !self.has(Fault::Buffer) || step % 16 == 0 {
+                self.flush(connection, is_last).await?;
+            }
+            if is_last {
+                break;
+            }
+        }
+        self.entry.completed = true;
+        Ok(())
+    }
+
+    async fn never_answer(&self, connection: &mut Connection) -> io::Result<()> {
+        while self.strikes(Fault::PingsOnly, 4) {
+            connection.stream(": keep-alive\n\n", false).await?;
+            sleep(Duration::from_millis(50)).await;
+        }
+        while self.strikes(Fault::EndlessLine, 4) {
+            connection.stream(&"data: ".repeat(10_000), false).await?;
+        }
+        if self.strikes(Fault::Hang, 4) { Err(connection.hang_up().await) } else { Ok(()) }
+    }
+
+    async fn flush(&mut self, connection: &mut Connection, is_last: bool) -> io::Result<()> {
+        let millis = (now() - self.entry.received_s) * 1000.0;
+        connection.stream(&self.held, is_last).await?;
+        self.held.clear();
+        self.entry.first_token_ms.get_or_insert(millis);
+        if self.generated > self.request.reasoning {
+            self.entry.first_answer_ms.get_or_insert(millis);
+        }
+        (self.entry.last_token_ms, self.entry.sent_tokens) = (Some(millis), self.generated);
+        Ok(())
+    }
+
+    fn tokens(&mut self, count: usize, is_last: bool) {
+        let (settings, reasoning) = (&self.world.settings, self.request.reasoning);
+        let has_tags = settings.reasoning_style == ReasoningStyle::ThinkTags && reasoning > 0;
+        let word = |index: usize| match index {
+            0 if has_tags => "<think>",
+            _ if has_tags && index + 1 == reasoning => "</think>",
+            _ if self.has(Fault::Loop) => WORDS[index % WORDS.len()],
+            _ if self.has(Fault::OddFraming) && index % 3 == 1 => "\u{2028}",
+            _ => WORDS[fastrand::usize(..WORDS.len())],
+        };
+        let text: String = (self.generated..self.generated + count).map(word).collect();
+        let is_reasoning = self.generated < reasoning;
+        let mut choice = match settings.reasoning_style {
+            _ if !self.request.is_chat => format!(r#""text":"{text}""#),
+            ReasoningStyle::Reasoning if is_reasoning => format!(r#""delta":{{"reasoning":"{text}"}}"#),
+            ReasoningStyle::ReasoningContent if is_reasoning => {
+                format!(r#""delta":{{"content":null,"reasoning_content":"{text}"}}"#)
+            }
+            _ if settings.tool_calls && !is_reasoning => {
+                format!(
+                    r#""delta":{{"content":null,"tool_calls":[{{"index":0,"function":{{"arguments":"{text}"}}}}]}}"#
+                )
+            }
+            _ => format!(r#""delta":{{"content":"{text}"}}"#),
+        };
+        if self.request.token_ids {
+            choice += &format!(r#","token_ids":{:?}"#, vec![7; count]);
+        }
+        self.generated += count;
+        self.chunk(&choice, if is_last { "\"length\"" } else { "null" });
+        if is_last && self.request.final_usage {
+            let details = format!(r#","prompt_tokens_details":{{"cached_tokens":{}}}"#, self.entry.cached_tokens);
+            let usage = self.usage(&details);
+            self.event(format_args!(r#"{{"id":"chatcmpl-sim","object":"chat.completion.chunk","choices":[]{usage}}}"#));
+        }
+        if is_last {
+            self.event(format_args!("[DONE]"));
+        }
+    }
+
+    fn usage(&self, details: &str) -> String {
+        let (prompt, output) = (self.request.prompt_tokens, self.generated);
+        format!(
+            r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{},"completion_tokens":{output}{details}}}"#,
+            prompt + output
+        )
+    }
+
+    fn chunk(&mut self, choice: &str, finish_reason: &str) {
+        let usage = if self.request.continuous_usage { self.usage("") } else { String::new() };
+        let created = self.entry.received_s as u64;
+        self.event(format_args!(
+            r#"{{"id":"chatcmpl-sim","object":"chat.completion.chunk","created":{created},"model":"sim","choices":[{{"index":0,{choice},"logprobs":null,"finish_reason":{finish_reason}}}]{usage}}}"#
+        ));
+    }
+
+    fn event(&mut self, data: std::fmt::Arguments) {
+        self.events += 1;
+        let _ = match self.events % 3 {
+            _ if !self.has(Fault::OddFraming) => write!(self.held, "data: {data}\n\n"),
+            0 => write!(self.held, ": comment\r\n\r\nevent: message\r\ndata: {data}\r\n\r\n"),
+            1 => write!(self.held, ":\rid: 1\rdata:{data}\r\r"),
+            _ => write!(self.held, "data:{data}\nretry: 5\n\n"),
+        };
+    }
+}

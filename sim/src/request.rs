@@ -1,0 +1,105 @@
+//! Reads a completion request, and tokenizes its prompt.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::{Map, Value};
+
+use crate::cache::block_names;
+use crate::fault::Fault;
+use crate::settings::Settings;
+
+const STANDARD_FIELDS: [&str; 9] =
+    ["model", "messages", "prompt", "stream", "stream_options", "max_tokens", "temperature", "top_p", "seed"];
+
+/// A status and a message.
+pub(crate) type Refusal = (u16, String);
+
+pub(crate) struct Request {
+    pub(crate) is_chat: bool,
+    pub(crate) prompt_tokens: usize,
+    pub(crate) prompt_hash: u64,
+    pub(crate) blocks: Vec<u64>,
+    pub(crate) max_tokens: usize,
+    pub(crate) reasoning: usize,
+    pub(crate) final_usage: bool,
+    pub(crate) continuous_usage: bool,
+    pub(crate) token_ids: bool,
+    pub(crate) fields: Map<String, Value>,
+}
+
+impl Request {
+    pub(crate) fn read(body: &[u8], settings: &Settings) -> Result<Self, Refusal> {
+        let json: Value = serde_json::from_slice(body).map_err(|error| (400, format!("bad JSON: {error}")))?;
+        let mut fields = json.as_object().cloned().unwrap_or_default();
+        let options = &json["stream_options"];
+        if json["model"] != settings.model {
+            return Err((404, format!("no model named {}", json["model"])));
+        }
+        if json["stream"] != true {
+            return Err((400, "the simulator only streams".into()));
+        }
+        let names = fields.keys().chain(options.as_object().into_iter().flat_map(Map::keys));
+        let mut unknown = names.filter(|name| !STANDARD_FIELDS.contains(&name.as_str()) && *name != "include_usage");
+        if let Some(name) = unknown.next().filter(|_| settings.has(Fault::Strict)) {
+            return Err((400, format!("unknown field: {name}")));
+        }
+
+        let mut tokens = tokenize(&json);
+        if settings.has(Fault::ShortPrompts) && tokens.len() > 128 {
+            tokens.truncate(tokens.len() * 64 / 100);
+        }
+        let limit = settings.max_context.min(settings.kv_capacity / crate::cache::BLOCK * crate::cache::BLOCK);
+        if tokens.is_empty() || tokens.len() >= limit {
+            return Err((400, format!("the prompt has {} tokens, and the limit is {limit}", tokens.len())));
+        }
+        let asked = json["max_tokens"].as_u64().or(json["max_completion_tokens"].as_u64()).unwrap_or(16) as usize;
+        let asked = if settings.has(Fault::ShortOutput) && asked > 16 { asked / 2 } else { asked };
+        let salt =
+            if settings.has(Fault::NoCache) { fastrand::u64(..).to_string() } else { json["cache_salt"].to_string() };
+        let may_think = json["chat_template_kwargs"]["enable_thinking"] != false || settings.has(Fault::ThinkAnyway);
+        let final_usage = options["include_usage"] == true && !settings.has(Fault::NoUsage);
+        let mut hasher = DefaultHasher::new();
+        tokens.hash(&mut hasher);
+        fields.retain(|name, _| name != "messages" && name != "prompt");
+        Ok(Self {
+            is_chat: json["messages"].is_array(),
+            prompt_tokens: tokens.len(),
+            prompt_hash: hasher.finish(),
+            blocks: block_names(&tokens, &salt),
+            max_tokens: asked.clamp(1, limit - tokens.len()),
+            reasoning: if may_think { settings.reasoning } else { 0 },
+            final_usage,
+            continuous_usage: final_usage
+                && options["continuous_usage_stats"] == true
+                && !settings.has(Fault::UsageAtEnd),
+            token_ids: json["return_token_ids"] == true,
+            fields,
+        })
+    }
+}
+
+/// A token for each mark and for each eight letters of a word, inside a small chat template.
+pub(crate) fn tokenize(request: &Value) -> Vec<&str> {
+    let mut tokens = Vec::new();
+    split(&request["prompt"], &mut tokens);
+    if let Some(messages) = request["messages"].as_array() {
+        for message in messages {
+            tokens.extend(["<start>", message["role"].as_str().unwrap_or_default(), "\n"]);
+            split(&message["content"], &mut tokens);
+            tokens.extend(["<end>", "\n"]);
+        }
+        tokens.extend(["<start>", "assistant", "\n"]);
+    }
+    tokens
+}
+
+fn split<'a>(text: &'a Value, tokens: &mut Vec<&'a str>) {
+    for mut word in text.as_str().unwrap_or_default().split_ascii_whitespace() {
+        while !word.is_empty() {
+            let letters = word.bytes().take(8).take_while(u8::is_ascii_alphanumeric).count();
+            let (token, rest) = word.split_at(word.ceil_char_boundary(letters.max(1)));
+            tokens.push(token);
+            word = rest;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The simulated server's shape and speed.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+
+use crate::fault::Fault;
+
+/// The flags of `tokenswarm sim`. The defaults are about those of an 8B model on one large GPU.
+#[derive(Clone, Debug, clap::Parser)]
+pub struct Settings {
+    /// The served model's name
+    #[arg(long, default_value = "sim-8b", help_heading = "Shape")]
+    pub(crate) model: String,
+    /// The most tokens of prompt and output in one request
+    #[arg(long, default_value_t = 262_144, value_name = "TOKENS", value_parser = from(16, 1 << 24), help_heading = "Shape")]
+    pub(crate) max_context: usize,
+    /// The size of the KV cache
+    #[arg(long, default_value_t = 505_872, value_name = "TOKENS", value_parser = from(16, 1 << 31), help_heading = "Shape")]
+    pub(crate) kv_capacity: usize,
+    /// Requests that run at once; others wait
+    #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
+    pub(crate) running_limit: usize,
+    /// Requests that may wait; others get a 503 [default: no limit]
+    #[arg(long, value_name = "N", help_heading = "Shape")]
+    pub(crate) queue_limit: Option<usize>,
+    /// Ask for this key on /v1
+    #[arg(long, value_name = "KEY", help_heading = "Shape")]
+    pub(crate) api_key: Option<String>,
+    /// Serve HTTPS with this certificate
+    #[arg(long, value_name = "PEM", requires = "tls_key", help_heading = "Shape")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// The certificate's key
+    #[arg(long, value_name = "PEM", requires = "tls_cert", help_heading = "Shape")]
+    pub(crate) tls_key: Option<PathBuf>,
+
+    /// The fixed part of a decode step
+    #[arg(long, default_value_t = 7.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) step_ms: f64,
+    /// Added to a step for each stream in it
+    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) step_ms_per_stream: f64,
+    /// Added to a step for each 1,024 tokens of context, summed over its streams
+    #[arg(long, default_value_t = 0.1, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) step_ms_per_k: f64,
+    /// Prefill of n tokens takes this times n ...
+    #[arg(long, default_value_t = 0.026, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) prefill_ms_per_token: f64,
+    /// ... plus this times n squared
+    #[arg(long, default_value_t = 7.56e-7, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) prefill_ms_per_token_squared: f64,
+    /// The most prompt tokens in one step
+    #[arg(long, default_value_t = 8192, value_name = "TOKENS", value_parser = from(1, 1 << 31), help_heading = "Speed")]
+    pub(crate) prefill_chunk: usize,
+    /// A wait before each request reaches the scheduler
+    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) latency_ms: f64,
+
+    /// Speculate, for this many tokens a step, sent in one chunk
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = from(1, 64), help_heading = "Behaviour")]
+    pub(crate) speculate: usize,
+    /// Reason for this many tokens before answering, unless the request turns thinking off
+    #[arg(long, default_value_t = 0, value_name = "TOKENS", help_heading = "Behaviour")]
+    pub(crate) reasoning: usize,
+    /// Where the reasoning goes
+    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Behaviour")]
+    pub(crate) reasoning_style: ReasoningStyle,
+    /// Answer with a tool call
+    #[arg(long, help_heading = "Behaviour")]
+    pub(crate) tool_calls: bool,
+    /// Misbehave. Faults that break a reply spare requests for up to 16 tokens, such as probes
+    #[arg(long = "fault", value_enum, value_delimiter = ',', value_name = "NAME", help_heading = "Behaviour")]
+    faults: Vec<Fault>,
+}
+
+impl Settings {
+    pub(crate) fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum ReasoningStyle {
+    #[default]
+    Reasoning,
+    ReasoningContent,
+    ThinkTags,
+}
+
+fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    (least..=most).into()
+}
+
+fn millis(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| (0.0..=60_000.0).contains(value)).ok_or("give from 0 to 60000 milliseconds")
+}
