@@ -98,7 +98,7 @@ impl<'a> Bench<'a> {
         (self.observe)(Progress::Stage("waiting for the server to be idle"));
         let (after, busy_after) = self.settle().await.unzip();
         let waited = ended.elapsed();
-        self.last_reading.clone_from(&after);
+        self.last_reading = after.clone().or(before.clone());
 
         let during = std::mem::take(&mut measured.readings);
         let readings = Readings { before, busy_before: busy_before.unwrap_or(0.0), during, at_end, after };

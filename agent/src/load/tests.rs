@@ -1,1 +1,204 @@
+//! The metrics' definitions, on a fake clock.
 
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::result::Summary;
+use tokenswarm_common::tally::Merge;
+use tokenswarm_proto::v1::{Counts, Metric, Second, Series};
+
+use super::ledger::{Flight, Ledger, Read};
+use crate::wire::reply::Reply;
+
+const MS: u64 = 1_000_000;
+const DONE: &str = "[DONE]";
+
+/// Requests against one ledger. Times are milliseconds.
+struct Books {
+    ledger: Ledger,
+    lag: u64,
+}
+
+impl Books {
+    fn new(window: std::ops::Range<u64>) -> Self {
+        let mut ledger = Ledger::new(100, 1.0);
+        ledger.window = window.start * MS..window.end * MS;
+        Self { ledger, lag: 0 }
+    }
+
+    /// Events with the same time come in one read. A request without an ending is cut at the window's end.
+    fn request(&mut self, sent: u64, events: impl IntoIterator<Item = (u64, String)>) {
+        let (mut flight, mut reply) = (Flight::new(0, sent * MS), Reply::new(4096));
+        reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
+        let events: Vec<_> = events.into_iter().collect();
+        for read in events.chunk_by(|a, b| a.0 == b.0) {
+            let (at, text) =
+                (read[0].0 * MS, read.iter().map(|event| format!("data: {}\n\n", event.1)).collect::<String>());
+            let batch = reply.feed(text.as_bytes(), at);
+            if batch.chunks > 0 {
+                self.ledger.read(
+                    &mut flight,
+                    &Read { batch, at, is_counted: reply.output.is_counted, is_stamped: true, lag: self.lag * MS },
+                );
+            }
+        }
+        let end = if reply.output.outcome.is_some() { events.last().unwrap().0 * MS } else { self.ledger.window.end };
+        self.ledger.close(&flight, &reply.output, end);
+    }
+
+    fn close(mut self) -> Closed {
+        let series = self.ledger.take().remove(&0).unwrap();
+        let window = Second::total(
+            series.seconds.range((self.ledger.window.start / MS / 1000) as u32..).map(|(_, second)| second),
+        );
+        Closed { counts: series.counts.unwrap(), window, series }
+    }
+}
+
+struct Closed {
+    series: Series,
+    counts: Counts,
+    window: Second,
+}
+
+impl Closed {
+    fn times(&self, metric: Metric) -> Option<Summary> {
+        Times::from(self.series.histograms.get(&metric.into())?).summary()
+    }
+
+    fn range(&self, metric: Metric) -> (u64, f64, f64) {
+        self.times(metric).map(|times| (times.count, times.min, times.max)).unwrap()
+    }
+}
+
+fn delta(at: u64, field: &str) -> (u64, String) {
+    (at, format!(r#"{{"choices":[{{"delta":{{"{field}":"a"}}}}]}}"#))
+}
+
+/// `count` chunks of `size` tokens with usage, from `first` on and `gap` apart.
+fn chunks(first: u64, gap: u64, count: u64, size: u64) -> impl Iterator<Item = (u64, String)> {
+    (0..count).map(move |index| {
+        (
+            first + index * gap,
+            format!(r#"{{"choices":[{{"text":"a"}}],"usage":{{"completion_tokens":{}}}}}"#, (index + 1) * size),
+        )
+    })
+}
+
+#[test]
+fn role_chunk_does_not_stop_the_ttft_clock() {
+    let mut books = Books::new(0..10_000);
+    books.request(0, [delta(10, "role"), delta(500, "content"), delta(520, "content"), (530, DONE.into())]);
+    let closed = books.close();
+    assert_eq!(closed.range(Metric::Ttft), (1, 500.0, 500.0));
+    assert_eq!(closed.range(Metric::ChunkGap), (1, 20.0, 20.0));
+    assert_eq!(closed.range(Metric::Latency), (1, 520.0, 520.0));
+}
+
+#[test]
+fn reasoning_stops_the_ttft_clock_but_not_the_first_answers() {
+    let mut books = Books::new(0..10_000);
+    for field in ["reasoning", "reasoning_content"] {
+        books.request(
+            0,
+            (100..2100).step_by(100).map(|at| delta(at, field)).chain([delta(2100, "content"), (2100, DONE.into())]),
+        );
+    }
+    books.request(0, [delta(100, "reasoning"), (200, DONE.into())]);
+    let closed = books.close();
+    assert_eq!(
+        (closed.range(Metric::Ttft), closed.range(Metric::FirstAnswer)),
+        ((3, 100.0, 100.0), (2, 2100.0, 2100.0))
+    );
+    assert_eq!((closed.counts.reasoning_tokens, closed.counts.request_tokens), (41, 43));
+}
+
+#[test]
+fn four_tokens_every_40_ms_are_100_a_second() {
+    let mut books = Books::new(0..4000);
+    books.request(0, chunks(20, 40, 200, 4));
+    let closed = books.close();
+    assert!(closed.series.seconds.values().all(|second| second.tokens == 100));
+    assert_eq!((closed.range(Metric::ChunkGap), closed.range(Metric::Tpot)), ((99, 40.0, 40.0), (1, 10.0, 10.0)));
+}
+
+#[test]
+fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
+    for has_usage in [true, false] {
+        let mut books = Books::new(0..10_000);
+        books.request(
+            0,
+            chunks(20, 20, 100, 1)
+                .map(|event| if has_usage { event } else { delta(event.0, "content") })
+                .chain([(2000, DONE.into())]),
+        );
+        let closed = books.close();
+        assert_eq!(
+            (closed.window.tokens + closed.window.uncounted_chunks, closed.range(Metric::Tpot)),
+            (100, (1, 20.0, 20.0))
+        );
+    }
+}
+
+#[test]
+fn usage_at_the_end_settles_what_a_chunk_held() {
+    let mut books = Books::new(0..10_000);
+    let ending = [(400, r#"{"choices":[],"usage":{"completion_tokens":40}}"#.into()), (400, DONE.into())];
+    books.request(0, (1..=10).map(|index| delta(index * 40, "content")).chain(ending));
+    let closed = books.close();
+    assert_eq!(
+        (closed.counts.settled_chunks, closed.counts.settled_tokens, closed.range(Metric::Tpot)),
+        (10, 40, (1, 10.0, 10.0))
+    );
+}
+
+#[test]
+fn tokens_of_unfinished_requests_count() {
+    let mut books = Books::new(2000..32_000);
+    for sent in [0, 20_000].repeat(8) {
+        books.request(sent, chunks(sent + 10, 20, 1000, 1).chain([(sent + 20_000, DONE.into())]));
+    }
+    let closed = books.close();
+    assert_eq!((closed.window.tokens / 30, closed.window.open_ns / MS / 30_000), (400, 8));
+    assert_eq!(
+        (
+            closed.counts.completed,
+            closed.counts.unfinished,
+            closed.range(Metric::Ttft).0,
+            closed.range(Metric::Latency).0
+        ),
+        (8, 8, 16, 8)
+    );
+}
+
+#[test]
+fn a_request_that_ended_in_the_warm_up_or_failed_is_in_no_latency() {
+    let mut books = Books::new(1000..5000);
+    books.request(0, chunks(10, 10, 5, 1).chain([(60, DONE.into())]));
+    books.request(
+        1000,
+        chunks(1010, 10, 5, 1)
+            .chain([(1060, r#"{"error":{"message":"the engine died"}}"#.into()), (1060, DONE.into())]),
+    );
+    let closed = books.close();
+    assert_eq!((closed.counts.completed, closed.counts.failed, closed.window.tokens), (0, 1, 5));
+    assert_eq!([Metric::Ttft, Metric::Tpot, Metric::Latency].map(|metric| closed.times(metric)), [None, None, None]);
+    assert_eq!(closed.series.failures.values().next().unwrap().sample, "the engine died");
+}
+
+#[test]
+fn chunks_that_share_a_read_are_late_only_if_the_thread_was() {
+    for (lag, late, bunched) in [(70, 4, 0), (1, 0, 3)] {
+        let mut books = Books { lag, ..Books::new(0..1000) };
+        books.request(0, [20, 40, 120, 120, 120, 120].map(|at| delta(at, "content")));
+        let counts = books.close().counts;
+        assert_eq!((counts.late_chunks, counts.bunched_chunks), (late, bunched));
+    }
+}
+
+#[test]
+fn silence_is_a_stall_but_a_slow_stream_is_not() {
+    let mut books = Books::new(0..10_000);
+    books.request(0, chunks(2000, 2000, 4, 1));
+    books.request(0, chunks(20, 20, 50, 1));
+    let closed = books.close();
+    assert_eq!((closed.window.stalled_ns / MS, closed.counts.silent), (9000, 1));
+}

@@ -2,6 +2,8 @@
 
 mod chunk;
 pub(crate) mod connection;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod digest;
 pub(crate) mod failure;
 mod repetition;
 pub(crate) mod reply;

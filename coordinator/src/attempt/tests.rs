@@ -1,1 +1,109 @@
+//! An attempt's decisions, on a fake clock.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tokenswarm_common::units::SECOND;
+use tokenswarm_proto::v1::{Cause, Counts, Failure, Hello, Interval, Second, Series};
+
+use super::state::{Attempt, Ending, Order, Timing};
+use crate::fleet::Event;
+use crate::placement::{Address, place};
+
+const STEADY: Timing = Timing::Steady { length_ns: 30 * SECOND, ramp_s: 4, patience_s: 20 };
+
+fn interval(attempt: u64, index: u32, tokens: u64, slots_served: u32) -> Interval {
+    let series = Series { seconds: [(index, Second { tokens, ..Second::default() })].into(), ..Series::default() };
+    Interval { attempt, index, series: [(0, series)].into(), slots_served, ..Interval::default() }
+}
+
+/// The first order to one agent of 4 slots, with the second after which it came. Seconds are (tokens, served, failures).
+fn first_order(seconds: impl IntoIterator<Item = (u64, u32, u64)>) -> Option<(u32, Order)> {
+    let mut attempt = Attempt::new(1, 1, 4, STEADY);
+    (0..40).zip(seconds).find_map(|(index, (tokens, served, all_failed))| {
+        let mut interval = interval(1, index, tokens, served);
+        let series = interval.series.get_mut(&0).unwrap();
+        series.counts = Some(Counts { all_failed, ..Counts::default() });
+        series.last_failure = Some(Failure { cause: Cause::Refused.into(), message: String::new() });
+        Some((index + 1, attempt.on_event(0, Event::Interval(interval), u64::from(index + 1) * SECOND)?))
+    })
+}
+
+fn window_start(seconds: impl IntoIterator<Item = (u64, u32)>) -> Option<u32> {
+    match first_order(seconds.into_iter().map(|(tokens, served)| (tokens, served, 0)))? {
+        (_, Order::Window(window)) => Some(window.start_s),
+        (_, Order::Cancel) => None,
+    }
+}
+
+#[test]
+fn the_window_opens_once_every_stream_flows_at_a_level_speed() {
+    assert_eq!(window_start([(400, 4); 9]), Some(3));
+    assert_eq!(window_start([(100, 1), (100, 2), (200, 4), (300, 4), (400, 4), (410, 4)]), Some(7));
+}
+
+#[test]
+fn no_wait_for_a_steady_state_is_endless() {
+    assert_eq!(window_start([(200, 2); 9]), Some(6), "two streams are queued");
+    assert_eq!(window_start([(100, 4), (900, 4)].repeat(20)), Some(11), "the speed swings");
+    assert_eq!(first_order([(0, 0, 0); 40]), Some((20, Order::Cancel)), "no token ever comes");
+}
+
+#[test]
+fn only_failures_end_an_attempt_early_but_refusals_beside_a_long_prefill_do_not() {
+    assert_eq!(first_order([(0, 0, 8); 9]), Some((3, Order::Cancel)));
+    assert_eq!(first_order([(0, 0, 4); 15]), None);
+}
+
+#[test]
+fn an_agent_that_holds_its_lease_but_sends_nothing_is_lost() {
+    let mut attempt = Attempt::new(1, 2, 2, Timing::Whole);
+    attempt.on_event(0, Event::Interval(interval(1, 0, 5, 1)), 14 * SECOND);
+    assert_eq!([attempt.on_tick(15 * SECOND), attempt.on_tick(16 * SECOND)], [None, Some(Order::Cancel)]);
+    assert_eq!(attempt.ending, Some(Ending::Lost(1)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
+
+    /// Slot n yields n + 1 tokens a second, so a cell's total is known whoever carries it.
+    #[test]
+    fn under_any_schedule_every_cell_ends_once_with_the_right_counts(seed: u64, cells in prop::collection::vec((1..40u32, 1..6u32), 1..5)) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let replica = Address { url: "http://gpu".into(), network: None, is_pinned: false };
+        let (mut fleet, mut id, mut late) = (vec![Hello::default()], 0, Vec::new());
+        for (streams, seconds) in cells {
+            let total = loop {
+                id += 1;
+                fleet.extend(vec![Hello::default(); rng.usize(usize::from(fleet.is_empty())..3)]);
+                let mut shares = place(streams, &[&replica], &fleet.iter().collect::<Vec<_>>()).unwrap();
+                shares.retain(|slots| !slots.is_empty());
+                let victim = rng.bool().then(|| rng.usize(..shares.len()));
+                let withheld = rng.u32(..seconds);
+
+                let mut events = Vec::new();
+                for (agent, slots) in shares.iter().enumerate() {
+                    let tokens = slots.iter().map(|slot| u64::from(slot.number) + 1).sum();
+                    for index in (0..seconds).filter(|index| (Some(agent), *index) != (victim, withheld)) {
+                        let event = Event::Interval(Interval { last: index + 1 == seconds, ..interval(id, index, tokens, 0) });
+                        events.extend(vec![(agent, event); rng.usize(1..4)]);
+                    }
+                }
+                events.extend(late.iter().filter(|(agent, _): &&(usize, Event)| *agent < shares.len()).cloned());
+                late.clone_from(&events);
+                late.truncate(30);
+                events.extend(victim.map(|victim| (victim, Event::Lost)));
+                rng.shuffle(&mut events);
+
+                let mut attempt = Attempt::new(id, shares.len(), streams, Timing::Whole);
+                let orders: Vec<_> = events.into_iter().filter_map(|(agent, event)| attempt.on_event(agent, event, 0)).collect();
+                prop_assert_eq!(attempt.ending, Some(victim.map_or(Ending::Whole, Ending::Lost)));
+                prop_assert_eq!(orders, Vec::from_iter(victim.map(|_| Order::Cancel)));
+                match victim {
+                    Some(victim) => drop(fleet.remove(victim)),
+                    None => break attempt.accounts.iter().flat_map(|account| account.series[&0].seconds.values()).map(|second| second.tokens).sum::<u64>(),
+                }
+            };
+            prop_assert_eq!(total, u64::from(streams * (streams + 1) / 2 * seconds));
+        }
+    }
+}

@@ -9,7 +9,7 @@ mod tests;
 mod workload;
 
 use tokenswarm_common::result::{Cell, Check, Outcome, Status};
-use tokenswarm_common::units::{counted, percent};
+use tokenswarm_common::units::{counted, figure, percent};
 
 use crate::evidence::Evidence;
 use crate::{figures, outliers};
@@ -72,9 +72,10 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         ("cache", workload::cache(evidence).excused_if(is_saturated && evidence.intent.is_warm)),
         ("failures", streams::failures(evidence, cell, is_saturated)),
         ("quota", quota),
-        ("queue", queue),
         ("other_traffic", server::other_traffic(evidence)),
     ]);
+    // One request at a time can be refused, but has nothing to queue behind.
+    findings.extend((!evidence.intent.is_prefill || matches!(queue, Fail(..))).then_some(("queue", queue)));
     if !evidence.intent.is_prefill {
         findings.extend([
             ("output_size", workload::output_size(evidence)),
@@ -115,7 +116,12 @@ fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let unanswered =
         (counts.completed + counts.unfinished).saturating_sub(cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count));
     let stalls = streams::Stalls::of(evidence);
+    let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
     let notes = [
+        (evidence.is_timed() && chunks_a_stream < 20.0).then(|| {
+            let (chunks, edge) = (figure(chunks_a_stream), percent(1.0 / chunks_a_stream));
+            format!("The window held only {chunks} chunks a stream, so one more or less moves the total by {edge}. Raise --duration.")
+        }),
         (counts.looped > 0 && !evidence.speculates()).then(|| {
             format!(
                 "The output looped in {}. Without speculation that doesn't change the speed.",

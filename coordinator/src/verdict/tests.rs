@@ -1,1 +1,183 @@
+//! Thresholds, on injected readings. The base is 10 streams of 50 tok/s for 30 s after a warm-up of 2 s.
 
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::result::Status::{self, ClientLimited, Saturated, Suspect, Valid};
+use tokenswarm_common::units::SECOND;
+use tokenswarm_proto::v1::{Counts, Health, Histogram, Metric, Reading, Second, Series, Window};
+
+use super::judge;
+use crate::attempt::{Measured, Part, Readings};
+use crate::evidence::{Evidence, Intent};
+
+fn times(millis: &[(u64, u64)]) -> Histogram {
+    let mut times = Times::default();
+    millis.iter().for_each(|(value, count)| (0..*count).for_each(|_| times.record(value * 1_000_000)));
+    times.take().unwrap()
+}
+
+struct Case {
+    seconds: Vec<Second>,
+    counts: Counts,
+    health: Health,
+    /// One for each second, and one more at the end.
+    server: Vec<Reading>,
+}
+
+fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
+    let reading = |at| Reading {
+        running: Some(10.0),
+        waiting: Some(0.0),
+        output_tokens: Some(f64::from(at) * 500.0),
+        ..Reading::default()
+    };
+    let mut case = Case {
+        seconds: vec![Second { tokens: 500, open_ns: 10 * SECOND, ..Second::default() }; 32],
+        counts: Counts { unfinished: 10, chunks: 15_000, ..Counts::default() },
+        health: Health {
+            lag: Some(times(&[(1, 6000)])),
+            watched_ns: 30 * SECOND,
+            run_queue_ns: Some(0),
+            ..Health::default()
+        },
+        server: (0..=32).map(reading).collect(),
+    };
+    change(&mut case);
+    let histograms = [(Metric::ChunkGap.into(), times(&[(20, 100)])), (Metric::Ttft.into(), times(&[(50, 10)]))].into();
+    let series = Series {
+        seconds: (0..).zip(case.seconds).collect(),
+        counts: Some(case.counts),
+        histograms,
+        shortest_ttft_ns: Some(50_000_000),
+        ..Series::default()
+    };
+    let part = Part { name: "gpu-02".into(), series: [(0, series)].into(), health: case.health, ..Part::default() };
+    let measured = Measured {
+        parts: vec![part],
+        window: Some(Window { attempt: 1, start_s: 2, length_ns: 30 * SECOND }),
+        ..Measured::default()
+    };
+    let (before, after) = (case.server.first().cloned(), case.server.last().cloned());
+    let during = (0..32).map(f64::from).zip(case.server).collect();
+    let readings =
+        Readings { before, busy_before: 0.0, during, at_end: after.clone().map(|reading| (0.01, reading)), after };
+    let intent = Intent {
+        streams: 10,
+        prompt_tokens: 8192,
+        max_tokens: 4096,
+        is_warm: true,
+        replicas: vec![String::new()],
+        ..Intent::default()
+    };
+    let mut cell = Cell::default();
+    judge(&mut cell, &Evidence::new(intent, measured, Counts::default(), readings));
+    (cell.status, cell.faults().map(|check| format!("{}: {}", check.name, check.detail)).collect())
+}
+
+#[track_caller]
+fn expect(status: Status, words: &str, change: impl FnOnce(&mut Case)) {
+    let (found, faults) = check(change);
+    assert!(found == status && faults.concat().contains(words), "{found:?}: {faults:?}");
+}
+
+fn late(case: &mut Case, reads: u64, chunks: u64, spells: u64) {
+    (case.counts.late_reads, case.counts.late_chunks, case.health.late_spells) = (reads, chunks, spells);
+}
+
+#[test]
+fn one_spike_fails_nothing() {
+    expect(Valid, "", |_| {});
+    expect(Valid, "", |case| {
+        late(case, 10, 250, 1);
+        case.health.lag = Some(times(&[(1, 5900), (500, 1)]));
+    });
+    expect(Valid, "", |case| case.server[9].waiting = Some(5.0));
+    expect(Valid, "", |case| case.server[9].running = Some(1.0));
+    expect(Valid, "", |case| {
+        (case.seconds[3].tokens, case.seconds[3].stalled_ns, case.seconds[4].tokens) = (0, 10 * SECOND, 1000)
+    });
+}
+
+#[test]
+fn an_agent_that_falls_behind_is_named() {
+    expect(ClientLimited, "agent gpu-02 read 31% of chunks late", |case| late(case, 2000, 4650, 900));
+    expect(ClientLimited, "read 2.7% of chunks late", |case| late(case, 200, 400, 20));
+    expect(Valid, "", |case| late(case, 100, 200, 20));
+    expect(ClientLimited, "later than a gap", |case| case.health.lag = Some(times(&[(1, 500), (25, 100)])));
+    expect(Valid, "", |case| case.health.lag = Some(times(&[(1, 500), (15, 100)])));
+    expect(ClientLimited, "idle between requests", |case| case.counts.turnaround_ns = 30 * SECOND);
+}
+
+#[test]
+fn lag_without_kernel_stamps_counts_sooner() {
+    expect(ClientLimited, "no kernel stamps", |case| {
+        (case.counts.unstamped_chunks, case.health.lag) = (15_000, Some(times(&[(5, 600)])))
+    });
+    expect(Valid, "", |case| case.counts.unstamped_chunks = 15_000);
+}
+
+#[test]
+fn a_starved_agent_is_client_limited_once_that_delays_reads() {
+    let throttle =
+        |case: &mut Case| (case.health.cgroup_periods, case.health.cgroup_throttled_periods) = (Some(300), Some(200));
+    expect(Valid, "", throttle);
+    expect(ClientLimited, "throttled in 67%", |case| {
+        throttle(case);
+        late(case, 50, 100, 10);
+    });
+    expect(ClientLimited, "waiting for a core 60%", |case| {
+        case.health.run_queue_ns = Some(18 * SECOND);
+        late(case, 50, 100, 10);
+    });
+}
+
+#[test]
+fn a_stall_that_prefill_explains_is_no_fault() {
+    let stall = |case: &mut Case, waiting_ns| {
+        case.seconds[10..14]
+            .iter_mut()
+            .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, waiting_ns))
+    };
+    expect(Valid, "", |case| stall(case, SECOND));
+    expect(Suspect, "stalls: streams stood still for 12%", |case| stall(case, 0));
+}
+
+#[test]
+fn the_servers_count_may_differ_by_two_percent() {
+    let scale = |case: &mut Case, factor: f64| {
+        case.server
+            .iter_mut()
+            .for_each(|reading| reading.output_tokens = reading.output_tokens.map(|tokens| tokens * factor))
+    };
+    expect(Valid, "", |case| scale(case, 1.015));
+    expect(Suspect, "31% are missing", |case| scale(case, 1.0 / 0.69));
+    expect(Suspect, "only some of the workers", |case| scale(case, 0.97));
+    expect(Valid, "", |case| {
+        case.server
+            .iter_mut()
+            .for_each(|reading| (reading.output_tokens, reading.output_counted_at_end) = (Some(7.0), true))
+    });
+}
+
+#[test]
+fn counters_that_fall_are_not_used() {
+    expect(Valid, "", |case| {
+        case.server
+            .iter_mut()
+            .step_by(2)
+            .for_each(|reading| (reading.output_tokens, reading.running) = (Some(0.0), Some(0.0)))
+    });
+}
+
+#[test]
+fn a_lasting_queue_is_saturation_and_excuses_drift() {
+    let drift = |case: &mut Case| {
+        case.seconds.iter_mut().zip(0..).for_each(|(second, at)| second.tokens = 810 - 20 * at);
+        case.server.iter_mut().for_each(|reading| reading.output_tokens = None);
+    };
+    expect(Suspect, "steadiness", drift);
+    expect(Saturated, "4.00 requests waiting", |case| {
+        drift(case);
+        case.server.iter_mut().for_each(|reading| (reading.running, reading.waiting) = (Some(6.0), Some(4.0)));
+    });
+}

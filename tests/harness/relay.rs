@@ -1,0 +1,80 @@
+//! A TCP balancer on loopback, whose link can be cut.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::spawn;
+
+#[derive(Default)]
+struct Shared {
+    backends: Mutex<Vec<String>>,
+    is_cut: AtomicBool,
+    upstream: Mutex<Vec<u8>>,
+    downstream: Mutex<Vec<u8>>,
+}
+
+/// Gives each new connection to the next backend in turn.
+pub(crate) struct Relay {
+    pub(crate) address: String,
+    shared: Arc<Shared>,
+}
+
+impl Relay {
+    pub(crate) fn to(backend: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self { address: listener.local_addr().unwrap().to_string(), shared: Arc::default() };
+        relay.add(backend);
+        let shared = relay.shared.clone();
+        spawn(move || {
+            for (turn, client) in listener.incoming().flatten().enumerate() {
+                let backends = shared.backends.lock().unwrap().clone();
+                let Ok(server) = TcpStream::connect(&backends[turn % backends.len()]) else { continue };
+                for (from, to, is_upstream) in [(&client, &server, true), (&server, &client, false)] {
+                    let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                    spawn(move || {
+                        pass(from, to, &shared.is_cut, if is_upstream { &shared.upstream } else { &shared.downstream })
+                    });
+                }
+            }
+        });
+        relay
+    }
+
+    pub(crate) fn add(&self, backend: &str) {
+        self.shared.backends.lock().unwrap().push(backend.into());
+    }
+
+    /// From now on every byte is dropped, and no connection is closed.
+    pub(crate) fn cut(&self) {
+        self.shared.is_cut.store(true, Ordering::Relaxed);
+    }
+
+    /// The bytes that have passed to the backends, and back.
+    pub(crate) fn traffic(&self) -> [usize; 2] {
+        [&self.shared.upstream, &self.shared.downstream].map(|bytes| bytes.lock().unwrap().len())
+    }
+
+    /// All that has passed, each way.
+    pub(crate) fn overheard(&self) -> String {
+        [&self.shared.upstream, &self.shared.downstream]
+            .map(|bytes| String::from_utf8_lossy(&bytes.lock().unwrap()).into_owned())
+            .concat()
+    }
+}
+
+fn pass(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool, copy: &Mutex<Vec<u8>>) {
+    let mut buffer = [0; 16 * 1024];
+    let _ = to.set_nodelay(true);
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        copy.lock().unwrap().extend(&buffer[..count]);
+        if !is_cut.load(Ordering::Relaxed) && to.write_all(&buffer[..count]).is_err() {
+            break;
+        }
+    }
+    if is_cut.load(Ordering::Relaxed) {
+        std::mem::forget(to);
+    } else {
+        let _ = to.shutdown(Shutdown::Both);
+    }
+}

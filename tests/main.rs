@@ -1,0 +1,18 @@
+//! End-to-end tests, through the binary. Those that need a real component are ignored unless asked for.
+//!
+//! Times are compared with the simulator's own record, and streams are slow, so a noisy machine can't fail them.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
+
+mod bad_input;
+mod fleet;
+mod harness;
+mod losses;
+mod matrix;
+mod real_engine;
+mod real_network;
+mod replicas;
+mod reports;
+mod security;
+mod streams;
+mod verdicts;
