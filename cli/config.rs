@@ -149,6 +149,8 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
     let word = |value: &Value| match value {
         Value::String(text) => Ok(text.clone()),
         Value::Array(_) | Value::Table(_) => Err("text or a number"),
+        // Helm writes every number with a fraction.
+        Value::Float(number) => Ok(number.to_string()),
         other => Ok(other.to_string()),
     };
     let pairs = |table: &Table, mark: &str| {

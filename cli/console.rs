@@ -5,7 +5,6 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tracing_subscriber::EnvFilter;
 
 enum Message {
     Line(String),
@@ -19,10 +18,11 @@ pub(crate) struct Console {
     messages: Sender<Message>,
     /// It shows a bar; otherwise only lines.
     pub(crate) is_terminal: bool,
+    pub(crate) is_json: bool,
 }
 
 impl Console {
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start(is_json: bool) -> Self {
         let (messages, received) = mpsc::channel();
         std::thread::spawn(move || {
             let mut bar: Option<ProgressBar> = None;
@@ -46,25 +46,31 @@ impl Console {
         });
         Self {
             messages,
-            is_terminal: io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb"),
+            is_json,
+            is_terminal: !is_json
+                && io::stderr().is_terminal()
+                && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb"),
         }
     }
 
-    /// Sends the log here. `TOKENSWARM_LOG` replaces the filter.
-    pub(crate) fn log(&self, filter: &str) {
-        let (filter, console) =
-            (EnvFilter::try_from_env("TOKENSWARM_LOG").unwrap_or_else(|_| filter.into()), self.clone());
-        tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .without_time()
-            .with_target(false)
-            .with_ansi(false)
-            .with_writer(move || console.clone())
-            .init();
+    pub(crate) fn line(&self, line: impl Into<String>) {
+        self.say("INFO", "", &line.into());
     }
 
-    pub(crate) fn line(&self, line: impl Into<String>) {
-        let _ = self.messages.send(Message::Line(line.into()));
+    pub(crate) fn error(&self, message: &str) {
+        self.say("ERROR", "error: ", message);
+    }
+
+    /// Progress and errors are shown whatever the log's filter, in the log's format.
+    fn say(&self, level: &str, prefix: &str, message: &str) {
+        let timestamp = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
+        let json =
+            || serde_json::json!({"timestamp": timestamp, "level": level, "message": message, "target": "tokenswarm"});
+        let _ = self.messages.send(Message::Line(if self.is_json {
+            json().to_string()
+        } else {
+            format!("{prefix}{message}")
+        }));
     }
 
     pub(crate) fn bar(&self, share: f64, text: String) {
@@ -83,7 +89,7 @@ impl Console {
 
 impl Write for Console {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        self.line(String::from_utf8_lossy(event).trim());
+        let _ = self.messages.send(Message::Line(String::from_utf8_lossy(event).trim().into()));
         Ok(event.len())
     }
 

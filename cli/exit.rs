@@ -3,7 +3,7 @@
 use tokenswarm_coordinator::Error;
 
 pub(crate) const DONE: u8 = 0;
-pub(crate) const COULD_NOT_RUN: u8 = 1;
+const COULD_NOT_RUN: u8 = 1;
 const WRONG_INPUT: u8 = 2;
 pub(crate) const UNTRUSTED: u8 = 3;
 

@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod console;
 mod exit;
+mod logging;
 mod progress;
 mod settings;
 mod signals;
@@ -18,25 +19,30 @@ use console::Console;
 fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let console = Console::start();
+    let console = Console::start(cli.log_format == args::LogFormat::Json);
     // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their troubles.
-    console.log(if matches!(&cli.command, Command::Agent(agent) if !agent.stdio) {
-        "info"
-    } else {
-        "info,tokenswarm_agent=warn"
-    });
+    let exporter = logging::start(
+        &console,
+        if matches!(&cli.command, Command::Agent(agent) if !agent.stdio) {
+            "info"
+        } else {
+            "info,tokenswarm_agent=warn"
+        },
+    );
     let result = match cli.command {
         Command::Demo(demo) => commands::demo(&demo, &console),
         Command::Run(_) => commands::run(matches.subcommand().map_or(&matches, |(_, flags)| flags), &console),
         Command::Report(report) => commands::report(&report),
+        Command::Unpack(unpack) => commands::unpack(&unpack, &console),
         Command::Agent(agent) => commands::agent(agent),
         Command::Credentials(credentials) => commands::credentials(&credentials, &console),
         Command::Sim(sim) => commands::sim(*sim),
     };
     let code = result.unwrap_or_else(|error| {
-        console.line(format!("error: {error:#}"));
+        console.error(&format!("{error:#}"));
         exit::code_of(&error)
     });
+    drop(exporter);
     console.finish();
     ExitCode::from(code)
 }

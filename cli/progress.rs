@@ -26,7 +26,7 @@ impl<'a> Display<'a> {
             Progress::Planned { run, estimate } => {
                 tokenswarm_report::plan_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
             }
-            Progress::Ended(cell) => {
+            Progress::Ended { cell, .. } => {
                 tokenswarm_report::cell_summary(cell).into_iter().for_each(|line| self.console.line(line))
             }
             Progress::Began { cell, done, of, left } => {
@@ -36,6 +36,7 @@ impl<'a> Display<'a> {
                     self.console.line(format!("{}, about {} left", self.cell, rough_time(left)));
                 }
             }
+            Progress::Interval { .. } => return,
             Progress::Stage(stage) => (self.stage, self.speed) = (stage, None),
             Progress::Speed(tokens) => self.speed = Some(tokens),
         }

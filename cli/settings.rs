@@ -22,7 +22,19 @@ const SAMPLING: [&str; 8] =
 const OUR_FIELDS: [&str; 7] = ["model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"];
 
 /// Flags that are secret, or belong to one invocation.
-const UNSAVED: [&str; 9] = ["api-key", "header", "config", "output", "resume", "dry-run", "max-time", "format", "salt"];
+const UNSAVED: [&str; 11] = [
+    "log-result",
+    "metrics-listen",
+    "api-key",
+    "header",
+    "config",
+    "output",
+    "resume",
+    "dry-run",
+    "max-time",
+    "format",
+    "salt",
+];
 
 pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let (server, asked) = (&run.server, &run.matrix);
@@ -82,6 +94,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         agent_wait: run.fleet.agent_wait,
         wait_ready: server.wait_ready,
         idle_wait: server.idle_wait,
+        traced_streams: run.monitoring.trace_streams,
         dry_run: run.results.dry_run,
     })
 }

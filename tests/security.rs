@@ -44,11 +44,9 @@ fn only_holders_of_the_fleets_credentials_get_in() {
             stranger.stderr()
         );
     }
-    let no_certificate = tokenswarm_credentials::client_trusting(
-        rustls::RootCertStore::empty(),
-        &std::fs::read(format!("{ours}/tls.crt")).unwrap(),
-    )
-    .unwrap();
+    let mut no_certificate =
+        tokenswarm_credentials::client_config(&std::fs::read(format!("{ours}/tls.crt")).unwrap(), false).unwrap();
+    no_certificate.alpn_protocols = vec![b"h2".to_vec()];
     let session = rustls::ClientConnection::new(no_certificate.into(), "tokenswarm".try_into().unwrap()).unwrap();
     let refusal = rustls::StreamOwned::new(session, std::net::TcpStream::connect(run.address()).unwrap())
         .read(&mut [0])
@@ -140,10 +138,10 @@ fn the_key_is_in_nothing_that_is_written() {
         "--launch-command",
         &format!("serve {KEY} --token=canary-5"),
     ]);
-    flags.env("OPENAI_API_KEY", KEY).env("TOKENSWARM_LOG", "info,tokenswarm=trace,tonic=trace,h2=trace,reqwest=trace");
+    flags.env("OPENAI_API_KEY", KEY).env("RUST_LOG", "info,tokenswarm=trace,tonic=trace,h2=trace,reqwest=trace");
     let run = Run::of(flags);
     let mut worker = command(&format!("agent --join {}", run.address()));
-    worker.env("TOKENSWARM_LOG", "trace");
+    worker.env("RUST_LOG", "trace");
     let worker = Process::start(worker);
     let run = run.finish().exits(3).says("the engine died serving \"Bearer <redacted>\"");
     let refused = sim.run("--api-key canary-6").exits(2).says("is no valid key");

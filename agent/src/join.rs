@@ -62,7 +62,10 @@ impl Agent {
         };
         let distrust =
             |cause: &str| LinkError::Refused(format!("{cause}. Give both sides --credentials from the same authority"));
-        let is_distrust = |cause: &str| cause.contains("certificate") || cause.contains("fatal alert");
+        // A certificate made a moment ago on a faster clock will soon be good.
+        let is_early = |cause: &str| cause.contains("not valid yet") || cause.contains("CertificateExpired");
+        let is_distrust =
+            |cause: &str| (cause.contains("certificate") || cause.contains("fatal alert")) && !is_early(cause);
         let secured =
             tokio::time::timeout(limit, credentials.connect(&join.address, stream)).await.map_err(Into::into).flatten();
         let served = match secured {

@@ -9,7 +9,6 @@ mod probe;
 mod prompt;
 mod session;
 mod target;
-mod trust;
 mod wire;
 
 pub use join::Join;

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
+use tracing::Instrument;
 
 use crate::load::attempt::Attempt;
 use crate::load::clock;
@@ -134,18 +135,18 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn answer(&mut self, Call { id, question, .. }: Call) {
+    fn answer(&mut self, Call { id, question, traceparent }: Call) {
         let (outbox, options) = (self.outbox.clone(), self.agent.options.clone());
         match question {
             Some(Question::Clock(_)) => outbox.reply(id, Ok(Answer::ClockNs(clock::now_ns()))),
             Some(Question::Prepare(recipe)) => {
-                self.prepare(id, recipe).unwrap_or_else(|problem| outbox.reply(id, Err(problem)))
+                self.prepare(id, recipe, &traceparent).unwrap_or_else(|problem| outbox.reply(id, Err(problem)))
             }
             question => drop(self.tasks.spawn(async move { outbox.reply(id, probe(&options, question).await) })),
         }
     }
 
-    fn prepare(&mut self, id: u64, mut recipe: Recipe) -> Result<(), Problem> {
+    fn prepare(&mut self, id: u64, mut recipe: Recipe, traceparent: &str) -> Result<(), Problem> {
         self.attempt = None;
         let Agent { options, hello } = self.agent;
         if let Some(most) = options.max_streams.filter(|most| recipe.slots.len() > *most as usize) {
@@ -157,9 +158,10 @@ impl Session<'_> {
         for target in recipe.targets.values_mut() {
             *target = options.admit(std::mem::take(target))?;
         }
+        let span = tracing::info_span!("share", agent = hello.name, streams = recipe.slots.len() as i64);
         let ((attempt, work), outbox, cores) = (Attempt::new(recipe), self.outbox.clone(), hello.cores);
         self.attempt = Some(attempt);
-        self.tasks.spawn(async move {
+        let share = async move {
             let prepared = work.prepare(cores).await;
             outbox.reply(
                 id,
@@ -168,7 +170,8 @@ impl Session<'_> {
             if let Ok(prepared) = prepared {
                 prepared.report(|interval| outbox.send(join_request::Message::Interval(interval))).await;
             }
-        });
+        };
+        self.tasks.spawn(share.instrument(tokenswarm_telemetry::adopt(span, traceparent)));
         Ok(())
     }
 }

@@ -23,6 +23,23 @@ Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
+    /// The form of the log and of progress. RUST_LOG sets the log's level, and the OTEL_* variables turn on traces
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value = "text",
+        env = "TOKENSWARM_LOG_FORMAT",
+        value_name = "FORMAT",
+        help_heading = "Monitoring"
+    )]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -34,6 +51,9 @@ pub(crate) enum Command {
     /// Print a saved result
     #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
     Report(Report),
+    /// Turn the log of a run with --log-result back into its result directory
+    #[command(after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - --output h100")]
+    Unpack(Unpack),
     /// Generate load for a coordinator. An agent dials out and listens on nothing
     #[command(after_help = "Example:\n  tokenswarm agent --join coordinator:7411 --credentials fleet/")]
     Agent(Agent),
@@ -68,6 +88,15 @@ pub(crate) struct Report {
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct Unpack {
+    /// The log, or - for standard input
+    pub(crate) log: PathBuf,
+    /// The directory to make
+    #[arg(long, value_name = "DIR")]
+    pub(crate) output: PathBuf,
 }
 
 #[derive(Args)]

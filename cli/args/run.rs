@@ -32,6 +32,8 @@ pub(crate) struct Run {
     pub(crate) security: Security,
     #[command(flatten)]
     pub(crate) results: Results,
+    #[command(flatten)]
+    pub(crate) monitoring: Monitoring,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -212,4 +214,18 @@ pub(crate) struct Results {
     /// The GPUs of each
     #[arg(long, value_name = "N", value_parser = values::positive::<100_000>)]
     pub(crate) gpus_per_replica: Option<f64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Monitoring")]
+pub(crate) struct Monitoring {
+    /// Serve the live figures and the agents' health for Prometheus, at /metrics
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub(crate) metrics_listen: Option<SocketAddr>,
+    /// With traces on, some requests of this many streams get a span and send traceparent
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(0..=256))]
+    pub(crate) trace_streams: u32,
+    /// After the report, print the whole result directory as text, for `tokenswarm unpack`
+    #[arg(long)]
+    pub(crate) log_result: bool,
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod fleet;
 mod run;
+mod unpack;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 pub(crate) use run::run;
 use tokenswarm_common::result::Run;
+pub(crate) use unpack::unpack;
 
 use crate::args::{self, Format};
 use crate::console::{Console, print};

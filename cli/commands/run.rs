@@ -4,19 +4,22 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ArgMatches;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::units::rough_time;
-use tokenswarm_coordinator::{Fleet, Runner, SETTINGS_FILE, Store, read_result};
+use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
 
 use super::fleet::Recruits;
+use crate::args::Format;
 use crate::config::Flags;
-use crate::console::Console;
-use crate::exit::{COULD_NOT_RUN, DONE, UNTRUSTED};
+use crate::console::{Console, print};
+use crate::exit::{DONE, UNTRUSTED};
 use crate::progress::Display;
 use crate::settings;
 use crate::signals::{Interruption, Signals};
+
+const LOG_ROOM: usize = 8 << 20;
 
 enum Ending {
     Ran(Result<()>),
@@ -28,25 +31,32 @@ pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
     let flags = all_flags(matches)?;
     let args = flags.parse()?;
     let (results, format) = (&args.results, args.results.format);
+    let directory = results.resume.clone().or(results.output.clone()).unwrap_or_else(|| dated_folder(Path::new("")));
     if let Some(done) =
         results.resume.as_deref().and_then(|directory| read_result(directory).ok()).filter(|run| run.complete)
     {
-        return super::show(&done, format).map(|()| verdict(&done));
+        let store = args.monitoring.log_result.then(|| Store::open(&directory, true, String::new())).transpose()?;
+        return present(&done, format, store.as_ref().map(|opened| &opened.0)).map(|()| verdict(&done));
     }
     let recruits = Recruits::of(&args)?;
     let settings = settings::settings(&args, recruits.count())?;
-    let directory = results.resume.clone().or(results.output.clone()).unwrap_or_else(|| dated_folder(Path::new("")));
     let (store, earlier) = Store::open(&directory, results.resume.is_some(), settings::saved(&flags, &settings))?;
 
     let (result, ending) = super::block_on(async {
         let (mut signals, fleet, display) = (Signals::listen()?, Fleet::start(), RefCell::new(Display::new(console)));
-        let mut runner = Runner {
-            fleet: &fleet,
-            settings: &settings,
-            store: &store,
-            observe: &|news| display.borrow_mut().show(news),
-            result: None,
+        let live = args.monitoring.metrics_listen.map(|address| (address, Live::default()));
+        if let Some((address, live)) = &live {
+            let address = live
+                .serve(*address, &fleet)
+                .await
+                .with_context(|| format!("can't listen on {address}; choose another --metrics-listen"))?;
+            tracing::info!("serving metrics on http://{address}/metrics");
+        }
+        let observe = &|news: Progress| {
+            display.borrow_mut().show(news);
+            live.iter().for_each(|(_, live)| live.observe(news));
         };
+        let mut runner = Runner { fleet: &fleet, settings: &settings, store: &store, observe, result: None };
         let ending = tokio::select! {
             result = async { recruits.call_up(&fleet).await?; Ok(runner.run(earlier).await?) } => Ending::Ran(result),
             Some(limit) = async { tokio::time::sleep(results.max_time?).await; results.max_time } => Ending::OutOfTime(limit),
@@ -72,7 +82,7 @@ pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
     if let Some(run) = &result {
         store.save_report(&tokenswarm_report::markdown(run)).unwrap_or_else(|error| tracing::warn!("{error}"));
         console.finish();
-        let shown = super::show(run, format);
+        let shown = present(run, format, args.monitoring.log_result.then_some(&store));
         let rest = if run.complete {
             String::new()
         } else {
@@ -86,11 +96,26 @@ pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
     match ending {
         Ending::Ran(ran) => ran.map(|()| result.as_ref().map_or(DONE, verdict)),
         Ending::OutOfTime(limit) => {
-            console.line(format!("error: the --max-time of {} ran out before the last cell.", rough_time(limit)));
-            Ok(COULD_NOT_RUN)
+            anyhow::bail!("the --max-time of {} ran out before the last cell.", rough_time(limit))
         }
         Ending::Interrupted(signal) => Ok(signal.exit_code()),
     }
+}
+
+/// Prints the report, and then the store's directory if there is one to log.
+fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
+    super::show(run, format)?;
+    let Some(store) = logged else { return Ok(()) };
+    let lines = store.bundle().context("can't read the result back")?;
+    lines.iter().try_for_each(|line| print(line)).context("can't print the result")?;
+    let size: usize = lines.iter().map(String::len).sum();
+    if size > LOG_ROOM {
+        tracing::warn!(
+            "the result takes {} MiB of log, and a pod's log rotates at 10 MiB. Keep a run this large on a volume.",
+            size >> 20
+        );
+    }
+    Ok(())
 }
 
 /// The command line, over the config file, over the settings of the run that is resumed.

@@ -7,6 +7,7 @@ use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::{SECOND, nanos, rough_time};
 use tokenswarm_proto::v1::{Counts, Extension, Prompts, Reading, Recipe, Series};
+use tracing::{Instrument, info_span};
 
 use crate::attempt::{Load, Readings, Timing, drive, settle};
 use crate::error::Error;
@@ -36,6 +37,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Gives the cell its figures and verdict, and returns its histograms. `prefill_s` is a guess for one prompt.
+    #[tracing::instrument(name = "cell", skip_all, fields(cell = cell.label(), status))]
     pub(crate) async fn run(&mut self, cell: &mut Cell, prefill_s: f64) -> Result<Series, Error> {
         for tries in 1.. {
             cell.attempts += 1;
@@ -55,7 +57,10 @@ impl<'a> Bench<'a> {
                 Ok(_) if self.asks_for_token_ids(&judged) => {
                     "streams went silent, so token ids were asked for from then on".into()
                 }
-                result => return result.inspect(|_| *cell = judged),
+                result => {
+                    tracing::Span::current().record("status", judged.status.words());
+                    return result.inspect(|_| *cell = judged);
+                }
             };
             tracing::warn!("{} runs again: {reason}", cell.label());
             cell.void_attempts.push(reason);
@@ -92,7 +97,7 @@ impl<'a> Bench<'a> {
         let (before, busy_before) = self.settle().await.unzip();
 
         (self.observe)(Progress::Stage("measuring"));
-        let mut measured = drive(&self.site, &load, self.observe).await?;
+        let mut measured = drive(&self.site, &load, self.observe).instrument(info_span!("attempt")).await?;
         let ended = Instant::now();
         let at_end = self.site.scrape().await.map(|reading| (ended.elapsed().as_secs_f64(), reading));
         (self.observe)(Progress::Stage("waiting for the server to be idle"));
@@ -150,6 +155,7 @@ impl<'a> Bench<'a> {
                 prompts,
                 last_send_ns: 0,
                 deadline_ns: 0,
+                traced_slots: 0,
                 ..recipe.clone()
             },
             timing: Timing::Whole,
@@ -172,7 +178,7 @@ impl<'a> Bench<'a> {
         let mut counts = Counts::default();
         for load in loads {
             (self.observe)(Progress::Stage("priming the cache"));
-            let parts = drive(&self.site, &load, self.observe).await?.parts;
+            let parts = drive(&self.site, &load, &|_| {}).instrument(info_span!("prime")).await?.parts;
             counts = Counts::total(
                 parts.iter().flat_map(|part| part.series.values()).filter_map(|series| series.counts.as_ref()),
             );
@@ -228,6 +234,7 @@ impl<'a> Bench<'a> {
             force_length: !matrix.respect_eos || intent.is_prefill,
             concurrency: intent.streams,
             timeout_ns: nanos(timeout),
+            traced_slots: self.site.settings.traced_streams,
             tokens_per_chunk: intent.server.tokens_per_chunk.unwrap_or(1.0),
             ..Recipe::default()
         };

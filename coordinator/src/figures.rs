@@ -13,8 +13,7 @@ use crate::evidence::{Evidence, times};
 pub(crate) fn count(cell: &mut Cell, evidence: &Evidence) {
     let Counts { completed, failed, unfinished, reopened, all_failed, .. } = evidence.counts;
     let failure = |cause: i32, count, sample: &str| {
-        let cause =
-            Cause::try_from(cause).unwrap_or_default().as_str_name().trim_start_matches("CAUSE_").to_ascii_lowercase();
+        let cause = Cause::try_from(cause).unwrap_or_default().name();
         Failure { cause, count, sample: one_line(sample, 300) }
     };
     cell.requests = Some(Requests { started: evidence.started(), completed, failed, unfinished, reopened });

@@ -1,6 +1,7 @@
 //! Plans a run's cells, splits each across a fleet of agents, merges and judges what they measure, and saves it.
 
 mod attempt;
+mod bundle;
 mod cell;
 mod diagnosis;
 mod error;
@@ -8,6 +9,7 @@ mod estimate;
 mod evidence;
 mod figures;
 mod fleet;
+mod live;
 mod outliers;
 mod placement;
 mod plan;
@@ -21,6 +23,7 @@ mod verdict;
 
 pub use error::Error;
 pub use fleet::Fleet;
+pub use live::Live;
 pub use progress::Progress;
 pub use run::Runner;
 pub use settings::{Context, KvCapacity, Length, Matrix, Prefix, Settings};

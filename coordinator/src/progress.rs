@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_proto::v1::Interval;
 
 /// News from a run.
 #[derive(Clone, Copy, Debug)]
@@ -15,8 +16,10 @@ pub enum Progress<'a> {
     Stage(&'static str),
     /// Output tokens in the last whole second.
     Speed(u64),
+    /// A second of one agent's measurements.
+    Interval { agent: &'a str, interval: &'a Interval },
     /// A cell has its verdict, and is on disk.
-    Ended(&'a Cell),
+    Ended { run: &'a Run, cell: &'a Cell },
 }
 
 pub(crate) type Observer<'a> = &'a dyn Fn(Progress);

@@ -31,6 +31,7 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     /// Runs every cell, or those that `earlier` lacks.
+    #[tracing::instrument(name = "run", skip_all)]
     pub async fn run(&mut self, earlier: Option<Run>) -> Result<(), Error> {
         let Self { fleet, settings, store, observe, .. } = *self;
         let mut site = Site::survey(fleet, settings).await?;
@@ -84,7 +85,7 @@ impl Runner<'_> {
             run.target.replicas = bench.site.describe().replicas;
             run.diagnosis = diagnose(run);
             store.save(run)?;
-            observe(Progress::Ended(&run.cells[index]));
+            observe(Progress::Ended { run, cell: &run.cells[index] });
         }
         // A run that ends with its server gone stays open, so that its failed cells can be resumed.
         if run.cells.iter().any(|cell| cell.faults().any(|check| check.name == "server")) {

@@ -28,6 +28,8 @@ pub struct Settings {
     pub agent_wait: Duration,
     pub wait_ready: Option<Duration>,
     pub idle_wait: Duration,
+    /// Some requests of this many streams get a span.
+    pub traced_streams: u32,
     pub dry_run: bool,
 }
 

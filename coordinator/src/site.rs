@@ -10,7 +10,7 @@ use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::rough_time;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::reply::Answer;
-use tokenswarm_proto::v1::{Calibrate, Calibration, Capacity, Discover, Reading, Server, Target};
+use tokenswarm_proto::v1::{Calibrate, Calibration, Capacity, Discover, Extension, Reading, Server, Target};
 use tokio::time::Instant;
 
 use crate::error::Error;
@@ -241,11 +241,7 @@ impl<'a> Site<'a> {
             url: replica.address.url.clone(),
             kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
             running_limit: replica.server.running_limit,
-            extensions: replica
-                .target
-                .extensions()
-                .map(|field| field.as_str_name().trim_start_matches("EXTENSION_").to_lowercase())
-                .collect(),
+            extensions: replica.target.extensions().map(Extension::name).collect(),
             calibration_method: Some(replica.calibration.method.clone()).filter(|method| !method.is_empty()),
             calibration: replica.calibration.tokens_by_words.clone(),
         };

@@ -11,6 +11,7 @@ use tokenswarm_common::histogram::Times;
 use tokenswarm_common::result::{Cell, Phase, Run};
 use tokenswarm_proto::v1::{Metric, Series};
 
+use crate::bundle;
 use crate::error::Error;
 
 /// The config file that repeats a run.
@@ -18,7 +19,8 @@ pub const SETTINGS_FILE: &str = "settings.toml";
 const RESULT_FILE: &str = "result.json";
 const REPORT_FILE: &str = "report.md";
 const LOCK_FILE: &str = ".lock";
-const RESULT_LIMIT: u64 = 512 * 1024 * 1024;
+const HISTOGRAMS: &str = "histograms";
+pub(crate) const RESULT_LIMIT: u64 = 512 * 1024 * 1024;
 
 /// A directory that this process alone may write to.
 pub struct Store {
@@ -62,6 +64,32 @@ impl Store {
         self.write(REPORT_FILE, markdown.as_bytes())
     }
 
+    /// The directory as lines for a log.
+    pub fn bundle(&self) -> io::Result<Vec<String>> {
+        let histograms = fs::read_dir(self.directory.join(HISTOGRAMS)).into_iter().flatten().flatten();
+        let histograms = histograms.map(|file| format!("{HISTOGRAMS}/{}", file.file_name().display()));
+        let names = [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].map(String::from).into_iter().chain(histograms);
+        let names = names.filter(|name| is_ours(name) && self.directory.join(name).exists());
+        bundle::pack(
+            &names
+                .map(|name| Ok((name.clone(), fs::read_to_string(self.directory.join(name))?)))
+                .collect::<io::Result<_>>()?,
+        )
+    }
+
+    /// Fills the directory from the bundle in a log.
+    pub fn restore(&self, log: &str) -> Result<Run, Error> {
+        let wrong = |cause: String| Error::Input(format!("can't unpack the log: {cause}."));
+        let mut files = bundle::unpack(log).map_err(wrong)?;
+        let result = files.remove(RESULT_FILE).unwrap_or_default();
+        let run = Run::from_json(&result).map_err(wrong)?;
+        files
+            .iter()
+            .filter(|(name, _)| is_ours(name))
+            .try_for_each(|(name, text)| self.write(name, text.as_bytes()))?;
+        self.write(RESULT_FILE, result.as_bytes()).map(|()| run)
+    }
+
     pub(crate) fn save(&self, run: &Run) -> Result<(), Error> {
         if !self.directory.join(RESULT_FILE).exists() {
             self.write(SETTINGS_FILE, self.settings.as_bytes())?;
@@ -72,7 +100,7 @@ impl Store {
     /// Writes an HdrHistogram log with a tag for each metric, and returns its name.
     pub(crate) fn save_histograms(&self, cell: &Cell, series: &Series) -> Result<String, Error> {
         let phase = if cell.phase == Phase::Prefill { "prefill" } else { "decode" };
-        let name = format!("histograms/{phase}-{}x{}-{}.hlog", cell.context_tokens, cell.streams(), cell.repeat);
+        let name = format!("{HISTOGRAMS}/{phase}-{}x{}-{}.hlog", cell.context_tokens, cell.streams(), cell.repeat);
         let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
         let mut log = IntervalLogWriterBuilder::new();
         let mut log = log
@@ -84,7 +112,7 @@ impl Store {
             .iter()
             .filter_map(|(metric, histogram)| Some((Metric::try_from(*metric).ok()?, histogram)))
         {
-            let tag = metric.as_str_name().trim_start_matches("METRIC_").to_ascii_lowercase();
+            let tag = metric.name();
             let length = Duration::from_secs_f64(cell.measured_s.unwrap_or(0.0));
             log.write_histogram(Times::from(histogram).hdr(), Duration::ZERO, length, Tag::new(&tag))
                 .map_err(|error| self.failed(error))?;
@@ -111,6 +139,13 @@ impl Store {
     fn failed(&self, error: impl std::fmt::Display) -> Error {
         Error::Failed(format!("can't save to {}: {error}. What was saved before is whole.", self.directory.display()))
     }
+}
+
+/// A name that a run could have written. None leads out of the directory.
+fn is_ours(name: &str) -> bool {
+    let histogram = name.strip_prefix(HISTOGRAMS).and_then(|name| name.strip_prefix('/')?.strip_suffix(".hlog"));
+    let is_plain = |stem: &str| stem.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].contains(&name) || histogram.is_some_and(is_plain)
 }
 
 /// A run that never started leaves no directory behind.

@@ -5,7 +5,7 @@ mod verifier;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub use generate::generate;
 use rustls::crypto::CryptoProvider;
@@ -98,10 +98,22 @@ impl Credentials {
     }
 }
 
-/// A client that trusts `roots`, and also a server that shows one of the certificates in `pem` itself. Self-signed
-/// certificates are usually marked as authorities, which would rule them out as a server's own.
-pub fn client_trusting(roots: RootCertStore, pem: &[u8]) -> Result<ClientConfig, rustls::Error> {
-    Ok(Verifier { roots, pinned: certificates(pem), is_fleet: false }.client()?.with_no_client_auth())
+/// A client that trusts the certificates in `pem`, and the system's if `with_system`, which take a while to read.
+///
+/// A server may also show one of those in `pem` as its own. Self-signed certificates are usually marked as
+/// authorities, which would otherwise rule that out.
+pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> {
+    static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots
+    });
+    let (mut roots, pinned) = (if with_system { SYSTEM.clone() } else { RootCertStore::empty() }, certificates(pem));
+    pinned.iter().try_for_each(|certificate| roots.add(certificate.clone())).map_err(io::Error::other)?;
+    let mut config =
+        Verifier { roots, pinned, is_fleet: false }.client().map_err(io::Error::other)?.with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
 }
 
 /// The certificates in a PEM file, without any key that it also holds.

@@ -7,6 +7,19 @@ use std::time::Duration;
 pub mod v1 {
     tonic::include_proto!("tokenswarm.v1");
 
+    macro_rules! named {
+        ($($kind:ident),*) => {$(
+            impl $kind {
+                /// As users see it: in lower case, without the prefix.
+                pub fn name(self) -> String {
+                    self.as_str_name()[stringify!($kind).len() + 1..].to_ascii_lowercase()
+                }
+            }
+        )*};
+    }
+
+    named!(Cause, Extension, Metric);
+
     impl std::fmt::Debug for Secret {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.write_str("<redacted>")

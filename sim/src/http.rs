@@ -62,6 +62,7 @@ pub(crate) struct Incoming {
     pub(crate) path: String,
     pub(crate) authorization: String,
     pub(crate) session: Option<String>,
+    pub(crate) traceparent: Option<String>,
     pub(crate) wants_close: bool,
     pub(crate) body: Vec<u8>,
 }
@@ -103,6 +104,7 @@ impl Connection {
                 path: head.path.unwrap_or_default().split('?').take(1).collect(),
                 authorization: header("authorization").unwrap_or_default(),
                 session: header("x-session"),
+                traceparent: header("traceparent"),
                 wants_close: !self.is_chunked
                     || header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close")),
                 body,

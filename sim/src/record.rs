@@ -36,6 +36,7 @@ pub(crate) struct Entry {
     pub(crate) fields: Map<String, Value>,
     /// The header `x-session`.
     pub(crate) session: Option<String>,
+    pub(crate) traceparent: Option<String>,
     pub(crate) prompt_hash: u64,
     pub(crate) prompt_tokens: usize,
     pub(crate) cached_tokens: usize,

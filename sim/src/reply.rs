@@ -38,6 +38,7 @@ pub(crate) async fn stream(
         connection: connection.number,
         fields: std::mem::take(&mut request.fields),
         session: incoming.session.clone(),
+        traceparent: incoming.traceparent.clone(),
         prompt_hash: request.prompt_hash,
         prompt_tokens: request.prompt_tokens,
         ..Entry::default()

@@ -70,7 +70,7 @@ impl Sim {
 }
 
 pub(crate) fn get(url: &str) -> String {
-    let no_roots = tokenswarm_credentials::client_trusting(rustls::RootCertStore::empty(), &[]).unwrap();
+    let no_roots = tokenswarm_credentials::client_config(&[], false).unwrap();
     let client = reqwest::blocking::Client::builder().no_proxy().tls_backend_preconfigured(no_roots).build().unwrap();
     client.get(url).send().unwrap().text().unwrap()
 }

@@ -15,7 +15,8 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_tokenswarm");
 /// The binary with these arguments, split at blanks.
 pub(crate) fn command(words: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.args(words.split_whitespace()).env_remove("OPENAI_API_KEY");
+    command.args(words.split_whitespace()).env_remove("OPENAI_API_KEY").env_remove("RUST_LOG");
+    command.env_remove("OTEL_EXPORTER_OTLP_ENDPOINT").env_remove("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
     command
 }
 

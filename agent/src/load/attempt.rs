@@ -9,6 +9,7 @@ use tokenswarm_common::units::nanos;
 use tokenswarm_proto::v1::{Health, Interval, Problem, ProblemKind, Recipe, Target, Window};
 use tokio::sync::{mpsc, watch};
 
+use super::sample::{Recorder, Sampler};
 use super::slot::{Destination, Slot, Source};
 use super::thread::{self, Limits, Orders};
 use crate::os::{Cgroup, Throttling};
@@ -34,6 +35,7 @@ pub(crate) struct Work {
 /// An attempt whose threads have connected.
 pub(crate) struct Prepared {
     work: Work,
+    spans: Recorder,
     threads: Vec<mpsc::UnboundedReceiver<Interval>>,
 }
 
@@ -63,8 +65,8 @@ impl Work {
         for (replica, target) in &recipe.targets {
             destinations.insert(*replica, destination(*replica, target).await?);
         }
-        let ours = recipe.clone();
-        let slots = tokio::task::spawn_blocking(move || slots(&ours, &destinations)).await;
+        let (ours, (sampler, spans)) = (recipe.clone(), Sampler::new(tracing::Span::current(), recipe.traced_slots));
+        let slots = tokio::task::spawn_blocking(move || slots(&ours, &destinations, &sampler)).await;
         let slots = slots.ok().flatten().ok_or_else(|| problem(ProblemKind::Agent, "the recipe is not whole"))?;
 
         let count = slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores.max(1) as usize);
@@ -94,7 +96,7 @@ impl Work {
             let ready = thread.recv().await.filter(|report| !report.last);
             ready.ok_or_else(|| problem(ProblemKind::Agent, "a load thread could not start; see the agent's log"))?;
         }
-        Ok(Prepared { work: self, threads })
+        Ok(Prepared { work: self, spans, threads })
     }
 }
 
@@ -110,7 +112,11 @@ async fn destination(replica: u32, target: &Target) -> Result<(Head, Arc<Destina
     Ok((Head::new(target, &url, &target::headers(target)?), Arc::new(Destination { replica, route, max_age })))
 }
 
-fn slots(recipe: &Recipe, destinations: &BTreeMap<u32, (Head, Arc<Destination>)>) -> Option<Vec<Slot>> {
+fn slots(
+    recipe: &Recipe,
+    destinations: &BTreeMap<u32, (Head, Arc<Destination>)>,
+    sampler: &Sampler,
+) -> Option<Vec<Slot>> {
     let maker = Arc::new(Requests::new(recipe));
     let heads: BTreeMap<_, _> =
         destinations.iter().map(|(replica, (head, _))| (replica, Arc::new(head.clone()))).collect();
@@ -120,16 +126,19 @@ fn slots(recipe: &Recipe, destinations: &BTreeMap<u32, (Head, Arc<Destination>)>
             all => all.saturating_sub(number.into()).div_ceil(recipe.concurrency.max(1).into()),
         };
         let head = heads.get(&replica)?.clone();
-        let first = maker.make(&head, number, 0);
-        let source = if maker.is_warm() {
-            Source::Same(first)
+        let source = if maker.is_warm() && !sampler.follows(number) {
+            Source::Same(maker.make(&head, number, 0, None))
         } else {
-            let ((sender, receiver), maker) = (mpsc::channel(1), maker.clone());
-            sender.try_send(first).ok()?;
+            let ((sender, receiver), maker, sampler) = (mpsc::channel(1), maker.clone(), sampler.clone());
+            let make = move |ordinal| {
+                let sample = sampler.choose(number, ordinal);
+                (maker.make(&head, number, ordinal, sample.as_ref().map(|sample| sample.span.traceparent())), sample)
+            };
+            sender.try_send(make(0)).ok()?;
             tokio::spawn(async move {
                 for ordinal in 1..requests {
                     let Ok(room) = sender.reserve().await else { break };
-                    room.send(maker.make(&head, number, ordinal));
+                    room.send(make(ordinal));
                 }
             });
             Source::Fresh(receiver)
@@ -194,6 +203,7 @@ impl Prepared {
                     (since(|t| t.periods), since(|t| t.throttled));
             }
             scrub(&mut interval, &recipe);
+            self.spans.record();
             send(Interval { last: self.threads.is_empty(), health: Some(health), ..interval });
             if self.threads.is_empty() {
                 return;

@@ -27,7 +27,7 @@ pub(super) struct Read {
 #[derive(Default)]
 pub(super) struct Flight {
     replica: u32,
-    sent: u64,
+    pub(super) sent: u64,
     /// The first and the last token's times.
     tokens: Option<(u64, u64)>,
     chunks: u64,
@@ -41,8 +41,8 @@ impl Flight {
         Self { replica, sent, ..Self::default() }
     }
 
-    pub(super) fn has_tokens(&self) -> bool {
-        self.tokens.is_some()
+    pub(super) fn first_token(&self) -> Option<u64> {
+        self.tokens.map(|(first, _)| first)
     }
 
     /// When the wait for the next token began.
@@ -166,7 +166,7 @@ impl Ledger {
         }
         let stall = self.stall(flight, at);
         let book = self.books.entry(flight.replica).or_default();
-        let first_token = flight.tokens.map(|(first, _)| first);
+        let first_token = flight.first_token();
         book.spread(flight.sent..at, |second| &mut second.open_ns);
         book.spread(flight.sent..first_token.unwrap_or(at), |second| &mut second.waiting_ns);
         book.spread(stall.clone(), |second| &mut second.stalled_ns);

@@ -4,6 +4,7 @@ pub(crate) mod attempt;
 pub(crate) mod clock;
 mod ledger;
 mod pulse;
+mod sample;
 mod slot;
 #[cfg(test)]
 mod tests;

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
 use super::ledger::{Flight, Read};
+use super::sample::Sample;
 use super::thread::Thread;
 use crate::prompt::request::Request;
 use crate::wire::connection::{Arrival, Connection, Route};
@@ -32,7 +33,7 @@ const BACKOFF: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis
 pub(super) enum Source {
     Same(Request),
     /// Made one ahead, off the measuring thread.
-    Fresh(mpsc::Receiver<Request>),
+    Fresh(mpsc::Receiver<(Request, Option<Sample>)>),
 }
 
 /// How to reach one replica.
@@ -80,8 +81,8 @@ impl Stream {
     pub(super) async fn run(mut self) {
         let mut backoff = BACKOFF[0];
         for ordinal in 0..self.slot.requests {
-            let request = match &mut self.slot.source {
-                Source::Same(request) => request.clone(),
+            let (request, sample) = match &mut self.slot.source {
+                Source::Same(request) => (request.clone(), None),
                 Source::Fresh(requests) => match requests.recv().await {
                     Some(request) => request,
                     None => return,
@@ -90,7 +91,7 @@ impl Stream {
             if !self.thread.may_send(ordinal) {
                 return;
             }
-            if self.request(&request).await {
+            if self.request(&request, sample.as_ref()).await {
                 backoff = BACKOFF[0];
             } else if ordinal + 1 < self.slot.requests {
                 sleep(backoff).await;
@@ -110,7 +111,7 @@ impl Stream {
     }
 
     /// Sends one request and follows it to its end. True if it completed.
-    async fn request(&mut self, request: &Request) -> bool {
+    async fn request(&mut self, request: &Request, sample: Option<&Sample>) -> bool {
         let (thread, replica) = (self.thread.clone(), self.slot.destination.replica);
         let mut kept = self.open.take().filter(|open| open.idle_since.elapsed() < IDLE_LIMIT);
         kept.take_if(|open| open.connection.is_closed());
@@ -122,7 +123,7 @@ impl Stream {
                 None => self.connect().await,
             };
             let now = thread.now();
-            let mut exchange = Exchange::new(&thread, replica, first_sent.unwrap_or(now));
+            let mut exchange = Exchange::new(&thread, replica, first_sent.unwrap_or(now), sample);
             let mut open = match opened {
                 Ok(open) => open,
                 Err(failure) => return exchange.fail(failure),
@@ -151,6 +152,7 @@ impl Stream {
 /// One request and its reply. It books itself when dropped, so a stream that is cut off is counted like any other.
 struct Exchange<'a> {
     thread: &'a Thread,
+    sample: Option<&'a Sample>,
     flight: Flight,
     reply: Reply,
     last_read: u64,
@@ -159,9 +161,9 @@ struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    fn new(thread: &'a Thread, replica: u32, sent: u64) -> Self {
+    fn new(thread: &'a Thread, replica: u32, sent: u64, sample: Option<&'a Sample>) -> Self {
         let (flight, reply) = (Flight::new(replica, sent), Reply::new(thread.limits.max_tokens));
-        Self { thread, flight, reply, last_read: sent, has_bytes: false, is_void: false }
+        Self { thread, sample, flight, reply, last_read: sent, has_bytes: false, is_void: false }
     }
 
     fn fail(&mut self, failure: Failure) -> bool {
@@ -186,7 +188,7 @@ impl<'a> Exchange<'a> {
             let mut buffer = thread.buffer.borrow_mut();
             if let Poll::Ready(arrival) = connection.poll_receive(context, &mut buffer) {
                 self.take(&buffer[..arrival.length], &arrival);
-                if self.flight.has_tokens() && !std::mem::replace(is_served, true) {
+                if self.flight.first_token().is_some() && !std::mem::replace(is_served, true) {
                     thread.served.update(|served| served + 1);
                 }
                 if arrival.is_last || self.reply.has_ended() || matches!(self.reply.output.outcome, Some(Err(_))) {
@@ -240,7 +242,7 @@ impl<'a> Exchange<'a> {
 
     fn time_out(&mut self) {
         let waited = self.thread.limits.timeout_ns as f64 / 1e9;
-        self.fail(if self.flight.has_tokens() {
+        self.fail(if self.flight.first_token().is_some() {
             failure(Cause::NextTokenTimeout, format!("no further token for {waited} s"))
         } else {
             failure(Cause::FirstTokenTimeout, format!("no first token in {waited} s"))
@@ -257,6 +259,15 @@ impl Drop for Exchange<'_> {
                 self.thread.now().max(self.last_read)
             };
             self.thread.ledger.borrow_mut().close(&self.flight, &self.reply.output, at);
+            if let Some(sample) = self.sample {
+                let instant = |at| self.thread.instant(at);
+                sample.end(
+                    instant(self.flight.sent),
+                    self.flight.first_token().map(instant),
+                    instant(at),
+                    &self.reply.output,
+                );
+            }
         }
     }
 }

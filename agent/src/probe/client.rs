@@ -68,13 +68,13 @@ impl Probe {
         limit: Duration,
     ) -> Result<Answer, Problem> {
         let url = target::parse_url(url)?;
-        let tls = crate::trust::config(&self.target.ca_certificates, url.scheme() == "https")
+        let tls = tokenswarm_credentials::client_config(&self.target.ca_certificates, url.scheme() == "https")
             .map_err(|error| problem(ProblemKind::Input, format!("--ca-cert holds a bad certificate: {error}")))?;
         let mut builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         if let Some((name, address)) = url.domain().zip(at) {
             builder = builder.resolve(name, address);
         }
-        let client = builder.tls_backend_preconfigured(tls.as_ref().clone()).build();
+        let client = builder.tls_backend_preconfigured(tls).build();
         let client = client.map_err(|error| problem(ProblemKind::Agent, error.to_string()))?;
 
         let is_target = target::parse_url(&self.target.url)?.origin() == url.origin();

@@ -55,8 +55,7 @@ pub(super) async fn settle(probe: &mut Probe) -> Result<Option<f64>, Problem> {
 /// What to try after a 400: without the fields that it names, else without all but usage, else without that too.
 fn fewer(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
     use Extension::{IncludeUsage, MaxCompletionTokens};
-    let is_named =
-        |extension: &Extension| *extension != MaxCompletionTokens && complaint.contains(&body::field_name(*extension));
+    let is_named = |extension: &Extension| *extension != MaxCompletionTokens && complaint.contains(&extension.name());
     let without = |drop: &dyn Fn(&Extension) -> bool| {
         Some(extensions.iter().filter(|extension| !drop(extension)).copied().collect::<Vec<_>>())
             .filter(|kept| kept.len() < extensions.len())

@@ -29,7 +29,7 @@ pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
         match extension {
             Extension::IncludeUsage => fields["stream_options"]["include_usage"] = true.into(),
             Extension::ContinuousUsageStats => fields["stream_options"]["continuous_usage_stats"] = true.into(),
-            Extension::TimingsPerToken | Extension::ReturnTokenIds => fields[field_name(extension)] = true.into(),
+            Extension::TimingsPerToken | Extension::ReturnTokenIds => fields[extension.name()] = true.into(),
             Extension::IgnoreEos if ask.force_length => fields["ignore_eos"] = true.into(),
             Extension::MinTokens if ask.force_length => fields["min_tokens"] = ask.max_tokens.into(),
             Extension::CachePrompt if ask.cache_salt.is_some() => fields["cache_prompt"] = false.into(),
@@ -51,11 +51,6 @@ pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
     } else {
         (before + r#","messages":[{"role":"user","content":""#, r#""}]}"#)
     }
-}
-
-/// The field that an extension sets.
-pub(crate) fn field_name(extension: Extension) -> String {
-    extension.as_str_name().trim_start_matches("EXTENSION_").to_ascii_lowercase()
 }
 
 /// A JSON merge patch (RFC 7386): objects merge, null removes, and anything else replaces.

@@ -45,7 +45,7 @@ impl Requests {
         self.prompts.cold_salt.is_none()
     }
 
-    pub(crate) fn make(&self, head: &Head, slot: u32, ordinal: u64) -> Request {
+    pub(crate) fn make(&self, head: &Head, slot: u32, ordinal: u64, traceparent: Option<String>) -> Request {
         let own = match self.prompts.cold_salt {
             Some(salt) => mix(&[salt, slot.into(), ordinal]),
             None if self.prompts.shared_tokens >= self.prompts.tokens => 0,
@@ -59,7 +59,8 @@ impl Requests {
             "" => String::new(),
             name => format!("{name}: {:016x}\r\n", mix(&[self.prompts.seed, slot.into()])),
         };
-        let start = format!("{session}content-length: {length}\r\n\r\n{before}");
+        let trace = traceparent.map(|value| format!("traceparent: {value}\r\n")).unwrap_or_default();
+        let start = format!("{session}{trace}content-length: {length}\r\n\r\n{before}");
         [head.lines.clone(), start.into()].into_iter().chain(prompt).chain([after.into()]).collect()
     }
 }
@@ -102,7 +103,7 @@ mod tests {
         for agent in 0..agents {
             let maker = Requests::new(&Recipe { prompts: Some(prompts.clone()), ..Recipe::default() });
             for slot in (agent..12).step_by(agents as usize) {
-                all.extend([0, 1].map(|ordinal| ((slot, ordinal), maker.make(&head, slot, ordinal).concat())));
+                all.extend([0, 1].map(|ordinal| ((slot, ordinal), maker.make(&head, slot, ordinal, None).concat())));
             }
         }
         all

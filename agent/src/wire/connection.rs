@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -35,9 +36,10 @@ impl Route {
         addresses.sort();
         addresses.dedup();
         let tls = match url.scheme() {
-            "https" => {
-                Some((crate::trust::config(ca_certificates, true)?.into(), name.try_into().map_err(io::Error::other)?))
-            }
+            "https" => Some((
+                Arc::new(tokenswarm_credentials::client_config(ca_certificates, true)?).into(),
+                name.try_into().map_err(io::Error::other)?,
+            )),
             _ => None,
         };
         Ok(Self { addresses, tls })

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::state::{Attempt, Ending, Order, Timing};
 use super::watch::watch;
 use crate::error::Error;
-use crate::fleet::Member;
+use crate::fleet::{Event, Member};
 use crate::placement::place;
 use crate::progress::{Observer, Progress};
 use crate::site::Site;
@@ -106,7 +106,12 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
         while attempt.ending.is_none() {
             let order = tokio::select! {
                 biased;
-                Some((agent, event)) = events.recv() => attempt.on_event(agent, event, nanos(start.elapsed())),
+                Some((agent, event)) = events.recv() => {
+                    if let Event::Interval(interval) = &event && interval.attempt == id {
+                        observe(Progress::Interval { agent: &crew.members[agent].hello.name, interval });
+                    }
+                    attempt.on_event(agent, event, nanos(start.elapsed()))
+                }
                 _ = ticks.tick() => attempt.on_tick(nanos(start.elapsed())),
             };
             order.inspect(|order| crew.order(*order));

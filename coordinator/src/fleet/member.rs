@@ -58,7 +58,11 @@ impl Member {
             state.calls.insert(id, sender);
             id
         };
-        self.send(join_response::Message::Call(Call { id, question: Some(question), traceparent: String::new() }));
+        self.send(join_response::Message::Call(Call {
+            id,
+            question: Some(question),
+            traceparent: tokenswarm_telemetry::traceparent(),
+        }));
         let name = &self.hello.name;
         match self.lost.run_until_cancelled(tokio::time::timeout(patience, answer)).await {
             Some(Ok(Ok(Answer::Problem(problem)))) => {

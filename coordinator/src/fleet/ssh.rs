@@ -87,10 +87,7 @@ impl Fleet {
 async fn install(destination: &str) -> Result<String, String> {
     let binary =
         std::env::current_exe().and_then(std::fs::read).map_err(|error| format!("can't read this program: {error}"))?;
-    let digest: String = ring::digest::digest(&ring::digest::SHA256, &binary).as_ref()[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let digest = &crate::bundle::sha256(&binary)[..16];
     let folder = format!("\"${{XDG_CACHE_HOME:-$HOME/.cache}}/tokenswarm/{VERSION}-{digest}\"");
     let cached = format!("{folder}/tokenswarm");
     let version_of = |program: &str| format!("echo {MARK}$({program} --version 2>/dev/null)");

@@ -1,0 +1,23 @@
+//! `tokenswarm unpack`.
+
+use anyhow::Result;
+use tokenswarm_common::text;
+use tokenswarm_coordinator::Store;
+
+use crate::args;
+use crate::console::Console;
+use crate::exit::{DONE, wrong};
+
+const LOG_LIMIT: u64 = 512 * 1024 * 1024;
+
+pub(crate) fn unpack(args: &args::Unpack, console: &Console) -> Result<u8> {
+    let log = match args.log.to_str() {
+        Some("-") => text::read(Ok(std::io::stdin()), LOG_LIMIT),
+        _ => text::read(std::fs::File::open(&args.log), LOG_LIMIT),
+    };
+    let log = log.map_err(|cause| wrong(format!("can't read {}: {cause}.", args.log.display())))?;
+    let run = Store::open(&args.output, false, String::new())?.0.restore(&log)?;
+    let state = if run.complete { "" } else { ", which is incomplete," };
+    console.line(format!("The result{state} is in {}.", args.output.display()));
+    Ok(DONE)
+}
