@@ -159,6 +159,9 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
     let Value::Object(mut fields) = parsed.map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))? else {
         return Err(wrong("--extra-body must be a JSON object, such as '{\"top_k\": 20}'."));
     };
+    if run.matrix.extra_body.as_ref().is_some_and(|body| body.contains(redact::MARK)) {
+        return Err(wrong("the saved --extra-body held a secret, which was left out. Pass --extra-body again."));
+    }
     if let Some(name) = OUR_FIELDS.iter().find(|name| fields.contains_key(**name)) {
         return Err(wrong(format!(
             "--extra-body can't set \"{name}\": the cells would not be what they say. Use --model, --max-tokens or --concurrency."
@@ -215,9 +218,11 @@ fn workload(run: &Run, target: &Target) -> Workload {
 /// The config file that repeats this run.
 pub(crate) fn saved(flags: &Flags, settings: &Settings) -> String {
     let mut flags = flags.clone();
-    let has_secret_body =
-        settings.workload.asked.get("extra-body").is_some_and(|body| body.to_string().contains(redact::MARK));
-    flags.0.retain(|name, _| !(UNSAVED.contains(&name.as_str()) || name == "extra-body" && has_secret_body));
+    flags.0.retain(|name, _| !UNSAVED.contains(&name.as_str()));
+    let body = settings.workload.asked.get("extra-body").map(Value::to_string);
+    flags
+        .0
+        .extend(body.filter(|body| body.contains(redact::MARK)).map(|body| ("extra-body".into(), vec![body.into()])));
     let meta = settings.setup.meta.iter().map(|(key, value)| format!("{key}={value}").into()).collect();
     let command = settings.setup.launch_command.iter().map(Into::into).collect();
     for (name, redacted) in [("meta", meta), ("launch-command", command)] {

@@ -122,6 +122,7 @@ fn after_a_kill_only_the_missing_cells_run_and_the_agents_rejoin() {
 
     drop(sim);
     assert_eq!(killed.resume("").exits(0).stdout, resumed.stdout);
+    killed.resume("--max-tokens 61").exits(2).says("--max-tokens was 60, and is 61");
 }
 
 #[test]
@@ -160,6 +161,7 @@ fn a_lost_server_fails_the_cell_and_the_run_goes_on_when_it_returns() {
         run.cells()[0]["output_tokens_per_s"].is_null()
             && run.cell()["notes"][0] == "The server restarted before this cell."
     );
+    assert_eq!(column(run.resume("").exits(0).cells(), "attempts"), [2, 1]);
 }
 
 #[test]
@@ -189,7 +191,7 @@ fn a_full_disk_damages_no_finished_cell() {
     // A limit on the size of files, which the result outgrows after its first cell or two.
     let sim = Sim::start("");
     let mut limited = std::process::Command::new("sh");
-    let flags = format!("{ONE_CELL} --concurrency 1,2,3,4,5 --requests 1 --max-tokens 17");
+    let flags = format!("{ONE_CELL} --concurrency 1,2,3,4,5 --requests 5 --max-tokens 17");
     limited.args([
         "-c",
         &format!("trap '' XFSZ; ulimit -f 40; exec {BINARY} run --url {} {flags} \"$@\"", sim.url),
@@ -198,4 +200,32 @@ fn a_full_disk_damages_no_finished_cell() {
     let run = Run::of(limited).finish().exits(1).says("can't save to");
     assert_eq!((&run.cells()[0]["status"], &run.cell()["status"]), (&json!("valid"), &json!("not_run")));
     assert_eq!(run.resume("").exits(0).cells()[0], run.cells()[0]);
+}
+
+#[test]
+fn a_frozen_server_is_a_lost_server() {
+    let sim = Sim::start("");
+    let run =
+        Run::start(&format!("--url {} {ONE_CELL} --concurrency 2 --warmup 0 --duration 6 --wait-ready 1", sim.url));
+    wait_for("the long requests", || (sim.record()["long_requests"] == 2).then_some(()));
+    sim.process.signal(Signal::SIGSTOP);
+    let run = run.finish().exits(1).says("the server was lost during the cell");
+    assert_eq!(json!([run.cell()["status"], run.cell()["attempts"]]), json!(["failed", 1]));
+}
+
+#[test]
+fn an_agent_with_a_wrong_key_stops_the_run_before_any_load_or_if_late_is_left_out() {
+    let sim = Sim::start("--api-key right");
+    let flags = format!("--url {} {TWO_CELLS} --api-key right --listen 127.0.0.1:0", sim.url);
+    let run = Run::start(&format!("{flags} --expect-agents 2"));
+    let _agents = [agent(&run.address(), "--name a"), agent(&run.address(), "--name b --api-key stale")];
+    run.finish().exits(2).says("agent b: ").says("refused the key");
+    assert!(sim.load().is_empty());
+
+    let run = Run::start(&flags);
+    let _first = agent(&run.address(), "--name b");
+    run.process.await_line("[1/2]");
+    let _late = agent(&run.address(), "--name a --api-key stale");
+    let run = run.finish().exits(0).says("It gets no work");
+    assert_eq!(column(rows(&run.cell()["agents"]), "name"), ["b"]);
 }

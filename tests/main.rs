@@ -9,6 +9,8 @@ mod fleet;
 mod harness;
 mod losses;
 mod matrix;
+mod monitoring;
+mod real_cluster;
 mod real_engine;
 mod real_network;
 mod replicas;

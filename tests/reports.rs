@@ -15,7 +15,7 @@ fn report(result: &Path, format: &str) -> (i32, String, String) {
 fn every_format_holds_the_figures_and_each_failed_check() {
     let sim = Sim::start("--fault short-output --kv-capacity 2000 --model =a|b<i>");
     let mut flags = command(&format!(
-        "run --url {} --contexts 512 --concurrency 2,8 --requests 2 --max-tokens 40 --local-agents 2 --temperature 0.7",
+        "run --url {} --contexts 512 --concurrency 2,8 --requests 8 --max-tokens 40 --local-agents 2 --temperature 0.7",
         sim.url
     ));
     flags.args([
@@ -53,7 +53,7 @@ fn every_format_holds_the_figures_and_each_failed_check() {
         "Over capacity",
         "8 x (512 + 40) = 4,416",
         "All measurements",
-        "local-2: 1 / 20",
+        "local-2: 1 / 80",
     ] {
         assert!(table.contains(words) && markdown.contains(words), "{words}\n{table}");
     }
@@ -68,7 +68,7 @@ fn every_format_holds_the_figures_and_each_failed_check() {
 fn the_directory_keeps_the_histograms_and_the_settings_that_repeat_the_run() {
     let sim = Sim::start("");
     let first =
-        sim.run(&format!("{ONE_CELL} --concurrency 2 --requests 2 --max-tokens 20 --prefix 128 --top-p 0.9")).exits(0);
+        sim.run(&format!("{ONE_CELL} --concurrency 2 --requests 8 --max-tokens 20 --prefix 128 --top-p 0.9")).exits(0);
     let log = std::fs::read(first.directory.join(first.cell()["histograms"].as_str().unwrap())).unwrap();
     let tags = IntervalLogIterator::new(&log).filter_map(|entry| match entry.unwrap() {
         LogEntry::Interval(interval) => Some((interval.tag()?.to_string(), interval.max() / 1000.0)),

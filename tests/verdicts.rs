@@ -261,3 +261,18 @@ fn hidden_or_mixed_metrics_cost_checks_and_not_the_run() {
         assert!(run.cell()["server"].is_null() && run.result["target"]["kv_capacity_tokens"].is_null());
     }
 }
+
+#[test]
+fn requests_that_are_never_answered() {
+    both_ways("", "--fault hang", TIMED, ("suspect", "hangs", "1 request had no token"));
+}
+
+#[test]
+fn a_loop_in_a_tool_call_is_caught_without_metrics() {
+    both_ways(
+        "--speculate 8 --tool-calls --fault hide-metrics",
+        "--fault loop",
+        "--concurrency 2 --requests 2 --max-tokens 300",
+        ("suspect", "loops", "2 of 2"),
+    );
+}

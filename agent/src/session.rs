@@ -180,19 +180,21 @@ async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, 
     let probe = |target: Option<Target>| Probe::new(options.admit(target.unwrap_or_default())?);
     match question {
         Some(Question::Discover(asked)) => {
-            discover::discover(probe(asked.target)?, asked.trial).await.map(Answer::Server)
+            discover::discover(probe(asked.target)?, asked.trial, asked.long_trial).await.map(Answer::Server)
         }
         Some(Question::Calibrate(asked)) => {
             calibrate::calibrate(&probe(asked.target)?, &asked.prompt_tokens).await.map(Answer::Calibration)
         }
         Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?).await.map(Answer::Reading),
-        Some(Question::Reach(target)) => reach(&options.admit(target)?).await.map(Answer::RoundTripNs),
+        Some(Question::Reach(target)) => reach(&probe(Some(target))?).await.map(Answer::RoundTripNs),
         _ => Err(problem(ProblemKind::Agent, "it doesn't know this call. Upgrade it.")),
     }
 }
 
-/// The time to open a TCP connection.
-async fn reach(target: &Target) -> Result<u64, Problem> {
+/// The time to open a TCP connection, to a server that takes this agent's key.
+async fn reach(probe: &Probe) -> Result<u64, Problem> {
+    let target = &probe.target;
+    discover::list_models(probe).await?;
     let unreachable = |error: std::io::Error| target::unreachable(target, &error);
     let route = Route::resolve(&target::parse_url(&target.url)?, &target.ca_certificates)
         .await

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clap::ArgMatches;
-use tokenswarm_common::result::Run;
+use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
 
@@ -32,9 +32,16 @@ pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
     let args = flags.parse()?;
     let (results, format) = (&args.results, args.results.format);
     let directory = results.resume.clone().or(results.output.clone()).unwrap_or_else(|| dated_folder(Path::new("")));
-    if let Some(done) =
-        results.resume.as_deref().and_then(|directory| read_result(directory).ok()).filter(|run| run.complete)
-    {
+    let is_done = |run: &Run| run.complete && run.cells.iter().all(|cell| cell.status != Status::Failed);
+    if let Some(done) = results.resume.as_deref().and_then(|directory| read_result(directory).ok()).filter(is_done) {
+        // Printing needs no key, header or other file that the run did.
+        if let Ok(mut settings) = settings::settings(&args, 0) {
+            settings
+                .workload
+                .asked
+                .extend(done.workload.asked.get("header").map(|names| ("header".into(), names.clone())));
+            tokenswarm_coordinator::require_same_load(&done.workload, &settings.workload)?;
+        }
         let store = args.monitoring.log_result.then(|| Store::open(&directory, true, String::new())).transpose()?;
         return present(&done, format, store.as_ref().map(|opened| &opened.0)).map(|()| verdict(&done));
     }

@@ -19,9 +19,12 @@ pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Stri
     })
 }
 
-/// The key and header values that requests to this target carry.
+/// The key and header values that requests to this target carry. A short value under a plain name, such as
+/// `X-Env: prod`, would blot out ordinary words.
 pub fn secrets_of(target: &Target) -> impl Iterator<Item = &str> {
-    let headers = target.headers.iter().filter_map(|header| header.value.as_ref());
+    let headers = target.headers.iter().filter_map(|header| {
+        header.value.as_ref().filter(|value| value.text.len() >= 12 || is_secret_name(&header.name))
+    });
     target.api_key.iter().chain(headers).map(|secret| secret.text.as_str())
 }
 
@@ -44,28 +47,43 @@ pub fn is_secret_name(name: &str) -> bool {
         "authorization",
         "cookie",
     ];
-    let last = WORDS.find_iter(name).last().map(|word| word.as_str().to_ascii_lowercase()).unwrap_or_default();
-    matches!(last.as_str(), "auth" | "pat" | "sig" | "signature") || ENDINGS.iter().any(|end| last.ends_with(end))
+    const ABOUT: [&str; 13] =
+        ["file", "path", "dir", "id", "ids", "type", "budget", "limit", "size", "len", "length", "count", "latency"];
+    let words: Vec<_> = WORDS.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).collect();
+    let is_secret = |word: &String| {
+        matches!(word.as_str(), "auth" | "pat" | "sig" | "signature" | "hft")
+            || ENDINGS.iter().any(|end| word.ends_with(end))
+    };
+    words.iter().any(is_secret)
+        && !words.last().is_some_and(|last| ABOUT.contains(&last.as_str()))
+        && !words.concat().ends_with("cachekey")
 }
 
 /// Redacts a shell command: flags, variables, JSON fields, headers, logins in URLs, and well-known shapes of key.
 pub fn command(text: &str) -> String {
     const QUOTED: &str = r#"\\"[^"]*\\"|"(?:[^"\\]|\\.)*"|'[^']*'"#;
-    static SHAPES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    static SHAPES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         [
-            r#"(?i)(\b(?:bearer|basic)\s+)[^\s"']+()"#,
+            r#"(?i)(\b(?:bearer|basic|authorization["']?:\s*["']?\w+)[ \t]+)[^\s"'-][^\s"']*()"#,
+            r#"(\s(?:-u|--user)[\s=]+["']?[^\s:"']+:)[^\s"']*[^\s"'\d][^\s"']*()"#,
             r"(://)[^/\s]+(@)",
             r"()\b(?:sk-|hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|gsk_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{8,}()",
         ]
         .map(pattern)
     });
     static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(-*)([A-Za-z][\w.-]*)(?:\\?["'])?"#));
-    static ASSIGNED: LazyLock<Regex> =
-        LazyLock::new(|| pattern(&format!(r#"^(\s*[=:]\s*)(?:\[[^\]]*\]|(?:{QUOTED})|[^\s"']+)"#)));
+    // A shell joins quoted and bare pieces that touch.
+    static JOINED: LazyLock<String> = LazyLock::new(|| {
+        format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"']+(?:"[^\s"]*"|'[^\s']*'|[^\s"'])*)"#)
+    });
+    static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]|{})"#, *JOINED))
+    });
     // Some flags take several values, so everything up to the next flag or shell operator goes.
     static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
-        let (gap, word) = (r"(?:[ \t]|\\\r?\n)+", format!(r#"(?:{QUOTED}|[^\s"'\\|;&<>-]\S*)"#));
-        pattern(&format!(r#"^({gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#))
+        let (gap, word) =
+            (r"(?:[ \t]|\\\r?\n)+", format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"'\\|;&<>-]\S*)"#));
+        pattern(&format!(r#"^(\s*\n\s*- +|{gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#))
     });
 
     let keep_ends = |found: &Captures| format!("{}{MARK}{}", &found[1], &found[2]);
@@ -78,7 +96,7 @@ pub fn command(text: &str) -> String {
         if !is_secret_name(&name[2]) {
             continue;
         }
-        let is_flag = !name[1].is_empty();
+        let is_flag = !name[1].is_empty() || done.trim_end_matches(&name[0]).trim_end().ends_with("ENV");
         if let Some(value) = ASSIGNED.captures(rest).or_else(|| ARGUMENTS.captures(rest).filter(|_| is_flag)) {
             done.push_str(&value[1]);
             done.push_str(MARK);
@@ -132,6 +150,17 @@ mod tests {
             "serve https://me:CANARY@hub/model --port 8000",
             "serve https://hub/model?a=1&token=CANARY --port 8000",
             "serve hf_CANARY0123456789 --port 8000",
+            "llama-server -hft CANARY --port 8000",
+            "HF_TOKEN_READ=CANARY vllm --port 8000",
+            "args:\n  - --api-key\n  - CANARY\n  - --port 8000",
+            "- name: HF_TOKEN\n  value: CANARY\n--port 8000",
+            "{\"name\": \"HF_TOKEN\", \"value\": \"CANARY\"} --port 8000",
+            "ENV HF_TOKEN CANARY\nCMD vllm --port 8000",
+            "serve --api-key=\"a\"'b'CANARY --port 8000",
+            "serve --api-key a\"CANARY\" --port 8000",
+            "KEY=a'CANARY' serve --port 8000",
+            "curl -u me:CANARY --port 8000",
+            "serve -H 'Authorization: Token CANARY' --port 8000",
         ] {
             let shown = command(text);
             assert!(!shown.contains("CANARY") && shown.ends_with("--port 8000"), "{shown}");
@@ -142,7 +171,7 @@ mod tests {
     #[test]
     fn ordinary_flags_stay() {
         let text = "env MAX_JOBS=2 \"$HOME/bin/vllm\" serve a/b --max-num-batched-tokens 8192 --tokenizer_mode mistral \
-                    --ssl-keyfile k.pem --speculative-config '{\"num_speculative_tokens\":3}' --api-key <redacted> -tp 2";
+                    --ssl-keyfile k.pem --api-key-file k -u 1000:1000 --speculative-config '{\"num_speculative_tokens\":3}' --api-key <redacted> -tp 2";
         assert_eq!(command(text), text);
     }
 

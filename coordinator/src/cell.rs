@@ -94,6 +94,9 @@ impl<'a> Bench<'a> {
             self.has_warmed_up = false;
         }
         let primed = self.prime(&intent, &load.recipe).await?;
+        if primed.all_failed > 0 {
+            self.site.verify(Duration::ZERO).await?;
+        }
         let (before, busy_before) = self.settle().await.unzip();
 
         (self.observe)(Progress::Stage("measuring"));
@@ -126,7 +129,11 @@ impl<'a> Bench<'a> {
                 rough_time(waited)
             ));
         }
-        if evidence.counts.all_failed > 0 {
+        // A frozen server fails no request, and only falls silent.
+        let fell_silent = cell.status == Status::Failed
+            || evidence.counts.silent > 0
+            || evidence.readings.before.is_some() && evidence.readings.after.is_none();
+        if evidence.counts.all_failed > 0 || fell_silent {
             match self.site.verify(Duration::ZERO).await {
                 Err(Error::Unreachable(cause)) => {
                     fail(cell, "server", format!("the server was lost during the cell: {cause}"))
@@ -194,10 +201,7 @@ impl<'a> Bench<'a> {
         server.is_balanced = self.site.replicas.iter().any(|replica| replica.server.is_balanced);
         Intent {
             is_prefill,
-            streams: match matrix.length {
-                Length::Requests(count) => u64::from(cell.streams()).min(count) as u32,
-                Length::Timed { .. } => cell.streams(),
-            },
+            streams: cell.streams(),
             prompt_tokens: limits.prompt_tokens(cell),
             shared_tokens: if is_prefill { 0 } else { matrix.prefix.tokens_of(cell.context_tokens) },
             template_tokens: first.calibration.tokens_by_words.get(&0).copied().unwrap_or(0),

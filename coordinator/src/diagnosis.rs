@@ -57,6 +57,14 @@ impl Point {
     }
 }
 
+/// Whether the cells differ in their streams, and in their context. It takes both to tell those two parts apart.
+fn spread(points: &[Point]) -> (bool, bool) {
+    let varies = |term: fn(&Point) -> f64| {
+        points.iter().any(|point| term(point) > 1.5 * term(&points[0]) || term(point) * 1.5 < term(&points[0]))
+    };
+    (varies(|point| point.terms[1]), varies(|point| point.terms[2] / point.terms[1]))
+}
+
 /// Fits the relative error, with as many parts as the cells tell apart and none negative.
 fn fit(points: &[Point]) -> Option<TokenTime> {
     let with = |parts: &[usize]| {
@@ -78,11 +86,8 @@ fn fit(points: &[Point]) -> Option<TokenTime> {
             worst_error: errors.fold(0.0, f64::max),
         })
     };
-    // Only cells that differ in both their streams and their context can tell those two parts apart.
-    let varies = |term: fn(&Point) -> f64| {
-        points.iter().any(|point| term(point) > 1.5 * term(&points[0]) || term(point) * 1.5 < term(&points[0]))
-    };
-    let choices: &[&[usize]] = match (varies(|point| point.terms[1]), varies(|point| point.terms[2] / point.terms[1])) {
+
+    let choices: &[&[usize]] = match spread(points) {
         (true, true) => &[&[0, 1, 2], &[0, 1], &[0, 2], &[0]],
         (true, false) => &[&[0, 1], &[0]],
         (false, true) => &[&[0, 2], &[0]],
@@ -111,6 +116,13 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
         percent(fit.worst_error),
         fit.cells
     )];
+    if spread(points) != (true, true) && points.iter().any(|point| point.terms[1] > 1.0) {
+        sentences.push(
+            "It takes two contexts and two concurrency levels to tell the cost of streams from that of their context."
+                .into(),
+        );
+        return sentences;
+    }
     let advice = [
         "the fixed part, which is mostly reading the weights once a step. Look at quantization, tensor parallelism, speculation and CUDA graphs",
         "the number of streams, so the batch is bound by compute. More replicas help; a larger batch won't",

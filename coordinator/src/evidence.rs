@@ -126,6 +126,36 @@ impl Evidence {
         self.total.failures.get(&cause.into()).map_or(0, |failures| failures.count)
     }
 
+    /// A prompt's mean size, by the server's count if it gave one.
+    pub(crate) fn prompt_tokens(&self) -> f64 {
+        self.counts
+            .prompt_tokens
+            .checked_div(self.counts.prompts_counted)
+            .unwrap_or(self.intent.prompt_tokens.into())
+            .max(1) as f64
+    }
+
+    /// The part of the prompts' tokens that the server had cached, by its usage or else its metrics.
+    pub(crate) fn cached_share(&self) -> Option<f64> {
+        let (Self { counts, readings, .. }, prompt) = (self, self.prompt_tokens());
+        let by_usage =
+            (counts.caches_counted > 0).then(|| counts.cached_tokens as f64 / counts.caches_counted as f64 / prompt);
+        // With its prefix cache off, vLLM counts no queries.
+        let asked =
+            [readings.rise(|reading| reading.cache_query_tokens), readings.rise(|reading| reading.prompt_tokens)];
+        let asked = asked.into_iter().flatten().find(|tokens| *tokens >= prompt / 2.0);
+        by_usage.or(readings.rise(|reading| reading.cache_hit_tokens).zip(asked).map(|(hits, queries)| hits / queries))
+    }
+
+    /// Chunks of several tokens are the only sign of speculation that a server without metrics gives.
+    pub(crate) fn may_speculate(&self) -> bool {
+        self.speculates() || self.readings.before.is_none() && self.tokens_a_chunk() > 1.5
+    }
+
+    pub(crate) fn tokens_a_chunk(&self) -> f64 {
+        self.tokens(&self.in_window(&self.total)) / self.counts.chunks.max(1) as f64
+    }
+
     pub(crate) fn speculates(&self) -> bool {
         let drafted = self.readings.rise(|reading| reading.draft_tokens).is_some_and(|tokens| tokens > 0.0);
         self.intent.server.speculates || self.counts.speculated > 0 || drafted

@@ -25,6 +25,7 @@ pub use error::Error;
 pub use fleet::Fleet;
 pub use live::Live;
 pub use progress::Progress;
+pub use resume::require_same_load;
 pub use run::Runner;
 pub use settings::{Context, KvCapacity, Length, Matrix, Prefix, Settings};
 pub use store::{SETTINGS_FILE, Store, read_result};

@@ -25,6 +25,8 @@ impl Address {
                 }
             }
         }
+        // The order decides which prompts a replica gets, so it must not depend on who joined.
+        all.sort_by(|a: &Self, b| a.url.cmp(&b.url));
         all
     }
 
@@ -44,6 +46,13 @@ pub(crate) fn share(streams: u32, replica: usize, replicas: usize) -> u32 {
 /// Slot n always goes to replica n mod R, where its prompt is cached. It is driven by the agent with the fewest
 /// streams, and among those by the one with the fewest on that replica, so a slow agent can't pass for a slow replica.
 pub(crate) fn place(streams: u32, replicas: &[&Address], agents: &[&Hello]) -> Option<Vec<Vec<Slot>>> {
+    // Even shares can fill an agent that another replica depends on. Then those that reach the fewest go first.
+    let reach = |agent: &&Hello| replicas.iter().filter(|replica| replica.is_reached_by(agent)).count();
+    fill(streams, replicas, agents, &vec![0; agents.len()])
+        .or_else(|| fill(streams, replicas, agents, &agents.iter().map(reach).collect::<Vec<_>>()))
+}
+
+fn fill(streams: u32, replicas: &[&Address], agents: &[&Hello], ranks: &[usize]) -> Option<Vec<Vec<Slot>>> {
     let reaching: Vec<Vec<usize>> = replicas
         .iter()
         .map(|replica| (0..agents.len()).filter(|agent| replica.is_reached_by(agents[*agent])).collect())
@@ -59,7 +68,7 @@ pub(crate) fn place(streams: u32, replicas: &[&Address], agents: &[&Hello]) -> O
             .iter()
             .copied()
             .filter(has_room)
-            .min_by_key(|agent| (slots[*agent].len(), on_replica[replica][*agent]))?;
+            .min_by_key(|agent| (ranks[*agent], slots[*agent].len(), on_replica[replica][*agent]))?;
         slots[agent].push(Slot { number, replica: replica as u32 });
         on_replica[replica][agent] += 1;
     }
@@ -103,6 +112,14 @@ mod tests {
             [[2, 0], [2, 0], [0, 4]]
         );
         assert_eq!(check(4, &[url], &[agent("x", "", 0), agent("y", "", 0)]).unwrap(), [[2, 0], [0, 2]]);
+    }
+
+    #[test]
+    fn an_agent_that_alone_reaches_a_replica_is_kept_for_it() {
+        assert_eq!(
+            check(8, &["http://a", "http://b"], &[agent("", "", 4), agent("", "http://a", 0)]).unwrap(),
+            [[0, 4], [4, 0]]
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@ use tokenswarm_common::units::{self, grouped};
 
 use crate::error::Error;
 use crate::placement::share;
-use crate::settings::{Context, Matrix};
+use crate::settings::{Context, Length, Matrix};
 
 const CONCURRENCY: [u32; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 const SHORT_ROW: u32 = 1024;
@@ -58,10 +58,7 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
         [] => sorted(contexts.iter().copied().chain(limits.context.filter(|_| matrix.contexts.is_empty()))),
         asked => resolve(asked, limits, output)?,
     };
-    let levels = match &matrix.concurrency[..] {
-        [] => CONCURRENCY.into_iter().filter(|level| limits.running.is_none_or(|most| *level <= most)).collect(),
-        asked => sorted(asked.iter().copied()),
-    };
+    let levels = levels(matrix, limits)?;
     let count = (prefills.len() + contexts.len() * levels.len()) * matrix.repeats as usize;
     if count > MOST_CELLS {
         return Err(Error::Input(format!("that makes {count} cells, and a run holds at most {MOST_CELLS}. Split it.")));
@@ -101,6 +98,21 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
         .chain(grid.iter().cloned())
         .collect();
     Ok((0..matrix.repeats).flat_map(|repeat| once.iter().map(move |cell| Cell { repeat, ..cell.clone() })).collect())
+}
+
+fn levels(matrix: &Matrix, limits: &Limits) -> Result<Vec<u32>, Error> {
+    let requests = if let Length::Requests(count) = matrix.length { count } else { u64::MAX };
+    let is_filled = |level: &u32| u64::from(*level) <= requests;
+    match &matrix.concurrency[..] {
+        [] => Ok(CONCURRENCY
+            .into_iter()
+            .filter(|level| is_filled(level) && limits.running.is_none_or(|most| *level <= most))
+            .collect()),
+        asked if let Some(level) = asked.iter().find(|level| !is_filled(level)) => Err(Error::Input(format!(
+            "{requests} requests can't fill {level} streams. Raise --requests, or lower --concurrency."
+        ))),
+        asked => Ok(sorted(asked.iter().copied())),
+    }
 }
 
 fn sorted(values: impl Iterator<Item = u32>) -> Vec<u32> {

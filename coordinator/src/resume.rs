@@ -1,21 +1,29 @@
 //! Decides whether an earlier run may go on, and what is left of it.
 
-use tokenswarm_common::result::{Cell, Run, Status};
+use tokenswarm_common::result::{Cell, Run, Status, Workload};
 
 use crate::error::Error;
 
+fn differs<T>(what: String) -> Result<T, Error> {
+    Err(Error::Input(format!("can't resume: {what}. Figures from the two would not belong together; start a new run.")))
+}
+
+/// Refuses flags that ask for another load than the earlier run's.
+pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error> {
+    let (was, is) = (&earlier.asked, &now.asked);
+    let Some(flag) = was.keys().chain(is.keys()).find(|flag| was.get(*flag) != is.get(*flag)) else { return Ok(()) };
+    let [was, is] = [was, is].map(|asked| asked.get(flag).map_or("not given".into(), ToString::to_string));
+    differs(format!("--{flag} was {was}, and is {is}"))
+}
+
+/// An engine's measure of free memory differs a little from start to start.
+pub(crate) fn is_other_capacity((was, is): &(u64, u64)) -> bool {
+    was.abs_diff(*is) > was / 50
+}
+
 /// The earlier run, with its failed cells to be run again. `now` is the run that would otherwise begin.
 pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
-    let differs = |what: String| {
-        Err(Error::Input(format!(
-            "can't resume: {what}. Figures from the two would not belong together; start a new run."
-        )))
-    };
-    let (was, is) = (&earlier.workload.asked, &now.workload.asked);
-    if let Some(flag) = was.keys().chain(is.keys()).find(|flag| was.get(*flag) != is.get(*flag)) {
-        let [was, is] = [was, is].map(|asked| asked.get(flag).map_or("not given".into(), ToString::to_string));
-        return differs(format!("--{flag} was {was}, and is {is}"));
-    }
+    require_same_load(&earlier.workload, &now.workload)?;
     let facts = |run: &Run| {
         let mut urls: Vec<_> = run.target.replicas.iter().map(|replica| replica.url.as_str()).collect();
         urls.sort_unstable();
@@ -34,12 +42,8 @@ pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
             is.as_deref().unwrap_or("unknown")
         ));
     }
-    // An engine's measure of free memory differs a little from start to start.
-    if let Some((was, is)) = earlier
-        .target
-        .kv_capacity_tokens
-        .zip(now.target.kv_capacity_tokens)
-        .filter(|(was, is)| was.abs_diff(*is) > was / 50)
+    if let Some((was, is)) =
+        earlier.target.kv_capacity_tokens.zip(now.target.kv_capacity_tokens).filter(is_other_capacity)
     {
         return differs(format!("the server's KV capacity was {was}, and is {is}"));
     }
@@ -53,5 +57,5 @@ pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
             cell.void_attempts.iter().chain(cell.faults().map(|check| &check.detail)).cloned().collect();
         *cell = Cell { attempts: cell.attempts, void_attempts, ..planned.clone() };
     }
-    Ok(Run { stopped: None, ..earlier })
+    Ok(Run { complete: false, stopped: None, finished_at: None, ..earlier })
 }

@@ -54,6 +54,8 @@ impl Runner<'_> {
         let limits = site.limits();
         let sizes: std::collections::BTreeSet<_> =
             run.cells.iter().filter(is_due).map(|cell| limits.prompt_tokens(cell)).collect();
+        site.is_mustered = true;
+        tracing::info!("sizing the prompts");
         site.calibrate(&sizes.into_iter().collect::<Vec<_>>()).await?;
         run.target.replicas = site.describe().replicas;
         store.save(&run)?;
@@ -67,8 +69,11 @@ impl Runner<'_> {
             let prefill_s = prefill_s(&run.cells, run.cells[index].context_tokens);
             let cell = &mut run.cells[index];
             let series = match bench.run(cell, prefill_s).await {
-                // The name has stopped resolving; the next turn waits for it.
-                Err(Error::Unreachable(_)) if cell.attempts < 3 => continue,
+                // The next turn waits for it.
+                Err(Error::Unreachable(_)) if cell.void_attempts.len() < 8 => {
+                    cell.void_attempts.push("the server was lost before the load began".into());
+                    continue;
+                }
                 result => result?,
             };
             if cell.measured_s.is_some() {
@@ -120,7 +125,12 @@ fn begin(site: &Site) -> Result<Run, Error> {
         .replicas
         .iter()
         .any(|replica| (&replica.server.engine, &replica.server.version) != (&first.engine, &first.version));
+    let cells = plan(matrix, &limits)?;
     let notes = [
+        (
+            cells.iter().all(|cell| cell.status != Status::NotRun),
+            "No cell fits this server, so nothing is measured. Lower --contexts, --concurrency or --max-tokens.",
+        ),
         (limits.context.is_none(), "The server doesn't tell its context limit; --max-context gives it."),
         (is_mixed, "The replicas differ in their engine or its version; the first one's is shown."),
         (
@@ -144,7 +154,7 @@ fn begin(site: &Site) -> Result<Run, Error> {
             ..workload.clone()
         },
         setup,
-        cells: plan(matrix, &limits)?,
+        cells,
         notes: notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect(),
         ..Run::default()
     })

@@ -14,10 +14,11 @@ use tokenswarm_proto::v1::{Calibrate, Calibration, Capacity, Discover, Extension
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::fleet::{Fleet, Member};
+use crate::fleet::{Fleet, Member, vet};
 use crate::placement::{Address, place};
 use crate::plan::Limits;
-use crate::settings::{KvCapacity, Settings};
+use crate::resume::is_other_capacity;
+use crate::settings::{KvCapacity, Length, Settings};
 
 pub(crate) struct Replica {
     pub(crate) address: Address,
@@ -31,6 +32,8 @@ pub(crate) struct Site<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) settings: &'a Settings,
     pub(crate) replicas: Vec<Replica>,
+    /// From then on, an agent that joins is tried before it gets work.
+    pub(crate) is_mustered: bool,
 }
 
 impl<'a> Site<'a> {
@@ -68,7 +71,7 @@ impl<'a> Site<'a> {
                 calibration: Calibration::default(),
             }
         };
-        let mut site = Self { fleet, settings, replicas: addresses.iter().map(replica).collect() };
+        let mut site = Self { fleet, settings, replicas: addresses.iter().map(replica).collect(), is_mustered: false };
         let servers = site.discover(!settings.dry_run, settings.wait_ready.unwrap_or_default()).await?;
         if let Some(other) = servers.iter().position(|server| server.model != servers[0].model) {
             let served =
@@ -87,7 +90,8 @@ impl<'a> Site<'a> {
     async fn discover(&self, trial: bool, patience: Duration) -> Result<Vec<Server>, Error> {
         let deadline = Instant::now() + patience;
         try_join_all(self.replicas.iter().map(async |replica| {
-            let question = Question::Discover(Discover { target: Some(replica.target.clone()), trial });
+            let long_trial = matches!(self.settings.matrix.length, Length::Timed { .. });
+            let question = Question::Discover(Discover { target: Some(replica.target.clone()), trial, long_trial });
             for tries in 0.. {
                 match self
                     .ask(
@@ -134,6 +138,10 @@ impl<'a> Site<'a> {
             {
                 return Err(changed(format!("{} had {was}, and has {is}.", replica.name)));
             }
+            let capacity = |server: &Server| Some(server.capacity.as_ref()?.tokens);
+            if let Some((was, is)) = capacity(&replica.server).zip(capacity(&now)).filter(is_other_capacity) {
+                return Err(changed(format!("{} had a KV capacity of {was}, and has {is}.", replica.name)));
+            }
         }
         Ok(())
     }
@@ -159,7 +167,7 @@ impl<'a> Site<'a> {
         if !self.settings.reads_metrics {
             return None;
         }
-        let members = self.fleet.members();
+        let members: Vec<_> = self.fleet.members().into_iter().filter(|member| member.is_fit()).collect();
         let readings = join_all(self.replicas.iter().map(async |replica| {
             let member = members.iter().find(|member| replica.address.is_reached_by(&member.hello))?;
             let question = Question::Scrape(replica.target.clone());
@@ -194,20 +202,26 @@ impl<'a> Site<'a> {
     pub(crate) async fn crew(&self, streams: u32) -> Result<Vec<Arc<Member>>, Error> {
         let (addresses, patience) = (self.addresses(), self.settings.agent_wait);
         let enough = |members: &[Arc<Member>]| {
-            let agents: Vec<_> = members.iter().map(|member| &member.hello).collect();
+            let agents: Vec<_> = members.iter().filter(|member| member.is_fit()).map(|member| &member.hello).collect();
             addresses.iter().all(|address| agents.iter().any(|agent| address.is_reached_by(agent)))
                 && place(streams, &addresses, &agents).is_some()
         };
-        if !enough(&self.fleet.members()) {
-            tracing::warn!("too few agents are left; waiting up to {} for more", rough_time(patience));
+        loop {
+            if !enough(&self.fleet.members()) {
+                tracing::warn!("too few agents are left; waiting up to {} for more", rough_time(patience));
+            }
+            let mut members = self.fleet.wait_until(patience, enough).await.ok_or_else(|| {
+                Error::Failed(format!(
+                    "too few agents are left to load every replica, and none came in {}.",
+                    rough_time(patience)
+                ))
+            })?;
+            join_all(members.iter().filter(|_| self.is_mustered).map(|member| vet(self, member))).await;
+            members.retain(|member| member.is_fit());
+            if enough(&members) {
+                return Ok(members);
+            }
         }
-        let members = self.fleet.wait_until(patience, enough).await;
-        members.ok_or_else(|| {
-            Error::Failed(format!(
-                "too few agents are left to load every replica, and none came in {}.",
-                rough_time(patience)
-            ))
-        })
     }
 
     pub(crate) fn capacity(&self, replica: &Replica) -> Option<Capacity> {

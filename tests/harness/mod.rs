@@ -18,7 +18,7 @@ pub(crate) const ONE_CELL: &str = "--no-prefill --contexts 512";
 
 /// A simulated server.
 pub(crate) struct Sim {
-    _process: Process,
+    pub(crate) process: Process,
     pub(crate) url: String,
 }
 
@@ -32,7 +32,7 @@ impl Sim {
         let process = Process::start(command(&format!("sim --listen {address} {flags}")));
         let url =
             wait_for("the simulator", || Some(process.stdout().strip_suffix('\n')?.rsplit(' ').next()?.to_owned()));
-        Self { _process: process, url }
+        Self { process, url }
     }
 
     pub(crate) fn address(&self) -> &str {
@@ -120,6 +120,13 @@ impl Run {
             _folder: Some(self.folder),
         }
     }
+}
+
+/// Turns a log back into a result directory.
+pub(crate) fn unpack(log: &str) -> Finished {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, log).unwrap();
+    Run::of(command(&format!("unpack {}", file.path().display()))).finish()
 }
 
 pub(crate) fn agent(address: &str, flags: &str) -> Process {

@@ -205,15 +205,22 @@ impl Ledger {
             Some(Err(failure)) => return fail(book, failure),
             None => book.counts.unfinished += 1,
         }
-        let Some((first, last)) = flight.tokens else { return };
+        let Some((first, last)) = flight.tokens else {
+            book.counts.unanswered += 1;
+            book.counts.unanswered_ns += at - flight.sent.max(self.window.start).min(at);
+            return;
+        };
         book.record(Metric::Ttft, first - flight.sent);
         if let Some(answer) = output.first_answer.filter(|answer| *answer <= at) {
             book.record(Metric::FirstAnswer, answer - flight.sent);
         }
+        // Hosted APIs count reasoning that they never send, and it was made before the first chunk.
+        let hidden = usage.reasoning.filter(|_| output.reasoning_units == 0 && !output.is_counted).unwrap_or(0);
+        let shown_a_unit = (tokens_a_unit - hidden as f64 / output.units as f64).max(tokens_a_unit.min(1.0));
         if let Some(anchor) = flight.first_in_window.filter(|_| flight.units_after_first > 0) {
             book.record(
                 Metric::Tpot,
-                ((last - anchor) as f64 / (flight.units_after_first as f64 * tokens_a_unit)) as u64,
+                ((last - anchor) as f64 / (flight.units_after_first as f64 * shown_a_unit)) as u64,
             );
         }
         if outcome.is_some() {
@@ -230,7 +237,14 @@ impl Ledger {
         let is_off = |count: u64| count.abs_diff(self.prompt_tokens) > (self.prompt_tokens / 100).max(4);
         counts.prompts_off += u64::from(usage.prompt.is_some_and(is_off));
         counts.request_tokens += tokens(output.units);
-        counts.reasoning_tokens += usage.reasoning.unwrap_or(tokens(output.reasoning_units)).min(tokens(output.units));
+        let reasoning = usage.reasoning.unwrap_or(tokens(output.reasoning_units)).min(tokens(output.units));
+        counts.reasoning_tokens += reasoning;
+        // An empty pair of tags is how some templates say that thinking is off.
+        counts.reasoned += u64::from(reasoning > 4);
+        if !output.is_counted && settled.is_none() {
+            counts.guessed_tokens += tokens(output.units);
+            counts.guessed_bytes += output.text_bytes;
+        }
         counts.looped += u64::from(output.has_looped());
         counts.speculated += u64::from(usage.drafted.is_some());
         counts.late_first_tokens += u64::from(flight.first_was_late);

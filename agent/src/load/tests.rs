@@ -202,3 +202,15 @@ fn silence_is_a_stall_but_a_slow_stream_is_not() {
     let closed = books.close();
     assert_eq!((closed.window.stalled_ns / MS, closed.counts.silent), (9000, 1));
 }
+
+#[test]
+fn reasoning_that_is_counted_but_never_sent_does_not_shorten_the_time_between_tokens() {
+    let mut books = Books::new(0..10_000);
+    let usage =
+        r#"{"choices":[],"usage":{"completion_tokens":110,"completion_tokens_details":{"reasoning_tokens":100}}}"#;
+    books.request(
+        0,
+        (0..10).map(|index| delta(2000 + index * 20, "content")).chain([(2180, usage.into()), (2180, DONE.into())]),
+    );
+    assert_eq!(books.close().range(Metric::Tpot), (1, 20.0, 20.0));
+}

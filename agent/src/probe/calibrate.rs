@@ -46,6 +46,8 @@ async fn fit<F: Future<Output = Option<u32>>>(
 ) -> Calibration {
     let mut known = Calibration { method: method.into(), tokens_by_words: [(0, empty)].into() };
     let mut page = None;
+    // A server that has failed to count once isn't kept waiting for again at each size.
+    let mut is_counting = true;
     if sizes.iter().any(|size| *size > empty + PAGE * 3 / 2)
         && let Some(tokens) = count(PAGE).await.filter(|tokens| *tokens > empty)
     {
@@ -62,8 +64,10 @@ async fn fit<F: Future<Output = Option<u32>>>(
         for _ in 0..6 {
             let tokens = match known.tokens_by_words.get(&words) {
                 Some(tokens) => Some(*tokens),
-                None => count(words).await.filter(|tokens| *tokens > empty),
+                None if is_counting => count(words).await.filter(|tokens| *tokens > empty),
+                None => None,
             };
+            is_counting &= tokens.is_some();
             let Some(tokens) = tokens else { break };
             known.tokens_by_words.insert(words, tokens);
             words = match words_for(&known, rest) as u32 {

@@ -9,7 +9,7 @@ use crate::engine::{self, Engine};
 use crate::target::{self, problem};
 use crate::wire::failure::explain;
 
-pub(crate) async fn discover(mut probe: Probe, with_trial: bool) -> Result<Server, Problem> {
+pub(crate) async fn discover(mut probe: Probe, with_trial: bool, may_be_long: bool) -> Result<Server, Problem> {
     let models = list_models(&probe).await?;
     let engine = identify(&probe, &models).await?;
     let entry = choose_model(&probe, engine, &models)?;
@@ -18,7 +18,7 @@ pub(crate) async fn discover(mut probe: Probe, with_trial: bool) -> Result<Serve
         probe.target.model = id.into();
     }
     probe.target.extensions = engine.extensions().iter().map(|extension| *extension as i32).collect();
-    let tokens_per_chunk = if with_trial { trial::settle(&mut probe).await? } else { None };
+    let tokens_per_chunk = if with_trial { trial::settle(&mut probe, may_be_long).await? } else { None };
 
     let limits = ["max_model_len", "context_length", "context_window", "max_context_length"];
     let mut server = Server {
@@ -41,7 +41,7 @@ pub(crate) async fn discover(mut probe: Probe, with_trial: bool) -> Result<Serve
 }
 
 /// The entries of `/v1/models`. A server that lacks the route is still worth a trial if the user named the model.
-async fn list_models(probe: &Probe) -> Result<Vec<Value>, Problem> {
+pub(crate) async fn list_models(probe: &Probe) -> Result<Vec<Value>, Problem> {
     let (answer, url) = (probe.models().await?, &probe.target.url);
     let said = target::quote(&probe.target, &explain(&answer.body).1);
     let listed = answer.json().and_then(|json| json["data"].as_array().or(json.as_array()).cloned());

@@ -32,15 +32,17 @@ pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u64> {
 }
 
 /// Drops extensions until the server takes a request, and returns the tokens that a chunk held, if it said.
-pub(super) async fn settle(probe: &mut Probe) -> Result<Option<f64>, Problem> {
+pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Option<f64>, Problem> {
     loop {
         let (status, output) = generate(probe, 8, 16).await?;
         let Some(Err(failure)) = &output.outcome else {
-            return Ok(output
-                .usage
-                .output
-                .filter(|_| !output.is_counted)
-                .map(|tokens| tokens as f64 / output.units as f64));
+            // A short reply's first and last chunks are unlike the others, so several tokens a chunk call for a longer one.
+            return Ok(match tokens_per_chunk(&output) {
+                Some(ratio) if ratio > 1.1 && may_be_long => {
+                    generate(probe, 8, 256).await.ok().and_then(|(_, longer)| tokens_per_chunk(&longer)).or(Some(ratio))
+                }
+                ratio => ratio,
+            });
         };
         let extensions: Vec<_> = probe.target.extensions().collect();
         match fewer(&extensions, &failure.message).filter(|_| matches!(status, 400 | 422)) {
@@ -50,6 +52,11 @@ pub(super) async fn settle(probe: &mut Probe) -> Result<Option<f64>, Problem> {
             None => return Err(refusal(probe, status, failure)),
         }
     }
+}
+
+fn tokens_per_chunk(output: &Output) -> Option<f64> {
+    let tokens = output.usage.output.filter(|_| !output.is_counted && output.outcome == Some(Ok(())))?;
+    Some(tokens as f64 / output.units as f64)
 }
 
 /// What to try after a 400: without the fields that it names, else without all but usage, else without that too.

@@ -34,7 +34,8 @@ impl Usage {
 pub(super) struct Chunk<'a> {
     pub(super) content: &'a str,
     pub(super) reasoning: &'a str,
-    pub(super) calls_tool: bool,
+    /// The JSON inside its tool calls.
+    pub(super) tool_calls: &'a str,
     pub(super) token_ids: u64,
     pub(super) usage: Usage,
     pub(super) finish_reason: &'a str,
@@ -42,6 +43,17 @@ pub(super) struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
+    /// The piece of a tool call's arguments that it holds.
+    pub(super) fn arguments(&self) -> &'a str {
+        let value =
+            self.tool_calls.split_once("\"arguments\"").map_or("", |(_, rest)| rest.trim_start_matches([':', ' ']));
+        serde_json::Deserializer::from_str(value)
+            .into_iter()
+            .next()
+            .and_then(Result::ok)
+            .map_or("", |value| text(Some(value)))
+    }
+
     pub(super) fn parse(json: &'a str) -> Result<Self, serde_json::Error> {
         let raw: Raw = serde_json::from_str(json)?;
         let choice = raw.choices.and_then(|choices| choices.first).unwrap_or_default();
@@ -69,7 +81,7 @@ impl<'a> Chunk<'a> {
         Ok(Self {
             content: either(delta.content, choice.text),
             reasoning: either(delta.reasoning, delta.reasoning_content),
-            calls_tool: !either(delta.tool_calls, delta.function_call).is_empty(),
+            tool_calls: either(delta.tool_calls, delta.function_call),
             token_ids: choice.token_ids.map_or(0, |ids| ids.count),
             usage: reported.or(timed),
             finish_reason: text(choice.finish_reason),

@@ -24,6 +24,7 @@ pub(crate) struct Output {
     pub(crate) is_counted: bool,
     pub(crate) units: u64,
     pub(crate) reasoning_units: u64,
+    pub(crate) text_bytes: u64,
     pub(crate) first_answer: Option<u64>,
     pub(crate) usage: Usage,
     /// Set as soon as it is known.
@@ -157,7 +158,7 @@ impl Output {
 
     fn chunk(&mut self, chunk: &Chunk, at: u64, batch: &mut Batch) {
         self.usage = chunk.usage.or(self.usage);
-        let shows_output = !chunk.content.is_empty() || !chunk.reasoning.is_empty() || chunk.calls_tool;
+        let shows_output = !chunk.content.is_empty() || !chunk.reasoning.is_empty() || !chunk.tool_calls.is_empty();
         if self.units == 0 {
             self.is_counted = chunk.usage.output.is_some() || chunk.token_ids > 0;
         }
@@ -180,7 +181,7 @@ impl Output {
         self.units += units;
         match chunk.finish_reason {
             "" => {}
-            reason @ ("abort" | "error") => {
+            reason @ ("abort" | "error" | "content_filter") => {
                 self.end(Err(failure(Cause::StreamError, format!("finish reason \"{reason}\""))))
             }
             _ => self.has_finish_reason = true,
@@ -189,9 +190,12 @@ impl Output {
 
     /// A token without text is of the same kind as the one before.
     fn classify(&mut self, chunk: &Chunk, units: u64, at: u64) {
-        self.repetition.feed(chunk.reasoning);
-        self.repetition.feed(chunk.content);
-        let mut answers = chunk.calls_tool;
+        let arguments = if chunk.tool_calls.is_empty() { "" } else { chunk.arguments() };
+        for text in [chunk.reasoning, chunk.content, arguments] {
+            self.repetition.feed(text);
+            self.text_bytes += text.len() as u64;
+        }
+        let mut answers = !chunk.tool_calls.is_empty();
         if !chunk.content.is_empty() {
             let kind = self.thinking.feed(chunk.content);
             if kind.retracts {

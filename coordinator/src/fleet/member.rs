@@ -1,7 +1,7 @@
 //! One agent, as the coordinator speaks to it.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokenswarm_proto::v1::call::Question;
@@ -22,6 +22,8 @@ pub(crate) enum Event {
 pub(crate) struct Member {
     pub(crate) hello: Hello,
     pub(super) lost: CancellationToken,
+    /// Whether its key and its limits let it load the run's servers, once that is known.
+    pub(super) fitness: OnceLock<bool>,
     outbox: mpsc::UnboundedSender<JoinResponse>,
     state: Mutex<State>,
 }
@@ -35,7 +37,11 @@ struct State {
 
 impl Member {
     pub(super) fn new(hello: Hello, outbox: mpsc::UnboundedSender<JoinResponse>) -> Self {
-        Self { hello, lost: CancellationToken::new(), outbox, state: Mutex::default() }
+        Self { hello, lost: CancellationToken::new(), fitness: OnceLock::new(), outbox, state: Mutex::default() }
+    }
+
+    pub(crate) fn is_fit(&self) -> bool {
+        self.fitness.get() != Some(&false)
     }
 
     pub(crate) fn send(&self, message: join_response::Message) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use link::Link;
 pub(crate) use member::{Event, Member};
-pub(crate) use muster::muster;
+pub(crate) use muster::{muster, vet};
 use tokenswarm_proto::v1::{Finish, join_response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};

@@ -60,19 +60,32 @@ pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>,
         }));
     }
     let agents = try_join_all(members.iter().map(async |member| {
-        let mut farthest = None;
-        for replica in site.replicas.iter().filter(|replica| replica.address.is_reached_by(&member.hello)) {
-            match member
-                .call(Question::Reach(replica.target.clone()), |answer| {
-                    if let Answer::RoundTripNs(ns) = answer { Some(ns) } else { None }
-                })
-                .await
-            {
-                Err(Error::AgentLost(_)) => break,
-                result => farthest = farthest.max(Some(result?)),
-            }
-        }
+        let farthest = reach(site, member).await?;
         Ok::<_, Error>(Agent { round_trip_ms: farthest.map(|ns| ns as f64 / 1e6), ..member.describe() })
     }));
     Ok((agents.await?, warnings))
+}
+
+/// Leaves out an agent that joined late with a wrong key or target, where it would otherwise spoil the run.
+pub(crate) async fn vet(site: &Site<'_>, member: &Member) {
+    if member.fitness.get().is_none()
+        && let Err(Error::Input(cause)) = reach(site, member).await
+        && member.fitness.set(false).is_ok()
+    {
+        tracing::warn!("{cause} It gets no work.");
+    }
+}
+
+/// The round trip to its farthest replica.
+async fn reach(site: &Site<'_>, member: &Member) -> Result<Option<u64>, Error> {
+    let mut farthest = None;
+    for replica in site.replicas.iter().filter(|replica| replica.address.is_reached_by(&member.hello)) {
+        let take = |answer| if let Answer::RoundTripNs(ns) = answer { Some(ns) } else { None };
+        match member.call(Question::Reach(replica.target.clone()), take).await {
+            Err(Error::AgentLost(_)) => return Ok(None),
+            result => farthest = farthest.max(Some(result?)),
+        }
+    }
+    let _ = member.fitness.set(true);
+    Ok(farthest)
 }

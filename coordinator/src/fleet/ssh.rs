@@ -15,7 +15,7 @@ use crate::error::Error;
 
 /// Begins our own lines, since a login script may print others.
 const MARK: &str = "tokenswarm:";
-const RESTARTS: u32 = 3;
+
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 struct Host {
@@ -26,7 +26,7 @@ struct Host {
 }
 
 impl Fleet {
-    /// Starts an agent called `name` on `destination`, and starts it again a few times if its session ends.
+    /// Starts an agent called `name` on `destination`, and starts it again whenever its session ends.
     pub async fn start_over_ssh(&self, destination: &str, name: &str) -> Result<(), Error> {
         let failed = |cause: String| Error::Failed(format!("--ssh {destination}: {cause}"));
         let host = Host {
@@ -65,7 +65,7 @@ impl Fleet {
 
     async fn supervise(self, host: Host, first: Child) {
         let mut session = Some(first);
-        for restart in 0..=RESTARTS {
+        for restart in 0.. {
             if let Some(mut child) = session.take()
                 && self.is_over.run_until_cancelled(child.wait()).await.is_none()
             {
@@ -73,12 +73,11 @@ impl Fleet {
                 let _ = child.kill().await;
             }
             let again = async {
-                tokio::time::sleep(Duration::from_secs(1 << restart)).await;
+                tokio::time::sleep(Duration::from_secs(1 << u32::min(restart, 4))).await;
                 self.open(&host).await.ok()
             };
-            if restart < RESTARTS {
-                session = self.is_over.run_until_cancelled(again).await.flatten();
-            }
+            let Some(opened) = self.is_over.run_until_cancelled(again).await else { return };
+            session = opened;
         }
     }
 }

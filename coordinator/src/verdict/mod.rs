@@ -82,12 +82,13 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
             ("token_count", server::token_count(evidence)),
             ("stalls", streams::stalls(evidence)),
+            ("hangs", streams::hangs(evidence, cell).excused_if(is_saturated)),
             ("loops", streams::loops(evidence)),
             ("steadiness", streams::steadiness(evidence).excused_if(is_saturated)),
             ("buffering", streams::buffering(evidence)),
         ]);
         findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
-        cell.notes.extend(notes(evidence, cell));
+        cell.notes.extend(notes(evidence));
         cell.notes.extend(outliers::notes(evidence));
     }
     conclude(cell, findings);
@@ -111,10 +112,9 @@ fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
 }
 
 /// What is worth knowing, and no reason for distrust.
-fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
+fn notes(evidence: &Evidence) -> Vec<String> {
     let counts = &evidence.counts;
-    let unanswered =
-        (counts.completed + counts.unfinished).saturating_sub(cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count));
+    let unanswered = counts.unanswered;
     let stalls = streams::Stalls::of(evidence);
     let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
     let notes = [
@@ -122,7 +122,7 @@ fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
             let (chunks, edge) = (figure(chunks_a_stream), percent(1.0 / chunks_a_stream));
             format!("The window held only {chunks} chunks a stream, so one more or less moves the total by {edge}. Raise --duration.")
         }),
-        (counts.looped > 0 && !evidence.speculates()).then(|| {
+        (counts.looped > 0 && !evidence.may_speculate()).then(|| {
             format!(
                 "The output looped in {}. Without speculation that doesn't change the speed.",
                 counted(counts.looped, "request")

@@ -79,5 +79,9 @@ fn wait_unseen(evidence: &Evidence) -> Option<f64> {
     let window = evidence.in_window(&evidence.total);
     let excess = seconds(window.waiting_ns) - seconds(evidence.total.shortest_ttft_ns?) * evidence.started() as f64;
     let wait = excess / evidence.started() as f64;
-    (!is_seen && evidence.intent.streams > 1 && excess > 0.25 * seconds(window.open_ns) && wait > 0.25).then_some(wait)
+    (!is_seen
+        && evidence.intent.streams > 1
+        && excess > 0.25 * seconds(window.open_ns)
+        && wait > (3.0 * seconds(evidence.total.shortest_ttft_ns?)).max(0.25))
+    .then_some(wait)
 }

@@ -6,12 +6,14 @@ use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::{figure, grouped, percent, seconds};
 use tokenswarm_proto::v1::{Reading, Second};
 
-use super::{Fail, Finding, NotMeasured, Pass, without_metrics};
+use super::{Fail, Finding, NotMeasured, Pass, share, without_metrics};
 use crate::evidence::Evidence;
 
 /// The share by which two counts of tokens may differ.
 const TOLERANCE: f64 = 0.02;
 
+/// Two Chinese characters with JSON's escapes take 12.
+const MOST_BYTES_A_TOKEN: f64 = 14.0;
 /// A verdict on gauges needs this many readings.
 const READINGS: usize = 3;
 
@@ -80,6 +82,15 @@ pub(super) fn other_traffic(evidence: &Evidence) -> Finding {
 
 /// Over the whole attempt, since no reading falls exactly on the window's edges.
 pub(super) fn token_count(evidence: &Evidence) -> Finding {
+    let bytes = share(evidence.counts.guessed_bytes, evidence.counts.guessed_tokens);
+    if bytes > MOST_BYTES_A_TOKEN {
+        let found = format!(
+            "the server gave no count, and our estimate makes a token {} bytes long, so it is too low",
+            figure(bytes)
+        );
+        return Fail(Suspect, format!("{found}. Have the server or its gateway pass on usage, and let replies end."));
+    }
+
     let readings = &evidence.readings;
     let (Some(before), Some((delay, at_end)), Some(settled)) =
         (&readings.before, &readings.at_end, readings.rise(|reading| reading.output_tokens))

@@ -4,7 +4,7 @@ use tokenswarm_common::result::Cell;
 use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect};
 use tokenswarm_common::statistics::batch_means;
 use tokenswarm_common::units::{counted, figure, percent, seconds};
-use tokenswarm_proto::v1::Cause;
+use tokenswarm_proto::v1::{Cause, Counts};
 
 use super::{Fail, Finding, NotMeasured, Pass, share};
 use crate::evidence::Evidence;
@@ -63,13 +63,35 @@ impl Stalls {
         let others = u64::from(evidence.intent.streams.saturating_sub(1));
         let first = evidence.window.start as u32;
         let seconds = evidence.total.seconds.range(first..).map(|(_, second)| second);
-        let explained = seconds.map(|second| second.stalled_ns.min(second.waiting_ns.saturating_mul(others))).sum();
+        let explained: u64 =
+            seconds.map(|second| second.stalled_ns.min(second.waiting_ns.saturating_mul(others))).sum();
+        // A wait is prefill only as far as there were tokens to prefill, at a CPU's 20 a second.
+        let uncached = evidence.prompt_tokens() * (1.0 - evidence.cached_share().unwrap_or(0.0));
+        let explained = explained.min((uncached * (evidence.started() * others) as f64 / 20.0 * 1e9) as u64);
         let window = evidence.in_window(&evidence.total);
         Self {
             explained: share(explained, window.open_ns),
             unexplained: share(window.stalled_ns - explained, window.open_ns),
         }
     }
+}
+
+/// Requests that got no token at all, long after the others had theirs.
+pub(super) fn hangs(evidence: &Evidence, cell: &Cell) -> Finding {
+    let Counts { unanswered, unanswered_ns, .. } = evidence.counts;
+    let wait = seconds(unanswered_ns) / unanswered.max(1) as f64;
+    let longest = cell.ttft_ms.as_ref().map_or(0.0, |ttft| ttft.max / 1000.0);
+    let lost = share(unanswered_ns, evidence.in_window(&evidence.total).open_ns);
+    if lost > 0.05 && wait > (3.0 * longest).max(2.0) {
+        let found = format!(
+            "{} had no token after {} s, which is {} of the streams' time",
+            counted(unanswered, "request"),
+            figure(wait),
+            percent(lost)
+        );
+        return Fail(Suspect, format!("{found}. The server or a gateway lost them: look at its log."));
+    }
+    Pass("no request waited in vain for a first token".into())
 }
 
 pub(super) fn stalls(evidence: &Evidence) -> Finding {
@@ -94,7 +116,7 @@ pub(super) fn stalls(evidence: &Evidence) -> Finding {
 pub(super) fn loops(evidence: &Evidence) -> Finding {
     let (looped, started) = (evidence.counts.looped, evidence.started());
     let found = format!("the output looped in {looped} of {started} requests");
-    if evidence.speculates() && share(looped, started) > 0.05 {
+    if evidence.may_speculate() && share(looped, started) > 0.05 {
         return Fail(
             Suspect,
             format!(
@@ -120,7 +142,8 @@ pub(super) fn steadiness(evidence: &Evidence) -> Finding {
     // Streams slow down as their context grows, and pause together when their requests end together.
     let window = evidence.in_window(&evidence.total);
     let grown = (evidence.tokens(&window) / f64::from(intent.streams)).min(intent.max_tokens.into());
-    let allowed = 1.25 * (1.0 + grown / f64::from(intent.prompt_tokens));
+    // Reading the weights costs a step no less than 2,048 tokens of context do.
+    let allowed = 1.25 * (1.0 + grown / (evidence.prompt_tokens() + 2048.0 / f64::from(intent.streams)));
     let pause = (seconds(window.waiting_ns) / evidence.started() as f64 / (evidence.length_s() / 5.0)).min(1.0);
     let found = format!("the window began at {} tok/s and ended at {}", figure((a + b) / 2.0), figure((d + e) / 2.0));
     if a.min(b) * (1.0 - pause) > d.max(e) * allowed || d.min(e) * (1.0 - pause) > a.max(b) * allowed {
@@ -137,7 +160,13 @@ pub(super) fn buffering(evidence: &Evidence) -> Finding {
     let found = format!("{} of chunks came together with the one before", percent(bunched));
     // Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
     let allowed = if evidence.speculates() { 0.92 } else { 0.7 };
-    if evidence.counts.chunks < 30 {
+    if evidence.counts.chunks <= 2 * evidence.counts.completed && evidence.tokens_a_chunk() >= 16.0 {
+        Fail(
+            Suspect,
+            "replies came whole, in one or two chunks, so the TTFT is their latency. Turn on streaming in the gateway."
+                .into(),
+        )
+    } else if evidence.counts.chunks < 30 {
         NotMeasured("the window held under 30 chunks".into())
     } else if bunched > allowed {
         Fail(

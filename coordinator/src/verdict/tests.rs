@@ -181,3 +181,32 @@ fn a_lasting_queue_is_saturation_and_excuses_drift() {
         case.server.iter_mut().for_each(|reading| (reading.running, reading.waiting) = (Some(6.0), Some(4.0)));
     });
 }
+
+#[test]
+fn a_stall_of_cached_prompts_is_not_put_down_to_prefill() {
+    expect(Suspect, "stalls: streams stood still", |case| {
+        (case.counts.caches_counted, case.counts.cached_tokens) = (10, 81_920);
+        case.seconds[10..14]
+            .iter_mut()
+            .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, SECOND));
+    });
+}
+
+#[test]
+fn requests_that_are_never_answered_are_suspect() {
+    expect(Suspect, "hangs: 2 requests had no token after 30.0 s", |case| {
+        (case.counts.unanswered, case.counts.unanswered_ns) = (2, 60 * SECOND)
+    });
+    expect(Valid, "", |case| (case.counts.unanswered, case.counts.unanswered_ns) = (2, SECOND / 10));
+}
+
+#[test]
+fn an_estimate_that_the_text_belies_is_suspect() {
+    expect(Suspect, "40.0 bytes long", |case| (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 40_000));
+    expect(Valid, "", |case| (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 5000));
+}
+
+#[test]
+fn replies_that_come_whole_were_buffered() {
+    expect(Suspect, "replies came whole", |case| (case.counts.completed, case.counts.chunks) = (100, 100));
+}

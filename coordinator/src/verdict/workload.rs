@@ -18,7 +18,7 @@ pub(super) fn prompt_size(evidence: &Evidence) -> Finding {
     let found = format!("the server counted {} tokens a prompt, for {} asked", figure(mean), grouped(asked));
     let is_mean_off = (mean - f64::from(asked)).abs() > (f64::from(asked) / 100.0).max(4.0);
     if is_mean_off || share(counts.prompts_off, counts.prompts_counted) > 0.1 {
-        let remedy = "It may cut prompts to its context: raise that, or lower --contexts";
+        let remedy = "It may cut prompts to its context: raise that, or tell us its limit with --max-context";
         let remedy = if mean < f64::from(asked) {
             remedy
         } else {
@@ -53,16 +53,8 @@ pub(super) fn output_size(evidence: &Evidence) -> Finding {
 }
 
 pub(super) fn cache(evidence: &Evidence) -> Finding {
-    let Evidence { intent, counts, readings, .. } = evidence;
-    let prompt =
-        counts.prompt_tokens.checked_div(counts.prompts_counted).unwrap_or(intent.prompt_tokens.into()).max(1) as f64;
-    let by_usage = (counts.caches_counted > 0).then(|| share(counts.cached_tokens, counts.caches_counted) / prompt);
-    // With its prefix cache off, vLLM counts no queries.
-    let asked = [readings.rise(|reading| reading.cache_query_tokens), readings.rise(|reading| reading.prompt_tokens)];
-    let by_metrics = readings
-        .rise(|reading| reading.cache_hit_tokens)
-        .zip(asked.into_iter().flatten().find(|tokens| *tokens >= prompt / 2.0));
-    let Some(cached) = by_usage.or(by_metrics.map(|(hits, queries)| hits / queries)) else {
+    let (intent, prompt) = (&evidence.intent, evidence.prompt_tokens());
+    let Some(cached) = evidence.cached_share() else {
         return NotMeasured("the server doesn't say what it had cached".into());
     };
     let found = format!("{} of the prompts' tokens were cached", percent(cached));
@@ -89,9 +81,13 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
 
 pub(super) fn thinking(evidence: &Evidence) -> Finding {
     let thought = share(evidence.counts.reasoning_tokens, evidence.counts.request_tokens);
-    // An empty pair of tags is how some templates say that thinking is off.
-    if evidence.counts.reasoning_tokens <= 4 * evidence.started() {
-        return Pass(format!("thinking was off in {}", counted(evidence.started(), "request")));
+    // A model that is forced past its end may write a stray tag, so one reply proves nothing.
+    if evidence.counts.reasoned * 2 < evidence.started() - evidence.counts.failed - evidence.counts.unanswered {
+        return Pass(format!(
+            "the model thought in {} of {}",
+            evidence.counts.reasoned,
+            counted(evidence.started(), "request")
+        ));
     }
     Fail(
         Suspect,
