@@ -35,5 +35,6 @@ coordinator=$!
 trap 'kill "$coordinator"; wait "$coordinator"' TERM INT
 code=0
 wait "$coordinator" || code=$?
-kill "$agents" 2>/dev/null || true
+# Agents leave by themselves when the run has ended, and otherwise wait for the coordinator to return.
+timeout 5 tail --pid "$agents" -f /dev/null || kill "$agents"
 exit "$code"

@@ -25,6 +25,14 @@ enum Finding {
 use Finding::{Fail, NotMeasured, Pass};
 
 impl Finding {
+    /// Tokens that an agent left unread are no sign that the server held them back.
+    fn ours_if(self, is_behind: bool) -> Self {
+        match self {
+            Fail(..) if is_behind => NotMeasured("an agent fell behind, so the missing tokens may be its own".into()),
+            other => other,
+        }
+    }
+
     /// Overload explains what it would otherwise be suspect to see.
     fn excused_if(self, is_saturated: bool) -> Self {
         match self {
@@ -66,8 +74,10 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
 
     let (queue, quota) = (queue::queue(evidence), queue::quota(evidence));
     let is_saturated = matches!(queue, Fail(..)) || matches!(quota, Fail(..));
+    let lag = client::lag(evidence, cell);
+    let is_behind = matches!(lag, Fail(..));
     findings.extend([
-        ("client_lag", client::lag(evidence, cell)),
+        ("client_lag", lag),
         ("prompt_size", workload::prompt_size(evidence)),
         ("cache", workload::cache(evidence).excused_if(is_saturated && evidence.intent.is_warm)),
         ("failures", streams::failures(evidence, cell, is_saturated)),
@@ -80,8 +90,8 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         findings.extend([
             ("output_size", workload::output_size(evidence)),
             ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
-            ("token_count", server::token_count(evidence)),
-            ("stalls", streams::stalls(evidence)),
+            ("token_count", server::token_count(evidence).ours_if(is_behind)),
+            ("stalls", streams::stalls(evidence).ours_if(is_behind)),
             ("hangs", streams::hangs(evidence, cell).excused_if(is_saturated)),
             ("loops", streams::loops(evidence)),
             ("steadiness", streams::steadiness(evidence).excused_if(is_saturated)),
