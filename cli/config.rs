@@ -47,6 +47,16 @@ impl Flags {
         Self(arguments().iter().filter_map(flag).collect())
     }
 
+    pub(crate) fn with(mut self, name: &str, value: Option<OsString>) -> Self {
+        self.0.insert(name.into(), value.into_iter().collect());
+        self
+    }
+
+    /// The value of a flag that takes a path.
+    pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0.get(name)?.first().map(Into::into)
+    }
+
     /// Paths in the file count from its folder.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let wrong = |cause: String| wrong(format!("{}: {}", path.display(), one_line(&cause, 600)));
@@ -60,7 +70,7 @@ impl Flags {
         })?;
         let (arguments, mut flags) = (arguments(), Self::default());
         for (key, value) in table {
-            let name = key.replace('_', "-");
+            let name = key.trim().to_lowercase().replace(['_', ' '], "-");
             let Some(argument) = arguments.iter().find(|argument| long(argument) == name && name != "config") else {
                 let nearest = arguments
                     .iter()
@@ -160,9 +170,12 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
         (ArgAction::SetTrue, _, Value::Boolean(is_on)) => return Ok(is_on.then(Vec::new)),
         (ArgAction::SetTrue, ..) => return Err("true or false"),
         (_, _, Value::Boolean(_)) => return Err("a value, and is no switch"),
-        (_, "meta", Value::Table(table)) => pairs(table, "=")?,
+        (_, "meta" | "column", Value::Table(table)) => pairs(table, "=")?,
         (_, "header", Value::Table(table)) => pairs(table, ": ")?,
-        (_, "extra-body", Value::Table(table)) => vec![serde_json::to_string(table).map_err(|_| "what JSON can hold")?],
+        (_, "slo", Value::Array(items)) => vec![items.iter().map(word).collect::<Result<Vec<_>, _>>()?.join(",")],
+        (_, "extra-body" | "workload", Value::Table(_) | Value::Array(_)) => {
+            vec![serde_json::to_string(&value).map_err(|_| "what JSON can hold")?]
+        }
         (ArgAction::Append, _, Value::Array(items)) => items.iter().map(word).collect::<Result<_, _>>()?,
         _ => vec![word(&value)?],
     };

@@ -6,6 +6,7 @@ pub(crate) const DONE: u8 = 0;
 const COULD_NOT_RUN: u8 = 1;
 const WRONG_INPUT: u8 = 2;
 pub(crate) const UNTRUSTED: u8 = 3;
+pub(crate) const MISSED: u8 = 4;
 
 /// An error that is the user's to mend.
 pub(crate) fn wrong(message: impl Into<String>) -> anyhow::Error {

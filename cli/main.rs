@@ -9,15 +9,17 @@ mod logging;
 mod progress;
 mod settings;
 mod signals;
+mod traffic;
 
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
+use config::Flags;
 use console::Console;
 
 fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = Cli::with_fitting_help().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let console = Console::start(cli.log_format == args::LogFormat::Json);
     // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their troubles.
@@ -29,9 +31,15 @@ fn main() -> ExitCode {
             "info,tokenswarm_agent=warn"
         },
     );
+    let flags = || Flags::given(matches.subcommand().map_or(&matches, |(_, flags)| flags));
     let result = match cli.command {
         Command::Demo(demo) => commands::demo(&demo, &console),
-        Command::Run(_) => commands::run(matches.subcommand().map_or(&matches, |(_, flags)| flags), &console),
+        Command::Run(_) => commands::run(flags(), &console),
+        Command::Search(_) => commands::run(flags().with("search", None), &console),
+        Command::Replay(replay) => {
+            commands::run(replay.file.map_or_else(flags, |file| flags().with("trace", Some(file.into()))), &console)
+        }
+        Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
         Command::Unpack(unpack) => commands::unpack(&unpack, &console),
         Command::Agent(agent) => commands::agent(agent),

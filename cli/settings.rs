@@ -11,7 +11,7 @@ use tokenswarm_common::{address, redact, text};
 use tokenswarm_coordinator::{Context, KvCapacity, Length, Matrix, Settings};
 use tokenswarm_proto::v1::{Header, Secret, Target};
 
-use crate::args::{Cache, Endpoint, Run};
+use crate::args::{Endpoint, Run};
 use crate::config::Flags;
 use crate::exit::wrong;
 
@@ -37,7 +37,7 @@ const UNSAVED: [&str; 11] = [
 ];
 
 pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
-    let (server, asked) = (&run.server, &run.matrix);
+    let server = &run.server;
     let target = target(run)?;
     let hide = |text: &str| redact::known(&redact::command(text), redact::secrets_of(&target));
     let mut urls = base_urls(&server.url, "--url")?;
@@ -61,33 +61,15 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         replicas: run.results.replicas,
         gpus_per_replica: run.results.gpus_per_replica,
     };
-    let length = match (asked.requests, asked.warmup.0) {
-        (Some(_), Some(warmup)) if !warmup.is_zero() => {
-            return Err(wrong("a cell of --requests has no warm-up. Leave out --warmup, or use --duration."));
-        }
-        (Some(count), _) => Length::Requests(count.into()),
-        (None, warmup) => Length::Timed { duration: asked.duration, warmup },
-    };
+    let matrix = crate::traffic::matrix(run)?;
     Ok(Settings {
         urls,
-        matrix: Matrix {
-            contexts: asked.contexts.clone(),
-            prefill_contexts: asked.prefill_contexts.clone(),
-            no_prefill: asked.no_prefill,
-            concurrency: asked.concurrency.clone(),
-            max_tokens: asked.max_tokens,
-            respect_eos: asked.respect_eos,
-            length,
-            prefix: asked.prefix,
-            is_cold: asked.cache == Cache::Cold,
-            repeats: asked.repeat,
-            timeout: asked.timeout,
-        },
         version: server.engine_version.clone(),
         max_context: server.max_context,
         kv_capacity: server.kv_capacity.unwrap_or_default(),
         reads_metrics: server.metrics_url != ["none"],
-        workload: workload(run, &target),
+        workload: workload(run, &target, &matrix),
+        matrix,
         target,
         setup,
         agents,
@@ -95,6 +77,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         wait_ready: server.wait_ready,
         idle_wait: server.idle_wait,
         traced_streams: run.monitoring.trace_streams,
+        saves_requests: run.results.save_requests,
         dry_run: run.results.dry_run,
     })
 }
@@ -172,7 +155,7 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
     Ok(fields)
 }
 
-fn workload(run: &Run, target: &Target) -> Workload {
+fn workload(run: &Run, target: &Target, load: &Matrix) -> Workload {
     let (server, matrix) = (&run.server, &run.matrix);
     let body = redact::json(
         &serde_json::from_str(&redact::known(&target.extra_body, redact::secrets_of(target))).unwrap_or_default(),
@@ -191,11 +174,11 @@ fn workload(run: &Run, target: &Target) -> Workload {
         "concurrency": matrix.concurrency,
         "max-tokens": matrix.max_tokens,
         "respect-eos": matrix.respect_eos,
-        "duration": matrix.requests.is_none().then_some(matrix.duration.as_secs_f64()),
+        "duration": if let Length::Timed { duration, .. } = load.length { Some(duration.as_secs_f64()) } else { None },
         "requests": matrix.requests,
         "warmup": matrix.warmup.0.map(|warmup| warmup.as_secs_f64()),
         "prefix": matrix.prefix.to_string(),
-        "cache": if matrix.cache == Cache::Cold { "cold" } else { "warm" },
+        "cache": if load.is_cold { "cold" } else { "warm" },
         "repeat": matrix.repeat,
         "seed": matrix.seed,
         "extra-body": body,
@@ -210,7 +193,13 @@ fn workload(run: &Run, target: &Target) -> Workload {
         salt: matrix.salt.unwrap_or_else(|| fastrand::u32(..)),
         sampling: sampling.into_iter().collect(),
         extra_body: (!others.is_empty()).then(|| others.into()),
-        asked: asked.as_object().cloned().into_iter().flatten().filter(is_given).collect::<BTreeMap<_, _>>(),
+        arrival: crate::traffic::arrival(run),
+        asked: [asked, crate::traffic::asked(run, load)]
+            .iter()
+            .filter_map(Value::as_object)
+            .flat_map(Map::clone)
+            .filter(is_given)
+            .collect::<BTreeMap<_, _>>(),
         ..Workload::default()
     }
 }

@@ -5,16 +5,20 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
 mod bad_input;
+mod files;
 mod fleet;
 mod harness;
 mod losses;
 mod matrix;
 mod monitoring;
+mod open_loop;
 mod real_cluster;
 mod real_engine;
 mod real_network;
 mod replicas;
 mod reports;
+mod search;
 mod security;
 mod streams;
 mod verdicts;
+mod workloads;

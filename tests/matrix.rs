@@ -140,7 +140,10 @@ fn a_timed_cell_counts_requests_that_never_finish() {
         load.iter()
             .map(|r| (number(&r["last_token_ms"]) - number(&r["first_token_ms"])) / (number(&r["sent_tokens"]) - 1.0)),
     );
-    assert_eq!(cell["requests"], json!({"started": 8, "completed": 0, "failed": 0, "unfinished": 8, "reopened": 0}));
+    assert_eq!(
+        cell["requests"],
+        json!({"started": 8, "completed": 0, "failed": 0, "unfinished": 8, "reopened": 0, "delayed": 0, "held_back": 0})
+    );
     assert_eq!(
         (&cell["measured_s"], &cell["ttft_ms"]["count"], &cell["latency_ms"]),
         (&json!(5.0), &json!(8), &Value::Null)

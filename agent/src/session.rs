@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper_util::rt::TokioIo;
 use tokenswarm_common::text::{causes, one_line};
 use tokenswarm_common::units::nanos;
@@ -10,20 +11,22 @@ use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{
-    Call, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, Target, join_request, join_response,
+    Call, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, RowsRequest, Target, join_request,
+    join_response,
 };
-use tokenswarm_proto::{HEARTBEAT, LEASE};
+use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::Endpoint;
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
 use crate::load::attempt::Attempt;
 use crate::load::clock;
+use crate::load::feed::Rows;
 use crate::options::Options;
 use crate::probe::client::Probe;
 use crate::probe::{calibrate, discover, scrape};
@@ -62,17 +65,21 @@ impl Agent {
         let mut link = Some(TokioIo::new(link));
         let connector = tower::service_fn(move |_| std::future::ready(link.take().ok_or("the link has closed")));
         let joining = async {
-            let channel = Endpoint::from_static("http://coordinator").connect_with_connector(connector).await;
+            // Rows that wait to be taken fill their own call's window, and never the link's.
+            let endpoint = Endpoint::from_static("http://coordinator")
+                .initial_stream_window_size(512 << 10)
+                .initial_connection_window_size(8 << 20);
+            let channel = endpoint.connect_with_connector(connector).await;
             let channel = channel.map_err(|error| LinkError::NotJoined(causes(&error)))?;
-            FleetServiceClient::new(channel).join(UnboundedReceiverStream::new(outgoing)).await.map_err(not_joined)
+            let mut client = FleetServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT);
+            let joined = client.join(UnboundedReceiverStream::new(outgoing)).await.map_err(not_joined)?;
+            Ok((client, joined.into_inner()))
         };
-        let mut incoming = timeout(LEASE * 2, joining)
-            .await
-            .map_err(|_| LinkError::NotJoined("it doesn't answer".into()))??
-            .into_inner();
+        let (client, mut incoming) =
+            timeout(LEASE * 2, joining).await.map_err(|_| LinkError::NotJoined("it doesn't answer".into()))??;
         tracing::info!("joined as {}", self.hello.name);
 
-        let mut session = Session { agent: self, outbox: outbox.clone(), attempt: None, tasks: JoinSet::new() };
+        let mut session = Session { agent: self, client, outbox: outbox.clone(), attempt: None, tasks: JoinSet::new() };
         session.tasks.spawn(async move {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
@@ -129,6 +136,7 @@ impl Outbox {
 
 struct Session<'a> {
     agent: &'a Agent,
+    client: FleetServiceClient<Channel>,
     outbox: Outbox,
     attempt: Option<Attempt>,
     tasks: JoinSet<()>,
@@ -149,20 +157,23 @@ impl Session<'_> {
     fn prepare(&mut self, id: u64, mut recipe: Recipe, traceparent: &str) -> Result<(), Problem> {
         self.attempt = None;
         let Agent { options, hello } = self.agent;
-        if let Some(most) = options.max_streams.filter(|most| recipe.slots.len() > *most as usize) {
+        let streams: u64 = recipe.slots.iter().map(|slot| u64::from(slot.in_flight.max(1))).sum();
+        if let Some(most) = options.max_streams.filter(|most| streams > u64::from(*most)) {
             return Err(problem(
                 ProblemKind::Agent,
-                format!("{} streams are over its --max-streams of {most}.", recipe.slots.len()),
+                format!("{streams} streams are over its --max-streams of {most}."),
             ));
         }
         for target in recipe.targets.values_mut() {
             *target = options.admit(std::mem::take(target))?;
         }
         let span = tracing::info_span!("share", agent = hello.name, streams = recipe.slots.len() as i64);
+        let ticket = recipe.traffic.as_ref().map(|traffic| traffic.rows_ticket).filter(|ticket| *ticket != 0);
+        let rows = ticket.map(|ticket| rows(self.client.clone(), ticket));
         let ((attempt, work), outbox, cores) = (Attempt::new(recipe), self.outbox.clone(), hello.cores);
         self.attempt = Some(attempt);
         let share = async move {
-            let prepared = work.prepare(cores).await;
+            let prepared = work.prepare(cores, rows).await;
             outbox.reply(
                 id,
                 prepared.as_ref().map(|prepared| Answer::Threads(prepared.threads())).map_err(Problem::clone),
@@ -176,6 +187,18 @@ impl Session<'_> {
     }
 }
 
+fn rows(mut client: FleetServiceClient<Channel>, ticket: u64) -> Rows {
+    let batches =
+        stream::once(async move { client.rows(RowsRequest { ticket }).await.map(tonic::Response::into_inner) })
+            .try_flatten();
+    batches
+        .map_ok(|batch| stream::iter(batch.sessions).map(Ok::<_, Status>))
+        .try_flatten()
+        .map(Result::ok)
+        .fuse()
+        .boxed()
+}
+
 async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, Problem> {
     let probe = |target: Option<Target>| Probe::new(options.admit(target.unwrap_or_default())?);
     match question {
@@ -183,7 +206,9 @@ async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, 
             discover::discover(probe(asked.target)?, asked.trial, asked.long_trial).await.map(Answer::Server)
         }
         Some(Question::Calibrate(asked)) => {
-            calibrate::calibrate(&probe(asked.target)?, &asked.prompt_tokens).await.map(Answer::Calibration)
+            calibrate::calibrate(&probe(asked.target)?, &asked.prompt_tokens, asked.any_size)
+                .await
+                .map(Answer::Calibration)
         }
         Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?).await.map(Answer::Reading),
         Some(Question::Reach(target)) => reach(&probe(Some(target))?).await.map(Answer::RoundTripNs),

@@ -1,13 +1,14 @@
 //! The command line.
 
 mod run;
+mod traffic;
 mod values;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub(crate) use run::{Cache, Endpoint, Run};
 
 /// A distributed load generator for LLM inference servers
@@ -18,7 +19,7 @@ pub(crate) use run::{Cache, Endpoint, Run};
     max_term_width = 110,
     after_help = "\
 Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect or failed;
-129, 130 and 143 interrupted."
+4 an SLO was missed; 129, 130 and 143 interrupted."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -36,6 +37,29 @@ pub(crate) struct Cli {
     pub(crate) log_format: LogFormat,
 }
 
+impl Cli {
+    /// `run`, `search` and `replay` have one set of flags, and each shows those that are of use to it.
+    pub(crate) fn with_fitting_help() -> clap::Command {
+        let hiding = |names: &'static str| {
+            move |command: clap::Command| {
+                command.mut_args(|flag| {
+                    if names.split(' ').any(|name| flag.get_long() == Some(name)) { flag.hide(true) } else { flag }
+                })
+            }
+        };
+        let bounds = |help: &'static str| move |flag: clap::Arg| flag.help(help).value_name("FIRST[,MOST]");
+        Self::command()
+            .mut_subcommand("run", hiding("speed from to spread"))
+            .mut_subcommand("search", hiding("speed from to spread prefill-contexts no-prefill requests repeat cache kv-capacity salt"))
+            .mut_subcommand("search", |command| {
+                command
+                    .mut_arg("rate", bounds("The rate to begin at. With two, the search stays between them [default: 1]"))
+                    .mut_arg("concurrency", bounds("Search for a number of streams in place of a rate, likewise"))
+            })
+            .mut_subcommand("replay", hiding("prefill-contexts no-prefill contexts concurrency prefix cache warmup kv-capacity salt rate arrival workload dataset"))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum LogFormat {
     Text,
@@ -46,8 +70,23 @@ pub(crate) enum LogFormat {
 pub(crate) enum Command {
     /// Run a small matrix against the built-in simulator, in under a minute
     Demo(Demo),
-    /// Measure the speed matrix: prefill by context, then decode by context and concurrency
+    /// Measure the speed matrix: prefill by context, then decode by context and concurrency. Or given rates
     Run(Box<Run>),
+    /// Find the highest rate, or concurrency, that meets an SLO
+    #[command(after_help = "\
+Examples:
+  tokenswarm search --url gpu-01:8000 --slo 'ttft.p99<2s,tpot.p95<50ms'
+  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<5s' --workload rag --rate 2,50
+  tokenswarm search --url gpu-01:8000 --slo 'tpot.p95<33ms' --contexts 32k --concurrency 1,256")]
+    Search(Box<Run>),
+    /// Send a recorded trace, on its own clock
+    #[command(
+        after_help = "Example:\n  tokenswarm replay trace.csv --url gpu-01:8000 --from 9h --to 10h --speed 6 --slo 'ttft.p99<2s'"
+    )]
+    Replay(Box<Replay>),
+    /// Show what a trace or a data set holds
+    #[command(after_help = "Example:\n  tokenswarm inspect trace.jsonl.gz")]
+    Inspect(Inspect),
     /// Print a saved result
     #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
     Report(Report),
@@ -79,6 +118,26 @@ pub(crate) struct Demo {
     /// Where the result goes [default: a new folder in the temporary directory]
     #[arg(long, value_name = "DIR")]
     pub(crate) output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Replay {
+    /// Mooncake, Azure, BurstGPT, or any CSV or JSONL of times and lengths
+    #[arg(value_name = "TRACE", required_unless_present_any = ["resume", "config"])]
+    pub(crate) file: Option<PathBuf>,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(Args)]
+pub(crate) struct Inspect {
+    /// A trace or a data set, plain or gzipped
+    pub(crate) file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) reading: traffic::Reading,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
 use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
 
+use super::traffic::{Reading, Traffic};
 use super::values::{self, Warmup};
 use super::{Format, Security};
 
@@ -18,6 +19,7 @@ use super::{Format, Security};
 Examples:
   tokenswarm run --url gpu-01:8000 --dry-run
   tokenswarm run --url gpu-01:8000 --contexts 8k,32k --concurrency 1,8,64 --meta gpu=H100
+  tokenswarm run --url gpu-01:8000 --rate 5,10,20 --workload rag --slo 'ttft.p95<2s'
   tokenswarm run --url gpu-01:8000 --ssh cpu-01,cpu-02
   tokenswarm run --resume results/h100"
 )]
@@ -26,6 +28,10 @@ pub(crate) struct Run {
     pub(crate) server: Server,
     #[command(flatten)]
     pub(crate) matrix: Matrix,
+    #[command(flatten)]
+    pub(crate) traffic: Traffic,
+    #[command(flatten)]
+    pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) fleet: Fleet,
     #[command(flatten)]
@@ -102,7 +108,7 @@ pub(crate) struct Server {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Matrix")]
+#[command(next_help_heading = "Cells")]
 pub(crate) struct Matrix {
     /// Prompt tokens as the server counts them: 512,8k,max [default: doubling from 8k to max; less for a small model]
     #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = values::context)]
@@ -122,9 +128,9 @@ pub(crate) struct Matrix {
     /// Let the model stop before --max-tokens
     #[arg(long)]
     pub(crate) respect_eos: bool,
-    /// A cell's measured time: 30s, 2m, or bare seconds
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::positive_time)]
-    pub(crate) duration: Duration,
+    /// A cell's measured time: 30s, 2m, or bare seconds [default: 30s; at a rate, at least three requests' lifetimes]
+    #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
+    pub(crate) duration: Option<Duration>,
     /// Send this many requests in each cell, and follow them to their end
     #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = values::count::<1_000_000_000>)]
     pub(crate) requests: Option<u32>,
@@ -134,9 +140,9 @@ pub(crate) struct Matrix {
     /// unique: each stream has its own prompt. shared: all have the same. 2k or 50%: a common beginning
     #[arg(long, default_value = "unique", value_parser = values::prefix)]
     pub(crate) prefix: Prefix,
-    /// warm: a stream repeats its prompt, already cached. cold: every request is new
-    #[arg(long, value_enum, default_value = "warm", hide_possible_values = true)]
-    pub(crate) cache: Cache,
+    /// warm: a stream repeats its prompt, already cached. cold: every request is new [default: warm in the matrix]
+    #[arg(long, value_enum, hide_possible_values = true)]
+    pub(crate) cache: Option<Cache>,
     /// Run the matrix this many times, with fresh prompts
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<100>)]
     pub(crate) repeat: u32,
@@ -152,7 +158,7 @@ pub(crate) struct Matrix {
     /// Fields to merge into every request; null takes one of ours out
     #[arg(long, value_name = "JSON")]
     pub(crate) extra_body: Option<String>,
-    /// The prompts' seed
+    /// The seed of the prompts, their lengths and their times
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) seed: u64,
     /// With the seed, repeats another run's warm prompts [default: random, so no run finds another's in the cache]
@@ -189,6 +195,9 @@ pub(crate) struct Results {
     /// Finish the run in this folder; start it if there is none, and print it if it is done
     #[arg(long, value_name = "DIR", conflicts_with_all = ["output", "dry_run"])]
     pub(crate) resume: Option<PathBuf>,
+    /// Keep a record of each request, with the server's id for it
+    #[arg(long)]
+    pub(crate) save_requests: bool,
     /// Plan the cells and send no load
     #[arg(long)]
     pub(crate) dry_run: bool,

@@ -100,3 +100,30 @@ pub(super) fn header_name(text: &str) -> Result<String, String> {
     let is_token = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     is_token.then(|| text.to_owned()).ok_or_else(|| "write a header's name, such as x-session-id".into())
 }
+
+pub(super) fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.trim().trim_end_matches("/s").parse().ok().filter(|rate| (0.001..=1e6).contains(rate));
+    rate.ok_or_else(|| "give a number from 0.001 to 1,000,000".into())
+}
+
+/// The shape of the gaps' gamma distribution, or 0 for equal gaps.
+pub(super) fn arrival(text: &str) -> Result<f64, String> {
+    match text.trim().to_lowercase().as_str() {
+        "poisson" => Some(1.0),
+        "constant" => Some(0.0),
+        other => other
+            .strip_prefix("gamma:")
+            .and_then(|shape| shape.parse().ok())
+            .filter(|shape| (0.01..=1000.0).contains(shape)),
+    }
+    .ok_or_else(|| "write poisson, constant, or gamma:SHAPE with a shape from 0.01 to 1,000".into())
+}
+
+/// A trace may span months.
+pub(super) fn trace_time(text: &str) -> Result<Duration, String> {
+    time(text).or_else(|error| {
+        humantime::parse_duration(text)
+            .or(humantime::parse_duration(&format!("{text}s")))
+            .map_err(|_| error.replace(" of at most 7 days", ""))
+    })
+}

@@ -2,6 +2,7 @@
 
 mod agent;
 mod fleet;
+mod inspect;
 mod run;
 mod unpack;
 
@@ -10,11 +11,13 @@ use std::time::Duration;
 pub(crate) use agent::agent;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
+pub(crate) use inspect::inspect;
 pub(crate) use run::run;
 use tokenswarm_common::result::Run;
 pub(crate) use unpack::unpack;
 
 use crate::args::{self, Format};
+use crate::config::Flags;
 use crate::console::{Console, print};
 use crate::exit::{self, DONE, wrong};
 
@@ -35,7 +38,7 @@ pub(crate) fn demo(demo: &args::Demo, console: &Console) -> Result<u8> {
         .chain(["--api-key", "no-key-needed", "--url", &url, "--output"])
         .map(Into::into)
         .chain([output.into_os_string()]);
-    let code = run(&args::Run::command().get_matches_from::<_, std::ffi::OsString>(words), console)?;
+    let code = run(Flags::given(&args::Run::command().get_matches_from::<_, std::ffi::OsString>(words)), console)?;
     console.line("To measure a real server: tokenswarm run --url HOST:PORT");
     Ok(if code == exit::UNTRUSTED { DONE } else { code })
 }

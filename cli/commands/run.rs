@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use clap::ArgMatches;
+
 use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
@@ -14,7 +14,7 @@ use super::fleet::Recruits;
 use crate::args::Format;
 use crate::config::Flags;
 use crate::console::{Console, print};
-use crate::exit::{DONE, UNTRUSTED};
+use crate::exit::{DONE, MISSED, UNTRUSTED};
 use crate::progress::Display;
 use crate::settings;
 use crate::signals::{Interruption, Signals};
@@ -27,27 +27,31 @@ enum Ending {
     Interrupted(Interruption),
 }
 
-pub(crate) fn run(matches: &ArgMatches, console: &Console) -> Result<u8> {
-    let flags = all_flags(matches)?;
+pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
+    let flags = all_flags(flags)?;
     let args = flags.parse()?;
     let (results, format) = (&args.results, args.results.format);
     let directory = results.resume.clone().or(results.output.clone()).unwrap_or_else(|| dated_folder(Path::new("")));
-    let is_done = |run: &Run| run.complete && run.cells.iter().all(|cell| cell.status != Status::Failed);
+    let is_done = |run: &Run| {
+        run.complete && (run.search.is_some() || run.cells.iter().all(|cell| cell.status != Status::Failed))
+    };
     if let Some(done) = results.resume.as_deref().and_then(|directory| read_result(directory).ok()).filter(is_done) {
         // Printing needs no key, header or other file that the run did.
         if let Ok(mut settings) = settings::settings(&args, 0) {
             settings
                 .workload
                 .asked
-                .extend(done.workload.asked.get("header").map(|names| ("header".into(), names.clone())));
+                .extend(done.workload.asked.clone().into_iter().filter(|(name, _)| name == "header" || name == "file"));
             tokenswarm_coordinator::require_same_load(&done.workload, &settings.workload)?;
         }
-        let store = args.monitoring.log_result.then(|| Store::open(&directory, true, String::new())).transpose()?;
+        let store = args.monitoring.log_result.then(|| Store::open(&directory, true)).transpose()?;
         return present(&done, format, store.as_ref().map(|opened| &opened.0)).map(|()| verdict(&done));
     }
     let recruits = Recruits::of(&args)?;
-    let settings = settings::settings(&args, recruits.count())?;
-    let (store, earlier) = Store::open(&directory, results.resume.is_some(), settings::saved(&flags, &settings))?;
+    let mut settings = settings::settings(&args, recruits.count())?;
+    let (mut store, earlier) = Store::open(&directory, results.resume.is_some())?;
+    crate::traffic::load_file(&args, &mut settings, store.directory())?;
+    store.settings = settings::saved(&flags, &settings);
 
     let (result, ending) = super::block_on(async {
         let (mut signals, fleet, display) = (Signals::listen()?, Fleet::start(), RefCell::new(Display::new(console)));
@@ -126,21 +130,30 @@ fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
 }
 
 /// The command line, over the config file, over the settings of the run that is resumed.
-fn all_flags(matches: &ArgMatches) -> Result<Flags> {
-    let mut flags = Flags::given(matches);
-    if let Some(path) = flags.parse()?.results.config {
+fn all_flags(mut flags: Flags) -> Result<Flags> {
+    if let Some(path) = flags.path("config") {
         flags = flags.over(Flags::read(&path)?, false);
     }
-    if let Some(path) =
-        flags.parse()?.results.resume.map(|directory| directory.join(SETTINGS_FILE)).filter(|path| path.exists())
+    if let Some(path) = flags.path("resume").map(|directory| directory.join(SETTINGS_FILE)).filter(|path| path.exists())
     {
         flags = flags.over(Flags::read(&path)?, true);
     }
     Ok(flags)
 }
 
+/// A search is judged by the cell that confirms its answer.
 fn verdict(run: &Run) -> u8 {
-    if run.cells.iter().any(|cell| cell.status.is_untrusted()) { UNTRUSTED } else { DONE }
+    let cells =
+        match run.search.as_ref().map(|search| search.confirming_cell.and_then(|place| run.cells.get(place..=place))) {
+            Some(Some(confirming)) => confirming,
+            Some(None) => return MISSED,
+            None => &run.cells,
+        };
+    match cells {
+        _ if cells.iter().any(|cell| cell.status.is_untrusted()) => UNTRUSTED,
+        _ if cells.iter().any(|cell| cell.slo_met == Some(false)) => MISSED,
+        _ => DONE,
+    }
 }
 
 pub(super) fn dated_folder(parent: &Path) -> PathBuf {

@@ -16,7 +16,7 @@ pub(crate) fn unpack(args: &args::Unpack, console: &Console) -> Result<u8> {
         _ => text::read(std::fs::File::open(&args.log), LOG_LIMIT),
     };
     let log = log.map_err(|cause| wrong(format!("can't read {}: {cause}.", args.log.display())))?;
-    let run = Store::open(&args.output, false, String::new())?.0.restore(&log)?;
+    let run = Store::open(&args.output, false)?.0.restore(&log)?;
     let state = if run.complete { "" } else { ", which is incomplete," };
     console.line(format!("The result{state} is in {}.", args.output.display()));
     Ok(DONE)

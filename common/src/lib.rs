@@ -1,11 +1,15 @@
 //! The vocabulary that tokenswarm's parts share. Nothing here touches the network or a file.
 
 pub mod address;
+pub mod distribution;
 pub mod histogram;
+pub mod mix;
 pub mod redact;
 pub mod result;
 pub mod seed;
+pub mod slo;
 pub mod statistics;
 pub mod tally;
 pub mod text;
+pub mod traffic;
 pub mod units;

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_proto::v1::{Counts, Failures, Health, Histogram, Reading, Second, Series};
+use tokenswarm_proto::v1::{Attainment, Counts, Failures, Health, Histogram, Reading, Second, Series};
+
+/// The key in `Series.seconds` for all that came after the window.
+pub const AFTER_WINDOW: u32 = u32::MAX;
 
 /// A measurement that can take in another of its kind.
 pub trait Merge: Default {
@@ -33,7 +36,17 @@ macro_rules! merge_fields {
     };
 }
 
-merge_fields!(Second { tokens, uncounted_chunks, open_ns, waiting_ns, stalled_ns });
+merge_fields!(Second {
+    tokens,
+    uncounted_chunks,
+    open_ns,
+    waiting_ns,
+    stalled_ns,
+    completed,
+    planned,
+    planned_wait_ns
+});
+merge_fields!(Attainment { met, missed });
 merge_fields!(Counts {
     completed,
     failed,
@@ -63,14 +76,26 @@ merge_fields!(Counts {
     reasoned,
     guessed_tokens,
     guessed_bytes,
+    prompts_sized,
+    sized_prompt_tokens,
+    asked_prompt_tokens,
+    cacheable_tokens,
+    nominal_tokens,
+    asked_output_tokens,
+    delayed,
+    held_back,
+    slo_met,
+    slo_met_tokens,
+    slo_missed,
     settled_chunks,
     settled_tokens,
     all_completed_tokens,
-    all_failed
+    all_failed,
+    all_cut
 });
 merge_fields!(Failures { count }, sample: |ours: String, theirs| if ours.is_empty() { theirs } else { ours });
 merge_fields!(
-    Series { seconds, counts, histograms, failures },
+    Series { seconds, counts, histograms, failures, limits },
     first_send_ns: least,
     last_token_ns: Option::max,
     shortest_ttft_ns: least,

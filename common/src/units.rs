@@ -70,6 +70,11 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// A rate that was asked for, without idle digits: `5`, `0.25`, `11.2`.
+pub fn rate(value: f64) -> String {
+    format!("{}", (value * 1e6).round() / 1e6)
+}
+
 /// `31%` for 0.31, with a decimal below 10%.
 pub fn percent(share: f64) -> String {
     let value = share * 100.0;

@@ -1,21 +1,21 @@
 //! A cell's life: prime the cache, measure, judge, and try again if an agent is lost.
 
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::result::{Cell, Check, Outcome, Phase, Status, Workload};
-use tokenswarm_common::seed::mix;
+use tokenswarm_common::result::{Cell, Check, Outcome, Status};
 use tokenswarm_common::tally::Merge;
-use tokenswarm_common::units::{SECOND, nanos, rough_time};
-use tokenswarm_proto::v1::{Counts, Extension, Prompts, Reading, Recipe, Series};
+use tokenswarm_common::units::rough_time;
+use tokenswarm_proto::v1::{Counts, Extension, Prompts, Reading, Recipe};
 use tracing::{Instrument, info_span};
 
 use crate::attempt::{Load, Readings, Timing, drive, settle};
 use crate::error::Error;
-use crate::estimate::{PREFILL_BUDGET, PREFILL_SAMPLES};
 use crate::evidence::{Evidence, Intent};
 use crate::progress::{Observer, Progress};
-use crate::settings::Length;
+use crate::recipe::{Brief, Cookbook};
 use crate::site::Site;
+use crate::store::Store;
 use crate::verdict::judge;
 
 const ATTEMPTS: u32 = 4;
@@ -23,26 +23,38 @@ const ATTEMPTS: u32 = 4;
 /// Runs cells, one at a time.
 pub(crate) struct Bench<'a> {
     pub(crate) site: Site<'a>,
-    workload: Workload,
+    cookbook: Cookbook<'a>,
+    store: &'a Store,
     observe: Observer<'a>,
     last_reading: Option<Reading>,
     has_warmed_up: bool,
     /// A wait for an idle server has run out, so later ones are short.
     is_never_idle: bool,
+    /// The last cell left requests waiting on a server that doesn't tell when it is idle.
+    may_hold_a_queue: bool,
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(site: Site<'a>, workload: Workload, observe: Observer<'a>) -> Self {
-        Self { site, workload, observe, last_reading: None, has_warmed_up: false, is_never_idle: false }
+    pub(crate) fn new(site: Site<'a>, cookbook: Cookbook<'a>, store: &'a Store, observe: Observer<'a>) -> Self {
+        Self {
+            site,
+            cookbook,
+            store,
+            observe,
+            last_reading: None,
+            has_warmed_up: false,
+            is_never_idle: false,
+            may_hold_a_queue: false,
+        }
     }
 
-    /// Gives the cell its figures and verdict, and returns its histograms. `prefill_s` is a guess for one prompt.
+    /// Gives the cell its figures and verdict, and saves its files. `index` is its place in the result.
     #[tracing::instrument(name = "cell", skip_all, fields(cell = cell.label(), status))]
-    pub(crate) async fn run(&mut self, cell: &mut Cell, prefill_s: f64) -> Result<Series, Error> {
+    pub(crate) async fn run(&mut self, index: usize, cell: &mut Cell, brief: Brief) -> Result<(), Error> {
         for tries in 1.. {
             cell.attempts += 1;
             let mut judged = cell.clone();
-            let reason = match self.attempt(&mut judged, prefill_s).await {
+            let reason = match self.attempt(index, &mut judged, brief).await {
                 Err(Error::AgentLost(name)) if tries < ATTEMPTS => format!("agent {name} was lost"),
                 Err(Error::AgentLost(name)) => {
                     fail(
@@ -65,14 +77,13 @@ impl<'a> Bench<'a> {
             tracing::warn!("{} runs again: {reason}", cell.label());
             cell.void_attempts.push(reason);
         }
-        Ok(Series::default())
+        Ok(())
     }
 
     /// vLLM sends the tokens that its parsers hold back only with their ids. It then also echoes the ids of the whole
     /// prompt, which delays the first token, so they are asked for only once streams have gone silent.
     fn asks_for_token_ids(&mut self, cell: &Cell) -> bool {
-        let went_silent =
-            cell.faults().any(|check| check.name == "stalls") && cell.faults().all(|check| check.name != "failures");
+        let went_silent = cell.has_fault("stalls") && !cell.has_fault("failures");
         let mut is_new = false;
         for replica in self.site.replicas.iter_mut().filter(|replica| went_silent && replica.server.offers_token_ids) {
             replica.target.push_extensions(Extension::ReturnTokenIds);
@@ -81,9 +92,8 @@ impl<'a> Bench<'a> {
         is_new
     }
 
-    async fn attempt(&mut self, cell: &mut Cell, prefill_s: f64) -> Result<Series, Error> {
-        let intent = self.intent(cell);
-        let load = self.load(cell, &intent, prefill_s);
+    async fn attempt(&mut self, index: usize, cell: &mut Cell, brief: Brief) -> Result<(), Error> {
+        let (intent, load) = self.cookbook.prepare(&self.site, cell, brief);
         if let Some((reading, _)) = self.settle().await
             && self
                 .last_reading
@@ -100,7 +110,14 @@ impl<'a> Bench<'a> {
         let (before, busy_before) = self.settle().await.unzip();
 
         (self.observe)(Progress::Stage("measuring"));
-        let mut measured = drive(&self.site, &load, self.observe).instrument(info_span!("attempt")).await?;
+        let records = load.recipe.keep_records.then(|| RefCell::new(self.store.begin_records()));
+        let observe = |news: Progress| {
+            if let (Progress::Interval { agent, interval }, Some(records)) = (news, &records) {
+                records.borrow_mut().write(&intent, agent, &interval.records);
+            }
+            (self.observe)(news);
+        };
+        let mut measured = drive(&self.site, &load, &observe).instrument(info_span!("attempt")).await?;
         let ended = Instant::now();
         let at_end = self.site.scrape().await.map(|reading| (ended.elapsed().as_secs_f64(), reading));
         (self.observe)(Progress::Stage("waiting for the server to be idle"));
@@ -117,11 +134,12 @@ impl<'a> Bench<'a> {
             .is_some_and(|(before, after)| !Readings::follows(before, after));
         let evidence = Evidence::new(intent, measured, primed, readings);
         judge(cell, &evidence);
-        if evidence.readings.after.is_none() && evidence.counts.unfinished > 0 {
+        if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
+            self.may_hold_a_queue = evidence.intent.is_varied;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         if busy_before == Some(0.0)
-            && evidence.counts.unfinished > 0
+            && evidence.counts.all_cut > 0
             && (waited > Duration::from_secs(4) || busy_after > Some(0.0))
         {
             cell.notes.push(format!(
@@ -144,7 +162,11 @@ impl<'a> Bench<'a> {
                 _ => {}
             }
         }
-        Ok(evidence.total)
+        cell.histograms =
+            cell.measured_s.map(|_| self.store.save_histograms(index, cell, &evidence.total)).transpose()?;
+        cell.request_records =
+            records.map(|records| self.store.save_records(index, cell, records.into_inner())).transpose()?;
+        Ok(())
     }
 
     async fn settle(&mut self) -> Option<(Reading, f64)> {
@@ -163,10 +185,14 @@ impl<'a> Bench<'a> {
                 last_send_ns: 0,
                 deadline_ns: 0,
                 traced_slots: 0,
+                traffic: None,
+                keep_records: false,
                 ..recipe.clone()
             },
             timing: Timing::Whole,
             is_watched: false,
+            rows: None,
+            hopeless_beyond: None,
         };
         let prompts = recipe.prompts.clone().unwrap_or_default();
         let fresh =
@@ -175,6 +201,10 @@ impl<'a> Bench<'a> {
         // The first long prompt pays for compiling kernels and growing buffers.
         if intent.is_prefill && !std::mem::replace(&mut self.has_warmed_up, true) {
             loads.push(once(1, fresh(Prompts { tokens: prompts.tokens.min(8192), ..prompts.clone() })));
+        }
+        // A short request comes back only when those ahead of it have gone.
+        if std::mem::take(&mut self.may_hold_a_queue) {
+            loads.push(once(intent.replicas.len() as u32, fresh(Prompts { tokens: 0, ..prompts.clone() })));
         }
         if intent.shared_tokens > 0 {
             loads.push(once(intent.streams.min(intent.replicas.len() as u32), fresh(prompts.clone())));
@@ -190,109 +220,21 @@ impl<'a> Bench<'a> {
                 parts.iter().flat_map(|part| part.series.values()).filter_map(|series| series.counts.as_ref()),
             );
         }
-        Ok(if intent.is_prefill { Counts::default() } else { counts })
-    }
-
-    fn intent(&self, cell: &Cell) -> Intent {
-        let (matrix, limits, first) = (&self.site.settings.matrix, self.site.limits(), &self.site.replicas[0]);
-        let is_prefill = cell.phase == Phase::Prefill;
-        let thinking = self.workload.extra_body.as_ref().and_then(|body| body.get("chat_template_kwargs"));
-        let mut server = first.server.clone();
-        server.is_balanced = self.site.replicas.iter().any(|replica| replica.server.is_balanced);
-        Intent {
-            is_prefill,
-            streams: cell.streams(),
-            prompt_tokens: limits.prompt_tokens(cell),
-            shared_tokens: if is_prefill { 0 } else { matrix.prefix.tokens_of(cell.context_tokens) },
-            template_tokens: first.calibration.tokens_by_words.get(&0).copied().unwrap_or(0),
-            max_tokens: cell.max_tokens,
-            is_warm: !is_prefill && !matrix.is_cold,
-            respects_eos: matrix.respect_eos,
-            wants_no_thinking: thinking
-                .is_some_and(|switches| switches["enable_thinking"] == false || switches["thinking"] == false),
-            running_limit: limits.running,
-            replicas: self.site.replicas.iter().map(|replica| replica.name.clone()).collect(),
-            server,
-        }
-    }
-
-    fn load(&self, cell: &Cell, intent: &Intent, prefill_s: f64) -> Load {
-        let matrix = &self.site.settings.matrix;
-        // The last stream waits for every other's prefill, at a CPU's 20 tokens a second if nothing better is known.
-        let prompts_s = f64::from(intent.streams) * (prefill_s * 10.0).max(f64::from(intent.prompt_tokens) / 20.0);
-        let timeout = matrix.timeout.unwrap_or(Duration::from_secs_f64(60.0 + prompts_s.min(3600.0)));
-        let mut recipe = Recipe {
-            prompts: Some(Prompts {
-                calibration: Some(self.site.replicas[0].calibration.clone()),
-                tokens: intent.prompt_tokens,
-                shared_tokens: intent.shared_tokens,
-                seed: mix(&[
-                    self.workload.seed,
-                    self.workload.salt.into(),
-                    cell.context_tokens.into(),
-                    cell.repeat.into(),
-                ]),
-                cold_salt: (!intent.is_warm).then(|| fastrand::u64(..)),
-            }),
-            max_tokens: cell.max_tokens,
-            force_length: !matrix.respect_eos || intent.is_prefill,
-            concurrency: intent.streams,
-            timeout_ns: nanos(timeout),
-            traced_slots: self.site.settings.traced_streams,
-            tokens_per_chunk: intent.server.tokens_per_chunk.unwrap_or(1.0),
-            ..Recipe::default()
-        };
-        let timing = match matrix.length {
-            _ if intent.is_prefill => {
-                (recipe.requests, recipe.last_send_ns) = (PREFILL_SAMPLES, nanos(PREFILL_BUDGET));
-                Timing::Whole
-            }
-            Length::Requests(count) => {
-                recipe.requests = count;
-                Timing::Whole
-            }
-            Length::Timed { duration, warmup: Some(warmup) } => {
-                Timing::Fixed { start_s: warmup.as_secs_f64().ceil() as u32, length_ns: nanos(duration) }
-            }
-            Length::Timed { duration, warmup: None } => {
-                let patience_s = timeout.as_secs() as u32 + 10;
-                recipe.deadline_ns = u64::from(patience_s + 30) * SECOND + nanos(duration);
-                let ramp_s = if intent.is_warm { 4 } else { 4 + (prefill_s * 2.0).min(3600.0) as u32 };
-                Timing::Steady { length_ns: nanos(duration), ramp_s, patience_s }
-            }
-        };
-        Load { recipe, timing, is_watched: !intent.is_prefill }
+        Ok(if intent.is_prefill || intent.is_varied { Counts::default() } else { counts })
     }
 }
 
 /// Takes away whatever figures the cell had.
 fn fail(cell: &mut Cell, name: &str, detail: String) {
-    let Cell {
-        phase,
-        context_tokens,
-        max_tokens,
-        concurrency,
-        repeat,
-        attempts,
-        void_attempts,
-        requests,
-        failures,
-        ..
-    } = std::mem::take(cell);
     let checks = vec![Check { name: name.into(), outcome: Outcome::Fail, detail }];
-    let status = Status::Failed;
+    let (void_attempts, failures) = (std::mem::take(&mut cell.void_attempts), std::mem::take(&mut cell.failures));
     *cell = Cell {
-        phase,
-        context_tokens,
-        max_tokens,
-        concurrency,
-        repeat,
-        attempts,
-        void_attempts,
-        requests,
-        failures,
+        status: Status::Failed,
         checks,
-        status,
-        ..Cell::default()
+        attempts: cell.attempts,
+        void_attempts,
+        requests: cell.requests,
+        failures,
+        ..cell.as_planned()
     };
 }

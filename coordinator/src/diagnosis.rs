@@ -8,7 +8,11 @@ use tokenswarm_common::units::{self, figure, percent};
 const GOOD_FIT: f64 = 0.15;
 
 pub(crate) fn diagnose(run: &Run) -> Diagnosis {
-    let decode = |status| run.cells.iter().filter(move |cell| cell.phase == Phase::Decode && cell.status == status);
+    let decode = |status| {
+        run.cells
+            .iter()
+            .filter(move |cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.status == status)
+    };
     // With cold prompts, the time between tokens also holds other requests' prefill.
     let points: Vec<_> = decode(Status::Valid)
         .filter(|_| run.workload.cache == "warm")
@@ -149,7 +153,7 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
 fn saturation(cell: &Cell) -> String {
     let server = cell.server.clone().unwrap_or_default();
     let cause = match (server.running, server.kv_usage) {
-        _ if cell.faults().any(|check| check.name == "quota") => {
+        _ if cell.has_fault("quota") => {
             return format!("A quota, not the server, sets the limit at {}.", cell.label());
         }
         (_, Some(used)) if used > 0.9 || server.preemptions.is_some_and(|count| count > 0.0) => {

@@ -21,10 +21,10 @@ pub(crate) fn prefill_s(cells: &[Cell], tokens: u32) -> f64 {
     typical(tokens) * nearest.map_or(1.0, |(context, millis)| millis / 1000.0 / typical(context))
 }
 
-/// The time for all cells that are yet to run.
-pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell]) -> Duration {
+/// The time for all cells that are yet to run, and for the probes that a search usually has left.
+pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell], replay: Duration) -> Duration {
     let latest = |figure: fn(&Cell) -> Option<f64>| {
-        cells.iter().rev().filter(|cell| cell.phase == Phase::Decode).find_map(figure)
+        cells.iter().rev().filter(|cell| cell.phase != Phase::Prefill).find_map(figure)
     };
     let token_s = latest(|cell| Some(1.0 / cell.request_tokens_per_s?)).unwrap_or(0.015);
     let mut seconds = 0.0;
@@ -43,8 +43,15 @@ pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell]) -> Duration {
         let common = prefill_s(cells, matrix.prefix.tokens_of(context));
         let priming = if cached == 0 { common } else { 0.0 }
             + f64::from(streams.saturating_sub(cached)) * (whole - common).max(0.0);
+        let lifetime = whole + f64::from(cell.max_tokens) * token_s;
         seconds += 0.5
-            + match (cell.phase, matrix.length) {
+            + match (cell.phase, crate::search::length(matrix, cell, cells)) {
+                (Phase::Replay, _) => replay.as_secs_f64() + lifetime,
+                (Phase::Rate, Length::Requests(count)) => count as f64 / cell.rate_per_s.unwrap_or(1.0) + lifetime,
+                (Phase::Rate, Length::Timed { duration, warmup }) => {
+                    let window = duration.as_secs_f64().max(if matrix.stretches { 3.0 * lifetime } else { 0.0 });
+                    warmup.map_or(2.0 + 2.0 * lifetime, |fixed| fixed.as_secs_f64()) + window + lifetime
+                }
                 (Phase::Prefill, _) => {
                     whole * (PREFILL_BUDGET.as_secs_f64() / whole).ceil().min(PREFILL_SAMPLES as f64)
                 }
@@ -59,5 +66,9 @@ pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell]) -> Duration {
                 }
             };
     }
-    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+    let is_narrowing = matrix.search.is_some() && cells.iter().all(|cell| !cell.confirms);
+    Duration::try_from_secs_f64(
+        seconds * if is_narrowing { 9usize.saturating_sub(cells.len()).max(2) as f64 } else { 1.0 },
+    )
+    .unwrap_or_default()
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use tokenswarm_common::histogram::Times;
-use tokenswarm_common::tally::Merge;
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::tally::{AFTER_WINDOW, Merge};
 use tokenswarm_common::units::seconds;
 use tokenswarm_proto::v1::{Cause, Counts, Metric, Reading, Second, Series, Server};
 
@@ -13,6 +14,15 @@ use crate::attempt::{Measured, Readings};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Intent {
     pub(crate) is_prefill: bool,
+    /// The requests come from a mix or a file, so the lengths here are means.
+    pub(crate) is_varied: bool,
+    pub(crate) is_open: bool,
+    pub(crate) has_pauses: bool,
+    /// The cap on requests in flight is the user's, and not what the agents can carry.
+    pub(crate) has_own_cap: bool,
+    pub(crate) classes: Vec<String>,
+    pub(crate) slo: Option<Slo>,
+    /// In an open loop, the most that were open over any second.
     pub(crate) streams: u32,
     pub(crate) prompt_tokens: u32,
     pub(crate) shared_tokens: u32,
@@ -44,7 +54,7 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    pub(crate) fn new(intent: Intent, measured: Measured, primed: Counts, readings: Readings) -> Self {
+    pub(crate) fn new(mut intent: Intent, measured: Measured, primed: Counts, readings: Readings) -> Self {
         let total = Series::total(measured.parts.iter().flat_map(|part| part.series.values()));
         let window = match measured.window {
             Some(window) if window.length_ns > 0 => {
@@ -55,6 +65,10 @@ impl Evidence {
                 .zip(total.last_token_ns)
                 .map_or(0.0..0.0, |(first, last)| seconds(first)..seconds(last)),
         };
+        if intent.is_open {
+            intent.streams =
+                total.seconds.values().map(|second| seconds(second.open_ns).ceil() as u32 + 1).max().unwrap_or(1);
+        }
         let has_mixed_readings = intent.server.is_balanced || !readings.are_consistent();
         let readings = if has_mixed_readings { Readings::default() } else { readings };
         Self {
@@ -94,12 +108,11 @@ impl Evidence {
         second.tokens as f64 + second.uncounted_chunks as f64 * self.tokens_per_chunk().unwrap_or(1.0)
     }
 
-    /// Agents book nothing after the window's end, so its seconds are all from its start on.
     pub(crate) fn in_window(&self, series: &Series) -> Second {
         Second::total(
             series
                 .seconds
-                .range(self.measured.window.map_or(u32::MAX, |window| window.start_s)..)
+                .range(self.measured.window.map_or(u32::MAX, |window| window.start_s)..AFTER_WINDOW)
                 .map(|(_, second)| second),
         )
     }

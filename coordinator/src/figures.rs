@@ -1,22 +1,23 @@
 //! A cell's figures, by the definitions in the manual.
 
-use tokenswarm_common::result::{Activity, Cell, Failure, Requests, Share};
+use tokenswarm_common::result::{Activity, Cell, ClassFigures, Failure, Objective, Requests, Share};
+use tokenswarm_common::slo::{Clause, Slo};
 use tokenswarm_common::statistics::{batch_means, interval, mean};
 use tokenswarm_common::tally::Merge;
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{figure, seconds};
-use tokenswarm_proto::v1::{Cause, Counts, Metric, Reading, Series};
+use tokenswarm_proto::v1::{Attainment, Cause, Counts, Metric, Reading, Series};
 
 use crate::evidence::{Evidence, times};
 
 /// Fills in the requests and failures, which even a failed cell has.
 pub(crate) fn count(cell: &mut Cell, evidence: &Evidence) {
-    let Counts { completed, failed, unfinished, reopened, all_failed, .. } = evidence.counts;
+    let all_failed = evidence.counts.all_failed;
     let failure = |cause: i32, count, sample: &str| {
         let cause = Cause::try_from(cause).unwrap_or_default().name();
         Failure { cause, count, sample: one_line(sample, 300) }
     };
-    cell.requests = Some(Requests { started: evidence.started(), completed, failed, unfinished, reopened });
+    cell.requests = Some(requests(&evidence.counts));
     cell.failures = evidence
         .total
         .failures
@@ -28,6 +29,56 @@ pub(crate) fn count(cell: &mut Cell, evidence: &Evidence) {
     {
         cell.requests = Some(Requests { started: all_failed, failed: all_failed, ..Requests::default() });
         cell.failures = vec![failure(last.cause, all_failed, &last.message)];
+    }
+    if let Some(slo) = &evidence.intent.slo {
+        cell.slo = objectives(slo, evidence);
+        cell.slo_met = Some(cell.slo.iter().all(|objective| objective.holds == Some(true)));
+        cell.slo_attainment = attainment(&evidence.counts);
+    }
+}
+
+fn requests(counts: &Counts) -> Requests {
+    let Counts { completed, failed, unfinished, reopened, delayed, held_back, .. } = *counts;
+    Requests { started: completed + failed + unfinished, completed, failed, unfinished, reopened, delayed, held_back }
+}
+
+fn attainment(counts: &Counts) -> Option<f64> {
+    ratio(counts.slo_met, counts.slo_met + counts.slo_missed)
+}
+
+fn ratio(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+fn objectives(slo: &Slo, evidence: &Evidence) -> Vec<Objective> {
+    let (counts, mut places) = (&evidence.counts, 0..);
+    let objective = |clause: &Clause| {
+        let Attainment { met, missed } = match clause.limit.and_then(|_| places.next()) {
+            Some(place) => evidence.total.limits.get(&place).copied().unwrap_or_default(),
+            None => Attainment { met: counts.completed + counts.unfinished, missed: counts.failed + counts.held_back },
+        };
+        Objective {
+            clause: clause.text.clone(),
+            holds: (met + missed > 0).then(|| clause.holds(met, missed)),
+            requests_met: met,
+            requests_missed: missed,
+        }
+    };
+    slo.0.iter().map(objective).collect()
+}
+
+fn class(evidence: &Evidence, name: &str, series: &Series) -> ClassFigures {
+    let (counts, summary) = (series.counts.unwrap_or_default(), |metric| times(series, metric).summary());
+    ClassFigures {
+        name: name.into(),
+        requests: requests(&counts),
+        prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
+        output_tokens_per_s: evidence.tokens(&evidence.in_window(series)) / evidence.length_s(),
+        slo_attainment: evidence.intent.slo.as_ref().and(attainment(&counts)),
+        ttft_ms: summary(Metric::TtftFromSchedule).or_else(|| summary(Metric::Ttft)),
+        tpot_ms: summary(Metric::Tpot),
+        chunk_gap_ms: summary(Metric::ChunkGap),
+        latency_ms: summary(Metric::LatencyFromSchedule).or_else(|| summary(Metric::Latency)),
     }
 }
 
@@ -79,7 +130,27 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
     cell.output_tokens_per_s_ci95 =
         batch_means(&cell.output_tokens_by_second).and_then(|means| interval(tokens / length, &means));
     cell.request_tokens_per_s = cell.tpot_ms.as_ref().filter(|tpot| tpot.p50 > 0.0).map(|tpot| 1000.0 / tpot.p50);
-    cell.requests_per_s = Some(counts.completed as f64 / length);
+    cell.requests_per_s = Some(window.completed as f64 / length);
+    cell.offered_requests_per_s =
+        (intent.is_open && evidence.is_timed()).then(|| (evidence.started() + counts.held_back) as f64 / length);
+    cell.ttft_from_schedule_ms = summary(Metric::TtftFromSchedule);
+    cell.latency_from_schedule_ms = summary(Metric::LatencyFromSchedule);
+    cell.send_lag_ms = summary(Metric::SendLag);
+    cell.output_tokens_mean = ratio(counts.counted_output_tokens, counts.outputs_counted);
+    cell.cached_share = evidence.cached_share();
+    cell.classes = (0..)
+        .zip(&intent.classes)
+        .filter_map(|(place, name)| Some(class(evidence, name, measured.classes.get(&place)?)))
+        .collect();
+    // A timed closed loop's requests reach past both ends of its window, so their count would overstate the rate.
+    let is_whole = intent.is_open || !evidence.is_timed();
+    cell.goodput_requests_per_s = cell
+        .slo_attainment
+        .map(|share| if is_whole { counts.slo_met as f64 } else { share * window.completed as f64 } / length);
+    cell.goodput_tokens_per_s = cell
+        .slo_attainment
+        .and(ratio(counts.slo_met_tokens, counts.request_tokens))
+        .map(|share| share * tokens / length);
     cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
     cell.reasoning_share =
         (counts.request_tokens > 0).then(|| counts.reasoning_tokens as f64 / counts.request_tokens as f64);
@@ -109,7 +180,12 @@ fn share(evidence: &Evidence, name: &str, streams: usize, series: &Series) -> Sh
     let median = |metric| times(series, metric).summary().map(|summary| summary.p50);
     Share {
         name: name.into(),
-        streams: streams as u32,
+        streams: if evidence.intent.is_open {
+            (seconds(evidence.in_window(series).open_ns) / evidence.length_s()).round() as u32
+        } else {
+            streams as u32
+        },
+        requests: series.counts.map_or(0, |counts| requests(&counts).started),
         output_tokens: evidence.tokens(&evidence.in_window(series)).round() as u64,
         failed_requests: series.counts.map_or(0, |counts| counts.failed),
         ttft_p50_ms: median(Metric::Ttft),
@@ -124,7 +200,7 @@ fn activity(evidence: &Evidence, readings: &[&(f64, Reading)]) -> Option<Activit
     let (ended, last) = rest.last()?;
     let rise = |counter: Field| Some(counter(last)? - counter(first)?);
     let rate = |counter: Field| Some(rise(counter)? / (ended - began));
-    let ratio = |part: Field, whole: Field| Some(rise(part)? / rise(whole).filter(|whole| *whole > 0.0)?);
+    let part_of = |part: Field, whole: Field| Some(rise(part)? / rise(whole).filter(|whole| *whole > 0.0)?);
     let gauge = |gauge: Field| mean(rest.iter().filter_map(|(_, reading)| gauge(reading)));
     Some(Activity {
         at_s: ended - evidence.window.start,
@@ -134,11 +210,11 @@ fn activity(evidence: &Evidence, readings: &[&(f64, Reading)]) -> Option<Activit
         running: gauge(|reading| reading.running),
         waiting: gauge(|reading| reading.waiting),
         kv_usage: gauge(|reading| reading.kv_usage),
-        prefix_hit_rate: ratio(|reading| reading.cache_hit_tokens, |reading| reading.cache_query_tokens),
+        prefix_hit_rate: part_of(|reading| reading.cache_hit_tokens, |reading| reading.cache_query_tokens),
         preemptions: rise(|reading| reading.preemptions),
-        acceptance_rate: ratio(|reading| reading.accepted_tokens, |reading| reading.draft_tokens)
+        acceptance_rate: part_of(|reading| reading.accepted_tokens, |reading| reading.draft_tokens)
             .or(gauge(|reading| reading.acceptance_rate)),
-        tokens_per_step: ratio(|reading| reading.accepted_tokens, |reading| reading.drafts)
+        tokens_per_step: part_of(|reading| reading.accepted_tokens, |reading| reading.drafts)
             .map(|accepted| accepted + 1.0)
             .or(gauge(|reading| reading.tokens_per_step)),
     })

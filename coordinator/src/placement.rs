@@ -69,10 +69,39 @@ fn fill(streams: u32, replicas: &[&Address], agents: &[&Hello], ranks: &[usize])
             .copied()
             .filter(has_room)
             .min_by_key(|agent| (ranks[*agent], slots[*agent].len(), on_replica[replica][*agent]))?;
-        slots[agent].push(Slot { number, replica: replica as u32 });
+        slots[agent].push(Slot { number, replica: replica as u32, in_flight: 0 });
         on_replica[replica][agent] += 1;
     }
     Some(slots)
+}
+
+/// Files that an agent needs besides its streams.
+pub(crate) const OWN_FILES: u64 = 32;
+
+/// An open loop's slots: a stripe of the schedule for each core, equally many for each replica, each with its part of
+/// the cap. The agents must have room for one on each replica.
+pub(crate) fn stripe(cap: Option<u32>, replicas: &[&Address], agents: &[&Hello]) -> Vec<Vec<Slot>> {
+    let (count, cores) =
+        (replicas.len() as u32, agents.iter().map(|agent| agent.cores).max().unwrap_or(1).clamp(1, 64));
+    let most = (agents.len() as u32 * cores).min(cap.unwrap_or(u32::MAX) / count).max(1);
+    let placed = (1..=most).rev().find_map(|each| Some((each * count, place(each * count, replicas, agents)?)));
+    let (stripes, mut shares) = placed.unwrap_or_default();
+    for (agent, slots) in agents.iter().zip(&mut shares) {
+        // A tenth is kept for the connections that are opened ahead.
+        let limits = [
+            agent.open_files.saturating_sub(OWN_FILES) * 9 / 10,
+            u64::from(agent.ports) * 9 / 10,
+            agent.max_streams.into(),
+            u64::from(agent.cores) * 10_000,
+        ];
+        let (carried, held) = (limits.into_iter().filter(|limit| *limit > 0).min().unwrap_or(1) as u32, slots.len());
+        for (place, slot) in slots.iter_mut().enumerate() {
+            slot.in_flight = share(cap.unwrap_or(u32::MAX), slot.number as usize, stripes as usize)
+                .min(share(carried, place, held))
+                .max(1);
+        }
+    }
+    shares
 }
 
 #[cfg(test)]
@@ -120,6 +149,21 @@ mod tests {
             check(8, &["http://a", "http://b"], &[agent("", "", 4), agent("", "http://a", 0)]).unwrap(),
             [[0, 4], [4, 0]]
         );
+    }
+
+    #[test]
+    fn a_cap_is_split_like_streams() {
+        let (replica, agent) = (
+            Address { url: "http://a".into(), network: None, is_pinned: false },
+            Hello { cores: 2, open_files: 1032, ..Hello::default() },
+        );
+        let caps = |cap| {
+            stripe(cap, &[&replica], &[&agent; 3])
+                .iter()
+                .map(|slots| slots.iter().map(|slot| slot.in_flight).sum())
+                .collect::<Vec<u32>>()
+        };
+        assert_eq!([caps(Some(50)), caps(Some(2)), caps(None)], [[17, 17, 16], [1, 1, 0], [900; 3]]);
     }
 
     #[test]

@@ -59,10 +59,7 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
         asked => resolve(asked, limits, output)?,
     };
     let levels = levels(matrix, limits)?;
-    let count = (prefills.len() + contexts.len() * levels.len()) * matrix.repeats as usize;
-    if count > MOST_CELLS {
-        return Err(Error::Input(format!("that makes {count} cells, and a run holds at most {MOST_CELLS}. Split it.")));
-    }
+    require_few((prefills.len() + contexts.len() * levels.len()) * matrix.repeats as usize)?;
     if let Some(context) =
         contexts.iter().find(|context| matrix.is_cold && matrix.prefix.tokens_of(**context) == **context)
     {
@@ -97,10 +94,21 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
         .chain(short_row)
         .chain(grid.iter().cloned())
         .collect();
-    Ok((0..matrix.repeats).flat_map(|repeat| once.iter().map(move |cell| Cell { repeat, ..cell.clone() })).collect())
+    Ok(repeated(matrix, &once))
 }
 
-fn levels(matrix: &Matrix, limits: &Limits) -> Result<Vec<u32>, Error> {
+pub(crate) fn repeated(matrix: &Matrix, once: &[Cell]) -> Vec<Cell> {
+    (0..matrix.repeats).flat_map(|repeat| once.iter().map(move |cell| Cell { repeat, ..cell.clone() })).collect()
+}
+
+pub(crate) fn require_few(count: usize) -> Result<(), Error> {
+    if count > MOST_CELLS {
+        return Err(Error::Input(format!("that makes {count} cells, and a run holds at most {MOST_CELLS}. Split it.")));
+    }
+    Ok(())
+}
+
+pub(crate) fn levels(matrix: &Matrix, limits: &Limits) -> Result<Vec<u32>, Error> {
     let requests = if let Length::Requests(count) = matrix.length { count } else { u64::MAX };
     let is_filled = |level: &u32| u64::from(*level) <= requests;
     match &matrix.concurrency[..] {
@@ -119,7 +127,7 @@ fn sorted(values: impl Iterator<Item = u32>) -> Vec<u32> {
     values.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
-fn resolve(asked: &[Context], limits: &Limits, output: u32) -> Result<Vec<u32>, Error> {
+pub(crate) fn resolve(asked: &[Context], limits: &Limits, output: u32) -> Result<Vec<u32>, Error> {
     let tokens = asked.iter().map(|context| match context {
         Context::Tokens(tokens) => Ok(*tokens),
         Context::Max => longest(limits, output),

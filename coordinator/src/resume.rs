@@ -13,7 +13,7 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
     let (was, is) = (&earlier.asked, &now.asked);
     let Some(flag) = was.keys().chain(is.keys()).find(|flag| was.get(*flag) != is.get(*flag)) else { return Ok(()) };
     let [was, is] = [was, is].map(|asked| asked.get(flag).map_or("not given".into(), ToString::to_string));
-    differs(format!("--{flag} was {was}, and is {is}"))
+    differs(format!("{}{flag} was {was}, and is {is}", if flag == "file" { "the " } else { "--" }))
 }
 
 /// An engine's measure of free memory differs a little from start to start.
@@ -47,7 +47,9 @@ pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
     {
         return differs(format!("the server's KV capacity was {was}, and is {is}"));
     }
-    for cell in earlier.cells.iter_mut().filter(|cell| cell.status == Status::Failed) {
+    // A search has built on its failed probes already.
+    let is_search = earlier.workload.asked.contains_key("search");
+    for cell in earlier.cells.iter_mut().filter(|cell| cell.status == Status::Failed && !is_search) {
         let Some(planned) =
             now.cells.iter().find(|planned| (planned.label(), planned.max_tokens) == (cell.label(), cell.max_tokens))
         else {

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Phase, Run, Status, Workload};
+use tokenswarm_proto::v1::Extension;
 
 use crate::cell::Bench;
 use crate::diagnosis::diagnose;
@@ -11,7 +12,10 @@ use crate::estimate::{prefill_s, time_left};
 use crate::fleet::{Fleet, muster};
 use crate::plan::{max_tokens, plan};
 use crate::progress::Progress;
+use crate::recipe::{Brief, Cookbook};
 use crate::resume::resume;
+use crate::script::Script;
+use crate::search;
 use crate::settings::{KvCapacity, Length, Settings};
 use crate::site::Site;
 use crate::store::Store;
@@ -35,7 +39,8 @@ impl Runner<'_> {
     pub async fn run(&mut self, earlier: Option<Run>) -> Result<(), Error> {
         let Self { fleet, settings, store, observe, .. } = *self;
         let mut site = Site::survey(fleet, settings).await?;
-        let mut run = begin(&site)?;
+        let script = Script::of(settings, &site.limits())?;
+        let mut run = begin(&site, script.as_ref())?;
         if let Some(earlier) = earlier {
             run = resume(earlier, &run)?;
         }
@@ -45,41 +50,40 @@ impl Runner<'_> {
         run.agents.retain(|known| agents.iter().all(|agent| agent.name != known.name));
         run.agents.extend(agents);
         run.notes.extend(warnings.into_iter().filter(|warning| !run.notes.contains(warning)).collect::<Vec<_>>());
-        observe(Progress::Planned { run: &run, estimate: time_left(&settings.matrix, &run.cells) });
+        let replay = Duration::from_nanos(script.as_ref().map_or(0, |script| script.span_ns));
+        observe(Progress::Planned { run: &run, estimate: time_left(&settings.matrix, &run.cells, replay) });
         if settings.dry_run {
             run.stopped = Some("a dry run sends no load".into());
             return store.save(self.result.insert(run));
         }
 
-        let limits = site.limits();
-        let sizes: std::collections::BTreeSet<_> =
-            run.cells.iter().filter(is_due).map(|cell| limits.prompt_tokens(cell)).collect();
         site.is_mustered = true;
-        tracing::info!("sizing the prompts");
-        site.calibrate(&sizes.into_iter().collect::<Vec<_>>()).await?;
+        size_prompts(&mut site, script.as_ref(), &mut run).await?;
         run.target.replicas = site.describe().replicas;
         store.save(&run)?;
         let run = self.result.insert(run);
-        let mut bench = Bench::new(site, run.workload.clone(), observe);
+        let mut bench = Bench::new(site, Cookbook { workload: run.workload.clone(), script }, store, observe);
         while let Some(index) = run.cells.iter().position(|cell| cell.status == Status::NotRun) {
             let done = run.cells.iter().filter(|cell| cell.status <= Status::Valid).count();
-            let (of, left) = (done + run.cells.iter().filter(is_due).count(), time_left(&settings.matrix, &run.cells));
+            let (of, left) =
+                (done + run.cells.iter().filter(is_due).count(), time_left(&settings.matrix, &run.cells, replay));
             observe(Progress::Began { cell: &run.cells[index], done, of, left });
             bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
-            let prefill_s = prefill_s(&run.cells, run.cells[index].context_tokens);
+            let length = search::length(&settings.matrix, &run.cells[index], &run.cells);
+            let brief = Brief { length, prefill_s: prefill_s(&run.cells, run.cells[index].context_tokens) };
             let cell = &mut run.cells[index];
-            let series = match bench.run(cell, prefill_s).await {
+            match bench.run(index, cell, brief).await {
                 // The next turn waits for it.
                 Err(Error::Unreachable(_)) if cell.void_attempts.len() < 8 => {
                     cell.void_attempts.push("the server was lost before the load began".into());
                     continue;
                 }
                 result => result?,
-            };
-            if cell.measured_s.is_some() {
-                cell.histograms = Some(store.save_histograms(cell, &series)?);
             }
-            end_row(&bench.site, &mut run.cells, index);
+            match settings.matrix.search.zip(settings.matrix.slo.as_ref()) {
+                Some((range, slo)) => search::go_on(range, slo, run),
+                None => end_row(&bench.site, &mut run.cells, index),
+            }
             let late: Vec<_> = fleet
                 .members()
                 .iter()
@@ -93,7 +97,7 @@ impl Runner<'_> {
             observe(Progress::Ended { run, cell: &run.cells[index] });
         }
         // A run that ends with its server gone stays open, so that its failed cells can be resumed.
-        if run.cells.iter().any(|cell| cell.faults().any(|check| check.name == "server")) {
+        if run.cells.iter().any(|cell| cell.has_fault("server")) {
             bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
         }
         (run.complete, run.finished_at) = (true, Some(now()));
@@ -112,12 +116,28 @@ fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
-fn begin(site: &Site) -> Result<Run, Error> {
+async fn size_prompts(site: &mut Site<'_>, script: Option<&Script<'_>>, run: &mut Run) -> Result<(), Error> {
+    if script.is_some_and(Script::is_real_text) {
+        return Ok(());
+    }
+    let (limits, is_fixed) = (site.limits(), script.is_none() || !site.settings.matrix.contexts.is_empty());
+    let due = run.cells.iter().filter(|cell| is_fixed && cell.status == Status::NotRun);
+    let sizes: std::collections::BTreeSet<_> = due.map(|cell| limits.prompt_tokens(cell)).collect();
+    tracing::info!("sizing the prompts");
+    site.calibrate(&Vec::from_iter(sizes), script.is_some()).await?;
+    run.notes.extend(
+        script.and_then(|script| script.lengthened(site.least_tokens())).filter(|note| !run.notes.contains(note)),
+    );
+    Ok(())
+}
+
+fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
     let (Settings { matrix, target, workload, setup, .. }, limits) = (site.settings, site.limits());
     let first = &site.replicas[0].server;
     let mut setup = setup.clone();
     setup.meta = first.facts.clone().into_iter().chain(setup.meta).collect();
     let (duration_s, requests) = match matrix.length {
+        _ if script.is_some_and(|script| script.span_ns > 0) => (None, None),
         Length::Timed { duration, .. } => (Some(duration.as_secs_f64()), None),
         Length::Requests(count) => (None, Some(count)),
     };
@@ -125,8 +145,19 @@ fn begin(site: &Site) -> Result<Run, Error> {
         .replicas
         .iter()
         .any(|replica| (&replica.server.engine, &replica.server.version) != (&first.engine, &first.version));
-    let cells = plan(matrix, &limits)?;
+    if let Some(cap) = matrix.max_in_flight.filter(|cap| (*cap as usize) < site.replicas.len()) {
+        return Err(Error::Input(format!(
+            "--max-in-flight {cap} leaves a replica without load. Give at least one for each."
+        )));
+    }
+    let cells = script.map_or_else(|| plan(matrix, &limits), |script| script.cells(&limits))?;
+    let can_forget =
+        first.extensions().any(|extension| matches!(extension, Extension::CacheSalt | Extension::CachePrompt));
     let notes = [
+        (
+            script.is_some_and(Script::is_real_text) && !can_forget,
+            "This server can't be told to forget a prompt, so one that is sent again may be served from its cache.",
+        ),
         (
             cells.iter().all(|cell| cell.status != Status::NotRun),
             "No cell fits this server, so nothing is measured. Lower --contexts, --concurrency or --max-tokens.",
@@ -149,13 +180,20 @@ fn begin(site: &Site) -> Result<Run, Error> {
             cache: if matrix.is_cold { "cold" } else { "warm" }.into(),
             duration_s,
             requests,
-            max_tokens: max_tokens(matrix, &limits),
+            max_tokens: script.and(cells.first()).map_or(max_tokens(matrix, &limits), |cell| cell.max_tokens),
+            name: script.map(|script| script.name().into()),
+            slo: matrix.slo.as_ref().map(ToString::to_string),
             respect_eos: matrix.respect_eos,
             ..workload.clone()
         },
         setup,
         cells,
-        notes: notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect(),
+        notes: notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note.into())
+            .chain(script.iter().flat_map(|script| script.notes.clone()))
+            .collect(),
         ..Run::default()
     })
 }
@@ -165,12 +203,16 @@ fn end_row(site: &Site, cells: &mut [Cell], index: usize) {
     let last = cells[index].clone();
     let was_refused = last.failures.iter().any(|failure| failure.cause == "refused");
     let was_preempted = last.server.as_ref().is_some_and(|server| server.preemptions > Some(0.0));
-    let was_queued = last.faults().any(|check| check.name == "queue");
+    let was_queued = last.has_fault("queue");
     let ends = site.replicas.iter().any(|replica| match site.capacity(replica) {
         Some(capacity) => capacity.upper_bound && (was_refused || was_preempted),
         None => was_refused || was_queued,
     });
-    if ends && last.phase == Phase::Decode && site.settings.kv_capacity != KvCapacity::Unlimited {
+    if ends
+        && last.phase == Phase::Decode
+        && last.workload.is_none()
+        && site.settings.kv_capacity != KvCapacity::Unlimited
+    {
         let is_later = |cell: &&mut Cell| {
             (cell.phase, cell.context_tokens, cell.repeat, cell.status)
                 == (last.phase, last.context_tokens, last.repeat, Status::NotRun)

@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use tokenswarm_common::result::{Setup, Workload};
-use tokenswarm_common::units;
+use tokenswarm_common::{mix::Mix, slo::Slo, units};
+use tokenswarm_files::{Spool, Summary};
 use tokenswarm_proto::v1::Target;
 
 /// A run's settings.
@@ -30,6 +31,7 @@ pub struct Settings {
     pub idle_wait: Duration,
     /// Some requests of this many streams get a span.
     pub traced_streams: u32,
+    pub saves_requests: bool,
     pub dry_run: bool,
 }
 
@@ -47,6 +49,54 @@ pub struct Matrix {
     pub is_cold: bool,
     pub repeats: u32,
     pub timeout: Option<Duration>,
+    pub source: Option<Source>,
+    /// With any, the cells are open loops.
+    pub rates: Vec<f64>,
+    /// Of the gaps between arrivals: 1 for Poisson, and 0 for equal gaps.
+    pub arrival_shape: f64,
+    pub max_in_flight: Option<u32>,
+    /// An open loop's window is stretched to three sessions' lifetimes.
+    pub stretches: bool,
+    pub slo: Option<Slo>,
+    pub search: Option<SearchRange>,
+}
+
+/// Where requests come from, outside the speed matrix.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Mix(Mix),
+    File(Box<File>),
+}
+
+/// A data set or a trace.
+#[derive(Clone, Debug)]
+pub struct File {
+    pub name: String,
+    pub rows: Spool,
+    pub summary: Summary,
+    /// The rows go out at their own times.
+    pub replay: Option<Replay>,
+}
+
+/// Which part of a trace to send, and how fast.
+#[derive(Clone, Copy, Debug)]
+pub struct Replay {
+    pub speed: f64,
+    /// On the trace's clock, from its first row.
+    pub from: Duration,
+    pub to: Duration,
+    /// Rows that share a time are spread evenly up to the next.
+    pub spreads: bool,
+}
+
+/// The loads that a search may try.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SearchRange {
+    /// Otherwise they are numbers of streams.
+    pub is_rate: bool,
+    pub first: f64,
+    pub least: f64,
+    pub most: f64,
 }
 
 /// A prompt's size.

@@ -146,10 +146,13 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    pub(crate) async fn calibrate(&mut self, sizes: &[u32]) -> Result<(), Error> {
+    pub(crate) async fn calibrate(&mut self, sizes: &[u32], any_size: bool) -> Result<(), Error> {
         let calibrations = try_join_all(self.replicas.iter().map(async |replica| {
-            let question =
-                Question::Calibrate(Calibrate { target: Some(replica.target.clone()), prompt_tokens: sizes.to_vec() });
+            let question = Question::Calibrate(Calibrate {
+                target: Some(replica.target.clone()),
+                prompt_tokens: sizes.to_vec(),
+                any_size,
+            });
             self.ask(
                 replica,
                 &question,
@@ -192,6 +195,11 @@ impl<'a> Site<'a> {
                 result => return result,
             }
         }
+    }
+
+    /// The shortest prompt that can be made, chat template included.
+    pub(crate) fn least_tokens(&self) -> u32 {
+        self.replicas[0].calibration.tokens_by_words.get(&0).copied().unwrap_or(0)
     }
 
     pub(crate) fn addresses(&self) -> Vec<&Address> {

@@ -1,18 +1,19 @@
 //! The result directory. Every file is replaced whole or not at all.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use tokenswarm_common::histogram::Times;
-use tokenswarm_common::result::{Cell, Phase, Run};
+use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_proto::v1::{Metric, Series};
 
 use crate::bundle;
 use crate::error::Error;
+use crate::records::Records;
 
 /// The config file that repeats a run.
 pub const SETTINGS_FILE: &str = "settings.toml";
@@ -20,19 +21,21 @@ const RESULT_FILE: &str = "result.json";
 const REPORT_FILE: &str = "report.md";
 const LOCK_FILE: &str = ".lock";
 const HISTOGRAMS: &str = "histograms";
+const RECORDS_DRAFT: &str = ".requests-draft";
 pub(crate) const RESULT_LIMIT: u64 = 512 * 1024 * 1024;
 
 /// A directory that this process alone may write to.
 pub struct Store {
     directory: PathBuf,
     is_new: bool,
-    settings: String,
+    /// The text of the config file that is saved with a new run.
+    pub settings: String,
     _lock: File,
 }
 
 impl Store {
-    /// Takes the directory, and returns the run in it if that is to be resumed. `settings` is saved with a new run.
-    pub fn open(directory: &Path, resume: bool, settings: String) -> Result<(Self, Option<Run>), Error> {
+    /// Takes the directory, and returns the run in it if that is to be resumed.
+    pub fn open(directory: &Path, resume: bool) -> Result<(Self, Option<Run>), Error> {
         let wrong = |cause: &str| Error::Input(format!("{} {cause}.", directory.display()));
         let unwritable = |error: io::Error| wrong(&format!("can't be written to: {error}. Choose another --output"));
         let is_new = !directory.exists();
@@ -56,7 +59,12 @@ impl Store {
             Some(name) if !resume => return Err(wrong(&format!("already holds a {name}. Choose another --output"))),
             _ => None,
         };
-        Ok((Self { directory: directory.to_owned(), is_new, settings, _lock: lock }, earlier))
+        Ok((Self { directory: directory.to_owned(), is_new, settings: String::new(), _lock: lock }, earlier))
+    }
+
+    /// A large file's rows are kept here too, while a run lasts.
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     /// Saves the report for people, beside the result.
@@ -97,10 +105,25 @@ impl Store {
         self.write(RESULT_FILE, run.to_json().as_bytes())
     }
 
+    /// In place of those of any attempt that was void.
+    pub(crate) fn begin_records(&self) -> Records {
+        Records(File::create(self.directory.join(RECORDS_DRAFT)).map(BufWriter::new))
+    }
+
+    /// Returns their name. `index` is the cell's place in the result.
+    pub(crate) fn save_records(&self, index: usize, cell: &Cell, records: Records) -> Result<String, Error> {
+        let name = format!("requests/{}.jsonl", stem(index, cell));
+        let keep = || {
+            records.0?.into_inner()?.sync_all()?;
+            fs::create_dir_all(self.directory.join("requests"))?;
+            fs::rename(self.directory.join(RECORDS_DRAFT), self.directory.join(&name))
+        };
+        keep().map_err(|error| self.failed(error)).map(|()| name)
+    }
+
     /// Writes an HdrHistogram log with a tag for each metric, and returns its name.
-    pub(crate) fn save_histograms(&self, cell: &Cell, series: &Series) -> Result<String, Error> {
-        let phase = if cell.phase == Phase::Prefill { "prefill" } else { "decode" };
-        let name = format!("{HISTOGRAMS}/{phase}-{}x{}-{}.hlog", cell.context_tokens, cell.streams(), cell.repeat);
+    pub(crate) fn save_histograms(&self, index: usize, cell: &Cell, series: &Series) -> Result<String, Error> {
+        let name = format!("{HISTOGRAMS}/{}.hlog", stem(index, cell));
         let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
         let mut log = IntervalLogWriterBuilder::new();
         let mut log = log
@@ -141,6 +164,10 @@ impl Store {
     }
 }
 
+fn stem(index: usize, cell: &Cell) -> String {
+    format!("{index:03}-{}", cell.phase.name())
+}
+
 /// A name that a run could have written. None leads out of the directory.
 fn is_ours(name: &str) -> bool {
     let histogram = name.strip_prefix(HISTOGRAMS).and_then(|name| name.strip_prefix('/')?.strip_suffix(".hlog"));
@@ -151,6 +178,7 @@ fn is_ours(name: &str) -> bool {
 /// A run that never started leaves no directory behind.
 impl Drop for Store {
     fn drop(&mut self) {
+        let _ = fs::remove_file(self.directory.join(RECORDS_DRAFT));
         if self.is_new && !self.directory.join(RESULT_FILE).exists() {
             let _ = fs::remove_file(self.directory.join(LOCK_FILE)).and_then(|()| fs::remove_dir(&self.directory));
         }

@@ -35,3 +35,6 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// How long either side waits for any message before it takes the other for lost.
 pub const LEASE: Duration = Duration::from_secs(4);
+
+/// The most that one message may hold. A row of a data set may have 16 MiB.
+pub const MESSAGE_LIMIT: usize = 64 << 20;

@@ -10,8 +10,17 @@ const FIGURES: &str = "phase context_tokens max_tokens concurrency rate_per_s re
     request_tokens_per_s prompt_tokens_per_s requests_per_s active_requests_mean slo_attainment reasoning_share \
     requests.started requests.completed requests.failed requests.unfinished server.prompt_tokens_per_s \
     server.output_tokens_per_s server.running server.waiting server.kv_usage server.prefix_hit_rate server.preemptions \
-    server.acceptance_rate server.tokens_per_step output_tokens_estimated";
-const TIMES: [&str; 5] = ["ttft_ms", "first_answer_ms", "tpot_ms", "chunk_gap_ms", "latency_ms"];
+    server.acceptance_rate server.tokens_per_step output_tokens_estimated workload offered_requests_per_s slo_met \
+    goodput_requests_per_s goodput_tokens_per_s requests.delayed requests.held_back cached_share";
+const TIMES: [&str; 7] = [
+    "ttft_ms",
+    "ttft_from_schedule_ms",
+    "latency_from_schedule_ms",
+    "first_answer_ms",
+    "tpot_ms",
+    "chunk_gap_ms",
+    "latency_ms",
+];
 const STATISTICS: [&str; 8] = ["count", "mean", "p50", "p90", "p95", "p99", "max", "too_few_for"];
 
 pub(crate) fn render(run: &Run) -> String {

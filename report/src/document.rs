@@ -1,5 +1,6 @@
 //! A report's content, apart from its format. All text in it is plain, and each format escapes it.
 
+use tokenswarm_common::result::Summary;
 use tokenswarm_common::units::figure;
 
 pub(crate) enum Block {
@@ -50,6 +51,11 @@ pub(crate) fn number(value: Option<f64>) -> String {
 
 pub(crate) fn millis(value: Option<f64>) -> String {
     shown(value, |value| format!("{} ms", figure(value)))
+}
+
+/// A statistic, marked if so few samples can't carry it.
+pub(crate) fn tail(times: Option<&Summary>, name: &str) -> String {
+    shown(times, |times| number(times.get(name)) + if times.carries(name) { "" } else { "*" })
 }
 
 /// With a capital first letter.

@@ -28,7 +28,7 @@ pub(crate) fn header(run: &Run) -> Vec<Block> {
     let engine =
         [Some(&target.engine), target.version.as_ref(), meta.get("quantization")].into_iter().flatten().cloned();
     let mut blocks = vec![
-        Block::Title(format!("Speed test matrix{}", if target.simulated { " (simulated)" } else { "" })),
+        Block::Title(format!("{}{}", title(run), if target.simulated { " (simulated)" } else { "" })),
         Block::Paragraph(format!(
             "Model {model}{}",
             meta.get("gpu").map(|gpu| format!(" on {gpu}")).unwrap_or_default()
@@ -68,11 +68,30 @@ pub(crate) fn header(run: &Run) -> Vec<Block> {
     blocks
 }
 
+fn title(run: &Run) -> &'static str {
+    match &run.workload.name {
+        None => "Speed test matrix",
+        Some(_) if run.workload.asked.contains_key("search") => "Saturation search",
+        Some(_) if run.cells.iter().any(|cell| cell.phase == Phase::Replay) => "Trace replay",
+        Some(_) => "Load test",
+    }
+}
+
 fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Block {
     Block::Facts(facts.into_iter().filter_map(|(label, value)| Some((capital(label), value?))).collect())
 }
 
 fn extent(run: &Run) -> String {
+    if let Some((name, first)) = run.workload.name.as_ref().zip(run.cells.first()) {
+        let lengths =
+            format!("{} tokens in and {} out on average", grouped(first.context_tokens), grouped(first.max_tokens));
+        let is_one = run.cells.iter().all(|cell| cell.workload == first.workload);
+        return format!(
+            "{} of {name}{}",
+            counted(run.cells.len() as u64, "cell"),
+            if is_one { format!(" · {lengths}") } else { String::new() }
+        );
+    }
     let values = |phase, value: fn(&Cell) -> u32| {
         run.cells.iter().filter(|cell| cell.phase == phase).map(value).collect::<BTreeSet<_>>()
     };
@@ -89,6 +108,7 @@ fn extent(run: &Run) -> String {
 /// Whether the streams' prompts were shared and cached.
 pub(crate) fn prompts(workload: &Workload) -> String {
     let sharing = match workload.prefix.as_str() {
+        "unique" if let Some(name) = &workload.name => return format!("the requests of {name}"),
         "unique" => "a private prompt for each stream".into(),
         "shared" => "one prompt shared by all streams".into(),
         length => format!("prompts that share their first {length}"),
@@ -110,13 +130,23 @@ fn method(run: &Run) -> Block {
         ("Prompts", Some(prompts(workload))),
         (
             "Decode test",
-            Some(if workload.requests.is_some() { "Fixed number of requests" } else { "Fixed duration" }.into()),
+            workload
+                .requests
+                .map(|_| "Fixed number of requests")
+                .or(workload.duration_s.map(|_| "Fixed duration"))
+                .filter(|_| workload.name.is_none())
+                .map(Into::into),
         ),
         (
             "Prefill mode",
             run.cells.iter().any(|cell| cell.phase == Phase::Prefill).then(|| "Cold, one request at a time".into()),
         ),
-        ("Time per measurement", workload.duration_s.map(|seconds| format!("{seconds} s"))),
+        (
+            "Time per measurement",
+            workload.duration_s.map(|seconds| {
+                format!("{seconds} s{}", if workload.arrival.is_some() { ", or as each cell gives" } else { "" })
+            }),
+        ),
         ("Requests per measurement", workload.requests.map(grouped)),
         (
             "Max output",
@@ -124,8 +154,13 @@ fn method(run: &Run) -> Block {
                 "{} tokens{}",
                 grouped(workload.max_tokens),
                 if workload.respect_eos { ", or until the model stops" } else { "" }
-            )),
+            ))
+            .filter(|_| workload.name.is_none() || workload.asked.contains_key("max-tokens")),
         ),
+        ("Arrivals", workload.arrival.clone()),
+        ("Most in flight", workload.asked.get("max-in-flight").map(ToString::to_string)),
+        ("Speed-up", workload.asked.get("speed").map(ToString::to_string)),
+        ("SLO", workload.slo.clone()),
         ("Sampling", Some(if sampling.is_empty() { "the server's defaults".into() } else { sampling.join(", ") })),
         ("Extra body", workload.extra_body.as_ref().map(ToString::to_string)),
         ("Agents", Some(run.agents.len().to_string())),

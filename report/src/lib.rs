@@ -3,6 +3,7 @@
 mod csv;
 mod document;
 mod header;
+mod load;
 mod markdown;
 mod matrix;
 mod measurements;

@@ -7,7 +7,7 @@ use tokenswarm_common::statistics::{interval, mean};
 use tokenswarm_common::units::{self, figure};
 
 use crate::document::{Block, MISSING, capital, millis, number, section, shown, table};
-use crate::{header, measurements, notes};
+use crate::{header, load, measurements, notes};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {
     let simulated = if run.target.simulated { " (simulated)" } else { "" };
@@ -18,6 +18,7 @@ pub(crate) fn document(run: &Run) -> Vec<Block> {
         format!("Sustained decode{simulated}: {}", header::prompts(&run.workload)),
         [Block::Paragraph(legend.into()), grid(run)],
     ));
+    blocks.extend(load::sections(run));
     blocks.extend(notes::sections(run));
     blocks.extend(measurements::sections(run));
     blocks
@@ -51,7 +52,7 @@ impl Place<'_> {
 /// By context, output and streams.
 fn places(run: &Run, phase: Phase) -> BTreeMap<(u32, u32), BTreeMap<u32, Place<'_>>> {
     let mut rows: BTreeMap<_, BTreeMap<_, Place>> = BTreeMap::new();
-    for cell in run.cells.iter().filter(|cell| cell.phase == phase) {
+    for cell in run.cells.iter().filter(|cell| cell.phase == phase && cell.workload.is_none()) {
         rows.entry((cell.context_tokens, cell.max_tokens)).or_default().entry(cell.streams()).or_default().0.push(cell);
     }
     rows

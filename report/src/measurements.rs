@@ -3,13 +3,13 @@
 use tokenswarm_common::result::{Cell, Phase, Run, Share, Status, Summary};
 use tokenswarm_common::units::{self, figure, grouped, percent};
 
-use crate::document::{Block, capital, millis, number, section, shown, table};
+use crate::document::{Block, capital, millis, number, section, shown, table, tail};
 
 /// Beyond this many, a cell's agents are told by their range.
 const MOST_SHARES: usize = 8;
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
-    let decoded = || run.cells.iter().filter(|cell| cell.phase == Phase::Decode && cell.measured_s.is_some());
+    let decoded = || run.cells.iter().filter(|cell| cell.phase != Phase::Prefill && cell.measured_s.is_some());
     let paragraph = |text: &str| Block::Paragraph(text.into());
     let reasoned = decoded().filter(|cell| cell.reasoning_share > Some(0.0)).map(|cell| {
         vec![cell.label(), median(&cell.ttft_ms), median(&cell.first_answer_ms), shown(cell.reasoning_share, percent)]
@@ -29,7 +29,10 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         ),
         section(
             "Tail latencies",
-            [paragraph("In milliseconds. A * marks a percentile that so few samples can't carry."), tails(decoded())],
+            [
+                paragraph("In milliseconds from the send. A * marks a percentile that so few samples can't carry."),
+                tails(decoded()),
+            ],
         ),
         section("Reasoning", [table(&["Cell", "TTFT", "First answer", "Output spent thinking"], 1, reasoned)]),
         section("Failed requests", [table(&["Cell", "Cause", "Sample", "Requests"], 3, failures)]),
@@ -75,7 +78,7 @@ pub(crate) fn speed(cell: &Cell) -> String {
 fn all(run: &Run) -> Block {
     let head = [
         "Phase",
-        "Context",
+        if run.workload.name.is_some() { "Cell" } else { "Context" },
         "Status",
         "Requests\nat once",
         "Total\ntok/s",
@@ -89,10 +92,10 @@ fn all(run: &Run) -> Block {
     ];
     let row = |cell: &Cell| {
         vec![
-            if cell.phase == Phase::Prefill { "Prefill" } else { "Decode" }.into(),
-            units::tokens(cell.context_tokens),
+            capital(cell.phase.name()),
+            if cell.workload.is_some() { cell.label() } else { units::tokens(cell.context_tokens) },
             capital(cell.status.words()),
-            cell.streams().to_string(),
+            shown(cell.concurrency, grouped),
             speed(cell),
             number(cell.request_tokens_per_s),
             median(&cell.ttft_ms),
@@ -120,20 +123,12 @@ fn tails<'a>(cells: impl Iterator<Item = &'a Cell>) -> Block {
         "Latency\np50",
         "Latency\np99",
     ];
-    let at = |times: &Option<Summary>, name: &str, value: fn(&Summary) -> f64| {
-        shown(times.as_ref(), |times| {
-            figure(value(times)) + if times.too_few_for.iter().any(|few| few == name) { "*" } else { "" }
-        })
-    };
+    let at = |times: &Option<Summary>, name| tail(times.as_ref(), name);
     let row = |cell: &Cell| {
         let tails = [&cell.ttft_ms, &cell.tpot_ms, &cell.chunk_gap_ms]
             .into_iter()
-            .flat_map(|times| [at(times, "p90", |t| t.p90), at(times, "p99", |t| t.p99)]);
-        let rest = [
-            at(&cell.chunk_gap_ms, "max", |t| t.max),
-            at(&cell.latency_ms, "p50", |t| t.p50),
-            at(&cell.latency_ms, "p99", |t| t.p99),
-        ];
+            .flat_map(|times| [at(times, "p90"), at(times, "p99")]);
+        let rest = [at(&cell.chunk_gap_ms, "max"), at(&cell.latency_ms, "p50"), at(&cell.latency_ms, "p99")];
         [cell.label()].into_iter().chain(tails).chain(rest).collect()
     };
     table(&head, 1, cells.map(row))

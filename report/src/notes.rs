@@ -16,7 +16,10 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         faults(cell).map(|fault| format!("Cell {} is {}. {fault}", cell.label(), cell.status.words()))
     });
     let has = |status| run.cells.iter().any(|cell| cell.status == status);
-    let has_decode = run.cells.iter().any(|cell| cell.phase == Phase::Decode && cell.measured_s.is_some());
+    let has_decode = run
+        .cells
+        .iter()
+        .any(|cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some());
     let general = [
         (
             has(Status::OverCapacity),
@@ -35,7 +38,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
             "Streams that share one prompt share its KV cache, which flatters concurrency.",
         ),
         (
-            run.cells.iter().any(|cell| cell.repeat > 0),
+            run.cells.iter().any(|cell| cell.repeat > 0 && cell.workload.is_none()),
             "Speeds are means over the repeats, ± their 95% interval. A status is the worst repeat's.",
         ),
     ];

@@ -41,7 +41,12 @@ pub fn plan_summary(run: &Run, estimate: Duration) -> Vec<String> {
     let rest: String =
         rest.iter().filter(|(count, _)| *count > 0).map(|(count, words)| format!(", {count} {words}")).collect();
     let (prefills, decodes) = (counted(due(Phase::Prefill), "prefill row"), counted(due(Phase::Decode), "decode cell"));
-    lines.push(format!("Plan: {prefills} and {decodes} to run{rest}; {}", header::prompts(&run.workload)));
+    let cells = match &run.workload.name {
+        None => format!("{prefills} and {decodes}"),
+        Some(_) if run.workload.asked.contains_key("search") => "a search of about 8 probes".into(),
+        Some(_) => counted(count(&|cell| cell.status == Status::NotRun), "cell"),
+    };
+    lines.push(format!("Plan: {cells} to run{rest}; {}", header::prompts(&run.workload)));
     lines.extend(run.notes.iter().cloned());
     lines.push(format!("Estimated time: {}", rough_time(estimate)));
     lines.iter().map(|line| one_line(line, 1000)).collect()
@@ -49,14 +54,27 @@ pub fn plan_summary(run: &Run, estimate: Duration) -> Vec<String> {
 
 /// A cell's main figures, and why it isn't valid if it isn't.
 pub fn cell_summary(cell: &Cell) -> Vec<String> {
-    let ttft = shown(cell.ttft_ms.as_ref(), |ttft| millis(Some(ttft.p50)));
+    let ttft = shown(cell.users_ttft(), |ttft| millis(Some(ttft.p50)));
     let figures = match cell.phase {
         _ if cell.measured_s.is_none() => String::new(),
         Phase::Prefill => format!("{} prompt tok/s, TTFT {ttft}", measurements::speed(cell)),
+        Phase::Rate | Phase::Replay => {
+            format!("{} requests/s, {} tok/s, TTFT {ttft}", number(cell.requests_per_s), measurements::speed(cell))
+        }
         Phase::Decode => {
             format!("{} tok/s, {} a request, TTFT {ttft}", measurements::speed(cell), number(cell.request_tokens_per_s))
         }
     };
-    let first = format!("{:<14} {:<14} {figures}", cell.label(), cell.status.words()).trim_end().to_owned();
+    let missed: Vec<_> = cell
+        .slo
+        .iter()
+        .filter(|objective| objective.holds != Some(true))
+        .map(|objective| objective.clause.as_str())
+        .collect();
+    let slo = cell
+        .slo_met
+        .map(|is_met| if is_met { "; SLO met".into() } else { format!("; missed {}", missed.join(", ")) })
+        .unwrap_or_default();
+    let first = format!("{:<14} {:<14} {figures}{slo}", cell.label(), cell.status.words()).trim_end().to_owned();
     [first].into_iter().chain(notes::faults(cell).map(|fault| format!("    {}", one_line(&fault, 1000)))).collect()
 }

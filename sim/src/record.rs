@@ -30,6 +30,7 @@ pub(crate) struct Record {
 /// One request. Its times run from when its first byte reached the machine to just before a write.
 #[derive(Default, Serialize)]
 pub(crate) struct Entry {
+    pub(crate) id: String,
     pub(crate) received_s: f64,
     pub(crate) connection: usize,
     /// The body's fields but for the prompt.
@@ -38,6 +39,9 @@ pub(crate) struct Entry {
     pub(crate) session: Option<String>,
     pub(crate) traceparent: Option<String>,
     pub(crate) prompt_hash: u64,
+    /// Of the whole reply, and of the last one that the prompt quotes.
+    pub(crate) reply_hash: u64,
+    pub(crate) quoted_hash: Option<u64>,
     pub(crate) prompt_tokens: usize,
     pub(crate) cached_tokens: usize,
     pub(crate) sent_tokens: usize,
@@ -64,4 +68,9 @@ impl Record {
         }
         self.requests.push_back(entry);
     }
+}
+
+/// FNV-1a, which can be carried on from piece to piece.
+pub(crate) fn hash(so_far: u64, text: &str) -> u64 {
+    text.bytes().fold(so_far, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }

@@ -34,6 +34,8 @@ pub(crate) async fn stream(
 ) -> io::Result<()> {
     world.record.borrow_mut().open();
     let entry = Entry {
+        id: format!("chatcmpl-{:016x}", fastrand::u64(..)),
+        quoted_hash: request.quoted_hash,
         received_s: incoming.received_s,
         connection: connection.number,
         fields: std::mem::take(&mut request.fields),
@@ -156,6 +158,7 @@ impl Reply<'_> {
             _ => WORDS[fastrand::usize(..WORDS.len())],
         };
         let text: String = (self.generated..self.generated + count).map(word).collect();
+        self.entry.reply_hash = crate::record::hash(self.entry.reply_hash, &text);
         let is_reasoning = self.generated < reasoning;
         let mut choice = match settings.reasoning_style {
             _ if !self.request.is_chat => format!(r#""text":"{text}""#),
@@ -177,8 +180,8 @@ impl Reply<'_> {
         self.chunk(&choice, if is_last { "\"length\"" } else { "null" });
         if is_last && self.request.final_usage {
             let details = format!(r#","prompt_tokens_details":{{"cached_tokens":{}}}"#, self.entry.cached_tokens);
-            let usage = self.usage(&details);
-            self.event(format_args!(r#"{{"id":"chatcmpl-sim","object":"chat.completion.chunk","choices":[]{usage}}}"#));
+            let (usage, id) = (self.usage(&details), self.entry.id.clone());
+            self.event(format_args!(r#"{{"id":"{id}","object":"chat.completion.chunk","choices":[]{usage}}}"#));
         }
         if is_last {
             self.event(format_args!("[DONE]"));
@@ -195,9 +198,9 @@ impl Reply<'_> {
 
     fn chunk(&mut self, choice: &str, finish_reason: &str) {
         let usage = if self.request.continuous_usage { self.usage("") } else { String::new() };
-        let created = self.entry.received_s as u64;
+        let (created, id) = (self.entry.received_s as u64, self.entry.id.clone());
         self.event(format_args!(
-            r#"{{"id":"chatcmpl-sim","object":"chat.completion.chunk","created":{created},"model":"sim","choices":[{{"index":0,{choice},"logprobs":null,"finish_reason":{finish_reason}}}]{usage}}}"#
+            r#"{{"id":"{id}","object":"chat.completion.chunk","created":{created},"model":"sim","choices":[{{"index":0,{choice},"logprobs":null,"finish_reason":{finish_reason}}}]{usage}}}"#
         ));
     }
 

@@ -18,6 +18,7 @@ pub(crate) struct Request {
     pub(crate) is_chat: bool,
     pub(crate) prompt_tokens: usize,
     pub(crate) prompt_hash: u64,
+    pub(crate) quoted_hash: Option<u64>,
     pub(crate) blocks: Vec<u64>,
     pub(crate) max_tokens: usize,
     pub(crate) reasoning: usize,
@@ -58,6 +59,7 @@ impl Request {
             if settings.has(Fault::NoCache) { fastrand::u64(..).to_string() } else { json["cache_salt"].to_string() };
         let may_think = json["chat_template_kwargs"]["enable_thinking"] != false || settings.has(Fault::ThinkAnyway);
         let final_usage = options["include_usage"] == true && !settings.has(Fault::NoUsage);
+        let quoted = json["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "assistant");
         let mut hasher = DefaultHasher::new();
         tokens.hash(&mut hasher);
         fields.retain(|name, _| name != "messages" && name != "prompt");
@@ -65,6 +67,9 @@ impl Request {
             is_chat: json["messages"].is_array(),
             prompt_tokens: tokens.len(),
             prompt_hash: hasher.finish(),
+            quoted_hash: quoted
+                .and_then(|message| message["content"].as_str())
+                .map(|text| crate::record::hash(0, text)),
             blocks: block_names(&tokens, &salt),
             max_tokens: asked.clamp(1, limit - tokens.len()),
             reasoning: if may_think { settings.reasoning } else { 0 },

@@ -58,6 +58,13 @@ impl Sim {
             .collect()
     }
 
+    /// The same, in the order of their arrival.
+    pub(crate) fn arrivals(&self) -> Vec<Value> {
+        let mut load = self.load();
+        load.sort_by(|a, b| number(&a["received_s"]).total_cmp(&number(&b["received_s"])));
+        load
+    }
+
     pub(crate) fn await_load(&self, open: u64) {
         wait_for("the load", || {
             Some(self.record()).filter(|record| record["open"] == open && number(&record["long_requests"]) > 0.0)
@@ -122,6 +129,18 @@ impl Run {
     }
 }
 
+/// Runs a command that needs no server, and gives its exit code, its output and its errors.
+pub(crate) fn said(words: &str) -> (i32, String, String) {
+    let mut process = Process::start(command(words));
+    (process.wait(), process.stdout(), process.stderr())
+}
+
+/// A file that lasts as long as its folder.
+pub(crate) fn file(folder: &TempDir, name: &str, text: impl AsRef<[u8]>) -> String {
+    std::fs::write(folder.path().join(name), text).unwrap();
+    folder.path().join(name).display().to_string()
+}
+
 /// Turns a log back into a result directory.
 pub(crate) fn unpack(log: &str) -> Finished {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -182,9 +201,16 @@ impl Finished {
         }
     }
 
+    /// The last cell's record of each request.
+    pub(crate) fn records(&self) -> Vec<Value> {
+        let text =
+            std::fs::read_to_string(self.directory.join(self.cell()["request_records"].as_str().unwrap())).unwrap();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// All that was printed or saved.
     pub(crate) fn everything(&self) -> String {
-        let files = [self.directory.clone(), self.directory.join("histograms")]
+        let files = [self.directory.clone(), self.directory.join("histograms"), self.directory.join("requests")]
             .into_iter()
             .flat_map(std::fs::read_dir)
             .flatten();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::tally::Merge;
@@ -9,16 +10,14 @@ use tokenswarm_common::units::nanos;
 use tokenswarm_proto::v1::{Health, Interval, Problem, ProblemKind, Recipe, Target, Window};
 use tokio::sync::{mpsc, watch};
 
+use super::feed::{Feed, Rows};
 use super::sample::{Recorder, Sampler};
-use super::slot::{Destination, Slot, Source};
-use super::thread::{self, Limits, Orders};
+use super::stream::Destination;
+use super::thread::{self, Orders};
 use crate::os::{Cgroup, Throttling};
-use crate::prompt::request::{Head, Requests};
+use crate::prompt::request::Head;
 use crate::target::{self, problem};
 use crate::wire::connection::Route;
-
-/// One more thread is started for this many streams, as far as there are cores.
-const STREAMS_A_THREAD: usize = 256;
 
 /// The handle on an attempt. Dropping it stops the load.
 pub(crate) struct Attempt {
@@ -28,13 +27,14 @@ pub(crate) struct Attempt {
 
 /// An attempt that is yet to be prepared.
 pub(crate) struct Work {
-    recipe: Recipe,
+    recipe: Arc<Recipe>,
     orders: watch::Receiver<Orders>,
 }
 
 /// An attempt whose threads have connected.
 pub(crate) struct Prepared {
     work: Work,
+    feed: Arc<Feed>,
     spans: Recorder,
     threads: Vec<mpsc::UnboundedReceiver<Interval>>,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Prepared {
 impl Attempt {
     pub(crate) fn new(recipe: Recipe) -> (Self, Work) {
         let (sender, orders) = watch::channel(Orders::default());
-        (Self { id: recipe.attempt, orders: sender }, Work { recipe, orders })
+        (Self { id: recipe.attempt, orders: sender }, Work { recipe: recipe.into(), orders })
     }
 
     pub(crate) fn start(&self, at: Instant) {
@@ -59,33 +59,22 @@ impl Attempt {
 }
 
 impl Work {
-    pub(crate) async fn prepare(self, cores: u32) -> Result<Prepared, Problem> {
+    pub(crate) async fn prepare(self, cores: u32, rows: Option<Rows>) -> Result<Prepared, Problem> {
         let recipe = &self.recipe;
         let mut destinations = BTreeMap::new();
         for (replica, target) in &recipe.targets {
             destinations.insert(*replica, destination(*replica, target).await?);
         }
-        let (ours, (sampler, spans)) = (recipe.clone(), Sampler::new(tracing::Span::current(), recipe.traced_slots));
-        let slots = tokio::task::spawn_blocking(move || slots(&ours, &destinations, &sampler)).await;
-        let slots = slots.ok().flatten().ok_or_else(|| problem(ProblemKind::Agent, "the recipe is not whole"))?;
+        let (sampler, spans) = Sampler::new(tracing::Span::current(), recipe.traced_slots);
+        let feed = Feed::new(recipe.clone(), destinations, sampler, rows)
+            .ok_or_else(|| problem(ProblemKind::Agent, "the recipe is not whole"))?;
 
-        let count = slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores.max(1) as usize);
-        let mut shares: Vec<Vec<Slot>> = (0..count).map(|_| Vec::new()).collect();
-        slots.into_iter().enumerate().for_each(|(index, slot)| shares[index % count].push(slot));
-        let or_never = |limit| if limit == 0 { u64::MAX } else { limit };
-        let limits = Limits {
-            prompt_tokens: recipe.prompts.as_ref().map_or(0, |prompts| prompts.tokens),
-            max_tokens: recipe.max_tokens,
-            tokens_per_chunk: if recipe.tokens_per_chunk > 0.0 { recipe.tokens_per_chunk } else { 1.0 },
-            timeout_ns: recipe.timeout_ns,
-            last_send_ns: or_never(recipe.last_send_ns),
-            deadline_ns: or_never(recipe.deadline_ns),
-        };
         let mut threads = Vec::new();
-        for share in shares {
-            let ((reports, receiver), orders) = (mpsc::unbounded_channel(), self.orders.clone());
+        for share in feed.shares(cores.max(1) as usize, self.orders.clone()).await {
+            let ((reports, receiver), orders, recipe) =
+                (mpsc::unbounded_channel(), self.orders.clone(), recipe.clone());
             let run = move || {
-                thread::run(share, limits, orders, &reports)
+                thread::run(share, &recipe, orders, &reports)
                     .inspect_err(|error| tracing::error!("a load thread failed: {error}"))
             };
             let spawned = std::thread::Builder::new().name("load".into()).spawn(run);
@@ -96,7 +85,7 @@ impl Work {
             let ready = thread.recv().await.filter(|report| !report.last);
             ready.ok_or_else(|| problem(ProblemKind::Agent, "a load thread could not start; see the agent's log"))?;
         }
-        Ok(Prepared { work: self, spans, threads })
+        Ok(Prepared { work: self, feed, spans, threads })
     }
 }
 
@@ -110,42 +99,6 @@ async fn destination(replica: u32, target: &Target) -> Result<(Head, Arc<Destina
         limit => Duration::from_nanos(limit),
     };
     Ok((Head::new(target, &url, &target::headers(target)?), Arc::new(Destination { replica, route, max_age })))
-}
-
-fn slots(
-    recipe: &Recipe,
-    destinations: &BTreeMap<u32, (Head, Arc<Destination>)>,
-    sampler: &Sampler,
-) -> Option<Vec<Slot>> {
-    let maker = Arc::new(Requests::new(recipe));
-    let heads: BTreeMap<_, _> =
-        destinations.iter().map(|(replica, (head, _))| (replica, Arc::new(head.clone()))).collect();
-    let slot = |&tokenswarm_proto::v1::Slot { number, replica }| {
-        let requests = match recipe.requests {
-            0 => u64::MAX,
-            all => all.saturating_sub(number.into()).div_ceil(recipe.concurrency.max(1).into()),
-        };
-        let head = heads.get(&replica)?.clone();
-        let source = if maker.is_warm() && !sampler.follows(number) {
-            Source::Same(maker.make(&head, number, 0, None))
-        } else {
-            let ((sender, receiver), maker, sampler) = (mpsc::channel(1), maker.clone(), sampler.clone());
-            let make = move |ordinal| {
-                let sample = sampler.choose(number, ordinal);
-                (maker.make(&head, number, ordinal, sample.as_ref().map(|sample| sample.span.traceparent())), sample)
-            };
-            sender.try_send(make(0)).ok()?;
-            tokio::spawn(async move {
-                for ordinal in 1..requests {
-                    let Ok(room) = sender.reserve().await else { break };
-                    room.send(make(ordinal));
-                }
-            });
-            Source::Fresh(receiver)
-        };
-        Some(Slot { number, requests, source, destination: destinations.get(&replica)?.1.clone() })
-    };
-    recipe.slots.iter().map(slot).collect()
 }
 
 impl Prepared {
@@ -180,11 +133,15 @@ impl Prepared {
                         }
                     }
                 };
-                let report = report.unwrap_or_else(|| {
+                let mut report = report.unwrap_or_else(|| {
                     health.broken = true;
                     Interval { last: true, ..Interval::default() }
                 });
                 Merge::merge(&mut interval.series, &report.series);
+                Merge::merge(&mut interval.classes, &report.classes);
+                interval.records.append(&mut report.records);
+                interval.sessions_begun += report.sessions_begun;
+                interval.sessions_ended += report.sessions_ended;
                 health.merge(&report.health.unwrap_or_default());
                 interval.slots_served += report.slots_served;
                 if report.last {
@@ -194,6 +151,7 @@ impl Prepared {
                 }
             }
             self.threads = live;
+            health.broken |= self.feed.is_broken.load(Ordering::Relaxed);
             let before = std::mem::replace(&mut throttling, cgroup.throttling());
             if let Some((then, now)) =
                 before.zip(throttling).filter(|_| window_start.is_some_and(|start| index >= start))
@@ -214,12 +172,14 @@ impl Prepared {
 
 /// Servers echo keys in their error messages.
 fn scrub(interval: &mut Interval, recipe: &Recipe) {
-    for (series, target) in
-        interval.series.iter_mut().filter_map(|(replica, series)| Some((series, recipe.targets.get(replica)?)))
-    {
+    // The replicas' targets all have the same secrets.
+    let Some(target) = recipe.targets.values().next() else { return };
+    let of_series = interval.series.values_mut().chain(interval.classes.values_mut()).flat_map(|series| {
         let samples = series.failures.values_mut().map(|failures| &mut failures.sample);
-        for message in samples.chain(series.last_failure.as_mut().map(|failure| &mut failure.message)) {
-            *message = target::quote(target, message);
-        }
-    }
+        samples.chain(series.last_failure.as_mut().map(|failure| &mut failure.message))
+    });
+    let of_records = interval.records.iter_mut().flat_map(|record| {
+        [&mut record.id].into_iter().chain(record.failure.as_mut().map(|failure| &mut failure.message))
+    });
+    of_series.chain(of_records).for_each(|text| *text = target::quote(target, text));
 }

@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tokenswarm_common::histogram::Times;
-use tokenswarm_common::tally::least;
+use tokenswarm_common::tally::{Merge, least};
 use tokenswarm_common::units::SECOND;
-use tokenswarm_proto::v1::{Counts, Failure, Metric, Second, Series};
+use tokenswarm_proto::v1::{Counts, Failure, Interval, Limit, Metric, Recipe, Record};
 
+use super::book::Book;
+use super::flight::Flight;
 use crate::wire::reply::{Batch, Output};
 
 /// Chunks closer than this left the server, or a proxy, together.
 const BUNCHED_NS: u64 = 200_000;
+/// After an open loop's window, a first token is awaited for the window's length again, and at least this long.
+const LEAST_DRAIN_NS: u64 = 10 * SECOND;
 
 /// One read of token-bearing chunks.
+#[derive(Clone, Copy)]
 pub(super) struct Read {
     pub(super) batch: Batch,
     pub(super) at: u64,
@@ -23,75 +27,33 @@ pub(super) struct Read {
     pub(super) lag: u64,
 }
 
-/// A request that has been sent.
-#[derive(Default)]
-pub(super) struct Flight {
-    replica: u32,
-    pub(super) sent: u64,
-    /// The first and the last token's times.
-    tokens: Option<(u64, u64)>,
-    chunks: u64,
-    first_was_late: bool,
-    first_in_window: Option<u64>,
-    units_after_first: u64,
-}
-
-impl Flight {
-    pub(super) fn new(replica: u32, sent: u64) -> Self {
-        Self { replica, sent, ..Self::default() }
-    }
-
-    pub(super) fn first_token(&self) -> Option<u64> {
-        self.tokens.map(|(first, _)| first)
-    }
-
-    /// When the wait for the next token began.
-    pub(super) fn waiting_since(&self) -> u64 {
-        self.tokens.map_or(self.sent, |(_, last)| last)
-    }
-}
-
-#[derive(Default)]
-struct Book {
-    series: Series,
-    counts: Counts,
-    times: BTreeMap<Metric, Times>,
-    /// The whole attempt's tokens and chunks of streams that were counted only at their end.
-    settled: (u64, u64),
-}
-
-impl Book {
-    fn record(&mut self, metric: Metric, nanos: u64) {
-        self.times.entry(metric).or_default().record(nanos);
-    }
-
-    fn second(&mut self, at: u64) -> &mut Second {
-        self.series.seconds.entry((at / SECOND) as u32).or_default()
-    }
-
-    /// Adds to each second the part of the span that lies in it.
-    fn spread(&mut self, mut span: Range<u64>, field: fn(&mut Second) -> &mut u64) {
-        while !span.is_empty() {
-            let end = span.end.min((span.start / SECOND + 1) * SECOND);
-            *field(self.second(span.start)) += end - span.start;
-            span.start = end;
-        }
-    }
-}
-
 pub(super) struct Ledger {
     /// Lies at the end of time until it is known.
     pub(super) window: Range<u64>,
-    prompt_tokens: u64,
     tokens_per_chunk: f64,
-    books: BTreeMap<u32, Book>,
+    limits: Vec<Limit>,
+    has_classes: bool,
+    /// By replica and class.
+    books: BTreeMap<(u32, u32), Book>,
+    records: Option<Vec<Record>>,
     gaps: (u64, u64),
 }
 
 impl Ledger {
-    pub(super) fn new(prompt_tokens: u32, tokens_per_chunk: f64) -> Self {
-        let (window, books) = (u64::MAX..u64::MAX, BTreeMap::new());
-        Self { window, prompt_tokens: prompt_tokens.into(), tokens_per_chunk, books, gaps: (0, 0) }
+    pub(super) fn new(recipe: &Recipe) -> Self {
+        Self {
+            window: u64::MAX..u64::MAX,
+            tokens_per_chunk: if recipe.tokens_per_chunk > 0.0 { recipe.tokens_per_chunk } else { 1.0 },
+            limits: recipe.limits.clone(),
+            has_classes: recipe.traffic.as_ref().is_some_and(|traffic| traffic.classes.len() > 1),
+            books: BTreeMap::new(),
+            records: recipe.keep_records.then(Vec::new),
+            gaps: (0, 0),
+        }
+    }
+
+    pub(super) fn keeps_records(&self) -> bool {
+        self.records.is_some()
     }
 
     /// The mean time between chunks so far.
@@ -99,46 +61,81 @@ impl Ledger {
         self.gaps.0.checked_div(self.gaps.1)
     }
 
-    pub(super) fn connected(&mut self, replica: u32, took: u64) {
-        self.books.entry(replica).or_default().record(Metric::Connect, took);
+    /// An open loop measures the requests that were planned in the window, and a closed one what happens in it.
+    pub(super) fn measures(&self, flight: &Flight, at: u64) -> bool {
+        self.window.contains(&flight.planned.unwrap_or(at))
     }
 
-    /// Counts something that happened between requests, if that was in the window.
-    pub(super) fn count(&mut self, replica: u32, at: u64, add: impl FnOnce(&mut Counts)) {
-        if self.window.contains(&at) {
-            add(&mut self.books.entry(replica).or_default().counts);
+    fn book(&mut self, flight: &Flight) -> &mut Book {
+        self.books.entry((flight.replica, flight.asked.class)).or_default()
+    }
+
+    pub(super) fn connected(&mut self, replica: u32, took: u64) {
+        self.books.entry((replica, 0)).or_default().record(Metric::Connect, took);
+    }
+
+    /// Counts something that happened before a request went out.
+    pub(super) fn count(&mut self, flight: &Flight, at: u64, add: impl FnOnce(&mut Counts)) {
+        if self.measures(flight, at) {
+            add(&mut self.book(flight).counts);
         }
+    }
+
+    /// The agent has got round to a planned request.
+    pub(super) fn take_up(&mut self, flight: &Flight, at: u64) {
+        if self.measures(flight, at) {
+            self.book(flight).record(Metric::SendLag, at.saturating_sub(flight.origin()));
+        }
+    }
+
+    /// When to stop waiting for a request of an open loop: after the window, once it has missed or waited too long.
+    pub(super) fn give_up_at(&self, flight: &Flight, output: &Output) -> u64 {
+        if flight.planned.is_none() || !self.measures(flight, 0) {
+            return u64::MAX;
+        }
+        let patience = (self.window.end - self.window.start).max(LEAST_DRAIN_NS);
+        let in_vain = flight.tokens.is_none().then(|| self.window.end.saturating_add(patience));
+        self.limits
+            .iter()
+            .filter_map(|limit| flight.misses_at(limit, output))
+            .chain(in_vain)
+            .min()
+            .unwrap_or(u64::MAX)
+            .max(self.window.end)
     }
 
     /// Books a read, and says whether it was late: its chunks had come apart in time, and share one stamp.
     pub(super) fn read(&mut self, flight: &mut Flight, read: &Read) -> bool {
-        let Read { batch, at, .. } = *read;
-        if at >= self.window.end {
+        let (Read { batch, at, .. }, end) = (*read, self.window.end);
+        if at >= end && flight.planned.is_none() {
             return false;
         }
         let before = flight.tokens.map(|(_, last)| last);
-        let apart = before.map(|before| (at - before) / batch.chunks).or(self.typical_gap()).unwrap_or(10_000_000);
-        let is_late = batch.chunks > 1 && read.lag >= ((batch.chunks - 1) * apart / 2).max(BUNCHED_NS);
-        let stall = self.stall(flight, at);
-        let book = self.books.entry(flight.replica).or_default();
-        let second = book.second(at);
-        *(if read.is_counted { &mut second.tokens } else { &mut second.uncounted_chunks }) += batch.units;
-        book.spread(stall, |second| &mut second.stalled_ns);
-        book.series.last_token_ns = book.series.last_token_ns.max(Some(at));
+        let is_late = batch.chunks > 1 && {
+            let apart = before.map(|before| (at - before) / batch.chunks).or(self.typical_gap()).unwrap_or(10_000_000);
+            read.lag >= ((batch.chunks - 1) * apart / 2).max(BUNCHED_NS)
+        };
         match before {
             Some(before) => self.gaps = (self.gaps.0 + (at - before), self.gaps.1 + batch.chunks),
             None => flight.first_was_late = is_late,
         }
+        let (stall, is_measured) = (self.stall(flight, at), self.measures(flight, at));
+        let book = self.book(flight);
+        let second = book.second(at, end);
+        *(if read.is_counted { &mut second.tokens } else { &mut second.uncounted_chunks }) += batch.units;
+        book.spread(stall, end, |second| &mut second.stalled_ns);
+        book.series.last_token_ns = book.series.last_token_ns.max(Some(at));
         flight.tokens = Some((flight.tokens.map_or(at, |(first, _)| first), at));
         flight.chunks += batch.chunks;
-        if at < self.window.start {
+        if !is_measured {
             return false;
         }
 
-        let gap = before.filter(|_| flight.first_in_window.is_some()).map(|before| at - before);
+        let gap = before.filter(|_| flight.first_measured.is_some()).map(|before| at - before);
         gap.into_iter().chain((1..batch.chunks).map(|_| 0)).for_each(|gap| book.record(Metric::ChunkGap, gap));
         flight.units_after_first += batch.units - if gap.is_none() { batch.first_chunk_units } else { 0 };
-        flight.first_in_window.get_or_insert(at);
+        flight.first_measured.get_or_insert(at);
+        flight.longest_gap = flight.longest_gap.max(gap);
         book.counts.chunks += batch.chunks;
         book.counts.unstamped_chunks += if read.is_stamped { 0 } else { batch.chunks };
         if is_late {
@@ -157,24 +154,34 @@ impl Ledger {
         if now - last > usual * 10 { last..now } else { 0..0 }
     }
 
-    /// Books a request's end. One without an outcome, or that ended after the window, is unfinished.
+    /// Books a planned request that was never sent.
+    pub(super) fn hold_back(&mut self, flight: &Flight, at: u64) {
+        if self.measures(flight, at) {
+            self.book(flight).counts.held_back += 1;
+            self.conclude(flight, &Output::default(), at, true, Record::default());
+        }
+    }
+
+    /// Books a request's end. One without an outcome, or that outlasted a closed loop's window, is unfinished.
     pub(super) fn close(&mut self, flight: &Flight, output: &Output, at: u64) {
-        let outcome = output.outcome.as_ref().filter(|_| at < self.window.end);
-        let at = at.min(self.window.end);
-        if flight.sent >= self.window.end {
+        let end = self.window.end;
+        let cut = if flight.planned.is_some() { u64::MAX } else { end };
+        let (outcome, at) = (output.outcome.as_ref().filter(|_| at < cut), at.min(cut));
+        if flight.sent >= cut {
             return;
         }
-        let stall = self.stall(flight, at);
-        let book = self.books.entry(flight.replica).or_default();
-        let first_token = flight.first_token();
-        book.spread(flight.sent..at, |second| &mut second.open_ns);
-        book.spread(flight.sent..first_token.unwrap_or(at), |second| &mut second.waiting_ns);
-        book.spread(stall.clone(), |second| &mut second.stalled_ns);
+        let (stall, is_measured, usual) =
+            (self.stall(flight, at), self.measures(flight, at.min(end - 1)), self.tokens_per_chunk);
+        let (window_start, first_token) = (self.window.start, flight.first_token());
+        let book = self.book(flight);
+        book.spread(flight.sent..at, end, |second| &mut second.open_ns);
+        book.spread(flight.sent..first_token.unwrap_or(at), end, |second| &mut second.waiting_ns);
+        book.spread(stall.clone(), end, |second| &mut second.stalled_ns);
         book.series.first_send_ns = least(book.series.first_send_ns, Some(flight.sent));
         book.series.shortest_ttft_ns = least(book.series.shortest_ttft_ns, first_token.map(|at| at - flight.sent));
 
-        let usage = output.usage;
-        let settled = usage.output.filter(|_| matches!(outcome, Some(Ok(()))));
+        let is_complete = matches!(outcome, Some(Ok(())));
+        let settled = output.usage.output.filter(|_| is_complete);
         let tokens_a_unit = match settled {
             _ if output.is_counted => 1.0,
             Some(tokens) => {
@@ -184,88 +191,118 @@ impl Ledger {
                 tokens as f64 / output.units as f64
             }
             None if book.settled.1 > 0 => book.settled.0 as f64 / book.settled.1 as f64,
-            None => self.tokens_per_chunk,
+            None => usual,
         };
         let tokens = |units: u64| (units as f64 * tokens_a_unit).round() as u64;
-        match outcome {
-            Some(Ok(())) => book.counts.all_completed_tokens += tokens(output.units),
-            Some(Err(failure)) => {
-                book.counts.all_failed += 1;
-                book.series.last_failure = Some(failure.clone());
-            }
-            None => {}
+        let failure: Option<&Failure> = outcome.and_then(|outcome| outcome.as_ref().err());
+        if is_complete {
+            book.counts.all_completed_tokens += tokens(output.units);
+            book.second(at, end).completed += 1;
+        } else if let Some(failure) = failure {
+            book.counts.all_failed += 1;
+            book.series.last_failure = Some(failure.clone());
+        } else {
+            book.counts.all_cut += 1;
         }
-        if at < self.window.start {
+        if !is_measured {
             return;
         }
 
+        let (prompt_tokens, cached_tokens) = (output.usage.prompt, output.usage.cached);
+        let mut record = Record {
+            sent_ns: Some(flight.sent),
+            prompt_tokens,
+            cached_tokens,
+            output_tokens: tokens(output.units),
+            ..Record::default()
+        };
         book.counts.silent += u64::from(!stall.is_empty());
-        match outcome {
-            Some(Ok(())) => book.counts.completed += 1,
-            Some(Err(failure)) => return fail(book, failure),
-            None => book.counts.unfinished += 1,
+        match (failure, flight.tokens) {
+            (Some(failure), _) => book.fail(failure),
+            (None, None) => {
+                book.counts.unanswered += 1;
+                book.counts.unanswered_ns += at - flight.sent.max(window_start).min(at);
+            }
+            (None, Some((first, last))) => {
+                // Hosted APIs count reasoning that they never send, and it was made before the first chunk.
+                let hidden = output.usage.reasoning.filter(|_| output.reasoning_units == 0 && !output.is_counted);
+                let shown_a_unit =
+                    (tokens_a_unit - hidden.unwrap_or(0) as f64 / output.units as f64).max(tokens_a_unit.min(1.0));
+                let anchor = flight.first_measured.filter(|_| flight.units_after_first > 0);
+                record.tpot_ns = anchor
+                    .map(|anchor| ((last - anchor) as f64 / (flight.units_after_first as f64 * shown_a_unit)) as u64);
+                record.ttft_ns = Some(first - flight.sent);
+                record.first_answer_ns =
+                    output.first_answer.filter(|answer| *answer <= at).map(|answer| answer - flight.sent);
+                record.latency_ns = is_complete.then_some(last - flight.sent);
+                let from_schedule = |time: Option<u64>| Some(time? + flight.sent.saturating_sub(flight.planned?));
+                let times = [
+                    (Metric::Ttft, record.ttft_ns),
+                    (Metric::FirstAnswer, record.first_answer_ns),
+                    (Metric::Tpot, record.tpot_ns),
+                    (Metric::Latency, record.latency_ns),
+                    (Metric::TtftFromSchedule, from_schedule(record.ttft_ns)),
+                    (Metric::LatencyFromSchedule, from_schedule(record.latency_ns)),
+                ];
+                times
+                    .into_iter()
+                    .filter_map(|(metric, time)| Some((metric, time?)))
+                    .for_each(|(metric, time)| book.record(metric, time));
+                book.size(flight, output, settled, tokens);
+            }
         }
-        let Some((first, last)) = flight.tokens else {
-            book.counts.unanswered += 1;
-            book.counts.unanswered_ns += at - flight.sent.max(self.window.start).min(at);
-            return;
-        };
-        book.record(Metric::Ttft, first - flight.sent);
-        if let Some(answer) = output.first_answer.filter(|answer| *answer <= at) {
-            book.record(Metric::FirstAnswer, answer - flight.sent);
+        book.counts.completed += u64::from(is_complete);
+        book.counts.unfinished += u64::from(outcome.is_none());
+        self.conclude(flight, output, at, failure.is_some(), Record { failure: failure.cloned(), ..record });
+    }
+
+    /// Holds a measured request against the SLO, and keeps its record.
+    fn conclude(&mut self, flight: &Flight, output: &Output, at: u64, has_failed: bool, record: Record) {
+        let meets = |limit| flight.meets(limit, output, record.latency_ns.is_some(), at, record.tpot_ns);
+        // One that was given up after missing one limit can't tell about the rest. Otherwise it was never served.
+        let is_unserved = flight.tokens.is_none()
+            && at >= self.give_up_at(flight, output)
+            && self.limits.iter().all(|limit| meets(limit).is_none());
+        let is_lost = has_failed || is_unserved;
+        let book = self.books.entry((flight.replica, flight.asked.class)).or_default();
+        let met_slo = book.judge(
+            self.limits.iter().map(|limit| if is_lost { Some(false) } else { meets(limit) }),
+            is_lost,
+            record.output_tokens,
+        );
+        if let Some(planned) = flight.planned.filter(|_| record.failure.is_none()) {
+            let second = book.second(planned, self.window.end);
+            second.planned += 1;
+            second.planned_wait_ns += flight.first_token().unwrap_or(at).saturating_sub(planned);
         }
-        // Hosted APIs count reasoning that they never send, and it was made before the first chunk.
-        let hidden = usage.reasoning.filter(|_| output.reasoning_units == 0 && !output.is_counted).unwrap_or(0);
-        let shown_a_unit = (tokens_a_unit - hidden as f64 / output.units as f64).max(tokens_a_unit.min(1.0));
-        if let Some(anchor) = flight.first_in_window.filter(|_| flight.units_after_first > 0) {
-            book.record(
-                Metric::Tpot,
-                ((last - anchor) as f64 / (flight.units_after_first as f64 * shown_a_unit)) as u64,
-            );
+        if let Some(records) = &mut self.records {
+            let (Flight { replica, planned, longest_gap, asked, .. }, id) =
+                (*flight, output.id.clone().unwrap_or_default());
+            records.push(Record {
+                planned_ns: planned,
+                longest_gap_ns: longest_gap,
+                session: asked.session,
+                turn: asked.turn,
+                class: asked.class,
+                replica,
+                met_slo,
+                id,
+                ..record
+            });
         }
-        if outcome.is_some() {
-            book.record(Metric::Latency, last - flight.sent);
-        }
-        let counts = &mut book.counts;
-        let tally = |seen: &mut u64, sum: &mut u64, value: Option<u64>| {
-            *seen += u64::from(value.is_some());
-            *sum = sum.saturating_add(value.unwrap_or(0));
-        };
-        tally(&mut counts.prompts_counted, &mut counts.prompt_tokens, usage.prompt);
-        tally(&mut counts.caches_counted, &mut counts.cached_tokens, usage.cached);
-        tally(&mut counts.outputs_counted, &mut counts.counted_output_tokens, settled);
-        let is_off = |count: u64| count.abs_diff(self.prompt_tokens) > (self.prompt_tokens / 100).max(4);
-        counts.prompts_off += u64::from(usage.prompt.is_some_and(is_off));
-        counts.request_tokens += tokens(output.units);
-        let reasoning = usage.reasoning.unwrap_or(tokens(output.reasoning_units)).min(tokens(output.units));
-        counts.reasoning_tokens += reasoning;
-        // An empty pair of tags is how some templates say that thinking is off.
-        counts.reasoned += u64::from(reasoning > 4);
-        if !output.is_counted && settled.is_none() {
-            counts.guessed_tokens += tokens(output.units);
-            counts.guessed_bytes += output.text_bytes;
-        }
-        counts.looped += u64::from(output.has_looped());
-        counts.speculated += u64::from(usage.drafted.is_some());
-        counts.late_first_tokens += u64::from(flight.first_was_late);
     }
 
     /// Hands over all that was booked since the last call.
-    pub(super) fn take(&mut self) -> BTreeMap<u32, Series> {
-        let take = |(replica, book): (&u32, &mut Book)| {
-            let histograms = book.times.iter_mut().filter_map(|(metric, times)| Some((*metric as i32, times.take()?)));
-            let (histograms, counts) = (histograms.collect(), Some(std::mem::take(&mut book.counts)));
-            (*replica, Series { counts, histograms, ..std::mem::take(&mut book.series) })
-        };
-        self.books.iter_mut().map(take).collect()
-    }
-}
-
-fn fail(book: &mut Book, failure: &Failure) {
-    book.counts.failed += 1;
-    let failures = book.series.failures.entry(failure.cause).or_default();
-    failures.count += 1;
-    if failures.sample.is_empty() {
-        failures.sample.clone_from(&failure.message);
+    pub(super) fn take(&mut self) -> Interval {
+        let mut interval =
+            Interval { records: self.records.as_mut().map(std::mem::take).unwrap_or_default(), ..Interval::default() };
+        for ((replica, class), book) in &mut self.books {
+            let series = book.take();
+            Merge::merge(interval.series.entry(*replica).or_default(), &series);
+            if self.has_classes {
+                Merge::merge(interval.classes.entry(*class).or_default(), &series);
+            }
+        }
+        interval
     }
 }

@@ -2,10 +2,12 @@
 
 use tokenswarm_common::histogram::Times;
 use tokenswarm_common::result::Summary;
-use tokenswarm_common::tally::Merge;
-use tokenswarm_proto::v1::{Counts, Metric, Second, Series};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::tally::{AFTER_WINDOW, Merge};
+use tokenswarm_proto::v1::{Counts, Metric, Recipe, Second, Series};
 
-use super::ledger::{Flight, Ledger, Read};
+use super::flight::Flight;
+use super::ledger::{Ledger, Read};
 use crate::wire::reply::Reply;
 
 const MS: u64 = 1_000_000;
@@ -15,18 +17,26 @@ const DONE: &str = "[DONE]";
 struct Books {
     ledger: Ledger,
     lag: u64,
+    planned: Option<u64>,
 }
 
 impl Books {
     fn new(window: std::ops::Range<u64>) -> Self {
-        let mut ledger = Ledger::new(100, 1.0);
+        Self::under(window, "error_rate<1%")
+    }
+
+    fn under(window: std::ops::Range<u64>, slo: &str) -> Self {
+        let mut ledger = Ledger::new(&Recipe { limits: Slo::parse(slo).unwrap().limits(), ..Recipe::default() });
         ledger.window = window.start * MS..window.end * MS;
-        Self { ledger, lag: 0 }
+        Self { ledger, lag: 0, planned: None }
     }
 
     /// Events with the same time come in one read. A request without an ending is cut at the window's end.
     fn request(&mut self, sent: u64, events: impl IntoIterator<Item = (u64, String)>) {
-        let (mut flight, mut reply) = (Flight::new(0, sent * MS), Reply::new(4096));
+        let (mut flight, mut reply) = (
+            Flight { sent: sent * MS, planned: self.planned.map(|at| at * MS), ..Flight::default() },
+            Reply::new(4096),
+        );
         reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
         let events: Vec<_> = events.into_iter().collect();
         for read in events.chunk_by(|a, b| a.0 == b.0) {
@@ -40,14 +50,20 @@ impl Books {
                 );
             }
         }
-        let end = if reply.output.outcome.is_some() { events.last().unwrap().0 * MS } else { self.ledger.window.end };
+        let end = if reply.output.outcome.is_some() {
+            events.last().unwrap().0 * MS
+        } else if self.planned.is_some() {
+            self.ledger.give_up_at(&flight, &reply.output)
+        } else {
+            self.ledger.window.end
+        };
         self.ledger.close(&flight, &reply.output, end);
     }
 
     fn close(mut self) -> Closed {
-        let series = self.ledger.take().remove(&0).unwrap();
+        let series = self.ledger.take().series.remove(&0).unwrap();
         let window = Second::total(
-            series.seconds.range((self.ledger.window.start / MS / 1000) as u32..).map(|(_, second)| second),
+            series.seconds.range((self.ledger.window.start / MS / 1000) as u32..AFTER_WINDOW).map(|(_, second)| second),
         );
         Closed { counts: series.counts.unwrap(), window, series }
     }
@@ -213,4 +229,51 @@ fn reasoning_that_is_counted_but_never_sent_does_not_shorten_the_time_between_to
         (0..10).map(|index| delta(2000 + index * 20, "content")).chain([(2180, usage.into()), (2180, DONE.into())]),
     );
     assert_eq!(books.close().range(Metric::Tpot), (1, 20.0, 20.0));
+}
+
+#[test]
+fn an_open_loop_counts_what_was_planned_in_the_window_and_from_when_it_was_planned() {
+    let mut books = Books::new(1000..2000);
+    for (planned, sent) in [(900, 1000), (1900, 2400), (2000, 2000)] {
+        books.planned = Some(planned);
+        books.request(sent, chunks(sent + 50, 100, 3, 1).chain([(sent + 250, DONE.into())]));
+    }
+    let closed = books.close();
+    assert_eq!((closed.counts.completed, closed.window.tokens, closed.window.completed), (1, 3, 1));
+    let times =
+        [Metric::Ttft, Metric::TtftFromSchedule, Metric::LatencyFromSchedule].map(|metric| closed.range(metric).1);
+    assert_eq!(times, [50.0, 550.0, 750.0]);
+}
+
+#[test]
+fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
+    let standing = |closed: Closed| {
+        (
+            closed.series.limits.values().map(|limit| (limit.met, limit.missed)).collect::<Vec<_>>(),
+            closed.counts.slo_met,
+            closed.counts.slo_missed,
+        )
+    };
+    let mut books = Books::under(0..10_000, "ttft.p95<1s,tpot.p95<50ms");
+    books.request(0, chunks(100, 20, 5, 1).chain([(200, DONE.into())]));
+    books.request(0, chunks(100, 60, 5, 1).chain([(400, DONE.into())]));
+    books.request(0, chunks(100, 20, 5, 1).chain([(200, r#"{"error":"no"}"#.into())]));
+    books.request(8000, []);
+    books.request(9500, []);
+    assert_eq!(standing(books.close()), (vec![(2, 2), (1, 2)], 1, 3));
+
+    let mut books = Books { planned: Some(9500), ..Books::under(0..10_000, "tpot.p95<50ms") };
+    books.request(9500, []);
+    assert_eq!(standing(books.close()), (vec![(0, 1)], 0, 1), "it was never served");
+}
+
+#[test]
+fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
+    let mut books = Books::under(0..1000, "chunk_gap.p50<100ms");
+    for last in [130, 300] {
+        books.request(0, [20, 40, last].map(|at| delta(at, "content")).into_iter().chain([(last, DONE.into())]));
+    }
+    books.request(0, [delta(20, "content")]);
+    let counts = books.close().counts;
+    assert_eq!((counts.slo_met, counts.slo_missed), (1, 2));
 }

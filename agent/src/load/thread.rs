@@ -5,9 +5,9 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokenswarm_common::units::{SECOND, nanos};
-use tokenswarm_proto::v1::{Interval, Window};
+use tokenswarm_proto::v1::{Interval, Recipe, Window};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{sleep, sleep_until, timeout};
@@ -15,11 +15,13 @@ use tokio::time::{sleep, sleep_until, timeout};
 use super::clock::Pairing;
 use super::ledger::Ledger;
 use super::pulse::Pulse;
-use super::slot::{Slot, Stream};
+use super::schedule::{Pacer, Schedule};
+use super::slot::Slot;
+use super::stream::Stream;
 use crate::os::Timer;
 
 /// Connections are opened this many at a time, which stays under any server's backlog.
-const CONNECTING: usize = 64;
+pub(super) const CONNECTING: usize = 64;
 
 /// What the coordinator has said so far. A thread also stops when the sender is gone.
 #[derive(Clone, Copy, Default)]
@@ -32,12 +34,20 @@ pub(super) struct Orders {
 /// The part of a recipe that every stream obeys.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    pub(super) prompt_tokens: u32,
-    pub(super) max_tokens: u32,
-    pub(super) tokens_per_chunk: f64,
     pub(super) timeout_ns: u64,
-    pub(super) last_send_ns: u64,
-    pub(super) deadline_ns: u64,
+    last_send_ns: u64,
+    deadline_ns: u64,
+}
+
+/// A thread's part of the load.
+pub(super) enum Share {
+    Closed(Vec<Slot>),
+    Open(Schedule),
+}
+
+/// Held for a measured request of an open loop, from when it is planned until it has ended.
+pub(super) struct Pending {
+    _count: Rc<()>,
 }
 
 /// What a thread's streams share.
@@ -48,6 +58,11 @@ pub(super) struct Thread {
     pub(super) pairing: Cell<Pairing>,
     pub(super) buffer: RefCell<Vec<u8>>,
     pub(super) served: Cell<u32>,
+    /// Begun and ended, in an open loop.
+    pub(super) sessions: Cell<(u64, u64)>,
+    pending: Rc<()>,
+    /// Of the latest connection.
+    connect_time: Cell<Duration>,
     start: Cell<Instant>,
 }
 
@@ -69,15 +84,35 @@ impl Thread {
         now < self.ledger.borrow().window.end && (ordinal == 0 || now < self.limits.last_send_ns)
     }
 
+    pub(super) fn awaits(&self, planned: Option<u64>) -> Option<Pending> {
+        planned.filter(|at| self.ledger.borrow().window.contains(at)).map(|_| Pending { _count: self.pending.clone() })
+    }
+
+    pub(super) fn awaits_none(&self) -> bool {
+        Rc::strong_count(&self.pending) == 1
+    }
+
+    pub(super) fn connected(&self, replica: u32, took: Duration) {
+        self.connect_time.set(took);
+        self.ledger.borrow_mut().connected(replica, nanos(took));
+    }
+
+    /// How long before a planned send its connection is seen to.
+    pub(super) fn lead(&self) -> Duration {
+        (self.connect_time.get() * 4).clamp(Duration::from_millis(50), Duration::from_millis(1500))
+    }
+
     fn report(&self, last: bool) -> Interval {
         let (now, mut ledger) = (self.now(), self.ledger.borrow_mut());
         let health = self.pulse.borrow_mut().take(now, now > ledger.window.start.saturating_add(SECOND / 2));
+        let (sessions_begun, sessions_ended) = self.sessions.get();
         Interval {
             last,
-            series: ledger.take(),
             health: Some(health),
             slots_served: self.served.get(),
-            ..Interval::default()
+            sessions_begun,
+            sessions_ended,
+            ..ledger.take()
         }
     }
 
@@ -88,37 +123,55 @@ impl Thread {
     }
 }
 
-/// Runs the slots on the calling thread. The first report says that it is ready; then one comes each second.
+/// Runs the share on the calling thread. The first report says that it is ready; then one comes each second.
 pub(super) fn run(
-    slots: Vec<Slot>,
-    limits: Limits,
+    share: Share,
+    recipe: &Recipe,
     orders: watch::Receiver<Orders>,
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let or_never = |limit| if limit == 0 { u64::MAX } else { limit };
     let thread = Rc::new(Thread {
-        limits,
-        ledger: RefCell::new(Ledger::new(limits.prompt_tokens, limits.tokens_per_chunk)),
+        limits: Limits {
+            timeout_ns: recipe.timeout_ns,
+            last_send_ns: or_never(recipe.last_send_ns),
+            deadline_ns: or_never(recipe.deadline_ns),
+        },
+        ledger: RefCell::new(Ledger::new(recipe)),
+        sessions: Cell::default(),
+        pending: Rc::default(),
+        connect_time: Cell::default(),
         pulse: RefCell::default(),
         pairing: Cell::new(Pairing::now()),
         buffer: RefCell::new(vec![0; 64 * 1024]),
         served: Cell::new(0),
         start: Cell::new(Instant::now()),
     });
-    LocalSet::new().block_on(&runtime, work(&thread, slots, orders, reports))?;
+    LocalSet::new().block_on(&runtime, work(&thread, share, orders, reports))?;
     let _ = reports.send(thread.report(true));
     Ok(())
 }
 
 async fn work(
     thread: &Rc<Thread>,
-    slots: Vec<Slot>,
+    share: Share,
     mut orders: watch::Receiver<Orders>,
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
     let timer = Timer::new()?;
-    let mut streams: Vec<_> = slots.into_iter().map(|slot| Stream::new(slot, thread.clone())).collect();
-    let connecting = futures_util::stream::iter(&mut streams).for_each_concurrent(CONNECTING, Stream::prepare);
+    let (slots, mut pacer) = match share {
+        Share::Closed(slots) => (slots, None),
+        Share::Open(schedule) => (Vec::new(), Some(Pacer::new(thread.clone(), schedule)?)),
+    };
+    let mut streams: Vec<_> =
+        slots.iter().map(|slot| Stream::new(thread.clone(), slot.destination.clone(), slot.number)).collect();
+    let connecting = async {
+        futures_util::stream::iter(&mut streams).for_each_concurrent(CONNECTING, Stream::prepare).await;
+        if let Some(pacer) = &mut pacer {
+            pacer.prepare().await;
+        }
+    };
     tokio::select! {
         _ = timeout(Duration::from_secs(20), connecting) => drop(reports.send(Interval::default())),
         _ = orders.wait_for(|orders| orders.is_cancelled) => return Ok(()),
@@ -132,13 +185,17 @@ async fn work(
 
     let pulse = tokio::task::spawn_local(beat(thread.clone(), timer));
     let mut tasks = JoinSet::new();
-    streams.into_iter().for_each(|stream| drop(tasks.spawn_local(stream.run())));
+    for (slot, stream) in slots.into_iter().zip(streams) {
+        tasks.spawn_local(slot.run(stream).map(Ok));
+    }
+    // An open loop knows itself when its window's requests have ended.
+    let is_open = pacer.map(|pacer| tasks.spawn_local(pacer.run())).is_some();
     let mut next_report = SECOND;
     loop {
-        let end = thread.ledger.borrow().window.end.min(thread.limits.deadline_ns);
+        let end = if is_open { u64::MAX } else { thread.ledger.borrow().window.end }.min(thread.limits.deadline_ns);
         tokio::select! {
             ended = tasks.join_next() => match ended {
-                Some(ended) => ended?,
+                Some(ended) => ended??,
                 None => break,
             },
             changed = orders.changed() => match changed.map(|()| *orders.borrow()) {

@@ -13,16 +13,16 @@ const PAGE: u32 = PAGE_WORDS as u32;
 /// Typical of current tokenizers and chat templates, for a server that tells nothing.
 const ESTIMATE: [(u32, u32); 2] = [(0, 30), (PAGE, 710)];
 
-pub(crate) async fn calibrate(probe: &Probe, sizes: &[u32]) -> Result<Calibration, Problem> {
+pub(crate) async fn calibrate(probe: &Probe, sizes: &[u32], any_size: bool) -> Result<Calibration, Problem> {
     let engine = engine::named(&probe.target.engine);
     let tokenized = |words: u32| async move { engine.count_tokens(probe, &Writer::sample(words as usize)).await };
     let used = |words: u32| async move { u32::try_from(trial::prompt_tokens(probe, words as usize).await?).ok() };
     // A gateway may add a system prompt that the tokenizer's route never sees. Usage is what the checks go by.
     let calibration = match (tokenized(0).await, used(0).await) {
         (Some(empty), other) if other.is_none_or(|other| other == empty) => {
-            fit("tokenizer", empty, sizes, tokenized).await
+            fit("tokenizer", empty, sizes, any_size, tokenized).await
         }
-        (_, Some(empty)) => fit("usage", empty, sizes, used).await,
+        (_, Some(empty)) => fit("usage", empty, sizes, any_size, used).await,
         _ => Calibration { method: "estimate".into(), tokens_by_words: ESTIMATE.into() },
     };
     let least = calibration.tokens_by_words[&0];
@@ -42,6 +42,7 @@ async fn fit<F: Future<Output = Option<u32>>>(
     method: &str,
     empty: u32,
     sizes: &[u32],
+    any_size: bool,
     count: impl Fn(u32) -> F,
 ) -> Calibration {
     let mut known = Calibration { method: method.into(), tokens_by_words: [(0, empty)].into() };
@@ -53,6 +54,10 @@ async fn fit<F: Future<Output = Option<u32>>>(
     {
         known.tokens_by_words.insert(PAGE, tokens);
         page = Some(tokens - empty);
+    }
+    for words in (1..=6).map(|step| PAGE * step / 6).filter(|_| any_size) {
+        let Some(tokens) = count(words).await.filter(|tokens| *tokens > empty) else { break };
+        known.tokens_by_words.insert(words, tokens);
     }
     let mut derived = Vec::new();
     for size in sizes {
@@ -99,7 +104,7 @@ mod tests {
     async fn prompts_come_within_four_tokens_from_short_counts_alone() {
         let sizes = [64, 100, 512, 1024, 2040, 8192, 257_024];
         let short_only = async |words| Some(count(words)).filter(|_| words <= PAGE);
-        let calibration = fit("usage", count(0), &sizes, short_only).await;
+        let calibration = fit("usage", count(0), &sizes, false, short_only).await;
         for size in sizes {
             let tokens = count(words_for(&calibration, size) as u32);
             assert!((size - 4..=size).contains(&tokens), "{tokens} for {size}");

@@ -24,7 +24,39 @@ pub(crate) fn extra_fields(target: &Target) -> Map<String, Value> {
 
 /// The text before and after the prompt.
 pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
-    let mut fields = json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens});
+    let mut before = fields(target, ask, Map::new()).to_string();
+    before.pop();
+    if target.completions {
+        (before + r#","prompt":""#, r#""}"#)
+    } else {
+        (before + r#","messages":[{"role":"user","content":""#, r#""}]}"#)
+    }
+}
+
+/// What closes a user's message and opens the reply, and the reverse.
+pub(crate) fn joints(target: &Target) -> [&'static str; 2] {
+    if target.completions {
+        ["", ""]
+    } else {
+        [r#""},{"role":"assistant","content":""#, r#""},{"role":"user","content":""#]
+    }
+}
+
+/// The whole body for a row of a data set.
+pub(crate) fn of_row(target: &Target, ask: Ask, row: &str) -> String {
+    let mut own: Map<_, _> = serde_json::from_str(row).unwrap_or_default();
+    if !target.completions
+        && let Some(prompt) = own.remove("prompt")
+    {
+        own.insert("messages".into(), json!([{"role": "user", "content": prompt}]));
+    }
+    fields(target, ask, own).to_string()
+}
+
+/// A row's own fields, then ours, then the user's.
+fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {
+    let mut fields = Value::from(own);
+    overlay(&mut fields, json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens}));
     for extension in target.extensions() {
         match extension {
             Extension::IncludeUsage => fields["stream_options"]["include_usage"] = true.into(),
@@ -44,13 +76,7 @@ pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
         }
     }
     overlay(&mut fields, extra_fields(target).into());
-    let mut before = fields.to_string();
-    before.pop();
-    if target.completions {
-        (before + r#","prompt":""#, r#""}"#)
-    } else {
-        (before + r#","messages":[{"role":"user","content":""#, r#""}]}"#)
-    }
+    fields
 }
 
 /// A JSON merge patch (RFC 7386): objects merge, null removes, and anything else replaces.

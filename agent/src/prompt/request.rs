@@ -1,42 +1,35 @@
-//! Whole HTTP requests, as pieces ready to write.
-
-use std::sync::Arc;
+//! Makes the requests of a recipe.
 
 use bytes::Bytes;
 use tokenswarm_common::seed::mix;
-use tokenswarm_proto::v1::{Prompts, Recipe, Target};
+use tokenswarm_common::traffic::{self, BLOCK_TOKENS};
+use tokenswarm_proto::v1::{Calibration, Prompts, Recipe, Session, Target, Traffic, Turn};
 use url::{Position, Url};
 
 use super::body::{self, Ask};
+use super::job::{Asked, Conversation, FollowUp, Job, join};
 use super::text::{CLOSING_TOKENS, Writer, words_for};
 
-pub(crate) type Request = Arc<[Bytes]>;
-
-/// Makes a recipe's requests. They depend on the slot and the ordinal, and never on the agent.
+/// A request depends on its session alone, and never on the agent.
 pub(crate) struct Requests {
     writer: Writer,
     prompts: Prompts,
-    words: usize,
-    shared_words: usize,
+    calibration: Calibration,
+    traffic: Option<Traffic>,
+    concurrency: u64,
     ask: Ask,
 }
 
 impl Requests {
     pub(crate) fn new(recipe: &Recipe) -> Self {
-        let prompts = recipe.prompts.clone().unwrap_or_default();
-        let calibration = prompts.calibration.clone().unwrap_or_default();
-        let shared_words = match prompts.shared_tokens {
-            // Prompts that are the same throughout have their tag in front, where it tells this run from others.
-            shared if shared == 0 || shared >= prompts.tokens => 0,
-            shared => words_for(&calibration, shared + CLOSING_TOKENS),
-        };
-        let ask = Ask { max_tokens: recipe.max_tokens, force_length: recipe.force_length, cache_salt: None };
+        let mut prompts = recipe.prompts.clone().unwrap_or_default();
         Self {
             writer: Writer::new(prompts.seed),
-            words: words_for(&calibration, prompts.tokens),
-            shared_words,
-            ask,
+            calibration: prompts.calibration.take().unwrap_or_default(),
             prompts,
+            traffic: recipe.traffic.clone(),
+            concurrency: recipe.concurrency.max(1).into(),
+            ask: Ask { max_tokens: recipe.max_tokens, force_length: recipe.force_length, cache_salt: None },
         }
     }
 
@@ -45,23 +38,116 @@ impl Requests {
         self.prompts.cold_salt.is_none()
     }
 
-    pub(crate) fn make(&self, head: &Head, slot: u32, ordinal: u64, traceparent: Option<String>) -> Request {
+    /// The slot that a session belongs to, and its ordinal there.
+    pub(crate) fn place(&self, index: u64) -> (u32, u64) {
+        ((index % self.concurrency) as u32, index / self.concurrency)
+    }
+
+    /// A session that is no file's.
+    pub(crate) fn session(&self, slot: u32, ordinal: u64) -> Session {
+        let index = ordinal * self.concurrency + u64::from(slot);
+        let turn = Turn { prompt_tokens: self.prompts.tokens, max_tokens: self.ask.max_tokens, think_ns: 0 };
+        match &self.traffic {
+            Some(traffic) => traffic::session(traffic, index).0,
+            None => {
+                Session { index, turns: vec![turn], shared_tokens: self.prompts.shared_tokens, ..Session::default() }
+            }
+        }
+    }
+
+    pub(crate) fn make(&self, head: &Head, session: &Session, traceparent: Option<String>) -> Job {
+        let (mut first, target) = (session.turns.first().copied().unwrap_or_default(), &head.target);
+        first.prompt_tokens = first.prompt_tokens.max(self.traffic.as_ref().map_or(0, |traffic| traffic.least_tokens));
+        let (salt, slot) = (self.prompts.cold_salt.unwrap_or(0), self.place(session.index).0.into());
+        let is_shared = session.shared_tokens >= first.prompt_tokens;
         let own = match self.prompts.cold_salt {
-            Some(salt) => mix(&[salt, slot.into(), ordinal]),
-            None if self.prompts.shared_tokens >= self.prompts.tokens => 0,
-            None => slot.into(),
+            _ if is_shared => session.group,
+            Some(salt) => mix(&[salt, session.index]),
+            None => slot,
         };
-        let cache_salt = (!self.is_warm() && self.prompts.shared_tokens == 0).then_some(own);
-        let (before, after) = body::around(&head.target, Ask { cache_salt, ..self.ask });
-        let prompt = self.writer.prompt(self.words, self.shared_words, own);
-        let length = before.len() + prompt.iter().map(Bytes::len).sum::<usize>() + after.len();
-        let session = match head.target.session_header.as_str() {
-            "" => String::new(),
-            name => format!("{name}: {:016x}\r\n", mix(&[self.prompts.seed, slot.into()])),
+        let id = mix(&[self.prompts.seed, if self.traffic.is_some() { session.index } else { slot }]);
+        let own_lines = [
+            (!target.session_header.is_empty()).then(|| format!("{}: {id:016x}\r\n", target.session_header)),
+            traceparent.map(|value| format!("traceparent: {value}\r\n")),
+        ];
+        let lines = [head.lines.clone(), own_lines.into_iter().flatten().collect::<String>().into()];
+
+        let ask = Ask { max_tokens: first.max_tokens, ..self.ask };
+        let is_sized = session.fields.is_empty();
+        let cacheable_tokens =
+            if is_sized && session.blocks.is_empty() { session.shared_tokens } else { first.prompt_tokens };
+        let asked = Asked {
+            session: session.index,
+            turn: 0,
+            class: session.class,
+            prompt_tokens: first.prompt_tokens,
+            is_sized,
+            cacheable_tokens,
+            max_tokens: first.max_tokens,
         };
-        let trace = traceparent.map(|value| format!("traceparent: {value}\r\n")).unwrap_or_default();
-        let start = format!("{session}{trace}content-length: {length}\r\n\r\n{before}");
-        [head.lines.clone(), start.into()].into_iter().chain(prompt).chain([after.into()]).collect()
+        if !is_sized {
+            // Real prompts keep what they share with each other, but find nothing from an earlier pass in the cache.
+            let body = body::of_row(
+                target,
+                Ask { cache_salt: Some(mix(&[salt, session.lap.into()])), ..ask },
+                &session.fields,
+            );
+            return Job { request: join(&lines, body.into(), &[], ""), asked, rest: None };
+        }
+        let is_alone = !self.is_warm() && cacheable_tokens == 0 && session.turns.len() == 1;
+        let (before, after) = body::around(target, Ask { cache_salt: is_alone.then_some(own), ..ask });
+        let words = words_for(&self.calibration, first.prompt_tokens);
+        let prompt = self.writer.prompt(words, &self.beginning(session, is_shared), own);
+        let rest = (session.turns.len() > 1).then(|| {
+            let turns = self.follow_ups(target, session, asked).collect();
+            Box::new(Conversation {
+                head: lines.clone(),
+                history: prompt.clone(),
+                joints: body::joints(target),
+                after,
+                turns,
+            })
+        });
+        Job { request: join(&lines, before.into(), &prompt, after), asked, rest }
+    }
+
+    /// The passages that other prompts have too: the word at which each ends, and its name.
+    fn beginning(&self, session: &Session, is_shared: bool) -> Vec<(usize, u64)> {
+        let until = |tokens: u32| words_for(&self.calibration, tokens.saturating_add(CLOSING_TOKENS));
+        // Prompts that are the same throughout have their tag in front, where it tells this run from others.
+        let group = (session.shared_tokens > 0 && !is_shared).then(|| (until(session.shared_tokens), session.group));
+        let blocks = (1u32..)
+            .zip(&session.blocks)
+            .map(|(count, id)| (until(count.saturating_mul(BLOCK_TOKENS)), mix(&[session.lap.into(), *id])));
+        group.into_iter().chain(blocks).collect()
+    }
+
+    fn follow_ups<'a>(
+        &'a self,
+        target: &'a Target,
+        session: &'a Session,
+        first: Asked,
+    ) -> impl Iterator<Item = FollowUp> + 'a {
+        let least = self.calibration.tokens_by_words.get(&0).copied().unwrap_or(0);
+        session.turns[1..].iter().scan(first, move |asked, turn| {
+            let history = asked.prompt_tokens.saturating_add(asked.max_tokens);
+            let prompt_tokens = history.saturating_add(turn.prompt_tokens);
+            *asked = Asked {
+                turn: asked.turn + 1,
+                prompt_tokens,
+                is_sized: false,
+                cacheable_tokens: history,
+                max_tokens: turn.max_tokens,
+                ..first
+            };
+            let words = words_for(&self.calibration, least + turn.prompt_tokens).max(1);
+            Some(FollowUp {
+                before: body::around(target, Ask { max_tokens: turn.max_tokens, ..self.ask }).0.into(),
+                message: self.writer.message(words, mix(&[session.index, asked.turn.into()])),
+                asked: *asked,
+                think_ns: turn.think_ns,
+            })
+        })
     }
 }
 
@@ -91,7 +177,6 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use tokenswarm_proto::v1::Calibration;
 
     use super::*;
 
@@ -101,9 +186,11 @@ mod tests {
             Head::new(&Target::default(), &"http://gpu/v1/chat/completions".parse().unwrap(), &Default::default());
         let mut all = BTreeMap::new();
         for agent in 0..agents {
-            let maker = Requests::new(&Recipe { prompts: Some(prompts.clone()), ..Recipe::default() });
+            let maker = Requests::new(&Recipe { prompts: Some(prompts.clone()), concurrency: 12, ..Recipe::default() });
             for slot in (agent..12).step_by(agents as usize) {
-                all.extend([0, 1].map(|ordinal| ((slot, ordinal), maker.make(&head, slot, ordinal, None).concat())));
+                all.extend([0, 1].map(|ordinal| {
+                    ((slot, ordinal), maker.make(&head, &maker.session(slot, ordinal), None).request.concat())
+                }));
             }
         }
         all
@@ -121,7 +208,7 @@ mod tests {
             let alone = requests(&prompts, 1);
             prop_assert_eq!(&alone, &requests(&prompts, 7));
 
-            let distinct = if cold_salt.is_some() { 24 } else if shared_quarters == 4 { 1 } else { 12 };
+            let distinct = if shared_quarters == 4 { 1 } else if cold_salt.is_some() { 24 } else { 12 };
             prop_assert_eq!(alone.values().collect::<BTreeSet<_>>().len(), distinct);
         }
     }

@@ -33,11 +33,14 @@ impl Writer {
         Self { seed, pool: vec![OnceLock::new(); POOL_PAGES] }
     }
 
-    /// The first `shared` words depend on the seed alone, and the rest also on `own`.
-    pub(crate) fn prompt(&self, words: usize, shared: usize, own: u64) -> Vec<Bytes> {
-        let shared = shared.min(words);
-        let mut pieces = vec![Bytes::from_static(OPENING.as_bytes())];
-        self.passage(0..shared, &mut Rng::with_seed(mix(&[self.seed, 1])), &mut pieces);
+    /// Each passage of the beginning depends on the seed and its name, up to the word given. The rest depends on `own`.
+    pub(crate) fn prompt(&self, words: usize, beginning: &[(usize, u64)], own: u64) -> Vec<Bytes> {
+        let (mut pieces, mut shared) = (vec![Bytes::from_static(OPENING.as_bytes())], 0);
+        for (end, name) in beginning {
+            let end = (*end).clamp(shared, words);
+            self.passage(shared..end, &mut Rng::with_seed(mix(&[self.seed, 1, *name])), &mut pieces);
+            shared = end;
+        }
         let mut rng = Rng::with_seed(mix(&[self.seed, 2, own]));
         pieces.push(tag(&mut rng).into());
         self.passage(shared..words, &mut rng, &mut pieces);
@@ -45,9 +48,16 @@ impl Writer {
         pieces
     }
 
+    /// A later message of a conversation.
+    pub(crate) fn message(&self, words: usize, own: u64) -> Vec<Bytes> {
+        let mut pieces = Vec::new();
+        self.passage(0..words, &mut Rng::with_seed(mix(&[self.seed, 3, own])), &mut pieces);
+        pieces
+    }
+
     /// A prompt that shares nothing with any other, in one piece.
     pub(crate) fn sample(words: usize) -> String {
-        String::from_utf8_lossy(&Self::new(fastrand::u64(..)).prompt(words, 0, 0).concat()).into_owned()
+        String::from_utf8_lossy(&Self::new(fastrand::u64(..)).prompt(words, &[], 0).concat()).into_owned()
     }
 
     fn passage(&self, mut words: Range<usize>, rng: &mut Rng, pieces: &mut Vec<Bytes>) {
@@ -97,7 +107,7 @@ mod tests {
     use super::*;
 
     fn text(seed: u64, words: usize, shared: usize, own: u64) -> String {
-        String::from_utf8(Writer::new(seed).prompt(words, shared, own).concat()).unwrap()
+        String::from_utf8(Writer::new(seed).prompt(words, &[(shared, 0)], own).concat()).unwrap()
     }
 
     #[test]

@@ -32,6 +32,7 @@ impl Usage {
 /// One chunk. Its texts keep their JSON escapes.
 #[derive(Debug, Default)]
 pub(super) struct Chunk<'a> {
+    pub(super) id: &'a str,
     pub(super) content: &'a str,
     pub(super) reasoning: &'a str,
     /// The JSON inside its tool calls.
@@ -79,6 +80,7 @@ impl<'a> Chunk<'a> {
             drafted: positive(timings.draft_n),
         };
         Ok(Self {
+            id: text(raw.id),
             content: either(delta.content, choice.text),
             reasoning: either(delta.reasoning, delta.reasoning_content),
             tool_calls: either(delta.tool_calls, delta.function_call),
@@ -110,6 +112,7 @@ struct Raw<'a> {
     x_groq: Option<Groq>,
     error: Option<&'a RawValue>,
     object: Option<&'a RawValue>,
+    id: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]

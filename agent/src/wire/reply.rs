@@ -9,6 +9,9 @@ use super::response::{Part, Response};
 use super::sse::{Event, Events};
 use super::thinking::Thinking;
 
+/// The most of a reply that goes into a conversation's history.
+const CONTENT_LIMIT: usize = 4 << 20;
+
 /// The token-bearing chunks of one read. A unit is a token if the stream counts its own, and else a chunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Batch {
@@ -29,6 +32,9 @@ pub(crate) struct Output {
     pub(crate) usage: Usage,
     /// Set as soon as it is known.
     pub(crate) outcome: Option<Result<(), Failure>>,
+    /// These two are kept only if they are set to something beforehand. The content keeps its JSON escapes.
+    pub(crate) id: Option<String>,
+    pub(crate) content: Option<String>,
     most_units: u64,
     has_events: bool,
     has_finish_reason: bool,
@@ -158,6 +164,12 @@ impl Output {
 
     fn chunk(&mut self, chunk: &Chunk, at: u64, batch: &mut Batch) {
         self.usage = chunk.usage.or(self.usage);
+        if let Some(id) = self.id.as_mut().filter(|id| id.is_empty() && chunk.id.len() <= 200) {
+            id.push_str(chunk.id);
+        }
+        if let Some(content) = self.content.as_mut().filter(|content| content.len() < CONTENT_LIMIT) {
+            content.push_str(chunk.content);
+        }
         let shows_output = !chunk.content.is_empty() || !chunk.reasoning.is_empty() || !chunk.tool_calls.is_empty();
         if self.units == 0 {
             self.is_counted = chunk.usage.output.is_some() || chunk.token_ids > 0;

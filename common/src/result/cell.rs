@@ -13,6 +13,10 @@ pub struct Cell {
     pub max_tokens: u32,
     pub concurrency: Option<u32>,
     pub rate_per_s: Option<f64>,
+    /// The preset, `mix` or file that the requests came from. The two lengths above are then the means of its first turns.
+    pub workload: Option<String>,
+    /// In a search: this cell was made long enough to confirm the answer.
+    pub confirms: bool,
     /// Counts from 0 under `--repeat`.
     pub repeat: u32,
     pub status: Status,
@@ -34,8 +38,19 @@ pub struct Cell {
     pub request_tokens_per_s: Option<f64>,
     pub prompt_tokens_per_s: Option<f64>,
     pub requests_per_s: Option<f64>,
+    /// In an open loop, the requests that were planned in the window, over its length.
+    pub offered_requests_per_s: Option<f64>,
     pub active_requests_mean: Option<f64>,
     pub slo_attainment: Option<f64>,
+    pub slo_met: Option<bool>,
+    pub slo: Vec<Objective>,
+    /// Of the requests that met every limit.
+    pub goodput_requests_per_s: Option<f64>,
+    pub goodput_tokens_per_s: Option<f64>,
+    /// Of completed requests.
+    pub output_tokens_mean: Option<f64>,
+    /// The part of the prompts' tokens that the server had cached, from 0 to 1.
+    pub cached_share: Option<f64>,
     /// The part of the output that was reasoning, from 0 to 1.
     pub reasoning_share: Option<f64>,
     pub requests: Option<Requests>,
@@ -48,6 +63,9 @@ pub struct Cell {
     pub latency_ms: Option<Summary>,
     pub latency_from_schedule_ms: Option<Summary>,
     pub connect_ms: Option<Summary>,
+    /// How late the agents took up planned requests.
+    pub send_lag_ms: Option<Summary>,
+    pub classes: Vec<ClassFigures>,
     pub agents: Vec<Share>,
     pub replicas: Vec<Share>,
     /// Our count in each whole second of the window.
@@ -57,17 +75,61 @@ pub struct Cell {
     pub server_by_second: Vec<Activity>,
     /// The merged histograms, relative to the result's directory.
     pub histograms: Option<String>,
+    /// The record of each request, likewise.
+    pub request_records: Option<String>,
 }
 
 impl Cell {
-    /// `8K x 4`, or `prefill 8K`.
+    /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
-        let context = units::tokens(self.context_tokens);
-        let again = if self.repeat > 0 { format!(" (repeat {})", u64::from(self.repeat) + 1) } else { String::new() };
+        let context = self.workload.clone().unwrap_or_else(|| units::tokens(self.context_tokens));
+        let again = match self.repeat {
+            _ if self.confirms => " (confirming)".into(),
+            0 => String::new(),
+            repeat => format!(" (repeat {})", u64::from(repeat) + 1),
+        };
         match self.phase {
             Phase::Prefill => format!("prefill {context}{again}"),
             Phase::Decode => format!("{context} x {}{again}", self.streams()),
+            Phase::Rate => format!("{context} at {}/s{again}", units::rate(self.rate_per_s.unwrap_or(0.0))),
+            Phase::Replay => format!("replay{again}"),
         }
+    }
+
+    /// Its load, without anything that was measured.
+    pub fn as_planned(&self) -> Self {
+        let Self { phase, context_tokens, max_tokens, concurrency, rate_per_s, confirms, repeat, .. } = *self;
+        Self {
+            phase,
+            context_tokens,
+            max_tokens,
+            concurrency,
+            rate_per_s,
+            confirms,
+            repeat,
+            workload: self.workload.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Its rate, or else its streams.
+    pub fn load(&self) -> f64 {
+        self.rate_per_s.unwrap_or(self.streams().into())
+    }
+
+    /// Whether this check failed.
+    pub fn has_fault(&self, name: &str) -> bool {
+        self.faults().any(|check| check.name == name)
+    }
+
+    /// The time to the first token that a user would see: in an open loop, from the planned send.
+    pub fn users_ttft(&self) -> Option<&Summary> {
+        self.ttft_from_schedule_ms.as_ref().or(self.ttft_ms.as_ref())
+    }
+
+    /// Likewise, to the last token.
+    pub fn users_latency(&self) -> Option<&Summary> {
+        self.latency_from_schedule_ms.as_ref().or(self.latency_ms.as_ref())
     }
 
     /// The number of streams at once.
@@ -87,7 +149,27 @@ impl Cell {
 pub enum Phase {
     Prefill,
     #[default]
+    /// A closed loop.
     Decode,
+    Rate,
+    Replay,
+}
+
+impl Phase {
+    /// Requests go out on a schedule.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Rate | Self::Replay)
+    }
+
+    /// As in `result.json`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prefill => "prefill",
+            Self::Decode => "decode",
+            Self::Rate => "rate",
+            Self::Replay => "replay",
+        }
+    }
 }
 
 /// A cell's verdict. The first that fits holds, so the least is the worst.
@@ -166,6 +248,10 @@ pub struct Requests {
     pub unfinished: u64,
     /// Sent again because a connection that had been idle died before any reply.
     pub reopened: u64,
+    /// Started late, because the cap on requests in flight was reached.
+    pub delayed: u64,
+    /// Planned and never started, for the same reason.
+    pub held_back: u64,
 }
 
 /// The failed requests of one cause.
@@ -193,12 +279,35 @@ pub struct Summary {
     pub too_few_for: Vec<String>,
 }
 
+impl Summary {
+    /// A statistic by its field's name.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        let all = [
+            ("mean", self.mean),
+            ("min", self.min),
+            ("p50", self.p50),
+            ("p90", self.p90),
+            ("p95", self.p95),
+            ("p99", self.p99),
+            ("max", self.max),
+        ];
+        all.into_iter().find(|statistic| statistic.0 == name).map(|statistic| statistic.1)
+    }
+
+    /// Whether there are enough samples for it.
+    pub fn carries(&self, name: &str) -> bool {
+        self.too_few_for.iter().all(|few| few != name)
+    }
+}
+
 /// One agent's or one replica's part of a cell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Share {
     pub name: String,
+    /// In an open loop, its mean number of open requests.
     pub streams: u32,
+    pub requests: u64,
     pub output_tokens: u64,
     pub failed_requests: u64,
     pub ttft_p50_ms: Option<f64>,
@@ -220,4 +329,31 @@ pub struct Activity {
     pub preemptions: Option<f64>,
     pub acceptance_rate: Option<f64>,
     pub tokens_per_step: Option<f64>,
+}
+
+/// One clause of the SLO.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Objective {
+    pub clause: String,
+    /// Null if no request could tell.
+    pub holds: Option<bool>,
+    pub requests_met: u64,
+    pub requests_missed: u64,
+}
+
+/// One class of a mix.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClassFigures {
+    pub name: String,
+    pub requests: Requests,
+    pub prompt_tokens_mean: Option<f64>,
+    pub output_tokens_per_s: f64,
+    pub slo_attainment: Option<f64>,
+    /// In an open loop, this and the latency count from the planned send.
+    pub ttft_ms: Option<Summary>,
+    pub tpot_ms: Option<Summary>,
+    pub chunk_gap_ms: Option<Summary>,
+    pub latency_ms: Option<Summary>,
 }

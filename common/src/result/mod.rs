@@ -1,10 +1,12 @@
 //! The schema of `result.json`. Fields are only ever added, and a missing value is null, never 0.
 
 mod cell;
+mod search;
 
 use std::collections::BTreeMap;
 
 pub use cell::*;
+pub use search::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -38,7 +40,7 @@ pub struct Run {
     #[serde(default)]
     pub diagnosis: Diagnosis,
     /// The outcome of a search.
-    pub search: Option<Value>,
+    pub search: Option<Search>,
 }
 
 impl Run {
@@ -117,6 +119,11 @@ pub struct Workload {
     /// Sampling fields that were sent. The server's defaults held for the others.
     pub sampling: BTreeMap<String, Value>,
     pub extra_body: Option<Value>,
+    /// The preset, `mix` or file that the requests came from; null in the speed matrix.
+    pub name: Option<String>,
+    /// `poisson`, `constant` or `gamma:SHAPE`, where there are rates.
+    pub arrival: Option<String>,
+    pub slo: Option<String>,
     /// The flags that shape the load, as given; a resumed run must have the same.
     pub asked: BTreeMap<String, Value>,
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::nanos;
+use tokenswarm_files::Spool;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::join_response::Message;
 use tokenswarm_proto::v1::reply::Answer;
@@ -14,11 +16,12 @@ use tokenswarm_proto::v1::{Cancel, Clock, Health, Reading, Recipe, Series, Slot,
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::state::{Attempt, Ending, Order, Timing};
+use super::state::{Attempt, Ending, Order};
+use super::timing::Timing;
 use super::watch::watch;
 use crate::error::Error;
 use crate::fleet::{Event, Member};
-use crate::placement::place;
+use crate::placement::{place, stripe};
 use crate::progress::{Observer, Progress};
 use crate::site::Site;
 
@@ -29,6 +32,9 @@ pub(crate) struct Load {
     pub(crate) timing: Timing,
     /// Read the server's metrics each second.
     pub(crate) is_watched: bool,
+    pub(crate) rows: Option<Spool>,
+    /// End the window early once more than this share of its requests must miss the SLO.
+    pub(crate) hopeless_beyond: Option<f64>,
 }
 
 /// One agent's part.
@@ -48,6 +54,8 @@ pub(crate) struct Measured {
     /// None if it never opened.
     pub(crate) window: Option<Window>,
     pub(crate) gave_up: bool,
+    pub(crate) was_cut_short: bool,
+    pub(crate) classes: BTreeMap<u32, Series>,
     /// No agent's start was further than this from the common instant.
     pub(crate) alignment: Duration,
     /// With their seconds since the start.
@@ -78,26 +86,44 @@ impl Drop for Crew {
 
 pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -> Result<Measured, Error> {
     static ATTEMPTS: AtomicU64 = AtomicU64::new(1);
-    let (id, streams) = (ATTEMPTS.fetch_add(1, Ordering::Relaxed), load.recipe.concurrency);
-    let members = site.crew(streams).await?;
-    let shares = place(streams, &site.addresses(), &members.iter().map(|member| &member.hello).collect::<Vec<_>>())
-        .unwrap_or_default();
+    let id = ATTEMPTS.fetch_add(1, Ordering::Relaxed);
+    let is_open = load.recipe.traffic.as_ref().is_some_and(|traffic| traffic.arrivals.is_some());
+    let members = site.crew(if is_open { site.replicas.len() as u32 } else { load.recipe.concurrency }).await?;
+    let (addresses, agents) = (site.addresses(), members.iter().map(|member| &member.hello).collect::<Vec<_>>());
+    let shares = match is_open {
+        true => stripe(site.settings.matrix.max_in_flight, &addresses, &agents),
+        false => place(load.recipe.concurrency, &addresses, &agents).unwrap_or_default(),
+    };
+    let streams = shares.iter().map(Vec::len).sum::<usize>() as u32;
     let (members, shares): (Vec<_>, Vec<_>) =
         members.into_iter().zip(shares).filter(|(_, slots)| !slots.is_empty()).unzip();
     let crew = Crew { attempt: id, members };
 
     let (sender, mut events) = mpsc::unbounded_channel();
     crew.members.iter().enumerate().for_each(|(index, member)| member.report_to(index, sender.clone()));
+    let mut tickets = Vec::new();
     try_join_all(crew.members.iter().zip(&shares).map(|(member, slots)| {
         let targets = slots.iter().map(|slot| slot.replica).collect::<std::collections::BTreeSet<_>>();
         let targets =
             targets.into_iter().map(|replica| (replica, site.replicas[replica as usize].target.clone())).collect();
-        let recipe = Recipe { attempt: id, targets, slots: slots.clone(), ..load.recipe.clone() };
+        let mut recipe =
+            Recipe { attempt: id, targets, slots: slots.clone(), concurrency: streams, ..load.recipe.clone() };
+        if let Some((rows, traffic)) = load.rows.as_ref().zip(recipe.traffic.as_mut()) {
+            let ticket = site.fleet.offers.offer(
+                rows,
+                if recipe.requests == 0 { u64::MAX } else { recipe.requests },
+                slots,
+                streams,
+            );
+            traffic.rows_ticket = ticket.number;
+            tickets.push(ticket);
+        }
         member.call(Question::Prepare(recipe), |answer| matches!(answer, Answer::Threads(_)).then_some(()))
     }))
     .await?;
 
     let mut attempt = Attempt::new(id, crew.members.len(), streams, load.timing);
+    (attempt.is_open, attempt.hopeless_beyond) = (is_open, load.hopeless_beyond);
     attempt.window.inspect(|window| crew.order(Order::Window(*window)));
     let (start, alignment) = start_together(&crew).await?;
     let mut readings = Vec::new();
@@ -122,7 +148,7 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
                 } else {
                     "warming up"
                 }));
-                observe(Progress::Speed(attempt.speed(0)));
+                observe(Progress::Speed(attempt.speed()));
             }
         }
     };
@@ -134,6 +160,7 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
         crew.members[agent].dismiss();
         return Err(Error::AgentLost(crew.members[agent].hello.name.clone()));
     }
+    let classes = Merge::total(attempt.accounts.iter().map(|account| &account.classes));
     let parts = crew.members.iter().zip(shares).zip(attempt.accounts);
     let parts = parts.map(|((member, slots), account)| Part {
         name: member.hello.name.clone(),
@@ -141,7 +168,15 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
         series: account.series,
         health: account.health,
     });
-    Ok(Measured { parts: parts.collect(), window: attempt.window, gave_up: attempt.gave_up, alignment, readings })
+    Ok(Measured {
+        parts: parts.collect(),
+        window: attempt.window,
+        gave_up: attempt.gave_up,
+        was_cut_short: attempt.was_cut_short,
+        classes,
+        alignment,
+        readings,
+    })
 }
 
 /// Tells each agent the common instant on its own clock, and returns that instant and how far off any can be.

@@ -4,8 +4,9 @@ mod drive;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod watch;
 
 pub(crate) use drive::{Load, Measured, Part, drive};
-pub(crate) use state::Timing;
+pub(crate) use timing::Timing;
 pub(crate) use watch::{Readings, settle};

@@ -5,7 +5,8 @@ use proptest::test_runner::RngSeed;
 use tokenswarm_common::units::SECOND;
 use tokenswarm_proto::v1::{Cause, Counts, Failure, Hello, Interval, Second, Series};
 
-use super::state::{Attempt, Ending, Order, Timing};
+use super::state::{Attempt, Ending, Order};
+use super::timing::Timing;
 use crate::fleet::Event;
 use crate::placement::{Address, place};
 
@@ -52,6 +53,43 @@ fn no_wait_for_a_steady_state_is_endless() {
 fn only_failures_end_an_attempt_early_but_refusals_beside_a_long_prefill_do_not() {
     assert_eq!(first_order([(0, 0, 8); 9]), Some((3, Order::Cancel)));
     assert_eq!(first_order([(0, 0, 4); 15]), None);
+}
+
+/// The orders to an open loop of 10 sessions a second, as (second, start, length). `ended` gives the sessions that have
+/// ended by each second, and of those in the window `missing` in ten miss the SLO.
+fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)> {
+    let mut attempt = Attempt::new(
+        1,
+        1,
+        1,
+        Timing::Built { start_s: None, length_ns: 30 * SECOND, stretches: true, patience_s: 100 },
+    );
+    (attempt.is_open, attempt.hopeless_beyond) = (true, Some(0.1));
+    let order = |at: u64| {
+        let mut interval =
+            Interval { sessions_begun: at * 10, sessions_ended: ended(at), ..interval(1, at as u32 - 1, 100, 1) };
+        let counts = Counts { slo_met: 10 - missing, slo_missed: missing, ..Counts::default() };
+        interval.series.get_mut(&0).unwrap().counts =
+            attempt.window.filter(|window| at > window.start_s.into()).map(|_| counts);
+        let Order::Window(window) = attempt.on_event(0, Event::Interval(interval), at * SECOND)? else {
+            panic!("it gave up")
+        };
+        Some((at, window.start_s, window.length_ns / SECOND))
+    };
+    (1..70).filter_map(order).collect()
+}
+
+#[test]
+fn an_open_loop_warms_up_for_two_lifetimes_and_is_measured_for_three() {
+    assert_eq!(open_orders(|at| at.saturating_sub(2) * 10, 0), [(4, 5, 30)]);
+    assert_eq!(open_orders(|at| at.saturating_sub(20) * 10, 0), [(40, 41, 63)]);
+    assert_eq!(open_orders(|at| at, 0), [(10, 11, 30)], "it is overloaded tenfold");
+}
+
+#[test]
+fn a_hopeless_probe_is_cut_short_and_a_borderline_one_is_not() {
+    assert_eq!(open_orders(|at| at * 10, 10), [(1, 2, 30), (7, 2, 6)]);
+    assert_eq!(open_orders(|at| at * 10, 1)[..], [(1, 2, 30)]);
 }
 
 #[test]

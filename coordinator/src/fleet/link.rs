@@ -9,8 +9,10 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokenswarm_common::text::one_line;
 use tokenswarm_proto::v1::fleet_service_server::{FleetService, FleetServiceServer};
-use tokenswarm_proto::v1::{Finish, Heartbeat, Hello, JoinRequest, JoinResponse, join_request, join_response};
-use tokenswarm_proto::{HEARTBEAT, LEASE, REVISION};
+use tokenswarm_proto::v1::{
+    Finish, Heartbeat, Hello, JoinRequest, JoinResponse, RowsRequest, RowsResponse, join_request, join_response,
+};
+use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT, REVISION};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -24,7 +26,10 @@ pub(super) async fn serve(fleet: Fleet, links: mpsc::UnboundedReceiver<Link>) {
     let incoming = UnboundedReceiverStream::new(links).map(Ok::<_, io::Error>);
     // Pings close the connections of agents that have vanished.
     let server = tonic::transport::Server::builder().http2_keepalive_interval(Some(LEASE * 5));
-    if let Err(error) = server.serve_with_incoming(FleetServiceServer::new(Service(fleet)), incoming).await {
+    if let Err(error) = server
+        .serve_with_incoming(FleetServiceServer::new(Service(fleet)).max_decoding_message_size(MESSAGE_LIMIT), incoming)
+        .await
+    {
         tracing::error!("the fleet's service ended: {error}");
     }
 }
@@ -34,6 +39,16 @@ struct Service(Fleet);
 #[tonic::async_trait]
 impl FleetService for Service {
     type JoinStream = BoxStream<'static, Result<JoinResponse, Status>>;
+
+    type RowsStream = BoxStream<'static, Result<RowsResponse, Status>>;
+
+    async fn rows(&self, request: Request<RowsRequest>) -> Result<Response<Self::RowsStream>, Status> {
+        self.0
+            .offers
+            .serve(request.into_inner().ticket)
+            .map(Response::new)
+            .ok_or_else(|| Status::not_found("no such ticket"))
+    }
 
     async fn join(&self, request: Request<Streaming<JoinRequest>>) -> Result<Response<Self::JoinStream>, Status> {
         let mut incoming = request.into_inner();

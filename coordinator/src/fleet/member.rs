@@ -14,6 +14,7 @@ use crate::error::Error;
 
 /// What an attempt hears of one of its agents.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every event is an interval")]
 pub(crate) enum Event {
     Interval(Interval),
     Lost,

@@ -4,6 +4,7 @@ mod link;
 mod listen;
 mod member;
 mod muster;
+mod rows;
 mod ssh;
 
 use std::sync::Arc;
@@ -29,14 +30,20 @@ pub struct Fleet {
     links: mpsc::UnboundedSender<Link>,
     is_over: CancellationToken,
     children: TaskTracker,
+    pub(crate) offers: rows::Offers,
 }
 
 impl Fleet {
     /// Starts to serve the protocol. Needs a tokio runtime.
     pub fn start() -> Self {
         let (links, incoming) = mpsc::unbounded_channel();
-        let fleet =
-            Self { roster: Roster::default(), links, is_over: CancellationToken::new(), children: TaskTracker::new() };
+        let fleet = Self {
+            roster: Roster::default(),
+            links,
+            is_over: CancellationToken::new(),
+            children: TaskTracker::new(),
+            offers: rows::Offers::default(),
+        };
         tokio::spawn(link::serve(fleet.clone(), incoming));
         fleet
     }

@@ -8,11 +8,8 @@ use tokenswarm_proto::v1::reply::Answer;
 
 use super::Member;
 use crate::error::Error;
-use crate::placement::place;
+use crate::placement::{OWN_FILES, place};
 use crate::site::Site;
-
-/// Files that an agent needs besides its streams.
-const OWN_FILES: u64 = 32;
 
 /// About as many streams of 50 tok/s as one core reads on time.
 const STREAMS_A_CORE: u64 = 2000;

@@ -37,9 +37,19 @@ pub(super) fn render(totals: &Totals, present: &[String]) -> String {
         totals.cells.iter().map(|(status, count)| (labels(&[("status", &name_of(json!(status)))]), *count as f64));
     page.family("cells", "gauge", "The run's cells by status.", cells);
     let cell = totals.cell.iter().map(|cell| {
-        let (context, streams) = (cell.context_tokens.to_string(), cell.streams().to_string());
+        let [context, streams, rate] = [
+            Some(cell.context_tokens.to_string()),
+            cell.concurrency.map(|streams| streams.to_string()),
+            cell.rate_per_s.map(tokenswarm_common::units::rate),
+        ]
+        .map(Option::unwrap_or_default);
         (
-            labels(&[("phase", &name_of(json!(cell.phase))), ("context_tokens", &context), ("concurrency", &streams)]),
+            labels(&[
+                ("phase", cell.phase.name()),
+                ("context_tokens", &context),
+                ("concurrency", &streams),
+                ("rate_per_s", &rate),
+            ]),
             1.0,
         )
     });

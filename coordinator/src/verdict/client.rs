@@ -1,15 +1,15 @@
 //! Did the agents keep up? If not, the figures may be theirs.
 
 use tokenswarm_common::histogram::Times;
-use tokenswarm_common::result::Cell;
 use tokenswarm_common::result::Status::ClientLimited;
+use tokenswarm_common::result::{Cell, Summary};
 use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::{counted, figure, percent, seconds};
-use tokenswarm_proto::v1::{Cause, Series};
+use tokenswarm_proto::v1::{Cause, Metric, Series};
 
 use super::{Fail, Finding, Pass, share};
 use crate::attempt::Part;
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, times};
 
 /// Late reads on fewer occasions than this are spikes.
 const SPELLS: u64 = 5;
@@ -67,7 +67,14 @@ fn symptom(evidence: &Evidence, cell: &Cell, part: &Part) -> Option<String> {
     let throttled = share(health.cgroup_throttled_periods.unwrap_or(0), health.cgroup_periods.unwrap_or(0).max(10));
     let is_often_late = health.late_spells >= SPELLS && share(counts.late_reads, counts.chunks) > 0.01;
 
-    let what = if is_often_late || late > 0.2 && counts.late_chunks >= 10 {
+    // A late send lengthens what is counted from the planned time, and bunches the arrivals.
+    let ttft_ms = cell.ttft_ms.as_ref().map_or(0.0, |ttft| ttft.p50);
+    let is_late = |sends: &Summary| {
+        sends.count >= 20 && sends.p90 > (ttft_ms / 10.0).max(20.0) || sends.p99 > (ttft_ms / 2.0).max(250.0)
+    };
+    let what = if let Some(sends) = times(&series, Metric::SendLag).summary().filter(is_late) {
+        format!("sent its requests {} ms late at p90, and {} ms at p99", figure(sends.p90), figure(sends.p99))
+    } else if is_often_late || late > 0.2 && counts.late_chunks >= 10 {
         format!("read {} of chunks late", percent(late))
     } else if counts.late_first_tokens >= 3 && health.late_spells >= 2 && share(counts.late_first_tokens, started) > 0.1
     {

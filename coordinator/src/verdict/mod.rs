@@ -1,5 +1,6 @@
 //! Whether a cell's figures can be trusted. A check fails only on what could move a figure past its tolerance.
 
+mod backlog;
 mod client;
 mod queue;
 mod server;
@@ -8,7 +9,7 @@ mod streams;
 mod tests;
 mod workload;
 
-use tokenswarm_common::result::{Cell, Check, Outcome, Status};
+use tokenswarm_common::result::{Cell, Check, ClassFigures, Outcome, Status};
 use tokenswarm_common::units::{counted, figure, percent};
 
 use crate::evidence::Evidence;
@@ -73,7 +74,17 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
     figures::measure(cell, evidence);
 
     let (queue, quota) = (queue::queue(evidence), queue::quota(evidence));
-    let is_saturated = matches!(queue, Fail(..)) || matches!(quota, Fail(..));
+    if evidence.intent.is_open {
+        findings.extend([
+            ("backlog", backlog::backlog(evidence, cell)),
+            ("in_flight", backlog::in_flight(evidence, matches!(queue, Fail(..)))),
+        ]);
+    }
+    let is_saturated = findings
+        .iter()
+        .map(|(_, finding)| finding)
+        .chain([&queue, &quota])
+        .any(|finding| matches!(finding, Fail(Status::Saturated, _)));
     let lag = client::lag(evidence, cell);
     let is_behind = matches!(lag, Fail(..));
     findings.extend([
@@ -94,11 +105,13 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             ("stalls", streams::stalls(evidence).ours_if(is_behind)),
             ("hangs", streams::hangs(evidence, cell).excused_if(is_saturated)),
             ("loops", streams::loops(evidence)),
-            ("steadiness", streams::steadiness(evidence).excused_if(is_saturated)),
             ("buffering", streams::buffering(evidence)),
         ]);
+        findings.extend(
+            (!evidence.intent.is_open).then(|| ("steadiness", streams::steadiness(evidence).excused_if(is_saturated))),
+        );
         findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
-        cell.notes.extend(notes(evidence));
+        cell.notes.extend(notes(evidence, cell));
         cell.notes.extend(outliers::notes(evidence));
     }
     conclude(cell, findings);
@@ -122,13 +135,18 @@ fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
 }
 
 /// What is worth knowing, and no reason for distrust.
-fn notes(evidence: &Evidence) -> Vec<String> {
+fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let counts = &evidence.counts;
     let unanswered = counts.unanswered;
     let stalls = streams::Stalls::of(evidence);
     let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
     let notes = [
-        (evidence.is_timed() && chunks_a_stream < 20.0).then(|| {
+        evidence.measured.was_cut_short.then(|| "The window was cut short, because the SLO could no longer be met.".into()),
+interference(cell),
+cell.latency_ms.as_ref().filter(|latency| evidence.intent.is_open && evidence.is_timed() && (latency.min / 1000.0 - evidence.window.start) > evidence.length_s() / 20.0).map(|_| {
+    "The window began before the first request had ended, so it holds the load's build-up and understates it. Leave --warmup at auto.".into()
+}),
+(evidence.is_timed() && !evidence.intent.is_varied && chunks_a_stream < 20.0).then(|| {
             let (chunks, edge) = (figure(chunks_a_stream), percent(1.0 / chunks_a_stream));
             format!("The window held only {chunks} chunks a stream, so one more or less moves the total by {edge}. Raise --duration.")
         }),
@@ -144,9 +162,9 @@ fn notes(evidence: &Evidence) -> Vec<String> {
                 percent(stalls.explained)
             )
         }),
-        (share(unanswered, evidence.started()) > 0.1).then(|| {
+        (share(unanswered, evidence.started()) > if evidence.intent.is_open { 0.0 } else { 0.1 }).then(|| {
             format!(
-                "{} had no token by the window's end, so the TTFT leaves out the longest waits.",
+                "{} had no token by the end, so the TTFT leaves out the longest waits.",
                 counted(unanswered, "request")
             )
         }),
@@ -161,4 +179,17 @@ fn notes(evidence: &Evidence) -> Vec<String> {
         }),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// What a class of much longer prompts does to the streams of the shortest.
+fn interference(cell: &Cell) -> Option<String> {
+    let by_prompt = |a: &&ClassFigures, b: &&ClassFigures| {
+        a.prompt_tokens_mean.partial_cmp(&b.prompt_tokens_mean).unwrap_or(std::cmp::Ordering::Equal)
+    };
+    let (short, long) = (cell.classes.iter().min_by(by_prompt)?, cell.classes.iter().max_by(by_prompt)?);
+    let (gaps, tokens) = (short.chunk_gap_ms.as_ref()?, long.prompt_tokens_mean?);
+    (tokens >= 8.0 * short.prompt_tokens_mean?).then(|| format!(
+        "Beside prompts of {} tokens ({}), the streams of {} stood still for up to {} ms; their usual gap is {} ms.",
+        figure(tokens), long.name, short.name, figure(gaps.max), figure(gaps.p50)
+    ))
 }

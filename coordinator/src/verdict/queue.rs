@@ -24,17 +24,25 @@ pub(super) fn quota(evidence: &Evidence) -> Finding {
 pub(super) fn queue(evidence: &Evidence) -> Finding {
     let (intent, readings) = (&evidence.intent, evidence.readings_in_window());
     let waiting: Vec<f64> = readings.iter().filter_map(|(_, reading)| reading.waiting).collect();
-    let queued = waiting.iter().filter(|waiting| **waiting >= 1.0).count();
+    // Without any queue, a request that has just arrived waits for the step to end.
+    let arriving = if intent.is_open { 1.0 + 0.1 * evidence.started() as f64 / evidence.length_s() } else { 0.0 };
+    let queued = waiting.iter().filter(|waiting| **waiting > arriving).count();
     let preemptions = evidence.readings.rise(|reading| reading.preemptions).unwrap_or(0.0);
     let refused = evidence.failures(Cause::Refused);
-    let remedy = "Lower the concurrency, or raise the server's limit on running requests or its KV cache";
+    let is_exact = !intent.is_open && !intent.has_pauses;
+    let open = if is_exact {
+        intent.streams
+    } else {
+        (seconds(evidence.in_window(&evidence.total).open_ns) / evidence.length_s()) as u32
+    };
+    let remedy = "Lower the load, or raise the server's limit on running requests or its KV cache";
     if refused > 0 {
         Fail(Saturated, format!("the server refused {}. {remedy}.", counted(refused, "request")))
     } else if preemptions > 0.0 {
         Fail(
             Saturated,
             format!(
-                "the server ran out of KV cache and preempted {}. Lower the concurrency, or give it more.",
+                "the server ran out of KV cache and preempted {}. Lower the load, or give it more.",
                 counted(preemptions as u64, "time")
             ),
         )
@@ -43,11 +51,8 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
             Saturated,
             format!("the server kept {} requests waiting on average. {remedy}.", figure(mean(waiting).unwrap_or(0.0))),
         )
-    } else if let Some(limit) = intent.running_limit.filter(|limit| intent.streams > *limit) {
-        Fail(
-            Saturated,
-            format!("the server runs {limit} requests at once, so {} waited. {remedy}.", intent.streams - limit),
-        )
+    } else if let Some(limit) = intent.running_limit.filter(|limit| open > *limit) {
+        Fail(Saturated, format!("the server runs {limit} requests at once, so {} waited. {remedy}.", open - limit))
     } else if let Some(wait) = wait_unseen(evidence) {
         Fail(
             Saturated,
@@ -79,7 +84,9 @@ fn wait_unseen(evidence: &Evidence) -> Option<f64> {
     let window = evidence.in_window(&evidence.total);
     let excess = seconds(window.waiting_ns) - seconds(evidence.total.shortest_ttft_ns?) * evidence.started() as f64;
     let wait = excess / evidence.started() as f64;
+    // Prompts of many sizes wait for different times without any queue.
     (!is_seen
+        && !evidence.intent.is_varied
         && evidence.intent.streams > 1
         && excess > 0.25 * seconds(window.open_ns)
         && wait > (3.0 * seconds(evidence.total.shortest_ttft_ns?)).max(0.25))

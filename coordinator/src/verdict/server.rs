@@ -24,9 +24,11 @@ fn held(reading: &Reading) -> Option<f64> {
 pub(super) fn concurrency(evidence: &Evidence) -> Finding {
     let open = seconds(evidence.in_window(&evidence.total).open_ns);
     let (active, asked) = (open / evidence.length_s(), f64::from(evidence.intent.streams));
-    let mut found = format!("{} of {asked} requests were open on average", figure(active));
+    let of = if evidence.intent.is_open { String::new() } else { format!(" of {asked}") };
+    let mut found = format!("{}{of} requests were open on average", figure(active));
     // A cell of a number of requests ramps and drains. Time lost in the agents is theirs to answer for.
-    if evidence.is_timed() && (open + seconds(evidence.counts.turnaround_ns)) / evidence.length_s() < 0.95 * asked {
+    let is_held = evidence.is_timed() && !evidence.intent.is_open && !evidence.intent.has_pauses;
+    if is_held && (open + seconds(evidence.counts.turnaround_ns)) / evidence.length_s() < 0.95 * asked {
         return Fail(
             Suspect,
             format!(
@@ -57,10 +59,15 @@ pub(super) fn concurrency(evidence: &Evidence) -> Finding {
 
 pub(super) fn other_traffic(evidence: &Evidence) -> Finding {
     let ours = f64::from(evidence.intent.streams);
+    // Our count is a mean over a second, and the server's is an instant's.
+    let at_most = |at: u32| {
+        let open = seconds(evidence.second(at).open_ns.max(evidence.second(at.saturating_sub(1)).open_ns));
+        if evidence.intent.is_open { (open + 3.0 * open.sqrt() + 1.0).ceil() } else { ours }
+    };
     let others: Vec<f64> = evidence
         .readings_in_window()
         .iter()
-        .filter_map(|(_, reading)| Some((held(reading)? - ours).max(0.0)))
+        .filter_map(|(at, reading)| Some((held(reading)? - at_most(*at as u32)).max(0.0)))
         .collect();
     let matters = |others: f64| others > TOLERANCE * ours;
     let busy = evidence.readings.busy_before;
@@ -103,8 +110,8 @@ pub(super) fn token_count(evidence: &Evidence) -> Finding {
     let ours = evidence.tokens(&Second::total(evidence.total.seconds.values()));
     let prompt = at_end.output_tokens.zip(before.output_tokens).map_or(settled, |(now, then)| now - then);
     // A server makes a few more tokens before it sees a stream cut, and some never count those of a cut stream.
-    let cut = evidence.counts.unfinished + evidence.counts.all_failed;
-    let a_stream = ours / evidence.window.end / f64::from(evidence.intent.streams);
+    let cut = evidence.counts.all_cut + evidence.counts.all_failed;
+    let a_stream = ours / seconds(Second::total(evidence.total.seconds.values()).open_ns).max(0.1);
     let most = ours * (1.0 + TOLERANCE) + cut as f64 * (2.0 + a_stream * (delay + 0.1));
     let least = if at_end.output_counted_at_end { evidence.counts.all_completed_tokens as f64 } else { ours };
     let found = |theirs: f64, ours: f64| {

@@ -39,6 +39,12 @@ pub(super) fn failures(evidence: &Evidence, cell: &Cell, is_saturated: bool) -> 
     match commonest_failure(cell, is_counted) {
         None if elsewhere > 0 => Pass("no request failed for a cause that other checks don't name".into()),
         None => Pass(format!("none of {} failed", counted(started, "request"))),
+        Some(failure)
+            if let Some(slo) = &evidence.intent.slo
+                && share(failed, started) <= slo.allowed_failures() + 1e-9 =>
+        {
+            Pass(format!("{failed} of {started} requests failed, which the SLO allows. Most were {failure}"))
+        }
         Some(failure) => {
             let status = if is_saturated && failed == timeouts { Saturated } else { Suspect };
             Fail(
@@ -132,6 +138,9 @@ pub(super) fn steadiness(evidence: &Evidence) -> Finding {
     if !evidence.is_timed() {
         return NotMeasured("a cell of a number of requests ramps and drains".into());
     }
+    if evidence.intent.is_varied {
+        return NotMeasured("requests of many sizes make the speed swing".into());
+    }
     let Some([a, b, _, d, e]) = batch_means(&evidence.tokens_by_second()) else {
         return NotMeasured("the window is under 5 s".into());
     };
@@ -142,8 +151,10 @@ pub(super) fn steadiness(evidence: &Evidence) -> Finding {
     // Streams slow down as their context grows, and pause together when their requests end together.
     let window = evidence.in_window(&evidence.total);
     let grown = (evidence.tokens(&window) / f64::from(intent.streams)).min(intent.max_tokens.into());
-    // Reading the weights costs a step no less than 2,048 tokens of context do.
-    let allowed = 1.25 * (1.0 + grown / (evidence.prompt_tokens() + 2048.0 / f64::from(intent.streams)));
+    // A host's noise lasts for seconds, so a short window must show more. Reading the weights costs a step no
+    // less than 2,048 tokens of context do.
+    let noise = 1.25 + 3.0 / evidence.length_s();
+    let allowed = noise * (1.0 + grown / (evidence.prompt_tokens() + 2048.0 / f64::from(intent.streams)));
     let pause = (seconds(window.waiting_ns) / evidence.started() as f64 / (evidence.length_s() / 5.0)).min(1.0);
     let found = format!("the window began at {} tok/s and ended at {}", figure((a + b) / 2.0), figure((d + e) / 2.0));
     if a.min(b) * (1.0 - pause) > d.max(e) * allowed || d.min(e) * (1.0 - pause) > a.max(b) * allowed {

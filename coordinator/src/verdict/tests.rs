@@ -33,7 +33,7 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
     };
     let mut case = Case {
         seconds: vec![Second { tokens: 500, open_ns: 10 * SECOND, ..Second::default() }; 32],
-        counts: Counts { unfinished: 10, chunks: 15_000, ..Counts::default() },
+        counts: Counts { unfinished: 10, all_cut: 10, chunks: 15_000, ..Counts::default() },
         health: Health {
             lag: Some(times(&[(1, 6000)])),
             watched_ns: 30 * SECOND,

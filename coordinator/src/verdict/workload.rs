@@ -4,37 +4,49 @@ use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{counted, figure, grouped, percent};
 
 use super::{Fail, Finding, NotMeasured, Pass, share};
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Intent};
 
 /// The largest block of cache that an engine is known to use without saying so.
 const UNKNOWN_BLOCK: u32 = 128;
 
 pub(super) fn prompt_size(evidence: &Evidence) -> Finding {
-    let Some(counts) = [&evidence.counts, &evidence.primed].into_iter().find(|counts| counts.prompts_counted > 0)
-    else {
-        return NotMeasured("the server reported no prompt's size".into());
+    let Some(counts) = [&evidence.counts, &evidence.primed].into_iter().find(|counts| counts.prompts_sized > 0) else {
+        return NotMeasured(
+            if evidence.counts.prompts_counted > 0 {
+                "real prompts have no size that was asked"
+            } else {
+                "the server reported no prompt's size"
+            }
+            .into(),
+        );
     };
-    let (asked, mean) = (evidence.intent.prompt_tokens, share(counts.prompt_tokens, counts.prompts_counted));
-    let found = format!("the server counted {} tokens a prompt, for {} asked", figure(mean), grouped(asked));
-    let is_mean_off = (mean - f64::from(asked)).abs() > (f64::from(asked) / 100.0).max(4.0);
-    if is_mean_off || share(counts.prompts_off, counts.prompts_counted) > 0.1 {
+    let [asked, mean] =
+        [counts.asked_prompt_tokens, counts.sized_prompt_tokens].map(|sum| share(sum, counts.prompts_sized));
+    let found =
+        format!("the server counted {} tokens a prompt, for {} asked", figure(mean), grouped(asked.round() as u64));
+    // Sizes between those that were calibrated are each a few tokens off.
+    let is_off = match evidence.intent.is_varied {
+        true => (mean - asked).abs() > (asked / 50.0).max(8.0),
+        false => {
+            (mean - asked).abs() > (asked / 100.0).max(4.0) || share(counts.prompts_off, counts.prompts_sized) > 0.1
+        }
+    };
+    if is_off {
         let remedy = "It may cut prompts to its context: raise that, or tell us its limit with --max-context";
-        let remedy = if mean < f64::from(asked) {
-            remedy
-        } else {
-            "Something adds to them: measure the server itself, not a gateway"
-        };
-        return Fail(Suspect, format!("{found} ({}). {remedy}.", percent(mean / f64::from(asked))));
+        let remedy =
+            if mean < asked { remedy } else { "Something adds to them: measure the server itself, not a gateway" };
+        return Fail(Suspect, format!("{found} ({}). {remedy}.", percent(mean / asked)));
     }
     Pass(found)
 }
 
 pub(super) fn output_size(evidence: &Evidence) -> Finding {
-    let (counts, asked) = (&evidence.counts, evidence.intent.max_tokens);
-    let mean = share(counts.counted_output_tokens, counts.outputs_counted);
-    let found = format!("replies had {} tokens, for {} asked", figure(mean), grouped(asked));
-    let tolerance = (f64::from(asked) / 100.0).max(1.0);
-    match mean - f64::from(asked) {
+    let counts = &evidence.counts;
+    let [asked, mean] =
+        [counts.asked_output_tokens, counts.counted_output_tokens].map(|sum| share(sum, counts.outputs_counted));
+    let found = format!("replies had {} tokens, for {} asked", figure(mean), grouped(asked.round() as u64));
+    let tolerance = (asked / 100.0).max(1.0);
+    match mean - asked {
         _ if counts.outputs_counted == 0 => NotMeasured("no reply ended with its usage in the window".into()),
         excess if excess.abs() <= tolerance => Pass(found),
         excess if excess > 0.0 => Fail(
@@ -59,8 +71,17 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
     };
     let found = format!("{} of the prompts' tokens were cached", percent(cached));
     let block = f64::from(intent.server.cache_block_tokens.unwrap_or(UNKNOWN_BLOCK));
-    let expected = if intent.is_warm { prompt } else { intent.shared_tokens.into() };
-    if cached * prompt < expected - block - prompt / 10.0 {
+    let expected = match intent {
+        Intent { is_varied: true, .. } => {
+            prompt * share(evidence.counts.cacheable_tokens, evidence.counts.nominal_tokens)
+        }
+        Intent { is_warm: true, .. } => prompt,
+        _ => intent.shared_tokens.into(),
+    };
+    // How much of a mix's shared text a server keeps is a result.
+    if intent.is_varied && expected >= prompt {
+        NotMeasured(format!("{found}, and how many could rightly be isn't known"))
+    } else if !intent.is_varied && cached * prompt < expected - block - prompt / 10.0 {
         let remedy = "Turn the server's prefix cache on, keep each stream on one replica, or pass --cache cold";
         Fail(
             Suspect,

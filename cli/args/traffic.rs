@@ -1,0 +1,92 @@
+//! The flags for load beyond the speed matrix, and for reading users' files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokenswarm_common::mix::Mix;
+use tokenswarm_common::slo::Slo;
+use tokenswarm_files::{Options, Role, TimeUnit};
+
+use super::values;
+
+#[derive(Args)]
+#[command(next_help_heading = "Traffic")]
+pub(crate) struct Traffic {
+    /// What the requests must meet, such as 'ttft.p99<2s,tpot.p95<50ms,error_rate<1%'. Also first_answer, chunk_gap, latency
+    #[arg(long, value_parser = Slo::parse)]
+    pub(crate) slo: Option<Slo>,
+    /// Requests a second in all, sent on time whatever the server does: 5,10,20
+    #[arg(long, value_delimiter = ',', conflicts_with = "concurrency", value_parser = values::rate)]
+    pub(crate) rate: Vec<f64>,
+    /// The gaps between them: poisson, constant, or gamma:SHAPE, which is burstier below 1 [default: poisson]
+    #[arg(long, value_parser = values::arrival)]
+    pub(crate) arrival: Option<f64>,
+    /// chat, conversation, rag, coding-agent, long-prompt, or a mix as JSON. --contexts and --max-tokens override its
+    /// lengths [default: chat, at a rate or in a search]
+    #[arg(long, value_parser = Mix::parse)]
+    pub(crate) workload: Option<Mix>,
+    /// Real prompts: ShareGPT, an OpenAI batch, JSONL, CSV or text
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "contexts", "prefix"])]
+    pub(crate) dataset: Option<PathBuf>,
+    /// In an open loop, the most requests in flight in the whole fleet [default: what the agents can carry]
+    #[arg(long, value_name = "N", value_parser = values::streams)]
+    pub(crate) max_in_flight: Option<u32>,
+    /// Makes the run a search. It is how a config file or a saved run says so
+    #[arg(long, hide = true,  conflicts_with_all = ["requests", "repeat", "trace"])]
+    pub(crate) search: bool,
+    /// Makes it a replay, likewise
+    #[arg(long, hide = true, conflicts_with_all = ["rate", "arrival", "workload", "dataset", "concurrency", "contexts", "prefix"])]
+    pub(crate) trace: Option<PathBuf>,
+    /// Play the trace this many times as fast [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = values::rate)]
+    pub(crate) speed: Option<f64>,
+    /// Begin this long after the trace's first row, on its own clock
+    #[arg(long, value_name = "TIME", value_parser = values::trace_time)]
+    pub(crate) from: Option<Duration>,
+    /// End there
+    #[arg(long, value_name = "TIME", value_parser = values::trace_time)]
+    pub(crate) to: Option<Duration>,
+    /// Spread the rows that share a time evenly up to the next, for a trace whose clock is coarse
+    #[arg(long)]
+    pub(crate) spread: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading a file")]
+pub(crate) struct Reading {
+    /// The column or key for time, input, output or prompt, if its name is unusual; may be repeated
+    #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
+    column: Vec<(Role, String)>,
+    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s, and ms in Mooncake's format]
+    #[arg(long, value_name = "UNIT", value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days"))]
+    time_unit: Option<TimeUnit>,
+    /// For dates like 01/02/2024, if the file doesn't show it
+    #[arg(long, value_name = "ORDER", value_parser = PossibleValuesParser::new(["dmy", "mdy"]).map(|order| order == "dmy"))]
+    date_order: Option<bool>,
+    /// For numbers like 1,250, if the file doesn't show it
+    #[arg(long, value_name = "MARK", value_parser = PossibleValuesParser::new(["point", "comma"]).map(|mark| mark == "comma"))]
+    decimal: Option<bool>,
+}
+
+impl Reading {
+    pub(crate) fn options(&self) -> Options {
+        Options {
+            columns: self.column.clone(),
+            time_unit: self.time_unit,
+            day_first: self.date_order,
+            decimal_comma: self.decimal,
+        }
+    }
+}
+
+fn column(text: &str) -> Result<(Role, String), &'static str> {
+    match text.split_once('=') {
+        Some(("time", name)) => Ok((Role::Time, name.into())),
+        Some(("input", name)) => Ok((Role::InputTokens, name.into())),
+        Some(("output", name)) => Ok((Role::OutputTokens, name.into())),
+        Some(("prompt", name)) => Ok((Role::Prompt, name.into())),
+        _ => Err("write time=NAME, input=NAME, output=NAME or prompt=NAME"),
+    }
+}

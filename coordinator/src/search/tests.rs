@@ -1,0 +1,100 @@
+//! The search against queues whose capacity is known from theory, on a fake clock.
+
+use tokenswarm_common::traffic::schedule;
+use tokenswarm_proto::v1::Arrivals;
+
+use super::step::{Probe, Step, next};
+use crate::settings::SearchRange;
+
+const RATES: SearchRange = SearchRange { is_rate: true, first: 1.0, least: 0.001, most: 100_000.0 };
+
+/// The answer, and the number of probes that it took.
+fn search(range: SearchRange, mut server: impl FnMut(f64, bool) -> Probe) -> (Option<f64>, usize) {
+    let mut probes = Vec::new();
+    loop {
+        match next(range, &probes) {
+            Step::Probe { load, confirms } => probes.push(server(load, confirms)),
+            Step::Done { confirmed } => return (confirmed.map(|place| probes[place].load), probes.len()),
+        }
+    }
+}
+
+/// One server with a queue, played request by request: 90% must be done within `limit` mean times of service.
+fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) -> Probe {
+    const COUNT: usize = 60_000;
+    move |load, confirms| {
+        let times = |rate, seed| {
+            schedule(Arrivals { sessions_per_s: rate, shape: f64::from(u8::from(is_random)) }, seed)
+                .map(|at| at as f64 / 1e9)
+        };
+        let services = times(capacity, 2).zip(times(capacity, 2).skip(1)).map(|(begin, end)| end - begin);
+        let (mut free_at, mut met, mut stayed) = (0.0f64, 0.0, 0.0);
+        for (arrival, service) in times(load, 1).zip(services).take(COUNT) {
+            free_at = free_at.max(arrival) + service;
+            met += f64::from(u8::from(free_at - arrival <= limit / capacity));
+            stayed += free_at - arrival;
+        }
+        let (attainment, served) = (met / COUNT as f64, COUNT as f64 / free_at);
+        Probe {
+            load,
+            passes: attainment >= 0.9,
+            confirms,
+            is_long_enough: false,
+            capacity: (served < 0.9 * load).then_some(served),
+            open: Some(stayed / free_at),
+            attainment,
+        }
+    }
+}
+
+#[test]
+fn it_lands_within_five_percent_of_theory_in_ten_probes() {
+    for capacity in [0.3, 2.0, 11.0, 47.0, 400.0] {
+        // In an M/M/1 queue the time in the system is exponential with rate μ - λ, so p90 < t holds up to μ - ln(10) / t.
+        for (is_random, limit, truth) in
+            [(false, 3.0, 1.0), (true, 6.0, 1.0 - 10f64.ln() / 6.0), (true, 12.0, 1.0 - 10f64.ln() / 12.0)]
+        {
+            let (found, probes) = search(RATES, queue(capacity, is_random, limit));
+            let error = found.unwrap() / (truth * capacity) - 1.0;
+            assert!(error.abs() <= 0.05 && probes <= 10, "{capacity}, {limit}: {error} off after {probes}");
+        }
+    }
+}
+
+fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
+    move |load, confirms| {
+        let passes = load <= if confirms { long } else { short };
+        Probe {
+            load,
+            passes,
+            confirms,
+            is_long_enough: false,
+            capacity: None,
+            open: Some(load),
+            attainment: f64::from(u8::from(passes)),
+        }
+    }
+}
+
+#[test]
+fn an_answer_is_one_that_a_long_probe_confirmed() {
+    let (found, _) = search(RATES, threshold(100.0, 70.0));
+    assert!((60.0..=70.0).contains(&found.unwrap()), "{found:?}");
+}
+
+#[test]
+fn it_ends_when_nothing_passes_and_when_everything_does() {
+    assert_eq!(search(RATES, threshold(0.0, 0.0)), (None, 2));
+    assert_eq!(search(SearchRange { most: 50.0, ..RATES }, threshold(1e9, 1e9)), (Some(50.0), 4));
+}
+
+#[test]
+fn a_concurrency_is_whole() {
+    for most in [1.0, 2.0, 7.0, 19.0, 200.0] {
+        let (found, _) = search(SearchRange { is_rate: false, least: 1.0, ..RATES }, threshold(most, most));
+        assert!(
+            found.is_some_and(|found| found.fract() == 0.0 && found <= most && found >= most / 1.05),
+            "{found:?} for {most}"
+        );
+    }
+}

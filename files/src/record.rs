@@ -1,0 +1,97 @@
+//! One row, whatever the format.
+
+use serde_json::{Map, Value};
+
+/// A request as a file gives it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// Nanoseconds from an origin of the file's own.
+    pub at_ns: Option<i64>,
+    /// For a real prompt, a guess from its length.
+    pub prompt_tokens: u32,
+    pub output_tokens: Option<u32>,
+    pub blocks: Vec<u64>,
+    /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the request.
+    pub fields: String,
+    /// It is for embeddings or another route that generates nothing.
+    pub is_no_completion: bool,
+}
+
+impl Record {
+    pub(crate) fn of_prompt(prompt: &str) -> Self {
+        Self::of_fields(Map::from_iter([("prompt".into(), prompt.into())]))
+    }
+
+    pub(crate) fn of_fields(fields: Map<String, Value>) -> Self {
+        let bytes =
+            ["prompt", "messages", "tools"].into_iter().filter_map(|name| fields.get(name)).map(text_bytes).sum();
+        Self { prompt_tokens: guess_tokens(bytes), fields: Value::from(fields).to_string(), ..Self::default() }
+    }
+
+    /// Why no server could take it.
+    pub fn flaw(&self) -> Option<&'static str> {
+        match self {
+            Self { is_no_completion: true, .. } => Some("no completion request"),
+            Self { prompt_tokens: 0, .. } => Some("no prompt"),
+            Self { output_tokens: Some(0), .. } => Some("no output"),
+            _ => None,
+        }
+    }
+}
+
+/// English takes about four bytes a token.
+pub(crate) fn guess_tokens(bytes: usize) -> u32 {
+    bytes.div_ceil(4) as u32
+}
+
+fn text_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) if text.starts_with("data:") => 0,
+        Value::String(text) => text.trim().len(),
+        Value::Number(_) => 4,
+        Value::Array(items) => items.iter().map(text_bytes).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(name, _)| *name != "role" && *name != "type")
+            .map(|(_, value)| text_bytes(value))
+            .sum(),
+        _ => 0,
+    }
+}
+
+/// What a time that is a bare number counts, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeUnit(i64);
+
+impl TimeUnit {
+    pub(crate) const SECOND: Self = Self(1_000_000_000);
+    pub(crate) const MILLISECOND: Self = Self(1_000_000);
+
+    /// Reads `s`, `ms` and the like.
+    pub fn parse(name: &str) -> Option<Self> {
+        Some(Self(match name {
+            "ns" | "nanos" | "nanoseconds" => 1,
+            "us" | "micros" | "microseconds" => 1000,
+            "ms" | "msec" | "millis" | "milliseconds" => 1_000_000,
+            "s" | "sec" | "secs" | "seconds" => 1_000_000_000,
+            "min" | "minutes" => 60_000_000_000,
+            "days" => 86_400_000_000_000,
+            _ => return None,
+        }))
+    }
+
+    /// A number so large that it must count from 1970 tells its own unit.
+    pub(crate) fn of_epoch(value: f64) -> Option<Self> {
+        [(1e17, 1), (1e14, 1000), (1e11, 1_000_000)]
+            .into_iter()
+            .find(|(least, _)| value >= *least)
+            .map(|(_, unit)| Self(unit))
+    }
+
+    pub(crate) fn nanos(self, value: f64) -> Result<i64, String> {
+        if (value * self.0 as f64).abs() >= 4.5e18 {
+            return Err(format!("the time {value} is out of range; check --time-unit"));
+        }
+        Ok(value.trunc() as i64 * self.0 + (value.fract() * self.0 as f64).round() as i64)
+    }
+}

@@ -1,0 +1,163 @@
+//! A file's rows, checked and put in order, in a nameless file on disk. Changes to the original no longer matter.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use prost::Message;
+use tokenswarm_proto::v1::{Session, Turn};
+
+use crate::{Options, Summary};
+
+/// Rows are sorted in memory this many bytes at a time, and those runs are merged.
+const RUN_BYTES: usize = if cfg!(test) { 256 } else { 16 << 20 };
+/// Each row on disk begins with its time and its length.
+const PREFIX: usize = 12;
+
+/// Sessions on disk. A turn's `max_tokens` is 0 where the file gives none.
+#[derive(Clone, Debug)]
+pub struct Spool {
+    file: Arc<File>,
+    folder: PathBuf,
+    runs: Vec<Range<u64>>,
+    pub count: u64,
+    /// Differs when the rows do.
+    pub checksum: u32,
+}
+
+impl Spool {
+    /// Keeps the sendable rows, in `folder`. Their times are as yet from an origin that `Spool::time` knows.
+    pub fn load(path: &Path, options: &Options, folder: &Path) -> Result<(Self, Summary), String> {
+        let failed =
+            |error: io::Error| format!("can't keep the rows of {} in {}: {error}.", path.display(), folder.display());
+        let mut writer = Writer::new(folder).map_err(failed)?;
+        let summary = crate::read(path, options, |record| {
+            if record.flaw().is_some() {
+                return Ok(());
+            }
+            let turn = Turn {
+                prompt_tokens: record.prompt_tokens,
+                max_tokens: record.output_tokens.unwrap_or(0),
+                think_ns: 0,
+            };
+            let at_ns = record.at_ns.unwrap_or(0).abs_diff(i64::MIN);
+            writer.push(Session {
+                at_ns,
+                turns: vec![turn],
+                blocks: record.blocks,
+                fields: record.fields,
+                ..Session::default()
+            })
+        })?;
+        Ok((writer.finish().map_err(failed)?, summary))
+    }
+
+    /// The time of a loaded row, from the file's first.
+    pub fn time(session: &Session, summary: &Summary) -> u64 {
+        session.at_ns - summary.first_ns.abs_diff(i64::MIN)
+    }
+
+    /// Another spool, of what `each` makes of every row. It is given the rows in order, and then None.
+    pub fn rewrite(&self, mut each: impl FnMut(Option<Session>, &mut Vec<Session>)) -> io::Result<Self> {
+        let (mut writer, mut made) = (Writer::new(&self.folder)?, Vec::new());
+        for session in self.sessions(|_| true).map(|row| row.map(Some)).chain([Ok(None)]) {
+            each(session?, &mut made);
+            made.drain(..).try_for_each(|session| writer.push(session))?;
+        }
+        writer.finish()
+    }
+
+    /// The rows by time and then by their order in the file, with that place as their index. Others aren't decoded.
+    pub fn sessions<F: FnMut(u64) -> bool>(&self, mut wants: F) -> impl Iterator<Item = io::Result<Session>> + use<F> {
+        let mut runs: Vec<_> =
+            self.runs.iter().map(|run| BufReader::new(Part(self.file.clone(), run.clone()))).collect();
+        let (mut heads, mut due, mut bytes, mut index) = (BinaryHeap::new(), 0..runs.len(), Vec::new(), 0);
+        let mut next = move || -> io::Result<Option<Session>> {
+            loop {
+                for place in &mut due {
+                    if !runs[place].fill_buf()?.is_empty() {
+                        let (mut at, mut length) = ([0; 8], [0; 4]);
+                        runs[place].read_exact(&mut at).and_then(|()| runs[place].read_exact(&mut length))?;
+                        heads.push(Reverse((u64::from_le_bytes(at), place, u32::from_le_bytes(length))));
+                    }
+                }
+                let Some(Reverse((at_ns, place, length))) = heads.pop() else { return Ok(None) };
+                bytes.resize(length as usize, 0);
+                runs[place].read_exact(&mut bytes)?;
+                (due, index) = (place..place + 1, index + 1);
+                if wants(index - 1) {
+                    return Ok(Some(Session { index: index - 1, at_ns, ..Session::decode(&bytes[..])? }));
+                }
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+}
+
+/// Reads a range of a file that others are reading too.
+struct Part(Arc<File>, Range<u64>);
+
+impl Read for Part {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let room = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
+        self.0.read_at(&mut buffer[..room], self.1.start).inspect(|count| self.1.start += *count as u64)
+    }
+}
+
+struct Writer {
+    spool: Spool,
+    bytes: Vec<u8>,
+    rows: Vec<(u64, Range<u32>)>,
+    last_written: u64,
+    checksum: flate2::Crc,
+}
+
+impl Writer {
+    fn new(folder: &Path) -> io::Result<Self> {
+        let spool = Spool {
+            file: tempfile::tempfile_in(folder)?.into(),
+            folder: folder.into(),
+            runs: Vec::new(),
+            count: 0,
+            checksum: 0,
+        };
+        Ok(Self { spool, bytes: Vec::new(), rows: Vec::new(), last_written: 0, checksum: flate2::Crc::new() })
+    }
+
+    fn push(&mut self, mut session: Session) -> io::Result<()> {
+        let (at, start) = (std::mem::take(&mut session.at_ns), self.bytes.len() as u32);
+        session.index = 0;
+        self.bytes.extend(at.to_le_bytes().into_iter().chain((session.encoded_len() as u32).to_le_bytes()));
+        session.encode(&mut self.bytes)?;
+        self.rows.push((at, start..self.bytes.len() as u32));
+        if self.bytes.len() + self.rows.len() * PREFIX >= RUN_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.rows.sort_unstable_by_key(|(at, place)| (*at, place.start));
+        let (Some(first), Some(last)) = (self.rows.first(), self.rows.last()) else { return Ok(()) };
+        let start = self.spool.runs.last().map_or(0, |run| run.end);
+        match self.spool.runs.last_mut() {
+            Some(run) if first.0 >= self.last_written => run.end += self.bytes.len() as u64,
+            _ => self.spool.runs.push(start..start + self.bytes.len() as u64),
+        }
+        (self.last_written, self.spool.count) = (last.0, self.spool.count + self.rows.len() as u64);
+        let mut file = BufWriter::new(&*self.spool.file);
+        self.rows
+            .drain(..)
+            .try_for_each(|(_, place)| file.write_all(&self.bytes[place.start as usize..place.end as usize]))?;
+        self.checksum.update(&self.bytes);
+        self.bytes.clear();
+        file.flush()
+    }
+
+    fn finish(mut self) -> io::Result<Spool> {
+        self.flush()?;
+        Ok(Spool { checksum: self.checksum.sum(), ..self.spool })
+    }
+}
