@@ -2,7 +2,7 @@
 
 use std::fs::read_to_string;
 
-use crate::harness::{Process, wait_for};
+use crate::harness::Process;
 
 /// Starts something whose processes stay on the nth of this process's cores.
 #[cfg(target_os = "linux")]
@@ -27,17 +27,51 @@ pub(crate) struct Usage {
     pub(crate) peak_mib: f64,
 }
 
-/// Watches a process to its end. It must not have been waited for.
+fn kib(pid: u32, file: &str, name: &str) -> Option<f64> {
+    read_to_string(format!("/proc/{pid}/{file}"))
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+fn descendants(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: Vec<u32> = threads
+        .flat_map(|thread| {
+            read_to_string(thread.path().join("children"))
+                .unwrap_or_default()
+                .split_whitespace()
+                .flat_map(str::parse)
+                .collect::<Vec<_>>()
+        })
+        .collect();
+    children.iter().flat_map(|child| descendants(*child)).chain(children.clone()).collect()
+}
+
+/// Its own time in user and kernel mode, in hundredths of a second.
+fn ticks(pid: u32) -> Option<f64> {
+    Some(
+        read_to_string(format!("/proc/{pid}/stat"))
+            .ok()?
+            .rsplit(") ")
+            .next()?
+            .split(' ')
+            .skip(11)
+            .take(2)
+            .flat_map(str::parse::<f64>)
+            .sum(),
+    )
+}
+
+/// Watches a process and its children to its end. It must not have been waited for.
 pub(crate) fn watch(process: &Process) -> Usage {
-    let (folder, mut peak_mib) = (format!("/proc/{}", process.id()), 0.0);
-    wait_for("the process to end", || {
-        let status = read_to_string(format!("{folder}/status")).unwrap();
-        let peak =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
-        peak.inspect(|kib| peak_mib = kib / 1024.0).is_none().then_some(())
-    });
-    let stat = read_to_string(format!("{folder}/stat")).unwrap();
-    let ticks: f64 =
-        stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
-    Usage { cpu_s: ticks / 100.0, peak_mib }
+    let (pid, mut peak_mib, mut of_children) = (process.id(), 0.0f64, std::collections::BTreeMap::new());
+    while let Some(own) = kib(pid, "status", "VmHWM:") {
+        let children = descendants(pid);
+        of_children.extend(children.iter().filter_map(|child| Some((*child, ticks(*child)?))));
+        peak_mib = peak_mib
+            .max((own + children.iter().filter_map(|child| kib(*child, "status", "RssAnon:")).sum::<f64>()) / 1024.0);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    Usage { cpu_s: (ticks(pid).unwrap() + of_children.values().sum::<f64>()) / 100.0, peak_mib }
 }

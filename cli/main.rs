@@ -41,10 +41,13 @@ fn main() -> ExitCode {
         }
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
+        Command::Compare(compare) => commands::compare(&compare),
+        Command::Plan(plan) => commands::plan(&plan, &console),
         Command::Unpack(unpack) => commands::unpack(&unpack, &console),
         Command::Agent(agent) => commands::agent(agent),
         Command::Credentials(credentials) => commands::credentials(&credentials, &console),
         Command::Sim(sim) => commands::sim(*sim),
+        Command::Selftest(selftest) => commands::selftest(&selftest, &console),
     };
     let code = result.unwrap_or_else(|error| {
         console.error(&format!("{error:#}"));

@@ -77,6 +77,13 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         wait_ready: server.wait_ready,
         idle_wait: server.idle_wait,
         traced_streams: run.monitoring.trace_streams,
+        gpu_urls: run
+            .monitoring
+            .gpu_metrics_url
+            .iter()
+            .map(|text| address::metrics_url(text).map_err(|cause| wrong_url("--gpu-metrics-url", text, &cause)))
+            .collect::<Result<_>>()?,
+        gpus: run.monitoring.gpus.clone(),
         saves_requests: run.results.save_requests,
         dry_run: run.results.dry_run,
     })
@@ -214,6 +221,12 @@ pub(crate) fn saved(flags: &Flags, settings: &Settings) -> String {
         .extend(body.filter(|body| body.contains(redact::MARK)).map(|body| ("extra-body".into(), vec![body.into()])));
     let meta = settings.setup.meta.iter().map(|(key, value)| format!("{key}={value}").into()).collect();
     let command = settings.setup.launch_command.iter().map(Into::into).collect();
+    let pages = settings.target.metrics_urls.iter().map(|url| redact::command(url).into()).collect::<Vec<_>>();
+    flags.0.entry("metrics-url".into()).and_modify(|values| {
+        if settings.reads_metrics {
+            *values = pages
+        }
+    });
     for (name, redacted) in [("meta", meta), ("launch-command", command)] {
         flags.0.entry(name.into()).and_modify(|values| *values = redacted);
     }

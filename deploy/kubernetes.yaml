@@ -173,6 +173,7 @@ spec:
           args:
             - agent
             - --join=tokenswarm-coordinator:7411
+            - --join-wait=15m
             - --name=$(POD_NAME)
             - --credentials=/credentials
           env:

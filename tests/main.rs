@@ -5,13 +5,18 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
 mod bad_input;
+mod compare;
 mod files;
 mod fleet;
+mod formats;
+mod gpus;
 mod harness;
 mod losses;
 mod matrix;
 mod monitoring;
 mod open_loop;
+mod plan;
+mod real_browser;
 mod real_cluster;
 mod real_engine;
 mod real_network;

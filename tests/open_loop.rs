@@ -75,10 +75,10 @@ fn a_growing_backlog_is_saturation_and_a_rate_that_holds_is_valid() {
 #[test]
 fn what_the_cap_holds_back_is_counted_and_misses() {
     let sim = Sim::start("");
-    let run = sim.run(&format!("{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 2 --slo ttft.p50<500ms --save-requests")).exits(4);
+    let run = sim.run(&format!("{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 1 --slo ttft.p50<500ms --save-requests")).exits(4);
     let requests = &run.cell()["requests"];
     assert!(
-        number(&requests["held_back"]) >= 15.0 && number(&requests["held_back"]) + number(&requests["started"]) == 30.0
+        number(&requests["held_back"]) >= 10.0 && number(&requests["held_back"]) + number(&requests["started"]) == 30.0
     );
     assert_eq!(
         json!(
@@ -89,7 +89,7 @@ fn what_the_cap_holds_back_is_counted_and_misses() {
         ),
         requests["held_back"]
     );
-    assert!(sim.record()["most_open"] == 2 && run.stdout.contains("held back") && run.cell()["status"] == "saturated");
+    assert!(sim.record()["most_open"] == 1 && run.stdout.contains("held back") && run.cell()["status"] == "saturated");
 }
 
 #[test]
@@ -162,4 +162,40 @@ fn a_lost_agent_leaves_no_record_twice() {
     let mut sessions: Vec<_> = run.records().iter().map(|record| number(&record["session"]) as u32).collect();
     sessions.sort_unstable();
     assert_eq!((sessions, &run.cell()["attempts"]), ((0..40).collect(), &json!(2)));
+}
+
+#[test]
+fn a_heavy_overload_is_saturated_and_keeps_its_throughput() {
+    // One at a time, at 20 tok/s, is about one request a second.
+    let run = Sim::start("--running-limit 1")
+        .run(&format!("{SMALL} --rate 10 --warmup 3 --duration 4 --slo error_rate<1%"))
+        .exits(4);
+    assert_eq!(
+        json!([run.cell()["status"], run.cell()["slo_attainment"], run.cell()["slo"][0]["requests_met"]]),
+        json!(["saturated", 0.0, 0])
+    );
+    assert_near(&run.cell()["output_tokens_per_s"], 21.0, 4.0);
+}
+
+#[test]
+fn a_request_that_has_missed_one_limit_is_still_followed_to_its_end() {
+    let mix = "[{\"prompt\":64,\"output\":17,\"weight\":3},{\"prompt\":64,\"output\":140}]";
+    let run = Sim::start("")
+        .run(&format!("--workload {mix} --rate 8 --warmup 0 --duration 3 --slo latency.p40<3s,latency.p99<6s"))
+        .exits(4);
+    let (cell, short) = (run.cell(), number(&run.cell()["classes"][0]["requests"]["completed"]));
+    assert_eq!(
+        json!([cell["requests"]["unfinished"], cell["slo"][1]["requests_missed"]]),
+        json!([0, cell["classes"][1]["requests"]["completed"]])
+    );
+    assert!(number(&cell["latency_ms"]["max"]) >= 139.0 * 49.0);
+    assert_near(&cell["goodput_tokens_per_s"], short * 17.0 / 3.0, 1e-9);
+}
+
+#[test]
+fn requests_that_hang_are_errors_and_no_saturation() {
+    let run = Sim::start("--fault hang")
+        .run(&format!("{SMALL} --rate 8 --warmup 0 --duration 5 --slo error_rate<1%"))
+        .exits(3);
+    assert!(check(run.cell(), "hangs").starts_with("fail") && run.cell()["slo_met"] == false);
 }

@@ -45,7 +45,10 @@ impl Namespace {
     }
 
     fn log(&self) -> String {
-        self.kubectl("logs job/bench-coordinator").unwrap_or_default()
+        let pods = self
+            .kubectl("get pods -l job-name=bench-coordinator --sort-by=.metadata.creationTimestamp -o name")
+            .unwrap();
+        pods.lines().last().and_then(|newest| self.kubectl(&format!("logs {newest}")).ok()).unwrap_or_default()
     }
 
     fn await_job(&self, job: &str, condition: &str) {

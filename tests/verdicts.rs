@@ -276,3 +276,19 @@ fn a_loop_in_a_tool_call_is_caught_without_metrics() {
         ("suspect", "loops", "2 of 2"),
     );
 }
+
+#[test]
+fn selftest_stops_below_the_limit_on_files_and_names_it() {
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", &format!("ulimit -n 120; exec {BINARY} selftest --speed 10 --max-streams 200")]);
+    let mut selftest = Process::start(limited);
+    let (code, text) = (selftest.wait(), selftest.stdout());
+    let found: u32 = text.split(' ').nth(3).unwrap().parse().unwrap();
+    assert!(
+        code == 0
+            && (50..120).contains(&found)
+            && text.contains("ran out of files")
+            && text.contains("Open files: 120"),
+        "{text}"
+    );
+}

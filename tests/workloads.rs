@@ -88,7 +88,10 @@ fn a_long_prompt_stalls_the_decoding_streams_for_its_prefill() {
     let sim = Sim::at("127.0.0.1:0", &format!("{FAST} --prefill-chunk 40000 --prefill-ms-per-token-squared 0"));
     let run = sim.run("--workload long-prompt --max-tokens 40 --concurrency 4 --requests 24").exits(0);
     let gaps = &run.cell()["classes"][0]["chunk_gap_ms"];
-    assert!(number(&gaps["max"]) >= 850.0 && number(&gaps["p50"]) < 100.0, "{gaps}");
+    let decoding = sim.load().into_iter().filter(|request| number(&request["prompt_tokens"]) < 1000.0);
+    let stall = decoding.map(|request| number(&request["longest_gap_ms"])).fold(0.0, f64::max);
+    assert!(stall > 400.0 && number(&gaps["p50"]) < 100.0, "{stall}: {gaps}");
+    assert_near(&gaps["max"], stall, 100.0);
 }
 
 #[test]

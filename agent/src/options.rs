@@ -21,6 +21,8 @@ pub struct Options {
     pub max_streams: Option<u32>,
     /// By default, the process's CPU allowance.
     pub max_threads: Option<u32>,
+    /// It is on a GPU host, and may run `nvidia-smi`.
+    pub reads_gpus: bool,
 }
 
 impl Options {
@@ -36,6 +38,7 @@ impl Options {
             ports: host::ports().unwrap_or(0),
             max_streams: self.max_streams.unwrap_or(0),
             url: self.url.clone().unwrap_or_default(),
+            reads_gpus: self.reads_gpus,
             platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
         }
     }

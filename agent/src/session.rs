@@ -11,7 +11,7 @@ use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{
-    Call, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, RowsRequest, Target, join_request,
+    Call, Gpus, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, RowsRequest, Target, join_request,
     join_response,
 };
 use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT};
@@ -29,7 +29,7 @@ use crate::load::clock;
 use crate::load::feed::Rows;
 use crate::options::Options;
 use crate::probe::client::Probe;
-use crate::probe::{calibrate, discover, scrape};
+use crate::probe::{calibrate, discover, gpu, scrape};
 use crate::target::{self, problem};
 use crate::wire::connection::Route;
 
@@ -211,6 +211,10 @@ async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, 
                 .map(Answer::Calibration)
         }
         Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?).await.map(Answer::Reading),
+        Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => {
+            Ok(Answer::Gpus(Gpus { gpus: gpu::from_exporters(&probe(Some(target))?).await? }))
+        }
+        Some(Question::Gpus(_)) if options.reads_gpus => Ok(Answer::Gpus(Gpus { gpus: gpu::from_nvidia_smi().await? })),
         Some(Question::Reach(target)) => reach(&probe(Some(target))?).await.map(Answer::RoundTripNs),
         _ => Err(problem(ProblemKind::Agent, "it doesn't know this call. Upgrade it.")),
     }

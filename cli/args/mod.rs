@@ -1,5 +1,6 @@
 //! The command line.
 
+mod results;
 mod run;
 mod traffic;
 mod values;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+pub(crate) use results::{Compare, Export, Format, Layout, Plan, Report};
 pub(crate) use run::{Cache, Endpoint, Run};
 
 /// A distributed load generator for LLM inference servers
@@ -19,7 +21,7 @@ pub(crate) use run::{Cache, Endpoint, Run};
     max_term_width = 110,
     after_help = "\
 Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect or failed;
-4 an SLO was missed; 129, 130 and 143 interrupted."
+4 an SLO or a --fail-on rule was missed; 129, 130 and 143 interrupted."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -90,6 +92,18 @@ Examples:
     /// Print a saved result
     #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
     Report(Report),
+    /// Say what changed between two results, and whether that is more than noise
+    #[command(
+        after_help = "Example:\n  tokenswarm compare before after --fail-on 'throughput:-5%,ttft.p99:+10%' --format markdown"
+    )]
+    Compare(Compare),
+    /// Work out the replicas, GPUs, power and cost for a demand
+    #[command(after_help = "\
+Examples:
+  tokenswarm plan h100 l40s --demand 400/s --replicas 1 --gpus-per-replica 1,2 --gpu-price 2.5,0.9
+  tokenswarm plan h100 --demand monday.csv --spare 1
+  tokenswarm plan matrix --demand 2000users --context 32k --user-speed 30")]
+    Plan(Box<Plan>),
     /// Turn the log of a run with --log-result back into its result directory
     #[command(after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - --output h100")]
     Unpack(Unpack),
@@ -99,18 +113,12 @@ Examples:
     /// Make a throwaway authority and certificate for one fleet
     #[command(after_help = "Example:\n  tokenswarm credentials fleet/")]
     Credentials(Credentials),
+    /// Find how many streams this machine can measure faithfully, and what is in the way of more
+    #[command(after_help = "Example:\n  tokenswarm selftest --speed 100")]
+    Selftest(Selftest),
     /// Serve a simulated vLLM, to learn and test on
     #[command(after_help = "Example:\n  tokenswarm sim --listen 127.0.0.1:8000 --fault silent")]
     Sim(Box<Sim>),
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub(crate) enum Format {
-    #[default]
-    Table,
-    Markdown,
-    Csv,
-    Json,
 }
 
 #[derive(Args)]
@@ -141,15 +149,6 @@ pub(crate) struct Inspect {
 }
 
 #[derive(Args)]
-pub(crate) struct Report {
-    /// A result directory, or its result.json
-    pub(crate) result: PathBuf,
-    /// How to print it
-    #[arg(long, value_enum, default_value_t)]
-    pub(crate) format: Format,
-}
-
-#[derive(Args)]
 pub(crate) struct Unpack {
     /// The log, or - for standard input
     pub(crate) log: PathBuf,
@@ -172,6 +171,9 @@ pub(crate) struct Agent {
     /// Load this server, in place of the coordinator's --url
     #[arg(long)]
     pub(crate) url: Option<String>,
+    /// This is a GPU host: read its GPUs with nvidia-smi
+    #[arg(long)]
+    pub(crate) nvidia_smi: bool,
     /// Wait for the next run when one ends
     #[arg(long)]
     pub(crate) stay: bool,
@@ -220,6 +222,16 @@ pub(crate) struct Credentials {
     /// How long they are valid
     #[arg(long, default_value_t = 30, value_parser = values::count::<3650>)]
     pub(crate) days: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct Selftest {
+    /// Each stream's tok/s
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = values::count::<200>)]
+    pub(crate) speed: u32,
+    /// Try no more streams than this
+    #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = values::streams)]
+    pub(crate) max_streams: u32,
 }
 
 #[derive(Args)]

@@ -228,6 +228,15 @@ pub(crate) struct Results {
 #[derive(Args)]
 #[command(next_help_heading = "Monitoring")]
 pub(crate) struct Monitoring {
+    /// A DCGM exporter, for the GPUs' names, utilization and power; may be repeated, and every address of a name is read
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub(crate) gpu_metrics_url: Vec<String>,
+    /// The local agents and those of --ssh are on the GPU hosts: read the GPUs with nvidia-smi
+    #[arg(long, conflicts_with = "gpu_metrics_url")]
+    pub(crate) nvidia_smi: bool,
+    /// The indexes or UUIDs of the GPUs that serve the model [default: all that are found]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub(crate) gpus: Vec<String>,
     /// Serve the live figures and the agents' health for Prometheus, at /metrics
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub(crate) metrics_listen: Option<SocketAddr>,

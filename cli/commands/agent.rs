@@ -19,6 +19,7 @@ pub(crate) fn agent(args: args::Agent) -> Result<u8> {
         allowed_targets: base_urls(&args.allow_target, "--allow-target")?,
         max_streams: args.max_streams,
         max_threads: args.max_threads,
+        reads_gpus: args.nvidia_smi,
     });
     let join = args.join.map(|address| {
         let credentials = credentials(&args.security, &address, is_loopback(&format!("http://{address}")))?;

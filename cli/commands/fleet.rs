@@ -30,6 +30,7 @@ pub(super) struct Recruits {
     ssh: Vec<String>,
     listen: Option<(SocketAddr, Option<Credentials>)>,
     expected: u32,
+    reads_gpus: bool,
 }
 
 impl Recruits {
@@ -48,12 +49,16 @@ impl Recruits {
         if run.server.url.is_empty() && fleet.listen.is_none() {
             return Err(wrong("there is no server to measure. Pass --url, or try `tokenswarm demo`."));
         }
+        if run.monitoring.nvidia_smi && !is_alone && fleet.ssh.is_empty() && fleet.local_agents.unwrap_or(0) == 0 {
+            return Err(wrong("agents that join decide for themselves: pass --nvidia-smi to each one on a GPU host."));
+        }
         let expected = fleet.expect_agents.unwrap_or(fleet.listen.is_some().into());
         Ok(Self {
             local: fleet.local_agents.unwrap_or(is_alone.into()),
             ssh: fleet.ssh.clone(),
             listen: listen.transpose()?,
             expected,
+            reads_gpus: run.monitoring.nvidia_smi,
         })
     }
 
@@ -75,8 +80,12 @@ impl Recruits {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         for number in 1..=self.local {
             let name = Some(if self.local == 1 { "local".into() } else { format!("local-{number}") });
-            let agent =
-                Agent::new(Options { name, max_threads: Some(cores.div_ceil(self.local)), ..Options::default() });
+            let agent = Agent::new(Options {
+                name,
+                reads_gpus: self.reads_gpus && number == 1,
+                max_threads: Some(cores.div_ceil(self.local)),
+                ..Options::default()
+            });
             tokio::spawn(serve_in_process(agent, fleet.clone()));
         }
         let starts = self.ssh.iter().enumerate().map(async |(index, host)| {
@@ -84,7 +93,7 @@ impl Recruits {
                 0 => host.clone(),
                 earlier => format!("{host}-{}", earlier + 1),
             };
-            fleet.start_over_ssh(host, &name).await
+            fleet.start_over_ssh(host, &name, self.reads_gpus).await
         });
         Ok(futures_util::future::try_join_all(starts).await.map(drop)?)
     }

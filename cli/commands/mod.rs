@@ -3,7 +3,10 @@
 mod agent;
 mod fleet;
 mod inspect;
+mod plan;
+mod results;
 mod run;
+mod selftest;
 mod unpack;
 
 use std::time::Duration;
@@ -12,11 +15,14 @@ pub(crate) use agent::agent;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 pub(crate) use inspect::inspect;
+pub(crate) use plan::plan;
+pub(crate) use results::{compare, report};
 pub(crate) use run::run;
-use tokenswarm_common::result::Run;
+
+pub(crate) use selftest::selftest;
 pub(crate) use unpack::unpack;
 
-use crate::args::{self, Format};
+use crate::args;
 use crate::config::Flags;
 use crate::console::{Console, print};
 use crate::exit::{self, DONE, wrong};
@@ -33,18 +39,15 @@ pub(crate) fn demo(demo: &args::Demo, console: &Console) -> Result<u8> {
     });
     let url = url.recv().ok().context("the simulator can't listen on loopback")?;
     let output = demo.output.clone().unwrap_or_else(|| run::dated_folder(&std::env::temp_dir()));
+    let gpu = format!("{url}/sim/dcgm");
     let words = DEMO_RUN
         .split(' ')
-        .chain(["--api-key", "no-key-needed", "--url", &url, "--output"])
+        .chain(["--api-key", "no-key-needed", "--url", &url, "--gpu-metrics-url", &gpu, "--output"])
         .map(Into::into)
         .chain([output.into_os_string()]);
     let code = run(Flags::given(&args::Run::command().get_matches_from::<_, std::ffi::OsString>(words)), console)?;
     console.line("To measure a real server: tokenswarm run --url HOST:PORT");
     Ok(if code == exit::UNTRUSTED { DONE } else { code })
-}
-
-pub(crate) fn report(report: &args::Report) -> Result<u8> {
-    show(&tokenswarm_coordinator::read_result(&report.result)?, report.format).map(|()| DONE)
 }
 
 pub(crate) fn credentials(credentials: &args::Credentials, console: &Console) -> Result<u8> {
@@ -63,16 +66,6 @@ pub(crate) fn sim(sim: args::Sim) -> Result<u8> {
     tokenswarm_sim::serve(sim.listen, sim.settings, announce)
         .with_context(|| format!("can't serve on {}", sim.listen))
         .map(|()| DONE)
-}
-
-fn show(run: &Run, format: Format) -> Result<()> {
-    let text = match format {
-        Format::Table => tokenswarm_report::table(run),
-        Format::Markdown => tokenswarm_report::markdown(run),
-        Format::Csv => tokenswarm_report::csv(run),
-        Format::Json => run.to_json(),
-    };
-    print(&text).context("can't print the report")
 }
 
 /// Runs `work` on this thread, beside two workers for the links. Nothing left over is waited for.

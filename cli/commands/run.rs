@@ -11,6 +11,7 @@ use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
 
 use super::fleet::Recruits;
+use super::results::text_of;
 use crate::args::Format;
 use crate::config::Flags;
 use crate::console::{Console, print};
@@ -91,7 +92,9 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     })?;
 
     if let Some(run) = &result {
-        store.save_report(&tokenswarm_report::markdown(run)).unwrap_or_else(|error| tracing::warn!("{error}"));
+        store
+            .save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
+            .unwrap_or_else(|error| tracing::warn!("{error}"));
         console.finish();
         let shown = present(run, format, args.monitoring.log_result.then_some(&store));
         let rest = if run.complete {
@@ -99,7 +102,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
         } else {
             format!(" To run the rest: tokenswarm run --resume {}", directory.display())
         };
-        console.line(format!("The result is in {}.{rest}", directory.display()));
+        console.line(format!("The result is in {}, with a page to share, report.html.{rest}", directory.display()));
         if matches!(ending, Ending::Ran(Ok(()))) {
             shown?;
         }
@@ -115,9 +118,11 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
 
 /// Prints the report, and then the store's directory if there is one to log.
 fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
-    super::show(run, format)?;
+    print(&text_of(run, format)).context("can't print the report")?;
     let Some(store) = logged else { return Ok(()) };
-    let lines = store.bundle().context("can't read the result back")?;
+    let lines = store
+        .bundle(run, text_of(run, Format::Markdown), text_of(run, Format::Html))
+        .context("can't read the result back")?;
     lines.iter().try_for_each(|line| print(line)).context("can't print the result")?;
     let size: usize = lines.iter().map(String::len).sum();
     if size > LOG_ROOM {

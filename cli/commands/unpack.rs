@@ -17,7 +17,11 @@ pub(crate) fn unpack(args: &args::Unpack, console: &Console) -> Result<u8> {
     };
     let log = log.map_err(|cause| wrong(format!("can't read {}: {cause}.", args.log.display())))?;
     let run = Store::open(&args.output, false)?.0.restore(&log)?;
-    let state = if run.complete { "" } else { ", which is incomplete," };
-    console.line(format!("The result{state} is in {}.", args.output.display()));
+    console.line(format!("The result is in {}.", args.output.display()));
+    anyhow::ensure!(
+        run.complete,
+        "that result is incomplete ({}). If its pod was replaced, unpack the newest pod's log.",
+        text::one_line(run.stopped.as_deref().unwrap_or("it was stopped"), 300)
+    );
     Ok(DONE)
 }

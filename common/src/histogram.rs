@@ -1,10 +1,11 @@
 //! Histograms of times: HDR where they are filled and read, sparse where they travel and merge.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use tokenswarm_proto::v1::Histogram as Sparse;
 
-use crate::result::Summary;
+use crate::result::{Range, Summary};
 
 const HOUR_US: u64 = 3_600_000_000;
 
@@ -60,8 +61,6 @@ impl Times {
     /// The figures that a result keeps; none without samples.
     pub fn summary(&self) -> Option<Summary> {
         let count = self.buckets.len();
-        // With fewer, there is over a 5% chance that no sample at all came from beyond the percentile.
-        let needed = [("p90", 29), ("p95", 59), ("p99", 299)];
         (count > 0).then(|| Summary {
             count,
             mean: self.sum as f64 / count as f64 / 1000.0,
@@ -71,8 +70,33 @@ impl Times {
             p95: self.quantile_ms(0.95),
             p99: self.quantile_ms(0.99),
             max: self.max as f64 / 1000.0,
-            too_few_for: needed.iter().filter(|(_, least)| count < *least).map(|(name, _)| (*name).into()).collect(),
+            too_few_for: Summary::too_few(count),
+            stddev: Some(self.buckets.stdev() / 1000.0),
+            ci95: self.intervals(),
         })
+    }
+
+    /// Requests that follow each other meet the same queue, so four count as one. A percentile's interval is that of its
+    /// rank; where that reaches past the largest sample, it is as wide above as below.
+    fn intervals(&self) -> BTreeMap<String, Range> {
+        let count = self.buckets.len() as f64;
+        let (reach, mean) = (1.96 / (count / 4.0).max(1.0).sqrt(), self.sum as f64 / count / 1000.0);
+        let of_mean = reach * self.buckets.stdev() / 1000.0;
+        let of_rank = |(name, share): (&str, f64)| {
+            let half = reach * (share * (1.0 - share)).sqrt();
+            let (low, high) = (self.quantile_ms((share - half).max(0.0)), self.quantile_ms((share + half).min(1.0)));
+            (
+                name.to_owned(),
+                Range {
+                    low,
+                    high: if share + half > 1.0 { high.max(2.0 * self.quantile_ms(share) - low) } else { high },
+                },
+            )
+        };
+        let all = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)].map(of_rank).into_iter();
+        all.chain([("mean".into(), Range { low: (mean - of_mean).max(0.0), high: mean + of_mean })])
+            .filter(|_| count >= 2.0)
+            .collect()
     }
 
     /// The buckets, for export.

@@ -166,7 +166,12 @@ impl Evidence {
     }
 
     pub(crate) fn tokens_a_chunk(&self) -> f64 {
-        self.tokens(&self.in_window(&self.total)) / self.counts.chunks.max(1) as f64
+        let tokens = if self.intent.is_open {
+            self.counts.request_tokens as f64
+        } else {
+            self.tokens(&self.in_window(&self.total))
+        };
+        tokens / self.counts.chunks.max(1) as f64
     }
 
     pub(crate) fn speculates(&self) -> bool {

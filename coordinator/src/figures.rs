@@ -55,7 +55,13 @@ fn objectives(slo: &Slo, evidence: &Evidence) -> Vec<Objective> {
     let objective = |clause: &Clause| {
         let Attainment { met, missed } = match clause.limit.and_then(|_| places.next()) {
             Some(place) => evidence.total.limits.get(&place).copied().unwrap_or_default(),
-            None => Attainment { met: counts.completed + counts.unfinished, missed: counts.failed + counts.held_back },
+            None => {
+                let given_up = if evidence.intent.is_open { counts.unanswered } else { 0 };
+                Attainment {
+                    met: counts.completed + counts.unfinished - counts.unanswered,
+                    missed: counts.failed + counts.held_back + given_up,
+                }
+            }
         };
         Objective {
             clause: clause.text.clone(),
@@ -147,10 +153,9 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
     cell.goodput_requests_per_s = cell
         .slo_attainment
         .map(|share| if is_whole { counts.slo_met as f64 } else { share * window.completed as f64 } / length);
-    cell.goodput_tokens_per_s = cell
-        .slo_attainment
-        .and(ratio(counts.slo_met_tokens, counts.request_tokens))
-        .map(|share| share * tokens / length);
+    let good_share = ratio(counts.slo_met_tokens, counts.request_tokens).unwrap_or(0.0);
+    cell.goodput_tokens_per_s =
+        cell.slo_attainment.map(|_| if is_whole { counts.slo_met_tokens as f64 } else { good_share * tokens } / length);
     cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
     cell.reasoning_share =
         (counts.request_tokens > 0).then(|| counts.reasoning_tokens as f64 / counts.request_tokens as f64);
@@ -174,6 +179,7 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
         .collect();
     cell.server_by_second = readings.windows(2).filter_map(|pair| activity(evidence, pair)).collect();
     cell.server = activity(evidence, &readings);
+    crate::gpu::measure(cell, evidence);
 }
 
 fn share(evidence: &Evidence, name: &str, streams: usize, series: &Series) -> Share {

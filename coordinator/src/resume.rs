@@ -48,7 +48,7 @@ pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
         return differs(format!("the server's KV capacity was {was}, and is {is}"));
     }
     // A search has built on its failed probes already.
-    let is_search = earlier.workload.asked.contains_key("search");
+    let is_search = earlier.is_search();
     for cell in earlier.cells.iter_mut().filter(|cell| cell.status == Status::Failed && !is_search) {
         let Some(planned) =
             now.cells.iter().find(|planned| (planned.label(), planned.max_tokens) == (cell.label(), cell.max_tokens))

@@ -39,8 +39,10 @@ impl Runner<'_> {
     pub async fn run(&mut self, earlier: Option<Run>) -> Result<(), Error> {
         let Self { fleet, settings, store, observe, .. } = *self;
         let mut site = Site::survey(fleet, settings).await?;
+        let hardware = crate::gpu::survey(&mut site).await?;
         let script = Script::of(settings, &site.limits())?;
         let mut run = begin(&site, script.as_ref())?;
+        run.setup.meta = hardware.into_iter().chain(run.setup.meta).collect();
         if let Some(earlier) = earlier {
             run = resume(earlier, &run)?;
         }

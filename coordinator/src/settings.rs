@@ -21,6 +21,10 @@ pub struct Settings {
     pub max_context: Option<u32>,
     pub kv_capacity: KvCapacity,
     pub reads_metrics: bool,
+    /// DCGM exporters.
+    pub gpu_urls: Vec<String>,
+    /// The indexes or UUIDs of the GPUs that serve the model; empty for all.
+    pub gpus: Vec<String>,
     /// The result's record of the flags. The run fills in the rest.
     pub workload: Workload,
     pub setup: Setup,

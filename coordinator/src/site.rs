@@ -34,6 +34,8 @@ pub(crate) struct Site<'a> {
     pub(crate) replicas: Vec<Replica>,
     /// From then on, an agent that joins is tried before it gets work.
     pub(crate) is_mustered: bool,
+    /// How many GPUs are watched.
+    pub(crate) gpus: usize,
 }
 
 impl<'a> Site<'a> {
@@ -71,7 +73,8 @@ impl<'a> Site<'a> {
                 calibration: Calibration::default(),
             }
         };
-        let mut site = Self { fleet, settings, replicas: addresses.iter().map(replica).collect(), is_mustered: false };
+        let mut site =
+            Self { fleet, settings, replicas: addresses.iter().map(replica).collect(), is_mustered: false, gpus: 0 };
         let servers = site.discover(!settings.dry_run, settings.wait_ready.unwrap_or_default()).await?;
         if let Some(other) = servers.iter().position(|server| server.model != servers[0].model) {
             let served =

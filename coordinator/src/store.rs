@@ -19,6 +19,9 @@ use crate::records::Records;
 pub const SETTINGS_FILE: &str = "settings.toml";
 const RESULT_FILE: &str = "result.json";
 const REPORT_FILE: &str = "report.md";
+const PAGE_FILE: &str = "report.html";
+/// The result comes first, since it tells whether a directory holds a run.
+const FILES: [&str; 4] = [RESULT_FILE, SETTINGS_FILE, REPORT_FILE, PAGE_FILE];
 const LOCK_FILE: &str = ".lock";
 const HISTOGRAMS: &str = "histograms";
 const RECORDS_DRAFT: &str = ".requests-draft";
@@ -51,7 +54,7 @@ impl Store {
             Ok(()) => {}
         }
         let holds = |name: &str| directory.join(name).exists();
-        let earlier = match [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].into_iter().find(|name| holds(name)) {
+        let earlier = match FILES.into_iter().find(|name| holds(name)) {
             Some(RESULT_FILE) if resume => Some(read_result(directory)?),
             Some(RESULT_FILE) => {
                 return Err(wrong("already holds a run. Choose another --output, or finish that run with --resume"));
@@ -67,22 +70,23 @@ impl Store {
         &self.directory
     }
 
-    /// Saves the report for people, beside the result.
-    pub fn save_report(&self, markdown: &str) -> Result<(), Error> {
-        self.write(REPORT_FILE, markdown.as_bytes())
+    /// Saves the reports for people, beside the result.
+    pub fn save_reports(&self, markdown: &str, html: &str) -> Result<(), Error> {
+        self.write(REPORT_FILE, markdown.as_bytes()).and_then(|()| self.write(PAGE_FILE, html.as_bytes()))
     }
 
-    /// The directory as lines for a log.
-    pub fn bundle(&self) -> io::Result<Vec<String>> {
+    /// The directory as lines for a log. The run and its reports come from memory, since the disk may be full.
+    pub fn bundle(&self, run: &Run, markdown: String, html: String) -> io::Result<Vec<String>> {
         let histograms = fs::read_dir(self.directory.join(HISTOGRAMS)).into_iter().flatten().flatten();
         let histograms = histograms.map(|file| format!("{HISTOGRAMS}/{}", file.file_name().display()));
-        let names = [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].map(String::from).into_iter().chain(histograms);
-        let names = names.filter(|name| is_ours(name) && self.directory.join(name).exists());
-        bundle::pack(
-            &names
-                .map(|name| Ok((name.clone(), fs::read_to_string(self.directory.join(name))?)))
-                .collect::<io::Result<_>>()?,
-        )
+        let names = [SETTINGS_FILE.into()]
+            .into_iter()
+            .chain(histograms)
+            .filter(|name| is_ours(name) && self.directory.join(name).exists());
+        let saved = names.map(|name| Ok((name.clone(), fs::read_to_string(self.directory.join(name))?)));
+        let fresh = [(RESULT_FILE, run.to_json()), (REPORT_FILE, markdown), (PAGE_FILE, html)]
+            .map(|(name, text)| Ok((name.into(), text)));
+        bundle::pack(&saved.chain(fresh).collect::<io::Result<_>>()?)
     }
 
     /// Fills the directory from the bundle in a log.
@@ -172,7 +176,7 @@ fn stem(index: usize, cell: &Cell) -> String {
 fn is_ours(name: &str) -> bool {
     let histogram = name.strip_prefix(HISTOGRAMS).and_then(|name| name.strip_prefix('/')?.strip_suffix(".hlog"));
     let is_plain = |stem: &str| stem.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    [RESULT_FILE, SETTINGS_FILE, REPORT_FILE].contains(&name) || histogram.is_some_and(is_plain)
+    FILES.contains(&name) || histogram.is_some_and(is_plain)
 }
 
 /// A run that never started leaves no directory behind.
@@ -185,9 +189,27 @@ impl Drop for Store {
     }
 }
 
+/// The text of a result's file, given that or its directory.
+pub fn read_result_text(path: &Path) -> Result<String, Error> {
+    let path = if path.is_dir() { &path.join(RESULT_FILE) } else { path };
+    tokenswarm_common::text::read(File::open(path), RESULT_LIMIT).map_err(|cause| unreadable(path, &cause))
+}
+
 /// Reads a result from its directory or its file.
 pub fn read_result(path: &Path) -> Result<Run, Error> {
-    let path = if path.is_dir() { &path.join(RESULT_FILE) } else { path };
-    let wrong = |cause: String| Error::Input(format!("can't read {}: {cause}.", path.display()));
-    tokenswarm_common::text::read(File::open(path), RESULT_LIMIT).and_then(|text| Run::from_json(&text)).map_err(wrong)
+    Run::from_json(&read_result_text(path)?).map_err(|cause| unreadable(path, &cause))
+}
+
+/// The HdrHistogram log of a cell of the result at `path`, if it has one.
+pub fn read_histograms(path: &Path, cell: &Cell) -> Result<Option<String>, Error> {
+    let directory = if path.is_dir() { path } else { &path.with_file_name("") };
+    cell.histograms
+        .as_ref()
+        .filter(|name| is_ours(name))
+        .map(|name| read_result_text(&directory.join(name)))
+        .transpose()
+}
+
+fn unreadable(path: &Path, cause: &str) -> Error {
+    Error::Input(format!("can't read {}: {cause}.", path.display()))
 }

@@ -1,4 +1,5 @@
 # The settings of the run: any flag of `tokenswarm run --help`, as in a config file. `url` is needed.
+# `search: true` makes it a search, and `trace: PATH` a replay of a file in coordinator.volumes.
 #   run:
 #     url: http://vllm.inference:8000
 #     contexts: [8k, 32k]
@@ -71,7 +72,7 @@ networkPolicy:
   # Who may read the metrics, as a NetworkPolicy's `from`. Empty: anyone.
   metricsFrom: []
 
-# For the coordinator and the agents, such as OTEL_EXPORTER_OTLP_ENDPOINT or RUST_LOG.
+# For the coordinator and the agents, such as OTEL_EXPORTER_OTLP_ENDPOINT, RUST_LOG or TOKENSWARM_LOG_FORMAT.
 env: []
 podLabels: {}
 podAnnotations: {}

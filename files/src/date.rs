@@ -7,10 +7,23 @@ const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "au
 /// The date and what follows it.
 pub(crate) fn split(text: &str) -> (&str, &str) {
     let Some(colon) = text.find(':') else {
-        return text.split_once('T').filter(|(date, _)| date.len() == 8).unwrap_or((text, ""));
+        return if is_compact(text) {
+            text.split_at(8)
+        } else {
+            text.split_once('T').filter(|(date, _)| date.len() == 8).unwrap_or((text, ""))
+        };
     };
     let date = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
+    // A web server's log has a colon after the year.
+    if date.ends_with('/') && colon - date.len() == 4 {
+        return (&text[..colon], &text[colon + 1..]);
+    }
     (date.trim_end_matches(['T', 't', ' ', ',', '_']), &text[date.len()..])
+}
+
+/// Like 20240510134500. As milliseconds since 1970 it would be centuries ahead.
+pub(crate) fn is_compact(text: &str) -> bool {
+    text.len() == 14 && text.starts_with("20") && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn numbers(date: &str) -> impl Iterator<Item = &str> {
@@ -34,8 +47,13 @@ pub(crate) fn shows_day_first(date: &str) -> Option<bool> {
 pub(crate) fn parse(text: &str, day_first: impl FnOnce() -> Result<bool, String>) -> Result<i64, String> {
     let wrong =
         || format!("\"{text:.60}\" is no time; write a number of seconds, or a date like 2024-05-10 13:45:00.25");
-    let (date, clock) = split(text);
-    let parts: Vec<&str> = numbers(date).collect();
+    let (date, mut clock) = split(text);
+    let mut parts: Vec<&str> = numbers(date).collect();
+    // C's ctime puts the year last.
+    if let Some((rest, year)) = clock.rsplit_once(' ').filter(|_| parts.len() == 1 && month_name(date).is_some()) {
+        parts.push(year);
+        clock = rest;
+    }
     let value = |part: &str| part.parse::<u32>().unwrap_or(0);
     let (year, month, day) = match (&parts[..], month_name(date)) {
         ([], None) if date.is_empty() => return time_of_day(clock).ok_or_else(wrong),
@@ -43,6 +61,9 @@ pub(crate) fn parse(text: &str, day_first: impl FnOnce() -> Result<bool, String>
         ([day, year], Some(month)) => (value(year), month, value(day)),
         ([all], None) if all.len() == 8 => (value(&all[..4]), value(&all[4..6]), value(&all[6..])),
         ([year, month, day], None) if year.len() == 4 => (value(year), value(month), value(day)),
+        ([_, _, year], None) if year.len() <= 2 && date.contains('-') => {
+            return Err(format!("in \"{text:.60}\" the year may come first or last; write it with four digits"));
+        }
         ([first, second, year], None) if first == second || shows_day_first(date).map_or_else(day_first, Ok)? => {
             (value(year), value(second), value(first))
         }

@@ -1,6 +1,6 @@
 //! CSV and its kin: Azure's and BurstGPT's traces, any table of times and lengths, and prompts in a column.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io::{BufRead, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
@@ -91,20 +91,35 @@ fn scan(
 
 pub(crate) fn read(source: &Source, header: &Header, options: &Options, each: Sink) -> Result<&'static str, Fault> {
     let columns = &header.columns;
-    let format = match columns.of(Role::Prompt) {
+    let mut table = Table {
+        source,
+        header,
+        options,
+        format: "",
+        decimal_comma: OnceCell::new(),
+        day_first: OnceCell::new(),
+        groups_counts: OnceCell::new(),
+        may_be_days: OnceCell::new(),
+        previous: Cell::new(0),
+    };
+    // Beside times and output lengths, a "prompt" column that holds only numbers is a length too.
+    let is_text = || {
+        columns.of(Role::Time).and(columns.of(Role::OutputTokens)).is_none()
+            || table.survey(&[Role::Prompt], |text| number::parse(text, false).is_none().then_some(true)).is_some()
+    };
+    table.format = match columns.of(Role::Prompt).filter(|_| is_text()) {
         Some(_) => "csv_prompts",
         None if columns.has("contexttokens") => "azure",
         None if columns.has("requesttokens") => "burstgpt",
         None => "csv_trace",
     };
-    let table = Table { source, header, options, format, decimal_comma: OnceCell::new(), day_first: OnceCell::new() };
     scan(source, header, |line, row| {
         if !table.is_remark(row) {
             each(table.record(row).map_err(|cause| Fault(Some(line), cause))?)?;
         }
         Ok(true)
     })?;
-    Ok(format)
+    Ok(table.format)
 }
 
 struct Table<'a> {
@@ -115,16 +130,24 @@ struct Table<'a> {
     /// What the rest of the file shows, once a value has needed it.
     decimal_comma: OnceCell<Option<bool>>,
     day_first: OnceCell<Option<bool>>,
+
+    groups_counts: OnceCell<bool>,
+    may_be_days: OnceCell<bool>,
+    /// The last time that had no date.
+    previous: Cell<i64>,
 }
 
 impl Table<'_> {
     /// A comment in a trace, or the header again where files were joined.
     fn is_remark(&self, row: &ByteRecord) -> bool {
         let names = &self.header.columns.names;
+        // A spreadsheet's errors begin with # too.
+        let is_comment = row[0].starts_with(b"# ") || row.len() == 1 && row[0].starts_with(b"#");
         let is_name = |(field, name): (&[u8], &String)| {
             !field.first().is_some_and(u8::is_ascii_digit) && plain(&String::from_utf8_lossy(field)) == *name
         };
-        self.format != "csv_prompts" && row[0].starts_with(b"#")
+        self.format != "csv_prompts" && is_comment
+            || row.len() == 1 && row.as_slice() == b"```"
             || names.len() > 1 && row.len() == names.len() && row.iter().zip(names).all(is_name)
     }
 
@@ -141,13 +164,20 @@ impl Table<'_> {
                 row.len()
             ));
         }
-        let prompt = self.field(row, Role::Prompt)?;
+        let prompt = self.field(row, Role::Prompt)?.filter(|_| self.format == "csv_prompts");
+        let input = if prompt.is_none() && self.header.columns.of(Role::InputTokens).is_none() {
+            Role::Prompt
+        } else {
+            Role::InputTokens
+        };
         let count = |role| {
             let text = self.field(row, role)?.filter(|text| prompt.is_none() || !text.is_empty());
-            text.map(|text| number::count(text, || self.has_decimal_comma(text))).transpose()
+            let column =
+                |cause| format!("{cause} (column {})", self.header.columns.of(role).map_or(0, |place| place + 1));
+            text.map(|text| number::count(text, || self.count_has_decimal_comma(text)).map_err(column)).transpose()
         };
         let mut record = prompt.map_or_else(Record::default, Record::of_prompt);
-        record.prompt_tokens = count(Role::InputTokens)?.unwrap_or(record.prompt_tokens);
+        record.prompt_tokens = count(input)?.unwrap_or(record.prompt_tokens);
         record.output_tokens = count(Role::OutputTokens)?;
         let ids = self
             .field(row, Role::Blocks)?
@@ -162,26 +192,55 @@ impl Table<'_> {
     }
 
     fn time(&self, day: Option<&str>, text: &str) -> Result<i64, String> {
-        let value = if text.contains([':', '/']) { None } else { number::parse(text, false) };
-        let Some(mut value) = value else {
-            let whole = day.filter(|_| date::split(text).0.is_empty()).map(|day| format!("{day} {text}"));
-            let text = whole.as_deref().unwrap_or(text);
-            return date::parse(text, || self.has_day_first(text));
+        let value = if text.contains([':', '/']) || date::is_compact(text) { None } else { number::parse(text, false) };
+        let (at, is_of_a_day) = match value {
+            Some(value) => (self.number_as_time(text, value)?, day.is_some()),
+            None => {
+                let whole = day.filter(|_| date::split(text).0.is_empty()).map(|day| format!("{day} {text}"));
+                let text = whole.as_deref().unwrap_or(text);
+                (date::parse(text, || self.has_day_first(text))?, date::split(text).0.is_empty())
+            }
         };
+        if is_of_a_day && self.previous.replace(at) - at > 12 * 3_600_000_000_000 {
+            return Err(format!(
+                "at \"{text:.40}\" the time of day seems to pass midnight; write each time with its date"
+            ));
+        }
+        Ok(at)
+    }
+
+    fn number_as_time(&self, text: &str, mut value: f64) -> Result<i64, String> {
         if number::is_ambiguous(text) {
             value = number::parse(text, self.has_decimal_comma(text)?).unwrap_or(value);
         }
-        let unit = match self.header.columns.unit.or(TimeUnit::of_epoch(value)) {
-            Some(unit) => unit,
-            None if self.header.columns.of(Role::Blocks).is_some() => TimeUnit::MILLISECOND,
-            None if self.format == "azure" && (20_000.0..80_000.0).contains(&value) => {
-                return Err(format!(
-                    "the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, or s"
-                ));
-            }
-            None => TimeUnit::SECOND,
+        // A spreadsheet counts days, and those of this century are in this range.
+        let is_near = |text: &str| number::parse(text, false).is_none_or(|other| (other - value).abs() < 40.0);
+        let may_be_days = || {
+            (36_000.0..60_000.0).contains(&value)
+                && (self.format == "azure"
+                    || value.fract() != 0.0
+                        && self.survey(&[Role::Time], |other| (!is_near(other)).then_some(true)).is_none())
         };
-        unit.nanos(value)
+        match self.header.columns.unit.or(TimeUnit::of_epoch(value)) {
+            Some(unit) => unit.nanos(value),
+            None if self.header.columns.of(Role::Blocks).is_some() => TimeUnit::MILLISECOND.nanos(value),
+            None if *self.may_be_days.get_or_init(may_be_days) => {
+                Err(format!("the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, or s"))
+            }
+            None => TimeUnit::SECOND.nanos(value),
+        }
+    }
+
+    /// 12,000 is twelve only where every count has three decimals.
+    fn count_has_decimal_comma(&self, text: &str) -> Result<bool, String> {
+        let lacks_them = |other: &str| {
+            (number::parse(other, false).is_some() && !other.ends_with(".000") && !other.ends_with(",000"))
+                .then_some(true)
+        };
+        let is_grouped = *self
+            .groups_counts
+            .get_or_init(|| self.survey(&[Role::InputTokens, Role::OutputTokens], lacks_them).is_some());
+        if is_grouped { Ok(text.contains('.')) } else { self.has_decimal_comma(text) }
     }
 
     /// The first answer that any of these columns' values gives.

@@ -45,12 +45,23 @@ fn every_spelling_of_a_trace_gives_the_same_rows() {
         "date,time,isl,osl\n31.12.23,23:59:59.5,1200,5\n01.01.24,0:00:01,30,7",
         "time,isl,osl\n\"Thu, 16 Nov 2023 18:15:46.5 GMT\",1200,5\n\"November 16, 2023 6:15:48 pm\",30,7",
         "time,isl,osl\n1700000000000,1200,5\n1700000001500,30,7",
+        "timestamp,prompt,completion_tokens\n1,1200,5\n2.5,30,7",
+        "time,isl,osl\nFri May 10 13:45:00.5 2024,1200,5\n10/May/2024:13:45:02 +0000,30,7",
+        "time,isl,osl\n2024-05-10 23:59:59.5,1200,5\n20240511000001,30,7",
         "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n19440110.0,a,43,x,1200,5\n19440111.5,b,2,x,30,7",
         "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"Output_Length\": \"7\", \"timestamp\": 1500.0, \"input_length\": 30}",
         "[\n {\"time\": 1, \"isl\": 1200,\n \"osl\": 5},\n {\"time\": 2.5, \"isl\": 30, \"osl\": 7},\n]",
     ] {
         assert_eq!(trace("", text), [(0, 1200, 5), (1500, 30, 7)], "{text}");
     }
+}
+
+#[test]
+fn round_thousands_are_thousands_unless_every_count_has_three_decimals() {
+    for text in ["time;isl;osl\n0;1,000;12,000\n1;2,500;7", "time\tisl\tosl\n0\t1.000\t12.000\n1\t2.500\t7"] {
+        assert_eq!(trace("", text), [(0, 1000, 12_000), (1000, 2500, 7)]);
+    }
+    assert_eq!(trace("", "time,isl,osl\n0.500,374.000,44.000"), [(0, 374, 44)]);
 }
 
 #[test]
@@ -93,10 +104,19 @@ fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
         ("a.csv", "time,isl,osl\n1,2,3\n\n\n2,-4,3", "5: \"-4\" is no count"),
         ("a.csv", "time,isl,osl\n1,5,2,3", "2: it has 4 fields"),
         ("a.csv", "time,isl,osl\n1,2", "2: \"\" is no count"),
+        ("a.csv", "time,isl,osl\n#DIV/0!,2,3", "2: \"#DIV/0!\" is no time"),
         ("a.csv", "time,isl,osl\n15:46.7,2,3", "2: \"15:46.7\" is no time"),
         ("a.csv", "time,isl,osl\n2023-02-30 10:00,2,3", "is no time"),
         ("a.csv", "time,isl,osl\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3", "--date-order"),
         ("a.csv", "time;isl;osl\n1.250;2;3\n2.500;2;3", "--decimal"),
+        ("a.csv", "time,isl,osl\n45422.5729,2,3\n45422.5736,2,3", "--time-unit days"),
+        (
+            "a.csv",
+            "time,isl,osl\n23:59:58,2,3\n00:00:01,2,3",
+            "3: at \"00:00:01\" the time of day seems to pass midnight",
+        ),
+        ("a.csv", "date,time,isl,osl\n2024-05-10,86399,2,3\n2024-05-11,1,2,3", "pass midnight"),
+        ("a.csv", "time,isl,osl\n24-05-10 23:59,2,3", "four digits"),
         ("a.csv", "prompt\nfine\n\"open\nmore", "3: a quote is opened"),
         ("a.csv", &endless, "over 16 MiB"),
         ("a.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": oops}", "2: the row that begins on line 2 isn't JSON"),

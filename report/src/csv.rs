@@ -11,7 +11,8 @@ const FIGURES: &str = "phase context_tokens max_tokens concurrency rate_per_s re
     requests.started requests.completed requests.failed requests.unfinished server.prompt_tokens_per_s \
     server.output_tokens_per_s server.running server.waiting server.kv_usage server.prefix_hit_rate server.preemptions \
     server.acceptance_rate server.tokens_per_step output_tokens_estimated workload offered_requests_per_s slo_met \
-    goodput_requests_per_s goodput_tokens_per_s requests.delayed requests.held_back cached_share";
+    goodput_requests_per_s goodput_tokens_per_s requests.delayed requests.held_back cached_share gpu.utilization \
+    gpu.memory_used_gib gpu.watts gpu.joules_per_output_token";
 const TIMES: [&str; 7] = [
     "ttft_ms",
     "ttft_from_schedule_ms",
@@ -23,7 +24,8 @@ const TIMES: [&str; 7] = [
 ];
 const STATISTICS: [&str; 8] = ["count", "mean", "p50", "p90", "p95", "p99", "max", "too_few_for"];
 
-pub(crate) fn render(run: &Run) -> String {
+/// A row for each cell.
+pub fn csv(run: &Run) -> String {
     let times = TIMES.iter().flat_map(|time| STATISTICS.map(|statistic| format!("{time}.{statistic}")));
     let paths: Vec<String> = FIGURES.split(' ').map(str::to_owned).chain(times).collect();
     let row = |cell: &Cell| {

@@ -3,7 +3,45 @@
 use tokenswarm_common::result::Summary;
 use tokenswarm_common::units::figure;
 
+use crate::html::{Chart, Heat};
+
+/// How a document is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Style {
+    /// For a terminal.
+    Table,
+    /// GitHub's flavour.
+    Markdown,
+    /// One file that needs no network and runs no script.
+    Html,
+}
+
+impl Style {
+    pub(crate) fn render(self, blocks: &[Block]) -> String {
+        match self {
+            Self::Table => crate::plain::render(blocks),
+            Self::Markdown => crate::markdown::render(blocks),
+            Self::Html => crate::html::render(blocks),
+        }
+    }
+}
+
+/// What only a page can show. The other styles leave it out.
+pub(crate) enum Visual {
+    /// Each a figure, its unit and what it is.
+    Tiles(Vec<[String; 3]>),
+    Banner {
+        is_good: bool,
+        text: String,
+    },
+    Heat(Heat),
+    Charts(Vec<Chart>),
+    /// Shut until it is clicked.
+    Fold(String, Vec<Block>),
+}
+
 pub(crate) enum Block {
+    Visual(Visual),
     Title(String),
     Heading(String),
     Paragraph(String),
@@ -36,6 +74,7 @@ pub(crate) fn section(heading: impl Into<String>, blocks: impl IntoIterator<Item
         Some(Block::Table { rows, .. }) if rows.is_empty() => Vec::new(),
         Some(Block::Facts(facts)) if facts.is_empty() => Vec::new(),
         Some(Block::List(items)) if items.is_empty() => Vec::new(),
+        Some(Block::Visual(Visual::Charts(charts))) if charts.is_empty() => Vec::new(),
         Some(Block::Heading(_)) => Vec::new(),
         _ => blocks,
     }

@@ -22,7 +22,7 @@ const ENGINE: [(&str, &str); 6] = [
 pub(crate) const SIMULATED: &str =
     "SIMULATED: these figures come from tokenswarm's simulator, not from a model on a GPU.";
 
-pub(crate) fn header(run: &Run) -> Vec<Block> {
+pub(crate) fn top(run: &Run) -> Vec<Block> {
     let (target, meta) = (&run.target, &run.setup.meta);
     let model = meta.get("model").unwrap_or(&target.model);
     let engine =
@@ -44,6 +44,11 @@ pub(crate) fn header(run: &Run) -> Vec<Block> {
         )));
     }
 
+    blocks
+}
+
+pub(crate) fn setup(run: &Run) -> Vec<Block> {
+    let (target, meta, mut blocks) = (&run.target, &run.setup.meta, Vec::new());
     let listed = |keys: &'static [(&str, &str)]| keys.iter().map(|(key, label)| (*label, meta.get(*key).cloned()));
     let replicas =
         run.setup.replicas.map(|count| count as usize).or(Some(target.replicas.len()).filter(|count| *count > 1));
@@ -71,7 +76,7 @@ pub(crate) fn header(run: &Run) -> Vec<Block> {
 fn title(run: &Run) -> &'static str {
     match &run.workload.name {
         None => "Speed test matrix",
-        Some(_) if run.workload.asked.contains_key("search") => "Saturation search",
+        Some(_) if run.is_search() => "Saturation search",
         Some(_) if run.cells.iter().any(|cell| cell.phase == Phase::Replay) => "Trace replay",
         Some(_) => "Load test",
     }
@@ -124,7 +129,7 @@ fn method(run: &Run) -> Block {
     let known = [
         ("Served model", Some(run.target.model.clone())),
         ("Revision", meta.get("revision").cloned()),
-        ("Benchmark tool", Some(format!("tokenswarm {}", run.tool_version))),
+        ("Benchmark tool", Some(run.tool())),
         ("Started", run.started_at.clone()),
         ("Endpoint", Some(workload.endpoint.clone())),
         ("Prompts", Some(prompts(workload))),
@@ -163,7 +168,7 @@ fn method(run: &Run) -> Block {
         ("SLO", workload.slo.clone()),
         ("Sampling", Some(if sampling.is_empty() { "the server's defaults".into() } else { sampling.join(", ") })),
         ("Extra body", workload.extra_body.as_ref().map(ToString::to_string)),
-        ("Agents", Some(run.agents.len().to_string())),
+        ("Agents", Some(run.agents.len()).filter(|count| *count > 0).map(|count| count.to_string())),
     ];
     facts(
         known.into_iter().chain(

@@ -1,31 +1,28 @@
-//! Pure functions from a result to text.
+//! Pure functions from results to reports, exports, comparisons and capacity plans.
 
+pub mod compare;
 mod csv;
 mod document;
+mod foreign;
 mod header;
+mod html;
 mod load;
 mod markdown;
 mod matrix;
 mod measurements;
 mod notes;
 mod plain;
+pub mod plan;
 mod summary;
 
-use tokenswarm_common::result::Run;
+pub use csv::csv;
+pub use document::Style;
+pub use foreign::{from_llm_inference_bench, hdr_log, to_llm_inference_bench, to_vllm};
 
 pub use summary::{cell_summary, plan_summary};
+use tokenswarm_common::result::Run;
 
-/// The report for a terminal.
-pub fn table(run: &Run) -> String {
-    plain::render(&matrix::document(run))
-}
-
-/// The report as GitHub-flavoured Markdown.
-pub fn markdown(run: &Run) -> String {
-    markdown::render(&matrix::document(run))
-}
-
-/// A row for each cell.
-pub fn csv(run: &Run) -> String {
-    csv::render(run)
+/// The report for people.
+pub fn report(run: &Run, style: Style) -> String {
+    style.render(&if style == Style::Html { html::page(run) } else { matrix::document(run) })
 }

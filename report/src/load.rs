@@ -9,10 +9,14 @@ use crate::measurements::speed;
 /// The cells that have a mix or a file. A search's are put in order of their load, which makes them its curve.
 pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
     let mut cells: Vec<_> = run.cells.iter().filter(|cell| cell.workload.is_some()).collect();
-    if run.workload.asked.contains_key("search") {
+    if run.is_search() {
         cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
     }
     cells
+}
+
+pub(crate) fn answer(run: &Run) -> Vec<Block> {
+    section("Search", run.search.as_ref().map(|search| Block::List(search.summary.clone())))
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
@@ -24,7 +28,6 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let legend = format!("{legend}A * marks a percentile that so few samples can't carry.");
     let simulated = if run.target.simulated { " (simulated)" } else { "" };
     [
-        section(format!("Search{simulated}"), run.search.as_ref().map(|search| Block::List(search.summary.clone()))),
         section(format!("Latency against throughput{simulated}"), [Block::Paragraph(legend), latencies(run)]),
         section(
             "SLO",

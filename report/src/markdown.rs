@@ -8,6 +8,7 @@ pub(crate) fn render(blocks: &[Block]) -> String {
         format!("| {} |\n", cells.iter().map(|cell| escape(cell, "<br>")).collect::<Vec<_>>().join(" | "))
     };
     let render = |block: &Block| match block {
+        Block::Visual(_) => String::new(),
         Block::Title(text) => format!("# {}\n", line(text)),
         Block::Heading(text) => format!("## {}\n", line(text)),
         Block::Paragraph(text) => format!("{}\n", line(text)),
@@ -25,7 +26,7 @@ pub(crate) fn render(blocks: &[Block]) -> String {
             format!("{}|{rule}\n{}", row(&head), rows.iter().map(|cells| row(cells)).collect::<String>())
         }
     };
-    blocks.iter().map(render).collect::<Vec<String>>().join("\n")
+    blocks.iter().map(render).filter(|text: &String| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 fn escape(text: &str, line_break: &str) -> String {

@@ -11,14 +11,15 @@ use crate::{header, load, measurements, notes};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {
     let simulated = if run.target.simulated { " (simulated)" } else { "" };
-    let mut blocks = header::header(run);
+    let mut blocks = header::top(run);
+    blocks.extend(header::setup(run));
     blocks.extend(section(format!("Prefill{simulated}: private prompts, never cached"), [prefill(run)]));
     let legend = "Total tok/s and median TTFT. Rows are context length; columns are requests at once.";
     blocks.extend(section(
         format!("Sustained decode{simulated}: {}", header::prompts(&run.workload)),
         [Block::Paragraph(legend.into()), grid(run)],
     ));
-    blocks.extend(load::sections(run));
+    blocks.extend([load::answer(run), load::sections(run), notes::failed_checks(run)].into_iter().flatten());
     blocks.extend(notes::sections(run));
     blocks.extend(measurements::sections(run));
     blocks
@@ -26,20 +27,20 @@ pub(crate) fn document(run: &Run) -> Vec<Block> {
 
 /// One place of the matrix: a cell and its repeats.
 #[derive(Default)]
-struct Place<'a>(Vec<&'a Cell>);
+pub(crate) struct Place<'a>(pub(crate) Vec<&'a Cell>);
 
 impl Place<'_> {
     /// The worst repeat's.
-    fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         self.0.iter().map(|cell| cell.status).min().unwrap_or_default()
     }
 
-    fn ttft(&self) -> Option<f64> {
+    pub(crate) fn ttft(&self) -> Option<f64> {
         mean(self.0.iter().filter_map(|cell| Some(cell.ttft_ms.as_ref()?.p50)))
     }
 
     /// The mean over repeats, with its 95% interval if there are several.
-    fn speed(&self) -> Option<String> {
+    pub(crate) fn speed(&self) -> Option<String> {
         let speeds: Vec<_> =
             self.0.iter().filter_map(|cell| cell.output_tokens_per_s.or(cell.prompt_tokens_per_s)).collect();
         let speed = mean(speeds.iter().copied())?;
@@ -50,7 +51,7 @@ impl Place<'_> {
 }
 
 /// By context, output and streams.
-fn places(run: &Run, phase: Phase) -> BTreeMap<(u32, u32), BTreeMap<u32, Place<'_>>> {
+pub(crate) fn places(run: &Run, phase: Phase) -> BTreeMap<(u32, u32), BTreeMap<u32, Place<'_>>> {
     let mut rows: BTreeMap<_, BTreeMap<_, Place>> = BTreeMap::new();
     for cell in run.cells.iter().filter(|cell| cell.phase == phase && cell.workload.is_none()) {
         rows.entry((cell.context_tokens, cell.max_tokens)).or_default().entry(cell.streams()).or_default().0.push(cell);
@@ -58,7 +59,7 @@ fn places(run: &Run, phase: Phase) -> BTreeMap<(u32, u32), BTreeMap<u32, Place<'
     rows
 }
 
-fn prefill(run: &Run) -> Block {
+pub(crate) fn prefill(run: &Run) -> Block {
     let row = |((context, _), row): (_, BTreeMap<_, Place>)| {
         let place = row.into_values().next()?;
         let samples = place.0.iter().filter_map(|cell| Some(cell.ttft_ms.as_ref()?.count)).reduce(u64::saturating_add);

@@ -41,6 +41,14 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
             [paragraph("From its own metrics. result.json has each second."), server(decoded())],
         ),
         section(
+            "GPUs",
+            [table(
+                &["Cell", "GPUs", "Utilization", "Memory used\nGiB", "Watts", "Joules an\noutput token"],
+                1,
+                decoded().filter_map(gpus),
+            )],
+        ),
+        section(
             "Replicas",
             [table(
                 &["Cell", "Replica", "Streams", "Total tok/s", "TTFT", "Time between\ntokens", "Failed"],
@@ -50,7 +58,11 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         ),
         section(
             "Agents' shares",
-            [table(&["Cell", "Streams and output tokens", "Aligned within"], 2, decoded().map(agents))],
+            [table(
+                &["Cell", "Streams and output tokens", "Aligned within"],
+                2,
+                decoded().filter(|cell| !cell.agents.is_empty()).map(agents),
+            )],
         ),
     ]
     .into_iter()
@@ -160,6 +172,21 @@ fn server<'a>(cells: impl Iterator<Item = &'a Cell>) -> Block {
         Some([cell.label()].into_iter().chain(figures).chain(shares).chain(rest).collect())
     };
     table(&head, 1, cells.filter_map(row))
+}
+
+fn gpus(cell: &Cell) -> Option<Vec<String>> {
+    let gpu = cell.gpu.as_ref()?;
+    let figures = [gpu.memory_used_gib, gpu.watts, gpu.joules_per_output_token].map(number);
+    Some(
+        [
+            cell.label() + if gpu.may_be_stale { " (stale?)" } else { "" },
+            gpu.gpus.to_string(),
+            shown(gpu.utilization, percent),
+        ]
+        .into_iter()
+        .chain(figures)
+        .collect(),
+    )
 }
 
 fn replica(cell: &Cell, share: &Share) -> Vec<String> {

@@ -11,10 +11,14 @@ pub(crate) fn faults(cell: &Cell) -> impl Iterator<Item = String> {
     cell.faults().map(|check| format!("{}: {}", check.name, check.detail))
 }
 
-pub(crate) fn sections(run: &Run) -> Vec<Block> {
+pub(crate) fn failed_checks(run: &Run) -> Vec<Block> {
     let faults = run.cells.iter().flat_map(|cell| {
         faults(cell).map(|fault| format!("Cell {} is {}. {fault}", cell.label(), cell.status.words()))
     });
+    section("Failed checks", [Block::List(faults.collect())])
+}
+
+pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let has = |status| run.cells.iter().any(|cell| cell.status == status);
     let has_decode = run
         .cells
@@ -71,7 +75,6 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         .chain(by_cells(first_in_row, |cell| cell.notes.clone()))
         .chain(of_cells);
     [
-        ("Failed checks", faults.collect()),
         ("What limits this server", run.diagnosis.findings.clone()),
         ("Notes", notes.collect()),
         ("Checks not measured", unmeasured),

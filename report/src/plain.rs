@@ -10,6 +10,7 @@ const STYLE: &str = "     -             ";
 pub(crate) fn render(blocks: &[Block]) -> String {
     let line = |text: &str| lines(text).collect::<Vec<_>>().join(" ");
     let render = |block: &Block| match block {
+        Block::Visual(_) => String::new(),
         Block::Title(text) => format!("{}\n{}", line(text), "=".repeat(line(text).chars().count())),
         Block::Heading(text) => format!("\n{}", line(text)),
         Block::Paragraph(text) => line(text),
@@ -33,5 +34,5 @@ pub(crate) fn render(blocks: &[Block]) -> String {
             table.lines().map(|line| format!(" {}", line.trim_end())).collect::<Vec<_>>().join("\n")
         }
     };
-    blocks.iter().map(|block| render(block) + "\n").collect()
+    blocks.iter().map(render).filter(|text| !text.is_empty()).map(|text| text + "\n").collect()
 }

@@ -43,7 +43,7 @@ pub fn plan_summary(run: &Run, estimate: Duration) -> Vec<String> {
     let (prefills, decodes) = (counted(due(Phase::Prefill), "prefill row"), counted(due(Phase::Decode), "decode cell"));
     let cells = match &run.workload.name {
         None => format!("{prefills} and {decodes}"),
-        Some(_) if run.workload.asked.contains_key("search") => "a search of about 8 probes".into(),
+        Some(_) if run.is_search() => "a search of about 8 probes".into(),
         Some(_) => counted(count(&|cell| cell.status == Status::NotRun), "cell"),
     };
     lines.push(format!("Plan: {cells} to run{rest}; {}", header::prompts(&run.workload)));

@@ -52,3 +52,20 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
     }
     page
 }
+
+/// One GPU, as NVIDIA's DCGM exporter would show it: about 400 W at work and 80 W at rest.
+pub(crate) fn gpu(world: &World) -> String {
+    let is_busy = f64::from(u8::from(!world.scheduler.borrow().running.is_empty()));
+    let series = [
+        ("POWER_USAGE", 79.5 + 320.0 * is_busy + fastrand::f64()),
+        ("GPU_UTIL", 100.0 * is_busy),
+        ("FB_USED", 73_728.0),
+        ("FB_FREE", 8192.0),
+    ];
+    let uuid = world.record.borrow().started_s;
+    series
+        .map(|(name, value)| {
+            format!("DCGM_FI_DEV_{name}{{gpu=\"0\",UUID=\"GPU-{uuid}\",modelName=\"Simulated GPU\"}} {value}\n")
+        })
+        .concat()
+}

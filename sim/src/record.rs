@@ -48,6 +48,7 @@ pub(crate) struct Entry {
     pub(crate) first_token_ms: Option<f64>,
     pub(crate) first_answer_ms: Option<f64>,
     pub(crate) last_token_ms: Option<f64>,
+    pub(crate) longest_gap_ms: f64,
     pub(crate) completed: bool,
 }
 

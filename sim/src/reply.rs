@@ -143,6 +143,7 @@ impl Reply<'_> {
         if self.generated > self.request.reasoning {
             self.entry.first_answer_ms.get_or_insert(millis);
         }
+        self.entry.longest_gap_ms = self.entry.longest_gap_ms.max(millis - self.entry.last_token_ms.unwrap_or(millis));
         (self.entry.last_token_ms, self.entry.sent_tokens) = (Some(millis), self.generated);
         Ok(())
     }

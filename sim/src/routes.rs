@@ -65,6 +65,7 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
     }
     match incoming.path.as_str() {
         "/sim/record" => Ok(Answer::Page(JSON, serde_json::to_string(&*world.record.borrow()).unwrap_or_default())),
+        "/sim/dcgm" => Ok(Answer::Page("text/plain; version=0.0.4", metrics::gpu(world))),
         "/v1/models" if is_gateway => json(json!({"data": [{"id": settings.model, "simulated": true}]})),
         "/v1/models" => json(json!({"object": "list", "data": [{
             "id": settings.model, "object": "model", "owned_by": "vllm", "max_model_len": settings.max_context, "simulated": true,

@@ -53,7 +53,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn give_up_at(&self) -> u64 {
-        self.thread.ledger.borrow().give_up_at(&self.flight, &self.reply.output)
+        self.thread.ledger.borrow().give_up_at(&self.flight)
     }
 
     /// An open loop's window can be shortened, which brings the deadline forward.

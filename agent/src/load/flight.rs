@@ -38,7 +38,7 @@ impl Flight {
     }
 
     /// When it will have missed the limit if nothing more comes, where waiting alone can do that.
-    pub(super) fn misses_at(&self, limit: &Limit, output: &Output) -> Option<u64> {
+    fn misses_at(&self, limit: &Limit, output: &Output) -> Option<u64> {
         let is_awaited = match limit.metric() {
             Metric::Ttft => self.tokens.is_none(),
             Metric::FirstAnswer => output.first_answer.is_none(),

@@ -88,20 +88,17 @@ impl Ledger {
         }
     }
 
-    /// When to stop waiting for a request of an open loop: after the window, once it has missed or waited too long.
-    pub(super) fn give_up_at(&self, flight: &Flight, output: &Output) -> u64 {
-        if flight.planned.is_none() || !self.measures(flight, 0) {
+    /// When to stop waiting for the first token of an open loop's request. It has missed every limit by then. One that
+    /// has a token is followed to its end, or the slowest would be missing from the latencies.
+    pub(super) fn give_up_at(&self, flight: &Flight) -> u64 {
+        let Some(planned) = flight.planned.filter(|_| flight.tokens.is_none() && self.measures(flight, 0)) else {
             return u64::MAX;
-        }
+        };
         let patience = (self.window.end - self.window.start).max(LEAST_DRAIN_NS);
-        let in_vain = flight.tokens.is_none().then(|| self.window.end.saturating_add(patience));
         self.limits
             .iter()
-            .filter_map(|limit| flight.misses_at(limit, output))
-            .chain(in_vain)
-            .min()
-            .unwrap_or(u64::MAX)
-            .max(self.window.end)
+            .map(|limit| planned.saturating_add(limit.ns))
+            .fold(self.window.end.saturating_add(patience), u64::max)
     }
 
     /// Books a read, and says whether it was late: its chunks had come apart in time, and share one stamp.
@@ -259,11 +256,7 @@ impl Ledger {
     /// Holds a measured request against the SLO, and keeps its record.
     fn conclude(&mut self, flight: &Flight, output: &Output, at: u64, has_failed: bool, record: Record) {
         let meets = |limit| flight.meets(limit, output, record.latency_ns.is_some(), at, record.tpot_ns);
-        // One that was given up after missing one limit can't tell about the rest. Otherwise it was never served.
-        let is_unserved = flight.tokens.is_none()
-            && at >= self.give_up_at(flight, output)
-            && self.limits.iter().all(|limit| meets(limit).is_none());
-        let is_lost = has_failed || is_unserved;
+        let is_lost = has_failed || at >= self.give_up_at(flight);
         let book = self.books.entry((flight.replica, flight.asked.class)).or_default();
         let met_slo = book.judge(
             self.limits.iter().map(|limit| if is_lost { Some(false) } else { meets(limit) }),

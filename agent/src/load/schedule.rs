@@ -21,7 +21,6 @@ use super::stream::Destination;
 use super::thread::{CONNECTING, Pending, Thread};
 use crate::os::Timer;
 use crate::prompt::job::Job;
-use crate::wire::reply::Output;
 
 /// At most this many sessions wait for the cap on one thread. Further ones are held back at once.
 const MOST_WAITING: u32 = 10_000;
@@ -139,7 +138,7 @@ async fn attend(thread: Rc<Thread>, gate: Rc<Gate>, pool: Rc<Pool>, due: Box<Pla
     let mut permit = gate.room.try_acquire().ok();
     if permit.is_none() && gate.waiting.get() < MOST_WAITING {
         gate.waiting.update(|count| count + 1);
-        let give_up_at = || thread.ledger.borrow().give_up_at(&flight, &Output::default());
+        let give_up_at = || thread.ledger.borrow().give_up_at(&flight);
         let mut turn = pin!(gate.room.acquire());
         while permit.is_none() && thread.now() < give_up_at() {
             permit = timeout_at(thread.instant(give_up_at().min(thread.now() + SECOND)).into(), &mut turn)

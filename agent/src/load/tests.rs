@@ -53,7 +53,7 @@ impl Books {
         let end = if reply.output.outcome.is_some() {
             events.last().unwrap().0 * MS
         } else if self.planned.is_some() {
-            self.ledger.give_up_at(&flight, &reply.output)
+            self.ledger.give_up_at(&flight)
         } else {
             self.ledger.window.end
         };
@@ -276,4 +276,22 @@ fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
     books.request(0, [delta(20, "content")]);
     let counts = books.close().counts;
     assert_eq!((counts.slo_met, counts.slo_missed), (1, 2));
+}
+
+#[test]
+fn a_chunk_costs_no_allocation() {
+    let (mut ledger, mut flight, mut reply) = (Books::new(0..100_000).ledger, Flight::default(), Reply::new(4096));
+    reply.feed(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", 0);
+    let framed = |(at, event): (u64, String)| (at * MS, format!("{:x}\r\ndata: {event}\n\n\r\n", event.len() + 8));
+    let reads: Vec<_> = chunks(0, 1, 1000, 1).map(framed).collect();
+    let mut take = |reads: &[(u64, String)]| {
+        for (at, text) in reads {
+            let batch = reply.feed(text.as_bytes(), *at);
+            ledger.read(&mut flight, &Read { batch, at: *at, is_counted: true, is_stamped: true, lag: 0 });
+        }
+    };
+    // The first two make the books and the histogram.
+    take(&reads[..2]);
+    assert_eq!(allocation_counter::measure(|| take(&reads[2..])).count_total, 0);
+    assert_eq!(flight.chunks, 1000);
 }

@@ -3,6 +3,7 @@
 pub(crate) mod calibrate;
 pub(crate) mod client;
 pub(crate) mod discover;
+pub(crate) mod gpu;
 pub(crate) mod prometheus;
 pub(crate) mod scrape;
 mod trial;

@@ -23,6 +23,16 @@ pub(crate) async fn scrape(probe: &Probe) -> Result<Reading, Problem> {
 
 /// Every worker, or a problem: a part of the sum would look like the whole.
 pub(super) async fn workers(probe: &Probe) -> Result<Vec<Worker>, Problem> {
+    let read = |(url, answer): (String, Answer)| {
+        worker(&answer, &probe.target.model).ok_or_else(|| {
+            problem(ProblemKind::Input, format!("{url} has no engine's metrics (HTTP {})", answer.status))
+        })
+    };
+    pages(probe).await?.into_iter().map(read).collect()
+}
+
+/// The answer from each address of each URL.
+pub(super) async fn pages(probe: &Probe) -> Result<Vec<(String, Answer)>, Problem> {
     let target = &probe.target;
     let mut places = Vec::new();
     for url in &target.metrics_urls {
@@ -39,9 +49,7 @@ pub(super) async fn workers(probe: &Probe) -> Result<Vec<Worker>, Problem> {
             .fetch(&url, address)
             .await
             .map_err(|_| problem(ProblemKind::Unreachable, format!("{url} doesn't answer")))?;
-        worker(&answer, &target.model).ok_or_else(|| {
-            problem(ProblemKind::Input, format!("{url} has no engine's metrics (HTTP {})", answer.status))
-        })
+        Ok((url, answer))
     }))
     .await
 }

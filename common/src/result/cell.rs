@@ -1,11 +1,14 @@
 //! One cell of a result.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::units;
 
 /// A context length at a concurrency, and what was measured there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Cell {
     pub phase: Phase,
@@ -73,6 +76,7 @@ pub struct Cell {
     /// The server's own account of the window, and of each second in it.
     pub server: Option<Activity>,
     pub server_by_second: Vec<Activity>,
+    pub gpu: Option<GpuFigures>,
     /// The merged histograms, relative to the result's directory.
     pub histograms: Option<String>,
     /// The record of each request, likewise.
@@ -112,6 +116,12 @@ impl Cell {
         }
     }
 
+    /// Its load could go on: no backlog grew, in the server or behind the cap.
+    pub fn kept_up(&self) -> bool {
+        !self.has_fault("backlog")
+            && self.requests.is_none_or(|requests| requests.held_back == 0 && requests.delayed <= requests.started / 2)
+    }
+
     /// Its rate, or else its streams.
     pub fn load(&self) -> f64 {
         self.rate_per_s.unwrap_or(self.streams().into())
@@ -145,6 +155,7 @@ impl Cell {
 
 /// What a cell measures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Prefill,
@@ -174,6 +185,7 @@ impl Phase {
 
 /// A cell's verdict. The first that fits holds, so the least is the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Failed,
@@ -215,6 +227,7 @@ impl Status {
 
 /// One thing that was looked at before trusting a cell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Check {
     pub name: String,
     pub outcome: Outcome,
@@ -224,6 +237,7 @@ pub struct Check {
 
 /// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Pass,
@@ -233,6 +247,7 @@ pub enum Outcome {
 
 /// A 95% interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Range {
     pub low: f64,
     pub high: f64,
@@ -240,6 +255,7 @@ pub struct Range {
 
 /// started = completed + failed + unfinished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Requests {
     pub started: u64,
@@ -256,6 +272,7 @@ pub struct Requests {
 
 /// The failed requests of one cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Failure {
     pub cause: String,
     pub count: u64,
@@ -263,7 +280,8 @@ pub struct Failure {
 }
 
 /// A distribution of times, in milliseconds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Summary {
     pub count: u64,
     pub mean: f64,
@@ -277,6 +295,11 @@ pub struct Summary {
     /// The percentiles that so few samples can't carry.
     #[serde(default)]
     pub too_few_for: Vec<String>,
+    #[serde(default)]
+    pub stddev: Option<f64>,
+    /// Of the mean and the percentiles, by name, as if every fourth sample were independent.
+    #[serde(default)]
+    pub ci95: BTreeMap<String, Range>,
 }
 
 impl Summary {
@@ -294,6 +317,15 @@ impl Summary {
         all.into_iter().find(|statistic| statistic.0 == name).map(|statistic| statistic.1)
     }
 
+    /// The percentiles for which there is over a 5% chance that none of so many samples came from beyond them.
+    pub fn too_few(count: u64) -> Vec<String> {
+        [("p90", 29), ("p95", 59), ("p99", 299)]
+            .into_iter()
+            .filter(|(_, least)| count < *least)
+            .map(|(name, _)| name.into())
+            .collect()
+    }
+
     /// Whether there are enough samples for it.
     pub fn carries(&self, name: &str) -> bool {
         self.too_few_for.iter().all(|few| few != name)
@@ -302,6 +334,7 @@ impl Summary {
 
 /// One agent's or one replica's part of a cell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Share {
     pub name: String,
@@ -316,6 +349,7 @@ pub struct Share {
 
 /// What the server's metrics said over a span, summed over replicas. Shares run from 0 to 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Activity {
     /// The span's end, from the window's start.
@@ -333,6 +367,7 @@ pub struct Activity {
 
 /// One clause of the SLO.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Objective {
     pub clause: String,
@@ -344,6 +379,7 @@ pub struct Objective {
 
 /// One class of a mix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ClassFigures {
     pub name: String,
@@ -356,4 +392,19 @@ pub struct ClassFigures {
     pub tpot_ms: Option<Summary>,
     pub chunk_gap_ms: Option<Summary>,
     pub latency_ms: Option<Summary>,
+}
+
+/// All the GPUs that were watched, together, over the window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct GpuFigures {
+    pub gpus: u32,
+    /// Their mean, from 0 to 1.
+    pub utilization: Option<f64>,
+    pub memory_used_gib: Option<f64>,
+    pub watts: Option<f64>,
+    pub joules_per_output_token: Option<f64>,
+    /// The readings never changed, so they may be from before the cell.
+    pub may_be_stale: bool,
 }

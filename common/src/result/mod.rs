@@ -15,6 +15,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// One run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Run {
     pub format_version: u32,
     /// Every planned cell was reached.
@@ -23,6 +24,8 @@ pub struct Run {
     pub stopped: Option<String>,
     #[serde(default)]
     pub tool_version: String,
+    /// The other tool whose file this was made from.
+    pub imported_from: Option<String>,
     /// RFC 3339, in UTC.
     pub started_at: Option<String>,
     pub finished_at: Option<String>,
@@ -60,6 +63,16 @@ impl Run {
         serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))
     }
 
+    /// The tool that measured it, with its version.
+    pub fn tool(&self) -> String {
+        format!("{} {}", self.imported_from.as_deref().unwrap_or("tokenswarm"), self.tool_version).trim().into()
+    }
+
+    /// Its cells are a search's probes.
+    pub fn is_search(&self) -> bool {
+        self.search.is_some() || self.workload.asked.contains_key("search")
+    }
+
     /// The text of `result.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a result has only text keys") + "\n"
@@ -68,6 +81,7 @@ impl Run {
 
 /// What was measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Target {
     pub engine: String,
@@ -84,6 +98,7 @@ pub struct Target {
 
 /// One of the servers that the load was spread over.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Replica {
     /// Its URL, and for a loopback URL that several hosts have, the agent next to it.
@@ -101,6 +116,7 @@ pub struct Replica {
 
 /// What the requests were.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Workload {
     /// `chat` or `completions`.
@@ -130,6 +146,7 @@ pub struct Workload {
 
 /// What no measurement shows: the report's header.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Setup {
     /// From `--meta` and from the server.
@@ -141,6 +158,7 @@ pub struct Setup {
 
 /// An agent, as it introduced itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Agent {
     pub name: String,
@@ -148,6 +166,8 @@ pub struct Agent {
     pub platform: String,
     pub cores: u32,
     pub open_files: u64,
+    /// The size of its range of local ports.
+    pub ports: Option<u32>,
     pub max_streams: Option<u32>,
     /// To open a connection to its farthest replica.
     pub round_trip_ms: Option<f64>,
@@ -155,6 +175,7 @@ pub struct Agent {
 
 /// What the matrix says about the server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Diagnosis {
     pub token_time: Option<TokenTime>,
@@ -164,6 +185,7 @@ pub struct Diagnosis {
 
 /// A fit of the time for a token. A part that the cells can't tell apart is null, and lies in the others.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct TokenTime {
     pub fixed_ms: f64,
@@ -173,4 +195,18 @@ pub struct TokenTime {
     pub cells: u32,
     /// The largest relative miss of any cell.
     pub worst_error: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    /// After a change to the types, `UPDATE_SNAPSHOTS=1 cargo test` writes it again.
+    #[test]
+    fn the_published_schema_is_that_of_the_types() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/result.schema.json");
+        let schema = serde_json::to_string_pretty(&schemars::schema_for!(super::Run)).unwrap() + "\n";
+        if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+            std::fs::write(path, &schema).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == schema, "{path} is out of date");
+    }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The highest load that meets the SLO.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Search {
     pub outcome: SearchOutcome,
@@ -23,6 +24,7 @@ pub struct Search {
 
 /// How a search ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum SearchOutcome {
     /// The server gave way just above the answer.

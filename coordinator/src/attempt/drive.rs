@@ -12,7 +12,7 @@ use tokenswarm_files::Spool;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::join_response::Message;
 use tokenswarm_proto::v1::reply::Answer;
-use tokenswarm_proto::v1::{Cancel, Clock, Health, Reading, Recipe, Series, Slot, Start, Window};
+use tokenswarm_proto::v1::{Cancel, Clock, Gpu, Health, Reading, Recipe, Series, Slot, Start, Window};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -60,6 +60,7 @@ pub(crate) struct Measured {
     pub(crate) alignment: Duration,
     /// With their seconds since the start.
     pub(crate) readings: Vec<(f64, Reading)>,
+    pub(crate) gpus: Vec<(f64, Vec<Gpu>)>,
 }
 
 /// Stops the load when an attempt is left early.
@@ -126,7 +127,9 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
     (attempt.is_open, attempt.hopeless_beyond) = (is_open, load.hopeless_beyond);
     attempt.window.inspect(|window| crew.order(Order::Window(*window)));
     let (start, alignment) = start_together(&crew).await?;
-    let mut readings = Vec::new();
+    let (mut readings, mut gpus) = (Vec::new(), Vec::new());
+    // Some of the GPUs would pass for all of them.
+    let read_gpus = async || crate::gpu::read(site).await.ok().filter(|gpus| gpus.len() == site.gpus);
     let following = async {
         let (mut ticks, mut told) = (tokio::time::interval(Duration::from_secs(1)), 0);
         while attempt.ending.is_none() {
@@ -154,7 +157,8 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
     };
     tokio::select! {
         () = following => {}
-        () = watch(site, start, &mut readings), if load.is_watched => {}
+        () = watch(start, &mut readings, async || site.scrape().await), if load.is_watched => {}
+        () = watch(start, &mut gpus, read_gpus), if load.is_watched && site.gpus > 0 => {}
     }
     if let Some(Ending::Lost(agent)) = attempt.ending {
         crew.members[agent].dismiss();
@@ -176,6 +180,7 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
         classes,
         alignment,
         readings,
+        gpus,
     })
 }
 

@@ -48,15 +48,15 @@ impl Readings {
     }
 }
 
-/// Reads the metrics just after each whole second, for ever. A server that has none is soon left alone.
-pub(super) async fn watch(site: &Site<'_>, start: Instant, readings: &mut Vec<(f64, Reading)>) {
+/// Takes a reading just after each whole second, for ever. A source that gives none is soon left alone.
+pub(super) async fn watch<T>(start: Instant, readings: &mut Vec<(f64, T)>, read: impl AsyncFn() -> Option<T>) {
     let mut ticks = tokio::time::interval_at(start + Duration::from_millis(20), Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut misses = 0;
     while misses < 3 || !readings.is_empty() {
         ticks.tick().await;
         let asked = Instant::now();
-        match site.scrape().await {
+        match read().await {
             Some(reading) => readings.push(((asked + asked.elapsed() / 2 - start).as_secs_f64(), reading)),
             None => misses += 1,
         }

@@ -23,6 +23,7 @@ impl Member {
             platform: hello.platform.clone(),
             cores: hello.cores,
             open_files: hello.open_files,
+            ports: Some(hello.ports).filter(|ports| *ports > 0),
             max_streams: Some(hello.max_streams).filter(|most| *most > 0),
             round_trip_ms: None,
         }

@@ -23,16 +23,18 @@ struct Host {
     /// The remote command for the binary.
     program: String,
     name: String,
+    reads_gpus: bool,
 }
 
 impl Fleet {
     /// Starts an agent called `name` on `destination`, and starts it again whenever its session ends.
-    pub async fn start_over_ssh(&self, destination: &str, name: &str) -> Result<(), Error> {
+    pub async fn start_over_ssh(&self, destination: &str, name: &str, reads_gpus: bool) -> Result<(), Error> {
         let failed = |cause: String| Error::Failed(format!("--ssh {destination}: {cause}"));
         let host = Host {
             destination: destination.into(),
             program: install(destination).await.map_err(failed)?,
             name: name.into(),
+            reads_gpus,
         };
         let first = self.open(&host).await.map_err(failed)?;
         self.children.spawn(self.clone().supervise(host, first));
@@ -40,9 +42,10 @@ impl Fleet {
     }
 
     async fn open(&self, host: &Host) -> Result<Child, String> {
-        let Host { destination, program, name } = host;
+        let Host { destination, program, name, reads_gpus } = host;
+        let flags = if *reads_gpus { " --nvidia-smi" } else { "" };
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.@".contains(c), "_");
-        let mut child = ssh(destination, &format!("echo {MARK}; exec {program} agent --stdio --name={name}"))?;
+        let mut child = ssh(destination, &format!("echo {MARK}; exec {program} agent --stdio --name={name}{flags}"))?;
         let (Some(input), Some(output), Some(errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err("ssh has no pipes".into());

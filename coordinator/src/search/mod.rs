@@ -30,18 +30,22 @@ pub(crate) fn go_on(range: SearchRange, slo: &Slo, run: &mut Run) {
 }
 
 fn probe(cell: &Cell, slo: &Slo) -> Probe {
-    let is_behind = cell.has_fault("backlog") || cell.has_fault("in_flight");
     let served = cell
         .requests_per_s
         .filter(|served| *served > 0.0 && cell.offered_requests_per_s.is_some_and(|offered| *served < 0.9 * offered));
     let passes =
-        cell.slo_met == Some(true) && !is_behind && !matches!(cell.status, Status::Failed | Status::ClientLimited);
+        cell.slo_met == Some(true) && cell.kept_up() && !matches!(cell.status, Status::Failed | Status::ClientLimited);
     Probe {
         load: cell.load(),
         passes,
         confirms: cell.confirms,
         is_long_enough: cell.requests.is_some_and(|requests| requests.started >= slo.requests_needed()),
-        capacity: served.filter(|_| !passes && cell.status == Status::Saturated),
+        capacity: served.filter(|served| {
+            cell.status == Status::Saturated
+                && !passes
+                && served * cell.measured_s.unwrap_or(0.0) >= 10.0
+                && (!cell.kept_up() || cell.active_requests_mean > Some(2.0))
+        }),
         open: cell.active_requests_mean,
         attainment: cell.slo_attainment.unwrap_or(0.0),
     }

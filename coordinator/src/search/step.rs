@@ -102,7 +102,9 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
 fn is_in_vain(range: SearchRange, lightest: Probe, probes: &[Probe]) -> bool {
     match lightest.open {
         Some(open) => {
-            range.is_rate && lightest.capacity.is_none() && (open < 0.05 || open < 1.0 && lightest.attainment < 0.2)
+            range.is_rate
+                && lightest.capacity.is_none()
+                && (open < 0.05 || open < 1.0 && (lightest.attainment < 0.2 || probes.len() >= 3 && open < 0.25))
         }
         None => probes.iter().filter(|probe| probe.open.is_none()).count() >= 3,
     }

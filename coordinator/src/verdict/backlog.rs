@@ -13,6 +13,17 @@ use crate::evidence::Evidence;
 /// A backlog shows as waits that grow or, where the server admits everything, as ever more open requests. Both of the
 /// window's last two fifths must exceed both of its first two, which one burst can't do.
 pub(super) fn backlog(evidence: &Evidence, cell: &Cell) -> Finding {
+    let (unserved, planned) =
+        (evidence.counts.unanswered + evidence.counts.held_back, evidence.started() + evidence.counts.held_back);
+    if share(unserved, planned) > 0.05 {
+        return Fail(
+            Saturated,
+            format!(
+                "{unserved} of {planned} requests were still waiting long after the window, so the server can't hold this rate. Lower it."
+            ),
+        );
+    }
+
     let last_planned = evidence
         .total
         .seconds

@@ -64,8 +64,12 @@ fn share(part: u64, whole: u64) -> f64 {
 pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
     figures::count(cell, evidence);
     let mut findings = vec![("client_resources", client::resources(evidence))];
-    let has_figures =
-        evidence.counts.chunks > 0 && evidence.length_s() > 0.0 && evidence.counts.failed < evidence.started();
+    // In a heavy overload, the tokens in an open loop's window are all of requests from before it.
+    let has_tokens = evidence.counts.chunks > 0
+        || evidence.intent.is_open && evidence.tokens(&evidence.in_window(&evidence.total)) > 0.0;
+    let has_figures = has_tokens
+        && evidence.length_s() > 0.0
+        && evidence.counts.failed < evidence.started() + evidence.counts.held_back;
     if evidence.measured.gave_up || !has_figures {
         let is_ours = matches!(findings[0].1, Fail(..));
         findings.extend([("quota", queue::quota(evidence)), ("failures", streams::nothing_usable(cell, is_ours))]);
@@ -74,11 +78,15 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
     figures::measure(cell, evidence);
 
     let (queue, quota) = (queue::queue(evidence), queue::quota(evidence));
+    let hangs = streams::hangs(evidence, cell).excused_if(matches!(queue, Fail(..)));
     if evidence.intent.is_open {
-        findings.extend([
-            ("backlog", backlog::backlog(evidence, cell)),
-            ("in_flight", backlog::in_flight(evidence, matches!(queue, Fail(..)))),
-        ]);
+        // Requests that were lost pile up too, beside others that are served at once.
+        let backlog = if matches!(hangs, Fail(..)) {
+            NotMeasured("requests hung".into())
+        } else {
+            backlog::backlog(evidence, cell)
+        };
+        findings.extend([("backlog", backlog), ("in_flight", backlog::in_flight(evidence, matches!(queue, Fail(..))))]);
     }
     let is_saturated = findings
         .iter()
@@ -103,7 +111,7 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
             ("token_count", server::token_count(evidence).ours_if(is_behind)),
             ("stalls", streams::stalls(evidence).ours_if(is_behind)),
-            ("hangs", streams::hangs(evidence, cell).excused_if(is_saturated)),
+            ("hangs", hangs),
             ("loops", streams::loops(evidence)),
             ("buffering", streams::buffering(evidence)),
         ]);

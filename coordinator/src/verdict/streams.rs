@@ -26,6 +26,9 @@ pub(super) fn nothing_usable(cell: &Cell, is_ours: bool) -> Finding {
     match commonest_failure(cell, |_| true) {
         Some(_) if is_ours => Fail(ClientLimited, format!("{failed} failed in the agents.")),
         Some(failure) => Fail(Failed, format!("{failed} failed, and there are no usable figures. Most were {failure}")),
+        None if cell.phase.is_open() && cell.requests.is_some_and(|requests| requests.started == 0) => {
+            Fail(Failed, "no request was planned in the window. Raise --duration or --rate.".into())
+        }
         None => Fail(Failed, "no token came in the window. Raise --duration, or leave --warmup at auto.".into()),
     }
 }
@@ -86,11 +89,15 @@ impl Stalls {
 pub(super) fn hangs(evidence: &Evidence, cell: &Cell) -> Finding {
     let Counts { unanswered, unanswered_ns, .. } = evidence.counts;
     let wait = seconds(unanswered_ns) / unanswered.max(1) as f64;
-    let longest = cell.ttft_ms.as_ref().map_or(0.0, |ttft| ttft.max / 1000.0);
-    let lost = share(unanswered_ns, evidence.in_window(&evidence.total).open_ns);
+    let longest = cell.ttft_ms.as_ref().map_or(f64::MAX, |ttft| ttft.max / 1000.0);
+    let lost = if evidence.intent.is_open {
+        share(unanswered, evidence.started())
+    } else {
+        share(unanswered_ns, evidence.in_window(&evidence.total).open_ns)
+    };
     if lost > 0.05 && wait > (3.0 * longest).max(2.0) {
         let found = format!(
-            "{} had no token after {} s, which is {} of the streams' time",
+            "{} had no token after {} s, which is {} of the load",
             counted(unanswered, "request"),
             figure(wait),
             percent(lost)
@@ -171,7 +178,7 @@ pub(super) fn buffering(evidence: &Evidence) -> Finding {
     let found = format!("{} of chunks came together with the one before", percent(bunched));
     // Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
     let allowed = if evidence.speculates() { 0.92 } else { 0.7 };
-    if evidence.counts.chunks <= 2 * evidence.counts.completed && evidence.tokens_a_chunk() >= 16.0 {
+    if (1..=2 * evidence.counts.completed).contains(&evidence.counts.chunks) && evidence.tokens_a_chunk() >= 16.0 {
         Fail(
             Suspect,
             "replies came whole, in one or two chunks, so the TTFT is their latency. Turn on streaming in the gateway."

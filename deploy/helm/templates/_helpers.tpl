@@ -1,6 +1,6 @@
-{{/* Short enough for the suffixes of an Indexed Job's pods. */}}
+{{/* Begins with a letter, as a Service's must, and is short enough for the suffixes of an Indexed Job's pods. */}}
 {{- define "tokenswarm.name" -}}
-{{ .Release.Name | trunc 44 | trimSuffix "-" | replace "." "-" }}
+{{ regexReplaceAll "^([0-9])" .Release.Name "ts-${1}" | trunc 44 | trimSuffix "-" | replace "." "-" }}
 {{- end }}
 
 {{/* These take the root and a component. */}}
@@ -45,7 +45,8 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "tokenswarm.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tagged := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ ternary .Values.image.repository $tagged (contains "@" .Values.image.repository) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

@@ -1,5 +1,5 @@
 {{- $agents := .Values.agents }}
-{{- $tolerations := $agents.tolerations }}
+{{- $tolerations := $agents.tolerations | default list }}
 {{- if $agents.tolerateGpuTaints }}
 {{- range list "nvidia.com/gpu" "amd.com/gpu" }}
 {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") }}
@@ -62,6 +62,7 @@ spec:
           args:
             - agent
             - --join={{ include "tokenswarm.name" . }}-coordinator:7411
+            - --join-wait=15m
             - --name=$(POD_NAME)
             - --credentials=/credentials
             {{- range $agents.args }}

@@ -27,7 +27,7 @@ spec:
       containers:
         - name: sim
           {{- include "tokenswarm.container" . | nindent 10 }}
-          args: {{ concat (list "sim" "--listen=0.0.0.0:8000") .Values.sim.args | toJson }}
+          args: {{ concat (list "sim" "--listen=0.0.0.0:8000") (.Values.sim.args | default list) | toJson }}
           ports:
             - {name: http, containerPort: 8000}
           resources:

@@ -1,0 +1,84 @@
+//! Each client in turn against the server that knows the truth. `rivals` beside the name adds the two in Python.
+
+use crate::clients::{Client, Heat};
+use crate::harness::median;
+use crate::{against, chart, is_asked};
+
+/// Medians over the runs of one client at one number of streams. Errors are without their sign.
+pub(crate) struct Entry {
+    pub(crate) client: Client,
+    pub(crate) streams: u32,
+    pub(crate) errors: [f64; 3],
+    micros: f64,
+    mib: f64,
+}
+
+pub(crate) fn run() -> bool {
+    use Client::{AiPerf, Bare, GuideLlm, OverTls, Tokenswarm, Vllm};
+    println!(
+        "| Client | Streams | TTFT p50 error | TTFT p99 error | Gap p99 error | CPU a chunk | Memory | True TTFT p50, p99 | True gap p99 | Server busy | Verdicts |\n|---|{}---|",
+        "--:|".repeat(9)
+    );
+    if is_asked("brief") {
+        return [Tokenswarm, OverTls, Bare]
+            .into_iter()
+            .all(|client| entries(&[client], 32, 1)[0].errors.iter().all(|error| error.is_finite()));
+    }
+    let mut all = Vec::new();
+    for (streams, clients) in [
+        (128, &[Tokenswarm, OverTls, Bare, Vllm][..]),
+        (1024, &[Tokenswarm, OverTls, Bare, Vllm]),
+        (2048, &[Tokenswarm, Bare, Vllm]),
+    ] {
+        all.extend(entries(clients, streams, 3));
+    }
+    for streams in [32, 128].into_iter().filter(|_| is_asked("rivals")) {
+        all.extend(entries(&[AiPerf, GuideLlm], streams, 1));
+    }
+    println!("\nThe chart is in {}", chart::draw(&all));
+
+    let of = |client, streams| all.iter().find(|entry| entry.client == client && entry.streams == streams).unwrap();
+    let (ours, tls, bare, vllm) = (of(Tokenswarm, 1024), of(OverTls, 1024), of(Bare, 1024), of(Vllm, 1024));
+    let worst_ttft = |client| {
+        [128, 1024].into_iter().flat_map(|streams| &of(client, streams).errors[..2]).copied().fold(0.0, f64::max)
+    };
+    let met = [
+        against("TTFT error at 128 and 1,024 streams, p50 and p99", worst_ttft(Tokenswarm), 0.1, "ms"),
+        against("gap error at 1,024 streams", ours.errors[2], 1.0, "ms"),
+        against("CPU a chunk", ours.micros / vllm.micros, 0.7, "x vllm-rs"),
+        against("CPU a chunk", ours.micros / bare.micros, 1.25, "x the bare loop"),
+        against("memory", ours.mib / vllm.mib, 0.333, "x vllm-rs"),
+        against("TTFT error over TLS", worst_ttft(OverTls), 0.1, "ms"),
+        against("gap error over TLS", tls.errors[2], 1.0, "ms"),
+        against("CPU over TLS", tls.micros / ours.micros, 1.3, "x plain"),
+    ];
+    !met.contains(&false)
+}
+
+/// The clients take turns, so that a spell of noise meets them all.
+fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
+    let heats: Vec<Vec<Heat>> =
+        (0..runs).map(|_| clients.iter().map(|client| client.race(streams)).collect()).collect();
+    let entry = |(place, client): (usize, &Client)| {
+        let middle = |figure: &dyn Fn(&Heat) -> f64| median(heats.iter().map(|heats| figure(&heats[place])));
+        let (errors, truth) = (
+            std::array::from_fn(|which| middle(&|heat| heat.errors[which].abs())),
+            [0, 1, 2].map(|which| middle(&|heat| heat.truth[which])),
+        );
+        let (micros, mib) = (middle(&|heat| heat.micros_a_chunk), middle(&|heat| heat.usage.peak_mib));
+        let statuses: Vec<_> =
+            heats.iter().map(|heats| heats[place].status.as_str()).filter(|status| *status != "-").collect();
+        println!(
+            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | {:.0}% | {} |",
+            client.name(),
+            errors.map(|error: f64| if error.is_nan() { "-".into() } else { format!("{error:.2} ms") }).join(" | "),
+            truth[0],
+            truth[1],
+            truth[2],
+            middle(&|heat| heat.server_busy) * 100.0,
+            statuses.join(", "),
+        );
+        Entry { client: *client, streams, errors, micros, mib }
+    };
+    clients.iter().enumerate().map(entry).collect()
+}

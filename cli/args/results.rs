@@ -1,0 +1,140 @@
+//! The flags of the commands that read results.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use tokenswarm_report::Style;
+use tokenswarm_report::compare::Rules;
+
+use super::traffic::Reading;
+use super::values;
+
+/// The formats that any run can be printed in.
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Markdown,
+    Csv,
+    Json,
+    Html,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum Export {
+    #[default]
+    Table,
+    Markdown,
+    Csv,
+    Json,
+    Html,
+    /// As `vllm bench serve` saves it, a line for each cell
+    Vllm,
+    LlmInferenceBench,
+    /// HdrHistogram's log
+    Hlog,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum Layout {
+    #[default]
+    Table,
+    Markdown,
+    Json,
+    Html,
+}
+
+impl Layout {
+    /// None for JSON.
+    pub(crate) fn style(self) -> Option<Style> {
+        match self {
+            Self::Table => Some(Style::Table),
+            Self::Markdown => Some(Style::Markdown),
+            Self::Html => Some(Style::Html),
+            Self::Json => None,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// A result directory, its result.json, or a JSON file of llm-inference-bench
+    pub(crate) result: PathBuf,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Export,
+}
+
+#[derive(Args)]
+pub(crate) struct Compare {
+    /// The result before the change
+    pub(crate) base: PathBuf,
+    /// The result after it
+    pub(crate) new: PathBuf,
+    /// Exit with 4 on a change beyond these and beyond the noise, such as 'throughput:-5%,ttft.p99:+10%', or on a missing
+    /// cell; and with 3 on an untrusted one
+    #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
+    pub(crate) fail_on: Option<Rules>,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Layout,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Plan {
+    /// Searches or runs at given rates, one for each set-up. For users, a search by concurrency or a matrix
+    #[arg(required = true, value_name = "RESULT")]
+    pub(crate) results: Vec<PathBuf>,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Layout,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub(crate) json: bool,
+    /// 400/s, 50000tok/s, 2000users, rates of equal spells such as 10/s,50/s,20/s, or a trace's file
+    #[arg(long, help_heading = "Demand")]
+    pub(crate) demand: String,
+    /// A trace's demand is counted in spells of this length [default: 5m, or a twelfth of a trace under an hour]
+    #[arg(long, value_name = "TIME", value_parser = values::positive_time, help_heading = "Demand")]
+    pub(crate) spell: Option<Duration>,
+    /// With a warm matrix, each user's context
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens, help_heading = "Demand")]
+    pub(crate) context: Option<u32>,
+    /// And the tok/s that each is to get
+    #[arg(long, value_name = "N", value_parser = values::positive::<100_000>, help_heading = "Demand")]
+    pub(crate) user_speed: Option<f64>,
+    /// The share of a replica's capacity to use
+    #[arg(long, value_name = "SHARE", default_value = "70%", value_parser = values::share, help_heading = "Demand")]
+    pub(crate) utilization: f64,
+    /// Replicas to add, for failures and upgrades
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Demand")]
+    pub(crate) spare: u32,
+    #[command(flatten)]
+    pub(crate) hardware: Hardware,
+    #[command(flatten)]
+    pub(crate) reading: Reading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Hardware (one value for each result, or one for all that don't say)")]
+pub(crate) struct Hardware {
+    /// The replicas that were behind the measured URLs [default: the result's]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::count::<1_000_000>)]
+    pub(crate) replicas: Vec<u32>,
+    /// The GPUs of each [default: the result's]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::positive::<100_000>)]
+    pub(crate) gpus_per_replica: Vec<f64>,
+    /// The price of a GPU-hour
+    #[arg(long, value_name = "PRICE", value_delimiter = ',', value_parser = values::positive::<1_000_000_000>)]
+    pub(crate) gpu_price: Vec<f64>,
+    /// A GPU's power [default: as measured]
+    #[arg(long, value_name = "W", value_delimiter = ',', value_parser = values::positive::<100_000>)]
+    pub(crate) gpu_watts: Vec<f64>,
+    /// For all results alike
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = values::count::<1024>)]
+    pub(crate) gpus_per_node: u32,
+}

@@ -1,0 +1,136 @@
+//! `tokenswarm plan`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokenswarm_common::text::one_line;
+use tokenswarm_report::plan::{Candidate, Demand, Question, Spells};
+
+use super::results::{read, show};
+use crate::args::Plan;
+use crate::console::Console;
+use crate::exit::{DONE, UNTRUSTED, wrong};
+
+const MOST_SPELLS: f64 = 1e6;
+
+pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
+    let question = Question {
+        demand: demand(args)?,
+        utilization: args.utilization,
+        spare: args.spare,
+        gpus_per_node: args.hardware.gpus_per_node,
+    };
+    let runs = args.results.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    let (hardware, count) = (&args.hardware, runs.len());
+    let mut candidates = Vec::new();
+    for (place, (path, run)) in args.results.iter().zip(&runs).enumerate() {
+        let (name, at) = (path.display().to_string(), (place, count));
+        let unknown =
+            |flag: &str| wrong(format!("{name} doesn't say its --{flag}, and that is never assumed. Pass it here."));
+        let (replicas, gpus) =
+            (run.setup.replicas.filter(|count| *count > 0), run.setup.gpus_per_replica.filter(|count| *count > 0.0));
+        candidates.push(Candidate {
+            run,
+            replicas: pick("replicas", &hardware.replicas, at, replicas)?.ok_or_else(|| unknown("replicas"))?,
+            gpus_per_replica: pick("gpus-per-replica", &hardware.gpus_per_replica, at, gpus)?
+                .ok_or_else(|| unknown("gpus-per-replica"))?,
+            price: pick("gpu-price", &hardware.gpu_price, at, None)?,
+            watts: pick("gpu-watts", &hardware.gpu_watts, at, None)?,
+            name,
+        });
+        if let Some(candidate) =
+            candidates.last().filter(|candidate| (candidate.replicas as usize) < run.target.replicas.len())
+        {
+            return Err(wrong(format!(
+                "{} measured {} servers, so --replicas can't be {}.",
+                candidate.name,
+                run.target.replicas.len(),
+                candidate.replicas
+            )));
+        }
+    }
+    let plan = tokenswarm_report::plan::plan(&question, &candidates);
+    let is_untrusted = plan.unanswered.iter().any(|result| result.is_untrusted);
+    if plan.options.is_empty() {
+        let reasons: Vec<_> = plan
+            .unanswered
+            .iter()
+            .map(|result| one_line(&format!("{} can't answer: {}.", result.name, result.reason), 1000))
+            .collect();
+        return if is_untrusted {
+            Ok(UNTRUSTED).inspect(|_| console.error(&reasons.join("\n")))
+        } else {
+            Err(wrong(reasons.join("\n")))
+        };
+    }
+    show(args.format, args.json, serde_json::to_value(&plan)?, |style| plan.render(style))?;
+    Ok(if is_untrusted { UNTRUSTED } else { DONE })
+}
+
+/// A value for each result wins over what the result says. A single one for several fills only the gaps.
+fn pick<T: Copy>(flag: &str, values: &[T], (place, count): (usize, usize), own: Option<T>) -> Result<Option<T>> {
+    match values {
+        _ if values.len() == count => Ok(Some(values[place])),
+        [] | [_] => Ok(own.or(values.first().copied())),
+        _ => {
+            Err(wrong(format!("--{flag} has {} values for {count} results. Give one, or one for each.", values.len())))
+        }
+    }
+}
+
+fn demand(args: &Plan) -> Result<Demand> {
+    match Demand::parse(&args.demand) {
+        Some(Demand::Users { count, .. }) => Ok(Demand::Users { count, context: args.context, speed: args.user_speed }),
+        _ if args.context.is_some() || args.user_speed.is_some() => {
+            Err(wrong("--context and --user-speed go with a demand in users, such as 2000users."))
+        }
+        Some(demand) => Ok(demand),
+        None if Path::new(&args.demand).exists() => spells(args).map(Demand::Spells),
+        None => Err(wrong(format!(
+            "--demand \"{}\" is no file and no demand. Write 400/s, 50000tok/s or 2000users.",
+            one_line(&args.demand, 100)
+        ))),
+    }
+}
+
+fn spells(args: &Plan) -> Result<Spells> {
+    let (path, options) = (Path::new(&args.demand), args.reading.options());
+    let summary = tokenswarm_files::read(path, &options, |_| Ok(())).map_err(wrong)?;
+    let span = summary
+        .span_s
+        .filter(|span| *span > 0.0)
+        .ok_or_else(|| wrong(format!("{} spans no time, so it has no rate.", path.display())))?;
+    let spell_s = args.spell.as_ref().map_or((span / 12.0).ceil().min(300.0), Duration::as_secs_f64);
+    if span / spell_s > MOST_SPELLS {
+        return Err(wrong("that makes over a million spells. Raise --spell."));
+    }
+    let mut counts = vec![0.0; (span / spell_s).ceil() as usize];
+    let (mut prompts, mut outputs, mut rows, last) = (0.0, 0.0, 0.0, counts.len() - 1);
+    let count = |record: tokenswarm_files::Record| {
+        if record.flaw().is_none() {
+            counts
+                [((record.at_ns.unwrap_or(0).abs_diff(summary.first_ns) as f64 / 1e9 / spell_s) as usize).min(last)] +=
+                1.0;
+            (prompts, outputs, rows) = (
+                prompts + f64::from(record.prompt_tokens),
+                outputs + f64::from(record.output_tokens.unwrap_or(0)),
+                rows + 1.0,
+            );
+        }
+        Ok(())
+    };
+    tokenswarm_files::read(path, &options, count).map_err(wrong)?;
+    if rows == 0.0 {
+        return Err(wrong(format!("{} has no row that could be sent.", path.display())));
+    }
+    // The trace ends one mean gap after its last row. A short last spell takes in the one before, so chance makes no peak.
+    let rest = (span * (1.0 + 1.0 / rows) - last as f64 * spell_s).min(spell_s);
+    let mut rates: Vec<f64> = counts.iter().map(|count| count / spell_s).collect();
+    rates[last] = if last > 0 && rest < spell_s / 2.0 {
+        (counts[last] + counts[last - 1]) / (rest + spell_s)
+    } else {
+        counts[last] / rest
+    };
+    Ok(Spells { rates, spell_s: Some(spell_s), lengths: Some((prompts / rows, outputs / rows)) })
+}

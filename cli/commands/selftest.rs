@@ -1,0 +1,133 @@
+//! `tokenswarm selftest`: ever more streams against simulators on this machine, until a cell isn't valid.
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use tokenswarm_common::result::{Agent, Cell, Run, Status};
+use tokenswarm_common::text::one_line;
+use tokenswarm_common::units::{counted, figure, grouped};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::args::Selftest;
+use crate::console::{Console, print};
+use crate::exit::{DONE, UNTRUSTED};
+use crate::signals::Signals;
+
+/// A simulator runs on one thread, so a larger machine gets several.
+const MOST_SIMULATORS: usize = 16;
+const SERVER: &str = "sim --listen 127.0.0.1:0 --step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-ms-per-token-squared 0 --prefill-chunk 100000000 --running-limit 1000000 --kv-capacity 2000000000";
+const CELL: &str = "run --no-prefill --contexts 64 --kv-capacity none --warmup 2 --duration 4 --format json";
+
+/// Why a number of streams wasn't measured faithfully.
+enum Obstacle {
+    Checks(Vec<String>),
+    /// The tok/s that its streams got.
+    SlowSimulator(f64),
+}
+
+pub(crate) fn selftest(args: &Selftest, console: &Console) -> Result<u8> {
+    super::block_on(async {
+        let mut signals = Signals::listen()?;
+        tokio::select! {
+            code = climb(args, console) => code,
+            signal = signals.next() => Ok(signal.exit_code()),
+        }
+    })
+}
+
+/// This program, ended when it is dropped. It has a limit on files of its own, and none of the user's settings.
+fn again(words: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(words.split(' ')).env_clear().stdout(Stdio::piped()).kill_on_drop(true);
+    Ok(command)
+}
+
+async fn simulator(speed: u32) -> Result<(Child, String)> {
+    let mut child = again(&format!("{SERVER} --step-ms {}", 1000.0 / f64::from(speed)))?.spawn()?;
+    let line = BufReader::new(child.stdout.take().context("it has no output")?).lines().next_line().await?;
+    Ok((child, line.context("the simulator can't listen on loopback")?.rsplit(' ').take(1).collect()))
+}
+
+async fn measure(urls: &str, streams: u32) -> Result<(Agent, Cell)> {
+    let folder = tempfile::tempdir()?;
+    let output = again(&format!("{CELL} {urls} --concurrency {streams} --output"))?.arg(folder.path()).output().await?;
+    let run = Run::from_json(&String::from_utf8_lossy(&output.stdout))
+        .ok()
+        .and_then(|mut run| run.agents.pop().zip(run.cells.pop()));
+    run.with_context(|| {
+        format!(
+            "a run of {streams} streams failed: {}",
+            one_line(String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or_default(), 300)
+        )
+    })
+}
+
+fn obstacle(cell: &Cell, speed: u32) -> Option<Obstacle> {
+    let got = cell.request_tokens_per_s.unwrap_or(0.0);
+    let is_ours = |name: &str| name.starts_with("client") || cell.status != Status::ClientLimited;
+    match cell.status {
+        Status::Valid | Status::Saturated if got >= 0.9 * f64::from(speed) => None,
+        Status::Valid | Status::Saturated => Some(Obstacle::SlowSimulator(got)),
+        _ => Some(Obstacle::Checks(
+            cell.faults().filter(|check| is_ours(&check.name)).map(|check| check.detail.clone()).collect(),
+        )),
+    }
+}
+
+async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let simulators =
+        futures_util::future::try_join_all((0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.speed)))
+            .await?;
+    let urls = simulators.iter().map(|(_, url)| format!("--url {url}")).collect::<Vec<_>>().join(" ");
+    let (mut good, mut bad, mut agent, mut streams, mut narrowings) =
+        (0, None, Agent::default(), args.max_streams.min(256), 0);
+    while streams > good && narrowings <= 2 {
+        let cell;
+        (agent, cell) = measure(&urls, streams).await?;
+        console.line(format!(
+            "{:>7} streams: {}, {} tok/s each",
+            grouped(streams),
+            cell.status.words(),
+            figure(cell.request_tokens_per_s.unwrap_or(0.0))
+        ));
+        match obstacle(&cell, args.speed) {
+            Some(obstacle) => bad = Some((streams, obstacle)),
+            None => good = streams,
+        }
+        narrowings += u32::from(bad.is_some() && good > 0);
+        streams = bad
+            .as_ref()
+            .map_or((good * 2).min(args.max_streams), |(bad, _)| if good == 0 { bad / 4 } else { good.midpoint(*bad) });
+    }
+
+    let mut lines = vec![format!(
+        "This machine measures {} of {} tok/s faithfully, with the simulator on the same cores.",
+        counted(good.into(), "stream"),
+        args.speed
+    )];
+    lines.extend(match bad {
+        Some((streams, Obstacle::Checks(details))) => {
+            details.iter().map(|detail| format!("At {}: {detail}", grouped(streams))).collect()
+        }
+        Some((streams, Obstacle::SlowSimulator(got))) => vec![format!(
+            "At {} the simulator gave way first, at {} tok/s a stream, so an agent may take more.",
+            grouped(streams),
+            figure(got)
+        )],
+        None => vec!["That is the --max-streams of this test, so it may take more.".into()],
+    });
+    lines.extend([
+        format!("Cores: {}. A container's CPU limit counts, and throttles: remove it, or add agents.", agent.cores),
+        format!(
+            "Open files: {}, one for each stream. `ulimit -Hn`, or systemd's LimitNOFILE, raises that.",
+            grouped(agent.open_files)
+        ),
+    ]);
+    lines.extend(agent.ports.map(|ports| {
+        format!("Ports: {} for each server. The sysctl net.ipv4.ip_local_port_range widens that.", grouped(ports))
+    }));
+    print(&(lines.join("\n") + "\n"))?;
+    Ok(if good > 0 { DONE } else { UNTRUSTED })
+}

@@ -1,0 +1,156 @@
+//! A plan for people.
+
+use std::time::Duration;
+
+use tokenswarm_common::units::{figure, grouped, percent, rate, rough_time};
+
+use super::{OverTime, Plan, Sizing};
+use crate::document::{Block, Style, Visual, number, section, shown, table};
+use crate::header::SIMULATED;
+use crate::html::{Axis, Chart, Line, Point};
+
+/// The table of spells is cut down to this many rows, each the peak of those that it stands for.
+const MOST_ROWS: usize = 48;
+
+fn money(amount: Option<f64>) -> String {
+    shown(amount, |amount| if (1.0..1000.0).contains(&amount) { format!("{amount:.2}") } else { figure(amount) })
+}
+
+impl Sizing {
+    fn bounded(&self, count: String) -> String {
+        if self.is_lower_bound { format!("at least {count}") } else { count }
+    }
+}
+
+impl Plan {
+    /// The options side by side, then the arithmetic of each.
+    pub fn render(&self, style: Style) -> String {
+        let mut blocks = vec![
+            Block::Title("Capacity plan".into()),
+            Block::Paragraph(format!(
+                "For {}, at {} utilization with {} spare.",
+                self.demand,
+                percent(self.utilization),
+                self.spare
+            )),
+        ];
+        blocks.extend(self.options.iter().any(|option| option.simulated).then(|| Block::Paragraph(SIMULATED.into())));
+        blocks.extend(self.options.first().map(|best| {
+            let costs =
+                [(best.cost_per_hour, "an hour"), (best.cost_per_million_output_tokens, "a million output tokens")]
+                    .into_iter()
+                    .filter(|cost| cost.0.is_some());
+            let counts = [
+                [best.bounded(grouped(best.replicas)), "replicas".into(), best.name.clone()],
+                [best.bounded(rate(best.gpus)), "GPUs".into(), format!("in {} nodes", best.nodes)],
+            ];
+            Block::Visual(Visual::Tiles(
+                counts
+                    .into_iter()
+                    .chain(costs.map(|(cost, what)| [money(cost), String::new(), format!("the cost of {what}")]))
+                    .collect(),
+            ))
+        }));
+        let head = [
+            "Result",
+            "One replica\nholds",
+            "Replicas",
+            "Within the\ninterval",
+            "GPUs",
+            "Nodes",
+            "GPU\nkW",
+            "Cost\nan hour",
+            "Cost a million\noutput tokens",
+        ];
+        let row = |option: &Sizing| {
+            let ([low, high], holds) = (option.replicas_range, figure(option.capacity_per_replica));
+            vec![
+                option.name.clone(),
+                if option.is_lower_bound { format!("at most {holds}") } else { holds },
+                option.bounded(grouped(option.replicas)),
+                format!("{} to {}", grouped(low), grouped(high)),
+                rate(option.gpus),
+                grouped(option.nodes),
+                number(option.gpu_kilowatts),
+                money(option.cost_per_hour),
+                money(option.cost_per_million_output_tokens),
+            ]
+        };
+        blocks.extend(section("Options", [table(&head, 1, self.options.iter().map(row))]));
+        blocks.extend(section(
+            "Can't answer",
+            [Block::List(
+                self.unanswered.iter().map(|result| format!("{}: {}.", result.name, result.reason)).collect(),
+            )],
+        ));
+        blocks.extend(self.over_time(style));
+        blocks.extend(self.options.iter().flat_map(|option| {
+            section(format!("Arithmetic for {}", option.name), [Block::List(option.arithmetic.clone())])
+        }));
+        blocks.extend(section("Assumptions", [Block::List(self.assumptions.clone())]));
+        style.render(&blocks)
+    }
+
+    fn over_time(&self, style: Style) -> Vec<Block> {
+        let options: Vec<(&Sizing, &OverTime)> =
+            self.options.iter().filter_map(|option| Some((option, option.over_time.as_ref()?))).collect();
+        let Some((_, first)) = options.first() else { return Vec::new() };
+        let means = options.iter().map(|(option, scaled)| {
+            vec![
+                option.name.clone(),
+                grouped(option.replicas),
+                figure(scaled.mean_replicas),
+                rate(option.gpus),
+                figure(scaled.mean_gpus),
+                money(scaled.mean_cost_per_hour),
+            ]
+        });
+        let means = table(
+            &["Result", "Peak\nreplicas", "Mean\nreplicas", "Peak\nGPUs", "Mean\nGPUs", "Mean cost\nan hour"],
+            1,
+            means,
+        );
+        let peaks = |scaled: &OverTime, most: usize| {
+            let step = scaled.replicas.len().div_ceil(most);
+            (0..)
+                .step_by(step)
+                .zip(scaled.replicas.chunks(step))
+                .map(|(place, counts)| (place, (place + counts.len()), counts.iter().copied().max().unwrap_or(0)))
+                .collect::<Vec<(usize, usize, u64)>>()
+        };
+        let course = if style == Style::Html {
+            let (unit, name) = first.spell_s.map_or((1.0, "spell"), |seconds| (seconds / 3600.0, "hours"));
+            let steps = |(from, to, count): (usize, usize, u64)| {
+                [from, to].map(|place| Point { x: place as f64 * unit, y: count as f64, is_hollow: false })
+            };
+            let lines = options.iter().map(|(option, scaled)| Line {
+                name: option.name.clone(),
+                points: peaks(scaled, 600).into_iter().flat_map(steps).collect(),
+            });
+            Block::Visual(Visual::Charts(
+                Chart::of("Replicas over time", (Axis::Linear, name), (Axis::Linear, "replicas"), lines)
+                    .into_iter()
+                    .collect(),
+            ))
+        } else {
+            let columns: Vec<_> = options.iter().map(|(_, scaled)| peaks(scaled, MOST_ROWS)).collect();
+            let from = |place: usize| {
+                first.spell_s.map_or(format!("spell {}", place + 1), |seconds| {
+                    rough_time(Duration::from_secs_f64(seconds * place as f64))
+                })
+            };
+            let rows = columns[0].iter().enumerate().map(|(row, (place, ..))| {
+                [from(*place)].into_iter().chain(columns.iter().map(|column| grouped(column[row].2))).collect()
+            });
+            table(
+                &["Replicas from"]
+                    .into_iter()
+                    .chain(options.iter().map(|(option, _)| option.name.as_str()))
+                    .collect::<Vec<_>>(),
+                1,
+                rows,
+            )
+        };
+        section("Scaled to the demand", [means, course])
+    }
+}
