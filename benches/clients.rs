@@ -54,7 +54,9 @@ impl Client {
         let (program, script) = match self {
             Self::Vllm => (
                 "vllm-rs",
-                "python3 -m venv fetch && fetch/bin/pip download -q --no-deps vllm==0.35.0 && python3 -m zipfile -e vllm-*.whl wheel && install wheel/vllm/vllm-rs . && rm -r wheel vllm-*.whl",
+                "python3 -m venv fetch && fetch/bin/pip install -q huggingface_hub && fetch/bin/hf download \"$0\" tokenizer.json \
+                 && fetch/bin/pip download -q --no-deps vllm==0.35.0 && python3 -m zipfile -e vllm-*.whl wheel \
+                 && install wheel/vllm/vllm-rs . && rm -r wheel vllm-*.whl",
             ),
             Self::AiPerf => ("aiperf/bin/aiperf", "python3 -m venv aiperf && aiperf/bin/pip install -q aiperf==0.13.0"),
             _ => ("guidellm/bin/guidellm", "python3 -m venv guidellm && guidellm/bin/pip install -q guidellm==0.8.1"),
@@ -62,7 +64,7 @@ impl Client {
         if !rivals().join(program).exists() {
             std::fs::create_dir_all(rivals()).unwrap();
             assert!(
-                Command::new("sh").args(["-c", script]).current_dir(rivals()).status().unwrap().success(),
+                Command::new("sh").args(["-c", script, TOKENIZER]).current_dir(rivals()).status().unwrap().success(),
                 "can't install {}",
                 self.name()
             );

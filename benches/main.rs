@@ -1,4 +1,5 @@
-//! `cargo bench` runs every benchmark, and `cargo bench --bench client -- NAME` one. They need Linux and two cores.
+//! `cargo bench` runs every benchmark but the soak, and `cargo bench --bench client -- NAME` one. They need Linux and
+//! two cores.
 //!
 //! With `brief` beside a name, it runs once and small, to show that it still works, and no target is held against it.
 #![allow(clippy::unwrap_used, reason = "a benchmark may panic")]
@@ -15,6 +16,7 @@ mod harness;
 mod limits;
 mod pacing;
 mod race;
+mod soak;
 mod truth;
 mod usage;
 
@@ -48,8 +50,10 @@ fn main() -> ExitCode {
         ("pacing", pacing::run),
         ("fleet", fleet::run),
         ("files", files::run),
+        ("soak", soak::run),
     ];
-    let chosen = all.into_iter().filter(|(name, _)| is_asked(name) || !all.iter().any(|(name, _)| is_asked(name)));
+    let names_none = !all.iter().any(|(name, _)| is_asked(name));
+    let chosen = all.into_iter().filter(|(name, _)| is_asked(name) || names_none && *name != "soak");
     let missed = chosen.inspect(|(name, _)| println!("\n# {name}")).filter(|(_, run)| !run()).count();
     if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,4 +1,5 @@
-//! Each client in turn against the server that knows the truth. `rivals` beside the name adds the two in Python.
+//! Each client in turn against the server that knows the truth. `rivals` beside the name adds the two in Python, and a
+//! number runs only ours and the bare loop, at that many streams.
 
 use crate::clients::{Client, Heat};
 use crate::harness::median;
@@ -23,6 +24,9 @@ pub(crate) fn run() -> bool {
         return [Tokenswarm, OverTls, Bare]
             .into_iter()
             .all(|client| entries(&[client], 32, 1)[0].errors.iter().all(|error| error.is_finite()));
+    }
+    if let Some(streams) = std::env::args().find_map(|word| word.parse().ok()) {
+        return !entries(&[Tokenswarm, OverTls, Bare], streams, 3).is_empty();
     }
     let mut all = Vec::new();
     for (streams, clients) in [

@@ -34,6 +34,11 @@ fn kib(pid: u32, file: &str, name: &str) -> Option<f64> {
         .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
+/// None once it has ended.
+pub(crate) fn resident_mib(process: &Process) -> Option<f64> {
+    kib(process.id(), "status", "RssAnon:").map(|kib| kib / 1024.0)
+}
+
 fn descendants(pid: u32) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let children: Vec<u32> = threads

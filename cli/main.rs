@@ -7,6 +7,7 @@ mod console;
 mod exit;
 mod logging;
 mod progress;
+mod saved;
 mod settings;
 mod signals;
 mod traffic;
@@ -48,6 +49,8 @@ fn main() -> ExitCode {
         Command::Credentials(credentials) => commands::credentials(&credentials, &console),
         Command::Sim(sim) => commands::sim(*sim),
         Command::Selftest(selftest) => commands::selftest(&selftest, &console),
+        Command::Completions { shell } => commands::completions(shell),
+        Command::Man { dir } => commands::man(&dir),
     };
     let code = result.unwrap_or_else(|error| {
         console.error(&format!("{error:#}"));

@@ -24,7 +24,7 @@ impl<'a> Display<'a> {
     pub(crate) fn show(&mut self, progress: Progress) {
         match progress {
             Progress::Planned { run, estimate } => {
-                tokenswarm_report::plan_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
+                tokenswarm_report::opening_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
             }
             Progress::Ended { cell, .. } => {
                 tokenswarm_report::cell_summary(cell).into_iter().for_each(|line| self.console.line(line))

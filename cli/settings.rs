@@ -1,4 +1,4 @@
-//! From the flags of `run` to what the coordinator needs, and to the record of them that holds no secret.
+//! From the flags of `run` to what the coordinator needs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,6 @@ use tokenswarm_coordinator::{Context, KvCapacity, Length, Matrix, Settings};
 use tokenswarm_proto::v1::{Header, Secret, Target};
 
 use crate::args::{Endpoint, Run};
-use crate::config::Flags;
 use crate::exit::wrong;
 
 const SAMPLING: [&str; 8] =
@@ -20,21 +19,6 @@ const SAMPLING: [&str; 8] =
 
 /// Fields that would make the load something other than its label.
 const OUR_FIELDS: [&str; 7] = ["model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"];
-
-/// Flags that are secret, or belong to one invocation.
-const UNSAVED: [&str; 11] = [
-    "log-result",
-    "metrics-listen",
-    "api-key",
-    "header",
-    "config",
-    "output",
-    "resume",
-    "dry-run",
-    "max-time",
-    "format",
-    "salt",
-];
 
 pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let server = &run.server;
@@ -76,14 +60,14 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         agent_wait: run.fleet.agent_wait,
         wait_ready: server.wait_ready,
         idle_wait: server.idle_wait,
-        traced_streams: run.monitoring.trace_streams,
+        traced_streams: run.monitoring.otel_streams,
         gpu_urls: run
             .monitoring
             .gpu_metrics_url
             .iter()
             .map(|text| address::metrics_url(text).map_err(|cause| wrong_url("--gpu-metrics-url", text, &cause)))
             .collect::<Result<_>>()?,
-        gpus: run.monitoring.gpus.clone(),
+        gpus: run.monitoring.gpu_ids.clone(),
         saves_requests: run.results.save_requests,
         dry_run: run.results.dry_run,
     })
@@ -209,29 +193,4 @@ fn workload(run: &Run, target: &Target, load: &Matrix) -> Workload {
             .collect::<BTreeMap<_, _>>(),
         ..Workload::default()
     }
-}
-
-/// The config file that repeats this run.
-pub(crate) fn saved(flags: &Flags, settings: &Settings) -> String {
-    let mut flags = flags.clone();
-    flags.0.retain(|name, _| !UNSAVED.contains(&name.as_str()));
-    let body = settings.workload.asked.get("extra-body").map(Value::to_string);
-    flags
-        .0
-        .extend(body.filter(|body| body.contains(redact::MARK)).map(|body| ("extra-body".into(), vec![body.into()])));
-    let meta = settings.setup.meta.iter().map(|(key, value)| format!("{key}={value}").into()).collect();
-    let command = settings.setup.launch_command.iter().map(Into::into).collect();
-    let pages = settings.target.metrics_urls.iter().map(|url| redact::command(url).into()).collect::<Vec<_>>();
-    flags.0.entry("metrics-url".into()).and_modify(|values| {
-        if settings.reads_metrics {
-            *values = pages
-        }
-    });
-    for (name, redacted) in [("meta", meta), ("launch-command", command)] {
-        flags.0.entry(name.into()).and_modify(|values| *values = redacted);
-    }
-    format!(
-        "# `tokenswarm run --config` with this file repeats the run. Keys and headers are never saved.\n{}",
-        flags.to_toml()
-    )
 }

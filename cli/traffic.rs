@@ -10,7 +10,7 @@ use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{File, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source};
 use tokenswarm_files::Spool;
 
-use crate::args::{Cache, Run};
+use crate::args::{Cache, Reading, Run};
 use crate::exit::wrong;
 
 const USUAL_DURATION: Duration = Duration::from_secs(30);
@@ -81,6 +81,7 @@ fn refuse_what_would_be_ignored(run: &Run) -> Result<()> {
             !is_replay && (traffic.speed.is_some() || traffic.from.or(traffic.to).is_some() || traffic.spread),
             "--speed, --from, --to and --spread are for `tokenswarm replay`.",
         ),
+        (run.reading.is_given() && !is_replay && traffic.dataset.is_none(), Reading::NEEDS_A_FILE),
         (traffic.to.is_some_and(|to| to <= traffic.from.unwrap_or_default()), "--to must be later than --from."),
         (
             is_replay && asked.warmup.0.is_some_and(|warmup| !warmup.is_zero()),

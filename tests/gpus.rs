@@ -34,7 +34,7 @@ fn nvidia_smi_is_run_only_where_asked_and_each_chosen_gpu_counts_once() {
     std::fs::set_permissions(program, std::fs::Permissions::from_mode(0o755)).unwrap();
     for (flag, watts) in [("--nvidia-smi", Some(203.0)), ("", None)] {
         let run =
-            Run::start(&format!("--url {} {CELL} --listen 127.0.0.1:0 --expect-agents 2 --gpus 1,GPU-2", sim.url));
+            Run::start(&format!("--url {} {CELL} --listen 127.0.0.1:0 --expect-agents 2 --gpu-ids 1,GPU-2", sim.url));
         let _agents = [0; 2].map(|_| {
             let mut agent = command(&format!("agent --join {} {flag}", run.address()));
             agent.env("PATH", folder.path());
@@ -50,7 +50,7 @@ fn nvidia_smi_is_run_only_where_asked_and_each_chosen_gpu_counts_once() {
                 run.stdout
             );
         } else {
-            run.exits(2).says("--gpus matches no GPU");
+            run.exits(2).says("--gpu-ids matches no GPU");
         }
     }
 }

@@ -12,6 +12,7 @@ mod formats;
 mod gpus;
 mod harness;
 mod losses;
+mod manual;
 mod matrix;
 mod monitoring;
 mod open_loop;

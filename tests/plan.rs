@@ -68,8 +68,12 @@ fn a_plan_follows_its_formula_for_each_kind_of_demand() {
     refuses(
         &format!("{result} --demand {}", file(&folder, "long.csv", "time,input,output\n0,900,17\n9,900,17")),
         2,
-        "with the trace as its --dataset",
+        "with --contexts 900 --max-tokens 17",
     );
+    let open_ended = file(&folder, "open.csv", "time,prompt\n0,Hello\n9,Goodbye");
+    refuses(&format!("{result} --demand {open_ended}"), 2, "have no output length");
+    refuses(&format!("{result} --demand 9/s --utilization 1.2"), 2, "up to 100%");
+    refuses(&format!("{result} --demand 9/s --spell 1m"), 2, "--spell goes with");
     refuses(&format!("{result} --demand 50users"), 2, "--concurrency 1` would answer");
     refuses(&format!("{result} --demand 400"), 2, "Write 400/s");
 }
@@ -96,9 +100,12 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     );
     let (result, users) = (private.directory.display(), "--demand 100users --utilization 100% --user-speed 13");
     let option = &options(&format!("{result} {users} --context 500"))[0];
-    assert_eq!(json!([option["replicas"], option["is_lower_bound"]]), json!([50, true]));
+    assert_eq!(json!([option["replicas"], option["lower_bound"]]), json!([50, true]));
     assert!(said(&format!("plan {result} {users} --context 500")).1.contains("at least 50"));
     refuses(&format!("{result} {users} --context 32k"), 2, "--contexts 32768");
+    let cold = sim.run(&format!("{flags} --concurrency 2 --cache cold")).exits(0);
+    refuses(&format!("{} {users} --context 32k", cold.directory.display()), 2, "with --contexts 32768");
+    refuses(&format!("{} --demand 9users --user-speed 500", cold.directory.display()), 2, "under 500 tok/s");
     refuses(&format!("{result} --demand 5/s"), 2, "leaves out prefill");
     refuses(&format!("{} {users} --context 500", shared.directory.display()), 2, "shared their prompt");
 }

@@ -39,7 +39,7 @@ fn completions_and_tool_calls_are_timed_like_chat() {
 fn reasoning_counts_as_output_in_each_style() {
     for style in ["reasoning", "reasoning-content", "think-tags"] {
         assert_eq!(
-            agrees(&Sim::start(&format!("--reasoning 15 --reasoning-style {style}")), "")["reasoning_share"],
+            agrees(&Sim::start(&format!("--reasoning-tokens 15 --reasoning-style {style}")), "")["reasoning_share"],
             0.75
         );
     }

@@ -185,7 +185,7 @@ fn a_proxy_that_buffers() {
 #[test]
 fn thinking_that_was_asked_to_be_off() {
     let flags = format!(r#"{COUNTED} --extra-body {{"chat_template_kwargs":{{"enable_thinking":false}}}}"#);
-    both_ways("--reasoning 10", "--fault think-anyway", &flags, ("suspect", "thinking", "25% of the output"));
+    both_ways("--reasoning-tokens 10", "--fault think-anyway", &flags, ("suspect", "thinking", "25% of the output"));
 }
 
 #[test]
@@ -280,7 +280,7 @@ fn a_loop_in_a_tool_call_is_caught_without_metrics() {
 #[test]
 fn selftest_stops_below_the_limit_on_files_and_names_it() {
     let mut limited = std::process::Command::new("sh");
-    limited.args(["-c", &format!("ulimit -n 120; exec {BINARY} selftest --speed 10 --max-streams 200")]);
+    limited.args(["-c", &format!("ulimit -n 120; exec {BINARY} selftest --user-speed 10 --max-streams 200")]);
     let mut selftest = Process::start(limited);
     let (code, text) = (selftest.wait(), selftest.stdout());
     let found: u32 = text.split(' ').nth(3).unwrap().parse().unwrap();

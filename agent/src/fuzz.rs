@@ -1,4 +1,4 @@
-use crate::probe::prometheus::Page;
+use crate::prometheus::Page;
 use crate::wire::digest::digest;
 
 /// Any response must decode alike whole and in reads of any size. The first byte chooses the size and the framing.

@@ -1,11 +1,15 @@
 //! Everything that touches an inference server: probes, prompts, the streams, and the agent's watch on itself.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
+mod client;
 mod engine;
 mod join;
 mod load;
 mod options;
 mod os;
 mod probe;
+mod prometheus;
 mod prompt;
 mod session;
 mod target;

@@ -11,8 +11,8 @@ use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{
-    Call, Gpus, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Recipe, Reply, RowsRequest, Target, join_request,
-    join_response,
+    Call, Gpus, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Ready, Recipe, Reply, RowsRequest, Target,
+    join_request, join_response,
 };
 use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -24,11 +24,11 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
+use crate::client::Probe;
 use crate::load::attempt::Attempt;
 use crate::load::clock;
 use crate::load::feed::Rows;
 use crate::options::Options;
-use crate::probe::client::Probe;
 use crate::probe::{calibrate, discover, gpu, scrape};
 use crate::target::{self, problem};
 use crate::wire::connection::Route;
@@ -174,10 +174,7 @@ impl Session<'_> {
         self.attempt = Some(attempt);
         let share = async move {
             let prepared = work.prepare(cores, rows).await;
-            outbox.reply(
-                id,
-                prepared.as_ref().map(|prepared| Answer::Threads(prepared.threads())).map_err(Problem::clone),
-            );
+            outbox.reply(id, prepared.as_ref().map(|_| Answer::Ready(Ready {})).map_err(Problem::clone));
             if let Ok(prepared) = prepared {
                 prepared.report(|interval| outbox.send(join_request::Message::Interval(interval))).await;
             }

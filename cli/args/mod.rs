@@ -2,6 +2,8 @@
 
 mod results;
 mod run;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod values;
 
@@ -12,6 +14,7 @@ use std::time::Duration;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub(crate) use results::{Compare, Export, Format, Layout, Plan, Report};
 pub(crate) use run::{Cache, Endpoint, Run};
+pub(crate) use traffic::Reading;
 
 /// A distributed load generator for LLM inference servers
 #[derive(Parser)]
@@ -71,6 +74,7 @@ pub(crate) enum LogFormat {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a small matrix against the built-in simulator, in under a minute
+    #[command(after_help = "Example:\n  tokenswarm demo --output first-run")]
     Demo(Demo),
     /// Measure the speed matrix: prefill by context, then decode by context and concurrency. Or given rates
     Run(Box<Run>),
@@ -114,11 +118,17 @@ Examples:
     #[command(after_help = "Example:\n  tokenswarm credentials fleet/")]
     Credentials(Credentials),
     /// Find how many streams this machine can measure faithfully, and what is in the way of more
-    #[command(after_help = "Example:\n  tokenswarm selftest --speed 100")]
+    #[command(after_help = "Example:\n  tokenswarm selftest --user-speed 100")]
     Selftest(Selftest),
     /// Serve a simulated vLLM, to learn and test on
     #[command(after_help = "Example:\n  tokenswarm sim --listen 127.0.0.1:8000 --fault silent")]
     Sim(Box<Sim>),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  tokenswarm completions bash > tokenswarm.bash")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(after_help = "Example:\n  tokenswarm man man1")]
+    Man { dir: PathBuf },
 }
 
 #[derive(Args)]
@@ -145,7 +155,7 @@ pub(crate) struct Inspect {
     #[arg(long)]
     pub(crate) json: bool,
     #[command(flatten)]
-    pub(crate) reading: traffic::Reading,
+    pub(crate) reading: Reading,
 }
 
 #[derive(Args)]
@@ -228,7 +238,7 @@ pub(crate) struct Credentials {
 pub(crate) struct Selftest {
     /// Each stream's tok/s
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = values::count::<200>)]
-    pub(crate) speed: u32,
+    pub(crate) user_speed: u32,
     /// Try no more streams than this
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = values::streams)]
     pub(crate) max_streams: u32,

@@ -64,6 +64,9 @@ pub(crate) struct Report {
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Export,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub(crate) json: bool,
 }
 
 #[derive(Args)]

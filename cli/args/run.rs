@@ -211,7 +211,7 @@ pub(crate) struct Results {
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Format,
     /// For the report's header, such as gpu=H100; may be repeated. Known keys: model, revision, type, gpu, vram, cpu,
-    /// ram, os, quantization, backend, repository, build, commit
+    /// ram, os, quantization, kv_cache_type, backend, repository, build, commit
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) meta: Vec<String>,
     /// How the server was started, for the report. Secrets in it are redacted
@@ -236,13 +236,13 @@ pub(crate) struct Monitoring {
     pub(crate) nvidia_smi: bool,
     /// The indexes or UUIDs of the GPUs that serve the model [default: all that are found]
     #[arg(long, value_name = "ID", value_delimiter = ',')]
-    pub(crate) gpus: Vec<String>,
+    pub(crate) gpu_ids: Vec<String>,
     /// Serve the live figures and the agents' health for Prometheus, at /metrics
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub(crate) metrics_listen: Option<SocketAddr>,
     /// With traces on, some requests of this many streams get a span and send traceparent
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(0..=256))]
-    pub(crate) trace_streams: u32,
+    pub(crate) otel_streams: u32,
     /// After the report, print the whole result directory as text, for `tokenswarm unpack`
     #[arg(long)]
     pub(crate) log_result: bool,

@@ -34,7 +34,7 @@ pub(crate) struct Traffic {
     #[arg(long, value_name = "N", value_parser = values::streams)]
     pub(crate) max_in_flight: Option<u32>,
     /// Makes the run a search. It is how a config file or a saved run says so
-    #[arg(long, hide = true,  conflicts_with_all = ["requests", "repeat", "trace"])]
+    #[arg(long, hide = true, conflicts_with_all = ["requests", "repeat", "trace"])]
     pub(crate) search: bool,
     /// Makes it a replay, likewise
     #[arg(long, hide = true, conflicts_with_all = ["rate", "arrival", "workload", "dataset", "concurrency", "contexts", "prefix"])]
@@ -59,7 +59,7 @@ pub(crate) struct Reading {
     /// The column or key for time, input, output or prompt, if its name is unusual; may be repeated
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
-    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s, and ms in Mooncake's format]
+    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms with Mooncake's names, unless since 1970]
     #[arg(long, value_name = "UNIT", value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days"))]
     time_unit: Option<TimeUnit>,
     /// For dates like 01/02/2024, if the file doesn't show it
@@ -71,6 +71,14 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
+    /// The complaint, for when there is no file.
+    pub(crate) const NEEDS_A_FILE: &str =
+        "--column, --time-unit, --date-order and --decimal are for a trace or a data set.";
+
+    pub(crate) fn is_given(&self) -> bool {
+        !self.column.is_empty() || self.time_unit.is_some() || self.date_order.or(self.decimal).is_some()
+    }
+
     pub(crate) fn options(&self) -> Options {
         Options {
             columns: self.column.clone(),

@@ -128,14 +128,11 @@ pub(super) fn trace_time(text: &str) -> Result<Duration, String> {
     })
 }
 
-/// `70%` or `0.7`. A bare number above 1 is a percentage.
+/// `70%`, `70` or `0.7`. A bare 1.2 may be meant as 120%, so it is refused.
 pub(super) fn share(text: &str) -> Result<f64, String> {
-    let value = text
-        .trim()
-        .trim_end_matches('%')
-        .parse::<f64>()
-        .map(|value| if value > 1.0 || text.contains('%') { value / 100.0 } else { value });
-    value
+    let value = text.trim().trim_end_matches('%').parse::<f64>();
+    let share = value.map(|value| if value >= 10.0 || text.contains('%') { value / 100.0 } else { value });
+    share
         .ok()
         .filter(|share| *share > 0.0 && *share <= 1.0)
         .ok_or_else(|| "give a share above 0 and up to 100%, such as 70%".into())

@@ -39,6 +39,11 @@ impl Recruits {
         if fleet.expect_agents.is_some() && fleet.listen.is_none() {
             return Err(wrong("--expect-agents needs --listen, the address that they join."));
         }
+        if run.security.credentials.is_some() && fleet.listen.is_none() {
+            return Err(wrong(
+                "--credentials guard the address of --listen, and there is none. For a server's certificate, pass --ca-cert.",
+            ));
+        }
         let listen = fleet.listen.map(|address| {
             anyhow::Ok((address, credentials(&run.security, &address.to_string(), address.ip().is_loopback())?))
         });

@@ -40,7 +40,7 @@ fn describe(summary: &Summary) -> String {
             summary
                 .span_s
                 .filter(|span| *span > 0.0)
-                .map(|span| format!("{}/s", figure(summary.requests as f64 / span))),
+                .map(|span| format!("{}/s", figure((summary.requests - 1) as f64 / span))),
         ),
         (
             "Distinct times",

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokenswarm_common::text::one_line;
-use tokenswarm_report::plan::{Candidate, Demand, Question, Spells};
+use tokenswarm_report::plan::{Candidate, Demand, Question, SpellCounter, Spells};
 
 use super::results::{read, show};
-use crate::args::Plan;
+use crate::args::{Plan, Reading};
 use crate::console::Console;
 use crate::exit::{DONE, UNTRUSTED, wrong};
-
-const MOST_SPELLS: f64 = 1e6;
 
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let question = Question {
@@ -68,10 +66,18 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 
-/// A value for each result wins over what the result says. A single one for several fills only the gaps.
-fn pick<T: Copy>(flag: &str, values: &[T], (place, count): (usize, usize), own: Option<T>) -> Result<Option<T>> {
+/// A flag wins over what the result says, if it has a value for each. One value for several only fills the gaps.
+fn pick<T: Copy + PartialEq>(
+    flag: &str,
+    values: &[T],
+    (place, count): (usize, usize),
+    own: Option<T>,
+) -> Result<Option<T>> {
     match values {
         _ if values.len() == count => Ok(Some(values[place])),
+        [one] if own.is_some_and(|own| own != *one) => {
+            Err(wrong(format!("a result gives another --{flag}. Give a value for each result.")))
+        }
         [] | [_] => Ok(own.or(values.first().copied())),
         _ => {
             Err(wrong(format!("--{flag} has {} values for {count} results. Give one, or one for each.", values.len())))
@@ -81,6 +87,12 @@ fn pick<T: Copy>(flag: &str, values: &[T], (place, count): (usize, usize), own: 
 
 fn demand(args: &Plan) -> Result<Demand> {
     match Demand::parse(&args.demand) {
+        Some(_) if args.reading.is_given() => Err(wrong(Reading::NEEDS_A_FILE)),
+        Some(Demand::Spells(mut spells)) if args.context.is_none() && args.user_speed.is_none() => {
+            spells.spell_s = args.spell.as_ref().map(Duration::as_secs_f64);
+            Ok(Demand::Spells(spells))
+        }
+        Some(_) if args.spell.is_some() => Err(wrong("--spell goes with a trace or a list of rates.")),
         Some(Demand::Users { count, .. }) => Ok(Demand::Users { count, context: args.context, speed: args.user_speed }),
         _ if args.context.is_some() || args.user_speed.is_some() => {
             Err(wrong("--context and --user-speed go with a demand in users, such as 2000users."))
@@ -101,36 +113,21 @@ fn spells(args: &Plan) -> Result<Spells> {
         .span_s
         .filter(|span| *span > 0.0)
         .ok_or_else(|| wrong(format!("{} spans no time, so it has no rate.", path.display())))?;
-    let spell_s = args.spell.as_ref().map_or((span / 12.0).ceil().min(300.0), Duration::as_secs_f64);
-    if span / spell_s > MOST_SPELLS {
-        return Err(wrong("that makes over a million spells. Raise --spell."));
+    if summary.rows_without_output_length > 0 {
+        return Err(wrong(format!(
+            "{} of the rows of {} have no output length, so their cost is unknown. Name its column with --column output=NAME, \
+             or give the demand as rates, such as 10/s,50/s,20/s.",
+            summary.rows_without_output_length,
+            path.display()
+        )));
     }
-    let mut counts = vec![0.0; (span / spell_s).ceil() as usize];
-    let (mut prompts, mut outputs, mut rows, last) = (0.0, 0.0, 0.0, counts.len() - 1);
+    let mut counter = SpellCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
     let count = |record: tokenswarm_files::Record| {
-        if record.flaw().is_none() {
-            counts
-                [((record.at_ns.unwrap_or(0).abs_diff(summary.first_ns) as f64 / 1e9 / spell_s) as usize).min(last)] +=
-                1.0;
-            (prompts, outputs, rows) = (
-                prompts + f64::from(record.prompt_tokens),
-                outputs + f64::from(record.output_tokens.unwrap_or(0)),
-                rows + 1.0,
-            );
+        if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw()) {
+            counter.add(at.abs_diff(summary.first_ns) as f64 / 1e9, record.prompt_tokens, output);
         }
         Ok(())
     };
     tokenswarm_files::read(path, &options, count).map_err(wrong)?;
-    if rows == 0.0 {
-        return Err(wrong(format!("{} has no row that could be sent.", path.display())));
-    }
-    // The trace ends one mean gap after its last row. A short last spell takes in the one before, so chance makes no peak.
-    let rest = (span * (1.0 + 1.0 / rows) - last as f64 * spell_s).min(spell_s);
-    let mut rates: Vec<f64> = counts.iter().map(|count| count / spell_s).collect();
-    rates[last] = if last > 0 && rest < spell_s / 2.0 {
-        (counts[last] + counts[last - 1]) / (rest + spell_s)
-    } else {
-        counts[last] / rest
-    };
-    Ok(Spells { rates, spell_s: Some(spell_s), lengths: Some((prompts / rows, outputs / rows)) })
+    counter.finish().ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
 }

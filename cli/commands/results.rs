@@ -16,7 +16,8 @@ use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 pub(super) fn read(path: &Path) -> Result<Run> {
     let text = read_result_text(path)?;
     let run = Run::from_json(&text).or_else(|cause| report::from_llm_inference_bench(&text).unwrap_or(Err(cause)));
-    run.map_err(|cause| wrong(format!("can't read {}: {}.", path.display(), one_line(&cause, 300))))
+    let file = if path.is_dir() { path.join("result.json") } else { path.into() };
+    run.map_err(|cause| wrong(format!("can't read {}: {}.", file.display(), one_line(&cause, 300))))
 }
 
 pub(super) fn text_of(run: &Run, format: Format) -> String {
@@ -31,7 +32,7 @@ pub(super) fn text_of(run: &Run, format: Format) -> String {
 
 pub(crate) fn report(args: &Report) -> Result<u8> {
     let run = read(&args.result)?;
-    let text = match args.format {
+    let text = match if args.json { Export::Json } else { args.format } {
         Export::Table => Ok(text_of(&run, Format::Table)),
         Export::Markdown => Ok(text_of(&run, Format::Markdown)),
         Export::Html => Ok(text_of(&run, Format::Html)),

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-
 use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
@@ -17,8 +16,8 @@ use crate::config::Flags;
 use crate::console::{Console, print};
 use crate::exit::{DONE, MISSED, UNTRUSTED};
 use crate::progress::Display;
-use crate::settings;
 use crate::signals::{Interruption, Signals};
+use crate::{saved, settings};
 
 const LOG_ROOM: usize = 8 << 20;
 
@@ -52,7 +51,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     let mut settings = settings::settings(&args, recruits.count())?;
     let (mut store, earlier) = Store::open(&directory, results.resume.is_some())?;
     crate::traffic::load_file(&args, &mut settings, store.directory())?;
-    store.settings = settings::saved(&flags, &settings);
+    store.settings = saved::config(&flags, &settings);
 
     let (result, ending) = super::block_on(async {
         let (mut signals, fleet, display) = (Signals::listen()?, Fleet::start(), RefCell::new(Display::new(console)));
@@ -148,12 +147,11 @@ fn all_flags(mut flags: Flags) -> Result<Flags> {
 
 /// A search is judged by the cell that confirms its answer.
 fn verdict(run: &Run) -> u8 {
-    let cells =
-        match run.search.as_ref().map(|search| search.confirming_cell.and_then(|place| run.cells.get(place..=place))) {
-            Some(Some(confirming)) => confirming,
-            Some(None) => return MISSED,
-            None => &run.cells,
-        };
+    let cells = match (&run.search, run.confirming_cell()) {
+        (None, _) => &run.cells,
+        (_, Some(confirming)) => std::slice::from_ref(confirming),
+        (_, None) => return MISSED,
+    };
     match cells {
         _ if cells.iter().any(|cell| cell.status.is_untrusted()) => UNTRUSTED,
         _ if cells.iter().any(|cell| cell.slo_met == Some(false)) => MISSED,

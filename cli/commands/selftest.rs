@@ -77,9 +77,10 @@ fn obstacle(cell: &Cell, speed: u32) -> Option<Obstacle> {
 
 async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let simulators =
-        futures_util::future::try_join_all((0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.speed)))
-            .await?;
+    let simulators = futures_util::future::try_join_all(
+        (0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.user_speed)),
+    )
+    .await?;
     let urls = simulators.iter().map(|(_, url)| format!("--url {url}")).collect::<Vec<_>>().join(" ");
     let (mut good, mut bad, mut agent, mut streams, mut narrowings) =
         (0, None, Agent::default(), args.max_streams.min(256), 0);
@@ -92,7 +93,7 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
             cell.status.words(),
             figure(cell.request_tokens_per_s.unwrap_or(0.0))
         ));
-        match obstacle(&cell, args.speed) {
+        match obstacle(&cell, args.user_speed) {
             Some(obstacle) => bad = Some((streams, obstacle)),
             None => good = streams,
         }
@@ -105,7 +106,7 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let mut lines = vec![format!(
         "This machine measures {} of {} tok/s faithfully, with the simulator on the same cores.",
         counted(good.into(), "stream"),
-        args.speed
+        args.user_speed
     )];
     lines.extend(match bad {
         Some((streams, Obstacle::Checks(details))) => {

@@ -6,7 +6,7 @@ use rand_pcg::Pcg64Mcg;
 use tokenswarm_proto::v1::{Distribution, Shape};
 
 /// A generator that depends on these parts alone.
-pub fn generator(parts: &[u64]) -> Pcg64Mcg {
+pub(crate) fn generator(parts: &[u64]) -> Pcg64Mcg {
     Pcg64Mcg::seed_from_u64(crate::seed::mix(parts))
 }
 
@@ -16,7 +16,7 @@ pub fn fixed(value: impl Into<f64>) -> Distribution {
 }
 
 /// Reads `V`, `LOW..HIGH`, `normal:MEAN,SD`, `lognormal:MEAN,SD` or `exponential:MEAN`.
-pub fn parse(text: &str, value: impl Fn(&str) -> Result<f64, String>) -> Result<Distribution, String> {
+pub(crate) fn parse(text: &str, value: impl Fn(&str) -> Result<f64, String>) -> Result<Distribution, String> {
     let lower = text.trim().to_lowercase();
     let (name, rest) = lower.split_once(':').unwrap_or(("", &lower));
     let (shape, mean, spread) = match (name.trim(), rest.split_once(".."), rest.split_once(',')) {
@@ -34,7 +34,7 @@ pub fn parse(text: &str, value: impl Fn(&str) -> Result<f64, String>) -> Result<
 }
 
 /// One value, never below 0.
-pub fn draw(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> f64 {
+pub(crate) fn draw(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> f64 {
     let distribution @ Distribution { mean, spread, .. } = distribution.unwrap_or_default();
     let value = match distribution.shape() {
         Shape::Unspecified => mean,
@@ -50,7 +50,7 @@ pub fn draw(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> f64 {
 }
 
 /// One whole number, at least 1. Both ends of a range are as likely as the numbers between.
-pub fn draw_count(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> u32 {
+pub(crate) fn draw_count(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> u32 {
     let widen = |range: Distribution| Distribution {
         spread: range.spread + if range.shape() == Shape::Uniform { 0.499_999 } else { 0.0 },
         ..range

@@ -53,7 +53,7 @@ impl Times {
     }
 
     /// The nearest-rank quantile in milliseconds: its bucket's middle, kept within the exact extremes.
-    pub fn quantile_ms(&self, quantile: f64) -> f64 {
+    fn quantile_ms(&self, quantile: f64) -> f64 {
         let middle = self.buckets.median_equivalent(self.buckets.value_at_quantile(quantile));
         middle.max(self.min).min(self.max) as f64 / 1000.0
     }

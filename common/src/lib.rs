@@ -1,4 +1,6 @@
 //! The vocabulary that tokenswarm's parts share. Nothing here touches the network or a file.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 pub mod address;
 pub mod distribution;

@@ -11,7 +11,7 @@ const MOST_CLASSES: usize = 32;
 const KEYS: &str = "name, weight, prompt, output, prefix, groups, turns, follow-up and think";
 
 /// By name, each as a user would write it.
-pub const PRESETS: [(&str, &str); 5] = [
+const PRESETS: [(&str, &str); 5] = [
     ("chat", r#"{"prompt": "lognormal:512,384", "output": "lognormal:256,160"}"#),
     (
         "conversation",

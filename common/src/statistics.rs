@@ -3,7 +3,7 @@
 use crate::result::Range;
 
 /// Seconds of one run are correlated, so an interval comes from this many batches of them.
-pub const BATCHES: usize = 5;
+const BATCHES: usize = 5;
 
 /// The means of five equal spans; none with fewer than five values.
 pub fn batch_means(values: &[f64]) -> Option<[f64; BATCHES]> {

@@ -12,7 +12,7 @@ pub const BLOCK_TOKENS: u32 = 512;
 
 /// The times of sessions 0, 1, 2 and so on, in nanoseconds since the start.
 pub fn schedule(arrivals: Arrivals, seed: u64) -> impl Iterator<Item = u64> + Send {
-    let (mut rng, gaps) = (generator(&[seed, 1]), Gamma::new(arrivals.shape, 1.0 / arrivals.shape).ok());
+    let (mut rng, gaps) = (generator(&[seed, 1]), Gamma::new(arrivals.gamma_shape, 1.0 / arrivals.gamma_shape).ok());
     let in_mean_gaps = std::iter::successors(Some(0.0), move |at| Some(at + gaps.map_or(1.0, |gaps| rng.sample(gaps))));
     in_mean_gaps.map(move |at: f64| (at / arrivals.sessions_per_s * 1e9).round() as u64)
 }
@@ -68,8 +68,8 @@ mod tests {
     use super::*;
     use crate::mix::Mix;
 
-    fn gaps(shape: f64) -> Vec<f64> {
-        let times: Vec<_> = schedule(Arrivals { sessions_per_s: 50.0, shape }, 7).take(20_001).collect();
+    fn gaps(gamma_shape: f64) -> Vec<f64> {
+        let times: Vec<_> = schedule(Arrivals { sessions_per_s: 50.0, gamma_shape }, 7).take(20_001).collect();
         times.windows(2).map(|pair| (pair[1] - pair[0]) as f64 / 1e9).collect()
     }
 

@@ -81,6 +81,11 @@ pub fn percent(share: f64) -> String {
     if value.abs() < 9.95 && value != 0.0 { format!("{value:.1}%") } else { format!("{value:.0}%") }
 }
 
+/// A percentage that is never rounded up to a share that it didn't reach.
+pub fn attained(share: f64) -> String {
+    format!("{}%", (share * 10_000.0 + 1e-6).floor() / 100.0)
+}
+
 /// `1 agent`, `2 agents`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

@@ -178,8 +178,8 @@ impl<'a> Bench<'a> {
     async fn prime(&mut self, intent: &Intent, recipe: &Recipe) -> Result<Counts, Error> {
         let once = |streams: u32, prompts| Load {
             recipe: Recipe {
-                concurrency: streams,
-                requests: streams.into(),
+                fleet_slots: streams,
+                sessions: streams.into(),
                 max_tokens: 1,
                 prompts,
                 last_send_ns: 0,

@@ -97,7 +97,7 @@ impl Evidence {
     }
 
     /// What a chunk of a stream without counts is taken to hold, if anything tells.
-    pub(crate) fn tokens_per_chunk(&self) -> Option<f64> {
+    pub(crate) fn assumed_tokens_per_chunk(&self) -> Option<f64> {
         let Counts { settled_tokens, settled_chunks, .. } = self.counts;
         (settled_chunks > 0)
             .then(|| settled_tokens as f64 / settled_chunks as f64)
@@ -105,7 +105,7 @@ impl Evidence {
     }
 
     pub(crate) fn tokens(&self, second: &Second) -> f64 {
-        second.tokens as f64 + second.uncounted_chunks as f64 * self.tokens_per_chunk().unwrap_or(1.0)
+        second.tokens as f64 + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
     }
 
     pub(crate) fn in_window(&self, series: &Series) -> Second {
@@ -126,13 +126,13 @@ impl Evidence {
         (self.window.start as u32..self.window.end as u32).map(|at| self.tokens(&self.second(at))).collect()
     }
 
-    /// The readings taken while all the window's load was on.
+    /// Those that were taken while all the window's load was on.
+    pub(crate) fn under_load<'a, T>(&self, readings: &'a [(f64, T)]) -> impl Iterator<Item = &'a (f64, T)> {
+        readings.iter().filter(|(at, _)| (self.window.start.max(0.5)..self.window.end).contains(at))
+    }
+
     pub(crate) fn readings_in_window(&self) -> Vec<&(f64, Reading)> {
-        self.readings
-            .during
-            .iter()
-            .filter(|(at, _)| (self.window.start.max(0.5)..self.window.end).contains(at))
-            .collect()
+        self.under_load(&self.readings.during).collect()
     }
 
     pub(crate) fn failures(&self, cause: Cause) -> u64 {
@@ -152,7 +152,7 @@ impl Evidence {
     pub(crate) fn cached_share(&self) -> Option<f64> {
         let (Self { counts, readings, .. }, prompt) = (self, self.prompt_tokens());
         let by_usage =
-            (counts.caches_counted > 0).then(|| counts.cached_tokens as f64 / counts.caches_counted as f64 / prompt);
+            (counts.caches_counted > 0).then(|| counts.cached_tokens as f64 / counts.cache_base_tokens.max(1) as f64);
         // With its prefix cache off, vLLM counts no queries.
         let asked =
             [readings.rise(|reading| reading.cache_query_tokens), readings.rise(|reading| reading.prompt_tokens)];
@@ -162,10 +162,10 @@ impl Evidence {
 
     /// Chunks of several tokens are the only sign of speculation that a server without metrics gives.
     pub(crate) fn may_speculate(&self) -> bool {
-        self.speculates() || self.readings.before.is_none() && self.tokens_a_chunk() > 1.5
+        self.speculates() || self.readings.before.is_none() && self.observed_tokens_per_chunk() > 1.5
     }
 
-    pub(crate) fn tokens_a_chunk(&self) -> f64 {
+    pub(crate) fn observed_tokens_per_chunk(&self) -> f64 {
         let tokens = if self.intent.is_open {
             self.counts.request_tokens as f64
         } else {

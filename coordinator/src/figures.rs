@@ -1,12 +1,12 @@
 //! A cell's figures, by the definitions in the manual.
 
-use tokenswarm_common::result::{Activity, Cell, ClassFigures, Failure, Objective, Requests, Share};
+use tokenswarm_common::result::{Activity, Cell, ClassFigures, Failure, GpuFigures, Objective, Requests, Share};
 use tokenswarm_common::slo::{Clause, Slo};
 use tokenswarm_common::statistics::{batch_means, interval, mean};
 use tokenswarm_common::tally::Merge;
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{figure, seconds};
-use tokenswarm_proto::v1::{Attainment, Cause, Counts, Metric, Reading, Series};
+use tokenswarm_proto::v1::{Attainment, Cause, Counts, Gpu, Metric, Reading, Series};
 
 use crate::evidence::{Evidence, times};
 
@@ -34,6 +34,13 @@ pub(crate) fn count(cell: &mut Cell, evidence: &Evidence) {
         cell.slo = objectives(slo, evidence);
         cell.slo_met = Some(cell.slo.iter().all(|objective| objective.holds == Some(true)));
         cell.slo_attainment = attainment(&evidence.counts);
+        let untold = cell.slo.iter().filter(|objective| objective.holds.is_none());
+        cell.notes.extend(untold.map(|objective| {
+            format!(
+                "No request got far enough to tell {}, so the SLO doesn't count as met. Raise --duration.",
+                objective.clause
+            )
+        }));
     }
 }
 
@@ -81,10 +88,12 @@ fn class(evidence: &Evidence, name: &str, series: &Series) -> ClassFigures {
         prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
         output_tokens_per_s: evidence.tokens(&evidence.in_window(series)) / evidence.length_s(),
         slo_attainment: evidence.intent.slo.as_ref().and(attainment(&counts)),
-        ttft_ms: summary(Metric::TtftFromSchedule).or_else(|| summary(Metric::Ttft)),
+        ttft_ms: summary(Metric::Ttft),
+        ttft_from_schedule_ms: summary(Metric::TtftFromSchedule),
         tpot_ms: summary(Metric::Tpot),
         chunk_gap_ms: summary(Metric::ChunkGap),
-        latency_ms: summary(Metric::LatencyFromSchedule).or_else(|| summary(Metric::Latency)),
+        latency_ms: summary(Metric::Latency),
+        latency_from_schedule_ms: summary(Metric::LatencyFromSchedule),
     }
 }
 
@@ -153,7 +162,7 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
     cell.goodput_requests_per_s = cell
         .slo_attainment
         .map(|share| if is_whole { counts.slo_met as f64 } else { share * window.completed as f64 } / length);
-    let good_share = ratio(counts.slo_met_tokens, counts.request_tokens).unwrap_or(0.0);
+    let good_share = ratio(counts.slo_met_tokens, counts.slo_met_tokens + counts.slo_missed_tokens).unwrap_or(0.0);
     cell.goodput_tokens_per_s =
         cell.slo_attainment.map(|_| if is_whole { counts.slo_met_tokens as f64 } else { good_share * tokens } / length);
     cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
@@ -162,7 +171,7 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
     // Replies that ended with their usage are counted exactly if the window holds them whole.
     let is_exact =
         window.uncounted_chunks == 0 || !evidence.is_timed() && window.uncounted_chunks == counts.settled_chunks;
-    cell.output_tokens_estimated = (!is_exact).then(|| match evidence.tokens_per_chunk() {
+    cell.output_tokens_estimated = (!is_exact).then(|| match evidence.assumed_tokens_per_chunk() {
         Some(ratio) if counts.settled_chunks > 0 => {
             format!("chunks x {} tokens, as in the usage of the replies that ended", figure(ratio))
         }
@@ -179,7 +188,7 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
         .collect();
     cell.server_by_second = readings.windows(2).filter_map(|pair| activity(evidence, pair)).collect();
     cell.server = activity(evidence, &readings);
-    crate::gpu::measure(cell, evidence);
+    gpus(cell, evidence);
 }
 
 fn share(evidence: &Evidence, name: &str, streams: usize, series: &Series) -> Share {
@@ -224,4 +233,26 @@ fn activity(evidence: &Evidence, readings: &[&(f64, Reading)]) -> Option<Activit
             .map(|accepted| accepted + 1.0)
             .or(gauge(|reading| reading.tokens_per_step)),
     })
+}
+
+/// An exporter repeats its last reading until it takes another, so those before the first change don't count.
+fn gpus(cell: &mut Cell, evidence: &Evidence) {
+    let readings: Vec<&[Gpu]> = evidence.under_load(&evidence.measured.gpus).map(|(_, gpus)| &gpus[..]).collect();
+    let Some(first) = readings.first() else { return };
+    let change = readings.iter().position(|gpus| gpus != first);
+    let total = |value: fn(&Gpu) -> Option<f64>| {
+        mean(readings[change.unwrap_or(0)..].iter().filter_map(|gpus| gpus.iter().map(value).sum()))
+    };
+    let watts = total(|gpu| gpu.watts);
+    cell.gpu = Some(GpuFigures {
+        gpus: first.len() as u32,
+        utilization: total(|gpu| gpu.utilization).map(|sum| sum / first.len() as f64),
+        memory_used_gib: total(|gpu| gpu.memory_used_mib).map(|mib| mib / 1024.0),
+        watts,
+        joules_per_output_token: watts
+            .zip(cell.output_tokens_per_s.filter(|speed| *speed > 0.0))
+            .map(|(watts, speed)| watts / speed),
+        may_be_stale: change.is_none(),
+    });
+    cell.notes.extend(change.is_none().then(|| "The GPUs' readings never changed, so they may be from before the cell. Start dcgm-exporter with --collect-interval 1000.".into()));
 }

@@ -1,16 +1,15 @@
-//! The GPUs behind the server: what they are, and what a cell cost them.
+//! The GPUs behind the server: finding them, and reading them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::result::{Cell, GpuFigures};
-use tokenswarm_common::statistics::mean;
+
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{Gpu, Target};
 
 use crate::error::Error;
-use crate::evidence::Evidence;
+
 use crate::site::Site;
 
 /// Each chosen GPU once. There are none unless the user has said where to look.
@@ -41,7 +40,7 @@ pub(crate) async fn survey(site: &mut Site<'_>) -> Result<Vec<(String, String)>,
     })?;
     if gpus.is_empty() && !site.settings.gpus.is_empty() {
         return Err(Error::Input(
-            "--gpus matches no GPU. It chooses among those of --gpu-metrics-url or --nvidia-smi.".into(),
+            "--gpu-ids matches no GPU. It chooses among those of --gpu-metrics-url or --nvidia-smi.".into(),
         ));
     }
     site.gpus = gpus.len();
@@ -63,31 +62,4 @@ pub(crate) async fn survey(site: &mut Site<'_>) -> Result<Vec<(String, String)>,
         .chain(memory)
         .filter(|_| !gpus.is_empty())
         .collect())
-}
-
-/// An exporter repeats its last reading until it takes another, so those before the first change don't count.
-pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
-    let readings = evidence
-        .measured
-        .gpus
-        .iter()
-        .filter(|(at, _)| (evidence.window.start.max(0.5)..evidence.window.end).contains(at));
-    let readings: Vec<&[Gpu]> = readings.map(|(_, gpus)| &gpus[..]).collect();
-    let Some(first) = readings.first() else { return };
-    let change = readings.iter().position(|gpus| gpus != first);
-    let total = |value: fn(&Gpu) -> Option<f64>| {
-        mean(readings[change.unwrap_or(0)..].iter().filter_map(|gpus| gpus.iter().map(value).sum()))
-    };
-    let watts = total(|gpu| gpu.watts);
-    cell.gpu = Some(GpuFigures {
-        gpus: first.len() as u32,
-        utilization: total(|gpu| gpu.utilization).map(|sum| sum / first.len() as f64),
-        memory_used_gib: total(|gpu| gpu.memory_used_mib).map(|mib| mib / 1024.0),
-        watts,
-        joules_per_output_token: watts
-            .zip(cell.output_tokens_per_s.filter(|speed| *speed > 0.0))
-            .map(|(watts, speed)| watts / speed),
-        may_be_stale: change.is_none(),
-    });
-    cell.notes.extend(change.is_none().then(|| "The GPUs' readings never changed, so they may be from before the cell. Start dcgm-exporter with --collect-interval 1000.".into()));
 }

@@ -1,4 +1,6 @@
 //! Plans a run's cells, splits each across a fleet of agents, merges and judges what they measure, and saves it.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 mod attempt;
 mod bundle;
@@ -11,6 +13,7 @@ mod figures;
 mod fleet;
 mod gpu;
 mod live;
+mod muster;
 mod outliers;
 mod placement;
 mod plan;
@@ -24,6 +27,7 @@ mod search;
 mod settings;
 mod site;
 mod store;
+mod trace;
 mod verdict;
 
 pub use error::Error;

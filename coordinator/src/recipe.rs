@@ -47,7 +47,7 @@ impl Cookbook<'_> {
         let place = cold_salt.filter(|_| traffic.is_some()).unwrap_or(cell.context_tokens.into());
         let mut recipe = Recipe {
             prompts: Some(Prompts {
-                calibration: Some(site.replicas[0].calibration.clone()),
+                calibration: Some(site.calibration.clone()),
                 tokens: intent.prompt_tokens,
                 shared_tokens: intent.shared_tokens,
                 seed: mix(&[self.workload.seed, self.workload.salt.into(), place, cell.repeat.into()]),
@@ -55,7 +55,7 @@ impl Cookbook<'_> {
             }),
             max_tokens: cell.max_tokens,
             force_length: !matrix.respect_eos || intent.is_prefill,
-            concurrency: intent.streams,
+            fleet_slots: intent.streams,
             timeout_ns: nanos(timeout),
             traced_slots: site.settings.traced_streams,
             tokens_per_chunk: intent.server.tokens_per_chunk.unwrap_or(1.0),
@@ -68,15 +68,15 @@ impl Cookbook<'_> {
         let (patience_s, whole_s) = (timeout.as_secs() as u32 + 10, |time: Duration| time.as_secs_f64().ceil() as u32);
         let timing = match (cell.phase, brief.length) {
             (Phase::Prefill, _) => {
-                (recipe.requests, recipe.last_send_ns) = (PREFILL_SAMPLES, nanos(PREFILL_BUDGET));
+                (recipe.sessions, recipe.last_send_ns) = (PREFILL_SAMPLES, nanos(PREFILL_BUDGET));
                 Timing::Whole
             }
             (Phase::Replay, _) => {
-                recipe.requests = rows.as_ref().map_or(0, |rows| rows.count);
+                recipe.sessions = rows.as_ref().map_or(0, |rows| rows.count);
                 Timing::Whole
             }
             (_, Length::Requests(count)) => {
-                recipe.requests = count;
+                recipe.sessions = count;
                 Timing::Whole
             }
             (Phase::Rate, Length::Timed { duration, warmup }) => Timing::Built {

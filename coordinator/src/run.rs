@@ -9,7 +9,8 @@ use crate::cell::Bench;
 use crate::diagnosis::diagnose;
 use crate::error::Error;
 use crate::estimate::{prefill_s, time_left};
-use crate::fleet::{Fleet, muster};
+use crate::fleet::Fleet;
+use crate::muster::muster;
 use crate::plan::{max_tokens, plan};
 use crate::progress::Progress;
 use crate::recipe::{Brief, Cookbook};
@@ -66,7 +67,7 @@ impl Runner<'_> {
         let run = self.result.insert(run);
         let mut bench = Bench::new(site, Cookbook { workload: run.workload.clone(), script }, store, observe);
         while let Some(index) = run.cells.iter().position(|cell| cell.status == Status::NotRun) {
-            let done = run.cells.iter().filter(|cell| cell.status <= Status::Valid).count();
+            let done = run.cells.iter().filter(|cell| cell.status.has_run()).count();
             let (of, left) =
                 (done + run.cells.iter().filter(is_due).count(), time_left(&settings.matrix, &run.cells, replay));
             observe(Progress::Began { cell: &run.cells[index], done, of, left });

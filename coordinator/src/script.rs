@@ -11,7 +11,8 @@ use tokenswarm_proto::v1::{Arrivals, Session, Traffic, Turn};
 
 use crate::error::Error;
 use crate::plan::{self, Limits};
-use crate::settings::{File, Length, Matrix, Prefix, Replay, Settings, Source};
+use crate::settings::{File, Length, Matrix, Prefix, Settings, Source};
+use crate::trace::Timeline;
 
 /// For a row that gives no length of output.
 const USUAL_OUTPUT: u32 = 256;
@@ -245,7 +246,7 @@ impl<'a> Script<'a> {
         let sessions_per_s =
             cell.rate_per_s.filter(|_| cell.phase == Phase::Rate).map_or(0.0, |rate| rate / means.of(means.turns));
         traffic.arrivals =
-            cell.phase.is_open().then_some(Arrivals { sessions_per_s, shape: self.matrix.arrival_shape });
+            cell.phase.is_open().then_some(Arrivals { sessions_per_s, gamma_shape: self.matrix.arrival_shape });
         (traffic, means.longest_prompt)
     }
 
@@ -254,37 +255,5 @@ impl<'a> Script<'a> {
         let rows = self.rows.as_ref().filter(|_| !self.is_real_text())?.sessions(|_| true).flatten();
         let count = rows.filter(|row| row.turns[0].prompt_tokens < least_tokens).count() as u64;
         (count > 0).then(|| format!("The shortest prompt that can be made has {least_tokens} tokens, so {} will be longer than in the file.", counted(count, "request")))
-    }
-}
-
-/// Moves a trace's rows onto the run's clock, on which the first is at the start.
-#[derive(Default)]
-struct Timeline {
-    origin: Option<u64>,
-    /// Rows that share a time, until the next time is known.
-    burst: Vec<Session>,
-    last_step: u64,
-}
-
-impl Timeline {
-    /// A trace that has one time throughout needn't fit in memory.
-    const LONGEST_BURST: usize = 100_000;
-
-    fn place(&mut self, replay: Replay, row: Option<Session>, made: &mut Vec<Session>) {
-        if let Some(at) = self.burst.first().map(|first| first.at_ns)
-            && (!replay.spreads
-                || self.burst.len() == Self::LONGEST_BURST
-                || row.as_ref().is_none_or(|row| row.at_ns > at))
-        {
-            self.last_step = row.as_ref().map_or(self.last_step, |row| row.at_ns - at);
-            let (since, step) = (at - *self.origin.get_or_insert(at), self.last_step / self.burst.len() as u64);
-            made.extend(
-                (0..).zip(self.burst.drain(..)).map(|(place, row)| Session {
-                    at_ns: ((since + place * step) as f64 / replay.speed) as u64,
-                    ..row
-                }),
-            );
-        }
-        self.burst.extend(row);
     }
 }

@@ -14,7 +14,7 @@ use tokenswarm_proto::v1::{Calibrate, Calibration, Capacity, Discover, Extension
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::fleet::{Fleet, Member, vet};
+use crate::fleet::{Fleet, Member};
 use crate::placement::{Address, place};
 use crate::plan::Limits;
 use crate::resume::is_other_capacity;
@@ -25,13 +25,13 @@ pub(crate) struct Replica {
     pub(crate) name: String,
     pub(crate) target: Target,
     pub(crate) server: Server,
-    pub(crate) calibration: Calibration,
 }
 
 pub(crate) struct Site<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) settings: &'a Settings,
     pub(crate) replicas: Vec<Replica>,
+    pub(crate) calibration: Calibration,
     /// From then on, an agent that joins is tried before it gets work.
     pub(crate) is_mustered: bool,
     /// How many GPUs are watched.
@@ -70,11 +70,16 @@ impl<'a> Site<'a> {
                 ),
                 target: Target { url: address.url.clone(), ..settings.target.clone() },
                 server: Server::default(),
-                calibration: Calibration::default(),
             }
         };
-        let mut site =
-            Self { fleet, settings, replicas: addresses.iter().map(replica).collect(), is_mustered: false, gpus: 0 };
+        let mut site = Self {
+            fleet,
+            settings,
+            replicas: addresses.iter().map(replica).collect(),
+            calibration: Calibration::default(),
+            is_mustered: false,
+            gpus: 0,
+        };
         let servers = site.discover(!settings.dry_run, settings.wait_ready.unwrap_or_default()).await?;
         if let Some(other) = servers.iter().position(|server| server.model != servers[0].model) {
             let served =
@@ -95,17 +100,12 @@ impl<'a> Site<'a> {
         try_join_all(self.replicas.iter().map(async |replica| {
             let long_trial = matches!(self.settings.matrix.length, Length::Timed { .. });
             let question = Question::Discover(Discover { target: Some(replica.target.clone()), trial, long_trial });
-            for tries in 0.. {
-                match self
-                    .ask(
-                        replica,
-                        &question,
-                        |answer| if let Answer::Server(server) = answer { Some(server) } else { None },
-                    )
-                    .await
-                {
+            let take = |answer| if let Answer::Server(server) = answer { Some(server) } else { None };
+            let mut has_told = false;
+            loop {
+                match self.ask(replica, &question, take).await {
                     Err(Error::Unreachable(_)) if Instant::now() < deadline => {
-                        if tries == 0 {
+                        if !std::mem::replace(&mut has_told, true) {
                             tracing::info!("waiting up to {} for {}", rough_time(patience), replica.name);
                         }
                         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -113,7 +113,6 @@ impl<'a> Site<'a> {
                     result => return result,
                 }
             }
-            Err(Error::Unreachable(replica.name.clone()))
         }))
         .await
     }
@@ -149,22 +148,16 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
+    /// Every replica gets the same prompts, so the first one's count sizes them. `prompt_size` holds the others to it.
     pub(crate) async fn calibrate(&mut self, sizes: &[u32], any_size: bool) -> Result<(), Error> {
-        let calibrations = try_join_all(self.replicas.iter().map(async |replica| {
-            let question = Question::Calibrate(Calibrate {
-                target: Some(replica.target.clone()),
-                prompt_tokens: sizes.to_vec(),
-                any_size,
-            });
-            self.ask(
-                replica,
-                &question,
-                |answer| if let Answer::Calibration(found) = answer { Some(found) } else { None },
-            )
-            .await
-        }));
-        let calibrations = calibrations.await?;
-        self.replicas.iter_mut().zip(calibrations).for_each(|(replica, calibration)| replica.calibration = calibration);
+        let first = &self.replicas[0];
+        let question = Question::Calibrate(Calibrate {
+            target: Some(first.target.clone()),
+            prompt_tokens: sizes.to_vec(),
+            any_size,
+        });
+        let take = |answer| if let Answer::Calibration(found) = answer { Some(found) } else { None };
+        self.calibration = self.ask(first, &question, take).await?;
         Ok(())
     }
 
@@ -202,7 +195,7 @@ impl<'a> Site<'a> {
 
     /// The shortest prompt that can be made, chat template included.
     pub(crate) fn least_tokens(&self) -> u32 {
-        self.replicas[0].calibration.tokens_by_words.get(&0).copied().unwrap_or(0)
+        self.calibration.tokens_by_words.get(&0).copied().unwrap_or(0)
     }
 
     pub(crate) fn addresses(&self) -> Vec<&Address> {
@@ -227,12 +220,36 @@ impl<'a> Site<'a> {
                     rough_time(patience)
                 ))
             })?;
-            join_all(members.iter().filter(|_| self.is_mustered).map(|member| vet(self, member))).await;
+            join_all(members.iter().filter(|_| self.is_mustered).map(|member| self.vet(member))).await;
             members.retain(|member| member.is_fit());
             if enough(&members) {
                 return Ok(members);
             }
         }
+    }
+
+    /// Leaves out an agent that joined late with a wrong key or target, where it would otherwise spoil the run.
+    async fn vet(&self, member: &Member) {
+        if member.fitness.get().is_none()
+            && let Err(Error::Input(cause)) = self.reach(member).await
+            && member.fitness.set(false).is_ok()
+        {
+            tracing::warn!("{cause} It gets no work.");
+        }
+    }
+
+    /// The round trip to its farthest replica.
+    pub(crate) async fn reach(&self, member: &Member) -> Result<Option<u64>, Error> {
+        let mut farthest = None;
+        for replica in self.replicas.iter().filter(|replica| replica.address.is_reached_by(&member.hello)) {
+            let take = |answer| if let Answer::RoundTripNs(ns) = answer { Some(ns) } else { None };
+            match member.call(Question::Reach(replica.target.clone()), take).await {
+                Err(Error::AgentLost(_)) => return Ok(None),
+                result => farthest = farthest.max(Some(result?)),
+            }
+        }
+        let _ = member.fitness.set(true);
+        Ok(farthest)
     }
 
     pub(crate) fn capacity(&self, replica: &Replica) -> Option<Capacity> {
@@ -267,8 +284,8 @@ impl<'a> Site<'a> {
             kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
             running_limit: replica.server.running_limit,
             extensions: replica.target.extensions().map(Extension::name).collect(),
-            calibration_method: Some(replica.calibration.method.clone()).filter(|method| !method.is_empty()),
-            calibration: replica.calibration.tokens_by_words.clone(),
+            calibration_method: Some(self.calibration.method.clone()).filter(|method| !method.is_empty()),
+            calibration: self.calibration.tokens_by_words.clone(),
         };
         let replicas: Vec<_> = self.replicas.iter().map(describe).collect();
         result::Target {

@@ -1,4 +1,6 @@
 //! Mutual TLS for a fleet: a directory with `ca.crt`, `tls.crt` and `tls.key`, as in a Kubernetes Secret.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 mod generate;
 mod verifier;
@@ -145,7 +147,10 @@ fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
+/// ring's own first choice is P-384, with which a handshake costs as much as a hundred chunks.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 }

@@ -4,6 +4,7 @@ use std::io::BufRead;
 
 use serde_json::{Map, Value, json};
 
+use crate::clock::Clock;
 use crate::column::{Columns, Options, REMEDY, Role};
 use crate::record::{Record, TimeUnit, guess_tokens};
 use crate::source::{Text, utf8};
@@ -89,7 +90,7 @@ impl Rows<'_> {
 
 pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static str, Fault> {
     let (mut rows, mut row, mut format) = (Rows { text, line: 1, is_in_list: false }, Vec::new(), None);
-    let mut known = (Vec::new(), Columns::default());
+    let (mut known, clock) = ((Vec::new(), Columns::default()), Clock::default());
     while let Some(line) = rows.next(&mut row)? {
         let fault = |cause: String| Fault(Some(line), cause);
         let value = serde_json::from_str(utf8(&row).map_err(fault)?).map_err(|error| {
@@ -108,7 +109,7 @@ pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static
                     known =
                         (fields.keys().cloned().collect(), Columns::among(fields.keys().map(String::as_str), options));
                 }
-                record(&fields.into_values().collect::<Vec<_>>(), &known.1, options).map_err(fault)?
+                record(&fields.into_values().collect::<Vec<_>>(), &known.1, options, &clock).map_err(fault)?
             }
             other => ("json_prompts", Record::of_prompt(other.as_str().unwrap_or_default())),
         };
@@ -118,7 +119,12 @@ pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static
     Ok(format.unwrap_or_default())
 }
 
-fn record(values: &[Value], columns: &Columns, options: &Options) -> Result<(&'static str, Record), String> {
+fn record(
+    values: &[Value],
+    columns: &Columns,
+    options: &Options,
+    clock: &Clock,
+) -> Result<(&'static str, Record), String> {
     let named = |name: &str| {
         columns
             .names
@@ -165,22 +171,24 @@ fn record(values: &[Value], columns: &Columns, options: &Options) -> Result<(&'s
     });
     record.blocks = blocks.transpose()?.unwrap_or_default();
 
-    let usual = if columns.has("inputlength") || columns.has("outputlength") {
-        TimeUnit::MILLISECOND
-    } else {
-        TimeUnit::SECOND
-    };
-    let time = |time: &Value| match (
-        time.as_f64().or_else(|| time.as_str()?.parse().ok().filter(|value: &f64| value.is_finite())),
-        time.as_str(),
-    ) {
-        (Some(value), _) => columns.unit.or(TimeUnit::of_epoch(value)).unwrap_or(usual).nanos(value),
-        (None, text) => date::parse(text.unwrap_or_default(), || {
-            options.day_first.ok_or("the day or the month may come first; pass --date-order dmy or mdy".into())
-        }),
-    };
-    record.at_ns = of(Role::Time).map(time).transpose()?;
+    let day = of(Role::Date).map(spelt);
+    record.at_ns = of(Role::Time).map(|at| time(day.as_deref(), &spelt(at), columns, options, clock)).transpose()?;
     Ok((format, record))
+}
+
+fn spelt(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+}
+
+fn time(day: Option<&str>, text: &str, columns: &Columns, options: &Options, clock: &Clock) -> Result<i64, String> {
+    let Some(value) = text.parse().ok().filter(|value: &f64| value.is_finite() && !date::is_compact(text)) else {
+        let unknown = "the day or the month may come first; pass --date-order dmy or mdy";
+        return clock.of_text(day, text, |_| options.day_first.ok_or(unknown.into()));
+    };
+    let is_mooncake = columns.has("inputlength") || columns.has("outputlength");
+    let usual = || if is_mooncake { clock.mooncake_unit(value) } else { TimeUnit::SECOND };
+    let at = columns.unit.or(TimeUnit::of_epoch(value)).unwrap_or_else(usual).nanos(value)?;
+    if day.is_some() { clock.within_a_day(at, text) } else { Ok(at) }
 }
 
 fn count(value: &Value) -> Result<u32, String> {

@@ -1,5 +1,8 @@
 //! Reads traces and data sets, as people really save them, in bounded memory.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
+mod clock;
 mod column;
 mod date;
 mod json;

@@ -14,7 +14,7 @@ pub struct Record {
     /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the request.
     pub fields: String,
     /// It is for embeddings or another route that generates nothing.
-    pub is_no_completion: bool,
+    pub(crate) is_no_completion: bool,
 }
 
 impl Record {

@@ -1,10 +1,11 @@
 //! CSV and its kin: Azure's and BurstGPT's traces, any table of times and lengths, and prompts in a column.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::io::{BufRead, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
 
+use crate::clock::Clock;
 use crate::column::{Columns, Options, REMEDY, Role, plain};
 use crate::record::{Record, TimeUnit};
 use crate::source::{Source, utf8};
@@ -100,7 +101,7 @@ pub(crate) fn read(source: &Source, header: &Header, options: &Options, each: Si
         day_first: OnceCell::new(),
         groups_counts: OnceCell::new(),
         may_be_days: OnceCell::new(),
-        previous: Cell::new(0),
+        clock: Clock::default(),
     };
     // Beside times and output lengths, a "prompt" column that holds only numbers is a length too.
     let is_text = || {
@@ -130,11 +131,9 @@ struct Table<'a> {
     /// What the rest of the file shows, once a value has needed it.
     decimal_comma: OnceCell<Option<bool>>,
     day_first: OnceCell<Option<bool>>,
-
     groups_counts: OnceCell<bool>,
     may_be_days: OnceCell<bool>,
-    /// The last time that had no date.
-    previous: Cell<i64>,
+    clock: Clock,
 }
 
 impl Table<'_> {
@@ -193,20 +192,11 @@ impl Table<'_> {
 
     fn time(&self, day: Option<&str>, text: &str) -> Result<i64, String> {
         let value = if text.contains([':', '/']) || date::is_compact(text) { None } else { number::parse(text, false) };
-        let (at, is_of_a_day) = match value {
-            Some(value) => (self.number_as_time(text, value)?, day.is_some()),
-            None => {
-                let whole = day.filter(|_| date::split(text).0.is_empty()).map(|day| format!("{day} {text}"));
-                let text = whole.as_deref().unwrap_or(text);
-                (date::parse(text, || self.has_day_first(text))?, date::split(text).0.is_empty())
-            }
-        };
-        if is_of_a_day && self.previous.replace(at) - at > 12 * 3_600_000_000_000 {
-            return Err(format!(
-                "at \"{text:.40}\" the time of day seems to pass midnight; write each time with its date"
-            ));
+        match value {
+            Some(value) if day.is_some() => self.clock.within_a_day(self.number_as_time(text, value)?, text),
+            Some(value) => self.number_as_time(text, value),
+            None => self.clock.of_text(day, text, |whole| self.has_day_first(whole)),
         }
-        Ok(at)
     }
 
     fn number_as_time(&self, text: &str, mut value: f64) -> Result<i64, String> {
@@ -223,7 +213,7 @@ impl Table<'_> {
         };
         match self.header.columns.unit.or(TimeUnit::of_epoch(value)) {
             Some(unit) => unit.nanos(value),
-            None if self.header.columns.of(Role::Blocks).is_some() => TimeUnit::MILLISECOND.nanos(value),
+            None if self.header.columns.of(Role::Blocks).is_some() => self.clock.mooncake_unit(value).nanos(value),
             None if *self.may_be_days.get_or_init(may_be_days) => {
                 Err(format!("the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, or s"))
             }

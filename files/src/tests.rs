@@ -50,9 +50,21 @@ fn every_spelling_of_a_trace_gives_the_same_rows() {
         "time,isl,osl\n2024-05-10 23:59:59.5,1200,5\n20240511000001,30,7",
         "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n19440110.0,a,43,x,1200,5\n19440111.5,b,2,x,30,7",
         "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"Output_Length\": \"7\", \"timestamp\": 1500.0, \"input_length\": 30}",
+        r#"{"timestamp": 1700000000, "input_length": 1200, "output_length": 5} {"timestamp": 1700000001.5, "input_length": 30, "output_length": 7}"#,
+        "timestamp,isl,osl,hash_ids\n1700000000,1200,5,1\n1700000001.5,30,7,2",
+        r#"{"time": "2024-05-10 23:59:59.5", "isl": 1200, "osl": 5} {"time": 20240511000001, "isl": 30, "osl": 7}"#,
+        r#"{"date": "2023-12-31", "time": "23:59:59.5", "isl": 1200, "osl": 5} {"date": "2024-01-01", "time": "00:00:01", "isl": 30, "osl": 7}"#,
         "[\n {\"time\": 1, \"isl\": 1200,\n \"osl\": 5},\n {\"time\": 2.5, \"isl\": 30, \"osl\": 7},\n]",
     ] {
         assert_eq!(trace("", text), [(0, 1200, 5), (1500, 30, 7)], "{text}");
+    }
+}
+
+#[test]
+fn a_time_of_day_that_passes_midnight_is_refused_in_each_format() {
+    let json = r#"{"time": "23:59:59", "isl": 9, "osl": 5} {"time": "00:00:01", "isl": 9, "osl": 5}"#;
+    for text in ["time,isl,osl\n23:59:59,9,5\n00:00:01,9,5", json] {
+        assert!(read_with("", text.as_bytes(), &Options::default()).unwrap_err().contains("midnight"), "{text}");
     }
 }
 

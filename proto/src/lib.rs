@@ -1,4 +1,6 @@
 //! The protocol between a coordinator and its agents. The `.proto` files are its documentation.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 use std::time::Duration;
 

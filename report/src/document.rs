@@ -3,28 +3,7 @@
 use tokenswarm_common::result::Summary;
 use tokenswarm_common::units::figure;
 
-use crate::html::{Chart, Heat};
-
-/// How a document is written.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Style {
-    /// For a terminal.
-    Table,
-    /// GitHub's flavour.
-    Markdown,
-    /// One file that needs no network and runs no script.
-    Html,
-}
-
-impl Style {
-    pub(crate) fn render(self, blocks: &[Block]) -> String {
-        match self {
-            Self::Table => crate::plain::render(blocks),
-            Self::Markdown => crate::markdown::render(blocks),
-            Self::Html => crate::html::render(blocks),
-        }
-    }
-}
+use crate::picture::{Chart, Heat};
 
 /// What only a page can show. The other styles leave it out.
 pub(crate) enum Visual {

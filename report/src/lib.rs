@@ -1,4 +1,6 @@
 //! Pure functions from results to reports, exports, comparisons and capacity plans.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 pub mod compare;
 mod csv;
@@ -11,18 +13,20 @@ mod markdown;
 mod matrix;
 mod measurements;
 mod notes;
+mod outline;
+mod picture;
 mod plain;
 pub mod plan;
+mod style;
 mod summary;
 
 pub use csv::csv;
-pub use document::Style;
 pub use foreign::{from_llm_inference_bench, hdr_log, to_llm_inference_bench, to_vllm};
-
-pub use summary::{cell_summary, plan_summary};
+pub use style::Style;
+pub use summary::{cell_summary, opening_summary};
 use tokenswarm_common::result::Run;
 
 /// The report for people.
 pub fn report(run: &Run, style: Style) -> String {
-    style.render(&if style == Style::Html { html::page(run) } else { matrix::document(run) })
+    style.render(&if style == Style::Html { html::page(run) } else { outline::document(run) })
 }

@@ -1,7 +1,7 @@
 //! Load beyond the speed matrix: rates, mixes, replays and searches, and how cells stand against the SLO.
 
 use tokenswarm_common::result::{Cell, Run, Summary};
-use tokenswarm_common::units::{grouped, percent};
+use tokenswarm_common::units::{attained, grouped, percent};
 
 use crate::document::{Block, capital, millis, number, section, shown, table, tail};
 use crate::measurements::speed;
@@ -86,11 +86,6 @@ fn latencies(run: &Run) -> Block {
     table(&head, 2, curve(run).into_iter().map(row))
 }
 
-/// Never rounded up to a share that it didn't reach.
-pub(crate) fn attained(share: f64) -> String {
-    format!("{}%", (share * 10_000.0 + 1e-6).floor() / 100.0)
-}
-
 fn objectives(run: &Run) -> Block {
     let cells: Vec<_> = run
         .cells
@@ -151,9 +146,9 @@ fn classes(run: &Run) -> Block {
                 number(class.prompt_tokens_mean),
                 number(Some(class.output_tokens_per_s)),
             ];
-            let times = [&class.ttft_ms, &class.tpot_ms]
+            let times = [class.ttft_from_schedule_ms.as_ref().or(class.ttft_ms.as_ref()), class.tpot_ms.as_ref()]
                 .into_iter()
-                .flat_map(|times| [tail(times.as_ref(), "p50"), tail(times.as_ref(), "p99")]);
+                .flat_map(|times| [tail(times, "p50"), tail(times, "p99")]);
             start
                 .into_iter()
                 .chain(times)

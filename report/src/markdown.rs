@@ -35,6 +35,8 @@ fn escape(text: &str, line_break: &str) -> String {
             match c {
                 '<' => escaped.push_str("&lt;"),
                 '&' => escaped.push_str("&amp;"),
+                // In a pull request it would call on a user. A word joiner doesn't show.
+                '@' => escaped.push_str("@&#8288;"),
                 '\\' | '`' | '*' | '_' | '[' | ']' | '>' | '|' | '~' | '#' | '$' => escaped.extend(['\\', c]),
                 _ => escaped.push(c),
             }

@@ -1,4 +1,4 @@
-//! The speed matrix: its prefill table and decode grid, and the order of the whole report.
+//! The speed matrix: its prefill table and decode grid.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,24 +6,7 @@ use tokenswarm_common::result::{Cell, Phase, Run, Status};
 use tokenswarm_common::statistics::{interval, mean};
 use tokenswarm_common::units::{self, figure};
 
-use crate::document::{Block, MISSING, capital, millis, number, section, shown, table};
-use crate::{header, load, measurements, notes};
-
-pub(crate) fn document(run: &Run) -> Vec<Block> {
-    let simulated = if run.target.simulated { " (simulated)" } else { "" };
-    let mut blocks = header::top(run);
-    blocks.extend(header::setup(run));
-    blocks.extend(section(format!("Prefill{simulated}: private prompts, never cached"), [prefill(run)]));
-    let legend = "Total tok/s and median TTFT. Rows are context length; columns are requests at once.";
-    blocks.extend(section(
-        format!("Sustained decode{simulated}: {}", header::prompts(&run.workload)),
-        [Block::Paragraph(legend.into()), grid(run)],
-    ));
-    blocks.extend([load::answer(run), load::sections(run), notes::failed_checks(run)].into_iter().flatten());
-    blocks.extend(notes::sections(run));
-    blocks.extend(measurements::sections(run));
-    blocks
-}
+use crate::document::{Block, MISSING, capital, millis, number, shown, table};
 
 /// One place of the matrix: a cell and its repeats.
 #[derive(Default)]
@@ -39,12 +22,16 @@ impl Place<'_> {
         mean(self.0.iter().filter_map(|cell| Some(cell.ttft_ms.as_ref()?.p50)))
     }
 
+    pub(crate) fn is_estimated(&self) -> bool {
+        self.0.iter().any(|cell| cell.output_tokens_estimated.is_some())
+    }
+
     /// The mean over repeats, with its 95% interval if there are several.
     pub(crate) fn speed(&self) -> Option<String> {
         let speeds: Vec<_> =
             self.0.iter().filter_map(|cell| cell.output_tokens_per_s.or(cell.prompt_tokens_per_s)).collect();
         let speed = mean(speeds.iter().copied())?;
-        let about = if self.0.iter().any(|cell| cell.output_tokens_estimated.is_some()) { "~" } else { "" };
+        let about = if self.is_estimated() { "~" } else { "" };
         let spread = interval(speed, &speeds).map(|range| format!(" ±{}", figure(range.high - speed)));
         Some(format!("{about}{}{}", figure(speed), spread.unwrap_or_default()))
     }
@@ -80,7 +67,13 @@ pub(crate) fn prefill(run: &Run) -> Block {
     )
 }
 
-fn grid(run: &Run) -> Block {
+/// A row's context, and its output where that had to be shorter than the run's.
+pub(crate) fn row_name(run: &Run, (context, output): (u32, u32)) -> String {
+    let shorter = (output != run.workload.max_tokens).then(|| format!("\n({} out)", units::tokens(output)));
+    units::tokens(context) + &shorter.unwrap_or_default()
+}
+
+pub(crate) fn grid(run: &Run) -> Block {
     let rows = places(run, Phase::Decode);
     let levels: BTreeSet<u32> = rows.values().flat_map(BTreeMap::keys).copied().collect();
     let entry = |place: &Place| match (place.speed(), place.status()) {
@@ -88,13 +81,8 @@ fn grid(run: &Run) -> Block {
         (Some(speed), Status::Valid) => format!("{speed}\n{}", millis(place.ttft())),
         (Some(speed), status) => format!("{speed}\n{}\n{}", millis(place.ttft()), status.words().to_uppercase()),
     };
-    let row = |((context, output), row): (&(u32, u32), &BTreeMap<u32, Place>)| {
-        let shorter = if *output == run.workload.max_tokens {
-            String::new()
-        } else {
-            format!("\n({} out)", units::tokens(*output))
-        };
-        [units::tokens(*context) + &shorter]
+    let row = |(key, row): (&(u32, u32), &BTreeMap<u32, Place>)| {
+        [row_name(run, *key)]
             .into_iter()
             .chain(levels.iter().map(|level| row.get(level).map_or(MISSING.into(), entry)))
             .collect()

@@ -1,6 +1,6 @@
 //! The tables with a row for each cell.
 
-use tokenswarm_common::result::{Cell, Phase, Run, Share, Status, Summary};
+use tokenswarm_common::result::{Cell, Phase, Run, Share, Summary};
 use tokenswarm_common::units::{self, figure, grouped, percent};
 
 use crate::document::{Block, capital, millis, number, section, shown, table, tail};
@@ -118,7 +118,7 @@ fn all(run: &Run) -> Block {
             shown(cell.measured_s, |seconds| format!("{} s", figure(seconds))),
         ]
     };
-    let has_run = run.cells.iter().any(|cell| cell.status <= Status::Valid);
+    let has_run = run.cells.iter().any(|cell| cell.status.has_run());
     table(&head, 3, run.cells.iter().filter(|_| has_run).map(row))
 }
 

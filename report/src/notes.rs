@@ -47,7 +47,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         ),
     ];
     let general = general.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-    let ran = || run.cells.iter().filter(|cell| cell.status <= Status::Valid || cell.status == Status::NotRun);
+    let ran = || run.cells.iter().filter(|cell| cell.status.has_run() || cell.status == Status::NotRun);
     let of_cells = by_cells(ran(), |cell| {
         let estimated =
             cell.output_tokens_estimated.iter().map(|how| format!("Output tokens are estimated (~) as {how}."));

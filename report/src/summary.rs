@@ -10,7 +10,7 @@ use crate::document::{millis, number, shown};
 use crate::{header, measurements, notes};
 
 /// What was found, who will measure it, and what that will take.
-pub fn plan_summary(run: &Run, estimate: Duration) -> Vec<String> {
+pub fn opening_summary(run: &Run, estimate: Duration) -> Vec<String> {
     let target = &run.target;
     let [limit, capacity] = [target.max_context_tokens.map(u64::from), target.kv_capacity_tokens]
         .map(|tokens| tokens.map_or("unknown".into(), grouped));
@@ -34,7 +34,7 @@ pub fn plan_summary(run: &Run, estimate: Duration) -> Vec<String> {
     let count = |is_it: &dyn Fn(&Cell) -> bool| run.cells.iter().filter(|cell| is_it(cell)).count() as u64;
     let due = |phase| count(&|cell| cell.phase == phase && cell.status == Status::NotRun);
     let rest = [
-        (count(&|cell| cell.status <= Status::Valid), "done"),
+        (count(&|cell| cell.status.has_run()), "done"),
         (count(&|cell| cell.status == Status::OverCapacity), "over capacity"),
         (count(&|cell| cell.status == Status::OverContext), "over context"),
     ];

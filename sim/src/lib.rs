@@ -1,6 +1,8 @@
 //! A simulated vLLM that records what it really sent, and misbehaves on request.
 //!
 //! It shares no parsing or statistics with the agent, so it can catch the agent's mistakes.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 mod cache;
 mod fault;

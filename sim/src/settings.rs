@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{RangedU64ValueParser, TypedValueParser};
 
 use crate::fault::Fault;
 
@@ -13,10 +13,10 @@ pub struct Settings {
     #[arg(long, default_value = "sim-8b", help_heading = "Shape")]
     pub(crate) model: String,
     /// The most tokens of prompt and output in one request
-    #[arg(long, default_value_t = 262_144, value_name = "TOKENS", value_parser = from(16, 1 << 24), help_heading = "Shape")]
+    #[arg(long, default_value_t = 262_144, value_name = "TOKENS", value_parser = tokens(16, 1 << 24), help_heading = "Shape")]
     pub(crate) max_context: usize,
     /// The size of the KV cache
-    #[arg(long, default_value_t = 505_872, value_name = "TOKENS", value_parser = from(16, 1 << 31), help_heading = "Shape")]
+    #[arg(long, default_value_t = 505_872, value_name = "TOKENS", value_parser = tokens(16, 1 << 31), help_heading = "Shape")]
     pub(crate) kv_capacity: usize,
     /// Requests that run at once; others wait
     #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
@@ -50,7 +50,7 @@ pub struct Settings {
     #[arg(long, default_value_t = 7.56e-7, value_name = "MS", value_parser = millis, help_heading = "Speed")]
     pub(crate) prefill_ms_per_token_squared: f64,
     /// The most prompt tokens in one step
-    #[arg(long, default_value_t = 8192, value_name = "TOKENS", value_parser = from(1, 1 << 31), help_heading = "Speed")]
+    #[arg(long, default_value_t = 8192, value_name = "TOKENS", value_parser = tokens(1, 1 << 31), help_heading = "Speed")]
     pub(crate) prefill_chunk: usize,
     /// A wait before each request reaches the scheduler
     #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
@@ -60,7 +60,7 @@ pub struct Settings {
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = from(1, 64), help_heading = "Behaviour")]
     pub(crate) speculate: usize,
     /// Reason for this many tokens before answering, unless the request turns thinking off
-    #[arg(long, default_value_t = 0, value_name = "TOKENS", help_heading = "Behaviour")]
+    #[arg(long = "reasoning-tokens", default_value_t = 0, value_name = "TOKENS", value_parser = tokens(0, 1 << 24), help_heading = "Behaviour")]
     pub(crate) reasoning: usize,
     /// Where the reasoning goes
     #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Behaviour")]
@@ -89,6 +89,17 @@ pub(crate) enum ReasoningStyle {
 
 fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
+}
+
+/// With or without a k, which is 1,024.
+fn tokens(least: usize, most: usize) -> impl TypedValueParser<Value = usize> {
+    move |text: &str| {
+        let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+        let tokens = digits.parse().ok().and_then(|count: usize| count.checked_mul(unit));
+        tokens
+            .filter(|tokens| (least..=most).contains(tokens))
+            .ok_or(format!("give from {least} to {most} tokens, such as 512 or 8k"))
+    }
 }
 
 fn millis(text: &str) -> Result<f64, &'static str> {

@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::tonic_types::transport::ClientTlsConfig;
+use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig};
 use opentelemetry_otlp::{WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -45,14 +45,22 @@ impl Exporter {
             return Ok(None);
         }
         let endpoint = endpoint.unwrap_or_default();
-        let (is_tls, builder) = (endpoint.starts_with("https:"), opentelemetry_otlp::SpanExporter::builder());
+        let is_insecure = otlp_variable("INSECURE").is_some_and(|value| value == "true");
+        let is_tls =
+            endpoint.starts_with("https:") || !(endpoint.is_empty() || endpoint.contains("://") || is_insecure);
+        // A path keeps its letters' case.
+        let mut files = ["TRACES_", ""]
+            .into_iter()
+            .flat_map(|signal| std::env::var_os(format!("OTEL_EXPORTER_OTLP_{signal}CERTIFICATE")));
+        let authority = files.find(|path| !path.is_empty()).map_or(Ok(Vec::new()), std::fs::read);
+        let authority = authority.map_err(|error| format!("can't read OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
+        let builder = opentelemetry_otlp::SpanExporter::builder();
         let usual = if endpoint.trim_end_matches('/').ends_with(":4317") { "grpc" } else { "http/protobuf" };
         let (exporter, runtime) = match otlp_variable("PROTOCOL").as_deref().unwrap_or(usual) {
             "grpc" => {
                 let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-                let builder = builder.with_tonic();
-                let builder =
-                    if is_tls { builder.with_tls_config(ClientTlsConfig::new().with_native_roots()) } else { builder };
+                let tls = ClientTlsConfig::new().with_native_roots().ca_certificate(Certificate::from_pem(authority));
+                let builder = if is_tls { builder.with_tonic().with_tls_config(tls) } else { builder.with_tonic() };
                 (runtime.block_on(async { builder.build() })?, Some(runtime))
             }
             "http/protobuf" => {
@@ -60,7 +68,7 @@ impl Exporter {
                     otlp_variable("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000),
                 );
                 let client = reqwest::blocking::Client::builder()
-                    .tls_backend_preconfigured(tokenswarm_credentials::client_config(&[], is_tls)?);
+                    .tls_backend_preconfigured(tokenswarm_credentials::client_config(&authority, is_tls)?);
                 (builder.with_http().with_http_client(client.timeout(timeout).build()?).build()?, None)
             }
             other => return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is {other}; use grpc or http/protobuf").into()),

@@ -1,4 +1,6 @@
 //! One trace across a fleet's processes. Without the standard `OTEL_*` variables, all of this does nothing.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 mod export;
 mod request;

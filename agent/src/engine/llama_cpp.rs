@@ -5,8 +5,8 @@ use tokenswarm_proto::v1::Extension::{CachePrompt, IgnoreEos, IncludeUsage, Timi
 use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
 
 use super::{Engine, count, prompt_fields, text};
-use crate::probe::client::Probe;
-use crate::probe::prometheus::Page;
+use crate::client::Probe;
+use crate::prometheus::Page;
 
 pub(super) struct LlamaCpp;
 

@@ -11,8 +11,8 @@ mod vllm;
 use serde_json::{Value, json};
 use tokenswarm_proto::v1::{Extension, Reading, Server};
 
-use crate::probe::client::Probe;
-use crate::probe::prometheus::Page;
+use crate::client::Probe;
+use crate::prometheus::Page;
 use crate::prompt::body;
 
 pub(crate) const ALL: [&dyn Engine; 7] = [

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokenswarm_proto::v1::{Extension, Server};
 
 use super::{Engine, count, fact, text};
-use crate::probe::client::Probe;
+use crate::client::Probe;
 
 pub(super) struct Ollama;
 

@@ -8,8 +8,8 @@ use tokenswarm_proto::v1::Extension::{CacheSalt, ContinuousUsageStats, IgnoreEos
 use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
 
 use super::{Engine, count, fact, text};
-use crate::probe::client::Probe;
-use crate::probe::prometheus::Page;
+use crate::client::Probe;
+use crate::prometheus::Page;
 
 pub(super) struct Sglang;
 
@@ -42,20 +42,26 @@ impl Engine for Sglang {
     fn read(&self, page: &Page) -> Option<Reading> {
         let sum = |name| by_rank(page, name, None).reduce(|sum, value| sum + value);
         let average = |name| mean(by_rank(page, name, None));
-        let live = by_rank(page, "sglang_realtime_tokens_total", Some("decode")).reduce(|sum, value| sum + value);
+        let live = |mode| by_rank(page, "sglang_realtime_tokens_total", Some(mode)).reduce(|sum, value| sum + value);
         let is_speculating = average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
         let running = sum("sglang_num_running_reqs")?;
-        // A counter has no series until it has risen.
+        // A counter has no series until it has risen. These rise when a request ends; older releases have no others.
         let ended = |name| page.sum(name).unwrap_or(0.0);
+        let (prompt, cached) = match (live("prefill_compute"), live("prefill_cache").unwrap_or(0.0)) {
+            (Some(computed), cached) => (computed + cached, cached),
+            (None, _) => (ended("sglang_prompt_tokens_total"), ended("sglang_cached_tokens_total")),
+        };
+        let decoded = live("decode");
         Some(Reading {
             running: Some(running),
             waiting: sum("sglang_num_queue_reqs"),
             kv_usage: average("sglang_token_usage"),
-            prompt_tokens: Some(ended("sglang_prompt_tokens_total")),
-            output_tokens: live.or(Some(ended("sglang_generation_tokens_total"))),
-            output_counted_at_end: live.is_none(),
-            cache_hit_tokens: page.sum("sglang_cached_tokens_total"),
-            cache_query_tokens: page.sum("sglang_prompt_tokens_total"),
+            prompt_tokens: Some(prompt),
+            output_tokens: decoded.or(Some(ended("sglang_generation_tokens_total"))),
+            output_counted_at_end: decoded.is_none(),
+            omits_first_tokens: decoded.is_some(),
+            cache_hit_tokens: Some(cached),
+            cache_query_tokens: Some(prompt),
             preemptions: sum("sglang_num_retracted_requests_total").or(Some(0.0)),
             acceptance_rate: average("sglang_spec_accept_rate").filter(|_| is_speculating),
             tokens_per_step: average("sglang_spec_accept_length").filter(|_| is_speculating),

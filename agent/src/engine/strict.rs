@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 use tokenswarm_proto::v1::Extension::{ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens};
-use tokenswarm_proto::v1::{Extension, Reading, Server};
+use tokenswarm_proto::v1::{Extension, Server};
 
 use super::{Engine, text};
-use crate::probe::client::Probe;
-use crate::probe::prometheus::Page;
+use crate::client::Probe;
+use crate::prometheus::Page;
 
 const WORTH_TRYING: &[Extension] = &[IncludeUsage, ContinuousUsageStats, IgnoreEos, MinTokens];
 
@@ -31,18 +31,10 @@ impl Engine for TensorRtLlm {
         server.version = probe.get("/version").await.and_then(|json| text(&json["version"]));
     }
 
-    /// Its `/metrics` is a queue of JSON, which reading would drain.
+    /// Its `/metrics` is a queue of JSON, which reading would drain. The gauges here are of no use either, so there is no
+    /// `read`: they move only when a request ends, and count a request that waits for KV cache as running.
     fn metrics_path(&self) -> &'static str {
         "/prometheus/metrics"
-    }
-
-    fn read(&self, page: &Page) -> Option<Reading> {
-        Some(Reading {
-            running: Some(page.sum("trtllm_num_requests_running")?),
-            waiting: page.sum("trtllm_num_requests_waiting"),
-            kv_usage: page.mean("trtllm_kv_cache_utilization"),
-            ..Reading::default()
-        })
     }
 }
 

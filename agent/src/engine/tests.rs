@@ -2,7 +2,7 @@ use serde_json::json;
 use tokenswarm_proto::v1::{Reading, Server};
 
 use super::{ALL, sglang};
-use crate::probe::prometheus::Page;
+use crate::prometheus::Page;
 
 fn read(text: &str) -> (&'static str, Reading, Server) {
     let (page, mut server) = (Page::parse(text), Server::default());
@@ -82,6 +82,10 @@ fn sglang_counts_each_data_parallel_rank_once() {
 
     page += "sglang:realtime_tokens_total{mode=\"decode\"} 70\nsglang:realtime_tokens_total{mode=\"prefill_compute\"} 900\n";
     assert_eq!((read(&page).1.output_tokens, read(&page).1.output_counted_at_end), (Some(70.0), false));
+    // With its prefix cache off, no series of hits ever appears.
+    assert_eq!((read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens), (Some(900.0), Some(0.0)));
+    page += "sglang:realtime_tokens_total{mode=\"prefill_cache\"} 100\n";
+    assert_eq!((read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens), (Some(1000.0), Some(100.0)));
 }
 
 #[test]

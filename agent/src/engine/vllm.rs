@@ -7,8 +7,8 @@ use tokenswarm_proto::v1::Extension::{CacheSalt, ContinuousUsageStats, IgnoreEos
 use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
 
 use super::{Engine, count, fact, text};
-use crate::probe::client::Probe;
-use crate::probe::prometheus::Page;
+use crate::client::Probe;
+use crate::prometheus::Page;
 
 pub(super) struct Vllm;
 

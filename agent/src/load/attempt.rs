@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use super::feed::{Feed, Rows};
 use super::sample::{Recorder, Sampler};
 use super::stream::Destination;
-use super::thread::{self, Orders};
+use super::worker::{self, Orders};
 use crate::os::{Cgroup, Throttling};
 use crate::prompt::request::Head;
 use crate::target::{self, problem};
@@ -74,7 +74,7 @@ impl Work {
             let ((reports, receiver), orders, recipe) =
                 (mpsc::unbounded_channel(), self.orders.clone(), recipe.clone());
             let run = move || {
-                thread::run(share, &recipe, orders, &reports)
+                worker::run(share, &recipe, orders, &reports)
                     .inspect_err(|error| tracing::error!("a load thread failed: {error}"))
             };
             let spawned = std::thread::Builder::new().name("load".into()).spawn(run);
@@ -102,10 +102,6 @@ async fn destination(replica: u32, target: &Target) -> Result<(Head, Arc<Destina
 }
 
 impl Prepared {
-    pub(crate) fn threads(&self) -> u32 {
-        self.threads.len() as u32
-    }
-
     /// Sends an interval each second, until all threads have ended.
     pub(crate) async fn report(mut self, send: impl Fn(Interval)) {
         let Work { recipe, mut orders } = self.work;

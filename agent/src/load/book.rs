@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tokenswarm_common::histogram::Times;
-use tokenswarm_common::tally::AFTER_WINDOW;
+use tokenswarm_common::tally::{AFTER_WINDOW, least};
 use tokenswarm_common::units::SECOND;
-use tokenswarm_proto::v1::{Counts, Failure, Metric, Second, Series};
+use tokenswarm_proto::v1::{Counts, Failure, Metric, Record, Second, Series};
 
 use super::flight::Flight;
 use crate::wire::reply::Output;
@@ -17,7 +17,8 @@ pub(super) struct Book {
     pub(super) counts: Counts,
     times: BTreeMap<Metric, Times>,
     /// The whole attempt's tokens and chunks of streams that were counted only at their end.
-    pub(super) settled: (u64, u64),
+    settled_tokens: u64,
+    settled_chunks: u64,
 }
 
 impl Book {
@@ -36,6 +37,47 @@ impl Book {
             let end = span.end.min((span.start / SECOND + 1) * SECOND);
             *field(self.second(span.start, window_end)) += end - span.start;
             span.start = end;
+        }
+    }
+
+    /// Books how long a request was open until `at`, waited for its first token, and had stood still by then.
+    pub(super) fn open_time(&mut self, flight: &Flight, at: u64, stall: Range<u64>, window_end: u64) {
+        let first_token = flight.first_token();
+        self.spread(flight.sent..at, window_end, |second| &mut second.open_ns);
+        self.spread(flight.sent..first_token.unwrap_or(at), window_end, |second| &mut second.waiting_ns);
+        self.spread(stall, window_end, |second| &mut second.stalled_ns);
+        self.series.first_send_ns = least(self.series.first_send_ns, Some(flight.sent));
+        self.series.shortest_ttft_ns = least(self.series.shortest_ttft_ns, first_token.map(|at| at - flight.sent));
+    }
+
+    /// By the reply's own counts, by the server's count of it whole (which is booked), or by those of earlier replies.
+    pub(super) fn tokens_a_unit(&mut self, output: &Output, settled: Option<u64>) -> Option<f64> {
+        match settled {
+            _ if output.is_counted => Some(1.0),
+            Some(tokens) => {
+                self.counts.settled_tokens += tokens;
+                self.counts.settled_chunks += output.units;
+                self.settled_tokens += tokens;
+                self.settled_chunks += output.units;
+                Some(tokens as f64 / output.units as f64)
+            }
+            None => (self.settled_chunks > 0).then(|| self.settled_tokens as f64 / self.settled_chunks as f64),
+        }
+    }
+
+    pub(super) fn record_times(&mut self, flight: &Flight, times: &Record) {
+        let from_schedule = |time: Option<u64>| Some(time? + flight.sent.saturating_sub(flight.planned?));
+        for (metric, time) in [
+            (Metric::Ttft, times.ttft_ns),
+            (Metric::FirstAnswer, times.first_answer_ns),
+            (Metric::Tpot, times.tpot_ns),
+            (Metric::Latency, times.latency_ns),
+            (Metric::TtftFromSchedule, from_schedule(times.ttft_ns)),
+            (Metric::LatencyFromSchedule, from_schedule(times.latency_ns)),
+        ] {
+            if let Some(time) = time {
+                self.record(metric, time);
+            }
         }
     }
 
@@ -59,6 +101,9 @@ impl Book {
         tally(&mut counts.prompts_counted, &mut counts.prompt_tokens, usage.prompt);
         tally(&mut counts.prompts_sized, &mut counts.sized_prompt_tokens, sized);
         tally(&mut counts.caches_counted, &mut counts.cached_tokens, usage.cached);
+        if usage.cached.or(settled).is_some() {
+            counts.cache_base_tokens = counts.cache_base_tokens.saturating_add(usage.prompt.unwrap_or(wanted));
+        }
         tally(&mut counts.outputs_counted, &mut counts.counted_output_tokens, settled);
         counts.asked_prompt_tokens += sized.map_or(0, |_| wanted);
         counts.asked_output_tokens += settled.map_or(0, |_| asked.max_tokens.into());
@@ -79,25 +124,31 @@ impl Book {
         counts.late_first_tokens += u64::from(flight.first_was_late);
     }
 
-    /// Books a request's standing against each limit, and says whether it met them all.
+    /// Books a request's standing against each limit, and says whether it met them all; none if it is too soon to tell.
     pub(super) fn judge(
         &mut self,
         standings: impl Iterator<Item = Option<bool>>,
-        has_failed: bool,
+        is_lost: bool,
         tokens: u64,
     ) -> Option<bool> {
-        let (mut all, mut limits) = (None, 0);
-        for (place, met) in (0..).zip(standings).inspect(|_| limits += 1).filter_map(|(place, met)| Some((place, met?)))
-        {
-            let attainment = self.series.limits.entry(place).or_default();
-            *(if met { &mut attainment.met } else { &mut attainment.missed }) += 1;
-            all = Some(all.unwrap_or(true) && met);
+        let (mut has_missed, mut is_undecided) = (is_lost, false);
+        for (place, standing) in (0..).zip(standings) {
+            match standing {
+                Some(true) => self.series.limits.entry(place).or_default().met += 1,
+                Some(false) => self.series.limits.entry(place).or_default().missed += 1,
+                None => is_undecided = true,
+            }
+            has_missed |= standing == Some(false);
         }
-        let all = if limits == 0 { Some(!has_failed) } else { all };
-        self.counts.slo_met += u64::from(all == Some(true));
-        self.counts.slo_met_tokens += if all == Some(true) { tokens } else { 0 };
-        self.counts.slo_missed += u64::from(all == Some(false));
-        all
+        let counts = &mut self.counts;
+        let (requests, output) = match has_missed {
+            true => (&mut counts.slo_missed, &mut counts.slo_missed_tokens),
+            false if is_undecided => return None,
+            false => (&mut counts.slo_met, &mut counts.slo_met_tokens),
+        };
+        *requests += 1;
+        *output += tokens;
+        Some(!has_missed)
     }
 
     /// Hands over all that was booked since the last call.
@@ -105,5 +156,19 @@ impl Book {
         let histograms =
             self.times.iter_mut().filter_map(|(metric, times)| Some((*metric as i32, times.take()?))).collect();
         Series { counts: Some(std::mem::take(&mut self.counts)), histograms, ..std::mem::take(&mut self.series) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_has_met_the_slo_only_once_every_limit_has_told() {
+        let mut book = Book::default();
+        let standings = [[Some(true), None], [Some(false), None], [Some(true), Some(true)]];
+        assert_eq!(standings.map(|limits| book.judge(limits.into_iter(), false, 10)), [None, Some(false), Some(true)]);
+        let Counts { slo_met, slo_met_tokens, slo_missed, slo_missed_tokens, .. } = book.counts;
+        assert_eq!([slo_met, slo_met_tokens, slo_missed, slo_missed_tokens], [1, 10, 1, 10]);
     }
 }

@@ -16,7 +16,7 @@ use super::sample::{Sample, Sampler};
 use super::schedule::{Planned, Schedule};
 use super::slot::{Slot, Source};
 use super::stream::Destination;
-use super::thread::{Orders, Share};
+use super::worker::{Orders, Share};
 use crate::prompt::job::Job;
 use crate::prompt::request::{Head, Requests};
 
@@ -72,7 +72,7 @@ impl Feed {
             }
             return shares.into_iter().map(Share::Closed).collect();
         };
-        let ours = arrivals.sessions_per_s * slots.len() as f64 / f64::from(self.recipe.concurrency.max(1));
+        let ours = arrivals.sessions_per_s * slots.len() as f64 / f64::from(self.recipe.fleet_slots.max(1));
         let wanted = if ours > 0.0 { (ours / RATE_A_THREAD).ceil() as usize } else { cores };
         let (made_until, mut lanes, mut shares) = (Arc::new(AtomicU64::new(0)), BTreeMap::new(), Vec::new());
         let threads = wanted.min(slots.len()).clamp(1, cores);
@@ -126,9 +126,9 @@ impl Feed {
     }
 
     async fn slot(self: &Arc<Self>, slot: v1::Slot) -> Slot {
-        let sessions = match self.recipe.requests {
+        let sessions = match self.recipe.sessions {
             0 => u64::MAX,
-            all => all.saturating_sub(slot.number.into()).div_ceil(self.recipe.concurrency.max(1).into()),
+            all => all.saturating_sub(slot.number.into()).div_ceil(self.recipe.fleet_slots.max(1).into()),
         };
         let source = match self.next_of(slot, 0).await {
             Some(first) if self.maker.is_warm() && !self.sampler.follows(slot.number) => Source::Same(first.0),
@@ -157,7 +157,7 @@ impl Feed {
         stocking: oneshot::Sender<()>,
     ) -> Option<()> {
         let (seed, mut stocking) = (self.recipe.traffic.as_ref()?.seed, Some(stocking));
-        let count = Some(self.recipe.requests).filter(|count| *count > 0).unwrap_or(u64::MAX);
+        let count = Some(self.recipe.sessions).filter(|count| *count > 0).unwrap_or(u64::MAX);
         for (index, at) in (0..count).zip(schedule(arrivals, seed)) {
             let (slot, ordinal) = self.maker.place(index);
             let Some((replica, thread)) = lanes.get(&slot) else { continue };

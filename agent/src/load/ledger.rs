@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tokenswarm_common::tally::{Merge, least};
+use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::SECOND;
-use tokenswarm_proto::v1::{Counts, Failure, Interval, Limit, Metric, Recipe, Record};
+use tokenswarm_proto::v1::{Counts, Interval, Limit, Metric, Recipe, Record};
 
 use super::book::Book;
 use super::flight::Flight;
@@ -161,7 +161,7 @@ impl Ledger {
 
     /// Books a request's end. One without an outcome, or that outlasted a closed loop's window, is unfinished.
     pub(super) fn close(&mut self, flight: &Flight, output: &Output, at: u64) {
-        let end = self.window.end;
+        let Range { start, end } = self.window;
         let cut = if flight.planned.is_some() { u64::MAX } else { end };
         let (outcome, at) = (output.outcome.as_ref().filter(|_| at < cut), at.min(cut));
         if flight.sent >= cut {
@@ -169,29 +169,13 @@ impl Ledger {
         }
         let (stall, is_measured, usual) =
             (self.stall(flight, at), self.measures(flight, at.min(end - 1)), self.tokens_per_chunk);
-        let (window_start, first_token) = (self.window.start, flight.first_token());
+        let (is_complete, failure) =
+            (matches!(outcome, Some(Ok(()))), outcome.and_then(|outcome| outcome.as_ref().err()));
         let book = self.book(flight);
-        book.spread(flight.sent..at, end, |second| &mut second.open_ns);
-        book.spread(flight.sent..first_token.unwrap_or(at), end, |second| &mut second.waiting_ns);
-        book.spread(stall.clone(), end, |second| &mut second.stalled_ns);
-        book.series.first_send_ns = least(book.series.first_send_ns, Some(flight.sent));
-        book.series.shortest_ttft_ns = least(book.series.shortest_ttft_ns, first_token.map(|at| at - flight.sent));
-
-        let is_complete = matches!(outcome, Some(Ok(())));
+        book.open_time(flight, at, stall.clone(), end);
         let settled = output.usage.output.filter(|_| is_complete);
-        let tokens_a_unit = match settled {
-            _ if output.is_counted => 1.0,
-            Some(tokens) => {
-                book.counts.settled_tokens += tokens;
-                book.counts.settled_chunks += output.units;
-                book.settled = (book.settled.0 + tokens, book.settled.1 + output.units);
-                tokens as f64 / output.units as f64
-            }
-            None if book.settled.1 > 0 => book.settled.0 as f64 / book.settled.1 as f64,
-            None => usual,
-        };
+        let tokens_a_unit = book.tokens_a_unit(output, settled).unwrap_or(usual);
         let tokens = |units: u64| (units as f64 * tokens_a_unit).round() as u64;
-        let failure: Option<&Failure> = outcome.and_then(|outcome| outcome.as_ref().err());
         if is_complete {
             book.counts.all_completed_tokens += tokens(output.units);
             book.second(at, end).completed += 1;
@@ -205,52 +189,35 @@ impl Ledger {
             return;
         }
 
-        let (prompt_tokens, cached_tokens) = (output.usage.prompt, output.usage.cached);
-        let mut record = Record {
-            sent_ns: Some(flight.sent),
-            prompt_tokens,
-            cached_tokens,
-            output_tokens: tokens(output.units),
-            ..Record::default()
-        };
-        book.counts.silent += u64::from(!stall.is_empty());
-        match (failure, flight.tokens) {
-            (Some(failure), _) => book.fail(failure),
+        let times = match (failure, flight.tokens) {
+            (Some(failure), _) => {
+                book.fail(failure);
+                Record::default()
+            }
             (None, None) => {
                 book.counts.unanswered += 1;
-                book.counts.unanswered_ns += at - flight.sent.max(window_start).min(at);
+                book.counts.unanswered_ns += at - flight.sent.max(start).min(at);
+                Record::default()
             }
-            (None, Some((first, last))) => {
-                // Hosted APIs count reasoning that they never send, and it was made before the first chunk.
-                let hidden = output.usage.reasoning.filter(|_| output.reasoning_units == 0 && !output.is_counted);
-                let shown_a_unit =
-                    (tokens_a_unit - hidden.unwrap_or(0) as f64 / output.units as f64).max(tokens_a_unit.min(1.0));
-                let anchor = flight.first_measured.filter(|_| flight.units_after_first > 0);
-                record.tpot_ns = anchor
-                    .map(|anchor| ((last - anchor) as f64 / (flight.units_after_first as f64 * shown_a_unit)) as u64);
-                record.ttft_ns = Some(first - flight.sent);
-                record.first_answer_ns =
-                    output.first_answer.filter(|answer| *answer <= at).map(|answer| answer - flight.sent);
-                record.latency_ns = is_complete.then_some(last - flight.sent);
-                let from_schedule = |time: Option<u64>| Some(time? + flight.sent.saturating_sub(flight.planned?));
-                let times = [
-                    (Metric::Ttft, record.ttft_ns),
-                    (Metric::FirstAnswer, record.first_answer_ns),
-                    (Metric::Tpot, record.tpot_ns),
-                    (Metric::Latency, record.latency_ns),
-                    (Metric::TtftFromSchedule, from_schedule(record.ttft_ns)),
-                    (Metric::LatencyFromSchedule, from_schedule(record.latency_ns)),
-                ];
-                times
-                    .into_iter()
-                    .filter_map(|(metric, time)| Some((metric, time?)))
-                    .for_each(|(metric, time)| book.record(metric, time));
+            (None, Some(_)) => {
+                let times = flight.times(output, tokens_a_unit, is_complete, at);
+                book.record_times(flight, &times);
                 book.size(flight, output, settled, tokens);
+                times
             }
-        }
+        };
+        book.counts.silent += u64::from(!stall.is_empty());
         book.counts.completed += u64::from(is_complete);
         book.counts.unfinished += u64::from(outcome.is_none());
-        self.conclude(flight, output, at, failure.is_some(), Record { failure: failure.cloned(), ..record });
+        let record = Record {
+            sent_ns: Some(flight.sent),
+            prompt_tokens: output.usage.prompt,
+            cached_tokens: output.usage.cached,
+            output_tokens: tokens(output.units),
+            failure: failure.cloned(),
+            ..times
+        };
+        self.conclude(flight, output, at, failure.is_some(), record);
     }
 
     /// Holds a measured request against the SLO, and keeps its record.

@@ -16,3 +16,4 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod worker;

@@ -84,7 +84,13 @@ impl Stream {
             _pending = thread.awaits(planned);
             sleep_until(thread.instant(due.saturating_sub(nanos(thread.lead()))).into()).await;
             self.prepare().await;
+            let connected = thread.now();
             sleep_until(thread.instant(due).into()).await;
+            if planned.is_some() {
+                // A connection that wasn't ready in time is no lateness of the agent's.
+                let at = thread.now() - connected.saturating_sub(due);
+                thread.ledger.borrow_mut().take_up(&Flight { asked: job.asked, planned, ..flight }, at);
+            }
         }
     }
 

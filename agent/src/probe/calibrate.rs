@@ -2,8 +2,8 @@
 
 use tokenswarm_proto::v1::{Calibration, Problem, ProblemKind};
 
-use super::client::Probe;
 use super::trial;
+use crate::client::Probe;
 use crate::engine;
 use crate::prompt::text::{PAGE_WORDS, Writer, words_for};
 use crate::target::problem;

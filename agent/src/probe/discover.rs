@@ -3,8 +3,8 @@
 use serde_json::Value;
 use tokenswarm_proto::v1::{Capacity, Problem, ProblemKind, Server};
 
-use super::client::Probe;
 use super::{scrape, trial};
+use crate::client::Probe;
 use crate::engine::{self, Engine};
 use crate::target::{self, problem};
 use crate::wire::failure::explain;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokenswarm_common::text::one_line;
 use tokenswarm_proto::v1::{Gpu, Problem, ProblemKind};
 
-use super::client::Probe;
-use super::prometheus::Page;
 use super::scrape;
+use crate::client::Probe;
+use crate::prometheus::Page;
 use crate::target::problem;
 
 const QUERY: &str = "--query-gpu=uuid,index,utilization.gpu,memory.used,memory.total,power.draw,name";

@@ -3,9 +3,9 @@
 use futures_util::future::try_join_all;
 use tokenswarm_proto::v1::{Problem, ProblemKind, Reading};
 
-use super::client::{Answer, Probe};
-use super::prometheus::Page;
+use crate::client::{Answer, Probe};
 use crate::engine::{self, Engine};
+use crate::prometheus::Page;
 use crate::target::{self, problem};
 use crate::wire::connection::Route;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokenswarm_proto::v1::{Cause, Extension, Failure, Problem, ProblemKind};
 
-use super::client::Probe;
+use crate::client::Probe;
 use crate::prompt::body::{self, Ask};
 use crate::prompt::text::Writer;
 use crate::target::{self, problem};

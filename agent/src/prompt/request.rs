@@ -28,7 +28,7 @@ impl Requests {
             calibration: prompts.calibration.take().unwrap_or_default(),
             prompts,
             traffic: recipe.traffic.clone(),
-            concurrency: recipe.concurrency.max(1).into(),
+            concurrency: recipe.fleet_slots.max(1).into(),
             ask: Ask { max_tokens: recipe.max_tokens, force_length: recipe.force_length, cache_salt: None },
         }
     }
@@ -186,7 +186,7 @@ mod tests {
             Head::new(&Target::default(), &"http://gpu/v1/chat/completions".parse().unwrap(), &Default::default());
         let mut all = BTreeMap::new();
         for agent in 0..agents {
-            let maker = Requests::new(&Recipe { prompts: Some(prompts.clone()), concurrency: 12, ..Recipe::default() });
+            let maker = Requests::new(&Recipe { prompts: Some(prompts.clone()), fleet_slots: 12, ..Recipe::default() });
             for slot in (agent..12).step_by(agents as usize) {
                 all.extend([0, 1].map(|ordinal| {
                     ((slot, ordinal), maker.make(&head, &maker.session(slot, ordinal), None).request.concat())

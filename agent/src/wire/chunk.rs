@@ -30,7 +30,7 @@ impl Usage {
 }
 
 /// One chunk. Its texts keep their JSON escapes.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Chunk<'a> {
     pub(super) id: &'a str,
     pub(super) content: &'a str,
@@ -69,7 +69,9 @@ impl<'a> Chunk<'a> {
             prompt: positive(usage.prompt_tokens),
             output: positive(usage.completion_tokens),
             cached: usage.prompt_tokens_details.and_then(|details| details.cached_tokens),
-            reasoning: positive(usage.completion_tokens_details.and_then(|details| details.reasoning_tokens)),
+            reasoning: positive(
+                usage.completion_tokens_details.and_then(|details| details.reasoning_tokens).or(usage.reasoning_tokens),
+            ),
             drafted: None,
         };
         let timed = Usage {
@@ -141,6 +143,8 @@ struct RawUsage {
     completion_tokens: Option<u64>,
     prompt_tokens_details: Option<Details>,
     completion_tokens_details: Option<Details>,
+    /// Where SGLang puts it.
+    reasoning_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]

@@ -13,3 +13,4 @@ mod sse;
 #[cfg(test)]
 mod tests;
 mod thinking;
+mod usual;

@@ -148,7 +148,7 @@ impl Output {
             return true;
         }
         let text = std::str::from_utf8(event.data).map_or_else(|_| String::from_utf8_lossy(event.data), Into::into);
-        match Chunk::parse(&text) {
+        match super::usual::parse(&text).map_or_else(|| Chunk::parse(&text), Ok) {
             Err(_) if !event.is_whole => return false,
             Ok(chunk) if !chunk.is_error && !event.is_error => self.chunk(&chunk, at, batch),
             Err(error) if !event.is_error => {

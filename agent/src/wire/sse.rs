@@ -18,6 +18,7 @@ pub(super) struct Events {
     line: Vec<u8>,
     data: Vec<u8>,
     is_error: bool,
+    error_comment: Vec<u8>,
     after_return: bool,
 }
 
@@ -69,9 +70,14 @@ impl Events {
             }
         } else if line.is_empty() {
             let is_error = std::mem::take(&mut self.is_error);
-            if !self.data.is_empty() {
-                take(Event { data: &std::mem::take(&mut self.data), is_error, is_whole: true });
+            // The standard drops an event without data, but that is how older releases of Dynamo tell of an error.
+            let comment = std::mem::take(&mut self.error_comment);
+            if !self.data.is_empty() || is_error {
+                let data = if self.data.is_empty() { comment } else { std::mem::take(&mut self.data) };
+                take(Event { data: &data, is_error, is_whole: true });
             }
+        } else if let Some(comment) = line.strip_prefix(b":").filter(|_| self.is_error) {
+            self.error_comment = comment.trim_ascii().to_vec();
         } else if let Some(name) = line.strip_prefix(b"event:") {
             self.is_error = name.trim_ascii() == b"error";
         } else if let Some(data) = line.strip_prefix(b"error:") {

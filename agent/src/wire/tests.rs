@@ -89,6 +89,13 @@ fn recorded_errors_have_their_causes() {
 }
 
 #[test]
+fn an_error_event_without_data_fails_the_stream() {
+    let token = format!("data: {}\n\n", delta(json!({"content": "a"})));
+    let decoded = digest([HEAD, &token, "event: error\n: worker died\n\n", "data: [DONE]\n\n"].map(str::as_bytes));
+    assert!(cause(&decoded).is_some_and(|(cause, words)| cause == Cause::StreamError && words.contains("worker died")));
+}
+
+#[test]
 fn headers_comments_and_role_chunks_bear_no_token() {
     let mut reply = Reply::new(10);
     let role = json!({"choices": [{"delta": {"role": "assistant", "content": "", "tool_calls": []}}], "usage": {"completion_tokens": 0}});

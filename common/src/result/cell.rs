@@ -205,6 +205,11 @@ impl Status {
         matches!(self, Self::Saturated | Self::Valid)
     }
 
+    /// Load was sent, whatever came of it.
+    pub fn has_run(self) -> bool {
+        self <= Self::Valid
+    }
+
     /// The cell ran, and its figures can't be relied on.
     pub fn is_untrusted(self) -> bool {
         self <= Self::Suspect
@@ -387,11 +392,12 @@ pub struct ClassFigures {
     pub prompt_tokens_mean: Option<f64>,
     pub output_tokens_per_s: f64,
     pub slo_attainment: Option<f64>,
-    /// In an open loop, this and the latency count from the planned send.
     pub ttft_ms: Option<Summary>,
+    pub ttft_from_schedule_ms: Option<Summary>,
     pub tpot_ms: Option<Summary>,
     pub chunk_gap_ms: Option<Summary>,
     pub latency_ms: Option<Summary>,
+    pub latency_from_schedule_ms: Option<Summary>,
 }
 
 /// All the GPUs that were watched, together, over the window.

@@ -1,4 +1,5 @@
-//! The schema of `result.json`. Fields are only ever added, and a missing value is null, never 0.
+//! The schema of `result.json`. Fields are only ever added, and a missing value is null, never 0. A new status, phase
+//! or outcome raises the version, since an older release could not read it.
 
 mod cell;
 mod search;
@@ -71,6 +72,14 @@ impl Run {
     /// Its cells are a search's probes.
     pub fn is_search(&self) -> bool {
         self.search.is_some() || self.workload.asked.contains_key("search")
+    }
+
+    /// The probe that confirms a search's answer.
+    pub fn confirming_cell(&self) -> Option<&Cell> {
+        let search = self.search.as_ref()?;
+        let at_its_rate =
+            || self.cells.iter().rfind(|cell| cell.rate_per_s.is_some() && cell.rate_per_s == search.best_rate_per_s);
+        search.confirming_cell.map_or_else(at_its_rate, |place| self.cells.get(place))
     }
 
     /// The text of `result.json`.

@@ -89,11 +89,11 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
     static ATTEMPTS: AtomicU64 = AtomicU64::new(1);
     let id = ATTEMPTS.fetch_add(1, Ordering::Relaxed);
     let is_open = load.recipe.traffic.as_ref().is_some_and(|traffic| traffic.arrivals.is_some());
-    let members = site.crew(if is_open { site.replicas.len() as u32 } else { load.recipe.concurrency }).await?;
+    let members = site.crew(if is_open { site.replicas.len() as u32 } else { load.recipe.fleet_slots }).await?;
     let (addresses, agents) = (site.addresses(), members.iter().map(|member| &member.hello).collect::<Vec<_>>());
     let shares = match is_open {
         true => stripe(site.settings.matrix.max_in_flight, &addresses, &agents),
-        false => place(load.recipe.concurrency, &addresses, &agents).unwrap_or_default(),
+        false => place(load.recipe.fleet_slots, &addresses, &agents).unwrap_or_default(),
     };
     let streams = shares.iter().map(Vec::len).sum::<usize>() as u32;
     let (members, shares): (Vec<_>, Vec<_>) =
@@ -108,18 +108,18 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
         let targets =
             targets.into_iter().map(|replica| (replica, site.replicas[replica as usize].target.clone())).collect();
         let mut recipe =
-            Recipe { attempt: id, targets, slots: slots.clone(), concurrency: streams, ..load.recipe.clone() };
+            Recipe { attempt: id, targets, slots: slots.clone(), fleet_slots: streams, ..load.recipe.clone() };
         if let Some((rows, traffic)) = load.rows.as_ref().zip(recipe.traffic.as_mut()) {
             let ticket = site.fleet.offers.offer(
                 rows,
-                if recipe.requests == 0 { u64::MAX } else { recipe.requests },
+                if recipe.sessions == 0 { u64::MAX } else { recipe.sessions },
                 slots,
                 streams,
             );
             traffic.rows_ticket = ticket.number;
             tickets.push(ticket);
         }
-        member.call(Question::Prepare(recipe), |answer| matches!(answer, Answer::Threads(_)).then_some(()))
+        member.call(Question::Prepare(recipe), |answer| matches!(answer, Answer::Ready(_)).then_some(()))
     }))
     .await?;
 

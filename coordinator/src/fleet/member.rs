@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use tokenswarm_common::result;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{Call, Hello, Interval, JoinResponse, Reply, join_response};
@@ -24,7 +25,7 @@ pub(crate) struct Member {
     pub(crate) hello: Hello,
     pub(super) lost: CancellationToken,
     /// Whether its key and its limits let it load the run's servers, once that is known.
-    pub(super) fitness: OnceLock<bool>,
+    pub(crate) fitness: OnceLock<bool>,
     outbox: mpsc::UnboundedSender<JoinResponse>,
     state: Mutex<State>,
 }
@@ -109,5 +110,19 @@ impl Member {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn describe(&self) -> result::Agent {
+        let hello = &self.hello;
+        result::Agent {
+            name: hello.name.clone(),
+            version: hello.version.clone(),
+            platform: hello.platform.clone(),
+            cores: hello.cores,
+            open_files: hello.open_files,
+            ports: Some(hello.ports).filter(|ports| *ports > 0),
+            max_streams: Some(hello.max_streams).filter(|most| *most > 0),
+            round_trip_ms: None,
+        }
     }
 }

@@ -3,7 +3,7 @@
 mod link;
 mod listen;
 mod member;
-mod muster;
+
 mod rows;
 mod ssh;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use link::Link;
 pub(crate) use member::{Event, Member};
-pub(crate) use muster::{muster, vet};
+
 use tokenswarm_proto::v1::{Finish, join_response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};

@@ -58,8 +58,13 @@ pub(crate) fn length(matrix: &Matrix, cell: &Cell, cells: &[Cell]) -> Length {
     };
     let needed = slo.requests_needed() as f64;
     let requests = if cell.confirms { needed + 3.0 * needed.sqrt() } else { 5.0 };
-    let lighter = cells.iter().filter(|other| other.load() <= cell.load()).filter_map(|other| other.requests_per_s);
-    let rate = cell.rate_per_s.or(lighter.reduce(f64::max).filter(|rate| *rate > 0.0));
+    // Where no request ended, each takes longer than the window did.
+    let pace =
+        |other: &Cell| other.requests_per_s.filter(|rate| *rate > 0.0).or(Some(other.load() / other.measured_s?));
+    let lighter = || cells.iter().filter(|other| other.load() <= cell.load()).filter_map(|other| other.requests_per_s);
+    let same = cells.iter().rfind(|other| other.load() == cell.load() && other.measured_s.is_some());
+    let rate =
+        cell.rate_per_s.or(same.and_then(pace)).or_else(|| lighter().reduce(f64::max).filter(|rate| *rate > 0.0));
     let least = Duration::from_secs(rate.map_or(0, |rate| (requests / rate).ceil() as u64));
     Length::Timed { duration: duration.max(least), warmup }
 }

@@ -51,8 +51,11 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     };
     let (probe, confirm) =
         (|load| Step::Probe { load: round(load), confirms: false }, |load| Step::Probe { load, confirms: true });
-    let settle = |low: Probe| {
-        if low.is_long_enough || low.confirms { Step::Done { confirmed: low_place } } else { confirm(low.load) }
+    // A closed loop's requests can only be guessed beforehand, so a confirmation that had too few gets another try.
+    let settle = |low: Probe| match probes.iter().filter(|probe| probe.confirms && probe.load == low.load).count() {
+        _ if low.is_long_enough => Step::Done { confirmed: low_place },
+        ..3 => confirm(low.load),
+        _ => Step::Done { confirmed: None },
     };
     let refuted = probes.iter().filter(|probe| probe.confirms && !probe.passes).count() as i32;
     match (low, high) {

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::result::{Cell, Search, SearchOutcome, Status};
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::units::{self, counted, figure, percent};
+use tokenswarm_common::units::{self, attained, counted, figure};
 
 use super::step::{Probe, bracket};
 use crate::settings::SearchRange;
@@ -26,7 +26,7 @@ pub(super) fn of(range: SearchRange, slo: &Slo, cells: &[Cell], probes: &[Probe]
         Some(best) => format!(
             "{} meets {slo}: {} of {} met every limit, at {} tok/s.",
             load(best),
-            percent(best.slo_attainment.unwrap_or(0.0)),
+            attained(best.slo_attainment.unwrap_or(0.0)),
             counted(best.requests.map_or(0, |requests| requests.started), "request"),
             figure(best.output_tokens_per_s.unwrap_or(0.0)),
         ),

@@ -24,7 +24,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
     const COUNT: usize = 60_000;
     move |load, confirms| {
         let times = |rate, seed| {
-            schedule(Arrivals { sessions_per_s: rate, shape: f64::from(u8::from(is_random)) }, seed)
+            schedule(Arrivals { sessions_per_s: rate, gamma_shape: f64::from(u8::from(is_random)) }, seed)
                 .map(|at| at as f64 / 1e9)
         };
         let services = times(capacity, 2).zip(times(capacity, 2).skip(1)).map(|(begin, end)| end - begin);
@@ -39,7 +39,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
             load,
             passes: attainment >= 0.9,
             confirms,
-            is_long_enough: false,
+            is_long_enough: confirms,
             capacity: (served < 0.9 * load).then_some(served),
             open: Some(stayed / free_at),
             attainment,
@@ -68,7 +68,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
             load,
             passes,
             confirms,
-            is_long_enough: false,
+            is_long_enough: confirms,
             capacity: None,
             open: Some(load),
             attainment: f64::from(u8::from(passes)),
@@ -97,4 +97,10 @@ fn a_concurrency_is_whole() {
             "{found:?} for {most}"
         );
     }
+}
+
+#[test]
+fn a_confirmation_with_too_few_requests_confirms_nothing() {
+    let mut server = threshold(100.0, 100.0);
+    assert_eq!(search(RATES, |load, confirms| Probe { is_long_enough: false, ..server(load, confirms) }).0, None);
 }

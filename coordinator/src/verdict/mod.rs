@@ -2,6 +2,7 @@
 
 mod backlog;
 mod client;
+mod notes;
 mod queue;
 mod server;
 mod streams;
@@ -9,8 +10,7 @@ mod streams;
 mod tests;
 mod workload;
 
-use tokenswarm_common::result::{Cell, Check, ClassFigures, Outcome, Status};
-use tokenswarm_common::units::{counted, figure, percent};
+use tokenswarm_common::result::{Cell, Check, Outcome, Status};
 
 use crate::evidence::Evidence;
 use crate::{figures, outliers};
@@ -119,7 +119,7 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             (!evidence.intent.is_open).then(|| ("steadiness", streams::steadiness(evidence).excused_if(is_saturated))),
         );
         findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
-        cell.notes.extend(notes(evidence, cell));
+        cell.notes.extend(notes::notes(evidence, cell));
         cell.notes.extend(outliers::notes(evidence));
     }
     conclude(cell, findings);
@@ -140,64 +140,4 @@ fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
         Check { name: name.into(), outcome, detail }
     };
     cell.checks = findings.into_iter().map(check).collect();
-}
-
-/// What is worth knowing, and no reason for distrust.
-fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
-    let counts = &evidence.counts;
-    let unanswered = counts.unanswered;
-    let stalls = streams::Stalls::of(evidence);
-    let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
-    let notes = [
-        evidence.measured.was_cut_short.then(|| "The window was cut short, because the SLO could no longer be met.".into()),
-interference(cell),
-cell.latency_ms.as_ref().filter(|latency| evidence.intent.is_open && evidence.is_timed() && (latency.min / 1000.0 - evidence.window.start) > evidence.length_s() / 20.0).map(|_| {
-    "The window began before the first request had ended, so it holds the load's build-up and understates it. Leave --warmup at auto.".into()
-}),
-(evidence.is_timed() && !evidence.intent.is_varied && chunks_a_stream < 20.0).then(|| {
-            let (chunks, edge) = (figure(chunks_a_stream), percent(1.0 / chunks_a_stream));
-            format!("The window held only {chunks} chunks a stream, so one more or less moves the total by {edge}. Raise --duration.")
-        }),
-        (counts.looped > 0 && !evidence.may_speculate()).then(|| {
-            format!(
-                "The output looped in {}. Without speculation that doesn't change the speed.",
-                counted(counts.looped, "request")
-            )
-        }),
-        (stalls.explained > 0.01).then(|| {
-            format!(
-                "Streams stood still for {} of their time while others' prompts were prefilled.",
-                percent(stalls.explained)
-            )
-        }),
-        (share(unanswered, evidence.started()) > if evidence.intent.is_open { 0.0 } else { 0.1 }).then(|| {
-            format!(
-                "{} had no token by the end, so the TTFT leaves out the longest waits.",
-                counted(unanswered, "request")
-            )
-        }),
-        (counts.reopened > 0).then(|| {
-            format!("{} went out again because an idle connection had died.", counted(counts.reopened, "request"))
-        }),
-        (share(counts.unstamped_chunks, counts.chunks) > 0.01).then(|| {
-            format!(
-                "{} of chunks were timed when read, for want of a kernel stamp.",
-                percent(share(counts.unstamped_chunks, counts.chunks))
-            )
-        }),
-    ];
-    notes.into_iter().flatten().collect()
-}
-
-/// What a class of much longer prompts does to the streams of the shortest.
-fn interference(cell: &Cell) -> Option<String> {
-    let by_prompt = |a: &&ClassFigures, b: &&ClassFigures| {
-        a.prompt_tokens_mean.partial_cmp(&b.prompt_tokens_mean).unwrap_or(std::cmp::Ordering::Equal)
-    };
-    let (short, long) = (cell.classes.iter().min_by(by_prompt)?, cell.classes.iter().max_by(by_prompt)?);
-    let (gaps, tokens) = (short.chunk_gap_ms.as_ref()?, long.prompt_tokens_mean?);
-    (tokens >= 8.0 * short.prompt_tokens_mean?).then(|| format!(
-        "Beside prompts of {} tokens ({}), the streams of {} stood still for up to {} ms; their usual gap is {} ms.",
-        figure(tokens), long.name, short.name, figure(gaps.max), figure(gaps.p50)
-    ))
 }

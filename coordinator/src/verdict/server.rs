@@ -108,19 +108,21 @@ pub(super) fn token_count(evidence: &Evidence) -> Finding {
         return NotMeasured("the server's counter of tokens first appeared during the cell".into());
     }
     let ours = evidence.tokens(&Second::total(evidence.total.seconds.values()));
-    let prompt = at_end.output_tokens.zip(before.output_tokens).map_or(settled, |(now, then)| now - then);
+    let at_once = at_end.output_tokens.zip(before.output_tokens).map_or(settled, |(now, then)| now - then);
     // A server makes a few more tokens before it sees a stream cut, and some never count those of a cut stream.
     let cut = evidence.counts.all_cut + evidence.counts.all_failed;
     let a_stream = ours / seconds(Second::total(evidence.total.seconds.values()).open_ns).max(0.1);
     let most = ours * (1.0 + TOLERANCE) + cut as f64 * (2.0 + a_stream * (delay + 0.1));
+    let firsts =
+        if at_end.omits_first_tokens { cut + Second::total(evidence.total.seconds.values()).completed } else { 0 };
     let least = if at_end.output_counted_at_end { evidence.counts.all_completed_tokens as f64 } else { ours };
     let found = |theirs: f64, ours: f64| {
         format!("the server counted {} tokens, and we {}", grouped(theirs as u64), grouped(ours.round() as u64))
     };
-    if prompt > most {
+    if at_once > most {
         let remedy = "Streams went silent while it generated, or it has other clients: look at its tool and reasoning parsers, or try --endpoint completions";
-        Fail(Suspect, format!("{}: {} are missing. {remedy}.", found(prompt, ours), percent(1.0 - ours / prompt)))
-    } else if settled < least * (1.0 - TOLERANCE) - 1.0 {
+        Fail(Suspect, format!("{}: {} are missing. {remedy}.", found(at_once, ours), percent(1.0 - ours / at_once)))
+    } else if settled + (firsts as f64) < least * (1.0 - TOLERANCE) - 1.0 {
         Fail(
             Suspect,
             format!(
@@ -133,6 +135,6 @@ pub(super) fn token_count(evidence: &Evidence) -> Finding {
     } else if at_end.output_counted_at_end {
         Pass(format!("{} in completed requests", found(settled, least)))
     } else {
-        Pass(found(prompt.max(settled.min(ours)), ours))
+        Pass(found(at_once.max(settled.min(ours)), ours))
     }
 }

@@ -178,7 +178,9 @@ pub(super) fn buffering(evidence: &Evidence) -> Finding {
     let found = format!("{} of chunks came together with the one before", percent(bunched));
     // Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
     let allowed = if evidence.speculates() { 0.92 } else { 0.7 };
-    if (1..=2 * evidence.counts.completed).contains(&evidence.counts.chunks) && evidence.tokens_a_chunk() >= 16.0 {
+    if (1..=2 * evidence.counts.completed).contains(&evidence.counts.chunks)
+        && evidence.observed_tokens_per_chunk() >= 16.0
+    {
         Fail(
             Suspect,
             "replies came whole, in one or two chunks, so the TTFT is their latency. Turn on streaming in the gateway."

@@ -185,7 +185,7 @@ fn a_lasting_queue_is_saturation_and_excuses_drift() {
 #[test]
 fn a_stall_of_cached_prompts_is_not_put_down_to_prefill() {
     expect(Suspect, "stalls: streams stood still", |case| {
-        (case.counts.caches_counted, case.counts.cached_tokens) = (10, 81_920);
+        (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (10, 81_920, 81_920);
         case.seconds[10..14]
             .iter_mut()
             .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, SECOND));
@@ -209,4 +209,11 @@ fn an_estimate_that_the_text_belies_is_suspect() {
 #[test]
 fn replies_that_come_whole_were_buffered() {
     expect(Suspect, "replies came whole", |case| (case.counts.completed, case.counts.chunks) = (100, 100));
+}
+
+#[test]
+fn replies_that_leave_out_their_cached_tokens_had_none() {
+    expect(Suspect, "cache: 10%", |case| {
+        (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (1, 8192, 81_920)
+    });
 }

@@ -8,6 +8,7 @@ use tokenswarm_common::statistics::{interval, mean};
 const LEAST_NOISE: f64 = 0.01;
 /// For a figure that has no interval.
 const ASSUMED_NOISE: f64 = 0.05;
+const SCANT_NOISE: f64 = 0.25;
 /// A search's answer is known to its last step.
 const SEARCH_NOISE: f64 = 0.035;
 /// An interval that holds no change and is no wider than this on either side means "same".
@@ -53,6 +54,9 @@ impl Measure {
             cell.output_tokens_per_s.and_then(|speed| relative(speed, cell.output_tokens_per_s_ci95.as_ref()));
         // A closed loop's times swing with its speed. An open loop's speed swings with its arrivals.
         let shared = of_speed.filter(|_| !cell.phase.is_open());
+        // A percentile that its sample can't carry is only the largest of a few, and the next run's may be far off.
+        let scant =
+            |times: Option<&Summary>, name: &str| times.filter(|times| !times.carries(name)).map(|_| SCANT_NOISE);
         let time = |times: Option<&Summary>, name: &str| {
             times?.get(name).map(|value| {
                 (
@@ -60,6 +64,7 @@ impl Measure {
                     relative(value, times.and_then(|times| times.ci95.get(name)))
                         .into_iter()
                         .chain(shared)
+                        .chain(scant(times, name))
                         .reduce(f64::max),
                 )
             })
@@ -69,7 +74,15 @@ impl Measure {
                 (cell.prompt_tokens_per_s?, time(cell.ttft_ms.as_ref(), "p50")?.1)
             }
             ("throughput", _) => (cell.output_tokens_per_s?, of_speed),
-            ("goodput", _) => (cell.goodput_requests_per_s?, of_speed),
+            ("goodput", _) => {
+                // Which requests meet the SLO is chance too, and a share near a half swings the most.
+                let (count, share) =
+                    (cell.requests.as_ref().map_or(0, |requests| requests.started), cell.slo_attainment);
+                let chance = share
+                    .filter(|share| *share > 0.0 && count > 0)
+                    .map(|share| 1.96 * ((1.0 - share) / (share * count as f64)).sqrt());
+                (cell.goodput_requests_per_s?, Some(of_speed.unwrap_or(ASSUMED_NOISE).hypot(chance.unwrap_or(0.0))))
+            }
             ("request_speed", _) => {
                 (cell.request_tokens_per_s?, time(cell.tpot_ms.as_ref(), "p50").and_then(|tpot| tpot.1))
             }
@@ -82,6 +95,19 @@ impl Measure {
         // A millisecond comes and goes with the hosts' scheduling.
         let least = if self.is_time() && !self.0.starts_with("tpot") { 1.0 } else { 0.0 };
         Some((value, (value * noise.unwrap_or(ASSUMED_NOISE).max(LEAST_NOISE)).max(least)))
+    }
+
+    pub(super) fn is_in(&self, cells: &[&Cell]) -> bool {
+        self.over(cells).is_some()
+    }
+
+    /// All that any repeat's interval holds.
+    fn reach(&self, cells: &[&Cell]) -> Range {
+        let each = cells.iter().filter_map(|cell| self.of(cell));
+        each.fold(Range { low: f64::MAX, high: 0.0 }, |range, (value, noise)| Range {
+            low: range.low.min(value - noise),
+            high: range.high.max(value + noise),
+        })
     }
 
     /// The mean over repeats. From three on, their own spread tells the noise.
@@ -125,7 +151,11 @@ impl Change {
         });
         let ((base, base_noise), (new, new_noise)) = (base.filter(|base| base.0 > 0.0)?, new?);
         let (change, half) = (new / base - 1.0, base_noise.hypot(new_noise) / base);
-        let verdict = match change.abs() > half {
+        // One wild repeat widens the interval, but can't undo a change that every repeat shows.
+        let [before, after] = sides.map(|cells| measure.reach(cells));
+        let is_clear =
+            sides.iter().all(|cells| cells.len() > 1) && (after.high < before.low || before.high < after.low);
+        let verdict = match is_clear || change.abs() > half {
             true if (change < 0.0) == measure.is_time() => Verdict::Better,
             true => Verdict::Worse,
             false if half <= SAME => Verdict::Same,
@@ -136,8 +166,12 @@ impl Change {
             base,
             new,
             change,
-            change_ci95: Range { low: change - half, high: change + half },
+            change_ci95: Range { low: (change - half).max(-1.0), high: change + half },
             verdict,
         })
     }
+}
+
+pub(super) fn signed(share: f64) -> String {
+    format!("{:+.1}%", share * 100.0)
 }

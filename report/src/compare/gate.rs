@@ -2,17 +2,18 @@
 
 use serde::Serialize;
 
-use super::change::{Measure, Verdict};
-use super::render::signed;
+use super::change::{Measure, Verdict, signed};
 use super::{Pair, Standing};
 
 /// Each a figure, and the share by which it may get worse.
 #[derive(Clone, Debug)]
 pub struct Rules(Vec<(Measure, f64)>);
 
-/// How the rules came out. It passes if the first two lists are empty.
+/// How the rules came out.
 #[derive(Debug, Default, Serialize)]
 pub struct Gate {
+    /// Nothing is missed or untrusted.
+    pub(super) passed: bool,
     /// Regressions beyond both the rule and the noise, and what is missing.
     pub missed: Vec<String>,
     pub untrusted: Vec<String>,
@@ -47,7 +48,7 @@ impl Rules {
         self.0.iter().map(|rule| rule.0.clone())
     }
 
-    pub(super) fn judge(&self, pairs: &[Pair]) -> Result<Gate, String> {
+    pub(super) fn judge(&self, pairs: &[Pair], is_search: bool) -> Result<Gate, String> {
         let told = |standing| {
             pairs
                 .iter()
@@ -65,6 +66,14 @@ impl Rules {
                 .flat_map(|pair| pair.changes.iter().map(move |change| (pair, change)))
                 .filter(|(_, change)| change.metric == measure.name())
                 .collect();
+            let lacking = pairs.iter().filter(|pair| pair.missing_metrics.iter().any(|name| name == measure.name()));
+            gate.missed.extend(lacking.map(|pair| format!("{}: the new result has no {}", pair.cell, measure.name())));
+            if is_search && measure.name() != "throughput" {
+                return Err(
+                    "of two searches only the loads are compared, as throughput. Their latencies belong in the SLO"
+                        .into(),
+                );
+            }
             if changes.is_empty() && gate.missed.is_empty() && gate.untrusted.is_empty() {
                 return Err(format!("no cell has {} in both, so that rule could never fail", measure.name()));
             }

@@ -10,13 +10,14 @@ mod tests;
 use change::{Change, Measure};
 pub use gate::{Gate, Rules};
 use serde::Serialize;
-use tokenswarm_common::result::{Cell, Run, Status};
+use tokenswarm_common::result::{Cell, Phase, Run, SearchOutcome};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
 /// The output of `tokenswarm compare --format json`.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
+    format_version: u32,
     base: String,
     new: String,
     simulated: bool,
@@ -30,10 +31,40 @@ pub struct Comparison {
 #[derive(Debug, Serialize)]
 struct Pair {
     cell: String,
+    /// Null for the answers of two searches.
+    load: Option<Load>,
     standing: Standing,
     /// Why it has no changes.
     reason: Option<String>,
     changes: Vec<Change>,
+    /// Figures that the base has and the new result lacks.
+    missing_metrics: Vec<String>,
+}
+
+/// What makes two cells twins.
+#[derive(Debug, PartialEq, Serialize)]
+struct Load {
+    phase: Phase,
+    /// A mix's mean lengths differ a little with the seed, so its name stands for them and they are null.
+    workload: Option<String>,
+    context_tokens: Option<u32>,
+    max_tokens: Option<u32>,
+    concurrency: Option<u32>,
+    rate_per_s: Option<f64>,
+}
+
+impl Load {
+    fn of(cell: &Cell) -> Self {
+        let length = |tokens| cell.workload.is_none().then_some(tokens);
+        Self {
+            phase: cell.phase,
+            workload: cell.workload.clone(),
+            context_tokens: length(cell.context_tokens),
+            max_tokens: length(cell.max_tokens),
+            concurrency: cell.concurrency,
+            rate_per_s: cell.rate_per_s,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -54,7 +85,7 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
     measures
         .extend(rules.iter().flat_map(|rules| rules.measures()).filter(|measure| !Measure::usual().contains(measure)));
     let (before, after) = (groups(base.1), groups(new.1));
-    let is_twin = |one: &[&Cell], other: &[&Cell]| base.1.is_search() || key(one[0]) == key(other[0]);
+    let is_twin = |one: &[&Cell], other: &[&Cell]| base.1.is_search() || Load::of(one[0]) == Load::of(other[0]);
     if !base.1.is_search() && !before.iter().any(|one| after.iter().any(|other| is_twin(one, other))) {
         let loads = |groups: &[Vec<&Cell>]| {
             groups
@@ -79,9 +110,11 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
     };
     let lone = |group: &[&Cell], standing, side| Pair {
         cell: name(group),
+        load: (!base.1.is_search()).then(|| Load::of(group[0])),
         standing,
         reason: Some(format!("only the {side} result has it")),
         changes: Vec::new(),
+        missing_metrics: Vec::new(),
     };
     let mut cells: Vec<_> = before
         .iter()
@@ -96,9 +129,23 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
             .filter(|other| !before.iter().any(|one| is_twin(one, other)))
             .map(|other| lone(other, Standing::Added, "new")),
     );
-    let gate = rules.map(|rules| rules.judge(&cells)).transpose()?;
+    let mut gate = rules.map(|rules| rules.judge(&cells, base.1.is_search())).transpose()?;
+    if let Some(gate) = &mut gate {
+        gate.missed.extend((base.1.complete && !new.1.complete).then(|| "the new run is incomplete".into()));
+        let is_ours = |(_, run): &(&str, &Run)| {
+            run.search.as_ref().is_some_and(|search| search.outcome == SearchOutcome::FleetLimited)
+        };
+        gate.untrusted.extend(
+            [base, new]
+                .into_iter()
+                .filter(is_ours)
+                .map(|(name, _)| format!("the search of {name} found its fleet's limit, and not the server's")),
+        );
+        gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
+    }
     let simulated = base.1.target.simulated || new.1.target.simulated;
     Ok(Comparison {
+        format_version: 1,
         base: base.0.into(),
         new: new.0.into(),
         simulated,
@@ -108,20 +155,14 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
     })
 }
 
-/// A mix's mean lengths differ a little with the seed, so its name stands for them.
-fn key(cell: &Cell) -> impl PartialEq {
-    let lengths = cell.workload.is_none().then_some((cell.context_tokens, cell.max_tokens));
-    (cell.phase, lengths, cell.workload.as_deref(), cell.concurrency, cell.rate_per_s)
-}
-
 /// The cells that ran, each with its repeats. A search has only its answer.
 fn groups(run: &Run) -> Vec<Vec<&Cell>> {
     if run.is_search() {
-        return run.search.iter().filter_map(|search| Some(vec![run.cells.get(search.confirming_cell?)?])).collect();
+        return run.confirming_cell().into_iter().map(|cell| vec![cell]).collect();
     }
     let mut groups: Vec<Vec<&Cell>> = Vec::new();
-    for cell in run.cells.iter().filter(|cell| cell.status <= Status::Valid) {
-        match groups.iter_mut().find(|group| key(group[0]) == key(cell)) {
+    for cell in run.cells.iter().filter(|cell| cell.status.has_run()) {
+        match groups.iter_mut().find(|group| Load::of(group[0]) == Load::of(cell)) {
             Some(group) => group.push(cell),
             None => groups.push(vec![cell]),
         }
@@ -149,5 +190,15 @@ fn pair(cell: String, sides: [&[&Cell]; 2], measures: &[Measure], is_search: boo
         .filter(|_| reason.is_none())
         .filter_map(|measure| Change::of(measure, sides, is_search))
         .collect();
-    Pair { cell, standing: if reason.is_some() { Standing::Untrusted } else { Standing::Compared }, reason, changes }
+    let is_lost =
+        |measure: &&Measure| !is_search && reason.is_none() && measure.is_in(sides[0]) && !measure.is_in(sides[1]);
+    let missing_metrics = measures.iter().filter(is_lost).map(|measure| measure.name().into()).collect();
+    Pair {
+        cell,
+        load: (!is_search).then(|| Load::of(sides[0][0])),
+        standing: if reason.is_some() { Standing::Untrusted } else { Standing::Compared },
+        reason,
+        changes,
+        missing_metrics,
+    }
 }

@@ -1,12 +1,14 @@
 //! A comparison for people.
 
+use tokenswarm_common::result::Phase;
 use tokenswarm_common::units::figure;
 
-use super::change::Verdict;
+use super::change::{Verdict, signed};
 use super::{Comparison, Gate, Pair, Standing};
-use crate::document::{Block, Style, Visual, capital, section, shown, table};
+use crate::document::{Block, Visual, capital, section, shown, table};
 use crate::header::SIMULATED;
-use crate::html::{Axis, Chart, Line, Point};
+use crate::picture::{Axis, Chart, Line, Point};
+use crate::style::Style;
 
 const VERDICTS: [(Verdict, &str); 4] = [
     (Verdict::Better, "better"),
@@ -14,10 +16,6 @@ const VERDICTS: [(Verdict, &str); 4] = [
     (Verdict::Same, "same"),
     (Verdict::Inconclusive, "inconclusive"),
 ];
-
-pub(super) fn signed(share: f64) -> String {
-    format!("{:+.1}%", share * 100.0)
-}
 
 impl Comparison {
     /// The verdict first, as suits a pull request.
@@ -79,7 +77,7 @@ impl Comparison {
         let mut changes: Vec<_> = self
             .cells
             .iter()
-            .filter(|pair| !pair.cell.starts_with("prefill"))
+            .filter(|pair| pair.load.as_ref().is_none_or(|load| load.phase != Phase::Prefill))
             .flat_map(|pair| &pair.changes)
             .filter(|change| change.metric == metric)
             .collect();
@@ -107,7 +105,7 @@ fn standing(pair: &Pair) -> &'static str {
 }
 
 fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
-    let is_good = gate.missed.is_empty() && gate.untrusted.is_empty();
+    let is_good = gate.passed;
     let text = if is_good { "The gate passes." } else { "The gate FAILS." }.into();
     let doubts =
         gate.doubtful.iter().map(|doubt| format!("{doubt}, which may be noise. A longer run or --repeat would tell."));

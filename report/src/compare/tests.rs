@@ -1,6 +1,6 @@
 //! The gate, on made-up results.
 
-use tokenswarm_common::result::{Cell, Run, Status};
+use tokenswarm_common::result::{Cell, Requests, Run, Status, Summary};
 use tokenswarm_common::statistics::{batch_means, interval, mean};
 
 use super::{Gate, Rules, compare};
@@ -61,4 +61,41 @@ fn nothing_passes_in_silence() {
     for rules in ["", "throughput", "throughput:+5%", "ttft.p99:-5%", "ttft.p42:5%", "speed:-5%", "throughput:-5"] {
         assert!(Rules::parse(rules).is_err(), "{rules}");
     }
+}
+
+#[test]
+fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_does_not() {
+    let one = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1)).cells.remove(0);
+    let of = |cells: &[Cell]| Run { cells: cells.into(), ..Run::default() };
+    let speeds = |speeds: [f64; 3]| {
+        of(&speeds.map(|speed| Cell {
+            output_tokens_per_s: Some(speed),
+            output_tokens_per_s_ci95: None,
+            ..one.clone()
+        }))
+    };
+    assert_eq!(gate(&speeds([500.0; 3]), &speeds([400.0, 400.0, 100.0]), "throughput:-5%").unwrap().missed.len(), 1);
+
+    let ttft = |p99: Option<f64>| {
+        of(&[Cell {
+            ttft_ms: p99.map(|p99| Summary { p99, too_few_for: Summary::too_few(6), ..Summary::default() }),
+            ..one.clone()
+        }])
+    };
+    let missed = [Some(120.0), Some(300.0), None]
+        .map(|p99| gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%").unwrap().missed.len());
+    assert_eq!(missed, [0, 1, 1]);
+}
+
+#[test]
+fn goodput_allows_for_the_chance_in_which_requests_meet_the_slo() {
+    let with = |met: f64, started| {
+        let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
+        (run.cells[0].slo_attainment, run.cells[0].goodput_requests_per_s) = (Some(met), Some(met * 10.0));
+        run.cells[0].requests = Some(Requests { started, ..Requests::default() });
+        run
+    };
+    // 50 against 42 of 100 is 1.1 standard errors, and of 10,000 it is 11.
+    let passed = [100, 10_000].map(|count| gate(&with(0.5, count), &with(0.42, count), "goodput:-5%").unwrap().passed);
+    assert_eq!(passed, [true, false]);
 }

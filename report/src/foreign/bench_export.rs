@@ -10,7 +10,7 @@ const FAILED: f64 = -4.0;
 pub fn to_llm_inference_bench(run: &Run) -> Result<String, String> {
     let cells =
         |phase| run.cells.iter().filter(move |cell| cell.phase == phase && cell.workload.is_none() && cell.repeat == 0);
-    let results: Vec<_> = cells(Phase::Decode).filter(|cell| cell.status <= Status::Valid).collect();
+    let results: Vec<_> = cells(Phase::Decode).filter(|cell| cell.status.has_run()).collect();
     if results.is_empty() {
         return Err("that format needs a measured cell of the speed matrix".into());
     }

@@ -163,13 +163,18 @@ fn prefill(context_tokens: u32, row: &Value) -> Cell {
     judged(cell, findings)
 }
 
-/// From its mean, p50, p90 and p99. It keeps no p95 or extremes, so without samples the nearest above stand for them.
+/// From its mean, p50, p90 and p99. It keeps no p95 or extremes, so without samples the nearest above stand for
+/// them, and the p95 is marked.
 fn summary(count: u64, seconds: [f64; 4], samples: &[f64]) -> Summary {
     let [mean, p50, p90, p99] = seconds.map(|seconds| seconds * 1000.0);
     let mut samples: Vec<_> = samples.iter().map(|seconds| seconds * 1000.0).collect();
     samples.sort_by(f64::total_cmp);
     let p95 =
         samples.get((samples.len() * 95).div_ceil(100).saturating_sub(1)).map_or(p99, |p95| p95.min(p99).max(p90));
+    let mut too_few_for = Summary::too_few(count);
+    if samples.is_empty() && !too_few_for.iter().any(|name| name == "p95") {
+        too_few_for.insert(0, "p95".into());
+    }
     Summary {
         count,
         mean,
@@ -179,7 +184,7 @@ fn summary(count: u64, seconds: [f64; 4], samples: &[f64]) -> Summary {
         p95,
         p99,
         max: samples.last().copied().unwrap_or(p99),
-        too_few_for: Summary::too_few(count),
+        too_few_for,
         ..Summary::default()
     }
 }

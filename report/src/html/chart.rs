@@ -3,6 +3,8 @@
 use plotters::prelude::*;
 use tokenswarm_common::units::{self, figure};
 
+use crate::picture::{Axis, Chart, Point};
+
 /// Each is legible on a light and on a dark page.
 const COLOURS: [RGBColor; 8] = [
     RGBColor(43, 127, 232),
@@ -16,37 +18,6 @@ const COLOURS: [RGBColor; 8] = [
 ];
 /// The style sheet knows the grid by this colour.
 const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
-
-pub(crate) struct Chart {
-    pub(crate) title: String,
-    pub(crate) x: (Axis, &'static str),
-    pub(crate) y: (Axis, &'static str),
-    pub(crate) lines: Vec<Line>,
-}
-
-pub(crate) struct Line {
-    pub(crate) name: String,
-    pub(crate) points: Vec<Point>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Point {
-    pub(crate) x: f64,
-    pub(crate) y: f64,
-    /// It is drawn as a ring: its figure is in doubt, or missed its mark.
-    pub(crate) is_hollow: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Axis {
-    /// From 0.
-    Linear,
-    Decades,
-    /// Doubling, and written like 8K.
-    Tokens,
-    /// Values 0, 1, 2 and so on stand for these.
-    Named(&'static [&'static str]),
-}
 
 impl Axis {
     fn place(self, value: f64) -> f64 {
@@ -84,24 +55,6 @@ pub(super) fn colour_name(place: usize) -> String {
 }
 
 impl Chart {
-    /// Without its empty lines; none unless two points are left.
-    pub(crate) fn of(
-        title: impl Into<String>,
-        x: (Axis, &'static str),
-        y: (Axis, &'static str),
-        lines: impl IntoIterator<Item = Line>,
-    ) -> Option<Self> {
-        let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.iter_mut().for_each(|line| line.points.retain(|point| point.x.abs() < 1e15 && point.y.abs() < 1e15));
-        lines.retain(|line| !line.points.is_empty());
-        (lines.iter().map(|line| line.points.len()).sum::<usize>() >= 2).then(|| Self {
-            title: title.into(),
-            x,
-            y,
-            lines,
-        })
-    }
-
     pub(super) fn svg(&self) -> Option<String> {
         let mut svg = String::new();
         self.draw(&SVGBackend::with_string(&mut svg, (500, 280)).into_drawing_area())?;

@@ -1,15 +1,15 @@
 //! A run's heat map and charts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokenswarm_common::result::{Activity, Cell, Phase, Run, Summary};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{self, grouped};
 
-use super::{Axis, Chart, Heat, Line, Patch, Point};
 use crate::document::millis;
 use crate::load::curve;
-use crate::matrix::{Place, places};
+use crate::matrix::{Place, places, row_name};
+use crate::picture::{Axis, Chart, Heat, Line, Patch, Point};
 
 /// A timeline is averaged down to this many points.
 const MOST_POINTS: usize = 240;
@@ -35,19 +35,11 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
             .zip(place.speed())
             .map(|(total, text)| ((total / most).clamp(0.0, 1.0).sqrt(), text, millis(place.ttft()))),
     };
-    let name = |(context, output): (u32, u32)| {
-        units::tokens(context)
-            + &if output == run.workload.max_tokens {
-                String::new()
-            } else {
-                format!("\n({} out)", units::tokens(output))
-            }
-    };
     (!rows.is_empty()).then(|| Heat {
         head: ["Context".into()].into_iter().chain(levels.iter().map(|level| grouped(*level))).collect(),
         rows: rows
             .iter()
-            .map(|(key, row)| (name(*key), levels.iter().map(|level| row.get(level).map(patch)).collect()))
+            .map(|(key, row)| (row_name(run, *key), levels.iter().map(|level| row.get(level).map(patch)).collect()))
             .collect(),
     })
 }
@@ -93,9 +85,23 @@ pub(super) fn matrix(run: &Run) -> Vec<Chart> {
     .collect()
 }
 
-/// Latency and throughput by load.
+/// Latency and throughput by load, for each workload.
 pub(super) fn loads(run: &Run) -> Vec<Chart> {
-    let cells: Vec<_> = curve(run).into_iter().filter(|cell| cell.workload == run.cells[0].workload).collect();
+    let mut workloads = BTreeMap::<_, Vec<_>>::new();
+    curve(run)
+        .into_iter()
+        .for_each(|cell| workloads.entry(cell.workload.as_deref().unwrap_or_default()).or_default().push(cell));
+    let is_one = workloads.len() == 1;
+    let charts = |(name, mut cells): (&str, Vec<&Cell>)| {
+        cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
+        let named =
+            |chart: Chart| if is_one { chart } else { Chart { title: format!("{}: {name}", chart.title), ..chart } };
+        by_load(&cells).into_iter().map(named).collect::<Vec<_>>()
+    };
+    workloads.into_iter().flat_map(charts).collect()
+}
+
+fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     let across =
         (Axis::Linear, if cells.iter().any(|cell| cell.phase.is_open()) { "offered requests/s" } else { "streams" });
     let line = |name: &str, value: &dyn Fn(&Cell) -> Option<f64>| {

@@ -4,23 +4,11 @@ mod chart;
 mod figures;
 mod page;
 
-pub(crate) use chart::{Axis, Chart, Line, Point};
 pub(crate) use page::page;
 use tokenswarm_common::result::Status;
 
 use crate::document::{Block, Visual, lines};
-
-/// A grid whose colours show a figure.
-pub(crate) struct Heat {
-    pub(crate) head: Vec<String>,
-    pub(crate) rows: Vec<(String, Vec<Option<Patch>>)>,
-}
-
-pub(crate) struct Patch {
-    pub(crate) status: Status,
-    /// The figure's place among the others, from 0 to 1, its text, and a line below it.
-    pub(crate) figure: Option<(f64, String, String)>,
-}
+use crate::picture::{Chart, Heat, Patch};
 
 fn escape(text: &str) -> String {
     let line =

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Phase, Run, Status};
+use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{self, counted, figure, grouped};
 
 use super::figures;
 use crate::document::{Block, Visual, millis, section, shown, table};
+use crate::matrix::Place;
 use crate::{header, load, matrix, measurements, notes};
 
 /// More would make the page slow to open.
@@ -75,20 +77,25 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
     .collect()
 }
 
-/// Only trusted cells make a headline.
+/// Only trusted cells make a headline, and repeats by their mean.
 fn tiles(run: &Run) -> Vec<[String; 3]> {
-    let confirmed = run.search.as_ref().and_then(|search| run.cells.get(search.confirming_cell?));
-    let cells =
-        || run.cells.iter().filter(|cell| cell.status.is_trusted() && (!run.is_search() || confirmed == Some(cell)));
+    let confirmed = run.confirming_cell();
+    let mut places = BTreeMap::<_, Place>::new();
+    for cell in run.cells.iter().filter(|cell| !run.is_search() || confirmed == Some(cell)) {
+        places.entry(Cell { repeat: 0, ..cell.as_planned() }.label()).or_default().0.push(cell);
+    }
     let best = |unit: &str, what: &str, value: fn(&Cell) -> Option<f64>| {
-        let (cell, value) = cells().filter_map(|cell| Some((cell, value(cell)?))).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let trusted = places.iter().filter(|(_, place)| place.status().is_trusted());
+        let means = trusted
+            .filter_map(|(label, place)| Some((label, place, mean(place.0.iter().filter_map(|cell| value(cell)))?)));
+        let (label, place, value) = means.max_by(|a, b| a.2.total_cmp(&b.2))?;
         Some([
-            figure(value),
+            format!("{}{}", if place.is_estimated() { "~" } else { "" }, figure(value)),
             unit.into(),
             if run.is_search() {
                 format!("{what} at that load")
             } else {
-                format!("best {what} ({})", cell.label().trim_start_matches("prefill "))
+                format!("best {what} ({})", label.trim_start_matches("prefill "))
             },
         ])
     };

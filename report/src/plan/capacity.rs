@@ -1,7 +1,7 @@
 //! What a result shows that its servers can hold, in the demand's unit.
 
 use tokenswarm_common::result::{Cell, Phase, Range, Run, SearchOutcome, Status};
-use tokenswarm_common::units::{self, figure};
+use tokenswarm_common::units::{self, figure, percent};
 
 use super::demand::Demand;
 
@@ -16,8 +16,26 @@ pub(super) struct Capacity<'a> {
     pub(super) basis: Vec<String>,
 }
 
-/// Whether an untrusted cell is the cause, and the reason with the run that would answer.
-type Refusal = (bool, String);
+pub(super) struct Refusal {
+    /// An untrusted cell is the cause.
+    pub(super) is_untrusted: bool,
+    /// With the run that would answer.
+    pub(super) reason: String,
+}
+
+fn refuse(reason: impl Into<String>) -> Refusal {
+    Refusal { is_untrusted: false, reason: reason.into() }
+}
+
+fn distrust(cell: &Cell) -> Refusal {
+    Refusal { is_untrusted: true, reason: format!("cell {} is {}", cell.label(), cell.status.words()) }
+}
+
+impl Refusal {
+    fn and(self, remedy: &str) -> Self {
+        Self { reason: format!("{}. {remedy}", self.reason), ..self }
+    }
+}
 
 pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
     let slo = run.workload.slo.as_deref().unwrap_or("ttft.p99<2s,tpot.p95<50ms");
@@ -27,14 +45,13 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         && run.workload.cache == "warm"
         && run.workload.name.is_none()
     {
-        return of_warm_matrix(run, *context, *speed).map_err(|(is_untrusted, reason)| {
-            (is_untrusted, format!("{reason}. For the real figure, {}", search(" --concurrency 1")))
-        });
+        return of_warm_matrix(run, *context, *speed)
+            .map_err(|refusal| refusal.and(&format!("For the real figure, {}", search(" --concurrency 1"))));
     }
     let cells: Vec<_> = run
         .cells
         .iter()
-        .filter(|cell| cell.status <= Status::Valid && cell.phase == if is_users { Phase::Decode } else { Phase::Rate })
+        .filter(|cell| cell.status.has_run() && cell.phase == if is_users { Phase::Decode } else { Phase::Rate })
         .collect();
     let search = search(if is_users { " --concurrency 1" } else { "" });
     let Some(first) = cells.first() else {
@@ -43,16 +60,18 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         } else {
             "given rates; a closed loop slows down with the server, and a warm one leaves out prefill"
         };
-        return Err((false, format!("it has no cells at {lacks}. {search}")));
+        return Err(refuse(format!("it has no cells at {lacks}. {search}")));
     };
     if cells.iter().any(|cell| (cell.context_tokens, &cell.workload) != (first.context_tokens, &first.workload)) {
-        return Err((
-            false,
-            format!("it has several contexts, and a plan is for one. {search}, with one value of --contexts"),
-        ));
+        return Err(refuse(format!(
+            "it has several contexts, and a plan is for one. {search}, with one value of --contexts"
+        )));
     }
-    let (cell, above) =
-        best(run, &cells).map_err(|(is_untrusted, reason)| (is_untrusted, format!("{reason}. {search}")))?;
+    if run.workload.prefix == "shared" {
+        return Err(refuse(format!("its requests all had one cached prompt, so it leaves out prefill. {search}")));
+    }
+    let (cell, failing) = best(run, &cells).map_err(|refusal| refusal.and(&search))?;
+    let above = failing.filter(|failing| failing.status.is_trusted()).map(Cell::load);
 
     let (load, output) = (
         run.search.as_ref().and_then(|search| search.best_rate_per_s).unwrap_or(cell.load()),
@@ -72,23 +91,47 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
     )];
     let is_capped =
         above.is_none() || run.search.as_ref().is_some_and(|search| search.outcome == SearchOutcome::FleetLimited);
-    basis.extend(is_capped.then(|| {
-        "No heavier load made the server give way, so it may hold more, and the plan may be too large.".into()
-    }));
-    let lengths = demand.spells().and_then(|spells| spells.lengths);
-    if let Some((theirs_in, theirs_out)) = lengths {
-        let found = format!("he trace's requests have {} tokens in and {} out", figure(theirs_in), figure(theirs_out));
-        if theirs_in > prompt * 1.1 + 8.0 || theirs_out > output * 1.1 {
-            return Err((
-                false,
-                format!(
-                    "t{found}, and the measured ones only {} and {}. {search}, with the trace as its --dataset",
-                    figure(prompt),
-                    figure(output)
-                ),
-            ));
+    basis.extend(
+        cell.cached_share
+            .filter(|share| *share >= 0.05)
+            .map(|share| format!("{} of its prompts' tokens were cached.", percent(share))),
+    );
+    basis.extend(is_capped.then(|| may_hold_more(failing)));
+    if let Demand::Users { context, speed, .. } = demand {
+        if let Some(context) = context.filter(|context| f64::from(*context) > prompt * 1.1) {
+            return Err(refuse(format!(
+                "its prompts had only {} tokens. {search}, with --contexts {context}",
+                figure(prompt)
+            )));
         }
-        basis.push(format!("T{found}."));
+        if let Some(speed) = speed.filter(|speed| cell.request_tokens_per_s < Some(*speed)) {
+            return Err(refuse(format!(
+                "cell {} gave each user under {speed} tok/s. {search}, with tpot.p50<{}ms in its SLO",
+                cell.label(),
+                figure(1000.0 / speed)
+            )));
+        }
+    }
+    let lengths = demand.spells().and_then(|spells| spells.lengths);
+    if let Some(lengths) = lengths {
+        let [theirs_in, theirs_out] = lengths.at_peak;
+        if theirs_in > prompt * 1.1 + 8.0 || theirs_out > output * 1.1 {
+            let found = format!(
+                "the trace's heaviest spells weigh as much as its peak rate with {} tokens in and {} out",
+                figure(theirs_in),
+                figure(theirs_out)
+            );
+            return Err(refuse(format!(
+                "{found}, and the measured requests had only {} and {}. {search}, with --contexts {theirs_in:.0} --max-tokens {theirs_out:.0}",
+                figure(prompt),
+                figure(output)
+            )));
+        }
+        basis.push(format!(
+            "No spell of the trace weighs more than its peak rate with {} tokens in and {} out.",
+            figure(theirs_in),
+            figure(theirs_out)
+        ));
     }
     // By chance, the requests that passed may have come more slowly than the rate says.
     let (low, high) =
@@ -96,10 +139,10 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
     let (scale, tokens_per_s_a_unit) = match demand {
         Demand::Tokens(_) => (output, 1.0),
         Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / load),
-        _ => (1.0, lengths.map_or(output, |lengths| lengths.1)),
+        _ => (1.0, lengths.map_or(output, |lengths| lengths.mean_output)),
     };
     if low * scale <= 0.0 {
-        return Err((false, format!("cell {} carried no load. {search}", cell.label())));
+        return Err(refuse(format!("cell {} carried no load. {search}", cell.label())));
     }
     Ok(Capacity {
         cell,
@@ -111,21 +154,22 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
     })
 }
 
-/// The heaviest cell that held with all those below it, and the load of the next.
-fn best<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<(&'a Cell, Option<f64>), Refusal> {
-    let distrust = |cell: &Cell| (true, format!("cell {} is {}", cell.label(), cell.status.words()));
-    if run.is_search() {
-        let search = run.search.as_ref().ok_or((false, "its search is unfinished; --resume finishes it".to_owned()))?;
-        let at = |place: Option<usize>| run.cells.get(place?);
-        let confirming = at(search.confirming_cell).or_else(|| {
-            cells.iter().copied().rfind(|cell| cell.rate_per_s.is_some() && cell.rate_per_s == search.best_rate_per_s)
+fn may_hold_more(failing: Option<&Cell>) -> String {
+    let why = failing
+        .filter(|cell| cell.status.is_untrusted())
+        .map_or("No heavier load made the server give way".into(), |cell| {
+            format!("The next cell, {}, is {} and should be run again", cell.label(), cell.status.words())
         });
-        let cell = confirming.ok_or((false, "its search found no load that meets the SLO".to_owned()))?;
-        return if cell.status.is_trusted() {
-            Ok((cell, at(search.failing_cell).map(Cell::load)))
-        } else {
-            Err(distrust(cell))
-        };
+    format!("{why}. So the server may hold more, and the plan may be too large.")
+}
+
+/// The heaviest cell that held with all those below it, and the next.
+fn best<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<(&'a Cell, Option<&'a Cell>), Refusal> {
+    if run.is_search() {
+        let search = run.search.as_ref().ok_or_else(|| refuse("its search is unfinished; --resume finishes it"))?;
+        let cell = run.confirming_cell().ok_or_else(|| refuse("its search found no load that meets the SLO"))?;
+        let failing = search.failing_cell.and_then(|place| run.cells.get(place));
+        return if cell.status.is_trusted() { Ok((cell, failing)) } else { Err(distrust(cell)) };
     }
     let holds = |cell: &Cell| {
         cell.status.is_trusted() && cell.slo_met.unwrap_or(cell.status == Status::Valid) && cell.kept_up()
@@ -138,22 +182,21 @@ fn best<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<(&'a Cell, Option<f64>),
         .filter(|cell| failing.is_none_or(|failing| cell.load() < failing.load()))
         .max_by(by_load)
     {
-        Some(cell) => Ok((cell, failing.filter(|failing| failing.status.is_trusted()).map(Cell::load))),
+        Some(cell) => Ok((cell, failing)),
         None => Err(failing
             .filter(|cell| cell.status.is_untrusted())
-            .map_or((false, "even its lightest cell was too much".into()), distrust)),
+            .map_or_else(|| refuse("even its lightest cell was too much"), distrust)),
     }
 }
 
 fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result<Capacity<'_>, Refusal> {
-    let refuse = |reason: String| (false, reason);
     if run.workload.prefix != "unique" {
-        return Err(refuse("its streams shared their prompt, and real users don't".into()));
+        return Err(refuse("its streams shared their prompt, and real users don't"));
     }
-    let (context, speed) = context.zip(speed).ok_or_else(|| {
-        refuse("a warm matrix gives a bound on users, if you pass their --context and --user-speed".into())
-    })?;
-    let decodes = || run.cells.iter().filter(|cell| cell.phase == Phase::Decode && cell.status <= Status::Valid);
+    let (context, speed) = context
+        .zip(speed)
+        .ok_or_else(|| refuse("a warm matrix gives a bound on users, if you pass their --context and --user-speed"))?;
+    let decodes = || run.cells.iter().filter(|cell| cell.phase == Phase::Decode && cell.status.has_run());
     let row = decodes().map(|cell| cell.context_tokens).filter(|row| *row >= context).min();
     let row = row.ok_or_else(|| {
         refuse(format!(
@@ -163,25 +206,35 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
     })?;
     let cells = || decodes().filter(|cell| cell.context_tokens == row);
     let failing = cells()
-        .filter(|cell| cell.status != Status::Valid || cell.request_tokens_per_s < Some(speed))
+        .filter(|cell| {
+            cell.status != Status::Valid || cell.slo_met == Some(false) || cell.request_tokens_per_s < Some(speed)
+        })
         .min_by_key(|cell| cell.streams());
     let cell = cells()
         .filter(|cell| cell.streams() > 0 && failing.is_none_or(|failing| cell.streams() < failing.streams()))
         .max_by_key(|cell| cell.streams());
     let cell = cell.ok_or_else(|| match failing.filter(|cell| cell.status.is_untrusted()) {
-        Some(cell) => (true, format!("cell {} is {}", cell.label(), cell.status.words())),
-        None => refuse(format!("no cell at {} gave each stream {speed} tok/s", units::tokens(row))),
+        Some(cell) => distrust(cell),
+        None => refuse(format!("no cell at {} gave each stream {speed} tok/s within any SLO", units::tokens(row))),
     })?;
     let value = f64::from(cell.streams());
-    let high =
-        failing.filter(|cell| cell.status.is_trusted()).map_or(value, |failing| f64::from(failing.streams() - 1));
-    let basis = vec![
-        format!("Cell {} is the largest that gave each stream {speed} tok/s.", cell.label()),
+    let high = failing.filter(|cell| cell.status.is_trusted()).map(|failing| f64::from(failing.streams() - 1));
+    let slo = run.workload.slo.as_ref().map(|slo| format!(" and met {slo}")).unwrap_or_default();
+    let mut basis = vec![
+        format!("Cell {} is the largest that gave each stream {speed} tok/s{slo}.", cell.label()),
         format!(
             "A warm matrix leaves out prefill, so of the levels measured this is a bound: at most {value} users at {} and {speed} tok/s each.",
             units::tokens(row)
         ),
     ];
+    basis.extend((row > context).then(|| {
+        format!(
+            "It has no row at {}, where the bound would be higher: --contexts {context} measures it.",
+            units::tokens(context)
+        )
+    }));
+    basis.extend(high.is_none().then(|| may_hold_more(failing)));
+    let high = high.unwrap_or(value);
     Ok(Capacity {
         cell,
         value,

@@ -4,6 +4,8 @@ use std::fmt;
 
 use tokenswarm_common::units::{self, figure, rate};
 
+use super::Spells;
+
 /// One kind of demand.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Demand {
@@ -17,15 +19,6 @@ pub enum Demand {
         speed: Option<f64>,
     },
     Spells(Spells),
-}
-
-/// Requests a second in spells of equal length.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spells {
-    pub rates: Vec<f64>,
-    pub spell_s: Option<f64>,
-    /// A trace's mean tokens of prompt and of output.
-    pub lengths: Option<(f64, f64)>,
 }
 
 impl Demand {

@@ -3,10 +3,12 @@
 mod capacity;
 mod demand;
 mod render;
+mod spells;
 
-use capacity::Capacity;
-pub use demand::{Demand, Spells};
+use capacity::{Capacity, Refusal};
+pub use demand::Demand;
 use serde::Serialize;
+pub use spells::{SpellCounter, Spells};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::units::{counted, figure, percent, rate};
 
@@ -36,10 +38,15 @@ pub struct Candidate<'a> {
 /// The output of `tokenswarm plan --json`.
 #[derive(Debug, Serialize)]
 pub struct Plan {
+    format_version: u32,
+    /// In words.
     demand: String,
+    demand_peak: f64,
+    /// Also that of each option's capacity.
+    demand_unit: &'static str,
     utilization: f64,
     spare: u32,
-    /// The cheapest first, or without prices the one with the fewest GPUs.
+    /// The cheapest first, or without prices the one with the fewest GPUs. Mere bounds come last.
     pub options: Vec<Sizing>,
     pub unanswered: Vec<Unanswered>,
     assumptions: Vec<String>,
@@ -52,6 +59,7 @@ pub struct Unanswered {
     /// With the run that would.
     pub reason: String,
     /// It would have, if its cell could be trusted.
+    #[serde(rename = "untrusted")]
     pub is_untrusted: bool,
 }
 
@@ -63,6 +71,7 @@ pub struct Sizing {
     /// The cell that it builds on.
     cell: String,
     /// The measurement leaves out prefill, so more may be needed.
+    #[serde(rename = "lower_bound")]
     is_lower_bound: bool,
     capacity_per_replica: f64,
     replicas: u64,
@@ -94,15 +103,15 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
     for candidate in candidates {
         match capacity::of(candidate.run, &question.demand) {
             Ok(capacity) => options.push(size(question, candidate, capacity)),
-            Err((is_untrusted, reason)) => {
+            Err(Refusal { is_untrusted, reason }) => {
                 unanswered.push(Unanswered { name: candidate.name.clone(), reason, is_untrusted })
             }
         }
     }
     options.sort_by(|a, b| {
-        a.cost_per_hour
-            .unwrap_or(a.gpus)
-            .total_cmp(&b.cost_per_hour.unwrap_or(b.gpus))
+        a.is_lower_bound
+            .cmp(&b.is_lower_bound)
+            .then(a.cost_per_hour.unwrap_or(a.gpus).total_cmp(&b.cost_per_hour.unwrap_or(b.gpus)))
             .then(b.capacity_per_replica.total_cmp(&a.capacity_per_replica))
     });
     let assumptions = [
@@ -114,7 +123,10 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
     ];
     let (utilization, spare) = (question.utilization, question.spare);
     Plan {
+        format_version: 1,
         demand: question.demand.to_string(),
+        demand_peak: question.demand.peak(),
+        demand_unit: question.demand.unit(),
         utilization,
         spare,
         options,

@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokenswarm_common::units::{figure, grouped, percent, rate, rough_time};
 
 use super::{OverTime, Plan, Sizing};
-use crate::document::{Block, Style, Visual, number, section, shown, table};
+use crate::document::{Block, MISSING, Visual, number, section, shown, table};
 use crate::header::SIMULATED;
-use crate::html::{Axis, Chart, Line, Point};
+use crate::picture::{Axis, Chart, Line, Point};
+use crate::style::Style;
 
 /// The table of spells is cut down to this many rows, each the peak of those that it stands for.
 const MOST_ROWS: usize = 48;
@@ -18,7 +19,7 @@ fn money(amount: Option<f64>) -> String {
 
 impl Sizing {
     fn bounded(&self, count: String) -> String {
-        if self.is_lower_bound { format!("at least {count}") } else { count }
+        if self.is_lower_bound && count != MISSING { format!("at least {count}") } else { count }
     }
 }
 
@@ -47,7 +48,11 @@ impl Plan {
             Block::Visual(Visual::Tiles(
                 counts
                     .into_iter()
-                    .chain(costs.map(|(cost, what)| [money(cost), String::new(), format!("the cost of {what}")]))
+                    .chain(
+                        costs.map(|(cost, what)| {
+                            [best.bounded(money(cost)), String::new(), format!("the cost of {what}")]
+                        }),
+                    )
                     .collect(),
             ))
         }));
@@ -68,12 +73,16 @@ impl Plan {
                 option.name.clone(),
                 if option.is_lower_bound { format!("at most {holds}") } else { holds },
                 option.bounded(grouped(option.replicas)),
-                format!("{} to {}", grouped(low), grouped(high)),
-                rate(option.gpus),
-                grouped(option.nodes),
-                number(option.gpu_kilowatts),
-                money(option.cost_per_hour),
-                money(option.cost_per_million_output_tokens),
+                if option.is_lower_bound {
+                    format!("{} or more", grouped(low))
+                } else {
+                    format!("{} to {}", grouped(low), grouped(high))
+                },
+                option.bounded(rate(option.gpus)),
+                option.bounded(grouped(option.nodes)),
+                option.bounded(number(option.gpu_kilowatts)),
+                option.bounded(money(option.cost_per_hour)),
+                option.bounded(money(option.cost_per_million_output_tokens)),
             ]
         };
         blocks.extend(section("Options", [table(&head, 1, self.options.iter().map(row))]));

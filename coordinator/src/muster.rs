@@ -3,32 +3,13 @@
 use futures_util::future::try_join_all;
 use tokenswarm_common::result::Agent;
 use tokenswarm_common::units::{counted, grouped};
-use tokenswarm_proto::v1::call::Question;
-use tokenswarm_proto::v1::reply::Answer;
 
-use super::Member;
 use crate::error::Error;
 use crate::placement::{OWN_FILES, place};
 use crate::site::Site;
 
 /// About as many streams of 50 tok/s as one core reads on time.
 const STREAMS_A_CORE: u64 = 2000;
-
-impl Member {
-    pub(crate) fn describe(&self) -> Agent {
-        let hello = &self.hello;
-        Agent {
-            name: hello.name.clone(),
-            version: hello.version.clone(),
-            platform: hello.platform.clone(),
-            cores: hello.cores,
-            open_files: hello.open_files,
-            ports: Some(hello.ports).filter(|ports| *ports > 0),
-            max_streams: Some(hello.max_streams).filter(|most| *most > 0),
-            round_trip_ms: None,
-        }
-    }
-}
 
 /// The agents with their round trips, and warnings of what they may lack for `streams`.
 pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>, Vec<String>), Error> {
@@ -58,32 +39,8 @@ pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>,
         }));
     }
     let agents = try_join_all(members.iter().map(async |member| {
-        let farthest = reach(site, member).await?;
+        let farthest = site.reach(member).await?;
         Ok::<_, Error>(Agent { round_trip_ms: farthest.map(|ns| ns as f64 / 1e6), ..member.describe() })
     }));
     Ok((agents.await?, warnings))
-}
-
-/// Leaves out an agent that joined late with a wrong key or target, where it would otherwise spoil the run.
-pub(crate) async fn vet(site: &Site<'_>, member: &Member) {
-    if member.fitness.get().is_none()
-        && let Err(Error::Input(cause)) = reach(site, member).await
-        && member.fitness.set(false).is_ok()
-    {
-        tracing::warn!("{cause} It gets no work.");
-    }
-}
-
-/// The round trip to its farthest replica.
-async fn reach(site: &Site<'_>, member: &Member) -> Result<Option<u64>, Error> {
-    let mut farthest = None;
-    for replica in site.replicas.iter().filter(|replica| replica.address.is_reached_by(&member.hello)) {
-        let take = |answer| if let Answer::RoundTripNs(ns) = answer { Some(ns) } else { None };
-        match member.call(Question::Reach(replica.target.clone()), take).await {
-            Err(Error::AgentLost(_)) => return Ok(None),
-            result => farthest = farthest.max(Some(result?)),
-        }
-    }
-    let _ = member.fitness.set(true);
-    Ok(farthest)
 }
