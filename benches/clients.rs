@@ -35,6 +35,9 @@ pub(crate) struct Heat {
     pub(crate) micros_a_chunk: f64,
     pub(crate) usage: Usage,
     pub(crate) server_busy: f64,
+    /// The server's mean gap over the one that it was to keep.
+    pub(crate) stretch: f64,
+    pub(crate) chunks: u64,
     /// tokenswarm's verdict on itself.
     pub(crate) status: String,
 }
@@ -72,7 +75,8 @@ impl Client {
         Command::new(rivals().join(program))
     }
 
-    /// All send chat requests of 128 tokens, each with a new prompt, and show no progress.
+    /// All send chat requests of 128 tokens, each with a new prompt, and show no progress. We connect before
+    /// the clock starts, so a rival that can warm up gets a round of that.
     fn command(self, address: &str, streams: u32) -> Command {
         let requests = streams * ROUNDS;
         let (mut command, words) = match self {
@@ -87,13 +91,13 @@ impl Client {
                 self.installed(),
                 format!(
                     "bench serve --backend openai-chat --base-url http://{address} --endpoint /v1/chat/completions --model race --tokenizer {TOKENIZER} --dataset-name random \
-                 --random-input-len 128 --random-output-len {TOKENS} --max-concurrency {streams} --num-prompts {requests} --ignore-eos --disable-tqdm --metric-percentiles 50,99 --save-result --result-filename result.json"
+                 --random-input-len 128 --random-output-len {TOKENS} --max-concurrency {streams} --num-prompts {requests} --num-warmups {streams} --ignore-eos --disable-tqdm --metric-percentiles 50,99 --save-result --result-filename result.json"
                 ),
             ),
             Self::AiPerf => (
                 self.installed(),
                 format!(
-                    "profile --url http://{address} --model race --tokenizer {TOKENIZER} --endpoint-type chat --streaming --isl 128 --osl {TOKENS} --concurrency {streams} --request-count {requests} \
+                    "profile --url http://{address} --model race --tokenizer {TOKENIZER} --endpoint-type chat --streaming --isl 128 --osl {TOKENS} --concurrency {streams} --request-count {requests} --warmup-request-count {streams} \
                  --use-server-token-count --ui-type none --no-gpu-telemetry --no-server-metrics --artifact-dir ."
                 ),
             ),
@@ -142,15 +146,21 @@ impl Client {
     }
 
     pub(crate) fn race(self, streams: u32) -> Heat {
-        self.heat(Duration::from_millis(20), |address| self.command(address, streams))
+        let heat = self.heat(Duration::from_millis(20), |address| self.command(address, streams));
+        let is_whole = heat.chunks >= u64::from(streams * ROUNDS * TOKENS)
+            && heat.errors[..2].iter().all(|error| error.is_finite());
+        assert!(is_whole || heat.status == "client_limited", "{} didn't finish: {} chunks", self.name(), heat.chunks);
+        heat
     }
 
     /// The server on the first core, and the client on the second.
     pub(crate) fn heat(self, gap: Duration, command: impl FnOnce(&str) -> Command) -> Heat {
         let folder = TempDir::new().unwrap();
         if self == Self::OverTls {
-            let key = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-            [("ca.crt", key.cert.pem()), ("tls.crt", key.cert.pem()), ("tls.key", key.signing_key.serialize_pem())]
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+            let certificate =
+                rcgen::CertificateParams::new(["localhost".into()]).unwrap().self_signed(&key).unwrap().pem();
+            [("ca.crt", certificate.clone()), ("tls.crt", certificate), ("tls.key", key.serialize_pem())]
                 .into_iter()
                 .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         }
@@ -169,13 +179,16 @@ impl Client {
         let (figures, status) = self.figures(folder.path(), &process.stdout());
         let at = |times: &Histogram<u64>, share| times.value_at_quantile(share) as f64 / 1000.0;
         let truth = [at(&record.ttfts, 0.5), at(&record.ttfts, 0.99), at(&record.gaps, 0.99)];
-        let micros_a_chunk = usage.cpu_s * 1e6 / (record.ttfts.len() + record.gaps.len()) as f64;
+        let chunks = record.ttfts.len() + record.gaps.len();
+        let micros_a_chunk = usage.cpu_s * 1e6 / chunks as f64;
         Heat {
             errors: std::array::from_fn(|place| figures[place] - truth[place]),
             truth,
             micros_a_chunk,
             usage,
             server_busy: record.busy,
+            stretch: record.gaps.mean() / gap.as_micros() as f64,
+            chunks,
             status,
         }
     }

@@ -8,7 +8,11 @@ use crate::clients::{Client, Heat};
 use crate::usage::on_core;
 
 fn heat(gap_ms: u64, flags: &str) -> Heat {
-    Client::Tokenswarm.heat(Duration::from_millis(gap_ms), |address| Client::Tokenswarm.ours(address, flags))
+    let heat =
+        Client::Tokenswarm.heat(Duration::from_millis(gap_ms), |address| Client::Tokenswarm.ours(address, flags));
+    // A cell that gave up would be small and quick.
+    assert_ne!(heat.status, "failed", "{flags}");
+    heat
 }
 
 pub(crate) fn run() -> bool {
@@ -28,7 +32,7 @@ pub(crate) fn run() -> bool {
         began.elapsed().as_secs_f64()
     });
     let met = [
-        many.status == "valid",
+        many.status == "valid" && long.status == "valid",
         against("their memory", many.usage.peak_mib, 256.0, "MiB"),
         against("memory with the long prompts", long.usage.peak_mib, 100.0, "MiB"),
         against("their gap error", long.errors[2].abs(), 1.0, "ms"),
@@ -40,7 +44,8 @@ pub(crate) fn run() -> bool {
     !met.contains(&false)
 }
 
-/// 2,048 streams beside threads that spin on the same core. A cell that isn't marked must have its medians right.
+/// 2,048 streams beside threads that spin on the same core. A cell that isn't marked must be within `client_lag`'s
+/// tolerance: its median right, and no percentile off by a gap. A quarter of a core is always too little.
 fn starved(spinners: usize) -> bool {
     let is_over = AtomicBool::new(false);
     let heat = std::thread::scope(|scope| {
@@ -53,13 +58,14 @@ fn starved(spinners: usize) -> bool {
                 })
             }))
         });
-        (Client::Tokenswarm.race(2048), is_over.store(true, Ordering::Relaxed)).0
-    });
+        (std::panic::catch_unwind(|| Client::Tokenswarm.race(2048)), is_over.store(true, Ordering::Relaxed)).0
+    })
+    .unwrap();
     let [p50, p99, gap] = heat.errors;
     println!(
         "2,048 streams on 1/{} of a core: {}; TTFT error {p50:.2} ms at p50 and {p99:.2} at p99, gap error {gap:.2} at p99",
         spinners + 1,
         heat.status
     );
-    heat.status == "client_limited" || p50.abs() <= 0.1 && gap.abs() <= 20.0
+    heat.status == "client_limited" || spinners < 3 && p50.abs() <= 0.1 && p99.abs().max(gap.abs()) < 20.0
 }

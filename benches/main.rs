@@ -1,7 +1,7 @@
 //! `cargo bench` runs every benchmark but the soak, and `cargo bench --bench client -- NAME` one. They need Linux and
 //! two cores.
 //!
-//! With `brief` beside a name, it runs once and small, to show that it still works, and no target is held against it.
+//! With `brief` beside `race` or `soak`, it runs once and small, to show that it still works, and no target is held against it.
 #![allow(clippy::unwrap_used, reason = "a benchmark may panic")]
 
 mod accuracy;

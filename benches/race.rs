@@ -12,18 +12,19 @@ pub(crate) struct Entry {
     pub(crate) errors: [f64; 3],
     micros: f64,
     mib: f64,
+    stretch: f64,
+    invalid: usize,
 }
 
 pub(crate) fn run() -> bool {
     use Client::{AiPerf, Bare, GuideLlm, OverTls, Tokenswarm, Vllm};
     println!(
-        "| Client | Streams | TTFT p50 error | TTFT p99 error | Gap p99 error | CPU a chunk | Memory | True TTFT p50, p99 | True gap p99 | Server busy | Verdicts |\n|---|{}---|",
-        "--:|".repeat(9)
+        "| Client | Streams | TTFT p50 error | TTFT p99 error | Gap p99 error | CPU a chunk | Memory | True TTFT p50, p99 | True gap p99 | True tok/s | Server busy | Verdicts |\n|---|{}---|",
+        "--:|".repeat(10)
     );
     if is_asked("brief") {
-        return [Tokenswarm, OverTls, Bare]
-            .into_iter()
-            .all(|client| entries(&[client], 32, 1)[0].errors.iter().all(|error| error.is_finite()));
+        let all = entries(&[Tokenswarm, OverTls, Bare], 32, 1);
+        return std::fs::read_to_string(chart::draw(&all)).unwrap().contains("tokenswarm");
     }
     if let Some(streams) = std::env::args().find_map(|word| word.parse().ok()) {
         return !entries(&[Tokenswarm, OverTls, Bare], streams, 3).is_empty();
@@ -46,7 +47,16 @@ pub(crate) fn run() -> bool {
     let worst_ttft = |client| {
         [128, 1024].into_iter().flat_map(|streams| &of(client, streams).errors[..2]).copied().fold(0.0, f64::max)
     };
+    let judged = || all.iter().filter(|entry| entry.streams <= 1024);
+    let slowest = judged().map(|entry| entry.stretch).fold(0.0, f64::max);
     let met = [
+        against("the server's gap up to 1,024 streams", slowest, 1.05, "x 20 ms"),
+        against(
+            "our runs among those that aren't valid",
+            judged().map(|entry| entry.invalid as f64).sum(),
+            0.0,
+            "runs",
+        ),
         against("TTFT error at 128 and 1,024 streams, p50 and p99", worst_ttft(Tokenswarm), 0.1, "ms"),
         against("gap error at 1,024 streams", ours.errors[2], 1.0, "ms"),
         against("CPU a chunk", ours.micros / vllm.micros, 0.7, "x vllm-rs"),
@@ -70,19 +80,22 @@ fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
             [0, 1, 2].map(|which| middle(&|heat| heat.truth[which])),
         );
         let (micros, mib) = (middle(&|heat| heat.micros_a_chunk), middle(&|heat| heat.usage.peak_mib));
+        let stretch = middle(&|heat| heat.stretch);
         let statuses: Vec<_> =
             heats.iter().map(|heats| heats[place].status.as_str()).filter(|status| *status != "-").collect();
         println!(
-            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | {:.0}% | {} |",
+            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | {:.1} | {:.0}% | {} |",
             client.name(),
             errors.map(|error: f64| if error.is_nan() { "-".into() } else { format!("{error:.2} ms") }).join(" | "),
             truth[0],
             truth[1],
             truth[2],
+            50.0 / stretch,
             middle(&|heat| heat.server_busy) * 100.0,
             statuses.join(", "),
         );
-        Entry { client: *client, streams, errors, micros, mib }
+        let invalid = statuses.iter().filter(|status| **status != "valid").count();
+        Entry { client: *client, streams, errors, micros, mib, stretch, invalid }
     };
     clients.iter().enumerate().map(entry).collect()
 }

@@ -25,8 +25,8 @@ pub(crate) fn run() -> bool {
     // The first agent is never harmed, so that its memory tells of the whole hour.
     let (run, mut agents) = Run::with_agents(&format!("--url {address} {CELLS} --repeat {repeats}"), 4);
     let (mut blows, mut memory) = (BTreeMap::<_, u32>::new(), Vec::new());
-    while let Some(readings) = resident_mib(&run.process).zip(resident_mib(&agents[0])) {
-        memory.push(readings);
+    while let Some(coordinator) = resident_mib(&run.process) {
+        memory.extend(resident_mib(&agents[0]).map(|agent| (coordinator, agent)));
         std::thread::sleep(Duration::from_millis(rng.u64(2000..20_000)));
         let victim = rng.usize(1..agents.len());
         let blow = match rng.u8(..6) {
@@ -62,6 +62,8 @@ pub(crate) fn run() -> bool {
     let strays = run.cells().iter().filter(|cell| !is_accounted_for(cell)).inspect(|cell| println!("{cell}")).count();
     let is_whole = run.result["complete"] == true && run.cells().len() == repeats * CELLS_A_REPEAT;
     assert!(is_whole, "{}", run.stderr);
+    assert_eq!(agents[0].wait(), 0, "{}", agents[0].stderr());
+    assert!(is_asked("brief") || statuses["valid"] as usize > run.cells().len() / 2);
 
     let tenth = |nth: usize, process: fn(&(f64, f64)) -> f64| {
         median(memory.iter().skip(memory.len() * nth / 10).take(memory.len().div_ceil(10)).map(process))

@@ -23,7 +23,8 @@ use serde_json::{Value, json};
 use crate::usage::on_core;
 
 const FIRST_TOKEN_S: f64 = 0.05;
-const WORDS: [&str; 8] = [" the", " river", " ran", " past", " a", " mill", " and", " home"];
+/// One has an escape, which no short cut of ours takes.
+const WORDS: [&str; 8] = [" the", " river", " ran", " past", " a", " mill", " and", ".\\n"];
 pub(crate) const HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 

@@ -49,9 +49,11 @@ async fn simulator(speed: u32) -> Result<(Child, String)> {
     Ok((child, line.context("the simulator can't listen on loopback")?.rsplit(' ').take(1).collect()))
 }
 
-async fn measure(urls: &str, streams: u32) -> Result<(Agent, Cell)> {
+/// Replies take two seconds, so the window holds sends and first tokens too.
+async fn measure(urls: &str, streams: u32, speed: u32) -> Result<(Agent, Cell)> {
     let folder = tempfile::tempdir()?;
-    let output = again(&format!("{CELL} {urls} --concurrency {streams} --output"))?.arg(folder.path()).output().await?;
+    let words = format!("{CELL} {urls} --concurrency {streams} --max-tokens {} --output", 2 * speed);
+    let output = again(&words)?.arg(folder.path()).output().await?;
     let run = Run::from_json(&String::from_utf8_lossy(&output.stdout))
         .ok()
         .and_then(|mut run| run.agents.pop().zip(run.cells.pop()));
@@ -75,6 +77,14 @@ fn obstacle(cell: &Cell, speed: u32) -> Option<Obstacle> {
     }
 }
 
+async fn step(urls: &str, streams: u32, speed: u32, agent: &mut Agent, console: &Console) -> Result<Option<Obstacle>> {
+    let cell;
+    (*agent, cell) = measure(urls, streams, speed).await?;
+    let got = figure(cell.request_tokens_per_s.unwrap_or(0.0));
+    console.line(format!("{:>7} streams: {}, {got} tok/s each", grouped(streams), cell.status.words()));
+    Ok(obstacle(&cell, speed))
+}
+
 async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let simulators = futures_util::future::try_join_all(
@@ -85,17 +95,16 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let (mut good, mut bad, mut agent, mut streams, mut narrowings) =
         (0, None, Agent::default(), args.max_streams.min(256), 0);
     while streams > good && narrowings <= 2 {
-        let cell;
-        (agent, cell) = measure(&urls, streams).await?;
-        console.line(format!(
-            "{:>7} streams: {}, {} tok/s each",
-            grouped(streams),
-            cell.status.words(),
-            figure(cell.request_tokens_per_s.unwrap_or(0.0))
-        ));
-        match obstacle(&cell, args.user_speed) {
-            Some(obstacle) => bad = Some((streams, obstacle)),
-            None => good = streams,
+        let mut found = step(&urls, streams, args.user_speed, &mut agent, console).await;
+        // One spell of noise must not decide.
+        if !matches!(found, Ok(None)) {
+            found = step(&urls, streams, args.user_speed, &mut agent, console).await;
+        }
+        match found {
+            Ok(None) => good = streams,
+            Ok(Some(obstacle)) => bad = Some((streams, obstacle)),
+            Err(error) if good > 0 => bad = Some((streams, Obstacle::Checks(vec![error.to_string()]))),
+            Err(error) => return Err(error),
         }
         narrowings += u32::from(bad.is_some() && good > 0);
         streams = bad

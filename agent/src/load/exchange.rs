@@ -122,6 +122,7 @@ impl<'a> Exchange<'a> {
 
     fn book(&mut self, batch: Batch, is_stamped: bool, now: Instant) {
         if batch.chunks > 0 {
+            self.thread.has_stamps.set(is_stamped);
             let mut pulse = self.thread.pulse.borrow_mut();
             let lag = pulse.lag(self.thread.since_start(now));
             let read = Read { batch, at: self.last_read, is_counted: self.reply.output.is_counted, is_stamped, lag };

@@ -9,6 +9,7 @@ mod flight;
 mod ledger;
 mod pool;
 mod pulse;
+mod rest;
 mod sample;
 mod schedule;
 mod slot;

@@ -39,6 +39,7 @@ impl Slot {
                     None => return,
                 },
             };
+            stream.thread.take_turn().await;
             if !stream.thread.may_send(ordinal) {
                 return;
             }

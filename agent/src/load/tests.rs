@@ -278,20 +278,28 @@ fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
     assert_eq!((counts.slo_met, counts.slo_missed), (1, 2));
 }
 
+/// From the bytes of a read to the books, by the short cut and by the full parser. The socket and TLS are left out.
 #[test]
 fn a_chunk_costs_no_allocation() {
     let (mut ledger, mut flight, mut reply) = (Books::new(0..100_000).ledger, Flight::default(), Reply::new(4096));
     reply.feed(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", 0);
     let framed = |(at, event): (u64, String)| (at * MS, format!("{:x}\r\ndata: {event}\n\n\r\n", event.len() + 8));
-    let reads: Vec<_> = chunks(0, 1, 1000, 1).map(framed).collect();
+    let event = |at: u64| {
+        let start = r#"{"id":"c","object":"chat.completion.chunk","created":17,"model":"m","choices":[{"index":0"#;
+        let delta = [r#""content":" a""#, r#""content":"\n""#, r#""reasoning":"b""#][at as usize % 3];
+        let usage =
+            format!(r#""usage":{{"prompt_tokens":9,"total_tokens":{},"completion_tokens":{}}}"#, at + 10, at + 1);
+        (at, format!(r#"{start},"delta":{{{delta}}},"logprobs":null,"finish_reason":null}}],{usage}}}"#))
+    };
+    let reads: Vec<_> = (0..1000).map(event).map(framed).collect();
     let mut take = |reads: &[(u64, String)]| {
         for (at, text) in reads {
             let batch = reply.feed(text.as_bytes(), *at);
             ledger.read(&mut flight, &Read { batch, at: *at, is_counted: true, is_stamped: true, lag: 0 });
         }
     };
-    // The first two make the books and the histogram.
-    take(&reads[..2]);
-    assert_eq!(allocation_counter::measure(|| take(&reads[2..])).count_total, 0);
+    // The first few make the books and the histogram.
+    take(&reads[..3]);
+    assert_eq!(allocation_counter::measure(|| take(&reads[3..])).count_total, 0);
     assert_eq!(flight.chunks, 1000);
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokenswarm_common::units::{SECOND, nanos};
 use tokenswarm_proto::v1::{Interval, Recipe, Window};
+use tokio::sync::Semaphore;
 
 use super::clock::Pairing;
 use super::ledger::Ledger;
@@ -13,6 +14,7 @@ use super::pulse::Pulse;
 
 /// Connections are opened this many at a time, which stays under any server's backlog.
 pub(super) const CONNECTING: usize = 64;
+const SENDS_A_TURN: usize = 32;
 
 /// The part of a recipe that every stream obeys.
 #[derive(Clone, Copy)]
@@ -34,6 +36,9 @@ pub(super) struct Thread {
     pub(super) pairing: Cell<Pairing>,
     pub(super) buffer: RefCell<Vec<u8>>,
     pub(super) served: Cell<u32>,
+    /// Whether the latest chunk had the kernel's stamp.
+    pub(super) has_stamps: Cell<bool>,
+    sends: Semaphore,
     /// Begun and ended, in an open loop.
     pub(super) sessions: Cell<(u64, u64)>,
     pending: Rc<()>,
@@ -59,6 +64,8 @@ impl Thread {
             pairing: Cell::new(Pairing::now()),
             buffer: RefCell::new(vec![0; 64 * 1024]),
             served: Cell::new(0),
+            has_stamps: Cell::new(false),
+            sends: Semaphore::new(SENDS_A_TURN),
             start: Cell::new(Instant::now()),
         }
     }
@@ -77,6 +84,13 @@ impl Thread {
 
     pub(super) fn instant(&self, since_start: u64) -> Instant {
         self.start.get() + Duration::from_nanos(since_start)
+    }
+
+    /// Streams that began together end together. Their next requests go out a few at a time, with the sockets read in
+    /// between, or the first one's tokens would wait for the last one's send.
+    pub(super) async fn take_turn(&self) {
+        let _permit = self.sends.acquire().await;
+        tokio::task::yield_now().await;
     }
 
     pub(super) fn may_send(&self, ordinal: u64) -> bool {

@@ -12,6 +12,7 @@ use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::clock::Pairing;
+use super::rest;
 use super::schedule::{Pacer, Schedule};
 use super::slot::Slot;
 use super::stream::Stream;
@@ -39,7 +40,8 @@ pub(super) fn run(
     orders: watch::Receiver<Orders>,
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().on_thread_park(rest::finish_turn).enable_all().build()?;
     let thread = Rc::new(Thread::new(recipe));
     LocalSet::new().block_on(&runtime, work(&thread, share, orders, reports))?;
     let _ = reports.send(thread.report(true));
@@ -76,7 +78,7 @@ async fn work(
     thread.pulse.borrow_mut().take(0, false);
     timer.sleep_until(start).await?;
 
-    let pulse = tokio::task::spawn_local(beat(thread.clone(), timer));
+    let pulse = tokio::task::spawn_local(beat(thread.clone(), timer, slots.len()));
     let mut tasks = JoinSet::new();
     for (slot, stream) in slots.into_iter().zip(streams) {
         tasks.spawn_local(slot.run(stream).map(Ok));
@@ -111,11 +113,12 @@ async fn work(
     if pulse.is_finished() { pulse.await? } else { Ok(()) }
 }
 
-async fn beat(thread: Rc<Thread>, timer: Timer) -> io::Result<()> {
+async fn beat(thread: Rc<Thread>, timer: Timer, closed_streams: usize) -> io::Result<()> {
     loop {
         let (now, gap) = (thread.now(), thread.ledger.borrow().typical_gap());
         let in_window = thread.ledger.borrow().window.contains(&now);
         let due = thread.pulse.borrow_mut().beat(now, gap, in_window);
+        rest::allow(rest::suits(closed_streams, thread.has_stamps.get(), gap));
         thread.pairing.set(Pairing::now());
         timer.sleep_until(thread.instant(due)).await?;
     }

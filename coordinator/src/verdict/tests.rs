@@ -213,7 +213,7 @@ fn replies_that_come_whole_were_buffered() {
 
 #[test]
 fn replies_that_leave_out_their_cached_tokens_had_none() {
-    expect(Suspect, "cache: 10%", |case| {
+    expect(Suspect, "cache: only 10%", |case| {
         (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (1, 8192, 81_920)
     });
 }
