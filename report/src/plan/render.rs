@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::units::{figure, grouped, percent, rate, rough_time};
+use tokenswarm_common::units::{counted, figure, grouped, percent, rate, rough_time};
 
 use super::{OverTime, Plan, Sizing};
 use crate::document::{Block, MISSING, Visual, number, section, shown, table};
@@ -43,7 +43,7 @@ impl Plan {
                     .filter(|cost| cost.0.is_some());
             let counts = [
                 [best.bounded(grouped(best.replicas)), "replicas".into(), best.name.clone()],
-                [best.bounded(rate(best.gpus)), "GPUs".into(), format!("in {} nodes", best.nodes)],
+                [best.bounded(rate(best.gpus)), "GPUs".into(), format!("in {}", counted(best.nodes, "node"))],
             ];
             Block::Visual(Visual::Tiles(
                 counts
