@@ -14,23 +14,35 @@ pub(crate) struct Display<'a> {
     cell: String,
     stage: &'static str,
     speed: Option<u64>,
+    /// Its number of cells isn't known.
+    is_search: bool,
 }
 
 impl<'a> Display<'a> {
     pub(crate) fn new(console: &'a Console) -> Self {
-        Self { console, began: Instant::now(), ends: Instant::now(), cell: String::new(), stage: "", speed: None }
+        Self {
+            console,
+            began: Instant::now(),
+            ends: Instant::now(),
+            cell: String::new(),
+            stage: "",
+            speed: None,
+            is_search: false,
+        }
     }
 
     pub(crate) fn show(&mut self, progress: Progress) {
         match progress {
             Progress::Planned { run, estimate } => {
+                self.is_search = run.is_search();
                 tokenswarm_report::opening_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
             }
             Progress::Ended { cell, .. } => {
                 tokenswarm_report::cell_summary(cell).into_iter().for_each(|line| self.console.line(line))
             }
             Progress::Began { cell, done, of, left } => {
-                (self.cell, self.ends) = (format!("[{}/{of}] {}", done + 1, cell.label()), Instant::now() + left);
+                let place = if self.is_search { format!("probe {}", done + 1) } else { format!("{}/{of}", done + 1) };
+                (self.cell, self.ends) = (format!("[{place}] {}", cell.label()), Instant::now() + left);
                 (self.stage, self.speed) = ("starting", None);
                 if !self.console.is_terminal {
                     self.console.line(format!("{}, about {} left", self.cell, rough_time(left)));

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const FAST: &str = "--step-ms 20 --step-ms-per-k 0 --prefill-ms-per-token 0 --max-context 8192";
+const SERVER: &str = "--prefill-ms-per-token 0 --max-context 8192";
 
 fn replay(sim: &Sim, trace: &str, flags: &str) -> Finished {
     Run::of(command(&format!("replay {trace} --url {} {flags}", sim.url))).finish()
@@ -13,7 +13,7 @@ fn replay(sim: &Sim, trace: &str, flags: &str) -> Finished {
 
 #[test]
 fn a_trace_goes_out_on_its_own_clock_and_rows_that_cannot_be_sent_are_counted() {
-    let (folder, sim) = (TempDir::new().unwrap(), Sim::at("127.0.0.1:0", FAST));
+    let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
     let trace = file(
         &folder,
         "t.csv",
@@ -56,7 +56,7 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
     };
     let folder = TempDir::new().unwrap();
     let trace = file(&folder, "t.jsonl", rows.iter().enumerate().map(line).collect::<String>());
-    let sim = Sim::at("127.0.0.1:0", FAST);
+    let sim = Sim::start(SERVER);
     // The second run finds nothing of the first in the cache.
     for (before, agents) in [(0, 1), (6, 3)] {
         replay(&sim, &trace, &format!("--spread --local-agents {agents}")).exits(0);
@@ -68,7 +68,7 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
 
 #[test]
 fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached() {
-    let (folder, sim) = (TempDir::new().unwrap(), Sim::at("127.0.0.1:0", FAST));
+    let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
     let row = |words: usize| json!({"url": "/v1/chat/completions", "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]}});
     let batch = file(&folder, "b.jsonl", [20, 30, 40].map(|words| format!("{}\n", row(words))).concat());
     for (before, load) in [(0, "--rate 10"), (7, "--concurrency 2")] {

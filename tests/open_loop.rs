@@ -6,13 +6,11 @@ use serde_json::json;
 use crate::harness::*;
 
 const SMALL: &str = "--contexts 64 --max-tokens 17";
-/// A request of `SMALL` takes 16 steps.
-const QUICK: &str = "--step-ms-per-k 0 --prefill-ms-per-token 0 --step-ms 10";
 
 #[test]
 fn arrivals_at_the_server_are_poisson_and_the_same_for_one_agent_or_five() {
     let arrivals = [1, 5].map(|agents| {
-        let sim = Sim::at("127.0.0.1:0", QUICK);
+        let sim = Sim::start("");
         let run = sim.run(&format!("{SMALL} --rate 20 --requests 200 --salt 1 --local-agents {agents}")).exits(0);
         assert_eq!(column(rows(&run.cell()["agents"]), "requests"), vec![json!(200 / agents); agents]);
         let times: Vec<f64> = sim.arrivals().iter().map(|request| number(&request["received_s"])).collect();
@@ -135,14 +133,14 @@ fn each_record_can_be_found_in_the_servers_by_its_id() {
 
 #[test]
 fn a_slow_handshake_delays_no_planned_request() {
-    let sim = Sim::at("127.0.0.1:0", &format!("{QUICK} --fault slow-handshake,close-connections"));
+    let sim = Sim::start("--fault slow-handshake,close-connections");
     let run = sim.run(&format!("{SMALL} --rate 10 --requests 30")).exits(0);
     assert_near(&run.cell()["ttft_from_schedule_ms"]["p50"], number(&run.cell()["ttft_ms"]["p50"]), 25.0);
 }
 
 #[test]
 fn an_agent_that_sends_late_is_client_limited() {
-    let sim = Sim::at("127.0.0.1:0", QUICK);
+    let sim = Sim::start("");
     let (run, agents) = Run::with_agents(&format!("--url {} {SMALL} --rate 20 --duration 5 --warmup 0", sim.url), 1);
     wait_for("the load", || (!sim.load().is_empty()).then_some(()));
     agents[0].signal(Signal::SIGSTOP);

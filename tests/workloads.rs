@@ -5,8 +5,6 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const FAST: &str = "--step-ms 20 --step-ms-per-k 0";
-
 fn with_config(sim: &Sim, config: &str, flags: &str) -> Finished {
     let folder = TempDir::new().unwrap();
     sim.run(&format!("--config {} {flags}", file(&folder, "run.toml", config)))
@@ -14,7 +12,7 @@ fn with_config(sim: &Sim, config: &str, flags: &str) -> Finished {
 
 #[test]
 fn a_mix_has_figures_for_each_class_and_groups_share_their_prefix() {
-    let sim = Sim::at("127.0.0.1:0", FAST);
+    let sim = Sim::start("");
     let config = "[[workload]]\nname = 'short'\nweight = 3\nprompt = '100..200'\noutput = 20\n\
                   [[workload]]\nname = 'long'\nprompt = '2k'\noutput = 30\nprefix = '1k'\ngroups = 2\n";
     let run = with_config(&sim, config, "--rate 15 --requests 60 --local-agents 3").exits(0);
@@ -35,7 +33,7 @@ fn a_mix_has_figures_for_each_class_and_groups_share_their_prefix() {
 
 #[test]
 fn a_conversation_quotes_the_real_replies_pauses_and_keeps_its_replica() {
-    let sims = [0; 2].map(|_| Sim::at("127.0.0.1:0", FAST));
+    let sims = [0; 2].map(|_| Sim::start(""));
     let config = "workload = { prompt = 200, output = 20, turns = 3, follow-up = 40, think = '500ms' }\nsession-header = 'x-session'";
     for load in ["--rate 12", "--concurrency 2"] {
         let before = sims.each_ref().map(|sim| sim.load().len());
@@ -63,7 +61,7 @@ fn a_conversation_quotes_the_real_replies_pauses_and_keeps_its_replica() {
 #[test]
 fn a_turn_that_gets_only_silence_or_pings_times_out_and_a_report_is_written() {
     for fault in ["hang", "pings-only"] {
-        let sim = Sim::at("127.0.0.1:0", &format!("{FAST} --fault {fault}"));
+        let sim = Sim::start(&format!("--fault {fault}"));
         let run = with_config(
             &sim,
             "workload = { prompt = 100, output = 20, turns = 5 }",
@@ -85,7 +83,7 @@ fn a_turn_that_gets_only_silence_or_pings_times_out_and_a_report_is_written() {
 #[test]
 fn a_long_prompt_stalls_the_decoding_streams_for_its_prefill() {
     // 32K tokens take 0.026 x 32,768 ms, in one piece.
-    let sim = Sim::at("127.0.0.1:0", &format!("{FAST} --prefill-chunk 40000 --prefill-ms-per-token-squared 0"));
+    let sim = Sim::start("--prefill-chunk 40000 --prefill-ms-per-token-squared 0");
     let run = sim.run("--workload long-prompt --max-tokens 40 --concurrency 4 --requests 24").exits(0);
     let gaps = &run.cell()["classes"][0]["chunk_gap_ms"];
     let decoding = sim.load().into_iter().filter(|request| number(&request["prompt_tokens"]) < 1000.0);

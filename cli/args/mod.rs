@@ -59,7 +59,10 @@ impl Cli {
             .mut_subcommand("search", |command| {
                 command
                     .mut_arg("rate", bounds("The rate to begin at. With two, the search stays between them [default: 1]"))
-                    .mut_arg("concurrency", bounds("Search for a number of streams in place of a rate, likewise"))
+                    .mut_arg("concurrency", bounds("Search for a number of streams in place of a rate: the first, and perhaps the most"))
+                    .mut_arg("contexts", |flag| flag.help("One length for every prompt [default: the workload's lengths]"))
+                    .mut_arg("max_tokens", |flag| flag.help("One length for every reply [default: the workload's lengths]"))
+                    .mut_arg("warmup", |flag| flag.help("`auto` waits a bounded time for a steady state"))
             })
             .mut_subcommand("replay", hiding("prefill-contexts no-prefill contexts concurrency prefix cache warmup kv-capacity salt rate arrival workload dataset"))
     }

@@ -120,6 +120,9 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
         percent(fit.worst_error),
         fit.cells
     )];
+    if points.len() == sum.len() + 1 {
+        sentences[0] += " So few cells can fit by chance: another context or level would test it.";
+    }
     if spread(points) != (true, true) && points.iter().any(|point| point.terms[1] > 1.0) {
         sentences.push(
             "It takes two contexts and two concurrency levels to tell the cost of streams from that of their context."

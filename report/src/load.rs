@@ -16,7 +16,18 @@ pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
 }
 
 pub(crate) fn answer(run: &Run) -> Vec<Block> {
-    section("Search", run.search.as_ref().map(|search| Block::List(search.summary.clone())))
+    let so_far = || {
+        let loads = |is_met| run.cells.iter().filter(move |cell| cell.slo_met == Some(is_met)).map(Cell::load);
+        let [passed, missed] = [loads(true).reduce(f64::max), loads(false).reduce(f64::min)]
+            .map(|load| load.map_or("none".into(), tokenswarm_common::units::rate));
+        vec![format!(
+            "It is unfinished, and nothing is confirmed. The highest load that met the SLO is {passed}, and the lowest that missed it {missed}."
+        )]
+    };
+    section(
+        "Search",
+        run.search.as_ref().map(|search| search.summary.clone()).or(run.is_search().then(so_far)).map(Block::List),
+    )
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {

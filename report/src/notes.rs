@@ -24,6 +24,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         .cells
         .iter()
         .any(|cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some());
+    let is_cached = |cell: &Cell| cell.phase != Phase::Decode || cell.cached_share.is_none_or(|share| share >= 0.8);
     let general = [
         (
             has(Status::OverCapacity),
@@ -34,7 +35,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
             "Over context: not run, because the prompt and its output would exceed the model's length.",
         ),
         (
-            has_decode && run.workload.cache == "warm",
+            has_decode && run.workload.cache == "warm" && run.cells.iter().all(is_cached),
             "The grid's TTFT is measured with the prompt already cached, so it mostly leaves out prefill.",
         ),
         (

@@ -48,7 +48,7 @@ pub fn opening_summary(run: &Run, estimate: Duration) -> Vec<String> {
     };
     lines.push(format!("Plan: {cells} to run{rest}; {}", header::prompts(&run.workload)));
     lines.extend(run.notes.iter().cloned());
-    lines.push(format!("Estimated time: {}", rough_time(estimate)));
+    lines.push(format!("Estimated time: {}, and more if the server is slow to prefill", rough_time(estimate)));
     lines.iter().map(|line| one_line(line, 1000)).collect()
 }
 

@@ -40,6 +40,14 @@ pub(super) fn of(range: SearchRange, slo: &Slo, cells: &[Cell], probes: &[Probe]
             .map(|best| format!("That cell is {}, so the answer can't be trusted.", best.status.words())),
     );
     summary.extend(failing.map(|failing| format!("At {}, what gave way was {}.", load(failing), gave_way.join(", "))));
+    let few =
+        failing.filter(|cell| cell.phase.is_open()).and_then(|cell| cell.requests.zip(cell.offered_requests_per_s));
+    summary.extend(few.filter(|(requests, _)| requests.started < 100).map(|(requests, offered)| {
+        format!(
+            "That probe had only {}, which came at {} a second, so the limit may be higher. A longer --duration would tell.",
+            counted(requests.started, "request"), figure(offered)
+        )
+    }));
     summary.extend(match failing {
         Some(failing) if is_ours(failing) => Some(
             "That limit is the fleet's own, and the server may take more. Add agents, or raise --max-in-flight.".into(),

@@ -116,7 +116,8 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             ("buffering", streams::buffering(evidence)),
         ]);
         findings.extend(
-            (!evidence.intent.is_open).then(|| ("steadiness", streams::steadiness(evidence).excused_if(is_saturated))),
+            (!evidence.intent.is_open)
+                .then(|| ("steadiness", streams::steadiness(evidence, cell).excused_if(is_saturated))),
         );
         findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
         cell.notes.extend(notes::notes(evidence, cell));

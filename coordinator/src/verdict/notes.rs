@@ -7,7 +7,7 @@ use super::{share, streams};
 use crate::evidence::Evidence;
 
 const BEGAN_EARLY: &str = "The window began before the first request had ended, so it holds the load's build-up and \
-                           understates it. Leave --warmup at auto.";
+                           understates it. Give it a longer --warmup.";
 
 pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let counts = &evidence.counts;
@@ -16,9 +16,20 @@ pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
     let first_end_s = cell.latency_ms.as_ref().filter(|_| evidence.intent.is_open).map(|latency| latency.min / 1000.0);
     let began_early = evidence.is_timed() && first_end_s > Some(evidence.window.start + evidence.length_s() / 20.0);
+    let swing = cell
+        .output_tokens_per_s_ci95
+        .as_ref()
+        .zip(cell.output_tokens_per_s)
+        .map(|(range, speed)| range.high / speed - 1.0);
     let notes = [
         evidence.measured.was_cut_short.then(|| "The window was cut short, because the SLO could no longer be met.".into()),
         interference(cell),
+        cell.cached_share.filter(|cached| evidence.intent.is_warm && *cached < 0.8 && !cell.has_fault("cache")).map(|cached| {
+            format!("Only {} of the prompt was cached, so this cell includes prefill. Engines cache whole blocks.", percent(cached))
+        }),
+        swing.filter(|swing| *swing > 0.25 && !evidence.intent.is_open).map(|swing| {
+            format!("The speed swung, so the total is known only to ±{}. Raise --duration.", percent(swing))
+        }),
         began_early.then(|| BEGAN_EARLY.into()),
         (evidence.is_timed() && !evidence.intent.is_varied && chunks_a_stream < 20.0).then(|| {
             let (chunks, edge) = (figure(chunks_a_stream), percent(1.0 / chunks_a_stream));

@@ -140,13 +140,32 @@ pub(super) fn loops(evidence: &Evidence) -> Finding {
     Pass(found)
 }
 
+/// Streams that wait and decode in step can give a short window only one of the two. Whole requests tell the true speed.
+fn part_of_a_cycle(evidence: &Evidence, cell: &Cell) -> Option<String> {
+    let (life_s, wait_s) = (cell.latency_ms.as_ref()?.mean / 1000.0, cell.ttft_ms.as_ref()?.mean / 1000.0);
+    let (whole, found) =
+        (f64::from(evidence.intent.streams) * cell.output_tokens_mean? / life_s, cell.output_tokens_per_s?);
+    (evidence.length_s() < life_s && wait_s > life_s / 5.0 && found.max(whole) > 1.5 * found.min(whole)).then(|| {
+        format!(
+            "a request took {} s, {} of them before its first token, so the window held only a part of that. Whole \
+             requests ran at {} tok/s in all. Raise --duration, or use --requests.",
+            figure(life_s),
+            figure(wait_s),
+            figure(whole)
+        )
+    })
+}
+
 /// Drift is when both of the first two fifths of the window differ from both of the last two. One bad fifth can't do it.
-pub(super) fn steadiness(evidence: &Evidence) -> Finding {
+pub(super) fn steadiness(evidence: &Evidence, cell: &Cell) -> Finding {
     if !evidence.is_timed() {
         return NotMeasured("a cell of a number of requests ramps and drains".into());
     }
     if evidence.intent.is_varied {
         return NotMeasured("requests of many sizes make the speed swing".into());
+    }
+    if let Some(found) = part_of_a_cycle(evidence, cell) {
+        return Fail(Suspect, found);
     }
     let Some([a, b, _, d, e]) = batch_means(&evidence.tokens_by_second()) else {
         return NotMeasured("the window is under 5 s".into());

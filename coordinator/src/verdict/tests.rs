@@ -20,6 +20,8 @@ struct Case {
     seconds: Vec<Second>,
     counts: Counts,
     health: Health,
+    /// The TTFT and the latency of its requests.
+    millis: [u64; 2],
     /// One for each second, and one more at the end.
     server: Vec<Reading>,
 }
@@ -40,10 +42,17 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
             run_queue_ns: Some(0),
             ..Health::default()
         },
+        millis: [50, 0],
         server: (0..=32).map(reading).collect(),
     };
     change(&mut case);
-    let histograms = [(Metric::ChunkGap.into(), times(&[(20, 100)])), (Metric::Ttft.into(), times(&[(50, 10)]))].into();
+    let [ttft, latency] = case.millis;
+    let histograms = [(Metric::ChunkGap, 20, 100), (Metric::Ttft, ttft, 10), (Metric::Latency, latency, 10)];
+    let histograms = histograms
+        .into_iter()
+        .filter(|row| row.1 > 0)
+        .map(|(metric, millis, count)| (metric.into(), times(&[(millis, count)])))
+        .collect();
     let series = Series {
         seconds: (0..).zip(case.seconds).collect(),
         counts: Some(case.counts),
@@ -216,4 +225,18 @@ fn replies_that_leave_out_their_cached_tokens_had_none() {
     expect(Suspect, "cache: only 10%", |case| {
         (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (1, 8192, 81_920)
     });
+}
+
+#[test]
+fn a_window_that_holds_only_the_decode_of_a_cycle_is_suspect() {
+    let of = |ttft_s: u64| {
+        move |case: &mut Case| {
+            (case.counts.outputs_counted, case.counts.counted_output_tokens) = (10, 40_960);
+            case.counts.asked_output_tokens = 40_960;
+            case.millis = [ttft_s * 1000, ttft_s * 1000 + 81_920];
+        }
+    };
+    // 10 x 4,096 tokens in 163.92 s are 250 tok/s, and the window saw 500.
+    expect(Suspect, "ran at 249.9 tok/s", of(82));
+    expect(Valid, "", of(1));
 }

@@ -55,8 +55,12 @@ impl Measure {
         // A closed loop's times swing with its speed. An open loop's speed swings with its arrivals.
         let shared = of_speed.filter(|_| !cell.phase.is_open());
         // A percentile that its sample can't carry is only the largest of a few, and the next run's may be far off.
-        let scant =
-            |times: Option<&Summary>, name: &str| times.filter(|times| !times.carries(name)).map(|_| SCANT_NOISE);
+        let scant = |times: Option<&Summary>, name: &str| {
+            let times = times.filter(|times| !times.carries(name))?;
+            let of_median = relative(times.p50, times.ci95.get("p50"));
+            let beyond_median = times.get(name).filter(|_| times.p50 > 0.0).map(|value| 1.0 - times.p50 / value);
+            of_median.into_iter().chain(beyond_median).chain([SCANT_NOISE]).reduce(f64::max)
+        };
         let time = |times: Option<&Summary>, name: &str| {
             times?.get(name).map(|value| {
                 (
@@ -150,12 +154,15 @@ impl Change {
             false => measure.over(cells),
         });
         let ((base, base_noise), (new, new_noise)) = (base.filter(|base| base.0 > 0.0)?, new?);
-        let (change, half) = (new / base - 1.0, base_noise.hypot(new_noise) / base);
+        // The interval is one of the ratio, so it is the same whichever result is the base.
+        let (ratio, half) =
+            (new / base, (base_noise / base).hypot(if new > 0.0 { new_noise / new } else { 0.0 }).min(20.0));
+        let change = ratio - 1.0;
         // One wild repeat widens the interval, but can't undo a change that every repeat shows.
         let [before, after] = sides.map(|cells| measure.reach(cells));
         let is_clear =
             sides.iter().all(|cells| cells.len() > 1) && (after.high < before.low || before.high < after.low);
-        let verdict = match is_clear || change.abs() > half {
+        let verdict = match is_clear || ratio.ln().abs() > half {
             true if (change < 0.0) == measure.is_time() => Verdict::Better,
             true => Verdict::Worse,
             false if half <= SAME => Verdict::Same,
@@ -166,7 +173,7 @@ impl Change {
             base,
             new,
             change,
-            change_ci95: Range { low: (change - half).max(-1.0), high: change + half },
+            change_ci95: Range { low: ratio / half.exp() - 1.0, high: ratio * half.exp() - 1.0 },
             verdict,
         })
     }

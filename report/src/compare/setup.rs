@@ -60,6 +60,7 @@ pub(super) fn require_alike(base: &Run, new: &Run) -> Result<(), String> {
 }
 
 pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
+    let has_both = base.setup.launch_command.is_some() && new.setup.launch_command.is_some();
     let facts = |run: &Run| {
         let (target, setup, workload) = (&run.target, &run.setup, &run.workload);
         let own = [
@@ -73,6 +74,7 @@ pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
             ("replicas", setup.replicas.map(grouped)),
             ("GPUs a replica", setup.gpus_per_replica.map(|gpus| gpus.to_string())),
             ("tool", Some(run.tool())),
+            ("launch command", (!has_both).then(|| setup.launch_command.clone().unwrap_or("not recorded".into()))),
             ("duration", workload.duration_s.map(|seconds| format!("{seconds} s"))),
             ("requests", workload.requests.map(grouped)),
             ("SLO", workload.slo.clone()),
@@ -86,7 +88,7 @@ pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
             .into_iter()
             .chain(own)
             .chain(sampling)
-            .chain(setup.launch_command.iter().flat_map(|command| flags(command)))
+            .chain(setup.launch_command.iter().filter(|_| has_both).flat_map(|command| flags(command)))
             .collect()
     };
     differing(facts(base), facts(new))

@@ -99,3 +99,21 @@ fn goodput_allows_for_the_chance_in_which_requests_meet_the_slo() {
     let passed = [100, 10_000].map(|count| gate(&with(0.5, count), &with(0.42, count), "goodput:-5%").unwrap().passed);
     assert_eq!(passed, [true, false]);
 }
+
+#[test]
+fn an_interval_is_the_same_whichever_result_is_the_base() {
+    let [slow, fast] = [100.0, 300.0].map(|speed| measured(speed, 0.9, &mut fastrand::Rng::with_seed(3)));
+    let [up, down] = [(&slow, &fast), (&fast, &slow)].map(|(base, new)| {
+        compare(("a", base), ("b", new), None).unwrap().cells.remove(0).changes.remove(0).change_ci95
+    });
+    assert!(((1.0 + up.low) * (1.0 + down.high) - 1.0).abs() < 1e-9, "{up:?}, {down:?}");
+}
+
+#[test]
+fn an_unrecorded_launch_command_is_no_list_of_removed_flags() {
+    let new = measured(100.0, 0.0, &mut fastrand::Rng::with_seed(3));
+    let mut base = new.clone();
+    base.setup.launch_command = Some("llama-server -c 8192 -np 4".into());
+    let differences = compare(("a", &base), ("b", &new), None).unwrap().differences;
+    assert_eq!(Vec::from_iter(differences.iter().map(|difference| difference.new.as_deref())), [Some("not recorded")]);
+}

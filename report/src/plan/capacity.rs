@@ -40,6 +40,9 @@ impl Refusal {
 pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
     let slo = run.workload.slo.as_deref().unwrap_or("ttft.p99<2s,tpot.p95<50ms");
     let search = |flags: &str| format!("`tokenswarm search --url URL --slo '{slo}'{flags}` would answer");
+    if run.is_search() && run.search.is_none() {
+        return Err(refuse("its search is unfinished. `tokenswarm run --resume DIR` finishes it"));
+    }
     let is_users = matches!(demand, Demand::Users { .. });
     if let Demand::Users { context, speed, .. } = demand
         && run.workload.cache == "warm"
@@ -71,7 +74,12 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         return Err(refuse(format!("its requests all had one cached prompt, so it leaves out prefill. {search}")));
     }
     let (cell, failing) = best(run, &cells).map_err(|refusal| refusal.and(&search))?;
-    let above = failing.filter(|failing| failing.status.is_trusted()).map(Cell::load);
+    // Random arrivals may have made a short cell fail at a rate that the server holds.
+    let is_random = run.workload.arrival.as_ref().is_some_and(|arrival| arrival != "constant");
+    let chance = |cell: &Cell| {
+        cell.requests.filter(|_| is_random).map_or(0.0, |requests| 1.96 / (requests.started.max(1) as f64).sqrt())
+    };
+    let above = failing.filter(|failing| failing.status.is_trusted()).map(|cell| cell.load() * (1.0 + chance(cell)));
 
     let (load, output) = (
         run.search.as_ref().and_then(|search| search.best_rate_per_s).unwrap_or(cell.load()),
@@ -165,8 +173,7 @@ fn may_hold_more(failing: Option<&Cell>) -> String {
 
 /// The heaviest cell that held with all those below it, and the next.
 fn best<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<(&'a Cell, Option<&'a Cell>), Refusal> {
-    if run.is_search() {
-        let search = run.search.as_ref().ok_or_else(|| refuse("its search is unfinished; --resume finishes it"))?;
+    if let Some(search) = &run.search {
         let cell = run.confirming_cell().ok_or_else(|| refuse("its search found no load that meets the SLO"))?;
         let failing = search.failing_cell.and_then(|place| run.cells.get(place));
         return if cell.status.is_trusted() { Ok((cell, failing)) } else { Err(distrust(cell)) };
@@ -233,7 +240,10 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
             units::tokens(context)
         )
     }));
-    basis.extend(high.is_none().then(|| may_hold_more(failing)));
+    basis.extend(high.is_none().then(|| match failing {
+        None => "No larger level was measured. A higher --concurrency may raise the bound, and lower the plan.".into(),
+        _ => may_hold_more(failing),
+    }));
     let high = high.unwrap_or(value);
     Ok(Capacity {
         cell,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tokenswarm_common::units::{self, figure, rate};
+use tokenswarm_common::units::{self, counted, figure, rate};
 
 use super::Spells;
 
@@ -84,13 +84,18 @@ impl Demand {
 
 impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", rate(self.peak()), self.unit())?;
+        write!(f, "{} {}", if self.spells().is_some() { figure(self.peak()) } else { rate(self.peak()) }, self.unit())?;
         match self {
             Self::Users { context: Some(context), speed: Some(speed), .. } => {
                 write!(f, " at {} and {speed} tok/s each", units::tokens(*context))
             }
             Self::Spells(spells) => {
-                write!(f, " at the peak of {} spells, and {} on average", spells.rates.len(), figure(self.mean()))
+                write!(
+                    f,
+                    " at the peak of {}, and {} on average",
+                    counted(spells.rates.len() as u64, "spell"),
+                    figure(self.mean())
+                )
             }
             _ => Ok(()),
         }

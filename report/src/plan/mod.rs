@@ -95,6 +95,7 @@ struct OverTime {
     mean_replicas: f64,
     mean_gpus: f64,
     mean_cost_per_hour: Option<f64>,
+    mean_cost_per_million_output_tokens: Option<f64>,
 }
 
 /// Ranks the candidates.
@@ -118,7 +119,7 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
         Some("Your requests are like the measured ones, and a balancer spreads them evenly, so capacity grows in step with replicas.".into()),
         Some(format!("A node has {}, and no replica that fits in one is split over two.", counted(question.gpus_per_node.into(), "GPU"))),
         options.iter().any(|option| option.gpu_kilowatts.is_some()).then(|| "Power is the GPUs' alone, each at the measured load: no hosts, network or cooling.".into()),
-        matches!(question.demand, Demand::Spells(_)).then(|| "Demand is even within a spell, and replicas start and stop at its edges. At least one always runs.".into()),
+        matches!(question.demand, Demand::Spells(_)).then(|| "Demand is even within a spell, and replicas start and stop at its edges. At least one always runs. The options are for the peak's fleet, held all the time.".into()),
         candidates.iter().all(|candidate| candidate.price.is_none()).then(|| "There are no costs without --gpu-price.".into()),
     ];
     let (utilization, spare) = (question.utilization, question.spare);
@@ -186,10 +187,12 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
         let mean_replicas = replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
         OverTime {
             spell_s: spells.spell_s,
-            replicas,
             mean_replicas,
             mean_gpus: mean_replicas * each,
+            mean_cost_per_million_output_tokens: cost_per_million_output_tokens
+                .map(|cost| cost * mean_replicas / replicas.iter().copied().max().unwrap_or(1) as f64),
             mean_cost_per_hour: candidate.price.map(|price| price * mean_replicas * each),
+            replicas,
         }
     });
     Sizing {

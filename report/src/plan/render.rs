@@ -112,10 +112,19 @@ impl Plan {
                 rate(option.gpus),
                 figure(scaled.mean_gpus),
                 money(scaled.mean_cost_per_hour),
+                money(scaled.mean_cost_per_million_output_tokens),
             ]
         });
         let means = table(
-            &["Result", "Peak\nreplicas", "Mean\nreplicas", "Peak\nGPUs", "Mean\nGPUs", "Mean cost\nan hour"],
+            &[
+                "Result",
+                "Peak\nreplicas",
+                "Mean\nreplicas",
+                "Peak\nGPUs",
+                "Mean\nGPUs",
+                "Mean cost\nan hour",
+                "Cost a million\noutput tokens",
+            ],
             1,
             means,
         );
@@ -148,7 +157,8 @@ impl Plan {
                     rough_time(Duration::from_secs_f64(seconds * place as f64))
                 })
             };
-            let rows = columns[0].iter().enumerate().map(|(row, (place, ..))| {
+            let is_change = |row: usize| row == 0 || columns.iter().any(|column| column[row].2 != column[row - 1].2);
+            let rows = columns[0].iter().enumerate().filter(|(row, _)| is_change(*row)).map(|(row, (place, ..))| {
                 [from(*place)].into_iter().chain(columns.iter().map(|column| grouped(column[row].2))).collect()
             });
             table(
