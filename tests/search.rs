@@ -13,7 +13,7 @@ fn it_finds_the_most_streams_that_meet_the_slo_and_can_be_resumed() {
     // A step takes 40 ms for each stream, so two meet 100 ms and three can't.
     let sim = Sim::at("127.0.0.1:0", "--step-ms 0 --step-ms-per-k 0 --step-ms-per-stream 40");
     let run = search(&sim, "--concurrency 1,4 --slo tpot.p50<100ms");
-    run.process.await_line("[2/2]");
+    run.process.await_line("[probe 2]");
     run.process.signal(Signal::SIGINT);
     let stopped = run.finish().exits(130);
     let run = stopped.resume("").exits(0);
