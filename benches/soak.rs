@@ -1,4 +1,4 @@
-//! An hour's matrix while agents are killed or frozen, and the server comes back with other faults, all at random.
+//! A long matrix while agents are killed or frozen, and the server comes back with other faults, all at random.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ pub(crate) fn run() -> bool {
     let (repeats, mut rng) = (if is_asked("brief") { 1 } else { 100 }, fastrand::Rng::with_seed(9));
     let (address, began, faults) = (free_address(), Instant::now(), Vec::from_iter(FAULTS.split_whitespace()));
     let mut server = Sim::at(&address, SERVER);
-    // The first agent is never harmed, so that its memory tells of the whole hour.
+    // The first agent is never harmed, so that its memory tells of the whole run.
     let (run, mut agents) = Run::with_agents(&format!("--url {address} {CELLS} --repeat {repeats}"), 4);
     let (mut blows, mut memory) = (BTreeMap::<_, u32>::new(), Vec::new());
     while let Some(coordinator) = resident_mib(&run.process) {

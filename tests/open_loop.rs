@@ -31,12 +31,12 @@ fn arrivals_at_the_server_are_poisson_and_the_same_for_one_agent_or_five() {
 
 #[test]
 fn latency_from_the_schedule_shows_the_wait_behind_the_cap() {
-    let sim = Sim::at("127.0.0.1:0", "--step-ms 0 --step-ms-per-k 0 --latency-ms 500");
+    let sim = Sim::start("");
     let run = sim
         .run(&format!("{SMALL} --rate 10 --arrival constant --max-in-flight 1 --requests 8 --local-agents 3"))
         .exits(0);
     let (cell, load) = (run.cell(), sim.arrivals());
-    // With exactly 500 ms of service these are 1,900 and 3,300 ms. The server's record gives what it really took.
+    // With exactly 800 ms of service these are 3,250 and 5,700 ms. The server's record gives what it really took.
     let waits: Vec<f64> = (0..)
         .zip(&load)
         .map(|(index, request)| {
@@ -45,7 +45,7 @@ fn latency_from_the_schedule_shows_the_wait_behind_the_cap() {
                 - 100.0 * f64::from(index)
         })
         .collect();
-    assert!(waits[7] >= 3300.0 && sim.record()["most_open"] == 1);
+    assert!(waits[7] >= 5500.0 && sim.record()["most_open"] == 1);
     assert_near(&cell["latency_from_schedule_ms"]["mean"], waits.iter().sum::<f64>() / 8.0, 100.0);
     assert_near(&cell["latency_from_schedule_ms"]["max"], waits[7], 100.0);
     assert_near(&cell["latency_ms"]["p50"], median(load.iter().map(|request| number(&request["last_token_ms"]))), 25.0);
