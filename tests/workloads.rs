@@ -82,9 +82,9 @@ fn a_turn_that_gets_only_silence_or_pings_times_out_and_a_report_is_written() {
 
 #[test]
 fn a_long_prompt_stalls_the_decoding_streams_for_its_prefill() {
-    // 32K tokens take 0.026 x 32,768 ms, in one piece.
+    // 32K tokens take 0.026 x 32,768 ms, in one piece. Four streams are decoding whenever a request arrives.
     let sim = Sim::start("--prefill-chunk 40000 --prefill-ms-per-token-squared 0");
-    let run = sim.run("--workload long-prompt --max-tokens 40 --concurrency 4 --requests 24").exits(0);
+    let run = sim.run("--workload long-prompt --max-tokens 40 --rate 2 --arrival constant --requests 24").exits(0);
     let gaps = &run.cell()["classes"][0]["chunk_gap_ms"];
     let decoding = sim.load().into_iter().filter(|request| number(&request["prompt_tokens"]) < 1000.0);
     let stall = decoding.map(|request| number(&request["longest_gap_ms"])).fold(0.0, f64::max);
