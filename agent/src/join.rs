@@ -69,7 +69,13 @@ impl Agent {
         let secured =
             tokio::time::timeout(limit, credentials.connect(&join.address, stream)).await.map_err(Into::into).flatten();
         let served = match secured {
-            Ok(stream) => self.serve(stream).await,
+            // In TLS 1.3 the refusal of our certificate comes after the handshake, and its alert can be lost with the link.
+            Ok(stream) => self.serve(stream).await.map_err(|error| match error {
+                LinkError::NotJoined(cause) if !is_distrust(&cause) => {
+                    LinkError::NotJoined(format!("{cause}. It may have refused these --credentials"))
+                }
+                other => other,
+            }),
             Err(error) => Err(not_joined(error)),
         };
         served.map_err(|error| match error {
