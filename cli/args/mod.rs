@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-pub(crate) use results::{Compare, Export, Format, Layout, Plan, Report};
+pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
 pub(crate) use run::{Cache, Endpoint, Run};
 pub(crate) use traffic::Reading;
 

@@ -37,7 +37,7 @@ pub(crate) enum Export {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub(crate) enum Layout {
+enum Layout {
     #[default]
     Table,
     Markdown,
@@ -45,14 +45,24 @@ pub(crate) enum Layout {
     Html,
 }
 
-impl Layout {
+#[derive(Args)]
+pub(crate) struct Printing {
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    format: Layout,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+impl Printing {
     /// None for JSON.
-    pub(crate) fn style(self) -> Option<Style> {
-        match self {
-            Self::Table => Some(Style::Table),
-            Self::Markdown => Some(Style::Markdown),
-            Self::Html => Some(Style::Html),
-            Self::Json => None,
+    pub(crate) fn style(&self) -> Option<Style> {
+        match if self.json { Layout::Json } else { self.format } {
+            Layout::Table => Some(Style::Table),
+            Layout::Markdown => Some(Style::Markdown),
+            Layout::Html => Some(Style::Html),
+            Layout::Json => None,
         }
     }
 }
@@ -79,12 +89,8 @@ pub(crate) struct Compare {
     /// cell; and with 3 on an untrusted one
     #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
     pub(crate) fail_on: Option<Rules>,
-    /// How to print it
-    #[arg(long, value_enum, default_value_t)]
-    pub(crate) format: Layout,
-    /// The same as --format json
-    #[arg(long, conflicts_with = "format")]
-    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) printing: Printing,
 }
 
 #[derive(Args)]
@@ -92,12 +98,8 @@ pub(crate) struct Plan {
     /// Searches or runs at given rates, one for each set-up. For users, a search by concurrency or a matrix
     #[arg(required = true, value_name = "RESULT")]
     pub(crate) results: Vec<PathBuf>,
-    /// How to print it
-    #[arg(long, value_enum, default_value_t)]
-    pub(crate) format: Layout,
-    /// The same as --format json
-    #[arg(long, conflicts_with = "format")]
-    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) printing: Printing,
     /// 400/s, 50000tok/s, 2000users, rates of equal spells such as 10/s,50/s,20/s, or a trace's file
     #[arg(long, help_heading = "Demand")]
     pub(crate) demand: String,

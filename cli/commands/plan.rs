@@ -62,7 +62,7 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
             Err(wrong(reasons.join("\n")))
         };
     }
-    show(args.format, args.json, serde_json::to_value(&plan)?, |style| plan.render(style))?;
+    show(&args.printing, serde_json::to_value(&plan)?, |style| plan.render(style))?;
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 

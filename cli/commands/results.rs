@@ -8,7 +8,7 @@ use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{read_histograms, read_result_text};
 use tokenswarm_report::{self as report, Style};
 
-use crate::args::{Compare, Export, Format, Layout, Report};
+use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 
@@ -58,14 +58,8 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
 }
 
 /// Prints a comparison or a plan.
-pub(super) fn show(
-    layout: Layout,
-    is_json: bool,
-    json: serde_json::Value,
-    render: impl FnOnce(Style) -> String,
-) -> Result<()> {
-    print(&layout.style().filter(|_| !is_json).map_or_else(|| format!("{json:#}\n"), render))
-        .context("can't print the answer")
+pub(super) fn show(printing: &Printing, json: serde_json::Value, render: impl FnOnce(Style) -> String) -> Result<()> {
+    print(&printing.style().map_or_else(|| format!("{json:#}\n"), render)).context("can't print the answer")
 }
 
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
@@ -74,7 +68,7 @@ pub(crate) fn compare(args: &Compare) -> Result<u8> {
     let comparison = report::compare::compare((&names[0], &base), (&names[1], &new), args.fail_on.as_ref());
     let comparison = comparison
         .map_err(|cause| wrong(format!("can't compare {} with {}: {}.", names[0], names[1], one_line(&cause, 1000))))?;
-    show(args.format, args.json, serde_json::to_value(&comparison)?, |style| comparison.render(style))?;
+    show(&args.printing, serde_json::to_value(&comparison)?, |style| comparison.render(style))?;
     Ok(match &comparison.gate {
         Some(gate) if !gate.untrusted.is_empty() => UNTRUSTED,
         Some(gate) if !gate.missed.is_empty() => MISSED,
