@@ -24,7 +24,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         .cells
         .iter()
         .any(|cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some());
-    let is_cached = |cell: &Cell| cell.phase != Phase::Decode || cell.cached_share.is_none_or(|share| share >= 0.8);
+    let is_cached = |cell: &Cell| cell.phase != Phase::Decode || cell.scant_cached_share().is_none();
     let general = [
         (
             has(Status::OverCapacity),

@@ -127,6 +127,11 @@ impl Cell {
         self.rate_per_s.unwrap_or(self.streams().into())
     }
 
+    /// The cached part of its prompts, if that was so small that the rest's prefill shows in the TTFT.
+    pub fn scant_cached_share(&self) -> Option<f64> {
+        self.cached_share.filter(|share| *share < 0.8)
+    }
+
     /// Whether this check failed.
     pub fn has_fault(&self, name: &str) -> bool {
         self.faults().any(|check| check.name == name)

@@ -24,7 +24,7 @@ pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let notes = [
         evidence.measured.was_cut_short.then(|| "The window was cut short, because the SLO could no longer be met.".into()),
         interference(cell),
-        cell.cached_share.filter(|cached| evidence.intent.is_warm && *cached < 0.8 && !cell.has_fault("cache")).map(|cached| {
+        cell.scant_cached_share().filter(|_| evidence.intent.is_warm && !cell.has_fault("cache")).map(|cached| {
             format!("Only {} of the prompt was cached, so this cell includes prefill. Engines cache whole blocks.", percent(cached))
         }),
         swing.filter(|swing| *swing > 0.25 && !evidence.intent.is_open).map(|swing| {
