@@ -1,5 +1,6 @@
 //! Dials a coordinator, again and again if need be.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use tokenswarm_credentials::Credentials;
@@ -44,43 +45,33 @@ impl Agent {
     }
 
     async fn dial(&self, join: &Join) -> Result<(), LinkError> {
-        let not_joined = |error: std::io::Error| LinkError::NotJoined(format!("{}: {error}", join.address));
-        let limit = Duration::from_secs(5);
-        let stream = tokio::time::timeout(limit, TcpStream::connect(&join.address))
-            .await
-            .map_err(Into::into)
-            .flatten()
-            .map_err(not_joined)?;
+        let not_joined = |error: io::Error| LinkError::NotJoined(format!("{}: {error}", join.address));
+        let stream = in_time(TcpStream::connect(&join.address)).await.map_err(not_joined)?;
         stream.set_nodelay(true).map_err(not_joined)?;
-        let Some(credentials) = &join.credentials else {
-            return self.serve(stream).await.map_err(|error| match error {
-                LinkError::NotJoined(cause) => {
-                    LinkError::NotJoined(format!("{cause}. If it uses credentials, pass --credentials"))
-                }
-                other => other,
-            });
-        };
-        let distrust =
-            |cause: &str| LinkError::Refused(format!("{cause}. Give both sides --credentials from the same authority"));
-        // A certificate made a moment ago on a faster clock will soon be good.
-        let is_early = |cause: &str| cause.contains("not valid yet") || cause.contains("CertificateExpired");
-        let is_distrust =
-            |cause: &str| (cause.contains("certificate") || cause.contains("fatal alert")) && !is_early(cause);
-        let secured =
-            tokio::time::timeout(limit, credentials.connect(&join.address, stream)).await.map_err(Into::into).flatten();
-        let served = match secured {
-            // In TLS 1.3 the refusal of our certificate comes after the handshake, and its alert can be lost with the link.
-            Ok(stream) => self.serve(stream).await.map_err(|error| match error {
-                LinkError::NotJoined(cause) if !is_distrust(&cause) => {
-                    LinkError::NotJoined(format!("{cause}. It may have refused these --credentials"))
-                }
-                other => other,
-            }),
-            Err(error) => Err(not_joined(error)),
+        let (served, guess) = match &join.credentials {
+            None => (self.serve(stream).await, ". If it uses credentials, pass --credentials"),
+            Some(credentials) => match in_time(credentials.connect(&join.address, stream)).await {
+                // In TLS 1.3 the refusal of our certificate comes after the handshake, and its alert can be lost with the link.
+                Ok(stream) => (self.serve(stream).await, ". It may have refused these --credentials"),
+                Err(error) => (Err(not_joined(error)), ""),
+            },
         };
         served.map_err(|error| match error {
-            LinkError::NotJoined(cause) if is_distrust(&cause) => distrust(&cause),
+            LinkError::NotJoined(cause) if is_distrust(&cause) => {
+                LinkError::Refused(format!("{cause}. Give both sides --credentials from the same authority"))
+            }
+            LinkError::NotJoined(cause) => LinkError::NotJoined(cause + guess),
             other => other,
         })
     }
+}
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(Duration::from_secs(5), step).await?
+}
+
+/// A certificate made a moment ago on a faster clock will soon be good, so that is no distrust.
+fn is_distrust(cause: &str) -> bool {
+    let is_early = cause.contains("not valid yet") || cause.contains("CertificateExpired");
+    (cause.contains("certificate") || cause.contains("fatal alert")) && !is_early
 }
