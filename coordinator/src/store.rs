@@ -106,7 +106,7 @@ impl Store {
         if !self.directory.join(RESULT_FILE).exists() {
             self.write(SETTINGS_FILE, self.settings.as_bytes())?;
         }
-        self.write(RESULT_FILE, run.to_json().as_bytes())
+        self.write_with(RESULT_FILE, |file| run.write_json(file))
     }
 
     /// In place of those of any attempt that was void.
@@ -148,13 +148,17 @@ impl Store {
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        self.write_with(name, |file| file.write_all(bytes))
+    }
+
+    fn write_with(&self, name: &str, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<(), Error> {
         let path = self.directory.join(name);
         let (folder, draft) = (path.parent().unwrap_or(&self.directory), self.directory.join(".draft"));
         let replace = || {
             fs::create_dir_all(folder)?;
-            let mut file = File::create(&draft)?;
-            file.write_all(bytes)?;
-            file.sync_all()?;
+            let mut file = BufWriter::new(File::create(&draft)?);
+            fill(&mut file)?;
+            file.into_inner()?.sync_all()?;
             fs::rename(&draft, &path)
         };
         replace().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(|error| self.failed(error))?;

@@ -86,6 +86,12 @@ impl Run {
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a result has only text keys") + "\n"
     }
+
+    /// The same, without holding it in memory.
+    pub fn write_json(&self, mut to: impl std::io::Write) -> std::io::Result<()> {
+        serde_json::to_writer_pretty(&mut to, self)?;
+        to.write_all(b"\n")
+    }
 }
 
 /// What was measured.
