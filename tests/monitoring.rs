@@ -119,8 +119,13 @@ fn prometheus_sees_the_merged_figures_and_each_agent() {
     assert_eq!(of("latency_seconds_bucket{le=\"0.2\"}"), 0.0);
     assert!(of("output_tokens_total{agent=\"a\"}") + of("output_tokens_total{agent=\"b\"}") >= 80.0);
     assert_eq!(of("agent_up{agent=\"b\"}"), 1.0);
+    let lag = "tokenswarm_agent_lag_seconds{agent=\"b\"}";
+    wait_for("its lag", || value(&page(), lag));
     agents.pop();
-    wait_for("the loss", || (value(&page(), "tokenswarm_agent_up{agent=\"b\"}") == Some(0.0)).then_some(()));
+    let after = wait_for("the loss", || {
+        Some(page()).filter(|page| value(page, "tokenswarm_agent_up{agent=\"b\"}") == Some(0.0))
+    });
+    assert!(value(&after, lag).is_none() && value(&after, "tokenswarm_output_tokens_total{agent=\"b\"}").is_some());
 }
 
 #[test]

@@ -93,6 +93,8 @@ pub(super) fn render(totals: &Totals, present: &[String]) -> String {
         let samples = totals
             .agents
             .iter()
+            // A lost agent's counters stand, but it has no present state.
+            .filter(|(agent, _)| kind == "counter" || present.contains(agent))
             .filter_map(|(agent, (sum, health, late))| Some((labels(&[("agent", agent)]), value(sum, health, *late)?)));
         page.family(name, kind, help, samples);
     };
