@@ -4,7 +4,7 @@ mod cgroup;
 pub(crate) mod host;
 #[cfg(target_os = "linux")]
 mod linux;
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(test, not(target_os = "linux")))]
 mod portable;
 
 pub(crate) use cgroup::{Cgroup, Throttling};

@@ -25,3 +25,32 @@ impl Timer {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_never_blocks_and_claims_no_stamp() -> io::Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (stream, mut space) = (TcpStream::connect(listener.local_addr()?).await?, [0; 8]);
+        let (mut server, _) = listener.accept().await?;
+        stamp_arrivals(&stream);
+        assert_eq!(receive(&stream, &mut space).map_err(|error| error.kind()), Err(io::ErrorKind::WouldBlock));
+        server.write_all(b"token").await?;
+        stream.readable().await?;
+        assert_eq!((receive(&stream, &mut space)?, &space[..5]), ((5, None), &b"token"[..]));
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn the_timer_is_never_early() -> io::Result<()> {
+        let deadline = Instant::now() + Duration::from_millis(5);
+        Timer::new()?.sleep_until(deadline).await?;
+        assert!(Instant::now() >= deadline);
+        Ok(())
+    }
+}
