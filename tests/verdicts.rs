@@ -178,6 +178,17 @@ fn drift() {
 }
 
 #[test]
+fn a_window_that_holds_only_the_decode_of_a_slow_cycle() {
+    // 512 tokens are prefilled in 6.1 s and 80 decoded in 4 s, so whole requests run at 7.9 tok/s, and not at 20.
+    let sim = Sim::start("--prefill-ms-per-token 12");
+    let run = sim.run(&format!("{ONE_CELL} --cache cold --concurrency 1 --max-tokens 80 --warmup 6.5 --duration 5"));
+    caught(&run, "suspect", "steadiness", "the window held only a part");
+    let found = check(run.cell(), "steadiness");
+    let speed: f64 = found.split_once("ran at ").unwrap().1.split(' ').next().unwrap().parse().unwrap();
+    assert_near(&speed.into(), 80_000.0 / number(&sim.arrivals()[0]["last_token_ms"]), 0.2);
+}
+
+#[test]
 fn a_proxy_that_buffers() {
     both_ways("", "--fault buffer", COUNTED, ("suspect", "buffering", "proxy_buffering off"));
 }
