@@ -1,4 +1,4 @@
-//! A long matrix while agents are killed or frozen, and the server comes back with other faults, all at random.
+//! An hour's matrix while agents are killed or frozen, and the server comes back with other faults, all at random.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const FAULTS: &str = "cut refuse quota broken hang silent error-midstream short-
                       no-cache keep-generating close-connections drop-reused odd-framing";
 
 pub(crate) fn run() -> bool {
-    let (repeats, mut rng) = (if is_asked("brief") { 1 } else { 100 }, fastrand::Rng::with_seed(9));
+    let (repeats, mut rng) = (if is_asked("brief") { 1 } else { 140 }, fastrand::Rng::with_seed(9));
     let (address, began, faults) = (free_address(), Instant::now(), Vec::from_iter(FAULTS.split_whitespace()));
     let mut server = Sim::at(&address, SERVER);
     // The first agent is never harmed, so that its memory tells of the whole run.
@@ -72,9 +72,14 @@ pub(crate) fn run() -> bool {
         ([1, 5, 9].map(|nth| tenth(nth, |mib| mib.0)), [1, 5, 9].map(|nth| tenth(nth, |mib| mib.1)));
     println!("MiB early, halfway and late: the coordinator {coordinator:.1?}, an agent {agent:.1?}");
     let kib_a_cell = (coordinator[2] - coordinator[0]) * 1024.0 / (0.8 * run.cells().len() as f64);
-    println!("the coordinator holds the result, and grew by {kib_a_cell:.0} KiB a cell");
+    let saved_kib = run.result.to_string().len() as f64 / 1024.0 / run.cells().len() as f64;
+    println!(
+        "the coordinator grew by {kib_a_cell:.1} KiB a cell, and a cell of its result is {saved_kib:.1} KiB of JSON"
+    );
     against("cells not accounted for", strays as f64, 0.0, "cells")
-        & (is_asked("brief") || against("the agent's memory", agent[2] / agent[0], 1.1, "x"))
+        & (is_asked("brief")
+            || against("the agent's memory", agent[2] / agent[0], 1.1, "x")
+                & against("the coordinator's growth over its result's", kib_a_cell / saved_kib, 2.0, "x"))
 }
 
 /// It ended once, and either has exactly the tokens asked for or says what went wrong.
