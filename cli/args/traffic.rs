@@ -56,10 +56,10 @@ pub(crate) struct Traffic {
 #[derive(Args)]
 #[command(next_help_heading = "Reading a file")]
 pub(crate) struct Reading {
-    /// The column or key for time, input, output or prompt, if its name is unusual; may be repeated
+    /// The column or key for time, input, output or prompt, if its name is unusual; none leaves the role out. May be repeated
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
-    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms with Mooncake's names, unless since 1970]
+    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms in Mooncake's format, unless since 1970]
     #[arg(long, value_name = "UNIT", value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days"))]
     time_unit: Option<TimeUnit>,
     /// For dates like 01/02/2024, if the file doesn't show it

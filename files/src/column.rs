@@ -5,7 +5,7 @@ use crate::record::TimeUnit;
 /// What the user says where a file can't.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Names that win over the usual ones.
+    /// Names that win over the usual ones. `none` gives the role to no column.
     pub columns: Vec<(Role, String)>,
     pub time_unit: Option<TimeUnit>,
     /// Whether 01/02/2024 is in February.
@@ -13,6 +13,18 @@ pub struct Options {
     /// Whether 1,234 is a little over one.
     pub decimal_comma: Option<bool>,
 }
+
+impl Options {
+    fn name_of(&self, role: Role) -> Option<&str> {
+        self.columns.iter().find(|column| column.0 == role).map(|column| column.1.as_str())
+    }
+
+    pub(crate) fn leaves_out(&self, role: Role) -> bool {
+        self.name_of(role) == Some(NONE)
+    }
+}
+
+const NONE: &str = "none";
 
 /// The part of a request that a column gives.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +63,13 @@ pub(crate) fn plain(name: &str) -> String {
         .collect()
 }
 
+/// The `ms` of `sent_ms`, `sentMs` or `Sent (ms)`.
+fn unit_in(name: &str) -> Option<TimeUnit> {
+    let name = name.trim_matches(|c: char| !c.is_alphanumeric());
+    let last_word = name.rfind(|c: char| !c.is_alphanumeric()).or_else(|| name.rfind(char::is_uppercase));
+    TimeUnit::parse(&plain(&name[last_word.filter(|at| *at > 0)?..]))
+}
+
 /// Where each role is among some names.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Columns {
@@ -58,6 +77,8 @@ pub(crate) struct Columns {
     places: [Option<usize>; NAMES.len()],
     /// The user's, or the one in the time's name.
     pub(crate) unit: Option<TimeUnit>,
+    /// Alpaca's `input`, which follows its `instruction`.
+    pub(crate) rest_of_prompt: Option<usize>,
 }
 
 impl Columns {
@@ -76,8 +97,10 @@ impl Columns {
                     columns.names.iter().enumerate().find_map(|(place, name)| Some((place, Some(has_unit(name)?))))
                 })
             };
-            let found = match options.columns.iter().find(|column| column.0 == role) {
-                Some((_, name)) => place_of(&plain(name)),
+            let found = match options.name_of(role) {
+                Some(NONE) => None,
+                Some(name) => place_of(&plain(name))
+                    .map(|(place, unit)| (place, unit.or(unit_in(name).filter(|_| role == Role::Time)))),
                 None => usual.split(' ').find_map(place_of),
             };
             columns.places[role as usize] = found.map(|found| found.0);
@@ -89,6 +112,9 @@ impl Columns {
         // Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
         let bare = |name: &str| columns.names.iter().position(|other| other == name);
         let (input, output) = (bare("input"), bare("output"));
+        let is_alpaca = options.name_of(Role::Prompt).is_none()
+            && columns.of(Role::Prompt).is_some_and(|place| columns.names[place] == "instruction");
+        columns.rest_of_prompt = input.filter(|_| is_alpaca && input != columns.of(Role::InputTokens));
         match (columns.of(Role::InputTokens).or(columns.of(Role::Prompt)), columns.of(Role::Time)) {
             (None, Some(_)) => {
                 columns.places[Role::InputTokens as usize] = input;
@@ -110,7 +136,7 @@ impl Columns {
 
     /// A name that the user gave and that isn't there.
     pub(crate) fn lacks<'a>(&self, options: &'a Options) -> Option<&'a str> {
-        options.columns.iter().find(|(_, name)| !self.has(&plain(name))).map(|column| column.1.as_str())
+        options.columns.iter().find(|(_, name)| name != NONE && !self.has(&plain(name))).map(|column| column.1.as_str())
     }
 
     pub(crate) fn make_requests(&self) -> bool {

@@ -131,7 +131,7 @@ fn record(
             .iter()
             .position(|other| other == name)
             .map(|place| &values[place])
-            .filter(|value| !value.is_null())
+            .filter(|value| !value.is_null() && !options.leaves_out(Role::Prompt))
     };
     let of = |role| columns.of(role).map(|place| &values[place]).filter(|value| !value.is_null());
     if let Some(name) = columns.lacks(options) {
@@ -153,7 +153,8 @@ fn record(
             ),
         )
     } else if let Some(prompt) = of(Role::Prompt) {
-        ("json_prompts", Record::of_prompt(prompt.as_str().ok_or("the prompt must be a string")?))
+        let rest = columns.rest_of_prompt.and_then(|place| values[place].as_str());
+        ("json_prompts", Record::of_parts(prompt.as_str().ok_or("the prompt must be a string")?, rest))
     } else if of(Role::InputTokens).and(of(Role::OutputTokens)).is_some() {
         (if columns.has("inputlength") { "mooncake" } else { "json_trace" }, Record::default())
     } else if columns.of(Role::Prompt).is_some() {
@@ -161,7 +162,7 @@ fn record(
     } else {
         return Err(format!("the row is no request. {REMEDY}"));
     };
-    record.prompt_tokens = of(Role::InputTokens).map(count).transpose()?.unwrap_or(record.prompt_tokens);
+    record.state_length(of(Role::InputTokens).map(count).transpose()?)?;
     record.output_tokens = of(Role::OutputTokens).map(count).transpose()?.or(record.output_tokens);
     let id = |id: &Value| {
         id.as_u64().or(id.as_f64().and_then(number::whole).map(Into::into)).or_else(|| id.as_str()?.parse().ok())

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+/// What a chat template may add to a prompt.
+const TEMPLATE_TOKENS: u32 = 128;
+
 /// A request as a file gives it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
@@ -20,6 +23,27 @@ pub struct Record {
 impl Record {
     pub(crate) fn of_prompt(prompt: &str) -> Self {
         Self::of_fields(Map::from_iter([("prompt".into(), prompt.into())]))
+    }
+
+    pub(crate) fn of_parts(prompt: &str, rest: Option<&str>) -> Self {
+        match rest.map(str::trim).filter(|rest| !rest.is_empty()) {
+            Some(rest) => Self::of_prompt(&format!("{prompt}\n\n{rest}")),
+            None => Self::of_prompt(prompt),
+        }
+    }
+
+    /// Takes the length that the row states. No text has more tokens than bytes, so a far shorter one is an id or an
+    /// excerpt, and sending it would make the server look fast.
+    pub(crate) fn state_length(&mut self, stated: Option<u32>) -> Result<(), String> {
+        let (guessed, stated) = (self.prompt_tokens, stated.unwrap_or(self.prompt_tokens));
+        if !self.fields.is_empty() && stated > 4 * guessed + TEMPLATE_TOKENS {
+            return Err(format!(
+                "the row says {stated} input tokens, but its text has about {guessed}. --column prompt=none sends \
+                 made-up text of the stated lengths, and --column input=none sends the file's text"
+            ));
+        }
+        self.prompt_tokens = stated;
+        Ok(())
     }
 
     pub(crate) fn of_fields(fields: Map<String, Value>) -> Self {

@@ -175,8 +175,9 @@ impl Table<'_> {
                 |cause| format!("{cause} (column {})", self.header.columns.of(role).map_or(0, |place| place + 1));
             text.map(|text| number::count(text, || self.count_has_decimal_comma(text)).map_err(column)).transpose()
         };
-        let mut record = prompt.map_or_else(Record::default, Record::of_prompt);
-        record.prompt_tokens = count(input)?.unwrap_or(record.prompt_tokens);
+        let rest = self.header.columns.rest_of_prompt.and_then(|place| row.get(place)).map(utf8).transpose()?;
+        let mut record = prompt.map_or_else(Record::default, |prompt| Record::of_parts(prompt, rest));
+        record.state_length(count(input)?)?;
         record.output_tokens = count(Role::OutputTokens)?;
         let ids = self
             .field(row, Role::Blocks)?

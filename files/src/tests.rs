@@ -96,6 +96,9 @@ fn each_kind_of_data_set_gives_its_prompts() {
         ),
         ("a", r#"{"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}"#, "json_prompts", hi, Some(9)),
         ("a.csv", "id,Prompt\r\n1,\"a, \"\"b\"\"\r\nc\"\r\n", "csv_prompts", r#"{"prompt":"a, \"b\"\nc"}"#, None),
+        ("a.csv", "instruction,input,output\nAdd,1 2,3", "csv_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
+        ("a", r#"{"instruction": "Add", "input": "1 2"}"#, "json_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
+        ("a", r#"{"instruction": "Hi", "input": ""}"#, "json_prompts", r#"{"prompt":"Hi"}"#, None),
         ("a.csv", "\u{feff}prompt\n00123", "csv_prompts", r#"{"prompt":"00123"}"#, None),
         ("a.txt", "\n[INST] Hi, text, there\n", "text", r#"{"prompt":"[INST] Hi, text, there"}"#, None),
     ] {
@@ -153,6 +156,34 @@ fn options_settle_what_a_file_cannot() {
         [records[0].at_ns, records[1].at_ns],
         [1_704_189_600, 1_704_276_000].map(|seconds: i64| Some(seconds * 1_000_000_000))
     );
+}
+
+#[test]
+fn a_text_far_shorter_than_its_stated_length_is_sent_only_if_asked() {
+    for text in [
+        "time,query,input_tokens,output_tokens\n0,q-1,4000,20",
+        r#"{"time": 0, "prompt": "q-1", "input_tokens": 4000, "output_tokens": 20}"#,
+        r#"{"time": 0, "messages": [{"role": "user", "content": "q-1"}], "input_tokens": 4000, "output_tokens": 20}"#,
+    ] {
+        let without = |role: Option<Role>| {
+            let options =
+                Options { columns: Vec::from_iter(role.map(|role| (role, "none".into()))), ..Options::default() };
+            read_with("", text.as_bytes(), &options)
+                .map(|(_, rows)| (rows[0].prompt_tokens, rows[0].fields.contains("q-1")))
+        };
+        assert!(without(None).unwrap_err().contains("says 4000 input tokens"), "{text}");
+        assert_eq!([without(Some(Role::Prompt)), without(Some(Role::InputTokens))], [Ok((4000, false)), Ok((1, true))]);
+    }
+}
+
+#[test]
+fn a_named_column_keeps_the_unit_in_its_name() {
+    for (name, nanos) in [("sent_ms", 3e9), ("Sent (ms)", 3e9), ("sentMs", 3e9), ("SENT_US", 3e6), ("items", 3e12)] {
+        let options = Options { columns: vec![(Role::Time, name.into())], ..Options::default() };
+        for text in [format!("{name},isl,osl\n3000,2,3"), format!(r#"{{"{name}": 3000, "isl": 2, "osl": 3}}"#)] {
+            assert_eq!(read_with("", text.as_bytes(), &options).unwrap().1[0].at_ns, Some(nanos as i64), "{text}");
+        }
+    }
 }
 
 fn saved(text: &str, line_end: &str, encoding: u8, is_zipped: bool) -> Vec<u8> {
