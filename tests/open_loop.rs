@@ -71,6 +71,15 @@ fn a_growing_backlog_is_saturation_and_a_rate_that_holds_is_valid() {
 }
 
 #[test]
+fn goodput_leaves_out_what_was_served_after_the_window() {
+    // 8 a second are sent and all are in time, but the server does only 5.
+    let flags = format!("{SMALL} --rate 8 --arrival constant --duration 5 --warmup 1 --slo ttft.p90<1m");
+    let run = Sim::start("--running-limit 4").run(&flags).exits(0);
+    assert!(run.cell()["slo_attainment"] == 1.0 && number(&run.cell()["goodput_requests_per_s"]) <= 5.7);
+    assert!(number(&run.cell()["goodput_tokens_per_s"]) <= 4.0 * 21.5, "{}", run.cell());
+}
+
+#[test]
 fn what_the_cap_holds_back_is_counted_and_misses() {
     let sim = Sim::start("");
     let run = sim.run(&format!("{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 1 --slo ttft.p50<500ms --save-requests")).exits(4);

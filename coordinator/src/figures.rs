@@ -157,14 +157,17 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
         .zip(&intent.classes)
         .filter_map(|(place, name)| Some(class(evidence, name, measured.classes.get(&place)?)))
         .collect();
-    // A timed closed loop's requests reach past both ends of its window, so their count would overstate the rate.
+    // A timed closed loop's requests reach past both ends of its window, so their count would overstate the rate. So
+    // would an open loop's, where a backlog was worked off after the window.
     let is_whole = intent.is_open || !evidence.is_timed();
+    let completed = window.completed as f64;
     cell.goodput_requests_per_s = cell
         .slo_attainment
-        .map(|share| if is_whole { counts.slo_met as f64 } else { share * window.completed as f64 } / length);
+        .map(|share| if is_whole { completed.min(counts.slo_met as f64) } else { share * completed } / length);
     let good_share = ratio(counts.slo_met_tokens, counts.slo_met_tokens + counts.slo_missed_tokens).unwrap_or(0.0);
-    cell.goodput_tokens_per_s =
-        cell.slo_attainment.map(|_| if is_whole { counts.slo_met_tokens as f64 } else { good_share * tokens } / length);
+    cell.goodput_tokens_per_s = cell
+        .slo_attainment
+        .map(|_| if is_whole { tokens.min(counts.slo_met_tokens as f64) } else { good_share * tokens } / length);
     cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
     cell.reasoning_share =
         (counts.request_tokens > 0).then(|| counts.reasoning_tokens as f64 / counts.request_tokens as f64);
