@@ -1,6 +1,8 @@
 //! What the matrix says limits the server, as far as its trusted cells go.
 
-use tokenswarm_common::result::{Cell, Diagnosis, Phase, Run, Status, TokenTime};
+use std::collections::BTreeMap;
+
+use tokenswarm_common::result::{Activity, Cell, Diagnosis, Phase, Run, Status, TokenTime};
 use tokenswarm_common::statistics::{least_squares, mean};
 use tokenswarm_common::units::{self, figure, percent};
 
@@ -14,14 +16,23 @@ pub(crate) fn diagnose(run: &Run) -> Diagnosis {
             .filter(move |cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.status == status)
     };
     // With cold prompts, the time between tokens also holds other requests' prefill.
-    let points: Vec<_> = decode(Status::Valid)
-        .filter(|_| run.workload.cache == "warm")
-        .filter_map(|cell| Point::of(cell, run))
-        .collect();
+    let mut repeats = BTreeMap::<_, Vec<Point>>::new();
+    for cell in decode(Status::Valid).filter(|_| run.workload.cache == "warm") {
+        repeats.entry((cell.context_tokens, cell.streams())).or_default().extend(Point::of(cell, run));
+    }
+    let points: Vec<_> = repeats.into_values().filter_map(Point::mean).collect();
     let token_time = fit(&points);
     let mut findings = token_time.as_ref().map(|fit| explain(fit, &points)).unwrap_or_default();
     findings.extend(decode(Status::Saturated).min_by_key(|cell| cell.streams()).map(saturation));
-    findings.extend(decode(Status::OverCapacity).min_by_key(|cell| (cell.context_tokens, cell.streams())).map(|cell| {
+    // A row may also end at a limit on requests, which more memory wouldn't raise.
+    let is_memory = |over: &&Cell| {
+        !run.cells.iter().any(|cell| {
+            cell.context_tokens == over.context_tokens
+                && cell.has_fault("queue")
+                && cell.server.as_ref().is_none_or(|server| !is_full(server))
+        })
+    };
+    findings.extend(decode(Status::OverCapacity).filter(is_memory).min_by_key(|cell| (cell.context_tokens, cell.streams())).map(|cell| {
         format!("The KV cache ends the matrix, first at {}. A quantized cache, a smaller model or more GPU memory would hold more.", cell.label())
     }));
     let servers = || decode(Status::Valid).filter_map(|cell| cell.server.as_ref());
@@ -54,10 +65,16 @@ impl Point {
         let by_the_middle = (cell.warmup_s.unwrap_or(0.0) + cell.measured_s? / 2.0) * 1000.0 / millis;
         let generated = if cell.requests?.completed > 0 { f64::from(cell.max_tokens) / 2.0 } else { by_the_middle };
         Some(Self {
-            label: cell.label(),
+            label: Cell { repeat: 0, ..cell.as_planned() }.label(),
             terms: [1.0, streams, streams * (f64::from(cell.context_tokens) + generated) / 1024.0],
             millis,
         })
+    }
+
+    /// Repeats of a cell are one point: they test nothing of a fit's shape.
+    fn mean(mut repeats: Vec<Self>) -> Option<Self> {
+        let millis = mean(repeats.iter().map(|point| point.millis))?;
+        repeats.pop().map(|point| Self { millis, ..point })
     }
 }
 
@@ -153,13 +170,17 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     sentences
 }
 
+fn is_full(server: &Activity) -> bool {
+    server.kv_usage > Some(0.9) || server.preemptions > Some(0.0)
+}
+
 fn saturation(cell: &Cell) -> String {
     let server = cell.server.clone().unwrap_or_default();
     let cause = match (server.running, server.kv_usage) {
         _ if cell.has_fault("quota") => {
             return format!("A quota, not the server, sets the limit at {}.", cell.label());
         }
-        (_, Some(used)) if used > 0.9 || server.preemptions.is_some_and(|count| count > 0.0) => {
+        (_, Some(used)) if is_full(&server) => {
             format!(", with {} of its KV cache in use", percent(used))
         }
         (Some(running), Some(used)) if server.waiting.is_some_and(|waiting| waiting >= 1.0) => {
@@ -192,6 +213,8 @@ fn prefill(run: &Run) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use tokenswarm_common::result::{Check, Outcome, Requests, Summary, Workload};
+
     use super::*;
 
     #[test]
@@ -210,5 +233,35 @@ mod tests {
         assert!(sentences[1].starts_with("At 8K x 1, 87% of that time goes to the fixed part"), "{sentences:?}");
         assert!(sentences[2].starts_with("At 64K x 4, 76% of that time goes to reading the context"), "{sentences:?}");
         assert_eq!(fit(&points[..2]).and_then(|fit| fit.per_stream_ms), None);
+    }
+
+    fn findings(cells: impl IntoIterator<Item = Cell>) -> String {
+        let workload = Workload { cache: "warm".into(), ..Workload::default() };
+        diagnose(&Run { cells: cells.into_iter().collect(), workload, ..Run::default() }).findings.join(" ")
+    }
+
+    #[test]
+    fn repeats_add_no_points_to_a_fit() {
+        let cell = |(context_tokens, p50)| Cell {
+            context_tokens,
+            status: Status::Valid,
+            measured_s: Some(1.0),
+            requests: Some(Requests::default()),
+            tpot_ms: Some(Summary { p50, ..Summary::default() }),
+            ..Cell::default()
+        };
+        let found = findings([(512, 7.0), (8192, 20.0), (512, 7.0), (8192, 20.0)].map(cell));
+        assert!(!found.contains("A token takes"), "{found}");
+    }
+
+    #[test]
+    fn memory_is_blamed_only_where_it_ran_out() {
+        let queue = Check { name: "queue".into(), outcome: Outcome::Fail, detail: String::new() };
+        let blames = |preemptions| {
+            let server = Some(Activity { preemptions, ..Activity::default() });
+            let full = Cell { status: Status::Saturated, checks: vec![queue.clone()], server, ..Cell::default() };
+            findings([full, Cell { status: Status::OverCapacity, ..Cell::default() }]).contains("more GPU memory")
+        };
+        assert_eq!([None, Some(0.0), Some(3.0)].map(blames), [false, false, true]);
     }
 }

@@ -27,7 +27,11 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let is_cached = |cell: &Cell| cell.phase != Phase::Decode || cell.scant_cached_share().is_none();
     let general = [
         (
-            has(Status::OverCapacity),
+            has(Status::OverCapacity) && run.target.kv_capacity_tokens.is_none(),
+            "Over capacity: not run, because the server couldn't hold fewer requests at this context.",
+        ),
+        (
+            has(Status::OverCapacity) && run.target.kv_capacity_tokens.is_some(),
             "Over capacity: not run, because this many requests at this context would exceed the server's KV cache.",
         ),
         (
