@@ -1,7 +1,7 @@
 //! A row for each cell, with the names of `result.json`. A missing value is an empty field.
 
 use serde_json::{Value, json};
-use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::result::{Cell, Phase, Run};
 use tokenswarm_common::text::one_line;
 
 /// Dots lead into a cell's JSON, and become underscores in the heading.
@@ -38,7 +38,7 @@ pub fn csv(run: &Run) -> String {
             ("engine", json!(run.target.engine)),
             ("simulated", json!(run.target.simulated)),
             ("prefix", json!(run.workload.prefix)),
-            ("cache", json!(run.workload.cache)),
+            ("cache", json!(if cell.phase == Phase::Prefill { "cold" } else { &run.workload.cache })),
             (
                 "agents",
                 cell.agents

@@ -88,8 +88,22 @@ fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Bloc
 
 fn extent(run: &Run) -> String {
     if let Some((name, first)) = run.workload.name.as_ref().zip(run.cells.first()) {
-        let lengths =
-            format!("{} tokens in and {} out on average", grouped(first.context_tokens), grouped(first.max_tokens));
+        // The plan knows only the first turns, and the lengths that were asked for.
+        let counted_best = run.cells.iter().max_by_key(|cell| cell.requests.map(|requests| requests.completed));
+        let lengths = match counted_best.and_then(|cell| cell.prompt_tokens_mean.zip(cell.output_tokens_mean)) {
+            Some((prompt, output)) => {
+                format!(
+                    "{} tokens in and {} out on average",
+                    grouped(prompt.round() as u64),
+                    grouped(output.round() as u64)
+                )
+            }
+            None => format!(
+                "planned to begin with {} tokens in and {} out",
+                grouped(first.context_tokens),
+                grouped(first.max_tokens)
+            ),
+        };
         let is_one = run.cells.iter().all(|cell| cell.workload == first.workload);
         return format!(
             "{} of {name}{}",
