@@ -25,6 +25,14 @@ fn an_exporter_fills_the_hardware_block_and_gives_joules_a_token() {
 }
 
 #[test]
+fn one_gpus_watts_are_not_divided_by_two_gpus_tokens() {
+    let sim = Sim::start("");
+    let run = sim.run(&format!("{CELL} --gpu-metrics-url {}/sim/dcgm --gpus-per-replica 2", sim.url)).exits(0);
+    assert!(run.cell()["gpu"]["joules_per_output_token"].is_null() && run.cell()["gpu"]["watts"].is_number());
+    assert!(run.result["notes"].to_string().contains("of 1 GPU, but the replicas use 2"), "{}", run.result["notes"]);
+}
+
+#[test]
 fn nvidia_smi_is_run_only_where_asked_and_each_chosen_gpu_counts_once() {
     let (sim, folder) = (Sim::start(""), TempDir::new().unwrap());
     let lines = (0..3)

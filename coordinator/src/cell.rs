@@ -134,6 +134,9 @@ impl<'a> Bench<'a> {
             .is_some_and(|(before, after)| !Readings::follows(before, after));
         let evidence = Evidence::new(intent, measured, primed, readings);
         judge(cell, &evidence);
+        if let Some(gpu) = cell.gpu.as_mut().filter(|_| crate::gpu::mismatch(&self.site).is_some()) {
+            gpu.joules_per_output_token = None;
+        }
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
             self.may_hold_a_queue = evidence.intent.is_varied;
             tokio::time::sleep(Duration::from_secs(1)).await;

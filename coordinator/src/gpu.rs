@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
-
+use tokenswarm_common::units::counted;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{Gpu, Target};
 
 use crate::error::Error;
-
 use crate::site::Site;
 
 /// Each chosen GPU once. There are none unless the user has said where to look.
@@ -57,9 +56,27 @@ pub(crate) async fn survey(site: &mut Site<'_>) -> Result<Vec<(String, String)>,
         .map(|gpu| gpu.memory_total_mib)
         .sum::<Option<f64>>()
         .map(|mib| ("vram".into(), format!("{:.0} GiB in all", mib / 1024.0)));
-    Ok([("gpu".into(), kinds.collect::<Vec<_>>().join(", "))]
+    let doubt = if mismatch(site).is_some() { " (as watched)" } else { "" };
+    Ok([("gpu".into(), kinds.collect::<Vec<_>>().join(", ") + doubt)]
         .into_iter()
         .chain(memory)
         .filter(|_| !gpus.is_empty())
         .collect())
+}
+
+/// A note, if the watched GPUs aren't those that serve. Their watts then belong to other tokens than were counted.
+pub(crate) fn mismatch(site: &Site) -> Option<String> {
+    let (setup, watched) = (&site.settings.setup, site.gpus as f64);
+    let replicas = setup.replicas.map_or(site.replicas.len() as f64, f64::from);
+    let served = match setup.gpus_per_replica.map(|each| each * replicas) {
+        Some(serving) if serving != watched => format!("the replicas use {serving}"),
+        None if watched < replicas => format!("there are {replicas} replicas"),
+        _ => return None,
+    };
+    (site.gpus > 0).then(|| {
+        format!(
+            "The GPU figures are of {}, but {served}, so there is no energy a token. Name every serving GPU's exporter, and choose with --gpu-ids.",
+            counted(site.gpus as u64, "GPU")
+        )
+    })
 }

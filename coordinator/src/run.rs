@@ -195,6 +195,7 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
             .into_iter()
             .filter(|(applies, _)| *applies)
             .map(|(_, note)| note.into())
+            .chain(crate::gpu::mismatch(site))
             .chain(script.iter().flat_map(|script| script.notes.clone()))
             .collect(),
         ..Run::default()
