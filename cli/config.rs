@@ -81,6 +81,16 @@ impl Flags {
                     nearest.unwrap_or_default()
                 )));
             };
+            // In TOML, whatever is written below a table's heading belongs to it.
+            let keys = value.as_table().filter(|_| name == "meta").into_iter().flat_map(Table::keys);
+            for stray in
+                keys.filter(|key| *key != "model" && arguments.iter().any(|flag| long(flag) == key.replace('_', "-")))
+            {
+                tracing::warn!(
+                    "{}: \"{stray}\" stands under [meta], so it is only text for the report. To set it, move it above.",
+                    path.display()
+                );
+            }
             let Some(values) =
                 values_of(argument, value).map_err(|expected| wrong(format!("\"{key}\" takes {expected}.")))?
             else {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::text::one_line;
-use tokenswarm_coordinator::{File, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source};
+use tokenswarm_coordinator::{Context, File, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source};
 use tokenswarm_files::Spool;
 
 use crate::args::{Cache, Reading, Run};
@@ -30,7 +30,9 @@ pub(crate) fn matrix(run: &Run) -> Result<Matrix> {
     let usual = (is_varied(run) && !has_file).then(|| Mix::parse("chat").ok()).flatten();
     let mut rates = traffic.rate.clone();
     rates.sort_by(f64::total_cmp);
-    rates.dedup();
+    let search = traffic.search.then(|| search_range(run, &rates)).transpose()?;
+    // Two equal bounds of a search are not its beginning alone.
+    rates.dedup_by(|one, other| one == other && search.is_none());
     Ok(Matrix {
         contexts: asked.contexts.clone(),
         prefill_contexts: asked.prefill_contexts.clone(),
@@ -44,7 +46,7 @@ pub(crate) fn matrix(run: &Run) -> Result<Matrix> {
         repeats: asked.repeat,
         timeout: asked.timeout,
         source: traffic.workload.clone().or(usual).map(Source::Mix),
-        search: traffic.search.then(|| search_range(run, &rates)).transpose()?,
+        search,
         rates,
         arrival_shape: traffic.arrival.unwrap_or(1.0),
         max_in_flight: traffic.max_in_flight,
@@ -72,6 +74,10 @@ fn refuse_what_would_be_ignored(run: &Run) -> Result<()> {
     let faults = [
         (traffic.search && traffic.slo.is_none(), "a search needs an --slo, such as 'ttft.p99<2s,tpot.p95<50ms'."),
         (traffic.search && asked.contexts.len() > 1, "a search has one workload. Give one value of --contexts."),
+        (
+            has_thousands(&asked.contexts) || has_thousands(&asked.prefill_contexts),
+            "a comma parts two contexts, so write 8192 or 8k, and not 8,192.",
+        ),
         (traffic.arrival.is_some() && !has_rates(run), "--arrival needs a --rate."),
         (
             traffic.max_in_flight.is_some() && !has_rates(run) && !is_replay,
@@ -97,6 +103,13 @@ fn refuse_what_would_be_ignored(run: &Run) -> Result<()> {
         ),
     ];
     faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(wrong(fault.1)))
+}
+
+/// A size such as 8,192, which reads as 8 and 192.
+fn has_thousands(contexts: &[Context]) -> bool {
+    contexts.windows(2).any(|pair| {
+        matches!(*pair, [Context::Tokens(high @ ..1000), Context::Tokens(low @ ..1000)] if (high * 1000 + low).is_power_of_two())
+    })
 }
 
 fn search_range(run: &Run, rates: &[f64]) -> Result<SearchRange> {

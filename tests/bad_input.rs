@@ -12,6 +12,8 @@ fn wrong_flags_are_refused() {
         ("--concurrency -4", "from 1 to 1,000,000"),
         ("--contexts 9999m", "from 1 to 16,777,216"),
         ("--contexts 8kb", "512 or 8k"),
+        ("--contexts 1,024", "not 8,192"),
+        ("--rate 4 --contexts 1k --prefix 2k", "makes all prompts of 1K tokens the same"),
         ("--contexts 5", "the shortest prompt has"),
         ("--max-tokens 5000", "Lower --max-tokens"),
         ("--duration 0", "at least 10ms"),
@@ -39,6 +41,7 @@ fn wrong_flags_are_refused() {
     sim.run("--api-key wrong-key").exits(2).says("refused the key");
     Run::start(&format!("--url {}/elsewhere", sim.url)).finish().exits(2).says("Check the URL");
     Run::start("").finish().exits(2).says("Pass --url");
+    Run::start(&format!("--url https://{}", sim.address())).finish().exits(1).says("https or only http");
     assert_eq!(sim.record()["long_requests"], 0);
 }
 
@@ -67,6 +70,24 @@ fn no_result_is_overwritten() {
 }
 
 #[test]
+fn a_resume_needs_its_directory_and_keeps_its_deployment() {
+    let sim = Sim::start("");
+    let flags =
+        "--concurrency 1 --requests 1 --max-tokens 17 --replicas 1 --meta gpu=A100 --launch-command=--api-key=x";
+    let planned = sim.run(&format!("{ONE_CELL} {flags} --dry-run")).exits(0).says("To run it: tokenswarm run --resume");
+    for (path, words) in [("result.json", "takes the run's directory"), ("typo", "holds no run")] {
+        let (code, _, errors) = said(&format!("run --resume {}", planned.directory.join(path).display()));
+        assert!(code == 2 && errors.contains(words), "{errors}");
+    }
+    // First while it is unfinished, and then when it is done.
+    for _ in 0..2 {
+        planned.resume("--replicas 4").exits(2).says("--replicas was 1, and is 4");
+        let run = planned.resume("--meta gpu=H100").exits(0).says("--meta gpu is left out");
+        assert_eq!(run.result["setup"]["meta"]["gpu"], "A100");
+    }
+}
+
+#[test]
 fn a_config_file_gives_flags_and_flags_win() {
     let (sim, folder) = (Sim::start("--api-key right-key"), tempfile::tempdir().unwrap());
     let path = folder.path().join("bench.toml");
@@ -88,6 +109,7 @@ fn a_config_file_gives_flags_and_flags_win() {
                 && run.result["setup"]["meta"] == serde_json::json!({"gpu": "H100", "os": "linux"})
         );
     }
+    with(format!("{text}max-tokens = 9").as_bytes(), "").exits(0).says("\"max-tokens\" stands under [meta]");
     with(b"concurency = 4", "").exits(2).says("The nearest is \"concurrency\"");
     with(b"concurrency = 0", "").exits(2).says("bench.toml: invalid value '0'");
     with(b"no-prefill = 'yes'", "").exits(2).says("true or false");

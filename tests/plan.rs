@@ -90,6 +90,30 @@ fn a_plan_builds_on_no_untrusted_cell_and_assumes_no_hardware() {
 }
 
 #[test]
+fn a_plan_takes_no_burst_for_a_rate_no_cap_for_a_limit_and_no_asked_length_for_a_real_one() {
+    let start = |server: &str, flags: &str| {
+        let sim = Sim::start(server);
+        let flags = format!("--contexts 64 --arrival constant --replicas 1 --gpus-per-replica 1 {flags}");
+        (Run::start(&format!("--url {} {flags}", sim.url)), sim)
+    };
+    let runs = [
+        start("", "--max-tokens 17 --rate 100 --requests 24 --slo ttft.p90<5s"),
+        start("", "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 1 --duration 5 --slo ttft.p90<1s"),
+        start("--fault no-usage,short-output", "--max-tokens 40 --respect-eos --rate 5 --warmup 2 --duration 5"),
+    ];
+    let [burst, capped, short] = runs.map(|(run, _sim)| run.finish());
+    refuses(&format!("{} --demand 9/s", burst.directory.display()), 2, "too short to show");
+    let option = &options(&format!("{} --demand 9/s", capped.directory.display()))[0];
+    assert_eq!(json!([option["capacity_per_replica"], option["server_may_hold_more"]]), json!([4.0, true]));
+    // 5 a second, of 20 tokens and not 40.
+    assert_near(
+        &options(&format!("{} --demand 900tok/s", short.directory.display()))[0]["capacity_per_replica"],
+        100.0,
+        15.0,
+    );
+}
+
+#[test]
 fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     // Each stream adds 25 ms to a step, so two get 20 tok/s and four get 10.
     let sim = Sim::at("127.0.0.1:0", "--step-ms 0 --step-ms-per-k 0 --step-ms-per-stream 25");
@@ -101,7 +125,7 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     let (result, users) = (private.directory.display(), "--demand 100users --utilization 100% --user-speed 13");
     let option = &options(&format!("{result} {users} --context 500"))[0];
     assert_eq!(json!([option["replicas"], option["lower_bound"]]), json!([50, true]));
-    assert!(said(&format!("plan {result} {users} --context 500")).1.contains("at least 50"));
+    assert!(said(&format!("plan {result} {users} --context 500")).1.contains("at least 34"), "3 may fit");
     refuses(&format!("{result} {users} --context 32k"), 2, "--contexts 32768");
     let cold = sim.run(&format!("{flags} --concurrency 2 --cache cold")).exits(0);
     refuses(&format!("{} {users} --context 32k", cold.directory.display()), 2, "with --contexts 32768");

@@ -31,8 +31,19 @@ fn it_says_when_nothing_passes_and_when_everything_does() {
     let run =
         search(&Sim::start("--latency-ms 200"), "--rate 0.5 --arrival constant --slo ttft.p90<100ms").finish().exits(4);
     assert!(run.result["search"]["best_rate_per_s"].is_null() && run.stdout.contains("Nothing meets"));
-    let run = search(&Sim::start(""), "--rate 5,10 --slo ttft.p90<5s").finish().exits(0);
+    let sim = Sim::start("");
+    let run = search(&sim, "--rate 10,10 --slo ttft.p90<5s").finish().exits(0);
     assert!(run.result["search"]["best_rate_per_s"] == 10.0 && run.stdout.contains("Every load passed"));
+    assert_eq!(column(run.cells(), "confirms"), [false, true], "random arrivals need a second draw");
+    assert!(run.result["search"]["summary"].to_string().contains("may be as low as"));
+    let (code, text, _) = said(&format!("compare {0} {0} --fail-on throughput:-5%", run.directory.display()));
+    assert!(code == 3 && text.contains("met its upper end at 10"), "{text}");
+}
+
+#[test]
+fn streams_that_stand_in_a_queue_are_not_served() {
+    let run = search(&Sim::start("--running-limit 4"), "--concurrency 12,12 --slo tpot.p50<1s").finish().exits(4);
+    assert!(run.cell()["slo_met"] == true && run.result["search"]["gave_way"][0] == "queue", "{}", run.stdout);
 }
 
 #[test]

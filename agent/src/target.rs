@@ -18,7 +18,11 @@ pub(crate) fn unreachable(target: &Target, error: &(dyn std::error::Error + 'sta
         let remedy = "Pass its authority's certificate with --ca-cert, and use the name that the certificate holds";
         return problem(ProblemKind::Input, format!("{url} is not trusted: {cause}. {remedy}."));
     }
-    let remedy = "Check the URL and that the server is up; --wait-ready waits for one that is loading";
+    let remedy = if cause.contains("handshake") || cause.contains("corrupt message") {
+        "Check whether the server speaks https or only http"
+    } else {
+        "Check the URL and that the server is up; --wait-ready waits for one that is loading"
+    };
     problem(ProblemKind::Unreachable, format!("can't reach {url}: {cause}. {remedy}."))
 }
 

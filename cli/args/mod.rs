@@ -86,7 +86,7 @@ pub(crate) enum Command {
 Examples:
   tokenswarm search --url gpu-01:8000 --slo 'ttft.p99<2s,tpot.p95<50ms'
   tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<5s' --workload rag --rate 2,50
-  tokenswarm search --url gpu-01:8000 --slo 'tpot.p95<33ms' --contexts 32k --concurrency 1,256")]
+  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<10s,tpot.p95<33ms' --contexts 32k --concurrency 1,256")]
     Search(Box<Run>),
     /// Send a recorded trace, on its own clock
     #[command(

@@ -122,7 +122,7 @@ pub(crate) struct Matrix {
     /// Streams in all, over all agents [default: 1,2,4,8,16,32,64,128, up to the server's limit]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::streams)]
     pub(crate) concurrency: Vec<u32>,
-    /// Output tokens a request [default: 4096; less for a small model]
+    /// Output tokens a request [default: 4096, or less for a small model; with a workload or a file, their own]
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
     pub(crate) max_tokens: Option<u32>,
     /// Let the model stop before --max-tokens
@@ -143,7 +143,7 @@ pub(crate) struct Matrix {
     /// warm: a stream repeats its prompt, already cached. cold: every request is new [default: warm in the matrix]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub(crate) cache: Option<Cache>,
-    /// Run the matrix this many times, with fresh prompts
+    /// Run every cell this many times, with fresh prompts
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<100>)]
     pub(crate) repeat: u32,
     /// The longest wait for a request's next token, the first included [default: allows for a long prefill]

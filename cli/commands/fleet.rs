@@ -52,7 +52,12 @@ impl Recruits {
             return Err(wrong("--local-agents 0 leaves no agent. Add --listen or --ssh."));
         }
         if run.server.url.is_empty() && fleet.listen.is_none() {
-            return Err(wrong("there is no server to measure. Pass --url, or try `tokenswarm demo`."));
+            return Err(wrong(match &run.results.resume {
+                Some(directory) => {
+                    format!("{} holds no run. Check the name, or pass --url to start one.", directory.display())
+                }
+                None => "there is no server to measure. Pass --url, or try `tokenswarm demo`.".into(),
+            }));
         }
         if run.monitoring.nvidia_smi && !is_alone && fleet.ssh.is_empty() && fleet.local_agents.unwrap_or(0) == 0 {
             return Err(wrong("agents that join decide for themselves: pass --nvidia-smi to each one on a GPU host."));

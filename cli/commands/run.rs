@@ -7,14 +7,16 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
-use tokenswarm_coordinator::{Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result};
+use tokenswarm_coordinator::{
+    Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result, require_same_load, require_same_setup,
+};
 
 use super::fleet::Recruits;
 use super::results::text_of;
 use crate::args::Format;
 use crate::config::Flags;
 use crate::console::{Console, print};
-use crate::exit::{DONE, MISSED, UNTRUSTED};
+use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 use crate::progress::Display;
 use crate::signals::{Interruption, Signals};
 use crate::{saved, settings};
@@ -42,7 +44,8 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
                 .workload
                 .asked
                 .extend(done.workload.asked.clone().into_iter().filter(|(name, _)| name == "header" || name == "file"));
-            tokenswarm_coordinator::require_same_load(&done.workload, &settings.workload)?;
+            require_same_load(&done.workload, &settings.workload)?;
+            require_same_setup(&done.setup, &settings.setup)?;
         }
         let store = args.monitoring.log_result.then(|| Store::open(&directory, true)).transpose()?;
         return present(&done, format, store.as_ref().map(|opened| &opened.0)).map(|()| verdict(&done));
@@ -50,6 +53,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     let recruits = Recruits::of(&args)?;
     let mut settings = settings::settings(&args, recruits.count())?;
     let (mut store, earlier) = Store::open(&directory, results.resume.is_some())?;
+    earlier.iter().try_for_each(|earlier| require_same_setup(&earlier.setup, &settings.setup))?;
     crate::traffic::load_file(&args, &mut settings, store.directory())?;
     store.settings = saved::config(&flags, &settings);
 
@@ -96,12 +100,12 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
             .unwrap_or_else(|error| tracing::warn!("{error}"));
         console.finish();
         let shown = present(run, format, args.monitoring.log_result.then_some(&store));
-        let rest = if run.complete {
-            String::new()
-        } else {
-            format!(" To run the rest: tokenswarm run --resume {}", directory.display())
-        };
-        console.line(format!("The result is in {}, with a page to share, report.html.{rest}", directory.display()));
+        let (place, resume) = (directory.display(), format!("tokenswarm run --resume {}", directory.display()));
+        console.line(match run.complete {
+            _ if results.dry_run => format!("The plan is in {place}. To run it: {resume}"),
+            true => format!("The result is in {place}, with a page to share, report.html."),
+            false => format!("The result is in {place}, with a page to share, report.html. To run the rest: {resume}"),
+        });
         if matches!(ending, Ending::Ran(Ok(()))) {
             shown?;
         }
@@ -137,6 +141,9 @@ fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
 fn all_flags(mut flags: Flags) -> Result<Flags> {
     if let Some(path) = flags.path("config") {
         flags = flags.over(Flags::read(&path)?, false);
+    }
+    if let Some(path) = flags.path("resume").filter(|path| path.is_file()) {
+        return Err(wrong(format!("{} is a file. --resume takes the run's directory.", path.display())));
     }
     if let Some(path) = flags.path("resume").map(|directory| directory.join(SETTINGS_FILE)).filter(|path| path.exists())
     {

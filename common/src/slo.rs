@@ -51,6 +51,11 @@ impl Slo {
         self.0.iter().filter_map(|clause| clause.limit).collect()
     }
 
+    /// Whether a request that stands in a queue for long enough misses it.
+    pub fn limits_waiting(&self) -> bool {
+        self.limits().iter().any(|limit| matches!(limit.metric(), Metric::Ttft | Metric::FirstAnswer | Metric::Latency))
+    }
+
     /// The share of requests that may fail. A failed request misses every clause, so the strictest decides.
     pub fn allowed_failures(&self) -> f64 {
         self.0.iter().map(|clause| 1.0 - clause.share).reduce(f64::min).unwrap_or(0.0)

@@ -60,15 +60,7 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
     };
     let levels = levels(matrix, limits)?;
     require_few((prefills.len() + contexts.len() * levels.len()) * matrix.repeats as usize)?;
-    if let Some(context) =
-        contexts.iter().find(|context| matrix.is_cold && matrix.prefix.tokens_of(**context) == **context)
-    {
-        return Err(Error::Input(format!(
-            "--cache cold makes every request new, but --prefix {} makes all prompts of {} tokens the same. Shorten the prefix, or use --cache warm.",
-            matrix.prefix,
-            units::tokens(*context)
-        )));
-    }
+    contexts.iter().try_for_each(|context| require_new_prompts(matrix, *context))?;
 
     let cell = |phase, context, output, streams| {
         fitted(
@@ -99,6 +91,17 @@ pub(crate) fn plan(matrix: &Matrix, limits: &Limits) -> Result<Vec<Cell>, Error>
 
 pub(crate) fn repeated(matrix: &Matrix, once: &[Cell]) -> Vec<Cell> {
     (0..matrix.repeats).flat_map(|repeat| once.iter().map(move |cell| Cell { repeat, ..cell.clone() })).collect()
+}
+
+pub(crate) fn require_new_prompts(matrix: &Matrix, context: u32) -> Result<(), Error> {
+    if matrix.is_cold && matrix.prefix.tokens_of(context) == context {
+        return Err(Error::Input(format!(
+            "every request is to be new, but --prefix {} makes all prompts of {} tokens the same. Shorten the prefix, or use --prefix shared --cache warm.",
+            matrix.prefix,
+            units::tokens(context)
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn require_few(count: usize) -> Result<(), Error> {

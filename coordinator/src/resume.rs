@@ -1,6 +1,6 @@
 //! Decides whether an earlier run may go on, and what is left of it.
 
-use tokenswarm_common::result::{Cell, Run, Status, Workload};
+use tokenswarm_common::result::{Cell, Run, Setup, Status, Workload};
 
 use crate::error::Error;
 
@@ -14,6 +14,26 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
     let Some(flag) = was.keys().chain(is.keys()).find(|flag| was.get(*flag) != is.get(*flag)) else { return Ok(()) };
     let [was, is] = [was, is].map(|asked| asked.get(flag).map_or("not given".into(), ToString::to_string));
     differs(format!("{}{flag} was {was}, and is {is}", if flag == "file" { "the " } else { "--" }))
+}
+
+/// Refuses flags that describe another deployment than the earlier run's. Those left out stay as they were.
+pub fn require_same_setup(earlier: &Setup, now: &Setup) -> Result<(), Error> {
+    let flags = |setup: &Setup| {
+        [
+            ("replicas", setup.replicas.map(|count| count.to_string())),
+            ("gpus-per-replica", setup.gpus_per_replica.map(|count| count.to_string())),
+            ("launch-command", setup.launch_command.clone()),
+        ]
+    };
+    for ((flag, was), (_, is)) in flags(earlier).into_iter().zip(flags(now)) {
+        if let Some(is) = is.filter(|is| was.as_ref() != Some(is)) {
+            return differs(format!("--{flag} was {}, and is {is}", was.as_deref().unwrap_or("not given")));
+        }
+    }
+    for (key, _) in now.meta.iter().filter(|(key, value)| earlier.meta.get(*key) != Some(value)) {
+        tracing::warn!("--meta {key} is left out: a resumed run keeps the header that it began with");
+    }
+    Ok(())
 }
 
 /// An engine's measure of free memory differs a little from start to start.

@@ -180,6 +180,9 @@ impl<'a> Script<'a> {
                 context.unwrap_or(means.of(means.prompt_tokens).round() as u32),
                 means.of(means.max_tokens).round() as u32,
             );
+            if matches!(self.source, Source::Mix(_)) {
+                plan::require_new_prompts(matrix, context_tokens)?;
+            }
             let asked = context.map(|context| context + matrix.max_tokens.unwrap_or(1));
             let (status, note) = match (self.limit, asked) {
                 (Some(limit), Some(asked)) if asked > limit => (
@@ -241,6 +244,8 @@ impl<'a> Script<'a> {
         let mut traffic = self.mix((!self.matrix.contexts.is_empty()).then_some(cell.context_tokens), least_tokens);
         if cell.repeat > 0 && self.matrix.search.is_none() {
             traffic.seed = tokenswarm_common::seed::mix(&[self.seed, cell.repeat.into()]);
+        } else if let Some(rate) = cell.rate_per_s.filter(|_| cell.confirms && self.matrix.arrival_shape > 0.0) {
+            traffic.seed = tokenswarm_common::seed::mix(&[self.seed, rate.to_bits()]);
         }
         let means = self.means(&traffic);
         let sessions_per_s =

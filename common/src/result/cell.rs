@@ -116,12 +116,6 @@ impl Cell {
         }
     }
 
-    /// Its load could go on: no backlog grew, in the server or behind the cap.
-    pub fn kept_up(&self) -> bool {
-        !self.has_fault("backlog")
-            && self.requests.is_none_or(|requests| requests.held_back == 0 && requests.delayed <= requests.started / 2)
-    }
-
     /// Its rate, or else its streams.
     pub fn load(&self) -> f64 {
         self.rate_per_s.unwrap_or(self.streams().into())

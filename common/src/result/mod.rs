@@ -2,6 +2,7 @@
 //! or outcome raises the version, since an older release could not read it.
 
 mod cell;
+mod holding;
 mod search;
 
 use std::collections::BTreeMap;

@@ -31,6 +31,8 @@ pub enum SearchOutcome {
     Found,
     /// The agents did, so the server may take more.
     FleetLimited,
+    /// A quota on the key did, so likewise.
+    QuotaLimited,
     /// The highest load that was allowed passed.
     EverythingPasses,
     NothingPasses,

@@ -8,7 +8,7 @@ mod tests;
 use std::time::Duration;
 
 use step::{Probe, Step};
-use tokenswarm_common::result::{Cell, Phase, Run, Status};
+use tokenswarm_common::result::{Cell, Phase, Run, Status, Workload};
 use tokenswarm_common::slo::Slo;
 
 use crate::settings::{Length, Matrix, SearchRange};
@@ -22,14 +22,14 @@ pub(crate) fn cell(range: SearchRange, load: f64, like: &Cell) -> Cell {
 
 /// Adds the next probe to the run, or else the answer.
 pub(crate) fn go_on(range: SearchRange, slo: &Slo, run: &mut Run) {
-    let probes: Vec<_> = run.cells.iter().map(|cell| probe(cell, slo)).collect();
+    let probes: Vec<_> = run.cells.iter().map(|cell| probe(cell, slo, &run.workload)).collect();
     match step::next(range, &probes) {
         Step::Probe { load, confirms } => run.cells.push(Cell { confirms, ..cell(range, load, &run.cells[0]) }),
-        Step::Done { confirmed } => run.search = Some(summary::of(range, slo, &run.cells, &probes, confirmed)),
+        Step::Done { confirmed } => run.search = Some(summary::of(range, slo, run, &probes, confirmed)),
     }
 }
 
-fn probe(cell: &Cell, slo: &Slo) -> Probe {
+fn probe(cell: &Cell, slo: &Slo, workload: &Workload) -> Probe {
     let served = cell
         .requests_per_s
         .filter(|served| *served > 0.0 && cell.offered_requests_per_s.is_some_and(|offered| *served < 0.9 * offered));
@@ -39,7 +39,9 @@ fn probe(cell: &Cell, slo: &Slo) -> Probe {
         load: cell.load(),
         passes,
         confirms: cell.confirms,
-        is_long_enough: cell.requests.is_some_and(|requests| requests.started >= slo.requests_needed()),
+        // The probes share one draw of arrivals, and the search has climbed as far as its luck allows.
+        is_conclusive: cell.requests.is_some_and(|requests| requests.started >= slo.requests_needed())
+            && (cell.confirms || cell.luck(workload) == 1.0),
         capacity: served.filter(|served| {
             cell.status == Status::Saturated
                 && !passes

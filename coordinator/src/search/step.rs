@@ -12,8 +12,8 @@ pub(super) struct Probe {
     pub(super) load: f64,
     pub(super) passes: bool,
     pub(super) confirms: bool,
-    /// It had enough requests to carry the SLO's percentiles.
-    pub(super) is_long_enough: bool,
+    /// It had enough requests to carry the SLO's percentiles, and any random arrivals were its own.
+    pub(super) is_conclusive: bool,
     /// The requests a second that an overloaded server completed.
     pub(super) capacity: Option<f64>,
     /// The mean number of open requests; none without figures.
@@ -53,7 +53,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
         (|load| Step::Probe { load: round(load), confirms: false }, |load| Step::Probe { load, confirms: true });
     // A closed loop's requests can only be guessed beforehand, so a confirmation that had too few gets another try.
     let settle = |low: Probe| match probes.iter().filter(|probe| probe.confirms && probe.load == low.load).count() {
-        _ if low.is_long_enough => Step::Done { confirmed: low_place },
+        _ if low.is_conclusive => Step::Done { confirmed: low_place },
         ..3 => confirm(low.load),
         _ => Step::Done { confirmed: None },
     };
@@ -61,7 +61,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     match (low, high) {
         (Some(low), _) if low.confirms => settle(low),
         _ if probes.len() >= MOST_PROBES => {
-            Step::Done { confirmed: low_place.filter(|_| low.is_some_and(|low| low.is_long_enough)) }
+            Step::Done { confirmed: low_place.filter(|_| low.is_some_and(|low| low.is_conclusive)) }
         }
         (None, None) => probe(range.first),
         (Some(low), None) if low.load >= range.most => settle(low),

@@ -1,22 +1,22 @@
 //! A finished search, in figures and in sentences.
 
-use tokenswarm_common::result::{Cell, Search, SearchOutcome, Status};
+use tokenswarm_common::result::{Cell, Run, Search, SearchOutcome};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
 use super::step::{Probe, bracket};
 use crate::settings::SearchRange;
 
-pub(super) fn of(range: SearchRange, slo: &Slo, cells: &[Cell], probes: &[Probe], confirmed: Option<usize>) -> Search {
+pub(super) fn of(range: SearchRange, slo: &Slo, run: &Run, probes: &[Probe], confirmed: Option<usize>) -> Search {
+    let cells = &run.cells;
     let (low, high) = bracket(probes);
     let (best, failing) = (confirmed.map(|place| &cells[place]), high.map(|place| &cells[place]));
-    let is_ours =
-        |cell: &Cell| cell.status == Status::ClientLimited || cell.has_fault("in_flight") && !cell.has_fault("queue");
     let outcome = match (best, failing) {
         (None, _) if low.is_none() => SearchOutcome::NothingPasses,
         (None, _) => SearchOutcome::Unconfirmed,
         (_, None) => SearchOutcome::EverythingPasses,
-        (_, Some(failing)) if is_ours(failing) => SearchOutcome::FleetLimited,
+        (_, Some(failing)) if failing.met_the_fleets_limit() => SearchOutcome::FleetLimited,
+        (_, Some(failing)) if failing.has_fault("quota") => SearchOutcome::QuotaLimited,
         _ => SearchOutcome::Found,
     };
     let gave_way = failing.map(gave_way).unwrap_or_default();
@@ -39,6 +39,17 @@ pub(super) fn of(range: SearchRange, slo: &Slo, cells: &[Cell], probes: &[Probe]
         best.filter(|best| !best.status.is_trusted())
             .map(|best| format!("That cell is {}, so the answer can't be trusted.", best.status.words())),
     );
+    summary.extend(
+        best.filter(|best| !best.shows_its_rate()).map(|_| {
+            "That cell was too short to show that the server keeps up. Measure for a longer --duration.".into()
+        }),
+    );
+    summary.extend(best.filter(|best| best.luck(&run.workload) > 1.0).map(|best| {
+        format!(
+            "Arrivals are random, so the rate that holds for hours may be as low as {}. Four times the requests halve that margin: raise --duration.",
+            figure(best.load() / best.luck(&run.workload))
+        )
+    }));
     summary.extend(failing.map(|failing| format!("At {}, what gave way was {}.", load(failing), gave_way.join(", "))));
     let few =
         failing.filter(|cell| cell.phase.is_open()).and_then(|cell| cell.requests.zip(cell.offered_requests_per_s));
@@ -49,7 +60,7 @@ pub(super) fn of(range: SearchRange, slo: &Slo, cells: &[Cell], probes: &[Probe]
         )
     }));
     summary.extend(match failing {
-        Some(failing) if is_ours(failing) => Some(
+        Some(failing) if failing.met_the_fleets_limit() => Some(
             "That limit is the fleet's own, and the server may take more. Add agents, or raise --max-in-flight.".into(),
         ),
         Some(failing) if failing.has_fault("quota") => {

@@ -1,5 +1,7 @@
 //! The search against queues whose capacity is known from theory, on a fake clock.
 
+use tokenswarm_common::result::{Cell, Phase, Requests, Workload};
+use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::schedule;
 use tokenswarm_proto::v1::Arrivals;
 
@@ -39,7 +41,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
             load,
             passes: attainment >= 0.9,
             confirms,
-            is_long_enough: confirms,
+            is_conclusive: confirms,
             capacity: (served < 0.9 * load).then_some(served),
             open: Some(stayed / free_at),
             attainment,
@@ -61,6 +63,50 @@ fn it_lands_within_five_percent_of_theory_in_ten_probes() {
     }
 }
 
+/// The share of `count` Poisson arrivals, after a few more, that wait under 0.47 s for one of 8 slots of 0.7 s.
+fn in_time(rate: f64, count: usize, seed: u64) -> f64 {
+    let mut free_at = [0.0f64; 8];
+    let arrivals = schedule(Arrivals { sessions_per_s: rate, gamma_shape: 1.0 }, seed).map(|at| at as f64 / 1e9);
+    let waits = arrivals.enumerate().map(|(place, at)| {
+        let begins = free_at[place % 8].max(at);
+        free_at[place % 8] = begins + 0.7;
+        begins - at
+    });
+    waits.skip(16).take(count).filter(|wait| *wait < 0.47).count() as f64 / count as f64
+}
+
+#[test]
+fn with_short_probes_the_stated_margin_holds_the_true_rate() {
+    const TRUTH: f64 = 9.0;
+    assert!((in_time(TRUTH, 400_000, 1) - 0.95).abs() < 0.005);
+    let workload = Workload { arrival: Some("poisson".into()), ..Workload::default() };
+    let count = |rate: f64| (rate * 30.0) as usize;
+    let answers = (0..400).filter_map(|seed| {
+        let probe = |load: f64, confirms: bool| {
+            let attainment = in_time(load, count(load), if confirms { mix(&[seed, load.to_bits()]) } else { seed });
+            Probe {
+                load,
+                passes: attainment >= 0.95,
+                confirms,
+                is_conclusive: confirms,
+                capacity: None,
+                open: Some(load),
+                attainment,
+            }
+        };
+        search(RATES, probe).0
+    });
+    let least = |rate: f64| {
+        let requests = Some(Requests { started: count(rate) as u64, ..Requests::default() });
+        rate / Cell { phase: Phase::Rate, requests, ..Cell::default() }.luck(&workload)
+    };
+    let mut answers = Vec::from_iter(answers);
+    answers.sort_by(f64::total_cmp);
+    let held = answers.iter().filter(|rate| least(**rate) <= TRUTH).count();
+    println!("{held} of 400 hold it; answers at 5, 50 and 95%: {:?}", [20, 200, 380].map(|place| answers[place]));
+    assert!(held >= 380, "{held}");
+}
+
 fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
     move |load, confirms| {
         let passes = load <= if confirms { long } else { short };
@@ -68,7 +114,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
             load,
             passes,
             confirms,
-            is_long_enough: confirms,
+            is_conclusive: confirms,
             capacity: None,
             open: Some(load),
             attainment: f64::from(u8::from(passes)),
@@ -102,5 +148,5 @@ fn a_concurrency_is_whole() {
 #[test]
 fn a_confirmation_with_too_few_requests_confirms_nothing() {
     let mut server = threshold(100.0, 100.0);
-    assert_eq!(search(RATES, |load, confirms| Probe { is_long_enough: false, ..server(load, confirms) }).0, None);
+    assert_eq!(search(RATES, |load, confirms| Probe { is_conclusive: false, ..server(load, confirms) }).0, None);
 }

@@ -1,7 +1,7 @@
 //! Did the server keep up with an open loop?
 
-use tokenswarm_common::result::Cell;
 use tokenswarm_common::result::Status::{ClientLimited, Saturated};
+use tokenswarm_common::result::{Cell, Phase};
 use tokenswarm_common::statistics::batch_means;
 use tokenswarm_common::tally::AFTER_WINDOW;
 use tokenswarm_common::units::{counted, figure, seconds};
@@ -58,16 +58,16 @@ pub(super) fn backlog(evidence: &Evidence, cell: &Cell) -> Finding {
     let waits_grow = rises(waits, 1.2, (0.02 * 4.0 * fifth_s).max(0.25)) && waits.is_sorted_by(|a, b| *a < b * 1.1);
     let has_built_up =
         cell.latency_ms.as_ref().is_some_and(|latency| evidence.window.start + fifth_s >= latency.mean / 1000.0);
-    let open_grow = evidence.is_timed()
-        && has_built_up
-        && rises(open, 1.3, (0.05 * planned[2] * 4.0 * fifth_s).max(3.0 * open[0].sqrt() + 2.0));
-    if waits_grow || open_grow {
+    let open_grow = rises(open, 1.3, (0.05 * planned[2] * 4.0 * fifth_s).max(3.0 * open[0].sqrt() + 2.0));
+    if waits_grow || open_grow && evidence.is_timed() && has_built_up {
         Fail(
             Saturated,
             format!(
                 "{found}, so the server can't hold this rate, and its latencies depend on the cell's length. Lower the rate."
             ),
         )
+    } else if open_grow && cell.phase == Phase::Rate {
+        NotMeasured(format!("{found}, in a cell too short to tell a backlog from its ramp"))
     } else {
         Pass(found)
     }

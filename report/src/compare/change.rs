@@ -56,7 +56,10 @@ impl Measure {
         let shared = of_speed.filter(|_| !cell.phase.is_open());
         // A percentile that its sample can't carry is only the largest of a few, and the next run's may be far off.
         let scant = |times: Option<&Summary>, name: &str| {
-            let times = times.filter(|times| !times.carries(name))?;
+            // Streams meet each other by chance, so a handful of requests carries no median either. A prefill is alone.
+            let is_handful =
+                |times: &Summary| times.count < 5 && cell.phase != Phase::Prefill && self.0.starts_with("ttft");
+            let times = times.filter(|times| !times.carries(name) || is_handful(times))?;
             let of_median = relative(times.p50, times.ci95.get("p50"));
             let beyond_median = times.get(name).filter(|_| times.p50 > 0.0).map(|value| 1.0 - times.p50 / value);
             of_median.into_iter().chain(beyond_median).chain([SCANT_NOISE]).reduce(f64::max)

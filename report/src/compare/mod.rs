@@ -10,7 +10,7 @@ mod tests;
 use change::{Change, Measure};
 pub use gate::{Gate, Rules};
 use serde::Serialize;
-use tokenswarm_common::result::{Cell, Phase, Run, SearchOutcome};
+use tokenswarm_common::result::{Cell, Phase, Run, SearchOutcome, TokenTime};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
@@ -21,7 +21,11 @@ pub struct Comparison {
     base: String,
     new: String,
     simulated: bool,
+    /// The names of the results whose runs haven't ended.
+    incomplete: Vec<String>,
     differences: Vec<setup::Difference>,
+    /// The base's and the new result's fits of the time for a token, if both have one.
+    token_times: Option<[TokenTime; 2]>,
     cells: Vec<Pair>,
     /// Null without rules.
     pub gate: Option<Gate>,
@@ -119,7 +123,7 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
     let mut cells: Vec<_> = before
         .iter()
         .map(|one| match after.iter().find(|other| is_twin(one, other)) {
-            Some(other) => pair(name(one), [one, other], &measures, base.1.is_search()),
+            Some(other) => pair(name(one), [one, other], [base.1, new.1], &measures),
             None => lone(one, Standing::Missing, "base"),
         })
         .collect();
@@ -132,15 +136,6 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
     let mut gate = rules.map(|rules| rules.judge(&cells, base.1.is_search())).transpose()?;
     if let Some(gate) = &mut gate {
         gate.missed.extend((base.1.complete && !new.1.complete).then(|| "the new run is incomplete".into()));
-        let is_ours = |(_, run): &(&str, &Run)| {
-            run.search.as_ref().is_some_and(|search| search.outcome == SearchOutcome::FleetLimited)
-        };
-        gate.untrusted.extend(
-            [base, new]
-                .into_iter()
-                .filter(is_ours)
-                .map(|(name, _)| format!("the search of {name} found its fleet's limit, and not the server's")),
-        );
         gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
     }
     let simulated = base.1.target.simulated || new.1.target.simulated;
@@ -149,7 +144,9 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
         base: base.0.into(),
         new: new.0.into(),
         simulated,
+        incomplete: [base, new].into_iter().filter(|(_, run)| !run.complete).map(|(name, _)| name.into()).collect(),
         differences: setup::differences(base.1, new.1),
+        token_times: base.1.diagnosis.token_time.clone().zip(new.1.diagnosis.token_time.clone()).map(Into::into),
         cells,
         gate,
     })
@@ -170,7 +167,19 @@ fn groups(run: &Run) -> Vec<Vec<&Cell>> {
     groups
 }
 
-fn pair(cell: String, sides: [&[&Cell]; 2], measures: &[Measure], is_search: bool) -> Pair {
+/// Why a search's answer is only a lower bound of what its server holds.
+fn short_of_the_limit((side, run): (&str, &Run)) -> Option<String> {
+    let limit = match run.search.as_ref()?.outcome {
+        SearchOutcome::FleetLimited => "its fleet's limit",
+        SearchOutcome::QuotaLimited => "a quota",
+        SearchOutcome::EverythingPasses => "its upper end",
+        _ => return None,
+    };
+    Some(format!("the {side} search met {limit} at {}, and not the server's limit", run.confirming_cell()?.load()))
+}
+
+fn pair(cell: String, sides: [&[&Cell]; 2], runs: [&Run; 2], measures: &[Measure]) -> Pair {
+    let is_search = runs[0].is_search();
     let untrusted = ["base", "new"].into_iter().zip(sides).find_map(|(side, cells)| {
         let cell = cells.iter().find(|cell| cell.status.is_untrusted())?;
         Some(format!(
@@ -182,8 +191,8 @@ fn pair(cell: String, sides: [&[&Cell]; 2], measures: &[Measure], is_search: boo
     let [before, after] = sides.map(|cells| mean(cells.iter().filter_map(|cell| cell.prompt_tokens_mean)));
     let allowed = if sides[0][0].workload.is_some() { 0.25 } else { 0.05 };
     let unlike = before.zip(after).filter(|(before, after)| (after - before).abs() > allowed * before + 8.0);
-    let reason = untrusted
-        .or(unlike
+    let reason =
+        untrusted.or_else(|| ["base", "new"].into_iter().zip(runs).find_map(short_of_the_limit)).or(unlike
             .map(|(before, after)| format!("its prompts had {} tokens, and then {}", figure(before), figure(after))));
     let changes = measures
         .iter()

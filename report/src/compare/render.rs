@@ -1,11 +1,11 @@
 //! A comparison for people.
 
-use tokenswarm_common::result::Phase;
+use tokenswarm_common::result::{Phase, TokenTime};
 use tokenswarm_common::units::figure;
 
 use super::change::{Verdict, signed};
 use super::{Comparison, Gate, Pair, Standing};
-use crate::document::{Block, Visual, capital, section, shown, table};
+use crate::document::{Block, Visual, capital, number, section, shown, table};
 use crate::header::SIMULATED;
 use crate::picture::{Axis, Chart, Line, Point};
 use crate::style::Style;
@@ -28,6 +28,7 @@ impl Comparison {
             Block::Paragraph(format!("From {} (base) to {} (new)", self.base, self.new)),
         ];
         blocks.extend(self.simulated.then(|| Block::Paragraph(SIMULATED.into())));
+        blocks.extend(self.incomplete.iter().map(|name| Block::Paragraph(format!("The run of {name} is incomplete."))));
         blocks.push(match style {
             Style::Html => Block::Visual(Visual::Tiles(
                 counts.map(|(count, word)| [count.to_string(), word.into(), String::new()]).into(),
@@ -50,6 +51,7 @@ impl Comparison {
             .iter()
             .filter_map(|pair| Some(vec![pair.cell.clone(), standing(pair).into(), pair.reason.clone()?]));
         blocks.extend(section("What differs in the set-up", [table(&["What", "Base", "New"], 3, differences)]));
+        blocks.extend(self.token_times.iter().flat_map(token_times));
         blocks.extend(section("Not compared", [table(&["Cell", "Standing", "Why"], 3, left_out)]));
         blocks.push(Block::Visual(Visual::Charts(
             [("throughput", "Throughput in tok/s"), ("tpot.p50", "Time between tokens in ms")]
@@ -96,6 +98,17 @@ impl Comparison {
     }
 }
 
+/// A part that only one fit tells apart lies in the other's remaining parts, so such fits aren't set side by side.
+fn token_times(fits: &[TokenTime; 2]) -> Vec<Block> {
+    let [base, new] = fits.each_ref().map(|fit| [Some(fit.fixed_ms), fit.per_stream_ms, fit.per_k_context_ms]);
+    let is_alike = base.map(|part| part.is_some()) == new.map(|part| part.is_some());
+    let parts = ["Fixed", "For each stream", "For each 1K of context, over all streams"].into_iter().zip(base).zip(new);
+    let rows = parts
+        .filter(|((_, base), _)| is_alike && base.is_some())
+        .map(|((part, base), new)| vec![part.into(), number(base), number(new)]);
+    section("The time for a token in ms, as fitted to each matrix", [table(&["Part", "Base", "New"], 1, rows)])
+}
+
 fn standing(pair: &Pair) -> &'static str {
     match pair.standing {
         Standing::Missing => "Missing",
@@ -118,7 +131,12 @@ fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
 fn rows(pair: &Pair) -> impl Iterator<Item = Vec<String>> {
     pair.changes.iter().map(|change| {
         let word = VERDICTS.iter().find(|verdict| verdict.0 == change.verdict).map_or("", |verdict| verdict.1);
-        let interval = format!("{} to {}", signed(change.change_ci95.low), signed(change.change_ci95.high));
+        let (low, high) = (change.change_ci95.low, change.change_ci95.high);
+        let interval = if 1.0 + high > 100.0 * (1.0 + low) {
+            "too wide to tell".into()
+        } else {
+            format!("{} to {}", signed(low), signed(high))
+        };
         vec![
             pair.cell.clone(),
             change.metric.clone(),

@@ -1,9 +1,10 @@
 //! The gate, on made-up results.
 
-use tokenswarm_common::result::{Cell, Requests, Run, Status, Summary};
+use tokenswarm_common::result::{Cell, Requests, Run, Status, Summary, TokenTime};
 use tokenswarm_common::statistics::{batch_means, interval, mean};
 
 use super::{Gate, Rules, compare};
+use crate::Style;
 
 /// 30 seconds around `speed`, with noise of 2% of which each second keeps `memory` from the one before.
 fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
@@ -85,6 +86,28 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_do
     let missed = [Some(120.0), Some(300.0), None]
         .map(|p99| gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%").unwrap().missed.len());
     assert_eq!(missed, [0, 1, 1]);
+}
+
+#[test]
+fn the_ttft_of_one_request_shows_only_a_large_change() {
+    let with = |p50| {
+        let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
+        run.cells[0].ttft_ms = Some(Summary { count: 1, p50, ..Summary::default() });
+        run
+    };
+    assert_eq!([120.0, 300.0].map(|p50| gate(&with(100.0), &with(p50), "ttft:+10%").unwrap().passed), [true, false]);
+}
+
+#[test]
+fn fits_are_set_side_by_side_if_they_have_the_same_parts() {
+    let with = |per_k_context_ms| {
+        let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
+        run.diagnosis.token_time = Some(TokenTime { fixed_ms: 7.0, per_k_context_ms, ..TokenTime::default() });
+        run
+    };
+    let text = |new| compare(("a", &with(Some(3.9))), ("b", &with(new)), None).unwrap().render(Style::Markdown);
+    assert!(text(Some(0.2)).contains("| 3.90 | 0.200 |") && !text(None).contains("as fitted"), "{}", text(Some(0.2)));
+    assert!(text(None).contains("The run of b is incomplete"));
 }
 
 #[test]

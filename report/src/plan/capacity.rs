@@ -1,7 +1,8 @@
 //! What a result shows that its servers can hold, in the demand's unit.
 
-use tokenswarm_common::result::{Cell, Phase, Range, Run, SearchOutcome, Status};
-use tokenswarm_common::units::{self, figure, percent};
+use tokenswarm_common::result::{Cell, Phase, Range, Run, Status};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::units::{self, counted, figure, percent};
 
 use super::demand::Demand;
 
@@ -11,6 +12,8 @@ pub(super) struct Capacity<'a> {
     pub(super) value: f64,
     pub(super) range: Range,
     pub(super) is_upper_bound: bool,
+    /// No heavier load made the server give way, so the range's high end is none.
+    pub(super) may_be_more: bool,
     pub(super) tokens_per_s_a_unit: f64,
     /// Where it comes from, in sentences.
     pub(super) basis: Vec<String>,
@@ -60,6 +63,8 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
     let Some(first) = cells.first() else {
         let lacks = if is_users {
             "a fixed number of users"
+        } else if run.cells.iter().any(|cell| cell.phase == Phase::Replay) {
+            "given rates; a replay's rate varies"
         } else {
             "given rates; a closed loop slows down with the server, and a warm one leaves out prefill"
         };
@@ -74,17 +79,16 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         return Err(refuse(format!("its requests all had one cached prompt, so it leaves out prefill. {search}")));
     }
     let (cell, failing) = best(run, &cells).map_err(|refusal| refusal.and(&search))?;
-    // Random arrivals may have made a short cell fail at a rate that the server holds.
-    let is_random = run.workload.arrival.as_ref().is_some_and(|arrival| arrival != "constant");
-    let chance = |cell: &Cell| {
-        cell.requests.filter(|_| is_random).map_or(0.0, |requests| 1.96 / (requests.started.max(1) as f64).sqrt())
-    };
-    let above = failing.filter(|failing| failing.status.is_trusted()).map(|cell| cell.load() * (1.0 + chance(cell)));
-
-    let (load, output) = (
-        run.search.as_ref().and_then(|search| search.best_rate_per_s).unwrap_or(cell.load()),
-        cell.output_tokens_mean.unwrap_or(cell.max_tokens.into()),
-    );
+    if !cell.shows_its_rate() {
+        return Err(refuse(format!(
+            "cell {} was too short to show that the server keeps up: it completed {} requests a second. {search}",
+            cell.label(),
+            figure(cell.requests_per_s.unwrap_or(0.0))
+        )));
+    }
+    let above = failing.filter(|cell| is_servers_limit(cell)).map(|cell| cell.load() * cell.luck(&run.workload));
+    let (load, output) =
+        (run.search.as_ref().and_then(|search| search.best_rate_per_s).unwrap_or(cell.load()), output_tokens(cell));
     let prompt = cell.prompt_tokens_mean.unwrap_or(cell.context_tokens.into());
     let held = run
         .workload
@@ -97,14 +101,19 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         figure(prompt),
         figure(output)
     )];
-    let is_capped =
-        above.is_none() || run.search.as_ref().is_some_and(|search| search.outcome == SearchOutcome::FleetLimited);
+    let needed = run.workload.slo.as_deref().and_then(|slo| Slo::parse(slo).ok()).map(|slo| slo.requests_needed());
+    basis.extend(needed.zip(cell.requests).filter(|(needed, requests)| requests.started < *needed).map(
+        |(needed, requests)| {
+            format!("It had {}, and it takes {needed} to be sure of that SLO.", counted(requests.started, "request"))
+        },
+    ));
+    basis.extend(cell.output_tokens_estimated.as_ref().map(|how| format!("Its tokens are estimated: {how}.")));
     basis.extend(
         cell.cached_share
             .filter(|share| *share >= 0.05)
             .map(|share| format!("{} of its prompts' tokens were cached.", percent(share))),
     );
-    basis.extend(is_capped.then(|| may_hold_more(failing)));
+    basis.extend(above.is_none().then(|| may_hold_more(failing)));
     if let Demand::Users { context, speed, .. } = demand {
         if let Some(context) = context.filter(|context| f64::from(*context) > prompt * 1.1) {
             return Err(refuse(format!(
@@ -141,9 +150,7 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
             figure(theirs_out)
         ));
     }
-    // By chance, the requests that passed may have come more slowly than the rate says.
-    let (low, high) =
-        (cell.offered_requests_per_s.map_or(load, |offered| offered.min(load)), above.unwrap_or(load).max(load));
+    let (low, high) = (load / cell.luck(&run.workload), above.unwrap_or(load).max(load));
     let (scale, tokens_per_s_a_unit) = match demand {
         Demand::Tokens(_) => (output, 1.0),
         Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / load),
@@ -157,17 +164,32 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         value: load * scale,
         range: Range { low: low * scale, high: high * scale },
         is_upper_bound: false,
+        may_be_more: above.is_none(),
         tokens_per_s_a_unit,
         basis,
     })
 }
 
+/// Without the server's count, the requests' length follows from the cell's two rates. Replies may be shorter than asked.
+fn output_tokens(cell: &Cell) -> f64 {
+    let (asked, served) = (f64::from(cell.max_tokens), cell.requests_per_s.filter(|served| *served > 0.0));
+    let implied = cell.output_tokens_per_s.zip(served).map(|(tokens, requests)| asked.min(tokens / requests));
+    cell.output_tokens_mean.or(implied).unwrap_or(asked)
+}
+
+fn is_servers_limit(failing: &Cell) -> bool {
+    failing.status.is_trusted() && !failing.met_the_fleets_limit() && !failing.has_fault("quota")
+}
+
 fn may_hold_more(failing: Option<&Cell>) -> String {
-    let why = failing
-        .filter(|cell| cell.status.is_untrusted())
-        .map_or("No heavier load made the server give way".into(), |cell| {
-            format!("The next cell, {}, is {} and should be run again", cell.label(), cell.status.words())
-        });
+    let why = failing.map_or("No heavier load made the server give way".into(), |cell| {
+        let what = match cell.status {
+            status if status.is_untrusted() => format!("is {} and should be run again", status.words()),
+            _ if cell.has_fault("quota") => "met a quota on the key".into(),
+            _ => "met the cap on requests in flight".into(),
+        };
+        format!("The next cell, {}, {what}", cell.label())
+    });
     format!("{why}. So the server may hold more, and the plan may be too large.")
 }
 
@@ -225,7 +247,7 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
         None => refuse(format!("no cell at {} gave each stream {speed} tok/s within any SLO", units::tokens(row))),
     })?;
     let value = f64::from(cell.streams());
-    let high = failing.filter(|cell| cell.status.is_trusted()).map(|failing| f64::from(failing.streams() - 1));
+    let high = failing.filter(|cell| is_servers_limit(cell)).map(|failing| f64::from(failing.streams() - 1));
     let slo = run.workload.slo.as_ref().map(|slo| format!(" and met {slo}")).unwrap_or_default();
     let mut basis = vec![
         format!("Cell {} is the largest that gave each stream {speed} tok/s{slo}.", cell.label()),
@@ -241,15 +263,15 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
         )
     }));
     basis.extend(high.is_none().then(|| match failing {
-        None => "No larger level was measured. A higher --concurrency may raise the bound, and lower the plan.".into(),
+        None => "No larger level was run. A higher --concurrency may raise the bound, and lower the plan.".into(),
         _ => may_hold_more(failing),
     }));
-    let high = high.unwrap_or(value);
     Ok(Capacity {
         cell,
         value,
-        range: Range { low: value, high },
+        range: Range { low: value, high: high.unwrap_or(value) },
         is_upper_bound: true,
+        may_be_more: high.is_none(),
         tokens_per_s_a_unit: speed,
         basis,
     })

@@ -73,6 +73,9 @@ pub struct Sizing {
     /// The measurement leaves out prefill, so more may be needed.
     #[serde(rename = "lower_bound")]
     is_lower_bound: bool,
+    /// No heavier load made the server give way, so fewer may do.
+    #[serde(rename = "server_may_hold_more")]
+    may_hold_more: bool,
     capacity_per_replica: f64,
     replicas: u64,
     /// At the two ends of the capacity's interval.
@@ -200,6 +203,7 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
         simulated: candidate.run.target.simulated,
         cell: capacity.cell.label(),
         is_lower_bound: capacity.is_upper_bound,
+        may_hold_more: capacity.may_be_more,
         capacity_per_replica: one,
         replicas,
         replicas_range: [needed(peak, capacity.range.high), needed(peak, capacity.range.low)],

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokenswarm_common::units::{counted, figure, grouped, percent, rate, rough_time};
 
 use super::{OverTime, Plan, Sizing};
-use crate::document::{Block, MISSING, Visual, number, section, shown, table};
+use crate::document::{Block, Visual, number, section, shown, table};
 use crate::header::SIMULATED;
 use crate::picture::{Axis, Chart, Line, Point};
 use crate::style::Style;
@@ -18,8 +18,19 @@ fn money(amount: Option<f64>) -> String {
 }
 
 impl Sizing {
-    fn bounded(&self, count: String) -> String {
-        if self.is_lower_bound && count != MISSING { format!("at least {count}") } else { count }
+    fn title(&self) -> String {
+        if self.is_lower_bound { format!("{}, without prefill", self.name) } else { self.name.clone() }
+    }
+
+    /// Only the ends that the measurement sets.
+    fn interval(&self) -> String {
+        let [low, high] = self.replicas_range.map(grouped);
+        match (self.may_hold_more, self.is_lower_bound) {
+            (false, false) => format!("{low} to {high}"),
+            (false, true) => format!("at least {low}"),
+            (true, false) => format!("at most {high}"),
+            (true, true) => "unknown".into(),
+        }
     }
 }
 
@@ -36,23 +47,22 @@ impl Plan {
             )),
         ];
         blocks.extend(self.options.iter().any(|option| option.simulated).then(|| Block::Paragraph(SIMULATED.into())));
+        blocks.extend(self.options.iter().any(|option| option.is_lower_bound).then(|| {
+            Block::Paragraph("A warm matrix leaves out prefill, so it gives only a bound: real users need more.".into())
+        }));
         blocks.extend(self.options.first().map(|best| {
             let costs =
                 [(best.cost_per_hour, "an hour"), (best.cost_per_million_output_tokens, "a million output tokens")]
                     .into_iter()
                     .filter(|cost| cost.0.is_some());
             let counts = [
-                [best.bounded(grouped(best.replicas)), "replicas".into(), best.name.clone()],
-                [best.bounded(rate(best.gpus)), "GPUs".into(), format!("in {}", counted(best.nodes, "node"))],
+                [grouped(best.replicas), "replicas".into(), best.title()],
+                [rate(best.gpus), "GPUs".into(), format!("in {}", counted(best.nodes, "node"))],
             ];
             Block::Visual(Visual::Tiles(
                 counts
                     .into_iter()
-                    .chain(
-                        costs.map(|(cost, what)| {
-                            [best.bounded(money(cost)), String::new(), format!("the cost of {what}")]
-                        }),
-                    )
+                    .chain(costs.map(|(cost, what)| [money(cost), String::new(), format!("the cost of {what}")]))
                     .collect(),
             ))
         }));
@@ -68,21 +78,16 @@ impl Plan {
             "Cost a million\noutput tokens",
         ];
         let row = |option: &Sizing| {
-            let ([low, high], holds) = (option.replicas_range, figure(option.capacity_per_replica));
             vec![
-                option.name.clone(),
-                if option.is_lower_bound { format!("at most {holds}") } else { holds },
-                option.bounded(grouped(option.replicas)),
-                if option.is_lower_bound {
-                    format!("{} or more", grouped(low))
-                } else {
-                    format!("{} to {}", grouped(low), grouped(high))
-                },
-                option.bounded(rate(option.gpus)),
-                option.bounded(grouped(option.nodes)),
-                option.bounded(number(option.gpu_kilowatts)),
-                option.bounded(money(option.cost_per_hour)),
-                option.bounded(money(option.cost_per_million_output_tokens)),
+                option.title(),
+                figure(option.capacity_per_replica),
+                grouped(option.replicas),
+                option.interval(),
+                rate(option.gpus),
+                grouped(option.nodes),
+                number(option.gpu_kilowatts),
+                money(option.cost_per_hour),
+                money(option.cost_per_million_output_tokens),
             ]
         };
         blocks.extend(section("Options", [table(&head, 1, self.options.iter().map(row))]));
