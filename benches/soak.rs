@@ -12,14 +12,14 @@ use crate::{against, is_asked};
 
 const SERVER: &str = "--step-ms 20 --step-ms-per-k 0";
 const CELLS: &str =
-    "--no-prefill --contexts 256,1k --concurrency 6,12,24 --requests 24 --max-tokens 100 --timeout 3 --idle-wait 3";
-const CELLS_A_REPEAT: usize = 6;
+    "--no-prefill --contexts 256,1k --concurrency 6,8,12,24 --requests 24 --max-tokens 100 --timeout 3 --idle-wait 3";
+const CELLS_A_REPEAT: usize = 8;
 const TOKENS_A_CELL: f64 = 2400.0;
 const FAULTS: &str = "cut refuse quota broken hang silent error-midstream short-output short-prompts miscount buffer \
                       no-cache keep-generating close-connections drop-reused odd-framing";
 
 pub(crate) fn run() -> bool {
-    let (repeats, mut rng) = (if is_asked("brief") { 1 } else { 140 }, fastrand::Rng::with_seed(9));
+    let (repeats, mut rng) = (if is_asked("brief") { 1 } else { 100 }, fastrand::Rng::with_seed(9));
     let (address, began, faults) = (free_address(), Instant::now(), Vec::from_iter(FAULTS.split_whitespace()));
     let mut server = Sim::at(&address, SERVER);
     // The first agent is never harmed, so that its memory tells of the whole run.
