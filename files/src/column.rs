@@ -66,8 +66,12 @@ pub(crate) fn plain(name: &str) -> String {
 /// The `ms` of `sent_ms`, `sentMs` or `Sent (ms)`.
 fn unit_in(name: &str) -> Option<TimeUnit> {
     let name = name.trim_matches(|c: char| !c.is_alphanumeric());
-    let last_word = name.rfind(|c: char| !c.is_alphanumeric()).or_else(|| name.rfind(char::is_uppercase));
-    TimeUnit::parse(&plain(&name[last_word.filter(|at| *at > 0)?..]))
+    let after_a_small_letter = || {
+        let pairs = name.chars().zip(name.char_indices().skip(1));
+        pairs.filter(|(before, (_, c))| before.is_lowercase() && c.is_uppercase()).last().map(|(_, (at, _))| at)
+    };
+    let last_word = name.rfind(|c: char| !c.is_alphanumeric()).or_else(after_a_small_letter);
+    TimeUnit::parse(&plain(&name[last_word?..]))
 }
 
 /// Where each role is among some names.
@@ -77,7 +81,7 @@ pub(crate) struct Columns {
     places: [Option<usize>; NAMES.len()],
     /// The user's, or the one in the time's name.
     pub(crate) unit: Option<TimeUnit>,
-    /// Alpaca's `input`, which follows its `instruction`.
+    /// Alpaca's `input` or Dolly's `context`, which follows the `instruction`.
     pub(crate) rest_of_prompt: Option<usize>,
 }
 
@@ -112,9 +116,10 @@ impl Columns {
         // Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
         let bare = |name: &str| columns.names.iter().position(|other| other == name);
         let (input, output) = (bare("input"), bare("output"));
-        let is_alpaca = options.name_of(Role::Prompt).is_none()
+        let is_instruction = options.name_of(Role::Prompt).is_none()
             && columns.of(Role::Prompt).is_some_and(|place| columns.names[place] == "instruction");
-        columns.rest_of_prompt = input.filter(|_| is_alpaca && input != columns.of(Role::InputTokens));
+        let rest =
+            input.or(bare("context")).filter(|place| is_instruction && Some(*place) != columns.of(Role::InputTokens));
         match (columns.of(Role::InputTokens).or(columns.of(Role::Prompt)), columns.of(Role::Time)) {
             (None, Some(_)) => {
                 columns.places[Role::InputTokens as usize] = input;
@@ -123,7 +128,10 @@ impl Columns {
             (None, None) => columns.places[Role::Prompt as usize] = input,
             _ => {}
         }
-        columns
+        for (role, _) in NAMES.into_iter().filter(|(role, _)| options.leaves_out(*role)) {
+            columns.places[role as usize] = None;
+        }
+        Self { rest_of_prompt: rest, ..columns }
     }
 
     pub(crate) fn of(&self, role: Role) -> Option<usize> {

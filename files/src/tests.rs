@@ -98,6 +98,7 @@ fn each_kind_of_data_set_gives_its_prompts() {
         ("a.csv", "id,Prompt\r\n1,\"a, \"\"b\"\"\r\nc\"\r\n", "csv_prompts", r#"{"prompt":"a, \"b\"\nc"}"#, None),
         ("a.csv", "instruction,input,output\nAdd,1 2,3", "csv_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
         ("a", r#"{"instruction": "Add", "input": "1 2"}"#, "json_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
+        ("a", r#"{"instruction": "Add", "context": "1 2"}"#, "json_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
         ("a", r#"{"instruction": "Hi", "input": ""}"#, "json_prompts", r#"{"prompt":"Hi"}"#, None),
         ("a.csv", "\u{feff}prompt\n00123", "csv_prompts", r#"{"prompt":"00123"}"#, None),
         ("a.txt", "\n[INST] Hi, text, there\n", "text", r#"{"prompt":"[INST] Hi, text, there"}"#, None),
@@ -178,12 +179,17 @@ fn a_text_far_shorter_than_its_stated_length_is_sent_only_if_asked() {
 
 #[test]
 fn a_named_column_keeps_the_unit_in_its_name() {
-    for (name, nanos) in [("sent_ms", 3e9), ("Sent (ms)", 3e9), ("sentMs", 3e9), ("SENT_US", 3e6), ("items", 3e12)] {
+    for (name, nanos) in
+        [("sent_ms", 3e9), ("Sent (ms)", 3e9), ("sentMs", 3e9), ("sentMS", 3e9), ("SENT_US", 3e6), ("items", 3e12)]
+    {
         let options = Options { columns: vec![(Role::Time, name.into())], ..Options::default() };
         for text in [format!("{name},isl,osl\n3000,2,3"), format!(r#"{{"{name}": 3000, "isl": 2, "osl": 3}}"#)] {
             assert_eq!(read_with("", text.as_bytes(), &options).unwrap().1[0].at_ns, Some(nanos as i64), "{text}");
         }
     }
+    let options = Options { columns: vec![(Role::Time, "TS".into())], ..Options::default() };
+    let at_ns = read_with("", b"TS,isl,osl\n1700000000000,2,3", &options).unwrap().1[0].at_ns;
+    assert_eq!(at_ns, Some(1_700_000_000_000_000_000), "its S is no unit");
 }
 
 fn saved(text: &str, line_end: &str, encoding: u8, is_zipped: bool) -> Vec<u8> {
