@@ -3,6 +3,7 @@
 mod change;
 mod gate;
 mod render;
+mod searches;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ mod tests;
 use change::{Change, Measure};
 pub use gate::{Gate, Rules};
 use serde::Serialize;
-use tokenswarm_common::result::{Cell, Phase, Run, SearchOutcome, TokenTime};
+use tokenswarm_common::result::{Cell, Phase, Run, TokenTime};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
@@ -21,8 +22,7 @@ pub struct Comparison {
     base: String,
     new: String,
     simulated: bool,
-    /// The names of the results whose runs haven't ended.
-    incomplete: Vec<String>,
+    notes: Vec<String>,
     differences: Vec<setup::Difference>,
     /// The base's and the new result's fits of the time for a token, if both have one.
     token_times: Option<[TokenTime; 2]>,
@@ -138,13 +138,17 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
         gate.missed.extend((base.1.complete && !new.1.complete).then(|| "the new run is incomplete".into()));
         gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
     }
+    let incomplete = [base, new].into_iter().filter(|(_, run)| !run.complete);
     let simulated = base.1.target.simulated || new.1.target.simulated;
     Ok(Comparison {
         format_version: 1,
         base: base.0.into(),
         new: new.0.into(),
         simulated,
-        incomplete: [base, new].into_iter().filter(|(_, run)| !run.complete).map(|(name, _)| name.into()).collect(),
+        notes: incomplete
+            .map(|(name, _)| format!("The run of {name} is incomplete."))
+            .chain(searches::understatement([base.1, new.1]))
+            .collect(),
         differences: setup::differences(base.1, new.1),
         token_times: base.1.diagnosis.token_time.clone().zip(new.1.diagnosis.token_time.clone()).map(Into::into),
         cells,
@@ -167,17 +171,6 @@ fn groups(run: &Run) -> Vec<Vec<&Cell>> {
     groups
 }
 
-/// Why a search's answer is only a lower bound of what its server holds.
-fn short_of_the_limit((side, run): (&str, &Run)) -> Option<String> {
-    let limit = match run.search.as_ref()?.outcome {
-        SearchOutcome::FleetLimited => "its fleet's limit",
-        SearchOutcome::QuotaLimited => "a quota",
-        SearchOutcome::EverythingPasses => "its upper end",
-        _ => return None,
-    };
-    Some(format!("the {side} search met {limit} at {}, and not the server's limit", run.confirming_cell()?.load()))
-}
-
 fn pair(cell: String, sides: [&[&Cell]; 2], runs: [&Run; 2], measures: &[Measure]) -> Pair {
     let is_search = runs[0].is_search();
     let untrusted = ["base", "new"].into_iter().zip(sides).find_map(|(side, cells)| {
@@ -192,7 +185,7 @@ fn pair(cell: String, sides: [&[&Cell]; 2], runs: [&Run; 2], measures: &[Measure
     let allowed = if sides[0][0].workload.is_some() { 0.25 } else { 0.05 };
     let unlike = before.zip(after).filter(|(before, after)| (after - before).abs() > allowed * before + 8.0);
     let reason =
-        untrusted.or_else(|| ["base", "new"].into_iter().zip(runs).find_map(short_of_the_limit)).or(unlike
+        untrusted.or_else(|| searches::doubt(runs)).or(unlike
             .map(|(before, after)| format!("its prompts had {} tokens, and then {}", figure(before), figure(after))));
     let changes = measures
         .iter()

@@ -28,7 +28,7 @@ impl Comparison {
             Block::Paragraph(format!("From {} (base) to {} (new)", self.base, self.new)),
         ];
         blocks.extend(self.simulated.then(|| Block::Paragraph(SIMULATED.into())));
-        blocks.extend(self.incomplete.iter().map(|name| Block::Paragraph(format!("The run of {name} is incomplete."))));
+        blocks.extend(self.notes.iter().cloned().map(Block::Paragraph));
         blocks.push(match style {
             Style::Html => Block::Visual(Visual::Tiles(
                 counts.map(|(count, word)| [count.to_string(), word.into(), String::new()]).into(),

@@ -1,6 +1,7 @@
 //! The gate, on made-up results.
 
-use tokenswarm_common::result::{Cell, Requests, Run, Status, Summary, TokenTime};
+use tokenswarm_common::result::SearchOutcome::{EverythingPasses, Found};
+use tokenswarm_common::result::{Cell, Phase, Requests, Run, Search, Status, Summary, TokenTime};
 use tokenswarm_common::statistics::{batch_means, interval, mean};
 
 use super::{Gate, Rules, compare};
@@ -108,6 +109,23 @@ fn fits_are_set_side_by_side_if_they_have_the_same_parts() {
     let text = |new| compare(("a", &with(Some(3.9))), ("b", &with(new)), None).unwrap().render(Style::Markdown);
     assert!(text(Some(0.2)).contains("| 3.90 | 0.200 |") && !text(None).contains("as fitted"), "{}", text(Some(0.2)));
     assert!(text(None).contains("The run of b is incomplete"));
+}
+
+#[test]
+fn a_search_that_met_its_upper_end_is_compared_only_with_one_that_gave_way_below() {
+    let search = |outcome, rate: f64| {
+        let cell = |rate| Cell { phase: Phase::Rate, rate_per_s: Some(rate), status: Status::Valid, ..Cell::default() };
+        let failing_cell = (outcome == Found).then_some(1);
+        let search = Some(Search { outcome, confirming_cell: Some(0), failing_cell, ..Search::default() });
+        Run { cells: vec![cell(rate), cell(rate * 1.05)], search, complete: true, ..Run::default() }
+    };
+    let (capped, small, large) = (search(EverythingPasses, 8.0), search(Found, 2.0), search(Found, 20.0));
+    let found = [(&capped, &small), (&small, &capped), (&large, &capped), (&capped, &capped)].map(|(base, new)| {
+        let gate = gate(base, new, "throughput:-5%").unwrap();
+        (gate.missed.len(), gate.untrusted.len())
+    });
+    assert_eq!(found, [(1, 0), (0, 0), (0, 1), (0, 1)]);
+    assert!(compare(("a", &capped), ("b", &small), None).unwrap().notes[0].contains("true change is larger"));
 }
 
 #[test]
