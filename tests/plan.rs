@@ -99,10 +99,12 @@ fn a_plan_takes_no_burst_for_a_rate_no_cap_for_a_limit_and_no_asked_length_for_a
     let runs = [
         start("", "--max-tokens 17 --rate 100 --requests 24 --slo ttft.p90<5s"),
         start("", "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 1 --duration 5 --slo ttft.p90<1s"),
+        start("", "--max-tokens 17 --rate 1,100 --requests 8 --slo ttft.p90<5s"),
         start("--fault no-usage,short-output", "--max-tokens 40 --respect-eos --rate 5 --warmup 2 --duration 5"),
     ];
-    let [burst, capped, short] = runs.map(|(run, _sim)| run.finish());
+    let [burst, capped, mixed, short] = runs.map(|(run, _sim)| run.finish());
     refuses(&format!("{} --demand 9/s", burst.directory.display()), 2, "too short to show");
+    assert_eq!(options(&format!("{} --demand 9/s", mixed.directory.display()))[0]["capacity_per_replica"], 1.0);
     let option = &options(&format!("{} --demand 9/s", capped.directory.display()))[0];
     assert_eq!(json!([option["capacity_per_replica"], option["server_may_hold_more"]]), json!([4.0, true]));
     // 5 a second, of 20 tokens and not 40.
@@ -126,6 +128,9 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     let option = &options(&format!("{result} {users} --context 500"))[0];
     assert_eq!(json!([option["replicas"], option["lower_bound"]]), json!([50, true]));
     assert!(said(&format!("plan {result} {users} --context 500")).1.contains("at least 34"), "3 may fit");
+    let small = sim.run(&format!("{flags} --concurrency 2,4 --kv-capacity 1500")).exits(0);
+    let text = said(&format!("plan {} {users} --context 500", small.directory.display())).1;
+    assert!(text.contains("at least 34"), "4 don't fit: {text}");
     refuses(&format!("{result} {users} --context 32k"), 2, "--contexts 32768");
     let cold = sim.run(&format!("{flags} --concurrency 2 --cache cold")).exits(0);
     refuses(&format!("{} {users} --context 32k", cold.directory.display()), 2, "with --contexts 32768");

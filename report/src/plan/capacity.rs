@@ -209,7 +209,7 @@ fn best<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<(&'a Cell, Option<&'a Ce
         .iter()
         .copied()
         .filter(|cell| failing.is_none_or(|failing| cell.load() < failing.load()))
-        .max_by(by_load)
+        .max_by(|a, b| a.shows_its_rate().cmp(&b.shows_its_rate()).then(by_load(a, b)))
     {
         Some(cell) => Ok((cell, failing)),
         None => Err(failing
@@ -247,7 +247,11 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
         None => refuse(format!("no cell at {} gave each stream {speed} tok/s within any SLO", units::tokens(row))),
     })?;
     let value = f64::from(cell.streams());
-    let high = failing.filter(|cell| is_servers_limit(cell)).map(|failing| f64::from(failing.streams() - 1));
+    let too_large = run.cells.iter().filter(|over| {
+        over.status == Status::OverCapacity && over.context_tokens == row && over.streams() > cell.streams()
+    });
+    let too_many = failing.filter(|cell| is_servers_limit(cell)).into_iter().chain(too_large).map(Cell::streams).min();
+    let high = too_many.map(|streams| f64::from(streams - 1));
     let slo = run.workload.slo.as_ref().map(|slo| format!(" and met {slo}")).unwrap_or_default();
     let mut basis = vec![
         format!("Cell {} is the largest that gave each stream {speed} tok/s{slo}.", cell.label()),
