@@ -10,6 +10,7 @@ fn wrong_flags_are_refused() {
         ("--concurrency 0", "from 1 to 1,000,000"),
         ("--concurrency 1,,2", "from 1 to 1,000,000"),
         ("--concurrency -4", "from 1 to 1,000,000"),
+        ("--concurrency 1,024", "not 1,024"),
         ("--contexts 9999m", "from 1 to 16,777,216"),
         ("--contexts 8kb", "512 or 8k"),
         ("--contexts 1,024", "not 8,192"),
@@ -72,8 +73,7 @@ fn no_result_is_overwritten() {
 #[test]
 fn a_resume_needs_its_directory_and_keeps_its_deployment() {
     let sim = Sim::start("");
-    let flags =
-        "--concurrency 1 --requests 1 --max-tokens 17 --replicas 1 --meta gpu=A100 --launch-command=--api-key=x";
+    let flags = r#"--concurrency 1 --requests 1 --max-tokens 17 --replicas 1 --meta gpu=A100 --launch-command={"token":"x","a":1}"#;
     let planned = sim.run(&format!("{ONE_CELL} {flags} --dry-run")).exits(0).says("To run it: tokenswarm run --resume");
     for (path, words) in [("result.json", "takes the run's directory"), ("typo", "holds no run")] {
         let (code, _, errors) = said(&format!("run --resume {}", planned.directory.join(path).display()));

@@ -17,6 +17,9 @@ pub(super) fn count<const MOST: u32>(text: &str) -> Result<u32, String> {
 }
 
 pub(super) fn streams(text: &str) -> Result<u32, String> {
+    if text.len() == 3 && text.starts_with('0') {
+        return Err("a comma parts two levels, so write 1024, and not 1,024".into());
+    }
     count::<1_000_000>(text)
 }
 

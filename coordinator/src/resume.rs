@@ -1,5 +1,6 @@
 //! Decides whether an earlier run may go on, and what is left of it.
 
+use tokenswarm_common::redact;
 use tokenswarm_common::result::{Cell, Run, Setup, Status, Workload};
 
 use crate::error::Error;
@@ -25,12 +26,14 @@ pub fn require_same_setup(earlier: &Setup, now: &Setup) -> Result<(), Error> {
             ("launch-command", setup.launch_command.clone()),
         ]
     };
+    // What comes from the saved settings has been redacted twice.
+    let is_same = |was: Option<&String>, is: &String| was.is_some_and(|was| was == is || redact::command(was) == *is);
     for ((flag, was), (_, is)) in flags(earlier).into_iter().zip(flags(now)) {
-        if let Some(is) = is.filter(|is| was.as_ref() != Some(is)) {
+        if let Some(is) = is.filter(|is| !is_same(was.as_ref(), is)) {
             return differs(format!("--{flag} was {}, and is {is}", was.as_deref().unwrap_or("not given")));
         }
     }
-    for (key, _) in now.meta.iter().filter(|(key, value)| earlier.meta.get(*key) != Some(value)) {
+    for (key, _) in now.meta.iter().filter(|(key, value)| !is_same(earlier.meta.get(*key), value)) {
         tracing::warn!("--meta {key} is left out: a resumed run keeps the header that it began with");
     }
     Ok(())
