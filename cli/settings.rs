@@ -24,10 +24,9 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let server = &run.server;
     let target = target(run)?;
     let hide = |text: &str| redact::known(&redact::command(text), redact::secrets_of(&target));
-    let mut urls = base_urls(&server.url, "--url")?;
-    urls.sort();
-    if let Some(pair) = urls.windows(2).find(|pair| pair[0] == pair[1]) {
-        return Err(wrong(format!("--url {} is given twice. Name each replica once.", pair[0])));
+    let (urls, mut seen) = (base_urls(&server.url, "--url")?, std::collections::BTreeSet::new());
+    if let Some(url) = urls.iter().find(|url| !seen.insert(*url)) {
+        return Err(wrong(format!("--url {url} is given twice. Name each replica once.")));
     }
     let meta = run.results.meta.iter().map(|pair| {
         let (key, value) = pair

@@ -26,7 +26,8 @@ impl Address {
             }
         }
         // The order decides which prompts a replica gets, so it must not depend on who joined.
-        all.sort_by(|a: &Self, b| a.url.cmp(&b.url));
+        let place = |address: &Self| urls.iter().position(|url| *url == address.url).unwrap_or(usize::MAX);
+        all.sort_by(|a, b| place(a).cmp(&place(b)).then(a.url.cmp(&b.url)));
         all
     }
 
