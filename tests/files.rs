@@ -67,6 +67,16 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
 }
 
 #[test]
+fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
+    let folder = TempDir::new().unwrap();
+    let rows = file(&folder, "p.txt", (0..4).map(|row| format!("w{row} ").repeat(200) + "\n").collect::<String>());
+    let flags = format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
+    let run = Sim::start("").run(&flags).exits(3);
+    assert_eq!(column(run.cells(), "status"), ["valid", "suspect"]);
+    assert!(check(run.cell(), "cache").contains("rows were sent again"));
+}
+
+#[test]
 fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached() {
     let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
     let row = |words: usize| json!({"url": "/v1/chat/completions", "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]}});

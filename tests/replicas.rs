@@ -34,6 +34,22 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
 }
 
 #[test]
+fn the_first_url_is_the_first_replica() {
+    let mut sims = [Sim::start(""), Sim::start("")];
+    sims.sort_by(|a, b| b.url.cmp(&a.url));
+    sims[0].run(&format!("--url {} {ONE_CELL} --concurrency 1 --requests 1 --max-tokens 17", sims[1].url)).exits(0);
+    assert_eq!(sims.map(|sim| sim.load().len()), [1, 0]);
+}
+
+#[test]
+fn one_estimate_for_replicas_with_unlike_chunks_is_suspect() {
+    let [plain, drafting] =
+        ["", "--speculate 3"].map(|more| Sim::start(&format!("--fault usage-at-end,hide-metrics {more}")));
+    let run = plain.run(&format!("--url {} {ONE_CELL} --concurrency 2 --warmup 0 --duration 2", drafting.url)).exits(3);
+    assert!(check(run.cell(), "token_count").contains("the replicas send from 1.00 to"), "{}", run.stderr);
+}
+
+#[test]
 fn replicas_must_serve_one_model() {
     let other = Sim::start("--model other");
     Sim::start("").run(&format!("--url {}", other.url)).exits(2).says("Replicas must serve one model");

@@ -50,6 +50,13 @@ fn a_warm_cell_without_a_cache() {
 }
 
 #[test]
+fn a_queue_does_not_excuse_a_cache_that_is_off() {
+    let run = Sim::start("--running-limit 2 --fault no-cache").run(&format!("{ONE_CELL} {TIMED}"));
+    caught(&run, "suspect", "cache", "prefix cache on");
+    assert!(check(run.cell(), "queue").starts_with("fail"));
+}
+
+#[test]
 fn a_cold_cell_that_was_cached() {
     both_ways("", "--fault stale-cache", &format!("{COUNTED} --cache cold"), ("suspect", "cache", "faster than it is"));
 }

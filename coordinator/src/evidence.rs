@@ -32,9 +32,13 @@ pub(crate) struct Intent {
     pub(crate) is_warm: bool,
     pub(crate) respects_eos: bool,
     pub(crate) wants_no_thinking: bool,
-    /// Of all replicas together.
+    /// The most streams at which no replica keeps one waiting.
     pub(crate) running_limit: Option<u32>,
     pub(crate) replicas: Vec<String>,
+    /// The tokens a chunk of those replicas' trial replies that had only a final count.
+    pub(crate) chunk_sizes: Vec<f64>,
+    /// Of real prompts that the server can't be told to forget, how many it hasn't been sent yet.
+    pub(crate) unseen_rows: Option<u64>,
     pub(crate) server: Server,
 }
 

@@ -20,7 +20,7 @@ pub(crate) struct Limits {
     pub(crate) context: Option<u32>,
     /// One for each replica.
     pub(crate) capacities: Vec<Option<u64>>,
-    /// Of all replicas together.
+    /// The most streams at which no replica keeps one waiting.
     pub(crate) running: Option<u32>,
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokenswarm_common::result::{Cell, Phase, Workload};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{SECOND, nanos};
 use tokenswarm_proto::v1::{Prompts, Recipe};
 
@@ -27,6 +28,8 @@ pub(crate) struct Brief {
     pub(crate) length: Length,
     /// A guess at the seconds to prefill one prompt.
     pub(crate) prefill_s: f64,
+    /// No load of this run has gone before.
+    pub(crate) is_first: bool,
 }
 
 impl Cookbook<'_> {
@@ -37,6 +40,10 @@ impl Cookbook<'_> {
         let classes = traffic.iter().flat_map(|traffic| &traffic.classes);
         intent.classes = classes.clone().map(|class| class.name.clone()).collect();
         intent.has_pauses = classes.clone().any(|class| class.think.is_some());
+        let remembered = self.script.as_ref().filter(|script| script.is_real_text() && !site.can_forget());
+        let is_first = brief.is_first && cell.attempts <= 1;
+        intent.unseen_rows =
+            remembered.and_then(|script| script.rows.as_ref()).map(|rows| if is_first { rows.count } else { 0 });
 
         // The last stream waits for every other's prefill, at a CPU's 20 tokens a second if nothing better is known.
         let prompt_s = (brief.prefill_s * 10.0).max(f64::from(intent.prompt_tokens) / 20.0);
@@ -59,6 +66,7 @@ impl Cookbook<'_> {
             timeout_ns: nanos(timeout),
             traced_slots: site.settings.traced_streams,
             tokens_per_chunk: intent.server.tokens_per_chunk.unwrap_or(1.0),
+            hidden_tokens_per_chunk: intent.server.hidden_tokens_per_chunk,
             traffic,
             limits: matrix.slo.as_ref().map(Slo::limits).unwrap_or_default(),
             keep_records: site.settings.saves_requests,
@@ -106,6 +114,11 @@ impl Cookbook<'_> {
         let thinking = self.workload.extra_body.as_ref().and_then(|body| body.get("chat_template_kwargs"));
         let mut server = first.server.clone();
         server.is_balanced = site.replicas.iter().any(|replica| replica.server.is_balanced);
+        let trials =
+            site.replicas.iter().map(|replica| &replica.server).filter(|server| server.tokens_per_chunk.is_some());
+        let chunk_sizes: Vec<_> = trials.clone().filter_map(|server| server.tokens_per_chunk).collect();
+        server.tokens_per_chunk = mean(chunk_sizes.iter().copied());
+        server.hidden_tokens_per_chunk = mean(trials.map(|server| server.hidden_tokens_per_chunk)).unwrap_or(0.0);
         Intent {
             is_prefill,
             is_varied,
@@ -121,6 +134,7 @@ impl Cookbook<'_> {
             wants_no_thinking: thinking
                 .is_some_and(|switches| switches["enable_thinking"] == false || switches["thinking"] == false),
             running_limit: limits.running,
+            chunk_sizes,
             replicas: site.replicas.iter().map(|replica| replica.name.clone()).collect(),
             slo: matrix.slo.clone(),
             server,

@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Phase, Run, Status, Workload};
-use tokenswarm_proto::v1::Extension;
 
 use crate::cell::Bench;
 use crate::diagnosis::diagnose;
@@ -73,7 +72,11 @@ impl Runner<'_> {
             observe(Progress::Began { cell: &run.cells[index], done, of, left });
             bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
             let length = search::length(&settings.matrix, &run.cells[index], &run.cells);
-            let brief = Brief { length, prefill_s: prefill_s(&run.cells, run.cells[index].context_tokens) };
+            let brief = Brief {
+                length,
+                prefill_s: prefill_s(&run.cells, run.cells[index].context_tokens),
+                is_first: done == 0,
+            };
             let cell = &mut run.cells[index];
             match bench.run(index, cell, brief).await {
                 // The next turn waits for it.
@@ -154,11 +157,9 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
         )));
     }
     let cells = script.map_or_else(|| plan(matrix, &limits), |script| script.cells(&limits))?;
-    let can_forget =
-        first.extensions().any(|extension| matches!(extension, Extension::CacheSalt | Extension::CachePrompt));
     let notes = [
         (
-            script.is_some_and(Script::is_real_text) && !can_forget,
+            script.is_some_and(Script::is_real_text) && !site.can_forget(),
             "This server can't be told to forget a prompt, so one that is sent again may be served from its cache.",
         ),
         (

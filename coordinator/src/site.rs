@@ -259,6 +259,12 @@ impl<'a> Site<'a> {
         }
     }
 
+    /// Whether a request can ask not to be served from the cache.
+    pub(crate) fn can_forget(&self) -> bool {
+        let forgets = |extension| matches!(extension, Extension::CacheSalt | Extension::CachePrompt);
+        self.replicas.iter().all(|replica| replica.server.extensions().any(forgets))
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         let is_limited = self.settings.kv_capacity != KvCapacity::Unlimited;
         Limits {
@@ -272,7 +278,13 @@ impl<'a> Site<'a> {
                 .iter()
                 .map(|replica| Some(self.capacity(replica).filter(|_| is_limited)?.tokens))
                 .collect(),
-            running: self.replicas.iter().map(|replica| replica.server.running_limit).sum(),
+            // Streams are dealt out evenly, so the smallest replica is full first.
+            running: (0..)
+                .zip(&self.replicas)
+                .filter_map(|(place, replica)| {
+                    Some(replica.server.running_limit?.saturating_mul(self.replicas.len() as u32).saturating_add(place))
+                })
+                .min(),
         }
     }
 

@@ -9,6 +9,7 @@ use tokenswarm_common::units::SECOND;
 use tokenswarm_proto::v1::{Counts, Failure, Metric, Record, Second, Series};
 
 use super::flight::Flight;
+use crate::wire::density::Density;
 use crate::wire::reply::Output;
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub(super) struct Book {
     times: BTreeMap<Metric, Times>,
     /// The whole attempt's tokens and chunks of streams that were counted only at their end.
     settled_tokens: u64,
+    settled_hidden: u64,
     settled_chunks: u64,
 }
 
@@ -51,17 +53,19 @@ impl Book {
     }
 
     /// By the reply's own counts, by the server's count of it whole (which is booked), or by those of earlier replies.
-    pub(super) fn tokens_a_unit(&mut self, output: &Output, settled: Option<u64>) -> Option<f64> {
+    pub(super) fn density(&mut self, output: &Output, settled: Option<u64>) -> Option<Density> {
         match settled {
-            _ if output.is_counted => Some(1.0),
+            _ if output.is_counted => Some(Density::ONE),
             Some(tokens) => {
                 self.counts.settled_tokens += tokens;
                 self.counts.settled_chunks += output.units;
                 self.settled_tokens += tokens;
                 self.settled_chunks += output.units;
-                Some(tokens as f64 / output.units as f64)
+                self.settled_hidden += output.hidden_tokens().min(tokens);
+                Some(Density::of(tokens, output.hidden_tokens(), output.units))
             }
-            None => (self.settled_chunks > 0).then(|| self.settled_tokens as f64 / self.settled_chunks as f64),
+            None => (self.settled_chunks > 0)
+                .then(|| Density::of(self.settled_tokens, self.settled_hidden, self.settled_chunks)),
         }
     }
 

@@ -3,6 +3,7 @@
 use tokenswarm_proto::v1::{Limit, Metric, Record};
 
 use crate::prompt::job::Asked;
+use crate::wire::density::Density;
 use crate::wire::reply::Output;
 
 #[derive(Clone, Copy, Default)]
@@ -48,17 +49,14 @@ impl Flight {
     }
 
     /// Its times as far as it got by `at`, in an otherwise empty record.
-    pub(super) fn times(&self, output: &Output, tokens_a_unit: f64, is_complete: bool, at: u64) -> Record {
+    pub(super) fn times(&self, output: &Output, density: Density, is_complete: bool, at: u64) -> Record {
         let Some((first, last)) = self.tokens else { return Record::default() };
-        // Hosted APIs count reasoning that they never send, and it was made before the first chunk.
-        let hidden = output.usage.reasoning.filter(|_| output.reasoning_units == 0 && !output.is_counted).unwrap_or(0);
-        let shown_a_unit = (tokens_a_unit - hidden as f64 / output.units as f64).max(tokens_a_unit.min(1.0));
         let anchor = self.first_measured.filter(|_| self.units_after_first > 0);
         Record {
             ttft_ns: Some(first - self.sent),
             first_answer_ns: output.first_answer.filter(|answer| *answer <= at).map(|answer| answer - self.sent),
             tpot_ns: anchor
-                .map(|anchor| ((last - anchor) as f64 / (self.units_after_first as f64 * shown_a_unit)) as u64),
+                .map(|anchor| ((last - anchor) as f64 / (self.units_after_first as f64 * density.shown())) as u64),
             latency_ns: is_complete.then_some(last - self.sent),
             ..Record::default()
         }

@@ -9,6 +9,7 @@ use tokenswarm_proto::v1::{Counts, Interval, Limit, Metric, Recipe, Record};
 
 use super::book::Book;
 use super::flight::Flight;
+use crate::wire::density::Density;
 use crate::wire::reply::{Batch, Output};
 
 /// Chunks closer than this left the server, or a proxy, together.
@@ -30,7 +31,8 @@ pub(super) struct Read {
 pub(super) struct Ledger {
     /// Lies at the end of time until it is known.
     pub(super) window: Range<u64>,
-    tokens_per_chunk: f64,
+    /// Until a reply has ended with its usage.
+    trial: Density,
     limits: Vec<Limit>,
     has_classes: bool,
     /// By replica and class.
@@ -43,7 +45,10 @@ impl Ledger {
     pub(super) fn new(recipe: &Recipe) -> Self {
         Self {
             window: u64::MAX..u64::MAX,
-            tokens_per_chunk: if recipe.tokens_per_chunk > 0.0 { recipe.tokens_per_chunk } else { 1.0 },
+            trial: match recipe.tokens_per_chunk {
+                tokens if tokens > 0.0 => Density { tokens, hidden: recipe.hidden_tokens_per_chunk },
+                _ => Density::ONE,
+            },
             limits: recipe.limits.clone(),
             has_classes: recipe.traffic.as_ref().is_some_and(|traffic| traffic.classes.len() > 1),
             books: BTreeMap::new(),
@@ -167,15 +172,14 @@ impl Ledger {
         if flight.sent >= cut {
             return;
         }
-        let (stall, is_measured, usual) =
-            (self.stall(flight, at), self.measures(flight, at.min(end - 1)), self.tokens_per_chunk);
+        let (stall, is_measured, usual) = (self.stall(flight, at), self.measures(flight, at.min(end - 1)), self.trial);
         let (is_complete, failure) =
             (matches!(outcome, Some(Ok(()))), outcome.and_then(|outcome| outcome.as_ref().err()));
         let book = self.book(flight);
         book.open_time(flight, at, stall.clone(), end);
         let settled = output.usage.output.filter(|_| is_complete);
-        let tokens_a_unit = book.tokens_a_unit(output, settled).unwrap_or(usual);
-        let tokens = |units: u64| (units as f64 * tokens_a_unit).round() as u64;
+        let density = book.density(output, settled).unwrap_or(usual);
+        let tokens = |units: u64| (units as f64 * density.tokens).round() as u64;
         if is_complete {
             book.counts.all_completed_tokens += tokens(output.units);
             book.second(at, end).completed += 1;
@@ -200,7 +204,7 @@ impl Ledger {
                 Record::default()
             }
             (None, Some(_)) => {
-                let times = flight.times(output, tokens_a_unit, is_complete, at);
+                let times = flight.times(output, density, is_complete, at);
                 book.record_times(flight, &times);
                 book.size(flight, output, settled, tokens);
                 times

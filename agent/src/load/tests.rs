@@ -228,7 +228,9 @@ fn reasoning_that_is_counted_but_never_sent_does_not_shorten_the_time_between_to
         0,
         (0..10).map(|index| delta(2000 + index * 20, "content")).chain([(2180, usage.into()), (2180, DONE.into())]),
     );
-    assert_eq!(books.close().range(Metric::Tpot), (1, 20.0, 20.0));
+    // The second is cut by the window's end, and so never has a usage of its own.
+    books.request(0, (0..10).map(|index| delta(9700 + index * 20, "content")));
+    assert_eq!(books.close().range(Metric::Tpot), (2, 20.0, 20.0));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub(crate) async fn discover(mut probe: Probe, with_trial: bool, may_be_long: bo
         probe.target.model = id.into();
     }
     probe.target.extensions = engine.extensions().iter().map(|extension| *extension as i32).collect();
-    let tokens_per_chunk = if with_trial { trial::settle(&mut probe, may_be_long).await? } else { None };
+    let density = if with_trial { trial::settle(&mut probe, may_be_long).await? } else { None };
 
     let limits = ["max_model_len", "context_length", "context_window", "max_context_length"];
     let mut server = Server {
@@ -29,7 +29,8 @@ pub(crate) async fn discover(mut probe: Probe, with_trial: bool, may_be_long: bo
         forces_length: engine.forces_length()
             && probe.target.extensions().any(|e| e == tokenswarm_proto::v1::Extension::IgnoreEos),
         extensions: probe.target.extensions.clone(),
-        tokens_per_chunk,
+        tokens_per_chunk: density.map(|density| density.tokens),
+        hidden_tokens_per_chunk: density.map_or(0.0, |density| density.hidden),
         ..Server::default()
     };
     engine.describe(&probe, entry, &mut server).await;

@@ -8,6 +8,7 @@ use crate::client::Probe;
 use crate::prompt::body::{self, Ask};
 use crate::prompt::text::Writer;
 use crate::target::{self, problem};
+use crate::wire::density::Density;
 use crate::wire::reply::{Output, Reply};
 
 /// A first request may have to wait for the model to load or for kernels to compile.
@@ -32,13 +33,13 @@ pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u64> {
 }
 
 /// Drops extensions until the server takes a request, and returns the tokens that a chunk held, if it said.
-pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Option<f64>, Problem> {
+pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Option<Density>, Problem> {
     loop {
         let (status, output) = generate(probe, 8, 16).await?;
         let Some(Err(failure)) = &output.outcome else {
             // A short reply's first and last chunks are unlike the others, so several tokens a chunk call for a longer one.
             return Ok(match tokens_per_chunk(&output) {
-                Some(ratio) if ratio > 1.1 && may_be_long => {
+                Some(ratio) if ratio.tokens > 1.1 && may_be_long => {
                     generate(probe, 8, 256).await.ok().and_then(|(_, longer)| tokens_per_chunk(&longer)).or(Some(ratio))
                 }
                 ratio => ratio,
@@ -54,9 +55,9 @@ pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Optio
     }
 }
 
-fn tokens_per_chunk(output: &Output) -> Option<f64> {
+fn tokens_per_chunk(output: &Output) -> Option<Density> {
     let tokens = output.usage.output.filter(|_| !output.is_counted && output.outcome == Some(Ok(())))?;
-    Some(tokens as f64 / output.units as f64)
+    Some(Density::of(tokens, output.hidden_tokens(), output.units))
 }
 
 /// What to try after a 400: without the fields that it names, else without all but usage, else without that too.

@@ -2,6 +2,7 @@
 
 mod chunk;
 pub(crate) mod connection;
+pub(crate) mod density;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod digest;
 pub(crate) mod failure;

@@ -39,6 +39,7 @@ pub(crate) struct Output {
     has_events: bool,
     has_finish_reason: bool,
     is_reasoning: bool,
+    has_reasoning_field: bool,
     thinking: Thinking,
     repetition: Repetition,
 }
@@ -126,6 +127,10 @@ impl Reply {
 }
 
 impl Output {
+    pub(crate) fn hidden_tokens(&self) -> u64 {
+        self.usage.reasoning.filter(|_| self.reasoning_units == 0 && !self.is_counted).unwrap_or(0)
+    }
+
     /// The first outcome stands.
     pub(crate) fn end(&mut self, outcome: Result<(), Failure>) {
         self.outcome.get_or_insert_with(|| match outcome {
@@ -208,7 +213,11 @@ impl Output {
             self.text_bytes += text.len() as u64;
         }
         let mut answers = !chunk.tool_calls.is_empty();
-        if !chunk.content.is_empty() {
+        self.has_reasoning_field |= !chunk.reasoning.is_empty();
+        if !chunk.content.is_empty() && self.has_reasoning_field {
+            // The server has parted the two already, so a tag is a stray one from a model forced past its end.
+            answers = true;
+        } else if !chunk.content.is_empty() {
             let kind = self.thinking.feed(chunk.content);
             if kind.retracts {
                 (self.reasoning_units, self.first_answer) = (self.units, None);

@@ -150,6 +150,8 @@ fn reasoning_is_told_from_the_answer_in_every_form() {
         let decoded = contents(pieces);
         assert_eq!((decoded.reasoning_units, decoded.has_answer), (reasoning, has_answer), "{pieces:?}");
     }
+    let stray = [json!({"reasoning": "hm"}), json!({"content": "yes"}), json!({"content": "</think>"})].map(delta);
+    assert_eq!((stream(&stray).reasoning_units, stream(&stray).has_answer), (1, true));
     let escaped = r#"data: {"choices":[{"delta":{"content":"\u003cthink\u003e"}}]}"#;
     assert_eq!(digest([HEAD, escaped, "\n\n"].map(str::as_bytes)).reasoning_units, 1);
 }

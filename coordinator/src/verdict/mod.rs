@@ -98,7 +98,11 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
     findings.extend([
         ("client_lag", lag),
         ("prompt_size", workload::prompt_size(evidence)),
-        ("cache", workload::cache(evidence).excused_if(is_saturated && evidence.intent.is_warm)),
+        (
+            "cache",
+            workload::cache(evidence)
+                .excused_if(is_saturated && evidence.intent.is_warm && workload::may_have_evicted(evidence)),
+        ),
         ("failures", streams::failures(evidence, cell, is_saturated)),
         ("quota", quota),
         ("other_traffic", server::other_traffic(evidence)),
@@ -109,7 +113,11 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         findings.extend([
             ("output_size", workload::output_size(evidence)),
             ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
-            ("token_count", server::token_count(evidence).ours_if(is_behind)),
+            (
+                "token_count",
+                server::unlike_chunks(evidence, cell)
+                    .unwrap_or_else(|| server::token_count(evidence).ours_if(is_behind)),
+            ),
             ("stalls", streams::stalls(evidence).ours_if(is_behind)),
             ("hangs", hangs),
             ("loops", streams::loops(evidence)),

@@ -52,7 +52,7 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
             format!("the server kept {} requests waiting on average. {remedy}.", figure(mean(waiting).unwrap_or(0.0))),
         )
     } else if let Some(limit) = intent.running_limit.filter(|limit| open > *limit) {
-        Fail(Saturated, format!("the server runs {limit} requests at once, so {} waited. {remedy}.", open - limit))
+        Fail(Saturated, format!("requests wait beyond {limit} at once, and there were {open}. {remedy}."))
     } else if let Some(wait) = wait_unseen(evidence) {
         Fail(
             Saturated,

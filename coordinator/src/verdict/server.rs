@@ -1,5 +1,6 @@
 //! Does the server's own account agree with ours?
 
+use tokenswarm_common::result::Cell;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::statistics::median;
 use tokenswarm_common::tally::Merge;
@@ -85,6 +86,20 @@ pub(super) fn other_traffic(evidence: &Evidence) -> Finding {
     } else {
         without_metrics(evidence)
     }
+}
+
+/// An estimate takes every replica's chunks to be of one size.
+pub(super) fn unlike_chunks(evidence: &Evidence, cell: &Cell) -> Option<Finding> {
+    let sizes = evidence.intent.chunk_sizes.iter().copied();
+    let (least, most) = sizes.clone().reduce(f64::min).zip(sizes.reduce(f64::max))?;
+    (cell.output_tokens_estimated.is_some() && most > 1.25 * least).then(|| {
+        let found =
+            format!("tokens are estimated, and the replicas send from {} to {} a chunk", figure(least), figure(most));
+        Fail(
+            Suspect,
+            format!("{found}. Measure them apart, or use --requests so that every reply ends with its count."),
+        )
+    })
 }
 
 /// Over the whole attempt, since no reading falls exactly on the window's edges.

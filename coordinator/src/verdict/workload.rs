@@ -78,6 +78,15 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
         Intent { is_warm: true, .. } => prompt,
         _ => intent.shared_tokens.into(),
     };
+    let allowed = f64::from(intent.template_tokens) + prompt / 20.0;
+    if intent.unseen_rows.is_some_and(|rows| evidence.started() > rows + rows / 20) && cached * prompt > allowed {
+        return Fail(
+            Suspect,
+            format!(
+                "rows were sent again and {found}, so prefill looks faster than it is. Turn the server's prefix cache off, or run one cell with more rows than requests."
+            ),
+        );
+    }
     // How much of a mix's shared text a server keeps is a result.
     if intent.is_varied && expected >= prompt {
         NotMeasured(format!("{found}, and how many could rightly be isn't known"))
@@ -87,7 +96,7 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
             Suspect,
             format!("only {found}, for {} asked, so prefill slowed the cell. {remedy}.", percent(expected / prompt)),
         )
-    } else if cached * prompt > expected + f64::from(intent.template_tokens) + prompt / 20.0 {
+    } else if cached * prompt > expected + allowed {
         Fail(
             Suspect,
             format!(
@@ -98,6 +107,16 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
     } else {
         Pass(found)
     }
+}
+
+/// With nothing cached and room to spare, the cache is off. Its prefill is then the cause of a queue, and not the effect.
+pub(super) fn may_have_evicted(evidence: &Evidence) -> bool {
+    let (intent, readings) = (&evidence.intent, evidence.readings_in_window());
+    let fullest = readings.iter().filter_map(|(_, reading)| reading.kv_usage).reduce(f64::max);
+    evidence.cached_share() > Some(0.05)
+        || fullest.is_none_or(|usage| usage > 0.9)
+        || evidence.readings.rise(|reading| reading.preemptions) > Some(0.0)
+        || intent.running_limit.is_some_and(|limit| intent.streams > limit)
 }
 
 pub(super) fn thinking(evidence: &Evidence) -> Finding {
