@@ -71,9 +71,11 @@ fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
     let folder = TempDir::new().unwrap();
     let rows = file(&folder, "p.txt", (0..4).map(|row| format!("w{row} ").repeat(200) + "\n").collect::<String>());
     let flags = format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
-    let run = Sim::start("").run(&flags).exits(3);
+    let sim = Sim::start("");
+    let run = sim.run(&flags).exits(3);
     assert_eq!(column(run.cells(), "status"), ["valid", "suspect"]);
     assert!(check(run.cell(), "cache").contains("rows were sent again"));
+    assert_eq!(column(sim.run(&flags).cells(), "status"), ["suspect", "suspect"], "nor from an earlier run");
 }
 
 #[test]

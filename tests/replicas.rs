@@ -37,16 +37,21 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
 fn the_first_url_is_the_first_replica() {
     let mut sims = [Sim::start(""), Sim::start("")];
     sims.sort_by(|a, b| b.url.cmp(&a.url));
-    sims[0].run(&format!("--url {} {ONE_CELL} --concurrency 1 --requests 1 --max-tokens 17", sims[1].url)).exits(0);
+    let planned = sims[0]
+        .run(&format!("--url {} {ONE_CELL} --concurrency 1 --requests 1 --max-tokens 17 --dry-run", sims[1].url));
+    planned.resume(&format!("--url {} --url {}", sims[1].url, sims[0].url)).exits(2).says("list of replicas was");
+    planned.resume("").exits(0);
     assert_eq!(sims.map(|sim| sim.load().len()), [1, 0]);
 }
 
 #[test]
 fn one_estimate_for_replicas_with_unlike_chunks_is_suspect() {
-    let [plain, drafting] =
-        ["", "--speculate 3"].map(|more| Sim::start(&format!("--fault usage-at-end,hide-metrics {more}")));
-    let run = plain.run(&format!("--url {} {ONE_CELL} --concurrency 2 --warmup 0 --duration 2", drafting.url)).exits(3);
+    let drafting = Sim::start("--fault usage-at-end,hide-metrics --speculate 4");
+    let flags = format!("--url {} {ONE_CELL} --concurrency 2", drafting.url);
+    let run = Sim::start("--fault no-usage,hide-metrics").run(&format!("{flags} --warmup 0 --duration 2")).exits(3);
     assert!(check(run.cell(), "token_count").contains("the replicas send from 1.00 to"), "{}", run.stderr);
+    let run = Sim::start("--fault usage-at-end").run(&format!("{flags} --requests 2 --max-tokens 41")).exits(0);
+    assert_eq!(column(rows(&run.cell()["replicas"]), "output_tokens"), [41, 41]);
 }
 
 #[test]

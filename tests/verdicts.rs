@@ -54,6 +54,9 @@ fn a_queue_does_not_excuse_a_cache_that_is_off() {
     let run = Sim::start("--running-limit 2 --fault no-cache").run(&format!("{ONE_CELL} {TIMED}"));
     caught(&run, "suspect", "cache", "prefix cache on");
     assert!(check(run.cell(), "queue").starts_with("fail"));
+    // Two prompts fit, in 80% of it, and each evicts the one that is needed next.
+    let flags = format!("{ONE_CELL} --concurrency 6 --requests 12 --max-tokens 17 --kv-capacity none");
+    caught(&Sim::start("--kv-capacity 1300").run(&flags), "saturated", "queue", "waiting");
 }
 
 #[test]

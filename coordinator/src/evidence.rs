@@ -35,7 +35,7 @@ pub(crate) struct Intent {
     /// The most streams at which no replica keeps one waiting.
     pub(crate) running_limit: Option<u32>,
     pub(crate) replicas: Vec<String>,
-    /// The tokens a chunk of those replicas' trial replies that had only a final count.
+    /// The tokens a chunk of each replica's trial reply; 1 unless it had only a final count.
     pub(crate) chunk_sizes: Vec<f64>,
     /// Of real prompts that the server can't be told to forget, how many it hasn't been sent yet.
     pub(crate) unseen_rows: Option<u64>,
@@ -110,6 +110,16 @@ impl Evidence {
 
     pub(crate) fn tokens(&self, second: &Second) -> f64 {
         second.tokens as f64 + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
+    }
+
+    /// A part's tokens in the window. Where it holds the replies whole, their own counts beat the fleet's mean.
+    pub(crate) fn tokens_of(&self, series: &Series) -> f64 {
+        let (window, counts) = (self.in_window(series), series.counts.unwrap_or_default());
+        if !self.is_timed() && window.uncounted_chunks == counts.settled_chunks {
+            (window.tokens + counts.settled_tokens) as f64
+        } else {
+            self.tokens(&window)
+        }
     }
 
     pub(crate) fn in_window(&self, series: &Series) -> Second {

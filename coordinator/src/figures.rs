@@ -86,7 +86,7 @@ fn class(evidence: &Evidence, name: &str, series: &Series) -> ClassFigures {
         name: name.into(),
         requests: requests(&counts),
         prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
-        output_tokens_per_s: evidence.tokens(&evidence.in_window(series)) / evidence.length_s(),
+        output_tokens_per_s: evidence.tokens_of(series) / evidence.length_s(),
         slo_attainment: evidence.intent.slo.as_ref().and(attainment(&counts)),
         ttft_ms: summary(Metric::Ttft),
         ttft_from_schedule_ms: summary(Metric::TtftFromSchedule),
@@ -204,7 +204,7 @@ fn share(evidence: &Evidence, name: &str, streams: usize, series: &Series) -> Sh
             streams as u32
         },
         requests: series.counts.map_or(0, |counts| requests(&counts).started),
-        output_tokens: evidence.tokens(&evidence.in_window(series)).round() as u64,
+        output_tokens: evidence.tokens_of(series).round() as u64,
         failed_requests: series.counts.map_or(0, |counts| counts.failed),
         ttft_p50_ms: median(Metric::Ttft),
         tpot_p50_ms: median(Metric::Tpot),

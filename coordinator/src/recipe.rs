@@ -116,8 +116,7 @@ impl Cookbook<'_> {
         server.is_balanced = site.replicas.iter().any(|replica| replica.server.is_balanced);
         let trials =
             site.replicas.iter().map(|replica| &replica.server).filter(|server| server.tokens_per_chunk.is_some());
-        let chunk_sizes: Vec<_> = trials.clone().filter_map(|server| server.tokens_per_chunk).collect();
-        server.tokens_per_chunk = mean(chunk_sizes.iter().copied());
+        server.tokens_per_chunk = mean(trials.clone().filter_map(|server| server.tokens_per_chunk));
         server.hidden_tokens_per_chunk = mean(trials.map(|server| server.hidden_tokens_per_chunk)).unwrap_or(0.0);
         Intent {
             is_prefill,
@@ -134,7 +133,7 @@ impl Cookbook<'_> {
             wants_no_thinking: thinking
                 .is_some_and(|switches| switches["enable_thinking"] == false || switches["thinking"] == false),
             running_limit: limits.running,
-            chunk_sizes,
+            chunk_sizes: site.replicas.iter().map(|replica| replica.server.tokens_per_chunk.unwrap_or(1.0)).collect(),
             replicas: site.replicas.iter().map(|replica| replica.name.clone()).collect(),
             slo: matrix.slo.clone(),
             server,

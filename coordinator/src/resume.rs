@@ -48,14 +48,13 @@ pub(crate) fn is_other_capacity((was, is): &(u64, u64)) -> bool {
 pub(crate) fn resume(mut earlier: Run, now: &Run) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &now.workload)?;
     let facts = |run: &Run| {
-        let mut urls: Vec<_> = run.target.replicas.iter().map(|replica| replica.url.as_str()).collect();
-        urls.sort_unstable();
+        let urls: Vec<_> = run.target.replicas.iter().map(|replica| replica.url.as_str()).collect();
         [
             ("engine", Some(run.target.engine.clone())),
             ("version", run.target.version.clone()),
             ("model", Some(run.target.model.clone())),
             ("context limit", run.target.max_context_tokens.map(|limit| limit.to_string())),
-            ("set of replicas", Some(urls.join(", "))),
+            ("list of replicas", Some(urls.join(", "))),
         ]
     };
     if let Some(((name, was), (_, is))) = facts(&earlier).into_iter().zip(facts(now)).find(|(was, is)| was != is) {

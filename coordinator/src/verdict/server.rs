@@ -90,7 +90,12 @@ pub(super) fn other_traffic(evidence: &Evidence) -> Finding {
 
 /// An estimate takes every replica's chunks to be of one size.
 pub(super) fn unlike_chunks(evidence: &Evidence, cell: &Cell) -> Option<Finding> {
-    let sizes = evidence.intent.chunk_sizes.iter().copied();
+    let is_uncounted = |replica: &u32| {
+        let mut series = evidence.measured.parts.iter().filter_map(|part| part.series.get(replica));
+        series.any(|series| evidence.in_window(series).uncounted_chunks > 0)
+    };
+    let sizes =
+        (0..).zip(&evidence.intent.chunk_sizes).filter(|(replica, _)| is_uncounted(replica)).map(|(_, size)| *size);
     let (least, most) = sizes.clone().reduce(f64::min).zip(sizes.reduce(f64::max))?;
     (cell.output_tokens_estimated.is_some() && most > 1.25 * least).then(|| {
         let found =

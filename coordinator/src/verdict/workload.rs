@@ -1,7 +1,9 @@
 //! Was the load what was asked?
 
 use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::{counted, figure, grouped, percent};
+use tokenswarm_proto::v1::Second;
 
 use super::{Fail, Finding, NotMeasured, Pass, share};
 use crate::evidence::{Evidence, Intent};
@@ -79,11 +81,13 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
         _ => intent.shared_tokens.into(),
     };
     let allowed = f64::from(intent.template_tokens) + prompt / 20.0;
-    if intent.unseen_rows.is_some_and(|rows| evidence.started() > rows + rows / 20) && cached * prompt > allowed {
+    let sent = Second::total(evidence.total.seconds.values()).completed + evidence.counts.all_cut;
+    // Nearly whole hits tell of an earlier run with the same file.
+    if intent.unseen_rows.is_some_and(|rows| sent > rows + rows / 20 || cached > 0.9) && cached * prompt > allowed {
         return Fail(
             Suspect,
             format!(
-                "rows were sent again and {found}, so prefill looks faster than it is. Turn the server's prefix cache off, or run one cell with more rows than requests."
+                "rows were sent again and {found}, so prefill looks faster than it is. Turn the server's prefix cache off, or restart it and run one cell with more rows than requests."
             ),
         );
     }
@@ -113,7 +117,10 @@ pub(super) fn cache(evidence: &Evidence) -> Finding {
 pub(super) fn may_have_evicted(evidence: &Evidence) -> bool {
     let (intent, readings) = (&evidence.intent, evidence.readings_in_window());
     let fullest = readings.iter().filter_map(|(_, reading)| reading.kv_usage).reduce(f64::max);
+    let need = u64::from(intent.streams.div_ceil(intent.replicas.len().max(1) as u32))
+        * u64::from(intent.prompt_tokens + intent.max_tokens);
     evidence.cached_share() > Some(0.05)
+        || intent.server.capacity.as_ref().is_some_and(|capacity| need > capacity.tokens)
         || fullest.is_none_or(|usage| usage > 0.9)
         || evidence.readings.rise(|reading| reading.preemptions) > Some(0.0)
         || intent.running_limit.is_some_and(|limit| intent.streams > limit)
