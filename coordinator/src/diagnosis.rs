@@ -6,6 +6,8 @@ use tokenswarm_common::result::{Activity, Cell, Diagnosis, Phase, Run, Status, T
 use tokenswarm_common::statistics::{least_squares, mean};
 use tokenswarm_common::units::{self, figure, percent};
 
+use crate::evidence::FULL_CACHE;
+
 /// A fit that misses a cell by more than this explains nothing.
 const GOOD_FIT: f64 = 0.15;
 
@@ -171,7 +173,7 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
 }
 
 fn is_full(server: &Activity) -> bool {
-    server.kv_usage > Some(0.9) || server.preemptions > Some(0.0)
+    server.kv_usage > Some(FULL_CACHE) || server.preemptions > Some(0.0)
 }
 
 fn saturation(cell: &Cell) -> String {

@@ -10,6 +10,9 @@ use tokenswarm_proto::v1::{Cause, Counts, Metric, Reading, Second, Series, Serve
 
 use crate::attempt::{Measured, Readings};
 
+/// The share of a KV cache in use above which it counts as full.
+pub(crate) const FULL_CACHE: f64 = 0.9;
+
 /// What the cell was meant to be.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Intent {
@@ -112,14 +115,25 @@ impl Evidence {
         second.tokens as f64 + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
     }
 
-    /// A part's tokens in the window. Where it holds the replies whole, their own counts beat the fleet's mean.
+    /// The window holds whole every reply that was counted only at its end, so the count is exact.
+    pub(crate) fn is_settled(&self, series: &Series) -> bool {
+        let settled_chunks = series.counts.map_or(0, |counts| counts.settled_chunks);
+        !self.is_timed() && self.in_window(series).uncounted_chunks == settled_chunks
+    }
+
+    /// A part's tokens in the window. Its replies' own counts beat the fleet's mean.
     pub(crate) fn tokens_of(&self, series: &Series) -> f64 {
-        let (window, counts) = (self.in_window(series), series.counts.unwrap_or_default());
-        if !self.is_timed() && window.uncounted_chunks == counts.settled_chunks {
-            (window.tokens + counts.settled_tokens) as f64
+        let window = self.in_window(series);
+        if self.is_settled(series) {
+            (window.tokens + series.counts.map_or(0, |counts| counts.settled_tokens)) as f64
         } else {
             self.tokens(&window)
         }
+    }
+
+    /// Over the whole attempt; 0 if the server doesn't tell.
+    pub(crate) fn preemptions(&self) -> f64 {
+        self.readings.rise(|reading| reading.preemptions).unwrap_or(0.0)
     }
 
     pub(crate) fn in_window(&self, series: &Series) -> Second {

@@ -171,9 +171,7 @@ pub(crate) fn measure(cell: &mut Cell, evidence: &Evidence) {
     cell.active_requests_mean = Some((seconds(window.open_ns) / length).min(intent.streams.into()));
     cell.reasoning_share =
         (counts.request_tokens > 0).then(|| counts.reasoning_tokens as f64 / counts.request_tokens as f64);
-    // Replies that ended with their usage are counted exactly if the window holds them whole.
-    let is_exact =
-        window.uncounted_chunks == 0 || !evidence.is_timed() && window.uncounted_chunks == counts.settled_chunks;
+    let is_exact = window.uncounted_chunks == 0 || evidence.is_settled(total);
     cell.output_tokens_estimated = (!is_exact).then(|| match evidence.assumed_tokens_per_chunk() {
         Some(ratio) if counts.settled_chunks > 0 => {
             format!("chunks x {} tokens, as in the usage of the replies that ended", figure(ratio))

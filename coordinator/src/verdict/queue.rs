@@ -27,7 +27,7 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
     // Without any queue, a request that has just arrived waits for the step to end.
     let arriving = if intent.is_open { 1.0 + 0.1 * evidence.started() as f64 / evidence.length_s() } else { 0.0 };
     let queued = waiting.iter().filter(|waiting| **waiting > arriving).count();
-    let preemptions = evidence.readings.rise(|reading| reading.preemptions).unwrap_or(0.0);
+    let preemptions = evidence.preemptions();
     let refused = evidence.failures(Cause::Refused);
     let is_exact = !intent.is_open && !intent.has_pauses;
     let open = if is_exact {

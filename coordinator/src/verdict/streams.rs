@@ -114,7 +114,7 @@ pub(super) fn stalls(evidence: &Evidence) -> Finding {
     if stalled <= 0.05 {
         return Pass(found);
     }
-    if evidence.readings.rise(|reading| reading.preemptions).is_some_and(|preemptions| preemptions > 0.0) {
+    if evidence.preemptions() > 0.0 {
         return NotMeasured("the server preempted requests, which excuses this".into());
     }
     let still = if silent > 0 { format!("; {} ended in silence", counted(silent, "stream")) } else { String::new() };

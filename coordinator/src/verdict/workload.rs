@@ -6,7 +6,7 @@ use tokenswarm_common::units::{counted, figure, grouped, percent};
 use tokenswarm_proto::v1::Second;
 
 use super::{Fail, Finding, NotMeasured, Pass, share};
-use crate::evidence::{Evidence, Intent};
+use crate::evidence::{Evidence, FULL_CACHE, Intent};
 
 /// The largest block of cache that an engine is known to use without saying so.
 const UNKNOWN_BLOCK: u32 = 128;
@@ -121,8 +121,8 @@ pub(super) fn may_have_evicted(evidence: &Evidence) -> bool {
         * u64::from(intent.prompt_tokens + intent.max_tokens);
     evidence.cached_share() > Some(0.05)
         || intent.server.capacity.as_ref().is_some_and(|capacity| need > capacity.tokens)
-        || fullest.is_none_or(|usage| usage > 0.9)
-        || evidence.readings.rise(|reading| reading.preemptions) > Some(0.0)
+        || fullest.is_none_or(|usage| usage > FULL_CACHE)
+        || evidence.preemptions() > 0.0
         || intent.running_limit.is_some_and(|limit| intent.streams > limit)
 }
 

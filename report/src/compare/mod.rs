@@ -15,6 +15,8 @@ use tokenswarm_common::result::{Cell, Phase, Run, TokenTime};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
+const SIDES: [&str; 2] = ["base", "new"];
+
 /// The output of `tokenswarm compare --format json`.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -173,7 +175,7 @@ fn groups(run: &Run) -> Vec<Vec<&Cell>> {
 
 fn pair(cell: String, sides: [&[&Cell]; 2], runs: [&Run; 2], measures: &[Measure]) -> Pair {
     let is_search = runs[0].is_search();
-    let untrusted = ["base", "new"].into_iter().zip(sides).find_map(|(side, cells)| {
+    let untrusted = SIDES.into_iter().zip(sides).find_map(|(side, cells)| {
         let cell = cells.iter().find(|cell| cell.status.is_untrusted())?;
         Some(format!(
             "it is {} in the {side} result ({})",

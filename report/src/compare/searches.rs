@@ -2,7 +2,7 @@
 
 use tokenswarm_common::result::{Run, SearchOutcome};
 
-const SIDES: [&str; 2] = ["base", "new"];
+use super::SIDES;
 
 /// Why the answers can't be compared.
 pub(super) fn doubt(runs: [&Run; 2]) -> Option<String> {

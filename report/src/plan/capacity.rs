@@ -13,7 +13,7 @@ pub(super) struct Capacity<'a> {
     pub(super) range: Range,
     pub(super) is_upper_bound: bool,
     /// No heavier load made the server give way, so the range's high end is none.
-    pub(super) may_be_more: bool,
+    pub(super) may_hold_more: bool,
     pub(super) tokens_per_s_a_unit: f64,
     /// Where it comes from, in sentences.
     pub(super) basis: Vec<String>,
@@ -164,7 +164,7 @@ pub(super) fn of<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refu
         value: load * scale,
         range: Range { low: low * scale, high: high * scale },
         is_upper_bound: false,
-        may_be_more: above.is_none(),
+        may_hold_more: above.is_none(),
         tokens_per_s_a_unit,
         basis,
     })
@@ -275,7 +275,7 @@ fn of_warm_matrix(run: &Run, context: Option<u32>, speed: Option<f64>) -> Result
         value,
         range: Range { low: value, high: high.unwrap_or(value) },
         is_upper_bound: true,
-        may_be_more: high.is_none(),
+        may_hold_more: high.is_none(),
         tokens_per_s_a_unit: speed,
         basis,
     })

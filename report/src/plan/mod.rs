@@ -203,7 +203,7 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
         simulated: candidate.run.target.simulated,
         cell: capacity.cell.label(),
         is_lower_bound: capacity.is_upper_bound,
-        may_hold_more: capacity.may_be_more,
+        may_hold_more: capacity.may_hold_more,
         capacity_per_replica: one,
         replicas,
         replicas_range: [needed(peak, capacity.range.high), needed(peak, capacity.range.low)],
