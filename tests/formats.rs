@@ -14,18 +14,6 @@ fn as_json(path: &str) -> Value {
     serde_json::from_str(&text).unwrap()
 }
 
-fn holds(whole: &Value, part: &Value) -> bool {
-    match (whole, part) {
-        (Value::Object(whole), Value::Object(part)) => {
-            part.iter().all(|(name, part)| whole.get(name).is_some_and(|whole| holds(whole, part)))
-        }
-        (Value::Array(whole), Value::Array(part)) => {
-            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| holds(whole, part))
-        }
-        _ => whole == part,
-    }
-}
-
 /// These files are never made again: they stand for what users have stored.
 #[test]
 fn stored_results_of_format_1_open_whole() {

@@ -25,6 +25,8 @@ mod replicas;
 mod reports;
 mod search;
 mod security;
+mod snapshots;
+mod stored_runs;
 mod streams;
 mod verdicts;
 mod workloads;

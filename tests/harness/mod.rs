@@ -258,3 +258,16 @@ pub(crate) fn check(cell: &Value, name: &str) -> String {
         .unwrap_or_else(|| panic!("no check {name} in {cell}"));
     format!("{}: {}", check["outcome"].as_str().unwrap(), check["detail"].as_str().unwrap())
 }
+
+/// Whether `whole` has all that `part` has, at any depth. A later release may add fields.
+pub(crate) fn holds(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(whole), Value::Object(part)) => {
+            part.iter().all(|(name, part)| whole.get(name).is_some_and(|whole| holds(whole, part)))
+        }
+        (Value::Array(whole), Value::Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| holds(whole, part))
+        }
+        _ => whole == part,
+    }
+}

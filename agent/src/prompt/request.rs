@@ -196,6 +196,66 @@ mod tests {
         all
     }
 
+    /// Sessions 0 and 1 of a recipe, with every turn.
+    fn whole_requests(target: &Target, recipe: &Recipe, row: Option<Session>) -> String {
+        let url = crate::target::completions_url(target).unwrap();
+        let head = Head::new(target, &url, &Default::default());
+        let maker = Requests::new(recipe);
+        let mut text = String::new();
+        for session in row.map_or_else(|| vec![maker.session(0, 0), maker.session(1, 0)], |row| vec![row]) {
+            let mut job = maker.make(&head, &session, None);
+            loop {
+                text += &format!("{}\n{:?}\n\n", String::from_utf8_lossy(&job.request.concat()), job.asked);
+                if job.advance("A reply.".into()).is_none() {
+                    break;
+                }
+            }
+        }
+        text.replace("\r\n", "\n")
+    }
+
+    #[test]
+    fn a_recipe_gives_the_bytes_in_its_snapshot() {
+        use tokenswarm_proto::v1::Extension::*;
+        let mix = r#"{"prompt": "60..90", "output": "20..40", "turns": 2, "follow-up": 12, "prefix": 40, "groups": 2}"#;
+        let classes = tokenswarm_common::mix::Mix::parse(mix).unwrap().classes;
+        let row = |fields: &str, blocks: Vec<u64>| {
+            let turns = vec![Turn { prompt_tokens: 70, max_tokens: 25, think_ns: 0 }];
+            Some(Session { index: 3, lap: 1, turns, fields: fields.into(), blocks, ..Session::default() })
+        };
+        let recipe = |cold_salt, shared_tokens, traffic| {
+            let calibration = Some(Calibration { tokens_by_words: [(0, 30), (600, 730)].into(), ..Default::default() });
+            let prompts = Some(Prompts { calibration, tokens: 80, shared_tokens, seed: 7, cold_salt });
+            Recipe { prompts, max_tokens: 30, force_length: true, fleet_slots: 2, traffic, ..Recipe::default() }
+        };
+        let of_rows = recipe(Some(9), 0, Some(Traffic { rows_ticket: 1, ..Traffic::default() }));
+        let of_mix = recipe(Some(9), 0, Some(Traffic { classes, seed: 5, ..Traffic::default() }));
+        for (name, completions, extensions) in [
+            ("chat", false, vec![IncludeUsage, ContinuousUsageStats, IgnoreEos, MinTokens, CacheSalt, ReturnTokenIds]),
+            ("completions", true, vec![IncludeUsage, TimingsPerToken, CachePrompt, MaxCompletionTokens]),
+        ] {
+            let target = Target {
+                url: "http://gpu:8000".into(),
+                model: "m".into(),
+                completions,
+                extensions: extensions.into_iter().map(Into::into).collect(),
+                extra_body: r#"{"top_k": 3, "ignore_eos": null, "metadata": {"user": null}}"#.into(),
+                session_header: "x-session".into(),
+                ..Target::default()
+            };
+            let requests = [
+                whole_requests(&target, &recipe(None, 50, None), None),
+                whole_requests(&target, &recipe(Some(9), 0, None), None),
+                whole_requests(&target, &of_mix, None),
+                whole_requests(&target, &of_rows, row("", vec![4])),
+                whole_requests(&target, &of_rows, row(r#"{"prompt": "Hi", "top_k": 1, "stop": null}"#, Vec::new())),
+            ];
+            insta::with_settings!({prepend_module_to_snapshot => false}, {
+                insta::assert_snapshot!(name, requests.concat());
+            });
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
 
