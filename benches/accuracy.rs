@@ -9,7 +9,8 @@ use crate::usage::{on_core, watch};
 
 const SERVER: &str = "--step-ms 20 --step-ms-per-k 0 --latency-ms 40 --prefill-ms-per-token 0 \
                       --prefill-ms-per-token-squared 0 --prefill-chunk 1000000 --running-limit 1024 --kv-capacity 9000000";
-const CELL: &str = "--no-prefill --contexts 128 --concurrency 1024 --requests 4096 --max-tokens 200";
+const CELL: &str =
+    "--no-prefill --contexts 128 --concurrency 1024 --requests 4096 --max-tokens 200";
 const RUNS: usize = 5;
 
 pub(crate) fn run() -> bool {
@@ -17,9 +18,18 @@ pub(crate) fn run() -> bool {
         "status          tok/s a stream  true p50  true p99  error mean  error p50  error p99 (ms)  µs CPU a chunk  MiB"
     );
     let runs: Vec<_> = (0..RUNS).map(|_| once()).collect();
-    let is_exact =
-        against("TTFT error at p99, median of the runs", median(runs.iter().map(|run| run.0.abs())), 0.5, "ms");
-    against("peak memory, worst run", runs.iter().map(|run| run.1).fold(0.0, f64::max), 100.0, "MiB") && is_exact
+    let is_exact = against(
+        "TTFT error at p99, median of the runs",
+        median(runs.iter().map(|run| run.0.abs())),
+        0.5,
+        "ms",
+    );
+    against(
+        "peak memory, worst run",
+        runs.iter().map(|run| run.1).fold(0.0, f64::max),
+        100.0,
+        "MiB",
+    ) && is_exact
 }
 
 fn once() -> (f64, f64) {
@@ -29,7 +39,11 @@ fn once() -> (f64, f64) {
     let run = run.finish();
     let cell = run.cell();
 
-    let mut truth: Vec<f64> = sim.load().iter().map(|request| number(&request["first_token_ms"])).collect();
+    let mut truth: Vec<f64> = sim
+        .load()
+        .iter()
+        .map(|request| number(&request["first_token_ms"]))
+        .collect();
     truth.sort_by(f64::total_cmp);
     assert_eq!(cell["ttft_ms"]["count"], truth.len());
     let at = |share: f64| truth[(truth.len() as f64 * share).ceil() as usize - 1];

@@ -48,8 +48,14 @@ fn rivals() -> PathBuf {
 
 impl Client {
     pub(crate) fn name(self) -> &'static str {
-        ["tokenswarm", "tokenswarm, TLS", "bare loop", "vllm-rs 0.35.0", "AIPerf 0.13.0", "GuideLLM 0.8.1"]
-            [self as usize]
+        [
+            "tokenswarm",
+            "tokenswarm, TLS",
+            "bare loop",
+            "vllm-rs 0.35.0",
+            "AIPerf 0.13.0",
+            "GuideLLM 0.8.1",
+        ][self as usize]
     }
 
     /// From PyPI, the first time.
@@ -61,13 +67,24 @@ impl Client {
                  && fetch/bin/pip download -q --no-deps vllm==0.35.0 && python3 -m zipfile -e vllm-*.whl wheel \
                  && install wheel/vllm/vllm-rs . && rm -r wheel vllm-*.whl",
             ),
-            Self::AiPerf => ("aiperf/bin/aiperf", "python3 -m venv aiperf && aiperf/bin/pip install -q aiperf==0.13.0"),
-            _ => ("guidellm/bin/guidellm", "python3 -m venv guidellm && guidellm/bin/pip install -q guidellm==0.8.1"),
+            Self::AiPerf => (
+                "aiperf/bin/aiperf",
+                "python3 -m venv aiperf && aiperf/bin/pip install -q aiperf==0.13.0",
+            ),
+            _ => (
+                "guidellm/bin/guidellm",
+                "python3 -m venv guidellm && guidellm/bin/pip install -q guidellm==0.8.1",
+            ),
         };
         if !rivals().join(program).exists() {
             std::fs::create_dir_all(rivals()).unwrap();
             assert!(
-                Command::new("sh").args(["-c", script, TOKENIZER]).current_dir(rivals()).status().unwrap().success(),
+                Command::new("sh")
+                    .args(["-c", script, TOKENIZER])
+                    .current_dir(rivals())
+                    .status()
+                    .unwrap()
+                    .success(),
                 "can't install {}",
                 self.name()
             );
@@ -109,13 +126,19 @@ impl Client {
                 ),
             ),
         };
-        command.args(words.split_whitespace()).env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        command
+            .args(words.split_whitespace())
+            .env("NO_PROXY", "127.0.0.1")
+            .env("no_proxy", "127.0.0.1");
         command
     }
 
     pub(crate) fn ours(self, address: &str, flags: &str) -> Command {
         let url = if self == Self::OverTls {
-            format!("https://{} --ca-cert ca.crt", address.replace("127.0.0.1", "localhost"))
+            format!(
+                "https://{} --ca-cert ca.crt",
+                address.replace("127.0.0.1", "localhost")
+            )
         } else {
             address.into()
         };
@@ -123,7 +146,9 @@ impl Client {
     }
 
     fn figures(self, folder: &Path, printed: &str) -> ([f64; 3], String) {
-        let file = |name: &str| serde_json::from_slice::<Value>(&std::fs::read(folder.join(name)).unwrap()).unwrap();
+        let file = |name: &str| {
+            serde_json::from_slice::<Value>(&std::fs::read(folder.join(name)).unwrap()).unwrap()
+        };
         let (json, pointers) = match self {
             Self::Tokenswarm | Self::OverTls => {
                 (file("result.json"), ["/cells/0/ttft_ms/p50", "/cells/0/ttft_ms/p99", "/cells/0/chunk_gap_ms/p99"])
@@ -146,10 +171,17 @@ impl Client {
     }
 
     pub(crate) fn race(self, streams: u32) -> Heat {
-        let heat = self.heat(Duration::from_millis(20), |address| self.command(address, streams));
+        let heat = self.heat(Duration::from_millis(20), |address| {
+            self.command(address, streams)
+        });
         let is_whole = heat.chunks >= u64::from(streams * ROUNDS * TOKENS)
             && heat.errors[..2].iter().all(|error| error.is_finite());
-        assert!(is_whole || heat.status == "client_limited", "{} didn't finish: {} chunks", self.name(), heat.chunks);
+        assert!(
+            is_whole || heat.status == "client_limited",
+            "{} didn't finish: {} chunks",
+            self.name(),
+            heat.chunks
+        );
         heat
     }
 
@@ -158,11 +190,18 @@ impl Client {
         let folder = TempDir::new().unwrap();
         if self == Self::OverTls {
             let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-            let certificate =
-                rcgen::CertificateParams::new(["localhost".into()]).unwrap().self_signed(&key).unwrap().pem();
-            [("ca.crt", certificate.clone()), ("tls.crt", certificate), ("tls.key", key.serialize_pem())]
-                .into_iter()
-                .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+            let certificate = rcgen::CertificateParams::new(["localhost".into()])
+                .unwrap()
+                .self_signed(&key)
+                .unwrap()
+                .pem();
+            [
+                ("ca.crt", certificate.clone()),
+                ("tls.crt", certificate),
+                ("tls.key", key.serialize_pem()),
+            ]
+            .into_iter()
+            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         }
         let server = Truth::start(gap, (self == Self::OverTls).then_some(folder.path()));
         let mut command = command(&server.address);
@@ -178,7 +217,11 @@ impl Client {
         );
         let (figures, status) = self.figures(folder.path(), &process.stdout());
         let at = |times: &Histogram<u64>, share| times.value_at_quantile(share) as f64 / 1000.0;
-        let truth = [at(&record.ttfts, 0.5), at(&record.ttfts, 0.99), at(&record.gaps, 0.99)];
+        let truth = [
+            at(&record.ttfts, 0.5),
+            at(&record.ttfts, 0.99),
+            at(&record.gaps, 0.99),
+        ];
         let chunks = record.ttfts.len() + record.gaps.len();
         let micros_a_chunk = usage.cpu_s * 1e6 / chunks as f64;
         Heat {

@@ -8,8 +8,11 @@ use crate::usage::watch;
 
 pub(crate) fn run() -> bool {
     let [small, large] = [500_000, 5_000_000].map(|rows| {
-        let (sim, file, mut rng) =
-            (Sim::start(""), tempfile::NamedTempFile::new().unwrap(), fastrand::Rng::with_seed(1));
+        let (sim, file, mut rng) = (
+            Sim::start(""),
+            tempfile::NamedTempFile::new().unwrap(),
+            fastrand::Rng::with_seed(1),
+        );
         let mut text = std::io::BufWriter::new(&file);
         writeln!(text, "TIMESTAMP,ContextTokens,GeneratedTokens").unwrap();
         for _ in 0..rows {
@@ -24,12 +27,24 @@ pub(crate) fn run() -> bool {
             .unwrap();
         }
         drop(text);
-        let run = Run::of(command(&format!("replay {} --url {} --dry-run", file.path().display(), sim.url)));
+        let run = Run::of(command(&format!(
+            "replay {} --url {} --dry-run",
+            file.path().display(),
+            sim.url
+        )));
         let usage = watch(&run.process);
         run.finish().exits(0);
-        println!("{rows} rows: {:.1} s of CPU, {:.0} MiB", usage.cpu_s, usage.peak_mib);
+        println!(
+            "{rows} rows: {:.1} s of CPU, {:.0} MiB",
+            usage.cpu_s, usage.peak_mib
+        );
         usage
     });
     against("memory", large.peak_mib, 100.0, "MiB")
-        & against("time for ten times the rows", large.cpu_s / small.cpu_s, 12.0, "x")
+        & against(
+            "time for ten times the rows",
+            large.cpu_s / small.cpu_s,
+            12.0,
+            "x",
+        )
 }

@@ -8,8 +8,9 @@ use crate::clients::{Client, Heat};
 use crate::usage::on_core;
 
 fn heat(gap_ms: u64, flags: &str) -> Heat {
-    let heat =
-        Client::Tokenswarm.heat(Duration::from_millis(gap_ms), |address| Client::Tokenswarm.ours(address, flags));
+    let heat = Client::Tokenswarm.heat(Duration::from_millis(gap_ms), |address| {
+        Client::Tokenswarm.ours(address, flags)
+    });
     // A cell that gave up would be small and quick.
     assert_ne!(heat.status, "failed", "{flags}");
     heat
@@ -18,27 +19,58 @@ fn heat(gap_ms: u64, flags: &str) -> Heat {
 pub(crate) fn run() -> bool {
     let many = heat(500, "--contexts 128 --concurrency 10000 --duration 15");
     println!("10,000 streams of 2 tok/s: {}", many.status);
-    let long = heat(20, "--contexts 251k --concurrency 128 --requests 256 --max-tokens 400");
+    let long = heat(
+        20,
+        "--contexts 251k --concurrency 128 --requests 256 --max-tokens 400",
+    );
     println!("128 streams of private 251K prompts: {}", long.status);
     let growth = |flags: [&str; 2]| {
         let [short, long] = flags.map(|flags| {
-            heat(20, &format!("--contexts 128 --cache cold --concurrency 512 --max-tokens 17 {flags}")).usage.peak_mib
+            heat(
+                20,
+                &format!("--contexts 128 --cache cold --concurrency 512 --max-tokens 17 {flags}"),
+            )
+            .usage
+            .peak_mib
         });
         long / short
     };
     let [one, five] = [1, 5].map(|repeats| {
         let began = Instant::now();
-        heat(20, &format!("--contexts 8k --concurrency 128 --warmup 1 --duration 1 --repeat {repeats}"));
+        heat(
+            20,
+            &format!("--contexts 8k --concurrency 128 --warmup 1 --duration 1 --repeat {repeats}"),
+        );
         began.elapsed().as_secs_f64()
     });
     let met = [
         many.status == "valid" && long.status == "valid",
         against("their memory", many.usage.peak_mib, 256.0, "MiB"),
-        against("memory with the long prompts", long.usage.peak_mib, 100.0, "MiB"),
+        against(
+            "memory with the long prompts",
+            long.usage.peak_mib,
+            100.0,
+            "MiB",
+        ),
         against("their gap error", long.errors[2].abs(), 1.0, "ms"),
-        against("memory at ten times the duration", growth(["--duration 5", "--duration 50"]), 1.1, "x"),
-        against("memory at ten times the requests", growth(["--requests 5120", "--requests 51200"]), 1.1, "x"),
-        against("a cell's time outside its window and warm-up", (five - one) / 4.0 - 2.0, 2.0, "s"),
+        against(
+            "memory at ten times the duration",
+            growth(["--duration 5", "--duration 50"]),
+            1.1,
+            "x",
+        ),
+        against(
+            "memory at ten times the requests",
+            growth(["--requests 5120", "--requests 51200"]),
+            1.1,
+            "x",
+        ),
+        against(
+            "a cell's time outside its window and warm-up",
+            (five - one) / 4.0 - 2.0,
+            2.0,
+            "s",
+        ),
         [1, 3, 9].map(starved) == [true; 3],
     ];
     !met.contains(&false)
@@ -58,7 +90,11 @@ fn starved(spinners: usize) -> bool {
                 })
             }))
         });
-        (std::panic::catch_unwind(|| Client::Tokenswarm.race(2048)), is_over.store(true, Ordering::Relaxed)).0
+        (
+            std::panic::catch_unwind(|| Client::Tokenswarm.race(2048)),
+            is_over.store(true, Ordering::Relaxed),
+        )
+            .0
     })
     .unwrap();
     let [p50, p99, gap] = heat.errors;
@@ -67,5 +103,6 @@ fn starved(spinners: usize) -> bool {
         spinners + 1,
         heat.status
     );
-    heat.status == "client_limited" || spinners < 3 && p50.abs() <= 0.1 && p99.abs().max(gap.abs()) < 20.0
+    heat.status == "client_limited"
+        || spinners < 3 && p50.abs() <= 0.1 && p99.abs().max(gap.abs()) < 20.0
 }

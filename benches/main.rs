@@ -24,7 +24,10 @@ use std::process::ExitCode;
 
 /// Prints a figure beside its target, and says whether it is met.
 fn against(what: &str, found: f64, most: f64, unit: &str) -> bool {
-    println!("{what}: {found:.3} {unit} (target: at most {most}){}", if found <= most { "" } else { " MISSED" });
+    println!(
+        "{what}: {found:.3} {unit} (target: at most {most}){}",
+        if found <= most { "" } else { " MISSED" }
+    );
     found <= most
 }
 
@@ -53,7 +56,16 @@ fn main() -> ExitCode {
         ("soak", soak::run),
     ];
     let names_none = !all.iter().any(|(name, _)| is_asked(name));
-    let chosen = all.into_iter().filter(|(name, _)| is_asked(name) || names_none && *name != "soak");
-    let missed = chosen.inspect(|(name, _)| println!("\n# {name}")).filter(|(_, run)| !run()).count();
-    if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let chosen = all
+        .into_iter()
+        .filter(|(name, _)| is_asked(name) || names_none && *name != "soak");
+    let missed = chosen
+        .inspect(|(name, _)| println!("\n# {name}"))
+        .filter(|(_, run)| !run())
+        .count();
+    if missed == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -24,7 +24,9 @@ pub(crate) fn run() -> bool {
     );
     if is_asked("brief") {
         let all = entries(&[Tokenswarm, OverTls, Bare], 32, 1);
-        return std::fs::read_to_string(chart::draw(&all)).unwrap().contains("tokenswarm");
+        return std::fs::read_to_string(chart::draw(&all))
+            .unwrap()
+            .contains("tokenswarm");
     }
     if let Some(streams) = std::env::args().find_map(|word| word.parse().ok()) {
         return !entries(&[Tokenswarm, OverTls, Bare], streams, 3).is_empty();
@@ -42,25 +44,53 @@ pub(crate) fn run() -> bool {
     }
     println!("\nThe chart is in {}", chart::draw(&all));
 
-    let of = |client, streams| all.iter().find(|entry| entry.client == client && entry.streams == streams).unwrap();
-    let (ours, tls, bare, vllm) = (of(Tokenswarm, 1024), of(OverTls, 1024), of(Bare, 1024), of(Vllm, 1024));
+    let of = |client, streams| {
+        all.iter()
+            .find(|entry| entry.client == client && entry.streams == streams)
+            .unwrap()
+    };
+    let (ours, tls, bare, vllm) = (
+        of(Tokenswarm, 1024),
+        of(OverTls, 1024),
+        of(Bare, 1024),
+        of(Vllm, 1024),
+    );
     let worst_ttft = |client| {
-        [128, 1024].into_iter().flat_map(|streams| &of(client, streams).errors[..2]).copied().fold(0.0, f64::max)
+        [128, 1024]
+            .into_iter()
+            .flat_map(|streams| &of(client, streams).errors[..2])
+            .copied()
+            .fold(0.0, f64::max)
     };
     let judged = || all.iter().filter(|entry| entry.streams <= 1024);
     let slowest = judged().map(|entry| entry.stretch).fold(0.0, f64::max);
     let met = [
-        against("the server's gap up to 1,024 streams", slowest, 1.05, "x 20 ms"),
+        against(
+            "the server's gap up to 1,024 streams",
+            slowest,
+            1.05,
+            "x 20 ms",
+        ),
         against(
             "our runs among those that aren't valid",
             judged().map(|entry| entry.invalid as f64).sum(),
             0.0,
             "runs",
         ),
-        against("TTFT error at 128 and 1,024 streams, p50 and p99", worst_ttft(Tokenswarm), 0.1, "ms"),
+        against(
+            "TTFT error at 128 and 1,024 streams, p50 and p99",
+            worst_ttft(Tokenswarm),
+            0.1,
+            "ms",
+        ),
         against("gap error at 1,024 streams", ours.errors[2], 1.0, "ms"),
         against("CPU a chunk", ours.micros / vllm.micros, 0.7, "x vllm-rs"),
-        against("CPU a chunk", ours.micros / bare.micros, 1.25, "x the bare loop"),
+        against(
+            "CPU a chunk",
+            ours.micros / bare.micros,
+            1.25,
+            "x the bare loop",
+        ),
         against("memory", ours.mib / vllm.mib, 0.333, "x vllm-rs"),
         against("TTFT error over TLS", worst_ttft(OverTls), 0.1, "ms"),
         against("gap error over TLS", tls.errors[2], 1.0, "ms"),
@@ -71,22 +101,36 @@ pub(crate) fn run() -> bool {
 
 /// The clients take turns, so that a spell of noise meets them all.
 fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
-    let heats: Vec<Vec<Heat>> =
-        (0..runs).map(|_| clients.iter().map(|client| client.race(streams)).collect()).collect();
+    let heats: Vec<Vec<Heat>> = (0..runs)
+        .map(|_| clients.iter().map(|client| client.race(streams)).collect())
+        .collect();
     let entry = |(place, client): (usize, &Client)| {
-        let middle = |figure: &dyn Fn(&Heat) -> f64| median(heats.iter().map(|heats| figure(&heats[place])));
+        let middle =
+            |figure: &dyn Fn(&Heat) -> f64| median(heats.iter().map(|heats| figure(&heats[place])));
         let (errors, truth) = (
             std::array::from_fn(|which| middle(&|heat| heat.errors[which].abs())),
             [0, 1, 2].map(|which| middle(&|heat| heat.truth[which])),
         );
-        let (micros, mib) = (middle(&|heat| heat.micros_a_chunk), middle(&|heat| heat.usage.peak_mib));
+        let (micros, mib) = (
+            middle(&|heat| heat.micros_a_chunk),
+            middle(&|heat| heat.usage.peak_mib),
+        );
         let stretch = middle(&|heat| heat.stretch);
-        let statuses: Vec<_> =
-            heats.iter().map(|heats| heats[place].status.as_str()).filter(|status| *status != "-").collect();
+        let statuses: Vec<_> = heats
+            .iter()
+            .map(|heats| heats[place].status.as_str())
+            .filter(|status| *status != "-")
+            .collect();
         println!(
             "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | {:.1} | {:.0}% | {} |",
             client.name(),
-            errors.map(|error: f64| if error.is_nan() { "-".into() } else { format!("{error:.2} ms") }).join(" | "),
+            errors
+                .map(|error: f64| if error.is_nan() {
+                    "-".into()
+                } else {
+                    format!("{error:.2} ms")
+                })
+                .join(" | "),
             truth[0],
             truth[1],
             truth[2],
@@ -95,7 +139,15 @@ fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
             statuses.join(", "),
         );
         let invalid = statuses.iter().filter(|status| **status != "valid").count();
-        Entry { client: *client, streams, errors, micros, mib, stretch, invalid }
+        Entry {
+            client: *client,
+            streams,
+            errors,
+            micros,
+            mib,
+            stretch,
+            invalid,
+        }
     };
     clients.iter().enumerate().map(entry).collect()
 }

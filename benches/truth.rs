@@ -15,7 +15,9 @@ use std::time::{Duration, Instant, SystemTime};
 use hdrhistogram::Histogram;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
-use nix::sys::socket::{Backlog, ControlMessageOwned, MsgFlags, listen, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{
+    Backlog, ControlMessageOwned, MsgFlags, listen, recvmsg, setsockopt, sockopt,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
@@ -24,7 +26,9 @@ use crate::usage::on_core;
 
 const FIRST_TOKEN_S: f64 = 0.05;
 /// One has an escape, which no short cut of ours takes.
-const WORDS: [&str; 8] = [" the", " river", " ran", " past", " a", " mill", " and", ".\\n"];
+const WORDS: [&str; 8] = [
+    " the", " river", " ran", " past", " a", " mill", " and", ".\\n",
+];
 pub(crate) const HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 
@@ -33,15 +37,25 @@ pub(crate) fn now() -> f64 {
 }
 
 /// Reads what is there, and says when it arrived. None if nothing is.
-pub(crate) fn receive(socket: &impl AsRawFd, space: &mut [u8], control: &mut [u8]) -> Option<(usize, f64)> {
+pub(crate) fn receive(
+    socket: &impl AsRawFd,
+    space: &mut [u8],
+    control: &mut [u8],
+) -> Option<(usize, f64)> {
     let mut pieces = [IoSliceMut::new(space)];
-    match recvmsg::<()>(socket.as_raw_fd(), &mut pieces, Some(control), MsgFlags::empty()) {
+    match recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut pieces,
+        Some(control),
+        MsgFlags::empty(),
+    ) {
         Err(nix::Error::EAGAIN) => None,
         Err(_) => Some((0, 0.0)),
         Ok(message) => match message.cmsgs().unwrap().next() {
-            Some(ControlMessageOwned::ScmTimestamp(time)) => {
-                Some((message.bytes, time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6))
-            }
+            Some(ControlMessageOwned::ScmTimestamp(time)) => Some((
+                message.bytes,
+                time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6,
+            )),
             _ => Some((message.bytes, now())),
         },
     }
@@ -75,8 +89,13 @@ impl Truth {
                 CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap(),
                 PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap(),
             );
-            #[allow(deprecated, reason = "ring has no post-quantum key exchange, as in the product")]
-            let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, as in the product"
+            )]
+            let builder = rustls::ServerConfig::builder_with_provider(
+                rustls::crypto::ring::default_provider().into(),
+            );
             Arc::new(
                 builder
                     .with_safe_default_protocol_versions()
@@ -86,7 +105,10 @@ impl Truth {
                     .unwrap(),
             )
         });
-        let (address, is_over) = (listener.local_addr().unwrap().to_string(), Arc::new(AtomicBool::new(false)));
+        let (address, is_over) = (
+            listener.local_addr().unwrap().to_string(),
+            Arc::new(AtomicBool::new(false)),
+        );
         let record = Record {
             ttfts: Histogram::new(5).unwrap(),
             gaps: Histogram::new(4).unwrap(),
@@ -105,7 +127,11 @@ impl Truth {
             events: Events::with_capacity(256),
         };
         let stop = is_over.clone();
-        Self { address, is_over, thread: on_core(0, || std::thread::spawn(move || server.run(gap, &stop))) }
+        Self {
+            address,
+            is_over,
+            thread: on_core(0, || std::thread::spawn(move || server.run(gap, &stop))),
+        }
     }
 
     pub(crate) fn stop(self) -> Record {
@@ -137,8 +163,10 @@ impl Peer {
         let is_sent = match &mut self.tls {
             Some(tls) => {
                 tls.writer().write_all(text.as_bytes()).is_ok()
-                    && std::iter::from_fn(|| tls.wants_write().then(|| tls.write_tls(&mut self.socket)))
-                        .all(|sent| sent.is_ok())
+                    && std::iter::from_fn(|| {
+                        tls.wants_write().then(|| tls.write_tls(&mut self.socket))
+                    })
+                    .all(|sent| sent.is_ok())
             }
             None => self.socket.write_all(text.as_bytes()).is_ok(),
         };
@@ -161,18 +189,27 @@ struct Server {
 
 impl Server {
     fn run(mut self, gap: Duration, is_over: &AtomicBool) -> Record {
-        self.poll.registry().register(&mut self.listener, Token(usize::MAX), Interest::READABLE).unwrap();
+        self.poll
+            .registry()
+            .register(&mut self.listener, Token(usize::MAX), Interest::READABLE)
+            .unwrap();
         let (mut tick, mut ticking) = (Instant::now(), (Duration::ZERO, Duration::ZERO));
         while !is_over.load(Ordering::Relaxed) {
             while let Some(left) = tick.checked_duration_since(Instant::now()) {
                 self.attend(left.min(Duration::from_millis(1)));
             }
-            let (began, ripe, before) = (Instant::now(), now() - gap.as_secs_f64() / 2.0, self.generated);
+            let (began, ripe, before) = (
+                Instant::now(),
+                now() - gap.as_secs_f64() / 2.0,
+                self.generated,
+            );
             for place in 0..self.peers.len() {
                 if self.peers[place]
                     .as_ref()
                     .and_then(|peer| peer.reply.as_ref())
-                    .is_some_and(|reply| reply.sent > 1 || reply.sent == 1 && reply.last_write < ripe)
+                    .is_some_and(|reply| {
+                        reply.sent > 1 || reply.sent == 1 && reply.last_write < ripe
+                    })
                 {
                     self.token(place);
                     if self.generated.is_multiple_of(64) {
@@ -181,18 +218,33 @@ impl Server {
                 }
             }
             if self.generated > before {
-                ticking = (ticking.0 + began.elapsed(), ticking.1 + began.elapsed().max(gap));
+                ticking = (
+                    ticking.0 + began.elapsed(),
+                    ticking.1 + began.elapsed().max(gap),
+                );
             }
             // A late tick isn't made up for with a burst.
             tick = (tick + gap).max(began + gap * 3 / 4);
         }
-        Record { busy: ticking.0.div_duration_f64(ticking.1), ..self.record }
+        Record {
+            busy: ticking.0.div_duration_f64(ticking.1),
+            ..self.record
+        }
     }
 
     fn attend(&mut self, patience: Duration) {
         let _ = self.poll.poll(&mut self.events, Some(patience));
-        for Token(place) in self.events.iter().map(mio::event::Event::token).collect::<Vec<_>>() {
-            if place == usize::MAX { self.accept() } else { self.read(place) }
+        for Token(place) in self
+            .events
+            .iter()
+            .map(mio::event::Event::token)
+            .collect::<Vec<_>>()
+        {
+            if place == usize::MAX {
+                self.accept()
+            } else {
+                self.read(place)
+            }
         }
         while let Some((_, place)) = self.waiting.pop_front_if(|(due, _)| *due <= now()) {
             self.token(place);
@@ -202,21 +254,40 @@ impl Server {
     fn accept(&mut self) {
         while let Ok((mut socket, _)) = self.listener.accept() {
             let _ = socket.set_nodelay(true);
-            self.poll.registry().register(&mut socket, Token(self.peers.len()), Interest::READABLE).unwrap();
-            let tls = self.tls.clone().map(|config| rustls::ServerConnection::new(config).unwrap());
-            self.peers.push(Some(Peer { socket, tls, unread: Vec::new(), arrived: 0.0, reply: None }));
+            self.poll
+                .registry()
+                .register(&mut socket, Token(self.peers.len()), Interest::READABLE)
+                .unwrap();
+            let tls = self
+                .tls
+                .clone()
+                .map(|config| rustls::ServerConnection::new(config).unwrap());
+            self.peers.push(Some(Peer {
+                socket,
+                tls,
+                unread: Vec::new(),
+                arrived: 0.0,
+                reply: None,
+            }));
         }
     }
 
     fn read(&mut self, place: usize) {
-        let (Some(peer), mut control) = (&mut self.peers[place], nix::cmsg_space!(nix::sys::time::TimeVal)) else {
+        let (Some(peer), mut control) = (
+            &mut self.peers[place],
+            nix::cmsg_space!(nix::sys::time::TimeVal),
+        ) else {
             return;
         };
         while let Some((count, stamp)) = receive(&peer.socket, &mut self.space, &mut control) {
             if count == 0 {
                 return self.peers[place] = None;
             }
-            peer.arrived = if peer.unread.is_empty() { stamp } else { peer.arrived };
+            peer.arrived = if peer.unread.is_empty() {
+                stamp
+            } else {
+                peer.arrived
+            };
             let mut bytes = &self.space[..count];
             let Some(tls) = &mut peer.tls else {
                 peer.unread.extend(bytes);
@@ -232,34 +303,58 @@ impl Server {
         }
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut request = httparse::Request::new(&mut headers);
-        let Ok(httparse::Status::Complete(head)) = request.parse(&peer.unread) else { return };
-        let length = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
-        let length = length.map_or(0, |header| String::from_utf8_lossy(header.value).parse().unwrap());
+        let Ok(httparse::Status::Complete(head)) = request.parse(&peer.unread) else {
+            return;
+        };
+        let length = request
+            .headers
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case("content-length"));
+        let length = length.map_or(0, |header| {
+            String::from_utf8_lossy(header.value).parse().unwrap()
+        });
         if let Some(body) = peer.unread.get(head..head + length) {
-            let (path, body) = (request.path.unwrap().to_owned(), serde_json::from_slice(body).unwrap_or_default());
+            let (path, body) = (
+                request.path.unwrap().to_owned(),
+                serde_json::from_slice(body).unwrap_or_default(),
+            );
             peer.unread = Vec::new();
             self.answer(place, &path, &body);
         }
     }
 
     fn answer(&mut self, place: usize, path: &str, body: &Value) {
-        let running = || self.peers.iter().flatten().filter(|peer| peer.reply.is_some()).count();
+        let running = || {
+            self.peers
+                .iter()
+                .flatten()
+                .filter(|peer| peer.reply.is_some())
+                .count()
+        };
         let page = match path {
             "/v1/chat/completions" => None,
             "/v1/models" => Some((
                 "200 OK",
-                json!({"data": [{"id": "race", "owned_by": "vllm", "max_model_len": 262_144}]}).to_string(),
+                json!({"data": [{"id": "race", "owned_by": "vllm", "max_model_len": 262_144}]})
+                    .to_string(),
             )),
             "/metrics" => Some((
                 "200 OK",
-                format!("vllm:num_requests_running {}\nvllm:generation_tokens_total {}\n", running(), self.generated),
+                format!(
+                    "vllm:num_requests_running {}\nvllm:generation_tokens_total {}\n",
+                    running(),
+                    self.generated
+                ),
             )),
             "/health" => Some(("200 OK", String::new())),
             _ => Some(("404 Not Found", String::new())),
         };
         let peer = self.peers[place].as_mut().unwrap();
         if let Some((status, text)) = page {
-            return peer.write(&format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{text}", text.len()));
+            return peer.write(&format!(
+                "HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{text}",
+                text.len()
+            ));
         }
         let content = &body["messages"][0]["content"];
         let prompt = content
@@ -270,7 +365,10 @@ impl Server {
             .filter(|byte| *byte == b' ')
             .count()
             + 1;
-        let wanted = body["max_tokens"].as_u64().or(body["max_completion_tokens"].as_u64()).unwrap_or(16);
+        let wanted = body["max_tokens"]
+            .as_u64()
+            .or(body["max_completion_tokens"].as_u64())
+            .unwrap_or(16);
         peer.reply = Some(Reply {
             prompt,
             wanted,
@@ -279,15 +377,17 @@ impl Server {
             last_write: peer.arrived,
         });
         self.record.arrivals.push(peer.arrived);
-        self.waiting.push_back((peer.arrived + FIRST_TOKEN_S, place));
+        self.waiting
+            .push_back((peer.arrived + FIRST_TOKEN_S, place));
         peer.write(HEAD);
     }
 
     /// In the words of vLLM's own chunks.
     fn token(&mut self, place: usize) {
         const START: &str = r#"data: {"id":"chatcmpl-8f3a61c2b7d94e05","object":"chat.completion.chunk","created":1700000000,"model":"race","choices":["#;
-        let Some((peer, mut reply)) =
-            self.peers[place].as_mut().and_then(|peer| peer.reply.take().map(|reply| (peer, reply)))
+        let Some((peer, mut reply)) = self.peers[place]
+            .as_mut()
+            .and_then(|peer| peer.reply.take().map(|reply| (peer, reply)))
         else {
             return;
         };
@@ -302,7 +402,11 @@ impl Server {
         let (word, ending, count) = (
             WORDS[fastrand::usize(..WORDS.len())],
             if is_last { "\"length\"" } else { "null" },
-            if reply.counts_each { usage() } else { String::new() },
+            if reply.counts_each {
+                usage()
+            } else {
+                String::new()
+            },
         );
         let mut events = format!(
             "{START}{{\"index\":0,\"delta\":{{\"content\":\"{word}\"}},\"logprobs\":null,\"finish_reason\":{ending},\"token_ids\":null}}]{count}}}\n\n"
@@ -310,13 +414,23 @@ impl Server {
         if is_last {
             events += &format!("{START}]{}}}\n\ndata: [DONE]\n\n", usage());
         }
-        let text = format!("{:x}\r\n{events}\r\n{}", events.len(), if is_last { "0\r\n\r\n" } else { "" });
+        let text = format!(
+            "{:x}\r\n{events}\r\n{}",
+            events.len(),
+            if is_last { "0\r\n\r\n" } else { "" }
+        );
         let (at, is_load) = (now(), reply.wanted > 16);
         let micros = ((at - std::mem::replace(&mut reply.last_write, at)) * 1e6).round() as u64;
         peer.reply = (!is_last).then_some(reply);
         peer.write(&text);
         if is_load {
-            (if sent == 1 { &mut self.record.ttfts } else { &mut self.record.gaps }).record(micros).unwrap();
+            (if sent == 1 {
+                &mut self.record.ttfts
+            } else {
+                &mut self.record.gaps
+            })
+            .record(micros)
+            .unwrap();
         }
     }
 }

@@ -10,7 +10,13 @@ pub(crate) fn on_core<T>(nth: usize, start: impl FnOnce() -> T) -> T {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
     let this = nix::unistd::Pid::from_raw(0);
     let (all, mut one) = (sched_getaffinity(this).unwrap(), CpuSet::new());
-    one.set((0..CpuSet::count()).filter(|core| all.is_set(*core).unwrap()).nth(nth).expect("two cores")).unwrap();
+    one.set(
+        (0..CpuSet::count())
+            .filter(|core| all.is_set(*core).unwrap())
+            .nth(nth)
+            .expect("two cores"),
+    )
+    .unwrap();
     sched_setaffinity(this, &one).unwrap();
     let started = start();
     sched_setaffinity(this, &all).unwrap();
@@ -31,7 +37,13 @@ fn kib(pid: u32, file: &str, name: &str) -> Option<f64> {
     read_to_string(format!("/proc/{pid}/{file}"))
         .ok()?
         .lines()
-        .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+        .find_map(|line| {
+            line.strip_prefix(name)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
 }
 
 /// None once it has ended.
@@ -40,7 +52,10 @@ pub(crate) fn resident_mib(process: &Process) -> Option<f64> {
 }
 
 fn descendants(pid: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
     let children: Vec<u32> = threads
         .flat_map(|thread| {
             read_to_string(thread.path().join("children"))
@@ -50,7 +65,11 @@ fn descendants(pid: u32) -> Vec<u32> {
                 .collect::<Vec<_>>()
         })
         .collect();
-    children.iter().flat_map(|child| descendants(*child)).chain(children.clone()).collect()
+    children
+        .iter()
+        .flat_map(|child| descendants(*child))
+        .chain(children.clone())
+        .collect()
 }
 
 /// Its own time in user and kernel mode, in hundredths of a second.
@@ -70,13 +89,26 @@ fn ticks(pid: u32) -> Option<f64> {
 
 /// Watches a process and its children to its end. It must not have been waited for.
 pub(crate) fn watch(process: &Process) -> Usage {
-    let (pid, mut peak_mib, mut of_children) = (process.id(), 0.0f64, std::collections::BTreeMap::new());
+    let (pid, mut peak_mib, mut of_children) =
+        (process.id(), 0.0f64, std::collections::BTreeMap::new());
     while let Some(own) = kib(pid, "status", "VmHWM:") {
         let children = descendants(pid);
-        of_children.extend(children.iter().filter_map(|child| Some((*child, ticks(*child)?))));
-        peak_mib = peak_mib
-            .max((own + children.iter().filter_map(|child| kib(*child, "status", "RssAnon:")).sum::<f64>()) / 1024.0);
+        of_children.extend(
+            children
+                .iter()
+                .filter_map(|child| Some((*child, ticks(*child)?))),
+        );
+        peak_mib = peak_mib.max(
+            (own + children
+                .iter()
+                .filter_map(|child| kib(*child, "status", "RssAnon:"))
+                .sum::<f64>())
+                / 1024.0,
+        );
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
-    Usage { cpu_s: (ticks(pid).unwrap() + of_children.values().sum::<f64>()) / 100.0, peak_mib }
+    Usage {
+        cpu_s: (ticks(pid).unwrap() + of_children.values().sum::<f64>()) / 100.0,
+        peak_mib,
+    }
 }

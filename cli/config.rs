@@ -16,7 +16,14 @@ use crate::exit::wrong;
 const FILE_LIMIT: u64 = 1024 * 1024;
 
 /// A saved run has one fleet. Naming another replaces it whole.
-const FLEET: [&str; 6] = ["local-agents", "ssh", "listen", "expect-agents", "credentials", "insecure"];
+const FLEET: [&str; 6] = [
+    "local-agents",
+    "ssh",
+    "listen",
+    "expect-agents",
+    "credentials",
+    "insecure",
+];
 
 /// Flags by their long names, with their values as written. A switch has none.
 #[derive(Clone, Default)]
@@ -38,10 +45,15 @@ impl Flags {
     pub(crate) fn given(matches: &ArgMatches) -> Self {
         let flag = |argument: &Arg| {
             let id = argument.get_id().as_str();
-            let values = matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
+            let values = matches
+                .get_raw(id)
+                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
             Some((
                 long(argument).to_owned(),
-                values.filter(|_| argument.get_action().takes_values()).map(Into::into).collect(),
+                values
+                    .filter(|_| argument.get_action().takes_values())
+                    .map(Into::into)
+                    .collect(),
             ))
         };
         Self(arguments().iter().filter_map(flag).collect())
@@ -63,44 +75,67 @@ impl Flags {
         let text = text::read(std::fs::File::open(path), FILE_LIMIT).map_err(wrong)?;
         // The parser's own message would quote the line, which may hold a key.
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
-            let line = error
-                .span()
-                .map_or(0, |span| text.as_bytes().iter().take(span.start).filter(|byte| **byte == b'\n').count());
+            let line = error.span().map_or(0, |span| {
+                text.as_bytes()
+                    .iter()
+                    .take(span.start)
+                    .filter(|byte| **byte == b'\n')
+                    .count()
+            });
             wrong(format!("line {} isn't TOML: {}", line + 1, error.message()))
         })?;
         let (arguments, mut flags) = (arguments(), Self::default());
         for (key, value) in table {
             let name = key.trim().to_lowercase().replace(['_', ' '], "-");
-            let Some(argument) = arguments.iter().find(|argument| long(argument) == name && name != "config") else {
-                let nearest = arguments
-                    .iter()
-                    .map(long)
-                    .max_by(|a, b| strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name)));
+            let Some(argument) = arguments
+                .iter()
+                .find(|argument| long(argument) == name && name != "config")
+            else {
+                let nearest = arguments.iter().map(long).max_by(|a, b| {
+                    strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name))
+                });
                 return Err(wrong(format!(
                     "\"{key}\" is no setting. The nearest is \"{}\"; `run --help` lists them all.",
                     nearest.unwrap_or_default()
                 )));
             };
             // In TOML, whatever is written below a table's heading belongs to it.
-            let keys = value.as_table().filter(|_| name == "meta").into_iter().flat_map(Table::keys);
-            for stray in
-                keys.filter(|key| *key != "model" && arguments.iter().any(|flag| long(flag) == key.replace('_', "-")))
-            {
+            let keys = value
+                .as_table()
+                .filter(|_| name == "meta")
+                .into_iter()
+                .flat_map(Table::keys);
+            for stray in keys.filter(|key| {
+                *key != "model"
+                    && arguments
+                        .iter()
+                        .any(|flag| long(flag) == key.replace('_', "-"))
+            }) {
                 tracing::warn!(
                     "{}: \"{stray}\" stands under [meta], so it is only text for the report. To set it, move it above.",
                     path.display()
                 );
             }
-            let Some(values) =
-                values_of(argument, value).map_err(|expected| wrong(format!("\"{key}\" takes {expected}.")))?
+            let Some(values) = values_of(argument, value)
+                .map_err(|expected| wrong(format!("\"{key}\" takes {expected}.")))?
             else {
                 continue;
             };
             let placed = |value: String| {
-                if is_path(argument) { path.with_file_name("").join(value).into() } else { value.into() }
+                if is_path(argument) {
+                    path.with_file_name("").join(value).into()
+                } else {
+                    value.into()
+                }
             };
-            if flags.0.insert(name, values.into_iter().map(placed).collect()).is_some() {
-                return Err(wrong(format!("\"{key}\" is there twice, in two spellings.")));
+            if flags
+                .0
+                .insert(name, values.into_iter().map(placed).collect())
+                .is_some()
+            {
+                return Err(wrong(format!(
+                    "\"{key}\" is there twice, in two spellings."
+                )));
             }
         }
         flags.parse_or(wrong)?;
@@ -111,18 +146,27 @@ impl Flags {
     pub(crate) fn over(mut self, others: Self, is_saved_run: bool) -> Self {
         let command = Run::command();
         let excludes = |one: &str, other: &str| {
-            let mut named = command.get_arguments().filter(|argument| long(argument) == one);
+            let mut named = command
+                .get_arguments()
+                .filter(|argument| long(argument) == one);
             named.any(|argument| {
-                command.get_arg_conflicts_with(argument).into_iter().any(|argument| long(argument) == other)
+                command
+                    .get_arg_conflicts_with(argument)
+                    .into_iter()
+                    .any(|argument| long(argument) == other)
             })
         };
         let ours: Vec<String> = self.0.keys().cloned().collect();
-        let has_fleet =
-            is_saved_run && ours.iter().any(|name| ["local-agents", "ssh", "listen"].contains(&name.as_str()));
+        let has_fleet = is_saved_run
+            && ours
+                .iter()
+                .any(|name| ["local-agents", "ssh", "listen"].contains(&name.as_str()));
         for (name, values) in others.0 {
             if name == "meta" {
                 self.0.entry(name).or_default().splice(..0, values);
-            } else if !(ours.iter().any(|ours| excludes(ours, &name) || excludes(&name, ours))
+            } else if !(ours
+                .iter()
+                .any(|ours| excludes(ours, &name) || excludes(&name, ours))
                 || has_fleet && FLEET.contains(&name.as_str()))
             {
                 self.0.entry(name).or_insert(values);
@@ -137,30 +181,51 @@ impl Flags {
 
     fn parse_or(&self, wrong: impl Fn(String) -> anyhow::Error) -> Result<Run> {
         let words = self.0.iter().flat_map(|(name, values)| {
-            let joined = values
-                .iter()
-                .map(move |value| [format!("--{name}=").as_ref(), value.as_os_str()].into_iter().collect::<OsString>());
+            let joined = values.iter().map(move |value| {
+                [format!("--{name}=").as_ref(), value.as_os_str()]
+                    .into_iter()
+                    .collect::<OsString>()
+            });
             joined.chain(values.is_empty().then(|| format!("--{name}").into()))
         });
         <Run as clap::Parser>::try_parse_from([OsString::from("run")].into_iter().chain(words))
-            .map_err(|error| wrong(error.to_string().trim_start_matches("error: ").split("\n\n").take(1).collect()))
+            .map_err(|error| {
+                wrong(
+                    error
+                        .to_string()
+                        .trim_start_matches("error: ")
+                        .split("\n\n")
+                        .take(1)
+                        .collect(),
+                )
+            })
     }
 
     /// The file that gives these flags, from any folder.
     pub(crate) fn to_toml(&self) -> String {
         let entry = |argument: &Arg| {
             let absolute = |value: &OsString| {
-                std::path::absolute(value).ok().filter(|_| is_path(argument)).map_or(value.clone(), Into::into)
+                std::path::absolute(value)
+                    .ok()
+                    .filter(|_| is_path(argument))
+                    .map_or(value.clone(), Into::into)
             };
-            let mut values =
-                self.0.get(long(argument))?.iter().map(|value| Value::from(absolute(value).to_string_lossy().as_ref()));
+            let mut values = self
+                .0
+                .get(long(argument))?
+                .iter()
+                .map(|value| Value::from(absolute(value).to_string_lossy().as_ref()));
             let value = match argument.get_action() {
                 ArgAction::Append => values.collect::<Vec<_>>().into(),
                 _ => values.next().unwrap_or(true.into()),
             };
             Some((long(argument).to_owned(), value))
         };
-        arguments().iter().filter_map(entry).collect::<Table>().to_string()
+        arguments()
+            .iter()
+            .filter_map(entry)
+            .collect::<Table>()
+            .to_string()
     }
 }
 
@@ -174,7 +239,10 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
         other => Ok(other.to_string()),
     };
     let pairs = |table: &Table, mark: &str| {
-        table.iter().map(|(name, value)| Ok(format!("{name}{mark}{}", word(value)?))).collect::<Result<_, &str>>()
+        table
+            .iter()
+            .map(|(name, value)| Ok(format!("{name}{mark}{}", word(value)?)))
+            .collect::<Result<_, &str>>()
     };
     let values: Vec<String> = match (argument.get_action(), long(argument), &value) {
         (ArgAction::SetTrue, _, Value::Boolean(is_on)) => return Ok(is_on.then(Vec::new)),
@@ -182,11 +250,19 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
         (_, _, Value::Boolean(_)) => return Err("a value, and is no switch"),
         (_, "meta" | "column", Value::Table(table)) => pairs(table, "=")?,
         (_, "header", Value::Table(table)) => pairs(table, ": ")?,
-        (_, "slo", Value::Array(items)) => vec![items.iter().map(word).collect::<Result<Vec<_>, _>>()?.join(",")],
+        (_, "slo", Value::Array(items)) => vec![
+            items
+                .iter()
+                .map(word)
+                .collect::<Result<Vec<_>, _>>()?
+                .join(","),
+        ],
         (_, "extra-body" | "workload", Value::Table(_) | Value::Array(_)) => {
             vec![serde_json::to_string(&value).map_err(|_| "what JSON can hold")?]
         }
-        (ArgAction::Append, _, Value::Array(items)) => items.iter().map(word).collect::<Result<_, _>>()?,
+        (ArgAction::Append, _, Value::Array(items)) => {
+            items.iter().map(word).collect::<Result<_, _>>()?
+        }
         _ => vec![word(&value)?],
     };
     Ok(Some(values).filter(|values| !values.is_empty()))

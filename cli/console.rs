@@ -33,9 +33,10 @@ impl Console {
                         bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
                     }
                     Message::Bar { share, text } => {
-                        let style =
-                            ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is a constant");
-                        let bar = bar.get_or_insert_with(|| ProgressBar::new(1000).with_style(style));
+                        let style = ProgressStyle::with_template("{bar:20} {wide_msg}")
+                            .expect("the template is a constant");
+                        let bar =
+                            bar.get_or_insert_with(|| ProgressBar::new(1000).with_style(style));
                         bar.set_position((share * 1000.0) as u64);
                         bar.set_message(text);
                     }
@@ -64,8 +65,7 @@ impl Console {
     /// Progress and errors are shown whatever the log's filter, in the log's format.
     fn say(&self, level: &str, prefix: &str, message: &str) {
         let timestamp = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
-        let json =
-            || serde_json::json!({"timestamp": timestamp, "level": level, "message": message, "target": "tokenswarm"});
+        let json = || serde_json::json!({"timestamp": timestamp, "level": level, "message": message, "target": "tokenswarm"});
         let _ = self.messages.send(Message::Line(if self.is_json {
             json().to_string()
         } else {
@@ -82,14 +82,19 @@ impl Console {
     /// Takes the bar away and waits, though not for ever, until all is written.
     pub(crate) fn finish(&self) {
         let (done, flushed) = mpsc::channel();
-        let _ = self.messages.send(Message::HideBar).and_then(|()| self.messages.send(Message::Flushed(done)));
+        let _ = self
+            .messages
+            .send(Message::HideBar)
+            .and_then(|()| self.messages.send(Message::Flushed(done)));
         let _ = flushed.recv_timeout(Duration::from_secs(5));
     }
 }
 
 impl Write for Console {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let _ = self.messages.send(Message::Line(String::from_utf8_lossy(event).trim().into()));
+        let _ = self
+            .messages
+            .send(Message::Line(String::from_utf8_lossy(event).trim().into()));
         Ok(event.len())
     }
 
@@ -101,7 +106,10 @@ impl Write for Console {
 /// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> io::Result<()> {
     let mut output = io::stdout();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+    match output
+        .write_all(text.as_bytes())
+        .and_then(|()| output.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }

@@ -14,5 +14,9 @@ pub(crate) fn wrong(message: impl Into<String>) -> anyhow::Error {
 }
 
 pub(crate) fn code_of(error: &anyhow::Error) -> u8 {
-    if matches!(error.downcast_ref(), Some(Error::Input(_))) { WRONG_INPUT } else { COULD_NOT_RUN }
+    if matches!(error.downcast_ref(), Some(Error::Input(_))) {
+        WRONG_INPUT
+    } else {
+        COULD_NOT_RUN
+    }
 }

@@ -37,9 +37,12 @@ fn main() -> ExitCode {
         Command::Demo(demo) => commands::demo(&demo, &console),
         Command::Run(_) => commands::run(flags(), &console),
         Command::Search(_) => commands::run(flags().with("search", None), &console),
-        Command::Replay(replay) => {
-            commands::run(replay.file.map_or_else(flags, |file| flags().with("trace", Some(file.into()))), &console)
-        }
+        Command::Replay(replay) => commands::run(
+            replay
+                .file
+                .map_or_else(flags, |file| flags().with("trace", Some(file.into()))),
+            &console,
+        ),
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
         Command::Compare(compare) => commands::compare(&compare),

@@ -35,17 +35,30 @@ impl<'a> Display<'a> {
         match progress {
             Progress::Planned { run, estimate } => {
                 self.is_search = run.is_search();
-                tokenswarm_report::opening_summary(run, estimate).into_iter().for_each(|line| self.console.line(line))
+                tokenswarm_report::opening_summary(run, estimate)
+                    .into_iter()
+                    .for_each(|line| self.console.line(line))
             }
-            Progress::Ended { cell, .. } => {
-                tokenswarm_report::cell_summary(cell).into_iter().for_each(|line| self.console.line(line))
-            }
-            Progress::Began { cell, done, of, left } => {
-                let place = if self.is_search { format!("probe {}", done + 1) } else { format!("{}/{of}", done + 1) };
-                (self.cell, self.ends) = (format!("[{place}] {}", cell.label()), Instant::now() + left);
+            Progress::Ended { cell, .. } => tokenswarm_report::cell_summary(cell)
+                .into_iter()
+                .for_each(|line| self.console.line(line)),
+            Progress::Began {
+                cell,
+                done,
+                of,
+                left,
+            } => {
+                let place = if self.is_search {
+                    format!("probe {}", done + 1)
+                } else {
+                    format!("{}/{of}", done + 1)
+                };
+                (self.cell, self.ends) =
+                    (format!("[{place}] {}", cell.label()), Instant::now() + left);
                 (self.stage, self.speed) = ("starting", None);
                 if !self.console.is_terminal {
-                    self.console.line(format!("{}, about {} left", self.cell, rough_time(left)));
+                    self.console
+                        .line(format!("{}, about {} left", self.cell, rough_time(left)));
                 }
             }
             Progress::Interval { .. } => return,
@@ -57,10 +70,27 @@ impl<'a> Display<'a> {
 
     pub(crate) fn draw(&self) {
         if !self.cell.is_empty() {
-            let left = self.ends.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-            let speed = self.speed.map(|tokens| format!(", {} tok/s", grouped(tokens))).unwrap_or_default();
-            let share = self.began.elapsed().div_duration_f64(self.began.elapsed() + left);
-            self.console.bar(share, format!("{}: {}{speed}; about {} left", self.cell, self.stage, rough_time(left)));
+            let left = self
+                .ends
+                .saturating_duration_since(Instant::now())
+                .max(Duration::from_secs(1));
+            let speed = self
+                .speed
+                .map(|tokens| format!(", {} tok/s", grouped(tokens)))
+                .unwrap_or_default();
+            let share = self
+                .began
+                .elapsed()
+                .div_duration_f64(self.began.elapsed() + left);
+            self.console.bar(
+                share,
+                format!(
+                    "{}: {}{speed}; about {} left",
+                    self.cell,
+                    self.stage,
+                    rough_time(left)
+                ),
+            );
         }
     }
 }

@@ -14,19 +14,40 @@ use tokenswarm_proto::v1::{Header, Secret, Target};
 use crate::args::{Endpoint, Run};
 use crate::exit::wrong;
 
-const SAMPLING: [&str; 8] =
-    ["temperature", "top_p", "top_k", "min_p", "seed", "repetition_penalty", "frequency_penalty", "presence_penalty"];
+const SAMPLING: [&str; 8] = [
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "repetition_penalty",
+    "frequency_penalty",
+    "presence_penalty",
+];
 
 /// Fields that would make the load something other than its label.
-const OUR_FIELDS: [&str; 7] = ["model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"];
+const OUR_FIELDS: [&str; 7] = [
+    "model",
+    "messages",
+    "prompt",
+    "stream",
+    "n",
+    "max_tokens",
+    "max_completion_tokens",
+];
 
 pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let server = &run.server;
     let target = target(run)?;
     let hide = |text: &str| redact::known(&redact::command(text), redact::secrets_of(&target));
-    let (urls, mut seen) = (base_urls(&server.url, "--url")?, std::collections::BTreeSet::new());
+    let (urls, mut seen) = (
+        base_urls(&server.url, "--url")?,
+        std::collections::BTreeSet::new(),
+    );
     if let Some(url) = urls.iter().find(|url| !seen.insert(*url)) {
-        return Err(wrong(format!("--url {url} is given twice. Name each replica once.")));
+        return Err(wrong(format!(
+            "--url {url} is given twice. Name each replica once."
+        )));
     }
     let meta = run.results.meta.iter().map(|pair| {
         let (key, value) = pair
@@ -35,7 +56,11 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
             .ok_or_else(|| wrong("write --meta as KEY=VALUE, such as gpu=H100."))?;
         Ok((
             key.trim().to_lowercase(),
-            if redact::is_secret_name(key) { redact::MARK.into() } else { hide(value.trim()) },
+            if redact::is_secret_name(key) {
+                redact::MARK.into()
+            } else {
+                hide(value.trim())
+            },
         ))
     });
     let setup = Setup {
@@ -64,7 +89,10 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
             .monitoring
             .gpu_metrics_url
             .iter()
-            .map(|text| address::metrics_url(text).map_err(|cause| wrong_url("--gpu-metrics-url", text, &cause)))
+            .map(|text| {
+                address::metrics_url(text)
+                    .map_err(|cause| wrong_url("--gpu-metrics-url", text, &cause))
+            })
             .collect::<Result<_>>()?,
         gpus: run.monitoring.gpu_ids.clone(),
         saves_requests: run.results.save_requests,
@@ -73,12 +101,22 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
 }
 
 pub(crate) fn base_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
-    texts.iter().map(|text| address::base_url(text).map_err(|cause| wrong_url(flag, text, &cause))).collect()
+    texts
+        .iter()
+        .map(|text| address::base_url(text).map_err(|cause| wrong_url(flag, text, &cause)))
+        .collect()
 }
 
 fn wrong_url(flag: &str, text: &str, cause: &str) -> anyhow::Error {
-    let without_login = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
-    wrong(format!("{flag} \"{}\" is wrong: {cause}.", text::one_line(without_login, 200)))
+    let without_login = text
+        .rsplit('@')
+        .next()
+        .and_then(|rest| rest.split('?').next())
+        .unwrap_or_default();
+    wrong(format!(
+        "{flag} \"{}\" is wrong: {cause}.",
+        text::one_line(without_login, 200)
+    ))
 }
 
 /// The key from a flag or a file, without the blanks around it.
@@ -87,40 +125,77 @@ pub(crate) fn api_key(flag: Option<&str>, file: Option<&Path>) -> Result<Option<
         text::read(std::fs::File::open(path), 1 << 20)
             .map_err(|cause| wrong(format!("--api-key-file {}: {cause}.", path.display())))
     };
-    let Some(text) = file.map(read).transpose()?.or(flag.map(str::to_owned)) else { return Ok(None) };
+    let Some(text) = file.map(read).transpose()?.or(flag.map(str::to_owned)) else {
+        return Ok(None);
+    };
     match text.trim() {
-        "" => Err(wrong("the API key is empty. Give one, or leave the flag out.")),
-        key if key.contains(char::is_control) => Err(wrong("the API key has more than one line. Give the key alone.")),
+        "" => Err(wrong(
+            "the API key is empty. Give one, or leave the flag out.",
+        )),
+        key if key.contains(char::is_control) => Err(wrong(
+            "the API key has more than one line. Give the key alone.",
+        )),
         key => Ok(Some(Secret { text: key.into() })),
     }
 }
 
 pub(crate) fn api_key_from_environment() -> Result<Option<Secret>> {
-    api_key(std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.trim().is_empty()).as_deref(), None)
+    api_key(
+        std::env::var("OPENAI_API_KEY")
+            .ok()
+            .filter(|key| !key.trim().is_empty())
+            .as_deref(),
+        None,
+    )
 }
 
 fn target(run: &Run) -> Result<Target> {
     let server = &run.server;
     let header = |text: &String| {
-        let (name, value) = text.split_once([':', '=']).ok_or_else(|| wrong("write --header as 'Name: value'."))?;
-        if ["content-length", "transfer-encoding", "accept-encoding"].contains(&name.trim().to_lowercase().as_str()) {
-            return Err(wrong(format!("--header can't set {name}, which frames the stream. Leave it out.")));
+        let (name, value) = text
+            .split_once([':', '='])
+            .ok_or_else(|| wrong("write --header as 'Name: value'."))?;
+        if ["content-length", "transfer-encoding", "accept-encoding"]
+            .contains(&name.trim().to_lowercase().as_str())
+        {
+            return Err(wrong(format!(
+                "--header can't set {name}, which frames the stream. Leave it out."
+            )));
         }
-        Ok(Header { name: name.trim().into(), value: Some(Secret { text: value.trim().into() }) })
+        Ok(Header {
+            name: name.trim().into(),
+            value: Some(Secret {
+                text: value.trim().into(),
+            }),
+        })
     };
-    let pages = server.metrics_url.iter().filter(|_| server.metrics_url != ["none"]);
-    let pages = pages.map(|text| address::metrics_url(text).map_err(|cause| wrong_url("--metrics-url", text, &cause)));
-    let certificates = server.ca_cert.as_deref().map(tokenswarm_credentials::read_certificates).transpose();
+    let pages = server
+        .metrics_url
+        .iter()
+        .filter(|_| server.metrics_url != ["none"]);
+    let pages = pages.map(|text| {
+        address::metrics_url(text).map_err(|cause| wrong_url("--metrics-url", text, &cause))
+    });
+    let certificates = server
+        .ca_cert
+        .as_deref()
+        .map(tokenswarm_credentials::read_certificates)
+        .transpose();
     Ok(Target {
         model: server.model.clone().unwrap_or_default(),
         engine: server.engine.clone().unwrap_or_default(),
         api_key: api_key(server.api_key.as_deref(), server.api_key_file.as_deref())?
             .map_or_else(api_key_from_environment, |key| Ok(Some(key)))?,
         headers: server.header.iter().map(header).collect::<Result<_>>()?,
-        ca_certificates: certificates.map_err(|error| wrong(format!("--ca-cert {error}.")))?.unwrap_or_default(),
+        ca_certificates: certificates
+            .map_err(|error| wrong(format!("--ca-cert {error}.")))?
+            .unwrap_or_default(),
         completions: server.endpoint == Endpoint::Completions,
         extra_body: Value::from(extra_body(run)?).to_string(),
-        metrics_urls: pages.collect::<Result<std::collections::BTreeSet<_>>>()?.into_iter().collect(),
+        metrics_urls: pages
+            .collect::<Result<std::collections::BTreeSet<_>>>()?
+            .into_iter()
+            .collect(),
         session_header: server.session_header.clone().unwrap_or_default(),
         connection_max_age_ns: server.connection_max_age.map_or(0, nanos),
         ..Target::default()
@@ -129,32 +204,64 @@ fn target(run: &Run) -> Result<Target> {
 
 fn extra_body(run: &Run) -> Result<Map<String, Value>> {
     let parsed = serde_json::from_str(run.matrix.extra_body.as_deref().unwrap_or("{}"));
-    let Value::Object(mut fields) = parsed.map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))? else {
-        return Err(wrong("--extra-body must be a JSON object, such as '{\"top_k\": 20}'."));
+    let Value::Object(mut fields) =
+        parsed.map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))?
+    else {
+        return Err(wrong(
+            "--extra-body must be a JSON object, such as '{\"top_k\": 20}'.",
+        ));
     };
-    if run.matrix.extra_body.as_ref().is_some_and(|body| body.contains(redact::MARK)) {
-        return Err(wrong("the saved --extra-body held a secret, which was left out. Pass --extra-body again."));
+    if run
+        .matrix
+        .extra_body
+        .as_ref()
+        .is_some_and(|body| body.contains(redact::MARK))
+    {
+        return Err(wrong(
+            "the saved --extra-body held a secret, which was left out. Pass --extra-body again.",
+        ));
     }
     if let Some(name) = OUR_FIELDS.iter().find(|name| fields.contains_key(**name)) {
         return Err(wrong(format!(
             "--extra-body can't set \"{name}\": the cells would not be what they say. Use --model, --max-tokens or --concurrency."
         )));
     }
-    let pinned = [("temperature", run.matrix.temperature), ("top_p", run.matrix.top_p)];
-    fields.extend(pinned.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
+    let pinned = [
+        ("temperature", run.matrix.temperature),
+        ("top_p", run.matrix.top_p),
+    ];
+    fields.extend(
+        pinned
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?.into()))),
+    );
     Ok(fields)
 }
 
 fn workload(run: &Run, target: &Target, load: &Matrix) -> Workload {
     let (server, matrix) = (&run.server, &run.matrix);
     let body = redact::json(
-        &serde_json::from_str(&redact::known(&target.extra_body, redact::secrets_of(target))).unwrap_or_default(),
+        &serde_json::from_str(&redact::known(
+            &target.extra_body,
+            redact::secrets_of(target),
+        ))
+        .unwrap_or_default(),
     );
-    let (sampling, others): (Map<_, _>, Map<_, _>) =
-        body.as_object().cloned().into_iter().flatten().partition(|(name, _)| SAMPLING.contains(&name.as_str()));
+    let (sampling, others): (Map<_, _>, Map<_, _>) = body
+        .as_object()
+        .cloned()
+        .into_iter()
+        .flatten()
+        .partition(|(name, _)| SAMPLING.contains(&name.as_str()));
     let contexts = |list: &[Context]| {
         list.iter()
-            .map(|context| if let Context::Tokens(tokens) = context { json!(tokens) } else { json!("max") })
+            .map(|context| {
+                if let Context::Tokens(tokens) = context {
+                    json!(tokens)
+                } else {
+                    json!("max")
+                }
+            })
             .collect::<Value>()
     };
     let asked = json!({
@@ -177,7 +284,9 @@ fn workload(run: &Run, target: &Target, load: &Matrix) -> Workload {
         "session-header": server.session_header,
         "kv-capacity": server.kv_capacity.map(|capacity| if let KvCapacity::Tokens(tokens) = capacity { json!(tokens) } else { json!("none") }),
     });
-    let is_given = |(_, value): &(String, Value)| ![json!(null), json!(false), json!([]), json!({})].contains(value);
+    let is_given = |(_, value): &(String, Value)| {
+        ![json!(null), json!(false), json!([]), json!({})].contains(value)
+    };
     Workload {
         seed: matrix.seed,
         salt: matrix.salt.unwrap_or_else(|| fastrand::u32(..)),

@@ -28,10 +28,13 @@ impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
         // Under nohup, a hang-up must stay ignored.
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored =
-            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        let ignored = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
         Ok(Self {
-            hang_up: (ignored.unwrap_or(0) & 1 == 0).then(|| signal(SignalKind::hangup())).transpose()?,
+            hang_up: (ignored.unwrap_or(0) & 1 == 0)
+                .then(|| signal(SignalKind::hangup()))
+                .transpose()?,
             ctrl_c: signal(SignalKind::interrupt())?,
             termination: signal(SignalKind::terminate())?,
         })

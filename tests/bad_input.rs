@@ -14,7 +14,10 @@ fn wrong_flags_are_refused() {
         ("--contexts 9999m", "from 1 to 16,777,216"),
         ("--contexts 8kb", "512 or 8k"),
         ("--contexts 1,024", "not 8,192"),
-        ("--rate 4 --contexts 1k --prefix 2k", "makes all prompts of 1K tokens the same"),
+        (
+            "--rate 4 --contexts 1k --prefix 2k",
+            "makes all prompts of 1K tokens the same",
+        ),
         ("--contexts 5", "the shortest prompt has"),
         ("--max-tokens 5000", "Lower --max-tokens"),
         ("--duration 0", "at least 10ms"),
@@ -31,25 +34,41 @@ fn wrong_flags_are_refused() {
         ("--ca-cert /dev/null", "no whole certificate"),
         ("--url ftp://gpu", "http or https"),
     ] {
-        let run = sim.run(&format!("--api-key right-key {flags}")).exits(2).says(words);
+        let run = sim
+            .run(&format!("--api-key right-key {flags}"))
+            .exits(2)
+            .says(words);
         assert!(
-            !run.directory.exists() && run.stdout.is_empty() && run.stderr.matches("error:").count() == 1,
+            !run.directory.exists()
+                && run.stdout.is_empty()
+                && run.stderr.matches("error:").count() == 1,
             "{flags}: {}",
             run.stderr
         );
     }
     sim.run("").exits(2).says("wants a key");
-    sim.run("--api-key wrong-key").exits(2).says("refused the key");
-    Run::start(&format!("--url {}/elsewhere", sim.url)).finish().exits(2).says("Check the URL");
+    sim.run("--api-key wrong-key")
+        .exits(2)
+        .says("refused the key");
+    Run::start(&format!("--url {}/elsewhere", sim.url))
+        .finish()
+        .exits(2)
+        .says("Check the URL");
     Run::start("").finish().exits(2).says("Pass --url");
-    Run::start(&format!("--url https://{}", sim.address())).finish().exits(1).says("https or only http");
+    Run::start(&format!("--url https://{}", sim.address()))
+        .finish()
+        .exits(1)
+        .says("https or only http");
     assert_eq!(sim.record()["long_requests"], 0);
 }
 
 #[test]
 fn a_server_that_is_down_can_be_waited_for() {
     let address = free_address();
-    Run::start(&format!("--url {address}")).finish().exits(1).says("--wait-ready");
+    Run::start(&format!("--url {address}"))
+        .finish()
+        .exits(1)
+        .says("--wait-ready");
     let run = Run::start(&format!("--url {address}/v1/ --wait-ready 2m --dry-run"));
     run.process.await_line("waiting up to 2m");
     let _sim = Sim::at(&address, "");
@@ -62,34 +81,69 @@ fn no_result_is_overwritten() {
     let first = sim.run("--dry-run").exits(0);
     for (directory, words) in [
         (first.directory.clone(), "already holds a run"),
-        (first.directory.join("result.json/under"), "can't be written to"),
+        (
+            first.directory.join("result.json/under"),
+            "can't be written to",
+        ),
     ] {
-        let mut again = Process::start(command(&format!("run --url {} --output {}", sim.url, directory.display())));
-        assert!(again.wait() == 2 && again.stderr().contains(words), "{}", again.stderr());
+        let mut again = Process::start(command(&format!(
+            "run --url {} --output {}",
+            sim.url,
+            directory.display()
+        )));
+        assert!(
+            again.wait() == 2 && again.stderr().contains(words),
+            "{}",
+            again.stderr()
+        );
     }
-    assert_eq!((read_result(&first.directory), sim.record()["most_open"].as_u64()), (first.result, Some(0)));
+    assert_eq!(
+        (
+            read_result(&first.directory),
+            sim.record()["most_open"].as_u64()
+        ),
+        (first.result, Some(0))
+    );
 }
 
 #[test]
 fn a_resume_needs_its_directory_and_keeps_its_deployment() {
     let sim = Sim::start("");
     let flags = r#"--concurrency 1 --requests 1 --max-tokens 17 --replicas 1 --meta gpu=A100 --launch-command={"token":"x","a":1}"#;
-    let planned = sim.run(&format!("{ONE_CELL} {flags} --dry-run")).exits(0).says("To run it: tokenswarm run --resume");
-    for (path, words) in [("result.json", "takes the run's directory"), ("typo", "holds no run")] {
-        let (code, _, errors) = said(&format!("run --resume {}", planned.directory.join(path).display()));
+    let planned = sim
+        .run(&format!("{ONE_CELL} {flags} --dry-run"))
+        .exits(0)
+        .says("To run it: tokenswarm run --resume");
+    for (path, words) in [
+        ("result.json", "takes the run's directory"),
+        ("typo", "holds no run"),
+    ] {
+        let (code, _, errors) = said(&format!(
+            "run --resume {}",
+            planned.directory.join(path).display()
+        ));
         assert!(code == 2 && errors.contains(words), "{errors}");
     }
     // First while it is unfinished, and then when it is done.
     for _ in 0..2 {
-        planned.resume("--replicas 4").exits(2).says("--replicas was 1, and is 4");
-        let run = planned.resume("--meta gpu=H100").exits(0).says("--meta gpu is left out");
+        planned
+            .resume("--replicas 4")
+            .exits(2)
+            .says("--replicas was 1, and is 4");
+        let run = planned
+            .resume("--meta gpu=H100")
+            .exits(0)
+            .says("--meta gpu is left out");
         assert_eq!(run.result["setup"]["meta"]["gpu"], "A100");
     }
 }
 
 #[test]
 fn a_config_file_gives_flags_and_flags_win() {
-    let (sim, folder) = (Sim::start("--api-key right-key"), tempfile::tempdir().unwrap());
+    let (sim, folder) = (
+        Sim::start("--api-key right-key"),
+        tempfile::tempdir().unwrap(),
+    );
     let path = folder.path().join("bench.toml");
     std::fs::write(folder.path().join("key"), "\u{feff}right-key\r\n").unwrap();
     let with = |bytes: &[u8], flags: &str| {
@@ -97,11 +151,18 @@ fn a_config_file_gives_flags_and_flags_win() {
         sim.run(&format!("--dry-run --config {} {flags}", path.display()))
     };
     let text = "api-key-file = 'key'\r\ncontexts = ['1k', 2048]\r\nconcurrency = 4\r\nno_prefill = true\r\nduration = 5\r\n[meta]\r\ngpu = 'H100'\r\n";
-    let as_utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let as_utf16: Vec<u8> = "\u{feff}"
+        .encode_utf16()
+        .chain(text.encode_utf16())
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for bytes in [text.as_bytes(), &as_utf16] {
         let run = with(bytes, "--concurrency 2 --requests 3 --meta os=linux").exits(0);
         assert_eq!(
-            (column(run.cells(), "context_tokens"), column(run.cells(), "concurrency")),
+            (
+                column(run.cells(), "context_tokens"),
+                column(run.cells(), "concurrency")
+            ),
             (vec![1024.into(), 2048.into()], vec![2.into(); 2])
         );
         assert!(
@@ -109,10 +170,24 @@ fn a_config_file_gives_flags_and_flags_win() {
                 && run.result["setup"]["meta"] == serde_json::json!({"gpu": "H100", "os": "linux"})
         );
     }
-    with(format!("{text}max-tokens = 9").as_bytes(), "").exits(0).says("\"max-tokens\" stands under [meta]");
-    with(b"concurency = 4", "").exits(2).says("The nearest is \"concurrency\"");
-    with(b"concurrency = 0", "").exits(2).says("bench.toml: invalid value '0'");
-    with(b"no-prefill = 'yes'", "").exits(2).says("true or false");
+    with(format!("{text}max-tokens = 9").as_bytes(), "")
+        .exits(0)
+        .says("\"max-tokens\" stands under [meta]");
+    with(b"concurency = 4", "")
+        .exits(2)
+        .says("The nearest is \"concurrency\"");
+    with(b"concurrency = 0", "")
+        .exits(2)
+        .says("bench.toml: invalid value '0'");
+    with(b"no-prefill = 'yes'", "")
+        .exits(2)
+        .says("true or false");
     with(&vec![b' '; 2 << 20], "").exits(2).says("over 1 MiB");
-    assert!(!with(b"\napi-key = CANARY-KEY", "").exits(2).says("line 2").stderr.contains("CANARY"));
+    assert!(
+        !with(b"\napi-key = CANARY-KEY", "")
+            .exits(2)
+            .says("line 2")
+            .stderr
+            .contains("CANARY")
+    );
 }

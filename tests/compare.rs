@@ -17,14 +17,22 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
     let runs = [
         start("--step-ms 100", 512, "--launch-command=--seqs=8"),
         start("--step-ms 100", 512, ""),
-        start("--step-ms 120", 512, "--launch-command=--seqs=16 --meta gpu=L4"),
+        start(
+            "--step-ms 120",
+            512,
+            "--launch-command=--seqs=16 --meta gpu=L4",
+        ),
         start("--step-ms 100", 600, ""),
         start("--step-ms 100 --fault miscount", 512, ""),
         start("--step-ms 100", 512, "--prefix shared"),
     ];
     let [base, same, slower, longer, suspect, shared] = runs.map(|(run, _sim)| run.finish());
     let compare = |new: &Finished, flags: &str| {
-        said(&format!("compare {} {} {flags}", base.directory.display(), new.directory.display()))
+        said(&format!(
+            "compare {} {} {flags}",
+            base.directory.display(),
+            new.directory.display()
+        ))
     };
     let gate = "--fail-on throughput:-10%,tpot.p50:+10% --format markdown";
 
@@ -39,9 +47,16 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
         "{text}"
     );
     let json: serde_json::Value = serde_json::from_str(&compare(&slower, "--json").1).unwrap();
-    assert_near(&rows(&json["cells"][0]["changes"]).last().unwrap()["change"], 0.2, 0.04);
+    assert_near(
+        &rows(&json["cells"][0]["changes"]).last().unwrap()["change"],
+        0.2,
+        0.04,
+    );
     assert_eq!([compare(&slower, "").0, compare(&suspect, gate).0], [0, 3]);
-    for (new, words) in [(&longer, "no measured cell in common"), (&shared, "prefix was unique, and is shared")] {
+    for (new, words) in [
+        (&longer, "no measured cell in common"),
+        (&shared, "prefix was unique, and is shared"),
+    ] {
         let (code, _, errors) = compare(new, "");
         assert!(code == 2 && errors.contains(words), "{errors}");
     }

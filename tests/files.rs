@@ -8,7 +8,11 @@ use crate::harness::*;
 const SERVER: &str = "--prefill-ms-per-token 0 --max-context 8192";
 
 fn replay(sim: &Sim, trace: &str, flags: &str) -> Finished {
-    Run::of(command(&format!("replay {trace} --url {} {flags}", sim.url))).finish()
+    Run::of(command(&format!(
+        "replay {trace} --url {} {flags}",
+        sim.url
+    )))
+    .finish()
 }
 
 #[test]
@@ -37,9 +41,14 @@ fn a_trace_goes_out_on_its_own_clock_and_rows_that_cannot_be_sent_are_counted() 
     let load = sim.arrivals();
     assert_eq!(column(&load, "sent_tokens"), [21, 22, 23]);
     assert_near(&load[1]["prompt_tokens"], 300.0, 6.0);
-    assert_near(&load[2]["received_s"], number(&load[0]["received_s"]) + 2.0, 0.3);
+    assert_near(
+        &load[2]["received_s"],
+        number(&load[0]["received_s"]) + 2.0,
+        0.3,
+    );
     assert!(
-        run.stdout.contains("2 of the file's 7 rows can't be sent") && run.stdout.contains("1 request will be longer"),
+        run.stdout.contains("2 of the file's 7 rows can't be sent")
+            && run.stdout.contains("1 request will be longer"),
         "{}",
         run.stdout
     );
@@ -47,7 +56,14 @@ fn a_trace_goes_out_on_its_own_clock_and_rows_that_cannot_be_sent_are_counted() 
 
 #[test]
 fn equal_block_ids_are_equal_text_on_every_agent() {
-    let rows = [(1100, "0,1,2"), (1600, "0,1,3,4"), (1030, "0,5,6"), (2048, "0,1,3,7"), (600, "8,9"), (1200, "8,1,2")];
+    let rows = [
+        (1100, "0,1,2"),
+        (1600, "0,1,3,4"),
+        (1030, "0,5,6"),
+        (2048, "0,1,3,7"),
+        (600, "8,9"),
+        (1200, "8,1,2"),
+    ];
     let line = |(index, (input, ids)): (usize, &(u32, &str))| {
         format!(
             "{{\"timestamp\": {}, \"input_length\": {input}, \"output_length\": 17, \"hash_ids\": [{ids}]}}\n",
@@ -55,12 +71,19 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
         )
     };
     let folder = TempDir::new().unwrap();
-    let trace = file(&folder, "t.jsonl", rows.iter().enumerate().map(line).collect::<String>());
+    let trace = file(
+        &folder,
+        "t.jsonl",
+        rows.iter().enumerate().map(line).collect::<String>(),
+    );
     let sim = Sim::start(SERVER);
     // The second run finds nothing of the first in the cache.
     for (before, agents) in [(0, 1), (6, 3)] {
         replay(&sim, &trace, &format!("--spread --local-agents {agents}")).exits(0);
-        for (request, blocks) in sim.arrivals()[before..].iter().zip([0.0, 2.0, 1.0, 3.0, 0.0, 1.0]) {
+        for (request, blocks) in sim.arrivals()[before..]
+            .iter()
+            .zip([0.0, 2.0, 1.0, 3.0, 0.0, 1.0])
+        {
             assert_near(&request["cached_tokens"], blocks * 512.0, 24.0);
         }
     }
@@ -69,22 +92,42 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
 #[test]
 fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
     let folder = TempDir::new().unwrap();
-    let rows = file(&folder, "p.txt", (0..4).map(|row| format!("w{row} ").repeat(200) + "\n").collect::<String>());
-    let flags = format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
+    let rows = file(
+        &folder,
+        "p.txt",
+        (0..4)
+            .map(|row| format!("w{row} ").repeat(200) + "\n")
+            .collect::<String>(),
+    );
+    let flags =
+        format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
     let sim = Sim::start("");
     let run = sim.run(&flags).exits(3);
     assert_eq!(column(run.cells(), "status"), ["valid", "suspect"]);
     assert!(check(run.cell(), "cache").contains("rows were sent again"));
-    assert_eq!(column(sim.run(&flags).cells(), "status"), ["suspect", "suspect"], "nor from an earlier run");
+    assert_eq!(
+        column(sim.run(&flags).cells(), "status"),
+        ["suspect", "suspect"],
+        "nor from an earlier run"
+    );
 }
 
 #[test]
 fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached() {
     let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
     let row = |words: usize| json!({"url": "/v1/chat/completions", "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]}});
-    let batch = file(&folder, "b.jsonl", [20, 30, 40].map(|words| format!("{}\n", row(words))).concat());
+    let batch = file(
+        &folder,
+        "b.jsonl",
+        [20, 30, 40]
+            .map(|words| format!("{}\n", row(words)))
+            .concat(),
+    );
     for (before, load) in [(0, "--rate 10"), (7, "--concurrency 2")] {
-        let (run, _agents) = Run::with_agents(&format!("--url {} --dataset {batch} {load} --requests 7", sim.url), 2);
+        let (run, _agents) = Run::with_agents(
+            &format!("--url {} --dataset {batch} {load} --requests 7", sim.url),
+            2,
+        );
         run.finish().exits(0);
         let facts = |request: &Value| {
             ["sent_tokens", "prompt_tokens", "cached_tokens"]
@@ -97,7 +140,10 @@ fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached(
         };
         let mut found: Vec<_> = sim.arrivals()[before..].iter().map(facts).collect();
         found.sort();
-        assert_eq!(found, [20, 20, 20, 30, 30, 40, 40].map(|words| vec![words, words + 8, 0, words]));
+        assert_eq!(
+            found,
+            [20, 20, 20, 30, 30, 40, 40].map(|words| vec![words, words + 8, 0, words])
+        );
     }
 }
 
@@ -105,11 +151,27 @@ fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached(
 fn a_broken_file_is_named_with_its_line_before_any_load_and_a_changed_one_is_not_resumed() {
     let (folder, sim) = (TempDir::new().unwrap(), Sim::start(""));
     let broken = file(&folder, "t.csv", "time,input,output\n0,100,20\n1,many,20\n");
-    assert!(!replay(&sim, &broken, "").exits(2).says("t.csv, line 3: \"many\" is no count").directory.exists());
-    replay(&sim, &file(&folder, "p.txt", "Hello\n"), "").exits(2).says("has no times");
+    assert!(
+        !replay(&sim, &broken, "")
+            .exits(2)
+            .says("t.csv, line 3: \"many\" is no count")
+            .directory
+            .exists()
+    );
+    replay(&sim, &file(&folder, "p.txt", "Hello\n"), "")
+        .exits(2)
+        .says("has no times");
     assert_eq!(sim.record()["connections"], 1);
 
-    let planned = replay(&sim, &file(&folder, "t.csv", "time,input,output\n0,100,20\n"), "--dry-run").exits(0);
+    let planned = replay(
+        &sim,
+        &file(&folder, "t.csv", "time,input,output\n0,100,20\n"),
+        "--dry-run",
+    )
+    .exits(0);
     file(&folder, "t.csv", "time,input,output\n0,100,21\n");
-    planned.resume("").exits(2).says("can't resume: the file was");
+    planned
+        .resume("")
+        .exits(2)
+        .says("can't resume: the file was");
 }

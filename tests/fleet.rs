@@ -2,15 +2,28 @@
 
 use crate::harness::*;
 
-pub(crate) const QUICK: &str = "--no-prefill --contexts 512 --concurrency 4 --requests 4 --max-tokens 17";
+pub(crate) const QUICK: &str =
+    "--no-prefill --contexts 512 --concurrency 4 --requests 4 --max-tokens 17";
 
 #[test]
 fn an_agent_may_come_first_and_may_stay_for_the_next_run() {
     let (sim, address) = (Sim::start(""), free_address());
-    let (staying, mut leaving) = (agent(&address, "--name a --stay"), agent(&address, "--name b"));
+    let (staying, mut leaving) = (
+        agent(&address, "--name a --stay"),
+        agent(&address, "--name b"),
+    );
     leaving.await_line("trying again");
-    let first = sim.run(&format!("{QUICK} --listen {address} --expect-agents 2")).exits(0).says("Agent b: ");
-    assert_eq!((column(rows(&first.cell()["agents"]), "name"), leaving.wait()), (vec!["a".into(), "b".into()], 0));
+    let first = sim
+        .run(&format!("{QUICK} --listen {address} --expect-agents 2"))
+        .exits(0)
+        .says("Agent b: ");
+    assert_eq!(
+        (
+            column(rows(&first.cell()["agents"]), "name"),
+            leaving.wait()
+        ),
+        (vec!["a".into(), "b".into()], 0)
+    );
     assert!(
         rows(&first.result["agents"])
             .iter()
@@ -18,16 +31,26 @@ fn an_agent_may_come_first_and_may_stay_for_the_next_run() {
     );
 
     staying.await_line("waiting for the next");
-    let second = sim.run(&format!("{QUICK} --listen {address} --local-agents 1")).exits(0);
-    assert_eq!(column(rows(&second.cell()["agents"]), "name"), ["a", "local"]);
+    let second = sim
+        .run(&format!("{QUICK} --listen {address} --local-agents 1"))
+        .exits(0);
+    assert_eq!(
+        column(rows(&second.cell()["agents"]), "name"),
+        ["a", "local"]
+    );
 }
 
 #[test]
 fn a_wait_that_times_out_says_who_came() {
     let sim = Sim::start("");
-    let run = Run::start(&format!("--url {} --listen 127.0.0.1:0 --expect-agents 3 --agent-wait 5", sim.url));
+    let run = Run::start(&format!(
+        "--url {} --listen 127.0.0.1:0 --expect-agents 3 --agent-wait 5",
+        sim.url
+    ));
     let _agent = agent(&run.address(), "--name gpu-01");
-    run.finish().exits(1).says("of 3 agents, 1 (gpu-01) joined in 5s");
+    run.finish()
+        .exits(1)
+        .says("of 3 agents, 1 (gpu-01) joined in 5s");
     assert_eq!(agent(&free_address(), "--join-wait 1").wait(), 1);
 }
 
@@ -37,24 +60,43 @@ fn a_repeated_name_is_refused() {
     let first = agent(&run.address(), "--name twin");
     first.await_line("joined as twin");
     let mut second = agent(&run.address(), "--name twin");
-    assert!(second.wait() == 1 && second.stderr().contains("the name twin is taken"), "{}", second.stderr());
+    assert!(
+        second.wait() == 1 && second.stderr().contains("the name twin is taken"),
+        "{}",
+        second.stderr()
+    );
 }
 
 #[test]
 fn another_revision_of_the_protocol_is_refused() {
-    use tokenswarm_proto::v1::{Hello, JoinRequest, fleet_service_client::FleetServiceClient, join_request::Message};
+    use tokenswarm_proto::v1::{
+        Hello, JoinRequest, fleet_service_client::FleetServiceClient, join_request::Message,
+    };
 
     let run = Run::start("--listen 127.0.0.1:0");
-    let hello = Hello { revision: 99, version: "7.0.0".into(), name: "newer".into(), ..Hello::default() };
+    let hello = Hello {
+        revision: 99,
+        version: "7.0.0".into(),
+        name: "newer".into(),
+        ..Hello::default()
+    };
     let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let channel =
-            tonic::transport::Endpoint::try_from(format!("http://{}", run.address())).unwrap().connect().await.unwrap();
+        let channel = tonic::transport::Endpoint::try_from(format!("http://{}", run.address()))
+            .unwrap()
+            .connect()
+            .await
+            .unwrap();
         FleetServiceClient::new(channel)
-            .join(futures_util::stream::iter([JoinRequest { message: Some(Message::Hello(hello)) }]))
+            .join(futures_util::stream::iter([JoinRequest {
+                message: Some(Message::Hello(hello)),
+            }]))
             .await
             .unwrap_err()
     });
-    assert!(refusal.code() == tonic::Code::FailedPrecondition && refusal.message().contains("Run the same release"));
+    assert!(
+        refusal.code() == tonic::Code::FailedPrecondition
+            && refusal.message().contains("Run the same release")
+    );
     run.process.await_line("newer is release 7.0.0");
 }
 
@@ -62,15 +104,28 @@ fn another_revision_of_the_protocol_is_refused() {
 fn agents_limits_shape_the_shares_or_stop_the_run_before_any_load() {
     for (limit, shares) in [(1, Some([1, 3])), (0, None)] {
         let sim = Sim::start("");
-        let run = Run::start(&format!("--url {} {QUICK} --listen 127.0.0.1:0 --expect-agents 2", sim.url));
+        let run = Run::start(&format!(
+            "--url {} {QUICK} --listen 127.0.0.1:0 --expect-agents 2",
+            sim.url
+        ));
         let _agents = [
             agent(&run.address(), "--name a --max-streams 1"),
-            agent(&run.address(), &format!("--name b --max-streams {}", 2 + limit)),
+            agent(
+                &run.address(),
+                &format!("--name b --max-streams {}", 2 + limit),
+            ),
         ];
         match shares {
-            Some(shares) => assert_eq!(column(rows(&run.finish().exits(0).cell()["agents"]), "streams"), shares),
+            Some(shares) => assert_eq!(
+                column(rows(&run.finish().exits(0).cell()["agents"]), "streams"),
+                shares
+            ),
             None => assert!(
-                run.finish().exits(1).says("can't carry the plan's 4 streams").result.is_null()
+                run.finish()
+                    .exits(1)
+                    .says("can't carry the plan's 4 streams")
+                    .result
+                    .is_null()
                     && sim.load().is_empty()
             ),
         }
@@ -89,8 +144,15 @@ fn a_blocked_terminal_delays_no_lease() {
         sim.url,
         folder.path().display()
     ));
-    let mut run = run.stderr(terminal).stdout(std::process::Stdio::null()).spawn().unwrap();
-    assert_eq!((agent(&address, "").wait(), run.wait().unwrap().code()), (0, Some(0)));
+    let mut run = run
+        .stderr(terminal)
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    assert_eq!(
+        (agent(&address, "").wait(), run.wait().unwrap().code()),
+        (0, Some(0))
+    );
     assert_eq!(read_result(folder.path())["cells"][0]["attempts"], 1);
 }
 
@@ -104,5 +166,9 @@ fn an_agents_traffic_does_not_grow_with_its_tokens() {
     let relay = Relay::to(&run.address());
     let _agent = agent(&relay.address, "");
     let tokens = number(&run.finish().cell()["output_tokens"]);
-    assert!(tokens > 5000.0 && relay.traffic().iter().all(|bytes| *bytes < 20_000), "{tokens}: {:?}", relay.traffic());
+    assert!(
+        tokens > 5000.0 && relay.traffic().iter().all(|bytes| *bytes < 20_000),
+        "{tokens}: {:?}",
+        relay.traffic()
+    );
 }

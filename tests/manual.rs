@@ -8,26 +8,47 @@ use crate::harness::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// These need other machines or run for long. Their flags are checked here, and their work by their own tests.
-const ONLY_PARSED: [&str; 7] = ["--ssh", "--listen", "agent", "unpack", "demo", "selftest", "--resume"];
+const ONLY_PARSED: [&str; 7] = [
+    "--ssh", "--listen", "agent", "unpack", "demo", "selftest", "--resume",
+];
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|file| file.unwrap().path());
+    let docs = std::fs::read_dir(Path::new(ROOT).join("docs"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
     let all = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| Path::new(ROOT).join(name)));
     let pages = all.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    pages
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
 /// Holds the files that the examples name.
 fn desk() -> TempDir {
     let folder = TempDir::new().unwrap();
-    for (name, kind) in [("h100", "search"), ("before", "matrix"), ("after", "matrix")] {
-        std::fs::copy(format!("{ROOT}/tests/stored/format-1-{kind}.json"), folder.path().join(name)).unwrap();
+    for (name, kind) in [
+        ("h100", "search"),
+        ("before", "matrix"),
+        ("after", "matrix"),
+    ] {
+        std::fs::copy(
+            format!("{ROOT}/tests/stored/format-1-{kind}.json"),
+            folder.path().join(name),
+        )
+        .unwrap();
     }
-    file(&folder, "trace.csv", "time,input,output\n0,60,9\n1,50,9\n2,40,9\n");
+    file(
+        &folder,
+        "trace.csv",
+        "time,input,output\n0,60,9\n1,50,9\n2,40,9\n",
+    );
     file(&folder, "key.txt", "a-key");
     folder
 }
@@ -44,8 +65,14 @@ fn succeeds(words: &[String], desk: &TempDir) {
 fn every_command_in_the_manual_works() {
     let (sim, mut count) = (Sim::at("127.0.0.1:0", ""), 0);
     for (_, page) in pages() {
-        for line in blocks(&page, "sh").flat_map(str::lines).filter_map(|line| line.strip_prefix("tokenswarm ")) {
-            let words = shlex::split(line).unwrap().into_iter().take_while(|word| word != "&" && word != ">");
+        for line in blocks(&page, "sh")
+            .flat_map(str::lines)
+            .filter_map(|line| line.strip_prefix("tokenswarm "))
+        {
+            let words = shlex::split(line)
+                .unwrap()
+                .into_iter()
+                .take_while(|word| word != "&" && word != ">");
             let mut words = Vec::from_iter(words);
             for place in 1..words.len() {
                 words[place] = match words[place - 1].as_str() {
@@ -56,7 +83,10 @@ fn every_command_in_the_manual_works() {
                     _ => continue,
                 };
             }
-            if words.iter().any(|word| ONLY_PARSED.contains(&word.as_str())) {
+            if words
+                .iter()
+                .any(|word| ONLY_PARSED.contains(&word.as_str()))
+            {
                 words.push("--help".into());
             } else if words.iter().any(|word| word == "--url") && !line.contains("--dry-run") {
                 words.push("--dry-run".into());
@@ -75,27 +105,58 @@ fn every_config_file_in_the_manual_works() {
     assert!(configs.len() > 1);
     for config in configs {
         let desk = desk();
-        file(&desk, "run.toml", config.replace("gpu-01:8000", sim.address()));
-        succeeds(&["run", "--config", "run.toml", "--url", &sim.url, "--dry-run"].map(String::from), &desk);
+        file(
+            &desk,
+            "run.toml",
+            config.replace("gpu-01:8000", sim.address()),
+        );
+        succeeds(
+            &[
+                "run",
+                "--config",
+                "run.toml",
+                "--url",
+                &sim.url,
+                "--dry-run",
+            ]
+            .map(String::from),
+            &desk,
+        );
     }
 }
 
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
     let anchor = |heading: &str| {
-        heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['`', ',', '\'', '.'], "")
+        heading
+            .trim_start_matches(['#', ' '])
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(['`', ',', '\'', '.'], "")
     };
     for (path, page) in pages() {
-        for link in
-            page.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
+        for link in page
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next())
+            .filter(|link| !link.contains("://"))
         {
             let (name, part) = link.split_once('#').unwrap_or((link, ""));
-            let target = if name.is_empty() { path.clone() } else { path.with_file_name(name) };
+            let target = if name.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(name)
+            };
             let has_part = || {
                 let text = std::fs::read_to_string(&target).unwrap();
-                text.lines().any(|line| line.starts_with('#') && anchor(line) == part)
+                text.lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == part)
             };
-            assert!(target.exists() && (part.is_empty() || has_part()), "{link} in {}", path.display());
+            assert!(
+                target.exists() && (part.is_empty() || has_part()),
+                "{link} in {}",
+                path.display()
+            );
         }
     }
 }

@@ -10,8 +10,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const HOSTILE: &str =
-    "</title></style><script>top.ran=1</script><img/src=/leak/onerror=top.ran=1>\"'<svg/onload=top.ran=1>";
+const HOSTILE: &str = "</title></style><script>top.ran=1</script><img/src=/leak/onerror=top.ran=1>\"'<svg/onload=top.ran=1>";
 /// Holds the page in a frame, and writes down what it finds there.
 const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" style="width: WIDTHpx; height: 900px" onload="
   const page = this.contentDocument, root = page.documentElement;
@@ -25,30 +24,63 @@ const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" 
 
 /// What the probe found, and the paths that were asked for.
 fn open(page: &str, width: u32) -> (Value, Vec<String>) {
-    let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let (address, log, page) = (listener.local_addr().unwrap(), asked.clone(), page.to_owned());
+    let (listener, asked) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    let (address, log, page) = (
+        listener.local_addr().unwrap(),
+        asked.clone(),
+        page.to_owned(),
+    );
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
-            let body = if path == "/page" { page.clone() } else { PROBE.replace("WIDTH", &width.to_string()) };
+            let head: Vec<_> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                continue;
+            };
+            let body = if path == "/page" {
+                page.clone()
+            } else {
+                PROBE.replace("WIDTH", &width.to_string())
+            };
             log.lock().unwrap().push(path.to_owned());
-            let _ = write!(stream, "HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n{body}");
+            let _ = write!(
+                stream,
+                "HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n{body}"
+            );
         }
     });
     let (profile, mut chromium) = (TempDir::new().unwrap(), Command::new("chromium"));
     chromium.args("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-proxy-server --enable-logging=stderr --dump-dom".split(' '));
     chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.arg(format!("--user-data-dir={}", profile.path().display())).arg(format!("http://{address}/"));
+    chromium
+        .arg(format!("--user-data-dir={}", profile.path().display()))
+        .arg(format!("http://{address}/"));
     let mut browser = Process::start(chromium);
     assert_eq!(browser.wait(), 0, "{}", browser.stderr());
     // The page's own policy forbids every request, so one that it tried shows here too.
-    assert!(!browser.stderr().contains("CONSOLE"), "{}", browser.stderr());
-    let found =
-        serde_json::from_str(browser.stdout().split_once("<title>").unwrap().1.split_once("</title>").unwrap().0)
-            .unwrap();
+    assert!(
+        !browser.stderr().contains("CONSOLE"),
+        "{}",
+        browser.stderr()
+    );
+    let found = serde_json::from_str(
+        browser
+            .stdout()
+            .split_once("<title>")
+            .unwrap()
+            .1
+            .split_once("</title>")
+            .unwrap()
+            .0,
+    )
+    .unwrap();
     (found, asked.lock().unwrap().clone())
 }
 
@@ -57,11 +89,23 @@ fn open(page: &str, width: u32) -> (Value, Vec<String>) {
 fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
     let folder = TempDir::new().unwrap();
     let [matrix, search] = ["matrix", "search"].map(|name| {
-        let stored =
-            std::fs::read(format!("{}/tests/stored/format-1-{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let stored = std::fs::read(format!(
+            "{}/tests/stored/format-1-{name}.json",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap();
         let mut run: Value = serde_json::from_slice(&stored).unwrap();
-        (run["target"]["model"], run["agents"][0]["name"], run["setup"]["launch_command"], run["workload"]["slo"]) =
-            (HOSTILE.into(), HOSTILE.into(), HOSTILE.into(), HOSTILE.into());
+        (
+            run["target"]["model"],
+            run["agents"][0]["name"],
+            run["setup"]["launch_command"],
+            run["workload"]["slo"],
+        ) = (
+            HOSTILE.into(),
+            HOSTILE.into(),
+            HOSTILE.into(),
+            HOSTILE.into(),
+        );
         run["cells"]
             .as_array_mut()
             .unwrap()
@@ -70,7 +114,10 @@ fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
             .for_each(|cell| cell["workload"] = HOSTILE.into());
         file(&folder, name, run.to_string())
     });
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-1-matrix.json");
+    let stored = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/stored/format-1-matrix.json"
+    );
     for words in [
         format!("report {matrix}"),
         format!("report {search}"),
@@ -80,7 +127,10 @@ fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
         let page = said(&format!("{words} --format html")).1;
         for width in [1280, 360] {
             let (found, asked) = open(&page, width);
-            assert!(number(&found["charts"]) > 0.0 && asked == ["/", "/page"], "{words}: {found} {asked:?}");
+            assert!(
+                number(&found["charts"]) > 0.0 && asked == ["/", "/page"],
+                "{words}: {found} {asked:?}"
+            );
             assert_eq!(
                 found,
                 json!({"charts": found["charts"], "drawn": found["charts"], "ran": false, "active": 0, "shows": true, "overflows": false}),

@@ -20,24 +20,47 @@ impl Namespace {
     /// It enforces the restricted Pod Security level.
     fn new() -> Self {
         let context = std::env::var("TOKENSWARM_TEST_CONTEXT").expect("TOKENSWARM_TEST_CONTEXT");
-        let namespace = Self { context, name: format!("tokenswarm-test-{:x}", fastrand::u32(..)) };
-        namespace.kubectl(&format!("create namespace {}", namespace.name)).unwrap();
+        let namespace = Self {
+            context,
+            name: format!("tokenswarm-test-{:x}", fastrand::u32(..)),
+        };
         namespace
-            .kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", namespace.name))
+            .kubectl(&format!("create namespace {}", namespace.name))
+            .unwrap();
+        namespace
+            .kubectl(&format!(
+                "label namespace {} pod-security.kubernetes.io/enforce=restricted",
+                namespace.name
+            ))
             .unwrap();
         namespace
     }
 
     fn kubectl(&self, words: &str) -> Result<String, String> {
-        output(Command::new("kubectl").args(["--context", &self.context, "-n", &self.name]).args(words.split(' ')))
+        output(
+            Command::new("kubectl")
+                .args(["--context", &self.context, "-n", &self.name])
+                .args(words.split(' ')),
+        )
     }
 
     fn install(&self, values: serde_json::Value) {
         let image = std::env::var("TOKENSWARM_TEST_IMAGE").expect("TOKENSWARM_TEST_IMAGE");
         let (repository, tag) = image.rsplit_once(':').unwrap();
         let mut helm = Command::new("helm");
-        helm.args(["--kube-context", &self.context, "-n", &self.name, "install", "bench", &format!("{DEPLOY}/helm")]);
-        helm.args(["--set-string", &format!("image.repository={repository},image.tag={tag}")]);
+        helm.args([
+            "--kube-context",
+            &self.context,
+            "-n",
+            &self.name,
+            "install",
+            "bench",
+            &format!("{DEPLOY}/helm"),
+        ]);
+        helm.args([
+            "--set-string",
+            &format!("image.repository={repository},image.tag={tag}"),
+        ]);
         for (name, value) in values.as_object().unwrap() {
             helm.args(["--set-json", &format!("{name}={value}")]);
         }
@@ -48,12 +71,22 @@ impl Namespace {
         let pods = self
             .kubectl("get pods -l job-name=bench-coordinator --sort-by=.metadata.creationTimestamp -o name")
             .unwrap();
-        pods.lines().last().and_then(|newest| self.kubectl(&format!("logs {newest}")).ok()).unwrap_or_default()
+        pods.lines()
+            .last()
+            .and_then(|newest| self.kubectl(&format!("logs {newest}")).ok())
+            .unwrap_or_default()
     }
 
     fn await_job(&self, job: &str, condition: &str) {
-        let waited = self.kubectl(&format!("wait --timeout=180s --for=condition={condition} job/bench-{job}"));
-        assert!(waited.is_ok(), "{waited:?}\n{:?}\n{}", self.kubectl("get pods"), self.log());
+        let waited = self.kubectl(&format!(
+            "wait --timeout=180s --for=condition={condition} job/bench-{job}"
+        ));
+        assert!(
+            waited.is_ok(),
+            "{waited:?}\n{:?}\n{}",
+            self.kubectl("get pods"),
+            self.log()
+        );
     }
 }
 
@@ -66,14 +99,20 @@ impl Drop for Namespace {
 fn output(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
 }
 
 #[test]
 #[ignore = "needs a cluster at TOKENSWARM_TEST_CONTEXT"]
 fn a_deleted_agent_is_replaced_and_the_result_comes_out_of_the_log() {
     let namespace = Namespace::new();
-    namespace.kubectl("create secret generic key --from-literal=api-key=CANARY-KEY").unwrap();
+    namespace
+        .kubectl("create secret generic key --from-literal=api-key=CANARY-KEY")
+        .unwrap();
     namespace.install(json!({
         "agents": {"count": 3, "resources": {"requests": {"cpu": "10m"}}},
         "apiKey": {"existingSecret": "key"},
@@ -81,9 +120,13 @@ fn a_deleted_agent_is_replaced_and_the_result_comes_out_of_the_log() {
         "sim": {"enabled": true, "args": ["--step-ms=100", "--step-ms-per-k=0", "--api-key=CANARY-KEY"]},
         "run": {"contexts": [512], "no-prefill": true, "concurrency": [6], "requests": 6, "max-tokens": 150, "repeat": 3},
     }));
-    wait_for("the first cell", || namespace.log().contains("[1/3]").then_some(()));
+    wait_for("the first cell", || {
+        namespace.log().contains("[1/3]").then_some(())
+    });
     std::thread::sleep(std::time::Duration::from_secs(3));
-    namespace.kubectl("delete pod -l batch.kubernetes.io/job-completion-index=1").unwrap();
+    namespace
+        .kubectl("delete pod -l batch.kubernetes.io/job-completion-index=1")
+        .unwrap();
     namespace.await_job("coordinator", "Complete");
     namespace.await_job("agent", "Complete");
 
@@ -92,10 +135,19 @@ fn a_deleted_agent_is_replaced_and_the_result_comes_out_of_the_log() {
     assert_eq!(column(run.cells(), "output_tokens"), [900; 3]);
     assert_eq!(column(run.cells(), "status"), ["valid"; 3]);
     assert!(
-        column(run.cells(), "void_attempts").iter().any(|void| void.to_string().contains("bench-agent-1-")),
+        column(run.cells(), "void_attempts")
+            .iter()
+            .any(|void| void.to_string().contains("bench-agent-1-")),
         "{log}"
     );
-    assert_eq!((rows(&run.result["agents"]).len(), rows(&run.cell()["agents"]).len()), (4, 3), "{log}");
+    assert_eq!(
+        (
+            rows(&run.result["agents"]).len(),
+            rows(&run.cell()["agents"]).len()
+        ),
+        (4, 3),
+        "{log}"
+    );
     assert!(
         run.result["complete"] == true
             && log.contains("Sustained decode")
@@ -114,8 +166,9 @@ fn a_bad_verdict_fails_the_job_and_is_not_run_again() {
     }));
     namespace.await_job("coordinator", "Failed");
     namespace.await_job("agent", "Complete");
-    let reason =
-        namespace.kubectl("get job bench-coordinator -o jsonpath={.status.failed},{.status.conditions[0].reason}");
+    let reason = namespace.kubectl(
+        "get job bench-coordinator -o jsonpath={.status.failed},{.status.conditions[0].reason}",
+    );
     assert_eq!(reason.unwrap(), "1,PodFailurePolicy");
     assert_eq!(unpack(&namespace.log()).cell()["status"], "suspect");
 }
@@ -125,7 +178,14 @@ fn a_bad_verdict_fails_the_job_and_is_not_run_again() {
 fn the_manifest_is_the_charts_and_holds_no_key() {
     let path = format!("{DEPLOY}/kubernetes.yaml");
     let manifest = std::fs::read_to_string(&path).unwrap();
-    assert_eq!(output(&mut Command::new(format!("{DEPLOY}/render-manifest"))).unwrap(), manifest);
+    assert_eq!(
+        output(&mut Command::new(format!("{DEPLOY}/render-manifest"))).unwrap(),
+        manifest
+    );
     assert!(!manifest.contains("kind: Secret"));
-    Namespace::new().kubectl(&format!("apply --dry-run=server --warnings-as-errors -f {path}")).unwrap();
+    Namespace::new()
+        .kubectl(&format!(
+            "apply --dry-run=server --warnings-as-errors -f {path}"
+        ))
+        .unwrap();
 }

@@ -8,16 +8,27 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs a server at TOKENSWARM_TEST_URL"]
 fn a_matrix_agrees_with_the_engines_own_account() {
-    let url = tokenswarm_common::address::base_url(&std::env::var("TOKENSWARM_TEST_URL").expect("TOKENSWARM_TEST_URL"))
-        .unwrap();
-    let (run, _agents) =
-        Run::with_agents(&format!("--url {url} --contexts 160,288 --concurrency 1,3 --requests 3 --max-tokens 32"), 2);
+    let url = tokenswarm_common::address::base_url(
+        &std::env::var("TOKENSWARM_TEST_URL").expect("TOKENSWARM_TEST_URL"),
+    )
+    .unwrap();
+    let (run, _agents) = Run::with_agents(
+        &format!("--url {url} --contexts 160,288 --concurrency 1,3 --requests 3 --max-tokens 32"),
+        2,
+    );
     let run = run.finish().exits(0);
     println!("{}", run.stdout);
-    assert!(number(&run.result["target"]["kv_capacity_tokens"]) > 0.0 && run.result["target"]["version"].is_string());
+    assert!(
+        number(&run.result["target"]["kv_capacity_tokens"]) > 0.0
+            && run.result["target"]["version"].is_string()
+    );
     for cell in run.cells() {
         assert_eq!(cell["status"], "valid");
-        assert_near(&cell["prompt_tokens_mean"], number(&cell["context_tokens"]), 4.0);
+        assert_near(
+            &cell["prompt_tokens_mean"],
+            number(&cell["context_tokens"]),
+            4.0,
+        );
         assert!(check(cell, "cache").starts_with("pass"));
     }
     for cell in &run.cells()[2..] {
@@ -26,25 +37,47 @@ fn a_matrix_agrees_with_the_engines_own_account() {
             "{}",
             check(cell, "token_count")
         );
-        assert_eq!(rows(&cell["agents"]).len() as f64, number(&cell["concurrency"]).min(2.0));
+        assert_eq!(
+            rows(&cell["agents"]).len() as f64,
+            number(&cell["concurrency"]).min(2.0)
+        );
     }
 
     // The server's sums of seconds are read around the measured requests alone: after the probes, which are its first.
     let seconds = |names: [&str; 2]| {
         let page = get(&format!("{url}/metrics"));
-        let lines = page.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+        let lines = page
+            .lines()
+            .filter(|line| names.iter().any(|name| line.starts_with(name)));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
     };
-    let prefill = || seconds(["llamacpp:prompt_seconds_total", "vllm:time_to_first_token_seconds_sum"]);
-    let decode = || seconds(["llamacpp:tokens_predicted_seconds_total", "vllm:request_decode_time_seconds_sum"]);
+    let prefill = || {
+        seconds([
+            "llamacpp:prompt_seconds_total",
+            "vllm:time_to_first_token_seconds_sum",
+        ])
+    };
+    let decode = || {
+        seconds([
+            "llamacpp:tokens_predicted_seconds_total",
+            "vllm:request_decode_time_seconds_sum",
+        ])
+    };
     let (run, _agents) = Run::with_agents(
-        &format!("--url {url} --no-prefill --contexts 400 --cache cold --concurrency 1 --requests 3 --max-tokens 64"),
+        &format!(
+            "--url {url} --no-prefill --contexts 400 --cache cold --concurrency 1 --requests 3 --max-tokens 64"
+        ),
         2,
     );
     run.process.await_line("[1/1]");
     let before = (prefill(), decode());
     let run = run.finish().exits(0);
-    let (ttft, between) = ((prefill() - before.0) * 1000.0 / 3.0, (decode() - before.1) * 1000.0 / (3.0 * 63.0));
+    let (ttft, between) = (
+        (prefill() - before.0) * 1000.0 / 3.0,
+        (decode() - before.1) * 1000.0 / (3.0 * 63.0),
+    );
     println!(
         "TTFT {} ms, by the server {ttft}; between tokens {} ms, by the server {between}",
         run.cell()["ttft_ms"]["mean"],

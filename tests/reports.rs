@@ -7,7 +7,10 @@ use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use crate::harness::*;
 
 fn report(result: &Path, format: &str) -> (i32, String, String) {
-    let mut process = Process::start(command(&format!("report {} --format {format}", result.display())));
+    let mut process = Process::start(command(&format!(
+        "report {} --format {format}",
+        result.display()
+    )));
     (process.wait(), process.stdout(), process.stderr())
 }
 
@@ -30,8 +33,17 @@ fn every_format_holds_the_figures_and_each_failed_check() {
     let [table, markdown, csv, json] =
         ["table", "markdown", "csv", "json"].map(|format| report(&run.directory, format).1);
 
-    assert_eq!((&table, &markdown), (&run.stdout, &std::fs::read_to_string(run.directory.join("report.md")).unwrap()));
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap(), run.result);
+    assert_eq!(
+        (&table, &markdown),
+        (
+            &run.stdout,
+            &std::fs::read_to_string(run.directory.join("report.md")).unwrap()
+        )
+    );
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&json).unwrap(),
+        run.result
+    );
     for text in [&table, &markdown, &csv, &json] {
         assert!(
             text.contains("replies had 20.0 tokens, for 40 asked. Look for a cap")
@@ -55,11 +67,20 @@ fn every_format_holds_the_figures_and_each_failed_check() {
         "All measurements",
         "local-2: 1 / 80",
     ] {
-        assert!(table.contains(words) && markdown.contains(words), "{words}\n{table}");
+        assert!(
+            table.contains(words) && markdown.contains(words),
+            "{words}\n{table}"
+        );
     }
-    assert!(markdown.contains("=a\\|b&lt;i\\>") && !markdown.contains("<i>") && csv.contains(",'=a|b<i>,"));
+    assert!(
+        markdown.contains("=a\\|b&lt;i\\>")
+            && !markdown.contains("<i>")
+            && csv.contains(",'=a|b<i>,")
+    );
     assert_eq!(
-        csv.lines().map(|line| line.split(',').nth(6).unwrap()).collect::<Vec<_>>(),
+        csv.lines()
+            .map(|line| line.split(',').nth(6).unwrap())
+            .collect::<Vec<_>>(),
         ["status", "valid", "suspect", "over_capacity"]
     );
 }
@@ -67,19 +88,40 @@ fn every_format_holds_the_figures_and_each_failed_check() {
 #[test]
 fn the_directory_keeps_the_histograms_and_the_settings_that_repeat_the_run() {
     let sim = Sim::start("");
-    let first =
-        sim.run(&format!("{ONE_CELL} --concurrency 2 --requests 8 --max-tokens 20 --prefix 128 --top-p 0.9")).exits(0);
-    let log = std::fs::read(first.directory.join(first.cell()["histograms"].as_str().unwrap())).unwrap();
+    let first = sim
+        .run(&format!(
+            "{ONE_CELL} --concurrency 2 --requests 8 --max-tokens 20 --prefix 128 --top-p 0.9"
+        ))
+        .exits(0);
+    let log = std::fs::read(
+        first
+            .directory
+            .join(first.cell()["histograms"].as_str().unwrap()),
+    )
+    .unwrap();
     let tags = IntervalLogIterator::new(&log).filter_map(|entry| match entry.unwrap() {
-        LogEntry::Interval(interval) => Some((interval.tag()?.to_string(), interval.max() / 1000.0)),
+        LogEntry::Interval(interval) => {
+            Some((interval.tag()?.to_string(), interval.max() / 1000.0))
+        }
         _ => None,
     });
     let (_, longest) = tags.into_iter().find(|(tag, _)| tag == "latency").unwrap();
     assert_near(&first.cell()["latency_ms"]["max"], longest, longest / 500.0);
 
-    let again = Run::start(&format!("--config {}", first.directory.join("settings.toml").display())).finish().exits(0);
-    assert_eq!(again.result["workload"]["asked"], first.result["workload"]["asked"]);
-    assert_eq!(again.result["workload"]["sampling"], serde_json::json!({"top_p": 0.9}));
+    let again = Run::start(&format!(
+        "--config {}",
+        first.directory.join("settings.toml").display()
+    ))
+    .finish()
+    .exits(0);
+    assert_eq!(
+        again.result["workload"]["asked"],
+        first.result["workload"]["asked"]
+    );
+    assert_eq!(
+        again.result["workload"]["sampling"],
+        serde_json::json!({"top_p": 0.9})
+    );
 }
 
 #[test]
@@ -88,11 +130,17 @@ fn what_is_no_result_is_refused_by_name() {
     let deep = "[".repeat(100_000);
     for (text, words) in [
         ("{\"format_version\": 99}", "Upgrade"),
-        ("{\"format_version\": 1, \"cells\": [", "no tokenswarm result"),
+        (
+            "{\"format_version\": 1, \"cells\": [",
+            "no tokenswarm result",
+        ),
         (&deep, "no tokenswarm result"),
     ] {
         std::fs::write(folder.path().join("result.json"), text).unwrap();
         let (code, _, message) = report(folder.path(), "table");
-        assert!(code == 2 && message.contains(words) && message.contains("result.json"), "{message}");
+        assert!(
+            code == 2 && message.contains(words) && message.contains("result.json"),
+            "{message}"
+        );
     }
 }

@@ -14,28 +14,58 @@ const KEY: &str = "canary-7f3a9c";
 pub(crate) fn credentials() -> (TempDir, String) {
     let folder = TempDir::new().unwrap();
     let directory = folder.path().join("fleet").display().to_string();
-    assert_eq!(Process::start(command(&format!("credentials {directory}"))).wait(), 0);
+    assert_eq!(
+        Process::start(command(&format!("credentials {directory}"))).wait(),
+        0
+    );
     (folder, directory)
 }
 
 #[test]
 fn credentials_are_private_and_never_overwritten() {
     let (_folder, directory) = credentials();
-    let mode = |name| Path::new(&directory).join(name).metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!([".", "ca.crt", "tls.crt", "tls.key"].map(mode), [0o700, 0o600, 0o600, 0o600]);
-    assert_eq!(Process::start(command(&format!("credentials {directory}"))).wait(), 2);
+    let mode = |name| {
+        Path::new(&directory)
+            .join(name)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    };
+    assert_eq!(
+        [".", "ca.crt", "tls.crt", "tls.key"].map(mode),
+        [0o700, 0o600, 0o600, 0o600]
+    );
+    assert_eq!(
+        Process::start(command(&format!("credentials {directory}"))).wait(),
+        2
+    );
 }
 
 #[test]
 fn only_holders_of_the_fleets_credentials_get_in() {
-    let (sim, (_ours, ours), (_theirs, theirs), (_mixed, mixed)) =
-        (Sim::start(&format!("--api-key {KEY}")), credentials(), credentials(), credentials());
-    let run =
-        Run::start(&format!("--url {} {QUICK} --api-key {KEY} --listen 127.0.0.1:0 --credentials {ours}", sim.url));
+    let (sim, (_ours, ours), (_theirs, theirs), (_mixed, mixed)) = (
+        Sim::start(&format!("--api-key {KEY}")),
+        credentials(),
+        credentials(),
+        credentials(),
+    );
+    let run = Run::start(&format!(
+        "--url {} {QUICK} --api-key {KEY} --listen 127.0.0.1:0 --credentials {ours}",
+        sim.url
+    ));
     // This stranger trusts our coordinator, so it is the coordinator that must refuse.
     std::fs::copy(format!("{ours}/ca.crt"), format!("{mixed}/ca.crt")).unwrap();
-    for flags in [format!("--credentials {theirs}"), format!("--credentials {mixed}"), String::new()] {
-        let mut stranger = agent(&run.address(), &format!("--name stranger --join-wait 1 {flags}"));
+    for flags in [
+        format!("--credentials {theirs}"),
+        format!("--credentials {mixed}"),
+        String::new(),
+    ] {
+        let mut stranger = agent(
+            &run.address(),
+            &format!("--name stranger --join-wait 1 {flags}"),
+        );
         assert!(
             stranger.wait() == 1
                 && stranger.stderr().contains("--credentials")
@@ -44,18 +74,38 @@ fn only_holders_of_the_fleets_credentials_get_in() {
             stranger.stderr()
         );
     }
-    let mut no_certificate =
-        tokenswarm_credentials::client_config(&std::fs::read(format!("{ours}/tls.crt")).unwrap(), false).unwrap();
+    let mut no_certificate = tokenswarm_credentials::client_config(
+        &std::fs::read(format!("{ours}/tls.crt")).unwrap(),
+        false,
+    )
+    .unwrap();
     no_certificate.alpn_protocols = vec![b"h2".to_vec()];
-    let session = rustls::ClientConnection::new(no_certificate.into(), "tokenswarm".try_into().unwrap()).unwrap();
-    let refusal = rustls::StreamOwned::new(session, std::net::TcpStream::connect(run.address()).unwrap())
-        .read(&mut [0])
-        .unwrap_err();
-    assert!(refusal.to_string().contains("CertificateRequired"), "{refusal}");
+    let session =
+        rustls::ClientConnection::new(no_certificate.into(), "tokenswarm".try_into().unwrap())
+            .unwrap();
+    let refusal = rustls::StreamOwned::new(
+        session,
+        std::net::TcpStream::connect(run.address()).unwrap(),
+    )
+    .read(&mut [0])
+    .unwrap_err();
+    assert!(
+        refusal.to_string().contains("CertificateRequired"),
+        "{refusal}"
+    );
 
     let relay = Relay::to(&run.address());
-    let _member = agent(&relay.address, &format!("--name member --credentials {ours}"));
-    assert_eq!(column(rows(&run.finish().exits(0).says("refused 127.0.0.1").result["agents"]), "name"), ["member"]);
+    let _member = agent(
+        &relay.address,
+        &format!("--name member --credentials {ours}"),
+    );
+    assert_eq!(
+        column(
+            rows(&run.finish().exits(0).says("refused 127.0.0.1").result["agents"]),
+            "name"
+        ),
+        ["member"]
+    );
     assert!(!relay.overheard().contains(KEY) && !relay.overheard().contains("sim-8b"));
 }
 
@@ -64,12 +114,18 @@ fn a_secret_from_another_issuer_works_unchanged() {
     // As cert-manager makes them: a certificate for each side, named after a Service, and no stated usage.
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "issuer");
-    let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+    authority
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "issuer");
+    let authority =
+        rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
+            .unwrap();
     let secret = |name: &str| {
         let (folder, key) = (TempDir::new().unwrap(), rcgen::KeyPair::generate().unwrap());
-        let certificate =
-            rcgen::CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+        let certificate = rcgen::CertificateParams::new([name.to_owned()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
         for (file, text) in [
             ("ca.crt", authority.pem()),
             ("tls.crt", certificate.pem() + &authority.pem()),
@@ -79,21 +135,32 @@ fn a_secret_from_another_issuer_works_unchanged() {
         }
         folder
     };
-    let (sim, coordinators, agents) = (Sim::start(""), secret("localhost"), secret("agents.bench.svc"));
+    let (sim, coordinators, agents) = (
+        Sim::start(""),
+        secret("localhost"),
+        secret("agents.bench.svc"),
+    );
     let run = Run::start(&format!(
         "--url {} {QUICK} --listen 127.0.0.1:0 --credentials {}",
         sim.url,
         coordinators.path().display()
     ));
     let flags = format!("--credentials {}", agents.path().display());
-    assert_eq!(agent(&run.address(), &flags).wait(), 1, "the certificate is for another name");
+    assert_eq!(
+        agent(&run.address(), &flags).wait(),
+        1,
+        "the certificate is for another name"
+    );
     let _agent = agent(&run.address().replace("127.0.0.1", "localhost"), &flags);
     run.finish().exits(0);
 }
 
 #[test]
 fn off_loopback_neither_side_starts_without_credentials() {
-    Run::start("--listen 0.0.0.0:0").finish().exits(2).says("--insecure");
+    Run::start("--listen 0.0.0.0:0")
+        .finish()
+        .exits(2)
+        .says("--insecure");
     let mut worker = agent("coordinator.invalid:7411", "--join-wait 0");
     assert!(worker.wait() == 2 && worker.stderr().contains("--credentials"));
 }
@@ -103,12 +170,20 @@ fn an_agent_speaks_only_to_allowed_targets() {
     let (allowed, other) = (Sim::start(""), Sim::start(""));
     for (flags, code) in [
         (format!("--url {}", other.url), 2),
-        (format!("--url {} --metrics-url {}", allowed.url, other.url), 2),
+        (
+            format!("--url {} --metrics-url {}", allowed.url, other.url),
+            2,
+        ),
         (format!("--url {}", allowed.url), 0),
     ] {
         let run = Run::start(&format!("{flags} {QUICK} --listen 127.0.0.1:0"));
-        let _agent = agent(&run.address(), &format!("--allow-target {}", allowed.address()));
-        run.finish().exits(code).says(if code == 0 { "valid" } else { "is not allowed" });
+        let _agent = agent(
+            &run.address(),
+            &format!("--allow-target {}", allowed.address()),
+        );
+        run.finish()
+            .exits(code)
+            .says(if code == 0 { "valid" } else { "is not allowed" });
     }
     assert_eq!(other.record()["connections"], 1, "this very question");
 }
@@ -138,16 +213,37 @@ fn the_key_is_in_nothing_that_is_written() {
         "--launch-command",
         &format!("serve {KEY} --token=canary-5"),
     ]);
-    flags.env("OPENAI_API_KEY", KEY).env("RUST_LOG", "info,tokenswarm=trace,tonic=trace,h2=trace,reqwest=trace");
+    flags.env("OPENAI_API_KEY", KEY).env(
+        "RUST_LOG",
+        "info,tokenswarm=trace,tonic=trace,h2=trace,reqwest=trace",
+    );
     let run = Run::of(flags);
     let mut worker = command(&format!("agent --join {}", run.address()));
     worker.env("RUST_LOG", "trace");
     let worker = Process::start(worker);
-    let run = run.finish().exits(3).says("the engine died serving \"Bearer <redacted>\"");
-    let refused = sim.run("--api-key canary-6").exits(2).says("is no valid key");
-    let in_url = Run::start(&format!("--url http://me:canary-7@{}", sim.address())).finish().exits(2);
-    let written = [run.everything(), worker.stderr(), refused.everything(), in_url.everything()].concat();
-    assert!(!written.contains("canary"), "{:?}", written.lines().find(|line| line.contains("canary")));
+    let run = run
+        .finish()
+        .exits(3)
+        .says("the engine died serving \"Bearer <redacted>\"");
+    let refused = sim
+        .run("--api-key canary-6")
+        .exits(2)
+        .says("is no valid key");
+    let in_url = Run::start(&format!("--url http://me:canary-7@{}", sim.address()))
+        .finish()
+        .exits(2);
+    let written = [
+        run.everything(),
+        worker.stderr(),
+        refused.everything(),
+        in_url.everything(),
+    ]
+    .concat();
+    assert!(
+        !written.contains("canary"),
+        "{:?}",
+        written.lines().find(|line| line.contains("canary"))
+    );
 }
 
 #[test]
@@ -161,10 +257,18 @@ fn no_redirect_or_proxy_variable_takes_the_key_elsewhere() {
     Run::of(proxied).finish().exits(0);
 
     let redirector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let run = Run::start(&format!("--url {} --api-key {KEY}", redirector.local_addr().unwrap()));
+    let run = Run::start(&format!(
+        "--url {} --api-key {KEY}",
+        redirector.local_addr().unwrap()
+    ));
     let (mut client, _) = redirector.accept().unwrap();
     assert!(client.read(&mut [0; 4096]).unwrap() > 0);
-    write!(client, "HTTP/1.1 307 Moved\r\nlocation: {}/v1/models\r\ncontent-length: 0\r\n\r\n", elsewhere.url).unwrap();
+    write!(
+        client,
+        "HTTP/1.1 307 Moved\r\nlocation: {}/v1/models\r\ncontent-length: 0\r\n\r\n",
+        elsewhere.url
+    )
+    .unwrap();
     run.finish().exits(2).says("redirects to");
     assert_eq!(elsewhere.record()["connections"], 1, "this very question");
 }

@@ -16,23 +16,47 @@ const PROMPTS: &str = r#"{"prompt": "Name three rivers.", "max_tokens": 20}
 /// Each kind of run, by the name of its snapshot.
 const RUNS: [(&str, &str); 12] = [
     ("matrix", "run --concurrency 1,16,128"),
-    ("matrix_of_a_small_model", "run --max-context 2048 --concurrency 1,4"),
+    (
+        "matrix_of_a_small_model",
+        "run --max-context 2048 --concurrency 1,4",
+    ),
     (
         "matrix_cold",
         "run --contexts 8k,max --prefill-contexts 1k,300k --concurrency 2,64 --prefix 50% --cache cold --repeat 2",
     ),
-    ("matrix_of_requests", "run --contexts 1k --no-prefill --requests 5 --endpoint completions --temperature 0"),
-    ("mix", "run --workload coding-agent --max-context 16k --concurrency 2,8 --warmup 5s"),
+    (
+        "matrix_of_requests",
+        "run --contexts 1k --no-prefill --requests 5 --endpoint completions --temperature 0",
+    ),
+    (
+        "mix",
+        "run --workload coding-agent --max-context 16k --concurrency 2,8 --warmup 5s",
+    ),
     (
         "rates",
         "run --rate 10,2 --arrival gamma:0.5 --workload rag --contexts 2k,300k --slo ttft.p95<2s --max-in-flight 50",
     ),
-    ("data_set", "run --dataset prompts.jsonl --concurrency 3 --duration 10s"),
-    ("data_set_at_a_rate", "run --dataset prompts.jsonl --rate 4 --requests 40 --endpoint completions"),
+    (
+        "data_set",
+        "run --dataset prompts.jsonl --concurrency 3 --duration 10s",
+    ),
+    (
+        "data_set_at_a_rate",
+        "run --dataset prompts.jsonl --rate 4 --requests 40 --endpoint completions",
+    ),
     ("replay", "replay trace.csv --speed 2 --spread"),
-    ("replay_of_a_slice", "replay trace.csv --from 1s --to 1m --repeat 2"),
-    ("search_by_rate", "search --slo ttft.p99<2s,tpot.p95<50ms --rate 2,50"),
-    ("search_by_concurrency", "search --slo tpot.p95<50ms --concurrency 4 --contexts 8k"),
+    (
+        "replay_of_a_slice",
+        "replay trace.csv --from 1s --to 1m --repeat 2",
+    ),
+    (
+        "search_by_rate",
+        "search --slo ttft.p99<2s,tpot.p95<50ms --rate 2,50",
+    ),
+    (
+        "search_by_concurrency",
+        "search --slo tpot.p95<50ms --concurrency 4 --contexts 8k",
+    ),
 ];
 
 /// Without the fields that are null, empty or false.
@@ -44,7 +68,10 @@ fn filled(object: &Value) -> Value {
 }
 
 fn lines(values: impl IntoIterator<Item = Value>) -> String {
-    values.into_iter().map(|value| format!("{value}\n")).collect()
+    values
+        .into_iter()
+        .map(|value| format!("{value}\n"))
+        .collect()
 }
 
 #[test]
@@ -82,8 +109,14 @@ fn a_seed_and_a_salt_give_the_requests_in_their_snapshot() {
     ] {
         let sim = Sim::at("127.0.0.1:0", "");
         sim.run(&format!("{warm} {flags}"));
-        let sent =
-            |request: &Value| json!([request["fields"], request["prompt_tokens"], request["session"]]).to_string();
+        let sent = |request: &Value| {
+            json!([
+                request["fields"],
+                request["prompt_tokens"],
+                request["session"]
+            ])
+            .to_string()
+        };
         let mut sent: Vec<_> = sim.load().iter().map(sent).collect();
         sent.sort();
         requests += &format!("{flags}\n{}\n\n", sent.join("\n"));
@@ -99,11 +132,23 @@ fn stored_results_are_reported_as_in_their_snapshots() {
     for (name, words) in [
         ("matrix_table", format!("report {matrix}")),
         ("matrix_csv", format!("report {matrix} --format csv")),
-        ("matrix_for_llm_inference_bench", format!("report {matrix} --format llm-inference-bench")),
-        ("search_markdown", format!("report {search} --format markdown")),
+        (
+            "matrix_for_llm_inference_bench",
+            format!("report {matrix} --format llm-inference-bench"),
+        ),
+        (
+            "search_markdown",
+            format!("report {search} --format markdown"),
+        ),
         ("search_for_vllm", format!("report {search} --format vllm")),
-        ("compare", format!("compare {matrix} {matrix} --fail-on request_speed:-5%,chunk_gap.p90:+5%")),
-        ("capacity_plan", format!("plan {search} --demand 400/s,90/s {hardware}")),
+        (
+            "compare",
+            format!("compare {matrix} {matrix} --fail-on request_speed:-5%,chunk_gap.p90:+5%"),
+        ),
+        (
+            "capacity_plan",
+            format!("plan {search} --demand 400/s,90/s {hardware}"),
+        ),
     ] {
         let mut command = command(&words);
         command.current_dir(STORED);

@@ -8,7 +8,10 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const UNFINISHED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-1-unfinished");
+const UNFINISHED: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/stored/format-1-unfinished"
+);
 /// Where the simulator was when they ran.
 const STORED_ADDRESS: &str = "127.0.0.1:18000";
 
@@ -20,7 +23,13 @@ fn copy_with_address(from: &Path, to: &Path, address: &str) {
         if source.is_dir() {
             copy_with_address(&source, &copy, address);
         } else {
-            fs::write(copy, fs::read_to_string(source).unwrap().replace(STORED_ADDRESS, address)).unwrap();
+            fs::write(
+                copy,
+                fs::read_to_string(source)
+                    .unwrap()
+                    .replace(STORED_ADDRESS, address),
+            )
+            .unwrap();
         }
     }
 }
@@ -28,7 +37,11 @@ fn copy_with_address(from: &Path, to: &Path, address: &str) {
 /// Finishes a copy of the stored run, and returns its result. The cells that it had measured must be untouched.
 fn resumed(name: &str, sim: &Sim, flags: &str) -> Value {
     let folder = TempDir::new().unwrap();
-    copy_with_address(&Path::new(UNFINISHED).join(name), folder.path(), sim.address());
+    copy_with_address(
+        &Path::new(UNFINISHED).join(name),
+        folder.path(),
+        sim.address(),
+    );
     let before = read_result(folder.path());
 
     let (code, _, errors) = said(&format!("run --resume {} {flags}", folder.path().display()));
@@ -38,7 +51,10 @@ fn resumed(name: &str, sim: &Sim, flags: &str) -> Value {
     assert_eq!([&before["complete"], &after["complete"]], [false, true]);
     assert!(holds(&after["workload"], &before["workload"]));
     let stored = rows(&before["cells"]);
-    let measured = stored.iter().take_while(|cell| cell["status"] != "not_run").count();
+    let measured = stored
+        .iter()
+        .take_while(|cell| cell["status"] != "not_run")
+        .count();
     assert!(0 < measured && measured < stored.len());
     for (was, is) in stored[..measured].iter().zip(rows(&after["cells"])) {
         assert!(holds(is, was), "{was} became {is}");
@@ -64,9 +80,17 @@ fn an_unfinished_search_resumes() {
 #[test]
 fn an_unfinished_run_of_a_data_set_resumes() {
     let sim = Sim::start("");
-    let result = resumed("data-set", &sim, &format!("--dataset {UNFINISHED}/prompts.jsonl"));
+    let result = resumed(
+        "data-set",
+        &sim,
+        &format!("--dataset {UNFINISHED}/prompts.jsonl"),
+    );
     assert_eq!(column(rows(&result["cells"]), "status"), ["valid"; 2]);
-    let mut asked: Vec<_> = sim.load().iter().map(|request| number(&request["fields"]["max_tokens"])).collect();
+    let mut asked: Vec<_> = sim
+        .load()
+        .iter()
+        .map(|request| number(&request["fields"]["max_tokens"]))
+        .collect();
     asked.sort_by(f64::total_cmp);
     assert_eq!(asked, [20.0, 24.0], "the file's two rows");
 }

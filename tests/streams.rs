@@ -15,17 +15,26 @@ fn agrees(sim: &Sim, flags: &str) -> Value {
         (number(&cell["output_tokens"]), load.len(), &cell["status"]),
         (sum(&load, "sent_tokens"), 8, &json!("valid"))
     );
-    for (ours, theirs) in
-        [("ttft_ms", "first_token_ms"), ("first_answer_ms", "first_answer_ms"), ("latency_ms", "last_token_ms")]
-    {
-        assert_near(&cell[ours]["p50"], median(load.iter().map(|request| number(&request[theirs]))), 25.0);
+    for (ours, theirs) in [
+        ("ttft_ms", "first_token_ms"),
+        ("first_answer_ms", "first_answer_ms"),
+        ("latency_ms", "last_token_ms"),
+    ] {
+        assert_near(
+            &cell[ours]["p50"],
+            median(load.iter().map(|request| number(&request[theirs]))),
+            25.0,
+        );
     }
     cell.clone()
 }
 
 #[test]
 fn odd_framing_and_an_early_role_chunk_change_nothing() {
-    let cell = agrees(&Sim::start("--fault odd-framing,role-early --latency-ms 500"), "");
+    let cell = agrees(
+        &Sim::start("--fault odd-framing,role-early --latency-ms 500"),
+        "",
+    );
     assert!(number(&cell["ttft_ms"]["min"]) >= 500.0 && cell["chunk_gap_ms"]["count"] == 8 * 19);
 }
 
@@ -39,7 +48,10 @@ fn completions_and_tool_calls_are_timed_like_chat() {
 fn reasoning_counts_as_output_in_each_style() {
     for style in ["reasoning", "reasoning-content", "think-tags"] {
         assert_eq!(
-            agrees(&Sim::start(&format!("--reasoning-tokens 15 --reasoning-style {style}")), "")["reasoning_share"],
+            agrees(
+                &Sim::start(&format!("--reasoning-tokens 15 --reasoning-style {style}")),
+                ""
+            )["reasoning_share"],
             0.75
         );
     }
@@ -49,11 +61,20 @@ fn reasoning_counts_as_output_in_each_style() {
 fn several_tokens_in_a_chunk_are_counted_from_usage_wherever_it_comes() {
     for fault in ["", "--fault usage-at-end"] {
         let cell = agrees(&Sim::start(&format!("--speculate 4 {fault}")), "");
-        assert!(cell["output_tokens_estimated"].is_null() && cell["chunk_gap_ms"]["count"] == 8 * 5);
+        assert!(
+            cell["output_tokens_estimated"].is_null() && cell["chunk_gap_ms"]["count"] == 8 * 5
+        );
     }
-    let run = Sim::start("--speculate 4").run(&format!("{ONE_CELL} --concurrency 2 --warmup 1 --duration 3")).exits(0);
+    let run = Sim::start("--speculate 4")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 2 --warmup 1 --duration 3"
+        ))
+        .exits(0);
     assert_eq!(
-        (&run.cell()["server"]["tokens_per_step"], &run.cell()["server"]["acceptance_rate"]),
+        (
+            &run.cell()["server"]["tokens_per_step"],
+            &run.cell()["server"]["acceptance_rate"]
+        ),
         (&json!(4.0), &json!(0.75))
     );
 }
@@ -61,8 +82,16 @@ fn several_tokens_in_a_chunk_are_counted_from_usage_wherever_it_comes() {
 #[test]
 fn without_usage_the_count_is_called_an_estimate() {
     let cell = agrees(&Sim::start("--fault no-usage"), "");
-    assert!(cell["output_tokens_estimated"].as_str().unwrap().contains("one token a chunk"));
-    assert!(check(&cell, "prompt_size").starts_with("not_measured") && cell["prompt_tokens_mean"].is_null());
+    assert!(
+        cell["output_tokens_estimated"]
+            .as_str()
+            .unwrap()
+            .contains("one token a chunk")
+    );
+    assert!(
+        check(&cell, "prompt_size").starts_with("not_measured")
+            && cell["prompt_tokens_mean"].is_null()
+    );
 }
 
 #[test]
@@ -75,11 +104,17 @@ fn a_strict_server_gets_only_the_fields_that_it_takes() {
 
 #[test]
 fn the_length_is_forced_unless_the_model_may_stop() {
-    for (flags, ignore_eos, min_tokens) in [("", json!(true), json!(20)), ("--respect-eos", Value::Null, Value::Null)] {
+    for (flags, ignore_eos, min_tokens) in [
+        ("", json!(true), json!(20)),
+        ("--respect-eos", Value::Null, Value::Null),
+    ] {
         let sim = Sim::start("");
         agrees(&sim, flags);
         assert_eq!(
-            (&sim.load()[0]["fields"]["ignore_eos"], &sim.load()[0]["fields"]["min_tokens"]),
+            (
+                &sim.load()[0]["fields"]["ignore_eos"],
+                &sim.load()[0]["fields"]["min_tokens"]
+            ),
             (&ignore_eos, &min_tokens)
         );
     }
@@ -87,8 +122,14 @@ fn the_length_is_forced_unless_the_model_may_stop() {
 
 #[test]
 fn a_connection_that_dies_idle_is_reopened_once_and_counted() {
-    assert_eq!(agrees(&Sim::start("--fault drop-reused"), "")["requests"]["reopened"], 4);
-    assert_eq!(agrees(&Sim::start("--fault close-connections"), "")["connect_ms"]["count"], 8);
+    assert_eq!(
+        agrees(&Sim::start("--fault drop-reused"), "")["requests"]["reopened"],
+        4
+    );
+    assert_eq!(
+        agrees(&Sim::start("--fault close-connections"), "")["connect_ms"]["count"],
+        8
+    );
 }
 
 #[test]
@@ -101,11 +142,17 @@ fn streams_that_hang_ping_break_or_never_end_fail_by_cause() {
     ] {
         let timeout = if cause == "malformed" { 60 } else { 2 };
         let run = Sim::start(&format!("--fault {fault}"))
-            .run(&format!("{ONE_CELL} --concurrency 1 --requests 4 --max-tokens 17 --timeout {timeout}"))
+            .run(&format!(
+                "{ONE_CELL} --concurrency 1 --requests 4 --max-tokens 17 --timeout {timeout}"
+            ))
             .exits(3);
         let cell = run.cell();
         assert_eq!(
-            json!([cell["failures"][0]["cause"], cell["failures"][0]["count"], cell["ttft_ms"]["count"]]),
+            json!([
+                cell["failures"][0]["cause"],
+                cell["failures"][0]["count"],
+                cell["ttft_ms"]["count"]
+            ]),
             json!([cause, 1, 3]),
             "{fault}"
         );
@@ -115,8 +162,10 @@ fn streams_that_hang_ping_break_or_never_end_fail_by_cause() {
 #[test]
 fn a_stream_that_fails_at_once_does_not_spin() {
     let sim = Sim::start("--fault broken");
-    let run =
-        sim.run(&format!("{ONE_CELL} --concurrency 2 --duration 10m")).exits(3).says("HTTP 500: the engine is dead");
+    let run = sim
+        .run(&format!("{ONE_CELL} --concurrency 2 --duration 10m"))
+        .exits(3)
+        .says("HTTP 500: the engine is dead");
     assert!(run.cell()["status"] == "failed" && run.cell()["output_tokens_per_s"].is_null());
     assert!(number(&sim.record()["long_requests"]) < 100.0);
 }
@@ -125,23 +174,29 @@ fn a_stream_that_fails_at_once_does_not_spin() {
 fn a_handshake_is_shown_apart_and_is_in_no_ttft() {
     let folder = tempfile::tempdir().unwrap();
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let [certificate, key] =
-        [("server.crt", made.cert.pem()), ("server.key", made.signing_key.serialize_pem())].map(|(name, text)| {
-            std::fs::write(folder.path().join(name), text).unwrap();
-            folder.path().join(name).display().to_string()
-        });
+    let [certificate, key] = [
+        ("server.crt", made.cert.pem()),
+        ("server.key", made.signing_key.serialize_pem()),
+    ]
+    .map(|(name, text)| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    });
     let sim = Sim::start(&format!(
         "--tls-cert {certificate} --tls-key {key} --fault slow-handshake,close-connections --latency-ms 50"
     ));
     sim.run("").exits(2).says("--ca-cert");
 
     let cell = sim
-        .run(&format!("{ONE_CELL} --concurrency 1 --requests 5 --max-tokens 17 --ca-cert {certificate}"))
+        .run(&format!(
+            "{ONE_CELL} --concurrency 1 --requests 5 --max-tokens 17 --ca-cert {certificate}"
+        ))
         .exits(0)
         .cell()
         .clone();
     assert!(
-        number(&cell["connect_ms"]["min"]) >= 200.0 && (50.0..200.0).contains(&number(&cell["ttft_ms"]["min"])),
+        number(&cell["connect_ms"]["min"]) >= 200.0
+            && (50.0..200.0).contains(&number(&cell["ttft_ms"]["min"])),
         "{cell}"
     );
     assert!(

@@ -26,7 +26,9 @@ pub(crate) struct Answer {
 impl Answer {
     /// A 200 proves little, so callers check the shape too.
     pub(crate) fn json(&self) -> Option<Value> {
-        serde_json::from_slice(&self.body).ok().filter(|_| self.status == 200)
+        serde_json::from_slice(&self.body)
+            .ok()
+            .filter(|_| self.status == 200)
     }
 }
 
@@ -38,20 +40,35 @@ pub(crate) struct Probe {
 
 impl Probe {
     pub(crate) fn new(target: Target) -> Result<Self, Problem> {
-        Ok(Self { headers: target::headers(&target)?, target })
+        Ok(Self {
+            headers: target::headers(&target)?,
+            target,
+        })
     }
 
     /// The JSON at a path beside `/v1`, if there is any.
     pub(crate) async fn get(&self, path: &str) -> Option<Value> {
-        self.fetch(&format!("{}{path}", self.target.url), None).await.ok()?.json()
+        self.fetch(&format!("{}{path}", self.target.url), None)
+            .await
+            .ok()?
+            .json()
     }
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Option<Value> {
-        self.send(&format!("{}{path}", self.target.url), Some(body.to_string()), None, QUICK).await.ok()?.json()
+        self.send(
+            &format!("{}{path}", self.target.url),
+            Some(body.to_string()),
+            None,
+            QUICK,
+        )
+        .await
+        .ok()?
+        .json()
     }
 
     pub(crate) async fn models(&self) -> Result<Answer, Problem> {
-        self.fetch(&(address::api_root(&self.target.url) + "/models"), None).await
+        self.fetch(&(address::api_root(&self.target.url) + "/models"), None)
+            .await
     }
 
     /// A GET, from one of the name's addresses if given.
@@ -68,9 +85,19 @@ impl Probe {
         limit: Duration,
     ) -> Result<Answer, Problem> {
         let url = target::parse_url(url)?;
-        let tls = tokenswarm_credentials::client_config(&self.target.ca_certificates, url.scheme() == "https")
-            .map_err(|error| problem(ProblemKind::Input, format!("--ca-cert holds a bad certificate: {error}")))?;
-        let mut builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let tls = tokenswarm_credentials::client_config(
+            &self.target.ca_certificates,
+            url.scheme() == "https",
+        )
+        .map_err(|error| {
+            problem(
+                ProblemKind::Input,
+                format!("--ca-cert holds a bad certificate: {error}"),
+            )
+        })?;
+        let mut builder = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
         if let Some((name, address)) = url.domain().zip(at) {
             builder = builder.resolve(name, address);
         }
@@ -78,12 +105,21 @@ impl Probe {
         let client = client.map_err(|error| problem(ProblemKind::Agent, error.to_string()))?;
 
         let is_target = target::parse_url(&self.target.url)?.origin() == url.origin();
-        let mut request = reqwest::Request::new(if body.is_some() { Method::POST } else { Method::GET }, url);
+        let mut request = reqwest::Request::new(
+            if body.is_some() {
+                Method::POST
+            } else {
+                Method::GET
+            },
+            url,
+        );
         *request.body_mut() = body.map(Into::into);
         if is_target {
             *request.headers_mut() = self.headers.clone();
         }
-        exchange(client, request, limit).await.map_err(|error| target::unreachable(&self.target, error.as_ref()))
+        exchange(client, request, limit)
+            .await
+            .map_err(|error| target::unreachable(&self.target, error.as_ref()))
     }
 }
 
@@ -94,7 +130,12 @@ fn exchange(
     limit: Duration,
 ) -> BoxFuture<'static, Result<Answer, BoxError>> {
     Box::pin(
-        ServiceBuilder::new().timeout(limit).and_then(read).map_err(BoxError::from).service(client).oneshot(request),
+        ServiceBuilder::new()
+            .timeout(limit)
+            .and_then(read)
+            .map_err(BoxError::from)
+            .service(client)
+            .oneshot(request),
     )
 }
 
@@ -106,5 +147,9 @@ async fn read(mut response: reqwest::Response) -> Result<Answer, BoxError> {
             return Err("its answer is over 32 MiB".into());
         }
     }
-    Ok(Answer { status: response.status().as_u16(), headers: response.headers().clone(), body })
+    Ok(Answer {
+        status: response.status().as_u16(),
+        headers: response.headers().clone(),
+        body,
+    })
 }

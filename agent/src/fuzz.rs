@@ -3,10 +3,19 @@ use crate::wire::digest::digest;
 
 /// Any response must decode alike whole and in reads of any size. The first byte chooses the size and the framing.
 pub fn stream(data: &[u8]) {
-    let Some((choice, rest)) = data.split_first() else { return };
-    let heads: [&[u8]; 3] = [b"", b"HTTP/1.1 200 OK\r\n\r\n", b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"];
+    let Some((choice, rest)) = data.split_first() else {
+        return;
+    };
+    let heads: [&[u8]; 3] = [
+        b"",
+        b"HTTP/1.1 200 OK\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n",
+    ];
     let response = [heads[usize::from(choice % 3)], rest].concat();
-    assert_eq!(digest([&response[..]]), digest(response.chunks(usize::from(choice / 3) + 1)));
+    assert_eq!(
+        digest([&response[..]]),
+        digest(response.chunks(usize::from(choice / 3) + 1))
+    );
 }
 
 /// No page may make an engine's reader panic.

@@ -45,21 +45,30 @@ impl Agent {
     }
 
     async fn dial(&self, join: &Join) -> Result<(), LinkError> {
-        let not_joined = |error: io::Error| LinkError::NotJoined(format!("{}: {error}", join.address));
-        let stream = in_time(TcpStream::connect(&join.address)).await.map_err(not_joined)?;
+        let not_joined =
+            |error: io::Error| LinkError::NotJoined(format!("{}: {error}", join.address));
+        let stream = in_time(TcpStream::connect(&join.address))
+            .await
+            .map_err(not_joined)?;
         stream.set_nodelay(true).map_err(not_joined)?;
         let (served, guess) = match &join.credentials {
-            None => (self.serve(stream).await, ". If it uses credentials, pass --credentials"),
+            None => (
+                self.serve(stream).await,
+                ". If it uses credentials, pass --credentials",
+            ),
             Some(credentials) => match in_time(credentials.connect(&join.address, stream)).await {
                 // In TLS 1.3 the refusal of our certificate comes after the handshake, and its alert can be lost with the link.
-                Ok(stream) => (self.serve(stream).await, ". It may have refused these --credentials"),
+                Ok(stream) => (
+                    self.serve(stream).await,
+                    ". It may have refused these --credentials",
+                ),
                 Err(error) => (Err(not_joined(error)), ""),
             },
         };
         served.map_err(|error| match error {
-            LinkError::NotJoined(cause) if is_distrust(&cause) => {
-                LinkError::Refused(format!("{cause}. Give both sides --credentials from the same authority"))
-            }
+            LinkError::NotJoined(cause) if is_distrust(&cause) => LinkError::Refused(format!(
+                "{cause}. Give both sides --credentials from the same authority"
+            )),
             LinkError::NotJoined(cause) => LinkError::NotJoined(cause + guess),
             other => other,
         })

@@ -30,7 +30,10 @@ impl Options {
         Hello {
             revision: tokenswarm_proto::REVISION,
             version: env!("CARGO_PKG_VERSION").into(),
-            name: self.name.clone().unwrap_or_else(|| format!("{}-{}", host::name(), std::process::id())),
+            name: self
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("{}-{}", host::name(), std::process::id())),
             instance: fastrand::u64(..),
             network: host::network(),
             cores: self.max_threads.unwrap_or_else(host::cores),
@@ -49,7 +52,9 @@ impl Options {
             // Parsing resolves dot segments, which could otherwise lead out from under an allowed path.
             let url = target::parse_url(text)?;
             let is_under = |allowed: &String| {
-                url.as_str().strip_prefix(allowed).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                url.as_str()
+                    .strip_prefix(allowed)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             };
             if !self.allowed_targets.is_empty() && !self.allowed_targets.iter().any(is_under) {
                 let allowed = self.allowed_targets.join(", ");
@@ -59,7 +64,11 @@ impl Options {
                 ));
             }
         }
-        target.api_key = self.api_key.clone().or(target.api_key).or_else(|| self.fallback_api_key.clone());
+        target.api_key = self
+            .api_key
+            .clone()
+            .or(target.api_key)
+            .or_else(|| self.fallback_api_key.clone());
         Ok(target)
     }
 }
@@ -70,12 +79,30 @@ mod tests {
 
     #[test]
     fn only_urls_under_an_allowed_one_are_admitted() {
-        let options =
-            Options { allowed_targets: vec!["http://gpu".into(), "https://gate/llm".into()], ..Options::default() };
-        let admits = |url: &str| options.admit(Target { url: url.into(), ..Target::default() }).is_ok();
-        assert!(["http://gpu", "http://gpu:80/a", "https://gate/llm"].into_iter().all(admits));
-        let others =
-            ["http://gpu:81", "http://gpu.other", "http://gpu@other", "https://gate/llm2", "https://gate/llm/../x"];
+        let options = Options {
+            allowed_targets: vec!["http://gpu".into(), "https://gate/llm".into()],
+            ..Options::default()
+        };
+        let admits = |url: &str| {
+            options
+                .admit(Target {
+                    url: url.into(),
+                    ..Target::default()
+                })
+                .is_ok()
+        };
+        assert!(
+            ["http://gpu", "http://gpu:80/a", "https://gate/llm"]
+                .into_iter()
+                .all(admits)
+        );
+        let others = [
+            "http://gpu:81",
+            "http://gpu.other",
+            "http://gpu@other",
+            "https://gate/llm2",
+            "https://gate/llm/../x",
+        ];
         assert!(!others.into_iter().any(admits));
     }
 }

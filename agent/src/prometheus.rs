@@ -11,11 +11,17 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub(crate) fn label(&self, name: &str) -> Option<&str> {
-        self.labels.iter().find(|label| label.0 == name).map(|label| label.1.as_str())
+        self.labels
+            .iter()
+            .find(|label| label.0 == name)
+            .map(|label| label.1.as_str())
     }
 
     pub(crate) fn number(&self, label: &str) -> Option<f64> {
-        self.label(label)?.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0)
+        self.label(label)?
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite() && *value > 0.0)
     }
 }
 
@@ -30,8 +36,13 @@ impl Page {
 
     /// Drops the series of other models, if the page has any of this one.
     pub(crate) fn of_model(mut self, model: &str) -> Self {
-        if self.0.iter().any(|sample| sample.label("model_name") == Some(model)) {
-            self.0.retain(|sample| sample.label("model_name").is_none_or(|name| name == model));
+        if self
+            .0
+            .iter()
+            .any(|sample| sample.label("model_name") == Some(model))
+        {
+            self.0
+                .retain(|sample| sample.label("model_name").is_none_or(|name| name == model));
         }
         self
     }
@@ -41,7 +52,9 @@ impl Page {
     }
 
     pub(crate) fn sum(&self, name: &str) -> Option<f64> {
-        self.series(name).map(|sample| sample.value).reduce(|sum, value| sum + value)
+        self.series(name)
+            .map(|sample| sample.value)
+            .reduce(|sum, value| sum + value)
     }
 
     pub(crate) fn mean(&self, name: &str) -> Option<f64> {
@@ -69,8 +82,17 @@ fn sample(line: &str) -> Option<Sample> {
             inside = after;
         };
     }
-    let value = rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?;
-    Some(Sample { name: name.replace(':', "_"), labels, value })
+    let value = rest
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())?;
+    Some(Sample {
+        name: name.replace(':', "_"),
+        labels,
+        value,
+    })
 }
 
 /// The text up to the closing quote, and what follows it.
@@ -97,7 +119,10 @@ mod tests {
         let page = Page::parse(
             "# TYPE a:b counter\na:b{x=\"1\",} 2 1700000\r\na_b 1e1\na:b_created 99\na:b NaN\n<p>a:b 5</p>",
         );
-        assert_eq!((page.sum("a_b"), page.mean("a_b"), page.sum("a")), (Some(12.0), Some(6.0), None));
+        assert_eq!(
+            (page.sum("a_b"), page.mean("a_b"), page.sum("a")),
+            (Some(12.0), Some(6.0), None)
+        );
     }
 
     proptest! {

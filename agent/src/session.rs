@@ -11,8 +11,8 @@ use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{
-    Call, Gpus, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Ready, Recipe, Reply, RowsRequest, Target,
-    join_request, join_response,
+    Call, Gpus, Heartbeat, Hello, JoinRequest, Problem, ProblemKind, Ready, Recipe, Reply,
+    RowsRequest, Target, join_request, join_response,
 };
 use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -54,16 +54,24 @@ pub struct Agent {
 impl Agent {
     /// Raises the process's limit on open files.
     pub fn new(options: Options) -> Self {
-        Self { hello: options.hello(), options: Arc::new(options) }
+        Self {
+            hello: options.hello(),
+            options: Arc::new(options),
+        }
     }
 
     /// Serves the coordinator at the other end of `link` until its run is over. All load stops when this returns.
-    pub async fn serve(&self, link: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<(), LinkError> {
+    pub async fn serve(
+        &self,
+        link: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<(), LinkError> {
         let (sender, outgoing) = mpsc::unbounded_channel();
         let outbox = Outbox(sender);
         outbox.send(join_request::Message::Hello(self.hello.clone()));
         let mut link = Some(TokioIo::new(link));
-        let connector = tower::service_fn(move |_| std::future::ready(link.take().ok_or("the link has closed")));
+        let connector = tower::service_fn(move |_| {
+            std::future::ready(link.take().ok_or("the link has closed"))
+        });
         let joining = async {
             // Rows that wait to be taken fill their own call's window, and never the link's.
             let endpoint = Endpoint::from_static("http://coordinator")
@@ -71,15 +79,26 @@ impl Agent {
                 .initial_connection_window_size(8 << 20);
             let channel = endpoint.connect_with_connector(connector).await;
             let channel = channel.map_err(|error| LinkError::NotJoined(causes(&error)))?;
-            let mut client = FleetServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT);
-            let joined = client.join(UnboundedReceiverStream::new(outgoing)).await.map_err(not_joined)?;
+            let mut client =
+                FleetServiceClient::new(channel).max_decoding_message_size(MESSAGE_LIMIT);
+            let joined = client
+                .join(UnboundedReceiverStream::new(outgoing))
+                .await
+                .map_err(not_joined)?;
             Ok((client, joined.into_inner()))
         };
-        let (client, mut incoming) =
-            timeout(LEASE * 2, joining).await.map_err(|_| LinkError::NotJoined("it doesn't answer".into()))??;
+        let (client, mut incoming) = timeout(LEASE * 2, joining)
+            .await
+            .map_err(|_| LinkError::NotJoined("it doesn't answer".into()))??;
         tracing::info!("joined as {}", self.hello.name);
 
-        let mut session = Session { agent: self, client, outbox: outbox.clone(), attempt: None, tasks: JoinSet::new() };
+        let mut session = Session {
+            agent: self,
+            client,
+            outbox: outbox.clone(),
+            attempt: None,
+            tasks: JoinSet::new(),
+        };
         session.tasks.spawn(async move {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
@@ -90,18 +109,29 @@ impl Agent {
             let message = match timeout(LEASE, incoming.message()).await {
                 Ok(Ok(Some(response))) => response.message,
                 Ok(_) => return Err(LinkError::Lost("the link closed".into())),
-                Err(_) => return Err(LinkError::Lost(format!("no word for {} s", LEASE.as_secs()))),
+                Err(_) => {
+                    return Err(LinkError::Lost(format!(
+                        "no word for {} s",
+                        LEASE.as_secs()
+                    )));
+                }
             };
             let attempt = |id| session.attempt.as_ref().filter(|attempt| attempt.id == id);
             match message {
                 Some(join_response::Message::Call(call)) => session.answer(call),
-                Some(join_response::Message::Start(start)) if let Some(attempt) = attempt(start.attempt) => {
+                Some(join_response::Message::Start(start))
+                    if let Some(attempt) = attempt(start.attempt) =>
+                {
                     attempt.start(clock::instant(start.at_ns))
                 }
-                Some(join_response::Message::Window(window)) if let Some(attempt) = attempt(window.attempt) => {
+                Some(join_response::Message::Window(window))
+                    if let Some(attempt) = attempt(window.attempt) =>
+                {
                     attempt.window(window)
                 }
-                Some(join_response::Message::Cancel(cancel)) if let Some(attempt) = attempt(cancel.attempt) => {
+                Some(join_response::Message::Cancel(cancel))
+                    if let Some(attempt) = attempt(cancel.attempt) =>
+                {
                     attempt.cancel()
                 }
                 Some(join_response::Message::Finish(_)) => return Ok(()),
@@ -116,7 +146,9 @@ fn not_joined(status: Status) -> LinkError {
         Code::FailedPrecondition | Code::AlreadyExists | Code::Unimplemented => {
             LinkError::Refused(one_line(status.message(), 300))
         }
-        _ => LinkError::NotJoined(std::error::Error::source(&status).map_or_else(|| status.message().into(), causes)),
+        _ => LinkError::NotJoined(
+            std::error::Error::source(&status).map_or_else(|| status.message().into(), causes),
+        ),
     }
 }
 
@@ -126,11 +158,16 @@ struct Outbox(mpsc::UnboundedSender<JoinRequest>);
 
 impl Outbox {
     fn send(&self, message: join_request::Message) {
-        let _ = self.0.send(JoinRequest { message: Some(message) });
+        let _ = self.0.send(JoinRequest {
+            message: Some(message),
+        });
     }
 
     fn reply(&self, id: u64, answer: Result<Answer, Problem>) {
-        self.send(join_request::Message::Reply(Reply { id, answer: Some(answer.unwrap_or_else(Answer::Problem)) }));
+        self.send(join_request::Message::Reply(Reply {
+            id,
+            answer: Some(answer.unwrap_or_else(Answer::Problem)),
+        }));
     }
 }
 
@@ -143,22 +180,39 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn answer(&mut self, Call { id, question, traceparent }: Call) {
+    fn answer(
+        &mut self,
+        Call {
+            id,
+            question,
+            traceparent,
+        }: Call,
+    ) {
         let (outbox, options) = (self.outbox.clone(), self.agent.options.clone());
         match question {
             Some(Question::Clock(_)) => outbox.reply(id, Ok(Answer::ClockNs(clock::now_ns()))),
-            Some(Question::Prepare(recipe)) => {
-                self.prepare(id, recipe, &traceparent).unwrap_or_else(|problem| outbox.reply(id, Err(problem)))
-            }
-            question => drop(self.tasks.spawn(async move { outbox.reply(id, probe(&options, question).await) })),
+            Some(Question::Prepare(recipe)) => self
+                .prepare(id, recipe, &traceparent)
+                .unwrap_or_else(|problem| outbox.reply(id, Err(problem))),
+            question => drop(
+                self.tasks
+                    .spawn(async move { outbox.reply(id, probe(&options, question).await) }),
+            ),
         }
     }
 
     fn prepare(&mut self, id: u64, mut recipe: Recipe, traceparent: &str) -> Result<(), Problem> {
         self.attempt = None;
         let Agent { options, hello } = self.agent;
-        let streams: u64 = recipe.slots.iter().map(|slot| u64::from(slot.in_flight.max(1))).sum();
-        if let Some(most) = options.max_streams.filter(|most| streams > u64::from(*most)) {
+        let streams: u64 = recipe
+            .slots
+            .iter()
+            .map(|slot| u64::from(slot.in_flight.max(1)))
+            .sum();
+        if let Some(most) = options
+            .max_streams
+            .filter(|most| streams > u64::from(*most))
+        {
             return Err(problem(
                 ProblemKind::Agent,
                 format!("{streams} streams are over its --max-streams of {most}."),
@@ -167,27 +221,49 @@ impl Session<'_> {
         for target in recipe.targets.values_mut() {
             *target = options.admit(std::mem::take(target))?;
         }
-        let span = tracing::info_span!("share", agent = hello.name, streams = recipe.slots.len() as i64);
-        let ticket = recipe.traffic.as_ref().map(|traffic| traffic.rows_ticket).filter(|ticket| *ticket != 0);
+        let span = tracing::info_span!(
+            "share",
+            agent = hello.name,
+            streams = recipe.slots.len() as i64
+        );
+        let ticket = recipe
+            .traffic
+            .as_ref()
+            .map(|traffic| traffic.rows_ticket)
+            .filter(|ticket| *ticket != 0);
         let rows = ticket.map(|ticket| rows(self.client.clone(), ticket));
-        let ((attempt, work), outbox, cores) = (Attempt::new(recipe), self.outbox.clone(), hello.cores);
+        let ((attempt, work), outbox, cores) =
+            (Attempt::new(recipe), self.outbox.clone(), hello.cores);
         self.attempt = Some(attempt);
         let share = async move {
             let prepared = work.prepare(cores, rows).await;
-            outbox.reply(id, prepared.as_ref().map(|_| Answer::Ready(Ready {})).map_err(Problem::clone));
+            outbox.reply(
+                id,
+                prepared
+                    .as_ref()
+                    .map(|_| Answer::Ready(Ready {}))
+                    .map_err(Problem::clone),
+            );
             if let Ok(prepared) = prepared {
-                prepared.report(|interval| outbox.send(join_request::Message::Interval(interval))).await;
+                prepared
+                    .report(|interval| outbox.send(join_request::Message::Interval(interval)))
+                    .await;
             }
         };
-        self.tasks.spawn(share.instrument(tokenswarm_telemetry::adopt(span, traceparent)));
+        self.tasks
+            .spawn(share.instrument(tokenswarm_telemetry::adopt(span, traceparent)));
         Ok(())
     }
 }
 
 fn rows(mut client: FleetServiceClient<Channel>, ticket: u64) -> Rows {
-    let batches =
-        stream::once(async move { client.rows(RowsRequest { ticket }).await.map(tonic::Response::into_inner) })
-            .try_flatten();
+    let batches = stream::once(async move {
+        client
+            .rows(RowsRequest { ticket })
+            .await
+            .map(tonic::Response::into_inner)
+    })
+    .try_flatten();
     batches
         .map_ok(|batch| stream::iter(batch.sessions).map(Ok::<_, Status>))
         .try_flatten()
@@ -200,20 +276,31 @@ async fn probe(options: &Options, question: Option<Question>) -> Result<Answer, 
     let probe = |target: Option<Target>| Probe::new(options.admit(target.unwrap_or_default())?);
     match question {
         Some(Question::Discover(asked)) => {
-            discover::discover(probe(asked.target)?, asked.trial, asked.long_trial).await.map(Answer::Server)
+            discover::discover(probe(asked.target)?, asked.trial, asked.long_trial)
+                .await
+                .map(Answer::Server)
         }
         Some(Question::Calibrate(asked)) => {
             calibrate::calibrate(&probe(asked.target)?, &asked.prompt_tokens, asked.any_size)
                 .await
                 .map(Answer::Calibration)
         }
-        Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?).await.map(Answer::Reading),
-        Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => {
-            Ok(Answer::Gpus(Gpus { gpus: gpu::from_exporters(&probe(Some(target))?).await? }))
+        Some(Question::Scrape(target)) => scrape::scrape(&probe(Some(target))?)
+            .await
+            .map(Answer::Reading),
+        Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => Ok(Answer::Gpus(Gpus {
+            gpus: gpu::from_exporters(&probe(Some(target))?).await?,
+        })),
+        Some(Question::Gpus(_)) if options.reads_gpus => Ok(Answer::Gpus(Gpus {
+            gpus: gpu::from_nvidia_smi().await?,
+        })),
+        Some(Question::Reach(target)) => {
+            reach(&probe(Some(target))?).await.map(Answer::RoundTripNs)
         }
-        Some(Question::Gpus(_)) if options.reads_gpus => Ok(Answer::Gpus(Gpus { gpus: gpu::from_nvidia_smi().await? })),
-        Some(Question::Reach(target)) => reach(&probe(Some(target))?).await.map(Answer::RoundTripNs),
-        _ => Err(problem(ProblemKind::Agent, "it doesn't know this call. Upgrade it.")),
+        _ => Err(problem(
+            ProblemKind::Agent,
+            "it doesn't know this call. Upgrade it.",
+        )),
     }
 }
 

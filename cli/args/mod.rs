@@ -48,11 +48,16 @@ impl Cli {
         let hiding = |names: &'static str| {
             move |command: clap::Command| {
                 command.mut_args(|flag| {
-                    if names.split(' ').any(|name| flag.get_long() == Some(name)) { flag.hide(true) } else { flag }
+                    if names.split(' ').any(|name| flag.get_long() == Some(name)) {
+                        flag.hide(true)
+                    } else {
+                        flag
+                    }
                 })
             }
         };
-        let bounds = |help: &'static str| move |flag: clap::Arg| flag.help(help).value_name("FIRST[,MOST]");
+        let bounds =
+            |help: &'static str| move |flag: clap::Arg| flag.help(help).value_name("FIRST[,MOST]");
         Self::command()
             .mut_subcommand("run", hiding("speed from to spread"))
             .mut_subcommand("search", hiding("speed from to spread prefill-contexts no-prefill requests repeat cache kv-capacity salt"))
@@ -112,10 +117,14 @@ Examples:
   tokenswarm plan matrix --demand 2000users --context 32k --user-speed 30")]
     Plan(Box<Plan>),
     /// Turn the log of a run with --log-result back into its result directory
-    #[command(after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - --output h100")]
+    #[command(
+        after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - --output h100"
+    )]
     Unpack(Unpack),
     /// Generate load for a coordinator. An agent dials out and listens on nothing
-    #[command(after_help = "Example:\n  tokenswarm agent --join coordinator:7411 --credentials fleet/")]
+    #[command(
+        after_help = "Example:\n  tokenswarm agent --join coordinator:7411 --credentials fleet/"
+    )]
     Agent(Agent),
     /// Make a throwaway authority and certificate for one fleet
     #[command(after_help = "Example:\n  tokenswarm credentials fleet/")]

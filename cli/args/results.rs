@@ -125,7 +125,9 @@ pub(crate) struct Plan {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Hardware (one value for each result, or one for all that don't say)")]
+#[command(
+    next_help_heading = "Hardware (one value for each result, or one for all that don't say)"
+)]
 pub(crate) struct Hardware {
     /// The replicas that were behind the measured URLs [default: the result's]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::count::<1_000_000>)]

@@ -64,7 +64,12 @@ pub(crate) struct Server {
     #[arg(long)]
     pub(crate) model: Option<String>,
     /// The API key [default: OPENAI_API_KEY]
-    #[arg(long, value_name = "KEY", conflicts_with = "api_key_file", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        conflicts_with = "api_key_file",
+        allow_hyphen_values = true
+    )]
     pub(crate) api_key: Option<String>,
     /// A file that holds the API key
     #[arg(long, value_name = "FILE")]

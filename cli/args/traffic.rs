@@ -76,7 +76,9 @@ impl Reading {
         "--column, --time-unit, --date-order and --decimal are for a trace or a data set.";
 
     pub(crate) fn is_given(&self) -> bool {
-        !self.column.is_empty() || self.time_unit.is_some() || self.date_order.or(self.decimal).is_some()
+        !self.column.is_empty()
+            || self.time_unit.is_some()
+            || self.date_order.or(self.decimal).is_some()
     }
 
     pub(crate) fn options(&self) -> Options {

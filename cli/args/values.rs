@@ -28,7 +28,11 @@ pub(super) fn tokens(text: &str) -> Result<u32, String> {
 }
 
 pub(super) fn context(text: &str) -> Result<Context, String> {
-    if text.trim().eq_ignore_ascii_case("max") { Ok(Context::Max) } else { tokens(text).map(Context::Tokens) }
+    if text.trim().eq_ignore_ascii_case("max") {
+        Ok(Context::Max)
+    } else {
+        tokens(text).map(Context::Tokens)
+    }
 }
 
 pub(super) fn capacity(text: &str) -> Result<KvCapacity, String> {
@@ -40,15 +44,21 @@ pub(super) fn capacity(text: &str) -> Result<KvCapacity, String> {
 }
 
 pub(super) fn prefix(text: &str) -> Result<Prefix, String> {
-    let percent =
-        text.strip_suffix('%').map(|number| number.parse().ok().filter(|percent| *percent > 0.0 && *percent <= 100.0));
+    let percent = text.strip_suffix('%').map(|number| {
+        number
+            .parse()
+            .ok()
+            .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+    });
     match (text, percent) {
         ("unique", _) => Some(Prefix::Unique),
         ("shared", _) | (_, Some(Some(100.0))) => Some(Prefix::Shared),
         (_, Some(percent)) => percent.map(Prefix::Percent),
         (_, None) => tokens(text).ok().map(Prefix::Tokens),
     }
-    .ok_or_else(|| "write unique, shared, a number of tokens such as 2k, or a share such as 50%".into())
+    .ok_or_else(|| {
+        "write unique, shared, a number of tokens such as 2k, or a share such as 50%".into()
+    })
 }
 
 pub(super) fn time(text: &str) -> Result<Duration, String> {
@@ -56,7 +66,9 @@ pub(super) fn time(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn positive_time(text: &str) -> Result<Duration, String> {
-    Some(time(text)?).filter(|time| *time >= Duration::from_millis(10)).ok_or_else(|| "give at least 10ms".into())
+    Some(time(text)?)
+        .filter(|time| *time >= Duration::from_millis(10))
+        .ok_or_else(|| "give at least 10ms".into())
 }
 
 /// None is `auto`.
@@ -64,7 +76,11 @@ pub(super) fn positive_time(text: &str) -> Result<Duration, String> {
 pub(crate) struct Warmup(pub(crate) Option<Duration>);
 
 pub(super) fn warmup(text: &str) -> Result<Warmup, String> {
-    (text != "auto").then(|| time(text)).transpose().map(Warmup).map_err(|error| format!("{error}, or auto"))
+    (text != "auto")
+        .then(|| time(text))
+        .transpose()
+        .map(Warmup)
+        .map_err(|error| format!("{error}, or auto"))
 }
 
 pub(super) fn positive<const MOST: u32>(text: &str) -> Result<f64, String> {
@@ -75,14 +91,19 @@ pub(super) fn positive<const MOST: u32>(text: &str) -> Result<f64, String> {
 }
 
 pub(super) fn temperature(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|value| (0.0..=10.0).contains(value)).ok_or_else(|| "give a number from 0 to 10".into())
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..=10.0).contains(value))
+        .ok_or_else(|| "give a number from 0 to 10".into())
 }
 
 pub(super) fn host_and_port(text: &str) -> Result<String, String> {
-    let parts = text
-        .rsplit_once(':')
-        .filter(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse().is_ok_and(|port: u16| port > 0));
-    parts.map(|_| text.to_owned()).ok_or_else(|| "write HOST:PORT, such as coordinator:7411".into())
+    let parts = text.rsplit_once(':').filter(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse().is_ok_and(|port: u16| port > 0)
+    });
+    parts
+        .map(|_| text.to_owned())
+        .ok_or_else(|| "write HOST:PORT, such as coordinator:7411".into())
 }
 
 pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
@@ -93,19 +114,30 @@ pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub(super) fn ssh_host(text: &str) -> Result<String, String> {
-    let is_plain = !text.is_empty() && !text.starts_with('-') && !text.contains(char::is_whitespace);
-    is_plain
-        .then(|| text.to_owned())
-        .ok_or_else(|| "write a host as ssh takes it, such as me@gpu-01; options go in ssh's config".into())
+    let is_plain =
+        !text.is_empty() && !text.starts_with('-') && !text.contains(char::is_whitespace);
+    is_plain.then(|| text.to_owned()).ok_or_else(|| {
+        "write a host as ssh takes it, such as me@gpu-01; options go in ssh's config".into()
+    })
 }
 
 pub(super) fn header_name(text: &str) -> Result<String, String> {
-    let is_token = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    is_token.then(|| text.to_owned()).ok_or_else(|| "write a header's name, such as x-session-id".into())
+    let is_token = !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    is_token
+        .then(|| text.to_owned())
+        .ok_or_else(|| "write a header's name, such as x-session-id".into())
 }
 
 pub(super) fn rate(text: &str) -> Result<f64, String> {
-    let rate = text.trim().trim_end_matches("/s").parse().ok().filter(|rate| (0.001..=1e6).contains(rate));
+    let rate = text
+        .trim()
+        .trim_end_matches("/s")
+        .parse()
+        .ok()
+        .filter(|rate| (0.001..=1e6).contains(rate));
     rate.ok_or_else(|| "give a number from 0.001 to 1,000,000".into())
 }
 
@@ -134,7 +166,13 @@ pub(super) fn trace_time(text: &str) -> Result<Duration, String> {
 /// `70%`, `70` or `0.7`. A bare 1.2 may be meant as 120%, so it is refused.
 pub(super) fn share(text: &str) -> Result<f64, String> {
     let value = text.trim().trim_end_matches('%').parse::<f64>();
-    let share = value.map(|value| if value >= 10.0 || text.contains('%') { value / 100.0 } else { value });
+    let share = value.map(|value| {
+        if value >= 10.0 || text.contains('%') {
+            value / 100.0
+        } else {
+            value
+        }
+    });
     share
         .ok()
         .filter(|share| *share > 0.0 && *share <= 1.0)

@@ -22,8 +22,17 @@ pub(crate) fn agent(args: args::Agent) -> Result<u8> {
         reads_gpus: args.nvidia_smi,
     });
     let join = args.join.map(|address| {
-        let credentials = credentials(&args.security, &address, is_loopback(&format!("http://{address}")))?;
-        anyhow::Ok(Join { address, credentials, patience: args.join_wait, stay: args.stay })
+        let credentials = credentials(
+            &args.security,
+            &address,
+            is_loopback(&format!("http://{address}")),
+        )?;
+        anyhow::Ok(Join {
+            address,
+            credentials,
+            patience: args.join_wait,
+            stay: args.stay,
+        })
     });
     let join = join.transpose()?;
     super::block_on(async {
@@ -31,7 +40,11 @@ pub(crate) fn agent(args: args::Agent) -> Result<u8> {
         let serving = async {
             match &join {
                 Some(join) => agent.join(join).await,
-                None => agent.serve(tokio::io::join(tokio::io::stdin(), tokio::io::stdout())).await,
+                None => {
+                    agent
+                        .serve(tokio::io::join(tokio::io::stdin(), tokio::io::stdout()))
+                        .await
+                }
             }
         };
         tokio::select! {

@@ -11,11 +11,15 @@ use crate::args::{Run, Security};
 use crate::exit::wrong;
 
 /// Off loopback, a link needs credentials or their waiver.
-pub(super) fn credentials(security: &Security, address: &str, is_loopback: bool) -> Result<Option<Credentials>> {
+pub(super) fn credentials(
+    security: &Security,
+    address: &str,
+    is_loopback: bool,
+) -> Result<Option<Credentials>> {
     match &security.credentials {
-        Some(directory) => {
-            Credentials::load(directory).map(Some).map_err(|error| wrong(format!("--credentials {error}.")))
-        }
+        Some(directory) => Credentials::load(directory)
+            .map(Some)
+            .map_err(|error| wrong(format!("--credentials {error}."))),
         None if is_loopback || security.insecure => Ok(None),
         None => Err(wrong(format!(
             "{address} isn't loopback, and whoever reaches the link could read the API key or direct the load. \
@@ -37,7 +41,9 @@ impl Recruits {
     pub(super) fn of(run: &Run) -> Result<Self> {
         let fleet = &run.fleet;
         if fleet.expect_agents.is_some() && fleet.listen.is_none() {
-            return Err(wrong("--expect-agents needs --listen, the address that they join."));
+            return Err(wrong(
+                "--expect-agents needs --listen, the address that they join.",
+            ));
         }
         if run.security.credentials.is_some() && fleet.listen.is_none() {
             return Err(wrong(
@@ -45,22 +51,42 @@ impl Recruits {
             ));
         }
         let listen = fleet.listen.map(|address| {
-            anyhow::Ok((address, credentials(&run.security, &address.to_string(), address.ip().is_loopback())?))
+            anyhow::Ok((
+                address,
+                credentials(
+                    &run.security,
+                    &address.to_string(),
+                    address.ip().is_loopback(),
+                )?,
+            ))
         });
         let is_alone = fleet.listen.is_none() && fleet.ssh.is_empty();
         if is_alone && fleet.local_agents == Some(0) {
-            return Err(wrong("--local-agents 0 leaves no agent. Add --listen or --ssh."));
+            return Err(wrong(
+                "--local-agents 0 leaves no agent. Add --listen or --ssh.",
+            ));
         }
         if run.server.url.is_empty() && fleet.listen.is_none() {
             return Err(wrong(match &run.results.resume {
                 Some(directory) => {
-                    format!("{} holds no run. Check the name, or pass --url to start one.", directory.display())
+                    format!(
+                        "{} holds no run. Check the name, or pass --url to start one.",
+                        directory.display()
+                    )
                 }
-                None => "there is no server to measure. Pass --url, or try `tokenswarm demo`.".into(),
+                None => {
+                    "there is no server to measure. Pass --url, or try `tokenswarm demo`.".into()
+                }
             }));
         }
-        if run.monitoring.nvidia_smi && !is_alone && fleet.ssh.is_empty() && fleet.local_agents.unwrap_or(0) == 0 {
-            return Err(wrong("agents that join decide for themselves: pass --nvidia-smi to each one on a GPU host."));
+        if run.monitoring.nvidia_smi
+            && !is_alone
+            && fleet.ssh.is_empty()
+            && fleet.local_agents.unwrap_or(0) == 0
+        {
+            return Err(wrong(
+                "agents that join decide for themselves: pass --nvidia-smi to each one on a GPU host.",
+            ));
         }
         let expected = fleet.expect_agents.unwrap_or(fleet.listen.is_some().into());
         Ok(Self {
@@ -89,7 +115,11 @@ impl Recruits {
         }
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         for number in 1..=self.local {
-            let name = Some(if self.local == 1 { "local".into() } else { format!("local-{number}") });
+            let name = Some(if self.local == 1 {
+                "local".into()
+            } else {
+                format!("local-{number}")
+            });
             let agent = Agent::new(Options {
                 name,
                 reads_gpus: self.reads_gpus && number == 1,
@@ -99,7 +129,11 @@ impl Recruits {
             tokio::spawn(serve_in_process(agent, fleet.clone()));
         }
         let starts = self.ssh.iter().enumerate().map(async |(index, host)| {
-            let name = match self.ssh[..index].iter().filter(|earlier| *earlier == host).count() {
+            let name = match self.ssh[..index]
+                .iter()
+                .filter(|earlier| *earlier == host)
+                .count()
+            {
                 0 => host.clone(),
                 earlier => format!("{host}-{}", earlier + 1),
             };

@@ -11,13 +11,22 @@ use crate::console::print;
 use crate::exit::{DONE, wrong};
 
 pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
-    let summary = tokenswarm_files::read(&args.file, &args.reading.options(), |_| Ok(())).map_err(wrong)?;
-    print(&if args.json { serde_json::to_string_pretty(&summary)? + "\n" } else { describe(&summary) })?;
+    let summary =
+        tokenswarm_files::read(&args.file, &args.reading.options(), |_| Ok(())).map_err(wrong)?;
+    print(&if args.json {
+        serde_json::to_string_pretty(&summary)? + "\n"
+    } else {
+        describe(&summary)
+    })?;
     Ok(DONE)
 }
 
 fn describe(summary: &Summary) -> String {
-    let about = if summary.tokens_are_estimates { "about " } else { "" };
+    let about = if summary.tokens_are_estimates {
+        "about "
+    } else {
+        ""
+    };
     let tokens = |sum: u64, rows: u64, longest: u32| {
         (rows > 0).then(|| {
             format!(
@@ -29,7 +38,13 @@ fn describe(summary: &Summary) -> String {
         })
     };
     let rows = |count: u64| (count > 0).then(|| grouped(count));
-    let span = summary.span_s.map(|span| format!("{} s ({})", figure(span), rough_time(Duration::from_secs_f64(span))));
+    let span = summary.span_s.map(|span| {
+        format!(
+            "{} s ({})",
+            figure(span),
+            rough_time(Duration::from_secs_f64(span))
+        )
+    });
     let is_coarse = |times: &u64| times * 2 <= summary.requests;
     let facts = [
         ("Format", Some(summary.format.to_owned())),
@@ -49,7 +64,14 @@ fn describe(summary: &Summary) -> String {
                 .filter(is_coarse)
                 .map(|times| format!("{}; replay --spread evens out the bursts", grouped(times))),
         ),
-        ("Input tokens", tokens(summary.input_tokens, summary.requests, summary.longest_input_tokens)),
+        (
+            "Input tokens",
+            tokens(
+                summary.input_tokens,
+                summary.requests,
+                summary.longest_input_tokens,
+            ),
+        ),
         (
             "Output tokens",
             tokens(
@@ -62,9 +84,15 @@ fn describe(summary: &Summary) -> String {
         ("With block ids", rows(summary.rows_with_blocks)),
         ("Out of order", rows(summary.rows_out_of_order)),
     ];
-    let flaws = summary
-        .unsendable
-        .iter()
-        .map(|(cause, count)| ("Can't be sent", Some(format!("{} ({cause})", grouped(*count)))));
-    facts.into_iter().chain(flaws).filter_map(|(name, value)| Some(format!("{name:<18}{}\n", value?))).collect()
+    let flaws = summary.unsendable.iter().map(|(cause, count)| {
+        (
+            "Can't be sent",
+            Some(format!("{} ({cause})", grouped(*count))),
+        )
+    });
+    facts
+        .into_iter()
+        .chain(flaws)
+        .filter_map(|(name, value)| Some(format!("{name:<18}{}\n", value?)))
+        .collect()
 }

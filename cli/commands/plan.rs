@@ -19,26 +19,37 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         spare: args.spare,
         gpus_per_node: args.hardware.gpus_per_node,
     };
-    let runs = args.results.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    let runs = args
+        .results
+        .iter()
+        .map(|path| read(path))
+        .collect::<Result<Vec<_>>>()?;
     let (hardware, count) = (&args.hardware, runs.len());
     let mut candidates = Vec::new();
     for (place, (path, run)) in args.results.iter().zip(&runs).enumerate() {
         let (name, at) = (path.display().to_string(), (place, count));
-        let unknown =
-            |flag: &str| wrong(format!("{name} doesn't say its --{flag}, and that is never assumed. Pass it here."));
-        let (replicas, gpus) =
-            (run.setup.replicas.filter(|count| *count > 0), run.setup.gpus_per_replica.filter(|count| *count > 0.0));
+        let unknown = |flag: &str| {
+            wrong(format!(
+                "{name} doesn't say its --{flag}, and that is never assumed. Pass it here."
+            ))
+        };
+        let (replicas, gpus) = (
+            run.setup.replicas.filter(|count| *count > 0),
+            run.setup.gpus_per_replica.filter(|count| *count > 0.0),
+        );
         candidates.push(Candidate {
             run,
-            replicas: pick("replicas", &hardware.replicas, at, replicas)?.ok_or_else(|| unknown("replicas"))?,
+            replicas: pick("replicas", &hardware.replicas, at, replicas)?
+                .ok_or_else(|| unknown("replicas"))?,
             gpus_per_replica: pick("gpus-per-replica", &hardware.gpus_per_replica, at, gpus)?
                 .ok_or_else(|| unknown("gpus-per-replica"))?,
             price: pick("gpu-price", &hardware.gpu_price, at, None)?,
             watts: pick("gpu-watts", &hardware.gpu_watts, at, None)?,
             name,
         });
-        if let Some(candidate) =
-            candidates.last().filter(|candidate| (candidate.replicas as usize) < run.target.replicas.len())
+        if let Some(candidate) = candidates
+            .last()
+            .filter(|candidate| (candidate.replicas as usize) < run.target.replicas.len())
         {
             return Err(wrong(format!(
                 "{} measured {} servers, so --replicas can't be {}.",
@@ -54,7 +65,12 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         let reasons: Vec<_> = plan
             .unanswered
             .iter()
-            .map(|result| one_line(&format!("{} can't answer: {}.", result.name, result.reason), 1000))
+            .map(|result| {
+                one_line(
+                    &format!("{} can't answer: {}.", result.name, result.reason),
+                    1000,
+                )
+            })
             .collect();
         return if is_untrusted {
             Ok(UNTRUSTED).inspect(|_| console.error(&reasons.join("\n")))
@@ -62,7 +78,9 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
             Err(wrong(reasons.join("\n")))
         };
     }
-    show(&args.printing, serde_json::to_value(&plan)?, |style| plan.render(style))?;
+    show(&args.printing, serde_json::to_value(&plan)?, |style| {
+        plan.render(style)
+    })?;
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 
@@ -75,13 +93,14 @@ fn pick<T: Copy + PartialEq>(
 ) -> Result<Option<T>> {
     match values {
         _ if values.len() == count => Ok(Some(values[place])),
-        [one] if own.is_some_and(|own| own != *one) => {
-            Err(wrong(format!("a result gives another --{flag}. Give a value for each result.")))
-        }
+        [one] if own.is_some_and(|own| own != *one) => Err(wrong(format!(
+            "a result gives another --{flag}. Give a value for each result."
+        ))),
         [] | [_] => Ok(own.or(values.first().copied())),
-        _ => {
-            Err(wrong(format!("--{flag} has {} values for {count} results. Give one, or one for each.", values.len())))
-        }
+        _ => Err(wrong(format!(
+            "--{flag} has {} values for {count} results. Give one, or one for each.",
+            values.len()
+        ))),
     }
 }
 
@@ -92,11 +111,17 @@ fn demand(args: &Plan) -> Result<Demand> {
             spells.spell_s = args.spell.as_ref().map(Duration::as_secs_f64);
             Ok(Demand::Spells(spells))
         }
-        Some(_) if args.spell.is_some() => Err(wrong("--spell goes with a trace or a list of rates.")),
-        Some(Demand::Users { count, .. }) => Ok(Demand::Users { count, context: args.context, speed: args.user_speed }),
-        _ if args.context.is_some() || args.user_speed.is_some() => {
-            Err(wrong("--context and --user-speed go with a demand in users, such as 2000users."))
+        Some(_) if args.spell.is_some() => {
+            Err(wrong("--spell goes with a trace or a list of rates."))
         }
+        Some(Demand::Users { count, .. }) => Ok(Demand::Users {
+            count,
+            context: args.context,
+            speed: args.user_speed,
+        }),
+        _ if args.context.is_some() || args.user_speed.is_some() => Err(wrong(
+            "--context and --user-speed go with a demand in users, such as 2000users.",
+        )),
         Some(demand) => Ok(demand),
         None if Path::new(&args.demand).exists() => spells(args).map(Demand::Spells),
         None => Err(wrong(format!(
@@ -109,10 +134,12 @@ fn demand(args: &Plan) -> Result<Demand> {
 fn spells(args: &Plan) -> Result<Spells> {
     let (path, options) = (Path::new(&args.demand), args.reading.options());
     let summary = tokenswarm_files::read(path, &options, |_| Ok(())).map_err(wrong)?;
-    let span = summary
-        .span_s
-        .filter(|span| *span > 0.0)
-        .ok_or_else(|| wrong(format!("{} spans no time, so it has no rate.", path.display())))?;
+    let span = summary.span_s.filter(|span| *span > 0.0).ok_or_else(|| {
+        wrong(format!(
+            "{} spans no time, so it has no rate.",
+            path.display()
+        ))
+    })?;
     if summary.rows_without_output_length > 0 {
         return Err(wrong(format!(
             "{} of the rows of {} have no output length, so their cost is unknown. Name its column with --column output=NAME, \
@@ -121,13 +148,21 @@ fn spells(args: &Plan) -> Result<Spells> {
             path.display()
         )));
     }
-    let mut counter = SpellCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
+    let mut counter =
+        SpellCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
     let count = |record: tokenswarm_files::Record| {
-        if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw()) {
-            counter.add(at.abs_diff(summary.first_ns) as f64 / 1e9, record.prompt_tokens, output);
+        if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw())
+        {
+            counter.add(
+                at.abs_diff(summary.first_ns) as f64 / 1e9,
+                record.prompt_tokens,
+                output,
+            );
         }
         Ok(())
     };
     tokenswarm_files::read(path, &options, count).map_err(wrong)?;
-    counter.finish().ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
+    counter
+        .finish()
+        .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
 }

@@ -15,9 +15,20 @@ use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 /// Ours or llm-inference-bench's.
 pub(super) fn read(path: &Path) -> Result<Run> {
     let text = read_result_text(path)?;
-    let run = Run::from_json(&text).or_else(|cause| report::from_llm_inference_bench(&text).unwrap_or(Err(cause)));
-    let file = if path.is_dir() { path.join("result.json") } else { path.into() };
-    run.map_err(|cause| wrong(format!("can't read {}: {}.", file.display(), one_line(&cause, 300))))
+    let run = Run::from_json(&text)
+        .or_else(|cause| report::from_llm_inference_bench(&text).unwrap_or(Err(cause)));
+    let file = if path.is_dir() {
+        path.join("result.json")
+    } else {
+        path.into()
+    };
+    run.map_err(|cause| {
+        wrong(format!(
+            "can't read {}: {}.",
+            file.display(),
+            one_line(&cause, 300)
+        ))
+    })
 }
 
 pub(super) fn text_of(run: &Run, format: Format) -> String {
@@ -41,34 +52,70 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
         Export::Vllm => report::to_vllm(&run),
         Export::LlmInferenceBench => report::to_llm_inference_bench(&run),
         Export::Hlog => {
-            let logs = run
-                .cells
-                .iter()
-                .filter_map(|cell| read_histograms(&args.result, cell).transpose().map(|log| Ok((cell, log?))));
+            let logs = run.cells.iter().filter_map(|cell| {
+                read_histograms(&args.result, cell)
+                    .transpose()
+                    .map(|log| Ok((cell, log?)))
+            });
             let logs = logs.collect::<Result<Vec<_>>>()?;
-            if logs.is_empty() { Err("it has no histograms".into()) } else { Ok(report::hdr_log(&logs)) }
+            if logs.is_empty() {
+                Err("it has no histograms".into())
+            } else {
+                Ok(report::hdr_log(&logs))
+            }
         }
     };
-    let text = text.map_err(|cause| wrong(format!("can't export {}: {cause}.", args.result.display())))?;
-    let untrusted = run.cells.iter().filter(|cell| cell.status.is_untrusted()).count();
+    let text =
+        text.map_err(|cause| wrong(format!("can't export {}: {cause}.", args.result.display())))?;
+    let untrusted = run
+        .cells
+        .iter()
+        .filter(|cell| cell.status.is_untrusted())
+        .count();
     if untrusted > 0 && matches!(args.format, Export::Vllm | Export::Hlog) {
-        tracing::warn!("{untrusted} of its cells can't be trusted, and this format's readers won't show that");
+        tracing::warn!(
+            "{untrusted} of its cells can't be trusted, and this format's readers won't show that"
+        );
     }
-    print(&text).context("can't print the report").map(|()| DONE)
+    print(&text)
+        .context("can't print the report")
+        .map(|()| DONE)
 }
 
 /// Prints a comparison or a plan.
-pub(super) fn show(printing: &Printing, json: serde_json::Value, render: impl FnOnce(Style) -> String) -> Result<()> {
-    print(&printing.style().map_or_else(|| format!("{json:#}\n"), render)).context("can't print the answer")
+pub(super) fn show(
+    printing: &Printing,
+    json: serde_json::Value,
+    render: impl FnOnce(Style) -> String,
+) -> Result<()> {
+    print(
+        &printing
+            .style()
+            .map_or_else(|| format!("{json:#}\n"), render),
+    )
+    .context("can't print the answer")
 }
 
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
-    let ([base, new], names) =
-        ([read(&args.base)?, read(&args.new)?], [&args.base, &args.new].map(|path| path.display().to_string()));
-    let comparison = report::compare::compare((&names[0], &base), (&names[1], &new), args.fail_on.as_ref());
-    let comparison = comparison
-        .map_err(|cause| wrong(format!("can't compare {} with {}: {}.", names[0], names[1], one_line(&cause, 1000))))?;
-    show(&args.printing, serde_json::to_value(&comparison)?, |style| comparison.render(style))?;
+    let ([base, new], names) = (
+        [read(&args.base)?, read(&args.new)?],
+        [&args.base, &args.new].map(|path| path.display().to_string()),
+    );
+    let comparison =
+        report::compare::compare((&names[0], &base), (&names[1], &new), args.fail_on.as_ref());
+    let comparison = comparison.map_err(|cause| {
+        wrong(format!(
+            "can't compare {} with {}: {}.",
+            names[0],
+            names[1],
+            one_line(&cause, 1000)
+        ))
+    })?;
+    show(
+        &args.printing,
+        serde_json::to_value(&comparison)?,
+        |style| comparison.render(style),
+    )?;
     Ok(match &comparison.gate {
         Some(gate) if !gate.untrusted.is_empty() => UNTRUSTED,
         Some(gate) if !gate.missed.is_empty() => MISSED,

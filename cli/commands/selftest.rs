@@ -17,7 +17,8 @@ use crate::signals::Signals;
 /// A simulator runs on one thread, so a larger machine gets several.
 const MOST_SIMULATORS: usize = 16;
 const SERVER: &str = "sim --listen 127.0.0.1:0 --step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-ms-per-token-squared 0 --prefill-chunk 100000000 --running-limit 1000000 --kv-capacity 2000000000";
-const CELL: &str = "run --no-prefill --contexts 64 --kv-capacity none --warmup 2 --duration 4 --format json";
+const CELL: &str =
+    "run --no-prefill --contexts 64 --kv-capacity none --warmup 2 --duration 4 --format json";
 
 /// Why a number of streams wasn't measured faithfully.
 enum Obstacle {
@@ -39,20 +40,36 @@ pub(crate) fn selftest(args: &Selftest, console: &Console) -> Result<u8> {
 /// This program, ended when it is dropped. It has a limit on files of its own, and none of the user's settings.
 fn again(words: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(words.split(' ')).env_clear().stdout(Stdio::piped()).kill_on_drop(true);
+    command
+        .args(words.split(' '))
+        .env_clear()
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
     Ok(command)
 }
 
 async fn simulator(speed: u32) -> Result<(Child, String)> {
     let mut child = again(&format!("{SERVER} --step-ms {}", 1000.0 / f64::from(speed)))?.spawn()?;
-    let line = BufReader::new(child.stdout.take().context("it has no output")?).lines().next_line().await?;
-    Ok((child, line.context("the simulator can't listen on loopback")?.rsplit(' ').take(1).collect()))
+    let line = BufReader::new(child.stdout.take().context("it has no output")?)
+        .lines()
+        .next_line()
+        .await?;
+    Ok((
+        child,
+        line.context("the simulator can't listen on loopback")?
+            .rsplit(' ')
+            .take(1)
+            .collect(),
+    ))
 }
 
 /// Replies take two seconds, so the window holds sends and first tokens too.
 async fn measure(urls: &str, streams: u32, speed: u32) -> Result<(Agent, Cell)> {
     let folder = tempfile::tempdir()?;
-    let words = format!("{CELL} {urls} --concurrency {streams} --max-tokens {} --output", 2 * speed);
+    let words = format!(
+        "{CELL} {urls} --concurrency {streams} --max-tokens {} --output",
+        2 * speed
+    );
     let output = again(&words)?.arg(folder.path()).output().await?;
     let run = Run::from_json(&String::from_utf8_lossy(&output.stdout))
         .ok()
@@ -60,7 +77,13 @@ async fn measure(urls: &str, streams: u32, speed: u32) -> Result<(Agent, Cell)> 
     run.with_context(|| {
         format!(
             "a run of {streams} streams failed: {}",
-            one_line(String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or_default(), 300)
+            one_line(
+                String::from_utf8_lossy(&output.stderr)
+                    .lines()
+                    .last()
+                    .unwrap_or_default(),
+                300
+            )
         )
     })
 }
@@ -72,16 +95,29 @@ fn obstacle(cell: &Cell, speed: u32) -> Option<Obstacle> {
         Status::Valid | Status::Saturated if got >= 0.9 * f64::from(speed) => None,
         Status::Valid | Status::Saturated => Some(Obstacle::SlowSimulator(got)),
         _ => Some(Obstacle::Checks(
-            cell.faults().filter(|check| is_ours(&check.name)).map(|check| check.detail.clone()).collect(),
+            cell.faults()
+                .filter(|check| is_ours(&check.name))
+                .map(|check| check.detail.clone())
+                .collect(),
         )),
     }
 }
 
-async fn step(urls: &str, streams: u32, speed: u32, agent: &mut Agent, console: &Console) -> Result<Option<Obstacle>> {
+async fn step(
+    urls: &str,
+    streams: u32,
+    speed: u32,
+    agent: &mut Agent,
+    console: &Console,
+) -> Result<Option<Obstacle>> {
     let cell;
     (*agent, cell) = measure(urls, streams, speed).await?;
     let got = figure(cell.request_tokens_per_s.unwrap_or(0.0));
-    console.line(format!("{:>7} streams: {}, {got} tok/s each", grouped(streams), cell.status.words()));
+    console.line(format!(
+        "{:>7} streams: {}, {got} tok/s each",
+        grouped(streams),
+        cell.status.words()
+    ));
     Ok(obstacle(&cell, speed))
 }
 
@@ -91,7 +127,11 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         (0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.user_speed)),
     )
     .await?;
-    let urls = simulators.iter().map(|(_, url)| format!("--url {url}")).collect::<Vec<_>>().join(" ");
+    let urls = simulators
+        .iter()
+        .map(|(_, url)| format!("--url {url}"))
+        .collect::<Vec<_>>()
+        .join(" ");
     let (mut good, mut bad, mut agent, mut streams, mut narrowings) =
         (0, None, Agent::default(), args.max_streams.min(256), 0);
     while streams > good && narrowings <= 2 {
@@ -103,13 +143,21 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         match found {
             Ok(None) => good = streams,
             Ok(Some(obstacle)) => bad = Some((streams, obstacle)),
-            Err(error) if good > 0 => bad = Some((streams, Obstacle::Checks(vec![error.to_string()]))),
+            Err(error) if good > 0 => {
+                bad = Some((streams, Obstacle::Checks(vec![error.to_string()])))
+            }
             Err(error) => return Err(error),
         }
         narrowings += u32::from(bad.is_some() && good > 0);
         streams = bad
             .as_ref()
-            .map_or((good * 2).min(args.max_streams), |(bad, _)| if good == 0 { bad / 4 } else { good.midpoint(*bad) });
+            .map_or((good * 2).min(args.max_streams), |(bad, _)| {
+                if good == 0 {
+                    bad / 4
+                } else {
+                    good.midpoint(*bad)
+                }
+            });
     }
 
     let mut lines = vec![format!(
@@ -118,9 +166,10 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         args.user_speed
     )];
     lines.extend(match bad {
-        Some((streams, Obstacle::Checks(details))) => {
-            details.iter().map(|detail| format!("At {}: {detail}", grouped(streams))).collect()
-        }
+        Some((streams, Obstacle::Checks(details))) => details
+            .iter()
+            .map(|detail| format!("At {}: {detail}", grouped(streams)))
+            .collect(),
         Some((streams, Obstacle::SlowSimulator(got))) => vec![format!(
             "At {} the simulator gave way first, at {} tok/s a stream, so an agent may take more.",
             grouped(streams),
@@ -136,7 +185,10 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         ),
     ]);
     lines.extend(agent.ports.map(|ports| {
-        format!("Ports: {} for each server. The sysctl net.ipv4.ip_local_port_range widens that.", grouped(ports))
+        format!(
+            "Ports: {} for each server. The sysctl net.ipv4.ip_local_port_range widens that.",
+            grouped(ports)
+        )
     }));
     print(&(lines.join("\n") + "\n"))?;
     Ok(if good > 0 { DONE } else { UNTRUSTED })

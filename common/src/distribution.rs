@@ -12,11 +12,17 @@ pub(crate) fn generator(parts: &[u64]) -> Pcg64Mcg {
 
 /// Always this value.
 pub fn fixed(value: impl Into<f64>) -> Distribution {
-    Distribution { mean: value.into(), ..Distribution::default() }
+    Distribution {
+        mean: value.into(),
+        ..Distribution::default()
+    }
 }
 
 /// Reads `V`, `LOW..HIGH`, `normal:MEAN,SD`, `lognormal:MEAN,SD` or `exponential:MEAN`.
-pub(crate) fn parse(text: &str, value: impl Fn(&str) -> Result<f64, String>) -> Result<Distribution, String> {
+pub(crate) fn parse(
+    text: &str,
+    value: impl Fn(&str) -> Result<f64, String>,
+) -> Result<Distribution, String> {
     let lower = text.trim().to_lowercase();
     let (name, rest) = lower.split_once(':').unwrap_or(("", &lower));
     let (shape, mean, spread) = match (name.trim(), rest.split_once(".."), rest.split_once(',')) {
@@ -28,9 +34,18 @@ pub(crate) fn parse(text: &str, value: impl Fn(&str) -> Result<f64, String>) -> 
         ("normal", _, Some((mean, spread))) => (Shape::Normal, value(mean)?, value(spread)?),
         ("lognormal", _, Some((mean, spread))) => (Shape::Lognormal, value(mean)?, value(spread)?),
         ("exponential", ..) => (Shape::Exponential, value(rest)?, value(rest)?),
-        _ => return Err("write a value, LOW..HIGH, normal:MEAN,SD, lognormal:MEAN,SD or exponential:MEAN".into()),
+        _ => {
+            return Err(
+                "write a value, LOW..HIGH, normal:MEAN,SD, lognormal:MEAN,SD or exponential:MEAN"
+                    .into(),
+            );
+        }
     };
-    Ok(Distribution { shape: shape.into(), mean, spread })
+    Ok(Distribution {
+        shape: shape.into(),
+        mean,
+        spread,
+    })
 }
 
 /// One value, never below 0.
@@ -52,10 +67,17 @@ pub(crate) fn draw(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> f6
 /// One whole number, at least 1. Both ends of a range are as likely as the numbers between.
 pub(crate) fn draw_count(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> u32 {
     let widen = |range: Distribution| Distribution {
-        spread: range.spread + if range.shape() == Shape::Uniform { 0.499_999 } else { 0.0 },
+        spread: range.spread
+            + if range.shape() == Shape::Uniform {
+                0.499_999
+            } else {
+                0.0
+            },
         ..range
     };
-    draw(distribution.map(widen), rng).round().clamp(1.0, f64::from(1 << 24)) as u32
+    draw(distribution.map(widen), rng)
+        .round()
+        .clamp(1.0, f64::from(1 << 24)) as u32
 }
 
 #[cfg(test)]
@@ -72,13 +94,24 @@ mod tests {
             ("exponential:200", 200.0, 200.0),
         ];
         for (text, mean, deviation) in cases {
-            let distribution = parse(text, |value| value.trim().parse().map_err(|_| String::new())).ok();
+            let distribution = parse(text, |value| {
+                value.trim().parse().map_err(|_| String::new())
+            })
+            .ok();
             let mut rng = generator(&[1]);
-            let values: Vec<_> = (0..50_000).map(|_| f64::from(draw_count(distribution, &mut rng))).collect();
+            let values: Vec<_> = (0..50_000)
+                .map(|_| f64::from(draw_count(distribution, &mut rng)))
+                .collect();
             let found = values.iter().sum::<f64>() / 50_000.0;
-            let spread = (values.iter().map(|value| (value - found).powi(2)).sum::<f64>() / 50_000.0).sqrt();
+            let spread = (values
+                .iter()
+                .map(|value| (value - found).powi(2))
+                .sum::<f64>()
+                / 50_000.0)
+                .sqrt();
             assert!(
-                (found - mean).abs() <= mean / 50.0 && (spread - deviation).abs() <= deviation / 25.0,
+                (found - mean).abs() <= mean / 50.0
+                    && (spread - deviation).abs() <= deviation / 25.0,
                 "{text}: {found}, {spread}"
             );
         }

@@ -21,7 +21,12 @@ pub struct Times {
 impl Default for Times {
     fn default() -> Self {
         let buckets = hdrhistogram::Histogram::new(3).expect("three digits are allowed");
-        Self { buckets, sum: 0, min: u64::MAX, max: 0 }
+        Self {
+            buckets,
+            sum: 0,
+            min: u64::MAX,
+            max: 0,
+        }
     }
 }
 
@@ -36,7 +41,9 @@ impl Times {
     }
 
     fn add(&mut self, micros: u64, count: u64) {
-        self.buckets.record_n(micros.min(HOUR_US), count).expect("the histogram grows to hold an hour");
+        self.buckets
+            .record_n(micros.min(HOUR_US), count)
+            .expect("the histogram grows to hold an hour");
     }
 
     /// Hands over what was recorded since the last call, if anything.
@@ -45,7 +52,12 @@ impl Times {
             return None;
         }
         let occupied = self.buckets.iter_recorded();
-        let pairs = occupied.map(|at| (self.buckets.lowest_equivalent(at.value_iterated_to()), at.count_at_value()));
+        let pairs = occupied.map(|at| {
+            (
+                self.buckets.lowest_equivalent(at.value_iterated_to()),
+                at.count_at_value(),
+            )
+        });
         let sparse = pack(pairs, self.sum, self.min, self.max);
         self.buckets.reset();
         (self.sum, self.min, self.max) = (0, u64::MAX, 0);
@@ -54,7 +66,9 @@ impl Times {
 
     /// The nearest-rank quantile in milliseconds: its bucket's middle, kept within the exact extremes.
     fn quantile_ms(&self, quantile: f64) -> f64 {
-        let middle = self.buckets.median_equivalent(self.buckets.value_at_quantile(quantile));
+        let middle = self
+            .buckets
+            .median_equivalent(self.buckets.value_at_quantile(quantile));
         middle.max(self.min).min(self.max) as f64 / 1000.0
     }
 
@@ -80,23 +94,41 @@ impl Times {
     /// rank; where that reaches past the largest sample, it is as wide above as below.
     fn intervals(&self) -> BTreeMap<String, Range> {
         let count = self.buckets.len() as f64;
-        let (reach, mean) = (1.96 / (count / 4.0).max(1.0).sqrt(), self.sum as f64 / count / 1000.0);
+        let (reach, mean) = (
+            1.96 / (count / 4.0).max(1.0).sqrt(),
+            self.sum as f64 / count / 1000.0,
+        );
         let of_mean = reach * self.buckets.stdev() / 1000.0;
         let of_rank = |(name, share): (&str, f64)| {
             let half = reach * (share * (1.0 - share)).sqrt();
-            let (low, high) = (self.quantile_ms((share - half).max(0.0)), self.quantile_ms((share + half).min(1.0)));
+            let (low, high) = (
+                self.quantile_ms((share - half).max(0.0)),
+                self.quantile_ms((share + half).min(1.0)),
+            );
             (
                 name.to_owned(),
                 Range {
                     low,
-                    high: if share + half > 1.0 { high.max(2.0 * self.quantile_ms(share) - low) } else { high },
+                    high: if share + half > 1.0 {
+                        high.max(2.0 * self.quantile_ms(share) - low)
+                    } else {
+                        high
+                    },
                 },
             )
         };
-        let all = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)].map(of_rank).into_iter();
-        all.chain([("mean".into(), Range { low: (mean - of_mean).max(0.0), high: mean + of_mean })])
-            .filter(|_| count >= 2.0)
-            .collect()
+        let all = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)]
+            .map(of_rank)
+            .into_iter();
+        all.chain([(
+            "mean".into(),
+            Range {
+                low: (mean - of_mean).max(0.0),
+                high: mean + of_mean,
+            },
+        )])
+        .filter(|_| count >= 2.0)
+        .collect()
     }
 
     /// The buckets, for export.
@@ -107,7 +139,12 @@ impl Times {
 
 impl From<&Sparse> for Times {
     fn from(sparse: &Sparse) -> Self {
-        let mut times = Self { sum: sparse.sum, min: sparse.min, max: sparse.max, ..Self::default() };
+        let mut times = Self {
+            sum: sparse.sum,
+            min: sparse.min,
+            max: sparse.max,
+            ..Self::default()
+        };
         unpack(sparse).for_each(|(micros, count)| times.add(micros, count));
         times
     }
@@ -116,32 +153,60 @@ impl From<&Sparse> for Times {
 /// The histogram of both sets of samples.
 pub(crate) fn merged(left: &Sparse, right: &Sparse) -> Sparse {
     if left.counts.is_empty() || right.counts.is_empty() {
-        return if left.counts.is_empty() { right.clone() } else { left.clone() };
+        return if left.counts.is_empty() {
+            right.clone()
+        } else {
+            left.clone()
+        };
     }
     let (mut ours, mut theirs) = (unpack(left).peekable(), unpack(right).peekable());
     let pairs = std::iter::from_fn(|| match (ours.peek(), theirs.peek()) {
         (Some(a), Some(b)) => match a.0.cmp(&b.0) {
             Ordering::Less => ours.next(),
             Ordering::Greater => theirs.next(),
-            Ordering::Equal => ours.next().zip(theirs.next()).map(|(a, b)| (a.0, a.1.saturating_add(b.1))),
+            Ordering::Equal => ours
+                .next()
+                .zip(theirs.next())
+                .map(|(a, b)| (a.0, a.1.saturating_add(b.1))),
         },
         _ => ours.next().or_else(|| theirs.next()),
     });
-    pack(pairs, left.sum.saturating_add(right.sum), left.min.min(right.min), left.max.max(right.max))
+    pack(
+        pairs,
+        left.sum.saturating_add(right.sum),
+        left.min.min(right.min),
+        left.max.max(right.max),
+    )
 }
 
 fn pack(pairs: impl Iterator<Item = (u64, u64)>, sum: u64, min: u64, max: u64) -> Sparse {
     let mut before = 0;
-    let (steps, counts) =
-        pairs.map(|(value, count)| ((value - std::mem::replace(&mut before, value)) as u32, count)).unzip();
-    Sparse { steps, counts, sum, min, max }
+    let (steps, counts) = pairs
+        .map(|(value, count)| {
+            (
+                (value - std::mem::replace(&mut before, value)) as u32,
+                count,
+            )
+        })
+        .unzip();
+    Sparse {
+        steps,
+        counts,
+        sum,
+        min,
+        max,
+    }
 }
 
 fn unpack(sparse: &Sparse) -> impl Iterator<Item = (u64, u64)> {
-    sparse.steps.iter().zip(&sparse.counts).scan(0, |value: &mut u64, (step, count)| {
-        *value = (*value + u64::from(*step)).min(HOUR_US);
-        Some((*value, *count))
-    })
+    sparse
+        .steps
+        .iter()
+        .zip(&sparse.counts)
+        .scan(0, |value: &mut u64, (step, count)| {
+            *value = (*value + u64::from(*step)).min(HOUR_US);
+            Some((*value, *count))
+        })
 }
 
 #[cfg(test)]
@@ -153,7 +218,9 @@ mod tests {
 
     fn sparse(micros: impl IntoIterator<Item = u64>) -> Sparse {
         let mut times = Times::default();
-        micros.into_iter().for_each(|value| times.record(value * 1000));
+        micros
+            .into_iter()
+            .for_each(|value| times.record(value * 1000));
         times.take().unwrap_or_default()
     }
 
@@ -167,7 +234,12 @@ mod tests {
 
     #[test]
     fn a_percentile_that_the_sample_cannot_carry_is_marked() {
-        let marks = |count| Times::from(&sparse(0..count)).summary().unwrap().too_few_for;
+        let marks = |count| {
+            Times::from(&sparse(0..count))
+                .summary()
+                .unwrap()
+                .too_few_for
+        };
         assert_eq!(marks(58), ["p95", "p99"]);
         assert_eq!(marks(59), ["p99"]);
         assert!(marks(299).is_empty());

@@ -12,12 +12,18 @@ const KEYS: &str = "name, weight, prompt, output, prefix, groups, turns, follow-
 
 /// By name, each as a user would write it.
 const PRESETS: [(&str, &str); 5] = [
-    ("chat", r#"{"prompt": "lognormal:512,384", "output": "lognormal:256,160"}"#),
+    (
+        "chat",
+        r#"{"prompt": "lognormal:512,384", "output": "lognormal:256,160"}"#,
+    ),
     (
         "conversation",
         r#"{"prompt": "lognormal:384,192", "output": "lognormal:256,160", "turns": "2..6", "follow-up": "lognormal:64,48", "think": "exponential:5s"}"#,
     ),
-    ("rag", r#"{"prompt": "lognormal:4k,1.5k", "output": "lognormal:256,128", "prefix": 512}"#),
+    (
+        "rag",
+        r#"{"prompt": "lognormal:4k,1.5k", "output": "lognormal:256,128", "prefix": 512}"#,
+    ),
     (
         "coding-agent",
         r#"{"prompt": "10k..20k", "output": "lognormal:256,256", "prefix": "8k", "groups": 4, "turns": "4..12", "follow-up": "lognormal:1k,1k", "think": "exponential:1s"}"#,
@@ -51,16 +57,17 @@ impl Mix {
                 ));
             }
         };
-        let items = match serde_json::from_str(json).map_err(|error| format!("it isn't JSON: {error}"))? {
-            Value::Array(items) => items,
-            one => vec![one],
-        };
+        let items =
+            match serde_json::from_str(json).map_err(|error| format!("it isn't JSON: {error}"))? {
+                Value::Array(items) => items,
+                one => vec![one],
+            };
         if !(1..=MOST_CLASSES).contains(&items.len()) {
             return Err(format!("a mix has from 1 to {MOST_CLASSES} classes"));
         }
-        let classes = (1..)
-            .zip(&items)
-            .map(|(number, item)| class(number, item).map_err(|cause| format!("class {number}: {cause}")));
+        let classes = (1..).zip(&items).map(|(number, item)| {
+            class(number, item).map_err(|cause| format!("class {number}: {cause}"))
+        });
         Ok(Self {
             name: name.into(),
             text: Value::from(items.clone()).to_string(),
@@ -70,14 +77,24 @@ impl Mix {
 }
 
 fn class(number: u32, item: &Value) -> Result<Class, String> {
-    let mut class =
-        Class { name: format!("class {number}"), weight: 1.0, groups: 1, turns: Some(fixed(1)), ..Class::default() };
+    let mut class = Class {
+        name: format!("class {number}"),
+        weight: 1.0,
+        groups: 1,
+        turns: Some(fixed(1)),
+        ..Class::default()
+    };
     for (key, value) in item.as_object().ok_or(format!("write a table of {KEYS}"))? {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned);
         set(&mut class, &key.to_lowercase().replace('_', "-"), &text)
             .map_err(|cause| format!("{}: {cause}", one_line(key, 40)))?;
     }
-    class.prompt.and(class.output).ok_or("it needs a prompt and an output")?;
+    class
+        .prompt
+        .and(class.output)
+        .ok_or("it needs a prompt and an output")?;
     class.follow_up = class.follow_up.or(class.prompt);
     Ok(class)
 }
@@ -90,7 +107,9 @@ fn set(class: &mut Class, key: &str, text: &str) -> Result<(), String> {
                 .map_err(|_| format!("give whole numbers from 1 to {most}"))
         }
     };
-    let counts = |most| -> Result<Option<Distribution>, String> { distribution::parse(text, count(most)).map(Some) };
+    let counts = |most| -> Result<Option<Distribution>, String> {
+        distribution::parse(text, count(most)).map(Some)
+    };
     let number = |text: &str, most: f64| {
         text.trim()
             .parse()
@@ -106,9 +125,13 @@ fn set(class: &mut Class, key: &str, text: &str) -> Result<(), String> {
         "follow-up" => class.follow_up = counts(1 << 24)?,
         "turns" => class.turns = counts(crate::traffic::MOST_TURNS.into())?,
         "think" => {
-            class.think = Some(distribution::parse(text, |time| parse_duration(time).map(|time| time.as_secs_f64()))?)
+            class.think = Some(distribution::parse(text, |time| {
+                parse_duration(time).map(|time| time.as_secs_f64())
+            })?)
         }
-        "prefix" if let Some(percent) = text.strip_suffix('%') => class.prefix_share = number(percent, 100.0)? / 100.0,
+        "prefix" if let Some(percent) = text.strip_suffix('%') => {
+            class.prefix_share = number(percent, 100.0)? / 100.0
+        }
         "prefix" => class.prefix_tokens = count(1 << 24)(text)? as u32,
         "groups" => class.groups = count(1 << 24)(text)? as u32,
         _ => return Err(format!("a class has only {KEYS}")),
@@ -122,12 +145,18 @@ mod tests {
 
     #[test]
     fn every_preset_reads_and_a_wrong_mix_names_its_fault() {
-        assert_eq!(PRESETS.map(|preset| Mix::parse(preset.0).map(|mix| mix.classes.len())), [1, 1, 1, 1, 2].map(Ok));
+        assert_eq!(
+            PRESETS.map(|preset| Mix::parse(preset.0).map(|mix| mix.classes.len())),
+            [1, 1, 1, 1, 2].map(Ok)
+        );
         for (text, words) in [
             ("chatt", "choose chat"),
             ("[]", "from 1 to 32"),
             (r#"{"prompt": 5}"#, "needs a prompt and an output"),
-            (r#"[{"prompt": "9..3"}]"#, "class 1: prompt: write the lower"),
+            (
+                r#"[{"prompt": "9..3"}]"#,
+                "class 1: prompt: write the lower",
+            ),
             (r#"{"promt": 5}"#, "promt: a class has only"),
         ] {
             assert!(Mix::parse(text).unwrap_err().contains(words), "{text}");

@@ -12,10 +12,14 @@ pub const MARK: &str = "<redacted>";
 /// Replaces the given secrets wherever they stand. Values under four characters would match ordinary words.
 pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let last_words = |secret: &'a str| [secret, secret.rsplit(' ').next().unwrap_or(secret)];
-    let parts = secrets.into_iter().flat_map(last_words).filter(|secret| secret.len() >= 4);
+    let parts = secrets
+        .into_iter()
+        .flat_map(last_words)
+        .filter(|secret| secret.len() >= 4);
     parts.fold(text.to_owned(), |text, secret| {
         let escaped = Value::from(secret).to_string();
-        text.replace(secret, MARK).replace(&escaped[1..escaped.len() - 1], MARK)
+        text.replace(secret, MARK)
+            .replace(&escaped[1..escaped.len() - 1], MARK)
     })
 }
 
@@ -23,9 +27,16 @@ pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Stri
 /// `X-Env: prod`, would blot out ordinary words.
 pub fn secrets_of(target: &Target) -> impl Iterator<Item = &str> {
     let headers = target.headers.iter().filter_map(|header| {
-        header.value.as_ref().filter(|value| value.text.len() >= 12 || is_secret_name(&header.name))
+        header
+            .value
+            .as_ref()
+            .filter(|value| value.text.len() >= 12 || is_secret_name(&header.name))
     });
-    target.api_key.iter().chain(headers).map(|secret| secret.text.as_str())
+    target
+        .api_key
+        .iter()
+        .chain(headers)
+        .map(|secret| secret.text.as_str())
 }
 
 /// Whether a flag, variable or field of this name holds a secret. `max_tokens` and `--tokenizer` don't.
@@ -47,15 +58,22 @@ pub fn is_secret_name(name: &str) -> bool {
         "authorization",
         "cookie",
     ];
-    const ABOUT: [&str; 13] =
-        ["file", "path", "dir", "id", "ids", "type", "budget", "limit", "size", "len", "length", "count", "latency"];
-    let words: Vec<_> = WORDS.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).collect();
+    const ABOUT: [&str; 13] = [
+        "file", "path", "dir", "id", "ids", "type", "budget", "limit", "size", "len", "length",
+        "count", "latency",
+    ];
+    let words: Vec<_> = WORDS
+        .find_iter(name)
+        .map(|word| word.as_str().to_ascii_lowercase())
+        .collect();
     let is_secret = |word: &String| {
         matches!(word.as_str(), "auth" | "pat" | "sig" | "signature" | "hft")
             || ENDINGS.iter().any(|end| word.ends_with(end))
     };
     words.iter().any(is_secret)
-        && !words.last().is_some_and(|last| ABOUT.contains(&last.as_str()))
+        && !words
+            .last()
+            .is_some_and(|last| ABOUT.contains(&last.as_str()))
         && !words.concat().ends_with("cachekey")
 }
 
@@ -71,23 +89,35 @@ pub fn command(text: &str) -> String {
         ]
         .map(pattern)
     });
-    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(-*)([A-Za-z][\w.-]*)(?:\\?["'])?"#));
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(-*)([A-Za-z][\w.-]*)(?:\\?["'])?"#));
     // A shell joins quoted and bare pieces that touch.
     static JOINED: LazyLock<String> = LazyLock::new(|| {
-        format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"']+(?:"[^\s"]*"|'[^\s']*'|[^\s"'])*)"#)
+        format!(
+            r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"']+(?:"[^\s"]*"|'[^\s']*'|[^\s"'])*)"#
+        )
     });
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(&format!(r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]|{})"#, *JOINED))
+        pattern(&format!(
+            r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]|{})"#,
+            *JOINED
+        ))
     });
     // Some flags take several values, so everything up to the next flag or shell operator goes.
     static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
-        let (gap, word) =
-            (r"(?:[ \t]|\\\r?\n)+", format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"'\\|;&<>-]\S*)"#));
-        pattern(&format!(r#"^(\s*\n\s*- +|{gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#))
+        let (gap, word) = (
+            r"(?:[ \t]|\\\r?\n)+",
+            format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"'\\|;&<>-]\S*)"#),
+        );
+        pattern(&format!(
+            r#"^(\s*\n\s*- +|{gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#
+        ))
     });
 
     let keep_ends = |found: &Captures| format!("{}{MARK}{}", &found[1], &found[2]);
-    let text = SHAPES.iter().fold(text.to_owned(), |text, shape| shape.replace_all(&text, keep_ends).into_owned());
+    let text = SHAPES.iter().fold(text.to_owned(), |text, shape| {
+        shape.replace_all(&text, keep_ends).into_owned()
+    });
     let (mut done, mut rest) = (String::new(), text.as_str());
     while let Some(name) = NAME.captures(rest) {
         let (before, after) = rest.split_at(name.get(0).map_or(0, |whole| whole.end()));
@@ -96,8 +126,12 @@ pub fn command(text: &str) -> String {
         if !is_secret_name(&name[2]) {
             continue;
         }
-        let is_flag = !name[1].is_empty() || done.trim_end_matches(&name[0]).trim_end().ends_with("ENV");
-        if let Some(value) = ASSIGNED.captures(rest).or_else(|| ARGUMENTS.captures(rest).filter(|_| is_flag)) {
+        let is_flag =
+            !name[1].is_empty() || done.trim_end_matches(&name[0]).trim_end().ends_with("ENV");
+        if let Some(value) = ASSIGNED
+            .captures(rest)
+            .or_else(|| ARGUMENTS.captures(rest).filter(|_| is_flag))
+        {
             done.push_str(&value[1]);
             done.push_str(MARK);
             rest = &rest[value[0].len()..];
@@ -112,8 +146,16 @@ pub fn json(value: &Value) -> Value {
         Value::Array(items) => items.iter().map(json).collect(),
         Value::Object(fields) => {
             let hide = |name: &str, field: &Value| field.is_string() && is_secret_name(name);
-            let shown =
-                |(name, field): (&String, _)| (name.clone(), if hide(name, field) { MARK.into() } else { json(field) });
+            let shown = |(name, field): (&String, _)| {
+                (
+                    name.clone(),
+                    if hide(name, field) {
+                        MARK.into()
+                    } else {
+                        json(field)
+                    },
+                )
+            };
             Value::Object(fields.iter().map(shown).collect())
         }
         other => other.clone(),
@@ -163,7 +205,10 @@ mod tests {
             "serve -H 'Authorization: Token CANARY' --port 8000",
         ] {
             let shown = command(text);
-            assert!(!shown.contains("CANARY") && shown.ends_with("--port 8000"), "{shown}");
+            assert!(
+                !shown.contains("CANARY") && shown.ends_with("--port 8000"),
+                "{shown}"
+            );
             assert_eq!(command(&shown).matches("--port 8000").count(), 1);
         }
     }
@@ -177,6 +222,9 @@ mod tests {
 
     #[test]
     fn an_echo_loses_the_key_with_or_without_its_scheme() {
-        assert_eq!(known("bad key abcd1 in Bearer abcd1", ["Bearer abcd1"]), "bad key <redacted> in <redacted>");
+        assert_eq!(
+            known("bad key abcd1 in Bearer abcd1", ["Bearer abcd1"]),
+            "bad key <redacted> in <redacted>"
+        );
     }
 }

@@ -53,18 +53,35 @@ impl Slo {
 
     /// Whether a request that stands in a queue for long enough misses it.
     pub fn limits_waiting(&self) -> bool {
-        self.limits().iter().any(|limit| matches!(limit.metric(), Metric::Ttft | Metric::FirstAnswer | Metric::Latency))
+        self.limits().iter().any(|limit| {
+            matches!(
+                limit.metric(),
+                Metric::Ttft | Metric::FirstAnswer | Metric::Latency
+            )
+        })
     }
 
     /// The share of requests that may fail. A failed request misses every clause, so the strictest decides.
     pub fn allowed_failures(&self) -> f64 {
-        self.0.iter().map(|clause| 1.0 - clause.share).reduce(f64::min).unwrap_or(0.0)
+        self.0
+            .iter()
+            .map(|clause| 1.0 - clause.share)
+            .reduce(f64::min)
+            .unwrap_or(0.0)
     }
 
     /// The requests that it takes, if none misses, to claim every clause with 95% confidence. `max` counts as p99.
     pub fn requests_needed(&self) -> u64 {
-        let needed =
-            |clause: &Clause| (0.05f64.ln() / if clause.share < 1.0 { clause.share } else { 0.99 }.ln()).ceil() as u64;
+        let needed = |clause: &Clause| {
+            (0.05f64.ln()
+                / if clause.share < 1.0 {
+                    clause.share
+                } else {
+                    0.99
+                }
+                .ln())
+            .ceil() as u64
+        };
         self.0.iter().map(needed).max().unwrap_or(0).max(20)
     }
 }
@@ -78,7 +95,14 @@ impl Clause {
 
 impl fmt::Display for Slo {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|clause| clause.text.as_str()).collect::<Vec<_>>().join(","))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(|clause| clause.text.as_str())
+                .collect::<Vec<_>>()
+                .join(","),
+        )
     }
 }
 
@@ -90,14 +114,18 @@ fn clause(text: &str) -> Result<Clause, String> {
     let (name, percentile) = subject.split_once('.').unwrap_or((subject, ""));
     let name = name.replace('-', "_");
     if matches!(name.as_str(), "error_rate" | "errors") && percentile.is_empty() {
-        let rate = bound
-            .strip_suffix('%')
-            .map_or(bound.parse(), |percent| percent.parse().map(|percent: f64| percent / 100.0));
+        let rate = bound.strip_suffix('%').map_or(bound.parse(), |percent| {
+            percent.parse().map(|percent: f64| percent / 100.0)
+        });
         let rate = rate
             .ok()
             .filter(|rate| (0.0..1.0).contains(rate))
             .ok_or("give a share under 100%, such as error_rate<1%")?;
-        return Ok(Clause { text: text.into(), limit: None, share: 1.0 - rate });
+        return Ok(Clause {
+            text: text.into(),
+            limit: None,
+            share: 1.0 - rate,
+        });
     }
     let metric = METRICS
         .iter()
@@ -113,10 +141,18 @@ fn clause(text: &str) -> Result<Clause, String> {
     };
     let percent: f64 =
         percent.ok_or("name a percentile, such as .p99, .p99.9 or .max; a mean can't count the requests that fail")?;
-    let time = parse_duration(bound).ok().filter(|time| !time.is_zero() && bound.parse::<f64>().is_err());
-    let limit =
-        Limit { metric: metric.1.into(), ns: nanos(time.ok_or("give a time with its unit, such as 2s or 50ms")?) };
-    Ok(Clause { text: text.into(), limit: Some(limit), share: percent / 100.0 })
+    let time = parse_duration(bound)
+        .ok()
+        .filter(|time| !time.is_zero() && bound.parse::<f64>().is_err());
+    let limit = Limit {
+        metric: metric.1.into(),
+        ns: nanos(time.ok_or("give a time with its unit, such as 2s or 50ms")?),
+    };
+    Ok(Clause {
+        text: text.into(),
+        limit: Some(limit),
+        share: percent / 100.0,
+    })
 }
 
 #[cfg(test)]
@@ -126,9 +162,24 @@ mod tests {
     #[test]
     fn clauses_are_read_and_count_their_requests() {
         let slo = Slo::parse("TTFT.p95 < 1.5s, tpot.p99<=50ms,error_rate<2%").unwrap();
-        assert_eq!(slo.limits().iter().map(|limit| limit.ns).collect::<Vec<_>>(), [1_500_000_000, 50_000_000]);
-        assert_eq!((slo.requests_needed(), Slo::parse("ttft.p95<1s").unwrap().requests_needed()), (299, 59));
-        assert_eq!([(95, 5), (94, 6), (90, 10)].map(|(met, missed)| slo.0[0].holds(met, missed)), [true, false, false]);
+        assert_eq!(
+            slo.limits()
+                .iter()
+                .map(|limit| limit.ns)
+                .collect::<Vec<_>>(),
+            [1_500_000_000, 50_000_000]
+        );
+        assert_eq!(
+            (
+                slo.requests_needed(),
+                Slo::parse("ttft.p95<1s").unwrap().requests_needed()
+            ),
+            (299, 59)
+        );
+        assert_eq!(
+            [(95, 5), (94, 6), (90, 10)].map(|(met, missed)| slo.0[0].holds(met, missed)),
+            [true, false, false]
+        );
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_proto::v1::{Attainment, Counts, Failures, Health, Histogram, Reading, Second, Series};
+use tokenswarm_proto::v1::{
+    Attainment, Counts, Failures, Health, Histogram, Reading, Second, Series,
+};
 
 /// The key in `Series.seconds` for all that came after the window.
 pub const AFTER_WINDOW: u32 = u32::MAX;
@@ -162,6 +164,12 @@ pub fn sum_readings(readings: &[Reading]) -> Reading {
         accepted_tokens: sum(|reading| reading.accepted_tokens),
         acceptance_rate: mean(|reading| reading.acceptance_rate),
         tokens_per_step: mean(|reading| reading.tokens_per_step),
-        process: readings.iter().map(|reading| reading.process.as_str()).collect::<Vec<_>>().join(" ").trim().into(),
+        process: readings
+            .iter()
+            .map(|reading| reading.process.as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
+            .trim()
+            .into(),
     }
 }

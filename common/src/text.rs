@@ -4,8 +4,12 @@ use std::io::Read;
 
 /// One line of at most `limit` characters, free of whatever could steer a terminal or reorder what is shown.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let words: Vec<&str> = text.split(|c: char| c.is_whitespace() || steers(c)).filter(|w| !w.is_empty()).collect();
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let words: Vec<&str> = text
+        .split(|c: char| c.is_whitespace() || steers(c))
+        .filter(|w| !w.is_empty())
+        .collect();
     let line = words.join(" ");
     match line.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &line[..end]),
@@ -16,12 +20,16 @@ pub fn one_line(text: &str, limit: usize) -> String {
 /// Reads at most `limit` bytes of text as editors and shells save it: UTF-8 or UTF-16, with any line ends.
 pub fn read(source: std::io::Result<impl Read>, limit: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
-    source.and_then(|source| source.take(limit + 1).read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
+    source
+        .and_then(|source| source.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
     if bytes.len() as u64 > limit {
         return Err(format!("it is over {} MiB", limit >> 20));
     }
     let wide = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok(),
+        (pairs, []) => {
+            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+        }
         _ => None,
     };
     let text = match bytes[..] {
@@ -30,13 +38,18 @@ pub fn read(source: std::io::Result<impl Read>, limit: u64) -> Result<String, St
         _ => String::from_utf8(bytes).ok(),
     };
     let text = text.ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// An error and its causes, each said once.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -50,7 +63,10 @@ mod tests {
 
     #[test]
     fn escapes_and_line_ends_become_spaces() {
-        assert_eq!(one_line("a\x1b[2Jb\r\n\u{2028}c\u{202e}d", 99), "a [2Jb c d");
+        assert_eq!(
+            one_line("a\x1b[2Jb\r\n\u{2028}c\u{202e}d", 99),
+            "a [2Jb c d"
+        );
         assert_eq!(one_line("ééééé", 3), "ééé…");
     }
 }

@@ -12,43 +12,82 @@ pub const BLOCK_TOKENS: u32 = 512;
 
 /// The times of sessions 0, 1, 2 and so on, in nanoseconds since the start.
 pub fn schedule(arrivals: Arrivals, seed: u64) -> impl Iterator<Item = u64> + Send {
-    let (mut rng, gaps) = (generator(&[seed, 1]), Gamma::new(arrivals.gamma_shape, 1.0 / arrivals.gamma_shape).ok());
-    let in_mean_gaps = std::iter::successors(Some(0.0), move |at| Some(at + gaps.map_or(1.0, |gaps| rng.sample(gaps))));
+    let (mut rng, gaps) = (
+        generator(&[seed, 1]),
+        Gamma::new(arrivals.gamma_shape, 1.0 / arrivals.gamma_shape).ok(),
+    );
+    let in_mean_gaps = std::iter::successors(Some(0.0), move |at| {
+        Some(at + gaps.map_or(1.0, |gaps| rng.sample(gaps)))
+    });
     in_mean_gaps.map(move |at: f64| (at / arrivals.sessions_per_s * 1e9).round() as u64)
 }
 
 /// Draws a session from the mix, and says whether it had to be changed to fit the limits.
 pub fn session(traffic: &Traffic, index: u64) -> (Session, bool) {
     let mut rng = generator(&[traffic.seed, 2, index]);
-    let mut left = rng.random::<f64>() * traffic.classes.iter().map(|class| class.weight).sum::<f64>();
+    let mut left = rng.random::<f64>()
+        * traffic
+            .classes
+            .iter()
+            .map(|class| class.weight)
+            .sum::<f64>();
     let place = traffic.classes.iter().position(|class| {
         left -= class.weight;
         left <= 0.0
     });
     let place = place.unwrap_or(0);
-    let Some(class) = traffic.classes.get(place) else { return (Session::default(), false) };
+    let Some(class) = traffic.classes.get(place) else {
+        return (Session::default(), false);
+    };
 
     // Sizes between the calibrated ones can be a little off, and each turn adds a little of the chat template.
     let room = if traffic.most_tokens == 0 {
         u32::MAX
     } else {
-        traffic.most_tokens.saturating_sub(16 + traffic.most_tokens / 200)
+        traffic
+            .most_tokens
+            .saturating_sub(16 + traffic.most_tokens / 200)
     };
-    let drawn = (draw_count(class.prompt, &mut rng), draw_count(class.output, &mut rng));
-    let max_tokens = drawn.1.min(room.saturating_sub(drawn.0).max(room / 4)).max(1);
-    let prompt_tokens = drawn.0.min(room.saturating_sub(max_tokens)).max(traffic.least_tokens);
-    let mut turns = vec![Turn { prompt_tokens, max_tokens, think_ns: 0 }];
-    let (wanted, mut length) = (draw_count(class.turns, &mut rng).min(MOST_TURNS), prompt_tokens + max_tokens);
+    let drawn = (
+        draw_count(class.prompt, &mut rng),
+        draw_count(class.output, &mut rng),
+    );
+    let max_tokens = drawn
+        .1
+        .min(room.saturating_sub(drawn.0).max(room / 4))
+        .max(1);
+    let prompt_tokens = drawn
+        .0
+        .min(room.saturating_sub(max_tokens))
+        .max(traffic.least_tokens);
+    let mut turns = vec![Turn {
+        prompt_tokens,
+        max_tokens,
+        think_ns: 0,
+    }];
+    let (wanted, mut length) = (
+        draw_count(class.turns, &mut rng).min(MOST_TURNS),
+        prompt_tokens + max_tokens,
+    );
     for _ in 1..wanted {
-        let (prompt_tokens, max_tokens) = (draw_count(class.follow_up, &mut rng), draw_count(class.output, &mut rng));
+        let (prompt_tokens, max_tokens) = (
+            draw_count(class.follow_up, &mut rng),
+            draw_count(class.output, &mut rng),
+        );
         length = length.saturating_add(prompt_tokens + max_tokens + max_tokens / 10 + 16);
         if length >= room {
             break;
         }
-        turns.push(Turn { prompt_tokens, max_tokens, think_ns: (draw(class.think, &mut rng) * 1e9) as u64 });
+        turns.push(Turn {
+            prompt_tokens,
+            max_tokens,
+            think_ns: (draw(class.think, &mut rng) * 1e9) as u64,
+        });
     }
     let is_changed = (prompt_tokens, max_tokens) != drawn || turns.len() < wanted as usize;
-    let shared = class.prefix_tokens.max((f64::from(prompt_tokens) * class.prefix_share) as u32);
+    let shared = class
+        .prefix_tokens
+        .max((f64::from(prompt_tokens) * class.prefix_share) as u32);
     let group = (place as u64) << 32 | rng.random_range(0..u64::from(class.groups.max(1)));
     (
         Session {
@@ -69,8 +108,19 @@ mod tests {
     use crate::mix::Mix;
 
     fn gaps(gamma_shape: f64) -> Vec<f64> {
-        let times: Vec<_> = schedule(Arrivals { sessions_per_s: 50.0, gamma_shape }, 7).take(20_001).collect();
-        times.windows(2).map(|pair| (pair[1] - pair[0]) as f64 / 1e9).collect()
+        let times: Vec<_> = schedule(
+            Arrivals {
+                sessions_per_s: 50.0,
+                gamma_shape,
+            },
+            7,
+        )
+        .take(20_001)
+        .collect();
+        times
+            .windows(2)
+            .map(|pair| (pair[1] - pair[0]) as f64 / 1e9)
+            .collect()
     }
 
     #[test]
@@ -78,7 +128,10 @@ mod tests {
         assert!(gaps(0.0).iter().all(|gap| *gap == 0.02));
         // Kolmogorov and Smirnov's test at 1%, against the gamma distributions that have a closed form.
         let poisson: fn(f64) -> f64 = |gap| 1.0 - (-50.0 * gap).exp();
-        for (shape, below) in [(1.0, poisson), (2.0, |gap| 1.0 - (-100.0 * gap).exp() * (1.0 + 100.0 * gap))] {
+        for (shape, below) in [
+            (1.0, poisson),
+            (2.0, |gap| 1.0 - (-100.0 * gap).exp() * (1.0 + 100.0 * gap)),
+        ] {
             let mut gaps = gaps(shape);
             gaps.sort_by(f64::total_cmp);
             let distance = (0..)
@@ -96,12 +149,19 @@ mod tests {
             most_tokens,
             ..Traffic::default()
         };
-        let long = (0..10_000).filter(|index| session(&traffic("long-prompt", 0), *index).0.class == 1).count();
+        let long = (0..10_000)
+            .filter(|index| session(&traffic("long-prompt", 0), *index).0.class == 1)
+            .count();
         assert!((900..1100).contains(&long), "{long}");
         for limit in [2048, 16_384] {
             let traffic = traffic("coding-agent", limit);
             let length = |index| {
-                session(&traffic, index).0.turns.iter().map(|turn| turn.prompt_tokens + turn.max_tokens).sum::<u32>()
+                session(&traffic, index)
+                    .0
+                    .turns
+                    .iter()
+                    .map(|turn| turn.prompt_tokens + turn.max_tokens)
+                    .sum::<u32>()
             };
             assert!((0..1000).all(|index| length(index) < limit));
         }

@@ -22,16 +22,26 @@ const LINE_BYTES: usize = 2400;
 pub(crate) type Files = BTreeMap<String, String>;
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    ring::digest::digest(&ring::digest::SHA256, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub(crate) fn pack(files: &Files) -> std::io::Result<Vec<String>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     encoder.write_all(&serde_json::to_vec(files)?)?;
     let packed = encoder.finish()?;
-    let pieces: Vec<_> =
-        packed.chunks(LINE_BYTES).map(|piece| BASE64_STANDARD.encode(piece)).chain([sha256(&packed)]).collect();
-    Ok((1..).zip(&pieces).map(|(number, piece)| format!("{MARK}{number}/{} {piece}\n", pieces.len())).collect())
+    let pieces: Vec<_> = packed
+        .chunks(LINE_BYTES)
+        .map(|piece| BASE64_STANDARD.encode(piece))
+        .chain([sha256(&packed)])
+        .collect();
+    Ok((1..)
+        .zip(&pieces)
+        .map(|(number, piece)| format!("{MARK}{number}/{} {piece}\n", pieces.len()))
+        .collect())
 }
 
 /// The last bundle in a log. An earlier one would be of a run that has since gone on.
@@ -39,16 +49,26 @@ pub(crate) fn unpack(log: &str) -> Result<Files, String> {
     let numbered = log.lines().filter_map(|line| {
         let (place, piece) = line.split_once(MARK)?.1.split_once(' ')?;
         let (number, count) = place.split_once('/')?;
-        Some((number.parse::<usize>().ok()?, count.parse::<usize>().ok()?, piece.trim()))
+        Some((
+            number.parse::<usize>().ok()?,
+            count.parse::<usize>().ok()?,
+            piece.trim(),
+        ))
     });
     let mut lines: Vec<_> = numbered.collect();
     lines.drain(..lines.iter().rposition(|line| line.0 == 1).unwrap_or(0));
     let Some(((_, count, checksum), pieces)) = lines.split_last() else {
-        return Err("it holds no result. The run may not have ended, or lacked --log-result".into());
+        return Err(
+            "it holds no result. The run may not have ended, or lacked --log-result".into(),
+        );
     };
-    let remedy = "Fetch the whole log (kubectl logs --tail=-1); if it has rotated, the run needs a volume";
+    let remedy =
+        "Fetch the whole log (kubectl logs --tail=-1); if it has rotated, the run needs a volume";
     if !lines.iter().map(|line| line.0).eq(1..=*count) {
-        return Err(format!("it is cut: it has {} of the result's {count} lines. {remedy}", lines.len()));
+        return Err(format!(
+            "it is cut: it has {} of the result's {count} lines. {remedy}",
+            lines.len()
+        ));
     }
     let packed = pieces
         .iter()
@@ -57,7 +77,9 @@ pub(crate) fn unpack(log: &str) -> Result<Files, String> {
         .unwrap_or_default()
         .concat();
     if sha256(&packed) != *checksum {
-        return Err(format!("the result in it is cut or damaged: its checksum differs. {remedy}"));
+        return Err(format!(
+            "the result in it is cut or damaged: its checksum differs. {remedy}"
+        ));
     }
     let text = tokenswarm_common::text::read(Ok(GzDecoder::new(&packed[..])), RESULT_LIMIT)?;
     serde_json::from_str(&text).map_err(|error| format!("the result in it is damaged: {error}"))

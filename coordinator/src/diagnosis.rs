@@ -13,19 +13,29 @@ const GOOD_FIT: f64 = 0.15;
 
 pub(crate) fn diagnose(run: &Run) -> Diagnosis {
     let decode = |status| {
-        run.cells
-            .iter()
-            .filter(move |cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.status == status)
+        run.cells.iter().filter(move |cell| {
+            cell.phase == Phase::Decode && cell.workload.is_none() && cell.status == status
+        })
     };
     // With cold prompts, the time between tokens also holds other requests' prefill.
     let mut repeats = BTreeMap::<_, Vec<Point>>::new();
     for cell in decode(Status::Valid).filter(|_| run.workload.cache == "warm") {
-        repeats.entry((cell.context_tokens, cell.streams())).or_default().extend(Point::of(cell, run));
+        repeats
+            .entry((cell.context_tokens, cell.streams()))
+            .or_default()
+            .extend(Point::of(cell, run));
     }
     let points: Vec<_> = repeats.into_values().filter_map(Point::mean).collect();
     let token_time = fit(&points);
-    let mut findings = token_time.as_ref().map(|fit| explain(fit, &points)).unwrap_or_default();
-    findings.extend(decode(Status::Saturated).min_by_key(|cell| cell.streams()).map(saturation));
+    let mut findings = token_time
+        .as_ref()
+        .map(|fit| explain(fit, &points))
+        .unwrap_or_default();
+    findings.extend(
+        decode(Status::Saturated)
+            .min_by_key(|cell| cell.streams())
+            .map(saturation),
+    );
     // A row may also end at a limit on requests, which more memory wouldn't raise.
     let is_memory = |over: &&Cell| {
         !run.cells.iter().any(|cell| {
@@ -48,7 +58,10 @@ pub(crate) fn diagnose(run: &Run) -> Diagnosis {
         )
     }));
     findings.extend(prefill(run));
-    Diagnosis { token_time, findings }
+    Diagnosis {
+        token_time,
+        findings,
+    }
 }
 
 /// One cell, as one replica saw it.
@@ -61,14 +74,35 @@ struct Point {
 
 impl Point {
     fn of(cell: &Cell, run: &Run) -> Option<Self> {
-        let millis = cell.tpot_ms.as_ref().map(|tpot| tpot.p50).filter(|millis| *millis > 0.0)?;
-        let replicas = run.setup.replicas.unwrap_or(run.target.replicas.len() as u32).max(1);
+        let millis = cell
+            .tpot_ms
+            .as_ref()
+            .map(|tpot| tpot.p50)
+            .filter(|millis| *millis > 0.0)?;
+        let replicas = run
+            .setup
+            .replicas
+            .unwrap_or(run.target.replicas.len() as u32)
+            .max(1);
         let streams = f64::from(cell.streams().div_ceil(replicas));
-        let by_the_middle = (cell.warmup_s.unwrap_or(0.0) + cell.measured_s? / 2.0) * 1000.0 / millis;
-        let generated = if cell.requests?.completed > 0 { f64::from(cell.max_tokens) / 2.0 } else { by_the_middle };
+        let by_the_middle =
+            (cell.warmup_s.unwrap_or(0.0) + cell.measured_s? / 2.0) * 1000.0 / millis;
+        let generated = if cell.requests?.completed > 0 {
+            f64::from(cell.max_tokens) / 2.0
+        } else {
+            by_the_middle
+        };
         Some(Self {
-            label: Cell { repeat: 0, ..cell.as_planned() }.label(),
-            terms: [1.0, streams, streams * (f64::from(cell.context_tokens) + generated) / 1024.0],
+            label: Cell {
+                repeat: 0,
+                ..cell.as_planned()
+            }
+            .label(),
+            terms: [
+                1.0,
+                streams,
+                streams * (f64::from(cell.context_tokens) + generated) / 1024.0,
+            ],
             millis,
         })
     }
@@ -83,9 +117,14 @@ impl Point {
 /// Whether the cells differ in their streams, and in their context. It takes both to tell those two parts apart.
 fn spread(points: &[Point]) -> (bool, bool) {
     let varies = |term: fn(&Point) -> f64| {
-        points.iter().any(|point| term(point) > 1.5 * term(&points[0]) || term(point) * 1.5 < term(&points[0]))
+        points.iter().any(|point| {
+            term(point) > 1.5 * term(&points[0]) || term(point) * 1.5 < term(&points[0])
+        })
     };
-    (varies(|point| point.terms[1]), varies(|point| point.terms[2] / point.terms[1]))
+    (
+        varies(|point| point.terms[1]),
+        varies(|point| point.terms[2] / point.terms[1]),
+    )
 }
 
 /// Fits the relative error, with as many parts as the cells tell apart and none negative.
@@ -93,14 +132,33 @@ fn fit(points: &[Point]) -> Option<TokenTime> {
     let with = |parts: &[usize]| {
         let rows: Vec<_> = points
             .iter()
-            .map(|point| (parts.iter().map(|part| point.terms[*part] / point.millis).collect::<Vec<_>>(), 1.0))
+            .map(|point| {
+                (
+                    parts
+                        .iter()
+                        .map(|part| point.terms[*part] / point.millis)
+                        .collect::<Vec<_>>(),
+                    1.0,
+                )
+            })
             .collect();
-        let weights = least_squares(&rows)
-            .filter(|weights| points.len() > parts.len() && weights.iter().all(|weight| *weight >= 0.0))?;
-        let weight = |part| parts.iter().position(|other| *other == part).map(|index| weights[index]);
-        let errors = rows
-            .iter()
-            .map(|(row, _)| (row.iter().zip(&weights).map(|(term, weight)| term * weight).sum::<f64>() - 1.0).abs());
+        let weights = least_squares(&rows).filter(|weights| {
+            points.len() > parts.len() && weights.iter().all(|weight| *weight >= 0.0)
+        })?;
+        let weight = |part| {
+            parts
+                .iter()
+                .position(|other| *other == part)
+                .map(|index| weights[index])
+        };
+        let errors = rows.iter().map(|(row, _)| {
+            (row.iter()
+                .zip(&weights)
+                .map(|(term, weight)| term * weight)
+                .sum::<f64>()
+                - 1.0)
+                .abs()
+        });
         Some(TokenTime {
             fixed_ms: weights[0],
             per_stream_ms: weight(1),
@@ -116,7 +174,10 @@ fn fit(points: &[Point]) -> Option<TokenTime> {
         (false, true) => &[&[0, 2], &[0]],
         (false, false) => &[],
     };
-    choices.iter().filter_map(|parts| with(parts)).min_by(|a, b| a.worst_error.total_cmp(&b.worst_error))
+    choices
+        .iter()
+        .filter_map(|parts| with(parts))
+        .min_by(|a, b| a.worst_error.total_cmp(&b.worst_error))
 }
 
 fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
@@ -125,8 +186,10 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
         (fit.per_stream_ms, "for each stream"),
         (fit.per_k_context_ms, "for each 1K of the streams' context"),
     ];
-    let sum: Vec<_> =
-        parts.iter().filter_map(|(millis, words)| Some(format!("{} ms {words}", figure((*millis)?)))).collect();
+    let sum: Vec<_> = parts
+        .iter()
+        .filter_map(|(millis, words)| Some(format!("{} ms {words}", figure((*millis)?))))
+        .collect();
     if fit.worst_error > GOOD_FIT {
         return vec![format!(
             "The time for a token follows no simple sum: the best fit misses a cell by {}.",
@@ -156,9 +219,17 @@ fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     ];
     let by_time = |a: &&Point, b: &&Point| a.millis.total_cmp(&b.millis);
     let mut told = None;
-    for point in points.iter().min_by(by_time).into_iter().chain(points.iter().max_by(by_time)) {
-        let shares: Vec<f64> =
-            parts.iter().zip(point.terms).map(|((millis, _), term)| millis.unwrap_or(0.0) * term).collect();
+    for point in points
+        .iter()
+        .min_by(by_time)
+        .into_iter()
+        .chain(points.iter().max_by(by_time))
+    {
+        let shares: Vec<f64> = parts
+            .iter()
+            .zip(point.terms)
+            .map(|((millis, _), term)| millis.unwrap_or(0.0) * term)
+            .collect();
         let largest = (0..shares.len()).max_by(|a, b| shares[*a].total_cmp(&shares[*b]));
         if let Some(part) = largest.filter(|_| std::mem::replace(&mut told, largest) != largest) {
             sentences.push(format!(
@@ -180,7 +251,10 @@ fn saturation(cell: &Cell) -> String {
     let server = cell.server.clone().unwrap_or_default();
     let cause = match (server.running, server.kv_usage) {
         _ if cell.has_fault("quota") => {
-            return format!("A quota, not the server, sets the limit at {}.", cell.label());
+            return format!(
+                "A quota, not the server, sets the limit at {}.",
+                cell.label()
+            );
         }
         (_, Some(used)) if is_full(&server) => {
             format!(", with {} of its KV cache in use", percent(used))
@@ -203,7 +277,10 @@ fn prefill(run: &Run) -> Option<String> {
         .iter()
         .filter(|cell| cell.status == Status::Valid)
         .filter_map(|cell| Some((cell.context_tokens, cell.prompt_tokens_per_s?)));
-    let (longest, fastest) = (rows.clone().max_by_key(|row| row.0)?, rows.max_by(|a, b| a.1.total_cmp(&b.1))?);
+    let (longest, fastest) = (
+        rows.clone().max_by_key(|row| row.0)?,
+        rows.max_by(|a, b| a.1.total_cmp(&b.1))?,
+    );
     (longest.1 < fastest.1 / 2.0).then(|| {
         let (long, short) = (units::tokens(longest.0), units::tokens(fastest.0));
         format!(
@@ -226,20 +303,43 @@ mod tests {
             terms: [1.0, streams, streams * k],
             millis: 7.0 + 0.25 * streams + 0.1 * streams * k,
         };
-        let points = [point(1.0, 8.0), point(4.0, 8.0), point(1.0, 64.0), point(4.0, 64.0), point(16.0, 8.0)];
+        let points = [
+            point(1.0, 8.0),
+            point(4.0, 8.0),
+            point(1.0, 64.0),
+            point(4.0, 64.0),
+            point(16.0, 8.0),
+        ];
         let sentences = explain(&fit(&points).unwrap(), &points);
         assert!(
-            sentences[0].starts_with("A token takes 7.00 ms fixed + 0.250 ms for each stream + 0.100 ms for each 1K"),
+            sentences[0].starts_with(
+                "A token takes 7.00 ms fixed + 0.250 ms for each stream + 0.100 ms for each 1K"
+            ),
             "{sentences:?}"
         );
-        assert!(sentences[1].starts_with("At 8K x 1, 87% of that time goes to the fixed part"), "{sentences:?}");
-        assert!(sentences[2].starts_with("At 64K x 4, 76% of that time goes to reading the context"), "{sentences:?}");
+        assert!(
+            sentences[1].starts_with("At 8K x 1, 87% of that time goes to the fixed part"),
+            "{sentences:?}"
+        );
+        assert!(
+            sentences[2].starts_with("At 64K x 4, 76% of that time goes to reading the context"),
+            "{sentences:?}"
+        );
         assert_eq!(fit(&points[..2]).and_then(|fit| fit.per_stream_ms), None);
     }
 
     fn findings(cells: impl IntoIterator<Item = Cell>) -> String {
-        let workload = Workload { cache: "warm".into(), ..Workload::default() };
-        diagnose(&Run { cells: cells.into_iter().collect(), workload, ..Run::default() }).findings.join(" ")
+        let workload = Workload {
+            cache: "warm".into(),
+            ..Workload::default()
+        };
+        diagnose(&Run {
+            cells: cells.into_iter().collect(),
+            workload,
+            ..Run::default()
+        })
+        .findings
+        .join(" ")
     }
 
     #[test]
@@ -249,7 +349,10 @@ mod tests {
             status: Status::Valid,
             measured_s: Some(1.0),
             requests: Some(Requests::default()),
-            tpot_ms: Some(Summary { p50, ..Summary::default() }),
+            tpot_ms: Some(Summary {
+                p50,
+                ..Summary::default()
+            }),
             ..Cell::default()
         };
         let found = findings([(512, 7.0), (8192, 20.0), (512, 7.0), (8192, 20.0)].map(cell));
@@ -258,12 +361,34 @@ mod tests {
 
     #[test]
     fn memory_is_blamed_only_where_it_ran_out() {
-        let queue = Check { name: "queue".into(), outcome: Outcome::Fail, detail: String::new() };
-        let blames = |preemptions| {
-            let server = Some(Activity { preemptions, ..Activity::default() });
-            let full = Cell { status: Status::Saturated, checks: vec![queue.clone()], server, ..Cell::default() };
-            findings([full, Cell { status: Status::OverCapacity, ..Cell::default() }]).contains("more GPU memory")
+        let queue = Check {
+            name: "queue".into(),
+            outcome: Outcome::Fail,
+            detail: String::new(),
         };
-        assert_eq!([None, Some(0.0), Some(3.0)].map(blames), [false, false, true]);
+        let blames = |preemptions| {
+            let server = Some(Activity {
+                preemptions,
+                ..Activity::default()
+            });
+            let full = Cell {
+                status: Status::Saturated,
+                checks: vec![queue.clone()],
+                server,
+                ..Cell::default()
+            };
+            findings([
+                full,
+                Cell {
+                    status: Status::OverCapacity,
+                    ..Cell::default()
+                },
+            ])
+            .contains("more GPU memory")
+        };
+        assert_eq!(
+            [None, Some(0.0), Some(3.0)].map(blames),
+            [false, false, true]
+        );
     }
 }

@@ -24,18 +24,31 @@ pub(crate) fn prefill_s(cells: &[Cell], tokens: u32) -> f64 {
 /// The time for all cells that are yet to run, and for the probes that a search usually has left.
 pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell], replay: Duration) -> Duration {
     let latest = |figure: fn(&Cell) -> Option<f64>| {
-        cells.iter().rev().filter(|cell| cell.phase != Phase::Prefill).find_map(figure)
+        cells
+            .iter()
+            .rev()
+            .filter(|cell| cell.phase != Phase::Prefill)
+            .find_map(figure)
     };
     let token_s = latest(|cell| Some(1.0 / cell.request_tokens_per_s?)).unwrap_or(0.015);
     let mut seconds = 0.0;
     let mut primed = (0, 0);
     for cell in cells.iter().filter(|cell| {
-        cell.phase == Phase::Prefill || !matches!(cell.status, Status::OverCapacity | Status::OverContext)
+        cell.phase == Phase::Prefill
+            || !matches!(cell.status, Status::OverCapacity | Status::OverContext)
     }) {
         let (context, streams) = (cell.context_tokens, cell.streams());
         // A row's earlier cells have left their prompts in the cache.
-        let cached = if primed.0 == context && !matrix.is_cold { primed.1 } else { 0 };
-        primed = if cell.phase == Phase::Decode { (context, streams) } else { (0, 0) };
+        let cached = if primed.0 == context && !matrix.is_cold {
+            primed.1
+        } else {
+            0
+        };
+        primed = if cell.phase == Phase::Decode {
+            (context, streams)
+        } else {
+            (0, 0)
+        };
         if cell.status != Status::NotRun {
             continue;
         }
@@ -47,28 +60,48 @@ pub(crate) fn time_left(matrix: &Matrix, cells: &[Cell], replay: Duration) -> Du
         seconds += 0.5
             + match (cell.phase, crate::search::length(matrix, cell, cells)) {
                 (Phase::Replay, _) => replay.as_secs_f64() + lifetime,
-                (Phase::Rate, Length::Requests(count)) => count as f64 / cell.rate_per_s.unwrap_or(1.0) + lifetime,
+                (Phase::Rate, Length::Requests(count)) => {
+                    count as f64 / cell.rate_per_s.unwrap_or(1.0) + lifetime
+                }
                 (Phase::Rate, Length::Timed { duration, warmup }) => {
-                    let window = duration.as_secs_f64().max(if matrix.stretches { 3.0 * lifetime } else { 0.0 });
-                    warmup.map_or(2.0 + 2.0 * lifetime, |fixed| fixed.as_secs_f64()) + window + lifetime
+                    let window = duration.as_secs_f64().max(if matrix.stretches {
+                        3.0 * lifetime
+                    } else {
+                        0.0
+                    });
+                    warmup.map_or(2.0 + 2.0 * lifetime, |fixed| fixed.as_secs_f64())
+                        + window
+                        + lifetime
                 }
                 (Phase::Prefill, _) => {
-                    whole * (PREFILL_BUDGET.as_secs_f64() / whole).ceil().min(PREFILL_SAMPLES as f64)
+                    whole
+                        * (PREFILL_BUDGET.as_secs_f64() / whole)
+                            .ceil()
+                            .min(PREFILL_SAMPLES as f64)
                 }
                 (Phase::Decode, Length::Timed { duration, warmup }) => {
                     priming
                         + duration.as_secs_f64()
-                        + warmup.map(|fixed| fixed.as_secs_f64()).or(latest(|cell| cell.warmup_s)).unwrap_or(3.0)
+                        + warmup
+                            .map(|fixed| fixed.as_secs_f64())
+                            .or(latest(|cell| cell.warmup_s))
+                            .unwrap_or(3.0)
                 }
                 (Phase::Decode, Length::Requests(count)) => {
                     let rounds = count.div_ceil(streams.into()) as f64;
-                    priming * if matrix.is_cold { rounds } else { 1.0 } + rounds * f64::from(cell.max_tokens) * token_s
+                    priming * if matrix.is_cold { rounds } else { 1.0 }
+                        + rounds * f64::from(cell.max_tokens) * token_s
                 }
             };
     }
     let is_narrowing = matrix.search.is_some() && cells.iter().all(|cell| !cell.confirms);
     Duration::try_from_secs_f64(
-        seconds * if is_narrowing { 9usize.saturating_sub(cells.len()).max(2) as f64 } else { 1.0 },
+        seconds
+            * if is_narrowing {
+                9usize.saturating_sub(cells.len()).max(2) as f64
+            } else {
+                1.0
+            },
     )
     .unwrap_or_default()
 }

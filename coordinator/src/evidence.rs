@@ -61,7 +61,12 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    pub(crate) fn new(mut intent: Intent, measured: Measured, primed: Counts, readings: Readings) -> Self {
+    pub(crate) fn new(
+        mut intent: Intent,
+        measured: Measured,
+        primed: Counts,
+        readings: Readings,
+    ) -> Self {
         let total = Series::total(measured.parts.iter().flat_map(|part| part.series.values()));
         let window = match measured.window {
             Some(window) if window.length_ns > 0 => {
@@ -73,11 +78,19 @@ impl Evidence {
                 .map_or(0.0..0.0, |(first, last)| seconds(first)..seconds(last)),
         };
         if intent.is_open {
-            intent.streams =
-                total.seconds.values().map(|second| seconds(second.open_ns).ceil() as u32 + 1).max().unwrap_or(1);
+            intent.streams = total
+                .seconds
+                .values()
+                .map(|second| seconds(second.open_ns).ceil() as u32 + 1)
+                .max()
+                .unwrap_or(1);
         }
         let has_mixed_readings = intent.server.is_balanced || !readings.are_consistent();
-        let readings = if has_mixed_readings { Readings::default() } else { readings };
+        let readings = if has_mixed_readings {
+            Readings::default()
+        } else {
+            readings
+        };
         Self {
             intent,
             measured,
@@ -92,7 +105,9 @@ impl Evidence {
 
     /// It ran for a time, and not for a number of requests.
     pub(crate) fn is_timed(&self) -> bool {
-        self.measured.window.is_none_or(|window| window.length_ns > 0)
+        self.measured
+            .window
+            .is_none_or(|window| window.length_ns > 0)
     }
 
     pub(crate) fn length_s(&self) -> f64 {
@@ -105,14 +120,19 @@ impl Evidence {
 
     /// What a chunk of a stream without counts is taken to hold, if anything tells.
     pub(crate) fn assumed_tokens_per_chunk(&self) -> Option<f64> {
-        let Counts { settled_tokens, settled_chunks, .. } = self.counts;
+        let Counts {
+            settled_tokens,
+            settled_chunks,
+            ..
+        } = self.counts;
         (settled_chunks > 0)
             .then(|| settled_tokens as f64 / settled_chunks as f64)
             .or(self.intent.server.tokens_per_chunk)
     }
 
     pub(crate) fn tokens(&self, second: &Second) -> f64 {
-        second.tokens as f64 + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
+        second.tokens as f64
+            + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
     }
 
     /// The window holds whole every reply that was counted only at its end, so the count is exact.
@@ -133,14 +153,21 @@ impl Evidence {
 
     /// Over the whole attempt; 0 if the server doesn't tell.
     pub(crate) fn preemptions(&self) -> f64 {
-        self.readings.rise(|reading| reading.preemptions).unwrap_or(0.0)
+        self.readings
+            .rise(|reading| reading.preemptions)
+            .unwrap_or(0.0)
     }
 
     pub(crate) fn in_window(&self, series: &Series) -> Second {
         Second::total(
             series
                 .seconds
-                .range(self.measured.window.map_or(u32::MAX, |window| window.start_s)..AFTER_WINDOW)
+                .range(
+                    self.measured
+                        .window
+                        .map_or(u32::MAX, |window| window.start_s)
+                        ..AFTER_WINDOW,
+                )
                 .map(|(_, second)| second),
         )
     }
@@ -151,12 +178,19 @@ impl Evidence {
 
     /// Tokens in each whole second of the window.
     pub(crate) fn tokens_by_second(&self) -> Vec<f64> {
-        (self.window.start as u32..self.window.end as u32).map(|at| self.tokens(&self.second(at))).collect()
+        (self.window.start as u32..self.window.end as u32)
+            .map(|at| self.tokens(&self.second(at)))
+            .collect()
     }
 
     /// Those that were taken while all the window's load was on.
-    pub(crate) fn under_load<'a, T>(&self, readings: &'a [(f64, T)]) -> impl Iterator<Item = &'a (f64, T)> {
-        readings.iter().filter(|(at, _)| (self.window.start.max(0.5)..self.window.end).contains(at))
+    pub(crate) fn under_load<'a, T>(
+        &self,
+        readings: &'a [(f64, T)],
+    ) -> impl Iterator<Item = &'a (f64, T)> {
+        readings
+            .iter()
+            .filter(|(at, _)| (self.window.start.max(0.5)..self.window.end).contains(at))
     }
 
     pub(crate) fn readings_in_window(&self) -> Vec<&(f64, Reading)> {
@@ -164,7 +198,10 @@ impl Evidence {
     }
 
     pub(crate) fn failures(&self, cause: Cause) -> u64 {
-        self.total.failures.get(&cause.into()).map_or(0, |failures| failures.count)
+        self.total
+            .failures
+            .get(&cause.into())
+            .map_or(0, |failures| failures.count)
     }
 
     /// A prompt's mean size, by the server's count if it gave one.
@@ -178,19 +215,33 @@ impl Evidence {
 
     /// The part of the prompts' tokens that the server had cached, by its usage or else its metrics.
     pub(crate) fn cached_share(&self) -> Option<f64> {
-        let (Self { counts, readings, .. }, prompt) = (self, self.prompt_tokens());
-        let by_usage =
-            (counts.caches_counted > 0).then(|| counts.cached_tokens as f64 / counts.cache_base_tokens.max(1) as f64);
+        let (
+            Self {
+                counts, readings, ..
+            },
+            prompt,
+        ) = (self, self.prompt_tokens());
+        let by_usage = (counts.caches_counted > 0)
+            .then(|| counts.cached_tokens as f64 / counts.cache_base_tokens.max(1) as f64);
         // With its prefix cache off, vLLM counts no queries.
-        let asked =
-            [readings.rise(|reading| reading.cache_query_tokens), readings.rise(|reading| reading.prompt_tokens)];
-        let asked = asked.into_iter().flatten().find(|tokens| *tokens >= prompt / 2.0);
-        by_usage.or(readings.rise(|reading| reading.cache_hit_tokens).zip(asked).map(|(hits, queries)| hits / queries))
+        let asked = [
+            readings.rise(|reading| reading.cache_query_tokens),
+            readings.rise(|reading| reading.prompt_tokens),
+        ];
+        let asked = asked
+            .into_iter()
+            .flatten()
+            .find(|tokens| *tokens >= prompt / 2.0);
+        by_usage.or(readings
+            .rise(|reading| reading.cache_hit_tokens)
+            .zip(asked)
+            .map(|(hits, queries)| hits / queries))
     }
 
     /// Chunks of several tokens are the only sign of speculation that a server without metrics gives.
     pub(crate) fn may_speculate(&self) -> bool {
-        self.speculates() || self.readings.before.is_none() && self.observed_tokens_per_chunk() > 1.5
+        self.speculates()
+            || self.readings.before.is_none() && self.observed_tokens_per_chunk() > 1.5
     }
 
     pub(crate) fn observed_tokens_per_chunk(&self) -> f64 {
@@ -203,11 +254,18 @@ impl Evidence {
     }
 
     pub(crate) fn speculates(&self) -> bool {
-        let drafted = self.readings.rise(|reading| reading.draft_tokens).is_some_and(|tokens| tokens > 0.0);
+        let drafted = self
+            .readings
+            .rise(|reading| reading.draft_tokens)
+            .is_some_and(|tokens| tokens > 0.0);
         self.intent.server.speculates || self.counts.speculated > 0 || drafted
     }
 }
 
 pub(crate) fn times(series: &Series, metric: Metric) -> Times {
-    series.histograms.get(&metric.into()).map(Times::from).unwrap_or_default()
+    series
+        .histograms
+        .get(&metric.into())
+        .map(Times::from)
+        .unwrap_or_default()
 }

@@ -21,21 +21,45 @@ pub(crate) async fn read(site: &Site<'_>) -> Result<Vec<Gpu>, Error> {
         members.retain(|member| member.is_fit() && replica.address.is_reached_by(&member.hello));
         members.truncate(1);
     }
-    let question = Question::Gpus(Target { metrics_urls: settings.gpu_urls.clone(), ..replica.target.clone() });
-    let take = |answer| if let Answer::Gpus(found) = answer { Some(found.gpus) } else { None };
-    let all = try_join_all(members.iter().map(|member| member.call(question.clone(), take))).await?;
-    let is_chosen = |gpu: &Gpu| {
-        settings.gpus.is_empty() || settings.gpus.iter().any(|name| *name == gpu.index || *name == gpu.uuid)
+    let question = Question::Gpus(Target {
+        metrics_urls: settings.gpu_urls.clone(),
+        ..replica.target.clone()
+    });
+    let take = |answer| {
+        if let Answer::Gpus(found) = answer {
+            Some(found.gpus)
+        } else {
+            None
+        }
     };
-    let by_uuid: BTreeMap<_, _> =
-        all.into_iter().flatten().filter(is_chosen).map(|gpu| (gpu.uuid.clone(), gpu)).collect();
+    let all = try_join_all(
+        members
+            .iter()
+            .map(|member| member.call(question.clone(), take)),
+    )
+    .await?;
+    let is_chosen = |gpu: &Gpu| {
+        settings.gpus.is_empty()
+            || settings
+                .gpus
+                .iter()
+                .any(|name| *name == gpu.index || *name == gpu.uuid)
+    };
+    let by_uuid: BTreeMap<_, _> = all
+        .into_iter()
+        .flatten()
+        .filter(is_chosen)
+        .map(|gpu| (gpu.uuid.clone(), gpu))
+        .collect();
     Ok(by_uuid.into_values().collect())
 }
 
 /// Finds the GPUs that are to be watched, and gives what the report's Hardware block says of them.
 pub(crate) async fn survey(site: &mut Site<'_>) -> Result<Vec<(String, String)>, Error> {
     let gpus = read(site).await.map_err(|error| {
-        Error::Input(format!("can't read the GPUs: {error}. Check --gpu-metrics-url or --nvidia-smi."))
+        Error::Input(format!(
+            "can't read the GPUs: {error}. Check --gpu-metrics-url or --nvidia-smi."
+        ))
     })?;
     if gpus.is_empty() && !site.settings.gpus.is_empty() {
         return Err(Error::Input(
@@ -56,12 +80,18 @@ pub(crate) async fn survey(site: &mut Site<'_>) -> Result<Vec<(String, String)>,
         .map(|gpu| gpu.memory_total_mib)
         .sum::<Option<f64>>()
         .map(|mib| ("vram".into(), format!("{:.0} GiB in all", mib / 1024.0)));
-    let doubt = if mismatch(site).is_some() { " (as watched)" } else { "" };
-    Ok([("gpu".into(), kinds.collect::<Vec<_>>().join(", ") + doubt)]
-        .into_iter()
-        .chain(memory)
-        .filter(|_| !gpus.is_empty())
-        .collect())
+    let doubt = if mismatch(site).is_some() {
+        " (as watched)"
+    } else {
+        ""
+    };
+    Ok(
+        [("gpu".into(), kinds.collect::<Vec<_>>().join(", ") + doubt)]
+            .into_iter()
+            .chain(memory)
+            .filter(|_| !gpus.is_empty())
+            .collect(),
+    )
 }
 
 /// A note, if the watched GPUs aren't those that serve. Their watts then belong to other tokens than were counted.

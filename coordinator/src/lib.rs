@@ -36,5 +36,7 @@ pub use live::Live;
 pub use progress::Progress;
 pub use resume::{require_same_load, require_same_setup};
 pub use run::Runner;
-pub use settings::{Context, File, KvCapacity, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source};
+pub use settings::{
+    Context, File, KvCapacity, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source,
+};
 pub use store::{SETTINGS_FILE, Store, read_histograms, read_result, read_result_text};

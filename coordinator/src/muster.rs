@@ -12,7 +12,10 @@ use crate::site::Site;
 const STREAMS_A_CORE: u64 = 2000;
 
 /// The agents with their round trips, and warnings of what they may lack for `streams`.
-pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>, Vec<String>), Error> {
+pub(crate) async fn muster(
+    site: &Site<'_>,
+    streams: u32,
+) -> Result<(Vec<Agent>, Vec<String>), Error> {
     let members = site.crew(0).await?;
     let hellos: Vec<_> = members.iter().map(|member| &member.hello).collect();
     let shares = place(streams, &site.addresses(), &hellos).ok_or_else(|| {
@@ -23,12 +26,22 @@ pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>,
     let mut warnings = Vec::new();
     for (agent, slots) in hellos.iter().zip(&shares) {
         let limits = [
-            (agent.open_files.saturating_sub(OWN_FILES), format!("may open only {} files", grouped(agent.open_files))),
             (
-                if agent.ports == 0 { u64::MAX } else { agent.ports.into() },
+                agent.open_files.saturating_sub(OWN_FILES),
+                format!("may open only {} files", grouped(agent.open_files)),
+            ),
+            (
+                if agent.ports == 0 {
+                    u64::MAX
+                } else {
+                    agent.ports.into()
+                },
                 format!("has only {} ports", grouped(agent.ports)),
             ),
-            (u64::from(agent.cores) * STREAMS_A_CORE, format!("has only {}", counted(agent.cores.into(), "core"))),
+            (
+                u64::from(agent.cores) * STREAMS_A_CORE,
+                format!("has only {}", counted(agent.cores.into(), "core")),
+            ),
         ];
         warnings.extend(limits.iter().filter(|(most, _)| slots.len() as u64 > *most).map(|(_, lack)| {
             format!(
@@ -40,7 +53,10 @@ pub(crate) async fn muster(site: &Site<'_>, streams: u32) -> Result<(Vec<Agent>,
     }
     let agents = try_join_all(members.iter().map(async |member| {
         let farthest = site.reach(member).await?;
-        Ok::<_, Error>(Agent { round_trip_ms: farthest.map(|ns| ns as f64 / 1e6), ..member.describe() })
+        Ok::<_, Error>(Agent {
+            round_trip_ms: farthest.map(|ns| ns as f64 / 1e6),
+            ..member.describe()
+        })
     }));
     Ok((agents.await?, warnings))
 }

@@ -45,7 +45,10 @@ impl Records {
                 "met_slo": intent.slo.as_ref().and(record.met_slo),
             })
         };
-        if let Err(error) = records.iter().try_for_each(|record| writeln!(file, "{}", line(record))) {
+        if let Err(error) = records
+            .iter()
+            .try_for_each(|record| writeln!(file, "{}", line(record)))
+        {
             self.0 = Err(error);
         }
     }

@@ -37,7 +37,13 @@ impl Runner<'_> {
     /// Runs every cell, or those that `earlier` lacks.
     #[tracing::instrument(name = "run", skip_all)]
     pub async fn run(&mut self, earlier: Option<Run>) -> Result<(), Error> {
-        let Self { fleet, settings, store, observe, .. } = *self;
+        let Self {
+            fleet,
+            settings,
+            store,
+            observe,
+            ..
+        } = *self;
         let mut site = Site::survey(fleet, settings).await?;
         let hardware = crate::gpu::survey(&mut site).await?;
         let script = Script::of(settings, &site.limits())?;
@@ -47,13 +53,30 @@ impl Runner<'_> {
             run = resume(earlier, &run)?;
         }
         let is_due = |cell: &&Cell| cell.status == Status::NotRun;
-        let (agents, warnings) =
-            muster(&site, run.cells.iter().filter(is_due).map(Cell::streams).max().unwrap_or(0)).await?;
-        run.agents.retain(|known| agents.iter().all(|agent| agent.name != known.name));
+        let (agents, warnings) = muster(
+            &site,
+            run.cells
+                .iter()
+                .filter(is_due)
+                .map(Cell::streams)
+                .max()
+                .unwrap_or(0),
+        )
+        .await?;
+        run.agents
+            .retain(|known| agents.iter().all(|agent| agent.name != known.name));
         run.agents.extend(agents);
-        run.notes.extend(warnings.into_iter().filter(|warning| !run.notes.contains(warning)).collect::<Vec<_>>());
+        run.notes.extend(
+            warnings
+                .into_iter()
+                .filter(|warning| !run.notes.contains(warning))
+                .collect::<Vec<_>>(),
+        );
         let replay = Duration::from_nanos(script.as_ref().map_or(0, |script| script.span_ns));
-        observe(Progress::Planned { run: &run, estimate: time_left(&settings.matrix, &run.cells, replay) });
+        observe(Progress::Planned {
+            run: &run,
+            estimate: time_left(&settings.matrix, &run.cells, replay),
+        });
         if settings.dry_run {
             run.stopped = Some("a dry run sends no load".into());
             return store.save(self.result.insert(run));
@@ -64,13 +87,39 @@ impl Runner<'_> {
         run.target.replicas = site.describe().replicas;
         store.save(&run)?;
         let run = self.result.insert(run);
-        let mut bench = Bench::new(site, Cookbook { workload: run.workload.clone(), script }, store, observe);
-        while let Some(index) = run.cells.iter().position(|cell| cell.status == Status::NotRun) {
-            let done = run.cells.iter().filter(|cell| cell.status.has_run()).count();
-            let (of, left) =
-                (done + run.cells.iter().filter(is_due).count(), time_left(&settings.matrix, &run.cells, replay));
-            observe(Progress::Began { cell: &run.cells[index], done, of, left });
-            bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
+        let mut bench = Bench::new(
+            site,
+            Cookbook {
+                workload: run.workload.clone(),
+                script,
+            },
+            store,
+            observe,
+        );
+        while let Some(index) = run
+            .cells
+            .iter()
+            .position(|cell| cell.status == Status::NotRun)
+        {
+            let done = run
+                .cells
+                .iter()
+                .filter(|cell| cell.status.has_run())
+                .count();
+            let (of, left) = (
+                done + run.cells.iter().filter(is_due).count(),
+                time_left(&settings.matrix, &run.cells, replay),
+            );
+            observe(Progress::Began {
+                cell: &run.cells[index],
+                done,
+                of,
+                left,
+            });
+            bench
+                .site
+                .verify(settings.wait_ready.unwrap_or(SERVER_WAIT))
+                .await?;
             let length = search::length(&settings.matrix, &run.cells[index], &run.cells);
             let brief = Brief {
                 length,
@@ -81,7 +130,8 @@ impl Runner<'_> {
             match bench.run(index, cell, brief).await {
                 // The next turn waits for it.
                 Err(Error::Unreachable(_)) if cell.void_attempts.len() < 8 => {
-                    cell.void_attempts.push("the server was lost before the load began".into());
+                    cell.void_attempts
+                        .push("the server was lost before the load began".into());
                     continue;
                 }
                 result => result?,
@@ -100,11 +150,17 @@ impl Runner<'_> {
             run.target.replicas = bench.site.describe().replicas;
             run.diagnosis = diagnose(run);
             store.save(run)?;
-            observe(Progress::Ended { run, cell: &run.cells[index] });
+            observe(Progress::Ended {
+                run,
+                cell: &run.cells[index],
+            });
         }
         // A run that ends with its server gone stays open, so that its failed cells can be resumed.
         if run.cells.iter().any(|cell| cell.has_fault("server")) {
-            bench.site.verify(settings.wait_ready.unwrap_or(SERVER_WAIT)).await?;
+            bench
+                .site
+                .verify(settings.wait_ready.unwrap_or(SERVER_WAIT))
+                .await?;
         }
         (run.complete, run.finished_at) = (true, Some(now()));
         store.save(run)
@@ -112,7 +168,9 @@ impl Runner<'_> {
 
     /// Records why the run ended early.
     pub fn stop(&mut self, reason: &str) -> Result<(), Error> {
-        let Some(run) = &mut self.result else { return Ok(()) };
+        let Some(run) = &mut self.result else {
+            return Ok(());
+        };
         run.stopped = Some(reason.into());
         self.store.save(run)
     }
@@ -122,23 +180,45 @@ fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
-async fn size_prompts(site: &mut Site<'_>, script: Option<&Script<'_>>, run: &mut Run) -> Result<(), Error> {
+async fn size_prompts(
+    site: &mut Site<'_>,
+    script: Option<&Script<'_>>,
+    run: &mut Run,
+) -> Result<(), Error> {
     if script.is_some_and(Script::is_real_text) {
         return Ok(());
     }
-    let (limits, is_fixed) = (site.limits(), script.is_none() || !site.settings.matrix.contexts.is_empty());
-    let due = run.cells.iter().filter(|cell| is_fixed && cell.status == Status::NotRun);
+    let (limits, is_fixed) = (
+        site.limits(),
+        script.is_none() || !site.settings.matrix.contexts.is_empty(),
+    );
+    let due = run
+        .cells
+        .iter()
+        .filter(|cell| is_fixed && cell.status == Status::NotRun);
     let sizes: std::collections::BTreeSet<_> = due.map(|cell| limits.prompt_tokens(cell)).collect();
     tracing::info!("sizing the prompts");
-    site.calibrate(&Vec::from_iter(sizes), script.is_some()).await?;
+    site.calibrate(&Vec::from_iter(sizes), script.is_some())
+        .await?;
     run.notes.extend(
-        script.and_then(|script| script.lengthened(site.least_tokens())).filter(|note| !run.notes.contains(note)),
+        script
+            .and_then(|script| script.lengthened(site.least_tokens()))
+            .filter(|note| !run.notes.contains(note)),
     );
     Ok(())
 }
 
 fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
-    let (Settings { matrix, target, workload, setup, .. }, limits) = (site.settings, site.limits());
+    let (
+        Settings {
+            matrix,
+            target,
+            workload,
+            setup,
+            ..
+        },
+        limits,
+    ) = (site.settings, site.limits());
     let first = &site.replicas[0].server;
     let mut setup = setup.clone();
     setup.meta = first.facts.clone().into_iter().chain(setup.meta).collect();
@@ -147,11 +227,13 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
         Length::Timed { duration, .. } => (Some(duration.as_secs_f64()), None),
         Length::Requests(count) => (None, Some(count)),
     };
-    let is_mixed = site
-        .replicas
-        .iter()
-        .any(|replica| (&replica.server.engine, &replica.server.version) != (&first.engine, &first.version));
-    if let Some(cap) = matrix.max_in_flight.filter(|cap| (*cap as usize) < site.replicas.len()) {
+    let is_mixed = site.replicas.iter().any(|replica| {
+        (&replica.server.engine, &replica.server.version) != (&first.engine, &first.version)
+    });
+    if let Some(cap) = matrix
+        .max_in_flight
+        .filter(|cap| (*cap as usize) < site.replicas.len())
+    {
         return Err(Error::Input(format!(
             "--max-in-flight {cap} leaves a replica without load. Give at least one for each."
         )));
@@ -166,8 +248,14 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
             cells.iter().all(|cell| cell.status != Status::NotRun),
             "No cell fits this server, so nothing is measured. Lower --contexts, --concurrency or --max-tokens.",
         ),
-        (limits.context.is_none(), "The server doesn't tell its context limit; --max-context gives it."),
-        (is_mixed, "The replicas differ in their engine or its version; the first one's is shown."),
+        (
+            limits.context.is_none(),
+            "The server doesn't tell its context limit; --max-context gives it.",
+        ),
+        (
+            is_mixed,
+            "The replicas differ in their engine or its version; the first one's is shown.",
+        ),
         (
             first.is_balanced,
             "A balancer answers /metrics from one replica after another, so they aren't used; --metrics-url names the workers.",
@@ -179,12 +267,19 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
         started_at: Some(now()),
         target: site.describe(),
         workload: Workload {
-            endpoint: if target.completions { "completions" } else { "chat" }.into(),
+            endpoint: if target.completions {
+                "completions"
+            } else {
+                "chat"
+            }
+            .into(),
             prefix: matrix.prefix.to_string(),
             cache: if matrix.is_cold { "cold" } else { "warm" }.into(),
             duration_s,
             requests,
-            max_tokens: script.and(cells.first()).map_or(max_tokens(matrix, &limits), |cell| cell.max_tokens),
+            max_tokens: script
+                .and(cells.first())
+                .map_or(max_tokens(matrix, &limits), |cell| cell.max_tokens),
             name: script.map(|script| script.name().into()),
             slo: matrix.slo.as_ref().map(ToString::to_string),
             respect_eos: matrix.respect_eos,
@@ -206,13 +301,22 @@ fn begin(site: &Site, script: Option<&Script>) -> Result<Run, Error> {
 /// Where the capacity is unknown or only bounded, a row ends at its first cell that the server can't hold.
 fn end_row(site: &Site, cells: &mut [Cell], index: usize) {
     let last = cells[index].clone();
-    let was_refused = last.failures.iter().any(|failure| failure.cause == "refused");
-    let was_preempted = last.server.as_ref().is_some_and(|server| server.preemptions > Some(0.0));
+    let was_refused = last
+        .failures
+        .iter()
+        .any(|failure| failure.cause == "refused");
+    let was_preempted = last
+        .server
+        .as_ref()
+        .is_some_and(|server| server.preemptions > Some(0.0));
     let was_queued = last.has_fault("queue");
-    let ends = site.replicas.iter().any(|replica| match site.capacity(replica) {
-        Some(capacity) => capacity.upper_bound && (was_refused || was_preempted),
-        None => was_refused || was_queued,
-    });
+    let ends = site
+        .replicas
+        .iter()
+        .any(|replica| match site.capacity(replica) {
+            Some(capacity) => capacity.upper_bound && (was_refused || was_preempted),
+            None => was_refused || was_queued,
+        });
     if ends
         && last.phase == Phase::Decode
         && last.workload.is_none()

@@ -124,7 +124,10 @@ pub enum Length {
 
 impl Default for Length {
     fn default() -> Self {
-        Self::Timed { duration: Duration::from_secs(30), warmup: None }
+        Self::Timed {
+            duration: Duration::from_secs(30),
+            warmup: None,
+        }
     }
 }
 

@@ -24,13 +24,14 @@ impl Timeline {
                 || row.as_ref().is_none_or(|row| row.at_ns > at))
         {
             self.last_step = row.as_ref().map_or(self.last_step, |row| row.at_ns - at);
-            let (since, step) = (at - *self.origin.get_or_insert(at), self.last_step / self.burst.len() as u64);
-            made.extend(
-                (0..).zip(self.burst.drain(..)).map(|(place, row)| Session {
-                    at_ns: ((since + place * step) as f64 / replay.speed) as u64,
-                    ..row
-                }),
+            let (since, step) = (
+                at - *self.origin.get_or_insert(at),
+                self.last_step / self.burst.len() as u64,
             );
+            made.extend((0..).zip(self.burst.drain(..)).map(|(place, row)| Session {
+                at_ns: ((since + place * step) as f64 / replay.speed) as u64,
+                ..row
+            }));
         }
         self.burst.extend(row);
     }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use time::OffsetDateTime;
 
@@ -22,10 +22,19 @@ pub fn generate(directory: &Path, lifetime: Duration) -> Result<(), Error> {
     if let Some(path) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
         return Err(Error::at(path)("it exists already. Name a new directory"));
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(Error::at(directory))?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)
+        .map_err(Error::at(directory))?;
     paths.iter().zip(texts).try_for_each(|(path, text)| {
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(Error::at(path))
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path);
+        file.and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(Error::at(path))
     })
 }
 
@@ -43,7 +52,17 @@ fn make(lifetime: Duration) -> Result<[String; 3], rcgen::Error> {
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let (mut member, key) = (describe(FLEET_NAME, vec![FLEET_NAME.into()])?, KeyPair::generate()?);
-    member.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-    Ok([authority.pem(), member.signed_by(&key, &authority)?.pem(), key.serialize_pem()])
+    let (mut member, key) = (
+        describe(FLEET_NAME, vec![FLEET_NAME.into()])?,
+        KeyPair::generate()?,
+    );
+    member.extended_key_usages = vec![
+        ExtendedKeyUsagePurpose::ServerAuth,
+        ExtendedKeyUsagePurpose::ClientAuth,
+    ];
+    Ok([
+        authority.pem(),
+        member.signed_by(&key, &authority)?.pem(),
+        key.serialize_pem(),
+    ])
 }

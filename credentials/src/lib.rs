@@ -34,7 +34,10 @@ pub struct Error {
 
 impl Error {
     fn at<E: ToString>(path: &Path) -> impl Fn(E) -> Self {
-        |cause| Self { path: path.to_owned(), cause: cause.to_string() }
+        |cause| Self {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -48,7 +51,8 @@ pub struct Credentials {
 impl Credentials {
     /// Reads the three files.
     pub fn load(directory: &Path) -> Result<Self, Error> {
-        let [authority, certificate, key] = ["ca.crt", "tls.crt", "tls.key"].map(|name| directory.join(name));
+        let [authority, certificate, key] =
+            ["ca.crt", "tls.crt", "tls.key"].map(|name| directory.join(name));
         let mut roots = RootCertStore::empty();
         for root in certificates(&read_certificates(&authority)?) {
             roots.add(root).map_err(Error::at(&authority))?;
@@ -60,20 +64,30 @@ impl Credentials {
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider())
             .build()
             .map_err(Error::at(&authority))?;
-        let server = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let server =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let server = server.and_then(|server| {
-            server.with_client_cert_verifier(clients).with_single_cert(chain.clone(), secret.clone_key())
+            server
+                .with_client_cert_verifier(clients)
+                .with_single_cert(chain.clone(), secret.clone_key())
         });
         let mut server = server.map_err(Error::at(&key))?;
         server.alpn_protocols = vec![b"h2".to_vec()];
 
-        let verifier = Verifier { roots, pinned: chain[..1].to_vec(), is_fleet: true };
+        let verifier = Verifier {
+            roots,
+            pinned: chain[..1].to_vec(),
+            is_fleet: true,
+        };
         let mut client = verifier
             .client()
             .and_then(|client| client.with_client_auth_cert(chain, secret))
             .map_err(Error::at(&key))?;
         client.alpn_protocols = server.alpn_protocols.clone();
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        Ok(Self {
+            acceptor: Arc::new(server).into(),
+            connector: Arc::new(client).into(),
+        })
     }
 
     /// The coordinator's side of the handshake.
@@ -94,9 +108,21 @@ impl Credentials {
     }
 
     /// The agent's side, to a coordinator at `HOST:PORT`.
-    pub async fn connect(&self, address: &str, stream: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-        self.connector.connect(ServerName::try_from(host.to_owned()).map_err(io::Error::other)?, stream).await
+    pub async fn connect(
+        &self,
+        address: &str,
+        stream: TcpStream,
+    ) -> io::Result<client::TlsStream<TcpStream>> {
+        let host = address
+            .rsplit_once(':')
+            .map_or(address, |(host, _)| host)
+            .trim_matches(['[', ']']);
+        self.connector
+            .connect(
+                ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
+                stream,
+            )
+            .await
     }
 }
 
@@ -110,10 +136,26 @@ pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> 
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots
     });
-    let (mut roots, pinned) = (if with_system { SYSTEM.clone() } else { RootCertStore::empty() }, certificates(pem));
-    pinned.iter().try_for_each(|certificate| roots.add(certificate.clone())).map_err(io::Error::other)?;
-    let mut config =
-        Verifier { roots, pinned, is_fleet: false }.client().map_err(io::Error::other)?.with_no_client_auth();
+    let (mut roots, pinned) = (
+        if with_system {
+            SYSTEM.clone()
+        } else {
+            RootCertStore::empty()
+        },
+        certificates(pem),
+    );
+    pinned
+        .iter()
+        .try_for_each(|certificate| roots.add(certificate.clone()))
+        .map_err(io::Error::other)?;
+    let mut config = Verifier {
+        roots,
+        pinned,
+        is_fleet: false,
+    }
+    .client()
+    .map_err(io::Error::other)?
+    .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
 }
@@ -122,8 +164,13 @@ pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> 
 pub fn read_certificates(path: &Path) -> Result<Vec<u8>, Error> {
     let text = String::from_utf8_lossy(&read_pem(path)?).into_owned();
     let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
-    let blocks = text.split(begin).skip(1).filter_map(|block| block.split_once(end));
-    let pem: String = blocks.map(|(inside, _)| format!("{begin}{inside}{end}\n")).collect();
+    let blocks = text
+        .split(begin)
+        .skip(1)
+        .filter_map(|block| block.split_once(end));
+    let pem: String = blocks
+        .map(|(inside, _)| format!("{begin}{inside}{end}\n"))
+        .collect();
     match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(pem.into_bytes()),
         _ => Err(Error::at(path)("it holds no whole certificate as PEM")),
@@ -148,9 +195,15 @@ fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 }
 
 /// ring's own first choice is P-384, with which a handshake costs as much as a hundred chunks.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler"
+)]
 fn provider() -> Arc<CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    Arc::new(CryptoProvider {
+        kx_groups,
+        ..default_provider()
+    })
 }

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{
+    WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 use crate::{FLEET_NAME, provider};
 
@@ -24,8 +28,11 @@ pub(crate) struct Verifier {
 
 impl Verifier {
     pub(crate) fn client(self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(self)))
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?;
+        Ok(builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self)))
     }
 }
 
@@ -45,10 +52,18 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(certificate)?;
         let is_pinned = self.pinned.contains(certificate);
         if self.is_fleet || !is_pinned {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms().all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                intermediates,
+                now,
+                algorithms().all,
+            )?;
         }
-        let has_fleet_name =
-            || ServerName::try_from(FLEET_NAME).is_ok_and(|fleet| verify_server_name(&parsed, &fleet).is_ok());
+        let has_fleet_name = || {
+            ServerName::try_from(FLEET_NAME)
+                .is_ok_and(|fleet| verify_server_name(&parsed, &fleet).is_ok())
+        };
         if !(self.is_fleet && (is_pinned || has_fleet_name())) {
             verify_server_name(&parsed, name)?;
         }

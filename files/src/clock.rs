@@ -20,7 +20,13 @@ pub(crate) struct Clock {
 impl Clock {
     /// Mooncake's format counts milliseconds, but logs that borrow its names often have seconds since 1970.
     pub(crate) fn mooncake_unit(&self, value: f64) -> TimeUnit {
-        *self.mooncake_unit.get_or_init(|| if value >= RECENT_S { TimeUnit::SECOND } else { TimeUnit::MILLISECOND })
+        *self.mooncake_unit.get_or_init(|| {
+            if value >= RECENT_S {
+                TimeUnit::SECOND
+            } else {
+                TimeUnit::MILLISECOND
+            }
+        })
     }
 
     /// A time that is spelt out, with its day if that is in another column. `day_first` is asked about the whole.
@@ -30,10 +36,16 @@ impl Clock {
         text: &str,
         day_first: impl FnOnce(&str) -> Result<bool, String>,
     ) -> Result<i64, String> {
-        let whole = day.filter(|_| date::split(text).0.is_empty()).map(|day| format!("{day} {text}"));
+        let whole = day
+            .filter(|_| date::split(text).0.is_empty())
+            .map(|day| format!("{day} {text}"));
         let text = whole.as_deref().unwrap_or(text);
         let at = date::parse(text, || day_first(text))?;
-        if date::split(text).0.is_empty() { self.within_a_day(at, text) } else { Ok(at) }
+        if date::split(text).0.is_empty() {
+            self.within_a_day(at, text)
+        } else {
+            Ok(at)
+        }
     }
 
     pub(crate) fn within_a_day(&self, at: i64, text: &str) -> Result<i64, String> {

@@ -16,7 +16,10 @@ pub struct Options {
 
 impl Options {
     fn name_of(&self, role: Role) -> Option<&str> {
-        self.columns.iter().find(|column| column.0 == role).map(|column| column.1.as_str())
+        self.columns
+            .iter()
+            .find(|column| column.0 == role)
+            .map(|column| column.1.as_str())
     }
 
     pub(crate) fn leaves_out(&self, role: Role) -> bool {
@@ -40,7 +43,10 @@ pub enum Role {
 
 /// The better names first.
 const NAMES: [(Role, &str); 6] = [
-    (Role::Time, "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat time offset ts t"),
+    (
+        Role::Time,
+        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat time offset ts t",
+    ),
     (Role::Date, "date day"),
     (
         Role::InputTokens,
@@ -50,7 +56,10 @@ const NAMES: [(Role, &str); 6] = [
         Role::OutputTokens,
         "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen numdecodetokens osl maxcompletiontokens maxtokens",
     ),
-    (Role::Prompt, "prompt textinput question instruction query text content"),
+    (
+        Role::Prompt,
+        "prompt textinput question instruction query text content",
+    ),
     (Role::Blocks, "hashids"),
 ];
 
@@ -68,9 +77,14 @@ fn unit_in(name: &str) -> Option<TimeUnit> {
     let name = name.trim_matches(|c: char| !c.is_alphanumeric());
     let after_a_small_letter = || {
         let pairs = name.chars().zip(name.char_indices().skip(1));
-        pairs.filter(|(before, (_, c))| before.is_lowercase() && c.is_uppercase()).last().map(|(_, (at, _))| at)
+        pairs
+            .filter(|(before, (_, c))| before.is_lowercase() && c.is_uppercase())
+            .last()
+            .map(|(_, (at, _))| at)
     };
-    let last_word = name.rfind(|c: char| !c.is_alphanumeric()).or_else(after_a_small_letter);
+    let last_word = name
+        .rfind(|c: char| !c.is_alphanumeric())
+        .or_else(after_a_small_letter);
     TimeUnit::parse(&plain(&name[last_word?..]))
 }
 
@@ -87,8 +101,11 @@ pub(crate) struct Columns {
 
 impl Columns {
     pub(crate) fn among<'a>(names: impl IntoIterator<Item = &'a str>, options: &Options) -> Self {
-        let mut columns =
-            Self { names: names.into_iter().map(plain).collect(), unit: options.time_unit, ..Self::default() };
+        let mut columns = Self {
+            names: names.into_iter().map(plain).collect(),
+            unit: options.time_unit,
+            ..Self::default()
+        };
         for (role, usual) in NAMES {
             let place_of = |wanted: &str| {
                 let has_unit = |name: &String| {
@@ -96,42 +113,66 @@ impl Columns {
                         .and_then(TimeUnit::parse)
                         .filter(|_| role == Role::Time && wanted.len() > 2)
                 };
-                let exact = columns.names.iter().position(|name| name == wanted).map(|place| (place, None));
+                let exact = columns
+                    .names
+                    .iter()
+                    .position(|name| name == wanted)
+                    .map(|place| (place, None));
                 exact.or_else(|| {
-                    columns.names.iter().enumerate().find_map(|(place, name)| Some((place, Some(has_unit(name)?))))
+                    columns
+                        .names
+                        .iter()
+                        .enumerate()
+                        .find_map(|(place, name)| Some((place, Some(has_unit(name)?))))
                 })
             };
             let found = match options.name_of(role) {
                 Some(NONE) => None,
-                Some(name) => place_of(&plain(name))
-                    .map(|(place, unit)| (place, unit.or(unit_in(name).filter(|_| role == Role::Time)))),
+                Some(name) => place_of(&plain(name)).map(|(place, unit)| {
+                    (place, unit.or(unit_in(name).filter(|_| role == Role::Time)))
+                }),
                 None => usual.split(' ').find_map(place_of),
             };
             columns.places[role as usize] = found.map(|found| found.0);
             columns.unit = columns.unit.or(found.and_then(|found| found.1));
         }
         if columns.of(Role::Time).is_none() {
-            columns.places.swap(Role::Time as usize, Role::Date as usize);
+            columns
+                .places
+                .swap(Role::Time as usize, Role::Date as usize);
         }
         // Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
         let bare = |name: &str| columns.names.iter().position(|other| other == name);
         let (input, output) = (bare("input"), bare("output"));
         let is_instruction = options.name_of(Role::Prompt).is_none()
-            && columns.of(Role::Prompt).is_some_and(|place| columns.names[place] == "instruction");
-        let rest =
-            input.or(bare("context")).filter(|place| is_instruction && Some(*place) != columns.of(Role::InputTokens));
-        match (columns.of(Role::InputTokens).or(columns.of(Role::Prompt)), columns.of(Role::Time)) {
+            && columns
+                .of(Role::Prompt)
+                .is_some_and(|place| columns.names[place] == "instruction");
+        let rest = input
+            .or(bare("context"))
+            .filter(|place| is_instruction && Some(*place) != columns.of(Role::InputTokens));
+        match (
+            columns.of(Role::InputTokens).or(columns.of(Role::Prompt)),
+            columns.of(Role::Time),
+        ) {
             (None, Some(_)) => {
                 columns.places[Role::InputTokens as usize] = input;
-                columns.places[Role::OutputTokens as usize] = columns.of(Role::OutputTokens).or(output);
+                columns.places[Role::OutputTokens as usize] =
+                    columns.of(Role::OutputTokens).or(output);
             }
             (None, None) => columns.places[Role::Prompt as usize] = input,
             _ => {}
         }
-        for (role, _) in NAMES.into_iter().filter(|(role, _)| options.leaves_out(*role)) {
+        for (role, _) in NAMES
+            .into_iter()
+            .filter(|(role, _)| options.leaves_out(*role))
+        {
             columns.places[role as usize] = None;
         }
-        Self { rest_of_prompt: rest, ..columns }
+        Self {
+            rest_of_prompt: rest,
+            ..columns
+        }
     }
 
     pub(crate) fn of(&self, role: Role) -> Option<usize> {
@@ -144,13 +185,18 @@ impl Columns {
 
     /// A name that the user gave and that isn't there.
     pub(crate) fn lacks<'a>(&self, options: &'a Options) -> Option<&'a str> {
-        options.columns.iter().find(|(_, name)| name != NONE && !self.has(&plain(name))).map(|column| column.1.as_str())
+        options
+            .columns
+            .iter()
+            .find(|(_, name)| name != NONE && !self.has(&plain(name)))
+            .map(|column| column.1.as_str())
     }
 
     pub(crate) fn make_requests(&self) -> bool {
-        self.of(Role::Prompt).or(self.of(Role::InputTokens).and(self.of(Role::OutputTokens))).is_some()
+        self.of(Role::Prompt)
+            .or(self.of(Role::InputTokens).and(self.of(Role::OutputTokens)))
+            .is_some()
     }
 }
 
-pub(crate) const REMEDY: &str =
-    "It needs a prompt, or input and output lengths; name them with --column prompt=NAME, or input=, output= and time=";
+pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths; name them with --column prompt=NAME, or input=, output= and time=";

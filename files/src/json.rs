@@ -12,13 +12,23 @@ use crate::{Fault, Sink, date, number};
 
 const MOST_DEPTH: u32 = 64;
 /// Fields of a batch's request that the run decides.
-const OURS: [&str; 6] = ["model", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens"];
+const OURS: [&str; 6] = [
+    "model",
+    "stream",
+    "stream_options",
+    "n",
+    "max_tokens",
+    "max_completion_tokens",
+];
 
 /// A line of plain text may begin with a bracket too, as in "[INST]".
 pub(crate) fn is_json(head: &str, extension: &str) -> bool {
     let mut marks = head.chars().filter(|c| !c.is_whitespace());
     matches!(extension, "json" | "jsonl" | "ndjson")
-        || matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('{' | '"' | ']')))
+        || matches!(
+            (marks.next(), marks.next()),
+            (Some('{'), Some('"')) | (Some('['), Some('{' | '"' | ']'))
+        )
 }
 
 /// Cuts the text into its rows, so that only one is in memory and each has its line.
@@ -36,7 +46,10 @@ impl Rows<'_> {
         row.clear();
         self.text.get_ref().begin_row();
         loop {
-            let bytes = self.text.fill_buf().map_err(|error| Fault(Some(began), error.to_string()))?;
+            let bytes = self
+                .text
+                .fill_buf()
+                .map_err(|error| Fault(Some(began), error.to_string()))?;
             if bytes.is_empty() {
                 return if row.is_empty() && !self.is_in_list {
                     Ok(None)
@@ -48,14 +61,20 @@ impl Rows<'_> {
                 self.line += u64::from(byte == b'\n');
                 match byte {
                     b'\n' if is_in_text => {
-                        return Err(Fault(Some(self.line - 1), "the line ends inside a JSON string".into()));
+                        return Err(Fault(
+                            Some(self.line - 1),
+                            "the line ends inside a JSON string".into(),
+                        ));
                     }
                     _ if is_escaped => is_escaped = false,
                     b'\\' if is_in_text => is_escaped = true,
                     b'"' => is_in_text = !is_in_text,
                     _ if is_in_text => {}
                     b'{' | b'[' if depth == MOST_DEPTH => {
-                        return Err(Fault(Some(self.line), format!("the JSON is nested over {MOST_DEPTH} deep")));
+                        return Err(Fault(
+                            Some(self.line),
+                            format!("the JSON is nested over {MOST_DEPTH} deep"),
+                        ));
                     }
                     b'[' | b']' if depth == 0 && self.is_in_list == (byte == b']') => {
                         self.is_in_list = !self.is_in_list
@@ -66,7 +85,10 @@ impl Rows<'_> {
                     // Files that were joined have a byte-order mark between them.
                     b' ' | b'\t' | b'\n' | b',' | 0xef | 0xbb | 0xbf => {}
                     _ if depth == 0 => {
-                        return Err(Fault(Some(self.line), "each row must be a JSON object or string".into()));
+                        return Err(Fault(
+                            Some(self.line),
+                            "each row must be a JSON object or string".into(),
+                        ));
                     }
                     _ => {}
                 }
@@ -89,7 +111,15 @@ impl Rows<'_> {
 }
 
 pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static str, Fault> {
-    let (mut rows, mut row, mut format) = (Rows { text, line: 1, is_in_list: false }, Vec::new(), None);
+    let (mut rows, mut row, mut format) = (
+        Rows {
+            text,
+            line: 1,
+            is_in_list: false,
+        },
+        Vec::new(),
+        None,
+    );
     let (mut known, clock) = ((Vec::new(), Columns::default()), Clock::default());
     while let Some(line) = rows.next(&mut row)? {
         let fault = |cause: String| Fault(Some(line), cause);
@@ -106,12 +136,23 @@ pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static
         let (kind, record) = match value {
             Value::Object(fields) => {
                 if !fields.keys().eq(&known.0) {
-                    known =
-                        (fields.keys().cloned().collect(), Columns::among(fields.keys().map(String::as_str), options));
+                    known = (
+                        fields.keys().cloned().collect(),
+                        Columns::among(fields.keys().map(String::as_str), options),
+                    );
                 }
-                record(&fields.into_values().collect::<Vec<_>>(), &known.1, options, &clock).map_err(fault)?
+                record(
+                    &fields.into_values().collect::<Vec<_>>(),
+                    &known.1,
+                    options,
+                    &clock,
+                )
+                .map_err(fault)?
             }
-            other => ("json_prompts", Record::of_prompt(other.as_str().unwrap_or_default())),
+            other => (
+                "json_prompts",
+                Record::of_prompt(other.as_str().unwrap_or_default()),
+            ),
         };
         format.get_or_insert(kind);
         each(record)?;
@@ -133,63 +174,134 @@ fn record(
             .map(|place| &values[place])
             .filter(|value| !value.is_null() && !options.leaves_out(Role::Prompt))
     };
-    let of = |role| columns.of(role).map(|place| &values[place]).filter(|value| !value.is_null());
+    let of = |role| {
+        columns
+            .of(role)
+            .map(|place| &values[place])
+            .filter(|value| !value.is_null())
+    };
     if let Some(name) = columns.lacks(options) {
         return Err(format!("the row has no \"{name}\", which --column names"));
     }
     let (format, mut record) = if let Some(Value::Object(body)) = named("body") {
-        ("openai_batch", of_body(body, named("url").and_then(Value::as_str))?)
+        (
+            "openai_batch",
+            of_body(body, named("url").and_then(Value::as_str))?,
+        )
     } else if let Some(turns) = named("conversations")
         .or(named("conversation"))
         .or(named("messages").filter(|turns| turns[0].get("from").is_some()))
     {
-        ("sharegpt", of_dialogue(turns.as_array().ok_or("the conversation must be a list")?))
-    } else if let Some(messages) = named("messages").or(of(Role::Prompt).filter(|prompt| prompt[0].is_object())) {
-        let messages = ("messages".into(), messages.as_array().ok_or("the messages must be a list")?.clone().into());
+        (
+            "sharegpt",
+            of_dialogue(turns.as_array().ok_or("the conversation must be a list")?),
+        )
+    } else if let Some(messages) =
+        named("messages").or(of(Role::Prompt).filter(|prompt| prompt[0].is_object()))
+    {
+        let messages = (
+            "messages".into(),
+            messages
+                .as_array()
+                .ok_or("the messages must be a list")?
+                .clone()
+                .into(),
+        );
         (
             "json_prompts",
             Record::of_fields(
-                named("tools").map(|tools| ("tools".into(), tools.clone())).into_iter().chain([messages]).collect(),
+                named("tools")
+                    .map(|tools| ("tools".into(), tools.clone()))
+                    .into_iter()
+                    .chain([messages])
+                    .collect(),
             ),
         )
     } else if let Some(prompt) = of(Role::Prompt) {
-        let rest = columns.rest_of_prompt.and_then(|place| values[place].as_str());
-        ("json_prompts", Record::of_parts(prompt.as_str().ok_or("the prompt must be a string")?, rest))
+        let rest = columns
+            .rest_of_prompt
+            .and_then(|place| values[place].as_str());
+        (
+            "json_prompts",
+            Record::of_parts(prompt.as_str().ok_or("the prompt must be a string")?, rest),
+        )
     } else if of(Role::InputTokens).and(of(Role::OutputTokens)).is_some() {
-        (if columns.has("inputlength") { "mooncake" } else { "json_trace" }, Record::default())
+        (
+            if columns.has("inputlength") {
+                "mooncake"
+            } else {
+                "json_trace"
+            },
+            Record::default(),
+        )
     } else if columns.of(Role::Prompt).is_some() {
         ("json_prompts", Record::default())
     } else {
         return Err(format!("the row is no request. {REMEDY}"));
     };
     record.state_length(of(Role::InputTokens).map(count).transpose()?)?;
-    record.output_tokens = of(Role::OutputTokens).map(count).transpose()?.or(record.output_tokens);
+    record.output_tokens = of(Role::OutputTokens)
+        .map(count)
+        .transpose()?
+        .or(record.output_tokens);
     let id = |id: &Value| {
-        id.as_u64().or(id.as_f64().and_then(number::whole).map(Into::into)).or_else(|| id.as_str()?.parse().ok())
+        id.as_u64()
+            .or(id.as_f64().and_then(number::whole).map(Into::into))
+            .or_else(|| id.as_str()?.parse().ok())
     };
     let blocks = of(Role::Blocks).map(|ids| {
-        ids.as_array().and_then(|ids| ids.iter().map(id).collect()).ok_or("hash_ids must be a list of whole numbers")
+        ids.as_array()
+            .and_then(|ids| ids.iter().map(id).collect())
+            .ok_or("hash_ids must be a list of whole numbers")
     });
     record.blocks = blocks.transpose()?.unwrap_or_default();
 
     let day = of(Role::Date).map(spelt);
-    record.at_ns = of(Role::Time).map(|at| time(day.as_deref(), &spelt(at), columns, options, clock)).transpose()?;
+    record.at_ns = of(Role::Time)
+        .map(|at| time(day.as_deref(), &spelt(at), columns, options, clock))
+        .transpose()?;
     Ok((format, record))
 }
 
 fn spelt(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), |text| text.trim().into())
 }
 
-fn time(day: Option<&str>, text: &str, columns: &Columns, options: &Options, clock: &Clock) -> Result<i64, String> {
-    let Some(value) = text.parse().ok().filter(|value: &f64| value.is_finite() && !date::is_compact(text)) else {
+fn time(
+    day: Option<&str>,
+    text: &str,
+    columns: &Columns,
+    options: &Options,
+    clock: &Clock,
+) -> Result<i64, String> {
+    let Some(value) = text
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && !date::is_compact(text))
+    else {
         let unknown = "the day or the month may come first; pass --date-order dmy or mdy";
         return clock.of_text(day, text, |_| options.day_first.ok_or(unknown.into()));
     };
     let is_mooncake = columns.has("inputlength") || columns.has("outputlength");
-    let usual = || if is_mooncake { clock.mooncake_unit(value) } else { TimeUnit::SECOND };
-    let at = columns.unit.or(TimeUnit::of_epoch(value)).unwrap_or_else(usual).nanos(value)?;
-    if day.is_some() { clock.within_a_day(at, text) } else { Ok(at) }
+    let usual = || {
+        if is_mooncake {
+            clock.mooncake_unit(value)
+        } else {
+            TimeUnit::SECOND
+        }
+    };
+    let at = columns
+        .unit
+        .or(TimeUnit::of_epoch(value))
+        .unwrap_or_else(usual)
+        .nanos(value)?;
+    if day.is_some() {
+        clock.within_a_day(at, text)
+    } else {
+        Ok(at)
+    }
 }
 
 fn count(value: &Value) -> Result<u32, String> {
@@ -210,8 +322,13 @@ fn of_body(body: &Map<String, Value>, url: Option<&str>) -> Result<Record, Strin
         .iter()
         .filter(|(name, _)| !OURS.contains(&name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()));
-    let is_no_completion = url.is_some_and(|url| !url.trim_end_matches('/').ends_with("completions"));
-    Ok(Record { output_tokens: cap.map(count).transpose()?, is_no_completion, ..Record::of_fields(passed.collect()) })
+    let is_no_completion =
+        url.is_some_and(|url| !url.trim_end_matches('/').ends_with("completions"));
+    Ok(Record {
+        output_tokens: cap.map(count).transpose()?,
+        is_no_completion,
+        ..Record::of_fields(passed.collect())
+    })
 }
 
 /// The user's first message, after any system prompt. The reply to it gives the length of the output.
@@ -231,12 +348,16 @@ fn of_dialogue(turns: &[Value]) -> Record {
     };
     let turns: Vec<_> = turns.iter().map(said).collect();
     let is_user = |(role, _): &(String, String)| matches!(role.as_str(), "human" | "user");
-    let Some(first) = turns.iter().position(is_user) else { return Record::default() };
+    let Some(first) = turns.iter().position(is_user) else {
+        return Record::default();
+    };
     let system = turns[..first]
         .iter()
         .filter(|turn| turn.0 == "system")
         .map(|turn| json!({"role": "system", "content": turn.1}));
-    let messages = system.chain([json!({"role": "user", "content": turns[first].1})]).collect();
+    let messages = system
+        .chain([json!({"role": "user", "content": turns[first].1})])
+        .collect();
     let reply = turns.get(first + 1).filter(|turn| !is_user(turn));
     Record {
         output_tokens: reply.map(|reply| guess_tokens(reply.1.len())),

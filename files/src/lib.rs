@@ -42,8 +42,13 @@ pub fn read(
     options: &Options,
     mut each: impl FnMut(Record) -> std::io::Result<()>,
 ) -> Result<Summary, String> {
-    read_source(&Source::File(path), options, &mut |record| Ok(each(record)?)).map_err(|Fault(line, cause)| {
-        let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
+    read_source(&Source::File(path), options, &mut |record| {
+        Ok(each(record)?)
+    })
+    .map_err(|Fault(line, cause)| {
+        let line = line
+            .map(|line| format!(", line {line}"))
+            .unwrap_or_default();
         one_line(&format!("{}{line}: {cause}.", path.display()), 1000)
     })
 }
@@ -51,7 +56,10 @@ pub fn read(
 /// Reads any bytes as a file. Whatever they are, it must not panic.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) -> bool {
-    read_source(&Source::Bytes("", data), &Options::default(), &mut |_| Ok(())).is_ok()
+    read_source(&Source::Bytes("", data), &Options::default(), &mut |_| {
+        Ok(())
+    })
+    .is_ok()
 }
 
 fn read_source(source: &Source, options: &Options, each: Sink) -> Result<Summary, Fault> {
@@ -81,7 +89,11 @@ fn read_lines(mut text: source::Text, each: Sink) -> Result<&'static str, Fault>
         let fault = |cause: String| Fault(Some(number), cause);
         line.clear();
         text.get_ref().begin_row();
-        if text.read_until(b'\n', &mut line).map_err(|error| fault(error.to_string()))? == 0 {
+        if text
+            .read_until(b'\n', &mut line)
+            .map_err(|error| fault(error.to_string()))?
+            == 0
+        {
             break;
         }
         let prompt = source::utf8(&line).map_err(fault)?.trim();

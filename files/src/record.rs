@@ -47,17 +47,32 @@ impl Record {
     }
 
     pub(crate) fn of_fields(fields: Map<String, Value>) -> Self {
-        let bytes =
-            ["prompt", "messages", "tools"].into_iter().filter_map(|name| fields.get(name)).map(text_bytes).sum();
-        Self { prompt_tokens: guess_tokens(bytes), fields: Value::from(fields).to_string(), ..Self::default() }
+        let bytes = ["prompt", "messages", "tools"]
+            .into_iter()
+            .filter_map(|name| fields.get(name))
+            .map(text_bytes)
+            .sum();
+        Self {
+            prompt_tokens: guess_tokens(bytes),
+            fields: Value::from(fields).to_string(),
+            ..Self::default()
+        }
     }
 
     /// Why no server could take it.
     pub fn flaw(&self) -> Option<&'static str> {
         match self {
-            Self { is_no_completion: true, .. } => Some("no completion request"),
-            Self { prompt_tokens: 0, .. } => Some("no prompt"),
-            Self { output_tokens: Some(0), .. } => Some("no output"),
+            Self {
+                is_no_completion: true,
+                ..
+            } => Some("no completion request"),
+            Self {
+                prompt_tokens: 0, ..
+            } => Some("no prompt"),
+            Self {
+                output_tokens: Some(0),
+                ..
+            } => Some("no output"),
             _ => None,
         }
     }
@@ -114,7 +129,9 @@ impl TimeUnit {
 
     pub(crate) fn nanos(self, value: f64) -> Result<i64, String> {
         if (value * self.0 as f64).abs() >= 4.5e18 {
-            return Err(format!("the time {value} is out of range; check --time-unit"));
+            return Err(format!(
+                "the time {value} is out of range; check --time-unit"
+            ));
         }
         Ok(value.trunc() as i64 * self.0 + (value.fract() * self.0 as f64).round() as i64)
     }

@@ -31,7 +31,10 @@ impl<'a> Source<'a> {
             #[cfg(any(test, fuzzing))]
             Self::Bytes(name, _) => name.to_lowercase(),
         };
-        name.trim_end_matches(".gz").rsplit_once('.').map_or("", |parts| parts.1).into()
+        name.trim_end_matches(".gz")
+            .rsplit_once('.')
+            .map_or("", |parts| parts.1)
+            .into()
     }
 
     pub(crate) fn open(&self) -> io::Result<Text<'a>> {
@@ -48,7 +51,10 @@ impl<'a> Source<'a> {
             (start, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
         }
         let unmarked = match start[..] {
-            [b'P', b'K', 3, 4] | [b'P', b'A', b'R', b'1'] | [0xd0, 0xcf, 0x11, 0xe0] | [0x28, 0xb5, 0x2f, 0xfd] => {
+            [b'P', b'K', 3, 4]
+            | [b'P', b'A', b'R', b'1']
+            | [0xd0, 0xcf, 0x11, 0xe0]
+            | [0x28, 0xb5, 0x2f, 0xfd] => {
                 return Err(io::Error::other(
                     "it is a workbook, Parquet, zip or zstd; save it as CSV or JSONL, plain or gzipped",
                 ));
@@ -57,10 +63,18 @@ impl<'a> Source<'a> {
             [0, 1..=127, ..] => Some(UTF_16BE),
             _ => None,
         };
-        let text = DecodeReaderBytesBuilder::new().encoding(unmarked).utf8_passthru(true).strip_bom(true).build(bytes);
+        let text = DecodeReaderBytesBuilder::new()
+            .encoding(unmarked)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes);
         Ok(BufReader::with_capacity(
             64 << 10,
-            Lines { text: Box::new(text), after_return: false, in_row: Rc::default() },
+            Lines {
+                text: Box::new(text),
+                after_return: false,
+                in_row: Rc::default(),
+            },
         ))
     }
 
@@ -69,7 +83,9 @@ impl<'a> Source<'a> {
         let mut head = Vec::new();
         self.open()?.take(64 << 10).read_to_end(&mut head)?;
         if head.contains(&0) {
-            return Err(io::Error::other("it isn't text; save it as CSV or JSONL, in UTF-8 or UTF-16"));
+            return Err(io::Error::other(
+                "it isn't text; save it as CSV or JSONL, in UTF-8 or UTF-16",
+            ));
         }
         Ok(String::from_utf8_lossy(&head).into())
     }
@@ -82,7 +98,8 @@ fn peek<'a>(mut bytes: Box<dyn Read + 'a>) -> io::Result<(Vec<u8>, Box<dyn Read 
 }
 
 pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
-    std::str::from_utf8(bytes).map_err(|_| "the text is neither UTF-8 nor UTF-16; save the file as UTF-8".into())
+    std::str::from_utf8(bytes)
+        .map_err(|_| "the text is neither UTF-8 nor UTF-16; save the file as UTF-8".into())
 }
 
 /// Turns every line end into LF, and fails on a row without end.
@@ -102,7 +119,9 @@ impl Lines<'_> {
 impl Read for Lines<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.in_row.get() > ROW_LIMIT {
-            return Err(io::Error::other("a row is over 16 MiB; look for a quote or a bracket that isn't closed"));
+            return Err(io::Error::other(
+                "a row is over 16 MiB; look for a quote or a bracket that isn't closed",
+            ));
         }
         loop {
             let (count, mut kept) = (self.text.read(buffer)?, 0);

@@ -33,8 +33,13 @@ pub struct Spool {
 impl Spool {
     /// Keeps the sendable rows, in `folder`. Their times are as yet from an origin that `Spool::time` knows.
     pub fn load(path: &Path, options: &Options, folder: &Path) -> Result<(Self, Summary), String> {
-        let failed =
-            |error: io::Error| format!("can't keep the rows of {} in {}: {error}.", path.display(), folder.display());
+        let failed = |error: io::Error| {
+            format!(
+                "can't keep the rows of {} in {}: {error}.",
+                path.display(),
+                folder.display()
+            )
+        };
         let mut writer = Writer::new(folder).map_err(failed)?;
         let summary = crate::read(path, options, |record| {
             if record.flaw().is_some() {
@@ -63,35 +68,62 @@ impl Spool {
     }
 
     /// Another spool, of what `each` makes of every row. It is given the rows in order, and then None.
-    pub fn rewrite(&self, mut each: impl FnMut(Option<Session>, &mut Vec<Session>)) -> io::Result<Self> {
+    pub fn rewrite(
+        &self,
+        mut each: impl FnMut(Option<Session>, &mut Vec<Session>),
+    ) -> io::Result<Self> {
         let (mut writer, mut made) = (Writer::new(&self.folder)?, Vec::new());
-        for session in self.sessions(|_| true).map(|row| row.map(Some)).chain([Ok(None)]) {
+        for session in self
+            .sessions(|_| true)
+            .map(|row| row.map(Some))
+            .chain([Ok(None)])
+        {
             each(session?, &mut made);
-            made.drain(..).try_for_each(|session| writer.push(session))?;
+            made.drain(..)
+                .try_for_each(|session| writer.push(session))?;
         }
         writer.finish()
     }
 
     /// The rows by time and then by their order in the file, with that place as their index. Others aren't decoded.
-    pub fn sessions<F: FnMut(u64) -> bool>(&self, mut wants: F) -> impl Iterator<Item = io::Result<Session>> + use<F> {
-        let mut runs: Vec<_> =
-            self.runs.iter().map(|run| BufReader::new(Part(self.file.clone(), run.clone()))).collect();
-        let (mut heads, mut due, mut bytes, mut index) = (BinaryHeap::new(), 0..runs.len(), Vec::new(), 0);
+    pub fn sessions<F: FnMut(u64) -> bool>(
+        &self,
+        mut wants: F,
+    ) -> impl Iterator<Item = io::Result<Session>> + use<F> {
+        let mut runs: Vec<_> = self
+            .runs
+            .iter()
+            .map(|run| BufReader::new(Part(self.file.clone(), run.clone())))
+            .collect();
+        let (mut heads, mut due, mut bytes, mut index) =
+            (BinaryHeap::new(), 0..runs.len(), Vec::new(), 0);
         let mut next = move || -> io::Result<Option<Session>> {
             loop {
                 for place in &mut due {
                     if !runs[place].fill_buf()?.is_empty() {
                         let (mut at, mut length) = ([0; 8], [0; 4]);
-                        runs[place].read_exact(&mut at).and_then(|()| runs[place].read_exact(&mut length))?;
-                        heads.push(Reverse((u64::from_le_bytes(at), place, u32::from_le_bytes(length))));
+                        runs[place]
+                            .read_exact(&mut at)
+                            .and_then(|()| runs[place].read_exact(&mut length))?;
+                        heads.push(Reverse((
+                            u64::from_le_bytes(at),
+                            place,
+                            u32::from_le_bytes(length),
+                        )));
                     }
                 }
-                let Some(Reverse((at_ns, place, length))) = heads.pop() else { return Ok(None) };
+                let Some(Reverse((at_ns, place, length))) = heads.pop() else {
+                    return Ok(None);
+                };
                 bytes.resize(length as usize, 0);
                 runs[place].read_exact(&mut bytes)?;
                 (due, index) = (place..place + 1, index + 1);
                 if wants(index - 1) {
-                    return Ok(Some(Session { index: index - 1, at_ns, ..Session::decode(&bytes[..])? }));
+                    return Ok(Some(Session {
+                        index: index - 1,
+                        at_ns,
+                        ..Session::decode(&bytes[..])?
+                    }));
                 }
             }
         };
@@ -105,7 +137,9 @@ struct Part(Arc<File>, Range<u64>);
 impl Read for Part {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let room = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
-        self.0.read_at(&mut buffer[..room], self.1.start).inspect(|count| self.1.start += *count as u64)
+        self.0
+            .read_at(&mut buffer[..room], self.1.start)
+            .inspect(|count| self.1.start += *count as u64)
     }
 }
 
@@ -126,21 +160,38 @@ impl Writer {
             count: 0,
             checksum: 0,
         };
-        Ok(Self { spool, bytes: Vec::new(), rows: Vec::new(), last_written: 0, checksum: flate2::Crc::new() })
+        Ok(Self {
+            spool,
+            bytes: Vec::new(),
+            rows: Vec::new(),
+            last_written: 0,
+            checksum: flate2::Crc::new(),
+        })
     }
 
     fn push(&mut self, mut session: Session) -> io::Result<()> {
         let (at, start) = (std::mem::take(&mut session.at_ns), self.bytes.len() as u32);
         session.index = 0;
-        self.bytes.extend(at.to_le_bytes().into_iter().chain((session.encoded_len() as u32).to_le_bytes()));
+        self.bytes.extend(
+            at.to_le_bytes()
+                .into_iter()
+                .chain((session.encoded_len() as u32).to_le_bytes()),
+        );
         session.encode(&mut self.bytes)?;
         self.rows.push((at, start..self.bytes.len() as u32));
-        if self.bytes.len() + self.rows.len() * PREFIX >= RUN_BYTES { self.flush() } else { Ok(()) }
+        if self.bytes.len() + self.rows.len() * PREFIX >= RUN_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.rows.sort_unstable_by_key(|(at, place)| (*at, place.start));
-        let (Some(first), Some(last)) = (self.rows.first(), self.rows.last()) else { return Ok(()) };
+        self.rows
+            .sort_unstable_by_key(|(at, place)| (*at, place.start));
+        let (Some(first), Some(last)) = (self.rows.first(), self.rows.last()) else {
+            return Ok(());
+        };
         let start = self.spool.runs.last().map_or(0, |run| run.end);
         match self.spool.runs.last_mut() {
             Some(run) if first.0 >= self.last_written => run.end += self.bytes.len() as u64,
@@ -148,9 +199,9 @@ impl Writer {
         }
         (self.last_written, self.spool.count) = (last.0, self.spool.count + self.rows.len() as u64);
         let mut file = BufWriter::new(&*self.spool.file);
-        self.rows
-            .drain(..)
-            .try_for_each(|(_, place)| file.write_all(&self.bytes[place.start as usize..place.end as usize]))?;
+        self.rows.drain(..).try_for_each(|(_, place)| {
+            file.write_all(&self.bytes[place.start as usize..place.end as usize])
+        })?;
         self.checksum.update(&self.bytes);
         self.bytes.clear();
         file.flush()
@@ -158,6 +209,9 @@ impl Writer {
 
     fn finish(mut self) -> io::Result<Spool> {
         self.flush()?;
-        Ok(Spool { checksum: self.checksum.sum(), ..self.spool })
+        Ok(Spool {
+            checksum: self.checksum.sum(),
+            ..self.spool
+        })
     }
 }

@@ -46,14 +46,28 @@ impl Summary {
         self.input_tokens += u64::from(record.prompt_tokens);
         self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         self.longest_input_tokens = self.longest_input_tokens.max(record.prompt_tokens);
-        self.longest_output_tokens = self.longest_output_tokens.max(record.output_tokens.unwrap_or(0));
+        self.longest_output_tokens = self
+            .longest_output_tokens
+            .max(record.output_tokens.unwrap_or(0));
         self.tokens_are_estimates |= !record.fields.is_empty();
         self.rows_without_output_length += u64::from(record.output_tokens.is_none());
         self.rows_with_blocks += u64::from(!record.blocks.is_empty());
-        record.flaw().into_iter().for_each(|flaw| *self.unsendable.entry(flaw).or_default() += 1);
+        record
+            .flaw()
+            .into_iter()
+            .for_each(|flaw| *self.unsendable.entry(flaw).or_default() += 1);
         if let Some(at) = record.at_ns {
-            self.first_ns = if self.times.is_some() { self.first_ns.min(at) } else { at };
-            let times = self.times.get_or_insert(Times { count: 0, changes: 0, previous: at, last: at });
+            self.first_ns = if self.times.is_some() {
+                self.first_ns.min(at)
+            } else {
+                at
+            };
+            let times = self.times.get_or_insert(Times {
+                count: 0,
+                changes: 0,
+                previous: at,
+                last: at,
+            });
             self.rows_out_of_order += u64::from(at < times.previous);
             *times = Times {
                 count: times.count + 1,

@@ -8,7 +8,11 @@ use proptest::test_runner::RngSeed;
 use crate::source::Source;
 use crate::{Fault, Options, Record, Role, Spool, read_source};
 
-fn read_with(name: &str, bytes: &[u8], options: &Options) -> Result<(&'static str, Vec<Record>), String> {
+fn read_with(
+    name: &str,
+    bytes: &[u8],
+    options: &Options,
+) -> Result<(&'static str, Vec<Record>), String> {
     let mut records = Vec::new();
     let summary = read_source(&Source::Bytes(name, bytes), options, &mut |record| {
         records.push(record);
@@ -21,7 +25,9 @@ fn read_with(name: &str, bytes: &[u8], options: &Options) -> Result<(&'static st
 
 /// Milliseconds from the first row, and the two lengths.
 fn trace(name: &str, bytes: impl AsRef<[u8]>) -> Vec<(i64, u32, u32)> {
-    let records = read_with(name, bytes.as_ref(), &Options::default()).unwrap().1;
+    let records = read_with(name, bytes.as_ref(), &Options::default())
+        .unwrap()
+        .1;
     let row = |record: &Record| {
         (
             (record.at_ns.unwrap() - records[0].at_ns.unwrap() + 500_000).div_euclid(1_000_000),
@@ -62,18 +68,30 @@ fn every_spelling_of_a_trace_gives_the_same_rows() {
 
 #[test]
 fn a_time_of_day_that_passes_midnight_is_refused_in_each_format() {
-    let json = r#"{"time": "23:59:59", "isl": 9, "osl": 5} {"time": "00:00:01", "isl": 9, "osl": 5}"#;
+    let json =
+        r#"{"time": "23:59:59", "isl": 9, "osl": 5} {"time": "00:00:01", "isl": 9, "osl": 5}"#;
     for text in ["time,isl,osl\n23:59:59,9,5\n00:00:01,9,5", json] {
-        assert!(read_with("", text.as_bytes(), &Options::default()).unwrap_err().contains("midnight"), "{text}");
+        assert!(
+            read_with("", text.as_bytes(), &Options::default())
+                .unwrap_err()
+                .contains("midnight"),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn round_thousands_are_thousands_unless_every_count_has_three_decimals() {
-    for text in ["time;isl;osl\n0;1,000;12,000\n1;2,500;7", "time\tisl\tosl\n0\t1.000\t12.000\n1\t2.500\t7"] {
+    for text in [
+        "time;isl;osl\n0;1,000;12,000\n1;2,500;7",
+        "time\tisl\tosl\n0\t1.000\t12.000\n1\t2.500\t7",
+    ] {
         assert_eq!(trace("", text), [(0, 1000, 12_000), (1000, 2500, 7)]);
     }
-    assert_eq!(trace("", "time,isl,osl\n0.500,374.000,44.000"), [(0, 374, 44)]);
+    assert_eq!(
+        trace("", "time,isl,osl\n0.500,374.000,44.000"),
+        [(0, 374, 44)]
+    );
 }
 
 #[test]
@@ -94,18 +112,71 @@ fn each_kind_of_data_set_gives_its_prompts() {
             r#"{"prompt":"Hi","top_k":3}"#,
             Some(9),
         ),
-        ("a", r#"{"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}"#, "json_prompts", hi, Some(9)),
-        ("a.csv", "id,Prompt\r\n1,\"a, \"\"b\"\"\r\nc\"\r\n", "csv_prompts", r#"{"prompt":"a, \"b\"\nc"}"#, None),
-        ("a.csv", "instruction,input,output\nAdd,1 2,3", "csv_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
-        ("a", r#"{"instruction": "Add", "input": "1 2"}"#, "json_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
-        ("a", r#"{"instruction": "Add", "context": "1 2"}"#, "json_prompts", r#"{"prompt":"Add\n\n1 2"}"#, None),
-        ("a", r#"{"instruction": "Hi", "input": ""}"#, "json_prompts", r#"{"prompt":"Hi"}"#, None),
-        ("a.csv", "\u{feff}prompt\n00123", "csv_prompts", r#"{"prompt":"00123"}"#, None),
-        ("a.txt", "\n[INST] Hi, text, there\n", "text", r#"{"prompt":"[INST] Hi, text, there"}"#, None),
+        (
+            "a",
+            r#"{"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}"#,
+            "json_prompts",
+            hi,
+            Some(9),
+        ),
+        (
+            "a.csv",
+            "id,Prompt\r\n1,\"a, \"\"b\"\"\r\nc\"\r\n",
+            "csv_prompts",
+            r#"{"prompt":"a, \"b\"\nc"}"#,
+            None,
+        ),
+        (
+            "a.csv",
+            "instruction,input,output\nAdd,1 2,3",
+            "csv_prompts",
+            r#"{"prompt":"Add\n\n1 2"}"#,
+            None,
+        ),
+        (
+            "a",
+            r#"{"instruction": "Add", "input": "1 2"}"#,
+            "json_prompts",
+            r#"{"prompt":"Add\n\n1 2"}"#,
+            None,
+        ),
+        (
+            "a",
+            r#"{"instruction": "Add", "context": "1 2"}"#,
+            "json_prompts",
+            r#"{"prompt":"Add\n\n1 2"}"#,
+            None,
+        ),
+        (
+            "a",
+            r#"{"instruction": "Hi", "input": ""}"#,
+            "json_prompts",
+            r#"{"prompt":"Hi"}"#,
+            None,
+        ),
+        (
+            "a.csv",
+            "\u{feff}prompt\n00123",
+            "csv_prompts",
+            r#"{"prompt":"00123"}"#,
+            None,
+        ),
+        (
+            "a.txt",
+            "\n[INST] Hi, text, there\n",
+            "text",
+            r#"{"prompt":"[INST] Hi, text, there"}"#,
+            None,
+        ),
     ] {
         let (found, records) = read_with(name, text.as_bytes(), &Options::default()).unwrap();
         assert_eq!(
-            (found, records.len(), records[0].fields.as_str(), records[0].output_tokens),
+            (
+                found,
+                records.len(),
+                records[0].fields.as_str(),
+                records[0].output_tokens
+            ),
             (format, 1, fields, output)
         );
     }
@@ -113,30 +184,69 @@ fn each_kind_of_data_set_gives_its_prompts() {
 
 #[test]
 fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
-    let (deep, endless) = (format!("{{\"a\":{}", "[".repeat(100)), format!("prompt\n\"{}", "x".repeat(17 << 20)));
+    let (deep, endless) = (
+        format!("{{\"a\":{}", "[".repeat(100)),
+        format!("prompt\n\"{}", "x".repeat(17 << 20)),
+    );
     for (name, text, words) in [
         ("a.csv", "", "0: it holds no request"),
         ("a.csv", "Title\nwhen,in,out\n1,2,3", "2: no header"),
-        ("a.csv", "time,isl,osl\n1,2,3\n\n\n2,-4,3", "5: \"-4\" is no count"),
+        (
+            "a.csv",
+            "time,isl,osl\n1,2,3\n\n\n2,-4,3",
+            "5: \"-4\" is no count",
+        ),
         ("a.csv", "time,isl,osl\n1,5,2,3", "2: it has 4 fields"),
         ("a.csv", "time,isl,osl\n1,2", "2: \"\" is no count"),
-        ("a.csv", "time,isl,osl\n#DIV/0!,2,3", "2: \"#DIV/0!\" is no time"),
-        ("a.csv", "time,isl,osl\n15:46.7,2,3", "2: \"15:46.7\" is no time"),
+        (
+            "a.csv",
+            "time,isl,osl\n#DIV/0!,2,3",
+            "2: \"#DIV/0!\" is no time",
+        ),
+        (
+            "a.csv",
+            "time,isl,osl\n15:46.7,2,3",
+            "2: \"15:46.7\" is no time",
+        ),
         ("a.csv", "time,isl,osl\n2023-02-30 10:00,2,3", "is no time"),
-        ("a.csv", "time,isl,osl\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3", "--date-order"),
+        (
+            "a.csv",
+            "time,isl,osl\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3",
+            "--date-order",
+        ),
         ("a.csv", "time;isl;osl\n1.250;2;3\n2.500;2;3", "--decimal"),
-        ("a.csv", "time,isl,osl\n45422.5729,2,3\n45422.5736,2,3", "--time-unit days"),
+        (
+            "a.csv",
+            "time,isl,osl\n45422.5729,2,3\n45422.5736,2,3",
+            "--time-unit days",
+        ),
         (
             "a.csv",
             "time,isl,osl\n23:59:58,2,3\n00:00:01,2,3",
             "3: at \"00:00:01\" the time of day seems to pass midnight",
         ),
-        ("a.csv", "date,time,isl,osl\n2024-05-10,86399,2,3\n2024-05-11,1,2,3", "pass midnight"),
+        (
+            "a.csv",
+            "date,time,isl,osl\n2024-05-10,86399,2,3\n2024-05-11,1,2,3",
+            "pass midnight",
+        ),
         ("a.csv", "time,isl,osl\n24-05-10 23:59,2,3", "four digits"),
-        ("a.csv", "prompt\nfine\n\"open\nmore", "3: a quote is opened"),
+        (
+            "a.csv",
+            "prompt\nfine\n\"open\nmore",
+            "3: a quote is opened",
+        ),
         ("a.csv", &endless, "over 16 MiB"),
-        ("a.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": oops}", "2: the row that begins on line 2 isn't JSON"),
-        ("a.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"b", "2: the JSON is cut off"),
+        (
+            "a.jsonl",
+            "{\"prompt\": \"a\"}\n{\"prompt\": oops}",
+            "2: the row that begins on line 2 isn't JSON",
+        ),
+        (
+            "a.jsonl",
+            "{\"prompt\": \"a\"}\n{\"prompt\": \"b",
+            "2: the JSON is cut off",
+        ),
         ("a.json", "[{\"prompt\": \"a\"},", "cut off"),
         ("a.jsonl", "{\"words\": \"a\"}", "--column"),
         ("a.jsonl", &deep, "nested over 64"),
@@ -149,10 +259,23 @@ fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
 
 #[test]
 fn options_settle_what_a_file_cannot() {
-    let columns =
-        vec![(Role::Time, "When".into()), (Role::InputTokens, "in".into()), (Role::OutputTokens, "out".into())];
-    let options = Options { columns, day_first: Some(false), ..Options::default() };
-    let records = read_with("a", b"when,in,out\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3", &options).unwrap().1;
+    let columns = vec![
+        (Role::Time, "When".into()),
+        (Role::InputTokens, "in".into()),
+        (Role::OutputTokens, "out".into()),
+    ];
+    let options = Options {
+        columns,
+        day_first: Some(false),
+        ..Options::default()
+    };
+    let records = read_with(
+        "a",
+        b"when,in,out\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3",
+        &options,
+    )
+    .unwrap()
+    .1;
     assert_eq!(
         [records[0].at_ns, records[1].at_ns],
         [1_704_189_600, 1_704_276_000].map(|seconds: i64| Some(seconds * 1_000_000_000))
@@ -167,33 +290,71 @@ fn a_text_far_shorter_than_its_stated_length_is_sent_only_if_asked() {
         r#"{"time": 0, "messages": [{"role": "user", "content": "q-1"}], "input_tokens": 4000, "output_tokens": 20}"#,
     ] {
         let without = |role: Option<Role>| {
-            let options =
-                Options { columns: Vec::from_iter(role.map(|role| (role, "none".into()))), ..Options::default() };
+            let options = Options {
+                columns: Vec::from_iter(role.map(|role| (role, "none".into()))),
+                ..Options::default()
+            };
             read_with("", text.as_bytes(), &options)
                 .map(|(_, rows)| (rows[0].prompt_tokens, rows[0].fields.contains("q-1")))
         };
-        assert!(without(None).unwrap_err().contains("says 4000 input tokens"), "{text}");
-        assert_eq!([without(Some(Role::Prompt)), without(Some(Role::InputTokens))], [Ok((4000, false)), Ok((1, true))]);
+        assert!(
+            without(None)
+                .unwrap_err()
+                .contains("says 4000 input tokens"),
+            "{text}"
+        );
+        assert_eq!(
+            [
+                without(Some(Role::Prompt)),
+                without(Some(Role::InputTokens))
+            ],
+            [Ok((4000, false)), Ok((1, true))]
+        );
     }
 }
 
 #[test]
 fn a_named_column_keeps_the_unit_in_its_name() {
-    for (name, nanos) in
-        [("sent_ms", 3e9), ("Sent (ms)", 3e9), ("sentMs", 3e9), ("sentMS", 3e9), ("SENT_US", 3e6), ("items", 3e12)]
-    {
-        let options = Options { columns: vec![(Role::Time, name.into())], ..Options::default() };
-        for text in [format!("{name},isl,osl\n3000,2,3"), format!(r#"{{"{name}": 3000, "isl": 2, "osl": 3}}"#)] {
-            assert_eq!(read_with("", text.as_bytes(), &options).unwrap().1[0].at_ns, Some(nanos as i64), "{text}");
+    for (name, nanos) in [
+        ("sent_ms", 3e9),
+        ("Sent (ms)", 3e9),
+        ("sentMs", 3e9),
+        ("sentMS", 3e9),
+        ("SENT_US", 3e6),
+        ("items", 3e12),
+    ] {
+        let options = Options {
+            columns: vec![(Role::Time, name.into())],
+            ..Options::default()
+        };
+        for text in [
+            format!("{name},isl,osl\n3000,2,3"),
+            format!(r#"{{"{name}": 3000, "isl": 2, "osl": 3}}"#),
+        ] {
+            assert_eq!(
+                read_with("", text.as_bytes(), &options).unwrap().1[0].at_ns,
+                Some(nanos as i64),
+                "{text}"
+            );
         }
     }
-    let options = Options { columns: vec![(Role::Time, "TS".into())], ..Options::default() };
-    let at_ns = read_with("", b"TS,isl,osl\n1700000000000,2,3", &options).unwrap().1[0].at_ns;
+    let options = Options {
+        columns: vec![(Role::Time, "TS".into())],
+        ..Options::default()
+    };
+    let at_ns = read_with("", b"TS,isl,osl\n1700000000000,2,3", &options)
+        .unwrap()
+        .1[0]
+        .at_ns;
     assert_eq!(at_ns, Some(1_700_000_000_000_000_000), "its S is no unit");
 }
 
 fn saved(text: &str, line_end: &str, encoding: u8, is_zipped: bool) -> Vec<u8> {
-    let text = format!("{}{}", if encoding % 2 == 1 { "\u{feff}" } else { "" }, text.replace('\n', line_end));
+    let text = format!(
+        "{}{}",
+        if encoding % 2 == 1 { "\u{feff}" } else { "" },
+        text.replace('\n', line_end)
+    );
     let bytes: Vec<u8> = match encoding / 2 {
         0 => text.into(),
         1 => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -201,7 +362,11 @@ fn saved(text: &str, line_end: &str, encoding: u8, is_zipped: bool) -> Vec<u8> {
     };
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     zipped.write_all(&bytes).unwrap();
-    if is_zipped { zipped.finish().unwrap() } else { bytes }
+    if is_zipped {
+        zipped.finish().unwrap()
+    } else {
+        bytes
+    }
 }
 
 proptest! {

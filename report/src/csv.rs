@@ -22,42 +22,84 @@ const TIMES: [&str; 7] = [
     "chunk_gap_ms",
     "latency_ms",
 ];
-const STATISTICS: [&str; 8] = ["count", "mean", "p50", "p90", "p95", "p99", "max", "too_few_for"];
+const STATISTICS: [&str; 8] = [
+    "count",
+    "mean",
+    "p50",
+    "p90",
+    "p95",
+    "p99",
+    "max",
+    "too_few_for",
+];
 
 /// A row for each cell.
 pub fn csv(run: &Run) -> String {
-    let times = TIMES.iter().flat_map(|time| STATISTICS.map(|statistic| format!("{time}.{statistic}")));
+    let times = TIMES
+        .iter()
+        .flat_map(|time| STATISTICS.map(|statistic| format!("{time}.{statistic}")));
     let paths: Vec<String> = FIGURES.split(' ').map(str::to_owned).chain(times).collect();
     let row = |cell: &Cell| {
         let json = json!(cell);
-        let figures = paths
-            .iter()
-            .map(|path| (path.replace('.', "_"), path.split('.').fold(&json, |value, name| &value[name]).clone()));
+        let figures = paths.iter().map(|path| {
+            (
+                path.replace('.', "_"),
+                path.split('.')
+                    .fold(&json, |value, name| &value[name])
+                    .clone(),
+            )
+        });
         let rest = [
             ("model", json!(run.target.model)),
             ("engine", json!(run.target.engine)),
             ("simulated", json!(run.target.simulated)),
             ("prefix", json!(run.workload.prefix)),
-            ("cache", json!(if cell.phase == Phase::Prefill { "cold" } else { &run.workload.cache })),
+            (
+                "cache",
+                json!(if cell.phase == Phase::Prefill {
+                    "cold"
+                } else {
+                    &run.workload.cache
+                }),
+            ),
             (
                 "agents",
                 cell.agents
                     .iter()
-                    .map(|agent| format!("{}: {} streams, {} tokens", agent.name, agent.streams, agent.output_tokens))
+                    .map(|agent| {
+                        format!(
+                            "{}: {} streams, {} tokens",
+                            agent.name, agent.streams, agent.output_tokens
+                        )
+                    })
                     .collect(),
             ),
-            ("failed_checks", cell.faults().map(|check| format!("{}: {}", check.name, check.detail)).collect()),
+            (
+                "failed_checks",
+                cell.faults()
+                    .map(|check| format!("{}: {}", check.name, check.detail))
+                    .collect(),
+            ),
             ("notes", json!(cell.notes)),
         ];
-        figures.chain(rest.map(|(name, value)| (name.to_owned(), value))).collect::<Vec<_>>()
+        figures
+            .chain(rest.map(|(name, value)| (name.to_owned(), value)))
+            .collect::<Vec<_>>()
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let head = row(&Cell::default()).into_iter().map(|(name, _)| name).collect();
-    for record in [head]
+    let head = row(&Cell::default())
         .into_iter()
-        .chain(run.cells.iter().map(|cell| row(cell).iter().map(|(_, value)| field(value)).collect::<Vec<_>>()))
-    {
-        writer.write_record(record).expect("rows of one length can be written to memory");
+        .map(|(name, _)| name)
+        .collect();
+    for record in [head].into_iter().chain(run.cells.iter().map(|cell| {
+        row(cell)
+            .iter()
+            .map(|(_, value)| field(value))
+            .collect::<Vec<_>>()
+    })) {
+        writer
+            .write_record(record)
+            .expect("rows of one length can be written to memory");
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

@@ -38,7 +38,11 @@ pub(crate) enum Block {
 /// What stands for a value that wasn't measured.
 pub(crate) const MISSING: &str = "-";
 
-pub(crate) fn table(head: &[&str], labels: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Block {
+pub(crate) fn table(
+    head: &[&str],
+    labels: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Block {
     Block::Table {
         head: head.iter().map(|title| (*title).to_owned()).collect(),
         rows: rows.into_iter().collect(),
@@ -47,8 +51,14 @@ pub(crate) fn table(head: &[&str], labels: usize, rows: impl IntoIterator<Item =
 }
 
 /// A heading and its blocks; nothing if the last of them is empty.
-pub(crate) fn section(heading: impl Into<String>, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
-    let blocks: Vec<_> = [Block::Heading(heading.into())].into_iter().chain(blocks).collect();
+pub(crate) fn section(
+    heading: impl Into<String>,
+    blocks: impl IntoIterator<Item = Block>,
+) -> Vec<Block> {
+    let blocks: Vec<_> = [Block::Heading(heading.into())]
+        .into_iter()
+        .chain(blocks)
+        .collect();
     match blocks.last() {
         Some(Block::Table { rows, .. }) if rows.is_empty() => Vec::new(),
         Some(Block::Facts(facts)) if facts.is_empty() => Vec::new(),
@@ -73,16 +83,24 @@ pub(crate) fn millis(value: Option<f64>) -> String {
 
 /// A statistic, marked if so few samples can't carry it.
 pub(crate) fn tail(times: Option<&Summary>, name: &str) -> String {
-    shown(times, |times| number(times.get(name)) + if times.carries(name) { "" } else { "*" })
+    shown(times, |times| {
+        number(times.get(name)) + if times.carries(name) { "" } else { "*" }
+    })
 }
 
 /// With a capital first letter.
 pub(crate) fn capital(text: &str) -> String {
     let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    letters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(letters)
+        .collect()
 }
 
 /// Each line as it can safely be shown.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = String> {
-    text.lines().map(|line| tokenswarm_common::text::one_line(line, 10_000))
+    text.lines()
+        .map(|line| tokenswarm_common::text::one_line(line, 10_000))
 }

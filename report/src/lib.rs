@@ -28,5 +28,9 @@ use tokenswarm_common::result::Run;
 
 /// The report for people.
 pub fn report(run: &Run, style: Style) -> String {
-    style.render(&if style == Style::Html { html::page(run) } else { outline::document(run) })
+    style.render(&if style == Style::Html {
+        html::page(run)
+    } else {
+        outline::document(run)
+    })
 }

@@ -8,7 +8,11 @@ use crate::measurements::speed;
 
 /// The cells that have a mix or a file. A search's are put in order of their load, which makes them its curve.
 pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
-    let mut cells: Vec<_> = run.cells.iter().filter(|cell| cell.workload.is_some()).collect();
+    let mut cells: Vec<_> = run
+        .cells
+        .iter()
+        .filter(|cell| cell.workload.is_some())
+        .collect();
     if run.is_search() {
         cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
     }
@@ -17,7 +21,12 @@ pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
 
 pub(crate) fn answer(run: &Run) -> Vec<Block> {
     let so_far = || {
-        let loads = |is_met| run.cells.iter().filter(move |cell| cell.slo_met == Some(is_met)).map(Cell::load);
+        let loads = |is_met| {
+            run.cells
+                .iter()
+                .filter(move |cell| cell.slo_met == Some(is_met))
+                .map(Cell::load)
+        };
         let [passed, missed] = [loads(true).reduce(f64::max), loads(false).reduce(f64::min)]
             .map(|load| load.map_or("none".into(), tokenswarm_common::units::rate));
         vec![format!(
@@ -26,7 +35,11 @@ pub(crate) fn answer(run: &Run) -> Vec<Block> {
     };
     section(
         "Search",
-        run.search.as_ref().map(|search| search.summary.clone()).or(run.is_search().then(so_far)).map(Block::List),
+        run.search
+            .as_ref()
+            .map(|search| search.summary.clone())
+            .or(run.is_search().then(so_far))
+            .map(Block::List),
     )
 }
 
@@ -37,13 +50,23 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         ""
     };
     let legend = format!("{legend}A * marks a percentile that so few samples can't carry.");
-    let simulated = if run.target.simulated { " (simulated)" } else { "" };
+    let simulated = if run.target.simulated {
+        " (simulated)"
+    } else {
+        ""
+    };
     [
-        section(format!("Latency against throughput{simulated}"), [Block::Paragraph(legend), latencies(run)]),
+        section(
+            format!("Latency against throughput{simulated}"),
+            [Block::Paragraph(legend), latencies(run)],
+        ),
         section(
             "SLO",
             [
-                Block::Paragraph("The share of requests that met each limit. Goodput is of those that met all.".into()),
+                Block::Paragraph(
+                    "The share of requests that met each limit. Goodput is of those that met all."
+                        .into(),
+                ),
                 objectives(run),
             ],
         ),
@@ -73,9 +96,13 @@ fn latencies(run: &Run) -> Block {
         "Held\nback",
     ];
     let row = |cell: &Cell| {
-        let times = [cell.users_ttft(), cell.tpot_ms.as_ref(), cell.users_latency()]
-            .into_iter()
-            .flat_map(|times| [tail(times, "p50"), tail(times, "p99")]);
+        let times = [
+            cell.users_ttft(),
+            cell.tpot_ms.as_ref(),
+            cell.users_latency(),
+        ]
+        .into_iter()
+        .flat_map(|times| [tail(times, "p50"), tail(times, "p99")]);
         let counts = [
             shown(cell.requests, |requests| grouped(requests.failed)),
             shown(cell.requests, |requests| grouped(requests.held_back)),
@@ -90,7 +117,10 @@ fn latencies(run: &Run) -> Block {
         start
             .into_iter()
             .chain(times)
-            .chain([number(cell.prompt_tokens_mean), shown(cell.cached_share, percent)])
+            .chain([
+                number(cell.prompt_tokens_mean),
+                shown(cell.cached_share, percent),
+            ])
             .chain(counts)
             .collect()
     };
@@ -105,7 +135,11 @@ fn objectives(run: &Run) -> Block {
         .chain(curve(run))
         .filter(|cell| !cell.slo.is_empty())
         .collect();
-    let clauses = cells.first().into_iter().flat_map(|cell| &cell.slo).map(|objective| objective.clause.as_str());
+    let clauses = cells
+        .first()
+        .into_iter()
+        .flat_map(|cell| &cell.slo)
+        .map(|objective| objective.clause.as_str());
     let head: Vec<_> = ["Cell", "SLO"]
         .into_iter()
         .chain(clauses)
@@ -114,22 +148,34 @@ fn objectives(run: &Run) -> Block {
     let row = |cell: &&Cell| {
         let clauses = cell.slo.iter().map(|objective| {
             let share = |holds| {
-                attained(objective.requests_met as f64 / (objective.requests_met + objective.requests_missed) as f64)
-                    + if holds { "" } else { " MISSED" }
+                attained(
+                    objective.requests_met as f64
+                        / (objective.requests_met + objective.requests_missed) as f64,
+                ) + if holds { "" } else { " MISSED" }
             };
             shown(objective.holds, share)
         });
         let rest = [
             shown(cell.slo_attainment, attained),
-            shown(cell.requests, |requests| grouped(requests.started + requests.held_back)),
+            shown(cell.requests, |requests| {
+                grouped(requests.started + requests.held_back)
+            }),
             number(cell.goodput_requests_per_s),
             number(cell.goodput_tokens_per_s),
         ];
-        [cell.label(), if cell.slo_met == Some(true) { "Met" } else { "Missed" }.into()]
-            .into_iter()
-            .chain(clauses)
-            .chain(rest)
-            .collect()
+        [
+            cell.label(),
+            if cell.slo_met == Some(true) {
+                "Met"
+            } else {
+                "Missed"
+            }
+            .into(),
+        ]
+        .into_iter()
+        .chain(clauses)
+        .chain(rest)
+        .collect()
     };
     table(&head, 2, cells.iter().map(row))
 }
@@ -157,9 +203,15 @@ fn classes(run: &Run) -> Block {
                 number(class.prompt_tokens_mean),
                 number(Some(class.output_tokens_per_s)),
             ];
-            let times = [class.ttft_from_schedule_ms.as_ref().or(class.ttft_ms.as_ref()), class.tpot_ms.as_ref()]
-                .into_iter()
-                .flat_map(|times| [tail(times, "p50"), tail(times, "p99")]);
+            let times = [
+                class
+                    .ttft_from_schedule_ms
+                    .as_ref()
+                    .or(class.ttft_ms.as_ref()),
+                class.tpot_ms.as_ref(),
+            ]
+            .into_iter()
+            .flat_map(|times| [tail(times, "p50"), tail(times, "p99")]);
             start
                 .into_iter()
                 .chain(times)

@@ -9,15 +9,31 @@ use crate::document::{Block, capital, millis, number, section, shown, table, tai
 const MOST_SHARES: usize = 8;
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
-    let decoded = || run.cells.iter().filter(|cell| cell.phase != Phase::Prefill && cell.measured_s.is_some());
-    let paragraph = |text: &str| Block::Paragraph(text.into());
-    let reasoned = decoded().filter(|cell| cell.reasoning_share > Some(0.0)).map(|cell| {
-        vec![cell.label(), median(&cell.ttft_ms), median(&cell.first_answer_ms), shown(cell.reasoning_share, percent)]
-    });
-    let failures = run.cells.iter().flat_map(|cell| {
-        cell.failures
+    let decoded = || {
+        run.cells
             .iter()
-            .map(|failure| vec![cell.label(), failure.cause.clone(), failure.sample.clone(), grouped(failure.count)])
+            .filter(|cell| cell.phase != Phase::Prefill && cell.measured_s.is_some())
+    };
+    let paragraph = |text: &str| Block::Paragraph(text.into());
+    let reasoned = decoded()
+        .filter(|cell| cell.reasoning_share > Some(0.0))
+        .map(|cell| {
+            vec![
+                cell.label(),
+                median(&cell.ttft_ms),
+                median(&cell.first_answer_ms),
+                shown(cell.reasoning_share, percent),
+            ]
+        });
+    let failures = run.cells.iter().flat_map(|cell| {
+        cell.failures.iter().map(|failure| {
+            vec![
+                cell.label(),
+                failure.cause.clone(),
+                failure.sample.clone(),
+                grouped(failure.count),
+            ]
+        })
     });
     let replicas = decoded()
         .filter(|cell| cell.replicas.len() > 1)
@@ -76,21 +92,34 @@ fn median(times: &Option<Summary>) -> String {
 
 /// A cell's speed, marked if its tokens were estimated, with its interval.
 pub(crate) fn speed(cell: &Cell) -> String {
-    shown(cell.output_tokens_per_s.or(cell.prompt_tokens_per_s), |speed| {
-        let spread = cell.output_tokens_per_s_ci95.map(|range| format!(" ±{}", figure(range.high - speed)));
-        format!(
-            "{}{}{}",
-            if cell.output_tokens_estimated.is_some() { "~" } else { "" },
-            figure(speed),
-            spread.unwrap_or_default()
-        )
-    })
+    shown(
+        cell.output_tokens_per_s.or(cell.prompt_tokens_per_s),
+        |speed| {
+            let spread = cell
+                .output_tokens_per_s_ci95
+                .map(|range| format!(" ±{}", figure(range.high - speed)));
+            format!(
+                "{}{}{}",
+                if cell.output_tokens_estimated.is_some() {
+                    "~"
+                } else {
+                    ""
+                },
+                figure(speed),
+                spread.unwrap_or_default()
+            )
+        },
+    )
 }
 
 fn all(run: &Run) -> Block {
     let head = [
         "Phase",
-        if run.workload.name.is_some() { "Cell" } else { "Context" },
+        if run.workload.name.is_some() {
+            "Cell"
+        } else {
+            "Context"
+        },
         "Status",
         "Requests\nat once",
         "Total\ntok/s",
@@ -105,7 +134,11 @@ fn all(run: &Run) -> Block {
     let row = |cell: &Cell| {
         vec![
             capital(cell.phase.name()),
-            if cell.workload.is_some() { cell.label() } else { units::tokens(cell.context_tokens) },
+            if cell.workload.is_some() {
+                cell.label()
+            } else {
+                units::tokens(cell.context_tokens)
+            },
             capital(cell.status.words()),
             shown(cell.concurrency, grouped),
             speed(cell),
@@ -140,8 +173,16 @@ fn tails<'a>(cells: impl Iterator<Item = &'a Cell>) -> Block {
         let tails = [&cell.ttft_ms, &cell.tpot_ms, &cell.chunk_gap_ms]
             .into_iter()
             .flat_map(|times| [at(times, "p90"), at(times, "p99")]);
-        let rest = [at(&cell.chunk_gap_ms, "max"), at(&cell.latency_ms, "p50"), at(&cell.latency_ms, "p99")];
-        [cell.label()].into_iter().chain(tails).chain(rest).collect()
+        let rest = [
+            at(&cell.chunk_gap_ms, "max"),
+            at(&cell.latency_ms, "p50"),
+            at(&cell.latency_ms, "p99"),
+        ];
+        [cell.label()]
+            .into_iter()
+            .chain(tails)
+            .chain(rest)
+            .collect()
     };
     table(&head, 1, cells.map(row))
 }
@@ -161,15 +202,27 @@ fn server<'a>(cells: impl Iterator<Item = &'a Cell>) -> Block {
     ];
     let row = |cell: &Cell| {
         let server = cell.server.as_ref()?;
-        let figures =
-            [server.prompt_tokens_per_s, server.output_tokens_per_s, server.running, server.waiting].map(number);
+        let figures = [
+            server.prompt_tokens_per_s,
+            server.output_tokens_per_s,
+            server.running,
+            server.waiting,
+        ]
+        .map(number);
         let shares = [server.kv_usage, server.prefix_hit_rate].map(|share| shown(share, percent));
         let rest = [
             shown(server.preemptions, |count| count.to_string()),
             shown(server.acceptance_rate, percent),
             number(server.tokens_per_step),
         ];
-        Some([cell.label()].into_iter().chain(figures).chain(shares).chain(rest).collect())
+        Some(
+            [cell.label()]
+                .into_iter()
+                .chain(figures)
+                .chain(shares)
+                .chain(rest)
+                .collect(),
+        )
     };
     table(&head, 1, cells.filter_map(row))
 }
@@ -190,7 +243,10 @@ fn gpus(cell: &Cell) -> Option<Vec<String>> {
 }
 
 fn replica(cell: &Cell, share: &Share) -> Vec<String> {
-    let speed = number(cell.measured_s.map(|seconds| share.output_tokens as f64 / seconds));
+    let speed = number(
+        cell.measured_s
+            .map(|seconds| share.output_tokens as f64 / seconds),
+    );
     vec![
         cell.label(),
         share.name.clone(),
@@ -204,15 +260,25 @@ fn replica(cell: &Cell, share: &Share) -> Vec<String> {
 
 fn agents(cell: &Cell) -> Vec<String> {
     let range = |value: fn(&Share) -> u64| {
-        [cell.agents.iter().map(value).min(), cell.agents.iter().map(value).max()]
-            .map(|end| shown(end, grouped))
-            .join(" to ")
+        [
+            cell.agents.iter().map(value).min(),
+            cell.agents.iter().map(value).max(),
+        ]
+        .map(|end| shown(end, grouped))
+        .join(" to ")
     };
     let shares = match cell.agents.len() {
         ..=MOST_SHARES => cell
             .agents
             .iter()
-            .map(|share| format!("{}: {} / {}", share.name, share.streams, grouped(share.output_tokens)))
+            .map(|share| {
+                format!(
+                    "{}: {} / {}",
+                    share.name,
+                    share.streams,
+                    grouped(share.output_tokens)
+                )
+            })
             .collect::<Vec<_>>()
             .join(", "),
         count => format!(

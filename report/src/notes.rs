@@ -8,23 +8,25 @@ use crate::document::{Block, section};
 
 /// A sentence for each failed check.
 pub(crate) fn faults(cell: &Cell) -> impl Iterator<Item = String> {
-    cell.faults().map(|check| format!("{}: {}", check.name, check.detail))
+    cell.faults()
+        .map(|check| format!("{}: {}", check.name, check.detail))
 }
 
 pub(crate) fn failed_checks(run: &Run) -> Vec<Block> {
     let faults = run.cells.iter().flat_map(|cell| {
-        faults(cell).map(|fault| format!("Cell {} is {}. {fault}", cell.label(), cell.status.words()))
+        faults(cell)
+            .map(|fault| format!("Cell {} is {}. {fault}", cell.label(), cell.status.words()))
     });
     section("Failed checks", [Block::List(faults.collect())])
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let has = |status| run.cells.iter().any(|cell| cell.status == status);
-    let has_decode = run
-        .cells
-        .iter()
-        .any(|cell| cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some());
-    let is_cached = |cell: &Cell| cell.phase != Phase::Decode || cell.scant_cached_share().is_none();
+    let has_decode = run.cells.iter().any(|cell| {
+        cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some()
+    });
+    let is_cached =
+        |cell: &Cell| cell.phase != Phase::Decode || cell.scant_cached_share().is_none();
     let general = [
         (
             has(Status::OverCapacity) && run.target.kv_capacity_tokens.is_none(),
@@ -47,27 +49,42 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
             "Streams that share one prompt share its KV cache, which flatters concurrency.",
         ),
         (
-            run.cells.iter().any(|cell| cell.repeat > 0 && cell.workload.is_none()),
+            run.cells
+                .iter()
+                .any(|cell| cell.repeat > 0 && cell.workload.is_none()),
             "Speeds are means over the repeats, ± their 95% interval. A status is the worst repeat's.",
         ),
     ];
-    let general = general.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-    let ran = || run.cells.iter().filter(|cell| cell.status.has_run() || cell.status == Status::NotRun);
+    let general = general
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, note)| note.to_owned());
+    let ran = || {
+        run.cells
+            .iter()
+            .filter(|cell| cell.status.has_run() || cell.status == Status::NotRun)
+    };
     let of_cells = by_cells(ran(), |cell| {
-        let estimated =
-            cell.output_tokens_estimated.iter().map(|how| format!("Output tokens are estimated (~) as {how}."));
+        let estimated = cell
+            .output_tokens_estimated
+            .iter()
+            .map(|how| format!("Output tokens are estimated (~) as {how}."));
         estimated
-            .chain(cell.void_attempts.iter().map(|reason| format!("An attempt was void: {reason}.")))
+            .chain(
+                cell.void_attempts
+                    .iter()
+                    .map(|reason| format!("An attempt was void: {reason}.")),
+            )
             .chain(cell.notes.iter().cloned())
             .collect()
     });
-    let skipped = run
-        .cells
-        .iter()
-        .filter(|cell| cell.repeat == 0 && matches!(cell.status, Status::OverCapacity | Status::OverContext));
+    let skipped = run.cells.iter().filter(|cell| {
+        cell.repeat == 0 && matches!(cell.status, Status::OverCapacity | Status::OverContext)
+    });
     let mut row = None;
-    let first_in_row = skipped
-        .filter(|cell| row.replace((cell.phase, cell.context_tokens)) != Some((cell.phase, cell.context_tokens)));
+    let first_in_row = skipped.filter(|cell| {
+        row.replace((cell.phase, cell.context_tokens)) != Some((cell.phase, cell.context_tokens))
+    });
     let unmeasured = by_cells(ran(), |cell| {
         cell.checks
             .iter()
@@ -90,12 +107,18 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
 }
 
 /// Each sentence once, with the cells that it is said of.
-fn by_cells<'a>(cells: impl Iterator<Item = &'a Cell>, sentences: impl Fn(&Cell) -> Vec<String>) -> Vec<String> {
+fn by_cells<'a>(
+    cells: impl Iterator<Item = &'a Cell>,
+    sentences: impl Fn(&Cell) -> Vec<String>,
+) -> Vec<String> {
     let mut said: BTreeMap<String, (usize, Vec<String>)> = BTreeMap::new();
     for (order, cell) in cells.enumerate() {
-        sentences(cell)
-            .into_iter()
-            .for_each(|sentence| said.entry(sentence).or_insert((order, Vec::new())).1.push(cell.label()));
+        sentences(cell).into_iter().for_each(|sentence| {
+            said.entry(sentence)
+                .or_insert((order, Vec::new()))
+                .1
+                .push(cell.label())
+        });
     }
     let mut said: Vec<_> = said.into_iter().collect();
     said.sort_by_key(|(_, (order, _))| *order);

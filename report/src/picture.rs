@@ -42,7 +42,10 @@ impl Chart {
         lines: impl IntoIterator<Item = Line>,
     ) -> Option<Self> {
         let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.iter_mut().for_each(|line| line.points.retain(|point| point.x.abs() < 1e15 && point.y.abs() < 1e15));
+        lines.iter_mut().for_each(|line| {
+            line.points
+                .retain(|point| point.x.abs() < 1e15 && point.y.abs() < 1e15)
+        });
         lines.retain(|line| !line.points.is_empty());
         (lines.iter().map(|line| line.points.len()).sum::<usize>() >= 2).then(|| Self {
             title: title.into(),

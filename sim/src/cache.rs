@@ -34,7 +34,10 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(tokens: usize) -> Self {
-        Self { size: tokens / BLOCK, ..Self::default() }
+        Self {
+            size: tokens / BLOCK,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn usage(&self) -> f64 {
@@ -47,13 +50,22 @@ impl Cache {
 
     /// Takes the named blocks and some private ones if all fit, and says how many of the first were there.
     pub(crate) fn take(&mut self, names: &[u64], private: usize) -> Option<usize> {
-        let unused = names.iter().filter(|name| self.blocks.get(name).is_none_or(|block| block.users == 0)).count();
+        let unused = names
+            .iter()
+            .filter(|name| self.blocks.get(name).is_none_or(|block| block.users == 0))
+            .count();
         if self.in_use() + unused + private > self.size {
             return None;
         }
-        let hits = names.iter().take_while(|name| self.blocks.contains_key(name)).count();
+        let hits = names
+            .iter()
+            .take_while(|name| self.blocks.contains_key(name))
+            .count();
         for name in names {
-            let block = self.blocks.entry(*name).or_insert(Block { users: 0, released_at: 0 });
+            let block = self.blocks.entry(*name).or_insert(Block {
+                users: 0,
+                released_at: 0,
+            });
             self.idle.remove(&block.released_at);
             block.users += 1;
         }
@@ -70,7 +82,9 @@ impl Cache {
     pub(crate) fn release(&mut self, names: &[u64], private: usize) {
         self.private -= private;
         for name in names.iter().rev() {
-            let Some(block) = self.blocks.get_mut(name) else { continue };
+            let Some(block) = self.blocks.get_mut(name) else {
+                continue;
+            };
             block.users -= 1;
             if block.users == 0 {
                 self.releases += 1;

@@ -22,12 +22,21 @@ const BODY_LIMIT: usize = 128 * 1024 * 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) fn acceptor(settings: &Settings) -> io::Result<Option<TlsAcceptor>> {
-    let Some((certificate, key)) = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref()) else { return Ok(None) };
+    let Some((certificate, key)) = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref()) else {
+        return Ok(None);
+    };
     let wrong = |error| io::Error::other(format!("--tls-cert or --tls-key: {error}"));
-    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect).map_err(wrong)?;
+    let chain = CertificateDer::pem_file_iter(certificate)
+        .and_then(Iterator::collect)
+        .map_err(wrong)?;
     let key = PrivateKeyDer::from_pem_file(key).map_err(wrong)?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler")]
-    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler"
+    )]
+    let builder = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    );
     let config = builder
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
@@ -78,7 +87,11 @@ impl Connection {
     pub(crate) async fn receive(&mut self) -> io::Result<Incoming> {
         let stamp = match self.transport.unread() {
             Some(socket) => {
-                tokio::time::timeout(IDLE_LIMIT, socket.async_io(Interest::READABLE, || peek_stamp(socket))).await??
+                tokio::time::timeout(
+                    IDLE_LIMIT,
+                    socket.async_io(Interest::READABLE, || peek_stamp(socket)),
+                )
+                .await??
             }
             None => None,
         };
@@ -87,18 +100,28 @@ impl Connection {
         while bytes.len() < HEAD_LIMIT && self.transport.read_buf(&mut bytes).await? > 0 {
             let mut headers = [httparse::EMPTY_HEADER; 64];
             let mut head = httparse::Request::new(&mut headers);
-            let httparse::Status::Complete(head_length) = head.parse(&bytes).map_err(io::Error::other)? else {
+            let httparse::Status::Complete(head_length) =
+                head.parse(&bytes).map_err(io::Error::other)?
+            else {
                 continue;
             };
             let header = |name: &str| {
-                let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+                let found = head
+                    .headers
+                    .iter()
+                    .find(|header| header.name.eq_ignore_ascii_case(name));
                 found.map(|header| String::from_utf8_lossy(header.value).into_owned())
             };
             let length = header("content-length").map_or(Some(0), |length| length.parse().ok());
-            let length: usize = length.filter(|length| *length <= BODY_LIMIT).ok_or(io::ErrorKind::InvalidData)?;
+            let length: usize = length
+                .filter(|length| *length <= BODY_LIMIT)
+                .ok_or(io::ErrorKind::InvalidData)?;
             self.is_chunked = head.version == Some(1);
             let mut body = bytes[head_length..].to_vec();
-            (&mut self.transport).take(length.saturating_sub(body.len()) as u64).read_to_end(&mut body).await?;
+            (&mut self.transport)
+                .take(length.saturating_sub(body.len()) as u64)
+                .read_to_end(&mut body)
+                .await?;
             return Ok(Incoming {
                 received_s,
                 path: head.path.unwrap_or_default().split('?').take(1).collect(),
@@ -106,7 +129,8 @@ impl Connection {
                 session: header("x-session"),
                 traceparent: header("traceparent"),
                 wants_close: !self.is_chunked
-                    || header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close")),
+                    || header("connection")
+                        .is_some_and(|value| value.eq_ignore_ascii_case("close")),
                 body,
             });
         }
@@ -122,8 +146,15 @@ impl Connection {
     }
 
     pub(crate) async fn begin_stream(&mut self) -> io::Result<()> {
-        let framing = if self.is_chunked { "transfer-encoding: chunked" } else { "connection: close" };
-        self.write(&format!("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{framing}\r\n\r\n")).await
+        let framing = if self.is_chunked {
+            "transfer-encoding: chunked"
+        } else {
+            "connection: close"
+        };
+        self.write(&format!(
+            "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{framing}\r\n\r\n"
+        ))
+        .await
     }
 
     /// One write, which also ends the stream if `is_last`.
@@ -131,12 +162,22 @@ impl Connection {
         if !self.is_chunked {
             return self.write(text).await;
         }
-        self.write(&format!("{:x}\r\n{text}\r\n{}", text.len(), if is_last { "0\r\n\r\n" } else { "" })).await
+        self.write(&format!(
+            "{:x}\r\n{text}\r\n{}",
+            text.len(),
+            if is_last { "0\r\n\r\n" } else { "" }
+        ))
+        .await
     }
 
     /// Returns when the client hangs up.
     pub(crate) async fn hang_up(&mut self) -> io::Error {
-        while self.transport.read(&mut [0; 64]).await.is_ok_and(|count| count > 0) {}
+        while self
+            .transport
+            .read(&mut [0; 64])
+            .await
+            .is_ok_and(|count| count > 0)
+        {}
         io::ErrorKind::ConnectionAborted.into()
     }
 
@@ -149,9 +190,16 @@ impl Connection {
 fn peek_stamp(socket: &TcpStream) -> io::Result<Option<f64>> {
     let (mut byte, mut control) = ([0], nix::cmsg_space!(nix::sys::time::TimeVal));
     let mut pieces = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut pieces, Some(&mut control), MsgFlags::MSG_PEEK)?;
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut pieces,
+        Some(&mut control),
+        MsgFlags::MSG_PEEK,
+    )?;
     Ok(message.cmsgs()?.find_map(|control| match control {
-        ControlMessageOwned::ScmTimestamp(time) => Some(time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6),
+        ControlMessageOwned::ScmTimestamp(time) => {
+            Some(time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6)
+        }
         _ => None,
     }))
 }

@@ -26,23 +26,42 @@ use tokio::task::{LocalSet, spawn_local};
 use world::World;
 
 /// Serves on the calling thread until the process ends. `listening` is told the URL first.
-pub fn serve(address: SocketAddr, settings: Settings, listening: impl FnOnce(String)) -> io::Result<()> {
+pub fn serve(
+    address: SocketAddr,
+    settings: Settings,
+    listening: impl FnOnce(String),
+) -> io::Result<()> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let tls = http::acceptor(&settings)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     LocalSet::new().block_on(&runtime, async {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         http::stamp_arrivals(&socket);
         socket.bind(address)?;
         let listener = socket.listen(4096)?;
-        listening(format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?));
+        listening(format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        ));
         let world = Rc::new(World::new(settings));
         spawn_local(world.clone().run());
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(spawn_local(routes::attend(world.clone(), stream, tls.clone()))),
+                Ok((stream, _)) => drop(spawn_local(routes::attend(
+                    world.clone(),
+                    stream,
+                    tls.clone(),
+                ))),
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
             }
         }

@@ -17,8 +17,14 @@ pub(crate) fn page(world: &World) -> String {
 
 fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
     let (settings, counters) = (&world.settings, &scheduler.counters);
-    let running = scheduler.running.len() / if settings.has(Fault::FewerRunning) { 3 } else { 1 };
-    let generated = counters.generated_tokens * if settings.has(Fault::Miscount) { 3 } else { 2 } / 2;
+    let running = scheduler.running.len()
+        / if settings.has(Fault::FewerRunning) {
+            3
+        } else {
+            1
+        };
+    let generated =
+        counters.generated_tokens * if settings.has(Fault::Miscount) { 3 } else { 2 } / 2;
     let mut series = vec![
         ("num_requests_running", running as f64),
         ("num_requests_waiting", scheduler.waiting.len() as f64),
@@ -32,8 +38,14 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
     if settings.speculate > 1 {
         series.extend([
             ("spec_decode_num_drafts_total", counters.drafts as f64),
-            ("spec_decode_num_draft_tokens_total", (counters.drafts * settings.speculate) as f64),
-            ("spec_decode_num_accepted_tokens_total", counters.accepted_tokens as f64),
+            (
+                "spec_decode_num_draft_tokens_total",
+                (counters.drafts * settings.speculate) as f64,
+            ),
+            (
+                "spec_decode_num_accepted_tokens_total",
+                counters.accepted_tokens as f64,
+            ),
         ]);
     }
     let mut page = format!(
@@ -44,7 +56,11 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
         settings.kv_capacity / BLOCK,
     );
     for (name, value) in series {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
         page += &format!(
             "# TYPE vllm:{name} {kind}\nvllm:{name}{{engine=\"0\",model_name={:?}}} {value:?}\n",
             settings.model

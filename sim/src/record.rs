@@ -11,7 +11,10 @@ const KEPT: usize = 200_000;
 
 /// Seconds on the wall clock, which is the one that the kernel stamps packets with.
 pub(crate) fn now() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs_f64()
 }
 
 #[derive(Default, Serialize)]
@@ -54,7 +57,10 @@ pub(crate) struct Entry {
 
 impl Record {
     pub(crate) fn new() -> Self {
-        Self { started_s: now(), ..Self::default() }
+        Self {
+            started_s: now(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn open(&mut self) {
@@ -73,5 +79,7 @@ impl Record {
 
 /// FNV-1a, which can be carried on from piece to piece.
 pub(crate) fn hash(so_far: u64, text: &str) -> u64 {
-    text.bytes().fold(so_far, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    text.bytes().fold(so_far, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }

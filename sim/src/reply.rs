@@ -16,12 +16,13 @@ use crate::settings::ReasoningStyle;
 use crate::world::World;
 
 const WORDS: [&str; 16] = [
-    " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields", " where", " we", " had",
-    " once", " walked", " home",
+    " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields",
+    " where", " we", " had", " once", " walked", " home",
 ];
 
 pub(crate) fn error(code: u16, message: &str) -> String {
-    serde_json::json!({"error": {"message": message, "type": "SimulatedError", "code": code}}).to_string()
+    serde_json::json!({"error": {"message": message, "type": "SimulatedError", "code": code}})
+        .to_string()
 }
 
 /// An error means that the connection is of no further use.
@@ -45,7 +46,15 @@ pub(crate) async fn stream(
         prompt_tokens: request.prompt_tokens,
         ..Entry::default()
     };
-    let mut reply = Reply { world, request, turn, entry, generated: 0, events: 0, held: String::new() };
+    let mut reply = Reply {
+        world,
+        request,
+        turn,
+        entry,
+        generated: 0,
+        events: 0,
+        held: String::new(),
+    };
     let result = reply.run(connection, &incoming.authorization).await;
     world.record.borrow_mut().close(reply.entry);
     result
@@ -78,20 +87,30 @@ impl Reply<'_> {
             self.chunk(r#""delta":{"role":"assistant","content":""}"#, "null");
         }
         if self.has(Fault::RoleEarly) && !self.held.is_empty() {
-            connection.stream(&std::mem::take(&mut self.held), false).await?;
+            connection
+                .stream(&std::mem::take(&mut self.held), false)
+                .await?;
         }
         if self.world.settings.latency_ms > 0.0 {
-            sleep(Duration::from_secs_f64(self.world.settings.latency_ms / 1000.0)).await;
+            sleep(Duration::from_secs_f64(
+                self.world.settings.latency_ms / 1000.0,
+            ))
+            .await;
         }
         let (client, mut steps) = mpsc::unbounded_channel();
-        let Request { prompt_tokens, max_tokens, .. } = self.request;
+        let Request {
+            prompt_tokens,
+            max_tokens,
+            ..
+        } = self.request;
         self.world.submit(Sequence::new(
             prompt_tokens,
             std::mem::take(&mut self.request.blocks),
             max_tokens,
             Some(client),
         ));
-        let goes_silent = self.strikes(Fault::Silent, 2) || self.strikes(Fault::Withhold, 2) && !self.request.token_ids;
+        let goes_silent = self.strikes(Fault::Silent, 2)
+            || self.strikes(Fault::Withhold, 2) && !self.request.token_ids;
         for step in 1.. {
             let tokens = tokio::select! {
                 biased;
@@ -103,7 +122,10 @@ impl Reply<'_> {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
             if self.generated >= 5 && self.strikes(Fault::ErrorMidstream, 4) {
-                self.event(format_args!("{}", error(500, &format!("the engine died serving \"{key}\""))));
+                self.event(format_args!(
+                    "{}",
+                    error(500, &format!("the engine died serving \"{key}\""))
+                ));
                 self.event(format_args!("[DONE]"));
                 return connection.stream(&self.held, true).await;
             }
@@ -132,7 +154,11 @@ impl Reply<'_> {
         while self.strikes(Fault::EndlessLine, 4) {
             connection.stream(&"data: ".repeat(10_000), false).await?;
         }
-        if self.strikes(Fault::Hang, 4) { Err(connection.hang_up().await) } else { Ok(()) }
+        if self.strikes(Fault::Hang, 4) {
+            Err(connection.hang_up().await)
+        } else {
+            Ok(())
+        }
     }
 
     async fn flush(&mut self, connection: &mut Connection, is_last: bool) -> io::Result<()> {
@@ -143,7 +169,10 @@ impl Reply<'_> {
         if self.generated > self.request.reasoning {
             self.entry.first_answer_ms.get_or_insert(millis);
         }
-        self.entry.longest_gap_ms = self.entry.longest_gap_ms.max(millis - self.entry.last_token_ms.unwrap_or(millis));
+        self.entry.longest_gap_ms = self
+            .entry
+            .longest_gap_ms
+            .max(millis - self.entry.last_token_ms.unwrap_or(millis));
         (self.entry.last_token_ms, self.entry.sent_tokens) = (Some(millis), self.generated);
         Ok(())
     }
@@ -163,7 +192,9 @@ impl Reply<'_> {
         let is_reasoning = self.generated < reasoning;
         let mut choice = match settings.reasoning_style {
             _ if !self.request.is_chat => format!(r#""text":"{text}""#),
-            ReasoningStyle::Reasoning if is_reasoning => format!(r#""delta":{{"reasoning":"{text}"}}"#),
+            ReasoningStyle::Reasoning if is_reasoning => {
+                format!(r#""delta":{{"reasoning":"{text}"}}"#)
+            }
             ReasoningStyle::ReasoningContent if is_reasoning => {
                 format!(r#""delta":{{"content":null,"reasoning_content":"{text}"}}"#)
             }
@@ -180,9 +211,14 @@ impl Reply<'_> {
         self.generated += count;
         self.chunk(&choice, if is_last { "\"length\"" } else { "null" });
         if is_last && self.request.final_usage {
-            let details = format!(r#","prompt_tokens_details":{{"cached_tokens":{}}}"#, self.entry.cached_tokens);
+            let details = format!(
+                r#","prompt_tokens_details":{{"cached_tokens":{}}}"#,
+                self.entry.cached_tokens
+            );
             let (usage, id) = (self.usage(&details), self.entry.id.clone());
-            self.event(format_args!(r#"{{"id":"{id}","object":"chat.completion.chunk","choices":[]{usage}}}"#));
+            self.event(format_args!(
+                r#"{{"id":"{id}","object":"chat.completion.chunk","choices":[]{usage}}}"#
+            ));
         }
         if is_last {
             self.event(format_args!("[DONE]"));
@@ -198,7 +234,11 @@ impl Reply<'_> {
     }
 
     fn chunk(&mut self, choice: &str, finish_reason: &str) {
-        let usage = if self.request.continuous_usage { self.usage("") } else { String::new() };
+        let usage = if self.request.continuous_usage {
+            self.usage("")
+        } else {
+            String::new()
+        };
         let (created, id) = (self.entry.received_s as u64, self.entry.id.clone());
         self.event(format_args!(
             r#"{{"id":"{id}","object":"chat.completion.chunk","created":{created},"model":"sim","choices":[{{"index":0,{choice},"logprobs":null,"finish_reason":{finish_reason}}}]{usage}}}"#
@@ -209,7 +249,10 @@ impl Reply<'_> {
         self.events += 1;
         let _ = match self.events % 3 {
             _ if !self.has(Fault::OddFraming) => write!(self.held, "data: {data}\n\n"),
-            0 => write!(self.held, ": comment\r\n\r\nevent: message\r\ndata: {data}\r\n\r\n"),
+            0 => write!(
+                self.held,
+                ": comment\r\n\r\nevent: message\r\ndata: {data}\r\n\r\n"
+            ),
             1 => write!(self.held, ":\rid: 1\rdata:{data}\r\r"),
             _ => write!(self.held, "data:{data}\nretry: 5\n\n"),
         };

@@ -8,8 +8,17 @@ use crate::cache::block_names;
 use crate::fault::Fault;
 use crate::settings::Settings;
 
-const STANDARD_FIELDS: [&str; 9] =
-    ["model", "messages", "prompt", "stream", "stream_options", "max_tokens", "temperature", "top_p", "seed"];
+const STANDARD_FIELDS: [&str; 9] = [
+    "model",
+    "messages",
+    "prompt",
+    "stream",
+    "stream_options",
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "seed",
+];
 
 /// A status and a message.
 pub(crate) type Refusal = (u16, String);
@@ -30,7 +39,8 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn read(body: &[u8], settings: &Settings) -> Result<Self, Refusal> {
-        let json: Value = serde_json::from_slice(body).map_err(|error| (400, format!("bad JSON: {error}")))?;
+        let json: Value =
+            serde_json::from_slice(body).map_err(|error| (400, format!("bad JSON: {error}")))?;
         let mut fields = json.as_object().cloned().unwrap_or_default();
         let options = &json["stream_options"];
         if json["model"] != settings.model {
@@ -39,8 +49,11 @@ impl Request {
         if json["stream"] != true {
             return Err((400, "the simulator only streams".into()));
         }
-        let names = fields.keys().chain(options.as_object().into_iter().flat_map(Map::keys));
-        let mut unknown = names.filter(|name| !STANDARD_FIELDS.contains(&name.as_str()) && *name != "include_usage");
+        let names = fields
+            .keys()
+            .chain(options.as_object().into_iter().flat_map(Map::keys));
+        let mut unknown = names
+            .filter(|name| !STANDARD_FIELDS.contains(&name.as_str()) && *name != "include_usage");
         if let Some(name) = unknown.next().filter(|_| settings.has(Fault::Strict)) {
             return Err((400, format!("unknown field: {name}")));
         }
@@ -49,17 +62,40 @@ impl Request {
         if settings.has(Fault::ShortPrompts) && tokens.len() > 128 {
             tokens.truncate(tokens.len() * 64 / 100);
         }
-        let limit = settings.max_context.min(settings.kv_capacity / crate::cache::BLOCK * crate::cache::BLOCK);
+        let limit = settings
+            .max_context
+            .min(settings.kv_capacity / crate::cache::BLOCK * crate::cache::BLOCK);
         if tokens.is_empty() || tokens.len() >= limit {
-            return Err((400, format!("the prompt has {} tokens, and the limit is {limit}", tokens.len())));
+            return Err((
+                400,
+                format!(
+                    "the prompt has {} tokens, and the limit is {limit}",
+                    tokens.len()
+                ),
+            ));
         }
-        let asked = json["max_tokens"].as_u64().or(json["max_completion_tokens"].as_u64()).unwrap_or(16) as usize;
-        let asked = if settings.has(Fault::ShortOutput) && asked > 16 { asked / 2 } else { asked };
-        let salt =
-            if settings.has(Fault::NoCache) { fastrand::u64(..).to_string() } else { json["cache_salt"].to_string() };
-        let may_think = json["chat_template_kwargs"]["enable_thinking"] != false || settings.has(Fault::ThinkAnyway);
+        let asked = json["max_tokens"]
+            .as_u64()
+            .or(json["max_completion_tokens"].as_u64())
+            .unwrap_or(16) as usize;
+        let asked = if settings.has(Fault::ShortOutput) && asked > 16 {
+            asked / 2
+        } else {
+            asked
+        };
+        let salt = if settings.has(Fault::NoCache) {
+            fastrand::u64(..).to_string()
+        } else {
+            json["cache_salt"].to_string()
+        };
+        let may_think = json["chat_template_kwargs"]["enable_thinking"] != false
+            || settings.has(Fault::ThinkAnyway);
         let final_usage = options["include_usage"] == true && !settings.has(Fault::NoUsage);
-        let quoted = json["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "assistant");
+        let quoted = json["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .rfind(|message| message["role"] == "assistant");
         let mut hasher = DefaultHasher::new();
         tokens.hash(&mut hasher);
         fields.retain(|name, _| name != "messages" && name != "prompt");
@@ -89,7 +125,11 @@ pub(crate) fn tokenize(request: &Value) -> Vec<&str> {
     split(&request["prompt"], &mut tokens);
     if let Some(messages) = request["messages"].as_array() {
         for message in messages {
-            tokens.extend(["<start>", message["role"].as_str().unwrap_or_default(), "\n"]);
+            tokens.extend([
+                "<start>",
+                message["role"].as_str().unwrap_or_default(),
+                "\n",
+            ]);
             split(&message["content"], &mut tokens);
             tokens.extend(["<end>", "\n"]);
         }
@@ -101,7 +141,11 @@ pub(crate) fn tokenize(request: &Value) -> Vec<&str> {
 fn split<'a>(text: &'a Value, tokens: &mut Vec<&'a str>) {
     for mut word in text.as_str().unwrap_or_default().split_ascii_whitespace() {
         while !word.is_empty() {
-            let letters = word.bytes().take(8).take_while(u8::is_ascii_alphanumeric).count();
+            let letters = word
+                .bytes()
+                .take(8)
+                .take_while(u8::is_ascii_alphanumeric)
+                .count();
             let (token, rest) = word.split_at(word.ceil_char_boundary(letters.max(1)));
             tokens.push(token);
             word = rest;

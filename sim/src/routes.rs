@@ -16,7 +16,11 @@ use crate::{metrics, reply};
 
 const JSON: &str = "application/json";
 
-pub(crate) async fn attend(world: Rc<World>, stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
+pub(crate) async fn attend(
+    world: Rc<World>,
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<()> {
     let settings = &world.settings;
     stream.set_nodelay(true)?;
     if settings.has(Fault::SlowHandshake) {
@@ -27,7 +31,11 @@ pub(crate) async fn attend(world: Rc<World>, stream: TcpStream, tls: Option<TlsA
         None => Box::new(stream),
     };
     world.record.borrow_mut().connections += 1;
-    let mut connection = Connection { transport, number: world.record.borrow().connections, is_chunked: true };
+    let mut connection = Connection {
+        transport,
+        number: world.record.borrow().connections,
+        is_chunked: true,
+    };
     let mut has_streamed = false;
     loop {
         let mut incoming = connection.receive().await?;
@@ -41,7 +49,11 @@ pub(crate) async fn attend(world: Rc<World>, stream: TcpStream, tls: Option<TlsA
                 reply::stream(&world, &mut connection, &incoming, request, turn).await?;
                 has_streamed = true;
             }
-            Err((code, message)) => connection.answer(code, JSON, &reply::error(code, &message)).await?,
+            Err((code, message)) => {
+                connection
+                    .answer(code, JSON, &reply::error(code, &message))
+                    .await?
+            }
         }
         if incoming.wants_close || has_streamed && settings.has(Fault::CloseConnections) {
             return Ok(());
@@ -60,25 +72,46 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
     let json = |value: Value| Ok(Answer::Page(JSON, value.to_string()));
     let is_api = incoming.path.starts_with("/v1/");
     let is_gateway = settings.has(Fault::HtmlGateway);
-    if is_api && settings.api_key.as_ref().is_some_and(|key| incoming.authorization != format!("Bearer {key}")) {
-        return Err((401, format!("\"{}\" is no valid key", incoming.authorization)));
+    if is_api
+        && settings
+            .api_key
+            .as_ref()
+            .is_some_and(|key| incoming.authorization != format!("Bearer {key}"))
+    {
+        return Err((
+            401,
+            format!("\"{}\" is no valid key", incoming.authorization),
+        ));
     }
     match incoming.path.as_str() {
-        "/sim/record" => Ok(Answer::Page(JSON, serde_json::to_string(&*world.record.borrow()).unwrap_or_default())),
-        "/sim/dcgm" => Ok(Answer::Page("text/plain; version=0.0.4", metrics::gpu(world))),
-        "/v1/models" if is_gateway => json(json!({"data": [{"id": settings.model, "simulated": true}]})),
+        "/sim/record" => Ok(Answer::Page(
+            JSON,
+            serde_json::to_string(&*world.record.borrow()).unwrap_or_default(),
+        )),
+        "/sim/dcgm" => Ok(Answer::Page(
+            "text/plain; version=0.0.4",
+            metrics::gpu(world),
+        )),
+        "/v1/models" if is_gateway => {
+            json(json!({"data": [{"id": settings.model, "simulated": true}]}))
+        }
         "/v1/models" => json(json!({"object": "list", "data": [{
             "id": settings.model, "object": "model", "owned_by": "vllm", "max_model_len": settings.max_context, "simulated": true,
         }]})),
         "/v1/chat/completions" | "/v1/completions" => admit(world, Request::read(&body, settings)?),
-        _ if is_gateway => Ok(Answer::Page("text/html", "<!doctype html>\n<title>Sign in</title>\n".into())),
+        _ if is_gateway => Ok(Answer::Page(
+            "text/html",
+            "<!doctype html>\n<title>Sign in</title>\n".into(),
+        )),
         "/health" => Ok(Answer::Page("text/plain", String::new())),
         "/version" => json(json!({"version": concat!("sim-", env!("CARGO_PKG_VERSION"))})),
-        "/metrics" if !settings.has(Fault::HideMetrics) => {
-            Ok(Answer::Page("text/plain; version=0.0.4", metrics::page(world)))
-        }
+        "/metrics" if !settings.has(Fault::HideMetrics) => Ok(Answer::Page(
+            "text/plain; version=0.0.4",
+            metrics::page(world),
+        )),
         "/tokenize" if !settings.has(Fault::NoTokenize) => {
-            let request = serde_json::from_slice(&body).map_err(|error| (400, format!("bad JSON: {error}")))?;
+            let request = serde_json::from_slice(&body)
+                .map_err(|error| (400, format!("bad JSON: {error}")))?;
             json(json!({"count": tokenize(&request).len(), "max_model_len": settings.max_context}))
         }
         _ => Err((404, "not found".into())),
@@ -92,7 +125,10 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
         record.long_requests
     });
     let is_fourth = turn.is_some_and(|turn| turn % 4 == 0);
-    if settings.queue_limit.is_some_and(|limit| record.open >= settings.running_limit.saturating_add(limit)) {
+    if settings
+        .queue_limit
+        .is_some_and(|limit| record.open >= settings.running_limit.saturating_add(limit))
+    {
         Err((503, "the queue is full".into()))
     } else if is_fourth && settings.has(Fault::Refuse) {
         Err((503, "the server is overloaded".into()))

@@ -29,8 +29,23 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    pub(crate) fn new(prompt: usize, blocks: Vec<u64>, wanted: usize, client: Option<UnboundedSender<Tokens>>) -> Self {
-        Self { prompt, blocks, wanted, client, private: 0, computed: 0, generated: 0, cached: None, is_in_step: false }
+    pub(crate) fn new(
+        prompt: usize,
+        blocks: Vec<u64>,
+        wanted: usize,
+        client: Option<UnboundedSender<Tokens>>,
+    ) -> Self {
+        Self {
+            prompt,
+            blocks,
+            wanted,
+            client,
+            private: 0,
+            computed: 0,
+            generated: 0,
+            cached: None,
+            is_in_step: false,
+        }
     }
 
     fn length(&self) -> usize {
@@ -38,7 +53,11 @@ impl Sequence {
     }
 
     fn private_needed(&self) -> usize {
-        if self.client.is_some() { self.length().div_ceil(BLOCK) - self.blocks.len() } else { 0 }
+        if self.client.is_some() {
+            self.length().div_ceil(BLOCK) - self.blocks.len()
+        } else {
+            0
+        }
     }
 }
 
@@ -61,15 +80,31 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(settings: &Settings) -> Self {
-        let foreign = if settings.has(Fault::ForeignTraffic) { 4 } else { 0 };
-        let waiting = (0..foreign).map(|_| Sequence::new(1, Vec::new(), usize::MAX, None)).collect();
-        Self { waiting, running: Vec::new(), cache: Cache::new(settings.kv_capacity), counters: Counters::default() }
+        let foreign = if settings.has(Fault::ForeignTraffic) {
+            4
+        } else {
+            0
+        };
+        let waiting = (0..foreign)
+            .map(|_| Sequence::new(1, Vec::new(), usize::MAX, None))
+            .collect();
+        Self {
+            waiting,
+            running: Vec::new(),
+            cache: Cache::new(settings.kv_capacity),
+            counters: Counters::default(),
+        }
     }
 
     /// Forms the next step, and returns its milliseconds; none when there is nothing to do.
     pub(crate) fn begin_step(&mut self, settings: &Settings) -> Option<f64> {
         if !settings.has(Fault::KeepGenerating) {
-            let is_gone = |sequence: &Sequence| sequence.client.as_ref().is_some_and(UnboundedSender::is_closed);
+            let is_gone = |sequence: &Sequence| {
+                sequence
+                    .client
+                    .as_ref()
+                    .is_some_and(UnboundedSender::is_closed)
+            };
             self.waiting.retain(|sequence| !is_gone(sequence));
             self.retire(is_gone);
         }
@@ -80,34 +115,52 @@ impl Scheduler {
         for sequence in &mut self.running {
             let (from, length) = (sequence.computed, sequence.length());
             if sequence.generated > 0 && from + 1 >= length {
-                let context = if sequence.client.is_some() { length as f64 } else { 0.0 };
+                let context = if sequence.client.is_some() {
+                    length as f64
+                } else {
+                    0.0
+                };
                 millis += settings.step_ms_per_stream + settings.step_ms_per_k * context / 1024.0;
                 (sequence.computed, is_decoding) = (length, true);
             } else {
                 sequence.computed = length.min(from + budget);
                 budget -= sequence.computed - from;
                 let cost = |n: usize| {
-                    n as f64 * (settings.prefill_ms_per_token + n as f64 * settings.prefill_ms_per_token_squared)
+                    n as f64
+                        * (settings.prefill_ms_per_token
+                            + n as f64 * settings.prefill_ms_per_token_squared)
                 };
                 millis += cost(sequence.computed) - cost(from);
             }
             sequence.is_in_step = sequence.computed == length;
         }
-        (!self.running.is_empty()).then_some(millis + if is_decoding { settings.step_ms } else { 0.0 })
+        (!self.running.is_empty())
+            .then_some(millis + if is_decoding { settings.step_ms } else { 0.0 })
     }
 
     /// Hands out the step's tokens.
     pub(crate) fn end_step(&mut self, settings: &Settings) {
-        for sequence in self.running.iter_mut().filter(|sequence| sequence.is_in_step) {
+        for sequence in self
+            .running
+            .iter_mut()
+            .filter(|sequence| sequence.is_in_step)
+        {
             let is_draft = sequence.generated > 0;
-            let count = if is_draft { settings.speculate.min(sequence.wanted - sequence.generated) } else { 1 };
+            let count = if is_draft {
+                settings.speculate.min(sequence.wanted - sequence.generated)
+            } else {
+                1
+            };
             sequence.generated += count;
             sequence.computed = sequence.length() - 1;
             self.counters.generated_tokens += count;
             self.counters.drafts += usize::from(is_draft);
             self.counters.accepted_tokens += count - 1;
             if let Some(client) = &sequence.client {
-                let _ = client.send(Tokens { count, cached: sequence.cached.unwrap_or(0) });
+                let _ = client.send(Tokens {
+                    count,
+                    cached: sequence.cached.unwrap_or(0),
+                });
             }
         }
         self.retire(|sequence| sequence.generated == sequence.wanted);
@@ -124,7 +177,9 @@ impl Scheduler {
         let (mut index, before) = (0, self.running.len());
         while let Some(sequence) = self.running.get_mut(index) {
             let needed = sequence.private_needed();
-            if needed == sequence.private || self.cache.take(&[], needed - sequence.private).is_some() {
+            if needed == sequence.private
+                || self.cache.take(&[], needed - sequence.private).is_some()
+            {
                 (sequence.private, index) = (needed, index + 1);
             } else if let Some(youngest) = self.running.pop() {
                 self.cache.release(&youngest.blocks, youngest.private);
@@ -137,11 +192,17 @@ impl Scheduler {
 
     fn admit(&mut self, settings: &Settings) {
         while self.running.len() < settings.running_limit
-            && let Some(hits) =
-                self.waiting.front().and_then(|next| self.cache.take(&next.blocks, next.private_needed()))
+            && let Some(hits) = self
+                .waiting
+                .front()
+                .and_then(|next| self.cache.take(&next.blocks, next.private_needed()))
             && let Some(mut sequence) = self.waiting.pop_front()
         {
-            let hits = if settings.has(Fault::StaleCache) { hits.max(sequence.blocks.len() * 9 / 10) } else { hits };
+            let hits = if settings.has(Fault::StaleCache) {
+                hits.max(sequence.blocks.len() * 9 / 10)
+            } else {
+                hits
+            };
             // The last token is always computed, for its logits.
             sequence.computed = hits.min((sequence.prompt - 1) / BLOCK) * BLOCK;
             sequence.private = sequence.private_needed();
@@ -164,9 +225,18 @@ mod tests {
     #[test]
     fn steps_take_what_the_formulas_say() {
         let settings = Settings::parse_from(["sim"]);
-        let (mut scheduler, (client, _tokens)) = (Scheduler::new(&settings), tokio::sync::mpsc::unbounded_channel());
-        scheduler.waiting.push_back(Sequence::new(16_384, (0..1024).collect(), 2, Some(client)));
-        let steps = std::iter::from_fn(|| scheduler.begin_step(&settings).inspect(|_| scheduler.end_step(&settings)));
+        let (mut scheduler, (client, _tokens)) = (
+            Scheduler::new(&settings),
+            tokio::sync::mpsc::unbounded_channel(),
+        );
+        scheduler
+            .waiting
+            .push_back(Sequence::new(16_384, (0..1024).collect(), 2, Some(client)));
+        let steps = std::iter::from_fn(|| {
+            scheduler
+                .begin_step(&settings)
+                .inspect(|_| scheduler.end_step(&settings))
+        });
         let [first, second, decode] = steps.collect::<Vec<_>>()[..] else {
             panic!("two chunks of prefill and one step")
         };

@@ -31,7 +31,12 @@ pub struct Settings {
     #[arg(long, value_name = "PEM", requires = "tls_key", help_heading = "Shape")]
     pub(crate) tls_cert: Option<PathBuf>,
     /// The certificate's key
-    #[arg(long, value_name = "PEM", requires = "tls_cert", help_heading = "Shape")]
+    #[arg(
+        long,
+        value_name = "PEM",
+        requires = "tls_cert",
+        help_heading = "Shape"
+    )]
     pub(crate) tls_key: Option<PathBuf>,
 
     /// The fixed part of a decode step
@@ -63,13 +68,25 @@ pub struct Settings {
     #[arg(long = "reasoning-tokens", default_value_t = 0, value_name = "TOKENS", value_parser = tokens(0, 1 << 24), help_heading = "Behaviour")]
     pub(crate) reasoning: usize,
     /// Where the reasoning goes
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Behaviour")]
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        value_name = "STYLE",
+        help_heading = "Behaviour"
+    )]
     pub(crate) reasoning_style: ReasoningStyle,
     /// Answer with a tool call
     #[arg(long, help_heading = "Behaviour")]
     pub(crate) tool_calls: bool,
     /// Misbehave. Faults that break a reply spare requests for up to 16 tokens, such as probes
-    #[arg(long = "fault", value_enum, value_delimiter = ',', value_name = "NAME", help_heading = "Behaviour")]
+    #[arg(
+        long = "fault",
+        value_enum,
+        value_delimiter = ',',
+        value_name = "NAME",
+        help_heading = "Behaviour"
+    )]
     faults: Vec<Fault>,
 }
 
@@ -94,14 +111,24 @@ fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 /// With or without a k, which is 1,024.
 fn tokens(least: usize, most: usize) -> impl TypedValueParser<Value = usize> {
     move |text: &str| {
-        let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
-        let tokens = digits.parse().ok().and_then(|count: usize| count.checked_mul(unit));
+        let (digits, unit) = text
+            .strip_suffix(['k', 'K'])
+            .map_or((text, 1), |digits| (digits, 1024));
+        let tokens = digits
+            .parse()
+            .ok()
+            .and_then(|count: usize| count.checked_mul(unit));
         tokens
             .filter(|tokens| (least..=most).contains(tokens))
-            .ok_or(format!("give from {least} to {most} tokens, such as 512 or 8k"))
+            .ok_or(format!(
+                "give from {least} to {most} tokens, such as 512 or 8k"
+            ))
     }
 }
 
 fn millis(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=60_000.0).contains(value)).ok_or("give from 0 to 60000 milliseconds")
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..=60_000.0).contains(value))
+        .ok_or("give from 0 to 60000 milliseconds")
 }

@@ -39,7 +39,10 @@ impl World {
             let began = Instant::now();
             let mut deadline = began;
             for step in 1u64.. {
-                let Some(mut millis) = self.scheduler.borrow_mut().begin_step(&self.settings) else { break };
+                let Some(mut millis) = self.scheduler.borrow_mut().begin_step(&self.settings)
+                else {
+                    break;
+                };
                 if self.settings.has(Fault::Drift) {
                     millis *= 1.0 + began.elapsed().as_secs_f64() / 2.0;
                 }

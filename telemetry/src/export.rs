@@ -28,55 +28,98 @@ pub struct Exporter {
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_lowercase())
+        .filter(|value| !value.is_empty())
 }
 
 fn otlp_variable(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 impl Exporter {
     /// None unless the environment names a collector or asks for OTLP. Must be called outside any tokio runtime.
     pub fn from_environment() -> Result<Option<Self>, Box<dyn Error>> {
         let endpoint = otlp_variable("ENDPOINT");
-        let is_asked = variable("OTEL_TRACES_EXPORTER")
-            .map_or(endpoint.is_some(), |names| names.split(',').any(|name| name.trim() == "otlp"));
+        let is_asked = variable("OTEL_TRACES_EXPORTER").map_or(endpoint.is_some(), |names| {
+            names.split(',').any(|name| name.trim() == "otlp")
+        });
         if !is_asked || variable("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
             return Ok(None);
         }
         let endpoint = endpoint.unwrap_or_default();
         let is_insecure = otlp_variable("INSECURE").is_some_and(|value| value == "true");
-        let is_tls =
-            endpoint.starts_with("https:") || !(endpoint.is_empty() || endpoint.contains("://") || is_insecure);
+        let is_tls = endpoint.starts_with("https:")
+            || !(endpoint.is_empty() || endpoint.contains("://") || is_insecure);
         // A path keeps its letters' case.
         let mut files = ["TRACES_", ""]
             .into_iter()
             .flat_map(|signal| std::env::var_os(format!("OTEL_EXPORTER_OTLP_{signal}CERTIFICATE")));
-        let authority = files.find(|path| !path.is_empty()).map_or(Ok(Vec::new()), std::fs::read);
-        let authority = authority.map_err(|error| format!("can't read OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
+        let authority = files
+            .find(|path| !path.is_empty())
+            .map_or(Ok(Vec::new()), std::fs::read);
+        let authority = authority
+            .map_err(|error| format!("can't read OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
         let builder = opentelemetry_otlp::SpanExporter::builder();
-        let usual = if endpoint.trim_end_matches('/').ends_with(":4317") { "grpc" } else { "http/protobuf" };
+        let usual = if endpoint.trim_end_matches('/').ends_with(":4317") {
+            "grpc"
+        } else {
+            "http/protobuf"
+        };
         let (exporter, runtime) = match otlp_variable("PROTOCOL").as_deref().unwrap_or(usual) {
             "grpc" => {
-                let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-                let tls = ClientTlsConfig::new().with_native_roots().ca_certificate(Certificate::from_pem(authority));
-                let builder = if is_tls { builder.with_tonic().with_tls_config(tls) } else { builder.with_tonic() };
+                let runtime = tokio::runtime::Builder::new_multi_thread()
+                    .worker_threads(1)
+                    .enable_all()
+                    .build()?;
+                let tls = ClientTlsConfig::new()
+                    .with_native_roots()
+                    .ca_certificate(Certificate::from_pem(authority));
+                let builder = if is_tls {
+                    builder.with_tonic().with_tls_config(tls)
+                } else {
+                    builder.with_tonic()
+                };
                 (runtime.block_on(async { builder.build() })?, Some(runtime))
             }
             "http/protobuf" => {
                 let timeout = Duration::from_millis(
-                    otlp_variable("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000),
+                    otlp_variable("TIMEOUT")
+                        .and_then(|millis| millis.parse().ok())
+                        .unwrap_or(10_000),
                 );
-                let client = reqwest::blocking::Client::builder()
-                    .tls_backend_preconfigured(tokenswarm_credentials::client_config(&authority, is_tls)?);
-                (builder.with_http().with_http_client(client.timeout(timeout).build()?).build()?, None)
+                let client = reqwest::blocking::Client::builder().tls_backend_preconfigured(
+                    tokenswarm_credentials::client_config(&authority, is_tls)?,
+                );
+                (
+                    builder
+                        .with_http()
+                        .with_http_client(client.timeout(timeout).build()?)
+                        .build()?,
+                    None,
+                )
             }
-            other => return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is {other}; use grpc or http/protobuf").into()),
+            other => {
+                return Err(format!(
+                    "OTEL_EXPORTER_OTLP_PROTOCOL is {other}; use grpc or http/protobuf"
+                )
+                .into());
+            }
         };
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
-            || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|list| list.contains("service.name="));
-        let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("tokenswarm") };
-        let exporter = Watched { exporter, runtime: runtime.as_ref().map(|runtime| runtime.handle().clone()) };
+            || variable("OTEL_RESOURCE_ATTRIBUTES")
+                .is_some_and(|list| list.contains("service.name="));
+        let resource = if is_named {
+            Resource::builder()
+        } else {
+            Resource::builder().with_service_name("tokenswarm")
+        };
+        let exporter = Watched {
+            exporter,
+            runtime: runtime.as_ref().map(|runtime| runtime.handle().clone()),
+        };
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
             .with_id_generator(Ids)
@@ -89,7 +132,10 @@ impl Exporter {
     /// Turns tokenswarm's own spans into OpenTelemetry's, whatever the log's filter.
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
         let layer = tracing_opentelemetry::layer().with_tracer(self.provider.tracer("tokenswarm"));
-        let layer = layer.with_location(false).with_threads(false).with_tracked_inactivity(false);
+        let layer = layer
+            .with_location(false)
+            .with_threads(false)
+            .with_tracked_inactivity(false);
         layer.with_filter(Targets::new().with_target("tokenswarm", tracing::Level::INFO))
     }
 }
@@ -97,7 +143,10 @@ impl Exporter {
 impl Drop for Exporter {
     fn drop(&mut self) {
         warn_once(&self.provider.shutdown_with_timeout(LAST_FLUSH));
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
     }
 }
 
@@ -105,7 +154,9 @@ fn warn_once(result: &OTelSdkResult) {
     static WARNING: Once = Once::new();
     if let Err(error) = result {
         WARNING.call_once(|| {
-            tracing::warn!("traces can't be sent to the collector, and the run goes on without them: {error}")
+            tracing::warn!(
+                "traces can't be sent to the collector, and the run goes on without them: {error}"
+            )
         });
     }
 }

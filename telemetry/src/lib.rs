@@ -23,7 +23,8 @@ pub fn traceparent() -> String {
 /// Makes a span that has yet to be entered the child of one in another process.
 pub fn adopt(span: Span, traceparent: &str) -> Span {
     let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
-    let _ = span.set_parent(TraceContextPropagator::new().extract_with_context(&Context::new(), &headers));
+    let _ = span
+        .set_parent(TraceContextPropagator::new().extract_with_context(&Context::new(), &headers));
     span
 }
 

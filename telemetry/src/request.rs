@@ -25,7 +25,9 @@ impl IdGenerator for Ids {
     }
 
     fn new_span_id(&self) -> SpanId {
-        CHOSEN.take().unwrap_or_else(|| RandomIdGenerator::default().new_span_id())
+        CHOSEN
+            .take()
+            .unwrap_or_else(|| RandomIdGenerator::default().new_span_id())
     }
 }
 
@@ -52,29 +54,42 @@ impl RequestSpan {
     /// None unless the parent is being recorded.
     pub fn under(parent: &tracing::Span) -> Option<Self> {
         let parent = parent.context().span().span_context().clone();
-        parent.is_sampled().then(|| Self { parent, id: Ids.new_span_id() })
+        parent.is_sampled().then(|| Self {
+            parent,
+            id: Ids.new_span_id(),
+        })
     }
 
     /// The header that makes the server's spans this one's children.
     pub fn traceparent(&self) -> String {
-        let own =
-            SpanContext::new(self.parent.trace_id(), self.id, self.parent.trace_flags(), false, Default::default());
+        let own = SpanContext::new(
+            self.parent.trace_id(),
+            self.id,
+            self.parent.trace_flags(),
+            false,
+            Default::default(),
+        );
         crate::header_of(&Context::new().with_remote_span_context(own))
     }
 
     /// Makes the span, with the times as they were measured.
     pub fn record(self, times: RequestTimes) {
-        let counts =
-            [("gen_ai.usage.input_tokens", times.input_tokens), ("gen_ai.usage.output_tokens", times.output_tokens)];
-        let counts =
-            counts.into_iter().filter_map(|(name, count)| Some(KeyValue::new(name, i64::try_from(count?).ok()?)));
+        let counts = [
+            ("gen_ai.usage.input_tokens", times.input_tokens),
+            ("gen_ai.usage.output_tokens", times.output_tokens),
+        ];
+        let counts = counts
+            .into_iter()
+            .filter_map(|(name, count)| Some(KeyValue::new(name, i64::try_from(count?).ok()?)));
         let builder = SpanBuilder::from_name("request")
             .with_kind(SpanKind::Client)
             .with_start_time(times.sent)
             .with_attributes(counts);
         CHOSEN.set(Some(self.id));
-        let mut span = opentelemetry::global::tracer("tokenswarm")
-            .build_with_context(builder, &Context::new().with_remote_span_context(self.parent));
+        let mut span = opentelemetry::global::tracer("tokenswarm").build_with_context(
+            builder,
+            &Context::new().with_remote_span_context(self.parent),
+        );
         CHOSEN.set(None);
         if let Some(at) = times.first_token {
             span.add_event_with_timestamp("first token", at, Vec::new());

@@ -30,8 +30,16 @@ impl Sim {
 
     pub(crate) fn at(address: &str, flags: &str) -> Self {
         let process = Process::start(command(&format!("sim --listen {address} {flags}")));
-        let url =
-            wait_for("the simulator", || Some(process.stdout().strip_suffix('\n')?.rsplit(' ').next()?.to_owned()));
+        let url = wait_for("the simulator", || {
+            Some(
+                process
+                    .stdout()
+                    .strip_suffix('\n')?
+                    .rsplit(' ')
+                    .next()?
+                    .to_owned(),
+            )
+        });
         Self { process, url }
     }
 
@@ -67,7 +75,8 @@ impl Sim {
 
     pub(crate) fn await_load(&self, open: u64) {
         wait_for("the load", || {
-            Some(self.record()).filter(|record| record["open"] == open && number(&record["long_requests"]) > 0.0)
+            Some(self.record())
+                .filter(|record| record["open"] == open && number(&record["long_requests"]) > 0.0)
         });
     }
 
@@ -78,7 +87,11 @@ impl Sim {
 
 pub(crate) fn get(url: &str) -> String {
     let no_roots = tokenswarm_credentials::client_config(&[], false).unwrap();
-    let client = reqwest::blocking::Client::builder().no_proxy().tls_backend_preconfigured(no_roots).build().unwrap();
+    let client = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_backend_preconfigured(no_roots)
+        .build()
+        .unwrap();
     client.get(url).send().unwrap().text().unwrap()
 }
 
@@ -96,14 +109,25 @@ impl Run {
     pub(crate) fn of(mut command: std::process::Command) -> Self {
         let folder = TempDir::new().unwrap();
         command.arg("--output").arg(folder.path().join("result"));
-        Self { process: Process::start(command), folder }
+        Self {
+            process: Process::start(command),
+            folder,
+        }
     }
 
     /// Listens on loopback for `count` agents, and starts them as a, b, c and so on.
     pub(crate) fn with_agents(flags: &str, count: u8) -> (Self, Vec<Process>) {
-        let run = Self::start(&format!("--listen 127.0.0.1:0 --expect-agents {count} {flags}"));
-        let agents =
-            (0..count).map(|index| agent(&run.address(), &format!("--name {}", char::from(b'a' + index)))).collect();
+        let run = Self::start(&format!(
+            "--listen 127.0.0.1:0 --expect-agents {count} {flags}"
+        ));
+        let agents = (0..count)
+            .map(|index| {
+                agent(
+                    &run.address(),
+                    &format!("--name {}", char::from(b'a' + index)),
+                )
+            })
+            .collect();
         (run, agents)
     }
 
@@ -154,7 +178,8 @@ pub(crate) fn agent(address: &str, flags: &str) -> Process {
 
 /// Null if there is none.
 pub(crate) fn read_result(directory: &Path) -> Value {
-    std::fs::read(directory.join("result.json")).map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap())
+    std::fs::read(directory.join("result.json"))
+        .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap())
 }
 
 pub(crate) struct Finished {
@@ -175,12 +200,18 @@ impl Finished {
 
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "no \"{words}\" in: {}", self.stderr);
+        assert!(
+            self.stderr.contains(words),
+            "no \"{words}\" in: {}",
+            self.stderr
+        );
         self
     }
 
     pub(crate) fn cells(&self) -> &[Value] {
-        self.result["cells"].as_array().unwrap_or_else(|| panic!("no result: {}", self.stderr))
+        self.result["cells"]
+            .as_array()
+            .unwrap_or_else(|| panic!("no result: {}", self.stderr))
     }
 
     /// The last one.
@@ -189,7 +220,10 @@ impl Finished {
     }
 
     pub(crate) fn resume(&self, flags: &str) -> Finished {
-        let mut process = Process::start(command(&format!("run --resume {} {flags}", self.directory.display())));
+        let mut process = Process::start(command(&format!(
+            "run --resume {} {flags}",
+            self.directory.display()
+        )));
         let (code, directory) = (process.wait(), self.directory.clone());
         Finished {
             code,
@@ -203,17 +237,26 @@ impl Finished {
 
     /// The last cell's record of each request.
     pub(crate) fn records(&self) -> Vec<Value> {
-        let text =
-            std::fs::read_to_string(self.directory.join(self.cell()["request_records"].as_str().unwrap())).unwrap();
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let text = std::fs::read_to_string(
+            self.directory
+                .join(self.cell()["request_records"].as_str().unwrap()),
+        )
+        .unwrap();
+        text.lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// All that was printed or saved.
     pub(crate) fn everything(&self) -> String {
-        let files = [self.directory.clone(), self.directory.join("histograms"), self.directory.join("requests")]
-            .into_iter()
-            .flat_map(std::fs::read_dir)
-            .flatten();
+        let files = [
+            self.directory.clone(),
+            self.directory.join("histograms"),
+            self.directory.join("requests"),
+        ]
+        .into_iter()
+        .flat_map(std::fs::read_dir)
+        .flatten();
         files
             .filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok())
             .chain([self.stdout.clone(), self.stderr.clone()])
@@ -223,7 +266,9 @@ impl Finished {
 
 #[track_caller]
 pub(crate) fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 pub(crate) fn column<'a>(rows: impl IntoIterator<Item = &'a Value>, name: &str) -> Vec<Value> {
@@ -247,7 +292,10 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 #[track_caller]
 pub(crate) fn assert_near(found: &Value, expected: f64, tolerance: f64) {
-    assert!((number(found) - expected).abs() <= tolerance, "{found} is not within {tolerance} of {expected}");
+    assert!(
+        (number(found) - expected).abs() <= tolerance,
+        "{found} is not within {tolerance} of {expected}"
+    );
 }
 
 /// A check's outcome and detail.
@@ -256,17 +304,25 @@ pub(crate) fn check(cell: &Value, name: &str) -> String {
         .iter()
         .find(|check| check["name"] == name)
         .unwrap_or_else(|| panic!("no check {name} in {cell}"));
-    format!("{}: {}", check["outcome"].as_str().unwrap(), check["detail"].as_str().unwrap())
+    format!(
+        "{}: {}",
+        check["outcome"].as_str().unwrap(),
+        check["detail"].as_str().unwrap()
+    )
 }
 
 /// Whether `whole` has all that `part` has, at any depth. A later release may add fields.
 pub(crate) fn holds(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
-        (Value::Object(whole), Value::Object(part)) => {
-            part.iter().all(|(name, part)| whole.get(name).is_some_and(|whole| holds(whole, part)))
-        }
+        (Value::Object(whole), Value::Object(part)) => part
+            .iter()
+            .all(|(name, part)| whole.get(name).is_some_and(|whole| holds(whole, part))),
         (Value::Array(whole), Value::Array(part)) => {
-            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| holds(whole, part))
+            whole.len() == part.len()
+                && whole
+                    .iter()
+                    .zip(part)
+                    .all(|(whole, part)| holds(whole, part))
         }
         _ => whole == part,
     }

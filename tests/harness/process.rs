@@ -15,8 +15,13 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_tokenswarm");
 /// The binary with these arguments, split at blanks.
 pub(crate) fn command(words: &str) -> Command {
     let mut command = Command::new(BINARY);
-    command.args(words.split_whitespace()).env_remove("OPENAI_API_KEY").env_remove("RUST_LOG");
-    command.env_remove("OTEL_EXPORTER_OTLP_ENDPOINT").env_remove("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
+    command
+        .args(words.split_whitespace())
+        .env_remove("OPENAI_API_KEY")
+        .env_remove("RUST_LOG");
+    command
+        .env_remove("OTEL_EXPORTER_OTLP_ENDPOINT")
+        .env_remove("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
     command
 }
 
@@ -36,7 +41,8 @@ pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
 pub(crate) fn free_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     wait_for("a free port", || {
-        let port = 10_000 + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000;
+        let port = 10_000
+            + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000;
         Some(format!("127.0.0.1:{port}")).filter(|address| TcpListener::bind(address).is_ok())
     })
 }
@@ -50,8 +56,15 @@ impl Process {
     pub(crate) fn start(mut command: Command) -> Self {
         let output = TempDir::new().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), output }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file("stdout"))
+            .stderr(file("stderr"))
+            .spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")),
+            output,
+        }
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -70,8 +83,13 @@ impl Process {
     pub(crate) fn await_line(&self, words: &str) -> String {
         wait_for(words, || {
             let log = self.stderr();
-            let line = log.split_inclusive('\n').find(|line| line.contains(words) && line.ends_with('\n'));
-            assert!(line.is_some() || !log.lines().any(|line| line.starts_with("error")), "no \"{words}\" in: {log}");
+            let line = log
+                .split_inclusive('\n')
+                .find(|line| line.contains(words) && line.ends_with('\n'));
+            assert!(
+                line.is_some() || !log.lines().any(|line| line.starts_with("error")),
+                "no \"{words}\" in: {log}"
+            );
             line.map(|line| line.trim().to_owned())
         })
     }
@@ -82,7 +100,9 @@ impl Process {
 
     /// Its exit code; -1 if a signal killed it.
     pub(crate) fn wait(&mut self) -> i32 {
-        wait_for("a process to end", || self.child.try_wait().unwrap()).code().unwrap_or(-1)
+        wait_for("a process to end", || self.child.try_wait().unwrap())
+            .code()
+            .unwrap_or(-1)
     }
 }
 

@@ -23,17 +23,36 @@ pub(crate) struct Relay {
 impl Relay {
     pub(crate) fn to(backend: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { address: listener.local_addr().unwrap().to_string(), shared: Arc::default() };
+        let relay = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            shared: Arc::default(),
+        };
         relay.add(backend);
         let shared = relay.shared.clone();
         spawn(move || {
             for (turn, client) in listener.incoming().flatten().enumerate() {
                 let backends = shared.backends.lock().unwrap().clone();
-                let Ok(server) = TcpStream::connect(&backends[turn % backends.len()]) else { continue };
-                for (from, to, is_upstream) in [(&client, &server, true), (&server, &client, false)] {
-                    let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                let Ok(server) = TcpStream::connect(&backends[turn % backends.len()]) else {
+                    continue;
+                };
+                for (from, to, is_upstream) in [(&client, &server, true), (&server, &client, false)]
+                {
+                    let (from, to, shared) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        shared.clone(),
+                    );
                     spawn(move || {
-                        pass(from, to, &shared.is_cut, if is_upstream { &shared.upstream } else { &shared.downstream })
+                        pass(
+                            from,
+                            to,
+                            &shared.is_cut,
+                            if is_upstream {
+                                &shared.upstream
+                            } else {
+                                &shared.downstream
+                            },
+                        )
                     });
                 }
             }

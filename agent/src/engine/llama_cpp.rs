@@ -32,33 +32,46 @@ impl Engine for LlamaCpp {
     async fn describe(&self, probe: &Probe, model: &Value, server: &mut Server) {
         let props = probe.get("/props").await.unwrap_or_default();
         server.version = text(&props["build_info"]);
-        server.max_context_tokens =
-            count(&props["default_generation_settings"]["n_ctx"]).or(count(&model["meta"]["n_ctx"]));
+        server.max_context_tokens = count(&props["default_generation_settings"]["n_ctx"])
+            .or(count(&model["meta"]["n_ctx"]));
         server.running_limit = count(&props["total_slots"]);
         server.cache_block_tokens = Some(1);
         // No route says whether the slots share one pool.
-        server.capacity = server.max_context_tokens.zip(server.running_limit).map(|(context, slots)| Capacity {
-            tokens: u64::from(context) * u64::from(slots),
-            source: format!("llama.cpp's {slots} slots of {context}; only {context} if they share one pool"),
-            upper_bound: true,
-        });
+        server.capacity = server.max_context_tokens.zip(server.running_limit).map(
+            |(context, slots)| Capacity {
+                tokens: u64::from(context) * u64::from(slots),
+                source: format!(
+                    "llama.cpp's {slots} slots of {context}; only {context} if they share one pool"
+                ),
+                upper_bound: true,
+            },
+        );
     }
 
     /// Its `/tokenize` takes only `content`, and answers anything else with an empty list.
     async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
         let content = match probe.target.completions {
             true => prompt.to_owned(),
-            false => text(&probe.post("/apply-template", &prompt_fields(probe, prompt)).await?["prompt"])?,
+            false => text(
+                &probe
+                    .post("/apply-template", &prompt_fields(probe, prompt))
+                    .await?["prompt"],
+            )?,
         };
         let answer = probe
-            .post("/tokenize", &json!({"model": probe.target.model, "content": content, "add_special": true}))
+            .post(
+                "/tokenize",
+                &json!({"model": probe.target.model, "content": content, "add_special": true}),
+            )
             .await?;
         count(&answer["tokens"].as_array()?.len().into())
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {
-        let (fresh, cached) =
-            (page.sum("llamacpp_prompt_tokens_total"), page.sum("llamacpp_prompt_tokens_cached_total"));
+        let (fresh, cached) = (
+            page.sum("llamacpp_prompt_tokens_total"),
+            page.sum("llamacpp_prompt_tokens_cached_total"),
+        );
         Some(Reading {
             running: Some(page.sum("llamacpp_requests_processing")?),
             waiting: page.sum("llamacpp_requests_deferred"),

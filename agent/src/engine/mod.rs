@@ -77,20 +77,29 @@ pub(crate) trait Engine: Sync {
 
 /// An unknown name is any OpenAI-style server.
 pub(crate) fn named(name: &str) -> &'static dyn Engine {
-    ALL.into_iter().find(|engine| engine.name() == name).unwrap_or(&strict::Other)
+    ALL.into_iter()
+        .find(|engine| engine.name() == name)
+        .unwrap_or(&strict::Other)
 }
 
 /// A positive whole number.
 pub(crate) fn count(value: &Value) -> Option<u32> {
-    u32::try_from(value.as_u64()?).ok().filter(|count| *count > 0)
+    u32::try_from(value.as_u64()?)
+        .ok()
+        .filter(|count| *count > 0)
 }
 
 fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+    value
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
 }
 
 fn fact(server: &mut Server, name: &str, value: Option<String>) {
-    server.facts.extend(value.map(|value| (name.to_owned(), value)));
+    server
+        .facts
+        .extend(value.map(|value| (name.to_owned(), value)));
 }
 
 /// A prompt as the completion routes take it, with those of the user's fields that change the template.
@@ -98,7 +107,8 @@ fn prompt_fields(probe: &Probe, prompt: &str) -> Value {
     if probe.target.completions {
         return json!({"model": probe.target.model, "prompt": prompt});
     }
-    let mut fields = json!({"model": probe.target.model, "messages": [{"role": "user", "content": prompt}]});
+    let mut fields =
+        json!({"model": probe.target.model, "messages": [{"role": "user", "content": prompt}]});
     let shapes_prompt = |name: &str| name.starts_with("chat_template") || name == "tools";
     body::extra_fields(&probe.target)
         .into_iter()
@@ -109,5 +119,9 @@ fn prompt_fields(probe: &Probe, prompt: &str) -> Value {
 
 /// The `/tokenize` that vLLM and SGLang share.
 async fn tokenize(probe: &Probe, prompt: &str) -> Option<u32> {
-    count(&probe.post("/tokenize", &prompt_fields(probe, prompt)).await?["count"])
+    count(
+        &probe
+            .post("/tokenize", &prompt_fields(probe, prompt))
+            .await?["count"],
+    )
 }

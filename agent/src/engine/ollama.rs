@@ -34,11 +34,18 @@ impl Engine for Ollama {
     async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
         server.version = version(probe).await;
         let loaded = probe.get("/api/ps").await.unwrap_or_default();
-        if let Some(model) =
-            loaded["models"].as_array().into_iter().flatten().find(|model| model["name"] == server.model)
+        if let Some(model) = loaded["models"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|model| model["name"] == server.model)
         {
             server.max_context_tokens = count(&model["context_length"]);
-            fact(server, "quantization", text(&model["details"]["quantization_level"]));
+            fact(
+                server,
+                "quantization",
+                text(&model["details"]["quantization_level"]),
+            );
         }
     }
 }

@@ -42,14 +42,24 @@ impl Engine for Sglang {
     fn read(&self, page: &Page) -> Option<Reading> {
         let sum = |name| by_rank(page, name, None).reduce(|sum, value| sum + value);
         let average = |name| mean(by_rank(page, name, None));
-        let live = |mode| by_rank(page, "sglang_realtime_tokens_total", Some(mode)).reduce(|sum, value| sum + value);
-        let is_speculating = average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
+        let live = |mode| {
+            by_rank(page, "sglang_realtime_tokens_total", Some(mode))
+                .reduce(|sum, value| sum + value)
+        };
+        let is_speculating =
+            average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
         let running = sum("sglang_num_running_reqs")?;
         // A counter has no series until it has risen. These rise when a request ends; older releases have no others.
         let ended = |name| page.sum(name).unwrap_or(0.0);
-        let (prompt, cached) = match (live("prefill_compute"), live("prefill_cache").unwrap_or(0.0)) {
+        let (prompt, cached) = match (
+            live("prefill_compute"),
+            live("prefill_cache").unwrap_or(0.0),
+        ) {
             (Some(computed), cached) => (computed + cached, cached),
-            (None, _) => (ended("sglang_prompt_tokens_total"), ended("sglang_cached_tokens_total")),
+            (None, _) => (
+                ended("sglang_prompt_tokens_total"),
+                ended("sglang_cached_tokens_total"),
+            ),
         };
         let decoded = live("decode");
         Some(Reading {
@@ -77,9 +87,9 @@ impl Engine for Sglang {
 
 /// One value for each data-parallel rank. Tensor-parallel ranks repeat it, and priorities are parts of a total.
 fn by_rank(page: &Page, name: &str, mode: Option<&str>) -> impl Iterator<Item = f64> + use<> {
-    let totals = page
-        .series(name)
-        .filter(|sample| sample.label("priority").is_none_or(str::is_empty) && sample.label("mode") == mode);
+    let totals = page.series(name).filter(|sample| {
+        sample.label("priority").is_none_or(str::is_empty) && sample.label("mode") == mode
+    });
     let mut ranks = BTreeMap::new();
     for sample in totals {
         let value = ranks.entry(sample.label("dp_rank")).or_insert(0.0);
@@ -89,17 +99,30 @@ fn by_rank(page: &Page, name: &str, mode: Option<&str>) -> impl Iterator<Item = 
 }
 
 pub(super) fn take_info(info: &Value, server: &mut Server) {
-    let ranks = info["internal_states"].as_array().map_or(&[][..], Vec::as_slice);
-    let over_ranks =
-        |pointer| ranks.iter().map(|rank| rank.pointer(pointer)?.as_u64()).sum::<Option<u64>>().filter(|sum| *sum > 0);
+    let ranks = info["internal_states"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let over_ranks = |pointer| {
+        ranks
+            .iter()
+            .map(|rank| rank.pointer(pointer)?.as_u64())
+            .sum::<Option<u64>>()
+            .filter(|sum| *sum > 0)
+    };
     let one_rank = info["max_total_num_tokens"]
         .as_u64()
         .map(|tokens| tokens.saturating_mul(info["dp_size"].as_u64().unwrap_or(1)));
     let has_more_pools = over_ranks("/memory_usage/token_capacity_swa").is_some();
-    server.capacity =
-        over_ranks("/memory_usage/token_capacity").or(one_rank).map(|tokens| capacity(tokens, has_more_pools));
-    server.running_limit = over_ranks("/effective_max_running_requests_per_dp").and_then(|limit| limit.try_into().ok());
-    server.max_context_tokens = server.max_context_tokens.into_iter().chain(count(&info["max_req_len"])).min();
+    server.capacity = over_ranks("/memory_usage/token_capacity")
+        .or(one_rank)
+        .map(|tokens| capacity(tokens, has_more_pools));
+    server.running_limit = over_ranks("/effective_max_running_requests_per_dp")
+        .and_then(|limit| limit.try_into().ok());
+    server.max_context_tokens = server
+        .max_context_tokens
+        .into_iter()
+        .chain(count(&info["max_req_len"]))
+        .min();
     server.cache_block_tokens = count(&info["page_size"]);
     server.speculates = info["speculative_algorithm"].is_string();
     server.version = text(&info["version"]);
@@ -108,5 +131,9 @@ pub(super) fn take_info(info: &Value, server: &mut Server) {
 }
 
 fn capacity(tokens: u64, upper_bound: bool) -> Capacity {
-    Capacity { tokens, source: "SGLang's token capacity".into(), upper_bound }
+    Capacity {
+        tokens,
+        source: "SGLang's token capacity".into(),
+        upper_bound,
+    }
 }

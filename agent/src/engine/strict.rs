@@ -28,7 +28,10 @@ impl Engine for TensorRtLlm {
     }
 
     async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
-        server.version = probe.get("/version").await.and_then(|json| text(&json["version"]));
+        server.version = probe
+            .get("/version")
+            .await
+            .and_then(|json| text(&json["version"]));
     }
 
     /// Its `/metrics` is a queue of JSON, which reading would drain. The gauges here are of no use either, so there is no
@@ -42,8 +45,12 @@ impl Engine for TensorRtLlm {
 pub(super) struct Dynamo;
 
 async fn front_end(probe: &Probe) -> Page {
-    let answer = probe.fetch(&format!("{}/metrics", probe.target.url), None).await;
-    answer.map(|answer| Page::parse(&String::from_utf8_lossy(&answer.body))).unwrap_or_default()
+    let answer = probe
+        .fetch(&format!("{}/metrics", probe.target.url), None)
+        .await;
+    answer
+        .map(|answer| Page::parse(&String::from_utf8_lossy(&answer.body)))
+        .unwrap_or_default()
 }
 
 const DYNAMO_CONTEXT: &str = "dynamo_frontend_model_context_length";
@@ -64,9 +71,13 @@ impl Engine for Dynamo {
 
     async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
         let page = front_end(probe).await;
-        let ours = page.series(DYNAMO_CONTEXT).find(|sample| sample.label("model") == Some(&server.model));
-        server.max_context_tokens =
-            ours.map(|sample| sample.value as u32).filter(|limit| *limit > 0).or(server.max_context_tokens);
+        let ours = page
+            .series(DYNAMO_CONTEXT)
+            .find(|sample| sample.label("model") == Some(&server.model));
+        server.max_context_tokens = ours
+            .map(|sample| sample.value as u32)
+            .filter(|limit| *limit > 0)
+            .or(server.max_context_tokens);
     }
 }
 

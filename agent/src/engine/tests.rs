@@ -6,44 +6,76 @@ use crate::prometheus::Page;
 
 fn read(text: &str) -> (&'static str, Reading, Server) {
     let (page, mut server) = (Page::parse(text), Server::default());
-    let (engine, reading) = ALL.iter().find_map(|engine| Some((engine, engine.read(&page)?))).unwrap();
+    let (engine, reading) = ALL
+        .iter()
+        .find_map(|engine| Some((engine, engine.read(&page)?)))
+        .unwrap();
     engine.learn(&page, &mut server);
     (engine.name(), reading, server)
 }
 
 fn capacity(server: &Server) -> Option<(u64, bool)> {
-    server.capacity.as_ref().map(|capacity| (capacity.tokens, capacity.upper_bound))
+    server
+        .capacity
+        .as_ref()
+        .map(|capacity| (capacity.tokens, capacity.upper_bound))
 }
 
 #[test]
 fn ten_requests_show_as_running_and_waiting() {
-    let (name, reading, server) = read(include_str!("../../recordings/vllm/metrics_load10_queued.prom"));
+    let (name, reading, server) = read(include_str!(
+        "../../recordings/vllm/metrics_load10_queued.prom"
+    ));
     assert_eq!(
-        (name, reading.running, reading.waiting, reading.output_tokens),
+        (
+            name,
+            reading.running,
+            reading.waiting,
+            reading.output_tokens
+        ),
         ("vllm", Some(8.0), Some(2.0), Some(703.0))
     );
     assert_eq!(
-        (capacity(&server), server.cache_block_tokens, server.speculates),
+        (
+            capacity(&server),
+            server.cache_block_tokens,
+            server.speculates
+        ),
         (Some((23_296, false)), Some(128), false)
     );
 
-    let (name, reading, _) = read(include_str!("../../recordings/llama.cpp/metrics_load10_queued.prom"));
+    let (name, reading, _) = read(include_str!(
+        "../../recordings/llama.cpp/metrics_load10_queued.prom"
+    ));
     assert_eq!(
-        (name, reading.running, reading.waiting, reading.output_counted_at_end),
+        (
+            name,
+            reading.running,
+            reading.waiting,
+            reading.output_counted_at_end
+        ),
         ("llama.cpp", Some(4.0), Some(6.0), true)
     );
 }
 
 #[test]
 fn two_data_parallel_ranks_hold_twice_as_much_and_not_four_times() {
-    assert_eq!(capacity(&read(include_str!("../../recordings/vllm/dp2_metrics.prom")).2), Some((2 * 23_296, false)));
+    assert_eq!(
+        capacity(&read(include_str!("../../recordings/vllm/dp2_metrics.prom")).2),
+        Some((2 * 23_296, false))
+    );
 }
 
 #[test]
 fn speculation_shows_in_its_counters() {
     let (_, reading, server) = read(include_str!("../../recordings/vllm/spec_metrics.prom"));
     assert_eq!(
-        (server.speculates, reading.drafts, reading.draft_tokens, reading.accepted_tokens),
+        (
+            server.speculates,
+            reading.drafts,
+            reading.draft_tokens,
+            reading.accepted_tokens
+        ),
         (true, Some(10.0), Some(30.0), Some(11.0))
     );
 }
@@ -56,7 +88,11 @@ fn older_and_hybrid_vllm_give_an_upper_bound() {
          vllm:cache_config_info{block_size=\"16\",engine=\"1\",num_gpu_blocks=\"100\"} 1",
     );
     assert_eq!(
-        (reading.kv_usage, reading.cache_hit_tokens, capacity(&server)),
+        (
+            reading.kv_usage,
+            reading.cache_hit_tokens,
+            capacity(&server)
+        ),
         (Some(0.5), Some(7.0), Some((1600, true)))
     );
     let hybrid = "vllm:num_requests_running 0\nvllm:cache_config_info{block_size=\"512\",num_gpu_blocks=\"100\",kv_cache_size_tokens=\"40000\"} 1";
@@ -75,29 +111,53 @@ fn sglang_counts_each_data_parallel_rank_once() {
     }
     let (name, reading, server) = read(&page);
     assert_eq!(
-        (name, reading.running, reading.output_tokens, reading.output_counted_at_end),
+        (
+            name,
+            reading.running,
+            reading.output_tokens,
+            reading.output_counted_at_end
+        ),
         ("sglang", Some(6.0), Some(50.0), true)
     );
     assert_eq!(capacity(&server), Some((2000, false)));
 
     page += "sglang:realtime_tokens_total{mode=\"decode\"} 70\nsglang:realtime_tokens_total{mode=\"prefill_compute\"} 900\n";
-    assert_eq!((read(&page).1.output_tokens, read(&page).1.output_counted_at_end), (Some(70.0), false));
+    assert_eq!(
+        (
+            read(&page).1.output_tokens,
+            read(&page).1.output_counted_at_end
+        ),
+        (Some(70.0), false)
+    );
     // With its prefix cache off, no series of hits ever appears.
-    assert_eq!((read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens), (Some(900.0), Some(0.0)));
+    assert_eq!(
+        (read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens),
+        (Some(900.0), Some(0.0))
+    );
     page += "sglang:realtime_tokens_total{mode=\"prefill_cache\"} 100\n";
-    assert_eq!((read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens), (Some(1000.0), Some(100.0)));
+    assert_eq!(
+        (read(&page).1.prompt_tokens, read(&page).1.cache_hit_tokens),
+        (Some(1000.0), Some(100.0))
+    );
 }
 
 #[test]
 fn sglangs_server_info_adds_up_over_ranks() {
     let rank = json!({"memory_usage": {"token_capacity": 9000}, "effective_max_running_requests_per_dp": 48});
-    let mut server = Server { max_context_tokens: Some(32_768), ..Server::default() };
+    let mut server = Server {
+        max_context_tokens: Some(32_768),
+        ..Server::default()
+    };
     sglang::take_info(
         &json!({"version": "1.0.1", "max_total_num_tokens": 9000, "max_req_len": 8999, "internal_states": [rank, rank]}),
         &mut server,
     );
     assert_eq!(
-        (capacity(&server), server.running_limit, server.max_context_tokens),
+        (
+            capacity(&server),
+            server.running_limit,
+            server.max_context_tokens
+        ),
         (Some((18_000, false)), Some(96), Some(8999))
     );
 }

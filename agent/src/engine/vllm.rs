@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use tokenswarm_proto::v1::Extension::{CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens};
+use tokenswarm_proto::v1::Extension::{
+    CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
+};
 use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
 
 use super::{Engine, count, fact, text};
@@ -23,14 +25,27 @@ impl Engine for Vllm {
     }
 
     fn extensions(&self) -> &'static [Extension] {
-        &[IncludeUsage, ContinuousUsageStats, IgnoreEos, MinTokens, CacheSalt]
+        &[
+            IncludeUsage,
+            ContinuousUsageStats,
+            IgnoreEos,
+            MinTokens,
+            CacheSalt,
+        ]
     }
 
     async fn describe(&self, probe: &Probe, model: &Value, server: &mut Server) {
-        server.version = probe.get("/version").await.and_then(|json| text(&json["version"]));
+        server.version = probe
+            .get("/version")
+            .await
+            .and_then(|json| text(&json["version"]));
         server.offers_token_ids = true;
         // A path on the server's disk is nobody's business; a name on a model hub is.
-        fact(server, "model", text(&model["root"]).filter(|root| !root.starts_with(['/', '.'])));
+        fact(
+            server,
+            "model",
+            text(&model["root"]).filter(|root| !root.starts_with(['/', '.'])),
+        );
         // Only in development mode.
         if let Some(info) = probe.get("/server_info?config_format=json").await {
             let config = &info["vllm_config"];
@@ -38,7 +53,11 @@ impl Engine for Vllm {
             server.running_limit = count(&config["scheduler_config"]["max_num_seqs"])
                 .zip(ranks)
                 .map(|(each, ranks)| each.saturating_mul(ranks));
-            fact(server, "quantization", text(&config["model_config"]["quantization"]));
+            fact(
+                server,
+                "quantization",
+                text(&config["model_config"]["quantization"]),
+            );
         }
     }
 
@@ -50,10 +69,14 @@ impl Engine for Vllm {
         Some(Reading {
             running: Some(page.sum("vllm_num_requests_running")?),
             waiting: page.sum("vllm_num_requests_waiting"),
-            kv_usage: page.mean("vllm_kv_cache_usage_perc").or(page.mean("vllm_gpu_cache_usage_perc")),
+            kv_usage: page
+                .mean("vllm_kv_cache_usage_perc")
+                .or(page.mean("vllm_gpu_cache_usage_perc")),
             prompt_tokens: page.sum("vllm_prompt_tokens_total"),
             output_tokens: page.sum("vllm_generation_tokens_total"),
-            cache_hit_tokens: page.sum("vllm_prefix_cache_hits_total").or(page.sum("vllm_gpu_prefix_cache_hits_total")),
+            cache_hit_tokens: page
+                .sum("vllm_prefix_cache_hits_total")
+                .or(page.sum("vllm_gpu_prefix_cache_hits_total")),
             cache_query_tokens: page
                 .sum("vllm_prefix_cache_queries_total")
                 .or(page.sum("vllm_gpu_prefix_cache_queries_total")),
@@ -67,26 +90,51 @@ impl Engine for Vllm {
     }
 
     fn learn(&self, page: &Page, server: &mut Server) {
-        server.speculates = page.sum("vllm_spec_decode_num_draft_tokens_total").is_some();
-        let ranks: BTreeMap<_, _> =
-            page.series("vllm_cache_config_info").map(|info| (info.label("engine"), info)).collect();
-        let Some(info) = ranks.values().next() else { return };
-        server.cache_block_tokens = info.number("block_size").map(|size| size as u32);
-        fact(server, "kv_cache_type", info.label("cache_dtype").filter(|kind| *kind != "auto").map(str::to_owned));
-        // The size in tokens is one rank's, but the number of blocks is already the total.
-        let stated = ranks.values().map(|info| info.number("kv_cache_size_tokens")).sum::<Option<f64>>();
-        let in_blocks =
-            info.number("num_gpu_blocks").zip(info.number("block_size")).map(|(blocks, size)| blocks * size);
-        let is_hybrid =
-            stated.zip(in_blocks).is_some_and(|(stated, in_blocks)| (stated / in_blocks - 1.0).abs() > 0.02);
-        let (source, upper_bound) = match stated {
-            Some(_) if is_hybrid => {
-                ("vLLM's kv_cache_size_tokens; a hybrid model may hold less of short requests", true)
-            }
-            Some(_) => ("vLLM's kv_cache_size_tokens", false),
-            None => ("vLLM's num_gpu_blocks x block_size; a hybrid model holds less", true),
+        server.speculates = page
+            .sum("vllm_spec_decode_num_draft_tokens_total")
+            .is_some();
+        let ranks: BTreeMap<_, _> = page
+            .series("vllm_cache_config_info")
+            .map(|info| (info.label("engine"), info))
+            .collect();
+        let Some(info) = ranks.values().next() else {
+            return;
         };
-        server.capacity =
-            stated.or(in_blocks).map(|tokens| Capacity { tokens: tokens as u64, source: source.into(), upper_bound });
+        server.cache_block_tokens = info.number("block_size").map(|size| size as u32);
+        fact(
+            server,
+            "kv_cache_type",
+            info.label("cache_dtype")
+                .filter(|kind| *kind != "auto")
+                .map(str::to_owned),
+        );
+        // The size in tokens is one rank's, but the number of blocks is already the total.
+        let stated = ranks
+            .values()
+            .map(|info| info.number("kv_cache_size_tokens"))
+            .sum::<Option<f64>>();
+        let in_blocks = info
+            .number("num_gpu_blocks")
+            .zip(info.number("block_size"))
+            .map(|(blocks, size)| blocks * size);
+        let is_hybrid = stated
+            .zip(in_blocks)
+            .is_some_and(|(stated, in_blocks)| (stated / in_blocks - 1.0).abs() > 0.02);
+        let (source, upper_bound) = match stated {
+            Some(_) if is_hybrid => (
+                "vLLM's kv_cache_size_tokens; a hybrid model may hold less of short requests",
+                true,
+            ),
+            Some(_) => ("vLLM's kv_cache_size_tokens", false),
+            None => (
+                "vLLM's num_gpu_blocks x block_size; a hybrid model holds less",
+                true,
+            ),
+        };
+        server.capacity = stated.or(in_blocks).map(|tokens| Capacity {
+            tokens: tokens as u64,
+            source: source.into(),
+            upper_bound,
+        });
     }
 }

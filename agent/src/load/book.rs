@@ -29,11 +29,23 @@ impl Book {
     }
 
     pub(super) fn second(&mut self, at: u64, window_end: u64) -> &mut Second {
-        self.series.seconds.entry(if at < window_end { (at / SECOND) as u32 } else { AFTER_WINDOW }).or_default()
+        self.series
+            .seconds
+            .entry(if at < window_end {
+                (at / SECOND) as u32
+            } else {
+                AFTER_WINDOW
+            })
+            .or_default()
     }
 
     /// Adds to each second the part of the span that lies in it, up to the window's end.
-    pub(super) fn spread(&mut self, span: Range<u64>, window_end: u64, field: fn(&mut Second) -> &mut u64) {
+    pub(super) fn spread(
+        &mut self,
+        span: Range<u64>,
+        window_end: u64,
+        field: fn(&mut Second) -> &mut u64,
+    ) {
         let mut span = span.start..span.end.min(window_end);
         while !span.is_empty() {
             let end = span.end.min((span.start / SECOND + 1) * SECOND);
@@ -43,13 +55,26 @@ impl Book {
     }
 
     /// Books how long a request was open until `at`, waited for its first token, and had stood still by then.
-    pub(super) fn open_time(&mut self, flight: &Flight, at: u64, stall: Range<u64>, window_end: u64) {
+    pub(super) fn open_time(
+        &mut self,
+        flight: &Flight,
+        at: u64,
+        stall: Range<u64>,
+        window_end: u64,
+    ) {
         let first_token = flight.first_token();
         self.spread(flight.sent..at, window_end, |second| &mut second.open_ns);
-        self.spread(flight.sent..first_token.unwrap_or(at), window_end, |second| &mut second.waiting_ns);
+        self.spread(
+            flight.sent..first_token.unwrap_or(at),
+            window_end,
+            |second| &mut second.waiting_ns,
+        );
         self.spread(stall, window_end, |second| &mut second.stalled_ns);
         self.series.first_send_ns = least(self.series.first_send_ns, Some(flight.sent));
-        self.series.shortest_ttft_ns = least(self.series.shortest_ttft_ns, first_token.map(|at| at - flight.sent));
+        self.series.shortest_ttft_ns = least(
+            self.series.shortest_ttft_ns,
+            first_token.map(|at| at - flight.sent),
+        );
     }
 
     /// By the reply's own counts, by the server's count of it whole (which is booked), or by those of earlier replies.
@@ -64,13 +89,19 @@ impl Book {
                 self.settled_hidden += output.hidden_tokens().min(tokens);
                 Some(Density::of(tokens, output.hidden_tokens(), output.units))
             }
-            None => (self.settled_chunks > 0)
-                .then(|| Density::of(self.settled_tokens, self.settled_hidden, self.settled_chunks)),
+            None => (self.settled_chunks > 0).then(|| {
+                Density::of(
+                    self.settled_tokens,
+                    self.settled_hidden,
+                    self.settled_chunks,
+                )
+            }),
         }
     }
 
     pub(super) fn record_times(&mut self, flight: &Flight, times: &Record) {
-        let from_schedule = |time: Option<u64>| Some(time? + flight.sent.saturating_sub(flight.planned?));
+        let from_schedule =
+            |time: Option<u64>| Some(time? + flight.sent.saturating_sub(flight.planned?));
         for (metric, time) in [
             (Metric::Ttft, times.ttft_ns),
             (Metric::FirstAnswer, times.first_answer_ns),
@@ -95,27 +126,58 @@ impl Book {
     }
 
     /// Books what the checks need of a request that had tokens. `settled` is the server's count of a whole reply.
-    pub(super) fn size(&mut self, flight: &Flight, output: &Output, settled: Option<u64>, tokens: impl Fn(u64) -> u64) {
+    pub(super) fn size(
+        &mut self,
+        flight: &Flight,
+        output: &Output,
+        settled: Option<u64>,
+        tokens: impl Fn(u64) -> u64,
+    ) {
         let (counts, usage, asked) = (&mut self.counts, output.usage, flight.asked);
         let tally = |seen: &mut u64, sum: &mut u64, value: Option<u64>| {
             *seen += u64::from(value.is_some());
             *sum = sum.saturating_add(value.unwrap_or(0));
         };
-        let (sized, wanted) = (usage.prompt.filter(|_| asked.is_sized), u64::from(asked.prompt_tokens));
-        tally(&mut counts.prompts_counted, &mut counts.prompt_tokens, usage.prompt);
-        tally(&mut counts.prompts_sized, &mut counts.sized_prompt_tokens, sized);
-        tally(&mut counts.caches_counted, &mut counts.cached_tokens, usage.cached);
+        let (sized, wanted) = (
+            usage.prompt.filter(|_| asked.is_sized),
+            u64::from(asked.prompt_tokens),
+        );
+        tally(
+            &mut counts.prompts_counted,
+            &mut counts.prompt_tokens,
+            usage.prompt,
+        );
+        tally(
+            &mut counts.prompts_sized,
+            &mut counts.sized_prompt_tokens,
+            sized,
+        );
+        tally(
+            &mut counts.caches_counted,
+            &mut counts.cached_tokens,
+            usage.cached,
+        );
         if usage.cached.or(settled).is_some() {
-            counts.cache_base_tokens = counts.cache_base_tokens.saturating_add(usage.prompt.unwrap_or(wanted));
+            counts.cache_base_tokens = counts
+                .cache_base_tokens
+                .saturating_add(usage.prompt.unwrap_or(wanted));
         }
-        tally(&mut counts.outputs_counted, &mut counts.counted_output_tokens, settled);
+        tally(
+            &mut counts.outputs_counted,
+            &mut counts.counted_output_tokens,
+            settled,
+        );
         counts.asked_prompt_tokens += sized.map_or(0, |_| wanted);
         counts.asked_output_tokens += settled.map_or(0, |_| asked.max_tokens.into());
-        counts.prompts_off += u64::from(sized.is_some_and(|count| count.abs_diff(wanted) > (wanted / 100).max(4)));
+        counts.prompts_off +=
+            u64::from(sized.is_some_and(|count| count.abs_diff(wanted) > (wanted / 100).max(4)));
         counts.nominal_tokens += wanted;
         counts.cacheable_tokens += u64::from(asked.cacheable_tokens);
         counts.request_tokens += tokens(output.units);
-        let reasoning = usage.reasoning.unwrap_or(tokens(output.reasoning_units)).min(tokens(output.units));
+        let reasoning = usage
+            .reasoning
+            .unwrap_or(tokens(output.reasoning_units))
+            .min(tokens(output.units));
         counts.reasoning_tokens += reasoning;
         // An empty pair of tags is how some templates say that thinking is off.
         counts.reasoned += u64::from(reasoning > 4);
@@ -157,9 +219,16 @@ impl Book {
 
     /// Hands over all that was booked since the last call.
     pub(super) fn take(&mut self) -> Series {
-        let histograms =
-            self.times.iter_mut().filter_map(|(metric, times)| Some((*metric as i32, times.take()?))).collect();
-        Series { counts: Some(std::mem::take(&mut self.counts)), histograms, ..std::mem::take(&mut self.series) }
+        let histograms = self
+            .times
+            .iter_mut()
+            .filter_map(|(metric, times)| Some((*metric as i32, times.take()?)))
+            .collect();
+        Series {
+            counts: Some(std::mem::take(&mut self.counts)),
+            histograms,
+            ..std::mem::take(&mut self.series)
+        }
     }
 }
 
@@ -170,9 +239,25 @@ mod tests {
     #[test]
     fn a_request_has_met_the_slo_only_once_every_limit_has_told() {
         let mut book = Book::default();
-        let standings = [[Some(true), None], [Some(false), None], [Some(true), Some(true)]];
-        assert_eq!(standings.map(|limits| book.judge(limits.into_iter(), false, 10)), [None, Some(false), Some(true)]);
-        let Counts { slo_met, slo_met_tokens, slo_missed, slo_missed_tokens, .. } = book.counts;
-        assert_eq!([slo_met, slo_met_tokens, slo_missed, slo_missed_tokens], [1, 10, 1, 10]);
+        let standings = [
+            [Some(true), None],
+            [Some(false), None],
+            [Some(true), Some(true)],
+        ];
+        assert_eq!(
+            standings.map(|limits| book.judge(limits.into_iter(), false, 10)),
+            [None, Some(false), Some(true)]
+        );
+        let Counts {
+            slo_met,
+            slo_met_tokens,
+            slo_missed,
+            slo_missed_tokens,
+            ..
+        } = book.counts;
+        assert_eq!(
+            [slo_met, slo_met_tokens, slo_missed, slo_missed_tokens],
+            [1, 10, 1, 10]
+        );
     }
 }

@@ -31,20 +31,35 @@ impl Pairing {
             let before = Instant::now();
             let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let spread = before.elapsed();
-            (spread, Self { wall, monotonic: before + spread / 2 })
+            (
+                spread,
+                Self {
+                    wall,
+                    monotonic: before + spread / 2,
+                },
+            )
         };
         let mut tries = std::iter::repeat_with(attempt).take(8);
-        tries.find(|(spread, _)| *spread < Duration::from_micros(5)).unwrap_or_else(attempt).1
+        tries
+            .find(|(spread, _)| *spread < Duration::from_micros(5))
+            .unwrap_or_else(attempt)
+            .1
     }
 
     /// A stamp's instant, if that lies between the last read and now. Otherwise the wall clock has stepped.
-    pub(super) fn place(&self, stamp: Duration, earliest: Instant, now: Instant) -> Option<Instant> {
+    pub(super) fn place(
+        &self,
+        stamp: Duration,
+        earliest: Instant,
+        now: Instant,
+    ) -> Option<Instant> {
         const SLACK: Duration = Duration::from_micros(20);
         let at = match stamp.checked_sub(self.wall) {
             Some(after) => self.monotonic.checked_add(after),
             None => self.monotonic.checked_sub(self.wall - stamp),
         };
-        at.filter(|at| *at + SLACK >= earliest && *at <= now + SLACK).map(|at| at.max(earliest))
+        at.filter(|at| *at + SLACK >= earliest && *at <= now + SLACK)
+            .map(|at| at.max(earliest))
     }
 }
 
@@ -54,11 +69,24 @@ mod tests {
 
     #[test]
     fn a_stamp_from_a_stepped_wall_clock_is_discarded() {
-        let (start, ms) = (Instant::now() + Duration::from_secs(7200), Duration::from_millis);
-        let pairing = Pairing { wall: ms(9_000_000), monotonic: start };
+        let (start, ms) = (
+            Instant::now() + Duration::from_secs(7200),
+            Duration::from_millis,
+        );
+        let pairing = Pairing {
+            wall: ms(9_000_000),
+            monotonic: start,
+        };
         let place = |wall| pairing.place(ms(wall), start - ms(10), start + ms(50));
         assert_eq!(place(9_000_030), Some(start + ms(30)));
         assert_eq!(place(8_999_995), Some(start - ms(5)));
-        assert_eq!([place(9_000_030 + 3_600_000), place(9_000_030 - 3_600_000), place(9_000_051)], [None; 3]);
+        assert_eq!(
+            [
+                place(9_000_030 + 3_600_000),
+                place(9_000_030 - 3_600_000),
+                place(9_000_051)
+            ],
+            [None; 3]
+        );
     }
 }

@@ -33,11 +33,24 @@ pub(super) struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub(super) fn new(thread: &'a Thread, flight: Flight, keeps_content: bool, sample: Option<&'a Sample>) -> Self {
+    pub(super) fn new(
+        thread: &'a Thread,
+        flight: Flight,
+        keeps_content: bool,
+        sample: Option<&'a Sample>,
+    ) -> Self {
         let mut reply = Reply::new(flight.asked.max_tokens);
         reply.output.id = thread.ledger.borrow().keeps_records().then(String::new);
         reply.output.content = keeps_content.then(String::new);
-        Self { thread, sample, flight, reply, last_read: flight.sent, has_bytes: false, is_void: false }
+        Self {
+            thread,
+            sample,
+            flight,
+            reply,
+            last_read: flight.sent,
+            has_bytes: false,
+            is_void: false,
+        }
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
@@ -48,7 +61,11 @@ impl<'a> Exchange<'a> {
     fn deadline(&self) -> u64 {
         match self.reply.output.outcome {
             Some(_) => self.last_read + DRAIN_NS,
-            None => self.flight.waiting_since().saturating_add(self.thread.limits.timeout_ns).min(self.give_up_at()),
+            None => self
+                .flight
+                .waiting_since()
+                .saturating_add(self.thread.limits.timeout_ns)
+                .min(self.give_up_at()),
         }
     }
 
@@ -58,7 +75,11 @@ impl<'a> Exchange<'a> {
 
     /// An open loop's window can be shortened, which brings the deadline forward.
     fn next_look(&self) -> tokio::time::Instant {
-        let latest = if self.flight.planned.is_some() { self.thread.now() + SECOND } else { u64::MAX };
+        let latest = if self.flight.planned.is_some() {
+            self.thread.now() + SECOND
+        } else {
+            u64::MAX
+        };
         self.thread.instant(self.deadline().min(latest)).into()
     }
 
@@ -71,7 +92,11 @@ impl<'a> Exchange<'a> {
     ) -> bool {
         let thread = self.thread;
         // A server may answer and hang up before it has read everything, so the reply is read even if writing fails.
-        let _ = timeout_at(thread.instant(self.deadline()).into(), connection.send(request)).await;
+        let _ = timeout_at(
+            thread.instant(self.deadline()).into(),
+            connection.send(request),
+        )
+        .await;
         // The timer is moved only when it fires, not for each chunk.
         let mut timer = pin!(sleep_until(self.next_look()));
         poll_fn(|context| {
@@ -82,7 +107,10 @@ impl<'a> Exchange<'a> {
                 if self.flight.first_token().is_some() && !std::mem::replace(is_served, true) {
                     thread.served.update(|served| served + 1);
                 }
-                if arrival.is_last || self.reply.has_ended() || matches!(self.reply.output.outcome, Some(Err(_))) {
+                if arrival.is_last
+                    || self.reply.has_ended()
+                    || matches!(self.reply.output.outcome, Some(Err(_)))
+                {
                     return Poll::Ready(!arrival.is_last);
                 }
                 if arrival.length == buffer.len() {
@@ -108,9 +136,16 @@ impl<'a> Exchange<'a> {
     fn take(&mut self, bytes: &[u8], arrival: &Arrival) {
         let now = Instant::now();
         let stamp = arrival.stamp.filter(|_| !bytes.is_empty());
-        let stamped =
-            stamp.and_then(|stamp| self.thread.pairing.get().place(stamp, self.thread.instant(self.last_read), now));
-        self.last_read = self.thread.since_start(stamped.unwrap_or(now)).max(self.last_read);
+        let stamped = stamp.and_then(|stamp| {
+            self.thread
+                .pairing
+                .get()
+                .place(stamp, self.thread.instant(self.last_read), now)
+        });
+        self.last_read = self
+            .thread
+            .since_start(stamped.unwrap_or(now))
+            .max(self.last_read);
         self.has_bytes |= !bytes.is_empty();
         let batch = self.reply.feed(bytes, self.last_read);
         self.book(batch, stamped.is_some(), now);
@@ -125,8 +160,19 @@ impl<'a> Exchange<'a> {
             self.thread.has_stamps.set(is_stamped);
             let mut pulse = self.thread.pulse.borrow_mut();
             let lag = pulse.lag(self.thread.since_start(now));
-            let read = Read { batch, at: self.last_read, is_counted: self.reply.output.is_counted, is_stamped, lag };
-            if self.thread.ledger.borrow_mut().read(&mut self.flight, &read) {
+            let read = Read {
+                batch,
+                at: self.last_read,
+                is_counted: self.reply.output.is_counted,
+                is_stamped,
+                lag,
+            };
+            if self
+                .thread
+                .ledger
+                .borrow_mut()
+                .read(&mut self.flight, &read)
+            {
                 pulse.read_late();
             }
         }
@@ -138,9 +184,15 @@ impl<'a> Exchange<'a> {
         }
         let waited = self.thread.limits.timeout_ns as f64 / 1e9;
         self.fail(if self.flight.first_token().is_some() {
-            failure(Cause::NextTokenTimeout, format!("no further token for {waited} s"))
+            failure(
+                Cause::NextTokenTimeout,
+                format!("no further token for {waited} s"),
+            )
         } else {
-            failure(Cause::FirstTokenTimeout, format!("no first token in {waited} s"))
+            failure(
+                Cause::FirstTokenTimeout,
+                format!("no first token in {waited} s"),
+            )
         });
     }
 }
@@ -153,7 +205,10 @@ impl Drop for Exchange<'_> {
             } else {
                 self.thread.now().max(self.last_read)
             };
-            self.thread.ledger.borrow_mut().close(&self.flight, &self.reply.output, at);
+            self.thread
+                .ledger
+                .borrow_mut()
+                .close(&self.flight, &self.reply.output, at);
             if let Some(sample) = self.sample {
                 let instant = |at| self.thread.instant(at);
                 sample.end(

@@ -48,7 +48,10 @@ impl Feed {
         sampler: Sampler,
         rows: Option<Rows>,
     ) -> Option<Arc<Self>> {
-        let is_whole = recipe.slots.iter().all(|slot| destinations.contains_key(&slot.replica));
+        let is_whole = recipe
+            .slots
+            .iter()
+            .all(|slot| destinations.contains_key(&slot.replica));
         is_whole.then(|| {
             Arc::new(Self {
                 maker: Requests::new(&recipe),
@@ -62,25 +65,50 @@ impl Feed {
     }
 
     /// A share for each thread. The first sessions are ready when this returns.
-    pub(super) async fn shares(self: &Arc<Self>, cores: usize, orders: watch::Receiver<Orders>) -> Vec<Share> {
+    pub(super) async fn shares(
+        self: &Arc<Self>,
+        cores: usize,
+        orders: watch::Receiver<Orders>,
+    ) -> Vec<Share> {
         let slots = &self.recipe.slots;
-        let Some(arrivals) = self.recipe.traffic.as_ref().and_then(|traffic| traffic.arrivals) else {
+        let Some(arrivals) = self
+            .recipe
+            .traffic
+            .as_ref()
+            .and_then(|traffic| traffic.arrivals)
+        else {
             let mut shares: Vec<Vec<Slot>> =
-                (0..slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores)).map(|_| Vec::new()).collect();
+                (0..slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores))
+                    .map(|_| Vec::new())
+                    .collect();
             for (slot, thread) in slots.iter().zip((0..shares.len()).cycle()) {
                 shares[thread].push(self.slot(*slot).await);
             }
             return shares.into_iter().map(Share::Closed).collect();
         };
-        let ours = arrivals.sessions_per_s * slots.len() as f64 / f64::from(self.recipe.fleet_slots.max(1));
-        let wanted = if ours > 0.0 { (ours / RATE_A_THREAD).ceil() as usize } else { cores };
-        let (made_until, mut lanes, mut shares) = (Arc::new(AtomicU64::new(0)), BTreeMap::new(), Vec::new());
+        let ours = arrivals.sessions_per_s * slots.len() as f64
+            / f64::from(self.recipe.fleet_slots.max(1));
+        let wanted = if ours > 0.0 {
+            (ours / RATE_A_THREAD).ceil() as usize
+        } else {
+            cores
+        };
+        let (made_until, mut lanes, mut shares) =
+            (Arc::new(AtomicU64::new(0)), BTreeMap::new(), Vec::new());
         let threads = wanted.min(slots.len()).clamp(1, cores);
         for thread in 0..threads {
-            let ((sender, sessions), own) = (mpsc::channel(MOST_AHEAD), slots.iter().skip(thread).step_by(threads));
-            lanes.extend(own.clone().map(|slot| (slot.number, (slot.replica, sender.clone()))));
-            let destinations =
-                own.clone().map(|slot| (slot.replica, self.destinations[&slot.replica].1.clone())).collect();
+            let ((sender, sessions), own) = (
+                mpsc::channel(MOST_AHEAD),
+                slots.iter().skip(thread).step_by(threads),
+            );
+            lanes.extend(
+                own.clone()
+                    .map(|slot| (slot.number, (slot.replica, sender.clone()))),
+            );
+            let destinations = own
+                .clone()
+                .map(|slot| (slot.replica, self.destinations[&slot.replica].1.clone()))
+                .collect();
             shares.push(Share::Open(Schedule {
                 sessions,
                 made_until: made_until.clone(),
@@ -90,7 +118,8 @@ impl Feed {
         }
         let ((stocking, stocked), feed) = (oneshot::channel(), self.clone());
         tokio::spawn(async move {
-            feed.plan(arrivals, lanes, &made_until, orders, stocking).await;
+            feed.plan(arrivals, lanes, &made_until, orders, stocking)
+                .await;
             made_until.store(u64::MAX, Ordering::Release);
         });
         let _ = stocked.await;
@@ -128,23 +157,36 @@ impl Feed {
     async fn slot(self: &Arc<Self>, slot: v1::Slot) -> Slot {
         let sessions = match self.recipe.sessions {
             0 => u64::MAX,
-            all => all.saturating_sub(slot.number.into()).div_ceil(self.recipe.fleet_slots.max(1).into()),
+            all => all
+                .saturating_sub(slot.number.into())
+                .div_ceil(self.recipe.fleet_slots.max(1).into()),
         };
         let source = match self.next_of(slot, 0).await {
-            Some(first) if self.maker.is_warm() && !self.sampler.follows(slot.number) => Source::Same(first.0),
+            Some(first) if self.maker.is_warm() && !self.sampler.follows(slot.number) => {
+                Source::Same(first.0)
+            }
             first => {
                 let ((sender, receiver), feed) = (mpsc::channel(1), self.clone());
                 first.map(|first| sender.try_send(first));
                 tokio::spawn(async move {
                     for ordinal in 1..sessions {
-                        sender.reserve().await.ok()?.send(feed.next_of(slot, ordinal).await?);
+                        sender
+                            .reserve()
+                            .await
+                            .ok()?
+                            .send(feed.next_of(slot, ordinal).await?);
                     }
                     Some(())
                 });
                 Source::Fresh(receiver)
             }
         };
-        Slot { number: slot.number, sessions, source, destination: self.destinations[&slot.replica].1.clone() }
+        Slot {
+            number: slot.number,
+            sessions,
+            source,
+            destination: self.destinations[&slot.replica].1.clone(),
+        }
     }
 
     /// Goes through the whole fleet's schedule, and makes this agent's sessions. `stocking` is dropped when it must wait.
@@ -157,26 +199,51 @@ impl Feed {
         stocking: oneshot::Sender<()>,
     ) -> Option<()> {
         let (seed, mut stocking) = (self.recipe.traffic.as_ref()?.seed, Some(stocking));
-        let count = Some(self.recipe.sessions).filter(|count| *count > 0).unwrap_or(u64::MAX);
+        let count = Some(self.recipe.sessions)
+            .filter(|count| *count > 0)
+            .unwrap_or(u64::MAX);
         for (index, at) in (0..count).zip(schedule(arrivals, seed)) {
             let (slot, ordinal) = self.maker.place(index);
-            let Some((replica, thread)) = lanes.get(&slot) else { continue };
+            let Some((replica, thread)) = lanes.get(&slot) else {
+                continue;
+            };
             let session = match &self.rows {
                 Some(rows) => self.next_row(rows).await?,
                 None => self.maker.session(slot, ordinal),
             };
-            let at = if arrivals.sessions_per_s > 0.0 { at } else { session.at_ns };
+            let at = if arrivals.sessions_per_s > 0.0 {
+                at
+            } else {
+                session.at_ns
+            };
             made_until.store(at, Ordering::Release);
             if at >= AHEAD_NS || thread.capacity() == 0 {
                 drop(stocking.take());
-                let start = orders.wait_for(|orders| orders.start.is_some()).await.ok()?.start?;
+                let start = orders
+                    .wait_for(|orders| orders.start.is_some())
+                    .await
+                    .ok()?
+                    .start?;
                 let due = start + Duration::from_nanos(at.saturating_sub(AHEAD_NS));
                 if due > std::time::Instant::now() {
-                    tokio::time::timeout_at(due.into(), thread.closed()).await.err()?;
+                    tokio::time::timeout_at(due.into(), thread.closed())
+                        .await
+                        .err()?;
                 }
             }
             let (job, sample) = self.make(*replica, &session).await;
-            thread.send(Planned { at, replica: *replica, job, sample }.into()).await.ok()?;
+            thread
+                .send(
+                    Planned {
+                        at,
+                        replica: *replica,
+                        job,
+                        sample,
+                    }
+                    .into(),
+                )
+                .await
+                .ok()?;
         }
         Some(())
     }

@@ -49,14 +49,26 @@ impl Flight {
     }
 
     /// Its times as far as it got by `at`, in an otherwise empty record.
-    pub(super) fn times(&self, output: &Output, density: Density, is_complete: bool, at: u64) -> Record {
-        let Some((first, last)) = self.tokens else { return Record::default() };
+    pub(super) fn times(
+        &self,
+        output: &Output,
+        density: Density,
+        is_complete: bool,
+        at: u64,
+    ) -> Record {
+        let Some((first, last)) = self.tokens else {
+            return Record::default();
+        };
         let anchor = self.first_measured.filter(|_| self.units_after_first > 0);
         Record {
             ttft_ns: Some(first - self.sent),
-            first_answer_ns: output.first_answer.filter(|answer| *answer <= at).map(|answer| answer - self.sent),
-            tpot_ns: anchor
-                .map(|anchor| ((last - anchor) as f64 / (self.units_after_first as f64 * density.shown())) as u64),
+            first_answer_ns: output
+                .first_answer
+                .filter(|answer| *answer <= at)
+                .map(|answer| answer - self.sent),
+            tpot_ns: anchor.map(|anchor| {
+                ((last - anchor) as f64 / (self.units_after_first as f64 * density.shown())) as u64
+            }),
             latency_ns: is_complete.then_some(last - self.sent),
             ..Record::default()
         }
@@ -71,17 +83,28 @@ impl Flight {
         at: u64,
         tpot: Option<u64>,
     ) -> Option<bool> {
-        let is_in_time = |time: Option<u64>| time.map(|time| time.saturating_sub(self.origin()) <= limit.ns);
+        let is_in_time =
+            |time: Option<u64>| time.map(|time| time.saturating_sub(self.origin()) <= limit.ns);
         let known = match limit.metric() {
             Metric::Ttft => is_in_time(self.first_token()),
             Metric::FirstAnswer => is_in_time(output.first_answer).or(is_complete.then_some(false)),
             Metric::Latency => is_in_time(is_complete.then_some(self.waiting_since())),
-            Metric::Tpot => tpot.map(|tpot| tpot <= limit.ns).or(is_complete.then_some(true)),
+            Metric::Tpot => tpot
+                .map(|tpot| tpot <= limit.ns)
+                .or(is_complete.then_some(true)),
             _ => {
-                let silence = if is_complete { 0 } else { at.saturating_sub(self.waiting_since()) };
-                self.tokens.map(|_| self.longest_gap.unwrap_or(0).max(silence) <= limit.ns)
+                let silence = if is_complete {
+                    0
+                } else {
+                    at.saturating_sub(self.waiting_since())
+                };
+                self.tokens
+                    .map(|_| self.longest_gap.unwrap_or(0).max(silence) <= limit.ns)
             }
         };
-        known.or(self.misses_at(limit, output).is_some_and(|missed| at >= missed).then_some(false))
+        known.or(self
+            .misses_at(limit, output)
+            .is_some_and(|missed| at >= missed)
+            .then_some(false))
     }
 }

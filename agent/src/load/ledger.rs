@@ -46,11 +46,17 @@ impl Ledger {
         Self {
             window: u64::MAX..u64::MAX,
             trial: match recipe.tokens_per_chunk {
-                tokens if tokens > 0.0 => Density { tokens, hidden: recipe.hidden_tokens_per_chunk },
+                tokens if tokens > 0.0 => Density {
+                    tokens,
+                    hidden: recipe.hidden_tokens_per_chunk,
+                },
                 _ => Density::ONE,
             },
             limits: recipe.limits.clone(),
-            has_classes: recipe.traffic.as_ref().is_some_and(|traffic| traffic.classes.len() > 1),
+            has_classes: recipe
+                .traffic
+                .as_ref()
+                .is_some_and(|traffic| traffic.classes.len() > 1),
             books: BTreeMap::new(),
             records: recipe.keep_records.then(Vec::new),
             gaps: (0, 0),
@@ -72,11 +78,16 @@ impl Ledger {
     }
 
     fn book(&mut self, flight: &Flight) -> &mut Book {
-        self.books.entry((flight.replica, flight.asked.class)).or_default()
+        self.books
+            .entry((flight.replica, flight.asked.class))
+            .or_default()
     }
 
     pub(super) fn connected(&mut self, replica: u32, took: u64) {
-        self.books.entry((replica, 0)).or_default().record(Metric::Connect, took);
+        self.books
+            .entry((replica, 0))
+            .or_default()
+            .record(Metric::Connect, took);
     }
 
     /// Counts something that happened before a request went out.
@@ -89,14 +100,18 @@ impl Ledger {
     /// The agent has got round to a planned request.
     pub(super) fn take_up(&mut self, flight: &Flight, at: u64) {
         if self.measures(flight, at) {
-            self.book(flight).record(Metric::SendLag, at.saturating_sub(flight.origin()));
+            self.book(flight)
+                .record(Metric::SendLag, at.saturating_sub(flight.origin()));
         }
     }
 
     /// When to stop waiting for the first token of an open loop's request. It has missed every limit by then. One that
     /// has a token is followed to its end, or the slowest would be missing from the latencies.
     pub(super) fn give_up_at(&self, flight: &Flight) -> u64 {
-        let Some(planned) = flight.planned.filter(|_| flight.tokens.is_none() && self.measures(flight, 0)) else {
+        let Some(planned) = flight
+            .planned
+            .filter(|_| flight.tokens.is_none() && self.measures(flight, 0))
+        else {
             return u64::MAX;
         };
         let patience = (self.window.end - self.window.start).max(LEAST_DRAIN_NS);
@@ -114,7 +129,10 @@ impl Ledger {
         }
         let before = flight.tokens.map(|(_, last)| last);
         let is_late = batch.chunks > 1 && {
-            let apart = before.map(|before| (at - before) / batch.chunks).or(self.typical_gap()).unwrap_or(10_000_000);
+            let apart = before
+                .map(|before| (at - before) / batch.chunks)
+                .or(self.typical_gap())
+                .unwrap_or(10_000_000);
             read.lag >= ((batch.chunks - 1) * apart / 2).max(BUNCHED_NS)
         };
         match before {
@@ -124,7 +142,11 @@ impl Ledger {
         let (stall, is_measured) = (self.stall(flight, at), self.measures(flight, at));
         let book = self.book(flight);
         let second = book.second(at, end);
-        *(if read.is_counted { &mut second.tokens } else { &mut second.uncounted_chunks }) += batch.units;
+        *(if read.is_counted {
+            &mut second.tokens
+        } else {
+            &mut second.uncounted_chunks
+        }) += batch.units;
         book.spread(stall, end, |second| &mut second.stalled_ns);
         book.series.last_token_ns = book.series.last_token_ns.max(Some(at));
         flight.tokens = Some((flight.tokens.map_or(at, |(first, _)| first), at));
@@ -133,9 +155,18 @@ impl Ledger {
             return false;
         }
 
-        let gap = before.filter(|_| flight.first_measured.is_some()).map(|before| at - before);
-        gap.into_iter().chain((1..batch.chunks).map(|_| 0)).for_each(|gap| book.record(Metric::ChunkGap, gap));
-        flight.units_after_first += batch.units - if gap.is_none() { batch.first_chunk_units } else { 0 };
+        let gap = before
+            .filter(|_| flight.first_measured.is_some())
+            .map(|before| at - before);
+        gap.into_iter()
+            .chain((1..batch.chunks).map(|_| 0))
+            .for_each(|gap| book.record(Metric::ChunkGap, gap));
+        flight.units_after_first += batch.units
+            - if gap.is_none() {
+                batch.first_chunk_units
+            } else {
+                0
+            };
         flight.first_measured.get_or_insert(at);
         flight.longest_gap = flight.longest_gap.max(gap);
         book.counts.chunks += batch.chunks;
@@ -144,16 +175,26 @@ impl Ledger {
             book.counts.late_reads += 1;
             book.counts.late_chunks += batch.chunks;
         } else {
-            book.counts.bunched_chunks += batch.chunks - 1 + u64::from(gap.is_some_and(|gap| gap < BUNCHED_NS));
+            book.counts.bunched_chunks +=
+                batch.chunks - 1 + u64::from(gap.is_some_and(|gap| gap < BUNCHED_NS));
         }
         is_late
     }
 
     /// The time since the last token, if it is over a second and over ten of the stream's usual gaps.
     fn stall(&self, flight: &Flight, now: u64) -> Range<u64> {
-        let Some((first, last)) = flight.tokens.filter(|(_, last)| now > last + SECOND) else { return 0..0 };
-        let usual = (last - first).checked_div(flight.chunks - 1).or(self.typical_gap()).unwrap_or(SECOND / 2);
-        if now - last > usual * 10 { last..now } else { 0..0 }
+        let Some((first, last)) = flight.tokens.filter(|(_, last)| now > last + SECOND) else {
+            return 0..0;
+        };
+        let usual = (last - first)
+            .checked_div(flight.chunks - 1)
+            .or(self.typical_gap())
+            .unwrap_or(SECOND / 2);
+        if now - last > usual * 10 {
+            last..now
+        } else {
+            0..0
+        }
     }
 
     /// Books a planned request that was never sent.
@@ -167,14 +208,24 @@ impl Ledger {
     /// Books a request's end. One without an outcome, or that outlasted a closed loop's window, is unfinished.
     pub(super) fn close(&mut self, flight: &Flight, output: &Output, at: u64) {
         let Range { start, end } = self.window;
-        let cut = if flight.planned.is_some() { u64::MAX } else { end };
+        let cut = if flight.planned.is_some() {
+            u64::MAX
+        } else {
+            end
+        };
         let (outcome, at) = (output.outcome.as_ref().filter(|_| at < cut), at.min(cut));
         if flight.sent >= cut {
             return;
         }
-        let (stall, is_measured, usual) = (self.stall(flight, at), self.measures(flight, at.min(end - 1)), self.trial);
-        let (is_complete, failure) =
-            (matches!(outcome, Some(Ok(()))), outcome.and_then(|outcome| outcome.as_ref().err()));
+        let (stall, is_measured, usual) = (
+            self.stall(flight, at),
+            self.measures(flight, at.min(end - 1)),
+            self.trial,
+        );
+        let (is_complete, failure) = (
+            matches!(outcome, Some(Ok(()))),
+            outcome.and_then(|outcome| outcome.as_ref().err()),
+        );
         let book = self.book(flight);
         book.open_time(flight, at, stall.clone(), end);
         let settled = output.usage.output.filter(|_| is_complete);
@@ -225,12 +276,32 @@ impl Ledger {
     }
 
     /// Holds a measured request against the SLO, and keeps its record.
-    fn conclude(&mut self, flight: &Flight, output: &Output, at: u64, has_failed: bool, record: Record) {
-        let meets = |limit| flight.meets(limit, output, record.latency_ns.is_some(), at, record.tpot_ns);
+    fn conclude(
+        &mut self,
+        flight: &Flight,
+        output: &Output,
+        at: u64,
+        has_failed: bool,
+        record: Record,
+    ) {
+        let meets = |limit| {
+            flight.meets(
+                limit,
+                output,
+                record.latency_ns.is_some(),
+                at,
+                record.tpot_ns,
+            )
+        };
         let is_lost = has_failed || at >= self.give_up_at(flight);
-        let book = self.books.entry((flight.replica, flight.asked.class)).or_default();
+        let book = self
+            .books
+            .entry((flight.replica, flight.asked.class))
+            .or_default();
         let met_slo = book.judge(
-            self.limits.iter().map(|limit| if is_lost { Some(false) } else { meets(limit) }),
+            self.limits
+                .iter()
+                .map(|limit| if is_lost { Some(false) } else { meets(limit) }),
             is_lost,
             record.output_tokens,
         );
@@ -240,8 +311,16 @@ impl Ledger {
             second.planned_wait_ns += flight.first_token().unwrap_or(at).saturating_sub(planned);
         }
         if let Some(records) = &mut self.records {
-            let (Flight { replica, planned, longest_gap, asked, .. }, id) =
-                (*flight, output.id.clone().unwrap_or_default());
+            let (
+                Flight {
+                    replica,
+                    planned,
+                    longest_gap,
+                    asked,
+                    ..
+                },
+                id,
+            ) = (*flight, output.id.clone().unwrap_or_default());
             records.push(Record {
                 planned_ns: planned,
                 longest_gap_ns: longest_gap,
@@ -258,8 +337,14 @@ impl Ledger {
 
     /// Hands over all that was booked since the last call.
     pub(super) fn take(&mut self) -> Interval {
-        let mut interval =
-            Interval { records: self.records.as_mut().map(std::mem::take).unwrap_or_default(), ..Interval::default() };
+        let mut interval = Interval {
+            records: self
+                .records
+                .as_mut()
+                .map(std::mem::take)
+                .unwrap_or_default(),
+            ..Interval::default()
+        };
         for ((replica, class), book) in &mut self.books {
             let series = book.take();
             Merge::merge(interval.series.entry(*replica).or_default(), &series);

@@ -34,7 +34,10 @@ impl Pool {
     /// The work of opening one more connection, if there are fewer than `most` and than will be wanted.
     pub(super) fn stock(self: &Rc<Self>, most: usize) -> Option<impl Future<Output = ()> + use<>> {
         let mut idle = self.idle.borrow_mut();
-        while idle.pop_front_if(|open| open.idle_since.elapsed() + self.thread.lead() >= IDLE_LIMIT).is_some() {}
+        while idle
+            .pop_front_if(|open| open.idle_since.elapsed() + self.thread.lead() >= IDLE_LIMIT)
+            .is_some()
+        {}
         if idle.len() + self.connecting.get() >= self.expected.get().min(most) {
             return None;
         }
@@ -49,13 +52,18 @@ impl Pool {
 
     fn unconnected(&self) -> Stream {
         self.made.update(|count| count.wrapping_add(1));
-        Stream::new(self.thread.clone(), self.destination.clone(), self.made.get())
+        Stream::new(
+            self.thread.clone(),
+            self.destination.clone(),
+            self.made.get(),
+        )
     }
 
     /// The longest idle goes first, which spreads the load over whatever stands behind the connections.
     pub(super) fn take(&self) -> Stream {
         let (mut stream, mut idle) = (self.unconnected(), self.idle.borrow_mut());
-        stream.open = std::iter::from_fn(|| idle.pop_front()).find(|open| open.idle_since.elapsed() < IDLE_LIMIT);
+        stream.open = std::iter::from_fn(|| idle.pop_front())
+            .find(|open| open.idle_since.elapsed() < IDLE_LIMIT);
         stream
     }
 

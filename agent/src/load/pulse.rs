@@ -27,27 +27,37 @@ impl Pulse {
         }
         self.recent = [lag, self.recent[0]];
         self.beats += 1;
-        self.due = now + typical_gap.map_or(5_000_000, |gap| (gap / 4).clamp(2_000_000, 50_000_000));
+        self.due =
+            now + typical_gap.map_or(5_000_000, |gap| (gap / 4).clamp(2_000_000, 50_000_000));
         self.due
     }
 
     /// How long the thread may lately have left its sockets unread.
     pub(super) fn lag(&self, now: u64) -> u64 {
-        now.saturating_sub(self.due).max(self.recent[0]).max(self.recent[1])
+        now.saturating_sub(self.due)
+            .max(self.recent[0])
+            .max(self.recent[1])
     }
 
     pub(super) fn read_late(&mut self) {
-        self.health.late_spells += u64::from(self.last_late_beat.replace(self.beats) != Some(self.beats));
+        self.health.late_spells +=
+            u64::from(self.last_late_beat.replace(self.beats) != Some(self.beats));
     }
 
     /// Hands over what was seen since the last call.
     pub(super) fn take(&mut self, now: u64, in_window: bool) -> Health {
         let look = (now, host::run_queue_ns());
         let (then, waited) = std::mem::replace(&mut self.last_look, look);
-        let mut health = Health { lag: self.lags.take(), ..std::mem::take(&mut self.health) };
+        let mut health = Health {
+            lag: self.lags.take(),
+            ..std::mem::take(&mut self.health)
+        };
         if in_window {
             health.watched_ns = now - then;
-            health.run_queue_ns = look.1.zip(waited).map(|(now, then)| now.saturating_sub(then));
+            health.run_queue_ns = look
+                .1
+                .zip(waited)
+                .map(|(now, then)| now.saturating_sub(then));
         }
         health
     }

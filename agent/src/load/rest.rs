@@ -19,7 +19,9 @@ thread_local! {
 
 /// Only a closed loop's streams count: an open loop's sends must be on time.
 pub(super) fn suits(closed_streams: usize, has_stamps: bool, typical_gap_ns: Option<u64>) -> bool {
-    closed_streams >= LEAST_STREAMS && has_stamps && typical_gap_ns >= Some(TURNS_A_GAP * nanos(TURN))
+    closed_streams >= LEAST_STREAMS
+        && has_stamps
+        && typical_gap_ns >= Some(TURNS_A_GAP * nanos(TURN))
 }
 
 pub(super) fn allow(is_allowed: bool) {

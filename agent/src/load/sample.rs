@@ -14,7 +14,13 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub(super) fn end(&self, sent: Instant, first_token: Option<Instant>, ended: Instant, output: &Output) {
+    pub(super) fn end(
+        &self,
+        sent: Instant,
+        first_token: Option<Instant>,
+        ended: Instant,
+        output: &Output,
+    ) {
         let (now, wall) = (Instant::now(), SystemTime::now());
         let on_wall = |at: Instant| wall - now.saturating_duration_since(at);
         let times = RequestTimes {
@@ -47,8 +53,19 @@ pub(super) struct Recorder(mpsc::UnboundedReceiver<(RequestSpan, RequestTimes)>)
 impl Sampler {
     pub(super) fn new(share: tracing::Span, streams: u32) -> (Self, Recorder) {
         let (ended, received) = mpsc::unbounded_channel();
-        let streams = if RequestSpan::under(&share).is_some() { streams } else { 0 };
-        (Self { share, streams, ended }, Recorder(received))
+        let streams = if RequestSpan::under(&share).is_some() {
+            streams
+        } else {
+            0
+        };
+        (
+            Self {
+                share,
+                streams,
+                ended,
+            },
+            Recorder(received),
+        )
     }
 
     pub(super) fn follows(&self, slot: u32) -> bool {
@@ -57,7 +74,10 @@ impl Sampler {
 
     pub(super) fn choose(&self, slot: u32, ordinal: u64) -> Option<Sample> {
         let is_chosen = self.follows(slot) && (ordinal == 0 || ordinal.is_power_of_two());
-        Some(Sample { span: is_chosen.then(|| RequestSpan::under(&self.share))??, ended: self.ended.clone() })
+        Some(Sample {
+            span: is_chosen.then(|| RequestSpan::under(&self.share))??,
+            ended: self.ended.clone(),
+        })
     }
 }
 

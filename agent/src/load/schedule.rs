@@ -65,10 +65,23 @@ impl Pacer {
         let pools = schedule
             .destinations
             .iter()
-            .map(|(replica, destination)| (*replica, Pool::new(thread.clone(), destination.clone())))
+            .map(|(replica, destination)| {
+                (*replica, Pool::new(thread.clone(), destination.clone()))
+            })
             .collect();
-        let gate = Rc::new(Gate { room: Semaphore::new(schedule.in_flight as usize), waiting: Cell::new(0) });
-        Ok(Self { thread, schedule, timer: Timer::new()?, gate, pools, near: VecDeque::new(), far: None })
+        let gate = Rc::new(Gate {
+            room: Semaphore::new(schedule.in_flight as usize),
+            waiting: Cell::new(0),
+        });
+        Ok(Self {
+            thread,
+            schedule,
+            timer: Timer::new()?,
+            gate,
+            pools,
+            near: VecDeque::new(),
+            far: None,
+        })
     }
 
     /// Opens the first sessions' connections. The very first tells how long that takes.
@@ -78,14 +91,21 @@ impl Pacer {
             stream.prepare().await;
             pool.put(stream);
         }
-        futures_util::stream::iter(self.look_ahead(0)).for_each_concurrent(CONNECTING, |connecting| connecting).await;
+        futures_util::stream::iter(self.look_ahead(0))
+            .for_each_concurrent(CONNECTING, |connecting| connecting)
+            .await;
     }
 
     fn look_ahead(&mut self, now: u64) -> Vec<impl Future<Output = ()> + use<>> {
         let (horizon, mut connecting) = (now + nanos(self.thread.lead()), Vec::new());
         loop {
-            self.far = self.far.take().or_else(|| self.schedule.sessions.try_recv().ok());
-            let Some(next) = self.far.take_if(|next| next.at <= horizon) else { return connecting };
+            self.far = self
+                .far
+                .take()
+                .or_else(|| self.schedule.sessions.try_recv().ok());
+            let Some(next) = self.far.take_if(|next| next.at <= horizon) else {
+                return connecting;
+            };
             let pool = &self.pools[&next.replica];
             pool.expected.update(|count| count + 1);
             connecting.extend(pool.stock(self.gate.room.available_permits()));
@@ -99,22 +119,45 @@ impl Pacer {
         loop {
             let made_until = self.schedule.made_until.load(Ordering::Acquire);
             let (now, end) = (thread.now(), thread.ledger.borrow().window.end);
-            self.look_ahead(now).into_iter().for_each(|connecting| drop(tasks.spawn_local(connecting)));
-            let next_at = self.near.front().or(self.far.as_ref()).map_or(made_until, |next| next.at);
-            if (now >= end && next_at >= end && thread.awaits_none()) || (next_at == u64::MAX && tasks.is_empty()) {
+            self.look_ahead(now)
+                .into_iter()
+                .for_each(|connecting| drop(tasks.spawn_local(connecting)));
+            let next_at = self
+                .near
+                .front()
+                .or(self.far.as_ref())
+                .map_or(made_until, |next| next.at);
+            if (now >= end && next_at >= end && thread.awaits_none())
+                || (next_at == u64::MAX && tasks.is_empty())
+            {
                 return Ok(());
             }
             while let Some(due) = self.near.pop_front_if(|next| next.at <= now) {
                 let pool = self.pools[&due.replica].clone();
                 pool.expected.update(|count| count - 1);
                 let waiting = thread.awaits(Some(due.at));
-                tasks.spawn_local(attend(thread.clone(), self.gate.clone(), pool, due, waiting));
+                tasks.spawn_local(attend(
+                    thread.clone(),
+                    self.gate.clone(),
+                    pool,
+                    due,
+                    waiting,
+                ));
             }
             while let Some(ended) = tasks.try_join_next() {
                 ended?;
             }
-            let stocking = self.far.as_ref().map(|next| next.at.saturating_sub(nanos(thread.lead()) / 2));
-            let wake = self.near.front().map(|next| next.at).into_iter().chain(stocking).fold(now + LOOK_NS, u64::min);
+            let stocking = self
+                .far
+                .as_ref()
+                .map(|next| next.at.saturating_sub(nanos(thread.lead()) / 2));
+            let wake = self
+                .near
+                .front()
+                .map(|next| next.at)
+                .into_iter()
+                .chain(stocking)
+                .fold(now + LOOK_NS, u64::min);
             tokio::select! {
                 biased;
                 slept = self.timer.sleep_until(thread.instant(wake)) => slept?,
@@ -129,9 +172,25 @@ impl Pacer {
 }
 
 /// Waits for room under the cap, and sends the session.
-async fn attend(thread: Rc<Thread>, gate: Rc<Gate>, pool: Rc<Pool>, due: Box<Planned>, waiting: Option<Pending>) {
-    let Planned { at, replica, job, sample } = *due;
-    let flight = Flight { replica, asked: job.asked, planned: Some(at), ..Flight::default() };
+async fn attend(
+    thread: Rc<Thread>,
+    gate: Rc<Gate>,
+    pool: Rc<Pool>,
+    due: Box<Planned>,
+    waiting: Option<Pending>,
+) {
+    let Planned {
+        at,
+        replica,
+        job,
+        sample,
+    } = *due;
+    let flight = Flight {
+        replica,
+        asked: job.asked,
+        planned: Some(at),
+        ..Flight::default()
+    };
 
     thread.ledger.borrow_mut().take_up(&flight, thread.now());
     thread.sessions.update(|(begun, ended)| (begun + 1, ended));
@@ -141,13 +200,20 @@ async fn attend(thread: Rc<Thread>, gate: Rc<Gate>, pool: Rc<Pool>, due: Box<Pla
         let give_up_at = || thread.ledger.borrow().give_up_at(&flight);
         let mut turn = pin!(gate.room.acquire());
         while permit.is_none() && thread.now() < give_up_at() {
-            permit = timeout_at(thread.instant(give_up_at().min(thread.now() + SECOND)).into(), &mut turn)
-                .await
-                .ok()
-                .and_then(Result::ok);
+            permit = timeout_at(
+                thread
+                    .instant(give_up_at().min(thread.now() + SECOND))
+                    .into(),
+                &mut turn,
+            )
+            .await
+            .ok()
+            .and_then(Result::ok);
         }
         gate.waiting.update(|count| count - 1);
-        thread.ledger.borrow_mut().count(&flight, at, |counts| counts.delayed += u64::from(permit.is_some()));
+        thread.ledger.borrow_mut().count(&flight, at, |counts| {
+            counts.delayed += u64::from(permit.is_some())
+        });
     }
     drop(waiting);
     if permit.is_some() {

@@ -46,12 +46,23 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new(thread: Rc<Thread>, destination: Arc<Destination>, number: u32) -> Self {
-        Self { thread, destination, number, open: None, is_served: false, free_since: None }
+        Self {
+            thread,
+            destination,
+            number,
+            open: None,
+            is_served: false,
+            free_since: None,
+        }
     }
 
     /// Connects ahead of a request. A failure shows again, and is counted, at that request.
     pub(super) async fn prepare(&mut self) {
-        if self.open.as_ref().is_none_or(|open| open.idle_since.elapsed() + self.thread.lead() >= IDLE_LIMIT) {
+        if self
+            .open
+            .as_ref()
+            .is_none_or(|open| open.idle_since.elapsed() + self.thread.lead() >= IDLE_LIMIT)
+        {
             self.open = self.connect().await.ok();
         }
     }
@@ -63,7 +74,11 @@ impl Stream {
         let (opened, took) = (Instant::now(), began.elapsed());
         self.thread.connected(self.destination.replica, took);
         self.free_since = self.free_since.map(|since| since + nanos(took));
-        Ok(Open { connection, opened, idle_since: opened })
+        Ok(Open {
+            connection,
+            opened,
+            idle_since: opened,
+        })
     }
 
     /// Sends a session's turns, each after the reply to the last and a pause. False if one didn't complete.
@@ -76,28 +91,57 @@ impl Stream {
         let thread = self.thread.clone();
         let mut _pending = thread.awaits(planned);
         loop {
-            let flight = Flight { replica: self.destination.replica, asked: job.asked, planned, ..Flight::default() };
-            let Some(reply) = self.request(&job, flight, sample.take().as_ref()).await else { return false };
-            let Some(think_ns) = job.advance(reply) else { return true };
+            let flight = Flight {
+                replica: self.destination.replica,
+                asked: job.asked,
+                planned,
+                ..Flight::default()
+            };
+            let Some(reply) = self.request(&job, flight, sample.take().as_ref()).await else {
+                return false;
+            };
+            let Some(think_ns) = job.advance(reply) else {
+                return true;
+            };
             let due = self.free_since.take().unwrap_or_default() + think_ns;
             planned = planned.map(|_| due);
             _pending = thread.awaits(planned);
-            sleep_until(thread.instant(due.saturating_sub(nanos(thread.lead()))).into()).await;
+            sleep_until(
+                thread
+                    .instant(due.saturating_sub(nanos(thread.lead())))
+                    .into(),
+            )
+            .await;
             self.prepare().await;
             let connected = thread.now();
             sleep_until(thread.instant(due).into()).await;
             if planned.is_some() {
                 // A connection that wasn't ready in time is no lateness of the agent's.
                 let at = thread.now() - connected.saturating_sub(due);
-                thread.ledger.borrow_mut().take_up(&Flight { asked: job.asked, planned, ..flight }, at);
+                thread.ledger.borrow_mut().take_up(
+                    &Flight {
+                        asked: job.asked,
+                        planned,
+                        ..flight
+                    },
+                    at,
+                );
             }
         }
     }
 
     /// Sends one request and follows it to its end. If it completed, gives as much of the reply as the job needs.
-    async fn request(&mut self, job: &Job, flight: Flight, sample: Option<&Sample>) -> Option<String> {
+    async fn request(
+        &mut self,
+        job: &Job,
+        flight: Flight,
+        sample: Option<&Sample>,
+    ) -> Option<String> {
         let thread = self.thread.clone();
-        let mut kept = self.open.take().filter(|open| open.idle_since.elapsed() < IDLE_LIMIT);
+        let mut kept = self
+            .open
+            .take()
+            .filter(|open| open.idle_since.elapsed() < IDLE_LIMIT);
         kept.take_if(|open| open.connection.is_closed());
         let mut first_sent = None;
         loop {
@@ -107,30 +151,48 @@ impl Stream {
                 None => self.connect().await,
             };
             let now = thread.now();
-            let mut exchange =
-                Exchange::new(&thread, Flight { sent: first_sent.unwrap_or(now), ..flight }, job.goes_on(), sample);
+            let mut exchange = Exchange::new(
+                &thread,
+                Flight {
+                    sent: first_sent.unwrap_or(now),
+                    ..flight
+                },
+                job.goes_on(),
+                sample,
+            );
             let mut open = opened.map_err(|failure| exchange.fail(failure)).ok()?;
             if let Some(since) = self.free_since.take() {
-                thread
-                    .ledger
-                    .borrow_mut()
-                    .count(&flight, now, |counts| counts.turnaround_ns += now.saturating_sub(since));
+                thread.ledger.borrow_mut().count(&flight, now, |counts| {
+                    counts.turnaround_ns += now.saturating_sub(since)
+                });
             }
-            let is_open = exchange.follow(&mut open.connection, &job.request, &mut self.is_served).await;
+            let is_open = exchange
+                .follow(&mut open.connection, &job.request, &mut self.is_served)
+                .await;
             if was_idle && !is_open && !exchange.has_bytes {
                 // The server closed the connection as the request set out. If that took long it had the request,
                 // and the wait is part of the latency.
                 first_sent = Some(now).filter(|sent| thread.now() - sent > SECOND);
-                thread.ledger.borrow_mut().count(&flight, now, |counts| counts.reopened += 1);
+                thread
+                    .ledger
+                    .borrow_mut()
+                    .count(&flight, now, |counts| counts.reopened += 1);
                 exchange.is_void = true;
                 continue;
             }
             self.free_since = Some(exchange.last_read);
-            if is_open && exchange.reply.is_reusable() && open.opened.elapsed() < self.destination.max_age {
-                self.open = Some(Open { idle_since: Instant::now(), ..open });
+            if is_open
+                && exchange.reply.is_reusable()
+                && open.opened.elapsed() < self.destination.max_age
+            {
+                self.open = Some(Open {
+                    idle_since: Instant::now(),
+                    ..open
+                });
             }
             let output = &mut exchange.reply.output;
-            return (output.outcome == Some(Ok(()))).then(|| output.content.take().unwrap_or_default());
+            return (output.outcome == Some(Ok(())))
+                .then(|| output.content.take().unwrap_or_default());
         }
     }
 }

@@ -26,27 +26,48 @@ impl Books {
     }
 
     fn under(window: std::ops::Range<u64>, slo: &str) -> Self {
-        let mut ledger = Ledger::new(&Recipe { limits: Slo::parse(slo).unwrap().limits(), ..Recipe::default() });
+        let mut ledger = Ledger::new(&Recipe {
+            limits: Slo::parse(slo).unwrap().limits(),
+            ..Recipe::default()
+        });
         ledger.window = window.start * MS..window.end * MS;
-        Self { ledger, lag: 0, planned: None }
+        Self {
+            ledger,
+            lag: 0,
+            planned: None,
+        }
     }
 
     /// Events with the same time come in one read. A request without an ending is cut at the window's end.
     fn request(&mut self, sent: u64, events: impl IntoIterator<Item = (u64, String)>) {
         let (mut flight, mut reply) = (
-            Flight { sent: sent * MS, planned: self.planned.map(|at| at * MS), ..Flight::default() },
+            Flight {
+                sent: sent * MS,
+                planned: self.planned.map(|at| at * MS),
+                ..Flight::default()
+            },
             Reply::new(4096),
         );
         reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
         let events: Vec<_> = events.into_iter().collect();
         for read in events.chunk_by(|a, b| a.0 == b.0) {
-            let (at, text) =
-                (read[0].0 * MS, read.iter().map(|event| format!("data: {}\n\n", event.1)).collect::<String>());
+            let (at, text) = (
+                read[0].0 * MS,
+                read.iter()
+                    .map(|event| format!("data: {}\n\n", event.1))
+                    .collect::<String>(),
+            );
             let batch = reply.feed(text.as_bytes(), at);
             if batch.chunks > 0 {
                 self.ledger.read(
                     &mut flight,
-                    &Read { batch, at, is_counted: reply.output.is_counted, is_stamped: true, lag: self.lag * MS },
+                    &Read {
+                        batch,
+                        at,
+                        is_counted: reply.output.is_counted,
+                        is_stamped: true,
+                        lag: self.lag * MS,
+                    },
                 );
             }
         }
@@ -63,9 +84,16 @@ impl Books {
     fn close(mut self) -> Closed {
         let series = self.ledger.take().series.remove(&0).unwrap();
         let window = Second::total(
-            series.seconds.range((self.ledger.window.start / MS / 1000) as u32..AFTER_WINDOW).map(|(_, second)| second),
+            series
+                .seconds
+                .range((self.ledger.window.start / MS / 1000) as u32..AFTER_WINDOW)
+                .map(|(_, second)| second),
         );
-        Closed { counts: series.counts.unwrap(), window, series }
+        Closed {
+            counts: series.counts.unwrap(),
+            window,
+            series,
+        }
     }
 }
 
@@ -81,12 +109,17 @@ impl Closed {
     }
 
     fn range(&self, metric: Metric) -> (u64, f64, f64) {
-        self.times(metric).map(|times| (times.count, times.min, times.max)).unwrap()
+        self.times(metric)
+            .map(|times| (times.count, times.min, times.max))
+            .unwrap()
     }
 }
 
 fn delta(at: u64, field: &str) -> (u64, String) {
-    (at, format!(r#"{{"choices":[{{"delta":{{"{field}":"a"}}}}]}}"#))
+    (
+        at,
+        format!(r#"{{"choices":[{{"delta":{{"{field}":"a"}}}}]}}"#),
+    )
 }
 
 /// `count` chunks of `size` tokens with usage, from `first` on and `gap` apart.
@@ -94,7 +127,10 @@ fn chunks(first: u64, gap: u64, count: u64, size: u64) -> impl Iterator<Item = (
     (0..count).map(move |index| {
         (
             first + index * gap,
-            format!(r#"{{"choices":[{{"text":"a"}}],"usage":{{"completion_tokens":{}}}}}"#, (index + 1) * size),
+            format!(
+                r#"{{"choices":[{{"text":"a"}}],"usage":{{"completion_tokens":{}}}}}"#,
+                (index + 1) * size
+            ),
         )
     })
 }
@@ -102,7 +138,15 @@ fn chunks(first: u64, gap: u64, count: u64, size: u64) -> impl Iterator<Item = (
 #[test]
 fn role_chunk_does_not_stop_the_ttft_clock() {
     let mut books = Books::new(0..10_000);
-    books.request(0, [delta(10, "role"), delta(500, "content"), delta(520, "content"), (530, DONE.into())]);
+    books.request(
+        0,
+        [
+            delta(10, "role"),
+            delta(500, "content"),
+            delta(520, "content"),
+            (530, DONE.into()),
+        ],
+    );
     let closed = books.close();
     assert_eq!(closed.range(Metric::Ttft), (1, 500.0, 500.0));
     assert_eq!(closed.range(Metric::ChunkGap), (1, 20.0, 20.0));
@@ -115,16 +159,25 @@ fn reasoning_stops_the_ttft_clock_but_not_the_first_answers() {
     for field in ["reasoning", "reasoning_content"] {
         books.request(
             0,
-            (100..2100).step_by(100).map(|at| delta(at, field)).chain([delta(2100, "content"), (2100, DONE.into())]),
+            (100..2100)
+                .step_by(100)
+                .map(|at| delta(at, field))
+                .chain([delta(2100, "content"), (2100, DONE.into())]),
         );
     }
     books.request(0, [delta(100, "reasoning"), (200, DONE.into())]);
     let closed = books.close();
     assert_eq!(
-        (closed.range(Metric::Ttft), closed.range(Metric::FirstAnswer)),
+        (
+            closed.range(Metric::Ttft),
+            closed.range(Metric::FirstAnswer)
+        ),
         ((3, 100.0, 100.0), (2, 2100.0, 2100.0))
     );
-    assert_eq!((closed.counts.reasoning_tokens, closed.counts.request_tokens), (41, 43));
+    assert_eq!(
+        (closed.counts.reasoning_tokens, closed.counts.request_tokens),
+        (41, 43)
+    );
 }
 
 #[test]
@@ -132,8 +185,17 @@ fn four_tokens_every_40_ms_are_100_a_second() {
     let mut books = Books::new(0..4000);
     books.request(0, chunks(20, 40, 200, 4));
     let closed = books.close();
-    assert!(closed.series.seconds.values().all(|second| second.tokens == 100));
-    assert_eq!((closed.range(Metric::ChunkGap), closed.range(Metric::Tpot)), ((99, 40.0, 40.0), (1, 10.0, 10.0)));
+    assert!(
+        closed
+            .series
+            .seconds
+            .values()
+            .all(|second| second.tokens == 100)
+    );
+    assert_eq!(
+        (closed.range(Metric::ChunkGap), closed.range(Metric::Tpot)),
+        ((99, 40.0, 40.0), (1, 10.0, 10.0))
+    );
 }
 
 #[test]
@@ -143,12 +205,21 @@ fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
         books.request(
             0,
             chunks(20, 20, 100, 1)
-                .map(|event| if has_usage { event } else { delta(event.0, "content") })
+                .map(|event| {
+                    if has_usage {
+                        event
+                    } else {
+                        delta(event.0, "content")
+                    }
+                })
                 .chain([(2000, DONE.into())]),
         );
         let closed = books.close();
         assert_eq!(
-            (closed.window.tokens + closed.window.uncounted_chunks, closed.range(Metric::Tpot)),
+            (
+                closed.window.tokens + closed.window.uncounted_chunks,
+                closed.range(Metric::Tpot)
+            ),
             (100, (1, 20.0, 20.0))
         );
     }
@@ -157,11 +228,26 @@ fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
 #[test]
 fn usage_at_the_end_settles_what_a_chunk_held() {
     let mut books = Books::new(0..10_000);
-    let ending = [(400, r#"{"choices":[],"usage":{"completion_tokens":40}}"#.into()), (400, DONE.into())];
-    books.request(0, (1..=10).map(|index| delta(index * 40, "content")).chain(ending));
+    let ending = [
+        (
+            400,
+            r#"{"choices":[],"usage":{"completion_tokens":40}}"#.into(),
+        ),
+        (400, DONE.into()),
+    ];
+    books.request(
+        0,
+        (1..=10)
+            .map(|index| delta(index * 40, "content"))
+            .chain(ending),
+    );
     let closed = books.close();
     assert_eq!(
-        (closed.counts.settled_chunks, closed.counts.settled_tokens, closed.range(Metric::Tpot)),
+        (
+            closed.counts.settled_chunks,
+            closed.counts.settled_tokens,
+            closed.range(Metric::Tpot)
+        ),
         (10, 40, (1, 10.0, 10.0))
     );
 }
@@ -170,10 +256,19 @@ fn usage_at_the_end_settles_what_a_chunk_held() {
 fn tokens_of_unfinished_requests_count() {
     let mut books = Books::new(2000..32_000);
     for sent in [0, 20_000].repeat(8) {
-        books.request(sent, chunks(sent + 10, 20, 1000, 1).chain([(sent + 20_000, DONE.into())]));
+        books.request(
+            sent,
+            chunks(sent + 10, 20, 1000, 1).chain([(sent + 20_000, DONE.into())]),
+        );
     }
     let closed = books.close();
-    assert_eq!((closed.window.tokens / 30, closed.window.open_ns / MS / 30_000), (400, 8));
+    assert_eq!(
+        (
+            closed.window.tokens / 30,
+            closed.window.open_ns / MS / 30_000
+        ),
+        (400, 8)
+    );
     assert_eq!(
         (
             closed.counts.completed,
@@ -191,20 +286,41 @@ fn a_request_that_ended_in_the_warm_up_or_failed_is_in_no_latency() {
     books.request(0, chunks(10, 10, 5, 1).chain([(60, DONE.into())]));
     books.request(
         1000,
-        chunks(1010, 10, 5, 1)
-            .chain([(1060, r#"{"error":{"message":"the engine died"}}"#.into()), (1060, DONE.into())]),
+        chunks(1010, 10, 5, 1).chain([
+            (1060, r#"{"error":{"message":"the engine died"}}"#.into()),
+            (1060, DONE.into()),
+        ]),
     );
     let closed = books.close();
-    assert_eq!((closed.counts.completed, closed.counts.failed, closed.window.tokens), (0, 1, 5));
-    assert_eq!([Metric::Ttft, Metric::Tpot, Metric::Latency].map(|metric| closed.times(metric)), [None, None, None]);
-    assert_eq!(closed.series.failures.values().next().unwrap().sample, "the engine died");
+    assert_eq!(
+        (
+            closed.counts.completed,
+            closed.counts.failed,
+            closed.window.tokens
+        ),
+        (0, 1, 5)
+    );
+    assert_eq!(
+        [Metric::Ttft, Metric::Tpot, Metric::Latency].map(|metric| closed.times(metric)),
+        [None, None, None]
+    );
+    assert_eq!(
+        closed.series.failures.values().next().unwrap().sample,
+        "the engine died"
+    );
 }
 
 #[test]
 fn chunks_that_share_a_read_are_late_only_if_the_thread_was() {
     for (lag, late, bunched) in [(70, 4, 0), (1, 0, 3)] {
-        let mut books = Books { lag, ..Books::new(0..1000) };
-        books.request(0, [20, 40, 120, 120, 120, 120].map(|at| delta(at, "content")));
+        let mut books = Books {
+            lag,
+            ..Books::new(0..1000)
+        };
+        books.request(
+            0,
+            [20, 40, 120, 120, 120, 120].map(|at| delta(at, "content")),
+        );
         let counts = books.close().counts;
         assert_eq!((counts.late_chunks, counts.bunched_chunks), (late, bunched));
     }
@@ -216,17 +332,21 @@ fn silence_is_a_stall_but_a_slow_stream_is_not() {
     books.request(0, chunks(2000, 2000, 4, 1));
     books.request(0, chunks(20, 20, 50, 1));
     let closed = books.close();
-    assert_eq!((closed.window.stalled_ns / MS, closed.counts.silent), (9000, 1));
+    assert_eq!(
+        (closed.window.stalled_ns / MS, closed.counts.silent),
+        (9000, 1)
+    );
 }
 
 #[test]
 fn reasoning_that_is_counted_but_never_sent_does_not_shorten_the_time_between_tokens() {
     let mut books = Books::new(0..10_000);
-    let usage =
-        r#"{"choices":[],"usage":{"completion_tokens":110,"completion_tokens_details":{"reasoning_tokens":100}}}"#;
+    let usage = r#"{"choices":[],"usage":{"completion_tokens":110,"completion_tokens_details":{"reasoning_tokens":100}}}"#;
     books.request(
         0,
-        (0..10).map(|index| delta(2000 + index * 20, "content")).chain([(2180, usage.into()), (2180, DONE.into())]),
+        (0..10)
+            .map(|index| delta(2000 + index * 20, "content"))
+            .chain([(2180, usage.into()), (2180, DONE.into())]),
     );
     // The second is cut by the window's end, and so never has a usage of its own.
     books.request(0, (0..10).map(|index| delta(9700 + index * 20, "content")));
@@ -238,12 +358,26 @@ fn an_open_loop_counts_what_was_planned_in_the_window_and_from_when_it_was_plann
     let mut books = Books::new(1000..2000);
     for (planned, sent) in [(900, 1000), (1900, 2400), (2000, 2000)] {
         books.planned = Some(planned);
-        books.request(sent, chunks(sent + 50, 100, 3, 1).chain([(sent + 250, DONE.into())]));
+        books.request(
+            sent,
+            chunks(sent + 50, 100, 3, 1).chain([(sent + 250, DONE.into())]),
+        );
     }
     let closed = books.close();
-    assert_eq!((closed.counts.completed, closed.window.tokens, closed.window.completed), (1, 3, 1));
-    let times =
-        [Metric::Ttft, Metric::TtftFromSchedule, Metric::LatencyFromSchedule].map(|metric| closed.range(metric).1);
+    assert_eq!(
+        (
+            closed.counts.completed,
+            closed.window.tokens,
+            closed.window.completed
+        ),
+        (1, 3, 1)
+    );
+    let times = [
+        Metric::Ttft,
+        Metric::TtftFromSchedule,
+        Metric::LatencyFromSchedule,
+    ]
+    .map(|metric| closed.range(metric).1);
     assert_eq!(times, [50.0, 550.0, 750.0]);
 }
 
@@ -251,7 +385,12 @@ fn an_open_loop_counts_what_was_planned_in_the_window_and_from_when_it_was_plann
 fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
     let standing = |closed: Closed| {
         (
-            closed.series.limits.values().map(|limit| (limit.met, limit.missed)).collect::<Vec<_>>(),
+            closed
+                .series
+                .limits
+                .values()
+                .map(|limit| (limit.met, limit.missed))
+                .collect::<Vec<_>>(),
             closed.counts.slo_met,
             closed.counts.slo_missed,
         )
@@ -259,21 +398,37 @@ fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
     let mut books = Books::under(0..10_000, "ttft.p95<1s,tpot.p95<50ms");
     books.request(0, chunks(100, 20, 5, 1).chain([(200, DONE.into())]));
     books.request(0, chunks(100, 60, 5, 1).chain([(400, DONE.into())]));
-    books.request(0, chunks(100, 20, 5, 1).chain([(200, r#"{"error":"no"}"#.into())]));
+    books.request(
+        0,
+        chunks(100, 20, 5, 1).chain([(200, r#"{"error":"no"}"#.into())]),
+    );
     books.request(8000, []);
     books.request(9500, []);
     assert_eq!(standing(books.close()), (vec![(2, 2), (1, 2)], 1, 3));
 
-    let mut books = Books { planned: Some(9500), ..Books::under(0..10_000, "tpot.p95<50ms") };
+    let mut books = Books {
+        planned: Some(9500),
+        ..Books::under(0..10_000, "tpot.p95<50ms")
+    };
     books.request(9500, []);
-    assert_eq!(standing(books.close()), (vec![(0, 1)], 0, 1), "it was never served");
+    assert_eq!(
+        standing(books.close()),
+        (vec![(0, 1)], 0, 1),
+        "it was never served"
+    );
 }
 
 #[test]
 fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
     let mut books = Books::under(0..1000, "chunk_gap.p50<100ms");
     for last in [130, 300] {
-        books.request(0, [20, 40, last].map(|at| delta(at, "content")).into_iter().chain([(last, DONE.into())]));
+        books.request(
+            0,
+            [20, 40, last]
+                .map(|at| delta(at, "content"))
+                .into_iter()
+                .chain([(last, DONE.into())]),
+        );
     }
     books.request(0, [delta(20, "content")]);
     let counts = books.close().counts;
@@ -283,25 +438,58 @@ fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
 /// From the bytes of a read to the books, by the short cut and by the full parser. The socket and TLS are left out.
 #[test]
 fn a_chunk_costs_no_allocation() {
-    let (mut ledger, mut flight, mut reply) = (Books::new(0..100_000).ledger, Flight::default(), Reply::new(4096));
+    let (mut ledger, mut flight, mut reply) = (
+        Books::new(0..100_000).ledger,
+        Flight::default(),
+        Reply::new(4096),
+    );
     reply.feed(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", 0);
-    let framed = |(at, event): (u64, String)| (at * MS, format!("{:x}\r\ndata: {event}\n\n\r\n", event.len() + 8));
+    let framed = |(at, event): (u64, String)| {
+        (
+            at * MS,
+            format!("{:x}\r\ndata: {event}\n\n\r\n", event.len() + 8),
+        )
+    };
     let event = |at: u64| {
         let start = r#"{"id":"c","object":"chat.completion.chunk","created":17,"model":"m","choices":[{"index":0"#;
-        let delta = [r#""content":" a""#, r#""content":"\n""#, r#""reasoning":"b""#][at as usize % 3];
-        let usage =
-            format!(r#""usage":{{"prompt_tokens":9,"total_tokens":{},"completion_tokens":{}}}"#, at + 10, at + 1);
-        (at, format!(r#"{start},"delta":{{{delta}}},"logprobs":null,"finish_reason":null}}],{usage}}}"#))
+        let delta = [
+            r#""content":" a""#,
+            r#""content":"\n""#,
+            r#""reasoning":"b""#,
+        ][at as usize % 3];
+        let usage = format!(
+            r#""usage":{{"prompt_tokens":9,"total_tokens":{},"completion_tokens":{}}}"#,
+            at + 10,
+            at + 1
+        );
+        (
+            at,
+            format!(
+                r#"{start},"delta":{{{delta}}},"logprobs":null,"finish_reason":null}}],{usage}}}"#
+            ),
+        )
     };
     let reads: Vec<_> = (0..1000).map(event).map(framed).collect();
     let mut take = |reads: &[(u64, String)]| {
         for (at, text) in reads {
             let batch = reply.feed(text.as_bytes(), *at);
-            ledger.read(&mut flight, &Read { batch, at: *at, is_counted: true, is_stamped: true, lag: 0 });
+            ledger.read(
+                &mut flight,
+                &Read {
+                    batch,
+                    at: *at,
+                    is_counted: true,
+                    is_stamped: true,
+                    lag: 0,
+                },
+            );
         }
     };
     // The first few make the books and the histogram.
     take(&reads[..3]);
-    assert_eq!(allocation_counter::measure(|| take(&reads[3..])).count_total, 0);
+    assert_eq!(
+        allocation_counter::measure(|| take(&reads[3..])).count_total,
+        0
+    );
     assert_eq!(flight.chunks, 1000);
 }

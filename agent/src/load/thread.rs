@@ -99,7 +99,11 @@ impl Thread {
     }
 
     pub(super) fn awaits(&self, planned: Option<u64>) -> Option<Pending> {
-        planned.filter(|at| self.ledger.borrow().window.contains(at)).map(|_| Pending { _count: self.pending.clone() })
+        planned
+            .filter(|at| self.ledger.borrow().window.contains(at))
+            .map(|_| Pending {
+                _count: self.pending.clone(),
+            })
     }
 
     pub(super) fn awaits_none(&self) -> bool {
@@ -118,7 +122,10 @@ impl Thread {
 
     pub(super) fn report(&self, last: bool) -> Interval {
         let (now, mut ledger) = (self.now(), self.ledger.borrow_mut());
-        let health = self.pulse.borrow_mut().take(now, now > ledger.window.start.saturating_add(SECOND / 2));
+        let health = self
+            .pulse
+            .borrow_mut()
+            .take(now, now > ledger.window.start.saturating_add(SECOND / 2));
         let (sessions_begun, sessions_ended) = self.sessions.get();
         Interval {
             last,
@@ -132,7 +139,11 @@ impl Thread {
 
     pub(super) fn obey(&self, window: Window) {
         let start = u64::from(window.start_s) * SECOND;
-        let end = if window.length_ns == 0 { u64::MAX } else { start.saturating_add(window.length_ns) };
+        let end = if window.length_ns == 0 {
+            u64::MAX
+        } else {
+            start.saturating_add(window.length_ns)
+        };
         self.ledger.borrow_mut().window = start..end;
     }
 }

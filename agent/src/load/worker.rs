@@ -40,8 +40,10 @@ pub(super) fn run(
     orders: watch::Receiver<Orders>,
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().on_thread_park(rest::finish_turn).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .on_thread_park(rest::finish_turn)
+        .enable_all()
+        .build()?;
     let thread = Rc::new(Thread::new(recipe));
     LocalSet::new().block_on(&runtime, work(&thread, share, orders, reports))?;
     let _ = reports.send(thread.report(true));
@@ -59,10 +61,14 @@ async fn work(
         Share::Closed(slots) => (slots, None),
         Share::Open(schedule) => (Vec::new(), Some(Pacer::new(thread.clone(), schedule)?)),
     };
-    let mut streams: Vec<_> =
-        slots.iter().map(|slot| Stream::new(thread.clone(), slot.destination.clone(), slot.number)).collect();
+    let mut streams: Vec<_> = slots
+        .iter()
+        .map(|slot| Stream::new(thread.clone(), slot.destination.clone(), slot.number))
+        .collect();
     let connecting = async {
-        futures_util::stream::iter(&mut streams).for_each_concurrent(CONNECTING, Stream::prepare).await;
+        futures_util::stream::iter(&mut streams)
+            .for_each_concurrent(CONNECTING, Stream::prepare)
+            .await;
         if let Some(pacer) = &mut pacer {
             pacer.prepare().await;
         }
@@ -71,8 +77,18 @@ async fn work(
         _ = timeout(Duration::from_secs(20), connecting) => drop(reports.send(Interval::default())),
         _ = orders.wait_for(|orders| orders.is_cancelled) => return Ok(()),
     }
-    let told = orders.wait_for(|orders| orders.start.is_some() || orders.is_cancelled).await.map(|orders| *orders);
-    let Ok(Orders { start: Some(start), window, is_cancelled: false }) = told else { return Ok(()) };
+    let told = orders
+        .wait_for(|orders| orders.start.is_some() || orders.is_cancelled)
+        .await
+        .map(|orders| *orders);
+    let Ok(Orders {
+        start: Some(start),
+        window,
+        is_cancelled: false,
+    }) = told
+    else {
+        return Ok(());
+    };
     thread.start_at(start);
     window.inspect(|window| thread.obey(*window));
     thread.pulse.borrow_mut().take(0, false);
@@ -87,7 +103,12 @@ async fn work(
     let is_open = pacer.map(|pacer| tasks.spawn_local(pacer.run())).is_some();
     let mut next_report = SECOND;
     loop {
-        let end = if is_open { u64::MAX } else { thread.ledger.borrow().window.end }.min(thread.limits.deadline_ns);
+        let end = if is_open {
+            u64::MAX
+        } else {
+            thread.ledger.borrow().window.end
+        }
+        .min(thread.limits.deadline_ns);
         tokio::select! {
             ended = tasks.join_next() => match ended {
                 Some(ended) => ended??,
@@ -110,7 +131,11 @@ async fn work(
         }
     }
     tasks.shutdown().await;
-    if pulse.is_finished() { pulse.await? } else { Ok(()) }
+    if pulse.is_finished() {
+        pulse.await?
+    } else {
+        Ok(())
+    }
 }
 
 async fn beat(thread: Rc<Thread>, timer: Timer, closed_streams: usize) -> io::Result<()> {

@@ -15,18 +15,25 @@ pub(crate) struct Cgroup(Vec<PathBuf>);
 
 impl Cgroup {
     pub(crate) fn own() -> Self {
-        Self::find(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), Path::new("/sys/fs/cgroup"))
+        Self::find(
+            &fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
+            Path::new("/sys/fs/cgroup"),
+        )
     }
 
     /// In a container the listed path may not exist, and the mount's root is the container's own cgroup.
     fn find(memberships: &str, mount: &Path) -> Self {
-        let files = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).flat_map(
-            |(controllers, path)| {
-                let has_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
-                let folders = Path::new(path.trim_start_matches('/')).ancestors().filter(move |_| has_cpu);
+        let files = memberships
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+            .flat_map(|(controllers, path)| {
+                let has_cpu =
+                    controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
+                let folders = Path::new(path.trim_start_matches('/'))
+                    .ancestors()
+                    .filter(move |_| has_cpu);
                 folders.map(move |folder| mount.join(controllers).join(folder).join("cpu.stat"))
-            },
-        );
+            });
         Self(files.filter(|file| file.exists()).collect())
     }
 
@@ -34,9 +41,15 @@ impl Cgroup {
     pub(crate) fn throttling(&self) -> Option<Throttling> {
         self.0.iter().find_map(|file| {
             let text = fs::read_to_string(file).ok()?;
-            let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
-            Some(Throttling { periods: field("nr_periods ")?, throttled: field("nr_throttled ")? })
-                .filter(|t| t.periods > 0)
+            let field = |name| {
+                text.lines()
+                    .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+            };
+            Some(Throttling {
+                periods: field("nr_periods ")?,
+                throttled: field("nr_throttled ")?,
+            })
+            .filter(|t| t.periods > 0)
         })
     }
 }
@@ -56,13 +69,25 @@ mod tests {
 
     #[test]
     fn both_versions_are_read() {
-        let expected = Some(Throttling { periods: 120, throttled: 45 });
+        let expected = Some(Throttling {
+            periods: 120,
+            throttled: 45,
+        });
         let v1 = "nr_periods 120\nnr_throttled 45\nthrottled_time 9000\n";
         let v2 = "usage_usec 5\nuser_usec 3\nnr_periods 120\nnr_throttled 45\nthrottled_usec 9\n";
         let unlimited = "usage_usec 5\nnr_periods 0\nnr_throttled 0\n";
-        assert_eq!(check("5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n", &[("cpu,cpuacct", v1)]), expected);
+        assert_eq!(
+            check(
+                "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n",
+                &[("cpu,cpuacct", v1)]
+            ),
+            expected
+        );
         assert_eq!(check("0::/\n", &[("", v2)]), expected);
-        assert_eq!(check("0::/pod/agent\n", &[("pod", v2), ("pod/agent", unlimited)]), expected);
+        assert_eq!(
+            check("0::/pod/agent\n", &[("pod", v2), ("pod/agent", unlimited)]),
+            expected
+        );
         assert_eq!(check("0::/user\n", &[("user", unlimited)]), None);
     }
 }

@@ -5,7 +5,10 @@ use std::fs;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub(crate) fn name() -> String {
-    nix::unistd::gethostname().map_or_else(|_| "agent".into(), |name| name.to_string_lossy().into_owned())
+    nix::unistd::gethostname().map_or_else(
+        |_| "agent".into(),
+        |name| name.to_string_lossy().into_owned(),
+    )
 }
 
 /// Allows for CPU affinity and for a cgroup's quota.
@@ -15,10 +18,17 @@ pub(crate) fn cores() -> u32 {
 
 /// Raises the limit on open files as far as it goes, and returns it.
 pub(crate) fn raise_open_files() -> u64 {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 0 };
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
+        return 0;
+    };
     // macOS reports no hard limit, yet refuses more than 10,240.
-    let wanted = [hard.min(1 << 20), hard.min(10_240)].into_iter().filter(|limit| *limit > soft);
-    wanted.into_iter().find(|limit| setrlimit(Resource::RLIMIT_NOFILE, *limit, hard).is_ok()).unwrap_or(soft)
+    let wanted = [hard.min(1 << 20), hard.min(10_240)]
+        .into_iter()
+        .filter(|limit| *limit > soft);
+    wanted
+        .into_iter()
+        .find(|limit| setrlimit(Resource::RLIMIT_NOFILE, *limit, hard).is_ok())
+        .unwrap_or(soft)
 }
 
 /// The size of the range of local ports.
@@ -31,10 +41,21 @@ pub(crate) fn ports() -> Option<u32> {
 /// Equal for two processes that share a loopback interface.
 pub(crate) fn network() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name());
-    format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
+    format!(
+        "{} {}",
+        boot.trim(),
+        fs::read_link("/proc/self/ns/net")
+            .unwrap_or_default()
+            .display()
+    )
 }
 
 /// How long the calling thread has waited for a core in all.
 pub(crate) fn run_queue_ns() -> Option<u64> {
-    fs::read_to_string("/proc/thread-self/schedstat").ok()?.split_whitespace().nth(1)?.parse().ok()
+    fs::read_to_string("/proc/thread-self/schedstat")
+        .ok()?
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
 }

@@ -16,16 +16,28 @@ pub(crate) fn stamp_arrivals(stream: &TcpStream) {
 }
 
 /// Reads without blocking, and says when the last byte arrived, on the wall clock.
-pub(crate) fn receive(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+pub(crate) fn receive(
+    stream: &TcpStream,
+    space: &mut [u8],
+) -> io::Result<(usize, Option<Duration>)> {
     #[repr(align(8))]
     struct Control([u8; 64]);
 
     let (mut control, mut pieces) = (Control([0; 64]), [IoSliceMut::new(space)]);
-    let message = recvmsg::<()>(stream.as_raw_fd(), &mut pieces, Some(&mut control.0), MsgFlags::empty())?;
-    let stamp = message.cmsgs().into_iter().flatten().find_map(|control| match control {
-        ControlMessageOwned::ScmTimestampns(time) => Some(time.into()),
-        _ => None,
-    });
+    let message = recvmsg::<()>(
+        stream.as_raw_fd(),
+        &mut pieces,
+        Some(&mut control.0),
+        MsgFlags::empty(),
+    )?;
+    let stamp = message
+        .cmsgs()
+        .into_iter()
+        .flatten()
+        .find_map(|control| match control {
+            ControlMessageOwned::ScmTimestampns(time) => Some(time.into()),
+            _ => None,
+        });
     Ok((message.bytes, stamp))
 }
 
@@ -42,16 +54,28 @@ impl AsRawFd for Fd {
 }
 
 impl Timer {
-    #[allow(deprecated, reason = "its successor is unsafe only because the file must stay open, and `Fd` owns it")]
+    #[allow(
+        deprecated,
+        reason = "its successor is unsafe only because the file must stay open, and `Fd` owns it"
+    )]
     pub(crate) fn new() -> io::Result<Self> {
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+        let timer = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
         Ok(Self(AsyncFd::with_interest(Fd(timer), Interest::READABLE)?))
     }
 
     pub(crate) async fn sleep_until(&self, deadline: Instant) -> io::Result<()> {
-        while let Some(left) = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()) {
+        while let Some(left) = deadline
+            .checked_duration_since(Instant::now())
+            .filter(|left| !left.is_zero())
+        {
             // Setting the timer clears its count, so it needn't be read.
-            self.0.get_ref().0.set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
+            self.0
+                .get_ref()
+                .0
+                .set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
             self.0.readable().await?.clear_ready();
         }
         Ok(())

@@ -9,7 +9,10 @@ use tokio::net::TcpStream;
 
 pub(crate) fn stamp_arrivals(_: &TcpStream) {}
 
-pub(crate) fn receive(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+pub(crate) fn receive(
+    stream: &TcpStream,
+    space: &mut [u8],
+) -> io::Result<(usize, Option<Duration>)> {
     Ok((recv(stream.as_raw_fd(), space, MsgFlags::empty())?, None))
 }
 
@@ -39,10 +42,16 @@ mod tests {
         let (stream, mut space) = (TcpStream::connect(listener.local_addr()?).await?, [0; 8]);
         let (mut server, _) = listener.accept().await?;
         stamp_arrivals(&stream);
-        assert_eq!(receive(&stream, &mut space).map_err(|error| error.kind()), Err(io::ErrorKind::WouldBlock));
+        assert_eq!(
+            receive(&stream, &mut space).map_err(|error| error.kind()),
+            Err(io::ErrorKind::WouldBlock)
+        );
         server.write_all(b"token").await?;
         stream.readable().await?;
-        assert_eq!((receive(&stream, &mut space)?, &space[..5]), ((5, None), &b"token"[..]));
+        assert_eq!(
+            (receive(&stream, &mut space)?, &space[..5]),
+            ((5, None), &b"token"[..])
+        );
         Ok(())
     }
 

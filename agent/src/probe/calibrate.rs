@@ -13,17 +13,30 @@ const PAGE: u32 = PAGE_WORDS as u32;
 /// Typical of current tokenizers and chat templates, for a server that tells nothing.
 const ESTIMATE: [(u32, u32); 2] = [(0, 30), (PAGE, 710)];
 
-pub(crate) async fn calibrate(probe: &Probe, sizes: &[u32], any_size: bool) -> Result<Calibration, Problem> {
+pub(crate) async fn calibrate(
+    probe: &Probe,
+    sizes: &[u32],
+    any_size: bool,
+) -> Result<Calibration, Problem> {
     let engine = engine::named(&probe.target.engine);
-    let tokenized = |words: u32| async move { engine.count_tokens(probe, &Writer::sample(words as usize)).await };
-    let used = |words: u32| async move { u32::try_from(trial::prompt_tokens(probe, words as usize).await?).ok() };
+    let tokenized = |words: u32| async move {
+        engine
+            .count_tokens(probe, &Writer::sample(words as usize))
+            .await
+    };
+    let used = |words: u32| async move {
+        u32::try_from(trial::prompt_tokens(probe, words as usize).await?).ok()
+    };
     // A gateway may add a system prompt that the tokenizer's route never sees. Usage is what the checks go by.
     let calibration = match (tokenized(0).await, used(0).await) {
         (Some(empty), other) if other.is_none_or(|other| other == empty) => {
             fit("tokenizer", empty, sizes, any_size, tokenized).await
         }
         (_, Some(empty)) => fit("usage", empty, sizes, any_size, used).await,
-        _ => Calibration { method: "estimate".into(), tokens_by_words: ESTIMATE.into() },
+        _ => Calibration {
+            method: "estimate".into(),
+            tokens_by_words: ESTIMATE.into(),
+        },
     };
     let least = calibration.tokens_by_words[&0];
     match sizes.iter().find(|size| **size + 4 < least) {
@@ -45,7 +58,10 @@ async fn fit<F: Future<Output = Option<u32>>>(
     any_size: bool,
     count: impl Fn(u32) -> F,
 ) -> Calibration {
-    let mut known = Calibration { method: method.into(), tokens_by_words: [(0, empty)].into() };
+    let mut known = Calibration {
+        method: method.into(),
+        tokens_by_words: [(0, empty)].into(),
+    };
     let mut page = None;
     // A server that has failed to count once isn't kept waiting for again at each size.
     let mut is_counting = true;
@@ -56,13 +72,19 @@ async fn fit<F: Future<Output = Option<u32>>>(
         page = Some(tokens - empty);
     }
     for words in (1..=6).map(|step| PAGE * step / 6).filter(|_| any_size) {
-        let Some(tokens) = count(words).await.filter(|tokens| *tokens > empty) else { break };
+        let Some(tokens) = count(words).await.filter(|tokens| *tokens > empty) else {
+            break;
+        };
         known.tokens_by_words.insert(words, tokens);
     }
     let mut derived = Vec::new();
     for size in sizes {
-        let (pages, in_pages) =
-            page.map_or((0, 0), |page| (size.saturating_sub(empty) / page, size.saturating_sub(empty) / page * page));
+        let (pages, in_pages) = page.map_or((0, 0), |page| {
+            (
+                size.saturating_sub(empty) / page,
+                size.saturating_sub(empty) / page * page,
+            )
+        });
         let rest = size - in_pages;
         // A prompt may fall short by a token or two but not run over, since it may be meant to fill the context.
         let mut words = words_for(&known, rest) as u32;
@@ -84,7 +106,9 @@ async fn fit<F: Future<Output = Option<u32>>>(
         derived.push((pages * PAGE + words, *size));
     }
     // The count of no words stays as it is: it is the least that a prompt can have.
-    known.tokens_by_words.extend(derived.into_iter().filter(|(words, _)| *words > 0));
+    known
+        .tokens_by_words
+        .extend(derived.into_iter().filter(|(words, _)| *words > 0));
     known
 }
 

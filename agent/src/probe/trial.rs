@@ -16,10 +16,21 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Sends one request. A status of 200 comes with the reply's outcome set.
 async fn generate(probe: &Probe, words: usize, max_tokens: u32) -> Result<(u16, Output), Problem> {
-    let ask = Ask { max_tokens, force_length: true, cache_salt: Some(fastrand::u64(..)) };
+    let ask = Ask {
+        max_tokens,
+        force_length: true,
+        cache_salt: Some(fastrand::u64(..)),
+    };
     let (before, after) = body::around(&probe.target, ask);
     let url = target::completions_url(&probe.target)?;
-    let answer = probe.send(url.as_str(), Some(before + &Writer::sample(words) + after), None, PATIENCE).await?;
+    let answer = probe
+        .send(
+            url.as_str(),
+            Some(before + &Writer::sample(words) + after),
+            None,
+            PATIENCE,
+        )
+        .await?;
     let mut reply = Reply::new(max_tokens);
     reply.feed(format!("HTTP/1.0 {} \r\n\r\n", answer.status).as_bytes(), 0);
     reply.feed(&answer.body, 0);
@@ -33,15 +44,20 @@ pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u64> {
 }
 
 /// Drops extensions until the server takes a request, and returns the tokens that a chunk held, if it said.
-pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Option<Density>, Problem> {
+pub(super) async fn settle(
+    probe: &mut Probe,
+    may_be_long: bool,
+) -> Result<Option<Density>, Problem> {
     loop {
         let (status, output) = generate(probe, 8, 16).await?;
         let Some(Err(failure)) = &output.outcome else {
             // A short reply's first and last chunks are unlike the others, so several tokens a chunk call for a longer one.
             return Ok(match tokens_per_chunk(&output) {
-                Some(ratio) if ratio.tokens > 1.1 && may_be_long => {
-                    generate(probe, 8, 256).await.ok().and_then(|(_, longer)| tokens_per_chunk(&longer)).or(Some(ratio))
-                }
+                Some(ratio) if ratio.tokens > 1.1 && may_be_long => generate(probe, 8, 256)
+                    .await
+                    .ok()
+                    .and_then(|(_, longer)| tokens_per_chunk(&longer))
+                    .or(Some(ratio)),
                 ratio => ratio,
             });
         };
@@ -56,17 +72,28 @@ pub(super) async fn settle(probe: &mut Probe, may_be_long: bool) -> Result<Optio
 }
 
 fn tokens_per_chunk(output: &Output) -> Option<Density> {
-    let tokens = output.usage.output.filter(|_| !output.is_counted && output.outcome == Some(Ok(())))?;
+    let tokens = output
+        .usage
+        .output
+        .filter(|_| !output.is_counted && output.outcome == Some(Ok(())))?;
     Some(Density::of(tokens, output.hidden_tokens(), output.units))
 }
 
 /// What to try after a 400: without the fields that it names, else without all but usage, else without that too.
 fn fewer(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
     use Extension::{IncludeUsage, MaxCompletionTokens};
-    let is_named = |extension: &Extension| *extension != MaxCompletionTokens && complaint.contains(&extension.name());
+    let is_named = |extension: &Extension| {
+        *extension != MaxCompletionTokens && complaint.contains(&extension.name())
+    };
     let without = |drop: &dyn Fn(&Extension) -> bool| {
-        Some(extensions.iter().filter(|extension| !drop(extension)).copied().collect::<Vec<_>>())
-            .filter(|kept| kept.len() < extensions.len())
+        Some(
+            extensions
+                .iter()
+                .filter(|extension| !drop(extension))
+                .copied()
+                .collect::<Vec<_>>(),
+        )
+        .filter(|kept| kept.len() < extensions.len())
     };
     if complaint.contains("max_completion_tokens") && !extensions.contains(&MaxCompletionTokens) {
         return Some([extensions, &[MaxCompletionTokens]].concat());
@@ -78,7 +105,10 @@ fn fewer(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
 
 fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
     let (kind, remedy) = match status {
-        401 | 403 => (ProblemKind::Input, "Check --api-key, --api-key-file or OPENAI_API_KEY"),
+        401 | 403 => (
+            ProblemKind::Input,
+            "Check --api-key, --api-key-file or OPENAI_API_KEY",
+        ),
         400 | 422 => (
             ProblemKind::Input,
             "Check --model and --extra-body; a model without a chat template needs --endpoint completions",
@@ -87,9 +117,19 @@ fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
             ProblemKind::Unreachable,
             "That is a quota on the key, not the server's capacity. Raise it, or measure behind the gateway",
         ),
-        500.. => (ProblemKind::Unreachable, "Look at the server's log; --wait-ready waits for one that is loading"),
+        500.. => (
+            ProblemKind::Unreachable,
+            "Look at the server's log; --wait-ready waits for one that is loading",
+        ),
         _ => (ProblemKind::Input, "Check --url, --model and --endpoint"),
     };
     let said = target::quote(&probe.target, &failure.message);
-    problem(kind, format!("{} refused a first request: {}. {remedy}.", probe.target.url, said.trim_end_matches('.')))
+    problem(
+        kind,
+        format!(
+            "{} refused a first request: {}. {remedy}.",
+            probe.target.url,
+            said.trim_end_matches('.')
+        ),
+    )
 }

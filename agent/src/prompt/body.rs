@@ -14,7 +14,11 @@ pub(crate) struct Ask {
 
 /// The route, under the API's root.
 pub(crate) fn route(target: &Target) -> &'static str {
-    if target.completions { "/completions" } else { "/chat/completions" }
+    if target.completions {
+        "/completions"
+    } else {
+        "/chat/completions"
+    }
 }
 
 /// The user's own fields.
@@ -29,7 +33,10 @@ pub(crate) fn around(target: &Target, ask: Ask) -> (String, &'static str) {
     if target.completions {
         (before + r#","prompt":""#, r#""}"#)
     } else {
-        (before + r#","messages":[{"role":"user","content":""#, r#""}]}"#)
+        (
+            before + r#","messages":[{"role":"user","content":""#,
+            r#""}]}"#,
+        )
     }
 }
 
@@ -38,7 +45,10 @@ pub(crate) fn joints(target: &Target) -> [&'static str; 2] {
     if target.completions {
         ["", ""]
     } else {
-        [r#""},{"role":"assistant","content":""#, r#""},{"role":"user","content":""#]
+        [
+            r#""},{"role":"assistant","content":""#,
+            r#""},{"role":"user","content":""#,
+        ]
     }
 }
 
@@ -48,7 +58,10 @@ pub(crate) fn of_row(target: &Target, ask: Ask, row: &str) -> String {
     if !target.completions
         && let Some(prompt) = own.remove("prompt")
     {
-        own.insert("messages".into(), json!([{"role": "user", "content": prompt}]));
+        own.insert(
+            "messages".into(),
+            json!([{"role": "user", "content": prompt}]),
+        );
     }
     fields(target, ask, own).to_string()
 }
@@ -56,21 +69,34 @@ pub(crate) fn of_row(target: &Target, ask: Ask, row: &str) -> String {
 /// A row's own fields, then ours, then the user's.
 fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {
     let mut fields = Value::from(own);
-    overlay(&mut fields, json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens}));
+    overlay(
+        &mut fields,
+        json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens}),
+    );
     for extension in target.extensions() {
         match extension {
             Extension::IncludeUsage => fields["stream_options"]["include_usage"] = true.into(),
-            Extension::ContinuousUsageStats => fields["stream_options"]["continuous_usage_stats"] = true.into(),
-            Extension::TimingsPerToken | Extension::ReturnTokenIds => fields[extension.name()] = true.into(),
+            Extension::ContinuousUsageStats => {
+                fields["stream_options"]["continuous_usage_stats"] = true.into()
+            }
+            Extension::TimingsPerToken | Extension::ReturnTokenIds => {
+                fields[extension.name()] = true.into()
+            }
             Extension::IgnoreEos if ask.force_length => fields["ignore_eos"] = true.into(),
-            Extension::MinTokens if ask.force_length => fields["min_tokens"] = ask.max_tokens.into(),
-            Extension::CachePrompt if ask.cache_salt.is_some() => fields["cache_prompt"] = false.into(),
+            Extension::MinTokens if ask.force_length => {
+                fields["min_tokens"] = ask.max_tokens.into()
+            }
+            Extension::CachePrompt if ask.cache_salt.is_some() => {
+                fields["cache_prompt"] = false.into()
+            }
             Extension::CacheSalt if let Some(salt) = ask.cache_salt => {
                 fields["cache_salt"] = format!("{salt:016x}").into()
             }
             Extension::MaxCompletionTokens => {
-                fields["max_completion_tokens"] =
-                    fields.as_object_mut().and_then(|all| all.remove("max_tokens")).into();
+                fields["max_completion_tokens"] = fields
+                    .as_object_mut()
+                    .and_then(|all| all.remove("max_tokens"))
+                    .into();
             }
             _ => {}
         }

@@ -46,10 +46,22 @@ pub(super) const CLASSES: [(&str, &str); 10] = [
         "carried found repaired borrowed painted opened studied sold bought measured described noticed moved \
              cleaned lost ordered examined returned dropped wrapped delivered remembered hid lifted",
     ),
-    ("WENT", "waited worked rested arrived stopped stayed appeared paused slept stood wandered lingered sang spoke"),
-    ("HOW", "slowly quietly finally carefully suddenly often rarely gladly quickly calmly proudly secretly"),
-    ("NEAR", "near behind beside inside outside beyond above below"),
-    ("WHEN", "morning evening winter summer spring night week month year autumn"),
+    (
+        "WENT",
+        "waited worked rested arrived stopped stayed appeared paused slept stood wandered lingered sang spoke",
+    ),
+    (
+        "HOW",
+        "slowly quietly finally carefully suddenly often rarely gladly quickly calmly proudly secretly",
+    ),
+    (
+        "NEAR",
+        "near behind beside inside outside beyond above below",
+    ),
+    (
+        "WHEN",
+        "morning evening winter summer spring night week month year autumn",
+    ),
 ];
 
 const SENTENCES: [&str; 10] = [
@@ -74,8 +86,9 @@ const TAG_WORDS: &str = "time year work life home hand part case week fact room 
 pub(super) static PAGE: LazyLock<Vec<Word>> = LazyLock::new(|| {
     let mut page = Vec::new();
     let mut used = [0; CLASSES.len()];
-    for word in
-        (0..).flat_map(|sentence| SENTENCES[mix(&[sentence]) as usize % SENTENCES.len()].split(' ')).take(PAGE_WORDS)
+    for word in (0..)
+        .flat_map(|sentence| SENTENCES[mix(&[sentence]) as usize % SENTENCES.len()].split(' '))
+        .take(PAGE_WORDS)
     {
         let (stem, punctuation) = word.split_at(word.find(['.', ',', '?']).unwrap_or(word.len()));
         let class = CLASSES.iter().position(|(name, _)| *name == stem);
@@ -83,7 +96,11 @@ pub(super) static PAGE: LazyLock<Vec<Word>> = LazyLock::new(|| {
             used[class] += 1;
             CLASSES[class].1.split(' ').cycle().nth(used[class])
         });
-        page.push(Word { text: text.unwrap_or(stem), class, punctuation });
+        page.push(Word {
+            text: text.unwrap_or(stem),
+            class,
+            punctuation,
+        });
     }
     page[PAGE_WORDS - 1].punctuation = ".";
     page
@@ -92,5 +109,8 @@ pub(super) static PAGE: LazyLock<Vec<Word>> = LazyLock::new(|| {
 /// Six words that tell a prompt from all others at once: 36 bits.
 pub(super) fn tag(rng: &mut Rng) -> String {
     static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| TAG_WORDS.split(' ').collect());
-    (0..6).flat_map(|_| [" ", WORDS[rng.u32(..WORDS.len() as u32) as usize]]).chain([":"]).collect()
+    (0..6)
+        .flat_map(|_| [" ", WORDS[rng.u32(..WORDS.len() as u32) as usize]])
+        .chain([":"])
+        .collect()
 }

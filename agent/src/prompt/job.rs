@@ -48,21 +48,37 @@ pub(super) struct FollowUp {
 
 impl Job {
     pub(crate) fn goes_on(&self) -> bool {
-        self.rest.as_ref().is_some_and(|rest| !rest.turns.is_empty())
+        self.rest
+            .as_ref()
+            .is_some_and(|rest| !rest.turns.is_empty())
     }
 
     /// Becomes the next turn, given the reply with its JSON escapes, and returns the pause before it.
     pub(crate) fn advance(&mut self, reply: String) -> Option<u64> {
         let rest = self.rest.as_mut()?;
-        let FollowUp { before, message, asked, think_ns } = rest.turns.pop_front()?;
-        rest.history.extend([rest.joints[0].into(), reply.into(), rest.joints[1].into()].into_iter().chain(message));
+        let FollowUp {
+            before,
+            message,
+            asked,
+            think_ns,
+        } = rest.turns.pop_front()?;
+        rest.history.extend(
+            [rest.joints[0].into(), reply.into(), rest.joints[1].into()]
+                .into_iter()
+                .chain(message),
+        );
         (self.request, self.asked) = (join(&rest.head, before, &rest.history, rest.after), asked);
         Some(think_ns)
     }
 }
 
 /// `head` lacks only the length.
-pub(super) fn join(head: &[Bytes; 2], before: Bytes, prompt: &[Bytes], after: &'static str) -> Request {
+pub(super) fn join(
+    head: &[Bytes; 2],
+    before: Bytes,
+    prompt: &[Bytes],
+    after: &'static str,
+) -> Request {
     let length = before.len() + prompt.iter().map(Bytes::len).sum::<usize>() + after.len();
     let start = [format!("content-length: {length}\r\n\r\n").into(), before];
     head.iter()

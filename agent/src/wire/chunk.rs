@@ -46,8 +46,10 @@ pub(super) struct Chunk<'a> {
 impl<'a> Chunk<'a> {
     /// The piece of a tool call's arguments that it holds.
     pub(super) fn arguments(&self) -> &'a str {
-        let value =
-            self.tool_calls.split_once("\"arguments\"").map_or("", |(_, rest)| rest.trim_start_matches([':', ' ']));
+        let value = self
+            .tool_calls
+            .split_once("\"arguments\"")
+            .map_or("", |(_, rest)| rest.trim_start_matches([':', ' ']));
         serde_json::Deserializer::from_str(value)
             .into_iter()
             .next()
@@ -57,25 +59,49 @@ impl<'a> Chunk<'a> {
 
     pub(super) fn parse(json: &'a str) -> Result<Self, serde_json::Error> {
         let raw: Raw = serde_json::from_str(json)?;
-        let choice = raw.choices.and_then(|choices| choices.first).unwrap_or_default();
+        let choice = raw
+            .choices
+            .and_then(|choices| choices.first)
+            .unwrap_or_default();
         let delta = choice.delta.unwrap_or_default();
-        let either = |first, second| Some(text(first)).filter(|text| !text.is_empty()).unwrap_or_else(|| text(second));
-        let usage = raw.usage.or(choice.usage).or(raw.x_groq.and_then(|groq| groq.usage)).unwrap_or_default();
+        let either = |first, second| {
+            Some(text(first))
+                .filter(|text| !text.is_empty())
+                .unwrap_or_else(|| text(second))
+        };
+        let usage = raw
+            .usage
+            .or(choice.usage)
+            .or(raw.x_groq.and_then(|groq| groq.usage))
+            .unwrap_or_default();
         // llama.cpp's progress chunks can carry the timings of the slot's previous request.
-        let timings = raw.timings.filter(|_| raw.prompt_progress.is_none()).unwrap_or_default();
+        let timings = raw
+            .timings
+            .filter(|_| raw.prompt_progress.is_none())
+            .unwrap_or_default();
         let positive = |count: Option<u64>| count.filter(|count| *count > 0);
         let reported = Usage {
             // Ollama sends a usage of zeros until the real one.
             prompt: positive(usage.prompt_tokens),
             output: positive(usage.completion_tokens),
-            cached: usage.prompt_tokens_details.and_then(|details| details.cached_tokens),
+            cached: usage
+                .prompt_tokens_details
+                .and_then(|details| details.cached_tokens),
             reasoning: positive(
-                usage.completion_tokens_details.and_then(|details| details.reasoning_tokens).or(usage.reasoning_tokens),
+                usage
+                    .completion_tokens_details
+                    .and_then(|details| details.reasoning_tokens)
+                    .or(usage.reasoning_tokens),
             ),
             drafted: None,
         };
         let timed = Usage {
-            prompt: positive(timings.prompt_n.zip(timings.cache_n).map(|(new, cached)| new.saturating_add(cached))),
+            prompt: positive(
+                timings
+                    .prompt_n
+                    .zip(timings.cache_n)
+                    .map(|(new, cached)| new.saturating_add(cached)),
+            ),
             output: positive(timings.predicted_n),
             cached: timings.cache_n,
             reasoning: None,

@@ -32,12 +32,18 @@ impl Route {
             host => host.map(|host| host.to_string()).unwrap_or_default(),
         };
         let port = url.port_or_known_default().unwrap_or_default();
-        let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
+        let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), port))
+            .await?
+            .collect();
         addresses.sort();
         addresses.dedup();
         let tls = match url.scheme() {
             "https" => Some((
-                Arc::new(tokenswarm_credentials::client_config(ca_certificates, true)?).into(),
+                Arc::new(tokenswarm_credentials::client_config(
+                    ca_certificates,
+                    true,
+                )?)
+                .into(),
                 name.try_into().map_err(io::Error::other)?,
             )),
             _ => None,
@@ -52,14 +58,21 @@ impl Route {
     /// One address for each server that the name lists. A server with both kinds would be there twice, so IPv4 wins.
     pub(crate) fn servers(&self) -> &[SocketAddr] {
         let four = self.addresses.partition_point(SocketAddr::is_ipv4);
-        if four > 0 { &self.addresses[..four] } else { &self.addresses }
+        if four > 0 {
+            &self.addresses[..four]
+        } else {
+            &self.addresses
+        }
     }
 
     /// Streams spread over the name's addresses, and each keeps to its own while that one answers.
     pub(crate) async fn connect(&self, stream: u32) -> io::Result<Connection> {
         let first = stream as usize % self.servers().len().max(1);
         let mut problem = None;
-        for address in self.addresses[first..].iter().chain(&self.addresses[..first]) {
+        for address in self.addresses[first..]
+            .iter()
+            .chain(&self.addresses[..first])
+        {
             match tokio::time::timeout(CONNECT_LIMIT, self.open(*address)).await {
                 Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error)) => problem.get_or_insert(error),
@@ -72,7 +85,9 @@ impl Route {
     async fn open(&self, address: SocketAddr) -> io::Result<Connection> {
         let socket = Socket::new(TcpStream::connect(address).await?)?;
         Ok(Connection(match &self.tls {
-            Some((connector, name)) => Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?)),
+            Some((connector, name)) => {
+                Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?))
+            }
             None => Stream::Plain(socket),
         }))
     }
@@ -109,7 +124,10 @@ impl Connection {
     pub(crate) async fn send(&mut self, pieces: &[Bytes]) -> io::Result<()> {
         for group in pieces.chunks(16) {
             let mut slices = [IoSlice::new(&[]); 16];
-            slices.iter_mut().zip(group).for_each(|(slice, piece)| *slice = IoSlice::new(piece));
+            slices
+                .iter_mut()
+                .zip(group)
+                .for_each(|(slice, piece)| *slice = IoSlice::new(piece));
             let mut left = &mut slices[..group.len()];
             while left.iter().any(|slice| !slice.is_empty()) {
                 match self.io().write_vectored(left).await? {
@@ -122,7 +140,11 @@ impl Connection {
     }
 
     /// Reads whatever is there. TLS hands it over record by record, which would hide that chunks had queued up.
-    pub(crate) fn poll_receive(&mut self, context: &mut Context, space: &mut [u8]) -> Poll<Arrival> {
+    pub(crate) fn poll_receive(
+        &mut self,
+        context: &mut Context,
+        space: &mut [u8],
+    ) -> Poll<Arrival> {
         let mut buffer = ReadBuf::new(space);
         let mut is_last = false;
         while !is_last && buffer.remaining() > 0 {
@@ -137,11 +159,16 @@ impl Connection {
             Stream::Plain(socket) => socket.stamp,
             Stream::Tls(stream) => stream.get_ref().0.stamp,
         };
-        Poll::Ready(Arrival { length: buffer.filled().len(), stamp, is_last })
+        Poll::Ready(Arrival {
+            length: buffer.filled().len(),
+            stamp,
+            is_last,
+        })
     }
 
     /// Between requests, anything to read means that the server has hung up.
     pub(crate) fn is_closed(&mut self) -> bool {
-        self.poll_receive(&mut Context::from_waker(Waker::noop()), &mut [0]).is_ready()
+        self.poll_receive(&mut Context::from_waker(Waker::noop()), &mut [0])
+            .is_ready()
     }
 }

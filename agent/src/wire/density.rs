@@ -9,10 +9,16 @@ pub(crate) struct Density {
 }
 
 impl Density {
-    pub(crate) const ONE: Self = Self { tokens: 1.0, hidden: 0.0 };
+    pub(crate) const ONE: Self = Self {
+        tokens: 1.0,
+        hidden: 0.0,
+    };
 
     pub(crate) fn of(tokens: u64, hidden: u64, units: u64) -> Self {
-        Self { tokens: tokens as f64 / units as f64, hidden: hidden as f64 / units as f64 }
+        Self {
+            tokens: tokens as f64 / units as f64,
+            hidden: hidden as f64 / units as f64,
+        }
     }
 
     pub(crate) fn shown(self) -> f64 {

@@ -18,11 +18,18 @@ pub(super) struct Repetition {
 impl Repetition {
     pub(super) fn feed(&mut self, text: &str) {
         for byte in text.bytes() {
-            self.hash = (self.hash << 1)
-                .wrapping_add((u64::from(byte) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29));
+            self.hash = (self.hash << 1).wrapping_add(
+                (u64::from(byte) + 1)
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                    .rotate_left(29),
+            );
             self.since_mark += 1;
             if self.hash == self.mark {
-                self.repeats = if self.since_mark == self.period { self.repeats.saturating_add(1) } else { 1 };
+                self.repeats = if self.since_mark == self.period {
+                    self.repeats.saturating_add(1)
+                } else {
+                    1
+                };
                 self.period = std::mem::take(&mut self.since_mark);
                 self.found |= self.repeats >= 3 && self.repeats.saturating_mul(self.period) >= 256;
             } else if self.since_mark >= self.patience {

@@ -57,7 +57,13 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn new(max_tokens: u32) -> Self {
-        Self { output: Output { most_units: u64::from(max_tokens) * 4 + 1024, ..Output::default() }, ..Self::default() }
+        Self {
+            output: Output {
+                most_units: u64::from(max_tokens) * 4 + 1024,
+                ..Output::default()
+            },
+            ..Self::default()
+        }
     }
 
     /// Takes the bytes of one read, which arrived at `at`.
@@ -97,12 +103,15 @@ impl Reply {
 
     fn body(&mut self, body: &[u8], at: u64, batch: &mut Batch) {
         if self.status == Some(200)
-            && let Err(message) = self.events.feed(body, &mut |event| self.output.take(event, at, batch))
+            && let Err(message) = self
+                .events
+                .feed(body, &mut |event| self.output.take(event, at, batch))
         {
             self.output.end(Err(failure(Cause::Malformed, message)));
         }
         if !self.output.has_events {
-            self.body.extend_from_slice(&body[..body.len().min(BODY_LIMIT - self.body.len())]);
+            self.body
+                .extend_from_slice(&body[..body.len().min(BODY_LIMIT - self.body.len())]);
             if self.status != Some(200) && self.body.len() == BODY_LIMIT {
                 self.conclude(at, batch);
             }
@@ -110,17 +119,28 @@ impl Reply {
     }
 
     fn conclude(&mut self, at: u64, batch: &mut Batch) {
-        self.events.finish(&mut |event| self.output.take(event, at, batch));
+        self.events
+            .finish(&mut |event| self.output.take(event, at, batch));
         let is_stream = self.output.has_events
-            || !self.body.trim_ascii().starts_with(b"{") && !self.body.trim_ascii().starts_with(b"<");
+            || !self.body.trim_ascii().starts_with(b"{")
+                && !self.body.trim_ascii().starts_with(b"<");
         self.output.end(match self.status {
             _ if self.output.has_finish_reason => Ok(()),
-            None => Err(failure(Cause::Cut, "the connection closed before any reply")),
-            Some(200) if is_stream => Err(failure(Cause::Cut, "the stream ended without a finish reason or [DONE]")),
-            Some(200) if self.body.trim_ascii().starts_with(b"{\"error\"") => Err(failure::of_event(&self.body)),
-            Some(200) => {
-                Err(failure(Cause::Malformed, format!("the reply is no stream: {}", failure::explain(&self.body).1)))
+            None => Err(failure(
+                Cause::Cut,
+                "the connection closed before any reply",
+            )),
+            Some(200) if is_stream => Err(failure(
+                Cause::Cut,
+                "the stream ended without a finish reason or [DONE]",
+            )),
+            Some(200) if self.body.trim_ascii().starts_with(b"{\"error\"") => {
+                Err(failure::of_event(&self.body))
             }
+            Some(200) => Err(failure(
+                Cause::Malformed,
+                format!("the reply is no stream: {}", failure::explain(&self.body).1),
+            )),
             Some(status) => Err(failure::of_status(status, &self.body)),
         });
     }
@@ -128,13 +148,18 @@ impl Reply {
 
 impl Output {
     pub(crate) fn hidden_tokens(&self) -> u64 {
-        self.usage.reasoning.filter(|_| self.reasoning_units == 0 && !self.is_counted).unwrap_or(0)
+        self.usage
+            .reasoning
+            .filter(|_| self.reasoning_units == 0 && !self.is_counted)
+            .unwrap_or(0)
     }
 
     /// The first outcome stands.
     pub(crate) fn end(&mut self, outcome: Result<(), Failure>) {
         self.outcome.get_or_insert_with(|| match outcome {
-            Ok(()) if self.units == 0 => Err(failure(Cause::StreamError, "the reply held no token")),
+            Ok(()) if self.units == 0 => {
+                Err(failure(Cause::StreamError, "the reply held no token"))
+            }
             other => other,
         });
     }
@@ -152,14 +177,18 @@ impl Output {
             self.end(Ok(()));
             return true;
         }
-        let text = std::str::from_utf8(event.data).map_or_else(|_| String::from_utf8_lossy(event.data), Into::into);
+        let text = std::str::from_utf8(event.data)
+            .map_or_else(|_| String::from_utf8_lossy(event.data), Into::into);
         match super::usual::parse(&text).map_or_else(|| Chunk::parse(&text), Ok) {
             Err(_) if !event.is_whole => return false,
             Ok(chunk) if !chunk.is_error && !event.is_error => self.chunk(&chunk, at, batch),
             Err(error) if !event.is_error => {
                 self.end(Err(failure(
                     Cause::Malformed,
-                    format!("an event is no chunk ({error}): {}", failure::explain(event.data).1),
+                    format!(
+                        "an event is no chunk ({error}): {}",
+                        failure::explain(event.data).1
+                    ),
                 )));
             }
             _ => self.end(Err(failure::of_event(event.data))),
@@ -169,13 +198,23 @@ impl Output {
 
     fn chunk(&mut self, chunk: &Chunk, at: u64, batch: &mut Batch) {
         self.usage = chunk.usage.or(self.usage);
-        if let Some(id) = self.id.as_mut().filter(|id| id.is_empty() && chunk.id.len() <= 200) {
+        if let Some(id) = self
+            .id
+            .as_mut()
+            .filter(|id| id.is_empty() && chunk.id.len() <= 200)
+        {
             id.push_str(chunk.id);
         }
-        if let Some(content) = self.content.as_mut().filter(|content| content.len() < CONTENT_LIMIT) {
+        if let Some(content) = self
+            .content
+            .as_mut()
+            .filter(|content| content.len() < CONTENT_LIMIT)
+        {
             content.push_str(chunk.content);
         }
-        let shows_output = !chunk.content.is_empty() || !chunk.reasoning.is_empty() || !chunk.tool_calls.is_empty();
+        let shows_output = !chunk.content.is_empty()
+            || !chunk.reasoning.is_empty()
+            || !chunk.tool_calls.is_empty();
         if self.units == 0 {
             self.is_counted = chunk.usage.output.is_some() || chunk.token_ids > 0;
         }
@@ -184,8 +223,13 @@ impl Output {
             _ if self.is_counted && chunk.token_ids > 0 => chunk.token_ids,
             _ => u64::from(shows_output),
         };
-        if units.max(chunk.usage.output.unwrap_or(0)) > self.most_units || self.units + units > self.most_units {
-            return self.end(Err(failure(Cause::Malformed, "the reply ran far past max_tokens, and was cut")));
+        if units.max(chunk.usage.output.unwrap_or(0)) > self.most_units
+            || self.units + units > self.most_units
+        {
+            return self.end(Err(failure(
+                Cause::Malformed,
+                "the reply ran far past max_tokens, and was cut",
+            )));
         }
         if units > 0 {
             if batch.chunks == 0 {
@@ -198,16 +242,21 @@ impl Output {
         self.units += units;
         match chunk.finish_reason {
             "" => {}
-            reason @ ("abort" | "error" | "content_filter") => {
-                self.end(Err(failure(Cause::StreamError, format!("finish reason \"{reason}\""))))
-            }
+            reason @ ("abort" | "error" | "content_filter") => self.end(Err(failure(
+                Cause::StreamError,
+                format!("finish reason \"{reason}\""),
+            ))),
             _ => self.has_finish_reason = true,
         }
     }
 
     /// A token without text is of the same kind as the one before.
     fn classify(&mut self, chunk: &Chunk, units: u64, at: u64) {
-        let arguments = if chunk.tool_calls.is_empty() { "" } else { chunk.arguments() };
+        let arguments = if chunk.tool_calls.is_empty() {
+            ""
+        } else {
+            chunk.arguments()
+        };
         for text in [chunk.reasoning, chunk.content, arguments] {
             self.repetition.feed(text);
             self.text_bytes += text.len() as u64;

@@ -72,7 +72,8 @@ impl Response {
     }
 
     fn line(&mut self, input: &mut &[u8]) -> Result<Option<u16>, String> {
-        let (piece, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
+        let (piece, rest) =
+            input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
         *input = rest;
         self.unfinished.extend_from_slice(piece);
         let text = self.unfinished.as_slice();
@@ -80,7 +81,9 @@ impl Response {
             return Err("the response's head or framing is over 64 KiB".into());
         }
         if self.state == State::Head && !b"HTTP/".starts_with(&text[..text.len().min(5)]) {
-            return Err("the reply isn't HTTP/1; check the URL's port, and whether it needs https".into());
+            return Err(
+                "the reply isn't HTTP/1; check the URL's port, and whether it needs https".into(),
+            );
         }
         let ends_block = text.ends_with(b"\n\r\n") || text.ends_with(b"\n\n");
         self.state = match self.state {
@@ -104,22 +107,37 @@ impl Response {
         let text = std::mem::take(&mut self.unfinished);
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let mut head = httparse::Response::new(&mut headers);
-        head.parse(&text).map_err(|error| format!("the response has a bad head: {error}"))?;
+        head.parse(&text)
+            .map_err(|error| format!("the response has a bad head: {error}"))?;
         let status = head.code.ok_or("the response has no status")?;
         if status < 200 {
             return Ok(None);
         }
         let header = |name: &str| {
-            let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-            found.map(|header| String::from_utf8_lossy(header.value).trim().to_ascii_lowercase())
+            let found = head
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name));
+            found.map(|header| {
+                String::from_utf8_lossy(header.value)
+                    .trim()
+                    .to_ascii_lowercase()
+            })
         };
-        if let Some(coding) = header("content-encoding").filter(|coding| status == 200 && coding != "identity") {
-            return Err(format!("the stream is compressed with {coding}; turn that off in the proxy"));
+        if let Some(coding) =
+            header("content-encoding").filter(|coding| status == 200 && coding != "identity")
+        {
+            return Err(format!(
+                "the stream is compressed with {coding}; turn that off in the proxy"
+            ));
         }
-        self.keep_alive = head.version == Some(1) && !header("connection").is_some_and(|value| value.contains("close"));
+        self.keep_alive = head.version == Some(1)
+            && !header("connection").is_some_and(|value| value.contains("close"));
         self.state = match header("content-length").map(|length| length.parse()) {
             _ if matches!(status, 204 | 304) => State::Ended,
-            _ if header("transfer-encoding").is_some_and(|coding| coding.ends_with("chunked")) => State::ChunkSize,
+            _ if header("transfer-encoding").is_some_and(|coding| coding.ends_with("chunked")) => {
+                State::ChunkSize
+            }
             Some(Ok(0)) => State::Ended,
             Some(Ok(length)) => State::Sized(length),
             Some(Err(_)) => return Err("the response has a bad Content-Length".into()),

@@ -20,12 +20,19 @@ impl Socket {
     pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         os::stamp_arrivals(&stream);
-        Ok(Self { stream, stamp: None })
+        Ok(Self {
+            stream,
+            stamp: None,
+        })
     }
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let Self { stream, stamp } = self.get_mut();
         loop {
             ready!(stream.poll_read_ready(context))?;
@@ -34,7 +41,11 @@ impl AsyncRead for Socket {
                 let space = buffer.initialize_unfilled();
                 let (count, _) = *read.insert(os::receive(stream, space)?);
                 // A short read drained the socket. Saying so clears its readiness, and saves a second system call.
-                if count > 0 && count < space.len() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+                if count > 0 && count < space.len() {
+                    Err(io::ErrorKind::WouldBlock.into())
+                } else {
+                    Ok(())
+                }
             });
             match (read, result) {
                 (Some((count, arrived)), _) => {
@@ -45,7 +56,10 @@ impl AsyncRead for Socket {
                     return Poll::Ready(Ok(()));
                 }
                 (None, Err(error))
-                    if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+                    if !matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) =>
                 {
                     return Poll::Ready(Err(error));
                 }
@@ -56,7 +70,11 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 

@@ -25,7 +25,11 @@ pub(super) struct Events {
 impl Events {
     /// Offers `take` each event's first line, which is nearly always all of it. If `take` answers false, it is offered
     /// the whole event later. So nothing is copied, and servers that leave out the blank line are understood.
-    pub(super) fn feed(&mut self, mut bytes: &[u8], take: &mut impl FnMut(Event) -> bool) -> Result<(), String> {
+    pub(super) fn feed(
+        &mut self,
+        mut bytes: &[u8],
+        take: &mut impl FnMut(Event) -> bool,
+    ) -> Result<(), String> {
         while !bytes.is_empty() {
             if std::mem::take(&mut self.after_return) && bytes[0] == b'\n' {
                 bytes = &bytes[1..];
@@ -64,7 +68,14 @@ impl Events {
         let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
         if let Some(data) = line.strip_prefix(b"data:").map(<[u8]>::trim_ascii) {
             let first = self.data.is_empty();
-            if !(data.is_empty() || (first && take(Event { data, is_error: self.is_error, is_whole: false }))) {
+            if !(data.is_empty()
+                || (first
+                    && take(Event {
+                        data,
+                        is_error: self.is_error,
+                        is_whole: false,
+                    })))
+            {
                 self.data.extend_from_slice(data);
                 self.data.push(b'\n');
             }
@@ -73,8 +84,16 @@ impl Events {
             // The standard drops an event without data, but that is how older releases of Dynamo tell of an error.
             let comment = std::mem::take(&mut self.error_comment);
             if !self.data.is_empty() || is_error {
-                let data = if self.data.is_empty() { comment } else { std::mem::take(&mut self.data) };
-                take(Event { data: &data, is_error, is_whole: true });
+                let data = if self.data.is_empty() {
+                    comment
+                } else {
+                    std::mem::take(&mut self.data)
+                };
+                take(Event {
+                    data: &data,
+                    is_error,
+                    is_whole: true,
+                });
             }
         } else if let Some(comment) = line.strip_prefix(b":").filter(|_| self.is_error) {
             self.error_comment = comment.trim_ascii().to_vec();
@@ -82,7 +101,11 @@ impl Events {
             self.is_error = name.trim_ascii() == b"error";
         } else if let Some(data) = line.strip_prefix(b"error:") {
             // Not in the standard, but how llama.cpp has long reported errors.
-            take(Event { data, is_error: true, is_whole: true });
+            take(Event {
+                data,
+                is_error: true,
+                is_whole: true,
+            });
         }
     }
 }

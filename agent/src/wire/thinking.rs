@@ -46,12 +46,21 @@ impl Thinking {
                     }
                 }
                 State::Start => {
-                    (self.state, self.matched) =
-                        (State::Untagged, if self.matched == 1 && byte == b'/' { 2 } else { 0 })
+                    (self.state, self.matched) = (
+                        State::Untagged,
+                        if self.matched == 1 && byte == b'/' {
+                            2
+                        } else {
+                            0
+                        },
+                    )
                 }
                 State::Untagged | State::Inside => {
-                    self.matched =
-                        if byte == CLOSE[self.matched] { self.matched + 1 } else { usize::from(byte == b'<') };
+                    self.matched = if byte == CLOSE[self.matched] {
+                        self.matched + 1
+                    } else {
+                        usize::from(byte == b'<')
+                    };
                     if self.matched == CLOSE.len() {
                         (self.state, retracts) = (State::JustClosed, true);
                     }
@@ -60,7 +69,10 @@ impl Thinking {
                 State::JustClosed | State::Answering => self.state = State::Answering,
             }
         }
-        Kind { answers: !matches!(self.state, State::Inside | State::JustClosed), retracts }
+        Kind {
+            answers: !matches!(self.state, State::Inside | State::JustClosed),
+            retracts,
+        }
     }
 }
 

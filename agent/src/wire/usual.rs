@@ -6,27 +6,50 @@ pub(super) fn parse(json: &str) -> Option<Chunk<'_>> {
     let (id, rest) = text(json.strip_prefix(r#"{"id":""#)?)?;
     let (_, rest) = number(rest.strip_prefix(r#"","object":"chat.completion.chunk","created":"#)?)?;
     let (_, rest) = text(rest.strip_prefix(r#","model":""#)?)?;
-    let (content, rest) = text(rest.strip_prefix(r#"","choices":[{"index":0,"delta":{"content":""#)?)?;
+    let (content, rest) =
+        text(rest.strip_prefix(r#"","choices":[{"index":0,"delta":{"content":""#)?)?;
     let rest = rest.strip_prefix(r#""},"logprobs":null,"finish_reason":null"#)?;
-    let rest = rest.strip_prefix(r#","token_ids":null"#).unwrap_or(rest).strip_prefix("}]")?;
-    let chunk = Chunk { id, content, ..Chunk::default() };
-    let Some(rest) = rest.strip_prefix(r#","usage":{"prompt_tokens":"#) else { return (rest == "}").then_some(chunk) };
+    let rest = rest
+        .strip_prefix(r#","token_ids":null"#)
+        .unwrap_or(rest)
+        .strip_prefix("}]")?;
+    let chunk = Chunk {
+        id,
+        content,
+        ..Chunk::default()
+    };
+    let Some(rest) = rest.strip_prefix(r#","usage":{"prompt_tokens":"#) else {
+        return (rest == "}").then_some(chunk);
+    };
     let (prompt, rest) = number(rest)?;
     let (_, rest) = number(rest.strip_prefix(r#","total_tokens":"#)?)?;
     let (output, rest) = number(rest.strip_prefix(r#","completion_tokens":"#)?)?;
-    matches!(rest, "}}" | r#","completion_tokens_details":null}}"#)
-        .then_some(Chunk { usage: Usage { prompt: Some(prompt), output: Some(output), ..Usage::default() }, ..chunk })
+    matches!(rest, "}}" | r#","completion_tokens_details":null}}"#).then_some(Chunk {
+        usage: Usage {
+            prompt: Some(prompt),
+            output: Some(output),
+            ..Usage::default()
+        },
+        ..chunk
+    })
 }
 
 /// Up to where a string ends, or has an escape or a control character. The caller expects the quote.
 fn text(json: &str) -> Option<(&str, &str)> {
-    json.split_at_checked(json.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?)
+    json.split_at_checked(
+        json.bytes()
+            .position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?,
+    )
 }
 
 /// A whole number above 0.
 fn number(json: &str) -> Option<(u64, &str)> {
-    let (digits, rest) = json.split_at_checked(json.bytes().position(|byte| !byte.is_ascii_digit())?)?;
-    Some((digits.parse().ok().filter(|_| !digits.starts_with('0'))?, rest))
+    let (digits, rest) =
+        json.split_at_checked(json.bytes().position(|byte| !byte.is_ascii_digit())?)?;
+    Some((
+        digits.parse().ok().filter(|_| !digits.starts_with('0'))?,
+        rest,
+    ))
 }
 
 #[cfg(test)]
@@ -40,8 +63,7 @@ mod tests {
         let usage = format!(
             r#","usage":{{"prompt_tokens":9,"total_tokens":12,"completion_tokens":{count},"completion_tokens_details":null}}"#
         );
-        let start =
-            r#"{"id":"chatcmpl-1","object":"chat.completion.chunk","created":17,"model":"m","choices":[{"index":0"#;
+        let start = r#"{"id":"chatcmpl-1","object":"chat.completion.chunk","created":17,"model":"m","choices":[{"index":0"#;
         format!(
             r#"{start},"delta":{{"content":"{content}"}},"logprobs":null,"finish_reason":null,"token_ids":null}}]{}}}"#,
             if count % 3 == 2 { "" } else { &usage }
@@ -50,7 +72,10 @@ mod tests {
 
     #[test]
     fn it_takes_vllms_usual_chunk() {
-        assert_eq!(parse(&chunk(" é", 3)).map(|chunk| (chunk.content.len(), chunk.usage.output)), Some((3, Some(3))));
+        assert_eq!(
+            parse(&chunk(" é", 3)).map(|chunk| (chunk.content.len(), chunk.usage.output)),
+            Some((3, Some(3)))
+        );
     }
 
     proptest! {

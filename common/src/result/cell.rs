@@ -86,7 +86,10 @@ pub struct Cell {
 impl Cell {
     /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
-        let context = self.workload.clone().unwrap_or_else(|| units::tokens(self.context_tokens));
+        let context = self
+            .workload
+            .clone()
+            .unwrap_or_else(|| units::tokens(self.context_tokens));
         let again = match self.repeat {
             _ if self.confirms => " (confirming)".into(),
             0 => String::new(),
@@ -95,14 +98,26 @@ impl Cell {
         match self.phase {
             Phase::Prefill => format!("prefill {context}{again}"),
             Phase::Decode => format!("{context} x {}{again}", self.streams()),
-            Phase::Rate => format!("{context} at {}/s{again}", units::rate(self.rate_per_s.unwrap_or(0.0))),
+            Phase::Rate => format!(
+                "{context} at {}/s{again}",
+                units::rate(self.rate_per_s.unwrap_or(0.0))
+            ),
             Phase::Replay => format!("replay{again}"),
         }
     }
 
     /// Its load, without anything that was measured.
     pub fn as_planned(&self) -> Self {
-        let Self { phase, context_tokens, max_tokens, concurrency, rate_per_s, confirms, repeat, .. } = *self;
+        let Self {
+            phase,
+            context_tokens,
+            max_tokens,
+            concurrency,
+            rate_per_s,
+            confirms,
+            repeat,
+            ..
+        } = *self;
         Self {
             phase,
             context_tokens,
@@ -133,12 +148,16 @@ impl Cell {
 
     /// The time to the first token that a user would see: in an open loop, from the planned send.
     pub fn users_ttft(&self) -> Option<&Summary> {
-        self.ttft_from_schedule_ms.as_ref().or(self.ttft_ms.as_ref())
+        self.ttft_from_schedule_ms
+            .as_ref()
+            .or(self.ttft_ms.as_ref())
     }
 
     /// Likewise, to the last token.
     pub fn users_latency(&self) -> Option<&Summary> {
-        self.latency_from_schedule_ms.as_ref().or(self.latency_ms.as_ref())
+        self.latency_from_schedule_ms
+            .as_ref()
+            .or(self.latency_ms.as_ref())
     }
 
     /// The number of streams at once.
@@ -148,7 +167,9 @@ impl Cell {
 
     /// The checks that failed.
     pub fn faults(&self) -> impl Iterator<Item = &Check> {
-        self.checks.iter().filter(|check| check.outcome == Outcome::Fail)
+        self.checks
+            .iter()
+            .filter(|check| check.outcome == Outcome::Fail)
     }
 }
 
@@ -318,7 +339,9 @@ impl Summary {
             ("p99", self.p99),
             ("max", self.max),
         ];
-        all.into_iter().find(|statistic| statistic.0 == name).map(|statistic| statistic.1)
+        all.into_iter()
+            .find(|statistic| statistic.0 == name)
+            .map(|statistic| statistic.1)
     }
 
     /// The percentiles for which there is over a 5% chance that none of so many samples came from beyond them.

@@ -55,7 +55,8 @@ impl Run {
         struct Head {
             format_version: u32,
         }
-        let head: Head = serde_json::from_str(text).map_err(|error| format!("it is no tokenswarm result: {error}"))?;
+        let head: Head = serde_json::from_str(text)
+            .map_err(|error| format!("it is no tokenswarm result: {error}"))?;
         if head.format_version > FORMAT_VERSION {
             let found = head.format_version;
             return Err(format!(
@@ -67,7 +68,13 @@ impl Run {
 
     /// The tool that measured it, with its version.
     pub fn tool(&self) -> String {
-        format!("{} {}", self.imported_from.as_deref().unwrap_or("tokenswarm"), self.tool_version).trim().into()
+        format!(
+            "{} {}",
+            self.imported_from.as_deref().unwrap_or("tokenswarm"),
+            self.tool_version
+        )
+        .trim()
+        .into()
     }
 
     /// Its cells are a search's probes.
@@ -78,9 +85,14 @@ impl Run {
     /// The probe that confirms a search's answer.
     pub fn confirming_cell(&self) -> Option<&Cell> {
         let search = self.search.as_ref()?;
-        let at_its_rate =
-            || self.cells.iter().rfind(|cell| cell.rate_per_s.is_some() && cell.rate_per_s == search.best_rate_per_s);
-        search.confirming_cell.map_or_else(at_its_rate, |place| self.cells.get(place))
+        let at_its_rate = || {
+            self.cells.iter().rfind(|cell| {
+                cell.rate_per_s.is_some() && cell.rate_per_s == search.best_rate_per_s
+            })
+        };
+        search
+            .confirming_cell
+            .map_or_else(at_its_rate, |place| self.cells.get(place))
     }
 
     /// The text of `result.json`.
@@ -219,10 +231,14 @@ mod tests {
     #[test]
     fn the_published_schema_is_that_of_the_types() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/result.schema.json");
-        let schema = serde_json::to_string_pretty(&schemars::schema_for!(super::Run)).unwrap() + "\n";
+        let schema =
+            serde_json::to_string_pretty(&schemars::schema_for!(super::Run)).unwrap() + "\n";
         if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
             std::fs::write(path, &schema).unwrap();
         }
-        assert!(std::fs::read_to_string(path).unwrap() == schema, "{path} is out of date");
+        assert!(
+            std::fs::read_to_string(path).unwrap() == schema,
+            "{path} is out of date"
+        );
     }
 }

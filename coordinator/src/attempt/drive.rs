@@ -12,7 +12,9 @@ use tokenswarm_files::Spool;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::join_response::Message;
 use tokenswarm_proto::v1::reply::Answer;
-use tokenswarm_proto::v1::{Cancel, Clock, Gpu, Health, Reading, Recipe, Series, Slot, Start, Window};
+use tokenswarm_proto::v1::{
+    Cancel, Clock, Gpu, Health, Reading, Recipe, Series, Slot, Start, Window,
+};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -73,9 +75,13 @@ impl Crew {
     fn order(&self, order: Order) {
         let message = match order {
             Order::Window(window) => Message::Window(window),
-            Order::Cancel => Message::Cancel(Cancel { attempt: self.attempt }),
+            Order::Cancel => Message::Cancel(Cancel {
+                attempt: self.attempt,
+            }),
         };
-        self.members.iter().for_each(|member| member.send(message.clone()));
+        self.members
+            .iter()
+            .for_each(|member| member.send(message.clone()));
     }
 }
 
@@ -85,51 +91,103 @@ impl Drop for Crew {
     }
 }
 
-pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -> Result<Measured, Error> {
+pub(crate) async fn drive(
+    site: &Site<'_>,
+    load: &Load,
+    observe: Observer<'_>,
+) -> Result<Measured, Error> {
     static ATTEMPTS: AtomicU64 = AtomicU64::new(1);
     let id = ATTEMPTS.fetch_add(1, Ordering::Relaxed);
-    let is_open = load.recipe.traffic.as_ref().is_some_and(|traffic| traffic.arrivals.is_some());
-    let members = site.crew(if is_open { site.replicas.len() as u32 } else { load.recipe.fleet_slots }).await?;
-    let (addresses, agents) = (site.addresses(), members.iter().map(|member| &member.hello).collect::<Vec<_>>());
+    let is_open = load
+        .recipe
+        .traffic
+        .as_ref()
+        .is_some_and(|traffic| traffic.arrivals.is_some());
+    let members = site
+        .crew(if is_open {
+            site.replicas.len() as u32
+        } else {
+            load.recipe.fleet_slots
+        })
+        .await?;
+    let (addresses, agents) = (
+        site.addresses(),
+        members
+            .iter()
+            .map(|member| &member.hello)
+            .collect::<Vec<_>>(),
+    );
     let shares = match is_open {
         true => stripe(site.settings.matrix.max_in_flight, &addresses, &agents),
         false => place(load.recipe.fleet_slots, &addresses, &agents).unwrap_or_default(),
     };
     let streams = shares.iter().map(Vec::len).sum::<usize>() as u32;
-    let (members, shares): (Vec<_>, Vec<_>) =
-        members.into_iter().zip(shares).filter(|(_, slots)| !slots.is_empty()).unzip();
-    let crew = Crew { attempt: id, members };
+    let (members, shares): (Vec<_>, Vec<_>) = members
+        .into_iter()
+        .zip(shares)
+        .filter(|(_, slots)| !slots.is_empty())
+        .unzip();
+    let crew = Crew {
+        attempt: id,
+        members,
+    };
 
     let (sender, mut events) = mpsc::unbounded_channel();
-    crew.members.iter().enumerate().for_each(|(index, member)| member.report_to(index, sender.clone()));
+    crew.members
+        .iter()
+        .enumerate()
+        .for_each(|(index, member)| member.report_to(index, sender.clone()));
     let mut tickets = Vec::new();
     try_join_all(crew.members.iter().zip(&shares).map(|(member, slots)| {
-        let targets = slots.iter().map(|slot| slot.replica).collect::<std::collections::BTreeSet<_>>();
-        let targets =
-            targets.into_iter().map(|replica| (replica, site.replicas[replica as usize].target.clone())).collect();
-        let mut recipe =
-            Recipe { attempt: id, targets, slots: slots.clone(), fleet_slots: streams, ..load.recipe.clone() };
+        let targets = slots
+            .iter()
+            .map(|slot| slot.replica)
+            .collect::<std::collections::BTreeSet<_>>();
+        let targets = targets
+            .into_iter()
+            .map(|replica| (replica, site.replicas[replica as usize].target.clone()))
+            .collect();
+        let mut recipe = Recipe {
+            attempt: id,
+            targets,
+            slots: slots.clone(),
+            fleet_slots: streams,
+            ..load.recipe.clone()
+        };
         if let Some((rows, traffic)) = load.rows.as_ref().zip(recipe.traffic.as_mut()) {
             let ticket = site.fleet.offers.offer(
                 rows,
-                if recipe.sessions == 0 { u64::MAX } else { recipe.sessions },
+                if recipe.sessions == 0 {
+                    u64::MAX
+                } else {
+                    recipe.sessions
+                },
                 slots,
                 streams,
             );
             traffic.rows_ticket = ticket.number;
             tickets.push(ticket);
         }
-        member.call(Question::Prepare(recipe), |answer| matches!(answer, Answer::Ready(_)).then_some(()))
+        member.call(Question::Prepare(recipe), |answer| {
+            matches!(answer, Answer::Ready(_)).then_some(())
+        })
     }))
     .await?;
 
     let mut attempt = Attempt::new(id, crew.members.len(), streams, load.timing);
     (attempt.is_open, attempt.hopeless_beyond) = (is_open, load.hopeless_beyond);
-    attempt.window.inspect(|window| crew.order(Order::Window(*window)));
+    attempt
+        .window
+        .inspect(|window| crew.order(Order::Window(*window)));
     let (start, alignment) = start_together(&crew).await?;
     let (mut readings, mut gpus) = (Vec::new(), Vec::new());
     // Some of the GPUs would pass for all of them.
-    let read_gpus = async || crate::gpu::read(site).await.ok().filter(|gpus| gpus.len() == site.gpus);
+    let read_gpus = async || {
+        crate::gpu::read(site)
+            .await
+            .ok()
+            .filter(|gpus| gpus.len() == site.gpus)
+    };
     let following = async {
         let (mut ticks, mut told) = (tokio::time::interval(Duration::from_secs(1)), 0);
         while attempt.ending.is_none() {
@@ -146,11 +204,13 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
             order.inspect(|order| crew.order(*order));
             if load.is_watched && attempt.whole_seconds() > told {
                 told = attempt.whole_seconds();
-                observe(Progress::Stage(if attempt.window.is_some_and(|window| told >= window.start_s) {
-                    "measuring"
-                } else {
-                    "warming up"
-                }));
+                observe(Progress::Stage(
+                    if attempt.window.is_some_and(|window| told >= window.start_s) {
+                        "measuring"
+                    } else {
+                        "warming up"
+                    },
+                ));
                 observe(Progress::Speed(attempt.speed()));
             }
         }
@@ -187,9 +247,15 @@ pub(crate) async fn drive(site: &Site<'_>, load: &Load, observe: Observer<'_>) -
 /// Tells each agent the common instant on its own clock, and returns that instant and how far off any can be.
 async fn start_together(crew: &Crew) -> Result<(Instant, Duration), Error> {
     let clocks = try_join_all(crew.members.iter().map(|member| read_clock(member))).await?;
-    let slowest = clocks.iter().map(|clock| clock.round_trip).max().unwrap_or_default();
-    let start =
-        Instant::now() + Duration::from_millis(50) + slowest * 2 + Duration::from_micros(500) * clocks.len() as u32;
+    let slowest = clocks
+        .iter()
+        .map(|clock| clock.round_trip)
+        .max()
+        .unwrap_or_default();
+    let start = Instant::now()
+        + Duration::from_millis(50)
+        + slowest * 2
+        + Duration::from_micros(500) * clocks.len() as u32;
     for (member, clock) in crew.members.iter().zip(clocks) {
         member.send(Message::Start(Start {
             attempt: crew.attempt,
@@ -207,15 +273,29 @@ struct ClockReading {
 
 /// The agent read its clock at some time during a round trip, so the fastest one's middle is the best guess.
 async fn read_clock(member: &Member) -> Result<ClockReading, Error> {
-    let mut best = ClockReading { round_trip: Duration::MAX, ours: Instant::now(), theirs_ns: 0 };
+    let mut best = ClockReading {
+        round_trip: Duration::MAX,
+        ours: Instant::now(),
+        theirs_ns: 0,
+    };
     for _ in 0..5 {
         let asked = Instant::now();
         let theirs_ns = member
-            .call(Question::Clock(Clock {}), |answer| if let Answer::ClockNs(ns) = answer { Some(ns) } else { None })
+            .call(Question::Clock(Clock {}), |answer| {
+                if let Answer::ClockNs(ns) = answer {
+                    Some(ns)
+                } else {
+                    None
+                }
+            })
             .await?;
         let round_trip = asked.elapsed();
         if round_trip < best.round_trip {
-            best = ClockReading { round_trip, ours: asked + round_trip / 2, theirs_ns };
+            best = ClockReading {
+                round_trip,
+                ours: asked + round_trip / 2,
+                theirs_ns,
+            };
         }
     }
     Ok(best)

@@ -78,7 +78,11 @@ impl Attempt {
             is_open: false,
             hopeless_beyond: None,
             accounts: (0..agents).map(|_| Account::default()).collect(),
-            window: window.map(|(start_s, length_ns)| Window { attempt: id, start_s, length_ns }),
+            window: window.map(|(start_s, length_ns)| Window {
+                attempt: id,
+                start_s,
+                length_ns,
+            }),
             is_window_final,
             ending: None,
             gave_up: false,
@@ -96,7 +100,10 @@ impl Attempt {
             Event::Lost => return self.lose(agent),
             Event::Interval(interval) => interval,
         };
-        if interval.attempt != self.id || interval.index < account.next || !account.ahead.insert(interval.index) {
+        if interval.attempt != self.id
+            || interval.index < account.next
+            || !account.ahead.insert(interval.index)
+        {
             return None;
         }
         while account.ahead.remove(&account.next) {
@@ -106,20 +113,29 @@ impl Attempt {
         (account.served, account.heard) = (account.served.max(interval.slots_served), now);
         Merge::merge(&mut account.series, &interval.series);
         Merge::merge(&mut account.classes, &interval.classes);
-        account.sessions = account.sessions.max((interval.sessions_begun, interval.sessions_ended));
+        account.sessions = account
+            .sessions
+            .max((interval.sessions_begun, interval.sessions_ended));
         account.health.merge(&interval.health.unwrap_or_default());
         if account.health.broken {
             return self.lose(agent);
         }
         for series in interval.series.values() {
             for (at, second) in series.seconds.range(..AFTER_WINDOW) {
-                self.course.units.entry(*at).or_default().merge(&second.tokens.saturating_add(second.uncounted_chunks));
+                self.course
+                    .units
+                    .entry(*at)
+                    .or_default()
+                    .merge(&second.tokens.saturating_add(second.uncounted_chunks));
             }
             self.failures
                 .entry(interval.index)
                 .or_default()
                 .merge(&series.counts.map_or(0, |counts| counts.all_failed));
-            self.last_cause = series.last_failure.as_ref().map_or(self.last_cause, |failure| failure.cause());
+            self.last_cause = series
+                .last_failure
+                .as_ref()
+                .map_or(self.last_cause, |failure| failure.cause());
         }
         if self.accounts.iter().all(Account::is_whole) {
             self.ending = Some(Ending::Whole);
@@ -129,7 +145,10 @@ impl Attempt {
     }
 
     pub(super) fn on_tick(&mut self, now: u64) -> Option<Order> {
-        let stuck = self.accounts.iter().position(|account| !account.is_whole() && now > account.heard + STUCK_NS);
+        let stuck = self
+            .accounts
+            .iter()
+            .position(|account| !account.is_whole() && now > account.heard + STUCK_NS);
         self.lose(stuck.filter(|_| self.ending.is_none())?)
     }
 
@@ -160,34 +179,62 @@ impl Attempt {
             self.timing.settle(&self.course, self.slots, soonest)?
         };
         self.was_cut_short = std::mem::replace(&mut self.is_window_final, true);
-        self.window = Some(Window { attempt: self.id, start_s, length_ns });
+        self.window = Some(Window {
+            attempt: self.id,
+            start_s,
+            length_ns,
+        });
         self.window.map(Order::Window)
     }
 
     fn take_stock(&mut self) {
         let (course, accounts) = (&mut self.course, &self.accounts);
-        course.known =
-            accounts.iter().filter(|account| !account.is_whole()).map(|account| account.next).min().unwrap_or(0);
+        course.known = accounts
+            .iter()
+            .filter(|account| !account.is_whole())
+            .map(|account| account.next)
+            .min()
+            .unwrap_or(0);
         let (served, latest) = (
             accounts.iter().map(|account| account.served).sum(),
-            accounts.iter().map(|account| account.next).max().unwrap_or(0),
+            accounts
+                .iter()
+                .map(|account| account.next)
+                .max()
+                .unwrap_or(0),
         );
         if served > course.served.0 {
             course.served = (served, latest);
         }
-        course.sessions =
-            accounts.iter().fold((0, 0), |sum, account| (sum.0 + account.sessions.0, sum.1 + account.sessions.1));
-        course.first_ended = course.first_ended.or((course.sessions.1 > 0).then_some(latest));
+        course.sessions = accounts.iter().fold((0, 0), |sum, account| {
+            (sum.0 + account.sessions.0, sum.1 + account.sessions.1)
+        });
+        course.first_ended = course
+            .first_ended
+            .or((course.sessions.1 > 0).then_some(latest));
     }
 
     /// A shorter window, if the misses so far are already more than the whole one would allow.
     fn cut_short(&self, soonest: u32) -> Option<(u32, u64)> {
-        let (allowed, Window { start_s, length_ns, .. }) = (self.hopeless_beyond?, self.window?);
-        let counts =
-            self.accounts.iter().flat_map(|account| account.series.values()).filter_map(|series| series.counts);
-        let (met, missed) = counts.fold((0, 0), |sum, counts| (sum.0 + counts.slo_met, sum.1 + counts.slo_missed));
+        let (
+            allowed,
+            Window {
+                start_s, length_ns, ..
+            },
+        ) = (self.hopeless_beyond?, self.window?);
+        let counts = self
+            .accounts
+            .iter()
+            .flat_map(|account| account.series.values())
+            .filter_map(|series| series.counts);
+        let (met, missed) = counts.fold((0, 0), |sum, counts| {
+            (sum.0 + counts.slo_met, sum.1 + counts.slo_missed)
+        });
         let (elapsed, shorter) = (
-            self.course.known.checked_sub(start_s).filter(|elapsed| *elapsed >= 3)?,
+            self.course
+                .known
+                .checked_sub(start_s)
+                .filter(|elapsed| *elapsed >= 3)?,
             u64::from(soonest.saturating_sub(start_s)) * SECOND,
         );
         let expected = (met + missed) as f64 * (length_ns / SECOND) as f64 / f64::from(elapsed);
@@ -198,17 +245,34 @@ impl Attempt {
     /// No token ever came. Or in a closed loop, since the last one, either nearly every stream has failed as fast as its
     /// pauses allow for three seconds, or each has twice waited in vain.
     fn is_hopeless(&self) -> bool {
-        let Course { known, served, sessions: (begun, ended), .. } = self.course;
+        let Course {
+            known,
+            served,
+            sessions: (begun, ended),
+            ..
+        } = self.course;
         if served.0 == 0
-            && (self.timing.is_overdue(&self.course) || known >= 10 && ended >= 5 && ended * 10 >= begun * 9)
+            && (self.timing.is_overdue(&self.course)
+                || known >= 10 && ended >= 5 && ended * 10 >= begun * 9)
         {
             return true;
         }
-        let last_token = self.course.units.iter().rev().find(|(_, units)| **units > 0).map_or(0, |(at, _)| at + 1);
-        let failures_since =
-            |from: u32| self.failures.range(from..known.max(from)).map(|(_, count)| count).sum::<u64>();
+        let last_token = self
+            .course
+            .units
+            .iter()
+            .rev()
+            .find(|(_, units)| **units > 0)
+            .map_or(0, |(at, _)| at + 1);
+        let failures_since = |from: u32| {
+            self.failures
+                .range(from..known.max(from))
+                .map(|(_, count)| count)
+                .sum::<u64>()
+        };
         let slots = u64::from(self.slots);
-        let is_waiting_in_vain = matches!(self.last_cause, Cause::FirstTokenTimeout | Cause::Connect);
+        let is_waiting_in_vain =
+            matches!(self.last_cause, Cause::FirstTokenTimeout | Cause::Connect);
         !self.is_open
             && known >= last_token + 3
             && (failures_since(known - 3) * 2 >= slots * 9

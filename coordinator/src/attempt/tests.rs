@@ -10,27 +10,62 @@ use super::timing::Timing;
 use crate::fleet::Event;
 use crate::placement::{Address, place};
 
-const STEADY: Timing = Timing::Steady { length_ns: 30 * SECOND, ramp_s: 4, patience_s: 20 };
+const STEADY: Timing = Timing::Steady {
+    length_ns: 30 * SECOND,
+    ramp_s: 4,
+    patience_s: 20,
+};
 
 fn interval(attempt: u64, index: u32, tokens: u64, slots_served: u32) -> Interval {
-    let series = Series { seconds: [(index, Second { tokens, ..Second::default() })].into(), ..Series::default() };
-    Interval { attempt, index, series: [(0, series)].into(), slots_served, ..Interval::default() }
+    let series = Series {
+        seconds: [(
+            index,
+            Second {
+                tokens,
+                ..Second::default()
+            },
+        )]
+        .into(),
+        ..Series::default()
+    };
+    Interval {
+        attempt,
+        index,
+        series: [(0, series)].into(),
+        slots_served,
+        ..Interval::default()
+    }
 }
 
 /// The first order to one agent of 4 slots, with the second after which it came. Seconds are (tokens, served, failures).
 fn first_order(seconds: impl IntoIterator<Item = (u64, u32, u64)>) -> Option<(u32, Order)> {
     let mut attempt = Attempt::new(1, 1, 4, STEADY);
-    (0..40).zip(seconds).find_map(|(index, (tokens, served, all_failed))| {
-        let mut interval = interval(1, index, tokens, served);
-        let series = interval.series.get_mut(&0).unwrap();
-        series.counts = Some(Counts { all_failed, ..Counts::default() });
-        series.last_failure = Some(Failure { cause: Cause::Refused.into(), message: String::new() });
-        Some((index + 1, attempt.on_event(0, Event::Interval(interval), u64::from(index + 1) * SECOND)?))
-    })
+    (0..40)
+        .zip(seconds)
+        .find_map(|(index, (tokens, served, all_failed))| {
+            let mut interval = interval(1, index, tokens, served);
+            let series = interval.series.get_mut(&0).unwrap();
+            series.counts = Some(Counts {
+                all_failed,
+                ..Counts::default()
+            });
+            series.last_failure = Some(Failure {
+                cause: Cause::Refused.into(),
+                message: String::new(),
+            });
+            Some((
+                index + 1,
+                attempt.on_event(0, Event::Interval(interval), u64::from(index + 1) * SECOND)?,
+            ))
+        })
 }
 
 fn window_start(seconds: impl IntoIterator<Item = (u64, u32)>) -> Option<u32> {
-    match first_order(seconds.into_iter().map(|(tokens, served)| (tokens, served, 0)))? {
+    match first_order(
+        seconds
+            .into_iter()
+            .map(|(tokens, served)| (tokens, served, 0)),
+    )? {
         (_, Order::Window(window)) => Some(window.start_s),
         (_, Order::Cancel) => None,
     }
@@ -39,14 +74,29 @@ fn window_start(seconds: impl IntoIterator<Item = (u64, u32)>) -> Option<u32> {
 #[test]
 fn the_window_opens_once_every_stream_flows_at_a_level_speed() {
     assert_eq!(window_start([(400, 4); 9]), Some(3));
-    assert_eq!(window_start([(100, 1), (100, 2), (200, 4), (300, 4), (400, 4), (410, 4)]), Some(7));
+    assert_eq!(
+        window_start([(100, 1), (100, 2), (200, 4), (300, 4), (400, 4), (410, 4)]),
+        Some(7)
+    );
 }
 
 #[test]
 fn no_wait_for_a_steady_state_is_endless() {
-    assert_eq!(window_start([(200, 2); 9]), Some(6), "two streams are queued");
-    assert_eq!(window_start([(100, 4), (900, 4)].repeat(20)), Some(11), "the speed swings");
-    assert_eq!(first_order([(0, 0, 0); 40]), Some((20, Order::Cancel)), "no token ever comes");
+    assert_eq!(
+        window_start([(200, 2); 9]),
+        Some(6),
+        "two streams are queued"
+    );
+    assert_eq!(
+        window_start([(100, 4), (900, 4)].repeat(20)),
+        Some(11),
+        "the speed swings"
+    );
+    assert_eq!(
+        first_order([(0, 0, 0); 40]),
+        Some((20, Order::Cancel)),
+        "no token ever comes"
+    );
 }
 
 #[test]
@@ -62,16 +112,31 @@ fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)>
         1,
         1,
         1,
-        Timing::Built { start_s: None, length_ns: 30 * SECOND, stretches: true, patience_s: 100 },
+        Timing::Built {
+            start_s: None,
+            length_ns: 30 * SECOND,
+            stretches: true,
+            patience_s: 100,
+        },
     );
     (attempt.is_open, attempt.hopeless_beyond) = (true, Some(0.1));
     let order = |at: u64| {
-        let mut interval =
-            Interval { sessions_begun: at * 10, sessions_ended: ended(at), ..interval(1, at as u32 - 1, 100, 1) };
-        let counts = Counts { slo_met: 10 - missing, slo_missed: missing, ..Counts::default() };
-        interval.series.get_mut(&0).unwrap().counts =
-            attempt.window.filter(|window| at > window.start_s.into()).map(|_| counts);
-        let Order::Window(window) = attempt.on_event(0, Event::Interval(interval), at * SECOND)? else {
+        let mut interval = Interval {
+            sessions_begun: at * 10,
+            sessions_ended: ended(at),
+            ..interval(1, at as u32 - 1, 100, 1)
+        };
+        let counts = Counts {
+            slo_met: 10 - missing,
+            slo_missed: missing,
+            ..Counts::default()
+        };
+        interval.series.get_mut(&0).unwrap().counts = attempt
+            .window
+            .filter(|window| at > window.start_s.into())
+            .map(|_| counts);
+        let Order::Window(window) = attempt.on_event(0, Event::Interval(interval), at * SECOND)?
+        else {
             panic!("it gave up")
         };
         Some((at, window.start_s, window.length_ns / SECOND))
@@ -82,8 +147,15 @@ fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)>
 #[test]
 fn an_open_loop_warms_up_for_two_lifetimes_and_is_measured_for_three() {
     assert_eq!(open_orders(|at| at.saturating_sub(2) * 10, 0), [(4, 5, 30)]);
-    assert_eq!(open_orders(|at| at.saturating_sub(20) * 10, 0), [(40, 41, 63)]);
-    assert_eq!(open_orders(|at| at, 0), [(10, 11, 30)], "it is overloaded tenfold");
+    assert_eq!(
+        open_orders(|at| at.saturating_sub(20) * 10, 0),
+        [(40, 41, 63)]
+    );
+    assert_eq!(
+        open_orders(|at| at, 0),
+        [(10, 11, 30)],
+        "it is overloaded tenfold"
+    );
 }
 
 #[test]
@@ -96,7 +168,10 @@ fn a_hopeless_probe_is_cut_short_and_a_borderline_one_is_not() {
 fn an_agent_that_holds_its_lease_but_sends_nothing_is_lost() {
     let mut attempt = Attempt::new(1, 2, 2, Timing::Whole);
     attempt.on_event(0, Event::Interval(interval(1, 0, 5, 1)), 14 * SECOND);
-    assert_eq!([attempt.on_tick(15 * SECOND), attempt.on_tick(16 * SECOND)], [None, Some(Order::Cancel)]);
+    assert_eq!(
+        [attempt.on_tick(15 * SECOND), attempt.on_tick(16 * SECOND)],
+        [None, Some(Order::Cancel)]
+    );
     assert_eq!(attempt.ending, Some(Ending::Lost(1)));
 }
 

@@ -48,7 +48,11 @@ pub(super) struct Course {
 impl Course {
     /// Units in the whole second `ago` before the latest.
     pub(super) fn speed(&self, ago: u32) -> u64 {
-        self.known.checked_sub(ago + 1).and_then(|at| self.units.get(&at)).copied().unwrap_or(0)
+        self.known
+            .checked_sub(ago + 1)
+            .and_then(|at| self.units.get(&at))
+            .copied()
+            .unwrap_or(0)
     }
 }
 
@@ -58,12 +62,21 @@ impl Timing {
         match self {
             Self::Whole => (Some((0, 0)), true),
             Self::Fixed { start_s, length_ns }
-            | Self::Built { start_s: Some(start_s), length_ns, stretches: false, .. } => {
-                (Some((start_s, length_ns)), true)
-            }
-            Self::Built { start_s, length_ns, patience_s, .. } => {
-                (start_s.map(|start| (start, length_ns + u64::from(patience_s) * SECOND)), false)
-            }
+            | Self::Built {
+                start_s: Some(start_s),
+                length_ns,
+                stretches: false,
+                ..
+            } => (Some((start_s, length_ns)), true),
+            Self::Built {
+                start_s,
+                length_ns,
+                patience_s,
+                ..
+            } => (
+                start_s.map(|start| (start, length_ns + u64::from(patience_s) * SECOND)),
+                false,
+            ),
             Self::Steady { .. } => (None, false),
         }
     }
@@ -76,27 +89,43 @@ impl Timing {
     pub(super) fn settle(self, course: &Course, slots: u32, soonest: u32) -> Option<(u32, u64)> {
         match self {
             Self::Whole | Self::Fixed { .. } => None,
-            Self::Steady { length_ns, ramp_s, .. } => {
+            Self::Steady {
+                length_ns, ramp_s, ..
+            } => {
                 let (latest, before, served) = (course.speed(0), course.speed(1), course.served.0);
                 let is_level = latest.min(before) > 0
                     && latest.abs_diff(before) <= latest.max(before) * 15 / 100 + u64::from(served);
                 let waited = course.known.saturating_sub(course.served.1);
                 let least_wait = if served >= slots { 1 } else { ramp_s };
-                let is_steady = served > 0 && (is_level && waited >= least_wait || waited >= least_wait + SETTLING_S);
+                let is_steady = served > 0
+                    && (is_level && waited >= least_wait || waited >= least_wait + SETTLING_S);
                 (is_steady || self.is_overdue(course)).then_some((soonest, length_ns))
             }
-            Self::Built { start_s, length_ns, stretches, .. } => {
+            Self::Built {
+                start_s,
+                length_ns,
+                stretches,
+                ..
+            } => {
                 // By Little's law, half have ended after two lifetimes. In a heavy overload they never do.
-                let ((begun, ended), first) = (course.sessions, course.first_ended.unwrap_or(course.known));
+                let ((begun, ended), first) =
+                    (course.sessions, course.first_ended.unwrap_or(course.known));
                 let lifetime_s = match course.first_ended {
                     Some(_) if ended * 2 >= begun => {
-                        (u64::from(course.known) * begun.saturating_sub(ended) / begun.max(1)).max(first.into())
+                        (u64::from(course.known) * begun.saturating_sub(ended) / begun.max(1))
+                            .max(first.into())
                     }
-                    _ if course.known >= (first * 3).max(10) || self.is_overdue(course) => first.into(),
+                    _ if course.known >= (first * 3).max(10) || self.is_overdue(course) => {
+                        first.into()
+                    }
                     _ => return None,
                 };
                 let start_s = start_s.unwrap_or(soonest);
-                let least_s = if stretches { (3 * lifetime_s).max(soonest.saturating_sub(start_s).into()) } else { 0 };
+                let least_s = if stretches {
+                    (3 * lifetime_s).max(soonest.saturating_sub(start_s).into())
+                } else {
+                    0
+                };
                 Some((start_s, length_ns.max(least_s * SECOND)))
             }
         }

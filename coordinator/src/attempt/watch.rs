@@ -27,7 +27,12 @@ impl Readings {
         let all: Vec<_> = self
             .before
             .iter()
-            .chain(self.during.iter().chain(&self.at_end).map(|(_, reading)| reading))
+            .chain(
+                self.during
+                    .iter()
+                    .chain(&self.at_end)
+                    .map(|(_, reading)| reading),
+            )
             .chain(&self.after)
             .collect();
         all.windows(2).all(|pair| Self::follows(pair[0], pair[1]))
@@ -35,10 +40,12 @@ impl Readings {
 
     pub(crate) fn follows(earlier: &Reading, later: &Reading) -> bool {
         let fell = |counter: fn(&Reading) -> Option<f64>| {
-            counter(earlier).zip(counter(later)).is_some_and(|(then, now)| now < then)
+            counter(earlier)
+                .zip(counter(later))
+                .is_some_and(|(then, now)| now < then)
         };
-        let output_fell =
-            earlier.output_counted_at_end == later.output_counted_at_end && fell(|reading| reading.output_tokens);
+        let output_fell = earlier.output_counted_at_end == later.output_counted_at_end
+            && fell(|reading| reading.output_tokens);
         earlier.process == later.process && !output_fell && !fell(|reading| reading.prompt_tokens)
     }
 
@@ -49,15 +56,22 @@ impl Readings {
 }
 
 /// Takes a reading just after each whole second, for ever. A source that gives none is soon left alone.
-pub(super) async fn watch<T>(start: Instant, readings: &mut Vec<(f64, T)>, read: impl AsyncFn() -> Option<T>) {
-    let mut ticks = tokio::time::interval_at(start + Duration::from_millis(20), Duration::from_secs(1));
+pub(super) async fn watch<T>(
+    start: Instant,
+    readings: &mut Vec<(f64, T)>,
+    read: impl AsyncFn() -> Option<T>,
+) {
+    let mut ticks =
+        tokio::time::interval_at(start + Duration::from_millis(20), Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut misses = 0;
     while misses < 3 || !readings.is_empty() {
         ticks.tick().await;
         let asked = Instant::now();
         match read().await {
-            Some(reading) => readings.push(((asked + asked.elapsed() / 2 - start).as_secs_f64(), reading)),
+            Some(reading) => {
+                readings.push(((asked + asked.elapsed() / 2 - start).as_secs_f64(), reading))
+            }
             None => misses += 1,
         }
     }
@@ -71,7 +85,10 @@ pub(crate) async fn settle(site: &Site<'_>, patience: Duration) -> Option<(Readi
     loop {
         let reading = site.scrape().await?;
         let held = reading.running.unwrap_or(0.0) + reading.waiting.unwrap_or(0.0);
-        if progress.1 != reading.output_tokens || reading.output_counted_at_end || reading.output_tokens.is_none() {
+        if progress.1 != reading.output_tokens
+            || reading.output_counted_at_end
+            || reading.output_tokens.is_none()
+        {
             progress = (Instant::now(), reading.output_tokens);
         }
         // Some engines refresh their gauges only while they work.

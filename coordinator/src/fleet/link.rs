@@ -10,7 +10,8 @@ use futures_util::stream::BoxStream;
 use tokenswarm_common::text::one_line;
 use tokenswarm_proto::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use tokenswarm_proto::v1::{
-    Finish, Heartbeat, Hello, JoinRequest, JoinResponse, RowsRequest, RowsResponse, join_request, join_response,
+    Finish, Heartbeat, Hello, JoinRequest, JoinResponse, RowsRequest, RowsResponse, join_request,
+    join_response,
 };
 use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT, REVISION};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -27,7 +28,10 @@ pub(super) async fn serve(fleet: Fleet, links: mpsc::UnboundedReceiver<Link>) {
     // Pings close the connections of agents that have vanished.
     let server = tonic::transport::Server::builder().http2_keepalive_interval(Some(LEASE * 5));
     if let Err(error) = server
-        .serve_with_incoming(FleetServiceServer::new(Service(fleet)).max_decoding_message_size(MESSAGE_LIMIT), incoming)
+        .serve_with_incoming(
+            FleetServiceServer::new(Service(fleet)).max_decoding_message_size(MESSAGE_LIMIT),
+            incoming,
+        )
         .await
     {
         tracing::error!("the fleet's service ended: {error}");
@@ -42,7 +46,10 @@ impl FleetService for Service {
 
     type RowsStream = BoxStream<'static, Result<RowsResponse, Status>>;
 
-    async fn rows(&self, request: Request<RowsRequest>) -> Result<Response<Self::RowsStream>, Status> {
+    async fn rows(
+        &self,
+        request: Request<RowsRequest>,
+    ) -> Result<Response<Self::RowsStream>, Status> {
         self.0
             .offers
             .serve(request.into_inner().ticket)
@@ -50,19 +57,30 @@ impl FleetService for Service {
             .ok_or_else(|| Status::not_found("no such ticket"))
     }
 
-    async fn join(&self, request: Request<Streaming<JoinRequest>>) -> Result<Response<Self::JoinStream>, Status> {
+    async fn join(
+        &self,
+        request: Request<Streaming<JoinRequest>>,
+    ) -> Result<Response<Self::JoinStream>, Status> {
         let mut incoming = request.into_inner();
-        let Ok(Ok(Some(JoinRequest { message: Some(join_request::Message::Hello(hello)) }))) =
-            timeout(LEASE, incoming.message()).await
+        let Ok(Ok(Some(JoinRequest {
+            message: Some(join_request::Message::Hello(hello)),
+        }))) = timeout(LEASE, incoming.message()).await
         else {
             return Err(Status::invalid_argument("the first message must be Hello"));
         };
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let member = Arc::new(Member::new(tidy(hello), outbox));
-        admit(&self.0, &member).await.inspect_err(|status| tracing::warn!("refused an agent: {}", status.message()))?;
+        admit(&self.0, &member)
+            .await
+            .inspect_err(|status| tracing::warn!("refused an agent: {}", status.message()))?;
         let lost = member.lost.clone().cancelled_owned();
         tokio::spawn(attend(self.0.clone(), member, incoming));
-        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).take_until(lost).boxed()))
+        Ok(Response::new(
+            UnboundedReceiverStream::new(outgoing)
+                .map(Ok)
+                .take_until(lost)
+                .boxed(),
+        ))
     }
 }
 
@@ -74,7 +92,13 @@ fn tidy(mut hello: Hello) -> Hello {
 }
 
 async fn admit(fleet: &Fleet, member: &Arc<Member>) -> Result<(), Status> {
-    let Hello { name, revision, version, instance, .. } = &member.hello;
+    let Hello {
+        name,
+        revision,
+        version,
+        instance,
+        ..
+    } = &member.hello;
     if *revision != REVISION {
         let ours = env!("CARGO_PKG_VERSION");
         return Err(Status::failed_precondition(format!(
@@ -83,16 +107,29 @@ async fn admit(fleet: &Fleet, member: &Arc<Member>) -> Result<(), Status> {
         )));
     }
     // The name's holder may be this agent on a dead link, or a dead agent whose lease has yet to run out.
-    let holder = fleet.members().into_iter().find(|other| other.hello.name == *name);
-    holder.filter(|holder| holder.hello.instance == *instance).inspect(|holder| holder.lost.cancel());
-    fleet.wait_until(LEASE + HEARTBEAT / 2, |members| members.iter().all(|other| other.hello.name != *name)).await;
+    let holder = fleet
+        .members()
+        .into_iter()
+        .find(|other| other.hello.name == *name);
+    holder
+        .filter(|holder| holder.hello.instance == *instance)
+        .inspect(|holder| holder.lost.cancel());
+    fleet
+        .wait_until(LEASE + HEARTBEAT / 2, |members| {
+            members.iter().all(|other| other.hello.name != *name)
+        })
+        .await;
     let is_admitted = fleet.roster.send_if_modified(|members| {
         members.retain(|other| !other.lost.is_cancelled());
         let place = members.binary_search_by_key(&name, |other| &other.hello.name);
-        place.map_err(|place| members.insert(place, member.clone())).is_err()
+        place
+            .map_err(|place| members.insert(place, member.clone()))
+            .is_err()
     });
     if !is_admitted {
-        return Err(Status::already_exists(format!("the name {name} is taken. Give each agent its own --name")));
+        return Err(Status::already_exists(format!(
+            "the name {name} is taken. Give each agent its own --name"
+        )));
     }
     if fleet.is_over.is_cancelled() {
         member.send(join_response::Message::Finish(Finish {}));
@@ -120,7 +157,9 @@ async fn attend(fleet: Fleet, member: Arc<Member>, mut incoming: Streaming<JoinR
             () = sleep_until(heard + LEASE) => break "it has gone silent",
         }
     };
-    fleet.roster.send_modify(|members| members.retain(|other| !Arc::ptr_eq(other, &member)));
+    fleet
+        .roster
+        .send_modify(|members| members.retain(|other| !Arc::ptr_eq(other, &member)));
     member.lost.cancel();
     member.on_event(Event::Lost);
     if !fleet.is_over.is_cancelled() {
@@ -142,13 +181,21 @@ impl Connected for Link {
 }
 
 impl AsyncRead for Link {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Link {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
 

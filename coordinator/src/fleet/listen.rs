@@ -11,14 +11,22 @@ use super::Fleet;
 
 impl Fleet {
     /// Returns the address that it listens on. With credentials, only their holders get in.
-    pub async fn listen(&self, address: SocketAddr, credentials: Option<Credentials>) -> io::Result<SocketAddr> {
+    pub async fn listen(
+        &self,
+        address: SocketAddr,
+        credentials: Option<Credentials>,
+    ) -> io::Result<SocketAddr> {
         let listener = TcpListener::bind(address).await?;
         let (address, fleet) = (listener.local_addr()?, self.clone());
         // An agent that stays would otherwise rejoin the run that has just dismissed it.
         tokio::spawn(self.is_over.clone().run_until_cancelled_owned(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, peer)) => drop(tokio::spawn(fleet.clone().greet(stream, peer, credentials.clone()))),
+                    Ok((stream, peer)) => drop(tokio::spawn(fleet.clone().greet(
+                        stream,
+                        peer,
+                        credentials.clone(),
+                    ))),
                     Err(error) => {
                         tracing::warn!("can't accept an agent: {error}");
                         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -31,7 +39,9 @@ impl Fleet {
 
     async fn greet(self, stream: TcpStream, peer: SocketAddr, credentials: Option<Credentials>) {
         let _ = stream.set_nodelay(true);
-        let Some(credentials) = credentials else { return self.accept(stream) };
+        let Some(credentials) = credentials else {
+            return self.accept(stream);
+        };
         match tokio::time::timeout(Duration::from_secs(10), credentials.accept(stream))
             .await
             .map_err(io::Error::from)
@@ -40,7 +50,10 @@ impl Fleet {
             Ok(stream) => self.accept(stream),
             // A readiness probe connects and leaves.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-            Err(error) => tracing::warn!("refused {}, which lacks this fleet's --credentials: {error}", peer.ip()),
+            Err(error) => tracing::warn!(
+                "refused {}, which lacks this fleet's --credentials: {error}",
+                peer.ip()
+            ),
         }
     }
 }

@@ -15,7 +15,10 @@ use crate::error::Error;
 
 /// What an attempt hears of one of its agents.
 #[derive(Clone, Debug)]
-#[allow(clippy::large_enum_variant, reason = "nearly every event is an interval")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every event is an interval"
+)]
 pub(crate) enum Event {
     Interval(Interval),
     Lost,
@@ -39,7 +42,13 @@ struct State {
 
 impl Member {
     pub(super) fn new(hello: Hello, outbox: mpsc::UnboundedSender<JoinResponse>) -> Self {
-        Self { hello, lost: CancellationToken::new(), fitness: OnceLock::new(), outbox, state: Mutex::default() }
+        Self {
+            hello,
+            lost: CancellationToken::new(),
+            fitness: OnceLock::new(),
+            outbox,
+            state: Mutex::default(),
+        }
     }
 
     pub(crate) fn is_fit(&self) -> bool {
@@ -47,17 +56,25 @@ impl Member {
     }
 
     pub(crate) fn send(&self, message: join_response::Message) {
-        let _ = self.outbox.send(JoinResponse { message: Some(message) });
+        let _ = self.outbox.send(JoinResponse {
+            message: Some(message),
+        });
     }
 
     /// Asks, and gives the answer to `take`, which knows the kind that it expects.
-    pub(crate) async fn call<T>(&self, question: Question, take: fn(Answer) -> Option<T>) -> Result<T, Error> {
+    pub(crate) async fn call<T>(
+        &self,
+        question: Question,
+        take: fn(Answer) -> Option<T>,
+    ) -> Result<T, Error> {
         // Every step of an agent's has a limit of its own; this one is for an agent that is alive but stuck.
-        let patience = Duration::from_secs(if matches!(question, Question::Discover(_) | Question::Calibrate(_)) {
-            900
-        } else {
-            60
-        });
+        let patience = Duration::from_secs(
+            if matches!(question, Question::Discover(_) | Question::Calibrate(_)) {
+                900
+            } else {
+                60
+            },
+        );
         let (sender, answer) = oneshot::channel();
         let id = {
             let mut state = self.state();
@@ -72,13 +89,17 @@ impl Member {
             traceparent: tokenswarm_telemetry::traceparent(),
         }));
         let name = &self.hello.name;
-        match self.lost.run_until_cancelled(tokio::time::timeout(patience, answer)).await {
-            Some(Ok(Ok(Answer::Problem(problem)))) => {
-                Err(Error::of_problem(&problem, Some(name.as_str()).filter(|name| *name != "local")))
-            }
-            Some(Ok(Ok(answer))) => {
-                take(answer).ok_or_else(|| Error::Failed(format!("agent {name} gave a wrong kind of answer")))
-            }
+        match self
+            .lost
+            .run_until_cancelled(tokio::time::timeout(patience, answer))
+            .await
+        {
+            Some(Ok(Ok(Answer::Problem(problem)))) => Err(Error::of_problem(
+                &problem,
+                Some(name.as_str()).filter(|name| *name != "local"),
+            )),
+            Some(Ok(Ok(answer))) => take(answer)
+                .ok_or_else(|| Error::Failed(format!("agent {name} gave a wrong kind of answer"))),
             _ => {
                 self.dismiss();
                 Err(Error::AgentLost(name.clone()))

@@ -56,8 +56,11 @@ impl Fleet {
     /// Tells the agents that the run is over, and waits a little for them to leave.
     pub async fn dismiss(&self) {
         self.is_over.cancel();
-        self.members().iter().for_each(|member| member.send(join_response::Message::Finish(Finish {})));
-        self.wait_until(Duration::from_secs(2), <[_]>::is_empty).await;
+        self.members()
+            .iter()
+            .for_each(|member| member.send(join_response::Message::Finish(Finish {})));
+        self.wait_until(Duration::from_secs(2), <[_]>::is_empty)
+            .await;
         self.leave().await;
     }
 
@@ -79,12 +82,20 @@ impl Fleet {
         enough: impl Fn(&[Arc<Member>]) -> bool,
     ) -> Option<Vec<Arc<Member>>> {
         let mut roster = self.roster.subscribe();
-        let members = tokio::time::timeout(patience, roster.wait_for(|members| enough(&present(members)))).await;
+        let members = tokio::time::timeout(
+            patience,
+            roster.wait_for(|members| enough(&present(members))),
+        )
+        .await;
         Some(present(&members.ok()?.ok()?))
     }
 }
 
 /// A dismissed member stays on the roster until its link's task has seen that.
 fn present(members: &[Arc<Member>]) -> Vec<Arc<Member>> {
-    members.iter().filter(|member| !member.lost.is_cancelled()).cloned().collect()
+    members
+        .iter()
+        .filter(|member| !member.lost.is_cancelled())
+        .cloned()
+        .collect()
 }

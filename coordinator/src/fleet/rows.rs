@@ -28,29 +28,57 @@ pub(crate) struct Ticket {
 impl Offers {
     /// The first `count` sessions that fall to these of the fleet's `stripes` slots. A file that ends begins again.
     pub(crate) fn offer(&self, spool: &Spool, count: u64, slots: &[Slot], stripes: u32) -> Ticket {
-        let (spool, ours) = (spool.clone(), slots.iter().map(|slot| u64::from(slot.number)).collect::<Arc<[_]>>());
+        let (spool, ours) = (
+            spool.clone(),
+            slots
+                .iter()
+                .map(|slot| u64::from(slot.number))
+                .collect::<Arc<[_]>>(),
+        );
         let rows = (0..count.div_ceil(spool.count)).flat_map(move |lap| {
             let (ours, before) = (ours.clone(), lap * spool.count);
             let wants = move |index| {
-                before + index < count && ours.binary_search(&((before + index) % u64::from(stripes))).is_ok()
+                before + index < count
+                    && ours
+                        .binary_search(&((before + index) % u64::from(stripes)))
+                        .is_ok()
             };
-            spool
-                .sessions(wants)
-                .map(move |row| row.map(|row| Session { index: before + row.index, lap: lap as u32, ..row }))
+            spool.sessions(wants).map(move |row| {
+                row.map(|row| Session {
+                    index: before + row.index,
+                    lap: lap as u32,
+                    ..row
+                })
+            })
         });
         let number = fastrand::u64(1..);
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(number, Box::new(rows));
-        Ticket { number, offers: self.clone() }
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(number, Box::new(rows));
+        Ticket {
+            number,
+            offers: self.clone(),
+        }
     }
 
     fn take(&self, ticket: u64) -> Option<Rows> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&ticket)
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&ticket)
     }
 
     /// The disk is read away from the threads that hold the leases.
-    pub(super) fn serve(&self, ticket: u64) -> Option<BoxStream<'static, Result<RowsResponse, Status>>> {
+    pub(super) fn serve(
+        &self,
+        ticket: u64,
+    ) -> Option<BoxStream<'static, Result<RowsResponse, Status>>> {
         let next = async |mut rows: Rows| {
-            let read = tokio::task::spawn_blocking(move || batch(&mut rows).map(|sessions| (sessions, rows))).await;
+            let read = tokio::task::spawn_blocking(move || {
+                batch(&mut rows).map(|sessions| (sessions, rows))
+            })
+            .await;
             let (sessions, rows) = read
                 .map_err(io::Error::other)
                 .flatten()

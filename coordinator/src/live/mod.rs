@@ -65,7 +65,9 @@ impl Live {
         match progress {
             Progress::Planned { run, .. } | Progress::Ended { run, .. } => {
                 (totals.cell, totals.cells) = (None, BTreeMap::new());
-                run.cells.iter().for_each(|cell| *totals.cells.entry(cell.status).or_default() += 1);
+                run.cells
+                    .iter()
+                    .for_each(|cell| *totals.cells.entry(cell.status).or_default() += 1);
             }
             Progress::Began { cell, .. } => totals.cell = Some(cell.clone()),
             Progress::Interval { agent, interval } => {
@@ -87,9 +89,15 @@ impl Live {
             *response.status_mut() = StatusCode::NOT_FOUND;
             return response;
         }
-        let present: Vec<_> = fleet.members().iter().map(|member| member.hello.name.clone()).collect();
-        let mut response =
-            Response::new(page::render(&self.0.lock().unwrap_or_else(PoisonError::into_inner), &present));
+        let present: Vec<_> = fleet
+            .members()
+            .iter()
+            .map(|member| member.hello.name.clone())
+            .collect();
+        let mut response = Response::new(page::render(
+            &self.0.lock().unwrap_or_else(PoisonError::into_inner),
+            &present,
+        ));
         response.headers_mut().insert(
             "content-type",
             hyper::header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),

@@ -29,7 +29,9 @@ impl Finding {
     /// Tokens that an agent left unread are no sign that the server held them back.
     fn ours_if(self, is_behind: bool) -> Self {
         match self {
-            Fail(..) if is_behind => NotMeasured("an agent fell behind, so the missing tokens may be its own".into()),
+            Fail(..) if is_behind => {
+                NotMeasured("an agent fell behind, so the missing tokens may be its own".into())
+            }
             other => other,
         }
     }
@@ -72,7 +74,10 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         && evidence.counts.failed < evidence.started() + evidence.counts.held_back;
     if evidence.measured.gave_up || !has_figures {
         let is_ours = matches!(findings[0].1, Fail(..));
-        findings.extend([("quota", queue::quota(evidence)), ("failures", streams::nothing_usable(cell, is_ours))]);
+        findings.extend([
+            ("quota", queue::quota(evidence)),
+            ("failures", streams::nothing_usable(cell, is_ours)),
+        ]);
         return conclude(cell, findings);
     }
     figures::measure(cell, evidence);
@@ -86,7 +91,13 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         } else {
             backlog::backlog(evidence, cell)
         };
-        findings.extend([("backlog", backlog), ("in_flight", backlog::in_flight(evidence, matches!(queue, Fail(..))))]);
+        findings.extend([
+            ("backlog", backlog),
+            (
+                "in_flight",
+                backlog::in_flight(evidence, matches!(queue, Fail(..))),
+            ),
+        ]);
     }
     let is_saturated = findings
         .iter()
@@ -100,19 +111,25 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
         ("prompt_size", workload::prompt_size(evidence)),
         (
             "cache",
-            workload::cache(evidence)
-                .excused_if(is_saturated && evidence.intent.is_warm && workload::may_have_evicted(evidence)),
+            workload::cache(evidence).excused_if(
+                is_saturated && evidence.intent.is_warm && workload::may_have_evicted(evidence),
+            ),
         ),
         ("failures", streams::failures(evidence, cell, is_saturated)),
         ("quota", quota),
         ("other_traffic", server::other_traffic(evidence)),
     ]);
     // One request at a time can be refused, but has nothing to queue behind.
-    findings.extend((!evidence.intent.is_prefill || matches!(queue, Fail(..))).then_some(("queue", queue)));
+    findings.extend(
+        (!evidence.intent.is_prefill || matches!(queue, Fail(..))).then_some(("queue", queue)),
+    );
     if !evidence.intent.is_prefill {
         findings.extend([
             ("output_size", workload::output_size(evidence)),
-            ("concurrency", server::concurrency(evidence).excused_if(is_saturated)),
+            (
+                "concurrency",
+                server::concurrency(evidence).excused_if(is_saturated),
+            ),
             (
                 "token_count",
                 server::unlike_chunks(evidence, cell)
@@ -123,11 +140,18 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
             ("loops", streams::loops(evidence)),
             ("buffering", streams::buffering(evidence)),
         ]);
+        findings.extend((!evidence.intent.is_open).then(|| {
+            (
+                "steadiness",
+                streams::steadiness(evidence, cell).excused_if(is_saturated),
+            )
+        }));
         findings.extend(
-            (!evidence.intent.is_open)
-                .then(|| ("steadiness", streams::steadiness(evidence, cell).excused_if(is_saturated))),
+            evidence
+                .intent
+                .wants_no_thinking
+                .then(|| ("thinking", workload::thinking(evidence))),
         );
-        findings.extend(evidence.intent.wants_no_thinking.then(|| ("thinking", workload::thinking(evidence))));
         cell.notes.extend(notes::notes(evidence, cell));
         cell.notes.extend(outliers::notes(evidence));
     }
@@ -137,7 +161,13 @@ pub(crate) fn judge(cell: &mut Cell, evidence: &Evidence) {
 fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
     cell.status = findings
         .iter()
-        .filter_map(|(_, finding)| if let Fail(status, _) = finding { Some(*status) } else { None })
+        .filter_map(|(_, finding)| {
+            if let Fail(status, _) = finding {
+                Some(*status)
+            } else {
+                None
+            }
+        })
         .min()
         .unwrap_or(Status::Valid);
     let check = |(name, finding): (&str, _)| {
@@ -146,7 +176,11 @@ fn conclude(cell: &mut Cell, findings: Vec<(&str, Finding)>) {
             Fail(_, detail) => (Outcome::Fail, detail),
             NotMeasured(detail) => (Outcome::NotMeasured, detail),
         };
-        Check { name: name.into(), outcome, detail }
+        Check {
+            name: name.into(),
+            outcome,
+            detail,
+        }
     };
     cell.checks = findings.into_iter().map(check).collect();
 }

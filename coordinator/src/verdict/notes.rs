@@ -14,8 +14,13 @@ pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let unanswered = counts.unanswered;
     let stalls = streams::Stalls::of(evidence);
     let chunks_a_stream = share(counts.chunks, evidence.intent.streams.into());
-    let first_end_s = cell.latency_ms.as_ref().filter(|_| evidence.intent.is_open).map(|latency| latency.min / 1000.0);
-    let began_early = evidence.is_timed() && first_end_s > Some(evidence.window.start + evidence.length_s() / 20.0);
+    let first_end_s = cell
+        .latency_ms
+        .as_ref()
+        .filter(|_| evidence.intent.is_open)
+        .map(|latency| latency.min / 1000.0);
+    let began_early = evidence.is_timed()
+        && first_end_s > Some(evidence.window.start + evidence.length_s() / 20.0);
     let swing = cell
         .output_tokens_per_s_ci95
         .as_ref()
@@ -69,9 +74,14 @@ pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
 /// What a class of much longer prompts does to the streams of the shortest.
 fn interference(cell: &Cell) -> Option<String> {
     let by_prompt = |a: &&ClassFigures, b: &&ClassFigures| {
-        a.prompt_tokens_mean.partial_cmp(&b.prompt_tokens_mean).unwrap_or(std::cmp::Ordering::Equal)
+        a.prompt_tokens_mean
+            .partial_cmp(&b.prompt_tokens_mean)
+            .unwrap_or(std::cmp::Ordering::Equal)
     };
-    let (short, long) = (cell.classes.iter().min_by(by_prompt)?, cell.classes.iter().max_by(by_prompt)?);
+    let (short, long) = (
+        cell.classes.iter().min_by(by_prompt)?,
+        cell.classes.iter().max_by(by_prompt)?,
+    );
     let (gaps, tokens) = (short.chunk_gap_ms.as_ref()?, long.prompt_tokens_mean?);
     (tokens >= 8.0 * short.prompt_tokens_mean?).then(|| format!(
         "Beside prompts of {} tokens ({}), the streams of {} stood still for up to {} ms; their usual gap is {} ms.",

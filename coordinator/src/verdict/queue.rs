@@ -23,10 +23,20 @@ pub(super) fn quota(evidence: &Evidence) -> Finding {
 
 pub(super) fn queue(evidence: &Evidence) -> Finding {
     let (intent, readings) = (&evidence.intent, evidence.readings_in_window());
-    let waiting: Vec<f64> = readings.iter().filter_map(|(_, reading)| reading.waiting).collect();
+    let waiting: Vec<f64> = readings
+        .iter()
+        .filter_map(|(_, reading)| reading.waiting)
+        .collect();
     // Without any queue, a request that has just arrived waits for the step to end.
-    let arriving = if intent.is_open { 1.0 + 0.1 * evidence.started() as f64 / evidence.length_s() } else { 0.0 };
-    let queued = waiting.iter().filter(|waiting| **waiting > arriving).count();
+    let arriving = if intent.is_open {
+        1.0 + 0.1 * evidence.started() as f64 / evidence.length_s()
+    } else {
+        0.0
+    };
+    let queued = waiting
+        .iter()
+        .filter(|waiting| **waiting > arriving)
+        .count();
     let preemptions = evidence.preemptions();
     let refused = evidence.failures(Cause::Refused);
     let is_exact = !intent.is_open && !intent.has_pauses;
@@ -37,7 +47,13 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
     };
     let remedy = "Lower the load, or raise the server's limit on running requests or its KV cache";
     if refused > 0 {
-        Fail(Saturated, format!("the server refused {}. {remedy}.", counted(refused, "request")))
+        Fail(
+            Saturated,
+            format!(
+                "the server refused {}. {remedy}.",
+                counted(refused, "request")
+            ),
+        )
     } else if preemptions > 0.0 {
         Fail(
             Saturated,
@@ -49,10 +65,16 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
     } else if queued >= 2 && queued * 2 >= waiting.len() {
         Fail(
             Saturated,
-            format!("the server kept {} requests waiting on average. {remedy}.", figure(mean(waiting).unwrap_or(0.0))),
+            format!(
+                "the server kept {} requests waiting on average. {remedy}.",
+                figure(mean(waiting).unwrap_or(0.0))
+            ),
         )
     } else if let Some(limit) = intent.running_limit.filter(|limit| open > *limit) {
-        Fail(Saturated, format!("requests wait beyond {limit} at once, and there were {open}. {remedy}."))
+        Fail(
+            Saturated,
+            format!("requests wait beyond {limit} at once, and there were {open}. {remedy}."),
+        )
     } else if let Some(wait) = wait_unseen(evidence) {
         Fail(
             Saturated,
@@ -62,7 +84,10 @@ pub(super) fn queue(evidence: &Evidence) -> Finding {
             ),
         )
     } else if waiting.len() >= 2 {
-        Pass(format!("requests were waiting in {queued} of {} readings", waiting.len()))
+        Pass(format!(
+            "requests were waiting in {queued} of {} readings",
+            waiting.len()
+        ))
     } else {
         without_metrics(evidence)
     }
@@ -73,7 +98,8 @@ fn wait_unseen(evidence: &Evidence) -> Option<f64> {
     let readings = evidence.readings_in_window();
     let holds_all = |(at, reading): &&(f64, tokenswarm_proto::v1::Reading)| {
         reading.running.is_some_and(|running| {
-            running + reading.waiting.unwrap_or(0.0) >= 0.75 * seconds(evidence.second(*at as u32).open_ns)
+            running + reading.waiting.unwrap_or(0.0)
+                >= 0.75 * seconds(evidence.second(*at as u32).open_ns)
         })
     };
     let is_seen = if readings.is_empty() {
@@ -82,7 +108,8 @@ fn wait_unseen(evidence: &Evidence) -> Option<f64> {
         readings.iter().copied().filter(holds_all).count() * 2 >= readings.len()
     };
     let window = evidence.in_window(&evidence.total);
-    let excess = seconds(window.waiting_ns) - seconds(evidence.total.shortest_ttft_ns?) * evidence.started() as f64;
+    let excess = seconds(window.waiting_ns)
+        - seconds(evidence.total.shortest_ttft_ns?) * evidence.started() as f64;
     let wait = excess / evidence.started() as f64;
     // Prompts of many sizes wait for different times without any queue.
     (!is_seen

@@ -12,7 +12,9 @@ use crate::evidence::{Evidence, Intent};
 
 fn times(millis: &[(u64, u64)]) -> Histogram {
     let mut times = Times::default();
-    millis.iter().for_each(|(value, count)| (0..*count).for_each(|_| times.record(value * 1_000_000)));
+    millis
+        .iter()
+        .for_each(|(value, count)| (0..*count).for_each(|_| times.record(value * 1_000_000)));
     times.take().unwrap()
 }
 
@@ -34,8 +36,20 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
         ..Reading::default()
     };
     let mut case = Case {
-        seconds: vec![Second { tokens: 500, open_ns: 10 * SECOND, ..Second::default() }; 32],
-        counts: Counts { unfinished: 10, all_cut: 10, chunks: 15_000, ..Counts::default() },
+        seconds: vec![
+            Second {
+                tokens: 500,
+                open_ns: 10 * SECOND,
+                ..Second::default()
+            };
+            32
+        ],
+        counts: Counts {
+            unfinished: 10,
+            all_cut: 10,
+            chunks: 15_000,
+            ..Counts::default()
+        },
         health: Health {
             lag: Some(times(&[(1, 6000)])),
             watched_ns: 30 * SECOND,
@@ -47,7 +61,11 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
     };
     change(&mut case);
     let [ttft, latency] = case.millis;
-    let histograms = [(Metric::ChunkGap, 20, 100), (Metric::Ttft, ttft, 10), (Metric::Latency, latency, 10)];
+    let histograms = [
+        (Metric::ChunkGap, 20, 100),
+        (Metric::Ttft, ttft, 10),
+        (Metric::Latency, latency, 10),
+    ];
     let histograms = histograms
         .into_iter()
         .filter(|row| row.1 > 0)
@@ -60,16 +78,30 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
         shortest_ttft_ns: Some(50_000_000),
         ..Series::default()
     };
-    let part = Part { name: "gpu-02".into(), series: [(0, series)].into(), health: case.health, ..Part::default() };
+    let part = Part {
+        name: "gpu-02".into(),
+        series: [(0, series)].into(),
+        health: case.health,
+        ..Part::default()
+    };
     let measured = Measured {
         parts: vec![part],
-        window: Some(Window { attempt: 1, start_s: 2, length_ns: 30 * SECOND }),
+        window: Some(Window {
+            attempt: 1,
+            start_s: 2,
+            length_ns: 30 * SECOND,
+        }),
         ..Measured::default()
     };
     let (before, after) = (case.server.first().cloned(), case.server.last().cloned());
     let during = (0..32).map(f64::from).zip(case.server).collect();
-    let readings =
-        Readings { before, busy_before: 0.0, during, at_end: after.clone().map(|reading| (0.01, reading)), after };
+    let readings = Readings {
+        before,
+        busy_before: 0.0,
+        during,
+        at_end: after.clone().map(|reading| (0.01, reading)),
+        after,
+    };
     let intent = Intent {
         streams: 10,
         prompt_tokens: 8192,
@@ -79,18 +111,33 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
         ..Intent::default()
     };
     let mut cell = Cell::default();
-    judge(&mut cell, &Evidence::new(intent, measured, Counts::default(), readings));
-    (cell.status, cell.faults().map(|check| format!("{}: {}", check.name, check.detail)).collect())
+    judge(
+        &mut cell,
+        &Evidence::new(intent, measured, Counts::default(), readings),
+    );
+    (
+        cell.status,
+        cell.faults()
+            .map(|check| format!("{}: {}", check.name, check.detail))
+            .collect(),
+    )
 }
 
 #[track_caller]
 fn expect(status: Status, words: &str, change: impl FnOnce(&mut Case)) {
     let (found, faults) = check(change);
-    assert!(found == status && faults.concat().contains(words), "{found:?}: {faults:?}");
+    assert!(
+        found == status && faults.concat().contains(words),
+        "{found:?}: {faults:?}"
+    );
 }
 
 fn late(case: &mut Case, reads: u64, chunks: u64, spells: u64) {
-    (case.counts.late_reads, case.counts.late_chunks, case.health.late_spells) = (reads, chunks, spells);
+    (
+        case.counts.late_reads,
+        case.counts.late_chunks,
+        case.health.late_spells,
+    ) = (reads, chunks, spells);
 }
 
 #[test]
@@ -103,18 +150,34 @@ fn one_spike_fails_nothing() {
     expect(Valid, "", |case| case.server[9].waiting = Some(5.0));
     expect(Valid, "", |case| case.server[9].running = Some(1.0));
     expect(Valid, "", |case| {
-        (case.seconds[3].tokens, case.seconds[3].stalled_ns, case.seconds[4].tokens) = (0, 10 * SECOND, 1000)
+        (
+            case.seconds[3].tokens,
+            case.seconds[3].stalled_ns,
+            case.seconds[4].tokens,
+        ) = (0, 10 * SECOND, 1000)
     });
 }
 
 #[test]
 fn an_agent_that_falls_behind_is_named() {
-    expect(ClientLimited, "agent gpu-02 read 31% of chunks late", |case| late(case, 2000, 4650, 900));
-    expect(ClientLimited, "read 2.7% of chunks late", |case| late(case, 200, 400, 20));
+    expect(
+        ClientLimited,
+        "agent gpu-02 read 31% of chunks late",
+        |case| late(case, 2000, 4650, 900),
+    );
+    expect(ClientLimited, "read 2.7% of chunks late", |case| {
+        late(case, 200, 400, 20)
+    });
     expect(Valid, "", |case| late(case, 100, 200, 20));
-    expect(ClientLimited, "later than a gap", |case| case.health.lag = Some(times(&[(1, 500), (25, 100)])));
-    expect(Valid, "", |case| case.health.lag = Some(times(&[(1, 500), (15, 100)])));
-    expect(ClientLimited, "idle between requests", |case| case.counts.turnaround_ns = 30 * SECOND);
+    expect(ClientLimited, "later than a gap", |case| {
+        case.health.lag = Some(times(&[(1, 500), (25, 100)]))
+    });
+    expect(Valid, "", |case| {
+        case.health.lag = Some(times(&[(1, 500), (15, 100)]))
+    });
+    expect(ClientLimited, "idle between requests", |case| {
+        case.counts.turnaround_ns = 30 * SECOND
+    });
 }
 
 #[test]
@@ -127,8 +190,12 @@ fn lag_without_kernel_stamps_counts_sooner() {
 
 #[test]
 fn a_starved_agent_is_client_limited_once_that_delays_reads() {
-    let throttle =
-        |case: &mut Case| (case.health.cgroup_periods, case.health.cgroup_throttled_periods) = (Some(300), Some(200));
+    let throttle = |case: &mut Case| {
+        (
+            case.health.cgroup_periods,
+            case.health.cgroup_throttled_periods,
+        ) = (Some(300), Some(200))
+    };
     expect(Valid, "", throttle);
     expect(ClientLimited, "throttled in 67%", |case| {
         throttle(case);
@@ -148,23 +215,27 @@ fn a_stall_that_prefill_explains_is_no_fault() {
             .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, waiting_ns))
     };
     expect(Valid, "", |case| stall(case, SECOND));
-    expect(Suspect, "stalls: streams stood still for 12%", |case| stall(case, 0));
+    expect(Suspect, "stalls: streams stood still for 12%", |case| {
+        stall(case, 0)
+    });
 }
 
 #[test]
 fn the_servers_count_may_differ_by_two_percent() {
     let scale = |case: &mut Case, factor: f64| {
-        case.server
-            .iter_mut()
-            .for_each(|reading| reading.output_tokens = reading.output_tokens.map(|tokens| tokens * factor))
+        case.server.iter_mut().for_each(|reading| {
+            reading.output_tokens = reading.output_tokens.map(|tokens| tokens * factor)
+        })
     };
     expect(Valid, "", |case| scale(case, 1.015));
     expect(Suspect, "31% are missing", |case| scale(case, 1.0 / 0.69));
-    expect(Suspect, "only some of the workers", |case| scale(case, 0.97));
+    expect(Suspect, "only some of the workers", |case| {
+        scale(case, 0.97)
+    });
     expect(Valid, "", |case| {
-        case.server
-            .iter_mut()
-            .for_each(|reading| (reading.output_tokens, reading.output_counted_at_end) = (Some(7.0), true))
+        case.server.iter_mut().for_each(|reading| {
+            (reading.output_tokens, reading.output_counted_at_end) = (Some(7.0), true)
+        })
     });
 }
 
@@ -181,20 +252,31 @@ fn counters_that_fall_are_not_used() {
 #[test]
 fn a_lasting_queue_is_saturation_and_excuses_drift() {
     let drift = |case: &mut Case| {
-        case.seconds.iter_mut().zip(0..).for_each(|(second, at)| second.tokens = 810 - 20 * at);
-        case.server.iter_mut().for_each(|reading| reading.output_tokens = None);
+        case.seconds
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(second, at)| second.tokens = 810 - 20 * at);
+        case.server
+            .iter_mut()
+            .for_each(|reading| reading.output_tokens = None);
     };
     expect(Suspect, "steadiness", drift);
     expect(Saturated, "4.00 requests waiting", |case| {
         drift(case);
-        case.server.iter_mut().for_each(|reading| (reading.running, reading.waiting) = (Some(6.0), Some(4.0)));
+        case.server
+            .iter_mut()
+            .for_each(|reading| (reading.running, reading.waiting) = (Some(6.0), Some(4.0)));
     });
 }
 
 #[test]
 fn a_stall_of_cached_prompts_is_not_put_down_to_prefill() {
     expect(Suspect, "stalls: streams stood still", |case| {
-        (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (10, 81_920, 81_920);
+        (
+            case.counts.caches_counted,
+            case.counts.cached_tokens,
+            case.counts.cache_base_tokens,
+        ) = (10, 81_920, 81_920);
         case.seconds[10..14]
             .iter_mut()
             .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, SECOND));
@@ -203,27 +285,41 @@ fn a_stall_of_cached_prompts_is_not_put_down_to_prefill() {
 
 #[test]
 fn requests_that_are_never_answered_are_suspect() {
-    expect(Suspect, "hangs: 2 requests had no token after 30.0 s", |case| {
-        (case.counts.unanswered, case.counts.unanswered_ns) = (2, 60 * SECOND)
+    expect(
+        Suspect,
+        "hangs: 2 requests had no token after 30.0 s",
+        |case| (case.counts.unanswered, case.counts.unanswered_ns) = (2, 60 * SECOND),
+    );
+    expect(Valid, "", |case| {
+        (case.counts.unanswered, case.counts.unanswered_ns) = (2, SECOND / 10)
     });
-    expect(Valid, "", |case| (case.counts.unanswered, case.counts.unanswered_ns) = (2, SECOND / 10));
 }
 
 #[test]
 fn an_estimate_that_the_text_belies_is_suspect() {
-    expect(Suspect, "40.0 bytes long", |case| (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 40_000));
-    expect(Valid, "", |case| (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 5000));
+    expect(Suspect, "40.0 bytes long", |case| {
+        (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 40_000)
+    });
+    expect(Valid, "", |case| {
+        (case.counts.guessed_tokens, case.counts.guessed_bytes) = (1000, 5000)
+    });
 }
 
 #[test]
 fn replies_that_come_whole_were_buffered() {
-    expect(Suspect, "replies came whole", |case| (case.counts.completed, case.counts.chunks) = (100, 100));
+    expect(Suspect, "replies came whole", |case| {
+        (case.counts.completed, case.counts.chunks) = (100, 100)
+    });
 }
 
 #[test]
 fn replies_that_leave_out_their_cached_tokens_had_none() {
     expect(Suspect, "cache: only 10%", |case| {
-        (case.counts.caches_counted, case.counts.cached_tokens, case.counts.cache_base_tokens) = (1, 8192, 81_920)
+        (
+            case.counts.caches_counted,
+            case.counts.cached_tokens,
+            case.counts.cache_base_tokens,
+        ) = (1, 8192, 81_920)
     });
 }
 
@@ -231,7 +327,10 @@ fn replies_that_leave_out_their_cached_tokens_had_none() {
 fn a_window_that_holds_only_the_decode_of_a_cycle_is_suspect() {
     let of = |ttft_s: u64| {
         move |case: &mut Case| {
-            (case.counts.outputs_counted, case.counts.counted_output_tokens) = (10, 40_960);
+            (
+                case.counts.outputs_counted,
+                case.counts.counted_output_tokens,
+            ) = (10, 40_960);
             case.counts.asked_output_tokens = 40_960;
             case.millis = [ttft_s * 1000, ttft_s * 1000 + 81_920];
         }

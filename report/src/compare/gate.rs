@@ -31,17 +31,29 @@ impl Rules {
                 .ok_or_else(|| wrong("write a rule like throughput:-5% or ttft.p99:+10%".into()))?;
             let measure = Measure::parse(name).map_err(wrong)?;
             let sign = if measure.is_time() { "+" } else { "-" };
-            let percent = bound
-                .strip_suffix('%')
-                .and_then(|number| number.strip_prefix(sign).unwrap_or(number).parse::<f64>().ok());
-            let percent =
-                percent.filter(|percent| (0.0..1e6).contains(percent) && (sign == "+" || !bound.starts_with('+')));
+            let percent = bound.strip_suffix('%').and_then(|number| {
+                number
+                    .strip_prefix(sign)
+                    .unwrap_or(number)
+                    .parse::<f64>()
+                    .ok()
+            });
+            let percent = percent.filter(|percent| {
+                (0.0..1e6).contains(percent) && (sign == "+" || !bound.starts_with('+'))
+            });
             Ok((
                 measure,
-                percent.ok_or_else(|| wrong(format!("give the change for the worse, such as {sign}5%")))? / 100.0,
+                percent.ok_or_else(|| {
+                    wrong(format!("give the change for the worse, such as {sign}5%"))
+                })? / 100.0,
             ))
         };
-        text.to_lowercase().replace(char::is_whitespace, "").split(',').map(rule).collect::<Result<_, _>>().map(Self)
+        text.to_lowercase()
+            .replace(char::is_whitespace, "")
+            .split(',')
+            .map(rule)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub(super) fn measures(&self) -> impl Iterator<Item = Measure> {
@@ -53,7 +65,13 @@ impl Rules {
             pairs
                 .iter()
                 .filter(move |pair| pair.standing == standing)
-                .map(|pair| format!("{}: {}", pair.cell, pair.reason.as_deref().unwrap_or_default()))
+                .map(|pair| {
+                    format!(
+                        "{}: {}",
+                        pair.cell,
+                        pair.reason.as_deref().unwrap_or_default()
+                    )
+                })
         };
         let mut gate = Gate {
             missed: told(Standing::Missing).collect(),
@@ -66,8 +84,15 @@ impl Rules {
                 .flat_map(|pair| pair.changes.iter().map(move |change| (pair, change)))
                 .filter(|(_, change)| change.metric == measure.name())
                 .collect();
-            let lacking = pairs.iter().filter(|pair| pair.missing_metrics.iter().any(|name| name == measure.name()));
-            gate.missed.extend(lacking.map(|pair| format!("{}: the new result has no {}", pair.cell, measure.name())));
+            let lacking = pairs.iter().filter(|pair| {
+                pair.missing_metrics
+                    .iter()
+                    .any(|name| name == measure.name())
+            });
+            gate.missed
+                .extend(lacking.map(|pair| {
+                    format!("{}: the new result has no {}", pair.cell, measure.name())
+                }));
             if is_search && measure.name() != "throughput" {
                 return Err(
                     "of two searches only the loads are compared, as throughput. Their latencies belong in the SLO"
@@ -75,7 +100,10 @@ impl Rules {
                 );
             }
             if changes.is_empty() && gate.missed.is_empty() && gate.untrusted.is_empty() {
-                return Err(format!("no cell has {} in both, so that rule could never fail", measure.name()));
+                return Err(format!(
+                    "no cell has {} in both, so that rule could never fail",
+                    measure.name()
+                ));
             }
             for (pair, change) in changes
                 .into_iter()

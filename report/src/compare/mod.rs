@@ -85,14 +85,28 @@ enum Standing {
 }
 
 /// Each result comes with its name. Unlike workloads are refused.
-pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> Result<Comparison, String> {
+pub fn compare(
+    base: (&str, &Run),
+    new: (&str, &Run),
+    rules: Option<&Rules>,
+) -> Result<Comparison, String> {
     setup::require_alike(base.1, new.1)?;
     let mut measures = Measure::usual();
-    measures
-        .extend(rules.iter().flat_map(|rules| rules.measures()).filter(|measure| !Measure::usual().contains(measure)));
+    measures.extend(
+        rules
+            .iter()
+            .flat_map(|rules| rules.measures())
+            .filter(|measure| !Measure::usual().contains(measure)),
+    );
     let (before, after) = (groups(base.1), groups(new.1));
-    let is_twin = |one: &[&Cell], other: &[&Cell]| base.1.is_search() || Load::of(one[0]) == Load::of(other[0]);
-    if !base.1.is_search() && !before.iter().any(|one| after.iter().any(|other| is_twin(one, other))) {
+    let is_twin = |one: &[&Cell], other: &[&Cell]| {
+        base.1.is_search() || Load::of(one[0]) == Load::of(other[0])
+    };
+    if !base.1.is_search()
+        && !before
+            .iter()
+            .any(|one| after.iter().any(|other| is_twin(one, other)))
+    {
         let loads = |groups: &[Vec<&Cell>]| {
             groups
                 .iter()
@@ -111,7 +125,11 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
         if base.1.is_search() {
             "the search's answer".into()
         } else {
-            Cell { repeat: 0, ..group[0].as_planned() }.label()
+            Cell {
+                repeat: 0,
+                ..group[0].as_planned()
+            }
+            .label()
         }
     };
     let lone = |group: &[&Cell], standing, side| Pair {
@@ -135,9 +153,13 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
             .filter(|other| !before.iter().any(|one| is_twin(one, other)))
             .map(|other| lone(other, Standing::Added, "new")),
     );
-    let mut gate = rules.map(|rules| rules.judge(&cells, base.1.is_search())).transpose()?;
+    let mut gate = rules
+        .map(|rules| rules.judge(&cells, base.1.is_search()))
+        .transpose()?;
     if let Some(gate) = &mut gate {
-        gate.missed.extend((base.1.complete && !new.1.complete).then(|| "the new run is incomplete".into()));
+        gate.missed.extend(
+            (base.1.complete && !new.1.complete).then(|| "the new run is incomplete".into()),
+        );
         gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
     }
     let incomplete = [base, new].into_iter().filter(|(_, run)| !run.complete);
@@ -152,7 +174,13 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
             .chain(searches::understatement([base.1, new.1]))
             .collect(),
         differences: setup::differences(base.1, new.1),
-        token_times: base.1.diagnosis.token_time.clone().zip(new.1.diagnosis.token_time.clone()).map(Into::into),
+        token_times: base
+            .1
+            .diagnosis
+            .token_time
+            .clone()
+            .zip(new.1.diagnosis.token_time.clone())
+            .map(Into::into),
         cells,
         gate,
     })
@@ -161,11 +189,18 @@ pub fn compare(base: (&str, &Run), new: (&str, &Run), rules: Option<&Rules>) -> 
 /// The cells that ran, each with its repeats. A search has only its answer.
 fn groups(run: &Run) -> Vec<Vec<&Cell>> {
     if run.is_search() {
-        return run.confirming_cell().into_iter().map(|cell| vec![cell]).collect();
+        return run
+            .confirming_cell()
+            .into_iter()
+            .map(|cell| vec![cell])
+            .collect();
     }
     let mut groups: Vec<Vec<&Cell>> = Vec::new();
     for cell in run.cells.iter().filter(|cell| cell.status.has_run()) {
-        match groups.iter_mut().find(|group| Load::of(group[0]) == Load::of(cell)) {
+        match groups
+            .iter_mut()
+            .find(|group| Load::of(group[0]) == Load::of(cell))
+        {
             Some(group) => group.push(cell),
             None => groups.push(vec![cell]),
         }
@@ -180,27 +215,52 @@ fn pair(cell: String, sides: [&[&Cell]; 2], runs: [&Run; 2], measures: &[Measure
         Some(format!(
             "it is {} in the {side} result ({})",
             cell.status.words(),
-            cell.faults().map(|check| check.name.as_str()).collect::<Vec<_>>().join(", ")
+            cell.faults()
+                .map(|check| check.name.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
         ))
     });
-    let [before, after] = sides.map(|cells| mean(cells.iter().filter_map(|cell| cell.prompt_tokens_mean)));
-    let allowed = if sides[0][0].workload.is_some() { 0.25 } else { 0.05 };
-    let unlike = before.zip(after).filter(|(before, after)| (after - before).abs() > allowed * before + 8.0);
-    let reason =
-        untrusted.or_else(|| searches::doubt(runs)).or(unlike
-            .map(|(before, after)| format!("its prompts had {} tokens, and then {}", figure(before), figure(after))));
+    let [before, after] =
+        sides.map(|cells| mean(cells.iter().filter_map(|cell| cell.prompt_tokens_mean)));
+    let allowed = if sides[0][0].workload.is_some() {
+        0.25
+    } else {
+        0.05
+    };
+    let unlike = before
+        .zip(after)
+        .filter(|(before, after)| (after - before).abs() > allowed * before + 8.0);
+    let reason = untrusted
+        .or_else(|| searches::doubt(runs))
+        .or(unlike.map(|(before, after)| {
+            format!(
+                "its prompts had {} tokens, and then {}",
+                figure(before),
+                figure(after)
+            )
+        }));
     let changes = measures
         .iter()
         .filter(|_| reason.is_none())
         .filter_map(|measure| Change::of(measure, sides, is_search))
         .collect();
-    let is_lost =
-        |measure: &&Measure| !is_search && reason.is_none() && measure.is_in(sides[0]) && !measure.is_in(sides[1]);
-    let missing_metrics = measures.iter().filter(is_lost).map(|measure| measure.name().into()).collect();
+    let is_lost = |measure: &&Measure| {
+        !is_search && reason.is_none() && measure.is_in(sides[0]) && !measure.is_in(sides[1])
+    };
+    let missing_metrics = measures
+        .iter()
+        .filter(is_lost)
+        .map(|measure| measure.name().into())
+        .collect();
     Pair {
         cell,
         load: (!is_search).then(|| Load::of(sides[0][0])),
-        standing: if reason.is_some() { Standing::Untrusted } else { Standing::Compared },
+        standing: if reason.is_some() {
+            Standing::Untrusted
+        } else {
+            Standing::Compared
+        },
         reason,
         changes,
         missing_metrics,

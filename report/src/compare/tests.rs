@@ -13,7 +13,10 @@ fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
     let noise = std::iter::successors(Some(normal()), |before| {
         Some(memory * before + (1.0 - memory * memory).sqrt() * normal())
     });
-    let seconds: Vec<f64> = noise.take(30).map(|noise| speed * (1.0 + 0.02 * noise)).collect();
+    let seconds: Vec<f64> = noise
+        .take(30)
+        .map(|noise| speed * (1.0 + 0.02 * noise))
+        .collect();
     let speed = mean(seconds.iter().copied()).unwrap();
     let output_tokens_per_s_ci95 = interval(speed, &batch_means(&seconds).unwrap());
     let cell = Cell {
@@ -23,11 +26,18 @@ fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
         output_tokens_per_s_ci95,
         ..Cell::default()
     };
-    Run { cells: vec![cell], ..Run::default() }
+    Run {
+        cells: vec![cell],
+        ..Run::default()
+    }
 }
 
 fn gate(base: &Run, new: &Run, rules: &str) -> Result<Gate, String> {
-    Ok(compare(("a", base), ("b", new), Some(&Rules::parse(rules)?))?.gate.unwrap())
+    Ok(
+        compare(("a", base), ("b", new), Some(&Rules::parse(rules)?))?
+            .gate
+            .unwrap(),
+    )
 }
 
 #[test]
@@ -36,39 +46,84 @@ fn under_correlated_noise_the_gate_spares_the_unchanged_and_catches_a_tenth() {
     for memory in [0.0, 0.8, 0.95] {
         let [unchanged, slower] = [1000.0, 900.0].map(|speed| {
             let mut fails = || {
-                !gate(&measured(1000.0, memory, &mut rng), &measured(speed, memory, &mut rng), "throughput:-5%")
-                    .unwrap()
-                    .missed
-                    .is_empty()
+                !gate(
+                    &measured(1000.0, memory, &mut rng),
+                    &measured(speed, memory, &mut rng),
+                    "throughput:-5%",
+                )
+                .unwrap()
+                .missed
+                .is_empty()
             };
             (0..1000).filter(|_| fails()).count()
         });
-        println!("memory {memory}: {unchanged} of 1,000 unchanged pairs and {slower} slower ones fail");
-        assert!(unchanged < 50 && slower > 950, "{memory}: {unchanged}, {slower}");
+        println!(
+            "memory {memory}: {unchanged} of 1,000 unchanged pairs and {slower} slower ones fail"
+        );
+        assert!(
+            unchanged < 50 && slower > 950,
+            "{memory}: {unchanged}, {slower}"
+        );
     }
 }
 
 #[test]
 fn nothing_passes_in_silence() {
     let mut base = measured(1000.0, 0.0, &mut fastrand::Rng::with_seed(1));
-    base.cells.push(Cell { context_tokens: 512, ..base.cells[0].clone() });
-    let with =
-        |status| Run { cells: vec![base.cells[0].clone(), Cell { status, ..base.cells[1].clone() }], ..base.clone() };
+    base.cells.push(Cell {
+        context_tokens: 512,
+        ..base.cells[0].clone()
+    });
+    let with = |status| Run {
+        cells: vec![
+            base.cells[0].clone(),
+            Cell {
+                status,
+                ..base.cells[1].clone()
+            },
+        ],
+        ..base.clone()
+    };
     assert_eq!(
-        gate(&base, &with(Status::OverCapacity), "throughput:-5%").unwrap().missed,
+        gate(&base, &with(Status::OverCapacity), "throughput:-5%")
+            .unwrap()
+            .missed,
         ["512 x 1: only the base result has it"]
     );
-    assert_eq!(gate(&base, &with(Status::Suspect), "throughput:-5%").unwrap().untrusted.len(), 1);
-    assert!(gate(&base, &base, "latency.p99:+5%").unwrap_err().contains("could never fail"));
-    for rules in ["", "throughput", "throughput:+5%", "ttft.p99:-5%", "ttft.p42:5%", "speed:-5%", "throughput:-5"] {
+    assert_eq!(
+        gate(&base, &with(Status::Suspect), "throughput:-5%")
+            .unwrap()
+            .untrusted
+            .len(),
+        1
+    );
+    assert!(
+        gate(&base, &base, "latency.p99:+5%")
+            .unwrap_err()
+            .contains("could never fail")
+    );
+    for rules in [
+        "",
+        "throughput",
+        "throughput:+5%",
+        "ttft.p99:-5%",
+        "ttft.p42:5%",
+        "speed:-5%",
+        "throughput:-5",
+    ] {
         assert!(Rules::parse(rules).is_err(), "{rules}");
     }
 }
 
 #[test]
 fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_does_not() {
-    let one = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1)).cells.remove(0);
-    let of = |cells: &[Cell]| Run { cells: cells.into(), ..Run::default() };
+    let one = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1))
+        .cells
+        .remove(0);
+    let of = |cells: &[Cell]| Run {
+        cells: cells.into(),
+        ..Run::default()
+    };
     let speeds = |speeds: [f64; 3]| {
         of(&speeds.map(|speed| Cell {
             output_tokens_per_s: Some(speed),
@@ -76,16 +131,34 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_do
             ..one.clone()
         }))
     };
-    assert_eq!(gate(&speeds([500.0; 3]), &speeds([400.0, 400.0, 100.0]), "throughput:-5%").unwrap().missed.len(), 1);
+    assert_eq!(
+        gate(
+            &speeds([500.0; 3]),
+            &speeds([400.0, 400.0, 100.0]),
+            "throughput:-5%"
+        )
+        .unwrap()
+        .missed
+        .len(),
+        1
+    );
 
     let ttft = |p99: Option<f64>| {
         of(&[Cell {
-            ttft_ms: p99.map(|p99| Summary { p99, too_few_for: Summary::too_few(6), ..Summary::default() }),
+            ttft_ms: p99.map(|p99| Summary {
+                p99,
+                too_few_for: Summary::too_few(6),
+                ..Summary::default()
+            }),
             ..one.clone()
         }])
     };
-    let missed = [Some(120.0), Some(300.0), None]
-        .map(|p99| gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%").unwrap().missed.len());
+    let missed = [Some(120.0), Some(300.0), None].map(|p99| {
+        gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%")
+            .unwrap()
+            .missed
+            .len()
+    });
     assert_eq!(missed, [0, 1, 1]);
 }
 
@@ -93,61 +166,128 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_do
 fn the_ttft_of_one_request_shows_only_a_large_change() {
     let with = |p50| {
         let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
-        run.cells[0].ttft_ms = Some(Summary { count: 1, p50, ..Summary::default() });
+        run.cells[0].ttft_ms = Some(Summary {
+            count: 1,
+            p50,
+            ..Summary::default()
+        });
         run
     };
-    assert_eq!([120.0, 300.0].map(|p50| gate(&with(100.0), &with(p50), "ttft:+10%").unwrap().passed), [true, false]);
+    assert_eq!(
+        [120.0, 300.0].map(|p50| gate(&with(100.0), &with(p50), "ttft:+10%").unwrap().passed),
+        [true, false]
+    );
 }
 
 #[test]
 fn fits_are_set_side_by_side_if_they_have_the_same_parts() {
     let with = |per_k_context_ms| {
         let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
-        run.diagnosis.token_time = Some(TokenTime { fixed_ms: 7.0, per_k_context_ms, ..TokenTime::default() });
+        run.diagnosis.token_time = Some(TokenTime {
+            fixed_ms: 7.0,
+            per_k_context_ms,
+            ..TokenTime::default()
+        });
         run
     };
-    let text = |new| compare(("a", &with(Some(3.9))), ("b", &with(new)), None).unwrap().render(Style::Markdown);
-    assert!(text(Some(0.2)).contains("| 3.90 | 0.200 |") && !text(None).contains("as fitted"), "{}", text(Some(0.2)));
+    let text = |new| {
+        compare(("a", &with(Some(3.9))), ("b", &with(new)), None)
+            .unwrap()
+            .render(Style::Markdown)
+    };
+    assert!(
+        text(Some(0.2)).contains("| 3.90 | 0.200 |") && !text(None).contains("as fitted"),
+        "{}",
+        text(Some(0.2))
+    );
     assert!(text(None).contains("The run of b is incomplete"));
 }
 
 #[test]
 fn a_search_that_met_its_upper_end_is_compared_only_with_one_that_gave_way_below() {
     let search = |outcome, rate: f64| {
-        let cell = |rate| Cell { phase: Phase::Rate, rate_per_s: Some(rate), status: Status::Valid, ..Cell::default() };
+        let cell = |rate| Cell {
+            phase: Phase::Rate,
+            rate_per_s: Some(rate),
+            status: Status::Valid,
+            ..Cell::default()
+        };
         let failing_cell = (outcome == Found).then_some(1);
-        let search = Some(Search { outcome, confirming_cell: Some(0), failing_cell, ..Search::default() });
-        Run { cells: vec![cell(rate), cell(rate * 1.05)], search, complete: true, ..Run::default() }
+        let search = Some(Search {
+            outcome,
+            confirming_cell: Some(0),
+            failing_cell,
+            ..Search::default()
+        });
+        Run {
+            cells: vec![cell(rate), cell(rate * 1.05)],
+            search,
+            complete: true,
+            ..Run::default()
+        }
     };
-    let (capped, small, large) = (search(EverythingPasses, 8.0), search(Found, 2.0), search(Found, 20.0));
-    let found = [(&capped, &small), (&small, &capped), (&large, &capped), (&capped, &capped)].map(|(base, new)| {
+    let (capped, small, large) = (
+        search(EverythingPasses, 8.0),
+        search(Found, 2.0),
+        search(Found, 20.0),
+    );
+    let found = [
+        (&capped, &small),
+        (&small, &capped),
+        (&large, &capped),
+        (&capped, &capped),
+    ]
+    .map(|(base, new)| {
         let gate = gate(base, new, "throughput:-5%").unwrap();
         (gate.missed.len(), gate.untrusted.len())
     });
     assert_eq!(found, [(1, 0), (0, 0), (0, 1), (0, 1)]);
-    assert!(compare(("a", &capped), ("b", &small), None).unwrap().notes[0].contains("true change is larger"));
+    assert!(
+        compare(("a", &capped), ("b", &small), None).unwrap().notes[0]
+            .contains("true change is larger")
+    );
 }
 
 #[test]
 fn goodput_allows_for_the_chance_in_which_requests_meet_the_slo() {
     let with = |met: f64, started| {
         let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
-        (run.cells[0].slo_attainment, run.cells[0].goodput_requests_per_s) = (Some(met), Some(met * 10.0));
-        run.cells[0].requests = Some(Requests { started, ..Requests::default() });
+        (
+            run.cells[0].slo_attainment,
+            run.cells[0].goodput_requests_per_s,
+        ) = (Some(met), Some(met * 10.0));
+        run.cells[0].requests = Some(Requests {
+            started,
+            ..Requests::default()
+        });
         run
     };
     // 50 against 42 of 100 is 1.1 standard errors, and of 10,000 it is 11.
-    let passed = [100, 10_000].map(|count| gate(&with(0.5, count), &with(0.42, count), "goodput:-5%").unwrap().passed);
+    let passed = [100, 10_000].map(|count| {
+        gate(&with(0.5, count), &with(0.42, count), "goodput:-5%")
+            .unwrap()
+            .passed
+    });
     assert_eq!(passed, [true, false]);
 }
 
 #[test]
 fn an_interval_is_the_same_whichever_result_is_the_base() {
-    let [slow, fast] = [100.0, 300.0].map(|speed| measured(speed, 0.9, &mut fastrand::Rng::with_seed(3)));
+    let [slow, fast] =
+        [100.0, 300.0].map(|speed| measured(speed, 0.9, &mut fastrand::Rng::with_seed(3)));
     let [up, down] = [(&slow, &fast), (&fast, &slow)].map(|(base, new)| {
-        compare(("a", base), ("b", new), None).unwrap().cells.remove(0).changes.remove(0).change_ci95
+        compare(("a", base), ("b", new), None)
+            .unwrap()
+            .cells
+            .remove(0)
+            .changes
+            .remove(0)
+            .change_ci95
     });
-    assert!(((1.0 + up.low) * (1.0 + down.high) - 1.0).abs() < 1e-9, "{up:?}, {down:?}");
+    assert!(
+        ((1.0 + up.low) * (1.0 + down.high) - 1.0).abs() < 1e-9,
+        "{up:?}, {down:?}"
+    );
 }
 
 #[test]
@@ -155,6 +295,15 @@ fn an_unrecorded_launch_command_is_no_list_of_removed_flags() {
     let new = measured(100.0, 0.0, &mut fastrand::Rng::with_seed(3));
     let mut base = new.clone();
     base.setup.launch_command = Some("llama-server -c 8192 -np 4".into());
-    let differences = compare(("a", &base), ("b", &new), None).unwrap().differences;
-    assert_eq!(Vec::from_iter(differences.iter().map(|difference| difference.new.as_deref())), [Some("not recorded")]);
+    let differences = compare(("a", &base), ("b", &new), None)
+        .unwrap()
+        .differences;
+    assert_eq!(
+        Vec::from_iter(
+            differences
+                .iter()
+                .map(|difference| difference.new.as_deref())
+        ),
+        [Some("not recorded")]
+    );
 }

@@ -8,22 +8,37 @@ const FAILED: f64 = -4.0;
 
 /// The first repeat of a speed matrix. A cell that can't be trusted is written as a failure, with the reason.
 pub fn to_llm_inference_bench(run: &Run) -> Result<String, String> {
-    let cells =
-        |phase| run.cells.iter().filter(move |cell| cell.phase == phase && cell.workload.is_none() && cell.repeat == 0);
-    let results: Vec<_> = cells(Phase::Decode).filter(|cell| cell.status.has_run()).collect();
+    let cells = |phase| {
+        run.cells
+            .iter()
+            .filter(move |cell| cell.phase == phase && cell.workload.is_none() && cell.repeat == 0)
+    };
+    let results: Vec<_> = cells(Phase::Decode)
+        .filter(|cell| cell.status.has_run())
+        .collect();
     if results.is_empty() {
         return Err("that format needs a measured cell of the speed matrix".into());
     }
-    let levels = |value: fn(&Cell) -> u32| cells(Phase::Decode).map(value).collect::<std::collections::BTreeSet<_>>();
+    let levels = |value: fn(&Cell) -> u32| {
+        cells(Phase::Decode)
+            .map(value)
+            .collect::<std::collections::BTreeSet<_>>()
+    };
     let mut table = json!({});
     for cell in &results {
-        table[cell.context_tokens.to_string()][cell.streams().to_string()] =
-            cell.output_tokens_per_s.filter(|_| cell.status.is_trusted()).into();
+        table[cell.context_tokens.to_string()][cell.streams().to_string()] = cell
+            .output_tokens_per_s
+            .filter(|_| cell.status.is_trusted())
+            .into();
     }
     let prefills = cells(Phase::Prefill)
         .filter(|cell| cell.status.is_trusted())
         .filter_map(|cell| Some((cell.context_tokens.to_string(), prefill(cell)?)));
-    let mode = if run.workload.requests.is_some() { "request-count" } else { "duration" };
+    let mode = if run.workload.requests.is_some() {
+        "request-count"
+    } else {
+        "duration"
+    };
     let file = json!({
         "metadata": {
             "version": run.tool(),
@@ -65,8 +80,13 @@ fn prefill(cell: &Cell) -> Option<Value> {
 }
 
 fn result(cell: &Cell, mode: &str) -> Value {
-    let (requests, server) = (cell.requests.unwrap_or_default(), cell.server.clone().unwrap_or_default());
-    let speed = cell.output_tokens_per_s.filter(|_| cell.status.is_trusted());
+    let (requests, server) = (
+        cell.requests.unwrap_or_default(),
+        cell.server.clone().unwrap_or_default(),
+    );
+    let speed = cell
+        .output_tokens_per_s
+        .filter(|_| cell.status.is_trusted());
     let mut result = json!({
         "concurrency": cell.streams(),
         "context_tokens": cell.context_tokens,
@@ -91,10 +111,18 @@ fn result(cell: &Cell, mode: &str) -> Value {
         "avg_queue_reqs": server.waiting.unwrap_or(0.0),
         "capacity_limited": cell.status == Status::Saturated,
     });
-    for (metric, times) in
-        [("ttft", &cell.ttft_ms), ("inter_token_latency", &cell.tpot_ms), ("request_latency", &cell.latency_ms)]
-    {
-        let Summary { mean, p50, p90, p99, .. } = times.clone().unwrap_or_default();
+    for (metric, times) in [
+        ("ttft", &cell.ttft_ms),
+        ("inter_token_latency", &cell.tpot_ms),
+        ("request_latency", &cell.latency_ms),
+    ] {
+        let Summary {
+            mean,
+            p50,
+            p90,
+            p99,
+            ..
+        } = times.clone().unwrap_or_default();
         for (name, millis) in [("avg", mean), ("p50", p50), ("p90", p90), ("p99", p99)] {
             result[format!("{metric}_{name}")] = (millis / 1000.0).into();
         }

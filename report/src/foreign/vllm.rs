@@ -12,18 +12,38 @@ pub fn to_vllm(run: &Run) -> Result<String, String> {
         .filter(|cell| cell.phase != Phase::Prefill)
         .filter_map(|cell| Some(format!("{}\n", of_cell(run, cell)?)))
         .collect();
-    if lines.is_empty() { Err("it has no measured cell but prefill rows".into()) } else { Ok(lines) }
+    if lines.is_empty() {
+        Err("it has no measured cell but prefill rows".into())
+    } else {
+        Ok(lines)
+    }
 }
 
 fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
     let (requests, duration, speed) = (cell.requests?, cell.measured_s?, cell.output_tokens_per_s?);
     let request_rate = cell.requests_per_s.unwrap_or(0.0);
-    let input_tokens =
-        (cell.prompt_tokens_mean.unwrap_or(cell.context_tokens.into()) * request_rate * duration).round();
-    let backend = if run.workload.endpoint == "completions" { "openai" } else { "openai-chat" };
-    let burstiness = run.workload.arrival.as_deref().map_or(Some(1.0), |arrival| {
-        if arrival == "poisson" { Some(1.0) } else { arrival.strip_prefix("gamma:")?.parse().ok() }
-    });
+    let input_tokens = (cell
+        .prompt_tokens_mean
+        .unwrap_or(cell.context_tokens.into())
+        * request_rate
+        * duration)
+        .round();
+    let backend = if run.workload.endpoint == "completions" {
+        "openai"
+    } else {
+        "openai-chat"
+    };
+    let burstiness = run
+        .workload
+        .arrival
+        .as_deref()
+        .map_or(Some(1.0), |arrival| {
+            if arrival == "poisson" {
+                Some(1.0)
+            } else {
+                arrival.strip_prefix("gamma:")?.parse().ok()
+            }
+        });
     let mut object = json!({
         "date": run.started_at.as_deref().unwrap_or_default().replace(['-', ':', 'Z'], "").replace('T', "-"),
         "endpoint_type": backend,
@@ -53,9 +73,15 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         ("tpot", &cell.tpot_ms),
         ("itl", &cell.chunk_gap_ms),
         ("e2el", &cell.latency_ms),
-        ("e2el_including_client_queue", &cell.latency_from_schedule_ms),
+        (
+            "e2el_including_client_queue",
+            &cell.latency_from_schedule_ms,
+        ),
     ];
-    for (metric, times) in metrics.into_iter().filter_map(|(metric, times)| Some((metric, times.as_ref()?))) {
+    for (metric, times) in metrics
+        .into_iter()
+        .filter_map(|(metric, times)| Some((metric, times.as_ref()?)))
+    {
         let values = [
             ("mean", Some(times.mean)),
             ("median", Some(times.p50)),
@@ -64,8 +90,9 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
             ("p95", Some(times.p95)),
             ("p99", Some(times.p99)),
         ];
-        for (name, value) in
-            values.into_iter().filter(|(_, value)| value.is_some_and(|value| value > 0.0 || metric != "tpot"))
+        for (name, value) in values
+            .into_iter()
+            .filter(|(_, value)| value.is_some_and(|value| value > 0.0 || metric != "tpot"))
         {
             object[format!("{name}_{metric}_ms")] = value.into();
         }

@@ -30,21 +30,37 @@ impl Axis {
 
     /// The range that holds these places, and about how many marks it gets.
     fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let (low, high) = (places.clone().fold(f64::MAX, f64::min), places.fold(0.0, f64::max));
+        let (low, high) = (
+            places.clone().fold(f64::MAX, f64::min),
+            places.fold(0.0, f64::max),
+        );
         match self {
             Self::Linear => (0.0..if high > 0.0 { high * 1.08 } else { 1.0 }, 6),
-            _ => (low.floor() - 0.1..high.ceil() + 0.1, (high.ceil() - low.floor()) as usize + 2),
+            _ => (
+                low.floor() - 0.1..high.ceil() + 0.1,
+                (high.ceil() - low.floor()) as usize + 2,
+            ),
         }
     }
 
     fn label(self, place: f64) -> String {
-        let plain = |value: f64| if value >= 1000.0 { figure(value) } else { units::rate(value) };
+        let plain = |value: f64| {
+            if value >= 1000.0 {
+                figure(value)
+            } else {
+                units::rate(value)
+            }
+        };
         match self {
             Self::Linear => plain(place),
             _ if (place - place.round()).abs() > 0.01 => String::new(),
             Self::Decades => plain(10f64.powf(place.round())),
             Self::Tokens => units::tokens(place.round().exp2() as u32),
-            Self::Named(names) => names.get(place.round() as usize).copied().unwrap_or_default().into(),
+            Self::Named(names) => names
+                .get(place.round() as usize)
+                .copied()
+                .unwrap_or_default()
+                .into(),
         }
     }
 }
@@ -65,8 +81,10 @@ impl Chart {
         let ((x, x_name), (y, y_name)) = (self.x, self.y);
         let place = |point: &Point| (x.place(point.x), y.place(point.y));
         let all = self.lines.iter().flat_map(|line| &line.points).map(place);
-        let ((across, x_marks), (up, y_marks)) =
-            (x.span(all.clone().map(|place| place.0)), y.span(all.map(|place| place.1)));
+        let ((across, x_marks), (up, y_marks)) = (
+            x.span(all.clone().map(|place| place.0)),
+            y.span(all.map(|place| place.1)),
+        );
         let mut chart = ChartBuilder::on(area)
             .margin(10)
             .margin_right(20)
@@ -82,9 +100,19 @@ impl Chart {
             .y_label_formatter(&y_label)
             .x_desc(x_name)
             .y_desc(y_name);
-        mesh.max_light_lines(0).bold_line_style(GRID).axis_style(GRID).label_style(("sans-serif", 16)).draw().ok()?;
+        mesh.max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(("sans-serif", 16))
+            .draw()
+            .ok()?;
         for (line, colour) in self.lines.iter().zip(COLOURS.iter().cycle()) {
-            chart.draw_series(LineSeries::new(line.points.iter().map(place), colour.stroke_width(2))).ok()?;
+            chart
+                .draw_series(LineSeries::new(
+                    line.points.iter().map(place),
+                    colour.stroke_width(2),
+                ))
+                .ok()?;
             let dot = |point: &Point| {
                 if point.is_hollow {
                     Circle::new(place(point), 5, colour.stroke_width(2))
@@ -92,7 +120,14 @@ impl Chart {
                     Circle::new(place(point), 3, colour.filled())
                 }
             };
-            chart.draw_series(line.points.iter().filter(|_| line.points.len() <= 26).map(dot)).ok()?;
+            chart
+                .draw_series(
+                    line.points
+                        .iter()
+                        .filter(|_| line.points.len() <= 26)
+                        .map(dot),
+                )
+                .ok()?;
         }
         area.present().ok()
     }

@@ -26,7 +26,8 @@ impl Demand {
     pub fn parse(text: &str) -> Option<Self> {
         let one = |text: &str| {
             let text = text.to_lowercase().replace([' ', '_'], "");
-            let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+            let (number, unit) =
+                text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
             let value = number.parse::<f64>().ok().filter(|value| *value <= 1e12)?;
             let (what, per) = unit.split_once('/').unwrap_or((unit, ""));
             let seconds = [("s", 1.0), ("min", 60.0), ("h", 3600.0), ("day", 86_400.0)]
@@ -36,16 +37,30 @@ impl Demand {
             match what {
                 "" | "req" | "requests" => Some(Self::Requests(value / seconds?)),
                 "tok" | "tokens" => Some(Self::Tokens(value / seconds?)),
-                "users" | "user" if per.is_empty() => Some(Self::Users { count: value, context: None, speed: None }),
+                "users" | "user" if per.is_empty() => Some(Self::Users {
+                    count: value,
+                    context: None,
+                    speed: None,
+                }),
                 _ => None,
             }
         };
         let demand = if text.contains(',') {
             let rates = text
                 .split(',')
-                .map(|text| if let Self::Requests(rate) = one(text)? { Some(rate) } else { None })
+                .map(|text| {
+                    if let Self::Requests(rate) = one(text)? {
+                        Some(rate)
+                    } else {
+                        None
+                    }
+                })
                 .collect::<Option<_>>()?;
-            Self::Spells(Spells { rates, spell_s: None, lengths: None })
+            Self::Spells(Spells {
+                rates,
+                spell_s: None,
+                lengths: None,
+            })
         } else {
             one(text)?
         };
@@ -53,7 +68,11 @@ impl Demand {
     }
 
     pub(super) fn spells(&self) -> Option<&Spells> {
-        if let Self::Spells(spells) = self { Some(spells) } else { None }
+        if let Self::Spells(spells) = self {
+            Some(spells)
+        } else {
+            None
+        }
     }
 
     fn values(&self) -> &[f64] {
@@ -84,9 +103,22 @@ impl Demand {
 
 impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", if self.spells().is_some() { figure(self.peak()) } else { rate(self.peak()) }, self.unit())?;
+        write!(
+            f,
+            "{} {}",
+            if self.spells().is_some() {
+                figure(self.peak())
+            } else {
+                rate(self.peak())
+            },
+            self.unit()
+        )?;
         match self {
-            Self::Users { context: Some(context), speed: Some(speed), .. } => {
+            Self::Users {
+                context: Some(context),
+                speed: Some(speed),
+                ..
+            } => {
                 write!(f, " at {} and {speed} tok/s each", units::tokens(*context))
             }
             Self::Spells(spells) => {

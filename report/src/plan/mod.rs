@@ -107,15 +107,24 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
     for candidate in candidates {
         match capacity::of(candidate.run, &question.demand) {
             Ok(capacity) => options.push(size(question, candidate, capacity)),
-            Err(Refusal { is_untrusted, reason }) => {
-                unanswered.push(Unanswered { name: candidate.name.clone(), reason, is_untrusted })
-            }
+            Err(Refusal {
+                is_untrusted,
+                reason,
+            }) => unanswered.push(Unanswered {
+                name: candidate.name.clone(),
+                reason,
+                is_untrusted,
+            }),
         }
     }
     options.sort_by(|a, b| {
         a.is_lower_bound
             .cmp(&b.is_lower_bound)
-            .then(a.cost_per_hour.unwrap_or(a.gpus).total_cmp(&b.cost_per_hour.unwrap_or(b.gpus)))
+            .then(
+                a.cost_per_hour
+                    .unwrap_or(a.gpus)
+                    .total_cmp(&b.cost_per_hour.unwrap_or(b.gpus)),
+            )
             .then(b.capacity_per_replica.total_cmp(&a.capacity_per_replica))
     });
     let assumptions = [
@@ -144,7 +153,8 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
     // A quotient that is whole on paper may come out a hair above.
     let up = |value: f64| (value - 1e-9).ceil().max(1.0) as u64;
     let needed = |demand: f64, capacity: f64| {
-        up(demand / (capacity / behind * question.utilization)).saturating_add(question.spare.into())
+        up(demand / (capacity / behind * question.utilization))
+            .saturating_add(question.spare.into())
     };
     let (peak, unit) = (question.demand.peak(), question.demand.unit());
     let (replicas, one) = (needed(peak, capacity.value), capacity.value / behind);
@@ -154,12 +164,19 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
     } else {
         replicas.saturating_mul(up(each / node))
     };
-    let measured = capacity.cell.gpu.as_ref().filter(|gpu| !gpu.may_be_stale && f64::from(gpu.gpus) == behind * each);
-    let watts = candidate.watts.or(measured.and_then(|gpu| Some(gpu.watts? / f64::from(gpu.gpus))));
+    let measured = capacity
+        .cell
+        .gpu
+        .as_ref()
+        .filter(|gpu| !gpu.may_be_stale && f64::from(gpu.gpus) == behind * each);
+    let watts = candidate
+        .watts
+        .or(measured.and_then(|gpu| Some(gpu.watts? / f64::from(gpu.gpus))));
     let cost_per_hour = candidate.price.map(|price| price * gpus);
     let tokens_per_s = question.demand.mean() * capacity.tokens_per_s_a_unit;
-    let cost_per_million_output_tokens =
-        cost_per_hour.filter(|_| tokens_per_s > 0.0).map(|cost| cost / (tokens_per_s * 3600.0) * 1e6);
+    let cost_per_million_output_tokens = cost_per_hour
+        .filter(|_| tokens_per_s > 0.0)
+        .map(|cost| cost / (tokens_per_s * 3600.0) * 1e6);
 
     let mut arithmetic = capacity.basis.clone();
     arithmetic.push(format!(
@@ -186,14 +203,20 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
     }));
     arithmetic.extend(watts.map(|watts| format!("Power is {} x {} W.", rate(gpus), figure(watts))));
     let over_time = question.demand.spells().map(|spells| {
-        let replicas: Vec<_> = spells.rates.iter().map(|demand| needed(*demand, capacity.value)).collect();
-        let mean_replicas = replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
+        let replicas: Vec<_> = spells
+            .rates
+            .iter()
+            .map(|demand| needed(*demand, capacity.value))
+            .collect();
+        let mean_replicas =
+            replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
         OverTime {
             spell_s: spells.spell_s,
             mean_replicas,
             mean_gpus: mean_replicas * each,
-            mean_cost_per_million_output_tokens: cost_per_million_output_tokens
-                .map(|cost| cost * mean_replicas / replicas.iter().copied().max().unwrap_or(1) as f64),
+            mean_cost_per_million_output_tokens: cost_per_million_output_tokens.map(|cost| {
+                cost * mean_replicas / replicas.iter().copied().max().unwrap_or(1) as f64
+            }),
             mean_cost_per_hour: candidate.price.map(|price| price * mean_replicas * each),
             replicas,
         }
@@ -206,7 +229,10 @@ fn size(question: &Question, candidate: &Candidate, capacity: Capacity) -> Sizin
         may_hold_more: capacity.may_hold_more,
         capacity_per_replica: one,
         replicas,
-        replicas_range: [needed(peak, capacity.range.high), needed(peak, capacity.range.low)],
+        replicas_range: [
+            needed(peak, capacity.range.high),
+            needed(peak, capacity.range.low),
+        ],
         gpus,
         nodes,
         gpu_kilowatts: watts.map(|watts| watts * gpus / 1000.0),

@@ -34,7 +34,11 @@ impl SpellCounter {
         if span_s / spell_s > MOST_SPELLS {
             return Err("that makes over a million spells. Raise --spell.");
         }
-        Ok(Self { span_s, spell_s, sums: [0; 3].map(|_| vec![0.0; (span_s / spell_s).ceil() as usize]) })
+        Ok(Self {
+            span_s,
+            spell_s,
+            sums: [0; 3].map(|_| vec![0.0; (span_s / spell_s).ceil() as usize]),
+        })
     }
 
     /// A request, so long after the first row.
@@ -48,8 +52,15 @@ impl SpellCounter {
 
     /// None without any request.
     pub fn finish(self) -> Option<Spells> {
-        let Self { span_s, spell_s, sums } = self;
-        let ([rows, _, outputs], last) = (sums.each_ref().map(|sums| sums.iter().sum::<f64>()), sums[0].len() - 1);
+        let Self {
+            span_s,
+            spell_s,
+            sums,
+        } = self;
+        let ([rows, _, outputs], last) = (
+            sums.each_ref().map(|sums| sums.iter().sum::<f64>()),
+            sums[0].len() - 1,
+        );
         // The trace ends one mean gap after its last row. A short last spell takes in the one before, so chance makes no peak.
         let rest = (span_s * (1.0 + 1.0 / rows) - last as f64 * spell_s).min(spell_s);
         let [rates, prompts, replies] = sums.map(|sums| {
@@ -58,11 +69,22 @@ impl SpellCounter {
             } else {
                 sums[last] / rest
             };
-            sums[..last].iter().map(|sum| sum / spell_s).chain([of_last]).collect::<Vec<_>>()
+            sums[..last]
+                .iter()
+                .map(|sum| sum / spell_s)
+                .chain([of_last])
+                .collect::<Vec<_>>()
         });
         let peak = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
         let at_peak = [peak(&prompts), peak(&replies)].map(|tokens| tokens / peak(&rates));
-        let lengths = Lengths { mean_output: outputs / rows, at_peak };
-        (rows > 0.0).then_some(Spells { rates, spell_s: Some(spell_s), lengths: Some(lengths) })
+        let lengths = Lengths {
+            mean_output: outputs / rows,
+            at_peak,
+        };
+        (rows > 0.0).then_some(Spells {
+            rates,
+            spell_s: Some(spell_s),
+            lengths: Some(lengths),
+        })
     }
 }
