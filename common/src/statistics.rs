@@ -1,28 +1,44 @@
 //! Error bars and fits.
 
-use crate::result::Range;
+use nalgebra::{DMatrix, DVector};
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Seconds of one run are correlated, so an interval comes from this many batches of them.
-const BATCHES: usize = 5;
+pub const BATCHES: usize = 5;
+/// A normal variable lies within this many standard deviations of its mean 95 times in 100.
+pub const Z_95: f64 = 1.96;
+/// A column is no more than a blend of the others if they explain all but this share of it.
+const LEAST_INDEPENDENCE: f64 = 1e-7;
+
+/// A 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Range {
+    pub low: f64,
+    pub high: f64,
+}
 
 /// The means of five equal spans; none with fewer than five values.
 pub fn batch_means(values: &[f64]) -> Option<[f64; BATCHES]> {
     let count = values.len();
+    if count < BATCHES {
+        return None;
+    }
     // Each value is cut into five pieces, so that the spans are equal whatever the count.
-    let mean = |batch| {
-        (batch * count..(batch + 1) * count)
-            .map(|piece| values[piece / BATCHES])
-            .sum::<f64>()
-            / count as f64
-    };
-    (count >= BATCHES).then(|| std::array::from_fn(mean))
+    Some(std::array::from_fn(|batch| {
+        let pieces = batch * count..(batch + 1) * count;
+        pieces.map(|piece| values[piece / BATCHES]).sum::<f64>() / count as f64
+    }))
 }
 
 /// The arithmetic mean; none of nothing.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values
-        .into_iter()
-        .fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    let mut sum = 0.0;
+    let mut count = 0.0;
+    for value in values {
+        sum += value;
+        count += 1.0;
+    }
     (count > 0.0).then(|| sum / count)
 }
 
@@ -30,69 +46,59 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut sorted: Vec<f64> = values.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
-    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
+    let upper = sorted.get(sorted.len() / 2)?;
+    let lower = sorted[(sorted.len() - 1) / 2];
+    Some((upper + lower) / 2.0)
 }
 
-/// Student's 95% interval around `centre` for the mean of independent, non-negative samples.
+/// The part over the whole; none of nothing.
+pub fn ratio(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+/// Student's 95% interval around `centre`, for the mean of independent, non-negative samples. None
+/// with fewer than two.
 pub fn interval(centre: f64, samples: &[f64]) -> Option<Range> {
-    const T: [f64; 10] = [
-        12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228,
-    ];
-    let freedom = samples
-        .len()
-        .checked_sub(1)
-        .filter(|freedom| *freedom > 0)?;
+    let count = samples.len() as f64;
+    let freedom = count - 1.0;
+    let t = students_t_95(freedom)?;
     let average = mean(samples.iter().copied())?;
     let variance = samples
         .iter()
         .map(|sample| (sample - average).powi(2))
         .sum::<f64>()
-        / freedom as f64;
-    let t = T
-        .get(freedom - 1)
-        .copied()
-        .unwrap_or(1.96 + 2.65 / freedom as f64);
-    let half = t * (variance / samples.len() as f64).sqrt();
+        / freedom;
+    let half_width = t * (variance / count).sqrt();
     Some(Range {
-        low: (centre - half).max(0.0),
-        high: centre + half,
+        low: (centre - half_width).max(0.0),
+        high: centre + half_width,
     })
 }
 
-/// The weights that bring each row's weighted sum closest to its target; none if the columns aren't independent.
+/// To three decimals, as tables give it, so that an interval is the same on every machine and can
+/// be checked by hand.
+fn students_t_95(freedom: f64) -> Option<f64> {
+    let exact = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975);
+    Some((exact * 1000.0).round() / 1000.0)
+}
+
+/// The weights that bring each row's weighted sum closest to its target. None if the columns aren't
+/// independent.
 pub fn least_squares(rows: &[(Vec<f64>, f64)]) -> Option<Vec<f64>> {
-    let size = rows.first()?.0.len();
-    let product = |i: usize, j: usize| {
-        rows.iter()
-            .map(|(row, y)| row[i] * row.get(j).unwrap_or(y))
-            .sum::<f64>()
-    };
-    let mut system: Vec<Vec<f64>> = (0..size)
-        .map(|i| (0..=size).map(|j| product(i, j)).collect())
-        .collect();
-    for column in 0..size {
-        let pivot = system[column].clone();
-        if pivot[column] <= 1e-7 * product(column, column) {
+    let columns = rows.first()?.0.len();
+    if rows.len() < columns {
+        return None;
+    }
+    let terms = DMatrix::from_fn(rows.len(), columns, |row, column| rows[row].0[column]);
+    let targets = DVector::from_fn(rows.len(), |row, _| rows[row].1);
+    let (q, r) = terms.clone().qr().unpack();
+    for column in 0..columns {
+        if r[(column, column)].powi(2) <= LEAST_INDEPENDENCE * terms.column(column).norm_squared() {
             return None;
         }
-        for (_, row) in system
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, _)| *index != column)
-        {
-            let factor = row[column] / pivot[column];
-            row.iter_mut()
-                .zip(&pivot)
-                .for_each(|(value, above)| *value -= factor * above);
-        }
     }
-    Some(
-        system
-            .iter()
-            .enumerate()
-            .map(|(index, row)| row[size] / row[index])
-            .collect(),
-    )
+    let weights = r.solve_upper_triangular(&q.tr_mul(&targets))?;
+    Some(weights.iter().copied().collect())
 }
 
 #[cfg(test)]

@@ -2,16 +2,26 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use tokenswarm_common::text::{decode, peek};
 
 /// The most that one row may hold: a prompt of about four million tokens.
 const ROW_LIMIT: usize = 16 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
+/// Enough of the text to tell its format.
+const HEAD_BYTES: u64 = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// How zip and new workbooks, Parquet, old workbooks and zstd begin.
+const UNREADABLE_MAGIC: [&[u8]; 4] = [
+    b"PK\x03\x04",
+    b"PAR1",
+    b"\xd0\xcf\x11\xe0",
+    b"\x28\xb5\x2f\xfd",
+];
 
 /// It can be opened more than once.
 pub(crate) enum Source<'a> {
@@ -46,42 +56,29 @@ impl<'a> Source<'a> {
             #[cfg(any(test, fuzzing))]
             Self::Bytes(_, bytes) => Box::new(*bytes),
         };
-        let (mut start, mut bytes) = peek(raw)?;
-        if start.starts_with(&[0x1f, 0x8b]) {
-            (start, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
-        }
-        let unmarked = match start[..] {
-            [b'P', b'K', 3, 4]
-            | [b'P', b'A', b'R', b'1']
-            | [0xd0, 0xcf, 0x11, 0xe0]
-            | [0x28, 0xb5, 0x2f, 0xfd] => {
-                return Err(io::Error::other(
-                    "it is a workbook, Parquet, zip or zstd; save it as CSV or JSONL, plain or gzipped",
-                ));
-            }
-            [1..=127, 0, ..] => Some(UTF_16LE),
-            [0, 1..=127, ..] => Some(UTF_16BE),
-            _ => None,
+        let (start, raw) = peek(raw, GZIP_MAGIC.len() as u64)?;
+        let unzipped: Box<dyn Read> = if start == GZIP_MAGIC {
+            Box::new(MultiGzDecoder::new(raw))
+        } else {
+            Box::new(raw)
         };
-        let text = DecodeReaderBytesBuilder::new()
-            .encoding(unmarked)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes);
-        Ok(BufReader::with_capacity(
-            64 << 10,
-            Lines {
-                text: Box::new(text),
-                after_return: false,
-                in_row: Rc::default(),
-            },
-        ))
+        let (start, bytes) = peek(unzipped, 4)?;
+        if UNREADABLE_MAGIC.contains(&start.as_slice()) {
+            return Err(io::Error::other(
+                "it is a workbook, Parquet, zip or zstd; save it as CSV or JSONL, plain or gzipped",
+            ));
+        }
+        let lines = Lines {
+            text: Box::new(decode(bytes)?),
+            after_return: false,
+            in_row: Rc::default(),
+        };
+        Ok(BufReader::with_capacity(BUFFER_BYTES, lines))
     }
 
-    /// Enough of the text to tell its format.
     pub(crate) fn head(&self) -> io::Result<String> {
         let mut head = Vec::new();
-        self.open()?.take(64 << 10).read_to_end(&mut head)?;
+        self.open()?.take(HEAD_BYTES).read_to_end(&mut head)?;
         if head.contains(&0) {
             return Err(io::Error::other(
                 "it isn't text; save it as CSV or JSONL, in UTF-8 or UTF-16",
@@ -89,12 +86,6 @@ impl<'a> Source<'a> {
         }
         Ok(String::from_utf8_lossy(&head).into())
     }
-}
-
-fn peek<'a>(mut bytes: Box<dyn Read + 'a>) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(4).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
 }
 
 pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
@@ -124,10 +115,13 @@ impl Read for Lines<'_> {
             ));
         }
         loop {
-            let (count, mut kept) = (self.text.read(buffer)?, 0);
+            let count = self.text.read(buffer)?;
+            let mut kept = 0;
             for index in 0..count {
                 let byte = buffer[index];
-                if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
+                let ends_crlf = self.after_return && byte == b'\n';
+                self.after_return = byte == b'\r';
+                if !ends_crlf {
                     buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
                     kept += 1;
                 }

@@ -69,9 +69,9 @@ pub(crate) fn of_row(target: &Target, ask: Ask, row: &str) -> String {
 /// A row's own fields, then ours, then the user's.
 fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {
     let mut fields = Value::from(own);
-    overlay(
+    json_patch::merge(
         &mut fields,
-        json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens}),
+        &json!({"model": target.model, "stream": true, "max_tokens": ask.max_tokens}),
     );
     for extension in target.extensions() {
         match extension {
@@ -101,22 +101,12 @@ fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {
             _ => {}
         }
     }
-    overlay(&mut fields, extra_fields(target).into());
-    fields
-}
-
-/// A JSON merge patch (RFC 7386): objects merge, null removes, and anything else replaces.
-fn overlay(base: &mut Value, patch: Value) {
-    match (base, patch) {
-        (Value::Object(base), Value::Object(patch)) => {
-            for (name, value) in patch {
-                if value.is_null() {
-                    base.remove(&name);
-                } else {
-                    overlay(base.entry(name).or_insert(Value::Null), value);
-                }
-            }
-        }
-        (base, patch) => *base = patch,
+    let (patch, written): (Map<_, _>, Map<_, _>) = extra_fields(target)
+        .into_iter()
+        .partition(|(name, value)| value.is_null() || fields[name].is_object());
+    json_patch::merge(&mut fields, &patch.into());
+    for (name, value) in written {
+        fields[name] = value;
     }
+    fields
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::statistics::Range;
 use crate::units;
 
 /// A context length at a concurrency, and what was measured there.
@@ -136,7 +137,8 @@ impl Cell {
         self.rate_per_s.unwrap_or(self.streams().into())
     }
 
-    /// The cached part of its prompts, if that was so small that the rest's prefill shows in the TTFT.
+    /// The cached part of its prompts, if that was so small that the rest's prefill shows in the
+    /// TTFT.
     pub fn scant_cached_share(&self) -> Option<f64> {
         self.cached_share.filter(|share| *share < 0.8)
     }
@@ -270,14 +272,6 @@ pub enum Outcome {
     NotMeasured,
 }
 
-/// A 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Range {
-    pub low: f64,
-    pub high: f64,
-}
-
 /// started = completed + failed + unfinished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -344,7 +338,8 @@ impl Summary {
             .map(|statistic| statistic.1)
     }
 
-    /// The percentiles for which there is over a 5% chance that none of so many samples came from beyond them.
+    /// The percentiles for which there is over a 5% chance that none of so many samples came from
+    /// beyond them.
     pub fn too_few(count: u64) -> Vec<String> {
         [("p90", 29), ("p95", 59), ("p99", 299)]
             .into_iter()
