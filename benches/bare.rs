@@ -1,4 +1,5 @@
-//! The limit: a client that only waits, reads and keeps the kernel's stamps. It takes each read for one token.
+//! The limit: a client that only waits, reads and keeps the kernel's stamps. It takes each read for
+//! one token.
 
 use std::io::Write;
 
@@ -41,15 +42,14 @@ pub(crate) fn run(address: &str, streams: usize) {
         )
             .0
     };
-    // When each last heard or sent, the bytes of its reply so far, and the requests that it has left.
+    // When each last heard or sent, the bytes of its reply so far, and the requests that it has
+    // left.
     let mut states: Vec<_> = (0..streams).map(|place| (send(place), 0, ROUNDS)).collect();
     let [mut ttfts, mut gaps] = [5, 3].map(|digits| Histogram::<u64>::new(digits).unwrap());
-    let (mut events, mut space, mut control, mut open) = (
-        Events::with_capacity(1024),
-        vec![0; 1 << 16],
-        nix::cmsg_space!(nix::sys::time::TimeVal),
-        streams,
-    );
+    let mut events = Events::with_capacity(1024);
+    let mut space = vec![0; 1 << 16];
+    let mut control = nix::cmsg_space!(nix::sys::time::TimeVal);
+    let mut open = streams;
     while open > 0 {
         let _ = poll.poll(&mut events, None);
         for Token(place) in events.iter().map(mio::event::Event::token) {
@@ -70,7 +70,8 @@ pub(crate) fn run(address: &str, streams: usize) {
             }
             *bytes += count;
             if space[..count].ends_with(b"\r\n0\r\n\r\n") {
-                (*left, *bytes) = (*left - 1, 0);
+                *left -= 1;
+                *bytes = 0;
                 if *left > 0 {
                     *last = send(place)
                 } else {

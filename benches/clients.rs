@@ -28,7 +28,8 @@ pub(crate) enum Client {
     GuideLlm,
 }
 
-/// One run. Errors are the client's figure less the server's, in milliseconds: TTFT at p50 and p99, and the gap at p99.
+/// One run. Errors are the client's figure less the server's, in milliseconds: TTFT at p50 and p99,
+/// and the gap at p99.
 pub(crate) struct Heat {
     pub(crate) errors: [f64; 3],
     pub(crate) truth: [f64; 3],
@@ -63,9 +64,10 @@ impl Client {
         let (program, script) = match self {
             Self::Vllm => (
                 "vllm-rs",
-                "python3 -m venv fetch && fetch/bin/pip install -q huggingface_hub && fetch/bin/hf download \"$0\" tokenizer.json \
-                 && fetch/bin/pip download -q --no-deps vllm==0.35.0 && python3 -m zipfile -e vllm-*.whl wheel \
-                 && install wheel/vllm/vllm-rs . && rm -r wheel vllm-*.whl",
+                "python3 -m venv fetch && fetch/bin/pip install -q huggingface_hub && \
+                 fetch/bin/hf download \"$0\" tokenizer.json && fetch/bin/pip download -q \
+                 --no-deps vllm==0.35.0 && python3 -m zipfile -e vllm-*.whl wheel && install \
+                 wheel/vllm/vllm-rs . && rm -r wheel vllm-*.whl",
             ),
             Self::AiPerf => (
                 "aiperf/bin/aiperf",
@@ -92,37 +94,54 @@ impl Client {
         Command::new(rivals().join(program))
     }
 
-    /// All send chat requests of 128 tokens, each with a new prompt, and show no progress. We connect before
-    /// the clock starts, so a rival that can warm up gets a round of that.
+    /// All send chat requests of 128 tokens, each with a new prompt, and show no progress. We
+    /// connect before the clock starts, so a rival that can warm up gets a round of that.
     fn command(self, address: &str, streams: u32) -> Command {
         let requests = streams * ROUNDS;
         let (mut command, words) = match self {
-            Self::Tokenswarm | Self::OverTls => return self.ours(
-                address,
-                &format!(
-                    "--contexts 128 --cache cold --concurrency {streams} --requests {requests} --max-tokens {TOKENS}"
-                ),
+            Self::Tokenswarm | Self::OverTls => {
+                return self.ours(
+                    address,
+                    &format!(
+                        "--contexts 128 --cache cold --concurrency {streams} --requests \
+                         {requests} --max-tokens {TOKENS}"
+                    ),
+                );
+            }
+            Self::Bare => (
+                Command::new(std::env::current_exe().unwrap()),
+                format!("bare {address} {streams}"),
             ),
-            Self::Bare => (Command::new(std::env::current_exe().unwrap()), format!("bare {address} {streams}")),
             Self::Vllm => (
                 self.installed(),
                 format!(
-                    "bench serve --backend openai-chat --base-url http://{address} --endpoint /v1/chat/completions --model race --tokenizer {TOKENIZER} --dataset-name random \
-                 --random-input-len 128 --random-output-len {TOKENS} --max-concurrency {streams} --num-prompts {requests} --num-warmups {streams} --ignore-eos --disable-tqdm --metric-percentiles 50,99 --save-result --result-filename result.json"
+                    "bench serve --backend openai-chat --base-url http://{address} --endpoint \
+                     /v1/chat/completions --model race --tokenizer {TOKENIZER} --dataset-name \
+                     random --random-input-len 128 --random-output-len {TOKENS} --max-concurrency \
+                     {streams} --num-prompts {requests} --num-warmups {streams} --ignore-eos \
+                     --disable-tqdm --metric-percentiles 50,99 --save-result --result-filename \
+                     result.json"
                 ),
             ),
             Self::AiPerf => (
                 self.installed(),
                 format!(
-                    "profile --url http://{address} --model race --tokenizer {TOKENIZER} --endpoint-type chat --streaming --isl 128 --osl {TOKENS} --concurrency {streams} --request-count {requests} --warmup-request-count {streams} \
-                 --use-server-token-count --ui-type none --no-gpu-telemetry --no-server-metrics --artifact-dir ."
+                    "profile --url http://{address} --model race --tokenizer {TOKENIZER} \
+                     --endpoint-type chat --streaming --isl 128 --osl {TOKENS} --concurrency \
+                     {streams} --request-count {requests} --warmup-request-count {streams} \
+                     --use-server-token-count --ui-type none --no-gpu-telemetry \
+                     --no-server-metrics --artifact-dir ."
                 ),
             ),
             Self::GuideLlm => (
                 self.installed(),
                 format!(
-                    "run --backend kind=openai_http,target=http://{address},model=race --profile kind=concurrent,streams={streams} --constraint kind=max_requests,count={requests} \
-                 --tokenizer kind=huggingface_auto,model={TOKENIZER} --data kind=synthetic_text,prompt_tokens=128,output_tokens={TOKENS} --output kind=json,path=result.json --disable-progress"
+                    "run --backend kind=openai_http,target=http://{address},model=race --profile \
+                     kind=concurrent,streams={streams} --constraint \
+                     kind=max_requests,count={requests} --tokenizer \
+                     kind=huggingface_auto,model={TOKENIZER} --data \
+                     kind=synthetic_text,prompt_tokens=128,output_tokens={TOKENS} --output \
+                     kind=json,path=result.json --disable-progress"
                 ),
             ),
         };
@@ -150,17 +169,31 @@ impl Client {
             serde_json::from_slice::<Value>(&std::fs::read(folder.join(name)).unwrap()).unwrap()
         };
         let (json, pointers) = match self {
-            Self::Tokenswarm | Self::OverTls => {
-                (file("result.json"), ["/cells/0/ttft_ms/p50", "/cells/0/ttft_ms/p99", "/cells/0/chunk_gap_ms/p99"])
-            }
+            Self::Tokenswarm | Self::OverTls => (
+                file("result.json"),
+                [
+                    "/cells/0/ttft_ms/p50",
+                    "/cells/0/ttft_ms/p99",
+                    "/cells/0/chunk_gap_ms/p99",
+                ],
+            ),
             Self::Bare => (serde_json::from_str(printed).unwrap(), ["/0", "/1", "/2"]),
-            Self::Vllm => (file("result.json"), ["/median_ttft_ms", "/p99_ttft_ms", "/p99_itl_ms"]),
+            Self::Vllm => (
+                file("result.json"),
+                ["/median_ttft_ms", "/p99_ttft_ms", "/p99_itl_ms"],
+            ),
             Self::AiPerf => (
                 file("profile_export_aiperf.json"),
-                ["/time_to_first_token/p50", "/time_to_first_token/p99", "/inter_chunk_latency/p99"],
+                [
+                    "/time_to_first_token/p50",
+                    "/time_to_first_token/p99",
+                    "/inter_chunk_latency/p99",
+                ],
             ),
             Self::GuideLlm => (
-                file("result.json")["benchmarks"][0]["metrics"]["time_to_first_token_ms"]["successful"].take(),
+                file("result.json")["benchmarks"][0]["metrics"]["time_to_first_token_ms"]
+                    ["successful"]
+                    .take(),
                 ["/percentiles/p50", "/percentiles/p99", "/none"],
             ),
         };
@@ -207,7 +240,8 @@ impl Client {
         let mut command = command(&server.address);
         command.current_dir(folder.path());
         let mut process = on_core(1, || Process::start(command));
-        let (usage, record) = (on_core(0, || watch(&process)), server.stop());
+        let usage = on_core(0, || watch(&process));
+        let record = server.stop();
         assert!(
             matches!(process.wait(), 0 | 3) && !record.ttfts.is_empty(),
             "{}: {}{}",

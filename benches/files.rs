@@ -1,4 +1,5 @@
-//! The time and memory that it takes to check, sort and plan a large trace whose rows are in no order.
+//! The time and memory that it takes to check, sort and plan a large trace whose rows are in no
+//! order.
 
 use std::io::Write;
 
@@ -8,11 +9,9 @@ use crate::usage::watch;
 
 pub(crate) fn run() -> bool {
     let [small, large] = [500_000, 5_000_000].map(|rows| {
-        let (sim, file, mut rng) = (
-            Sim::start(""),
-            tempfile::NamedTempFile::new().unwrap(),
-            fastrand::Rng::with_seed(1),
-        );
+        let sim = Sim::start("");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
         let mut text = std::io::BufWriter::new(&file);
         writeln!(text, "TIMESTAMP,ContextTokens,GeneratedTokens").unwrap();
         for _ in 0..rows {

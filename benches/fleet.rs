@@ -6,7 +6,8 @@ use crate::against;
 use crate::harness::{Relay, Run, Sim, agent, number, rows, sum};
 use crate::usage::watch;
 
-const SERVER: &str = "--step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-chunk 1000000 --running-limit 2000 --kv-capacity 9000000";
+const SERVER: &str = "--step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-chunk 1000000 \
+                      --running-limit 2000 --kv-capacity 9000000";
 
 pub(crate) fn run() -> bool {
     let is_cheap = many_agents();
@@ -14,7 +15,8 @@ pub(crate) fn run() -> bool {
     is_cheap
 }
 
-/// 200 agent processes with 2,000 streams of 2 tok/s for a minute. The coordinator is watched from start to end.
+/// 200 agent processes with 2,000 streams of 2 tok/s for a minute. The coordinator is watched from
+/// start to end.
 fn many_agents() -> bool {
     let sim = Sim::at("127.0.0.1:0", &format!("--step-ms 500 {SERVER}"));
     let began = Instant::now();
@@ -24,11 +26,14 @@ fn many_agents() -> bool {
         sim.url
     ));
     let _agents: Vec<_> = (0..200).map(|_| agent(&run.address(), "")).collect();
-    let (usage, elapsed) = (watch(&run.process), began.elapsed().as_secs_f64());
+    let usage = watch(&run.process);
+    let elapsed = began.elapsed().as_secs_f64();
     let run = run.finish();
-    let (cell, sent) = (run.cell(), sum(&sim.load(), "sent_tokens"));
+    let cell = run.cell();
+    let sent = sum(&sim.load(), "sent_tokens");
     println!(
-        "{} agents, {} at once on the server, {}: {} tokens of the server's {sent}; aligned within {:.1} ms",
+        "{} agents, {} at once on the server, {}: {} tokens of the server's {sent}; aligned \
+         within {:.1} ms",
         rows(&cell["agents"]).len(),
         sim.record()["most_open"],
         cell["status"],
@@ -50,7 +55,8 @@ fn many_agents() -> bool {
 fn traffic(streams: u32) {
     let sim = Sim::at("127.0.0.1:0", &format!("--step-ms 20 {SERVER}"));
     let cell = format!(
-        "--no-prefill --contexts 128 --concurrency {streams} --max-tokens 200 --warmup 0 --duration 20"
+        "--no-prefill --contexts 128 --concurrency {streams} --max-tokens 200 --warmup 0 \
+         --duration 20"
     );
     let run = Run::start(&format!("--url {} {cell} --listen 127.0.0.1:0", sim.url));
     let relay = Relay::to(&run.address());
@@ -58,6 +64,7 @@ fn traffic(streams: u32) {
     let speed = number(&run.finish().cell()["output_tokens_per_s"]);
     let [sent, received] = relay.traffic().map(|bytes| bytes / 20);
     println!(
-        "one agent with {streams} streams, {speed:.0} tok/s: sends {sent} and receives {received} bytes a second"
+        "one agent with {streams} streams, {speed:.0} tok/s: sends {sent} and receives {received} \
+         bytes a second"
     );
 }

@@ -1,4 +1,5 @@
-//! How late an open loop's sends are at 2,000 requests a second, beside a loop that only waits on the same core.
+//! How late an open loop's sends are at 2,000 requests a second, beside a loop that only waits on
+//! the same core.
 
 use std::time::{Duration, Instant};
 
@@ -43,10 +44,8 @@ fn percentiles(mut seconds: Vec<f64>) -> [f64; 2] {
 
 fn bare() -> [f64; 2] {
     use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-    let (timer, start) = (
-        TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::empty()).unwrap(),
-        Instant::now(),
-    );
+    let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::empty()).unwrap();
+    let start = Instant::now();
     let wait = |index| {
         let due = start + Duration::from_secs_f64(index as f64 / RATE);
         if let Some(left) = due
@@ -63,11 +62,13 @@ fn bare() -> [f64; 2] {
     percentiles((0..COUNT).map(wait).collect())
 }
 
-/// By the server's stamps. It can't know the start, so the most punctual arrival is as late as our most punctual send.
+/// By the server's stamps. It can't know the start, so the most punctual arrival is as late as our
+/// most punctual send.
 fn sends() -> (f64, [f64; 2]) {
     let server = Truth::start(Duration::from_millis(20), None);
     let flags = format!(
-        "--url {} --contexts 128 --max-tokens 2 --rate {RATE} --arrival constant --requests {COUNT}",
+        "--url {} --contexts 128 --max-tokens 2 --rate {RATE} --arrival constant --requests \
+         {COUNT}",
         server.address
     );
     let run = on_core(1, || Run::start(&flags));

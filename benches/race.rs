@@ -1,5 +1,5 @@
-//! Each client in turn against the server that knows the truth. `rivals` beside the name adds the two in Python, and a
-//! number runs only ours and the bare loop, at that many streams.
+//! Each client in turn against the server that knows the truth. `rivals` beside the name adds the
+//! two in Python, and a number runs only ours and the bare loop, at that many streams.
 
 use crate::clients::{Client, Heat};
 use crate::harness::median;
@@ -19,7 +19,9 @@ pub(crate) struct Entry {
 pub(crate) fn run() -> bool {
     use Client::{AiPerf, Bare, GuideLlm, OverTls, Tokenswarm, Vllm};
     println!(
-        "| Client | Streams | TTFT p50 error | TTFT p99 error | Gap p99 error | CPU a chunk | Memory | True TTFT p50, p99 | True gap p99 | True tok/s | Server busy | Verdicts |\n|---|{}---|",
+        "| Client | Streams | TTFT p50 error | TTFT p99 error | Gap p99 error | CPU a chunk | \
+         Memory | True TTFT p50, p99 | True gap p99 | True tok/s | Server busy | Verdicts \
+         |\n|---|{}---|",
         "--:|".repeat(10)
     );
     if is_asked("brief") {
@@ -49,12 +51,10 @@ pub(crate) fn run() -> bool {
             .find(|entry| entry.client == client && entry.streams == streams)
             .unwrap()
     };
-    let (ours, tls, bare, vllm) = (
-        of(Tokenswarm, 1024),
-        of(OverTls, 1024),
-        of(Bare, 1024),
-        of(Vllm, 1024),
-    );
+    let ours = of(Tokenswarm, 1024);
+    let tls = of(OverTls, 1024);
+    let bare = of(Bare, 1024);
+    let vllm = of(Vllm, 1024);
     let worst_ttft = |client| {
         [128, 1024]
             .into_iter()
@@ -107,14 +107,10 @@ fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
     let entry = |(place, client): (usize, &Client)| {
         let middle =
             |figure: &dyn Fn(&Heat) -> f64| median(heats.iter().map(|heats| figure(&heats[place])));
-        let (errors, truth) = (
-            std::array::from_fn(|which| middle(&|heat| heat.errors[which].abs())),
-            [0, 1, 2].map(|which| middle(&|heat| heat.truth[which])),
-        );
-        let (micros, mib) = (
-            middle(&|heat| heat.micros_a_chunk),
-            middle(&|heat| heat.usage.peak_mib),
-        );
+        let errors = std::array::from_fn(|which| middle(&|heat| heat.errors[which].abs()));
+        let truth = [0, 1, 2].map(|which| middle(&|heat| heat.truth[which]));
+        let micros = middle(&|heat| heat.micros_a_chunk);
+        let mib = middle(&|heat| heat.usage.peak_mib);
         let stretch = middle(&|heat| heat.stretch);
         let statuses: Vec<_> = heats
             .iter()
@@ -122,7 +118,8 @@ fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
             .filter(|status| *status != "-")
             .collect();
         println!(
-            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | {:.1} | {:.0}% | {} |",
+            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | \
+             {:.1} | {:.0}% | {} |",
             client.name(),
             errors
                 .map(|error: f64| if error.is_nan() {

@@ -1,4 +1,5 @@
-//! An hour's matrix while agents are killed or frozen, and the server comes back with other faults, all at random.
+//! An hour's matrix while agents are killed or frozen, and the server comes back with other faults,
+//! all at random.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,27 +12,26 @@ use crate::usage::resident_mib;
 use crate::{against, is_asked};
 
 const SERVER: &str = "--step-ms 20 --step-ms-per-k 0";
-const CELLS: &str = "--no-prefill --contexts 256,1k --concurrency 6,8,12,24 --requests 24 --max-tokens 100 --timeout 3 --idle-wait 3";
+const CELLS: &str = "--no-prefill --contexts 256,1k --concurrency 6,8,12,24 --requests 24 \
+                     --max-tokens 100 --timeout 3 --idle-wait 3";
 const CELLS_A_REPEAT: usize = 8;
 const TOKENS_A_CELL: f64 = 2400.0;
-const FAULTS: &str = "cut refuse quota broken hang silent error-midstream short-output short-prompts miscount buffer \
-                      no-cache keep-generating close-connections drop-reused odd-framing";
+const FAULTS: &str = "cut refuse quota broken hang silent error-midstream short-output \
+                      short-prompts miscount buffer no-cache keep-generating close-connections \
+                      drop-reused odd-framing";
 
 pub(crate) fn run() -> bool {
-    let (repeats, mut rng) = (
-        if is_asked("brief") { 1 } else { 100 },
-        fastrand::Rng::with_seed(9),
-    );
-    let (address, began, faults) = (
-        free_address(),
-        Instant::now(),
-        Vec::from_iter(FAULTS.split_whitespace()),
-    );
+    let repeats = if is_asked("brief") { 1 } else { 100 };
+    let mut rng = fastrand::Rng::with_seed(9);
+    let address = free_address();
+    let began = Instant::now();
+    let faults = Vec::from_iter(FAULTS.split_whitespace());
     let mut server = Sim::at(&address, SERVER);
     // The first agent is never harmed, so that its memory tells of the whole run.
     let (run, mut agents) =
         Run::with_agents(&format!("--url {address} {CELLS} --repeat {repeats}"), 4);
-    let (mut blows, mut memory) = (BTreeMap::<_, u32>::new(), Vec::new());
+    let mut blows = BTreeMap::<_, u32>::new();
+    let mut memory = Vec::new();
     while let Some(coordinator) = resident_mib(&run.process) {
         memory.extend(resident_mib(&agents[0]).map(|agent| (coordinator, agent)));
         std::thread::sleep(Duration::from_millis(rng.u64(2000..20_000)));
@@ -103,17 +103,16 @@ pub(crate) fn run() -> bool {
                 .map(process),
         )
     };
-    let (coordinator, agent) = (
-        [1, 5, 9].map(|nth| tenth(nth, |mib| mib.0)),
-        [1, 5, 9].map(|nth| tenth(nth, |mib| mib.1)),
-    );
+    let coordinator = [1, 5, 9].map(|nth| tenth(nth, |mib| mib.0));
+    let agent = [1, 5, 9].map(|nth| tenth(nth, |mib| mib.1));
     println!(
         "MiB early, halfway and late: the coordinator {coordinator:.1?}, an agent {agent:.1?}"
     );
     let kib_a_cell = (coordinator[2] - coordinator[0]) * 1024.0 / (0.8 * run.cells().len() as f64);
     let saved_kib = run.result.to_string().len() as f64 / 1024.0 / run.cells().len() as f64;
     println!(
-        "the coordinator grew by {kib_a_cell:.1} KiB a cell, and a cell of its result is {saved_kib:.1} KiB of JSON"
+        "the coordinator grew by {kib_a_cell:.1} KiB a cell, and a cell of its result is \
+         {saved_kib:.1} KiB of JSON"
     );
     against("cells not accounted for", strays as f64, 0.0, "cells")
         & (is_asked("brief")

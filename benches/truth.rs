@@ -1,7 +1,8 @@
 //! A server that does as little as it can, and records what it really did.
 //!
-//! A request's first token comes after 50 ms, and the rest on a tick that all streams share, as in a batching engine.
-//! The truth runs from the kernel's stamp on a request's first bytes to just before a token's write.
+//! A request's first token comes after 50 ms, and the rest on a tick that all streams share, as in
+//! a batching engine. The truth runs from the kernel's stamp on a request's first bytes to just
+//! before a token's write.
 
 use std::collections::VecDeque;
 use std::io::{IoSliceMut, Read, Write};
@@ -61,7 +62,8 @@ pub(crate) fn receive(
     }
 }
 
-/// Of the requests for more than 16 tokens, which leaves out the clients' probes. Times are microseconds.
+/// Of the requests for more than 16 tokens, which leaves out the clients' probes. Times are
+/// microseconds.
 pub(crate) struct Record {
     pub(crate) ttfts: Histogram<u64>,
     pub(crate) gaps: Histogram<u64>,
@@ -85,10 +87,8 @@ impl Truth {
             .and_then(|()| listen(&listener, Backlog::MAXCONN))
             .unwrap();
         let tls = credentials.map(|folder| {
-            let (certificate, key) = (
-                CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap(),
-                PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap(),
-            );
+            let certificate = CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap();
+            let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
             #[allow(
                 deprecated,
                 reason = "ring has no post-quantum key exchange, as in the product"
@@ -105,10 +105,8 @@ impl Truth {
                     .unwrap(),
             )
         });
-        let (address, is_over) = (
-            listener.local_addr().unwrap().to_string(),
-            Arc::new(AtomicBool::new(false)),
-        );
+        let address = listener.local_addr().unwrap().to_string();
+        let is_over = Arc::new(AtomicBool::new(false));
         let record = Record {
             ttfts: Histogram::new(5).unwrap(),
             gaps: Histogram::new(4).unwrap(),
@@ -193,16 +191,15 @@ impl Server {
             .registry()
             .register(&mut self.listener, Token(usize::MAX), Interest::READABLE)
             .unwrap();
-        let (mut tick, mut ticking) = (Instant::now(), (Duration::ZERO, Duration::ZERO));
+        let mut tick = Instant::now();
+        let mut ticking = (Duration::ZERO, Duration::ZERO);
         while !is_over.load(Ordering::Relaxed) {
             while let Some(left) = tick.checked_duration_since(Instant::now()) {
                 self.attend(left.min(Duration::from_millis(1)));
             }
-            let (began, ripe, before) = (
-                Instant::now(),
-                now() - gap.as_secs_f64() / 2.0,
-                self.generated,
-            );
+            let began = Instant::now();
+            let ripe = now() - gap.as_secs_f64() / 2.0;
+            let before = self.generated;
             for place in 0..self.peers.len() {
                 if self.peers[place]
                     .as_ref()
@@ -314,10 +311,8 @@ impl Server {
             String::from_utf8_lossy(header.value).parse().unwrap()
         });
         if let Some(body) = peer.unread.get(head..head + length) {
-            let (path, body) = (
-                request.path.unwrap().to_owned(),
-                serde_json::from_slice(body).unwrap_or_default(),
-            );
+            let path = request.path.unwrap().to_owned();
+            let body = serde_json::from_slice(body).unwrap_or_default();
             peer.unread = Vec::new();
             self.answer(place, &path, &body);
         }
@@ -391,25 +386,26 @@ impl Server {
         else {
             return;
         };
-        (reply.sent, self.generated) = (reply.sent + 1, self.generated + 1);
-        let (Reply { prompt, sent, .. }, is_last) = (reply, reply.sent >= reply.wanted);
+        reply.sent += 1;
+        self.generated += 1;
+        let Reply { prompt, sent, .. } = reply;
+        let is_last = reply.sent >= reply.wanted;
         let usage = || {
             format!(
                 r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{},"completion_tokens":{sent}}}"#,
                 prompt as u64 + sent
             )
         };
-        let (word, ending, count) = (
-            WORDS[fastrand::usize(..WORDS.len())],
-            if is_last { "\"length\"" } else { "null" },
-            if reply.counts_each {
-                usage()
-            } else {
-                String::new()
-            },
-        );
+        let word = WORDS[fastrand::usize(..WORDS.len())];
+        let ending = if is_last { "\"length\"" } else { "null" };
+        let count = if reply.counts_each {
+            usage()
+        } else {
+            String::new()
+        };
         let mut events = format!(
-            "{START}{{\"index\":0,\"delta\":{{\"content\":\"{word}\"}},\"logprobs\":null,\"finish_reason\":{ending},\"token_ids\":null}}]{count}}}\n\n"
+            "{START}{{\"index\":0,\"delta\":{{\"content\":\"{word}\"}},\"logprobs\":null,\"\
+             finish_reason\":{ending},\"token_ids\":null}}]{count}}}\n\n"
         );
         if is_last {
             events += &format!("{START}]{}}}\n\ndata: [DONE]\n\n", usage());
@@ -419,7 +415,8 @@ impl Server {
             events.len(),
             if is_last { "0\r\n\r\n" } else { "" }
         );
-        let (at, is_load) = (now(), reply.wanted > 16);
+        let at = now();
+        let is_load = reply.wanted > 16;
         let micros = ((at - std::mem::replace(&mut reply.last_write, at)) * 1e6).round() as u64;
         peer.reply = (!is_last).then_some(reply);
         peer.write(&text);

@@ -9,7 +9,8 @@ use crate::harness::Process;
 pub(crate) fn on_core<T>(nth: usize, start: impl FnOnce() -> T) -> T {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
     let this = nix::unistd::Pid::from_raw(0);
-    let (all, mut one) = (sched_getaffinity(this).unwrap(), CpuSet::new());
+    let all = sched_getaffinity(this).unwrap();
+    let mut one = CpuSet::new();
     one.set(
         (0..CpuSet::count())
             .filter(|core| all.is_set(*core).unwrap())
@@ -89,8 +90,9 @@ fn ticks(pid: u32) -> Option<f64> {
 
 /// Watches a process and its children to its end. It must not have been waited for.
 pub(crate) fn watch(process: &Process) -> Usage {
-    let (pid, mut peak_mib, mut of_children) =
-        (process.id(), 0.0f64, std::collections::BTreeMap::new());
+    let pid = process.id();
+    let mut peak_mib = 0.0f64;
+    let mut of_children = std::collections::BTreeMap::new();
     while let Some(own) = kib(pid, "status", "VmHWM:") {
         let children = descendants(pid);
         of_children.extend(

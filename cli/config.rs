@@ -15,6 +15,7 @@ use crate::exit::wrong;
 
 const FILE_LIMIT: u64 = 1024 * 1024;
 
+const AGENT_SOURCES: [&str; 3] = ["local-agents", "ssh", "listen"];
 /// A saved run has one fleet. Naming another replaces it whole.
 const FLEET: [&str; 6] = [
     "local-agents",
@@ -43,20 +44,19 @@ fn is_path(argument: &Arg) -> bool {
 
 impl Flags {
     pub(crate) fn given(matches: &ArgMatches) -> Self {
-        let flag = |argument: &Arg| {
+        let mut flags = Self::default();
+        for argument in arguments() {
             let id = argument.get_id().as_str();
-            let values = matches
-                .get_raw(id)
-                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
-            Some((
-                long(argument).to_owned(),
-                values
-                    .filter(|_| argument.get_action().takes_values())
-                    .map(Into::into)
-                    .collect(),
-            ))
-        };
-        Self(arguments().iter().filter_map(flag).collect())
+            if matches.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            let mut values = Vec::new();
+            if argument.get_action().takes_values() {
+                values.extend(matches.get_raw(id).into_iter().flatten().map(Into::into));
+            }
+            flags.0.insert(long(&argument).into(), values);
+        }
+        flags
     }
 
     pub(crate) fn with(mut self, name: &str, value: Option<OsString>) -> Self {
@@ -73,54 +73,18 @@ impl Flags {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let wrong = |cause: String| wrong(format!("{}: {}", path.display(), one_line(&cause, 600)));
         let text = text::read(std::fs::File::open(path), FILE_LIMIT).map_err(wrong)?;
-        // The parser's own message would quote the line, which may hold a key.
-        let table: Table = text.parse().map_err(|error: toml::de::Error| {
-            let line = error.span().map_or(0, |span| {
-                text.as_bytes()
-                    .iter()
-                    .take(span.start)
-                    .filter(|byte| **byte == b'\n')
-                    .count()
-            });
-            wrong(format!("line {} isn't TOML: {}", line + 1, error.message()))
-        })?;
-        let (arguments, mut flags) = (arguments(), Self::default());
-        for (key, value) in table {
-            let name = key.trim().to_lowercase().replace(['_', ' '], "-");
-            let Some(argument) = arguments
-                .iter()
-                .find(|argument| long(argument) == name && name != "config")
-            else {
-                let nearest = arguments.iter().map(long).max_by(|a, b| {
-                    strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name))
-                });
-                return Err(wrong(format!(
-                    "\"{key}\" is no setting. The nearest is \"{}\"; `run --help` lists them all.",
-                    nearest.unwrap_or_default()
-                )));
-            };
-            // In TOML, whatever is written below a table's heading belongs to it.
-            let keys = value
-                .as_table()
-                .filter(|_| name == "meta")
-                .into_iter()
-                .flat_map(Table::keys);
-            for stray in keys.filter(|key| {
-                *key != "model"
-                    && arguments
-                        .iter()
-                        .any(|flag| long(flag) == key.replace('_', "-"))
-            }) {
-                tracing::warn!(
-                    "{}: \"{stray}\" stands under [meta], so it is only text for the report. To set it, move it above.",
-                    path.display()
-                );
+        let arguments = arguments();
+        let mut flags = Self::default();
+        for (key, value) in parse_toml(&text).map_err(wrong)? {
+            let argument = setting(&key, &arguments).map_err(wrong)?;
+            if long(argument) == "meta"
+                && let Value::Table(meta) = &value
+            {
+                warn_of_strays(meta, &arguments, path);
             }
-            let Some(values) = values_of(argument, value)
-                .map_err(|expected| wrong(format!("\"{key}\" takes {expected}.")))?
-            else {
-                continue;
-            };
+            let values = values_of(argument, value)
+                .map_err(|expected| wrong(format!("\"{key}\" takes {expected}.")))?;
+            let Some(values) = values else { continue };
             let placed = |value: String| {
                 if is_path(argument) {
                     path.with_file_name("").join(value).into()
@@ -128,104 +92,149 @@ impl Flags {
                     value.into()
                 }
             };
-            if flags
-                .0
-                .insert(name, values.into_iter().map(placed).collect())
-                .is_some()
-            {
+            let values = values.into_iter().map(placed).collect();
+            if flags.0.insert(long(argument).into(), values).is_some() {
                 return Err(wrong(format!(
                     "\"{key}\" is there twice, in two spellings."
                 )));
             }
         }
-        flags.parse_or(wrong)?;
+        flags.try_parse().map_err(wrong)?;
         Ok(flags)
     }
 
     /// Adds those of `others` that these neither have nor rule out. `--meta` adds up.
-    pub(crate) fn over(mut self, others: Self, is_saved_run: bool) -> Self {
+    pub(crate) fn over(mut self, others: Self) -> Self {
         let command = Run::command();
         let excludes = |one: &str, other: &str| {
-            let mut named = command
+            let argument = command
                 .get_arguments()
-                .filter(|argument| long(argument) == one);
-            named.any(|argument| {
-                command
-                    .get_arg_conflicts_with(argument)
-                    .into_iter()
-                    .any(|argument| long(argument) == other)
-            })
+                .find(|argument| long(argument) == one);
+            let conflicts = argument
+                .map(|argument| command.get_arg_conflicts_with(argument))
+                .unwrap_or_default();
+            conflicts
+                .into_iter()
+                .any(|argument| long(argument) == other)
         };
         let ours: Vec<String> = self.0.keys().cloned().collect();
-        let has_fleet = is_saved_run
-            && ours
-                .iter()
-                .any(|name| ["local-agents", "ssh", "listen"].contains(&name.as_str()));
         for (name, values) in others.0 {
+            let is_ruled_out = ours
+                .iter()
+                .any(|ours| excludes(ours, &name) || excludes(&name, ours));
             if name == "meta" {
                 self.0.entry(name).or_default().splice(..0, values);
-            } else if !(ours
-                .iter()
-                .any(|ours| excludes(ours, &name) || excludes(&name, ours))
-                || has_fleet && FLEET.contains(&name.as_str()))
-            {
+            } else if !is_ruled_out {
                 self.0.entry(name).or_insert(values);
             }
         }
         self
     }
 
-    pub(crate) fn parse(&self) -> Result<Run> {
-        self.parse_or(wrong)
+    /// The same, over the settings of a run that is resumed.
+    pub(crate) fn over_saved(self, mut saved: Self) -> Self {
+        if AGENT_SOURCES.iter().any(|name| self.0.contains_key(*name)) {
+            saved.0.retain(|name, _| !FLEET.contains(&name.as_str()));
+        }
+        self.over(saved)
     }
 
-    fn parse_or(&self, wrong: impl Fn(String) -> anyhow::Error) -> Result<Run> {
-        let words = self.0.iter().flat_map(|(name, values)| {
-            let joined = values.iter().map(move |value| {
-                [format!("--{name}=").as_ref(), value.as_os_str()]
-                    .into_iter()
-                    .collect::<OsString>()
-            });
-            joined.chain(values.is_empty().then(|| format!("--{name}").into()))
-        });
-        <Run as clap::Parser>::try_parse_from([OsString::from("run")].into_iter().chain(words))
-            .map_err(|error| {
-                wrong(
-                    error
-                        .to_string()
-                        .trim_start_matches("error: ")
-                        .split("\n\n")
-                        .take(1)
-                        .collect(),
-                )
-            })
+    pub(crate) fn parse(&self) -> Result<Run> {
+        self.try_parse().map_err(wrong)
+    }
+
+    fn try_parse(&self) -> Result<Run, String> {
+        let mut words = vec![OsString::from("run")];
+        for (name, values) in &self.0 {
+            if values.is_empty() {
+                words.push(format!("--{name}").into());
+            }
+            for value in values {
+                let mut word = OsString::from(format!("--{name}="));
+                word.push(value);
+                words.push(word);
+            }
+        }
+        <Run as clap::Parser>::try_parse_from(words).map_err(|error| {
+            // The rest of clap's message is the usage of a command that the user never typed.
+            let message = error.to_string();
+            let first_paragraph = message.split("\n\n").next().unwrap_or_default();
+            first_paragraph.trim_start_matches("error: ").into()
+        })
     }
 
     /// The file that gives these flags, from any folder.
     pub(crate) fn to_toml(&self) -> String {
-        let entry = |argument: &Arg| {
-            let absolute = |value: &OsString| {
-                std::path::absolute(value)
-                    .ok()
-                    .filter(|_| is_path(argument))
-                    .map_or(value.clone(), Into::into)
+        let mut table = Table::new();
+        for argument in arguments() {
+            let Some(values) = self.0.get(long(&argument)) else {
+                continue;
             };
-            let mut values = self
-                .0
-                .get(long(argument))?
-                .iter()
-                .map(|value| Value::from(absolute(value).to_string_lossy().as_ref()));
+            let mut values = values.iter().map(|value| to_value(&argument, value));
             let value = match argument.get_action() {
                 ArgAction::Append => values.collect::<Vec<_>>().into(),
                 _ => values.next().unwrap_or(true.into()),
             };
-            Some((long(argument).to_owned(), value))
-        };
-        arguments()
+            table.insert(long(&argument).into(), value);
+        }
+        table.to_string()
+    }
+}
+
+fn to_value(argument: &Arg, value: &OsString) -> Value {
+    if is_path(argument)
+        && let Ok(absolute) = std::path::absolute(value)
+    {
+        return absolute.to_string_lossy().as_ref().into();
+    }
+    value.to_string_lossy().as_ref().into()
+}
+
+/// The parser's own message would quote the line, which may hold a key.
+fn parse_toml(text: &str) -> Result<Table, String> {
+    text.parse().map_err(|error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = 1 + text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count();
+        format!("line {line} isn't TOML: {}", error.message())
+    })
+}
+
+/// The flag that a key stands for.
+fn setting<'a>(key: &str, arguments: &'a [Arg]) -> Result<&'a Arg, String> {
+    let name = key.trim().to_lowercase().replace(['_', ' '], "-");
+    if name != "config"
+        && let Some(argument) = arguments.iter().find(|argument| long(argument) == name)
+    {
+        return Ok(argument);
+    }
+    let likeness = |flag: &str| strsim::jaro_winkler(flag, &name);
+    let nearest = arguments
+        .iter()
+        .map(long)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .unwrap_or_default();
+    Err(format!(
+        "\"{key}\" is no setting. The nearest is \"{nearest}\"; `run --help` lists them all."
+    ))
+}
+
+/// In TOML, whatever is written below a table's heading belongs to it.
+fn warn_of_strays(meta: &Table, arguments: &[Arg], path: &Path) {
+    for key in meta.keys() {
+        let is_setting = arguments
             .iter()
-            .filter_map(entry)
-            .collect::<Table>()
-            .to_string()
+            .any(|flag| long(flag) == key.replace('_', "-"));
+        if is_setting && key != "model" {
+            tracing::warn!(
+                "{}: \"{key}\" stands under [meta], so it is only text for the report. To set it, \
+                 move it above.",
+                path.display()
+            );
+        }
     }
 }
 
@@ -265,5 +274,5 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
         }
         _ => vec![word(&value)?],
     };
-    Ok(Some(values).filter(|values| !values.is_empty()))
+    Ok((!values.is_empty()).then_some(values))
 }

@@ -7,10 +7,8 @@ mod console;
 mod exit;
 mod logging;
 mod progress;
-mod saved;
-mod settings;
+mod request;
 mod signals;
-mod traffic;
 
 use std::process::ExitCode;
 
@@ -23,26 +21,24 @@ fn main() -> ExitCode {
     let matches = Cli::with_fitting_help().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let console = Console::start(cli.log_format == args::LogFormat::Json);
-    // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their troubles.
-    let exporter = logging::start(
-        &console,
-        if matches!(&cli.command, Command::Agent(agent) if !agent.stdio) {
-            "info"
-        } else {
-            "info,tokenswarm_agent=warn"
-        },
-    );
+    // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their
+    // troubles.
+    let is_lone_agent = matches!(&cli.command, Command::Agent(agent) if !agent.stdio);
+    let filter = if is_lone_agent {
+        "info"
+    } else {
+        "info,tokenswarm_agent=warn"
+    };
+    let exporter = logging::start(&console, filter);
     let flags = || Flags::given(matches.subcommand().map_or(&matches, |(_, flags)| flags));
     let result = match cli.command {
         Command::Demo(demo) => commands::demo(&demo, &console),
         Command::Run(_) => commands::run(flags(), &console),
         Command::Search(_) => commands::run(flags().with("search", None), &console),
-        Command::Replay(replay) => commands::run(
-            replay
-                .file
-                .map_or_else(flags, |file| flags().with("trace", Some(file.into()))),
-            &console,
-        ),
+        Command::Replay(replay) => match replay.file {
+            Some(file) => commands::run(flags().with("trace", Some(file.into())), &console),
+            None => commands::run(flags(), &console),
+        },
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
         Command::Compare(compare) => commands::compare(&compare),

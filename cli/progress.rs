@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::units::{grouped, rough_time};
-use tokenswarm_coordinator::Progress;
+use tokenswarm_coordinator::{Progress, Stage};
 
 use crate::console::Console;
 
@@ -12,7 +12,7 @@ pub(crate) struct Display<'a> {
     began: Instant,
     ends: Instant,
     cell: String,
-    stage: &'static str,
+    stage: Stage,
     speed: Option<u64>,
     /// Its number of cells isn't known.
     is_search: bool,
@@ -25,7 +25,7 @@ impl<'a> Display<'a> {
             began: Instant::now(),
             ends: Instant::now(),
             cell: String::new(),
-            stage: "",
+            stage: Stage::Starting,
             speed: None,
             is_search: false,
         }
@@ -53,9 +53,10 @@ impl<'a> Display<'a> {
                 } else {
                     format!("{}/{of}", done + 1)
                 };
-                (self.cell, self.ends) =
-                    (format!("[{place}] {}", cell.label()), Instant::now() + left);
-                (self.stage, self.speed) = ("starting", None);
+                self.cell = format!("[{place}] {}", cell.label());
+                self.ends = Instant::now() + left;
+                self.stage = Stage::Starting;
+                self.speed = None;
                 if !self.console.is_terminal {
                     self.console
                         .line(format!("{}, about {} left", self.cell, rough_time(left)));
@@ -87,7 +88,7 @@ impl<'a> Display<'a> {
                 format!(
                     "{}: {}{speed}; about {} left",
                     self.cell,
-                    self.stage,
+                    self.stage.words(),
                     rough_time(left)
                 ),
             );

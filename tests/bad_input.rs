@@ -140,17 +140,16 @@ fn a_resume_needs_its_directory_and_keeps_its_deployment() {
 
 #[test]
 fn a_config_file_gives_flags_and_flags_win() {
-    let (sim, folder) = (
-        Sim::start("--api-key right-key"),
-        tempfile::tempdir().unwrap(),
-    );
+    let sim = Sim::start("--api-key right-key");
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("bench.toml");
     std::fs::write(folder.path().join("key"), "\u{feff}right-key\r\n").unwrap();
     let with = |bytes: &[u8], flags: &str| {
         std::fs::write(&path, bytes).unwrap();
         sim.run(&format!("--dry-run --config {} {flags}", path.display()))
     };
-    let text = "api-key-file = 'key'\r\ncontexts = ['1k', 2048]\r\nconcurrency = 4\r\nno_prefill = true\r\nduration = 5\r\n[meta]\r\ngpu = 'H100'\r\n";
+    let text = "api-key-file = 'key'\r\ncontexts = ['1k', 2048]\r\nconcurrency = 4\r\nno_prefill \
+                = true\r\nduration = 5\r\n[meta]\r\ngpu = 'H100'\r\n";
     let as_utf16: Vec<u8> = "\u{feff}"
         .encode_utf16()
         .chain(text.encode_utf16())

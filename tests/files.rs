@@ -17,11 +17,13 @@ fn replay(sim: &Sim, trace: &str, flags: &str) -> Finished {
 
 #[test]
 fn a_trace_goes_out_on_its_own_clock_and_rows_that_cannot_be_sent_are_counted() {
-    let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
+    let folder = TempDir::new().unwrap();
+    let sim = Sim::start(SERVER);
     let trace = file(
         &folder,
         "t.csv",
-        "time;input;output\n5;100;20\n18,0;300;22\n10;200;21\n12;99999;20\n13;50;0\n26;2;23\n40;100;20\n",
+        "time;input;output\n5;100;20\n18,0;300;22\n10;200;21\n12;99999;20\n13;50;0\n26;2;23\n40;\
+         100;20\n",
     );
     let (code, shown, _) = said(&format!("inspect {trace} --json"));
     let shown: Value = serde_json::from_str(&shown).unwrap();
@@ -66,7 +68,8 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
     ];
     let line = |(index, (input, ids)): (usize, &(u32, &str))| {
         format!(
-            "{{\"timestamp\": {}, \"input_length\": {input}, \"output_length\": 17, \"hash_ids\": [{ids}]}}\n",
+            "{{\"timestamp\": {}, \"input_length\": {input}, \"output_length\": 17, \"hash_ids\": \
+             [{ids}]}}\n",
             index / 2 * 1000
         )
     };
@@ -114,7 +117,8 @@ fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
 
 #[test]
 fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached() {
-    let (folder, sim) = (TempDir::new().unwrap(), Sim::start(SERVER));
+    let folder = TempDir::new().unwrap();
+    let sim = Sim::start(SERVER);
     let row = |words: usize| json!({"url": "/v1/chat/completions", "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]}});
     let batch = file(
         &folder,
@@ -149,7 +153,8 @@ fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached(
 
 #[test]
 fn a_broken_file_is_named_with_its_line_before_any_load_and_a_changed_one_is_not_resumed() {
-    let (folder, sim) = (TempDir::new().unwrap(), Sim::start(""));
+    let folder = TempDir::new().unwrap();
+    let sim = Sim::start("");
     let broken = file(&folder, "t.csv", "time,input,output\n0,100,20\n1,many,20\n");
     assert!(
         !replay(&sim, &broken, "")

@@ -7,11 +7,10 @@ pub(crate) const QUICK: &str =
 
 #[test]
 fn an_agent_may_come_first_and_may_stay_for_the_next_run() {
-    let (sim, address) = (Sim::start(""), free_address());
-    let (staying, mut leaving) = (
-        agent(&address, "--name a --stay"),
-        agent(&address, "--name b"),
-    );
+    let sim = Sim::start("");
+    let address = free_address();
+    let staying = agent(&address, "--name a --stay");
+    let mut leaving = agent(&address, "--name b");
     leaving.await_line("trying again");
     let first = sim
         .run(&format!("{QUICK} --listen {address} --expect-agents 2"))
@@ -69,9 +68,9 @@ fn a_repeated_name_is_refused() {
 
 #[test]
 fn another_revision_of_the_protocol_is_refused() {
-    use tokenswarm_proto::v1::{
-        Hello, JoinRequest, fleet_service_client::FleetServiceClient, join_request::Message,
-    };
+    use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
+    use tokenswarm_proto::v1::join_request::Message;
+    use tokenswarm_proto::v1::{Hello, JoinRequest};
 
     let run = Run::start("--listen 127.0.0.1:0");
     let hello = Hello {
@@ -134,13 +133,16 @@ fn agents_limits_shape_the_shares_or_stop_the_run_before_any_load() {
 
 #[test]
 fn a_blocked_terminal_delays_no_lease() {
-    let (sim, folder, address) = (Sim::start(""), tempfile::tempdir().unwrap(), free_address());
+    let sim = Sim::start("");
+    let folder = tempfile::tempdir().unwrap();
+    let address = free_address();
     // A pipe that is full from the start, and that nobody reads.
     let (_reader, mut writer) = std::io::pipe().unwrap();
     let terminal = writer.try_clone().unwrap();
     std::thread::spawn(move || std::io::copy(&mut std::io::repeat(b' '), &mut writer));
     let mut run = command(&format!(
-        "run --url {} {ONE_CELL} --concurrency 2 --warmup 0 --duration 6 --listen {address} --output {}",
+        "run --url {} {ONE_CELL} --concurrency 2 --warmup 0 --duration 6 --listen {address} \
+         --output {}",
         sim.url,
         folder.path().display()
     ));
@@ -160,7 +162,8 @@ fn a_blocked_terminal_delays_no_lease() {
 fn an_agents_traffic_does_not_grow_with_its_tokens() {
     let sim = Sim::start("");
     let run = Run::start(&format!(
-        "--url {} {ONE_CELL} --concurrency 200 --max-tokens 200 --warmup 0 --duration 5 --listen 127.0.0.1:0",
+        "--url {} {ONE_CELL} --concurrency 200 --max-tokens 200 --warmup 0 --duration 5 --listen \
+         127.0.0.1:0",
         sim.url
     ));
     let relay = Relay::to(&run.address());

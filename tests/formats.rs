@@ -108,19 +108,18 @@ fn llm_inference_benchs_cells_are_put_through_our_checks() {
 
 #[test]
 fn exports_hold_the_same_figures_as_their_readers_need_them() {
-    let (run, folder) = (
-        Sim::start("")
-            .run("--contexts 512 --concurrency 2 --requests 4 --max-tokens 20")
-            .exits(0),
-        TempDir::new().unwrap(),
-    );
-    let (cell, export) = (run.cell(), |format| {
+    let run = Sim::start("")
+        .run("--contexts 512 --concurrency 2 --requests 4 --max-tokens 20")
+        .exits(0);
+    let folder = TempDir::new().unwrap();
+    let cell = run.cell();
+    let export = |format| {
         said(&format!(
             "report {} --format {format}",
             run.directory.display()
         ))
         .1
-    });
+    };
 
     let vllm: Value = serde_json::from_str(&export("vllm")).unwrap();
     assert_eq!(

@@ -56,7 +56,8 @@ fn one_gpus_watts_are_not_divided_by_two_gpus_tokens() {
 
 #[test]
 fn nvidia_smi_is_run_only_where_asked_and_each_chosen_gpu_counts_once() {
-    let (sim, folder) = (Sim::start(""), TempDir::new().unwrap());
+    let sim = Sim::start("");
+    let folder = TempDir::new().unwrap();
     let lines = (0..3)
         .map(|index| {
             format!("echo 'GPU-{index}, {index}, 50, 1024, 2048, 10{index}.00, NVIDIA X'\n")

@@ -128,7 +128,8 @@ fn load_never_outlives_its_coordinator() {
 
 #[test]
 fn after_a_kill_only_the_missing_cells_run_and_the_agents_rejoin() {
-    let (sim, address) = (Sim::start(""), free_address());
+    let sim = Sim::start("");
+    let address = free_address();
     let mut worker = agent(&address, "");
     let run = Run::start(&format!("--url {} {TWO_CELLS} --listen {address}", sim.url));
     run.process.await_line("[2/2]");

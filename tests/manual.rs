@@ -1,4 +1,5 @@
-//! The manual's examples and links. The simulator stands in for every server, and load is planned but not sent.
+//! The manual's examples and links. The simulator stands in for every server, and load is planned
+//! but not sent.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,8 @@ use tempfile::TempDir;
 use crate::harness::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// These need other machines or run for long. Their flags are checked here, and their work by their own tests.
+/// These need other machines or run for long. Their flags are checked here, and their work by their
+/// own tests.
 const ONLY_PARSED: [&str; 7] = [
     "--ssh", "--listen", "agent", "unpack", "demo", "selftest", "--resume",
 ];
@@ -63,7 +65,8 @@ fn succeeds(words: &[String], desk: &TempDir) {
 
 #[test]
 fn every_command_in_the_manual_works() {
-    let (sim, mut count) = (Sim::at("127.0.0.1:0", ""), 0);
+    let sim = Sim::at("127.0.0.1:0", "");
+    let mut count = 0;
     for (_, page) in pages() {
         for line in blocks(&page, "sh")
             .flat_map(str::lines)
@@ -100,7 +103,8 @@ fn every_command_in_the_manual_works() {
 
 #[test]
 fn every_config_file_in_the_manual_works() {
-    let (sim, pages) = (Sim::at("127.0.0.1:0", ""), pages());
+    let sim = Sim::at("127.0.0.1:0", "");
+    let pages = pages();
     let configs = Vec::from_iter(pages.iter().flat_map(|(_, page)| blocks(page, "toml")));
     assert!(configs.len() > 1);
     for config in configs {

@@ -69,7 +69,8 @@ fn streams_split_evenly_over_agent_processes_and_every_token_is_counted() {
         3,
     );
     let run = run.finish().exits(0);
-    let (cell, load) = (run.cell(), sim.load());
+    let cell = run.cell();
+    let load = sim.load();
     assert_eq!(column(rows(&cell["agents"]), "streams"), [43, 43, 42]);
     assert_eq!(
         (
@@ -107,9 +108,13 @@ fn two_thousand_streams_of_50_tokens_a_second_are_100_000_with_one_agent_or_four
     for agents in [1, 4] {
         let sim = Sim::at(
             "127.0.0.1:0",
-            "--step-ms 500 --step-ms-per-k 0 --speculate 25 --running-limit 2000 --kv-capacity 9000000 --prefill-ms-per-token 0",
+            "--step-ms 500 --step-ms-per-k 0 --speculate 25 --running-limit 2000 --kv-capacity \
+             9000000 --prefill-ms-per-token 0",
         );
-        let run = sim.run(&format!("--no-prefill --contexts 32 --prefix shared --concurrency 2000 --warmup 4 --duration 6 --local-agents {agents}"));
+        let run = sim.run(&format!(
+            "--no-prefill --contexts 32 --prefix shared --concurrency 2000 --warmup 4 --duration \
+             6 --local-agents {agents}"
+        ));
         assert_eq!(sim.record()["most_open"], 2000);
         let speeds = sim.load().into_iter().map(|r| {
             (number(&r["sent_tokens"]) - 1.0) * 1000.0
@@ -130,9 +135,15 @@ fn prompts_have_the_size_asked_by_tokenizer_or_by_usage() {
         ("--fault no-tokenize", "completions", "usage"),
     ] {
         let sim = Sim::start(&format!(
-            "--max-context 32768 --prefill-ms-per-token 0.001 --prefill-ms-per-token-squared 0 {fault}"
+            "--max-context 32768 --prefill-ms-per-token 0.001 --prefill-ms-per-token-squared 0 \
+             {fault}"
         ));
-        let run = sim.run(&format!("--contexts 100,2k --prefill-contexts 20k,32k,33k --concurrency 2 --requests 2 --max-tokens 17 --endpoint {endpoint}")).exits(0);
+        let run = sim
+            .run(&format!(
+                "--contexts 100,2k --prefill-contexts 20k,32k,33k --concurrency 2 --requests 2 \
+                 --max-tokens 17 --endpoint {endpoint}"
+            ))
+            .exits(0);
         assert_eq!(
             run.result["target"]["replicas"][0]["calibration_method"],
             method
@@ -190,8 +201,11 @@ fn no_cell_repeat_or_rerun_finds_anothers_prompts_in_the_cache() {
     // A strict server takes no cache_salt, so only the prompts' own text keeps them apart.
     let sim = Sim::start("--fault strict");
     for _ in 0..2 {
-        sim.run("--contexts 512 --concurrency 1,2 --requests 2 --max-tokens 17 --cache cold --repeat 2 --seed 7")
-            .exits(0);
+        sim.run(
+            "--contexts 512 --concurrency 1,2 --requests 2 --max-tokens 17 --cache cold --repeat \
+             2 --seed 7",
+        )
+        .exits(0);
     }
     let record = sim.record();
     assert!(
@@ -217,7 +231,8 @@ fn a_timed_cell_counts_requests_that_never_finish() {
     let run = sim
         .run(&format!("{ONE_CELL} --concurrency 8 --duration 5"))
         .exits(0);
-    let (cell, load) = (run.cell(), sim.load());
+    let cell = run.cell();
+    let load = sim.load();
     let pace = median(load.iter().map(|r| {
         (number(&r["last_token_ms"]) - number(&r["first_token_ms"]))
             / (number(&r["sent_tokens"]) - 1.0)
@@ -267,7 +282,12 @@ fn with_the_capacity_unknown_a_row_ends_where_the_server_cannot_hold_it() {
 #[test]
 fn flags_override_what_was_found() {
     let sim = Sim::start("");
-    let run = sim.run("--dry-run --engine sglang --engine-version 9 --max-context 4k --kv-capacity 5000 --contexts max,4k --concurrency 1,2 --no-prefill").exits(0);
+    let run = sim
+        .run(
+            "--dry-run --engine sglang --engine-version 9 --max-context 4k --kv-capacity 5000 \
+             --contexts max,4k --concurrency 1,2 --no-prefill",
+        )
+        .exits(0);
     let target = &run.result["target"];
     assert_eq!(
         json!([

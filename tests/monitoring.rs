@@ -52,10 +52,8 @@ fn traced(words: &str, collector: &str, protocol: &str) -> std::process::Command
 
 #[test]
 fn one_trace_runs_from_the_coordinator_through_two_agents_into_the_server() {
-    let (collector, runtime) = (
-        Collector::default(),
-        tokio::runtime::Runtime::new().unwrap(),
-    );
+    let collector = Collector::default();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let incoming = runtime.block_on(async {
         tonic::transport::server::TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap()
     });
@@ -162,9 +160,11 @@ fn a_dead_collector_costs_one_warning_and_without_one_nothing_is_traced() {
 
 #[test]
 fn prometheus_sees_the_merged_figures_and_each_agent() {
-    let (sim, address) = (Sim::start(""), free_address());
+    let sim = Sim::start("");
+    let address = free_address();
     let flags = format!(
-        "{ONE_CELL} --concurrency 2 --max-tokens 20 --warmup 0 --duration 10m --metrics-listen {address}"
+        "{ONE_CELL} --concurrency 2 --max-tokens 20 --warmup 0 --duration 10m --metrics-listen \
+         {address}"
     );
     let (run, mut agents) = Run::with_agents(&format!("--url {} {flags}", sim.url), 2);
     run.process.await_line("[1/1]");
@@ -243,10 +243,8 @@ fn a_log_gives_the_directory_back_unless_it_is_cut_or_damaged() {
     }
 
     let first = run.stdout.find("tokenswarm-result-1 1/").unwrap();
-    let (cut_front, cut_end) = (
-        &run.stdout[first + 100..],
-        &run.stdout[..run.stdout.len() - 10],
-    );
+    let cut_front = &run.stdout[first + 100..];
+    let cut_end = &run.stdout[..run.stdout.len() - 10];
     let damaged = format!(
         "{}AAAA{}",
         &run.stdout[..first + 100],

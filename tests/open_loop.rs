@@ -55,8 +55,10 @@ fn latency_from_the_schedule_shows_the_wait_behind_the_cap() {
             "{SMALL} --rate 10 --arrival constant --max-in-flight 1 --requests 8 --local-agents 3"
         ))
         .exits(0);
-    let (cell, load) = (run.cell(), sim.arrivals());
-    // With exactly 800 ms of service these are 3,250 and 5,700 ms. The server's record gives what it really took.
+    let cell = run.cell();
+    let load = sim.arrivals();
+    // With exactly 800 ms of service these are 3,250 and 5,700 ms. The server's record gives what
+    // it really took.
     let waits: Vec<f64> = (0..)
         .zip(&load)
         .map(|(index, request)| {
@@ -128,7 +130,12 @@ fn goodput_leaves_out_what_was_served_after_the_window() {
 #[test]
 fn what_the_cap_holds_back_is_counted_and_misses() {
     let sim = Sim::start("");
-    let run = sim.run(&format!("{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 1 --slo ttft.p50<500ms --save-requests")).exits(4);
+    let run = sim
+        .run(&format!(
+            "{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 1 --slo \
+             ttft.p50<500ms --save-requests"
+        ))
+        .exits(4);
     let requests = &run.cell()["requests"];
     assert!(
         number(&requests["held_back"]) >= 10.0
@@ -177,7 +184,10 @@ fn requests_that_time_out_miss_the_slo() {
 #[test]
 fn the_matrix_is_held_against_an_slo_too() {
     let run = Sim::start("")
-        .run(&format!("{ONE_CELL} --concurrency 2 --requests 4 --max-tokens 20 --slo ttft.p99<5s,tpot.p95<20ms"))
+        .run(&format!(
+            "{ONE_CELL} --concurrency 2 --requests 4 --max-tokens 20 --slo \
+             ttft.p99<5s,tpot.p95<20ms"
+        ))
         .exits(4);
     assert_eq!(
         (
@@ -192,8 +202,14 @@ fn the_matrix_is_held_against_an_slo_too() {
 #[test]
 fn each_record_can_be_found_in_the_servers_by_its_id() {
     let sim = Sim::start("");
-    let run = sim.run("--rate 20 --requests 20 --workload {\"prompt\":\"100..900\",\"output\":\"17..30\"} --save-requests --local-agents 2").exits(0);
-    let (records, load) = (run.records(), sim.load());
+    let run = sim
+        .run(
+            "--rate 20 --requests 20 --workload {\"prompt\":\"100..900\",\"output\":\"17..30\"} \
+             --save-requests --local-agents 2",
+        )
+        .exits(0);
+    let records = run.records();
+    let load = sim.load();
     assert_eq!(
         (records.len(), number(&run.cell()["output_tokens"])),
         (20, sum(&load, "sent_tokens"))
@@ -297,10 +313,8 @@ fn a_request_that_has_missed_one_limit_is_still_followed_to_its_end() {
             "--workload {mix} --rate 8 --warmup 0 --duration 3 --slo latency.p40<3s,latency.p99<6s"
         ))
         .exits(4);
-    let (cell, short) = (
-        run.cell(),
-        number(&run.cell()["classes"][0]["requests"]["completed"]),
-    );
+    let cell = run.cell();
+    let short = number(&run.cell()["classes"][0]["requests"]["completed"]);
     assert_eq!(
         json!([
             cell["requests"]["unfinished"],

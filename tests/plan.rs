@@ -25,7 +25,8 @@ fn refuses(words: &str, code: i32, reason: &str) {
 
 #[test]
 fn a_plan_follows_its_formula_for_each_kind_of_demand() {
-    let (sim, folder) = (Sim::start("--running-limit 9"), TempDir::new().unwrap());
+    let sim = Sim::start("--running-limit 9");
+    let folder = TempDir::new().unwrap();
     let run = sim
         .run(&format!(
             "{RATES} --rate 4,8,30 --replicas 1 --gpus-per-replica 2 --gpu-metrics-url {}/sim/dcgm",
@@ -68,7 +69,8 @@ fn a_plan_follows_its_formula_for_each_kind_of_demand() {
 
     // The same figure from a gateway with four replicas behind it is 2 a second for each.
     let ranked = options(&format!(
-        "{result} {result} --demand 40/s --utilization 1 --replicas 4,1 --gpus-per-replica 1,2 --gpu-price 1,3"
+        "{result} {result} --demand 40/s --utilization 1 --replicas 4,1 --gpus-per-replica 1,2 \
+         --gpu-price 1,3"
     ));
     assert_eq!(
         json!([
@@ -175,7 +177,8 @@ fn a_plan_takes_no_burst_for_a_rate_no_cap_for_a_limit_and_no_asked_length_for_a
         ),
         start(
             "",
-            "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 1 --duration 5 --slo ttft.p90<1s",
+            "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 1 --duration 5 --slo \
+             ttft.p90<1s",
         ),
         start(
             "",
@@ -221,14 +224,10 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     );
     let flags =
         format!("{ONE_CELL} --requests 4 --max-tokens 20 --replicas 1 --gpus-per-replica 1");
-    let (private, shared) = (
-        sim.run(&format!("{flags} --concurrency 2,4")).exits(0),
-        sim.run(&format!("{flags} --concurrency 4 --prefix shared")),
-    );
-    let (result, users) = (
-        private.directory.display(),
-        "--demand 100users --utilization 100% --user-speed 13",
-    );
+    let private = sim.run(&format!("{flags} --concurrency 2,4")).exits(0);
+    let shared = sim.run(&format!("{flags} --concurrency 4 --prefix shared"));
+    let result = private.directory.display();
+    let users = "--demand 100users --utilization 100% --user-speed 13";
     let option = &options(&format!("{result} {users} --context 500"))[0];
     assert_eq!(
         json!([option["replicas"], option["lower_bound"]]),

@@ -1,4 +1,5 @@
-//! The pages in a real Chromium, found on the PATH: `cargo test --test e2e real_browser -- --ignored`.
+//! The pages in a real Chromium, found on the PATH: `cargo test --test e2e real_browser --
+//! --ignored`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -10,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const HOSTILE: &str = "</title></style><script>top.ran=1</script><img/src=/leak/onerror=top.ran=1>\"'<svg/onload=top.ran=1>";
+const HOSTILE: &str = "</title></style><script>top.ran=1</script><img/src=/leak/onerror=top.\
+                       ran=1>\"'<svg/onload=top.ran=1>";
 /// Holds the page in a frame, and writes down what it finds there.
 const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" style="width: WIDTHpx; height: 900px" onload="
   const page = this.contentDocument, root = page.documentElement;
@@ -24,15 +26,11 @@ const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" 
 
 /// What the probe found, and the paths that were asked for.
 fn open(page: &str, width: u32) -> (Value, Vec<String>) {
-    let (listener, asked) = (
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-        Arc::new(Mutex::new(Vec::new())),
-    );
-    let (address, log, page) = (
-        listener.local_addr().unwrap(),
-        asked.clone(),
-        page.to_owned(),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let address = listener.local_addr().unwrap();
+    let log = asked.clone();
+    let page = page.to_owned();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let head: Vec<_> = BufReader::new(&stream)
@@ -55,8 +53,14 @@ fn open(page: &str, width: u32) -> (Value, Vec<String>) {
             );
         }
     });
-    let (profile, mut chromium) = (TempDir::new().unwrap(), Command::new("chromium"));
-    chromium.args("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-proxy-server --enable-logging=stderr --dump-dom".split(' '));
+    let profile = TempDir::new().unwrap();
+    let mut chromium = Command::new("chromium");
+    chromium.args(
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+         --disable-component-update --disable-sync --no-proxy-server --enable-logging=stderr \
+         --dump-dom"
+            .split(' '),
+    );
     chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
     chromium
@@ -95,17 +99,10 @@ fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
         ))
         .unwrap();
         let mut run: Value = serde_json::from_slice(&stored).unwrap();
-        (
-            run["target"]["model"],
-            run["agents"][0]["name"],
-            run["setup"]["launch_command"],
-            run["workload"]["slo"],
-        ) = (
-            HOSTILE.into(),
-            HOSTILE.into(),
-            HOSTILE.into(),
-            HOSTILE.into(),
-        );
+        run["target"]["model"] = HOSTILE.into();
+        run["agents"][0]["name"] = HOSTILE.into();
+        run["setup"]["launch_command"] = HOSTILE.into();
+        run["workload"]["slo"] = HOSTILE.into();
         run["cells"]
             .as_array_mut()
             .unwrap()

@@ -43,7 +43,8 @@ fn a_matrix_agrees_with_the_engines_own_account() {
         );
     }
 
-    // The server's sums of seconds are read around the measured requests alone: after the probes, which are its first.
+    // The server's sums of seconds are read around the measured requests alone: after the probes,
+    // which are its first.
     let seconds = |names: [&str; 2]| {
         let page = get(&format!("{url}/metrics"));
         let lines = page
@@ -67,17 +68,16 @@ fn a_matrix_agrees_with_the_engines_own_account() {
     };
     let (run, _agents) = Run::with_agents(
         &format!(
-            "--url {url} --no-prefill --contexts 400 --cache cold --concurrency 1 --requests 3 --max-tokens 64"
+            "--url {url} --no-prefill --contexts 400 --cache cold --concurrency 1 --requests 3 \
+             --max-tokens 64"
         ),
         2,
     );
     run.process.await_line("[1/1]");
     let before = (prefill(), decode());
     let run = run.finish().exits(0);
-    let (ttft, between) = (
-        (prefill() - before.0) * 1000.0 / 3.0,
-        (decode() - before.1) * 1000.0 / (3.0 * 63.0),
-    );
+    let ttft = (prefill() - before.0) * 1000.0 / 3.0;
+    let between = (decode() - before.1) * 1000.0 / (3.0 * 63.0);
     println!(
         "TTFT {} ms, by the server {ttft}; between tokens {} ms, by the server {between}",
         run.cell()["ttft_ms"]["mean"],

@@ -33,11 +33,14 @@ fn await_listener(address: &str) {
 #[ignore = "needs nginx"]
 fn a_real_nginx_that_buffers_is_caught() {
     for (buffering, status) in [("on", "suspect"), ("off", "valid")] {
-        let (sim, address, folder) = (Sim::start(""), free_address(), TempDir::new().unwrap());
+        let sim = Sim::start("");
+        let address = free_address();
+        let folder = TempDir::new().unwrap();
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
              http {{ access_log off; client_body_temp_path .; proxy_temp_path .;
-                     server {{ listen {address}; location / {{ proxy_pass {}; proxy_buffering {buffering}; }} }} }}",
+                     server {{ listen {address}; location / {{ proxy_pass {}; proxy_buffering \
+             {buffering}; }} }} }}",
             sim.url
         );
         std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
@@ -106,11 +109,9 @@ impl Namespace {
 #[test]
 #[ignore = "needs root and iproute2"]
 fn agents_in_their_own_networks_serve_a_coordinator_that_cannot_reach_the_target() {
-    let ([laptop, server], hosts, (_folder, credentials)) = (
-        [(); 2].map(|()| Namespace::new()),
-        [(); 2].map(|()| Namespace::new()),
-        credentials(),
-    );
+    let [laptop, server] = [(); 2].map(|()| Namespace::new());
+    let hosts = [(); 2].map(|()| Namespace::new());
+    let (_folder, credentials) = credentials();
     must(&format!(
         "{} ip address add 10.8.0.1/32 dev lo",
         server.enter()
@@ -150,7 +151,8 @@ fn agents_in_their_own_networks_serve_a_coordinator_that_cannot_reach_the_target
         ),
     ] {
         let run = Run::of(laptop.tokenswarm(&format!(
-            "run --url {url} {QUICK} --listen 0.0.0.0:7411 --expect-agents 2 --credentials {credentials}"
+            "run --url {url} {QUICK} --listen 0.0.0.0:7411 --expect-agents 2 --credentials \
+             {credentials}"
         )))
         .finish()
         .exits(0);
@@ -168,7 +170,8 @@ fn agents_in_their_own_networks_serve_a_coordinator_that_cannot_reach_the_target
 fn an_agent_whose_clocks_are_an_hour_off_gives_the_same_figures() {
     let sim = Sim::start("--latency-ms 200");
     let run = Run::start(&format!(
-        "--url {} {ONE_CELL} --concurrency 8 --warmup 1 --duration 5 --listen 127.0.0.1:0 --expect-agents 2",
+        "--url {} {ONE_CELL} --concurrency 8 --warmup 1 --duration 5 --listen 127.0.0.1:0 \
+         --expect-agents 2",
         sim.url
     ));
     let skew =
@@ -181,13 +184,11 @@ fn an_agent_whose_clocks_are_an_hour_off_gives_the_same_figures() {
         ))),
     ];
     let run = run.finish().exits(0);
-    let (shares, ttft) = (
-        &run.cell()["agents"],
-        median(
-            sim.load()
-                .iter()
-                .map(|request| number(&request["first_token_ms"])),
-        ),
+    let shares = &run.cell()["agents"];
+    let ttft = median(
+        sim.load()
+            .iter()
+            .map(|request| number(&request["first_token_ms"])),
     );
     assert_near(
         &shares[1]["output_tokens"],
@@ -203,12 +204,16 @@ fn an_agent_whose_clocks_are_an_hour_off_gives_the_same_figures() {
     assert!(number(&run.cell()["alignment_ms"]) < 50.0);
 }
 
-/// An sshd on loopback, and a folder with an `ssh` whose config knows it. Each host has a home of its own there.
+/// An sshd on loopback, and a folder with an `ssh` whose config knows it. Each host has a home of
+/// its own there.
 fn sshd() -> (Process, TempDir) {
-    let (folder, address) = (TempDir::new().unwrap(), free_address());
-    let (at, port) = (folder.path().display(), address.rsplit(':').next().unwrap());
+    let folder = TempDir::new().unwrap();
+    let address = free_address();
+    let at = folder.path().display();
+    let port = address.rsplit(':').next().unwrap();
     must(&format!(
-        "cd {at}; mkdir -p /run/sshd bin arm; for key in host user other; do ssh-keygen -q -t ed25519 -N '' -f $key; done"
+        "cd {at}; mkdir -p /run/sshd bin arm; for key in host user other; do ssh-keygen -q -t \
+         ed25519 -N '' -f $key; done"
     ));
     let write = |name: &str, text: String| {
         std::fs::write(folder.path().join(name), text).unwrap();
@@ -218,15 +223,18 @@ fn sshd() -> (Process, TempDir) {
     write(
         "login",
         format!(
-            "#!/bin/sh\necho Welcome\nexport XDG_CACHE_HOME={at}/home-$BOX PATH={at}/$BOX:/usr/bin:/bin\nexec sh -c \"$SSH_ORIGINAL_COMMAND\"\n"
+            "#!/bin/sh\necho Welcome\nexport XDG_CACHE_HOME={at}/home-$BOX \
+             PATH={at}/$BOX:/usr/bin:/bin\nexec sh -c \"$SSH_ORIGINAL_COMMAND\"\n"
         ),
     );
     write("arm/uname", "#!/bin/sh\necho Linux riscv64\n".into());
     write(
         "sshd_config",
         format!(
-            "ListenAddress {address}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\n\
-         PasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\nAcceptEnv BOX\nForceCommand {at}/login\n"
+            "ListenAddress {address}\nHostKey {at}/host\nAuthorizedKeysFile \
+             {at}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\nPasswordAuthentication \
+             no\nKbdInteractiveAuthentication no\nDisableForwarding yes\nAcceptEnv \
+             BOX\nForceCommand {at}/login\n"
         ),
     );
     let hosts: String = [
@@ -240,13 +248,15 @@ fn sshd() -> (Process, TempDir) {
     write(
         "ssh_config",
         format!(
-            "{hosts}Host *\nHostName 127.0.0.1\nPort {port}\nIdentitiesOnly yes\nLogLevel ERROR\nUserKnownHostsFile {at}/known\nStrictHostKeyChecking accept-new\n"
+            "{hosts}Host *\nHostName 127.0.0.1\nPort {port}\nIdentitiesOnly yes\nLogLevel \
+             ERROR\nUserKnownHostsFile {at}/known\nStrictHostKeyChecking accept-new\n"
         ),
     );
     write(
         "bin/ssh",
         format!(
-            "#!/bin/sh\necho \"$* $OPENAI_API_KEY\" >>{at}/calls\nexec /usr/bin/ssh -F {at}/ssh_config \"$@\"\n"
+            "#!/bin/sh\necho \"$* $OPENAI_API_KEY\" >>{at}/calls\nexec /usr/bin/ssh -F \
+             {at}/ssh_config \"$@\"\n"
         ),
     );
     let daemon = Process::start(shell(&format!(
@@ -271,7 +281,8 @@ fn left_behind(folder: &TempDir) -> Vec<String> {
 #[test]
 #[ignore = "needs root and OpenSSH"]
 fn ssh_sends_the_binary_once_and_leaves_no_process_behind() {
-    let ((_daemon, folder), sim) = (sshd(), Sim::start("--api-key canary-key"));
+    let (_daemon, folder) = sshd();
+    let sim = Sim::start("--api-key canary-key");
     let over = |hosts: &str, flags: &str| {
         let mut command = command(&format!("run --url {} --ssh {hosts} {flags}", sim.url));
         command

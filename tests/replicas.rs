@@ -10,7 +10,8 @@ const COUNTED: &str = "--no-prefill --contexts 512 --concurrency 4 --requests 8 
 
 #[test]
 fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
-    let (fast, slow) = (Sim::start(""), Sim::at("127.0.0.1:0", "--step-ms 150"));
+    let fast = Sim::start("");
+    let slow = Sim::at("127.0.0.1:0", "--step-ms 150");
     let run = fast
         .run(&format!(
             "--url {} {COUNTED} --local-agents 2 --session-header x-session",
@@ -18,13 +19,11 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
         ))
         .exits(0);
     for sim in [&fast, &slow] {
-        let (load, share) = (
-            sim.load(),
-            rows(&run.cell()["replicas"])
-                .iter()
-                .find(|share| share["name"] == sim.url)
-                .unwrap(),
-        );
+        let load = sim.load();
+        let share = rows(&run.cell()["replicas"])
+            .iter()
+            .find(|share| share["name"] == sim.url)
+            .unwrap();
         assert_eq!(
             (&share["streams"], number(&share["output_tokens"])),
             (&json!(2), sum(&load, "sent_tokens"))
@@ -109,7 +108,8 @@ fn replicas_must_serve_one_model() {
 fn a_cell_never_runs_again_on_fewer_replicas() {
     let sims = [Sim::start(""), Sim::start("")];
     let run = Run::start(&format!(
-        "{ONE_CELL} --concurrency 4 --requests 4 --max-tokens 100 --listen 127.0.0.1:0 --expect-agents 2"
+        "{ONE_CELL} --concurrency 4 --requests 4 --max-tokens 100 --listen 127.0.0.1:0 \
+         --expect-agents 2"
     ));
     let pinned = |index: usize| {
         agent(
@@ -117,7 +117,8 @@ fn a_cell_never_runs_again_on_fewer_replicas() {
             &format!("--name beside-{index} --url {}", sims[index].url),
         )
     };
-    let (_first, second) = (pinned(0), pinned(1));
+    let _first = pinned(0);
+    let second = pinned(1);
     wait_for("the long requests", || {
         (sims[1].record()["long_requests"] == 2).then_some(())
     });
@@ -159,10 +160,12 @@ fn the_workers_behind_a_balancer_can_be_named() {
 #[test]
 fn with_a_maximum_age_connections_move_to_a_new_backend() {
     for (flags, expected) in [("", 0.0), ("--connection-max-age 500ms", 0.5)] {
-        let (old, new) = (Sim::start(""), Sim::start(""));
+        let old = Sim::start("");
+        let new = Sim::start("");
         let balancer = Relay::to(old.address());
         let run = Run::start(&format!(
-            "--url {} {ONE_CELL} --concurrency 8 --requests 48 --max-tokens 17 --cache cold --metrics-url none {flags}",
+            "--url {} {ONE_CELL} --concurrency 8 --requests 48 --max-tokens 17 --cache cold \
+             --metrics-url none {flags}",
             balancer.address
         ));
         wait_for("the long requests", || {

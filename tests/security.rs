@@ -45,12 +45,10 @@ fn credentials_are_private_and_never_overwritten() {
 
 #[test]
 fn only_holders_of_the_fleets_credentials_get_in() {
-    let (sim, (_ours, ours), (_theirs, theirs), (_mixed, mixed)) = (
-        Sim::start(&format!("--api-key {KEY}")),
-        credentials(),
-        credentials(),
-        credentials(),
-    );
+    let sim = Sim::start(&format!("--api-key {KEY}"));
+    let (_ours, ours) = credentials();
+    let (_theirs, theirs) = credentials();
+    let (_mixed, mixed) = credentials();
     let run = Run::start(&format!(
         "--url {} {QUICK} --api-key {KEY} --listen 127.0.0.1:0 --credentials {ours}",
         sim.url
@@ -111,7 +109,8 @@ fn only_holders_of_the_fleets_credentials_get_in() {
 
 #[test]
 fn a_secret_from_another_issuer_works_unchanged() {
-    // As cert-manager makes them: a certificate for each side, named after a Service, and no stated usage.
+    // As cert-manager makes them: a certificate for each side, named after a Service, and no stated
+    // usage.
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     authority
@@ -121,7 +120,8 @@ fn a_secret_from_another_issuer_works_unchanged() {
         rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
             .unwrap();
     let secret = |name: &str| {
-        let (folder, key) = (TempDir::new().unwrap(), rcgen::KeyPair::generate().unwrap());
+        let folder = TempDir::new().unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
         let certificate = rcgen::CertificateParams::new([name.to_owned()])
             .unwrap()
             .signed_by(&key, &authority)
@@ -135,11 +135,9 @@ fn a_secret_from_another_issuer_works_unchanged() {
         }
         folder
     };
-    let (sim, coordinators, agents) = (
-        Sim::start(""),
-        secret("localhost"),
-        secret("agents.bench.svc"),
-    );
+    let sim = Sim::start("");
+    let coordinators = secret("localhost");
+    let agents = secret("agents.bench.svc");
     let run = Run::start(&format!(
         "--url {} {QUICK} --listen 127.0.0.1:0 --credentials {}",
         sim.url,
@@ -167,7 +165,8 @@ fn off_loopback_neither_side_starts_without_credentials() {
 
 #[test]
 fn an_agent_speaks_only_to_allowed_targets() {
-    let (allowed, other) = (Sim::start(""), Sim::start(""));
+    let allowed = Sim::start("");
+    let other = Sim::start("");
     for (flags, code) in [
         (format!("--url {}", other.url), 2),
         (
@@ -248,7 +247,8 @@ fn the_key_is_in_nothing_that_is_written() {
 
 #[test]
 fn no_redirect_or_proxy_variable_takes_the_key_elsewhere() {
-    let (sim, elsewhere) = (Sim::start(""), Sim::start(""));
+    let sim = Sim::start("");
+    let elsewhere = Sim::start("");
     let mut proxied = command(&format!("run --url {} {QUICK} --api-key {KEY}", sim.url));
     proxied
         .envs(["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, &elsewhere.url)))

@@ -10,7 +10,8 @@ const COUNTED: &str = "--concurrency 4 --requests 8 --max-tokens 20";
 #[track_caller]
 fn agrees(sim: &Sim, flags: &str) -> Value {
     let run = sim.run(&format!("{ONE_CELL} {COUNTED} {flags}")).exits(0);
-    let (cell, load) = (run.cell(), sim.load());
+    let cell = run.cell();
+    let load = sim.load();
     assert_eq!(
         (number(&cell["output_tokens"]), load.len(), &cell["status"]),
         (sum(&load, "sent_tokens"), 8, &json!("valid"))
@@ -183,7 +184,8 @@ fn a_handshake_is_shown_apart_and_is_in_no_ttft() {
         folder.path().join(name).display().to_string()
     });
     let sim = Sim::start(&format!(
-        "--tls-cert {certificate} --tls-key {key} --fault slow-handshake,close-connections --latency-ms 50"
+        "--tls-cert {certificate} --tls-key {key} --fault slow-handshake,close-connections \
+         --latency-ms 50"
     ));
     sim.run("").exits(2).says("--ca-cert");
 

@@ -1,4 +1,5 @@
-//! Each check both ways: the fault is caught, and the same run on a healthy server passes that check and is valid.
+//! Each check both ways: the fault is caught, and the same run on a healthy server passes that
+//! check and is valid.
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -26,7 +27,8 @@ fn both_ways(
     flags: &str,
     (status, name, words): (&str, &str, &str),
 ) -> Value {
-    let (healthy, faulty) = (Sim::start(modes), Sim::start(&format!("{modes} {fault}")));
+    let healthy = Sim::start(modes);
+    let faulty = Sim::start(&format!("{modes} {fault}"));
     let [healthy, faulty] = [&healthy, &faulty]
         .map(|sim| Run::start(&format!("--url {} {ONE_CELL} {flags}", sim.url)))
         .map(Run::finish);
@@ -298,7 +300,8 @@ fn drift() {
 
 #[test]
 fn a_window_that_holds_only_the_decode_of_a_slow_cycle() {
-    // 512 tokens are prefilled in 6.1 s and 80 decoded in 4 s, so whole requests run at 7.9 tok/s, and not at 20.
+    // 512 tokens are prefilled in 6.1 s and 80 decoded in 4 s, so whole requests run at 7.9 tok/s,
+    // and not at 20.
     let sim = Sim::start("--prefill-ms-per-token 12");
     let run = sim.run(&format!(
         "{ONE_CELL} --cache cold --concurrency 1 --max-tokens 80 --warmup 6.5 --duration 5"
@@ -350,7 +353,8 @@ fn running_out_of_files_is_the_clients_fault() {
     limited.args([
         "-c",
         &format!(
-            "ulimit -n 64; exec {BINARY} run --url {} {ONE_CELL} --concurrency 4,100 --warmup 0 --duration 2 \"$@\"",
+            "ulimit -n 64; exec {BINARY} run --url {} {ONE_CELL} --concurrency 4,100 --warmup 0 \
+             --duration 2 \"$@\"",
             sim.url
         ),
         "sh",
@@ -369,7 +373,15 @@ fn running_out_of_files_is_the_clients_fault() {
 fn an_agent_raises_its_own_limit_on_files() {
     let sim = Sim::start("");
     let mut limited = std::process::Command::new("sh");
-    limited.args(["-c", &format!("ulimit -Sn 64; exec {BINARY} run --url {} {ONE_CELL} --concurrency 100 --requests 100 --max-tokens 40 \"$@\"", sim.url), "sh"]);
+    limited.args([
+        "-c",
+        &format!(
+            "ulimit -Sn 64; exec {BINARY} run --url {} {ONE_CELL} --concurrency 100 --requests \
+             100 --max-tokens 40 \"$@\"",
+            sim.url
+        ),
+        "sh",
+    ]);
     assert_eq!(
         Run::of(limited).finish().cell()["requests"]["completed"],
         100
@@ -476,7 +488,8 @@ fn selftest_stops_below_the_limit_on_files_and_names_it() {
         &format!("ulimit -n 120; exec {BINARY} selftest --user-speed 10 --max-streams 200"),
     ]);
     let mut selftest = Process::start(limited);
-    let (code, text) = (selftest.wait(), selftest.stdout());
+    let code = selftest.wait();
+    let text = selftest.stdout();
     let found: u32 = text.split(' ').nth(3).unwrap().parse().unwrap();
     assert!(
         code == 0

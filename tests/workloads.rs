@@ -16,8 +16,9 @@ fn with_config(sim: &Sim, config: &str, flags: &str) -> Finished {
 #[test]
 fn a_mix_has_figures_for_each_class_and_groups_share_their_prefix() {
     let sim = Sim::start("");
-    let config = "[[workload]]\nname = 'short'\nweight = 3\nprompt = '100..200'\noutput = 20\n\
-                  [[workload]]\nname = 'long'\nprompt = '2k'\noutput = 30\nprefix = '1k'\ngroups = 2\n";
+    let config = "[[workload]]\nname = 'short'\nweight = 3\nprompt = '100..200'\noutput = \
+                  20\n[[workload]]\nname = 'long'\nprompt = '2k'\noutput = 30\nprefix = \
+                  '1k'\ngroups = 2\n";
     let run = with_config(&sim, config, "--rate 15 --requests 60 --local-agents 3").exits(0);
     let (short, long): (Vec<Value>, Vec<Value>) = sim
         .load()
@@ -60,7 +61,8 @@ fn a_mix_has_figures_for_each_class_and_groups_share_their_prefix() {
 #[test]
 fn a_conversation_quotes_the_real_replies_pauses_and_keeps_its_replica() {
     let sims = [0; 2].map(|_| Sim::start(""));
-    let config = "workload = { prompt = 200, output = 20, turns = 3, follow-up = 40, think = '500ms' }\nsession-header = 'x-session'";
+    let config = "workload = { prompt = 200, output = 20, turns = 3, follow-up = 40, think = \
+                  '500ms' }\nsession-header = 'x-session'";
     for load in ["--rate 12", "--concurrency 2"] {
         let before = sims.each_ref().map(|sim| sim.load().len());
         let run = with_config(
@@ -75,7 +77,8 @@ fn a_conversation_quotes_the_real_replies_pauses_and_keeps_its_replica() {
             turns.sort_by_key(|request| request["session"].to_string());
             assert_eq!(turns.len(), 6);
             for pair in turns.chunks(3).flat_map(|session| session.windows(2)) {
-                let (earlier, later) = (&pair[0], &pair[1]);
+                let earlier = &pair[0];
+                let later = &pair[1];
                 assert_eq!(
                     (&later["quoted_hash"], &later["session"]),
                     (&earlier["reply_hash"], &earlier["session"])
@@ -121,7 +124,8 @@ fn a_turn_that_gets_only_silence_or_pings_times_out_and_a_report_is_written() {
 
 #[test]
 fn a_long_prompt_stalls_the_decoding_streams_for_its_prefill() {
-    // 32K tokens take 0.026 x 32,768 ms, in one piece. Four streams are decoding whenever a request arrives.
+    // 32K tokens take 0.026 x 32,768 ms, in one piece. Four streams are decoding whenever a request
+    // arrives.
     let sim = Sim::start("--prefill-chunk 40000 --prefill-ms-per-token-squared 0");
     let run = sim
         .run("--workload long-prompt --max-tokens 40 --rate 2 --arrival constant --requests 24")

@@ -1,7 +1,8 @@
-use crate::prometheus::Page;
-use crate::wire::digest::digest;
+use crate::engine::prometheus::Page;
+use crate::reply::digest::digest;
 
-/// Any response must decode alike whole and in reads of any size. The first byte chooses the size and the framing.
+/// Any response must decode alike whole and in reads of any size. The first byte chooses the size
+/// and the framing.
 pub fn stream(data: &[u8]) {
     let Some((choice, rest)) = data.split_first() else {
         return;

@@ -1,23 +1,33 @@
-//! Everything that touches an inference server: probes, prompts, the streams, and the agent's watch on itself.
+//! Everything that touches an inference server: probes, prompts, the streams, and the agent's watch
+//! on itself.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
+
+// From the bottom up: each imports only those above it here.
+mod os;
+
+mod http;
+
+mod api;
+
+mod reply;
+
+mod prompt;
+
+mod target;
 
 mod client;
-mod engine;
-mod join;
-mod load;
-mod options;
-mod os;
-mod probe;
-mod prometheus;
-mod prompt;
-mod session;
-mod target;
-mod wire;
 
-pub use join::Join;
-pub use options::Options;
-pub use session::{Agent, LinkError};
+mod engine;
+
+mod probe;
+
+mod load;
+
+mod link;
+
+pub use link::{Agent, Join, LinkError, Options};
 
 /// The engines that an agent can tell apart.
 pub fn engine_names() -> impl Iterator<Item = &'static str> {

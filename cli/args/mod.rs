@@ -2,6 +2,7 @@
 
 mod results;
 mod run;
+mod security;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -13,8 +14,10 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
-pub(crate) use run::{Cache, Endpoint, Run};
+pub(crate) use run::{Cache, Run};
+pub(crate) use security::Security;
 pub(crate) use traffic::Reading;
+pub(crate) use values::RATES;
 
 /// A distributed load generator for LLM inference servers
 #[derive(Parser)]
@@ -23,13 +26,15 @@ pub(crate) use traffic::Reading;
     version,
     max_term_width = 110,
     after_help = "\
-Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect or failed;
+Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect \
+                  or failed;
 4 an SLO or a --fail-on rule was missed; 129, 130 and 143 interrupted."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// The form of the log and of progress. RUST_LOG sets the log's level, and the OTEL_* variables turn on traces
+    /// The form of the log and of progress. RUST_LOG sets the log's level, and the OTEL_*
+    /// variables turn on traces
     #[arg(
         long,
         global = true,
@@ -43,34 +48,80 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
-    /// `run`, `search` and `replay` have one set of flags, and each shows those that are of use to it.
+    /// `run`, `search` and `replay` have one set of flags, and each shows those that are of use to
+    /// it.
     pub(crate) fn with_fitting_help() -> clap::Command {
-        let hiding = |names: &'static str| {
-            move |command: clap::Command| {
-                command.mut_args(|flag| {
-                    if names.split(' ').any(|name| flag.get_long() == Some(name)) {
-                        flag.hide(true)
-                    } else {
-                        flag
-                    }
-                })
-            }
-        };
-        let bounds =
-            |help: &'static str| move |flag: clap::Arg| flag.help(help).value_name("FIRST[,MOST]");
         Self::command()
-            .mut_subcommand("run", hiding("speed from to spread"))
-            .mut_subcommand("search", hiding("speed from to spread prefill-contexts no-prefill requests repeat cache kv-capacity salt"))
-            .mut_subcommand("search", |command| {
-                command
-                    .mut_arg("rate", bounds("The rate to begin at. With two, the search stays between them [default: 1]"))
-                    .mut_arg("concurrency", bounds("Search for a number of streams in place of a rate: the first, and perhaps the most"))
-                    .mut_arg("contexts", |flag| flag.help("One length for every prompt [default: the workload's lengths]"))
-                    .mut_arg("max_tokens", |flag| flag.help("One length for every reply [default: the workload's lengths]"))
-                    .mut_arg("warmup", |flag| flag.help("`auto` waits a bounded time for a steady state"))
-            })
-            .mut_subcommand("replay", hiding("prefill-contexts no-prefill contexts concurrency prefix cache warmup kv-capacity salt rate arrival workload dataset"))
+            .mut_subcommand("run", |command| hide(command, &REPLAY_ONLY))
+            .mut_subcommand("search", search_help)
+            .mut_subcommand("replay", |command| hide(command, &NOT_FOR_REPLAY))
     }
+}
+
+const REPLAY_ONLY: [&str; 4] = ["speed", "from", "to", "spread"];
+const NOT_FOR_SEARCH: [&str; 7] = [
+    "prefill-contexts",
+    "no-prefill",
+    "requests",
+    "repeat",
+    "cache",
+    "kv-capacity",
+    "salt",
+];
+const NOT_FOR_REPLAY: [&str; 13] = [
+    "prefill-contexts",
+    "no-prefill",
+    "contexts",
+    "concurrency",
+    "prefix",
+    "cache",
+    "warmup",
+    "kv-capacity",
+    "salt",
+    "rate",
+    "arrival",
+    "workload",
+    "dataset",
+];
+
+fn hide(command: clap::Command, names: &[&str]) -> clap::Command {
+    command.mut_args(|flag| {
+        if flag.get_long().is_some_and(|name| names.contains(&name)) {
+            flag.hide(true)
+        } else {
+            flag
+        }
+    })
+}
+
+fn search_help(command: clap::Command) -> clap::Command {
+    let help = |text: &'static str| move |flag: clap::Arg| flag.help(text);
+    let bounds =
+        |text: &'static str| move |flag: clap::Arg| flag.help(text).value_name("FIRST[,MOST]");
+    hide(hide(command, &REPLAY_ONLY), &NOT_FOR_SEARCH)
+        .mut_arg(
+            "rate",
+            bounds("The rate to begin at. With two, the search stays between them [default: 1]"),
+        )
+        .mut_arg(
+            "concurrency",
+            bounds(
+                "Search for a number of streams in place of a rate: the first, and perhaps the \
+                 most",
+            ),
+        )
+        .mut_arg(
+            "contexts",
+            help("One length for every prompt [default: the workload's lengths]"),
+        )
+        .mut_arg(
+            "max_tokens",
+            help("One length for every reply [default: the workload's lengths]"),
+        )
+        .mut_arg(
+            "warmup",
+            help("`auto` waits a bounded time for a steady state"),
+        )
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -84,18 +135,21 @@ pub(crate) enum Command {
     /// Run a small matrix against the built-in simulator, in under a minute
     #[command(after_help = "Example:\n  tokenswarm demo --output first-run")]
     Demo(Demo),
-    /// Measure the speed matrix: prefill by context, then decode by context and concurrency. Or given rates
+    /// Measure the speed matrix: prefill by context, then decode by context and concurrency. Or
+    /// given rates
     Run(Box<Run>),
     /// Find the highest rate, or concurrency, that meets an SLO
     #[command(after_help = "\
 Examples:
   tokenswarm search --url gpu-01:8000 --slo 'ttft.p99<2s,tpot.p95<50ms'
   tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<5s' --workload rag --rate 2,50
-  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<10s,tpot.p95<33ms' --contexts 32k --concurrency 1,256")]
+  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<10s,tpot.p95<33ms' --contexts 32k \
+                            --concurrency 1,256")]
     Search(Box<Run>),
     /// Send a recorded trace, on its own clock
     #[command(
-        after_help = "Example:\n  tokenswarm replay trace.csv --url gpu-01:8000 --from 9h --to 10h --speed 6 --slo 'ttft.p99<2s'"
+        after_help = "Example:\n  tokenswarm replay trace.csv --url gpu-01:8000 --from 9h --to \
+                      10h --speed 6 --slo 'ttft.p99<2s'"
     )]
     Replay(Box<Replay>),
     /// Show what a trace or a data set holds
@@ -105,9 +159,8 @@ Examples:
     #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
     Report(Report),
     /// Say what changed between two results, and whether that is more than noise
-    #[command(
-        after_help = "Example:\n  tokenswarm compare before after --fail-on 'throughput:-5%,ttft.p99:+10%' --format markdown"
-    )]
+    #[command(after_help = "Example:\n  tokenswarm compare before after --fail-on \
+                            'throughput:-5%,ttft.p99:+10%' --format markdown")]
     Compare(Compare),
     /// Work out the replicas, GPUs, power and cost for a demand
     #[command(after_help = "\
@@ -118,7 +171,8 @@ Examples:
     Plan(Box<Plan>),
     /// Turn the log of a run with --log-result back into its result directory
     #[command(
-        after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - --output h100"
+        after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - \
+                      --output h100"
     )]
     Unpack(Unpack),
     /// Generate load for a coordinator. An agent dials out and listens on nothing
@@ -216,7 +270,8 @@ pub(crate) struct Agent {
         help_heading = "Security"
     )]
     pub(crate) api_key: Option<String>,
-    /// The same, from a file. Without either, OPENAI_API_KEY serves if the coordinator sends no key
+    /// The same, from a file. Without either, OPENAI_API_KEY serves if the coordinator sends no
+    /// key
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub(crate) api_key_file: Option<PathBuf>,
     /// Carry at most this many streams
@@ -225,16 +280,6 @@ pub(crate) struct Agent {
     /// Run at most this many load threads [default: the CPU allowance]
     #[arg(long, value_name = "N", value_parser = values::count::<1024>, help_heading = "Limits")]
     pub(crate) max_threads: Option<u32>,
-}
-
-#[derive(Args)]
-pub(crate) struct Security {
-    /// Mutual TLS with ca.crt, tls.crt and tls.key in this folder; `tokenswarm credentials` makes them
-    #[arg(long, value_name = "DIR", help_heading = "Security")]
-    pub(crate) credentials: Option<PathBuf>,
-    /// Do without credentials off loopback. Anyone on the network can then read the key and direct the load
-    #[arg(long, conflicts_with = "credentials", help_heading = "Security")]
-    pub(crate) insecure: bool,
 }
 
 #[derive(Args)]

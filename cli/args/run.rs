@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
+use tokenswarm_common::api::Api;
 use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
 
+use super::results::Format;
+use super::security::Security;
 use super::traffic::{Reading, Traffic};
 use super::values::{self, Warmup};
-use super::{Format, Security};
 
 #[derive(Parser)]
 #[command(
@@ -27,7 +29,7 @@ pub(crate) struct Run {
     #[command(flatten)]
     pub(crate) server: Server,
     #[command(flatten)]
-    pub(crate) matrix: Matrix,
+    pub(crate) cells: Cells,
     #[command(flatten)]
     pub(crate) traffic: Traffic,
     #[command(flatten)]
@@ -40,12 +42,6 @@ pub(crate) struct Run {
     pub(crate) results: Results,
     #[command(flatten)]
     pub(crate) monitoring: Monitoring,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Endpoint {
-    Chat,
-    Completions,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -81,8 +77,8 @@ pub(crate) struct Server {
     #[arg(long, value_name = "PEM")]
     pub(crate) ca_cert: Option<PathBuf>,
     /// Which completion route to use
-    #[arg(long, value_enum, default_value = "chat")]
-    pub(crate) endpoint: Endpoint,
+    #[arg(long, default_value = "chat", value_parser = values::api())]
+    pub(crate) endpoint: Api,
     /// The kind of server [default: found out]
     #[arg(long, value_parser = PossibleValuesParser::new(tokenswarm_agent::engine_names()))]
     pub(crate) engine: Option<String>,
@@ -95,10 +91,12 @@ pub(crate) struct Server {
     /// The KV cache behind each URL; `none` skips no cell [default: found out]
     #[arg(long, value_name = "TOKENS", value_parser = values::capacity)]
     pub(crate) kv_capacity: Option<KvCapacity>,
-    /// Metrics of the workers behind a gateway; may be repeated, and every address of a name is read. `none` reads none
+    /// Metrics of the workers behind a gateway; may be repeated, and every address of a name is
+    /// read. `none` reads none
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     pub(crate) metrics_url: Vec<String>,
-    /// How long to wait for a server that is loading [default: not at all; 2m for one that is lost during the run]
+    /// How long to wait for a server that is loading [default: not at all; 2m for one that is lost
+    /// during the run]
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     pub(crate) wait_ready: Option<Duration>,
     /// How long to wait between cells for the server to be idle
@@ -114,11 +112,13 @@ pub(crate) struct Server {
 
 #[derive(Args)]
 #[command(next_help_heading = "Cells")]
-pub(crate) struct Matrix {
-    /// Prompt tokens as the server counts them: 512,8k,max [default: doubling from 8k to max; less for a small model]
+pub(crate) struct Cells {
+    /// Prompt tokens as the server counts them: 512,8k,max [default: doubling from 8k to max; less
+    /// for a small model]
     #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = values::context)]
     pub(crate) contexts: Vec<Context>,
-    /// Contexts of the prefill rows [default: the contexts; with the default ones, also the model's limit]
+    /// Contexts of the prefill rows [default: the contexts; with the default ones, also the
+    /// model's limit]
     #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = values::context)]
     pub(crate) prefill_contexts: Vec<Context>,
     /// Leave out the prefill rows
@@ -127,31 +127,37 @@ pub(crate) struct Matrix {
     /// Streams in all, over all agents [default: 1,2,4,8,16,32,64,128, up to the server's limit]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::streams)]
     pub(crate) concurrency: Vec<u32>,
-    /// Output tokens a request [default: 4096, or less for a small model; with a workload or a file, their own]
+    /// Output tokens a request [default: 4096, or less for a small model; with a workload or a
+    /// file, their own]
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]
     pub(crate) max_tokens: Option<u32>,
     /// Let the model stop before --max-tokens
     #[arg(long)]
     pub(crate) respect_eos: bool,
-    /// A cell's measured time: 30s, 2m, or bare seconds [default: 30s; at a rate, at least three requests' lifetimes]
+    /// A cell's measured time: 30s, 2m, or bare seconds [default: 30s; at a rate, at least three
+    /// requests' lifetimes]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
     pub(crate) duration: Option<Duration>,
     /// Send this many requests in each cell, and follow them to their end
     #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = values::count::<1_000_000_000>)]
     pub(crate) requests: Option<u32>,
-    /// `auto` waits a bounded time for a steady state; a time is rounded up to whole seconds. Not with --requests
+    /// `auto` waits a bounded time for a steady state; a time is rounded up to whole seconds. Not
+    /// with --requests
     #[arg(long, value_name = "TIME", default_value = "auto", value_parser = values::warmup)]
     pub(crate) warmup: Warmup,
-    /// unique: each stream has its own prompt. shared: all have the same. 2k or 50%: a common beginning
+    /// unique: each stream has its own prompt. shared: all have the same. 2k or 50%: a common
+    /// beginning
     #[arg(long, default_value = "unique", value_parser = values::prefix)]
     pub(crate) prefix: Prefix,
-    /// warm: a stream repeats its prompt, already cached. cold: every request is new [default: warm in the matrix]
+    /// warm: a stream repeats its prompt, already cached. cold: every request is new [default:
+    /// warm in the matrix]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub(crate) cache: Option<Cache>,
     /// Run every cell this many times, with fresh prompts
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<100>)]
     pub(crate) repeat: u32,
-    /// The longest wait for a request's next token, the first included [default: allows for a long prefill]
+    /// The longest wait for a request's next token, the first included [default: allows for a long
+    /// prefill]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
     pub(crate) timeout: Option<Duration>,
     /// Pin the sampling temperature [default: the server's]
@@ -166,7 +172,8 @@ pub(crate) struct Matrix {
     /// The seed of the prompts, their lengths and their times
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) seed: u64,
-    /// With the seed, repeats another run's warm prompts [default: random, so no run finds another's in the cache]
+    /// With the seed, repeats another run's warm prompts [default: random, so no run finds
+    /// another's in the cache]
     #[arg(long, value_name = "N")]
     pub(crate) salt: Option<u32>,
 }
@@ -215,8 +222,9 @@ pub(crate) struct Results {
     /// How to print the report
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Format,
-    /// For the report's header, such as gpu=H100; may be repeated. Known keys: model, revision, type, gpu, vram, cpu,
-    /// ram, os, quantization, kv_cache_type, backend, repository, build, commit
+    /// For the report's header, such as gpu=H100; may be repeated. Known keys: model, revision,
+    /// type, gpu, vram, cpu, ram, os, quantization, kv_cache_type, backend, repository, build,
+    /// commit
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) meta: Vec<String>,
     /// How the server was started, for the report. Secrets in it are redacted
@@ -233,7 +241,8 @@ pub(crate) struct Results {
 #[derive(Args)]
 #[command(next_help_heading = "Monitoring")]
 pub(crate) struct Monitoring {
-    /// A DCGM exporter, for the GPUs' names, utilization and power; may be repeated, and every address of a name is read
+    /// A DCGM exporter, for the GPUs' names, utilization and power; may be repeated, and every
+    /// address of a name is read
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     pub(crate) gpu_metrics_url: Vec<String>,
     /// The local agents and those of --ssh are on the GPU hosts: read the GPUs with nvidia-smi

@@ -62,10 +62,8 @@ fn chart_values(path: &str, schema: &Value) -> Vec<String> {
 
 #[test]
 fn nothing_that_was_released_is_gone_and_what_is_new_is_in_the_snapshot() {
-    let (mut cli, path) = (
-        Cli::with_fitting_help(),
-        in_repository("tests/stored/interface.txt"),
-    );
+    let mut cli = Cli::with_fitting_help();
+    let path = in_repository("tests/stored/interface.txt");
     cli.build();
     let schema = std::fs::read(in_repository("deploy/helm/values.schema.json")).unwrap();
     let commands = cli

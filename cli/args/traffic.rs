@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::traffic::Gaps;
 use tokenswarm_files::{Options, Role, TimeUnit};
 
 use super::values;
@@ -14,23 +15,26 @@ use super::values;
 #[derive(Args)]
 #[command(next_help_heading = "Traffic")]
 pub(crate) struct Traffic {
-    /// What the requests must meet, such as 'ttft.p99<2s,tpot.p95<50ms,error_rate<1%'. Also first_answer, chunk_gap, latency
+    /// What the requests must meet, such as 'ttft.p99<2s,tpot.p95<50ms,error_rate<1%'. Also
+    /// first_answer, chunk_gap, latency
     #[arg(long, value_parser = Slo::parse)]
     pub(crate) slo: Option<Slo>,
     /// Requests a second in all, sent on time whatever the server does: 5,10,20
     #[arg(long, value_delimiter = ',', conflicts_with = "concurrency", value_parser = values::rate)]
     pub(crate) rate: Vec<f64>,
-    /// The gaps between them: poisson, constant, or gamma:SHAPE, which is burstier below 1 [default: poisson]
+    /// The gaps between them: poisson, constant, or gamma:SHAPE, which is burstier below 1
+    /// [default: poisson]
     #[arg(long, value_parser = values::arrival)]
-    pub(crate) arrival: Option<f64>,
-    /// chat, conversation, rag, coding-agent, long-prompt, or a mix as JSON. --contexts and --max-tokens override its
-    /// lengths [default: chat, at a rate or in a search]
+    pub(crate) arrival: Option<Gaps>,
+    /// chat, conversation, rag, coding-agent, long-prompt, or a mix as JSON. --contexts and
+    /// --max-tokens override its lengths [default: chat, at a rate or in a search]
     #[arg(long, value_parser = Mix::parse)]
     pub(crate) workload: Option<Mix>,
     /// Real prompts: ShareGPT, an OpenAI batch, JSONL, CSV or text
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "contexts", "prefix"])]
     pub(crate) dataset: Option<PathBuf>,
-    /// In an open loop, the most requests in flight in the whole fleet [default: what the agents can carry]
+    /// In an open loop, the most requests in flight in the whole fleet [default: what the agents
+    /// can carry]
     #[arg(long, value_name = "N", value_parser = values::streams)]
     pub(crate) max_in_flight: Option<u32>,
     /// Makes the run a search. It is how a config file or a saved run says so
@@ -56,10 +60,12 @@ pub(crate) struct Traffic {
 #[derive(Args)]
 #[command(next_help_heading = "Reading a file")]
 pub(crate) struct Reading {
-    /// The column or key for time, input, output or prompt, if its name is unusual; none leaves the role out. May be repeated
+    /// The column or key for time, input, output or prompt, if its name is unusual; none leaves
+    /// the role out. May be repeated
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
-    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms in Mooncake's format, unless since 1970]
+    /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms in Mooncake's
+    /// format, unless since 1970]
     #[arg(long, value_name = "UNIT", value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days"))]
     time_unit: Option<TimeUnit>,
     /// For dates like 01/02/2024, if the file doesn't show it

@@ -1,12 +1,27 @@
-//! Parsers for flags' values. None takes a value that may be secret, since clap repeats a wrong one.
+//! Parsers for flags' values. None takes a value that may be secret, since clap repeats a wrong
+//! one.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokenswarm_common::api::Api;
+use tokenswarm_common::traffic::Gaps;
 use tokenswarm_common::units::{grouped, parse_duration, parse_tokens};
 use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
 
 const MOST_TOKENS: u64 = 16 << 20;
+const MOST_CAPACITY: u64 = 1 << 40;
+const SHORTEST_TIME: Duration = Duration::from_millis(10);
+/// Requests a second.
+pub(crate) const RATES: RangeInclusive<f64> = 0.001..=1e6;
+const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1000.0;
+
+pub(super) fn api() -> impl TypedValueParser<Value = Api> {
+    PossibleValuesParser::new(Api::ALL.iter().map(|api| api.name()))
+        .try_map(|name| name.parse::<Api>())
+}
 
 pub(super) fn count<const MOST: u32>(text: &str) -> Result<u32, String> {
     text.trim()
@@ -39,26 +54,24 @@ pub(super) fn capacity(text: &str) -> Result<KvCapacity, String> {
     if text.eq_ignore_ascii_case("none") {
         Ok(KvCapacity::Unlimited)
     } else {
-        parse_tokens(text, 1 << 40).map(KvCapacity::Tokens)
+        parse_tokens(text, MOST_CAPACITY).map(KvCapacity::Tokens)
     }
 }
 
 pub(super) fn prefix(text: &str) -> Result<Prefix, String> {
-    let percent = text.strip_suffix('%').map(|number| {
-        number
-            .parse()
-            .ok()
-            .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-    });
-    match (text, percent) {
-        ("unique", _) => Some(Prefix::Unique),
-        ("shared", _) | (_, Some(Some(100.0))) => Some(Prefix::Shared),
-        (_, Some(percent)) => percent.map(Prefix::Percent),
-        (_, None) => tokens(text).ok().map(Prefix::Tokens),
+    let hint = "write unique, shared, a number of tokens such as 2k, or a share such as 50%";
+    if let Some(number) = text.strip_suffix('%') {
+        return match number.parse() {
+            Ok(100.0) => Ok(Prefix::Shared),
+            Ok(percent) if percent > 0.0 && percent < 100.0 => Ok(Prefix::Percent(percent)),
+            _ => Err(hint.into()),
+        };
     }
-    .ok_or_else(|| {
-        "write unique, shared, a number of tokens such as 2k, or a share such as 50%".into()
-    })
+    match text {
+        "unique" => Ok(Prefix::Unique),
+        "shared" => Ok(Prefix::Shared),
+        length => tokens(length).map(Prefix::Tokens).map_err(|_| hint.into()),
+    }
 }
 
 pub(super) fn time(text: &str) -> Result<Duration, String> {
@@ -66,9 +79,11 @@ pub(super) fn time(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn positive_time(text: &str) -> Result<Duration, String> {
-    Some(time(text)?)
-        .filter(|time| *time >= Duration::from_millis(10))
-        .ok_or_else(|| "give at least 10ms".into())
+    let time = time(text)?;
+    if time < SHORTEST_TIME {
+        return Err("give at least 10ms".into());
+    }
+    Ok(time)
 }
 
 /// None is `auto`.
@@ -76,11 +91,11 @@ pub(super) fn positive_time(text: &str) -> Result<Duration, String> {
 pub(crate) struct Warmup(pub(crate) Option<Duration>);
 
 pub(super) fn warmup(text: &str) -> Result<Warmup, String> {
-    (text != "auto")
-        .then(|| time(text))
-        .transpose()
-        .map(Warmup)
-        .map_err(|error| format!("{error}, or auto"))
+    if text == "auto" {
+        return Ok(Warmup(None));
+    }
+    let time = time(text).map_err(|error| format!("{error}, or auto"))?;
+    Ok(Warmup(Some(time)))
 }
 
 pub(super) fn positive<const MOST: u32>(text: &str) -> Result<f64, String> {
@@ -98,12 +113,12 @@ pub(super) fn temperature(text: &str) -> Result<f64, String> {
 }
 
 pub(super) fn host_and_port(text: &str) -> Result<String, String> {
-    let parts = text.rsplit_once(':').filter(|(host, port)| {
-        !host.is_empty() && !host.contains('/') && port.parse().is_ok_and(|port: u16| port > 0)
-    });
-    parts
-        .map(|_| text.to_owned())
-        .ok_or_else(|| "write HOST:PORT, such as coordinator:7411".into())
+    let (host, port) = text.rsplit_once(':').unwrap_or_default();
+    let is_port = port.parse().is_ok_and(|port: u16| port > 0);
+    if host.is_empty() || host.contains('/') || !is_port {
+        return Err("write HOST:PORT, such as coordinator:7411".into());
+    }
+    Ok(text.into())
 }
 
 pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
@@ -114,21 +129,20 @@ pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub(super) fn ssh_host(text: &str) -> Result<String, String> {
-    let is_plain =
-        !text.is_empty() && !text.starts_with('-') && !text.contains(char::is_whitespace);
-    is_plain.then(|| text.to_owned()).ok_or_else(|| {
-        "write a host as ssh takes it, such as me@gpu-01; options go in ssh's config".into()
-    })
+    if text.is_empty() || text.starts_with('-') || text.contains(char::is_whitespace) {
+        return Err(
+            "write a host as ssh takes it, such as me@gpu-01; options go in ssh's config".into(),
+        );
+    }
+    Ok(text.into())
 }
 
 pub(super) fn header_name(text: &str) -> Result<String, String> {
-    let is_token = !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    is_token
-        .then(|| text.to_owned())
-        .ok_or_else(|| "write a header's name, such as x-session-id".into())
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if text.is_empty() || !text.bytes().all(is_allowed) {
+        return Err("write a header's name, such as x-session-id".into());
+    }
+    Ok(text.into())
 }
 
 pub(super) fn rate(text: &str) -> Result<f64, String> {
@@ -137,21 +151,21 @@ pub(super) fn rate(text: &str) -> Result<f64, String> {
         .trim_end_matches("/s")
         .parse()
         .ok()
-        .filter(|rate| (0.001..=1e6).contains(rate));
+        .filter(|rate| RATES.contains(rate));
     rate.ok_or_else(|| "give a number from 0.001 to 1,000,000".into())
 }
 
-/// The shape of the gaps' gamma distribution, or 0 for equal gaps.
-pub(super) fn arrival(text: &str) -> Result<f64, String> {
-    match text.trim().to_lowercase().as_str() {
-        "poisson" => Some(1.0),
-        "constant" => Some(0.0),
-        other => other
-            .strip_prefix("gamma:")
-            .and_then(|shape| shape.parse().ok())
-            .filter(|shape| (0.01..=1000.0).contains(shape)),
+pub(super) fn arrival(text: &str) -> Result<Gaps, String> {
+    match Gaps::parse(&text.trim().to_lowercase()) {
+        Some(gaps)
+            if gaps
+                .shape()
+                .is_none_or(|shape| GAMMA_SHAPES.contains(&shape)) =>
+        {
+            Ok(gaps)
+        }
+        _ => Err("write poisson, constant, or gamma:SHAPE with a shape from 0.01 to 1,000".into()),
     }
-    .ok_or_else(|| "write poisson, constant, or gamma:SHAPE with a shape from 0.01 to 1,000".into())
 }
 
 /// A trace may span months.

@@ -7,7 +7,7 @@ use tokenswarm_common::address::is_loopback;
 use super::fleet::credentials;
 use crate::args;
 use crate::exit::DONE;
-use crate::settings::{api_key, api_key_from_environment, base_urls};
+use crate::request::target::{api_key, api_key_from_environment, base_urls};
 use crate::signals::Signals;
 
 pub(crate) fn agent(args: args::Agent) -> Result<u8> {
@@ -21,20 +21,16 @@ pub(crate) fn agent(args: args::Agent) -> Result<u8> {
         max_threads: args.max_threads,
         reads_gpus: args.nvidia_smi,
     });
-    let join = args.join.map(|address| {
-        let credentials = credentials(
-            &args.security,
-            &address,
-            is_loopback(&format!("http://{address}")),
-        )?;
-        anyhow::Ok(Join {
+    let mut join = None;
+    if let Some(address) = args.join {
+        let is_loopback = is_loopback(&format!("http://{address}"));
+        join = Some(Join {
+            credentials: credentials(&args.security, &address, is_loopback)?,
             address,
-            credentials,
             patience: args.join_wait,
             stay: args.stay,
-        })
-    });
-    let join = join.transpose()?;
+        });
+    }
     super::block_on(async {
         let mut signals = Signals::listen()?;
         let serving = async {

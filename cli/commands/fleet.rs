@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use tokenswarm_agent::{Agent, LinkError, Options};
-use tokenswarm_coordinator::Fleet;
+use tokenswarm_coordinator::{Fleet, start_over_ssh};
 use tokenswarm_credentials::Credentials;
 
 use crate::args::{Run, Security};
 use crate::exit::wrong;
+
+const PIPE_BYTES: usize = 64 * 1024;
 
 /// Off loopback, a link needs credentials or their waiver.
 pub(super) fn credentials(
@@ -22,14 +24,15 @@ pub(super) fn credentials(
             .map_err(|error| wrong(format!("--credentials {error}."))),
         None if is_loopback || security.insecure => Ok(None),
         None => Err(wrong(format!(
-            "{address} isn't loopback, and whoever reaches the link could read the API key or direct the load. \
-             Pass --credentials DIR (`tokenswarm credentials DIR` makes them), or --insecure on a network that you trust."
+            "{address} isn't loopback, and whoever reaches the link could read the API key or \
+             direct the load. Pass --credentials DIR (`tokenswarm credentials DIR` makes them), \
+             or --insecure on a network that you trust."
         ))),
     }
 }
 
 /// Where a run's agents come from.
-pub(super) struct Recruits {
+pub(super) struct AgentSources {
     local: u32,
     ssh: Vec<String>,
     listen: Option<(SocketAddr, Option<Credentials>)>,
@@ -37,7 +40,7 @@ pub(super) struct Recruits {
     reads_gpus: bool,
 }
 
-impl Recruits {
+impl AgentSources {
     pub(super) fn of(run: &Run) -> Result<Self> {
         let fleet = &run.fleet;
         if fleet.expect_agents.is_some() && fleet.listen.is_none() {
@@ -47,19 +50,10 @@ impl Recruits {
         }
         if run.security.credentials.is_some() && fleet.listen.is_none() {
             return Err(wrong(
-                "--credentials guard the address of --listen, and there is none. For a server's certificate, pass --ca-cert.",
+                "--credentials guard the address of --listen, and there is none. For a server's \
+                 certificate, pass --ca-cert.",
             ));
         }
-        let listen = fleet.listen.map(|address| {
-            anyhow::Ok((
-                address,
-                credentials(
-                    &run.security,
-                    &address.to_string(),
-                    address.ip().is_loopback(),
-                )?,
-            ))
-        });
         let is_alone = fleet.listen.is_none() && fleet.ssh.is_empty();
         if is_alone && fleet.local_agents == Some(0) {
             return Err(wrong(
@@ -85,14 +79,23 @@ impl Recruits {
             && fleet.local_agents.unwrap_or(0) == 0
         {
             return Err(wrong(
-                "agents that join decide for themselves: pass --nvidia-smi to each one on a GPU host.",
+                "agents that join decide for themselves: pass --nvidia-smi to each one on a GPU \
+                 host.",
+            ));
+        }
+        let mut listen = None;
+        if let Some(address) = fleet.listen {
+            let is_loopback = address.ip().is_loopback();
+            listen = Some((
+                address,
+                credentials(&run.security, &address.to_string(), is_loopback)?,
             ));
         }
         let expected = fleet.expect_agents.unwrap_or(fleet.listen.is_some().into());
         Ok(Self {
             local: fleet.local_agents.unwrap_or(is_alone.into()),
             ssh: fleet.ssh.clone(),
-            listen: listen.transpose()?,
+            listen,
             expected,
             reads_gpus: run.monitoring.nvidia_smi,
         })
@@ -102,7 +105,7 @@ impl Recruits {
         (self.local + self.expected) as usize + self.ssh.len()
     }
 
-    pub(super) async fn call_up(self, fleet: &Fleet) -> Result<()> {
+    pub(super) async fn start(self, fleet: &Fleet) -> Result<()> {
         if let Some((address, credentials)) = self.listen {
             let address = fleet
                 .listen(address, credentials)
@@ -137,16 +140,18 @@ impl Recruits {
                 0 => host.clone(),
                 earlier => format!("{host}-{}", earlier + 1),
             };
-            fleet.start_over_ssh(host, &name, self.reads_gpus).await
+            start_over_ssh(fleet, host, &name, self.reads_gpus).await
         });
-        Ok(futures_util::future::try_join_all(starts).await.map(drop)?)
+        futures_util::future::try_join_all(starts).await?;
+        Ok(())
     }
 }
 
-/// The real protocol, over a pipe in memory. Its lease can run out too, if the whole process is suspended.
+/// The real protocol, over a pipe in memory. Its lease can run out too, if the whole process is
+/// suspended.
 async fn serve_in_process(agent: Agent, fleet: Fleet) {
     loop {
-        let (ours, theirs) = tokio::io::duplex(64 * 1024);
+        let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
         fleet.accept(ours);
         if !matches!(agent.serve(theirs).await, Err(LinkError::Lost(_))) {
             return;

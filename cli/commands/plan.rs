@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokenswarm_common::text::one_line;
-use tokenswarm_report::plan::{Candidate, Demand, Question, SpellCounter, Spells};
+use tokenswarm_report::plan::{Candidate, Demand, PeriodCounter, Periods, Question};
 
 use super::results::{read, show};
 use crate::args::{Plan, Reading};
@@ -24,19 +24,19 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         .iter()
         .map(|path| read(path))
         .collect::<Result<Vec<_>>>()?;
-    let (hardware, count) = (&args.hardware, runs.len());
+    let hardware = &args.hardware;
+    let count = runs.len();
     let mut candidates = Vec::new();
     for (place, (path, run)) in args.results.iter().zip(&runs).enumerate() {
-        let (name, at) = (path.display().to_string(), (place, count));
+        let name = path.display().to_string();
+        let at = (place, count);
         let unknown = |flag: &str| {
             wrong(format!(
                 "{name} doesn't say its --{flag}, and that is never assumed. Pass it here."
             ))
         };
-        let (replicas, gpus) = (
-            run.setup.replicas.filter(|count| *count > 0),
-            run.setup.gpus_per_replica.filter(|count| *count > 0.0),
-        );
+        let replicas = run.setup.replicas.filter(|count| *count > 0);
+        let gpus = run.setup.gpus_per_replica.filter(|count| *count > 0.0);
         candidates.push(Candidate {
             run,
             replicas: pick("replicas", &hardware.replicas, at, replicas)?
@@ -84,7 +84,8 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 
-/// A flag wins over what the result says, if it has a value for each. One value for several only fills the gaps.
+/// A flag wins over what the result says, if it has a value for each. One value for several only
+/// fills the gaps.
 fn pick<T: Copy + PartialEq>(
     flag: &str,
     values: &[T],
@@ -107,9 +108,11 @@ fn pick<T: Copy + PartialEq>(
 fn demand(args: &Plan) -> Result<Demand> {
     match Demand::parse(&args.demand) {
         Some(_) if args.reading.is_given() => Err(wrong(Reading::NEEDS_A_FILE)),
-        Some(Demand::Spells(mut spells)) if args.context.is_none() && args.user_speed.is_none() => {
-            spells.spell_s = args.spell.as_ref().map(Duration::as_secs_f64);
-            Ok(Demand::Spells(spells))
+        Some(Demand::Periods(mut periods))
+            if args.context.is_none() && args.user_speed.is_none() =>
+        {
+            periods.length_s = args.spell.as_ref().map(Duration::as_secs_f64);
+            Ok(Demand::Periods(periods))
         }
         Some(_) if args.spell.is_some() => {
             Err(wrong("--spell goes with a trace or a list of rates."))
@@ -123,7 +126,7 @@ fn demand(args: &Plan) -> Result<Demand> {
             "--context and --user-speed go with a demand in users, such as 2000users.",
         )),
         Some(demand) => Ok(demand),
-        None if Path::new(&args.demand).exists() => spells(args).map(Demand::Spells),
+        None if Path::new(&args.demand).exists() => periods(args).map(Demand::Periods),
         None => Err(wrong(format!(
             "--demand \"{}\" is no file and no demand. Write 400/s, 50000tok/s or 2000users.",
             one_line(&args.demand, 100)
@@ -131,8 +134,9 @@ fn demand(args: &Plan) -> Result<Demand> {
     }
 }
 
-fn spells(args: &Plan) -> Result<Spells> {
-    let (path, options) = (Path::new(&args.demand), args.reading.options());
+fn periods(args: &Plan) -> Result<Periods> {
+    let path = Path::new(&args.demand);
+    let options = args.reading.options();
     let summary = tokenswarm_files::read(path, &options, |_| Ok(())).map_err(wrong)?;
     let span = summary.span_s.filter(|span| *span > 0.0).ok_or_else(|| {
         wrong(format!(
@@ -142,14 +146,15 @@ fn spells(args: &Plan) -> Result<Spells> {
     })?;
     if summary.rows_without_output_length > 0 {
         return Err(wrong(format!(
-            "{} of the rows of {} have no output length, so their cost is unknown. Name its column with --column output=NAME, \
-             or give the demand as rates, such as 10/s,50/s,20/s.",
+            "{} of the rows of {} have no output length, so their cost is unknown. Name its \
+             column with --column output=NAME, or give the demand as rates, such as \
+             10/s,50/s,20/s.",
             summary.rows_without_output_length,
             path.display()
         )));
     }
     let mut counter =
-        SpellCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
+        PeriodCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
     let count = |record: tokenswarm_files::Record| {
         if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw())
         {

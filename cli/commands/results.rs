@@ -97,10 +97,8 @@ pub(super) fn show(
 }
 
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
-    let ([base, new], names) = (
-        [read(&args.base)?, read(&args.new)?],
-        [&args.base, &args.new].map(|path| path.display().to_string()),
-    );
+    let [base, new] = [read(&args.base)?, read(&args.new)?];
+    let names = [&args.base, &args.new].map(|path| path.display().to_string());
     let comparison =
         report::compare::compare((&names[0], &base), (&names[1], &new), args.fail_on.as_ref());
     let comparison = comparison.map_err(|cause| {

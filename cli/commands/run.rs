@@ -1,28 +1,31 @@
-//! `tokenswarm run`.
+//! `tokenswarm run`, `search` and `replay`.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{
-    Fleet, Live, Progress, Runner, SETTINGS_FILE, Store, read_result, require_same_load,
-    require_same_setup,
+    Experiment, Fleet, Live, Progress, Runner, SETTINGS_FILE, Settings, Store, read_result,
+    require_same_load, require_same_setup,
 };
 
-use super::fleet::Recruits;
+use super::fleet::AgentSources;
 use super::results::text_of;
-use crate::args::Format;
+use crate::args::{self, Format};
 use crate::config::Flags;
 use crate::console::{Console, print};
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 use crate::progress::Display;
+use crate::request::{self, saved};
 use crate::signals::{Interruption, Signals};
-use crate::{saved, settings};
 
+/// A pod's log rotates at 10 MiB, and holds the progress too.
 const LOG_ROOM: usize = 8 << 20;
+const REDRAW: Duration = Duration::from_secs(1);
 
 enum Ending {
     Ran(Result<()>),
@@ -30,95 +33,121 @@ enum Ending {
     Interrupted(Interruption),
 }
 
+impl Ending {
+    /// None if the run reached its end.
+    fn reason(&self) -> Option<String> {
+        match self {
+            Self::Ran(Ok(())) => None,
+            Self::Ran(Err(error)) => Some(format!("{error:#}")),
+            Self::OutOfTime(limit) => {
+                Some(format!("the --max-time of {} ran out", rough_time(*limit)))
+            }
+            Self::Interrupted(_) => Some("the run was interrupted".into()),
+        }
+    }
+}
+
 pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     let flags = all_flags(flags)?;
     let args = flags.parse()?;
-    let (results, format) = (&args.results, args.results.format);
-    let directory = results
-        .resume
-        .clone()
-        .or(results.output.clone())
-        .unwrap_or_else(|| dated_folder(Path::new("")));
-    let is_done = |run: &Run| {
-        run.complete
-            && (run.search.is_some() || run.cells.iter().all(|cell| cell.status != Status::Failed))
-    };
-    if let Some(done) = results
-        .resume
-        .as_deref()
-        .and_then(|directory| read_result(directory).ok())
-        .filter(is_done)
+    let results = &args.results;
+    if let Some(directory) = &results.resume
+        && let Ok(earlier) = read_result(directory)
+        && is_done(&earlier)
     {
-        // Printing needs no key, header or other file that the run did.
-        if let Ok(mut settings) = settings::settings(&args, 0) {
-            settings.workload.asked.extend(
-                done.workload
-                    .asked
-                    .clone()
-                    .into_iter()
-                    .filter(|(name, _)| name == "header" || name == "file"),
-            );
-            require_same_load(&done.workload, &settings.workload)?;
-            require_same_setup(&done.setup, &settings.setup)?;
-        }
-        let store = args
-            .monitoring
-            .log_result
-            .then(|| Store::open(&directory, true))
-            .transpose()?;
-        return present(&done, format, store.as_ref().map(|opened| &opened.0))
-            .map(|()| verdict(&done));
+        return show_again(&earlier, directory, &args);
     }
-    let recruits = Recruits::of(&args)?;
-    let mut settings = settings::settings(&args, recruits.count())?;
+
+    let sources = AgentSources::of(&args)?;
+    let mut settings = request::settings(&args, sources.count())?;
+    let named = results.resume.clone().or(results.output.clone());
+    let directory = named.unwrap_or_else(|| dated_folder(Path::new("")));
     let (mut store, earlier) = Store::open(&directory, results.resume.is_some())?;
-    earlier
-        .iter()
-        .try_for_each(|earlier| require_same_setup(&earlier.setup, &settings.setup))?;
-    crate::traffic::load_file(&args, &mut settings, store.directory())?;
+    if let Some(earlier) = &earlier {
+        require_same_setup(&earlier.setup, &settings.setup)?;
+    }
+    let experiment = request::experiment(&args, store.directory())?;
+    request::record_file(&mut settings.workload, &experiment);
     store.settings = saved::config(&flags, &settings);
 
-    let (result, ending) = super::block_on(async {
-        let (mut signals, fleet, display) = (
-            Signals::listen()?,
-            Fleet::start(),
-            RefCell::new(Display::new(console)),
-        );
-        let live = args
-            .monitoring
-            .metrics_listen
-            .map(|address| (address, Live::default()));
-        if let Some((address, live)) = &live {
-            let address = live.serve(*address, &fleet).await.with_context(|| {
-                format!("can't listen on {address}; choose another --metrics-listen")
-            })?;
-            tracing::info!("serving metrics on http://{address}/metrics");
+    let job = Job {
+        args: &args,
+        experiment: &experiment,
+        settings: &settings,
+        store: &store,
+        console,
+    };
+    let mut result = None;
+    let ending = super::block_on(job.supervise(sources, earlier, &mut result))?;
+    if let Some(run) = &result {
+        let shown = job.conclude(run);
+        // A run's own trouble matters more than one in printing it.
+        if matches!(ending, Ending::Ran(Ok(()))) {
+            shown?;
         }
-        let observe = &|news: Progress| {
-            display.borrow_mut().show(news);
-            live.iter().for_each(|(_, live)| live.observe(news));
+    }
+    match ending {
+        Ending::Ran(Ok(())) => Ok(result.as_ref().map_or(DONE, exit_code)),
+        Ending::Ran(Err(error)) => Err(error),
+        Ending::OutOfTime(limit) => bail!(
+            "the --max-time of {} ran out before the last cell.",
+            rough_time(limit)
+        ),
+        Ending::Interrupted(signal) => Ok(signal.exit_code()),
+    }
+}
+
+struct Job<'a> {
+    args: &'a args::Run,
+    experiment: &'a Experiment,
+    settings: &'a Settings,
+    store: &'a Store,
+    console: &'a Console,
+}
+
+impl Job<'_> {
+    /// Runs until the last cell, the time limit or a signal.
+    async fn supervise(
+        &self,
+        sources: AgentSources,
+        earlier: Option<Run>,
+        result: &mut Option<Run>,
+    ) -> Result<Ending> {
+        let mut signals = Signals::listen()?;
+        let fleet = Fleet::start();
+        let display = RefCell::new(Display::new(self.console));
+        let live = match self.args.monitoring.metrics_listen {
+            Some(address) => Some(serve_metrics(address, &fleet).await?),
+            None => None,
         };
-        let mut runner = Runner {
+        let observe = |news: Progress| {
+            display.borrow_mut().show(news);
+            if let Some(live) = &live {
+                live.observe(news);
+            }
+        };
+        let runner = Runner {
+            experiment: self.experiment,
+            settings: self.settings,
             fleet: &fleet,
-            settings: &settings,
-            store: &store,
-            observe,
-            result: None,
+            store: self.store,
+            observe: &observe,
+        };
+        let work = async {
+            sources.start(&fleet).await?;
+            Ok(runner.run(earlier, result).await?)
         };
         let ending = tokio::select! {
-            result = async { recruits.call_up(&fleet).await?; Ok(runner.run(earlier).await?) } => Ending::Ran(result),
-            Some(limit) = async { tokio::time::sleep(results.max_time?).await; results.max_time } => Ending::OutOfTime(limit),
+            ran = work => Ending::Ran(ran),
+            Some(limit) = run_out(self.args.results.max_time) => Ending::OutOfTime(limit),
             signal = signals.next() => Ending::Interrupted(signal),
-            () = async { loop { tokio::time::sleep(Duration::from_secs(1)).await; display.borrow().draw(); } } => unreachable!("it draws for ever"),
+            () = keep_drawing(&display) => unreachable!("it draws for ever"),
         };
-        let reason = match &ending {
-            Ending::Ran(result) => result.as_ref().err().map(|error| format!("{error:#}")),
-            Ending::OutOfTime(limit) => {
-                Some(format!("the --max-time of {} ran out", rough_time(*limit)))
-            }
-            Ending::Interrupted(_) => Some("the run was interrupted".into()),
-        };
-        if let Some(Err(error)) = reason.map(|reason| runner.stop(&reason)) {
+
+        if let Some(run) = result
+            && let Some(reason) = ending.reason()
+            && let Err(error) = self.store.save_stopped(run, &reason)
+        {
             tracing::warn!("{error}");
         }
         // After anything but Ctrl-C, a scheduler may be about to start this coordinator again.
@@ -126,44 +155,101 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
             Ending::Interrupted(signal) if signal != Interruption::CtrlC => fleet.leave().await,
             _ => fleet.dismiss().await,
         }
-        Ok((runner.result, ending))
-    })?;
-
-    if let Some(run) = &result {
-        store
-            .save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
-            .unwrap_or_else(|error| tracing::warn!("{error}"));
-        console.finish();
-        let shown = present(run, format, args.monitoring.log_result.then_some(&store));
-        let (place, resume) = (
-            directory.display(),
-            format!("tokenswarm run --resume {}", directory.display()),
-        );
-        console.line(match run.complete {
-            _ if results.dry_run => format!("The plan is in {place}. To run it: {resume}"),
-            true => format!("The result is in {place}, with a page to share, report.html."),
-            false => format!("The result is in {place}, with a page to share, report.html. To run the rest: {resume}"),
-        });
-        if matches!(ending, Ending::Ran(Ok(()))) {
-            shown?;
-        }
+        Ok(ending)
     }
-    match ending {
-        Ending::Ran(ran) => ran.map(|()| result.as_ref().map_or(DONE, verdict)),
-        Ending::OutOfTime(limit) => {
-            anyhow::bail!(
-                "the --max-time of {} ran out before the last cell.",
-                rough_time(limit)
-            )
+
+    /// Saves and prints the reports, and says where they are.
+    fn conclude(&self, run: &Run) -> Result<()> {
+        let Self {
+            args,
+            store,
+            console,
+            ..
+        } = self;
+        if let Err(error) =
+            store.save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
+        {
+            tracing::warn!("{error}");
         }
-        Ending::Interrupted(signal) => Ok(signal.exit_code()),
+        console.finish();
+        let mut shown = print_report(run, args.results.format);
+        if args.monitoring.log_result {
+            shown = shown.and_then(|()| print_bundle(run, store));
+        }
+
+        let place = store.directory().display();
+        let resume = format!("tokenswarm run --resume {place}");
+        let saved = format!("The result is in {place}, with a page to share, report.html.");
+        if args.results.dry_run {
+            console.line(format!("The plan is in {place}. To run it: {resume}"));
+        } else if run.complete {
+            console.line(saved);
+        } else {
+            console.line(format!("{saved} To run the rest: {resume}"));
+        }
+        shown
     }
 }
 
-/// Prints the report, and then the store's directory if there is one to log.
-fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
-    print(&text_of(run, format)).context("can't print the report")?;
-    let Some(store) = logged else { return Ok(()) };
+async fn serve_metrics(address: SocketAddr, fleet: &Fleet) -> Result<Live> {
+    let live = Live::default();
+    let address = live
+        .serve(address, fleet)
+        .await
+        .with_context(|| format!("can't listen on {address}; choose another --metrics-listen"))?;
+    tracing::info!("serving metrics on http://{address}/metrics");
+    Ok(live)
+}
+
+/// Returns the limit once it has passed, and at once if there is none.
+async fn run_out(limit: Option<Duration>) -> Option<Duration> {
+    tokio::time::sleep(limit?).await;
+    limit
+}
+
+async fn keep_drawing(display: &RefCell<Display<'_>>) {
+    loop {
+        tokio::time::sleep(REDRAW).await;
+        display.borrow().draw();
+    }
+}
+
+/// Resuming it would run nothing.
+fn is_done(run: &Run) -> bool {
+    let has_cells_to_retry =
+        run.search.is_none() && run.cells.iter().any(|cell| cell.status == Status::Failed);
+    run.complete && !has_cells_to_retry
+}
+
+/// Printing a run needs no key, header or file that running it did.
+fn show_again(done: &Run, directory: &Path, args: &args::Run) -> Result<u8> {
+    if let Ok(mut settings) = request::settings(args, 0) {
+        for name in ["header", "file"] {
+            if let Some(value) = done.workload.asked.get(name) {
+                settings.workload.asked.insert(name.into(), value.clone());
+            }
+        }
+        require_same_load(&done.workload, &settings.workload)?;
+        require_same_setup(&done.setup, &settings.setup)?;
+    }
+    let logged = if args.monitoring.log_result {
+        Some(Store::open(directory, true)?)
+    } else {
+        None
+    };
+    print_report(done, args.results.format)?;
+    if let Some((store, _)) = &logged {
+        print_bundle(done, store)?;
+    }
+    Ok(exit_code(done))
+}
+
+fn print_report(run: &Run, format: Format) -> Result<()> {
+    print(&text_of(run, format)).context("can't print the report")
+}
+
+/// The whole directory, for `tokenswarm unpack`.
+fn print_bundle(run: &Run, store: &Store) -> Result<()> {
     let lines = store
         .bundle(
             run,
@@ -171,14 +257,14 @@ fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
             text_of(run, Format::Html),
         )
         .context("can't read the result back")?;
-    lines
-        .iter()
-        .try_for_each(|line| print(line))
-        .context("can't print the result")?;
+    for line in &lines {
+        print(line).context("can't print the result")?;
+    }
     let size: usize = lines.iter().map(String::len).sum();
     if size > LOG_ROOM {
         tracing::warn!(
-            "the result takes {} MiB of log, and a pod's log rotates at 10 MiB. Keep a run this large on a volume.",
+            "the result takes {} MiB of log, and a pod's log rotates at 10 MiB. Keep a run this \
+             large on a volume.",
             size >> 20
         );
     }
@@ -188,48 +274,49 @@ fn present(run: &Run, format: Format, logged: Option<&Store>) -> Result<()> {
 /// The command line, over the config file, over the settings of the run that is resumed.
 fn all_flags(mut flags: Flags) -> Result<Flags> {
     if let Some(path) = flags.path("config") {
-        flags = flags.over(Flags::read(&path)?, false);
+        flags = flags.over(Flags::read(&path)?);
     }
-    if let Some(path) = flags.path("resume").filter(|path| path.is_file()) {
+    let Some(directory) = flags.path("resume") else {
+        return Ok(flags);
+    };
+    if directory.is_file() {
         return Err(wrong(format!(
             "{} is a file. --resume takes the run's directory.",
-            path.display()
+            directory.display()
         )));
     }
-    if let Some(path) = flags
-        .path("resume")
-        .map(|directory| directory.join(SETTINGS_FILE))
-        .filter(|path| path.exists())
-    {
-        flags = flags.over(Flags::read(&path)?, true);
+    let saved = directory.join(SETTINGS_FILE);
+    if saved.exists() {
+        flags = flags.over_saved(Flags::read(&saved)?);
     }
     Ok(flags)
 }
 
 /// A search is judged by the cell that confirms its answer.
-fn verdict(run: &Run) -> u8 {
+fn exit_code(run: &Run) -> u8 {
     let cells = match (&run.search, run.confirming_cell()) {
         (None, _) => &run.cells,
-        (_, Some(confirming)) => std::slice::from_ref(confirming),
-        (_, None) => return MISSED,
+        (Some(_), Some(confirming)) => std::slice::from_ref(confirming),
+        (Some(_), None) => return MISSED,
     };
-    match cells {
-        _ if cells.iter().any(|cell| cell.status.is_untrusted()) => UNTRUSTED,
-        _ if cells.iter().any(|cell| cell.slo_met == Some(false)) => MISSED,
-        _ => DONE,
+    if cells.iter().any(|cell| cell.status.is_untrusted()) {
+        UNTRUSTED
+    } else if cells.iter().any(|cell| cell.slo_met == Some(false)) {
+        MISSED
+    } else {
+        DONE
     }
 }
 
+/// One that doesn't exist yet.
 pub(super) fn dated_folder(parent: &Path) -> PathBuf {
-    let name = format!(
-        "tokenswarm-{}",
-        humantime::format_rfc3339_seconds(SystemTime::now())
-    )
-    .replace(':', "");
-    let others = (2..).map(|number| parent.join(format!("{name}-{number}")));
-    [parent.join(&name)]
-        .into_iter()
-        .chain(others)
-        .find(|folder| !folder.exists())
-        .unwrap_or_default()
+    let now = humantime::format_rfc3339_seconds(SystemTime::now());
+    let name = format!("tokenswarm-{now}").replace(':', "");
+    let mut folder = parent.join(&name);
+    let mut number = 1;
+    while folder.exists() {
+        number += 1;
+        folder = parent.join(format!("{name}-{number}"));
+    }
+    folder
 }

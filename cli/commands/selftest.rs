@@ -1,4 +1,5 @@
-//! `tokenswarm selftest`: ever more streams against simulators on this machine, until a cell isn't valid.
+//! `tokenswarm selftest`: ever more streams against simulators on this machine, until a cell isn't
+//! valid.
 
 use std::process::Stdio;
 
@@ -16,7 +17,9 @@ use crate::signals::Signals;
 
 /// A simulator runs on one thread, so a larger machine gets several.
 const MOST_SIMULATORS: usize = 16;
-const SERVER: &str = "sim --listen 127.0.0.1:0 --step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-ms-per-token-squared 0 --prefill-chunk 100000000 --running-limit 1000000 --kv-capacity 2000000000";
+const SERVER: &str = "sim --listen 127.0.0.1:0 --step-ms-per-k 0 --prefill-ms-per-token 0 \
+                      --prefill-ms-per-token-squared 0 --prefill-chunk 100000000 --running-limit \
+                      1000000 --kv-capacity 2000000000";
 const CELL: &str =
     "run --no-prefill --contexts 64 --kv-capacity none --warmup 2 --duration 4 --format json";
 
@@ -37,7 +40,8 @@ pub(crate) fn selftest(args: &Selftest, console: &Console) -> Result<u8> {
     })
 }
 
-/// This program, ended when it is dropped. It has a limit on files of its own, and none of the user's settings.
+/// This program, ended when it is dropped. It has a limit on files of its own, and none of the
+/// user's settings.
 fn again(words: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command
@@ -132,8 +136,11 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         .map(|(_, url)| format!("--url {url}"))
         .collect::<Vec<_>>()
         .join(" ");
-    let (mut good, mut bad, mut agent, mut streams, mut narrowings) =
-        (0, None, Agent::default(), args.max_streams.min(256), 0);
+    let mut good = 0;
+    let mut bad = None;
+    let mut agent = Agent::default();
+    let mut streams = args.max_streams.min(256);
+    let mut narrowings = 0;
     while streams > good && narrowings <= 2 {
         let mut found = step(&urls, streams, args.user_speed, &mut agent, console).await;
         // One spell of noise must not decide.
@@ -178,9 +185,13 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
         None => vec!["That is the --max-streams of this test, so it may take more.".into()],
     });
     lines.extend([
-        format!("Cores: {}. A container's CPU limit counts, and throttles: remove it, or add agents.", agent.cores),
         format!(
-            "Open files: {}, one for each stream. `ulimit -Hn`, or systemd's LimitNOFILE, raises that.",
+            "Cores: {}. A container's CPU limit counts, and throttles: remove it, or add agents.",
+            agent.cores
+        ),
+        format!(
+            "Open files: {}, one for each stream. `ulimit -Hn`, or systemd's LimitNOFILE, raises \
+             that.",
             grouped(agent.open_files)
         ),
     ]);

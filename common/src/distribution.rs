@@ -3,81 +3,94 @@
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use rand_pcg::Pcg64Mcg;
-use tokenswarm_proto::v1::{Distribution, Shape};
+
+/// The most tokens in any one length.
+pub const MOST_TOKENS: u32 = 1 << 24;
+/// A range of whole numbers is widened by this before rounding, so that its ends are as likely as
+/// the numbers between.
+const JUST_UNDER_HALF: f64 = 0.499_999;
 
 /// A generator that depends on these parts alone.
 pub(crate) fn generator(parts: &[u64]) -> Pcg64Mcg {
     Pcg64Mcg::seed_from_u64(crate::seed::mix(parts))
 }
 
-/// Always this value.
-pub fn fixed(value: impl Into<f64>) -> Distribution {
-    Distribution {
-        mean: value.into(),
-        ..Distribution::default()
-    }
+/// A random quantity.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Distribution {
+    Fixed(f64),
+    Uniform { mean: f64, half_width: f64 },
+    Normal { mean: f64, deviation: f64 },
+    Lognormal { mean: f64, deviation: f64 },
+    Exponential { mean: f64 },
 }
 
-/// Reads `V`, `LOW..HIGH`, `normal:MEAN,SD`, `lognormal:MEAN,SD` or `exponential:MEAN`.
-pub(crate) fn parse(
-    text: &str,
-    value: impl Fn(&str) -> Result<f64, String>,
-) -> Result<Distribution, String> {
-    let lower = text.trim().to_lowercase();
-    let (name, rest) = lower.split_once(':').unwrap_or(("", &lower));
-    let (shape, mean, spread) = match (name.trim(), rest.split_once(".."), rest.split_once(',')) {
-        ("" | "uniform", Some((low, high)), _) => match (value(low)?, value(high)?) {
-            (low, high) if low <= high => (Shape::Uniform, (low + high) / 2.0, (high - low) / 2.0),
-            _ => return Err("write the lower end first".into()),
-        },
-        ("", None, _) => (Shape::Unspecified, value(rest)?, 0.0),
-        ("normal", _, Some((mean, spread))) => (Shape::Normal, value(mean)?, value(spread)?),
-        ("lognormal", _, Some((mean, spread))) => (Shape::Lognormal, value(mean)?, value(spread)?),
-        ("exponential", ..) => (Shape::Exponential, value(rest)?, value(rest)?),
-        _ => {
-            return Err(
+impl Distribution {
+    /// Reads `V`, `LOW..HIGH`, `normal:MEAN,SD`, `lognormal:MEAN,SD` or `exponential:MEAN`.
+    pub(crate) fn parse(
+        text: &str,
+        value: impl Fn(&str) -> Result<f64, String>,
+    ) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let (name, rest) = lower.split_once(':').unwrap_or(("", &lower));
+        let range = rest.split_once("..");
+        let pair = rest.split_once(',');
+        match name.trim() {
+            "" | "uniform" if let Some((low, high)) = range => {
+                let low = value(low)?;
+                let high = value(high)?;
+                if low > high {
+                    return Err("write the lower end first".into());
+                }
+                Ok(Self::Uniform {
+                    mean: (low + high) / 2.0,
+                    half_width: (high - low) / 2.0,
+                })
+            }
+            "" => Ok(Self::Fixed(value(rest)?)),
+            "normal" if let Some((mean, deviation)) = pair => Ok(Self::Normal {
+                mean: value(mean)?,
+                deviation: value(deviation)?,
+            }),
+            "lognormal" if let Some((mean, deviation)) = pair => Ok(Self::Lognormal {
+                mean: value(mean)?,
+                deviation: value(deviation)?,
+            }),
+            "exponential" => Ok(Self::Exponential { mean: value(rest)? }),
+            _ => Err(
                 "write a value, LOW..HIGH, normal:MEAN,SD, lognormal:MEAN,SD or exponential:MEAN"
                     .into(),
-            );
+            ),
         }
-    };
-    Ok(Distribution {
-        shape: shape.into(),
-        mean,
-        spread,
-    })
-}
+    }
 
-/// One value, never below 0.
-pub(crate) fn draw(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> f64 {
-    let distribution @ Distribution { mean, spread, .. } = distribution.unwrap_or_default();
-    let value = match distribution.shape() {
-        Shape::Unspecified => mean,
-        Shape::Uniform => mean + spread * (2.0 * rng.random::<f64>() - 1.0),
-        Shape::Normal => mean + spread * rng.sample::<f64, _>(StandardNormal),
-        Shape::Lognormal => {
-            let variance = (spread / mean).powi(2).ln_1p();
-            mean * (variance.sqrt() * rng.sample::<f64, _>(StandardNormal) - variance / 2.0).exp()
+    /// One value, never below 0.
+    pub(crate) fn draw(self, rng: &mut Pcg64Mcg) -> f64 {
+        let value = match self {
+            Self::Fixed(value) => value,
+            Self::Uniform { mean, half_width } => {
+                mean + half_width * (2.0 * rng.random::<f64>() - 1.0)
+            }
+            Self::Normal { mean, deviation } => {
+                mean + deviation * rng.sample::<f64, _>(StandardNormal)
+            }
+            Self::Lognormal { mean, deviation } => {
+                let log_variance = (deviation / mean).powi(2).ln_1p();
+                let normal: f64 = rng.sample(StandardNormal);
+                mean * (log_variance.sqrt() * normal - log_variance / 2.0).exp()
+            }
+            Self::Exponential { mean } => mean * rng.sample::<f64, _>(Exp1),
+        };
+        value.max(0.0)
+    }
+
+    /// One whole number, at least 1.
+    pub(crate) fn draw_count(mut self, rng: &mut Pcg64Mcg) -> u32 {
+        if let Self::Uniform { half_width, .. } = &mut self {
+            *half_width += JUST_UNDER_HALF;
         }
-        Shape::Exponential => mean * rng.sample::<f64, _>(Exp1),
-    };
-    value.max(0.0)
-}
-
-/// One whole number, at least 1. Both ends of a range are as likely as the numbers between.
-pub(crate) fn draw_count(distribution: Option<Distribution>, rng: &mut Pcg64Mcg) -> u32 {
-    let widen = |range: Distribution| Distribution {
-        spread: range.spread
-            + if range.shape() == Shape::Uniform {
-                0.499_999
-            } else {
-                0.0
-            },
-        ..range
-    };
-    draw(distribution.map(widen), rng)
-        .round()
-        .clamp(1.0, f64::from(1 << 24)) as u32
+        self.draw(rng).round().clamp(1.0, MOST_TOKENS.into()) as u32
+    }
 }
 
 #[cfg(test)]
@@ -94,13 +107,13 @@ mod tests {
             ("exponential:200", 200.0, 200.0),
         ];
         for (text, mean, deviation) in cases {
-            let distribution = parse(text, |value| {
+            let distribution = Distribution::parse(text, |value| {
                 value.trim().parse().map_err(|_| String::new())
             })
-            .ok();
+            .unwrap();
             let mut rng = generator(&[1]);
             let values: Vec<_> = (0..50_000)
-                .map(|_| f64::from(draw_count(distribution, &mut rng)))
+                .map(|_| f64::from(distribution.draw_count(&mut rng)))
                 .collect();
             let found = values.iter().sum::<f64>() / 50_000.0;
             let spread = (values

@@ -3,13 +3,24 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use tokenswarm_proto::v1::Histogram as Sparse;
+use tokenswarm_proto::v1::{Histogram as Sparse, Series};
 
-use crate::result::{Range, Summary};
+use crate::metric::Metric;
+use crate::result::{Statistic, Summary};
+use crate::statistics::{Range, Z_95};
 
 const HOUR_US: u64 = 3_600_000_000;
+/// Consecutive requests are correlated, since they meet the same queue. This many count as one
+/// independent sample.
+const CORRELATED_SAMPLES: f64 = 4.0;
 
-/// Microseconds at three digits, with the exact sum and extremes. A time over an hour falls in the hour's bucket.
+/// Of one of a series' histograms; none without samples.
+pub fn summary(series: &Series, metric: Metric) -> Option<Summary> {
+    Times::from(series.histograms.get(&metric.code())?).summary()
+}
+
+/// Microseconds at three digits, with the exact sum and extremes. A time over an hour falls in the
+/// hour's bucket.
 #[derive(Clone, Debug)]
 pub struct Times {
     buckets: hdrhistogram::Histogram<u64>,
@@ -52,19 +63,20 @@ impl Times {
             return None;
         }
         let occupied = self.buckets.iter_recorded();
-        let pairs = occupied.map(|at| {
-            (
-                self.buckets.lowest_equivalent(at.value_iterated_to()),
-                at.count_at_value(),
-            )
+        let buckets = occupied.map(|at| Bucket {
+            micros: self.buckets.lowest_equivalent(at.value_iterated_to()),
+            count: at.count_at_value(),
         });
-        let sparse = pack(pairs, self.sum, self.min, self.max);
+        let sparse = pack(buckets, self.sum, self.min, self.max);
         self.buckets.reset();
-        (self.sum, self.min, self.max) = (0, u64::MAX, 0);
+        self.sum = 0;
+        self.min = u64::MAX;
+        self.max = 0;
         Some(sparse)
     }
 
-    /// The nearest-rank quantile in milliseconds: its bucket's middle, kept within the exact extremes.
+    /// The nearest-rank quantile in milliseconds: its bucket's middle, kept within the exact
+    /// extremes.
     fn quantile_ms(&self, quantile: f64) -> f64 {
         let middle = self
             .buckets
@@ -90,45 +102,45 @@ impl Times {
         })
     }
 
-    /// Requests that follow each other meet the same queue, so four count as one. A percentile's interval is that of its
-    /// rank; where that reaches past the largest sample, it is as wide above as below.
+    /// Of the mean and the percentiles, by name.
     fn intervals(&self) -> BTreeMap<String, Range> {
+        let mut intervals = BTreeMap::new();
+        if self.buckets.len() < 2 {
+            return intervals;
+        }
         let count = self.buckets.len() as f64;
-        let (reach, mean) = (
-            1.96 / (count / 4.0).max(1.0).sqrt(),
-            self.sum as f64 / count / 1000.0,
-        );
-        let of_mean = reach * self.buckets.stdev() / 1000.0;
-        let of_rank = |(name, share): (&str, f64)| {
-            let half = reach * (share * (1.0 - share)).sqrt();
-            let (low, high) = (
-                self.quantile_ms((share - half).max(0.0)),
-                self.quantile_ms((share + half).min(1.0)),
-            );
-            (
-                name.to_owned(),
-                Range {
-                    low,
-                    high: if share + half > 1.0 {
-                        high.max(2.0 * self.quantile_ms(share) - low)
-                    } else {
-                        high
-                    },
-                },
-            )
-        };
-        let all = [("p50", 0.5), ("p90", 0.9), ("p95", 0.95), ("p99", 0.99)]
-            .map(of_rank)
-            .into_iter();
-        all.chain([(
-            "mean".into(),
+        let standard_errors = Z_95 / (count / CORRELATED_SAMPLES).max(1.0).sqrt();
+
+        let mean = self.sum as f64 / count / 1000.0;
+        let half_width = standard_errors * self.buckets.stdev() / 1000.0;
+        intervals.insert(
+            Statistic::Mean.name().into(),
             Range {
-                low: (mean - of_mean).max(0.0),
-                high: mean + of_mean,
+                low: (mean - half_width).max(0.0),
+                high: mean + half_width,
             },
-        )])
-        .filter(|_| count >= 2.0)
-        .collect()
+        );
+        for percentile in Statistic::PERCENTILES {
+            if let Some(quantile) = percentile.quantile() {
+                intervals.insert(
+                    percentile.name().into(),
+                    self.interval_of_rank(quantile, standard_errors),
+                );
+            }
+        }
+        intervals
+    }
+
+    /// A percentile's interval is that of its rank. Where that reaches past the largest sample, it
+    /// is as wide above as below.
+    fn interval_of_rank(&self, quantile: f64, standard_errors: f64) -> Range {
+        let half_width = standard_errors * (quantile * (1.0 - quantile)).sqrt();
+        let low = self.quantile_ms((quantile - half_width).max(0.0));
+        let mut high = self.quantile_ms((quantile + half_width).min(1.0));
+        if quantile + half_width > 1.0 {
+            high = high.max(2.0 * self.quantile_ms(quantile) - low);
+        }
+        Range { low, high }
     }
 
     /// The buckets, for export.
@@ -145,67 +157,82 @@ impl From<&Sparse> for Times {
             max: sparse.max,
             ..Self::default()
         };
-        unpack(sparse).for_each(|(micros, count)| times.add(micros, count));
+        for bucket in unpack(sparse) {
+            times.add(bucket.micros, bucket.count);
+        }
         times
     }
 }
 
 /// The histogram of both sets of samples.
 pub(crate) fn merged(left: &Sparse, right: &Sparse) -> Sparse {
-    if left.counts.is_empty() || right.counts.is_empty() {
-        return if left.counts.is_empty() {
-            right.clone()
-        } else {
-            left.clone()
-        };
+    if left.counts.is_empty() {
+        return right.clone();
     }
-    let (mut ours, mut theirs) = (unpack(left).peekable(), unpack(right).peekable());
-    let pairs = std::iter::from_fn(|| match (ours.peek(), theirs.peek()) {
-        (Some(a), Some(b)) => match a.0.cmp(&b.0) {
-            Ordering::Less => ours.next(),
-            Ordering::Greater => theirs.next(),
-            Ordering::Equal => ours
-                .next()
-                .zip(theirs.next())
-                .map(|(a, b)| (a.0, a.1.saturating_add(b.1))),
-        },
-        _ => ours.next().or_else(|| theirs.next()),
-    });
+    if right.counts.is_empty() {
+        return left.clone();
+    }
+    let mut ours = unpack(left).peekable();
+    let mut theirs = unpack(right).peekable();
+    let mut buckets = Vec::new();
+    while let (Some(our), Some(their)) = (ours.peek().copied(), theirs.peek().copied()) {
+        match our.micros.cmp(&their.micros) {
+            Ordering::Less => buckets.extend(ours.next()),
+            Ordering::Greater => buckets.extend(theirs.next()),
+            Ordering::Equal => {
+                buckets.push(Bucket {
+                    count: our.count.saturating_add(their.count),
+                    ..our
+                });
+                ours.next();
+                theirs.next();
+            }
+        }
+    }
+    buckets.extend(ours.chain(theirs));
     pack(
-        pairs,
+        buckets,
         left.sum.saturating_add(right.sum),
         left.min.min(right.min),
         left.max.max(right.max),
     )
 }
 
-fn pack(pairs: impl Iterator<Item = (u64, u64)>, sum: u64, min: u64, max: u64) -> Sparse {
-    let mut before = 0;
-    let (steps, counts) = pairs
-        .map(|(value, count)| {
-            (
-                (value - std::mem::replace(&mut before, value)) as u32,
-                count,
-            )
-        })
-        .unzip();
-    Sparse {
-        steps,
-        counts,
+#[derive(Clone, Copy)]
+struct Bucket {
+    micros: u64,
+    count: u64,
+}
+
+/// Each bucket travels as its distance from the one before.
+fn pack(buckets: impl IntoIterator<Item = Bucket>, sum: u64, min: u64, max: u64) -> Sparse {
+    let mut sparse = Sparse {
         sum,
         min,
         max,
+        ..Sparse::default()
+    };
+    let mut before = 0;
+    for bucket in buckets {
+        sparse.steps.push((bucket.micros - before) as u32);
+        sparse.counts.push(bucket.count);
+        before = bucket.micros;
     }
+    sparse
 }
 
-fn unpack(sparse: &Sparse) -> impl Iterator<Item = (u64, u64)> {
+fn unpack(sparse: &Sparse) -> impl Iterator<Item = Bucket> {
+    let mut micros = 0;
     sparse
         .steps
         .iter()
         .zip(&sparse.counts)
-        .scan(0, |value: &mut u64, (step, count)| {
-            *value = (*value + u64::from(*step)).min(HOUR_US);
-            Some((*value, *count))
+        .map(move |(step, count)| {
+            micros = (micros + u64::from(*step)).min(HOUR_US);
+            Bucket {
+                micros,
+                count: *count,
+            }
         })
 }
 

@@ -1,11 +1,18 @@
 //! The vocabulary that tokenswarm's parts share. Nothing here touches the network or a file.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
 
 pub mod address;
+pub mod api;
+pub mod cause;
+pub mod check;
 pub mod distribution;
+pub mod figure;
 pub mod histogram;
+pub mod metric;
 pub mod mix;
+pub mod protocol;
 pub mod redact;
 pub mod result;
 pub mod seed;

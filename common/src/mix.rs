@@ -1,13 +1,14 @@
 //! Workloads: the presets, and the mixes that users write.
 
 use serde_json::Value;
-use tokenswarm_proto::v1::{Class, Distribution};
 
-use crate::distribution::{self, fixed};
+use crate::distribution::{Distribution, MOST_TOKENS};
 use crate::text::one_line;
 use crate::units::{parse_duration, parse_tokens};
 
 const MOST_CLASSES: usize = 32;
+pub(crate) const MOST_TURNS: u32 = 1000;
+const HEAVIEST: f64 = 1e9;
 const KEYS: &str = "name, weight, prompt, output, prefix, groups, turns, follow-up and think";
 
 /// By name, each as a user would write it.
@@ -18,7 +19,8 @@ const PRESETS: [(&str, &str); 5] = [
     ),
     (
         "conversation",
-        r#"{"prompt": "lognormal:384,192", "output": "lognormal:256,160", "turns": "2..6", "follow-up": "lognormal:64,48", "think": "exponential:5s"}"#,
+        r#"{"prompt": "lognormal:384,192", "output": "lognormal:256,160", "turns": "2..6",
+            "follow-up": "lognormal:64,48", "think": "exponential:5s"}"#,
     ),
     (
         "rag",
@@ -26,11 +28,13 @@ const PRESETS: [(&str, &str); 5] = [
     ),
     (
         "coding-agent",
-        r#"{"prompt": "10k..20k", "output": "lognormal:256,256", "prefix": "8k", "groups": 4, "turns": "4..12", "follow-up": "lognormal:1k,1k", "think": "exponential:1s"}"#,
+        r#"{"prompt": "10k..20k", "output": "lognormal:256,256", "prefix": "8k", "groups": 4,
+            "turns": "4..12", "follow-up": "lognormal:1k,1k", "think": "exponential:1s"}"#,
     ),
     (
         "long-prompt",
-        r#"[{"name": "decoding", "weight": 9, "prompt": 512, "output": 512}, {"name": "long prompt", "prompt": "32k", "output": 16}]"#,
+        r#"[{"name": "decoding", "weight": 9, "prompt": 512, "output": 512},
+            {"name": "long prompt", "prompt": "32k", "output": 16}]"#,
     ),
 ];
 
@@ -43,18 +47,37 @@ pub struct Mix {
     pub classes: Vec<Class>,
 }
 
+/// One kind of session in a mix.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Class {
+    pub name: String,
+    pub weight: f64,
+    /// Tokens of the first prompt.
+    pub prompt: Distribution,
+    /// Tokens of each reply.
+    pub output: Distribution,
+    /// Tokens of each later message.
+    pub follow_up: Distribution,
+    pub turns: Distribution,
+    /// Seconds from a reply's end to the next message.
+    pub think: Option<Distribution>,
+    /// A group's first prompts begin alike, for this many tokens or for `prefix_share` of their
+    /// length if that is more.
+    pub prefix_tokens: u32,
+    pub prefix_share: f64,
+    pub groups: u32,
+}
+
 impl Mix {
     /// Reads a preset's name, or JSON: one class, or a list of them.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let name = text.trim().to_lowercase().replace('_', "-");
-        let (name, json) = match PRESETS.iter().find(|preset| preset.0 == name) {
+        let spelling = text.trim().to_lowercase().replace('_', "-");
+        let (name, json) = match PRESETS.iter().find(|(name, _)| *name == spelling) {
             Some(preset) => *preset,
-            None if name.starts_with(['[', '{']) => ("mix", text),
+            None if spelling.starts_with(['[', '{']) => ("mix", text),
             None => {
-                return Err(format!(
-                    "choose {}, or write a mix in the config file",
-                    PRESETS.map(|preset| preset.0).join(", ")
-                ));
+                let names = PRESETS.map(|(name, _)| name).join(", ");
+                return Err(format!("choose {names}, or write a mix in the config file"));
             }
         };
         let items =
@@ -65,78 +88,97 @@ impl Mix {
         if !(1..=MOST_CLASSES).contains(&items.len()) {
             return Err(format!("a mix has from 1 to {MOST_CLASSES} classes"));
         }
-        let classes = (1..).zip(&items).map(|(number, item)| {
-            class(number, item).map_err(|cause| format!("class {number}: {cause}"))
-        });
+        let mut classes = Vec::new();
+        for (number, item) in (1..).zip(&items) {
+            classes.push(
+                parse_class(number, item).map_err(|cause| format!("class {number}: {cause}"))?,
+            );
+        }
         Ok(Self {
             name: name.into(),
-            text: Value::from(items.clone()).to_string(),
-            classes: classes.collect::<Result<_, _>>()?,
+            text: Value::from(items).to_string(),
+            classes,
         })
     }
 }
 
-fn class(number: u32, item: &Value) -> Result<Class, String> {
-    let mut class = Class {
-        name: format!("class {number}"),
-        weight: 1.0,
-        groups: 1,
-        turns: Some(fixed(1)),
-        ..Class::default()
-    };
+/// A class's keys, as far as the user gave them.
+#[derive(Default)]
+struct Given {
+    name: Option<String>,
+    weight: Option<f64>,
+    prompt: Option<Distribution>,
+    output: Option<Distribution>,
+    follow_up: Option<Distribution>,
+    turns: Option<Distribution>,
+    think: Option<Distribution>,
+    prefix_tokens: u32,
+    prefix_share: f64,
+    groups: Option<u32>,
+}
+
+fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
+    let mut given = Given::default();
     for (key, value) in item.as_object().ok_or(format!("write a table of {KEYS}"))? {
         let text = value
             .as_str()
             .map_or_else(|| value.to_string(), str::to_owned);
-        set(&mut class, &key.to_lowercase().replace('_', "-"), &text)
+        given
+            .set(&key.to_lowercase().replace('_', "-"), &text)
             .map_err(|cause| format!("{}: {cause}", one_line(key, 40)))?;
     }
-    class
-        .prompt
-        .and(class.output)
-        .ok_or("it needs a prompt and an output")?;
-    class.follow_up = class.follow_up.or(class.prompt);
-    Ok(class)
+    let (Some(prompt), Some(output)) = (given.prompt, given.output) else {
+        return Err("it needs a prompt and an output".into());
+    };
+    Ok(Class {
+        name: given.name.unwrap_or_else(|| format!("class {number}")),
+        weight: given.weight.unwrap_or(1.0),
+        prompt,
+        output,
+        follow_up: given.follow_up.unwrap_or(prompt),
+        turns: given.turns.unwrap_or(Distribution::Fixed(1.0)),
+        think: given.think,
+        prefix_tokens: given.prefix_tokens,
+        prefix_share: given.prefix_share,
+        groups: given.groups.unwrap_or(1),
+    })
 }
 
-fn set(class: &mut Class, key: &str, text: &str) -> Result<(), String> {
-    let count = |most: u64| {
-        move |text: &str| {
-            parse_tokens(text, most)
-                .map(|count| count as f64)
-                .map_err(|_| format!("give whole numbers from 1 to {most}"))
+impl Given {
+    fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
+        let counts = |most| Distribution::parse(text, |part| count(part, most).map(f64::from));
+        let seconds = |part: &str| parse_duration(part).map(|time| time.as_secs_f64());
+        match key {
+            "name" => self.name = Some(one_line(text, 60)),
+            "weight" => self.weight = Some(positive(text, HEAVIEST)?),
+            "prompt" => self.prompt = Some(counts(MOST_TOKENS)?),
+            "output" => self.output = Some(counts(MOST_TOKENS)?),
+            "follow-up" => self.follow_up = Some(counts(MOST_TOKENS)?),
+            "turns" => self.turns = Some(counts(MOST_TURNS)?),
+            "think" => self.think = Some(Distribution::parse(text, seconds)?),
+            "prefix" => match text.strip_suffix('%') {
+                Some(percent) => self.prefix_share = positive(percent, 100.0)? / 100.0,
+                None => self.prefix_tokens = count(text, MOST_TOKENS)?,
+            },
+            "groups" => self.groups = Some(count(text, MOST_TOKENS)?),
+            _ => return Err(format!("a class has only {KEYS}")),
         }
-    };
-    let counts = |most| -> Result<Option<Distribution>, String> {
-        distribution::parse(text, count(most)).map(Some)
-    };
-    let number = |text: &str, most: f64| {
-        text.trim()
-            .parse()
-            .ok()
-            .filter(|value| *value > 0.0 && *value <= most)
-            .ok_or(format!("give a number above 0, up to {most}"))
-    };
-    match key {
-        "name" => class.name = one_line(text, 60),
-        "weight" => class.weight = number(text, 1e9)?,
-        "prompt" => class.prompt = counts(1 << 24)?,
-        "output" => class.output = counts(1 << 24)?,
-        "follow-up" => class.follow_up = counts(1 << 24)?,
-        "turns" => class.turns = counts(crate::traffic::MOST_TURNS.into())?,
-        "think" => {
-            class.think = Some(distribution::parse(text, |time| {
-                parse_duration(time).map(|time| time.as_secs_f64())
-            })?)
-        }
-        "prefix" if let Some(percent) = text.strip_suffix('%') => {
-            class.prefix_share = number(percent, 100.0)? / 100.0
-        }
-        "prefix" => class.prefix_tokens = count(1 << 24)(text)? as u32,
-        "groups" => class.groups = count(1 << 24)(text)? as u32,
-        _ => return Err(format!("a class has only {KEYS}")),
+        Ok(())
     }
-    Ok(())
+}
+
+fn count(text: &str, most: u32) -> Result<u32, String> {
+    match parse_tokens(text, most.into()) {
+        Ok(count) => Ok(count as u32),
+        Err(_) => Err(format!("give whole numbers from 1 to {most}")),
+    }
+}
+
+fn positive(text: &str, most: f64) -> Result<f64, String> {
+    match text.trim().parse() {
+        Ok(value) if value > 0.0 && value <= most => Ok(value),
+        _ => Err(format!("give a number above 0, up to {most}")),
+    }
 }
 
 #[cfg(test)]

@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 use serde_json::Value;
-use tokenswarm_proto::v1::Target;
 
 /// What stands in a secret's place.
 pub const MARK: &str = "<redacted>";
 
-/// Replaces the given secrets wherever they stand. Values under four characters would match ordinary words.
+/// Replaces the given secrets wherever they stand. Values under four characters would match
+/// ordinary words.
 pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let last_words = |secret: &'a str| [secret, secret.rsplit(' ').next().unwrap_or(secret)];
     let parts = secrets
@@ -23,23 +23,8 @@ pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Stri
     })
 }
 
-/// The key and header values that requests to this target carry. A short value under a plain name, such as
-/// `X-Env: prod`, would blot out ordinary words.
-pub fn secrets_of(target: &Target) -> impl Iterator<Item = &str> {
-    let headers = target.headers.iter().filter_map(|header| {
-        header
-            .value
-            .as_ref()
-            .filter(|value| value.text.len() >= 12 || is_secret_name(&header.name))
-    });
-    target
-        .api_key
-        .iter()
-        .chain(headers)
-        .map(|secret| secret.text.as_str())
-}
-
-/// Whether a flag, variable or field of this name holds a secret. `max_tokens` and `--tokenizer` don't.
+/// Whether a flag, variable or field of this name holds a secret. `max_tokens` and `--tokenizer`
+/// don't.
 pub fn is_secret_name(name: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Z]+[a-z]*|[a-z]+"));
     const ENDINGS: [&str; 14] = [
@@ -77,7 +62,8 @@ pub fn is_secret_name(name: &str) -> bool {
         && !words.concat().ends_with("cachekey")
 }
 
-/// Redacts a shell command: flags, variables, JSON fields, headers, logins in URLs, and well-known shapes of key.
+/// Redacts a shell command: flags, variables, JSON fields, headers, logins in URLs, and well-known
+/// shapes of key.
 pub fn command(text: &str) -> String {
     const QUOTED: &str = r#"\\"[^"]*\\"|"(?:[^"\\]|\\.)*"|'[^']*'"#;
     static SHAPES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
@@ -105,10 +91,8 @@ pub fn command(text: &str) -> String {
     });
     // Some flags take several values, so everything up to the next flag or shell operator goes.
     static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
-        let (gap, word) = (
-            r"(?:[ \t]|\\\r?\n)+",
-            format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"'\\|;&<>-]\S*)"#),
-        );
+        let gap = r"(?:[ \t]|\\\r?\n)+";
+        let word = format!(r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"'\\|;&<>-]\S*)"#);
         pattern(&format!(
             r#"^(\s*\n\s*- +|{gap}|,\s*)(?:{word}|-[^\s-]\S{{7,}})(?:{gap}{word})*"#
         ))
@@ -118,7 +102,8 @@ pub fn command(text: &str) -> String {
     let text = SHAPES.iter().fold(text.to_owned(), |text, shape| {
         shape.replace_all(&text, keep_ends).into_owned()
     });
-    let (mut done, mut rest) = (String::new(), text.as_str());
+    let mut done = String::new();
+    let mut rest = text.as_str();
     while let Some(name) = NAME.captures(rest) {
         let (before, after) = rest.split_at(name.get(0).map_or(0, |whole| whole.end()));
         done.push_str(before);
@@ -215,8 +200,10 @@ mod tests {
 
     #[test]
     fn ordinary_flags_stay() {
-        let text = "env MAX_JOBS=2 \"$HOME/bin/vllm\" serve a/b --max-num-batched-tokens 8192 --tokenizer_mode mistral \
-                    --ssl-keyfile k.pem --api-key-file k -u 1000:1000 --speculative-config '{\"num_speculative_tokens\":3}' --api-key <redacted> -tp 2";
+        let text = "env MAX_JOBS=2 \"$HOME/bin/vllm\" serve a/b --max-num-batched-tokens 8192 \
+                    --tokenizer_mode mistral --ssl-keyfile k.pem --api-key-file k -u 1000:1000 \
+                    --speculative-config '{\"num_speculative_tokens\":3}' --api-key <redacted> \
+                    -tp 2";
         assert_eq!(command(text), text);
     }
 

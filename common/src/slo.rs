@@ -2,23 +2,25 @@
 
 use std::fmt;
 
-use tokenswarm_proto::v1::{Limit, Metric};
-
+use crate::figure::Figure;
+use crate::metric::LimitedTime;
 use crate::units::{nanos, parse_duration};
 
-const METRICS: [(&str, Metric); 7] = [
-    ("ttft", Metric::Ttft),
-    ("first_answer", Metric::FirstAnswer),
-    ("tpot", Metric::Tpot),
-    ("chunk_gap", Metric::ChunkGap),
-    ("gap", Metric::ChunkGap),
-    ("latency", Metric::Latency),
-    ("e2e", Metric::Latency),
-];
+const MOST_CLAUSES: usize = 16;
+/// A claim is made with 95% confidence.
+const DOUBT: f64 = 0.05;
+/// No number of requests proves a `max`, so it is claimed as a p99 is.
+const SHARE_FOR_MAX: f64 = 0.99;
+/// Fewer requests than this show little, whatever the percentile.
+const LEAST_REQUESTS: u64 = 20;
+/// A share that is met exactly may come out a hair short in floating point.
+pub const ROUNDING: f64 = 1e-9;
 
 /// All its clauses must hold.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Slo(pub Vec<Clause>);
+pub struct Slo {
+    pub clauses: Vec<Clause>,
+}
 
 /// A share of the requests must meet a limit.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,129 +32,161 @@ pub struct Clause {
     pub share: f64,
 }
 
+/// A request meets it if the time is no longer. In an open loop, times from the send count from the
+/// planned one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit {
+    pub time: LimitedTime,
+    pub ns: u64,
+}
+
 impl Slo {
     /// Reads clauses apart by commas.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.to_lowercase().replace(char::is_whitespace, "");
-        let clauses = text
-            .split(',')
-            .filter(|clause| !clause.is_empty())
-            .map(|text| clause(text).map_err(|cause| format!("in \"{text}\", {cause}")));
-        let clauses: Vec<_> = clauses.collect::<Result<_, _>>()?;
-        if (1..=16).contains(&clauses.len()) {
-            Ok(Self(clauses))
-        } else {
-            Err("write from 1 to 16 limits, such as ttft.p99<2s,tpot.p95<50ms".into())
+        let mut clauses = Vec::new();
+        for clause in text.split(',').filter(|clause| !clause.is_empty()) {
+            clauses
+                .push(Clause::parse(clause).map_err(|cause| format!("in \"{clause}\", {cause}"))?);
         }
+        if !(1..=MOST_CLAUSES).contains(&clauses.len()) {
+            return Err(format!(
+                "write from 1 to {MOST_CLAUSES} limits, such as ttft.p99<2s,tpot.p95<50ms"
+            ));
+        }
+        Ok(Self { clauses })
     }
 
     /// What each request is held against, in the order of the clauses that have a limit.
     pub fn limits(&self) -> Vec<Limit> {
-        self.0.iter().filter_map(|clause| clause.limit).collect()
+        self.clauses
+            .iter()
+            .filter_map(|clause| clause.limit)
+            .collect()
     }
 
     /// Whether a request that stands in a queue for long enough misses it.
     pub fn limits_waiting(&self) -> bool {
-        self.limits().iter().any(|limit| {
-            matches!(
-                limit.metric(),
-                Metric::Ttft | Metric::FirstAnswer | Metric::Latency
-            )
-        })
+        self.limits()
+            .iter()
+            .any(|limit| limit.time.includes_waiting())
     }
 
-    /// The share of requests that may fail. A failed request misses every clause, so the strictest decides.
+    /// The share of requests that may fail. A failed request misses every clause, so the strictest
+    /// decides.
     pub fn allowed_failures(&self) -> f64 {
-        self.0
+        self.clauses
             .iter()
             .map(|clause| 1.0 - clause.share)
             .reduce(f64::min)
             .unwrap_or(0.0)
     }
 
-    /// The requests that it takes, if none misses, to claim every clause with 95% confidence. `max` counts as p99.
+    /// The largest share of requests that can miss some clause while every clause holds.
+    pub fn allowed_misses(&self) -> f64 {
+        self.clauses.iter().map(|clause| 1.0 - clause.share).sum()
+    }
+
+    /// The requests that it takes, if none misses, to claim every clause.
     pub fn requests_needed(&self) -> u64 {
-        let needed = |clause: &Clause| {
-            (0.05f64.ln()
-                / if clause.share < 1.0 {
-                    clause.share
-                } else {
-                    0.99
-                }
-                .ln())
-            .ceil() as u64
-        };
-        self.0.iter().map(needed).max().unwrap_or(0).max(20)
+        self.clauses
+            .iter()
+            .map(Clause::requests_needed)
+            .fold(LEAST_REQUESTS, u64::max)
+    }
+}
+
+impl fmt::Display for Slo {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let texts: Vec<_> = self
+            .clauses
+            .iter()
+            .map(|clause| clause.text.as_str())
+            .collect();
+        f.write_str(&texts.join(","))
     }
 }
 
 impl Clause {
     /// Whether so many requests that met it and that missed it are enough.
     pub fn holds(&self, met: u64, missed: u64) -> bool {
-        met as f64 >= self.share * (met + missed) as f64 - 1e-9
+        met as f64 >= self.share * (met + missed) as f64 - ROUNDING
     }
-}
 
-impl fmt::Display for Slo {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(|clause| clause.text.as_str())
-                .collect::<Vec<_>>()
-                .join(","),
-        )
+    fn requests_needed(&self) -> u64 {
+        let share = if self.share < 1.0 {
+            self.share
+        } else {
+            SHARE_FOR_MAX
+        };
+        (DOUBT.ln() / share.ln()).ceil() as u64
     }
-}
 
-fn clause(text: &str) -> Result<Clause, String> {
-    let (subject, bound) = text
-        .split_once("<=")
-        .or(text.split_once('<'))
-        .ok_or("write a limit like ttft.p99<2s, in quotes for the shell")?;
-    let (name, percentile) = subject.split_once('.').unwrap_or((subject, ""));
-    let name = name.replace('-', "_");
-    if matches!(name.as_str(), "error_rate" | "errors") && percentile.is_empty() {
-        let rate = bound.strip_suffix('%').map_or(bound.parse(), |percent| {
-            percent.parse().map(|percent: f64| percent / 100.0)
-        });
-        let rate = rate
-            .ok()
-            .filter(|rate| (0.0..1.0).contains(rate))
-            .ok_or("give a share under 100%, such as error_rate<1%")?;
-        return Ok(Clause {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (subject, bound) = text
+            .split_once("<=")
+            .or(text.split_once('<'))
+            .ok_or("write a limit like ttft.p99<2s, in quotes for the shell")?;
+        let (name, percentile) = subject.split_once('.').unwrap_or((subject, ""));
+        let name = name.replace('-', "_");
+        if matches!(name.as_str(), "error_rate" | "errors") && percentile.is_empty() {
+            let rate = error_rate(bound).ok_or("give a share under 100%, such as error_rate<1%")?;
+            return Ok(Self {
+                text: text.into(),
+                limit: None,
+                share: 1.0 - rate,
+            });
+        }
+        let time = time_named(&name)?;
+        let percent = percent_of(percentile).ok_or(
+            "name a percentile, such as .p99, .p99.9 or .max; a mean can't count the requests \
+             that fail",
+        )?;
+        let ns = nanos_of(bound).ok_or("give a time with its unit, such as 2s or 50ms")?;
+        Ok(Self {
             text: text.into(),
-            limit: None,
-            share: 1.0 - rate,
-        });
+            limit: Some(Limit { time, ns }),
+            share: percent / 100.0,
+        })
     }
-    let metric = METRICS
-        .iter()
-        .find(|metric| metric.0 == name)
-        .ok_or("the metric must be ttft, first_answer, tpot, chunk_gap, latency or error_rate")?;
+}
+
+fn time_named(name: &str) -> Result<LimitedTime, String> {
+    let mut known = Vec::new();
+    for slo in Figure::all().filter_map(|figure| figure.spec().slo) {
+        if name == slo.time.metric().name() || Some(name) == slo.alias {
+            return Ok(slo.time);
+        }
+        known.push(slo.time.metric().name());
+    }
+    Err(format!(
+        "the metric must be {} or error_rate",
+        known.join(", ")
+    ))
+}
+
+fn error_rate(text: &str) -> Option<f64> {
+    let rate = match text.strip_suffix('%') {
+        Some(percent) => percent.parse::<f64>().ok()? / 100.0,
+        None => text.parse().ok()?,
+    };
+    (0.0..1.0).contains(&rate).then_some(rate)
+}
+
+fn percent_of(percentile: &str) -> Option<f64> {
     let percent = match percentile {
-        "max" => Some(100.0),
-        "median" => Some(50.0),
-        other => other
-            .strip_prefix('p')
-            .and_then(|number| number.parse().ok())
-            .filter(|percent| *percent > 0.0 && *percent <= 100.0),
+        "max" => 100.0,
+        "median" => 50.0,
+        other => other.strip_prefix('p')?.parse().ok()?,
     };
-    let percent: f64 =
-        percent.ok_or("name a percentile, such as .p99, .p99.9 or .max; a mean can't count the requests that fail")?;
-    let time = parse_duration(bound)
-        .ok()
-        .filter(|time| !time.is_zero() && bound.parse::<f64>().is_err());
-    let limit = Limit {
-        metric: metric.1.into(),
-        ns: nanos(time.ok_or("give a time with its unit, such as 2s or 50ms")?),
-    };
-    Ok(Clause {
-        text: text.into(),
-        limit: Some(limit),
-        share: percent / 100.0,
-    })
+    (percent > 0.0 && percent <= 100.0).then_some(percent)
+}
+
+/// A bare number is refused: it could be seconds or milliseconds.
+fn nanos_of(text: &str) -> Option<u64> {
+    let is_bare = text.parse::<f64>().is_ok();
+    let time = parse_duration(text).ok()?;
+    (!is_bare && !time.is_zero()).then(|| nanos(time))
 }
 
 #[cfg(test)]
@@ -177,7 +211,7 @@ mod tests {
             (299, 59)
         );
         assert_eq!(
-            [(95, 5), (94, 6), (90, 10)].map(|(met, missed)| slo.0[0].holds(met, missed)),
+            [(95, 5), (94, 6), (90, 10)].map(|(met, missed)| slo.clauses[0].holds(met, missed)),
             [true, false, false]
         );
     }

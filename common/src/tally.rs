@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_proto::v1::{
-    Attainment, Counts, Failures, Health, Histogram, Reading, Second, Series,
+pub use tokenswarm_proto::v1::{
+    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Reading, Record, Second, Series,
 };
 
 /// The key in `Series.seconds` for all that came after the window.
 pub const AFTER_WINDOW: u32 = u32::MAX;
+
+/// A prompt has the size that was asked if it is within 1% of it, or 4 tokens.
+pub fn prompt_tolerance(asked: f64) -> f64 {
+    (asked / 100.0).max(4.0)
+}
 
 /// A measurement that can take in another of its kind.
 pub trait Merge: Default {

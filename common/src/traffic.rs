@@ -1,105 +1,187 @@
 //! The sessions and the schedule that follow from a recipe. Neither depends on who computes them.
 
+use std::fmt;
+
 use rand::RngExt;
 use rand_distr::Gamma;
-use tokenswarm_proto::v1::{Arrivals, Session, Traffic, Turn};
+use rand_pcg::Pcg64Mcg;
+/// A file has millions of these, so they stay as the protocol and the spool have them.
+pub use tokenswarm_proto::v1::{Session, Turn};
 
-use crate::distribution::{draw, draw_count, generator};
+use crate::distribution::generator;
+use crate::mix::{Class, MOST_TURNS};
 
-pub(crate) const MOST_TURNS: u32 = 1000;
 /// The tokens of one of a trace's blocks.
 pub const BLOCK_TOKENS: u32 = 512;
+/// What the chat template may add to each turn.
+const TEMPLATE_TOKENS: u32 = 16;
+/// These keep the schedule's draws apart from the sessions', under one seed.
+const SCHEDULE_STREAM: u64 = 1;
+const SESSION_STREAM: u64 = 2;
 
-/// The times of sessions 0, 1, 2 and so on, in nanoseconds since the start.
-pub fn schedule(arrivals: Arrivals, seed: u64) -> impl Iterator<Item = u64> + Send {
-    let (mut rng, gaps) = (
-        generator(&[seed, 1]),
-        Gamma::new(arrivals.gamma_shape, 1.0 / arrivals.gamma_shape).ok(),
-    );
-    let in_mean_gaps = std::iter::successors(Some(0.0), move |at| {
-        Some(at + gaps.map_or(1.0, |gaps| rng.sample(gaps)))
-    });
-    in_mean_gaps.map(move |at: f64| (at / arrivals.sessions_per_s * 1e9).round() as u64)
+/// When an open loop's sessions begin. The first is at the start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrivals {
+    Rate {
+        sessions_per_s: f64,
+        gaps: Gaps,
+    },
+    /// Each row of a trace has its own time.
+    Recorded,
 }
 
-/// Draws a session from the mix, and says whether it had to be changed to fit the limits.
-pub fn session(traffic: &Traffic, index: u64) -> (Session, bool) {
-    let mut rng = generator(&[traffic.seed, 2, index]);
-    let mut left = rng.random::<f64>()
-        * traffic
-            .classes
-            .iter()
-            .map(|class| class.weight)
-            .sum::<f64>();
-    let place = traffic.classes.iter().position(|class| {
-        left -= class.weight;
-        left <= 0.0
+/// The gaps between arrivals.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gaps {
+    Constant,
+    /// With the shape of their gamma distribution, which is burstier below 1.
+    Gamma(f64),
+}
+
+impl Gaps {
+    pub const POISSON: Self = Self::Gamma(1.0);
+
+    /// Reads `poisson`, `constant` or `gamma:SHAPE`.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "poisson" => Some(Self::POISSON),
+            "constant" => Some(Self::Constant),
+            other => other.strip_prefix("gamma:")?.parse().ok().map(Self::Gamma),
+        }
+    }
+
+    /// None if they aren't random.
+    pub fn shape(self) -> Option<f64> {
+        match self {
+            Self::Constant => None,
+            Self::Gamma(shape) => Some(shape),
+        }
+    }
+}
+
+impl fmt::Display for Gaps {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Constant => f.write_str("constant"),
+            Self::POISSON => f.write_str("poisson"),
+            Self::Gamma(shape) => write!(f, "gamma:{shape}"),
+        }
+    }
+}
+
+/// The times of sessions 0, 1, 2 and so on, in nanoseconds since the start.
+pub fn schedule(sessions_per_s: f64, gaps: Gaps, seed: u64) -> impl Iterator<Item = u64> + Send {
+    let mut rng = generator(&[seed, SCHEDULE_STREAM]);
+    let gamma = gaps
+        .shape()
+        .and_then(|shape| Gamma::new(shape, 1.0 / shape).ok());
+    let in_mean_gaps = std::iter::successors(Some(0.0), move |at| {
+        let gap = gamma.map_or(1.0, |gamma| rng.sample(gamma));
+        Some(at + gap)
     });
-    let place = place.unwrap_or(0);
-    let Some(class) = traffic.classes.get(place) else {
-        return (Session::default(), false);
+    in_mean_gaps.map(move |at: f64| (at / sessions_per_s * 1e9).round() as u64)
+}
+
+/// Drawn lengths are kept within these, in tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PromptRange {
+    /// The shortest prompt that can be made.
+    pub least: u32,
+    /// The model's limit on prompt and output together.
+    pub most: Option<u32>,
+}
+
+impl PromptRange {
+    /// Sizes between the calibrated ones can be half a percent off.
+    fn room(self) -> u32 {
+        self.most.map_or(u32::MAX, |most| {
+            most.saturating_sub(TEMPLATE_TOKENS + most / 200)
+        })
+    }
+}
+
+/// A session of a mix.
+pub struct Drawn {
+    pub session: Session,
+    /// Its lengths or its number of turns had to be changed to fit the range.
+    pub was_fitted: bool,
+}
+
+/// Session `index` of a mix.
+pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64) -> Drawn {
+    let mut rng = generator(&[seed, SESSION_STREAM, index]);
+    let place = draw_class(classes, &mut rng);
+    let Some(class) = classes.get(place) else {
+        return Drawn {
+            session: Session::default(),
+            was_fitted: false,
+        };
     };
 
-    // Sizes between the calibrated ones can be a little off, and each turn adds a little of the chat template.
-    let room = if traffic.most_tokens == 0 {
-        u32::MAX
-    } else {
-        traffic
-            .most_tokens
-            .saturating_sub(16 + traffic.most_tokens / 200)
-    };
-    let drawn = (
-        draw_count(class.prompt, &mut rng),
-        draw_count(class.output, &mut rng),
-    );
-    let max_tokens = drawn
-        .1
-        .min(room.saturating_sub(drawn.0).max(room / 4))
-        .max(1);
-    let prompt_tokens = drawn
-        .0
+    // Where both don't fit, the output keeps up to a quarter of the room.
+    let room = range.room();
+    let wanted_prompt = class.prompt.draw_count(&mut rng);
+    let wanted_output = class.output.draw_count(&mut rng);
+    let output_room = room.saturating_sub(wanted_prompt).max(room / 4);
+    let max_tokens = wanted_output.min(output_room).max(1);
+    let prompt_tokens = wanted_prompt
         .min(room.saturating_sub(max_tokens))
-        .max(traffic.least_tokens);
+        .max(range.least);
     let mut turns = vec![Turn {
         prompt_tokens,
         max_tokens,
         think_ns: 0,
     }];
-    let (wanted, mut length) = (
-        draw_count(class.turns, &mut rng).min(MOST_TURNS),
-        prompt_tokens + max_tokens,
-    );
-    for _ in 1..wanted {
-        let (prompt_tokens, max_tokens) = (
-            draw_count(class.follow_up, &mut rng),
-            draw_count(class.output, &mut rng),
-        );
-        length = length.saturating_add(prompt_tokens + max_tokens + max_tokens / 10 + 16);
+
+    let wanted_turns = class.turns.draw_count(&mut rng).min(MOST_TURNS);
+    let mut length = prompt_tokens + max_tokens;
+    for _ in 1..wanted_turns {
+        let message = class.follow_up.draw_count(&mut rng);
+        let reply = class.output.draw_count(&mut rng);
+        // A reply that is sent back may take a tenth more tokens than it was made of.
+        length = length.saturating_add(message + reply + reply / 10 + TEMPLATE_TOKENS);
         if length >= room {
             break;
         }
+        let think_s = class.think.map_or(0.0, |think| think.draw(&mut rng));
         turns.push(Turn {
-            prompt_tokens,
-            max_tokens,
-            think_ns: (draw(class.think, &mut rng) * 1e9) as u64,
+            prompt_tokens: message,
+            max_tokens: reply,
+            think_ns: (think_s * 1e9) as u64,
         });
     }
-    let is_changed = (prompt_tokens, max_tokens) != drawn || turns.len() < wanted as usize;
-    let shared = class
+
+    let was_fitted = prompt_tokens != wanted_prompt
+        || max_tokens != wanted_output
+        || turns.len() < wanted_turns as usize;
+    let shared_tokens = class
         .prefix_tokens
         .max((f64::from(prompt_tokens) * class.prefix_share) as u32);
-    let group = (place as u64) << 32 | rng.random_range(0..u64::from(class.groups.max(1)));
-    (
-        Session {
-            index,
-            class: place as u32,
-            turns,
-            shared_tokens: shared.min(prompt_tokens),
-            group,
-            ..Session::default()
-        },
-        is_changed,
-    )
+    let group_in_class = rng.random_range(0..u64::from(class.groups));
+    let session = Session {
+        index,
+        class: place as u32,
+        turns,
+        shared_tokens: shared_tokens.min(prompt_tokens),
+        group: (place as u64) << 32 | group_in_class,
+        ..Session::default()
+    };
+    Drawn {
+        session,
+        was_fitted,
+    }
+}
+
+/// A class's place, by the weights.
+fn draw_class(classes: &[Class], rng: &mut Pcg64Mcg) -> usize {
+    let mut left = rng.random::<f64>() * classes.iter().map(|class| class.weight).sum::<f64>();
+    for (place, class) in classes.iter().enumerate() {
+        left -= class.weight;
+        if left <= 0.0 {
+            return place;
+        }
+    }
+    0
 }
 
 #[cfg(test)]
@@ -107,16 +189,8 @@ mod tests {
     use super::*;
     use crate::mix::Mix;
 
-    fn gaps(gamma_shape: f64) -> Vec<f64> {
-        let times: Vec<_> = schedule(
-            Arrivals {
-                sessions_per_s: 50.0,
-                gamma_shape,
-            },
-            7,
-        )
-        .take(20_001)
-        .collect();
+    fn gaps(kind: Gaps) -> Vec<f64> {
+        let times: Vec<_> = schedule(50.0, kind, 7).take(20_001).collect();
         times
             .windows(2)
             .map(|pair| (pair[1] - pair[0]) as f64 / 1e9)
@@ -125,14 +199,13 @@ mod tests {
 
     #[test]
     fn gaps_follow_their_distribution() {
-        assert!(gaps(0.0).iter().all(|gap| *gap == 0.02));
-        // Kolmogorov and Smirnov's test at 1%, against the gamma distributions that have a closed form.
+        assert!(gaps(Gaps::Constant).iter().all(|gap| *gap == 0.02));
+        // Kolmogorov and Smirnov's test at 1%, against the gamma distributions that have a closed
+        // form.
         let poisson: fn(f64) -> f64 = |gap| 1.0 - (-50.0 * gap).exp();
-        for (shape, below) in [
-            (1.0, poisson),
-            (2.0, |gap| 1.0 - (-100.0 * gap).exp() * (1.0 + 100.0 * gap)),
-        ] {
-            let mut gaps = gaps(shape);
+        let erlang: fn(f64) -> f64 = |gap| 1.0 - (-100.0 * gap).exp() * (1.0 + 100.0 * gap);
+        for (shape, below) in [(1.0, poisson), (2.0, erlang)] {
+            let mut gaps = gaps(Gaps::Gamma(shape));
             gaps.sort_by(f64::total_cmp);
             let distance = (0..)
                 .zip(&gaps)
@@ -142,28 +215,29 @@ mod tests {
         }
     }
 
+    fn sessions(preset: &str, most: Option<u32>) -> impl Iterator<Item = Session> {
+        let classes = Mix::parse(preset).unwrap().classes;
+        (0..).map(move |index| {
+            draw_session(&classes, PromptRange { least: 0, most }, 0, index).session
+        })
+    }
+
     #[test]
     fn classes_come_by_their_weights_and_no_session_outgrows_the_model() {
-        let traffic = |name, most_tokens| Traffic {
-            classes: Mix::parse(name).unwrap().classes,
-            most_tokens,
-            ..Traffic::default()
-        };
-        let long = (0..10_000)
-            .filter(|index| session(&traffic("long-prompt", 0), *index).0.class == 1)
+        let long = sessions("long-prompt", None)
+            .take(10_000)
+            .filter(|session| session.class == 1)
             .count();
         assert!((900..1100).contains(&long), "{long}");
         for limit in [2048, 16_384] {
-            let traffic = traffic("coding-agent", limit);
-            let length = |index| {
-                session(&traffic, index)
-                    .0
+            for session in sessions("coding-agent", Some(limit)).take(1000) {
+                let length: u32 = session
                     .turns
                     .iter()
                     .map(|turn| turn.prompt_tokens + turn.max_tokens)
-                    .sum::<u32>()
-            };
-            assert!((0..1000).all(|index| length(index) < limit));
+                    .sum();
+                assert!(length < limit);
+            }
         }
     }
 }

@@ -5,6 +5,9 @@ use std::time::Duration;
 /// Nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
 
+/// Nanoseconds in a millisecond.
+pub const MILLISECOND: u64 = 1_000_000;
+
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Reads `512`, `8k` or `1.5m`, where k is 1,024, as a count from 1 to `most`.

@@ -1,328 +1,255 @@
-//! A cell's life: prime the cache, measure, judge, and try again if an agent is lost.
+//! One cell's turn: execute, analyze and store it, and try again if the attempt was void.
 
 use std::cell::RefCell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokenswarm_common::result::{Cell, Check, Outcome, Status};
-use tokenswarm_common::tally::Merge;
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::{self, Cell, Check, Outcome, Status};
 use tokenswarm_common::units::rough_time;
-use tokenswarm_proto::v1::{Counts, Extension, Prompts, Reading, Recipe};
-use tracing::{Instrument, info_span};
 
-use crate::attempt::{Load, Readings, Timing, drive, settle};
+use crate::analyze::{self, Evidence};
 use crate::error::Error;
-use crate::evidence::{Evidence, Intent};
+use crate::execute::{Aftermath, Executor, PromptSeed};
+use crate::output::Store;
+use crate::plan::{Due, Workload};
 use crate::progress::{Observer, Progress};
-use crate::recipe::{Brief, Cookbook};
-use crate::site::Site;
-use crate::store::Store;
-use crate::verdict::judge;
+use crate::target::{self, Deployment};
 
-const ATTEMPTS: u32 = 4;
+/// A cell fails once it has lost an agent in each of this many attempts.
+const MOST_ATTEMPTS: u32 = 4;
+/// A server that keeps vanishing just as the load begins ends the run, once a cell has this many
+/// void attempts.
+const MOST_VOID_ATTEMPTS: usize = 8;
+/// How long a server that was lost is waited for, unless `--wait-ready` says.
+const SERVER_WAIT: Duration = Duration::from_secs(120);
+/// A server that sees us hang up is idle sooner than this.
+const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
-/// Runs cells, one at a time.
-pub(crate) struct Bench<'a> {
-    pub(crate) site: Site<'a>,
-    cookbook: Cookbook<'a>,
-    store: &'a Store,
-    observe: Observer<'a>,
-    last_reading: Option<Reading>,
-    has_warmed_up: bool,
-    /// A wait for an idle server has run out, so later ones are short.
-    is_never_idle: bool,
-    /// The last cell left requests waiting on a server that doesn't tell when it is idle.
-    may_hold_a_queue: bool,
+#[derive(PartialEq)]
+pub(crate) enum Turn {
+    /// The cell has its verdict.
+    Done,
+    /// The server was lost before the load began, and the cell is still due.
+    Postponed,
 }
 
-impl<'a> Bench<'a> {
+pub(crate) struct CellRunner<'a> {
+    pub(crate) deployment: Deployment<'a>,
+    executor: Executor,
+    store: &'a Store,
+    observe: Observer<'a>,
+}
+
+impl<'a> CellRunner<'a> {
     pub(crate) fn new(
-        site: Site<'a>,
-        cookbook: Cookbook<'a>,
+        deployment: Deployment<'a>,
+        workload: &result::Workload,
         store: &'a Store,
         observe: Observer<'a>,
     ) -> Self {
+        let executor = Executor::new(PromptSeed {
+            seed: workload.seed,
+            salt: workload.salt,
+        });
         Self {
-            site,
-            cookbook,
+            deployment,
+            executor,
             store,
             observe,
-            last_reading: None,
-            has_warmed_up: false,
-            is_never_idle: false,
-            may_hold_a_queue: false,
         }
     }
 
-    /// Gives the cell its figures and verdict, and saves its files. `index` is its place in the result.
-    #[tracing::instrument(name = "cell", skip_all, fields(cell = cell.label(), status))]
-    pub(crate) async fn run(
-        &mut self,
-        index: usize,
-        cell: &mut Cell,
-        brief: Brief,
-    ) -> Result<(), Error> {
-        for tries in 1.. {
-            cell.attempts += 1;
-            let mut judged = cell.clone();
-            let reason = match self.attempt(index, &mut judged, brief).await {
-                Err(Error::AgentLost(name)) if tries < ATTEMPTS => format!("agent {name} was lost"),
-                Err(Error::AgentLost(name)) => {
-                    fail(
-                        cell,
-                        "fleet",
-                        format!(
-                            "an agent was lost in each of {ATTEMPTS} attempts, last {name}. Look at the agents' logs."
-                        ),
-                    );
-                    break;
-                }
-                Ok(_) if self.asks_for_token_ids(&judged) => {
-                    "streams went silent, so token ids were asked for from then on".into()
-                }
-                result => {
-                    tracing::Span::current().record("status", judged.status.words());
-                    return result.inspect(|_| *cell = judged);
-                }
-            };
-            tracing::warn!("{} runs again: {reason}", cell.label());
-            cell.void_attempts.push(reason);
+    /// Replaces `entry`, the cell's place in the result, with what was measured. Until then it
+    /// counts the attempts, so that a run that is stopped keeps them.
+    pub(crate) async fn run(&mut self, due: &Due, entry: &mut Cell) -> Result<Turn, Error> {
+        self.await_server().await?;
+        match self.attempt_until_judged(due, entry).await {
+            Ok(()) => Ok(Turn::Done),
+            Err(Error::Unreachable(_)) if entry.void_attempts.len() < MOST_VOID_ATTEMPTS => {
+                entry
+                    .void_attempts
+                    .push("the server was lost before the load began".into());
+                Ok(Turn::Postponed)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A run that ends with its server gone must stay incomplete, so that its failed cells can be
+    /// resumed.
+    pub(crate) async fn await_lost_server(&self, cells: &[Cell]) -> Result<(), Error> {
+        if cells.iter().any(|cell| cell.has_fault(CheckId::Server)) {
+            self.await_server().await?;
         }
         Ok(())
     }
 
-    /// vLLM sends the tokens that its parsers hold back only with their ids. It then also echoes the ids of the whole
-    /// prompt, which delays the first token, so they are asked for only once streams have gone silent.
-    fn asks_for_token_ids(&mut self, cell: &Cell) -> bool {
-        let went_silent = cell.has_fault("stalls") && !cell.has_fault("failures");
-        let mut is_new = false;
-        for replica in self
-            .site
-            .replicas
-            .iter_mut()
-            .filter(|replica| went_silent && replica.server.offers_token_ids)
-        {
-            replica.target.push_extensions(Extension::ReturnTokenIds);
-            (replica.server.offers_token_ids, is_new) = (false, true);
-        }
-        is_new
+    async fn await_server(&self) -> Result<(), Error> {
+        let patience = self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT);
+        target::verify(&self.deployment, patience).await
     }
 
-    async fn attempt(&mut self, index: usize, cell: &mut Cell, brief: Brief) -> Result<(), Error> {
-        let (intent, load) = self.cookbook.prepare(&self.site, cell, brief);
-        if let Some((reading, _)) = self.settle().await
-            && self.last_reading.take().is_some_and(|last| {
-                !intent.server.is_balanced && !Readings::follows(&last, &reading)
-            })
-        {
-            cell.notes
-                .push("The server restarted before this cell.".into());
-            self.has_warmed_up = false;
+    #[tracing::instrument(name = "cell", skip_all, fields(cell = entry.label(), status))]
+    async fn attempt_until_judged(&mut self, due: &Due, entry: &mut Cell) -> Result<(), Error> {
+        for tries in 1.. {
+            entry.attempts += 1;
+            let reason = match self.attempt(due, entry).await {
+                Ok(cell) if self.asks_for_token_ids(&cell) => {
+                    "streams went silent, so token ids were asked for from then on".into()
+                }
+                Ok(cell) => {
+                    tracing::Span::current().record("status", cell.status.words());
+                    *entry = cell;
+                    break;
+                }
+                Err(Error::AgentLost(name)) if tries < MOST_ATTEMPTS => {
+                    format!("agent {name} was lost")
+                }
+                Err(Error::AgentLost(name)) => {
+                    let detail = format!(
+                        "an agent was lost in each of {MOST_ATTEMPTS} attempts, last {name}. Look \
+                         at the agents' logs."
+                    );
+                    *entry = without_figures(entry, CheckId::Fleet, detail);
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            tracing::warn!("{} runs again: {reason}", entry.label());
+            entry.void_attempts.push(reason);
         }
-        let primed = self.prime(&intent, &load.recipe).await?;
-        if primed.all_failed > 0 {
-            self.site.verify(Duration::ZERO).await?;
-        }
-        let (before, busy_before) = self.settle().await.unzip();
+        Ok(())
+    }
 
-        (self.observe)(Progress::Stage("measuring"));
-        let records = load
-            .recipe
-            .keep_records
-            .then(|| RefCell::new(self.store.begin_records()));
+    /// vLLM sends the tokens that its parsers hold back only with their ids. It then also echoes
+    /// the ids of the whole prompt, which delays the first token, so they are asked for only once
+    /// streams have gone silent.
+    fn asks_for_token_ids(&mut self, cell: &Cell) -> bool {
+        let went_silent = cell.has_fault(CheckId::Stalls) && !cell.has_fault(CheckId::Failures);
+        went_silent && self.deployment.ask_for_token_ids()
+    }
+
+    async fn attempt(&mut self, due: &Due, entry: &Cell) -> Result<Cell, Error> {
+        // Execute.
+        let server = self.deployment.facts();
+        let records = self
+            .deployment
+            .settings
+            .saves_requests
+            .then(|| RefCell::new(self.store.begin_records(&due.plan, &server)));
         let observe = |news: Progress| {
             if let (Progress::Interval { agent, interval }, Some(records)) = (news, &records) {
-                records
-                    .borrow_mut()
-                    .write(&intent, agent, &interval.records);
+                records.borrow_mut().write(agent, &interval.records);
             }
             (self.observe)(news);
         };
-        let mut measured = drive(&self.site, &load, &observe)
-            .instrument(info_span!("attempt"))
+        let (observed, aftermath) = self
+            .executor
+            .attempt(&self.deployment, &due.plan, &observe)
             .await?;
-        let ended = Instant::now();
-        let at_end = self
-            .site
-            .scrape()
-            .await
-            .map(|reading| (ended.elapsed().as_secs_f64(), reading));
-        (self.observe)(Progress::Stage("waiting for the server to be idle"));
-        let (after, busy_after) = self.settle().await.unzip();
-        let waited = ended.elapsed();
-        self.last_reading = after.clone().or(before.clone());
 
-        let during = std::mem::take(&mut measured.readings);
-        let readings = Readings {
-            before,
-            busy_before: busy_before.unwrap_or(0.0),
-            during,
-            at_end,
-            after,
-        };
-        let has_restarted = readings
-            .before
-            .as_ref()
-            .zip(readings.after.as_ref())
-            .is_some_and(|(before, after)| !Readings::follows(before, after));
-        let evidence = Evidence::new(intent, measured, primed, readings);
-        judge(cell, &evidence);
-        if let Some(gpu) = cell
-            .gpu
-            .as_mut()
-            .filter(|_| crate::gpu::mismatch(&self.site).is_some())
-        {
-            gpu.joules_per_output_token = None;
-        }
+        // Analyze.
+        let evidence = Evidence::new(
+            due.plan.clone(),
+            server,
+            observed,
+            self.unseen_rows(due, entry),
+        );
+        let mut cell = analyze::cell(&evidence);
+        cell.attempts = entry.attempts;
+        cell.void_attempts.clone_from(&entry.void_attempts);
+        cell.notes = notes(entry, &cell, &evidence, &aftermath);
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
-            self.may_hold_a_queue = evidence.intent.is_varied;
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.executor.allow_for_unseen_requests(&due.plan).await;
         }
-        if busy_before == Some(0.0)
-            && evidence.counts.all_cut > 0
-            && (waited > Duration::from_secs(4) || busy_after > Some(0.0))
-        {
-            cell.notes.push(format!(
-                "The server went on generating for {} after we hung up; a gateway may not pass that on.",
-                rough_time(waited)
-            ));
+        if let Some(detail) = self.server_fault(&cell, &evidence, &aftermath).await {
+            cell = without_figures(&cell, CheckId::Server, detail);
         }
+
+        // Store.
+        if cell.measured_s.is_some() {
+            cell.histograms = Some(self.store.save_histograms(
+                due.index,
+                &cell,
+                &evidence.total,
+            )?);
+        }
+        if let Some(records) = records {
+            cell.request_records = Some(self.store.save_records(
+                due.index,
+                &cell,
+                records.into_inner(),
+            )?);
+        }
+        Ok(cell)
+    }
+
+    /// Of real prompts that the server can't be told to forget, how many it hasn't been sent yet.
+    fn unseen_rows(&self, due: &Due, entry: &Cell) -> Option<u64> {
+        let Workload::Rows(rows) = &due.plan.workload else {
+            return None;
+        };
+        if !rows.is_real_text || self.deployment.can_forget() {
+            return None;
+        }
+        let is_first_load = due.cells_done == 0 && entry.attempts <= 1;
+        Some(if is_first_load { rows.spool.count } else { 0 })
+    }
+
+    /// After any sign of trouble, looks whether the server was lost or restarted.
+    async fn server_fault(
+        &self,
+        cell: &Cell,
+        evidence: &Evidence,
+        aftermath: &Aftermath,
+    ) -> Option<String> {
         // A frozen server fails no request, and only falls silent.
-        let fell_silent = cell.status == Status::Failed
-            || evidence.counts.silent > 0
-            || evidence.readings.before.is_some() && evidence.readings.after.is_none();
-        if evidence.counts.all_failed > 0 || fell_silent {
-            match self.site.verify(Duration::ZERO).await {
-                Err(Error::Unreachable(cause)) => fail(
-                    cell,
-                    "server",
-                    format!("the server was lost during the cell: {cause}"),
-                ),
-                _ if has_restarted && !evidence.intent.server.is_balanced => fail(
-                    cell,
-                    "server",
-                    "the server restarted during the cell. Look at its log.".into(),
-                ),
-                _ => {}
-            }
+        let lost_its_metrics =
+            evidence.readings.before.is_some() && evidence.readings.after.is_none();
+        let fell_silent =
+            cell.status == Status::Failed || evidence.counts.silent > 0 || lost_its_metrics;
+        if evidence.counts.all_failed == 0 && !fell_silent {
+            return None;
         }
-        cell.histograms = cell
-            .measured_s
-            .map(|_| self.store.save_histograms(index, cell, &evidence.total))
-            .transpose()?;
-        cell.request_records = records
-            .map(|records| self.store.save_records(index, cell, records.into_inner()))
-            .transpose()?;
-        Ok(())
-    }
-
-    async fn settle(&mut self) -> Option<(Reading, f64)> {
-        let patience = if self.is_never_idle {
-            Duration::ZERO
-        } else {
-            self.site.settings.idle_wait
-        };
-        settle(&self.site, patience)
-            .await
-            .inspect(|(_, held)| self.is_never_idle = *held > 0.0)
-    }
-
-    /// Caches what the cell's prompts have in common, once on each replica, and then each warm stream's own prompt.
-    async fn prime(&mut self, intent: &Intent, recipe: &Recipe) -> Result<Counts, Error> {
-        let once = |streams: u32, prompts| Load {
-            recipe: Recipe {
-                fleet_slots: streams,
-                sessions: streams.into(),
-                max_tokens: 1,
-                prompts,
-                last_send_ns: 0,
-                deadline_ns: 0,
-                traced_slots: 0,
-                traffic: None,
-                keep_records: false,
-                ..recipe.clone()
-            },
-            timing: Timing::Whole,
-            is_watched: false,
-            rows: None,
-            hopeless_beyond: None,
-        };
-        let prompts = recipe.prompts.clone().unwrap_or_default();
-        let fresh = |prompts: Prompts| {
-            Some(Prompts {
-                cold_salt: prompts.cold_salt.map(|_| fastrand::u64(..)),
-                ..prompts
-            })
-        };
-        let mut loads = Vec::new();
-        // The first long prompt pays for compiling kernels and growing buffers.
-        if intent.is_prefill && !std::mem::replace(&mut self.has_warmed_up, true) {
-            loads.push(once(
-                1,
-                fresh(Prompts {
-                    tokens: prompts.tokens.min(8192),
-                    ..prompts.clone()
-                }),
-            ));
+        if let Err(Error::Unreachable(cause)) =
+            target::verify(&self.deployment, Duration::ZERO).await
+        {
+            return Some(format!("the server was lost during the cell: {cause}"));
         }
-        // A short request comes back only when those ahead of it have gone.
-        if std::mem::take(&mut self.may_hold_a_queue) {
-            loads.push(once(
-                intent.replicas.len() as u32,
-                fresh(Prompts {
-                    tokens: 0,
-                    ..prompts.clone()
-                }),
-            ));
-        }
-        if intent.shared_tokens > 0 {
-            loads.push(once(
-                intent.streams.min(intent.replicas.len() as u32),
-                fresh(prompts.clone()),
-            ));
-        }
-        if intent.is_warm && intent.shared_tokens < intent.prompt_tokens {
-            loads.push(once(intent.streams, Some(prompts)));
-        }
-        let mut counts = Counts::default();
-        for load in loads {
-            (self.observe)(Progress::Stage("priming the cache"));
-            let parts = drive(&self.site, &load, &|_| {})
-                .instrument(info_span!("prime"))
-                .await?
-                .parts;
-            counts = Counts::total(
-                parts
-                    .iter()
-                    .flat_map(|part| part.series.values())
-                    .filter_map(|series| series.counts.as_ref()),
-            );
-        }
-        Ok(if intent.is_prefill || intent.is_varied {
-            Counts::default()
-        } else {
-            counts
-        })
+        aftermath
+            .restarted_during
+            .then(|| "the server restarted during the cell. Look at its log.".into())
     }
 }
 
-/// Takes away whatever figures the cell had.
-fn fail(cell: &mut Cell, name: &str, detail: String) {
-    let checks = vec![Check {
-        name: name.into(),
-        outcome: Outcome::Fail,
-        detail,
-    }];
-    let (void_attempts, failures) = (
-        std::mem::take(&mut cell.void_attempts),
-        std::mem::take(&mut cell.failures),
-    );
-    *cell = Cell {
+/// The plan's notes, then those on the time before the attempt, the attempt itself, and the time
+/// after it.
+fn notes(entry: &Cell, judged: &Cell, evidence: &Evidence, aftermath: &Aftermath) -> Vec<String> {
+    let mut notes = entry.notes.clone();
+    if aftermath.restarted_before {
+        notes.push("The server restarted before this cell.".into());
+    }
+    notes.extend_from_slice(&judged.notes);
+    let went_on = aftermath.idle_wait > HANG_UP_TIME || aftermath.is_still_busy;
+    if aftermath.was_idle_before && evidence.counts.all_cut > 0 && went_on {
+        notes.push(format!(
+            "The server went on generating for {} after we hung up; a gateway may not pass that \
+             on.",
+            rough_time(aftermath.idle_wait)
+        ));
+    }
+    notes
+}
+
+/// A failed cell, with only its attempts and its counts of requests.
+fn without_figures(cell: &Cell, check: CheckId, detail: String) -> Cell {
+    Cell {
         status: Status::Failed,
-        checks,
+        checks: vec![Check::new(check, Outcome::Fail, detail)],
         attempts: cell.attempts,
-        void_attempts,
+        void_attempts: cell.void_attempts.clone(),
         requests: cell.requests,
-        failures,
+        failures: cell.failures.clone(),
         ..cell.as_planned()
-    };
+    }
 }

@@ -1,42 +1,42 @@
-//! Plans a run's cells, splits each across a fleet of agents, merges and judges what they measure, and saves it.
+//! Plans a run's cells, splits each across a fleet of agents, merges and judges what they measure,
+//! and saves it. Start reading at `run.rs`.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
 
-mod attempt;
-mod bundle;
-mod cell;
-mod diagnosis;
+// What every stage shares.
+mod checksum;
 mod error;
-mod estimate;
-mod evidence;
-mod figures;
-mod fleet;
-mod gpu;
-mod live;
-mod muster;
-mod outliers;
-mod placement;
-mod plan;
+mod experiment;
 mod progress;
-mod recipe;
-mod records;
-mod resume;
-mod run;
-mod script;
-mod search;
 mod settings;
-mod site;
-mod store;
-mod trace;
-mod verdict;
+
+// The stages. Each imports only those above it here.
+mod fleet;
+
+mod target;
+
+mod plan;
+
+mod execute;
+
+mod analyze;
+
+mod output;
+
+// What leads through them.
+mod cell;
+mod run;
 
 pub use error::Error;
-pub use fleet::Fleet;
-pub use live::Live;
-pub use progress::Progress;
-pub use resume::{require_same_load, require_same_setup};
-pub use run::Runner;
-pub use settings::{
-    Context, File, KvCapacity, Length, Matrix, Prefix, Replay, SearchRange, Settings, Source,
+pub use experiment::{
+    Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
 };
-pub use store::{SETTINGS_FILE, Store, read_histograms, read_result, read_result_text};
+pub use fleet::{Fleet, start_over_ssh};
+pub use output::{
+    Live, SETTINGS_FILE, Store, read_histograms, read_result, read_result_text, require_same_load,
+    require_same_setup,
+};
+pub use progress::{Progress, Stage};
+pub use run::Runner;
+pub use settings::{CellSettings, Context, KvCapacity, Length, Prefix, Settings};

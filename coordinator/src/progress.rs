@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use tokenswarm_common::result::{Cell, Run};
-use tokenswarm_proto::v1::Interval;
+use tokenswarm_common::tally::Interval;
 
 /// News from a run.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// The cells are planned, and none has been sent yet.
-    Planned { run: &'a Run, estimate: Duration },
-    /// A cell begins. `left` includes it.
+    Planned {
+        run: &'a Run,
+        estimate: Duration,
+    },
+    /// A cell begins. The time left includes it.
     Began {
         cell: &'a Cell,
         done: usize,
         of: usize,
         left: Duration,
     },
-    /// What the current cell is doing, such as "warming up".
-    Stage(&'static str),
+    Stage(Stage),
     /// Output tokens in the last whole second.
     Speed(u64),
     /// A second of one agent's measurements.
@@ -27,7 +29,32 @@ pub enum Progress<'a> {
         interval: &'a Interval,
     },
     /// A cell has its verdict, and is on disk.
-    Ended { run: &'a Run, cell: &'a Cell },
+    Ended {
+        run: &'a Run,
+        cell: &'a Cell,
+    },
+}
+
+/// What the current cell is doing.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    Starting,
+    Priming,
+    WarmingUp,
+    Measuring,
+    AwaitingIdle,
+}
+
+impl Stage {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Priming => "priming the cache",
+            Self::WarmingUp => "warming up",
+            Self::Measuring => "measuring",
+            Self::AwaitingIdle => "waiting for the server to be idle",
+        }
+    }
 }
 
 pub(crate) type Observer<'a> = &'a dyn Fn(Progress);

@@ -1,21 +1,22 @@
-//! What the user asked of a run. Whatever is absent is chosen to suit the server.
+//! What the user asked of a run, whatever its kind. Whatever is absent is chosen to suit the
+//! server.
 
 use std::fmt;
 use std::time::Duration;
 
-use tokenswarm_common::result::{Setup, Workload};
-use tokenswarm_common::{mix::Mix, slo::Slo, units};
-use tokenswarm_files::{Spool, Summary};
-use tokenswarm_proto::v1::Target;
+use tokenswarm_common::protocol::Target;
+use tokenswarm_common::result::{self, CacheMode};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::traffic::Gaps;
+use tokenswarm_common::units;
 
-/// A run's settings.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// For the agents that aren't pinned to a server of their own.
     pub urls: Vec<String>,
     /// How to speak to each replica; all but its URL.
     pub target: Target,
-    pub matrix: Matrix,
+    pub cells: CellSettings,
     /// These three replace what the server says.
     pub version: Option<String>,
     pub max_context: Option<u32>,
@@ -24,14 +25,17 @@ pub struct Settings {
     /// DCGM exporters.
     pub gpu_urls: Vec<String>,
     /// The indexes or UUIDs of the GPUs that serve the model; empty for all.
-    pub gpus: Vec<String>,
+    pub gpu_ids: Vec<String>,
     /// The result's record of the flags. The run fills in the rest.
-    pub workload: Workload,
-    pub setup: Setup,
-    /// The number of agents to wait for, and how long at first and after a loss.
+    pub workload: result::Workload,
+    pub setup: result::Setup,
+    /// The number of agents to wait for.
     pub agents: usize,
+    /// How long to wait for them, at first and after a loss.
     pub agent_wait: Duration,
+    /// How long to wait for a server that is down or loading.
     pub wait_ready: Option<Duration>,
+    /// How long to wait between cells for the server to be idle.
     pub idle_wait: Duration,
     /// Some requests of this many streams get a span.
     pub traced_streams: u32,
@@ -39,68 +43,43 @@ pub struct Settings {
     pub dry_run: bool,
 }
 
-/// Which cells to run, and how.
-#[derive(Clone, Debug, Default)]
-pub struct Matrix {
+/// What all of a run's cells have in common.
+#[derive(Clone, Debug)]
+pub struct CellSettings {
     pub contexts: Vec<Context>,
-    pub prefill_contexts: Vec<Context>,
-    pub no_prefill: bool,
-    pub concurrency: Vec<u32>,
     pub max_tokens: Option<u32>,
     pub respect_eos: bool,
     pub length: Length,
     pub prefix: Prefix,
-    pub is_cold: bool,
+    pub cache: CacheMode,
     pub repeats: u32,
+    /// The longest wait for a request's next token.
     pub timeout: Option<Duration>,
-    pub source: Option<Source>,
-    /// With any, the cells are open loops.
-    pub rates: Vec<f64>,
-    /// Of the gaps between arrivals: 1 for Poisson, and 0 for equal gaps.
-    pub arrival_shape: f64,
-    pub max_in_flight: Option<u32>,
-    /// An open loop's window is stretched to three sessions' lifetimes.
-    pub stretches: bool,
     pub slo: Option<Slo>,
-    pub search: Option<SearchRange>,
+    /// These two are for open loops.
+    pub gaps: Gaps,
+    pub max_in_flight: Option<u32>,
 }
 
-/// Where requests come from, outside the speed matrix.
-#[derive(Clone, Debug)]
-pub enum Source {
-    Mix(Mix),
-    File(Box<File>),
-}
-
-/// A data set or a trace.
-#[derive(Clone, Debug)]
-pub struct File {
-    pub name: String,
-    pub rows: Spool,
-    pub summary: Summary,
-    /// The rows go out at their own times.
-    pub replay: Option<Replay>,
-}
-
-/// Which part of a trace to send, and how fast.
-#[derive(Clone, Copy, Debug)]
-pub struct Replay {
-    pub speed: f64,
-    /// On the trace's clock, from its first row.
-    pub from: Duration,
-    pub to: Duration,
-    /// Rows that share a time are spread evenly up to the next.
-    pub spreads: bool,
-}
-
-/// The loads that a search may try.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SearchRange {
-    /// Otherwise they are numbers of streams.
-    pub is_rate: bool,
-    pub first: f64,
-    pub least: f64,
-    pub most: f64,
+impl Default for CellSettings {
+    fn default() -> Self {
+        Self {
+            contexts: Vec::new(),
+            max_tokens: None,
+            respect_eos: false,
+            length: Length::Timed {
+                duration: None,
+                warmup: None,
+            },
+            prefix: Prefix::Unique,
+            cache: CacheMode::Warm,
+            repeats: 1,
+            timeout: None,
+            slo: None,
+            gaps: Gaps::POISSON,
+            max_in_flight: None,
+        }
+    }
 }
 
 /// A prompt's size.
@@ -111,30 +90,40 @@ pub enum Context {
     Max,
 }
 
-/// When a decode cell ends.
+/// How long a cell is, as the user gave it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Length {
-    /// Without a warm-up's length, the window opens when the load is steady.
     Timed {
-        duration: Duration,
+        duration: Option<Duration>,
         warmup: Option<Duration>,
     },
     Requests(u64),
 }
 
-impl Default for Length {
-    fn default() -> Self {
-        Self::Timed {
-            duration: Duration::from_secs(30),
-            warmup: None,
+impl Length {
+    /// Without `--duration`.
+    pub(crate) const USUAL_DURATION: Duration = Duration::from_secs(30);
+
+    /// None for a number of requests.
+    pub fn duration(self) -> Option<Duration> {
+        match self {
+            Self::Timed { duration, .. } => Some(duration.unwrap_or(Self::USUAL_DURATION)),
+            Self::Requests(_) => None,
+        }
+    }
+
+    /// None for a timed cell.
+    pub(crate) fn requests(self) -> Option<u64> {
+        match self {
+            Self::Timed { .. } => None,
+            Self::Requests(count) => Some(count),
         }
     }
 }
 
 /// The beginning that all of a cell's prompts have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Prefix {
-    #[default]
     Unique,
     Shared,
     Tokens(u32),
@@ -155,8 +144,8 @@ impl Prefix {
 impl fmt::Display for Prefix {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Unique => f.write_str("unique"),
-            Self::Shared => f.write_str("shared"),
+            Self::Unique => f.write_str(result::UNIQUE_PREFIX),
+            Self::Shared => f.write_str(result::SHARED_PREFIX),
             Self::Tokens(tokens) => f.write_str(&units::tokens(*tokens)),
             Self::Percent(percent) => write!(f, "{percent}%"),
         }

@@ -14,8 +14,8 @@ use time::OffsetDateTime;
 
 use crate::{Error, FLEET_NAME};
 
-/// Writes an authority's certificate, and one certificate and key for both sides. The authority's key is never
-/// saved, so nobody can sign another. Nothing is overwritten.
+/// Writes an authority's certificate, and one certificate and key for both sides. The authority's
+/// key is never saved, so nobody can sign another. Nothing is overwritten.
 pub fn generate(directory: &Path, lifetime: Duration) -> Result<(), Error> {
     let texts = make(lifetime).map_err(Error::at(directory))?;
     let paths = ["ca.crt", "tls.crt", "tls.key"].map(|name| directory.join(name));
@@ -52,10 +52,8 @@ fn make(lifetime: Duration) -> Result<[String; 3], rcgen::Error> {
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let (mut member, key) = (
-        describe(FLEET_NAME, vec![FLEET_NAME.into()])?,
-        KeyPair::generate()?,
-    );
+    let mut member = describe(FLEET_NAME, vec![FLEET_NAME.into()])?;
+    let key = KeyPair::generate()?;
     member.extended_key_usages = vec![
         ExtendedKeyUsagePurpose::ServerAuth,
         ExtendedKeyUsagePurpose::ClientAuth,

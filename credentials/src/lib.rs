@@ -1,6 +1,8 @@
-//! Mutual TLS for a fleet: a directory with `ca.crt`, `tls.crt` and `tls.key`, as in a Kubernetes Secret.
+//! Mutual TLS for a fleet: a directory with `ca.crt`, `tls.crt` and `tls.key`, as in a Kubernetes
+//! Secret.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
 
 mod generate;
 mod verifier;
@@ -95,7 +97,8 @@ impl Credentials {
         match self.acceptor.accept(stream).into_fallible().await {
             Ok(stream) => Ok(stream),
             Err((error, mut stream)) => {
-                // Closing with bytes unread resets the connection, and the agent would never see the reason.
+                // Closing with bytes unread resets the connection, and the agent would never see
+                // the reason.
                 let mut sink = tokio::io::sink();
                 let _ = tokio::time::timeout(
                     std::time::Duration::from_millis(500),
@@ -126,24 +129,23 @@ impl Credentials {
     }
 }
 
-/// A client that trusts the certificates in `pem`, and the system's if `with_system`, which take a while to read.
+/// A client that trusts the certificates in `pem`, and the system's if `with_system`, which take a
+/// while to read.
 ///
-/// A server may also show one of those in `pem` as its own. Self-signed certificates are usually marked as
-/// authorities, which would otherwise rule that out.
+/// A server may also show one of those in `pem` as its own. Self-signed certificates are usually
+/// marked as authorities, which would otherwise rule that out.
 pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> {
     static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots
     });
-    let (mut roots, pinned) = (
-        if with_system {
-            SYSTEM.clone()
-        } else {
-            RootCertStore::empty()
-        },
-        certificates(pem),
-    );
+    let mut roots = if with_system {
+        SYSTEM.clone()
+    } else {
+        RootCertStore::empty()
+    };
+    let pinned = certificates(pem);
     pinned
         .iter()
         .try_for_each(|certificate| roots.add(certificate.clone()))
@@ -163,7 +165,8 @@ pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> 
 /// The certificates in a PEM file, without any key that it also holds.
 pub fn read_certificates(path: &Path) -> Result<Vec<u8>, Error> {
     let text = String::from_utf8_lossy(&read_pem(path)?).into_owned();
-    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let begin = "-----BEGIN CERTIFICATE-----";
+    let end = "-----END CERTIFICATE-----";
     let blocks = text
         .split(begin)
         .skip(1)

@@ -45,16 +45,19 @@ pub enum Role {
 const NAMES: [(Role, &str); 6] = [
     (
         Role::Time,
-        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat time offset ts t",
+        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat time \
+         offset ts t",
     ),
     (Role::Date, "date day"),
     (
         Role::InputTokens,
-        "inputlength contexttokens requesttokens inputtokens prompttokens inputlen promptlen promptlength numprefilltokens isl",
+        "inputlength contexttokens requesttokens inputtokens prompttokens inputlen promptlen \
+         promptlength numprefilltokens isl",
     ),
     (
         Role::OutputTokens,
-        "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen numdecodetokens osl maxcompletiontokens maxtokens",
+        "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen \
+         numdecodetokens osl maxcompletiontokens maxtokens",
     ),
     (
         Role::Prompt,
@@ -143,7 +146,8 @@ impl Columns {
         }
         // Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
         let bare = |name: &str| columns.names.iter().position(|other| other == name);
-        let (input, output) = (bare("input"), bare("output"));
+        let input = bare("input");
+        let output = bare("output");
         let is_instruction = options.name_of(Role::Prompt).is_none()
             && columns
                 .of(Role::Prompt)
@@ -199,4 +203,5 @@ impl Columns {
     }
 }
 
-pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths; name them with --column prompt=NAME, or input=, output= and time=";
+pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths; name them with \
+                                 --column prompt=NAME, or input=, output= and time=";

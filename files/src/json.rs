@@ -42,7 +42,10 @@ struct Rows<'a> {
 impl Rows<'_> {
     /// The line on which the next row begins, with its bytes in `row`.
     fn next(&mut self, row: &mut Vec<u8>) -> Result<Option<u64>, Fault> {
-        let (mut depth, mut is_in_text, mut is_escaped, mut began) = (0, false, false, self.line);
+        let mut depth = 0;
+        let mut is_in_text = false;
+        let mut is_escaped = false;
+        let mut began = self.line;
         row.clear();
         self.text.get_ref().begin_row();
         loop {
@@ -111,16 +114,15 @@ impl Rows<'_> {
 }
 
 pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<&'static str, Fault> {
-    let (mut rows, mut row, mut format) = (
-        Rows {
-            text,
-            line: 1,
-            is_in_list: false,
-        },
-        Vec::new(),
-        None,
-    );
-    let (mut known, clock) = ((Vec::new(), Columns::default()), Clock::default());
+    let mut rows = Rows {
+        text,
+        line: 1,
+        is_in_list: false,
+    };
+    let mut row = Vec::new();
+    let mut format = None;
+    let mut known = (Vec::new(), Columns::default());
+    let clock = Clock::default();
     while let Some(line) = rows.next(&mut row)? {
         let fault = |cause: String| Fault(Some(line), cause);
         let value = serde_json::from_str(utf8(&row).map_err(fault)?).map_err(|error| {
@@ -331,7 +333,8 @@ fn of_body(body: &Map<String, Value>, url: Option<&str>) -> Result<Record, Strin
     })
 }
 
-/// The user's first message, after any system prompt. The reply to it gives the length of the output.
+/// The user's first message, after any system prompt. The reply to it gives the length of the
+/// output.
 fn of_dialogue(turns: &[Value]) -> Record {
     let said = |turn: &Value| {
         let field = |names: [&str; 2]| {

@@ -11,10 +11,8 @@ fn bare(text: &str) -> String {
 pub(crate) fn shows_decimal_comma(text: &str) -> Option<bool> {
     let text = bare(text);
     let last = text.rfind(['.', ','])?;
-    let (whole, is_comma) = (
-        text[..last].trim_start_matches(['-', '+']),
-        text[last..].starts_with(','),
-    );
+    let whole = text[..last].trim_start_matches(['-', '+']);
+    let is_comma = text[last..].starts_with(',');
     if whole.contains(if is_comma { ',' } else { '.' }) {
         return Some(!is_comma);
     }
@@ -45,7 +43,8 @@ pub(crate) fn parse(text: &str, decimal_comma: bool) -> Option<f64> {
         .filter(|value: &f64| is_grouped && value.is_finite())
 }
 
-/// A whole number of tokens. None has a fraction, so a mark before three digits other than 000 groups thousands.
+/// A whole number of tokens. None has a fraction, so a mark before three digits other than 000
+/// groups thousands.
 pub(crate) fn count(
     text: &str,
     decimal_comma: impl FnOnce() -> Result<bool, String>,

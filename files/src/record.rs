@@ -14,7 +14,8 @@ pub struct Record {
     pub prompt_tokens: u32,
     pub output_tokens: Option<u32>,
     pub blocks: Vec<u64>,
-    /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the request.
+    /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the
+    /// request.
     pub fields: String,
     /// It is for embeddings or another route that generates nothing.
     pub(crate) is_no_completion: bool,
@@ -32,14 +33,16 @@ impl Record {
         }
     }
 
-    /// Takes the length that the row states. No text has more tokens than bytes, so a far shorter one is an id or an
-    /// excerpt, and sending it would make the server look fast.
+    /// Takes the length that the row states. No text has more tokens than bytes, so a far shorter
+    /// one is an id or an excerpt, and sending it would make the server look fast.
     pub(crate) fn state_length(&mut self, stated: Option<u32>) -> Result<(), String> {
-        let (guessed, stated) = (self.prompt_tokens, stated.unwrap_or(self.prompt_tokens));
+        let guessed = self.prompt_tokens;
+        let stated = stated.unwrap_or(self.prompt_tokens);
         if !self.fields.is_empty() && stated > 4 * guessed + TEMPLATE_TOKENS {
             return Err(format!(
-                "the row says {stated} input tokens, but its text has about {guessed}. --column prompt=none sends \
-                 made-up text of the stated lengths, and --column input=none sends the file's text"
+                "the row says {stated} input tokens, but its text has about {guessed}. --column \
+                 prompt=none sends made-up text of the stated lengths, and --column input=none \
+                 sends the file's text"
             ));
         }
         self.prompt_tokens = stated;

@@ -1,4 +1,5 @@
-//! A file's rows, checked and put in order, in a nameless file on disk. Changes to the original no longer matter.
+//! A file's rows, checked and put in order, in a nameless file on disk. Changes to the original no
+//! longer matter.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -31,7 +32,8 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Keeps the sendable rows, in `folder`. Their times are as yet from an origin that `Spool::time` knows.
+    /// Keeps the sendable rows, in `folder`. Their times are as yet from an origin that
+    /// `Spool::time` knows.
     pub fn load(path: &Path, options: &Options, folder: &Path) -> Result<(Self, Summary), String> {
         let failed = |error: io::Error| {
             format!(
@@ -67,12 +69,14 @@ impl Spool {
         session.at_ns - summary.first_ns.abs_diff(i64::MIN)
     }
 
-    /// Another spool, of what `each` makes of every row. It is given the rows in order, and then None.
+    /// Another spool, of what `each` makes of every row. It is given the rows in order, and then
+    /// None.
     pub fn rewrite(
         &self,
         mut each: impl FnMut(Option<Session>, &mut Vec<Session>),
     ) -> io::Result<Self> {
-        let (mut writer, mut made) = (Writer::new(&self.folder)?, Vec::new());
+        let mut writer = Writer::new(&self.folder)?;
+        let mut made = Vec::new();
         for session in self
             .sessions(|_| true)
             .map(|row| row.map(Some))
@@ -85,7 +89,8 @@ impl Spool {
         writer.finish()
     }
 
-    /// The rows by time and then by their order in the file, with that place as their index. Others aren't decoded.
+    /// The rows by time and then by their order in the file, with that place as their index. Others
+    /// aren't decoded.
     pub fn sessions<F: FnMut(u64) -> bool>(
         &self,
         mut wants: F,
@@ -95,13 +100,16 @@ impl Spool {
             .iter()
             .map(|run| BufReader::new(Part(self.file.clone(), run.clone())))
             .collect();
-        let (mut heads, mut due, mut bytes, mut index) =
-            (BinaryHeap::new(), 0..runs.len(), Vec::new(), 0);
+        let mut heads = BinaryHeap::new();
+        let mut due = 0..runs.len();
+        let mut bytes = Vec::new();
+        let mut index = 0;
         let mut next = move || -> io::Result<Option<Session>> {
             loop {
                 for place in &mut due {
                     if !runs[place].fill_buf()?.is_empty() {
-                        let (mut at, mut length) = ([0; 8], [0; 4]);
+                        let mut at = [0; 8];
+                        let mut length = [0; 4];
                         runs[place]
                             .read_exact(&mut at)
                             .and_then(|()| runs[place].read_exact(&mut length))?;
@@ -117,7 +125,8 @@ impl Spool {
                 };
                 bytes.resize(length as usize, 0);
                 runs[place].read_exact(&mut bytes)?;
-                (due, index) = (place..place + 1, index + 1);
+                due = place..place + 1;
+                index += 1;
                 if wants(index - 1) {
                     return Ok(Some(Session {
                         index: index - 1,
@@ -170,7 +179,8 @@ impl Writer {
     }
 
     fn push(&mut self, mut session: Session) -> io::Result<()> {
-        let (at, start) = (std::mem::take(&mut session.at_ns), self.bytes.len() as u32);
+        let at = std::mem::take(&mut session.at_ns);
+        let start = self.bytes.len() as u32;
         session.index = 0;
         self.bytes.extend(
             at.to_le_bytes()
@@ -197,7 +207,8 @@ impl Writer {
             Some(run) if first.0 >= self.last_written => run.end += self.bytes.len() as u64,
             _ => self.spool.runs.push(start..start + self.bytes.len() as u64),
         }
-        (self.last_written, self.spool.count) = (last.0, self.spool.count + self.rows.len() as u64);
+        self.last_written = last.0;
+        self.spool.count += self.rows.len() as u64;
         let mut file = BufWriter::new(&*self.spool.file);
         self.rows.drain(..).try_for_each(|(_, place)| {
             file.write_all(&self.bytes[place.start as usize..place.end as usize])

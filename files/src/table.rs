@@ -1,4 +1,5 @@
-//! CSV and its kin: Azure's and BurstGPT's traces, any table of times and lengths, and prompts in a column.
+//! CSV and its kin: Azure's and BurstGPT's traces, any table of times and lengths, and prompts in a
+//! column.
 
 use std::cell::OnceCell;
 use std::io::{BufRead, Read};
@@ -13,7 +14,8 @@ use crate::{Fault, Sink, date, number};
 
 /// A title may take this many lines above the header.
 const MOST_TITLE_LINES: usize = 100;
-/// A row put after the last. The CSV reader takes an open quote for a field that runs to the end, and then this is missed.
+/// A row put after the last. The CSV reader takes an open quote for a field that runs to the end,
+/// and then this is missed.
 const END: &[u8] = b"\n\0\n";
 
 pub(crate) struct Header {
@@ -89,10 +91,8 @@ fn scan(
     let mut text = source.open()?;
     (0..=header.line).try_for_each(|_| text.skip_until(b'\n').map(drop))?;
     let in_row = text.get_ref().in_row.clone();
-    let (mut reader, mut row) = (
-        dialect(header.separator).from_reader(text.chain(END)),
-        ByteRecord::new(),
-    );
+    let mut reader = dialect(header.separator).from_reader(text.chain(END));
+    let mut row = ByteRecord::new();
     loop {
         in_row.set(0);
         let above = header.line as u64;
@@ -215,7 +215,8 @@ impl Table<'_> {
             .any(|field| !field.trim_ascii().is_empty())
         {
             return Err(format!(
-                "it has {} fields, and the header {width}; put text that holds the separator in quotes",
+                "it has {} fields, and the header {width}; put text that holds the separator in \
+                 quotes",
                 row.len()
             ));
         }
@@ -310,7 +311,8 @@ impl Table<'_> {
                 self.clock.mooncake_unit(value).nanos(value)
             }
             None if *self.may_be_days.get_or_init(may_be_days) => Err(format!(
-                "the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, or s"
+                "the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, \
+                 or s"
             )),
             None => TimeUnit::SECOND.nanos(value),
         }
@@ -357,20 +359,29 @@ impl Table<'_> {
                 self.survey(&[Role::Time, Role::InputTokens, Role::OutputTokens], shows)
             })
         };
-        // Those who write a decimal comma don't put commas between fields, and semicolons are their habit.
+        // Those who write a decimal comma don't put commas between fields, and semicolons are their
+        // habit.
         let usual = match (self.header.separator, text.contains(',')) {
             (b',', _) | (b'\t' | b'|', false) => Some(false),
             (b';', true) => Some(true),
             _ => None,
         };
-        self.options.decimal_comma.or_else(shown).or(usual).ok_or_else(|| {
-            format!("\"{text}\" may have a decimal mark or one between thousands; pass --decimal point or comma")
-        })
+        self.options
+            .decimal_comma
+            .or_else(shown)
+            .or(usual)
+            .ok_or_else(|| {
+                format!(
+                    "\"{text}\" may have a decimal mark or one between thousands; pass --decimal \
+                     point or comma"
+                )
+            })
     }
 
     fn has_day_first(&self, text: &str) -> Result<bool, String> {
         let shown = || {
-            let (ours, mut is_one_day) = (date::split(text).0, true);
+            let ours = date::split(text).0;
+            let mut is_one_day = true;
             let shown = self.survey(&[Role::Date, Role::Time], |other| {
                 let other = date::split(other).0;
                 is_one_day &= other.is_empty() || other == ours;
@@ -379,8 +390,14 @@ impl Table<'_> {
             // Only the time between rows matters, so within one day either order will do.
             shown.or(is_one_day.then_some(true))
         };
-        self.options.day_first.or_else(|| *self.day_first.get_or_init(shown)).ok_or_else(|| {
-            format!("in \"{text:.60}\" the day or the month may come first; pass --date-order dmy or mdy")
-        })
+        self.options
+            .day_first
+            .or_else(|| *self.day_first.get_or_init(shown))
+            .ok_or_else(|| {
+                format!(
+                    "in \"{text:.60}\" the day or the month may come first; pass --date-order dmy \
+                     or mdy"
+                )
+            })
     }
 }

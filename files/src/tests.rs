@@ -42,25 +42,33 @@ fn trace(name: &str, bytes: impl AsRef<[u8]>) -> Vec<(i64, u32, u32)> {
 fn every_spelling_of_a_trace_gives_the_same_rows() {
     for text in [
         "time,input,output\n10,1200,5\n11.5,30,7",
-        "sep=;\nMy trace\n\n Output Tokens ;TIMESTAMP;input_tokens;\r\n5;10,0;1.200;\r\n;;;\r\n7,0;11,5;30;\r\n",
-        "arrival (ms)\tisl\tosl\r10 000\t1,200\t5\r# a remark\rarrival (ms)\tisl\tosl\r11 500\t30\t7\r",
-        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5000000,\"1,200\",5\n2023-11-17 00:00:01,30,7",
-        "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-10T12:00:00.5+02:00,1200,5\n2024-05-10T10:00:02Z,30,7",
+        "sep=;\nMy trace\n\n Output Tokens \
+         ;TIMESTAMP;input_tokens;\r\n5;10,0;1.200;\r\n;;;\r\n7,0;11,5;30;\r\n",
+        "arrival (ms)\tisl\tosl\r10 000\t1,200\t5\r# a remark\rarrival (ms)\tisl\tosl\r11 \
+         500\t30\t7\r",
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 \
+         23:59:59.5000000,\"1,200\",5\n2023-11-17 00:00:01,30,7",
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-10T12:00:00.5+02:00,1200,5\n\
+         2024-05-10T10:00:02Z,30,7",
         "time|isl|osl\n12/11/2023 11:59:59.5 PM|1200|5\n13/11/2023 12:00:01 AM|30|7",
         "time;isl;osl\n01/02/2024 10:00:00,5;1200;5\n01/02/2024 10:00:02;30;7",
         "date,time,isl,osl\n31.12.23,23:59:59.5,1200,5\n01.01.24,0:00:01,30,7",
-        "time,isl,osl\n\"Thu, 16 Nov 2023 18:15:46.5 GMT\",1200,5\n\"November 16, 2023 6:15:48 pm\",30,7",
+        "time,isl,osl\n\"Thu, 16 Nov 2023 18:15:46.5 GMT\",1200,5\n\"November 16, 2023 6:15:48 \
+         pm\",30,7",
         "time,isl,osl\n1700000000000,1200,5\n1700000001500,30,7",
         "timestamp,prompt,completion_tokens\n1,1200,5\n2.5,30,7",
         "time,isl,osl\nFri May 10 13:45:00.5 2024,1200,5\n10/May/2024:13:45:02 +0000,30,7",
         "time,isl,osl\n2024-05-10 23:59:59.5,1200,5\n20240511000001,30,7",
-        "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n19440110.0,a,43,x,1200,5\n19440111.5,b,2,x,30,7",
-        "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"Output_Length\": \"7\", \"timestamp\": 1500.0, \"input_length\": 30}",
+        "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response \
+         tokens\n19440110.0,a,43,x,1200,5\n19440111.5,b,2,x,30,7",
+        "{\"timestamp\": 0, \"input_length\": 1200, \"output_length\": 5}\n\n{\"Output_Length\": \
+         \"7\", \"timestamp\": 1500.0, \"input_length\": 30}",
         r#"{"timestamp": 1700000000, "input_length": 1200, "output_length": 5} {"timestamp": 1700000001.5, "input_length": 30, "output_length": 7}"#,
         "timestamp,isl,osl,hash_ids\n1700000000,1200,5,1\n1700000001.5,30,7,2",
         r#"{"time": "2024-05-10 23:59:59.5", "isl": 1200, "osl": 5} {"time": 20240511000001, "isl": 30, "osl": 7}"#,
         r#"{"date": "2023-12-31", "time": "23:59:59.5", "isl": 1200, "osl": 5} {"date": "2024-01-01", "time": "00:00:01", "isl": 30, "osl": 7}"#,
-        "[\n {\"time\": 1, \"isl\": 1200,\n \"osl\": 5},\n {\"time\": 2.5, \"isl\": 30, \"osl\": 7},\n]",
+        "[\n {\"time\": 1, \"isl\": 1200,\n \"osl\": 5},\n {\"time\": 2.5, \"isl\": 30, \"osl\": \
+         7},\n]",
     ] {
         assert_eq!(trace("", text), [(0, 1200, 5), (1500, 30, 7)], "{text}");
     }
@@ -184,10 +192,8 @@ fn each_kind_of_data_set_gives_its_prompts() {
 
 #[test]
 fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
-    let (deep, endless) = (
-        format!("{{\"a\":{}", "[".repeat(100)),
-        format!("prompt\n\"{}", "x".repeat(17 << 20)),
-    );
+    let deep = format!("{{\"a\":{}", "[".repeat(100));
+    let endless = format!("prompt\n\"{}", "x".repeat(17 << 20));
     for (name, text, words) in [
         ("a.csv", "", "0: it holds no request"),
         ("a.csv", "Title\nwhen,in,out\n1,2,3", "2: no header"),

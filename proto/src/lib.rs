@@ -1,6 +1,7 @@
 //! The protocol between a coordinator and its agents. The `.proto` files are its documentation.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
 
 use std::time::Duration;
 
@@ -8,19 +9,6 @@ use std::time::Duration;
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 pub mod v1 {
     tonic::include_proto!("tokenswarm.v1");
-
-    macro_rules! named {
-        ($($kind:ident),*) => {$(
-            impl $kind {
-                /// As users see it: in lower case, without the prefix.
-                pub fn name(self) -> String {
-                    self.as_str_name()[stringify!($kind).len() + 1..].to_ascii_lowercase()
-                }
-            }
-        )*};
-    }
-
-    named!(Cause, Extension, Metric);
 
     impl std::fmt::Debug for Secret {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,14 +1,14 @@
 //! A report's content, apart from its format. All text in it is plain, and each format escapes it.
 
-use tokenswarm_common::result::Summary;
+use tokenswarm_common::result::{Statistic, Summary};
+use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::figure;
 
 use crate::picture::{Chart, Heat};
 
 /// What only a page can show. The other styles leave it out.
 pub(crate) enum Visual {
-    /// Each a figure, its unit and what it is.
-    Tiles(Vec<[String; 3]>),
+    Tiles(Vec<Tile>),
     Banner {
         is_good: bool,
         text: String,
@@ -19,6 +19,23 @@ pub(crate) enum Visual {
     Fold(String, Vec<Block>),
 }
 
+/// A headline figure.
+pub(crate) struct Tile {
+    pub(crate) figure: String,
+    pub(crate) unit: String,
+    pub(crate) caption: String,
+}
+
+impl Tile {
+    pub(crate) fn new(figure: String, unit: &str, caption: impl Into<String>) -> Self {
+        Self {
+            figure,
+            unit: unit.into(),
+            caption: caption.into(),
+        }
+    }
+}
+
 pub(crate) enum Block {
     Visual(Visual),
     Title(String),
@@ -27,7 +44,8 @@ pub(crate) enum Block {
     Facts(Vec<(String, String)>),
     Code(String),
     List(Vec<String>),
-    /// The first `labels` columns are words, and the rest figures. A line end in a cell is a line break.
+    /// The first `labels` columns are words, and the rest figures. A line end in a cell is a line
+    /// break.
     Table {
         head: Vec<String>,
         rows: Vec<Vec<String>>,
@@ -37,6 +55,17 @@ pub(crate) enum Block {
 
 /// What stands for a value that wasn't measured.
 pub(crate) const MISSING: &str = "-";
+
+/// Users' and servers' text is cut at this many characters.
+pub(crate) const LONGEST_LINE: usize = 10_000;
+
+pub(crate) fn paragraph(text: impl Into<String>) -> Block {
+    Block::Paragraph(text.into())
+}
+
+pub(crate) fn charts(charts: impl IntoIterator<Item = Chart>) -> Block {
+    Block::Visual(Visual::Charts(charts.into_iter().collect()))
+}
 
 pub(crate) fn table(
     head: &[&str],
@@ -82,9 +111,10 @@ pub(crate) fn millis(value: Option<f64>) -> String {
 }
 
 /// A statistic, marked if so few samples can't carry it.
-pub(crate) fn tail(times: Option<&Summary>, name: &str) -> String {
+pub(crate) fn tail(times: Option<&Summary>, statistic: Statistic) -> String {
     shown(times, |times| {
-        number(times.get(name)) + if times.carries(name) { "" } else { "*" }
+        let mark = if times.carries(statistic) { "" } else { "*" };
+        figure(times.get(statistic)) + mark
     })
 }
 
@@ -101,6 +131,5 @@ pub(crate) fn capital(text: &str) -> String {
 
 /// Each line as it can safely be shown.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = String> {
-    text.lines()
-        .map(|line| tokenswarm_common::text::one_line(line, 10_000))
+    text.lines().map(|line| one_line(line, LONGEST_LINE))
 }

@@ -3,18 +3,17 @@
 use crate::document::{Block, lines};
 
 pub(crate) fn render(blocks: &[Block]) -> String {
+    let texts: Vec<_> = blocks
+        .iter()
+        .map(of_block)
+        .filter(|text| !text.is_empty())
+        .collect();
+    texts.join("\n")
+}
+
+fn of_block(block: &Block) -> String {
     let line = |text: &str| escape(text, " ");
-    let row = |cells: &[String]| {
-        format!(
-            "| {} |\n",
-            cells
-                .iter()
-                .map(|cell| escape(cell, "<br>"))
-                .collect::<Vec<_>>()
-                .join(" | ")
-        )
-    };
-    let render = |block: &Block| match block {
+    match block {
         Block::Visual(_) => String::new(),
         Block::Title(text) => format!("# {}\n", line(text)),
         Block::Heading(text) => format!("## {}\n", line(text)),
@@ -27,57 +26,53 @@ pub(crate) fn render(blocks: &[Block]) -> String {
             .iter()
             .map(|(name, value)| format!("- **{}:** {}\n", line(name), line(value)))
             .collect(),
-        Block::Code(text) => {
-            let fence = "`".repeat(
-                text.split(|c| c != '`')
-                    .map(str::len)
-                    .max()
-                    .unwrap_or(0)
-                    .max(2)
-                    + 1,
-            );
-            format!(
-                "{fence}\n{}{fence}\n",
-                lines(text).map(|line| line + "\n").collect::<String>()
-            )
-        }
-        Block::Table { head, rows, labels } => {
-            let rule: String = (0..head.len())
-                .map(|column| if column < *labels { "---|" } else { "--:|" })
-                .collect();
-            let head: Vec<_> = head.iter().map(|title| title.replace('\n', " ")).collect();
-            format!(
-                "{}|{rule}\n{}",
-                row(&head),
-                rows.iter().map(|cells| row(cells)).collect::<String>()
-            )
-        }
-    };
-    blocks
-        .iter()
-        .map(render)
-        .filter(|text: &String| !text.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n")
+        Block::Code(text) => code(text),
+        Block::Table { head, rows, labels } => table(head, rows, *labels),
+    }
+}
+
+/// Its fence is longer than any run of backticks in it.
+fn code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat((longest_run + 1).max(3));
+    let body: String = lines(text).map(|line| line + "\n").collect();
+    format!("{fence}\n{body}{fence}\n")
+}
+
+fn table(head: &[String], rows: &[Vec<String>], labels: usize) -> String {
+    let head: Vec<_> = head.iter().map(|title| title.replace('\n', " ")).collect();
+    let rule: String = (0..head.len())
+        .map(|column| if column < labels { "---|" } else { "--:|" })
+        .collect();
+    let body: String = rows.iter().map(|entries| row(entries)).collect();
+    format!("{}|{rule}\n{body}", row(&head))
+}
+
+fn row(entries: &[String]) -> String {
+    let entries: Vec<_> = entries.iter().map(|entry| escape(entry, "<br>")).collect();
+    format!("| {} |\n", entries.join(" | "))
 }
 
 fn escape(text: &str, line_break: &str) -> String {
-    let escape = |line: String| {
-        line.chars().fold(String::new(), |mut escaped, c| {
-            match c {
-                '<' => escaped.push_str("&lt;"),
-                '&' => escaped.push_str("&amp;"),
-                // In a pull request it would call on a user. A word joiner doesn't show.
-                '@' => escaped.push_str("@&#8288;"),
-                '\\' | '`' | '*' | '_' | '[' | ']' | '>' | '|' | '~' | '#' | '$' => {
-                    escaped.extend(['\\', c])
-                }
-                _ => escaped.push(c),
+    let lines: Vec<_> = lines(text).map(|line| escape_line(&line)).collect();
+    lines.join(line_break)
+}
+
+fn escape_line(line: &str) -> String {
+    let mut escaped = String::new();
+    for c in line.chars() {
+        match c {
+            '<' => escaped.push_str("&lt;"),
+            '&' => escaped.push_str("&amp;"),
+            // In a pull request it would call on a user. A word joiner doesn't show.
+            '@' => escaped.push_str("@&#8288;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '>' | '|' | '~' | '#' | '$' => {
+                escaped.extend(['\\', c])
             }
-            escaped
-        })
-    };
-    lines(text).map(escape).collect::<Vec<_>>().join(line_break)
+            _ => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 #[cfg(test)]

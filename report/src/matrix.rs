@@ -10,87 +10,117 @@ use crate::document::{Block, MISSING, capital, millis, number, shown, table};
 
 /// One place of the matrix: a cell and its repeats.
 #[derive(Default)]
-pub(crate) struct Place<'a>(pub(crate) Vec<&'a Cell>);
+pub(crate) struct Place<'a> {
+    pub(crate) repeats: Vec<&'a Cell>,
+}
 
 impl Place<'_> {
     /// The worst repeat's.
     pub(crate) fn status(&self) -> Status {
-        self.0
+        self.repeats
             .iter()
             .map(|cell| cell.status)
             .min()
             .unwrap_or_default()
     }
 
-    pub(crate) fn ttft(&self) -> Option<f64> {
-        mean(
-            self.0
-                .iter()
-                .filter_map(|cell| Some(cell.ttft_ms.as_ref()?.p50)),
-        )
+    /// Over the repeats that have the value.
+    pub(crate) fn mean(&self, value: fn(&Cell) -> Option<f64>) -> Option<f64> {
+        mean(self.repeats.iter().copied().filter_map(value))
     }
 
-    pub(crate) fn is_estimated(&self) -> bool {
-        self.0
+    pub(crate) fn ttft(&self) -> Option<f64> {
+        self.mean(|cell| Some(cell.ttft_ms.as_ref()?.p50))
+    }
+
+    /// Stands before a figure whose tokens were estimated.
+    pub(crate) fn estimate_mark(&self) -> &'static str {
+        let is_estimated = self
+            .repeats
             .iter()
-            .any(|cell| cell.output_tokens_estimated.is_some())
+            .any(|cell| cell.output_tokens_estimated.is_some());
+        if is_estimated { "~" } else { "" }
     }
 
     /// The mean over repeats, with its 95% interval if there are several.
     pub(crate) fn speed(&self) -> Option<String> {
         let speeds: Vec<_> = self
-            .0
+            .repeats
             .iter()
             .filter_map(|cell| cell.output_tokens_per_s.or(cell.prompt_tokens_per_s))
             .collect();
         let speed = mean(speeds.iter().copied())?;
-        let about = if self.is_estimated() { "~" } else { "" };
-        let spread =
-            interval(speed, &speeds).map(|range| format!(" ±{}", figure(range.high - speed)));
-        Some(format!(
-            "{about}{}{}",
-            figure(speed),
-            spread.unwrap_or_default()
-        ))
+        let mut text = format!("{}{}", self.estimate_mark(), figure(speed));
+        if let Some(range) = interval(speed, &speeds) {
+            text += &format!(" ±{}", figure(range.high - speed));
+        }
+        Some(text)
     }
 }
 
-/// By context, output and streams.
-pub(crate) fn places(run: &Run, phase: Phase) -> BTreeMap<(u32, u32), BTreeMap<u32, Place<'_>>> {
-    let mut rows: BTreeMap<_, BTreeMap<_, Place>> = BTreeMap::new();
-    for cell in run
-        .cells
-        .iter()
-        .filter(|cell| cell.phase == phase && cell.workload.is_none())
-    {
-        rows.entry((cell.context_tokens, cell.max_tokens))
-            .or_default()
-            .entry(cell.streams())
-            .or_default()
-            .0
-            .push(cell);
+/// The tokens of a row's requests.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lengths {
+    pub(crate) context: u32,
+    output: u32,
+}
+
+impl Lengths {
+    /// The context, and the output where that had to be shorter than the run's.
+    pub(crate) fn name(self, run: &Run) -> String {
+        let context = units::tokens(self.context);
+        if self.output == run.workload.max_tokens {
+            context
+        } else {
+            format!("{context}\n({} out)", units::tokens(self.output))
+        }
+    }
+}
+
+/// Each row's places are by their number of streams.
+pub(crate) type Rows<'a> = BTreeMap<Lengths, BTreeMap<u32, Place<'a>>>;
+
+pub(crate) fn rows(run: &Run, phase: Phase) -> Rows<'_> {
+    let mut rows = Rows::new();
+    for cell in &run.cells {
+        if cell.phase == phase && cell.workload.is_none() {
+            let row = rows
+                .entry(Lengths {
+                    context: cell.context_tokens,
+                    output: cell.max_tokens,
+                })
+                .or_default();
+            row.entry(cell.streams()).or_default().repeats.push(cell);
+        }
     }
     rows
 }
 
+/// The numbers of streams that any row has.
+pub(crate) fn levels(rows: &Rows) -> BTreeSet<u32> {
+    rows.values().flat_map(BTreeMap::keys).copied().collect()
+}
+
 pub(crate) fn prefill(run: &Run) -> Block {
-    let row = |((context, _), row): (_, BTreeMap<_, Place>)| {
-        let place = row.into_values().next()?;
+    let mut entries = Vec::new();
+    for (lengths, row) in rows(run, Phase::Prefill) {
+        let Some(place) = row.values().next() else {
+            continue;
+        };
         let samples = place
-            .0
+            .repeats
             .iter()
             .filter_map(|cell| Some(cell.ttft_ms.as_ref()?.count))
             .reduce(u64::saturating_add);
-        let prompt = mean(place.0.iter().filter_map(|cell| cell.prompt_tokens_mean));
-        Some(vec![
-            units::tokens(context),
+        entries.push(vec![
+            units::tokens(lengths.context),
             capital(place.status().words()),
-            shown(place.speed(), |speed| speed),
+            place.speed().unwrap_or(MISSING.into()),
             millis(place.ttft()),
-            number(prompt),
+            number(place.mean(|cell| cell.prompt_tokens_mean)),
             shown(samples, units::grouped),
-        ])
-    };
+        ]);
+    }
     table(
         &[
             "Context",
@@ -101,45 +131,33 @@ pub(crate) fn prefill(run: &Run) -> Block {
             "Samples",
         ],
         2,
-        places(run, Phase::Prefill).into_iter().filter_map(row),
+        entries,
     )
 }
 
-/// A row's context, and its output where that had to be shorter than the run's.
-pub(crate) fn row_name(run: &Run, (context, output): (u32, u32)) -> String {
-    let shorter =
-        (output != run.workload.max_tokens).then(|| format!("\n({} out)", units::tokens(output)));
-    units::tokens(context) + &shorter.unwrap_or_default()
+pub(crate) fn grid(run: &Run) -> Block {
+    let places = rows(run, Phase::Decode);
+    let levels = levels(&places);
+    let mut head = vec!["Context".into()];
+    head.extend(levels.iter().map(u32::to_string));
+    let mut rows = Vec::new();
+    for (lengths, places) in &places {
+        let mut row = vec![lengths.name(run)];
+        row.extend(levels.iter().map(|level| shown(places.get(level), entry)));
+        rows.push(row);
+    }
+    Block::Table {
+        head,
+        rows,
+        labels: 1,
+    }
 }
 
-pub(crate) fn grid(run: &Run) -> Block {
-    let rows = places(run, Phase::Decode);
-    let levels: BTreeSet<u32> = rows.values().flat_map(BTreeMap::keys).copied().collect();
-    let entry = |place: &Place| match (place.speed(), place.status()) {
+fn entry(place: &Place) -> String {
+    let ttft = millis(place.ttft());
+    match (place.speed(), place.status()) {
         (None, status) => capital(status.words()),
-        (Some(speed), Status::Valid) => format!("{speed}\n{}", millis(place.ttft())),
-        (Some(speed), status) => format!(
-            "{speed}\n{}\n{}",
-            millis(place.ttft()),
-            status.words().to_uppercase()
-        ),
-    };
-    let row = |(key, row): (&(u32, u32), &BTreeMap<u32, Place>)| {
-        [row_name(run, *key)]
-            .into_iter()
-            .chain(
-                levels
-                    .iter()
-                    .map(|level| row.get(level).map_or(MISSING.into(), entry)),
-            )
-            .collect()
-    };
-    Block::Table {
-        head: ["Context".into()]
-            .into_iter()
-            .chain(levels.iter().map(u32::to_string))
-            .collect(),
-        rows: rows.iter().map(row).collect(),
-        labels: 1,
+        (Some(speed), Status::Valid) => format!("{speed}\n{ttft}"),
+        (Some(speed), status) => format!("{speed}\n{ttft}\n{}", status.words().to_uppercase()),
     }
 }

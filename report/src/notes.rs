@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::result::{Cell, Outcome, Phase, Run, Status};
+use tokenswarm_common::result::{CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Status};
 
 use crate::document::{Block, section};
+
+/// A sentence that is said of more cells than this gives only their number.
+const MOST_LABELS: usize = 4;
 
 /// A sentence for each failed check.
 pub(crate) fn faults(cell: &Cell) -> impl Iterator<Item = String> {
@@ -13,117 +16,139 @@ pub(crate) fn faults(cell: &Cell) -> impl Iterator<Item = String> {
 }
 
 pub(crate) fn failed_checks(run: &Run) -> Vec<Block> {
-    let faults = run.cells.iter().flat_map(|cell| {
-        faults(cell)
-            .map(|fault| format!("Cell {} is {}. {fault}", cell.label(), cell.status.words()))
-    });
-    section("Failed checks", [Block::List(faults.collect())])
+    let mut items = Vec::new();
+    for cell in &run.cells {
+        for fault in faults(cell) {
+            items.push(format!(
+                "Cell {} is {}. {fault}",
+                cell.label(),
+                cell.status.words()
+            ));
+        }
+    }
+    section("Failed checks", [Block::List(items)])
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
+    let (mut skipped, others): (Vec<_>, Vec<_>) = run
+        .cells
+        .iter()
+        .partition(|cell| matches!(cell.status, Status::OverCapacity | Status::OverContext));
+    // The first skipped cell of a row speaks for the rest.
+    skipped.retain(|cell| cell.repeat == 0);
+    skipped.dedup_by_key(|cell| (cell.phase, cell.context_tokens));
+
+    let mut notes: Vec<_> = legend(run).into_iter().map(str::to_owned).collect();
+    notes.extend_from_slice(&run.notes);
+    notes.extend(by_cells(&skipped, |cell| cell.notes.clone()));
+    notes.extend(by_cells(&others, cell_notes));
+
+    let mut blocks = section(
+        "What limits this server",
+        [Block::List(run.diagnosis.findings.clone())],
+    );
+    blocks.extend(section("Notes", [Block::List(notes)]));
+    blocks.extend(section(
+        "Checks not measured",
+        [Block::List(by_cells(&others, unmeasured_checks))],
+    ));
+    blocks
+}
+
+/// How to read this run's tables.
+fn legend(run: &Run) -> Vec<&'static str> {
     let has = |status| run.cells.iter().any(|cell| cell.status == status);
-    let has_decode = run.cells.iter().any(|cell| {
+    let has_grid = run.cells.iter().any(|cell| {
         cell.phase == Phase::Decode && cell.workload.is_none() && cell.measured_s.is_some()
     });
     let is_cached =
         |cell: &Cell| cell.phase != Phase::Decode || cell.scant_cached_share().is_none();
-    let general = [
-        (
-            has(Status::OverCapacity) && run.target.kv_capacity_tokens.is_none(),
-            "Over capacity: not run, because the server couldn't hold fewer requests at this context.",
-        ),
-        (
-            has(Status::OverCapacity) && run.target.kv_capacity_tokens.is_some(),
-            "Over capacity: not run, because this many requests at this context would exceed the server's KV cache.",
-        ),
-        (
-            has(Status::OverContext),
-            "Over context: not run, because the prompt and its output would exceed the model's length.",
-        ),
-        (
-            has_decode && run.workload.cache == "warm" && run.cells.iter().all(is_cached),
-            "The grid's TTFT is measured with the prompt already cached, so it mostly leaves out prefill.",
-        ),
-        (
-            has_decode && run.workload.prefix == "shared",
-            "Streams that share one prompt share its KV cache, which flatters concurrency.",
-        ),
-        (
-            run.cells
-                .iter()
-                .any(|cell| cell.repeat > 0 && cell.workload.is_none()),
-            "Speeds are means over the repeats, ± their 95% interval. A status is the worst repeat's.",
-        ),
-    ];
-    let general = general
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, note)| note.to_owned());
-    let ran = || {
-        run.cells
-            .iter()
-            .filter(|cell| cell.status.has_run() || cell.status == Status::NotRun)
-    };
-    let of_cells = by_cells(ran(), |cell| {
-        let estimated = cell
-            .output_tokens_estimated
-            .iter()
-            .map(|how| format!("Output tokens are estimated (~) as {how}."));
-        estimated
-            .chain(
-                cell.void_attempts
-                    .iter()
-                    .map(|reason| format!("An attempt was void: {reason}.")),
-            )
-            .chain(cell.notes.iter().cloned())
-            .collect()
-    });
-    let skipped = run.cells.iter().filter(|cell| {
-        cell.repeat == 0 && matches!(cell.status, Status::OverCapacity | Status::OverContext)
-    });
-    let mut row = None;
-    let first_in_row = skipped.filter(|cell| {
-        row.replace((cell.phase, cell.context_tokens)) != Some((cell.phase, cell.context_tokens))
-    });
-    let unmeasured = by_cells(ran(), |cell| {
-        cell.checks
-            .iter()
-            .filter(|check| check.outcome == Outcome::NotMeasured)
-            .map(|check| format!("{}: {}.", check.name, check.detail))
-            .collect()
-    });
-    let notes = general
-        .chain(run.notes.iter().cloned())
-        .chain(by_cells(first_in_row, |cell| cell.notes.clone()))
-        .chain(of_cells);
-    [
-        ("What limits this server", run.diagnosis.findings.clone()),
-        ("Notes", notes.collect()),
-        ("Checks not measured", unmeasured),
-    ]
-    .into_iter()
-    .flat_map(|(heading, items)| section(heading, [Block::List(items)]))
-    .collect()
-}
 
-/// Each sentence once, with the cells that it is said of.
-fn by_cells<'a>(
-    cells: impl Iterator<Item = &'a Cell>,
-    sentences: impl Fn(&Cell) -> Vec<String>,
-) -> Vec<String> {
-    let mut said: BTreeMap<String, (usize, Vec<String>)> = BTreeMap::new();
-    for (order, cell) in cells.enumerate() {
-        sentences(cell).into_iter().for_each(|sentence| {
-            said.entry(sentence)
-                .or_insert((order, Vec::new()))
-                .1
-                .push(cell.label())
+    let mut notes = Vec::new();
+    if has(Status::OverCapacity) {
+        notes.push(match run.target.kv_capacity_tokens {
+            None => {
+                "Over capacity: not run, because the server couldn't hold fewer requests at this \
+                 context."
+            }
+            Some(_) => {
+                "Over capacity: not run, because this many requests at this context would exceed \
+                 the server's KV cache."
+            }
         });
     }
+    if has(Status::OverContext) {
+        notes.push(
+            "Over context: not run, because the prompt and its output would exceed the model's \
+             length.",
+        );
+    }
+    if has_grid && run.workload.has_cache(CacheMode::Warm) && run.cells.iter().all(is_cached) {
+        notes.push(
+            "The grid's TTFT is measured with the prompt already cached, so it mostly leaves out \
+             prefill.",
+        );
+    }
+    if has_grid && run.workload.prefix == SHARED_PREFIX {
+        notes.push("Streams that share one prompt share its KV cache, which flatters concurrency.");
+    }
+    if run
+        .cells
+        .iter()
+        .any(|cell| cell.repeat > 0 && cell.workload.is_none())
+    {
+        notes.push(
+            "Speeds are means over the repeats, ± their 95% interval. A status is the worst \
+             repeat's.",
+        );
+    }
+    notes
+}
+
+fn cell_notes(cell: &Cell) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(how) = &cell.output_tokens_estimated {
+        notes.push(format!("Output tokens are estimated (~) as {how}."));
+    }
+    for reason in &cell.void_attempts {
+        notes.push(format!("An attempt was void: {reason}."));
+    }
+    notes.extend_from_slice(&cell.notes);
+    notes
+}
+
+fn unmeasured_checks(cell: &Cell) -> Vec<String> {
+    let unmeasured = cell
+        .checks
+        .iter()
+        .filter(|check| check.outcome == Outcome::NotMeasured);
+    unmeasured
+        .map(|check| format!("{}: {}.", check.name, check.detail))
+        .collect()
+}
+
+/// The cells that one sentence is said of.
+struct Mentions {
+    first: usize,
+    labels: Vec<String>,
+}
+
+/// Each sentence once, with its cells, in the order of the first of them.
+fn by_cells(cells: &[&Cell], sentences: fn(&Cell) -> Vec<String>) -> Vec<String> {
+    let mut said = BTreeMap::new();
+    for (place, cell) in cells.iter().enumerate() {
+        for sentence in sentences(cell) {
+            let mentions = said.entry(sentence).or_insert(Mentions {
+                first: place,
+                labels: Vec::new(),
+            });
+            mentions.labels.push(cell.label());
+        }
+    }
     let mut said: Vec<_> = said.into_iter().collect();
-    said.sort_by_key(|(_, (order, _))| *order);
-    let tell = |(sentence, (_, labels)): (String, (usize, Vec<String>))| match labels.len() {
-        ..=4 => format!("[{}] {sentence}", labels.join(", ")),
+    said.sort_by_key(|(_, mentions)| mentions.first);
+    let tell = |(sentence, mentions): (String, Mentions)| match mentions.labels.len() {
+        ..=MOST_LABELS => format!("[{}] {sentence}", mentions.labels.join(", ")),
         count => format!("[{count} cells] {sentence}"),
     };
     said.into_iter().map(tell).collect()

@@ -2,40 +2,29 @@
 
 use tokenswarm_common::result::Run;
 
-use crate::document::{Block, section};
-use crate::matrix::{grid, prefill};
-use crate::{header, load, measurements, notes};
+use crate::document::{Block, paragraph, section};
+use crate::{header, load, matrix, measurements, notes, setup};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {
-    let simulated = if run.target.simulated {
-        " (simulated)"
-    } else {
-        ""
-    };
+    let simulated = header::simulated_mark(run);
+    let prompts = header::prompts(&run.workload);
+    let legend = paragraph(
+        "Total tok/s and median TTFT. Rows are context length; columns are requests at once.",
+    );
+
     let mut blocks = header::top(run);
-    blocks.extend(header::setup(run));
+    blocks.extend(setup::sections(run));
     blocks.extend(section(
         format!("Prefill{simulated}: private prompts, never cached"),
-        [prefill(run)],
+        [matrix::prefill(run)],
     ));
-    let legend =
-        "Total tok/s and median TTFT. Rows are context length; columns are requests at once.";
     blocks.extend(section(
-        format!(
-            "Sustained decode{simulated}: {}",
-            header::prompts(&run.workload)
-        ),
-        [Block::Paragraph(legend.into()), grid(run)],
+        format!("Sustained decode{simulated}: {prompts}"),
+        [legend, matrix::grid(run)],
     ));
-    blocks.extend(
-        [
-            load::answer(run),
-            load::sections(run),
-            notes::failed_checks(run),
-        ]
-        .into_iter()
-        .flatten(),
-    );
+    blocks.extend(load::answer(run));
+    blocks.extend(load::sections(run));
+    blocks.extend(notes::failed_checks(run));
     blocks.extend(notes::sections(run));
     blocks.extend(measurements::sections(run));
     blocks

@@ -1,17 +1,53 @@
 //! What a chart or a heat map shows, apart from how it is drawn.
 
-use tokenswarm_common::result::Status;
+use tokenswarm_common::result::{Statistic, Status};
+
+/// No measurement is this large, and an axis that held it could not be drawn.
+const ABSURD: f64 = 1e15;
 
 pub(crate) struct Chart {
     pub(crate) title: String,
-    pub(crate) x: (Axis, &'static str),
-    pub(crate) y: (Axis, &'static str),
+    pub(crate) x: Axis,
+    pub(crate) y: Axis,
     pub(crate) lines: Vec<Line>,
+}
+
+impl Chart {
+    /// Without its empty lines; none unless two points are left.
+    pub(crate) fn of(
+        title: impl Into<String>,
+        x: Axis,
+        y: Axis,
+        lines: impl IntoIterator<Item = Line>,
+    ) -> Option<Self> {
+        let mut lines: Vec<_> = lines.into_iter().collect();
+        for line in &mut lines {
+            line.points
+                .retain(|point| point.x.abs() < ABSURD && point.y.abs() < ABSURD);
+        }
+        lines.retain(|line| !line.points.is_empty());
+        let points: usize = lines.iter().map(|line| line.points.len()).sum();
+        (points >= 2).then(|| Self {
+            title: title.into(),
+            x,
+            y,
+            lines,
+        })
+    }
 }
 
 pub(crate) struct Line {
     pub(crate) name: String,
     pub(crate) points: Vec<Point>,
+}
+
+impl Line {
+    pub(crate) fn new(name: impl Into<String>, points: impl IntoIterator<Item = Point>) -> Self {
+        Self {
+            name: name.into(),
+            points: points.into_iter().collect(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -22,48 +58,66 @@ pub(crate) struct Point {
     pub(crate) is_hollow: bool,
 }
 
+impl Point {
+    pub(crate) fn solid(x: f64, y: f64) -> Self {
+        Self {
+            x,
+            y,
+            is_hollow: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(crate) enum Axis {
+pub(crate) struct Axis {
+    pub(crate) scale: Scale,
+    pub(crate) name: &'static str,
+}
+
+impl Axis {
+    pub(crate) const MILLISECONDS: Self = Self {
+        scale: Scale::Decades,
+        name: "ms",
+    };
+
+    pub(crate) fn linear(name: &'static str) -> Self {
+        Self {
+            scale: Scale::Linear,
+            name,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scale {
     /// From 0.
     Linear,
     Decades,
     /// Doubling, and written like 8K.
     Tokens,
     /// Values 0, 1, 2 and so on stand for these.
-    Named(&'static [&'static str]),
-}
-
-impl Chart {
-    /// Without its empty lines; none unless two points are left.
-    pub(crate) fn of(
-        title: impl Into<String>,
-        x: (Axis, &'static str),
-        y: (Axis, &'static str),
-        lines: impl IntoIterator<Item = Line>,
-    ) -> Option<Self> {
-        let mut lines: Vec<_> = lines.into_iter().collect();
-        lines.iter_mut().for_each(|line| {
-            line.points
-                .retain(|point| point.x.abs() < 1e15 && point.y.abs() < 1e15)
-        });
-        lines.retain(|line| !line.points.is_empty());
-        (lines.iter().map(|line| line.points.len()).sum::<usize>() >= 2).then(|| Self {
-            title: title.into(),
-            x,
-            y,
-            lines,
-        })
-    }
+    Statistics(&'static [Statistic]),
 }
 
 /// A grid whose colours show a figure.
 pub(crate) struct Heat {
     pub(crate) head: Vec<String>,
-    pub(crate) rows: Vec<(String, Vec<Option<Patch>>)>,
+    pub(crate) rows: Vec<HeatRow>,
+}
+
+pub(crate) struct HeatRow {
+    pub(crate) name: String,
+    pub(crate) patches: Vec<Option<Patch>>,
 }
 
 pub(crate) struct Patch {
     pub(crate) status: Status,
-    /// The figure's place among the others, from 0 to 1, its text, and a line below it.
-    pub(crate) figure: Option<(f64, String, String)>,
+    pub(crate) figure: Option<PatchFigure>,
+}
+
+pub(crate) struct PatchFigure {
+    /// Its place among the others, from 0 to 1.
+    pub(crate) heat: f64,
+    pub(crate) text: String,
+    pub(crate) line_below: String,
 }

@@ -1,4 +1,5 @@
-//! Just enough HTTP/1.1, written out so that the faults can break it and the record can use the kernel's stamps.
+//! Just enough HTTP/1.1, written out so that the faults can break it and the record can use the
+//! kernel's stamps.
 
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd};
@@ -188,7 +189,8 @@ impl Connection {
 }
 
 fn peek_stamp(socket: &TcpStream) -> io::Result<Option<f64>> {
-    let (mut byte, mut control) = ([0], nix::cmsg_space!(nix::sys::time::TimeVal));
+    let mut byte = [0];
+    let mut control = nix::cmsg_space!(nix::sys::time::TimeVal);
     let mut pieces = [IoSliceMut::new(&mut byte)];
     let message = recvmsg::<()>(
         socket.as_raw_fd(),

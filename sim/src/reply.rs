@@ -173,12 +173,14 @@ impl Reply<'_> {
             .entry
             .longest_gap_ms
             .max(millis - self.entry.last_token_ms.unwrap_or(millis));
-        (self.entry.last_token_ms, self.entry.sent_tokens) = (Some(millis), self.generated);
+        self.entry.last_token_ms = Some(millis);
+        self.entry.sent_tokens = self.generated;
         Ok(())
     }
 
     fn tokens(&mut self, count: usize, is_last: bool) {
-        let (settings, reasoning) = (&self.world.settings, self.request.reasoning);
+        let settings = &self.world.settings;
+        let reasoning = self.request.reasoning;
         let has_tags = settings.reasoning_style == ReasoningStyle::ThinkTags && reasoning > 0;
         let word = |index: usize| match index {
             0 if has_tags => "<think>",
@@ -215,7 +217,8 @@ impl Reply<'_> {
                 r#","prompt_tokens_details":{{"cached_tokens":{}}}"#,
                 self.entry.cached_tokens
             );
-            let (usage, id) = (self.usage(&details), self.entry.id.clone());
+            let usage = self.usage(&details);
+            let id = self.entry.id.clone();
             self.event(format_args!(
                 r#"{{"id":"{id}","object":"chat.completion.chunk","choices":[]{usage}}}"#
             ));
@@ -226,7 +229,8 @@ impl Reply<'_> {
     }
 
     fn usage(&self, details: &str) -> String {
-        let (prompt, output) = (self.request.prompt_tokens, self.generated);
+        let prompt = self.request.prompt_tokens;
+        let output = self.generated;
         format!(
             r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{},"completion_tokens":{output}{details}}}"#,
             prompt + output
@@ -239,7 +243,8 @@ impl Reply<'_> {
         } else {
             String::new()
         };
-        let (created, id) = (self.entry.received_s as u64, self.entry.id.clone());
+        let created = self.entry.received_s as u64;
+        let id = self.entry.id.clone();
         self.event(format_args!(
             r#"{{"id":"{id}","object":"chat.completion.chunk","created":{created},"model":"sim","choices":[{{"index":0,{choice},"logprobs":null,"finish_reason":{finish_reason}}}]{usage}}}"#
         ));

@@ -119,7 +119,8 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
 }
 
 fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
-    let (settings, mut record) = (&world.settings, world.record.borrow_mut());
+    let settings = &world.settings;
+    let mut record = world.record.borrow_mut();
     let turn = (request.max_tokens > 16).then(|| {
         record.long_requests += 1;
         record.long_requests

@@ -1,4 +1,5 @@
-//! Continuous batching: which requests are in the next step, and how long it takes. It reads no clock.
+//! Continuous batching: which requests are in the next step, and how long it takes. It reads no
+//! clock.
 
 use std::collections::VecDeque;
 
@@ -111,9 +112,12 @@ impl Scheduler {
         if self.grow() {
             self.admit(settings);
         }
-        let (mut millis, mut budget, mut is_decoding) = (0.0, settings.prefill_chunk, false);
+        let mut millis = 0.0;
+        let mut budget = settings.prefill_chunk;
+        let mut is_decoding = false;
         for sequence in &mut self.running {
-            let (from, length) = (sequence.computed, sequence.length());
+            let from = sequence.computed;
+            let length = sequence.length();
             if sequence.generated > 0 && from + 1 >= length {
                 let context = if sequence.client.is_some() {
                     length as f64
@@ -121,7 +125,8 @@ impl Scheduler {
                     0.0
                 };
                 millis += settings.step_ms_per_stream + settings.step_ms_per_k * context / 1024.0;
-                (sequence.computed, is_decoding) = (length, true);
+                sequence.computed = length;
+                is_decoding = true;
             } else {
                 sequence.computed = length.min(from + budget);
                 budget -= sequence.computed - from;
@@ -172,15 +177,18 @@ impl Scheduler {
         }
     }
 
-    /// Finds room for the running requests' new tokens, at the cost of the youngest. False if one had to go.
+    /// Finds room for the running requests' new tokens, at the cost of the youngest. False if one
+    /// had to go.
     fn grow(&mut self) -> bool {
-        let (mut index, before) = (0, self.running.len());
+        let mut index = 0;
+        let before = self.running.len();
         while let Some(sequence) = self.running.get_mut(index) {
             let needed = sequence.private_needed();
             if needed == sequence.private
                 || self.cache.take(&[], needed - sequence.private).is_some()
             {
-                (sequence.private, index) = (needed, index + 1);
+                sequence.private = needed;
+                index += 1;
             } else if let Some(youngest) = self.running.pop() {
                 self.cache.release(&youngest.blocks, youngest.private);
                 self.counters.preemptions += 1;
@@ -225,10 +233,8 @@ mod tests {
     #[test]
     fn steps_take_what_the_formulas_say() {
         let settings = Settings::parse_from(["sim"]);
-        let (mut scheduler, (client, _tokens)) = (
-            Scheduler::new(&settings),
-            tokio::sync::mpsc::unbounded_channel(),
-        );
+        let mut scheduler = Scheduler::new(&settings);
+        let (client, _tokens) = tokio::sync::mpsc::unbounded_channel();
         scheduler
             .waiting
             .push_back(Sequence::new(16_384, (0..1024).collect(), 2, Some(client)));

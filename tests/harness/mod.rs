@@ -141,7 +141,8 @@ impl Run {
     }
 
     pub(crate) fn finish(mut self) -> Finished {
-        let (code, directory) = (self.process.wait(), self.directory());
+        let code = self.process.wait();
+        let directory = self.directory();
         Finished {
             code,
             stdout: self.process.stdout(),
@@ -224,7 +225,8 @@ impl Finished {
             "run --resume {} {flags}",
             self.directory.display()
         )));
-        let (code, directory) = (process.wait(), self.directory.clone());
+        let code = process.wait();
+        let directory = self.directory.clone();
         Finished {
             code,
             stdout: process.stdout(),

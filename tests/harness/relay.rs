@@ -37,11 +37,9 @@ impl Relay {
                 };
                 for (from, to, is_upstream) in [(&client, &server, true), (&server, &client, false)]
                 {
-                    let (from, to, shared) = (
-                        from.try_clone().unwrap(),
-                        to.try_clone().unwrap(),
-                        shared.clone(),
-                    );
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
+                    let shared = shared.clone();
                     spawn(move || {
                         pass(
                             from,

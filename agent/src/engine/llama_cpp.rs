@@ -1,12 +1,17 @@
 //! llama.cpp's llama-server.
 
 use serde_json::{Value, json};
-use tokenswarm_proto::v1::Extension::{CachePrompt, IgnoreEos, IncludeUsage, TimingsPerToken};
-use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
+use tokenswarm_common::protocol::Extension::{
+    CachePrompt, IgnoreEos, IncludeUsage, TimingsPerToken,
+};
+use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
+use tokenswarm_common::tally::Reading;
 
-use super::{Engine, count, prompt_fields, text};
+use super::facts::{count, text};
+use super::interface::Engine;
+use super::prometheus::Page;
+use super::tokenizer::prompt_fields;
 use crate::client::Probe;
-use crate::prometheus::Page;
 
 pub(super) struct LlamaCpp;
 
@@ -29,7 +34,7 @@ impl Engine for LlamaCpp {
         false
     }
 
-    async fn describe(&self, probe: &Probe, model: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, model: &Value, server: &mut ServerInfo) {
         let props = probe.get("/props").await.unwrap_or_default();
         server.version = text(&props["build_info"]);
         server.max_context_tokens = count(&props["default_generation_settings"]["n_ctx"])
@@ -37,41 +42,42 @@ impl Engine for LlamaCpp {
         server.running_limit = count(&props["total_slots"]);
         server.cache_block_tokens = Some(1);
         // No route says whether the slots share one pool.
-        server.capacity = server.max_context_tokens.zip(server.running_limit).map(
-            |(context, slots)| Capacity {
-                tokens: u64::from(context) * u64::from(slots),
-                source: format!(
-                    "llama.cpp's {slots} slots of {context}; only {context} if they share one pool"
-                ),
-                upper_bound: true,
-            },
-        );
+        server.capacity =
+            server
+                .max_context_tokens
+                .zip(server.running_limit)
+                .map(|(context, slots)| Capacity {
+                    tokens: u64::from(context) * u64::from(slots),
+                    source: format!(
+                        "llama.cpp's {slots} slots of {context}; only {context} if they share one \
+                         pool"
+                    ),
+                    is_upper_bound: true,
+                });
     }
 
     /// Its `/tokenize` takes only `content`, and answers anything else with an empty list.
     async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
-        let content = match probe.target.completions {
-            true => prompt.to_owned(),
-            false => text(
-                &probe
-                    .post("/apply-template", &prompt_fields(probe, prompt))
-                    .await?["prompt"],
-            )?,
+        let content = if probe.target.api.takes_messages() {
+            let templated = probe
+                .post("/apply-template", &prompt_fields(probe, prompt))
+                .await?;
+            text(&templated["prompt"])?
+        } else {
+            prompt.to_owned()
         };
         let answer = probe
             .post(
                 "/tokenize",
-                &json!({"model": probe.target.model, "content": content, "add_special": true}),
+                &json!({"model": probe.model(), "content": content, "add_special": true}),
             )
             .await?;
         count(&answer["tokens"].as_array()?.len().into())
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {
-        let (fresh, cached) = (
-            page.sum("llamacpp_prompt_tokens_total"),
-            page.sum("llamacpp_prompt_tokens_cached_total"),
-        );
+        let fresh = page.sum("llamacpp_prompt_tokens_total");
+        let cached = page.sum("llamacpp_prompt_tokens_cached_total");
         Some(Reading {
             running: Some(page.sum("llamacpp_requests_processing")?),
             waiting: page.sum("llamacpp_requests_deferred"),

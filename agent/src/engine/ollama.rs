@@ -1,9 +1,11 @@
-//! Ollama. It has no metrics or tokenizer route, can't force a length, and cuts a long prompt without a word.
+//! Ollama. It has no metrics or tokenizer route, can't force a length, and cuts a long prompt
+//! without a word.
 
 use serde_json::Value;
-use tokenswarm_proto::v1::{Extension, Server};
+use tokenswarm_common::protocol::{Extension, ServerInfo};
 
-use super::{Engine, count, fact, text};
+use super::facts::{count, fact, text};
+use super::interface::Engine;
 use crate::client::Probe;
 
 pub(super) struct Ollama;
@@ -31,7 +33,7 @@ impl Engine for Ollama {
     }
 
     /// The served context shows only once the model is loaded.
-    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut ServerInfo) {
         server.version = version(probe).await;
         let loaded = probe.get("/api/ps").await.unwrap_or_default();
         if let Some(model) = loaded["models"]

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use tokenswarm_common::protocol::Extension::{
+    CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage,
+};
+use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
 use tokenswarm_common::statistics::mean;
-use tokenswarm_proto::v1::Extension::{CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage};
-use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
+use tokenswarm_common::tally::Reading;
 
-use super::{Engine, count, fact, text};
+use super::facts::{count, fact, text};
+use super::interface::Engine;
+use super::prometheus::Page;
 use crate::client::Probe;
-use crate::prometheus::Page;
 
 pub(super) struct Sglang;
 
@@ -27,7 +31,7 @@ impl Engine for Sglang {
         &[IncludeUsage, ContinuousUsageStats, IgnoreEos, CacheSalt]
     }
 
-    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut ServerInfo) {
         for path in ["/server_info", "/get_server_info"] {
             if let Some(info) = probe.get(path).await {
                 return take_info(&info, server);
@@ -36,7 +40,7 @@ impl Engine for Sglang {
     }
 
     async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
-        super::tokenize(probe, prompt).await
+        super::tokenizer::tokenize(probe, prompt).await
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {
@@ -49,7 +53,8 @@ impl Engine for Sglang {
         let is_speculating =
             average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
         let running = sum("sglang_num_running_reqs")?;
-        // A counter has no series until it has risen. These rise when a request ends; older releases have no others.
+        // A counter has no series until it has risen. These rise when a request ends; older
+        // releases have no others.
         let ended = |name| page.sum(name).unwrap_or(0.0);
         let (prompt, cached) = match (
             live("prefill_compute"),
@@ -79,13 +84,14 @@ impl Engine for Sglang {
         })
     }
 
-    fn learn(&self, page: &Page, server: &mut Server) {
+    fn learn(&self, page: &Page, server: &mut ServerInfo) {
         let tokens = by_rank(page, "sglang_max_total_num_tokens", None).sum::<f64>() as u64;
         server.capacity = (tokens > 0).then(|| capacity(tokens, false));
     }
 }
 
-/// One value for each data-parallel rank. Tensor-parallel ranks repeat it, and priorities are parts of a total.
+/// One value for each data-parallel rank. Tensor-parallel ranks repeat it, and priorities are parts
+/// of a total.
 fn by_rank(page: &Page, name: &str, mode: Option<&str>) -> impl Iterator<Item = f64> + use<> {
     let totals = page.series(name).filter(|sample| {
         sample.label("priority").is_none_or(str::is_empty) && sample.label("mode") == mode
@@ -98,7 +104,7 @@ fn by_rank(page: &Page, name: &str, mode: Option<&str>) -> impl Iterator<Item = 
     ranks.into_values().collect::<Vec<_>>().into_iter()
 }
 
-pub(super) fn take_info(info: &Value, server: &mut Server) {
+pub(super) fn take_info(info: &Value, server: &mut ServerInfo) {
     let ranks = info["internal_states"]
         .as_array()
         .map_or(&[][..], Vec::as_slice);
@@ -130,10 +136,10 @@ pub(super) fn take_info(info: &Value, server: &mut Server) {
     fact(server, "backend", text(&info["device"]));
 }
 
-fn capacity(tokens: u64, upper_bound: bool) -> Capacity {
+fn capacity(tokens: u64, is_upper_bound: bool) -> Capacity {
     Capacity {
         tokens,
         source: "SGLang's token capacity".into(),
-        upper_bound,
+        is_upper_bound,
     }
 }

@@ -1,12 +1,15 @@
 //! Servers that may refuse a field they don't know. The trial request finds out which they take.
 
 use serde_json::Value;
-use tokenswarm_proto::v1::Extension::{ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens};
-use tokenswarm_proto::v1::{Extension, Server};
+use tokenswarm_common::protocol::Extension::{
+    ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
+};
+use tokenswarm_common::protocol::{Extension, ServerInfo};
 
-use super::{Engine, text};
+use super::facts::text;
+use super::interface::Engine;
+use super::prometheus::Page;
 use crate::client::Probe;
-use crate::prometheus::Page;
 
 const WORTH_TRYING: &[Extension] = &[IncludeUsage, ContinuousUsageStats, IgnoreEos, MinTokens];
 
@@ -27,15 +30,16 @@ impl Engine for TensorRtLlm {
         WORTH_TRYING
     }
 
-    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut ServerInfo) {
         server.version = probe
             .get("/version")
             .await
             .and_then(|json| text(&json["version"]));
     }
 
-    /// Its `/metrics` is a queue of JSON, which reading would drain. The gauges here are of no use either, so there is no
-    /// `read`: they move only when a request ends, and count a request that waits for KV cache as running.
+    /// Its `/metrics` is a queue of JSON, which reading would drain. The gauges here are of no use
+    /// either, so there is no `read`: they move only when a request ends, and count a request
+    /// that waits for KV cache as running.
     fn metrics_path(&self) -> &'static str {
         "/prometheus/metrics"
     }
@@ -69,7 +73,7 @@ impl Engine for Dynamo {
         WORTH_TRYING
     }
 
-    async fn describe(&self, probe: &Probe, _: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, _: &Value, server: &mut ServerInfo) {
         let page = front_end(probe).await;
         let ours = page
             .series(DYNAMO_CONTEXT)

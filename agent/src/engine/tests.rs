@@ -1,11 +1,13 @@
 use serde_json::json;
-use tokenswarm_proto::v1::{Reading, Server};
+use tokenswarm_common::protocol::ServerInfo;
+use tokenswarm_common::tally::Reading;
 
+use super::prometheus::Page;
 use super::{ALL, sglang};
-use crate::prometheus::Page;
 
-fn read(text: &str) -> (&'static str, Reading, Server) {
-    let (page, mut server) = (Page::parse(text), Server::default());
+fn read(text: &str) -> (&'static str, Reading, ServerInfo) {
+    let page = Page::parse(text);
+    let mut server = ServerInfo::default();
     let (engine, reading) = ALL
         .iter()
         .find_map(|engine| Some((engine, engine.read(&page)?)))
@@ -14,11 +16,11 @@ fn read(text: &str) -> (&'static str, Reading, Server) {
     (engine.name(), reading, server)
 }
 
-fn capacity(server: &Server) -> Option<(u64, bool)> {
+fn capacity(server: &ServerInfo) -> Option<(u64, bool)> {
     server
         .capacity
         .as_ref()
-        .map(|capacity| (capacity.tokens, capacity.upper_bound))
+        .map(|capacity| (capacity.tokens, capacity.is_upper_bound))
 }
 
 #[test]
@@ -83,9 +85,10 @@ fn speculation_shows_in_its_counters() {
 #[test]
 fn older_and_hybrid_vllm_give_an_upper_bound() {
     let (_, reading, server) = read(
-        "vllm_num_requests_running 1\nvllm:gpu_cache_usage_perc 0.5\nvllm:gpu_prefix_cache_hits_total 7\n\
-         vllm:cache_config_info{block_size=\"16\",engine=\"0\",num_gpu_blocks=\"100\"} 1\n\
-         vllm:cache_config_info{block_size=\"16\",engine=\"1\",num_gpu_blocks=\"100\"} 1",
+        "vllm_num_requests_running 1\nvllm:gpu_cache_usage_perc \
+         0.5\nvllm:gpu_prefix_cache_hits_total \
+         7\nvllm:cache_config_info{block_size=\"16\",engine=\"0\",num_gpu_blocks=\"100\"} \
+         1\nvllm:cache_config_info{block_size=\"16\",engine=\"1\",num_gpu_blocks=\"100\"} 1",
     );
     assert_eq!(
         (
@@ -95,7 +98,9 @@ fn older_and_hybrid_vllm_give_an_upper_bound() {
         ),
         (Some(0.5), Some(7.0), Some((1600, true)))
     );
-    let hybrid = "vllm:num_requests_running 0\nvllm:cache_config_info{block_size=\"512\",num_gpu_blocks=\"100\",kv_cache_size_tokens=\"40000\"} 1";
+    let hybrid = "vllm:num_requests_running \
+                  0\nvllm:cache_config_info{block_size=\"512\",num_gpu_blocks=\"100\",\
+                  kv_cache_size_tokens=\"40000\"} 1";
     assert_eq!(capacity(&read(hybrid).2), Some((40_000, true)));
 }
 
@@ -105,7 +110,8 @@ fn sglang_counts_each_data_parallel_rank_once() {
     for (dp, tp) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
         let ranks = format!("dp_rank=\"{dp}\",tp_rank=\"{tp}\"");
         page += &format!(
-            "sglang:num_running_reqs{{{ranks},priority=\"\"}} 3\nsglang:num_running_reqs{{{ranks},priority=\"1\"}} 2\n"
+            "sglang:num_running_reqs{{{ranks},priority=\"\"}} \
+             3\nsglang:num_running_reqs{{{ranks},priority=\"1\"}} 2\n"
         );
         page += &format!("sglang:max_total_num_tokens{{{ranks}}} 1000\n");
     }
@@ -121,7 +127,8 @@ fn sglang_counts_each_data_parallel_rank_once() {
     );
     assert_eq!(capacity(&server), Some((2000, false)));
 
-    page += "sglang:realtime_tokens_total{mode=\"decode\"} 70\nsglang:realtime_tokens_total{mode=\"prefill_compute\"} 900\n";
+    page += "sglang:realtime_tokens_total{mode=\"decode\"} \
+             70\nsglang:realtime_tokens_total{mode=\"prefill_compute\"} 900\n";
     assert_eq!(
         (
             read(&page).1.output_tokens,
@@ -144,9 +151,9 @@ fn sglang_counts_each_data_parallel_rank_once() {
 #[test]
 fn sglangs_server_info_adds_up_over_ranks() {
     let rank = json!({"memory_usage": {"token_capacity": 9000}, "effective_max_running_requests_per_dp": 48});
-    let mut server = Server {
+    let mut server = ServerInfo {
         max_context_tokens: Some(32_768),
-        ..Server::default()
+        ..ServerInfo::default()
     };
     sglang::take_info(
         &json!({"version": "1.0.1", "max_total_num_tokens": 9000, "max_req_len": 8999, "internal_states": [rank, rank]}),

@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use tokenswarm_proto::v1::Extension::{
+use tokenswarm_common::protocol::Extension::{
     CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
 };
-use tokenswarm_proto::v1::{Capacity, Extension, Reading, Server};
+use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
+use tokenswarm_common::tally::Reading;
 
-use super::{Engine, count, fact, text};
+use super::facts::{count, fact, text};
+use super::interface::Engine;
+use super::prometheus::Page;
 use crate::client::Probe;
-use crate::prometheus::Page;
+
+/// A cache whose stated size differs from that of its blocks by this share has layers of several
+/// kinds.
+const HYBRID_DIFFERENCE: f64 = 0.02;
 
 pub(super) struct Vllm;
 
@@ -34,7 +40,7 @@ impl Engine for Vllm {
         ]
     }
 
-    async fn describe(&self, probe: &Probe, model: &Value, server: &mut Server) {
+    async fn describe(&self, probe: &Probe, model: &Value, server: &mut ServerInfo) {
         server.version = probe
             .get("/version")
             .await
@@ -62,7 +68,7 @@ impl Engine for Vllm {
     }
 
     async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
-        super::tokenize(probe, prompt).await
+        super::tokenizer::tokenize(probe, prompt).await
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {
@@ -89,7 +95,7 @@ impl Engine for Vllm {
         })
     }
 
-    fn learn(&self, page: &Page, server: &mut Server) {
+    fn learn(&self, page: &Page, server: &mut ServerInfo) {
         server.speculates = page
             .sum("vllm_spec_decode_num_draft_tokens_total")
             .is_some();
@@ -117,10 +123,10 @@ impl Engine for Vllm {
             .number("num_gpu_blocks")
             .zip(info.number("block_size"))
             .map(|(blocks, size)| blocks * size);
-        let is_hybrid = stated
-            .zip(in_blocks)
-            .is_some_and(|(stated, in_blocks)| (stated / in_blocks - 1.0).abs() > 0.02);
-        let (source, upper_bound) = match stated {
+        let is_hybrid = stated.zip(in_blocks).is_some_and(|(stated, in_blocks)| {
+            (stated / in_blocks - 1.0).abs() > HYBRID_DIFFERENCE
+        });
+        let (source, is_upper_bound) = match stated {
             Some(_) if is_hybrid => (
                 "vLLM's kv_cache_size_tokens; a hybrid model may hold less of short requests",
                 true,
@@ -134,7 +140,7 @@ impl Engine for Vllm {
         server.capacity = stated.or(in_blocks).map(|tokens| Capacity {
             tokens: tokens as u64,
             source: source.into(),
-            upper_bound,
+            is_upper_bound,
         });
     }
 }

@@ -5,6 +5,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokenswarm_common::units::nanos;
 
+/// Reading both clocks takes less than this, unless the thread is interrupted.
+const UNINTERRUPTED: Duration = Duration::from_micros(5);
+const MOST_TRIES: u32 = 9;
+/// How far a stamp may be misplaced by the pairing's own error.
+const SLACK: Duration = Duration::from_micros(20);
+
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// What the coordinator is told when it asks the time.
@@ -17,7 +23,8 @@ pub(crate) fn instant(ns: u64) -> Instant {
     *EPOCH + Duration::from_nanos(ns)
 }
 
-/// The wall clock and the monotonic one at the same moment. They run at the same rate until the wall clock steps.
+/// The wall clock and the monotonic one at the same moment. They run at the same rate until the
+/// wall clock steps.
 #[derive(Clone, Copy)]
 pub(super) struct Pairing {
     wall: Duration,
@@ -27,33 +34,29 @@ pub(super) struct Pairing {
 impl Pairing {
     /// Reads both clocks, again if the thread was interrupted in between.
     pub(super) fn now() -> Self {
-        let attempt = || {
+        let mut tries = 1;
+        loop {
             let before = Instant::now();
             let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let spread = before.elapsed();
-            (
-                spread,
-                Self {
+            if spread < UNINTERRUPTED || tries == MOST_TRIES {
+                return Self {
                     wall,
                     monotonic: before + spread / 2,
-                },
-            )
-        };
-        let mut tries = std::iter::repeat_with(attempt).take(8);
-        tries
-            .find(|(spread, _)| *spread < Duration::from_micros(5))
-            .unwrap_or_else(attempt)
-            .1
+                };
+            }
+            tries += 1;
+        }
     }
 
-    /// A stamp's instant, if that lies between the last read and now. Otherwise the wall clock has stepped.
+    /// A stamp's instant, if that lies between the last read and now. Otherwise the wall clock has
+    /// stepped.
     pub(super) fn place(
         &self,
         stamp: Duration,
         earliest: Instant,
         now: Instant,
     ) -> Option<Instant> {
-        const SLACK: Duration = Duration::from_micros(20);
         let at = match stamp.checked_sub(self.wall) {
             Some(after) => self.monotonic.checked_add(after),
             None => self.monotonic.checked_sub(self.wall - stamp),
@@ -69,10 +72,8 @@ mod tests {
 
     #[test]
     fn a_stamp_from_a_stepped_wall_clock_is_discarded() {
-        let (start, ms) = (
-            Instant::now() + Duration::from_secs(7200),
-            Duration::from_millis,
-        );
+        let start = Instant::now() + Duration::from_secs(7200);
+        let ms = Duration::from_millis;
         let pairing = Pairing {
             wall: ms(9_000_000),
             monotonic: start,

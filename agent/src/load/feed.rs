@@ -3,65 +3,76 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use tokenswarm_common::traffic::schedule;
+use tokenswarm_common::protocol::{self, Assignment};
+use tokenswarm_common::traffic::{Arrivals, Session, schedule};
 use tokenswarm_common::units::SECOND;
-use tokenswarm_proto::v1::{self, Arrivals, Recipe, Session};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
+use super::closed_loop::{Slot, Source};
+use super::open_loop::{Planned, Schedule};
 use super::sample::{Sample, Sampler};
-use super::schedule::{Planned, Schedule};
-use super::slot::{Slot, Source};
 use super::stream::Destination;
+use super::thread_stats::NEVER;
 use super::worker::{Orders, Share};
+use crate::prompt::factory::{Place, RequestFactory};
+use crate::prompt::head::Head;
 use crate::prompt::job::Job;
-use crate::prompt::request::{Head, Requests};
 
-/// One more thread is started for this many streams or requests a second, as far as there are cores.
+/// One more thread is started for this many streams or requests a second, as far as there are
+/// cores.
 const STREAMS_A_THREAD: usize = 256;
 const RATE_A_THREAD: f64 = 50.0;
-/// An open loop's sessions are made this long before they are due, and at most this many for each thread.
+/// An open loop's sessions are made this long before they are due, and at most this many for each
+/// thread.
 const AHEAD_NS: u64 = 2 * SECOND;
 const MOST_AHEAD: usize = 4096;
 
 /// A file's rows as they come from the coordinator. None stands for a break in them.
 pub(crate) type Rows = BoxStream<'static, Option<Session>>;
 
+pub(super) struct Replica {
+    pub(super) head: Head,
+    pub(super) destination: Arc<Destination>,
+}
+
+/// Where the sessions of one of an open loop's slots go.
+struct Lane {
+    replica: u32,
+    thread: mpsc::Sender<Box<Planned>>,
+}
+
 pub(super) struct Feed {
-    recipe: Arc<Recipe>,
-    maker: Requests,
+    assignment: Arc<Assignment>,
+    factory: RequestFactory,
     sampler: Sampler,
-    destinations: BTreeMap<u32, (Head, Arc<Destination>)>,
+    replicas: BTreeMap<u32, Replica>,
     rows: Option<Mutex<Rows>>,
-    /// Some of the rows never came.
-    pub(super) is_broken: AtomicBool,
+    has_lost_rows: AtomicBool,
 }
 
 impl Feed {
-    /// None if a slot names a replica that has no destination.
     pub(super) fn new(
-        recipe: Arc<Recipe>,
-        destinations: BTreeMap<u32, (Head, Arc<Destination>)>,
+        assignment: Arc<Assignment>,
+        replicas: BTreeMap<u32, Replica>,
         sampler: Sampler,
         rows: Option<Rows>,
-    ) -> Option<Arc<Self>> {
-        let is_whole = recipe
-            .slots
-            .iter()
-            .all(|slot| destinations.contains_key(&slot.replica));
-        is_whole.then(|| {
-            Arc::new(Self {
-                maker: Requests::new(&recipe),
-                recipe,
-                sampler,
-                destinations,
-                rows: rows.map(Mutex::new),
-                is_broken: false.into(),
-            })
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            factory: RequestFactory::new(&assignment.recipe, assignment.fleet_slots),
+            assignment,
+            sampler,
+            replicas,
+            rows: rows.map(Mutex::new),
+            has_lost_rows: false.into(),
         })
+    }
+
+    pub(super) fn has_lost_rows(&self) -> bool {
+        self.has_lost_rows.load(Ordering::Relaxed)
     }
 
     /// A share for each thread. The first sessions are ready when this returns.
@@ -70,114 +81,63 @@ impl Feed {
         cores: usize,
         orders: watch::Receiver<Orders>,
     ) -> Vec<Share> {
-        let slots = &self.recipe.slots;
-        let Some(arrivals) = self
-            .recipe
-            .traffic
-            .as_ref()
-            .and_then(|traffic| traffic.arrivals)
-        else {
-            let mut shares: Vec<Vec<Slot>> =
-                (0..slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores))
-                    .map(|_| Vec::new())
-                    .collect();
-            for (slot, thread) in slots.iter().zip((0..shares.len()).cycle()) {
-                shares[thread].push(self.slot(*slot).await);
-            }
-            return shares.into_iter().map(Share::Closed).collect();
-        };
-        let ours = arrivals.sessions_per_s * slots.len() as f64
-            / f64::from(self.recipe.fleet_slots.max(1));
-        let wanted = if ours > 0.0 {
-            (ours / RATE_A_THREAD).ceil() as usize
-        } else {
-            cores
-        };
-        let (made_until, mut lanes, mut shares) =
-            (Arc::new(AtomicU64::new(0)), BTreeMap::new(), Vec::new());
-        let threads = wanted.min(slots.len()).clamp(1, cores);
-        for thread in 0..threads {
-            let ((sender, sessions), own) = (
-                mpsc::channel(MOST_AHEAD),
-                slots.iter().skip(thread).step_by(threads),
-            );
-            lanes.extend(
-                own.clone()
-                    .map(|slot| (slot.number, (slot.replica, sender.clone()))),
-            );
-            let destinations = own
-                .clone()
-                .map(|slot| (slot.replica, self.destinations[&slot.replica].1.clone()))
-                .collect();
-            shares.push(Share::Open(Schedule {
-                sessions,
-                made_until: made_until.clone(),
-                in_flight: own.map(|slot| slot.in_flight).sum(),
-                destinations,
-            }));
+        match self.assignment.recipe.arrivals() {
+            Some(arrivals) => self.open_shares(arrivals, cores, orders).await,
+            None => self.closed_shares(cores).await,
         }
-        let ((stocking, stocked), feed) = (oneshot::channel(), self.clone());
-        tokio::spawn(async move {
-            feed.plan(arrivals, lanes, &made_until, orders, stocking)
-                .await;
-            made_until.store(u64::MAX, Ordering::Release);
-        });
-        let _ = stocked.await;
-        shares
     }
 
-    async fn next_row(&self, rows: &Mutex<Rows>) -> Option<Session> {
+    /// The session at this place, or else the file's next row. So rows go to whichever of this
+    /// agent's slots is free.
+    async fn next_session(&self, place: Place) -> Option<Session> {
+        let Some(rows) = &self.rows else {
+            return Some(self.factory.session(place));
+        };
         let row = rows.lock().await.next().await?;
-        self.is_broken.fetch_or(row.is_none(), Ordering::Relaxed);
+        if row.is_none() {
+            self.has_lost_rows.store(true, Ordering::Relaxed);
+        }
         row
     }
 
     /// Yields afterwards, since a long prompt takes a while and the link shares these threads.
     async fn make(&self, replica: u32, session: &Session) -> (Job, Option<Sample>) {
-        let (slot, ordinal) = self.maker.place(session.index);
-        let sample = self.sampler.choose(slot, ordinal);
-        let job = self.maker.make(
-            &self.destinations[&replica].0,
-            session,
-            sample.as_ref().map(|sample| sample.span.traceparent()),
-        );
+        let sample = self.sampler.choose(self.factory.place_of(session.index));
+        let traceparent = sample.as_ref().map(|sample| sample.span.traceparent());
+        let job = self
+            .factory
+            .make(&self.replicas[&replica].head, session, traceparent);
         tokio::task::yield_now().await;
         (job, sample)
     }
 
-    /// A file's rows go to whichever of this agent's slots is free.
-    async fn next_of(&self, slot: v1::Slot, ordinal: u64) -> Option<Box<(Job, Option<Sample>)>> {
-        let session = match &self.rows {
-            Some(rows) => self.next_row(rows).await?,
-            None => self.maker.session(slot.number, ordinal),
-        };
-        Some(self.make(slot.replica, &session).await.into())
+    async fn closed_shares(self: &Arc<Self>, cores: usize) -> Vec<Share> {
+        let slots = &self.assignment.slots;
+        let threads = slots.len().div_ceil(STREAMS_A_THREAD).clamp(1, cores);
+        let mut shares: Vec<Vec<Slot>> = (0..threads).map(|_| Vec::new()).collect();
+        for (index, slot) in slots.iter().enumerate() {
+            shares[index % threads].push(self.closed_slot(*slot).await);
+        }
+        shares.into_iter().map(Share::Closed).collect()
     }
 
-    async fn slot(self: &Arc<Self>, slot: v1::Slot) -> Slot {
-        let sessions = match self.recipe.sessions {
-            0 => u64::MAX,
-            all => all
+    async fn closed_slot(self: &Arc<Self>, slot: protocol::Slot) -> Slot {
+        let sessions = match self.assignment.recipe.sessions {
+            Some(all) => all
                 .saturating_sub(slot.number.into())
-                .div_ceil(self.recipe.fleet_slots.max(1).into()),
+                .div_ceil(self.assignment.fleet_slots.into()),
+            None => u64::MAX,
         };
-        let source = match self.next_of(slot, 0).await {
-            Some(first) if self.maker.is_warm() && !self.sampler.follows(slot.number) => {
-                Source::Same(first.0)
-            }
+        // A traced request has a header of its own, so it can't be sent again.
+        let repeats_itself = self.factory.is_warm() && !self.sampler.follows(slot.number);
+        let source = match self.job_of(slot, 0).await {
+            Some(first) if repeats_itself => Source::Same(first.0),
             first => {
-                let ((sender, receiver), feed) = (mpsc::channel(1), self.clone());
-                first.map(|first| sender.try_send(first));
-                tokio::spawn(async move {
-                    for ordinal in 1..sessions {
-                        sender
-                            .reserve()
-                            .await
-                            .ok()?
-                            .send(feed.next_of(slot, ordinal).await?);
-                    }
-                    Some(())
-                });
+                let (sender, receiver) = mpsc::channel(1);
+                if let Some(first) = first {
+                    let _ = sender.try_send(first);
+                }
+                tokio::spawn(self.clone().keep_one_ahead(slot, sessions, sender));
                 Source::Fresh(receiver)
             }
         };
@@ -185,65 +145,152 @@ impl Feed {
             number: slot.number,
             sessions,
             source,
-            destination: self.destinations[&slot.replica].1.clone(),
+            destination: self.replicas[&slot.replica].destination.clone(),
         }
     }
 
-    /// Goes through the whole fleet's schedule, and makes this agent's sessions. `stocking` is dropped when it must wait.
-    async fn plan(
+    async fn job_of(
+        &self,
+        slot: protocol::Slot,
+        ordinal: u64,
+    ) -> Option<Box<(Job, Option<Sample>)>> {
+        let session = self
+            .next_session(Place {
+                slot: slot.number,
+                ordinal,
+            })
+            .await?;
+        Some(Box::new(self.make(slot.replica, &session).await))
+    }
+
+    async fn keep_one_ahead(
+        self: Arc<Self>,
+        slot: protocol::Slot,
+        sessions: u64,
+        jobs: mpsc::Sender<Box<(Job, Option<Sample>)>>,
+    ) {
+        for ordinal in 1..sessions {
+            let Ok(room) = jobs.reserve().await else {
+                return;
+            };
+            let Some(job) = self.job_of(slot, ordinal).await else {
+                return;
+            };
+            room.send(job);
+        }
+    }
+
+    async fn open_shares(
+        self: &Arc<Self>,
+        arrivals: Arrivals,
+        cores: usize,
+        orders: watch::Receiver<Orders>,
+    ) -> Vec<Share> {
+        let slots = &self.assignment.slots;
+        let wanted_threads = match arrivals {
+            Arrivals::Rate { sessions_per_s, .. } => {
+                let our_rate =
+                    sessions_per_s * slots.len() as f64 / f64::from(self.assignment.fleet_slots);
+                (our_rate / RATE_A_THREAD).ceil() as usize
+            }
+            Arrivals::Recorded => cores,
+        };
+        let threads = wanted_threads.min(slots.len()).clamp(1, cores);
+
+        let made_until = Arc::new(AtomicU64::new(0));
+        let mut lanes = BTreeMap::new();
+        let mut shares = Vec::new();
+        for thread in 0..threads {
+            let (sender, sessions) = mpsc::channel(MOST_AHEAD);
+            let mut schedule = Schedule {
+                sessions,
+                made_until: made_until.clone(),
+                in_flight: 0,
+                destinations: BTreeMap::new(),
+            };
+            for slot in slots.iter().skip(thread).step_by(threads) {
+                lanes.insert(
+                    slot.number,
+                    Lane {
+                        replica: slot.replica,
+                        thread: sender.clone(),
+                    },
+                );
+                schedule.in_flight += slot.in_flight;
+                schedule.destinations.insert(
+                    slot.replica,
+                    self.replicas[&slot.replica].destination.clone(),
+                );
+            }
+            shares.push(Share::Open(schedule));
+        }
+
+        let (making_first, made_first) = oneshot::channel();
+        let feed = self.clone();
+        tokio::spawn(async move {
+            feed.follow_schedule(arrivals, lanes, &made_until, orders, making_first)
+                .await;
+            made_until.store(NEVER, Ordering::Release);
+        });
+        let _ = made_first.await;
+        shares
+    }
+
+    /// Goes through the whole fleet's schedule, and makes this agent's sessions. `making_first` is
+    /// dropped once all are made that can be before the start. None if it ends early.
+    async fn follow_schedule(
         &self,
         arrivals: Arrivals,
-        lanes: BTreeMap<u32, (u32, mpsc::Sender<Box<Planned>>)>,
+        lanes: BTreeMap<u32, Lane>,
         made_until: &AtomicU64,
         mut orders: watch::Receiver<Orders>,
-        stocking: oneshot::Sender<()>,
+        making_first: oneshot::Sender<()>,
     ) -> Option<()> {
-        let (seed, mut stocking) = (self.recipe.traffic.as_ref()?.seed, Some(stocking));
-        let count = Some(self.recipe.sessions)
-            .filter(|count| *count > 0)
-            .unwrap_or(u64::MAX);
-        for (index, at) in (0..count).zip(schedule(arrivals, seed)) {
-            let (slot, ordinal) = self.maker.place(index);
-            let Some((replica, thread)) = lanes.get(&slot) else {
+        let recipe = &self.assignment.recipe;
+        let mut making_first = Some(making_first);
+        let mut times = match arrivals {
+            Arrivals::Rate {
+                sessions_per_s,
+                gaps,
+            } => Some(schedule(sessions_per_s, gaps, recipe.traffic()?.seed)),
+            Arrivals::Recorded => None,
+        };
+        for index in 0..recipe.sessions.unwrap_or(u64::MAX) {
+            let drawn_time = times.as_mut().and_then(Iterator::next);
+            let place = self.factory.place_of(index);
+            let Some(lane) = lanes.get(&place.slot) else {
                 continue;
             };
-            let session = match &self.rows {
-                Some(rows) => self.next_row(rows).await?,
-                None => self.maker.session(slot, ordinal),
-            };
-            let at = if arrivals.sessions_per_s > 0.0 {
-                at
-            } else {
-                session.at_ns
-            };
+            let session = self.next_session(place).await?;
+            let at = drawn_time.unwrap_or(session.at_ns);
             made_until.store(at, Ordering::Release);
-            if at >= AHEAD_NS || thread.capacity() == 0 {
-                drop(stocking.take());
+
+            if at >= AHEAD_NS || lane.thread.capacity() == 0 {
+                drop(making_first.take());
                 let start = orders
                     .wait_for(|orders| orders.start.is_some())
                     .await
                     .ok()?
                     .start?;
-                let due = start + Duration::from_nanos(at.saturating_sub(AHEAD_NS));
-                if due > std::time::Instant::now() {
-                    tokio::time::timeout_at(due.into(), thread.closed())
-                        .await
-                        .err()?;
+                let make_at = start + Duration::from_nanos(at.saturating_sub(AHEAD_NS));
+                if make_at > Instant::now() {
+                    let has_thread_ended =
+                        tokio::time::timeout_at(make_at.into(), lane.thread.closed())
+                            .await
+                            .is_ok();
+                    if has_thread_ended {
+                        return None;
+                    }
                 }
             }
-            let (job, sample) = self.make(*replica, &session).await;
-            thread
-                .send(
-                    Planned {
-                        at,
-                        replica: *replica,
-                        job,
-                        sample,
-                    }
-                    .into(),
-                )
-                .await
-                .ok()?;
+            let (job, sample) = self.make(lane.replica, &session).await;
+            let planned = Planned {
+                at,
+                replica: lane.replica,
+                job,
+                sample,
+            };
+            lane.thread.send(Box::new(planned)).await.ok()?;
         }
         Some(())
     }

@@ -1,20 +1,27 @@
-//! Drives one attempt's streams and measures them.
+//! Drives one attempt's streams and measures them. All times here are nanoseconds since the
+//! attempt's start, unless their type says otherwise.
+//!
+//! `attempt` starts the load threads, and `feed` makes their sessions ahead of time. A thread
+//! (`worker`) runs a `closed_loop` or an `open_loop`. Both send through `stream`, the one request
+//! loop, in which an `exchange` is one request and its reply. What it reads goes into
+//! `thread_stats`.
 
 pub(crate) mod attempt;
-mod book;
+mod class_stats;
 pub(crate) mod clock;
+mod closed_loop;
 mod exchange;
 pub(crate) mod feed;
-mod flight;
-mod ledger;
+mod lag_monitor;
+mod open_loop;
+mod open_request;
 mod pool;
-mod pulse;
-mod rest;
+mod reporter;
 mod sample;
-mod schedule;
-mod slot;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod thread_stats;
+mod wake_batching;
 mod worker;

@@ -5,7 +5,8 @@ use std::time::{Instant, SystemTime};
 use tokenswarm_telemetry::{RequestSpan, RequestTimes};
 use tokio::sync::mpsc;
 
-use crate::wire::reply::Output;
+use crate::prompt::factory::Place;
+use crate::reply::Output;
 
 /// A request's span, and the way off the load thread for its times.
 pub(super) struct Sample {
@@ -29,11 +30,7 @@ impl Sample {
             ended: on_wall(ended),
             input_tokens: output.usage.prompt,
             output_tokens: output.usage.output,
-            failure: output
-                .outcome
-                .as_ref()
-                .and_then(|outcome| outcome.as_ref().err())
-                .map(|failure| failure.cause().name()),
+            failure: output.failure().map(|failure| failure.cause.name().into()),
         };
         let _ = self.ended.send((self.span.clone(), times));
     }
@@ -72,10 +69,13 @@ impl Sampler {
         slot < self.streams
     }
 
-    pub(super) fn choose(&self, slot: u32, ordinal: u64) -> Option<Sample> {
-        let is_chosen = self.follows(slot) && (ordinal == 0 || ordinal.is_power_of_two());
+    pub(super) fn choose(&self, place: Place) -> Option<Sample> {
+        let is_chosen = place.ordinal == 0 || place.ordinal.is_power_of_two();
+        if !self.follows(place.slot) || !is_chosen {
+            return None;
+        }
         Some(Sample {
-            span: is_chosen.then(|| RequestSpan::under(&self.share))??,
+            span: RequestSpan::under(&self.share)?,
             ended: self.ended.clone(),
         })
     }

@@ -1,36 +1,47 @@
-//! The request loop, which closed loops, open loops and replays share: one session's turns, on one connection.
+//! The request loop, which closed loops, open loops and replays share: one session's turns, on one
+//! connection.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokenswarm_common::api::Api;
+use tokenswarm_common::cause::Failure;
 use tokenswarm_common::units::{SECOND, nanos};
-use tokenswarm_proto::v1::{Cause, Failure};
 use tokio::time::sleep_until;
 
-use super::exchange::Exchange;
-use super::flight::Flight;
+use super::exchange::{ConnectionState, Exchange};
+use super::open_request::OpenRequest;
 use super::sample::Sample;
 use super::thread::Thread;
+use crate::http::connection::{Connection, Route};
+use crate::http::failure;
 use crate::prompt::job::Job;
-use crate::wire::connection::{Connection, Route};
-use crate::wire::failure::of_io;
 
 /// Servers close a connection that has been idle for five seconds.
-pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(3);
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
 
 /// How to reach one replica.
 pub(super) struct Destination {
     pub(super) replica: u32,
+    pub(super) api: Api,
     pub(super) route: Route,
     /// A connection older than this isn't used for a second request.
     pub(super) max_age: Duration,
 }
 
-pub(super) struct Open {
+/// A connection between two requests.
+pub(super) struct KeptConnection {
     connection: Connection,
     opened: Instant,
-    pub(super) idle_since: Instant,
+    idle_since: Instant,
+}
+
+impl KeptConnection {
+    /// Whether the server may have closed it, this long from now.
+    pub(super) fn is_stale_in(&self, time: Duration) -> bool {
+        self.idle_since.elapsed() + time >= IDLE_LIMIT
+    }
 }
 
 pub(super) struct Stream {
@@ -38,7 +49,8 @@ pub(super) struct Stream {
     destination: Arc<Destination>,
     /// Chooses among the addresses of the replica's name.
     number: u32,
-    pub(super) open: Option<Open>,
+    pub(super) kept: Option<KeptConnection>,
+    /// It has had a token.
     is_served: bool,
     /// When the last request ended, moved on by any time spent connecting.
     pub(super) free_since: Option<u64>,
@@ -50,149 +62,167 @@ impl Stream {
             thread,
             destination,
             number,
-            open: None,
+            kept: None,
             is_served: false,
             free_since: None,
         }
     }
 
-    /// Connects ahead of a request. A failure shows again, and is counted, at that request.
-    pub(super) async fn prepare(&mut self) {
+    /// A failure to connect shows again at the request, and is counted there.
+    pub(super) async fn connect_ahead(&mut self) {
         if self
-            .open
+            .kept
             .as_ref()
-            .is_none_or(|open| open.idle_since.elapsed() + self.thread.lead() >= IDLE_LIMIT)
+            .is_none_or(|kept| kept.is_stale_in(self.thread.lead()))
         {
-            self.open = self.connect().await.ok();
+            self.kept = self.connect().await.ok();
         }
     }
 
-    async fn connect(&mut self) -> Result<Open, Failure> {
+    async fn connect(&mut self) -> Result<KeptConnection, Failure> {
         let began = Instant::now();
-        let connected = Box::pin(self.destination.route.connect(self.number)).await;
-        let connection = connected.map_err(|error| of_io(&error, Cause::Connect, "connecting"))?;
-        let (opened, took) = (Instant::now(), began.elapsed());
+        // Boxed, so that a stream doesn't carry the room for a handshake all its life.
+        let connection = Box::pin(self.destination.route.connect(self.number))
+            .await
+            .map_err(|error| failure::of_connecting(&error))?;
+        let opened = Instant::now();
+        let took = opened - began;
         self.thread.connected(self.destination.replica, took);
         self.free_since = self.free_since.map(|since| since + nanos(took));
-        Ok(Open {
+        Ok(KeptConnection {
             connection,
             opened,
             idle_since: opened,
         })
     }
 
-    /// Sends a session's turns, each after the reply to the last and a pause. False if one didn't complete.
-    pub(super) async fn converse(
+    /// Sends a session's turns, each after the reply to the last and a pause. False if one didn't
+    /// complete.
+    pub(super) async fn send_session(
         &mut self,
         mut job: Job,
         mut planned: Option<u64>,
         mut sample: Option<Sample>,
     ) -> bool {
         let thread = self.thread.clone();
-        let mut _pending = thread.awaits(planned);
+        let mut _pending = thread.hold_open_for(planned);
         loop {
-            let flight = Flight {
+            let request = OpenRequest {
                 replica: self.destination.replica,
                 asked: job.asked,
                 planned,
-                ..Flight::default()
+                ..OpenRequest::default()
             };
-            let Some(reply) = self.request(&job, flight, sample.take().as_ref()).await else {
+            let Some(reply) = self.send(&job, request, sample.take().as_ref()).await else {
                 return false;
             };
             let Some(think_ns) = job.advance(reply) else {
                 return true;
             };
+
             let due = self.free_since.take().unwrap_or_default() + think_ns;
-            planned = planned.map(|_| due);
-            _pending = thread.awaits(planned);
-            sleep_until(
-                thread
-                    .instant(due.saturating_sub(nanos(thread.lead())))
-                    .into(),
-            )
-            .await;
-            self.prepare().await;
+            if planned.is_some() {
+                planned = Some(due);
+            }
+            _pending = thread.hold_open_for(planned);
+            let connect_at = due.saturating_sub(nanos(thread.lead()));
+            sleep_until(thread.instant(connect_at).into()).await;
+            self.connect_ahead().await;
             let connected = thread.now();
             sleep_until(thread.instant(due).into()).await;
             if planned.is_some() {
                 // A connection that wasn't ready in time is no lateness of the agent's.
                 let at = thread.now() - connected.saturating_sub(due);
-                thread.ledger.borrow_mut().take_up(
-                    &Flight {
-                        asked: job.asked,
-                        planned,
-                        ..flight
-                    },
-                    at,
-                );
+                let next = OpenRequest {
+                    asked: job.asked,
+                    planned,
+                    ..request
+                };
+                thread.stats.borrow_mut().take_up(&next, at);
             }
         }
     }
 
-    /// Sends one request and follows it to its end. If it completed, gives as much of the reply as the job needs.
-    async fn request(
+    /// Sends one request and follows it to its end. If it completed, gives as much of the reply as
+    /// the job needs.
+    async fn send(
         &mut self,
         job: &Job,
-        flight: Flight,
+        request: OpenRequest,
         sample: Option<&Sample>,
     ) -> Option<String> {
         let thread = self.thread.clone();
-        let mut kept = self
-            .open
-            .take()
-            .filter(|open| open.idle_since.elapsed() < IDLE_LIMIT);
-        kept.take_if(|open| open.connection.is_closed());
         let mut first_sent = None;
         loop {
-            let was_idle = kept.is_some();
-            let opened = match kept.take() {
-                Some(open) => Ok(open),
+            let idle = self.take_usable_connection();
+            let was_idle = idle.is_some();
+            let connected = match idle {
+                Some(kept) => Ok(kept),
                 None => self.connect().await,
             };
+
             let now = thread.now();
+            let sent = OpenRequest {
+                sent: first_sent.unwrap_or(now),
+                ..request
+            };
             let mut exchange = Exchange::new(
                 &thread,
-                Flight {
-                    sent: first_sent.unwrap_or(now),
-                    ..flight
-                },
-                job.goes_on(),
+                self.destination.api,
+                sent,
+                job.has_next_turn(),
                 sample,
             );
-            let mut open = opened.map_err(|failure| exchange.fail(failure)).ok()?;
+            let mut kept = match connected {
+                Ok(kept) => kept,
+                Err(failure) => {
+                    exchange.fail(failure);
+                    return None;
+                }
+            };
             if let Some(since) = self.free_since.take() {
-                thread.ledger.borrow_mut().count(&flight, now, |counts| {
+                thread.stats.borrow_mut().count(&request, now, |counts| {
                     counts.turnaround_ns += now.saturating_sub(since)
                 });
             }
-            let is_open = exchange
-                .follow(&mut open.connection, &job.request, &mut self.is_served)
+            let state = exchange
+                .follow(&mut kept.connection, &job.request, &mut self.is_served)
                 .await;
-            if was_idle && !is_open && !exchange.has_bytes {
-                // The server closed the connection as the request set out. If that took long it had the request,
-                // and the wait is part of the latency.
-                first_sent = Some(now).filter(|sent| thread.now() - sent > SECOND);
+
+            if was_idle && state == ConnectionState::Closed && !exchange.has_bytes {
+                // The server closed the connection as the request set out. If that took long it had
+                // the request, and the wait is part of the latency.
+                if thread.now() - now > SECOND {
+                    first_sent = Some(now);
+                }
                 thread
-                    .ledger
+                    .stats
                     .borrow_mut()
-                    .count(&flight, now, |counts| counts.reopened += 1);
+                    .count(&request, now, |counts| counts.reopened += 1);
                 exchange.is_void = true;
                 continue;
             }
+
             self.free_since = Some(exchange.last_read);
-            if is_open
-                && exchange.reply.is_reusable()
-                && open.opened.elapsed() < self.destination.max_age
+            if state == ConnectionState::Open
+                && exchange.response.is_reusable()
+                && kept.opened.elapsed() < self.destination.max_age
             {
-                self.open = Some(Open {
-                    idle_since: Instant::now(),
-                    ..open
-                });
+                kept.idle_since = Instant::now();
+                self.kept = Some(kept);
             }
-            let output = &mut exchange.reply.output;
-            return (output.outcome == Some(Ok(())))
+            let output = exchange.response.output_mut();
+            return output
+                .is_complete()
                 .then(|| output.content.take().unwrap_or_default());
         }
+    }
+
+    fn take_usable_connection(&mut self) -> Option<KeptConnection> {
+        let mut kept = self.kept.take()?;
+        if kept.is_stale_in(Duration::ZERO) || kept.connection.is_closed() {
+            return None;
+        }
+        Some(kept)
     }
 }

@@ -1,92 +1,98 @@
 //! The metrics' definitions, on a fake clock.
 
-use tokenswarm_common::histogram::Times;
+use std::time::Duration;
+
+use tokenswarm_common::api::Api;
+use tokenswarm_common::histogram::summary;
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::protocol::{Lengths, Prompts, Recipe, Requests};
 use tokenswarm_common::result::Summary;
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::tally::{AFTER_WINDOW, Merge};
-use tokenswarm_proto::v1::{Counts, Metric, Recipe, Second, Series};
+use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Merge, Second, Series};
 
-use super::flight::Flight;
-use super::ledger::{Ledger, Read};
-use crate::wire::reply::Reply;
+use super::open_request::OpenRequest;
+use super::thread_stats::{Read, ThreadStats};
+use crate::reply::Response;
 
 const MS: u64 = 1_000_000;
 const DONE: &str = "[DONE]";
 
-/// Requests against one ledger. Times are milliseconds.
-struct Books {
-    ledger: Ledger,
+/// Requests against one thread's statistics. Times are milliseconds.
+struct Script {
+    stats: ThreadStats,
     lag: u64,
     planned: Option<u64>,
 }
 
-impl Books {
+impl Script {
     fn new(window: std::ops::Range<u64>) -> Self {
         Self::under(window, "error_rate<1%")
     }
 
     fn under(window: std::ops::Range<u64>, slo: &str) -> Self {
-        let mut ledger = Ledger::new(&Recipe {
+        let mut stats = ThreadStats::new(&Recipe {
             limits: Slo::parse(slo).unwrap().limits(),
-            ..Recipe::default()
+            ..Recipe::new(
+                Requests::Fixed(Lengths::default()),
+                Prompts::default(),
+                Duration::MAX,
+            )
         });
-        ledger.window = window.start * MS..window.end * MS;
+        stats.window = window.start * MS..window.end * MS;
         Self {
-            ledger,
+            stats,
             lag: 0,
             planned: None,
         }
     }
 
-    /// Events with the same time come in one read. A request without an ending is cut at the window's end.
+    /// Events with the same time come in one read. A request without an ending is cut at the
+    /// window's end.
     fn request(&mut self, sent: u64, events: impl IntoIterator<Item = (u64, String)>) {
-        let (mut flight, mut reply) = (
-            Flight {
-                sent: sent * MS,
-                planned: self.planned.map(|at| at * MS),
-                ..Flight::default()
-            },
-            Reply::new(4096),
-        );
+        let mut request = OpenRequest {
+            sent: sent * MS,
+            planned: self.planned.map(|at| at * MS),
+            ..OpenRequest::default()
+        };
+        let mut reply = Response::new(Api::Chat, 4096);
         reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
         let events: Vec<_> = events.into_iter().collect();
         for read in events.chunk_by(|a, b| a.0 == b.0) {
-            let (at, text) = (
-                read[0].0 * MS,
-                read.iter()
-                    .map(|event| format!("data: {}\n\n", event.1))
-                    .collect::<String>(),
-            );
+            let at = read[0].0 * MS;
+            let text = read
+                .iter()
+                .map(|event| format!("data: {}\n\n", event.1))
+                .collect::<String>();
             let batch = reply.feed(text.as_bytes(), at);
             if batch.chunks > 0 {
-                self.ledger.read(
-                    &mut flight,
+                self.stats.read(
+                    &mut request,
                     &Read {
                         batch,
                         at,
-                        is_counted: reply.output.is_counted,
+                        is_counted: reply.output().is_counted,
                         is_stamped: true,
                         lag: self.lag * MS,
                     },
                 );
             }
         }
-        let end = if reply.output.outcome.is_some() {
+        let end = if reply.output().outcome.is_some() {
             events.last().unwrap().0 * MS
         } else if self.planned.is_some() {
-            self.ledger.give_up_at(&flight)
+            self.stats.give_up_at(&request)
         } else {
-            self.ledger.window.end
+            self.stats.window.end
         };
-        self.ledger.close(&flight, &reply.output, end);
+        self.stats.close(&request, reply.output(), end);
     }
 
     fn close(mut self) -> Closed {
-        let series = self.ledger.take().series.remove(&0).unwrap();
+        let series = self.stats.take().series.remove(&0).unwrap();
         let window = Second::total(
             series
                 .seconds
-                .range((self.ledger.window.start / MS / 1000) as u32..AFTER_WINDOW)
+                .range((self.stats.window.start / MS / 1000) as u32..AFTER_WINDOW)
                 .map(|(_, second)| second),
         );
         Closed {
@@ -105,7 +111,7 @@ struct Closed {
 
 impl Closed {
     fn times(&self, metric: Metric) -> Option<Summary> {
-        Times::from(self.series.histograms.get(&metric.into())?).summary()
+        summary(&self.series, metric)
     }
 
     fn range(&self, metric: Metric) -> (u64, f64, f64) {
@@ -137,8 +143,8 @@ fn chunks(first: u64, gap: u64, count: u64, size: u64) -> impl Iterator<Item = (
 
 #[test]
 fn role_chunk_does_not_stop_the_ttft_clock() {
-    let mut books = Books::new(0..10_000);
-    books.request(
+    let mut script = Script::new(0..10_000);
+    script.request(
         0,
         [
             delta(10, "role"),
@@ -147,7 +153,7 @@ fn role_chunk_does_not_stop_the_ttft_clock() {
             (530, DONE.into()),
         ],
     );
-    let closed = books.close();
+    let closed = script.close();
     assert_eq!(closed.range(Metric::Ttft), (1, 500.0, 500.0));
     assert_eq!(closed.range(Metric::ChunkGap), (1, 20.0, 20.0));
     assert_eq!(closed.range(Metric::Latency), (1, 520.0, 520.0));
@@ -155,9 +161,9 @@ fn role_chunk_does_not_stop_the_ttft_clock() {
 
 #[test]
 fn reasoning_stops_the_ttft_clock_but_not_the_first_answers() {
-    let mut books = Books::new(0..10_000);
+    let mut script = Script::new(0..10_000);
     for field in ["reasoning", "reasoning_content"] {
-        books.request(
+        script.request(
             0,
             (100..2100)
                 .step_by(100)
@@ -165,8 +171,8 @@ fn reasoning_stops_the_ttft_clock_but_not_the_first_answers() {
                 .chain([delta(2100, "content"), (2100, DONE.into())]),
         );
     }
-    books.request(0, [delta(100, "reasoning"), (200, DONE.into())]);
-    let closed = books.close();
+    script.request(0, [delta(100, "reasoning"), (200, DONE.into())]);
+    let closed = script.close();
     assert_eq!(
         (
             closed.range(Metric::Ttft),
@@ -182,9 +188,9 @@ fn reasoning_stops_the_ttft_clock_but_not_the_first_answers() {
 
 #[test]
 fn four_tokens_every_40_ms_are_100_a_second() {
-    let mut books = Books::new(0..4000);
-    books.request(0, chunks(20, 40, 200, 4));
-    let closed = books.close();
+    let mut script = Script::new(0..4000);
+    script.request(0, chunks(20, 40, 200, 4));
+    let closed = script.close();
     assert!(
         closed
             .series
@@ -201,8 +207,8 @@ fn four_tokens_every_40_ms_are_100_a_second() {
 #[test]
 fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
     for has_usage in [true, false] {
-        let mut books = Books::new(0..10_000);
-        books.request(
+        let mut script = Script::new(0..10_000);
+        script.request(
             0,
             chunks(20, 20, 100, 1)
                 .map(|event| {
@@ -214,7 +220,7 @@ fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
                 })
                 .chain([(2000, DONE.into())]),
         );
-        let closed = books.close();
+        let closed = script.close();
         assert_eq!(
             (
                 closed.window.tokens + closed.window.uncounted_chunks,
@@ -227,7 +233,7 @@ fn a_hundred_chunks_at_20_ms_are_the_same_with_and_without_usage() {
 
 #[test]
 fn usage_at_the_end_settles_what_a_chunk_held() {
-    let mut books = Books::new(0..10_000);
+    let mut script = Script::new(0..10_000);
     let ending = [
         (
             400,
@@ -235,13 +241,13 @@ fn usage_at_the_end_settles_what_a_chunk_held() {
         ),
         (400, DONE.into()),
     ];
-    books.request(
+    script.request(
         0,
         (1..=10)
             .map(|index| delta(index * 40, "content"))
             .chain(ending),
     );
-    let closed = books.close();
+    let closed = script.close();
     assert_eq!(
         (
             closed.counts.settled_chunks,
@@ -254,14 +260,14 @@ fn usage_at_the_end_settles_what_a_chunk_held() {
 
 #[test]
 fn tokens_of_unfinished_requests_count() {
-    let mut books = Books::new(2000..32_000);
+    let mut script = Script::new(2000..32_000);
     for sent in [0, 20_000].repeat(8) {
-        books.request(
+        script.request(
             sent,
             chunks(sent + 10, 20, 1000, 1).chain([(sent + 20_000, DONE.into())]),
         );
     }
-    let closed = books.close();
+    let closed = script.close();
     assert_eq!(
         (
             closed.window.tokens / 30,
@@ -282,16 +288,16 @@ fn tokens_of_unfinished_requests_count() {
 
 #[test]
 fn a_request_that_ended_in_the_warm_up_or_failed_is_in_no_latency() {
-    let mut books = Books::new(1000..5000);
-    books.request(0, chunks(10, 10, 5, 1).chain([(60, DONE.into())]));
-    books.request(
+    let mut script = Script::new(1000..5000);
+    script.request(0, chunks(10, 10, 5, 1).chain([(60, DONE.into())]));
+    script.request(
         1000,
         chunks(1010, 10, 5, 1).chain([
             (1060, r#"{"error":{"message":"the engine died"}}"#.into()),
             (1060, DONE.into()),
         ]),
     );
-    let closed = books.close();
+    let closed = script.close();
     assert_eq!(
         (
             closed.counts.completed,
@@ -313,25 +319,25 @@ fn a_request_that_ended_in_the_warm_up_or_failed_is_in_no_latency() {
 #[test]
 fn chunks_that_share_a_read_are_late_only_if_the_thread_was() {
     for (lag, late, bunched) in [(70, 4, 0), (1, 0, 3)] {
-        let mut books = Books {
+        let mut script = Script {
             lag,
-            ..Books::new(0..1000)
+            ..Script::new(0..1000)
         };
-        books.request(
+        script.request(
             0,
             [20, 40, 120, 120, 120, 120].map(|at| delta(at, "content")),
         );
-        let counts = books.close().counts;
+        let counts = script.close().counts;
         assert_eq!((counts.late_chunks, counts.bunched_chunks), (late, bunched));
     }
 }
 
 #[test]
 fn silence_is_a_stall_but_a_slow_stream_is_not() {
-    let mut books = Books::new(0..10_000);
-    books.request(0, chunks(2000, 2000, 4, 1));
-    books.request(0, chunks(20, 20, 50, 1));
-    let closed = books.close();
+    let mut script = Script::new(0..10_000);
+    script.request(0, chunks(2000, 2000, 4, 1));
+    script.request(0, chunks(20, 20, 50, 1));
+    let closed = script.close();
     assert_eq!(
         (closed.window.stalled_ns / MS, closed.counts.silent),
         (9000, 1)
@@ -340,30 +346,30 @@ fn silence_is_a_stall_but_a_slow_stream_is_not() {
 
 #[test]
 fn reasoning_that_is_counted_but_never_sent_does_not_shorten_the_time_between_tokens() {
-    let mut books = Books::new(0..10_000);
+    let mut script = Script::new(0..10_000);
     let usage = r#"{"choices":[],"usage":{"completion_tokens":110,"completion_tokens_details":{"reasoning_tokens":100}}}"#;
-    books.request(
+    script.request(
         0,
         (0..10)
             .map(|index| delta(2000 + index * 20, "content"))
             .chain([(2180, usage.into()), (2180, DONE.into())]),
     );
     // The second is cut by the window's end, and so never has a usage of its own.
-    books.request(0, (0..10).map(|index| delta(9700 + index * 20, "content")));
-    assert_eq!(books.close().range(Metric::Tpot), (2, 20.0, 20.0));
+    script.request(0, (0..10).map(|index| delta(9700 + index * 20, "content")));
+    assert_eq!(script.close().range(Metric::Tpot), (2, 20.0, 20.0));
 }
 
 #[test]
 fn an_open_loop_counts_what_was_planned_in_the_window_and_from_when_it_was_planned() {
-    let mut books = Books::new(1000..2000);
+    let mut script = Script::new(1000..2000);
     for (planned, sent) in [(900, 1000), (1900, 2400), (2000, 2000)] {
-        books.planned = Some(planned);
-        books.request(
+        script.planned = Some(planned);
+        script.request(
             sent,
             chunks(sent + 50, 100, 3, 1).chain([(sent + 250, DONE.into())]),
         );
     }
-    let closed = books.close();
+    let closed = script.close();
     assert_eq!(
         (
             closed.counts.completed,
@@ -395,24 +401,24 @@ fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
             closed.counts.slo_missed,
         )
     };
-    let mut books = Books::under(0..10_000, "ttft.p95<1s,tpot.p95<50ms");
-    books.request(0, chunks(100, 20, 5, 1).chain([(200, DONE.into())]));
-    books.request(0, chunks(100, 60, 5, 1).chain([(400, DONE.into())]));
-    books.request(
+    let mut script = Script::under(0..10_000, "ttft.p95<1s,tpot.p95<50ms");
+    script.request(0, chunks(100, 20, 5, 1).chain([(200, DONE.into())]));
+    script.request(0, chunks(100, 60, 5, 1).chain([(400, DONE.into())]));
+    script.request(
         0,
         chunks(100, 20, 5, 1).chain([(200, r#"{"error":"no"}"#.into())]),
     );
-    books.request(8000, []);
-    books.request(9500, []);
-    assert_eq!(standing(books.close()), (vec![(2, 2), (1, 2)], 1, 3));
+    script.request(8000, []);
+    script.request(9500, []);
+    assert_eq!(standing(script.close()), (vec![(2, 2), (1, 2)], 1, 3));
 
-    let mut books = Books {
+    let mut script = Script {
         planned: Some(9500),
-        ..Books::under(0..10_000, "tpot.p95<50ms")
+        ..Script::under(0..10_000, "tpot.p95<50ms")
     };
-    books.request(9500, []);
+    script.request(9500, []);
     assert_eq!(
-        standing(books.close()),
+        standing(script.close()),
         (vec![(0, 1)], 0, 1),
         "it was never served"
     );
@@ -420,9 +426,9 @@ fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
 
 #[test]
 fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
-    let mut books = Books::under(0..1000, "chunk_gap.p50<100ms");
+    let mut script = Script::under(0..1000, "chunk_gap.p50<100ms");
     for last in [130, 300] {
-        books.request(
+        script.request(
             0,
             [20, 40, last]
                 .map(|at| delta(at, "content"))
@@ -430,19 +436,18 @@ fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
                 .chain([(last, DONE.into())]),
         );
     }
-    books.request(0, [delta(20, "content")]);
-    let counts = books.close().counts;
+    script.request(0, [delta(20, "content")]);
+    let counts = script.close().counts;
     assert_eq!((counts.slo_met, counts.slo_missed), (1, 2));
 }
 
-/// From the bytes of a read to the books, by the short cut and by the full parser. The socket and TLS are left out.
+/// From the bytes of a read to the statistics, by the fast path and by the full parser. The socket
+/// and TLS are left out.
 #[test]
 fn a_chunk_costs_no_allocation() {
-    let (mut ledger, mut flight, mut reply) = (
-        Books::new(0..100_000).ledger,
-        Flight::default(),
-        Reply::new(4096),
-    );
+    let mut stats = Script::new(0..100_000).stats;
+    let mut request = OpenRequest::default();
+    let mut reply = Response::new(Api::Chat, 4096);
     reply.feed(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", 0);
     let framed = |(at, event): (u64, String)| {
         (
@@ -473,8 +478,8 @@ fn a_chunk_costs_no_allocation() {
     let mut take = |reads: &[(u64, String)]| {
         for (at, text) in reads {
             let batch = reply.feed(text.as_bytes(), *at);
-            ledger.read(
-                &mut flight,
+            stats.read(
+                &mut request,
                 &Read {
                     batch,
                     at: *at,
@@ -485,11 +490,11 @@ fn a_chunk_costs_no_allocation() {
             );
         }
     };
-    // The first few make the books and the histogram.
+    // The first few make the counters and the histogram.
     take(&reads[..3]);
     assert_eq!(
         allocation_counter::measure(|| take(&reads[3..])).count_total,
         0
     );
-    assert_eq!(flight.chunks, 1000);
+    assert_eq!(request.chunks, 1000);
 }

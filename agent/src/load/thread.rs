@@ -1,28 +1,27 @@
-//! What the streams of one load thread share: its clock, its books and its read buffer.
+//! What the streams of one load thread share: its clock, its statistics and its read buffer.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tokenswarm_common::protocol::{Recipe, Window};
+use tokenswarm_common::tally::Interval;
 use tokenswarm_common::units::{SECOND, nanos};
-use tokenswarm_proto::v1::{Interval, Recipe, Window};
 use tokio::sync::Semaphore;
 
 use super::clock::Pairing;
-use super::ledger::Ledger;
-use super::pulse::Pulse;
+use super::lag_monitor::LagMonitor;
+use super::thread_stats::{NEVER, ThreadStats};
 
 /// Connections are opened this many at a time, which stays under any server's backlog.
 pub(super) const CONNECTING: usize = 64;
 const SENDS_A_TURN: usize = 32;
-
-/// The part of a recipe that every stream obeys.
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) timeout_ns: u64,
-    last_send_ns: u64,
-    pub(super) deadline_ns: u64,
-}
+const READ_BUFFER: usize = 64 * 1024;
+/// A connection is opened ahead of its request by this many times what the last one took, within
+/// these bounds.
+const LEAD_CONNECTS: u32 = 4;
+const SHORTEST_LEAD: Duration = Duration::from_millis(50);
+const LONGEST_LEAD: Duration = Duration::from_millis(1500);
 
 /// Held for a measured request of an open loop, from when it is planned until it has ended.
 pub(super) struct Pending {
@@ -30,42 +29,45 @@ pub(super) struct Pending {
 }
 
 pub(super) struct Thread {
-    pub(super) limits: Limits,
-    pub(super) ledger: RefCell<Ledger>,
-    pub(super) pulse: RefCell<Pulse>,
+    /// The longest wait for a request's next token.
+    pub(super) timeout_ns: u64,
+    last_send_ns: u64,
+    pub(super) deadline_ns: u64,
+    pub(super) stats: RefCell<ThreadStats>,
+    pub(super) lag_monitor: RefCell<LagMonitor>,
     pub(super) pairing: Cell<Pairing>,
     pub(super) buffer: RefCell<Vec<u8>>,
+    /// Streams that have had a token.
     pub(super) served: Cell<u32>,
     /// Whether the latest chunk had the kernel's stamp.
     pub(super) has_stamps: Cell<bool>,
+    /// These two are an open loop's.
+    pub(super) sessions_begun: Cell<u64>,
+    pub(super) sessions_ended: Cell<u64>,
     sends: Semaphore,
-    /// Begun and ended, in an open loop.
-    pub(super) sessions: Cell<(u64, u64)>,
+    /// Each [`Pending`] holds a reference.
     pending: Rc<()>,
-    /// Of the latest connection.
-    connect_time: Cell<Duration>,
+    latest_connect_time: Cell<Duration>,
     start: Cell<Instant>,
 }
 
 impl Thread {
     pub(super) fn new(recipe: &Recipe) -> Self {
-        let or_never = |limit| if limit == 0 { u64::MAX } else { limit };
         Self {
-            limits: Limits {
-                timeout_ns: recipe.timeout_ns,
-                last_send_ns: or_never(recipe.last_send_ns),
-                deadline_ns: or_never(recipe.deadline_ns),
-            },
-            ledger: RefCell::new(Ledger::new(recipe)),
-            sessions: Cell::default(),
-            pending: Rc::default(),
-            connect_time: Cell::default(),
-            pulse: RefCell::default(),
+            timeout_ns: nanos(recipe.timeout),
+            last_send_ns: recipe.last_send.map_or(NEVER, nanos),
+            deadline_ns: recipe.deadline.map_or(NEVER, nanos),
+            stats: RefCell::new(ThreadStats::new(recipe)),
+            lag_monitor: RefCell::default(),
             pairing: Cell::new(Pairing::now()),
-            buffer: RefCell::new(vec![0; 64 * 1024]),
+            buffer: RefCell::new(vec![0; READ_BUFFER]),
             served: Cell::new(0),
             has_stamps: Cell::new(false),
+            sessions_begun: Cell::new(0),
+            sessions_ended: Cell::new(0),
             sends: Semaphore::new(SENDS_A_TURN),
+            pending: Rc::default(),
+            latest_connect_time: Cell::default(),
             start: Cell::new(Instant::now()),
         }
     }
@@ -86,64 +88,66 @@ impl Thread {
         self.start.get() + Duration::from_nanos(since_start)
     }
 
-    /// Streams that began together end together. Their next requests go out a few at a time, with the sockets read in
-    /// between, or the first one's tokens would wait for the last one's send.
+    /// This is where the agent learns when the warm-up ends.
+    pub(super) fn set_window(&self, window: Window) {
+        let start = u64::from(window.start_s) * SECOND;
+        let end = window
+            .length
+            .map_or(NEVER, |length| start.saturating_add(nanos(length)));
+        self.stats.borrow_mut().window = start..end;
+    }
+
+    pub(super) fn window_end(&self) -> u64 {
+        self.stats.borrow().window.end
+    }
+
+    /// Streams that began together end together. Their next requests go out a few at a time, with
+    /// the sockets read in between, or the first one's tokens would wait for the last one's send.
     pub(super) async fn take_turn(&self) {
         let _permit = self.sends.acquire().await;
         tokio::task::yield_now().await;
     }
 
+    /// Whether a closed loop's stream may begin its session number `ordinal`.
     pub(super) fn may_send(&self, ordinal: u64) -> bool {
         let now = self.now();
-        now < self.ledger.borrow().window.end && (ordinal == 0 || now < self.limits.last_send_ns)
+        now < self.window_end() && (ordinal == 0 || now < self.last_send_ns)
     }
 
-    pub(super) fn awaits(&self, planned: Option<u64>) -> Option<Pending> {
-        planned
-            .filter(|at| self.ledger.borrow().window.contains(at))
-            .map(|_| Pending {
-                _count: self.pending.clone(),
-            })
+    /// Keeps an open loop going for a request that is planned in the window.
+    pub(super) fn hold_open_for(&self, planned: Option<u64>) -> Option<Pending> {
+        let is_measured = self.stats.borrow().window.contains(&planned?);
+        is_measured.then(|| Pending {
+            _count: self.pending.clone(),
+        })
     }
 
-    pub(super) fn awaits_none(&self) -> bool {
-        Rc::strong_count(&self.pending) == 1
+    pub(super) fn has_pending(&self) -> bool {
+        Rc::strong_count(&self.pending) > 1
     }
 
     pub(super) fn connected(&self, replica: u32, took: Duration) {
-        self.connect_time.set(took);
-        self.ledger.borrow_mut().connected(replica, nanos(took));
+        self.latest_connect_time.set(took);
+        self.stats.borrow_mut().connected(replica, nanos(took));
     }
 
-    /// How long before a planned send its connection is seen to.
+    /// How long before a planned send its connection is opened.
     pub(super) fn lead(&self) -> Duration {
-        (self.connect_time.get() * 4).clamp(Duration::from_millis(50), Duration::from_millis(1500))
+        (self.latest_connect_time.get() * LEAD_CONNECTS).clamp(SHORTEST_LEAD, LONGEST_LEAD)
     }
 
-    pub(super) fn report(&self, last: bool) -> Interval {
-        let (now, mut ledger) = (self.now(), self.ledger.borrow_mut());
-        let health = self
-            .pulse
-            .borrow_mut()
-            .take(now, now > ledger.window.start.saturating_add(SECOND / 2));
-        let (sessions_begun, sessions_ended) = self.sessions.get();
+    /// All that was measured since the last report.
+    pub(super) fn report(&self) -> Interval {
+        let now = self.now();
+        let mut stats = self.stats.borrow_mut();
+        // A report covers a second, so the one made as the window opens is all warm-up.
+        let is_in_window = now > stats.window.start.saturating_add(SECOND / 2);
         Interval {
-            last,
-            health: Some(health),
+            health: Some(self.lag_monitor.borrow_mut().take(now, is_in_window)),
             slots_served: self.served.get(),
-            sessions_begun,
-            sessions_ended,
-            ..ledger.take()
+            sessions_begun: self.sessions_begun.get(),
+            sessions_ended: self.sessions_ended.get(),
+            ..stats.take()
         }
-    }
-
-    pub(super) fn obey(&self, window: Window) {
-        let start = u64::from(window.start_s) * SECOND;
-        let end = if window.length_ns == 0 {
-            u64::MAX
-        } else {
-            start.saturating_add(window.length_ns)
-        };
-        self.ledger.borrow_mut().window = start..end;
     }
 }

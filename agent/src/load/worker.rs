@@ -1,23 +1,29 @@
-//! A load thread's life, on a runtime of its own: connect, start with the others, report each second.
+//! A load thread's life, on a runtime of its own: connect, start with the others, report each
+//! second.
 
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
+use tokenswarm_common::protocol::{Recipe, Window};
+use tokenswarm_common::tally::Interval;
 use tokenswarm_common::units::SECOND;
-use tokenswarm_proto::v1::{Interval, Recipe, Window};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::clock::Pairing;
-use super::rest;
-use super::schedule::{Pacer, Schedule};
-use super::slot::Slot;
+use super::closed_loop::Slot;
+use super::open_loop::{Pacer, Schedule};
 use super::stream::Stream;
 use super::thread::{CONNECTING, Thread};
+use super::thread_stats::NEVER;
+use super::wake_batching;
 use crate::os::Timer;
+
+/// Streams that haven't connected by then try again at their first request.
+const CONNECTING_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What the coordinator has said so far. A thread also stops when the sender is gone.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +39,8 @@ pub(super) enum Share {
     Open(Schedule),
 }
 
-/// Runs the share on the calling thread. The first report says that it is ready; then one comes each second.
+/// Runs the share on the calling thread. The first report says that it is ready; then one comes
+/// each second.
 pub(super) fn run(
     share: Share,
     recipe: &Recipe,
@@ -41,13 +48,72 @@ pub(super) fn run(
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .on_thread_park(rest::finish_turn)
+        .on_thread_park(wake_batching::finish_turn)
         .enable_all()
         .build()?;
     let thread = Rc::new(Thread::new(recipe));
     LocalSet::new().block_on(&runtime, work(&thread, share, orders, reports))?;
-    let _ = reports.send(thread.report(true));
+    let _ = reports.send(Interval {
+        last: true,
+        ..thread.report()
+    });
     Ok(())
+}
+
+/// A share, with its connections.
+enum Load {
+    Closed(Vec<(Slot, Stream)>),
+    Open(Pacer),
+}
+
+impl Load {
+    fn new(thread: &Rc<Thread>, share: Share) -> io::Result<Self> {
+        match share {
+            Share::Open(schedule) => Pacer::new(thread.clone(), schedule).map(Self::Open),
+            Share::Closed(slots) => {
+                let with_stream = |slot: Slot| {
+                    let stream = Stream::new(thread.clone(), slot.destination.clone(), slot.number);
+                    (slot, stream)
+                };
+                Ok(Self::Closed(slots.into_iter().map(with_stream).collect()))
+            }
+        }
+    }
+
+    async fn connect(&mut self) {
+        match self {
+            Self::Open(pacer) => pacer.connect().await,
+            Self::Closed(slots) => {
+                let streams =
+                    futures_util::stream::iter(slots.iter_mut().map(|(_, stream)| stream));
+                streams
+                    .for_each_concurrent(CONNECTING, Stream::connect_ahead)
+                    .await;
+            }
+        }
+    }
+
+    fn closed_streams(&self) -> usize {
+        match self {
+            Self::Closed(slots) => slots.len(),
+            Self::Open(_) => 0,
+        }
+    }
+
+    fn start(self) -> JoinSet<io::Result<()>> {
+        let mut tasks = JoinSet::new();
+        match self {
+            Self::Open(pacer) => {
+                tasks.spawn_local(pacer.run());
+            }
+            Self::Closed(slots) => {
+                for (slot, stream) in slots {
+                    tasks.spawn_local(slot.run(stream).map(Ok));
+                }
+            }
+        }
+        tasks
+    }
 }
 
 async fn work(
@@ -57,26 +123,13 @@ async fn work(
     reports: &mpsc::UnboundedSender<Interval>,
 ) -> io::Result<()> {
     let timer = Timer::new()?;
-    let (slots, mut pacer) = match share {
-        Share::Closed(slots) => (slots, None),
-        Share::Open(schedule) => (Vec::new(), Some(Pacer::new(thread.clone(), schedule)?)),
-    };
-    let mut streams: Vec<_> = slots
-        .iter()
-        .map(|slot| Stream::new(thread.clone(), slot.destination.clone(), slot.number))
-        .collect();
-    let connecting = async {
-        futures_util::stream::iter(&mut streams)
-            .for_each_concurrent(CONNECTING, Stream::prepare)
-            .await;
-        if let Some(pacer) = &mut pacer {
-            pacer.prepare().await;
-        }
-    };
+    let mut load = Load::new(thread, share)?;
     tokio::select! {
-        _ = timeout(Duration::from_secs(20), connecting) => drop(reports.send(Interval::default())),
+        _ = timeout(CONNECTING_PATIENCE, load.connect()) => {}
         _ = orders.wait_for(|orders| orders.is_cancelled) => return Ok(()),
     }
+    let _ = reports.send(Interval::default());
+
     let told = orders
         .wait_for(|orders| orders.start.is_some() || orders.is_cancelled)
         .await
@@ -90,60 +143,72 @@ async fn work(
         return Ok(());
     };
     thread.start_at(start);
-    window.inspect(|window| thread.obey(*window));
-    thread.pulse.borrow_mut().take(0, false);
+    if let Some(window) = window {
+        thread.set_window(window);
+    }
+    // The wait for a core counts from here.
+    thread.lag_monitor.borrow_mut().take(0, false);
     timer.sleep_until(start).await?;
 
-    let pulse = tokio::task::spawn_local(beat(thread.clone(), timer, slots.len()));
-    let mut tasks = JoinSet::new();
-    for (slot, stream) in slots.into_iter().zip(streams) {
-        tasks.spawn_local(slot.run(stream).map(Ok));
-    }
-    // An open loop knows itself when its window's requests have ended.
-    let is_open = pacer.map(|pacer| tasks.spawn_local(pacer.run())).is_some();
+    let is_open = matches!(load, Load::Open(_));
+    let monitor =
+        tokio::task::spawn_local(monitor_lag(thread.clone(), timer, load.closed_streams()));
+    let mut tasks = load.start();
     let mut next_report = SECOND;
     loop {
-        let end = if is_open {
-            u64::MAX
-        } else {
-            thread.ledger.borrow().window.end
-        }
-        .min(thread.limits.deadline_ns);
+        // An open loop knows itself when its window's requests have ended.
+        let end = if is_open { NEVER } else { thread.window_end() };
+        let end = end.min(thread.deadline_ns);
         tokio::select! {
             ended = tasks.join_next() => match ended {
                 Some(ended) => ended??,
                 None => break,
             },
-            changed = orders.changed() => match changed.map(|()| *orders.borrow()) {
-                Ok(Orders { window, is_cancelled: false, .. }) => drop(window.inspect(|window| thread.obey(*window))),
-                _ => break,
-            },
+            changed = orders.changed() => {
+                let told = *orders.borrow();
+                if changed.is_err() || told.is_cancelled {
+                    break;
+                }
+                if let Some(window) = told.window {
+                    thread.set_window(window);
+                }
+            }
             () = sleep_until(thread.instant(next_report.min(end)).into()) => {
-                // Chunks that arrived in time may be unread yet. Two turns of the event loop take them in.
-                sleep(Duration::from_millis(1)).await;
-                sleep(Duration::from_millis(1)).await;
+                read_what_has_arrived().await;
                 if end <= next_report {
                     break;
                 }
                 next_report += SECOND;
-                let _ = reports.send(thread.report(false));
+                let _ = reports.send(thread.report());
             }
         }
     }
     tasks.shutdown().await;
-    if pulse.is_finished() {
-        pulse.await?
+    // It ends only if its timer has failed.
+    if monitor.is_finished() {
+        monitor.await?
     } else {
         Ok(())
     }
 }
 
-async fn beat(thread: Rc<Thread>, timer: Timer, closed_streams: usize) -> io::Result<()> {
+/// Chunks that arrived in time may be unread yet. Two turns of the event loop take them in.
+async fn read_what_has_arrived() {
+    sleep(Duration::from_millis(1)).await;
+    sleep(Duration::from_millis(1)).await;
+}
+
+async fn monitor_lag(thread: Rc<Thread>, timer: Timer, closed_streams: usize) -> io::Result<()> {
     loop {
-        let (now, gap) = (thread.now(), thread.ledger.borrow().typical_gap());
-        let in_window = thread.ledger.borrow().window.contains(&now);
-        let due = thread.pulse.borrow_mut().beat(now, gap, in_window);
-        rest::allow(rest::suits(closed_streams, thread.has_stamps.get(), gap));
+        let now = thread.now();
+        let gap = thread.stats.borrow().typical_gap();
+        let is_in_window = thread.stats.borrow().window.contains(&now);
+        let due = thread.lag_monitor.borrow_mut().beat(now, gap, is_in_window);
+        wake_batching::allow(wake_batching::suits(
+            closed_streams,
+            thread.has_stamps.get(),
+            gap,
+        ));
         thread.pairing.set(Pairing::now());
         timer.sleep_until(thread.instant(due)).await?;
     }

@@ -10,7 +10,8 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::TcpStream;
 
-/// Where the kernel refuses, as some sandboxes do, reads come without stamps and are counted as such.
+/// Where the kernel refuses, as some sandboxes do, reads come without stamps and are counted as
+/// such.
 pub(crate) fn stamp_arrivals(stream: &TcpStream) {
     let _ = setsockopt(stream, sockopt::ReceiveTimestampns, &true);
 }
@@ -23,7 +24,8 @@ pub(crate) fn receive(
     #[repr(align(8))]
     struct Control([u8; 64]);
 
-    let (mut control, mut pieces) = (Control([0; 64]), [IoSliceMut::new(space)]);
+    let mut control = Control([0; 64]);
+    let mut pieces = [IoSliceMut::new(space)];
     let message = recvmsg::<()>(
         stream.as_raw_fd(),
         &mut pieces,
@@ -41,8 +43,8 @@ pub(crate) fn receive(
     Ok((message.bytes, stamp))
 }
 
-/// A timerfd. Unlike tokio's timers it isn't rounded to a millisecond, and it queues with the sockets, so its
-/// lateness is theirs.
+/// A timerfd. Unlike tokio's timers it isn't rounded to a millisecond, and it queues with the
+/// sockets, so its lateness is theirs.
 pub(crate) struct Timer(AsyncFd<Fd>);
 
 struct Fd(TimerFd);

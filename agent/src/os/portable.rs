@@ -39,7 +39,8 @@ mod tests {
     #[tokio::test]
     async fn a_read_never_blocks_and_claims_no_stamp() -> io::Result<()> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (stream, mut space) = (TcpStream::connect(listener.local_addr()?).await?, [0; 8]);
+        let stream = TcpStream::connect(listener.local_addr()?).await?;
+        let mut space = [0; 8];
         let (mut server, _) = listener.accept().await?;
         stamp_arrivals(&stream);
         assert_eq!(

@@ -1,62 +1,72 @@
 //! Reads GPUs, from DCGM exporters or from `nvidia-smi`.
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
+use std::io;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use tokenswarm_common::protocol::Problem;
+use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::text::one_line;
-use tokenswarm_proto::v1::{Gpu, Problem, ProblemKind};
 
 use super::scrape;
 use crate::client::Probe;
-use crate::prometheus::Page;
-use crate::target::problem;
+use crate::engine::prometheus::Page;
 
 const QUERY: &str =
     "--query-gpu=uuid,index,utilization.gpu,memory.used,memory.total,power.draw,name";
+const NVIDIA_SMI_PATIENCE: Duration = Duration::from_secs(10);
+/// DCGM's mark for a missing value is a huge number.
+const REAL_VALUES: std::ops::Range<f64> = 0.0..1e9;
+const LONGEST_NAME: usize = 100;
 
 pub(crate) async fn from_exporters(probe: &Probe) -> Result<Vec<Gpu>, Problem> {
-    let pages = scrape::pages(probe)
-        .await?
-        .into_iter()
-        .map(|(url, answer)| {
-            let gpus = of_page(&Page::parse(&String::from_utf8_lossy(&answer.body)), &url);
-            let lacking = || {
-                problem(
-                    ProblemKind::Input,
-                    format!("{url} has no DCGM metrics (HTTP {})", answer.status),
-                )
-            };
-            Some(gpus)
-                .filter(|gpus| !gpus.is_empty())
-                .ok_or_else(lacking)
-        });
-    Ok(pages.collect::<Result<Vec<_>, _>>()?.concat())
+    let mut all = Vec::new();
+    for (url, answer) in scrape::pages(probe).await? {
+        let gpus = of_page(&Page::parse(&String::from_utf8_lossy(&answer.body)), &url);
+        if gpus.is_empty() {
+            return Err(Problem::input(format!(
+                "{url} has no DCGM metrics (HTTP {})",
+                answer.status
+            )));
+        }
+        all.extend(gpus);
+    }
+    Ok(all)
+}
+
+/// A whole GPU, or one of its MIG instances. Those each repeat the GPU's power, and have their own
+/// memory.
+#[derive(Default)]
+struct Instance {
+    busy_percent: Option<f64>,
+    watts: Option<f64>,
+    used_mib: Option<f64>,
+    free_mib: Option<f64>,
+    reserved_mib: Option<f64>,
 }
 
 fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
-    // A GPU has a series for each pod that uses it. Its MIG instances each repeat its power, and have their own memory.
-    let mut parts: BTreeMap<_, [Option<f64>; 5]> = BTreeMap::new();
-    let names = [
-        "DCGM_FI_DEV_GPU_UTIL",
-        "DCGM_FI_DEV_POWER_USAGE",
-        "DCGM_FI_DEV_FB_USED",
-        "DCGM_FI_DEV_FB_FREE",
-        "DCGM_FI_DEV_FB_RESERVED",
-    ];
-    for (place, name) in names.into_iter().enumerate() {
-        // DCGM's mark for a missing value is a huge number.
+    // An instance has a series for each pod that uses it, all with one value.
+    let mut instances: BTreeMap<[String; 4], Instance> = BTreeMap::new();
+    let mut read = |name, field: fn(&mut Instance) -> &mut Option<f64>| {
         for sample in page
             .series(name)
-            .filter(|sample| (0.0..1e9).contains(&sample.value))
+            .filter(|sample| REAL_VALUES.contains(&sample.value))
         {
             let key = ["UUID", "gpu", "modelName", "GPU_I_ID"]
-                .map(|label| one_line(sample.label(label).unwrap_or_default(), 100));
-            parts.entry(key).or_default()[place] = Some(sample.value);
+                .map(|label| one_line(sample.label(label).unwrap_or_default(), LONGEST_NAME));
+            *field(instances.entry(key).or_default()) = Some(sample.value);
         }
-    }
+    };
+    read("DCGM_FI_DEV_GPU_UTIL", |part| &mut part.busy_percent);
+    read("DCGM_FI_DEV_POWER_USAGE", |part| &mut part.watts);
+    read("DCGM_FI_DEV_FB_USED", |part| &mut part.used_mib);
+    read("DCGM_FI_DEV_FB_FREE", |part| &mut part.free_mib);
+    read("DCGM_FI_DEV_FB_RESERVED", |part| &mut part.reserved_mib);
+
     let mut gpus: BTreeMap<String, Gpu> = BTreeMap::new();
-    for ([uuid, index, name, _], [busy, watts, used, free, reserved]) in parts {
+    for ([uuid, index, name, _], instance) in instances {
         let uuid = if uuid.is_empty() {
             format!("{url} {index}")
         } else {
@@ -68,70 +78,67 @@ fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
             name,
             ..Gpu::default()
         });
-        let add = |sum: Option<f64>, part: Option<f64>| {
-            sum.into_iter().chain(part).reduce(|sum, part| sum + part)
+        gpu.utilization = gpu
+            .utilization
+            .or(instance.busy_percent.map(|percent| percent / 100.0));
+        gpu.watts = gpu.watts.or(instance.watts);
+        let Some(used) = instance.used_mib else {
+            continue;
         };
-        (gpu.utilization, gpu.watts) = (
-            gpu.utilization.or(busy.map(|percent| percent / 100.0)),
-            gpu.watts.or(watts),
-        );
-        gpu.memory_used_mib = add(gpu.memory_used_mib, used);
-        gpu.memory_total_mib = add(
-            gpu.memory_total_mib,
-            used.zip(free)
-                .map(|(used, free)| used + free + reserved.unwrap_or(0.0)),
-        );
+        *gpu.memory_used_mib.get_or_insert(0.0) += used;
+        if let Some(free) = instance.free_mib {
+            *gpu.memory_total_mib.get_or_insert(0.0) +=
+                used + free + instance.reserved_mib.unwrap_or(0.0);
+        }
     }
     gpus.into_values().collect()
 }
 
 pub(crate) async fn from_nvidia_smi() -> Result<Vec<Gpu>, Problem> {
     let failed = |cause: &str| {
-        problem(
-            ProblemKind::Input,
-            format!("nvidia-smi found no GPU ({})", one_line(cause, 200)),
-        )
+        Problem::input(format!(
+            "nvidia-smi found no GPU ({})",
+            one_line(cause, 200)
+        ))
     };
+    let output = run_nvidia_smi()
+        .await
+        .map_err(|error| failed(&error.to_string()))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let gpus: Vec<_> = text.lines().filter_map(of_line).collect();
+    if gpus.is_empty() {
+        return Err(failed(&format!(
+            "{text} {}",
+            String::from_utf8_lossy(&output.stderr)
+        )));
+    }
+    Ok(gpus)
+}
+
+async fn run_nvidia_smi() -> io::Result<Output> {
     let mut command = tokio::process::Command::new("nvidia-smi");
     command
         .args([QUERY, "--format=csv,noheader,nounits"])
         .env_remove("OPENAI_API_KEY")
         .stdin(Stdio::null())
         .kill_on_drop(true);
-    let output = tokio::time::timeout(Duration::from_secs(10), command.output())
-        .await
-        .map_err(Into::into)
-        .flatten();
-    let output = output.map_err(|error: std::io::Error| failed(&error.to_string()))?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    let gpus: Vec<_> = text.lines().filter_map(of_line).collect();
-    if gpus.is_empty() {
-        Err(failed(&format!(
-            "{text} {}",
-            String::from_utf8_lossy(&output.stderr)
-        )))
-    } else {
-        Ok(gpus)
-    }
+    tokio::time::timeout(NVIDIA_SMI_PATIENCE, command.output()).await?
 }
 
 fn of_line(line: &str) -> Option<Gpu> {
-    let [uuid, index, busy, used, total, watts, name] =
-        line.splitn(7, ',').map(str::trim).collect::<Vec<_>>()[..]
-    else {
+    let fields: Vec<_> = line.splitn(7, ',').map(str::trim).collect();
+    let [uuid, index, busy_percent, used, total, watts, name] = fields[..] else {
         return None;
     };
-    let [busy, memory_used_mib, memory_total_mib, watts] = [busy, used, total, watts]
-        .map(|text| text.parse().ok().filter(|value: &f64| value.is_finite()));
-    let [uuid, index, name] = [uuid, index, name].map(|text| one_line(text, 100));
+    let number = |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite());
     Some(Gpu {
-        uuid,
-        index,
-        name,
-        utilization: busy.map(|percent| percent / 100.0),
-        memory_used_mib,
-        memory_total_mib,
-        watts,
+        uuid: one_line(uuid, LONGEST_NAME),
+        index: one_line(index, LONGEST_NAME),
+        name: one_line(name, LONGEST_NAME),
+        utilization: number(busy_percent).map(|percent| percent / 100.0),
+        memory_used_mib: number(used),
+        memory_total_mib: number(total),
+        watts: number(watts),
     })
 }
 

@@ -1,19 +1,22 @@
 //! Reads a server's metrics, or those of the workers behind it.
 
+use std::net::SocketAddr;
+
 use futures_util::future::try_join_all;
-use tokenswarm_proto::v1::{Problem, ProblemKind, Reading};
+use tokenswarm_common::protocol::Problem;
+use tokenswarm_common::tally::{Reading, sum_readings};
 
 use crate::client::{Answer, Probe};
+use crate::engine::prometheus::Page;
 use crate::engine::{self, Engine};
-use crate::prometheus::Page;
-use crate::target::{self, problem};
-use crate::wire::connection::Route;
+use crate::http::connection::Route;
+use crate::target;
 
 /// One worker's page.
 pub(super) struct Worker {
     pub(super) engine: &'static dyn Engine,
     pub(super) page: Page,
-    pub(super) reading: Reading,
+    reading: Reading,
 }
 
 /// The sum over all workers.
@@ -21,90 +24,74 @@ pub(crate) async fn scrape(probe: &Probe) -> Result<Reading, Problem> {
     Ok(total(&workers(probe).await?))
 }
 
+pub(super) fn total(workers: &[Worker]) -> Reading {
+    let readings: Vec<_> = workers
+        .iter()
+        .map(|worker| worker.reading.clone())
+        .collect();
+    sum_readings(&readings)
+}
+
 /// Every worker, or a problem: a part of the sum would look like the whole.
 pub(super) async fn workers(probe: &Probe) -> Result<Vec<Worker>, Problem> {
-    let read = |(url, answer): (String, Answer)| {
-        worker(&answer, &probe.target.model).ok_or_else(|| {
-            problem(
-                ProblemKind::Input,
-                format!("{url} has no engine's metrics (HTTP {})", answer.status),
-            )
-        })
-    };
-    pages(probe).await?.into_iter().map(read).collect()
+    let mut workers = Vec::new();
+    for (url, answer) in pages(probe).await? {
+        let Some(worker) = read_worker(&answer, probe.model()) else {
+            return Err(Problem::input(format!(
+                "{url} has no engine's metrics (HTTP {})",
+                answer.status
+            )));
+        };
+        workers.push(worker);
+    }
+    Ok(workers)
 }
 
 /// The answer from each address of each URL.
 pub(super) async fn pages(probe: &Probe) -> Result<Vec<(String, Answer)>, Problem> {
     let target = &probe.target;
-    let mut places = Vec::new();
+    let mut fetches = Vec::new();
     for url in &target.metrics_urls {
-        let route = Route::resolve(&target::parse_url(url)?, &target.ca_certificates).await;
-        let route = route.map_err(|error| {
-            problem(
-                ProblemKind::Unreachable,
-                format!("can't look up {url}: {error}"),
-            )
-        })?;
-        places.extend(
-            route
-                .servers()
-                .iter()
-                .map(|address| (url.clone(), Some(*address))),
-        );
-    }
-    if places.is_empty() {
-        places.push((
-            format!(
-                "{}{}",
-                target.url,
-                engine::named(&target.engine).metrics_path()
-            ),
-            None,
-        ));
-    }
-    try_join_all(places.into_iter().map(|(url, address)| async move {
-        let answer = probe
-            .fetch(&url, address)
+        let route = Route::resolve(&target::parse_url(url)?, &target.ca_certificates)
             .await
-            .map_err(|_| problem(ProblemKind::Unreachable, format!("{url} doesn't answer")))?;
-        Ok((url, answer))
-    }))
-    .await
+            .map_err(|error| Problem::unreachable(format!("can't look up {url}: {error}")))?;
+        for address in route.servers() {
+            fetches.push(fetch(probe, url.clone(), Some(*address)));
+        }
+    }
+    if fetches.is_empty() {
+        let url = format!("{}{}", target.url, engine::of(target).metrics_path());
+        fetches.push(fetch(probe, url, None));
+    }
+    try_join_all(fetches).await
 }
 
-fn worker(answer: &Answer, model: &str) -> Option<Worker> {
+async fn fetch(
+    probe: &Probe,
+    url: String,
+    address: Option<SocketAddr>,
+) -> Result<(String, Answer), Problem> {
+    match probe.fetch(&url, address).await {
+        Ok(answer) => Ok((url, answer)),
+        Err(_) => Err(Problem::unreachable(format!("{url} doesn't answer"))),
+    }
+}
+
+fn read_worker(answer: &Answer, model: &str) -> Option<Worker> {
     let page = Page::parse(&String::from_utf8_lossy(&answer.body)).of_model(model);
-    let (engine, reading) = engine::ALL
-        .iter()
-        .find_map(|engine| Some((*engine, engine.read(&page)?)))?;
-    let header = answer
-        .headers
-        .get("process-start-time-unix")
-        .and_then(|value| value.to_str().ok()?.parse().ok());
-    // With several API servers vLLM has no process metrics, but its counters tell when they were made.
+    let (engine, mut reading) = engine::ALL
+        .into_iter()
+        .find_map(|engine| Some((engine, engine.read(&page)?)))?;
+    // With several API servers vLLM has no process metrics, but its counters tell when they were
+    // made.
     let started = page
         .mean("process_start_time_seconds")
         .or(page.mean("vllm_prompt_tokens_created"))
-        .or(header);
-    let reading = Reading {
-        process: started
-            .map(|time: f64| time.to_string())
-            .unwrap_or_default(),
-        ..reading
-    };
+        .or_else(|| answer.header("process-start-time-unix")?.parse().ok());
+    reading.process = started.map(|time| time.to_string()).unwrap_or_default();
     Some(Worker {
         engine,
         page,
         reading,
     })
-}
-
-pub(super) fn total(workers: &[Worker]) -> Reading {
-    tokenswarm_common::tally::sum_readings(
-        &workers
-            .iter()
-            .map(|worker| worker.reading.clone())
-            .collect::<Vec<_>>(),
-    )
 }

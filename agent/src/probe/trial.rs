@@ -2,105 +2,110 @@
 
 use std::time::Duration;
 
-use tokenswarm_proto::v1::{Cause, Extension, Failure, Problem, ProblemKind};
+use tokenswarm_common::cause::{Cause, Failure};
+use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
+use tokenswarm_common::protocol::{Density, Extension, Problem, ProblemKind, Trial};
 
+use crate::api::Ask;
 use crate::client::Probe;
-use crate::prompt::body::{self, Ask};
+use crate::prompt::body;
 use crate::prompt::text::Writer;
-use crate::target::{self, problem};
-use crate::wire::density::Density;
-use crate::wire::reply::{Output, Reply};
+use crate::reply::{Body, Output};
+use crate::target;
 
 /// A first request may have to wait for the model to load or for kernels to compile.
 const PATIENCE: Duration = Duration::from_secs(120);
+const PROMPT_WORDS: usize = 8;
+const SHORT_REPLY: u32 = 16;
+const LONG_REPLY: u32 = 256;
+/// A short reply's first and last chunks are unlike the others, so more tokens a chunk than this
+/// call for a longer one.
+const ABOUT_ONE_TOKEN: f64 = 1.1;
 
-/// Sends one request. A status of 200 comes with the reply's outcome set.
+/// Sends one request, and gives the status and the reply.
 async fn generate(probe: &Probe, words: usize, max_tokens: u32) -> Result<(u16, Output), Problem> {
+    let target = &probe.target;
     let ask = Ask {
         max_tokens,
         force_length: true,
         cache_salt: Some(fastrand::u64(..)),
     };
-    let (before, after) = body::around(&probe.target, ask);
-    let url = target::completions_url(&probe.target)?;
+    let request = body::of_prompt(target, ask, &Writer::sample(words));
+    let url = target::request_url(target)?;
     let answer = probe
-        .send(
-            url.as_str(),
-            Some(before + &Writer::sample(words) + after),
-            None,
-            PATIENCE,
-        )
+        .send(url.as_str(), Some(request), None, PATIENCE)
         .await?;
-    let mut reply = Reply::new(max_tokens);
-    reply.feed(format!("HTTP/1.0 {} \r\n\r\n", answer.status).as_bytes(), 0);
-    reply.feed(&answer.body, 0);
-    reply.close(0);
-    Ok((answer.status, reply.output))
+    Ok((
+        answer.status,
+        Body::read_whole(target.api, max_tokens, answer.status, &answer.body),
+    ))
 }
 
 /// The server's count of a prompt, if its usage tells.
-pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u64> {
-    generate(probe, words, 1).await.ok()?.1.usage.prompt
+pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u32> {
+    let (_, output) = generate(probe, words, 1).await.ok()?;
+    output.usage.prompt?.try_into().ok()
 }
 
-/// Drops extensions until the server takes a request, and returns the tokens that a chunk held, if it said.
-pub(super) async fn settle(
-    probe: &mut Probe,
-    may_be_long: bool,
-) -> Result<Option<Density>, Problem> {
+/// Drops the probe's extensions until the server takes a request. Returns the tokens that a chunk
+/// held, if only the reply's end told.
+pub(super) async fn negotiate(probe: &mut Probe, trial: Trial) -> Result<Option<Density>, Problem> {
+    if trial == Trial::None {
+        return Ok(None);
+    }
     loop {
-        let (status, output) = generate(probe, 8, 16).await?;
-        let Some(Err(failure)) = &output.outcome else {
-            // A short reply's first and last chunks are unlike the others, so several tokens a chunk call for a longer one.
-            return Ok(match tokens_per_chunk(&output) {
-                Some(ratio) if ratio.tokens > 1.1 && may_be_long => generate(probe, 8, 256)
-                    .await
-                    .ok()
-                    .and_then(|(_, longer)| tokens_per_chunk(&longer))
-                    .or(Some(ratio)),
-                ratio => ratio,
-            });
+        let (status, output) = generate(probe, PROMPT_WORDS, SHORT_REPLY).await?;
+        let Some(failure) = output.failure() else {
+            return Ok(best_density(probe, &output, trial).await);
         };
-        let extensions: Vec<_> = probe.target.extensions().collect();
-        match fewer(&extensions, &failure.message).filter(|_| matches!(status, 400 | 422)) {
-            Some(fewer) => probe.target.extensions = fewer.into_iter().map(Into::into).collect(),
-            // A stream that breaks, or a server that is busy, is for the cells to count and to name.
-            None if status == 200 && failure.cause() != Cause::Malformed => return Ok(None),
-            None => return Err(refusal(probe, status, failure)),
+        // A stream that breaks, or a server that is busy, is for the cells to count and to name.
+        if status == 200 && failure.cause != Cause::Malformed {
+            return Ok(None);
+        }
+        match next_to_try(&probe.target.extensions, &failure.message) {
+            Some(extensions) if matches!(status, 400 | 422) => probe.target.extensions = extensions,
+            _ => return Err(refusal(probe, status, failure)),
         }
     }
 }
 
-fn tokens_per_chunk(output: &Output) -> Option<Density> {
-    let tokens = output
-        .usage
-        .output
-        .filter(|_| !output.is_counted && output.outcome == Some(Ok(())))?;
-    Some(Density::of(tokens, output.hidden_tokens(), output.units))
+async fn best_density(probe: &Probe, short_reply: &Output, trial: Trial) -> Option<Density> {
+    let of_short = density(short_reply)?;
+    if of_short.tokens > ABOUT_ONE_TOKEN
+        && trial == Trial::LongIfNeeded
+        && let Ok((_, long_reply)) = generate(probe, PROMPT_WORDS, LONG_REPLY).await
+    {
+        return density(&long_reply).or(Some(of_short));
+    }
+    Some(of_short)
 }
 
-/// What to try after a 400: without the fields that it names, else without all but usage, else without that too.
-fn fewer(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
-    use Extension::{IncludeUsage, MaxCompletionTokens};
-    let is_named = |extension: &Extension| {
-        *extension != MaxCompletionTokens && complaint.contains(&extension.name())
-    };
-    let without = |drop: &dyn Fn(&Extension) -> bool| {
-        Some(
-            extensions
-                .iter()
-                .filter(|extension| !drop(extension))
-                .copied()
-                .collect::<Vec<_>>(),
-        )
-        .filter(|kept| kept.len() < extensions.len())
-    };
-    if complaint.contains("max_completion_tokens") && !extensions.contains(&MaxCompletionTokens) {
+fn density(output: &Output) -> Option<Density> {
+    if output.is_counted || !output.is_complete() {
+        return None;
+    }
+    Some(Density::of(
+        output.usage.output?,
+        output.hidden_tokens(),
+        output.units,
+    ))
+}
+
+/// What to try after a 400: without the fields that it names, else without all but usage, else
+/// without that too.
+fn next_to_try(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
+    if complaint.contains(MaxCompletionTokens.name()) && !extensions.contains(&MaxCompletionTokens)
+    {
         return Some([extensions, &[MaxCompletionTokens]].concat());
     }
-    without(&is_named)
-        .or_else(|| without(&|extension| ![IncludeUsage, MaxCompletionTokens].contains(extension)))
-        .or_else(|| without(&|extension| *extension == IncludeUsage))
+    let without = |is_dropped: &dyn Fn(Extension) -> bool| {
+        let mut kept = extensions.to_vec();
+        kept.retain(|extension| *extension == MaxCompletionTokens || !is_dropped(*extension));
+        (kept.len() < extensions.len()).then_some(kept)
+    };
+    without(&|extension| complaint.contains(extension.name()))
+        .or_else(|| without(&|extension| extension != IncludeUsage))
+        .or_else(|| without(&|_| true))
 }
 
 fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
@@ -111,11 +116,13 @@ fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
         ),
         400 | 422 => (
             ProblemKind::Input,
-            "Check --model and --extra-body; a model without a chat template needs --endpoint completions",
+            "Check --model and --extra-body; a model without a chat template needs --endpoint \
+             completions",
         ),
         429 => (
             ProblemKind::Unreachable,
-            "That is a quota on the key, not the server's capacity. Raise it, or measure behind the gateway",
+            "That is a quota on the key, not the server's capacity. Raise it, or measure behind \
+             the gateway",
         ),
         500.. => (
             ProblemKind::Unreachable,
@@ -123,13 +130,11 @@ fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
         ),
         _ => (ProblemKind::Input, "Check --url, --model and --endpoint"),
     };
+    let url = &probe.target.url;
     let said = target::quote(&probe.target, &failure.message);
-    problem(
+    let said = said.trim_end_matches('.');
+    Problem::new(
         kind,
-        format!(
-            "{} refused a first request: {}. {remedy}.",
-            probe.target.url,
-            said.trim_end_matches('.')
-        ),
+        format!("{url} refused a first request: {said}. {remedy}."),
     )
 }

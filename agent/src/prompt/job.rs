@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::api::Frame;
+
 /// A whole HTTP request, as pieces ready to write.
 pub(crate) type Request = Arc<[Bytes]>;
 
@@ -26,66 +28,69 @@ pub(crate) struct Asked {
 pub(crate) struct Job {
     pub(crate) request: Request,
     pub(crate) asked: Asked,
-    pub(super) rest: Option<Box<Conversation>>,
+    pub(super) conversation: Option<Box<Conversation>>,
 }
+
+/// The head of a session's requests: the lines that all sessions have, and then its own.
+pub(super) type HeadLines = [Bytes; 2];
 
 #[derive(Clone)]
 pub(super) struct Conversation {
-    pub(super) head: [Bytes; 2],
+    pub(super) head: HeadLines,
+    pub(super) frame: Frame,
     pub(super) history: Vec<Bytes>,
-    pub(super) joints: [&'static str; 2],
-    pub(super) after: &'static str,
-    pub(super) turns: VecDeque<FollowUp>,
+    pub(super) follow_ups: VecDeque<FollowUp>,
 }
 
 #[derive(Clone)]
 pub(super) struct FollowUp {
-    pub(super) before: Bytes,
+    pub(super) before_prompt: Bytes,
     pub(super) message: Vec<Bytes>,
     pub(super) asked: Asked,
     pub(super) think_ns: u64,
 }
 
 impl Job {
-    pub(crate) fn goes_on(&self) -> bool {
-        self.rest
+    pub(crate) fn has_next_turn(&self) -> bool {
+        self.conversation
             .as_ref()
-            .is_some_and(|rest| !rest.turns.is_empty())
+            .is_some_and(|conversation| !conversation.follow_ups.is_empty())
     }
 
-    /// Becomes the next turn, given the reply with its JSON escapes, and returns the pause before it.
+    /// Becomes the next turn, given the reply with its JSON escapes, and returns the pause before
+    /// it.
     pub(crate) fn advance(&mut self, reply: String) -> Option<u64> {
-        let rest = self.rest.as_mut()?;
-        let FollowUp {
-            before,
-            message,
-            asked,
-            think_ns,
-        } = rest.turns.pop_front()?;
-        rest.history.extend(
-            [rest.joints[0].into(), reply.into(), rest.joints[1].into()]
-                .into_iter()
-                .chain(message),
-        );
-        (self.request, self.asked) = (join(&rest.head, before, &rest.history, rest.after), asked);
-        Some(think_ns)
+        let Conversation {
+            head,
+            frame,
+            history,
+            follow_ups,
+        } = &mut **self.conversation.as_mut()?;
+        let next = follow_ups.pop_front()?;
+        history.extend([
+            frame.before_reply.into(),
+            reply.into(),
+            frame.after_reply.into(),
+        ]);
+        history.extend(next.message);
+        self.request = assemble(head, next.before_prompt, history, frame.closing);
+        self.asked = next.asked;
+        Some(next.think_ns)
     }
 }
 
-/// `head` lacks only the length.
-pub(super) fn join(
-    head: &[Bytes; 2],
-    before: Bytes,
+pub(super) fn assemble(
+    head: &HeadLines,
+    before_prompt: Bytes,
     prompt: &[Bytes],
-    after: &'static str,
+    closing: &'static str,
 ) -> Request {
-    let length = before.len() + prompt.iter().map(Bytes::len).sum::<usize>() + after.len();
-    let start = [format!("content-length: {length}\r\n\r\n").into(), before];
-    head.iter()
-        .cloned()
-        .chain(start)
-        .chain(prompt.iter().cloned())
-        .chain([after.into()])
-        .filter(|piece| !piece.is_empty())
-        .collect()
+    let length = before_prompt.len() + prompt.iter().map(Bytes::len).sum::<usize>() + closing.len();
+    let mut pieces = head.to_vec();
+    pieces.push(format!("content-length: {length}\r\n\r\n").into());
+    pieces.push(before_prompt);
+    pieces.extend_from_slice(prompt);
+    pieces.push(closing.into());
+    pieces.retain(|piece| !piece.is_empty());
+    pieces.into()
 }

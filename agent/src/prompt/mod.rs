@@ -1,7 +1,10 @@
 //! Makes requests from a recipe.
 
 pub(crate) mod body;
+pub(crate) mod factory;
 mod grammar;
+pub(crate) mod head;
 pub(crate) mod job;
-pub(crate) mod request;
+#[cfg(test)]
+mod tests;
 pub(crate) mod text;

@@ -1,16 +1,17 @@
 //! Prompts of an exact size that differ from each other, without a tokenizer here.
 //!
-//! A prompt of n words is the first n of one endlessly repeated page, with the words of each class shuffled within
-//! each page. Tokenizers split at spaces first, so all prompts of n words have the same number of tokens, and the
-//! server need count only one. Whole pages are shared between prompts, so a long prompt costs little memory.
+//! A prompt of n words is the first n of one endlessly repeated page, with the words of each class
+//! shuffled within each page. Tokenizers split at spaces first, so all prompts of n words have the
+//! same number of tokens, and the server need count only one. Whole pages are shared between
+//! prompts, so a long prompt costs little memory.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use tokenswarm_common::protocol::Calibration;
 use tokenswarm_common::seed::mix;
-use tokenswarm_proto::v1::Calibration;
 
 pub(crate) use super::grammar::PAGE_WORDS;
 use super::grammar::{CLASSES, PAGE, tag};
@@ -18,9 +19,25 @@ use super::grammar::{CLASSES, PAGE, tag};
 const POOL_PAGES: usize = 1024;
 const OPENING: &str = "Log";
 const INSTRUCTION: &str = " Continue this story at great length.";
-
 /// About how many tokens the tag, the instruction and the end of a chat template take.
 pub(crate) const CLOSING_TOKENS: u32 = 18;
+/// Of current tokenizers on this text, for when the server's counts don't tell.
+const USUAL_WORDS_A_TOKEN: f64 = 0.85;
+
+/// A part of a prompt's beginning. Passages of one name have the same text.
+pub(super) struct Passage {
+    pub(super) end_word: usize,
+    pub(super) name: u64,
+}
+
+/// Keeps the draws for each purpose apart, under one seed.
+#[derive(Clone, Copy)]
+enum Purpose {
+    PoolPage,
+    SharedPassage,
+    OwnText,
+    Message,
+}
 
 /// Writes the prompts of one seed. Their text needs no escaping in JSON.
 pub(crate) struct Writer {
@@ -36,31 +53,36 @@ impl Writer {
         }
     }
 
-    /// Each passage of the beginning depends on the seed and its name, up to the word given. The rest depends on `own`.
-    pub(crate) fn prompt(&self, words: usize, beginning: &[(usize, u64)], own: u64) -> Vec<Bytes> {
-        let (mut pieces, mut shared) = (vec![Bytes::from_static(OPENING.as_bytes())], 0);
-        for (end, name) in beginning {
-            let end = (*end).clamp(shared, words);
-            self.passage(
-                shared..end,
-                &mut Rng::with_seed(mix(&[self.seed, 1, *name])),
+    fn rng(&self, purpose: Purpose, name: u64) -> Rng {
+        Rng::with_seed(mix(&[self.seed, purpose as u64, name]))
+    }
+
+    /// The text after the beginning depends on `text_seed`.
+    pub(super) fn prompt(&self, words: usize, beginning: &[Passage], text_seed: u64) -> Vec<Bytes> {
+        let mut pieces = vec![Bytes::from_static(OPENING.as_bytes())];
+        let mut written = 0;
+        for passage in beginning {
+            let end = passage.end_word.clamp(written, words);
+            self.write(
+                written..end,
+                &mut self.rng(Purpose::SharedPassage, passage.name),
                 &mut pieces,
             );
-            shared = end;
+            written = end;
         }
-        let mut rng = Rng::with_seed(mix(&[self.seed, 2, own]));
+        let mut rng = self.rng(Purpose::OwnText, text_seed);
         pieces.push(tag(&mut rng).into());
-        self.passage(shared..words, &mut rng, &mut pieces);
+        self.write(written..words, &mut rng, &mut pieces);
         pieces.push(Bytes::from_static(INSTRUCTION.as_bytes()));
         pieces
     }
 
     /// A later message of a conversation.
-    pub(crate) fn message(&self, words: usize, own: u64) -> Vec<Bytes> {
+    pub(super) fn message(&self, words: usize, text_seed: u64) -> Vec<Bytes> {
         let mut pieces = Vec::new();
-        self.passage(
+        self.write(
             0..words,
-            &mut Rng::with_seed(mix(&[self.seed, 3, own])),
+            &mut self.rng(Purpose::Message, text_seed),
             &mut pieces,
         );
         pieces
@@ -68,81 +90,92 @@ impl Writer {
 
     /// A prompt that shares nothing with any other, in one piece.
     pub(crate) fn sample(words: usize) -> String {
-        String::from_utf8_lossy(&Self::new(fastrand::u64(..)).prompt(words, &[], 0).concat())
-            .into_owned()
+        let pieces = Self::new(fastrand::u64(..)).prompt(words, &[], 0);
+        String::from_utf8_lossy(&pieces.concat()).into_owned()
     }
 
-    fn passage(&self, mut words: Range<usize>, rng: &mut Rng, pieces: &mut Vec<Bytes>) {
-        // An odd stride visits every page of the pool before any twice. A repeat would be a gift to speculation.
-        let (mut page, stride) = (
-            rng.u32(..) as usize % POOL_PAGES,
-            (rng.u32(..) as usize % POOL_PAGES) | 1,
-        );
+    fn write(&self, mut words: Range<usize>, rng: &mut Rng, pieces: &mut Vec<Bytes>) {
+        // An odd stride visits every page of the pool before any twice. A repeat would be a gift to
+        // speculation.
+        let mut page = rng.u32(..) as usize % POOL_PAGES;
+        let stride = (rng.u32(..) as usize % POOL_PAGES) | 1;
         while !words.is_empty() {
             let start = words.start % PAGE_WORDS;
             let length = words.len().min(PAGE_WORDS - start);
-            pieces.push(if length == PAGE_WORDS {
+            if length == PAGE_WORDS {
                 page = (page + stride) % POOL_PAGES;
-                let write = || {
-                    shuffled(
-                        0..PAGE_WORDS,
-                        &mut Rng::with_seed(mix(&[self.seed, 0, page as u64])),
-                    )
-                };
-                self.pool[page].get_or_init(write).clone()
+                pieces.push(self.pool_page(page));
             } else {
-                shuffled(start..start + length, rng)
-            });
+                pieces.push(shuffled(start..start + length, rng));
+            }
             words.start += length;
         }
     }
+
+    fn pool_page(&self, page: usize) -> Bytes {
+        let write = || shuffled(0..PAGE_WORDS, &mut self.rng(Purpose::PoolPage, page as u64));
+        self.pool[page].get_or_init(write).clone()
+    }
 }
 
+/// These words of the page, with those of each class in another order.
 fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
     let words = &PAGE[range];
     let mut bags: [Vec<&str>; CLASSES.len()] = Default::default();
-    words
-        .iter()
-        .filter_map(|word| Some((word.class?, word.text)))
-        .for_each(|(class, text)| bags[class].push(text));
-    let mut draw = |class: usize| {
-        let place = rng.u32(..bags[class].len() as u32);
-        bags[class].swap_remove(place as usize)
-    };
-    let text: String = words
-        .iter()
-        .flat_map(|word| {
-            [
-                " ",
-                word.class.map_or(word.text, &mut draw),
-                word.punctuation,
-            ]
-        })
-        .collect();
+    for word in words {
+        if let Some(class) = word.class {
+            bags[class].push(word.text);
+        }
+    }
+    let mut text = String::new();
+    for word in words {
+        let drawn = match word.class {
+            Some(class) => {
+                let place = rng.u32(..bags[class].len() as u32);
+                bags[class].swap_remove(place as usize)
+            }
+            None => word.text,
+        };
+        text.extend([" ", drawn, word.punctuation]);
+    }
     text.into_bytes().into_boxed_slice().into()
 }
 
-/// The number of words that comes closest to `tokens`: between the counts that are known, or in line with them.
+/// One of the server's counts.
+#[derive(Clone, Copy)]
+struct Count {
+    words: f64,
+    tokens: f64,
+}
+
+/// The number of words that comes closest to `tokens`: between the counts that are known, or in
+/// line with them.
 pub(crate) fn words_for(calibration: &Calibration, tokens: u32) -> usize {
-    let knots = || {
+    let counts = || {
         calibration
             .tokens_by_words
             .iter()
-            .map(|(words, tokens)| (f64::from(*words), f64::from(*tokens)))
+            .map(|(words, tokens)| Count {
+                words: f64::from(*words),
+                tokens: f64::from(*tokens),
+            })
     };
     let wanted = f64::from(tokens);
-    let Some((first, below)) = knots().next().zip(knots().rfind(|knot| knot.1 <= wanted)) else {
+    let (Some(first), Some(below)) = (
+        counts().next(),
+        counts().rfind(|count| count.tokens <= wanted),
+    ) else {
         return 0;
     };
-    let slope = |from: (f64, f64), to: (f64, f64)| {
-        (to.1 > from.1).then(|| (to.0 - from.0) / (to.1 - from.1))
+    let above = counts().find(|count| count.words > below.words);
+    let slope = |from: Count, to: Count| {
+        (to.tokens > from.tokens).then(|| (to.words - from.words) / (to.tokens - from.tokens))
     };
-    let above = knots().find(|knot| knot.0 > below.0);
     let words_a_token = above
         .and_then(|above| slope(below, above))
         .or(slope(first, below))
-        .unwrap_or(0.85);
-    (below.0 + (wanted - below.1) * words_a_token).round() as usize
+        .unwrap_or(USUAL_WORDS_A_TOKEN);
+    (below.words + (wanted - below.tokens) * words_a_token).round() as usize
 }
 
 #[cfg(test)]
@@ -152,7 +185,14 @@ mod tests {
     fn text(seed: u64, words: usize, shared: usize, own: u64) -> String {
         String::from_utf8(
             Writer::new(seed)
-                .prompt(words, &[(shared, 0)], own)
+                .prompt(
+                    words,
+                    &[Passage {
+                        end_word: shared,
+                        name: 0,
+                    }],
+                    own,
+                )
                 .concat(),
         )
         .unwrap()

@@ -1,11 +1,16 @@
 //! One cell of a result.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-pub use crate::statistics::Range;
+use super::parts::{Activity, ClassFigures, Failure, GpuFigures, Objective, Requests, Share};
+use super::summary::Summary;
+use super::verdict::{Check, Outcome, Status};
+use crate::check::CheckId;
+use crate::statistics::Range;
 use crate::units;
+
+/// With less of a warm prompt cached, the prefill of the rest shows in the TTFT.
+const SCANT_CACHED_SHARE: f64 = 0.8;
 
 /// A context length at a concurrency, and what was measured there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +22,8 @@ pub struct Cell {
     pub max_tokens: u32,
     pub concurrency: Option<u32>,
     pub rate_per_s: Option<f64>,
-    /// The preset, `mix` or file that the requests came from. The two lengths above are then the means of its first turns.
+    /// The preset, `mix` or file that the requests came from. The two lengths above are then the
+    /// means of its first turns.
     pub workload: Option<String>,
     /// In a search: this cell was made long enough to confirm the answer.
     pub confirms: bool,
@@ -91,10 +97,12 @@ impl Cell {
             .workload
             .clone()
             .unwrap_or_else(|| units::tokens(self.context_tokens));
-        let again = match self.repeat {
-            _ if self.confirms => " (confirming)".into(),
-            0 => String::new(),
-            repeat => format!(" (repeat {})", u64::from(repeat) + 1),
+        let again = if self.confirms {
+            " (confirming)".into()
+        } else if self.repeat > 0 {
+            format!(" (repeat {})", u64::from(self.repeat) + 1)
+        } else {
+            String::new()
         };
         match self.phase {
             Phase::Prefill => format!("prefill {context}{again}"),
@@ -105,6 +113,15 @@ impl Cell {
             ),
             Phase::Replay => format!("replay{again}"),
         }
+    }
+
+    /// The same for all its repeats.
+    pub fn label_without_repeat(&self) -> String {
+        Self {
+            repeat: 0,
+            ..self.as_planned()
+        }
+        .label()
     }
 
     /// Its load, without anything that was measured.
@@ -140,12 +157,20 @@ impl Cell {
     /// The cached part of its prompts, if that was so small that the rest's prefill shows in the
     /// TTFT.
     pub fn scant_cached_share(&self) -> Option<f64> {
-        self.cached_share.filter(|share| *share < 0.8)
+        self.cached_share
+            .filter(|share| *share < SCANT_CACHED_SHARE)
     }
 
     /// Whether this check failed.
-    pub fn has_fault(&self, name: &str) -> bool {
-        self.faults().any(|check| check.name == name)
+    pub fn has_fault(&self, id: CheckId) -> bool {
+        self.faults().any(|check| check.is(id))
+    }
+
+    /// Whether this check was made, and passed.
+    pub fn has_passed(&self, id: CheckId) -> bool {
+        self.checks
+            .iter()
+            .any(|check| check.is(id) && check.outcome == Outcome::Pass)
     }
 
     /// The time to the first token that a user would see: in an open loop, from the planned send.
@@ -203,231 +228,4 @@ impl Phase {
             Self::Replay => "replay",
         }
     }
-}
-
-/// A cell's verdict. The first that fits holds, so the least is the worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Failed,
-    ClientLimited,
-    Suspect,
-    Saturated,
-    Valid,
-    OverCapacity,
-    OverContext,
-    #[default]
-    NotRun,
-}
-
-impl Status {
-    /// The figures are the server's, for the workload that was asked.
-    pub fn is_trusted(self) -> bool {
-        matches!(self, Self::Saturated | Self::Valid)
-    }
-
-    /// Load was sent, whatever came of it.
-    pub fn has_run(self) -> bool {
-        self <= Self::Valid
-    }
-
-    /// The cell ran, and its figures can't be relied on.
-    pub fn is_untrusted(self) -> bool {
-        self <= Self::Suspect
-    }
-
-    /// For people.
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::ClientLimited => "client-limited",
-            Self::Suspect => "suspect",
-            Self::Saturated => "saturated",
-            Self::Valid => "valid",
-            Self::OverCapacity => "over capacity",
-            Self::OverContext => "over context",
-            Self::NotRun => "not run",
-        }
-    }
-}
-
-/// One thing that was looked at before trusting a cell.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Check {
-    pub name: String,
-    pub outcome: Outcome,
-    /// The figure, and after a failure the remedy.
-    pub detail: String,
-}
-
-/// How a check came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Pass,
-    Fail,
-    NotMeasured,
-}
-
-/// started = completed + failed + unfinished.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Requests {
-    pub started: u64,
-    pub completed: u64,
-    pub failed: u64,
-    pub unfinished: u64,
-    /// Sent again because a connection that had been idle died before any reply.
-    pub reopened: u64,
-    /// Started late, because the cap on requests in flight was reached.
-    pub delayed: u64,
-    /// Planned and never started, for the same reason.
-    pub held_back: u64,
-}
-
-/// The failed requests of one cause.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Failure {
-    pub cause: String,
-    pub count: u64,
-    pub sample: String,
-}
-
-/// A distribution of times, in milliseconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Summary {
-    pub count: u64,
-    pub mean: f64,
-    #[serde(default)]
-    pub min: f64,
-    pub p50: f64,
-    pub p90: f64,
-    pub p95: f64,
-    pub p99: f64,
-    pub max: f64,
-    /// The percentiles that so few samples can't carry.
-    #[serde(default)]
-    pub too_few_for: Vec<String>,
-    #[serde(default)]
-    pub stddev: Option<f64>,
-    /// Of the mean and the percentiles, by name, as if every fourth sample were independent.
-    #[serde(default)]
-    pub ci95: BTreeMap<String, Range>,
-}
-
-impl Summary {
-    /// A statistic by its field's name.
-    pub fn get(&self, name: &str) -> Option<f64> {
-        let all = [
-            ("mean", self.mean),
-            ("min", self.min),
-            ("p50", self.p50),
-            ("p90", self.p90),
-            ("p95", self.p95),
-            ("p99", self.p99),
-            ("max", self.max),
-        ];
-        all.into_iter()
-            .find(|statistic| statistic.0 == name)
-            .map(|statistic| statistic.1)
-    }
-
-    /// The percentiles for which there is over a 5% chance that none of so many samples came from
-    /// beyond them.
-    pub fn too_few(count: u64) -> Vec<String> {
-        [("p90", 29), ("p95", 59), ("p99", 299)]
-            .into_iter()
-            .filter(|(_, least)| count < *least)
-            .map(|(name, _)| name.into())
-            .collect()
-    }
-
-    /// Whether there are enough samples for it.
-    pub fn carries(&self, name: &str) -> bool {
-        self.too_few_for.iter().all(|few| few != name)
-    }
-}
-
-/// One agent's or one replica's part of a cell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Share {
-    pub name: String,
-    /// In an open loop, its mean number of open requests.
-    pub streams: u32,
-    pub requests: u64,
-    pub output_tokens: u64,
-    pub failed_requests: u64,
-    pub ttft_p50_ms: Option<f64>,
-    pub tpot_p50_ms: Option<f64>,
-}
-
-/// What the server's metrics said over a span, summed over replicas. Shares run from 0 to 1.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Activity {
-    /// The span's end, from the window's start.
-    pub at_s: f64,
-    pub prompt_tokens_per_s: Option<f64>,
-    pub output_tokens_per_s: Option<f64>,
-    pub running: Option<f64>,
-    pub waiting: Option<f64>,
-    pub kv_usage: Option<f64>,
-    pub prefix_hit_rate: Option<f64>,
-    pub preemptions: Option<f64>,
-    pub acceptance_rate: Option<f64>,
-    pub tokens_per_step: Option<f64>,
-}
-
-/// One clause of the SLO.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct Objective {
-    pub clause: String,
-    /// Null if no request could tell.
-    pub holds: Option<bool>,
-    pub requests_met: u64,
-    pub requests_missed: u64,
-}
-
-/// One class of a mix.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct ClassFigures {
-    pub name: String,
-    pub requests: Requests,
-    pub prompt_tokens_mean: Option<f64>,
-    pub output_tokens_per_s: f64,
-    pub slo_attainment: Option<f64>,
-    pub ttft_ms: Option<Summary>,
-    pub ttft_from_schedule_ms: Option<Summary>,
-    pub tpot_ms: Option<Summary>,
-    pub chunk_gap_ms: Option<Summary>,
-    pub latency_ms: Option<Summary>,
-    pub latency_from_schedule_ms: Option<Summary>,
-}
-
-/// All the GPUs that were watched, together, over the window.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct GpuFigures {
-    pub gpus: u32,
-    /// Their mean, from 0 to 1.
-    pub utilization: Option<f64>,
-    pub memory_used_gib: Option<f64>,
-    pub watts: Option<f64>,
-    pub joules_per_output_token: Option<f64>,
-    /// The readings never changed, so they may be from before the cell.
-    pub may_be_stale: bool,
 }

@@ -4,14 +4,25 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use tokenswarm_common::result;
+use tokenswarm_common::protocol::{
+    AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial, Window,
+};
+use tokenswarm_common::tally::{Gpu, Interval, Reading};
+use tokenswarm_common::text::one_line;
+use tokenswarm_proto::v1;
 use tokenswarm_proto::v1::call::Question;
+use tokenswarm_proto::v1::join_response::Message;
 use tokenswarm_proto::v1::reply::Answer;
-use tokenswarm_proto::v1::{Call, Hello, Interval, JoinResponse, Reply, join_response};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
+
+/// Every step of an agent's has a limit of its own. These are for an agent that is alive but stuck.
+const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE_WHILE_GENERATING: Duration = Duration::from_secs(900);
+/// The only agent of a run without a fleet. Messages don't name it.
+const LOCAL_AGENT: &str = "local";
 
 /// What an attempt hears of one of its agents.
 #[derive(Clone, Debug)]
@@ -25,11 +36,11 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Member {
-    pub(crate) hello: Hello,
+    pub(crate) info: AgentInfo,
     pub(super) lost: CancellationToken,
     /// Whether its key and its limits let it load the run's servers, once that is known.
     pub(crate) fitness: OnceLock<bool>,
-    outbox: mpsc::UnboundedSender<JoinResponse>,
+    outbox: mpsc::UnboundedSender<v1::JoinResponse>,
     state: Mutex<State>,
 }
 
@@ -37,13 +48,119 @@ pub(crate) struct Member {
 struct State {
     calls_made: u64,
     calls: HashMap<u64, oneshot::Sender<Answer>>,
+    /// The current attempt, with this agent's place in it.
     listener: Option<(usize, mpsc::UnboundedSender<(usize, Event)>)>,
 }
 
+/// What can be asked of an agent.
 impl Member {
-    pub(super) fn new(hello: Hello, outbox: mpsc::UnboundedSender<JoinResponse>) -> Self {
+    pub(crate) async fn discover(
+        &self,
+        target: &Target,
+        trial: Trial,
+    ) -> Result<ServerInfo, Error> {
+        let question = Question::Discover(trial.to_question(self.spoken(target)?));
+        match self.call(question, PATIENCE_WHILE_GENERATING).await? {
+            Answer::Server(server) => Ok(server.into()),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// With `any_size`, it also counts enough of the text for the sizes in between.
+    pub(crate) async fn calibrate(
+        &self,
+        target: &Target,
+        sizes: &[u32],
+        any_size: bool,
+    ) -> Result<Calibration, Error> {
+        let question = Question::Calibrate(v1::Calibrate {
+            target: Some(self.spoken(target)?),
+            prompt_tokens: sizes.to_vec(),
+            any_size,
+        });
+        match self.call(question, PATIENCE_WHILE_GENERATING).await? {
+            Answer::Calibration(calibration) => Ok(calibration.into()),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// Tries the key, and times a connection to the server.
+    pub(crate) async fn reach(&self, target: &Target) -> Result<Duration, Error> {
+        match self
+            .call(Question::Reach(self.spoken(target)?), PATIENCE)
+            .await?
+        {
+            Answer::RoundTripNs(ns) => Ok(Duration::from_nanos(ns)),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    pub(crate) async fn scrape(&self, target: &Target) -> Result<Reading, Error> {
+        match self
+            .call(Question::Scrape(target.clone().into()), PATIENCE)
+            .await?
+        {
+            Answer::Reading(reading) => Ok(reading),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// From the DCGM exporters among the target's metrics URLs or, without any, from `nvidia-smi`.
+    pub(crate) async fn read_gpus(&self, target: &Target) -> Result<Vec<Gpu>, Error> {
+        match self
+            .call(Question::Gpus(target.clone().into()), PATIENCE)
+            .await?
+        {
+            Answer::Gpus(found) => Ok(found.gpus),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// Its monotonic clock, in nanoseconds.
+    pub(crate) async fn read_clock(&self) -> Result<u64, Error> {
+        match self.call(Question::Clock(v1::Clock {}), PATIENCE).await? {
+            Answer::ClockNs(ns) => Ok(ns),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// Returns once it has built its first prompts and connected.
+    pub(crate) async fn prepare(&self, assignment: Assignment) -> Result<(), Error> {
+        match self
+            .call(Question::Prepare(assignment.into()), PATIENCE)
+            .await?
+        {
+            Answer::Ready(_) => Ok(()),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// `at_ns` is on the agent's clock.
+    pub(crate) fn start(&self, attempt: u64, at_ns: u64) {
+        self.send(Message::Start(v1::Start { attempt, at_ns }));
+    }
+
+    pub(crate) fn set_window(&self, attempt: u64, window: Window) {
+        self.send(Message::Window(window.to_message(attempt)));
+    }
+
+    pub(crate) fn cancel(&self, attempt: u64) {
+        self.send(Message::Cancel(v1::Cancel { attempt }));
+    }
+
+    pub(super) fn finish(&self) {
+        self.send(Message::Finish(v1::Finish {}));
+    }
+
+    pub(super) fn heartbeat(&self) {
+        self.send(Message::Heartbeat(v1::Heartbeat {}));
+    }
+}
+
+impl Member {
+    pub(super) fn new(info: AgentInfo, outbox: mpsc::UnboundedSender<v1::JoinResponse>) -> Self {
         Self {
-            hello,
+            info,
             lost: CancellationToken::new(),
             fitness: OnceLock::new(),
             outbox,
@@ -55,26 +172,48 @@ impl Member {
         self.fitness.get() != Some(&false)
     }
 
-    pub(crate) fn send(&self, message: join_response::Message) {
-        let _ = self.outbox.send(JoinResponse {
+    /// Ends the link. The agent stops its load, and may join again.
+    pub(crate) fn dismiss(&self) {
+        self.lost.cancel();
+    }
+
+    /// Sends this agent's events, marked with `place`, to an attempt, in place of any earlier one.
+    pub(crate) fn report_to(&self, place: usize, events: mpsc::UnboundedSender<(usize, Event)>) {
+        self.state().listener = Some((place, events));
+    }
+
+    pub(super) fn on_event(&self, event: Event) {
+        if let Some((place, events)) = &self.state().listener {
+            let _ = events.send((*place, event));
+        }
+    }
+
+    pub(super) fn on_reply(&self, reply: v1::Reply) {
+        let caller = self.state().calls.remove(&reply.id);
+        if let (Some(caller), Some(answer)) = (caller, reply.answer) {
+            let _ = caller.send(answer);
+        }
+    }
+
+    /// An agent that doesn't know the API would send the requests of another.
+    fn spoken(&self, target: &Target) -> Result<v1::Target, Error> {
+        if !self.info.apis.contains(&target.api) {
+            let AgentInfo { name, version, .. } = &self.info;
+            return Err(Error::Input(format!(
+                "agent {name} is release {version}, which doesn't know --endpoint {}. Upgrade it.",
+                target.api.name()
+            )));
+        }
+        Ok(target.clone().into())
+    }
+
+    fn send(&self, message: Message) {
+        let _ = self.outbox.send(v1::JoinResponse {
             message: Some(message),
         });
     }
 
-    /// Asks, and gives the answer to `take`, which knows the kind that it expects.
-    pub(crate) async fn call<T>(
-        &self,
-        question: Question,
-        take: fn(Answer) -> Option<T>,
-    ) -> Result<T, Error> {
-        // Every step of an agent's has a limit of its own; this one is for an agent that is alive but stuck.
-        let patience = Duration::from_secs(
-            if matches!(question, Question::Discover(_) | Question::Calibrate(_)) {
-                900
-            } else {
-                60
-            },
-        );
+    async fn call(&self, question: Question, patience: Duration) -> Result<Answer, Error> {
         let (sender, answer) = oneshot::channel();
         let id = {
             let mut state = self.state();
@@ -83,67 +222,73 @@ impl Member {
             state.calls.insert(id, sender);
             id
         };
-        self.send(join_response::Message::Call(Call {
+        self.send(Message::Call(v1::Call {
             id,
             question: Some(question),
             traceparent: tokenswarm_telemetry::traceparent(),
         }));
-        let name = &self.hello.name;
-        match self
-            .lost
-            .run_until_cancelled(tokio::time::timeout(patience, answer))
-            .await
-        {
-            Some(Ok(Ok(Answer::Problem(problem)))) => Err(Error::of_problem(
-                &problem,
-                Some(name.as_str()).filter(|name| *name != "local"),
-            )),
-            Some(Ok(Ok(answer))) => take(answer)
-                .ok_or_else(|| Error::Failed(format!("agent {name} gave a wrong kind of answer"))),
-            _ => {
-                self.dismiss();
-                Err(Error::AgentLost(name.clone()))
-            }
+        let in_time = tokio::time::timeout(patience, answer);
+        let Some(Ok(Ok(answer))) = self.lost.run_until_cancelled(in_time).await else {
+            self.dismiss();
+            return Err(Error::AgentLost(self.info.name.clone()));
+        };
+        match answer {
+            Answer::Problem(problem) => Err(self.error_of(problem.into())),
+            answer => Ok(answer),
         }
     }
 
-    /// Ends the link. The agent stops its load, and may join again.
-    pub(crate) fn dismiss(&self) {
-        self.lost.cancel();
-    }
-
-    /// Sends this agent's events, marked with `index`, to an attempt, in place of any earlier one.
-    pub(crate) fn report_to(&self, index: usize, events: mpsc::UnboundedSender<(usize, Event)>) {
-        self.state().listener = Some((index, events));
-    }
-
-    pub(super) fn on_event(&self, event: Event) {
-        if let Some((index, events)) = &self.state().listener {
-            let _ = events.send((*index, event));
+    fn error_of(&self, problem: Problem) -> Error {
+        let mut message = one_line(&problem.message, 1000);
+        if self.info.name != LOCAL_AGENT {
+            message = format!("agent {}: {message}", self.info.name);
+        }
+        match problem.kind {
+            ProblemKind::Input => Error::Input(message),
+            ProblemKind::Unreachable => Error::Unreachable(message),
+            ProblemKind::Agent => Error::Failed(message),
         }
     }
 
-    pub(super) fn on_reply(&self, reply: Reply) {
-        if let Some((caller, answer)) = self.state().calls.remove(&reply.id).zip(reply.answer) {
-            let _ = caller.send(answer);
-        }
+    fn wrong_answer(&self) -> Error {
+        Error::Failed(format!(
+            "agent {} gave a wrong kind of answer",
+            self.info.name
+        ))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    pub(crate) fn describe(&self) -> result::Agent {
-        let hello = &self.hello;
-        result::Agent {
-            name: hello.name.clone(),
-            version: hello.version.clone(),
-            platform: hello.platform.clone(),
-            cores: hello.cores,
-            open_files: hello.open_files,
-            ports: Some(hello.ports).filter(|ports| *ports > 0),
-            max_streams: Some(hello.max_streams).filter(|most| *most > 0),
-            round_trip_ms: None,
-        }
+#[cfg(test)]
+mod tests {
+    use tokenswarm_common::api::Api;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_agent_is_never_asked_for_an_api_that_it_lacks() {
+        let (outbox, mut sent) = mpsc::unbounded_channel();
+        let info = AgentInfo {
+            name: "gpu-02".into(),
+            apis: vec![Api::Chat],
+            ..AgentInfo::default()
+        };
+        let target = Target {
+            api: Api::Completions,
+            ..Target::default()
+        };
+        let refusal = Member::new(info, outbox)
+            .reach(&target)
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(
+            refusal.contains("gpu-02") && refusal.contains("--endpoint completions"),
+            "{refusal}"
+        );
+        assert!(sent.try_recv().is_err());
     }
 }

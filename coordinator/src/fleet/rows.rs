@@ -2,16 +2,20 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
+use tokenswarm_common::protocol::Assignment;
+use tokenswarm_common::traffic::Session;
 use tokenswarm_files::Spool;
-use tokenswarm_proto::v1::{RowsResponse, Session, Slot};
+use tokenswarm_proto::v1::RowsResponse;
 use tonic::Status;
 
-/// A batch ends at this many rows, or once it has this many bytes.
-const BATCH: (usize, usize) = (512, 64 << 10);
+/// A batch ends at this many rows, or once it has about this many bytes.
+const BATCH_ROWS: usize = 512;
+const BATCH_BYTES: usize = 64 << 10;
+const BYTES_A_BLOCK_ID: usize = 4;
 
 type Rows = Box<dyn Iterator<Item = io::Result<Session>> + Send>;
 
@@ -26,76 +30,73 @@ pub(crate) struct Ticket {
 }
 
 impl Offers {
-    /// The first `count` sessions that fall to these of the fleet's `stripes` slots. A file that ends begins again.
-    pub(crate) fn offer(&self, spool: &Spool, count: u64, slots: &[Slot], stripes: u32) -> Ticket {
-        let (spool, ours) = (
-            spool.clone(),
-            slots
-                .iter()
-                .map(|slot| u64::from(slot.number))
-                .collect::<Arc<[_]>>(),
-        );
-        let rows = (0..count.div_ceil(spool.count)).flat_map(move |lap| {
-            let (ours, before) = (ours.clone(), lap * spool.count);
-            let wants = move |index| {
-                before + index < count
-                    && ours
-                        .binary_search(&((before + index) % u64::from(stripes)))
-                        .is_ok()
+    /// The sessions that fall to the assignment's slots. A file that ends begins again.
+    pub(crate) fn offer(&self, spool: &Spool, assignment: &Assignment) -> Ticket {
+        let spool = spool.clone();
+        let sessions = assignment.recipe.sessions.unwrap_or(u64::MAX);
+        let fleet_slots = u64::from(assignment.fleet_slots);
+        let slots: Arc<[u64]> = assignment
+            .slots
+            .iter()
+            .map(|slot| slot.number.into())
+            .collect();
+        let rows = (0..sessions.div_ceil(spool.count)).flat_map(move |lap| {
+            let slots = slots.clone();
+            let in_earlier_laps = lap * spool.count;
+            let is_wanted = move |row| {
+                let session = in_earlier_laps + row;
+                session < sessions && slots.binary_search(&(session % fleet_slots)).is_ok()
             };
-            spool.sessions(wants).map(move |row| {
-                row.map(|row| Session {
-                    index: before + row.index,
-                    lap: lap as u32,
-                    ..row
-                })
-            })
+            let renumber = move |row: Session| Session {
+                index: in_earlier_laps + row.index,
+                lap: lap as u32,
+                ..row
+            };
+            spool.sessions(is_wanted).map(move |row| row.map(renumber))
         });
         let number = fastrand::u64(1..);
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(number, Box::new(rows));
+        self.lock().insert(number, Box::new(rows));
         Ticket {
             number,
             offers: self.clone(),
         }
     }
 
-    fn take(&self, ticket: u64) -> Option<Rows> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .remove(&ticket)
-    }
-
-    /// The disk is read away from the threads that hold the leases.
+    /// A ticket is good once.
     pub(super) fn serve(
         &self,
         ticket: u64,
     ) -> Option<BoxStream<'static, Result<RowsResponse, Status>>> {
-        let next = async |mut rows: Rows| {
-            let read = tokio::task::spawn_blocking(move || {
-                batch(&mut rows).map(|sessions| (sessions, rows))
-            })
-            .await;
-            let (sessions, rows) = read
-                .map_err(io::Error::other)
-                .flatten()
-                .inspect_err(|error| tracing::error!("can't read the rows back: {error}"))?;
-            Ok((!sessions.is_empty()).then_some((RowsResponse { sessions }, rows)))
-        };
-        Some(try_unfold(self.take(ticket)?, next).boxed())
+        let rows = self.lock().remove(&ticket)?;
+        Some(try_unfold(rows, next_response).boxed())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Rows>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn batch(rows: &mut Rows) -> io::Result<Vec<Session>> {
-    let (mut sessions, mut bytes) = (Vec::new(), 0);
-    while sessions.len() < BATCH.0
-        && bytes < BATCH.1
-        && let Some(row) = rows.next().transpose()?
-    {
-        bytes += row.fields.len() + row.blocks.len() * 4;
+/// The disk is read away from the threads that hold the leases.
+async fn next_response(mut rows: Rows) -> Result<Option<(RowsResponse, Rows)>, Status> {
+    let reading = tokio::task::spawn_blocking(move || Ok((read_batch(&mut rows)?, rows)));
+    match reading.await.map_err(io::Error::other).flatten() {
+        Ok((sessions, _)) if sessions.is_empty() => Ok(None),
+        Ok((sessions, rows)) => Ok(Some((RowsResponse { sessions }, rows))),
+        Err(error) => {
+            tracing::error!("can't read the rows back: {error}");
+            Err(error.into())
+        }
+    }
+}
+
+fn read_batch(rows: &mut Rows) -> io::Result<Vec<Session>> {
+    let mut sessions = Vec::new();
+    let mut bytes = 0;
+    while sessions.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+        let Some(row) = rows.next().transpose()? else {
+            break;
+        };
+        bytes += row.fields.len() + row.blocks.len() * BYTES_A_BLOCK_ID;
         sessions.push(row);
     }
     Ok(sessions)
@@ -103,6 +104,6 @@ fn batch(rows: &mut Rows) -> io::Result<Vec<Session>> {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.offers.take(self.number);
+        self.offers.lock().remove(&self.number);
     }
 }

@@ -1,13 +1,25 @@
 //! `--fail-on`: which changes fail a job.
 
+use std::ops::Range;
+
 use serde::Serialize;
+use tokenswarm_common::result::Run;
 
-use super::change::{Measure, Verdict, signed};
-use super::{Pair, Standing};
+use super::change::{Verdict, signed};
+use super::measure::Measure;
+use super::pair::{Pair, Standing};
 
-/// Each a figure, and the share by which it may get worse.
+const PERCENTS: Range<f64> = 0.0..1e6;
+
 #[derive(Clone, Debug)]
-pub struct Rules(Vec<(Measure, f64)>);
+pub struct Rules(Vec<Rule>);
+
+#[derive(Clone, Copy, Debug)]
+struct Rule {
+    measure: Measure,
+    /// The share by which it may get worse.
+    allowed: f64,
+}
 
 /// How the rules came out.
 #[derive(Debug, Default, Serialize)]
@@ -24,102 +36,114 @@ pub struct Gate {
 impl Rules {
     /// Reads `throughput:-5%,ttft.p99:+10%`.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let rule = |text: &str| {
-            let wrong = |cause: String| format!("in \"{text}\", {cause}");
-            let (name, bound) = text
-                .split_once(':')
-                .ok_or_else(|| wrong("write a rule like throughput:-5% or ttft.p99:+10%".into()))?;
-            let measure = Measure::parse(name).map_err(wrong)?;
-            let sign = if measure.is_time() { "+" } else { "-" };
-            let percent = bound.strip_suffix('%').and_then(|number| {
-                number
-                    .strip_prefix(sign)
-                    .unwrap_or(number)
-                    .parse::<f64>()
-                    .ok()
-            });
-            let percent = percent.filter(|percent| {
-                (0.0..1e6).contains(percent) && (sign == "+" || !bound.starts_with('+'))
-            });
-            Ok((
-                measure,
-                percent.ok_or_else(|| {
-                    wrong(format!("give the change for the worse, such as {sign}5%"))
-                })? / 100.0,
-            ))
-        };
-        text.to_lowercase()
+        let mut rules = Vec::new();
+        for rule in text
+            .to_lowercase()
             .replace(char::is_whitespace, "")
             .split(',')
-            .map(rule)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        {
+            rules.push(Rule::parse(rule).map_err(|cause| format!("in \"{rule}\", {cause}"))?);
+        }
+        Ok(Self(rules))
     }
 
     pub(super) fn measures(&self) -> impl Iterator<Item = Measure> {
-        self.0.iter().map(|rule| rule.0.clone())
+        self.0.iter().map(|rule| rule.measure)
     }
 
-    pub(super) fn judge(&self, pairs: &[Pair], is_search: bool) -> Result<Gate, String> {
-        let told = |standing| {
-            pairs
-                .iter()
-                .filter(move |pair| pair.standing == standing)
-                .map(|pair| {
-                    format!(
-                        "{}: {}",
-                        pair.cell,
-                        pair.reason.as_deref().unwrap_or_default()
-                    )
-                })
-        };
-        let mut gate = Gate {
-            missed: told(Standing::Missing).collect(),
-            untrusted: told(Standing::Untrusted).collect(),
-            ..Gate::default()
-        };
-        for (measure, allowed) in &self.0 {
-            let changes: Vec<_> = pairs
-                .iter()
-                .flat_map(|pair| pair.changes.iter().map(move |change| (pair, change)))
-                .filter(|(_, change)| change.metric == measure.name())
-                .collect();
-            let lacking = pairs.iter().filter(|pair| {
-                pair.missing_metrics
-                    .iter()
-                    .any(|name| name == measure.name())
-            });
-            gate.missed
-                .extend(lacking.map(|pair| {
-                    format!("{}: the new result has no {}", pair.cell, measure.name())
-                }));
-            if is_search && measure.name() != "throughput" {
+    pub(super) fn judge(&self, pairs: &[Pair], base: &Run, new: &Run) -> Result<Gate, String> {
+        let mut gate = Gate::default();
+        for pair in pairs {
+            let told = format!(
+                "{}: {}",
+                pair.cell,
+                pair.reason.as_deref().unwrap_or_default()
+            );
+            match pair.standing {
+                Standing::Missing => gate.missed.push(told),
+                Standing::Untrusted => gate.untrusted.push(told),
+                Standing::Compared | Standing::Added => {}
+            }
+        }
+        for rule in &self.0 {
+            if base.is_search() && rule.measure != Measure::THROUGHPUT {
                 return Err(
-                    "of two searches only the loads are compared, as throughput. Their latencies belong in the SLO"
+                    "of two searches only the loads are compared, as throughput. Their latencies \
+                     belong in the SLO"
                         .into(),
                 );
             }
-            if changes.is_empty() && gate.missed.is_empty() && gate.untrusted.is_empty() {
-                return Err(format!(
-                    "no cell has {} in both, so that rule could never fail",
-                    measure.name()
-                ));
+            rule.apply(pairs, &mut gate)?;
+        }
+        if base.complete && !new.complete {
+            gate.missed.push("the new run is incomplete".into());
+        }
+        gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
+        Ok(gate)
+    }
+}
+
+impl Rule {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, bound) = text
+            .split_once(':')
+            .ok_or("write a rule like throughput:-5% or ttft.p99:+10%")?;
+        let measure = Measure::parse(name)?;
+        let (worse, better) = if measure.is_better_lower() {
+            ('+', '-')
+        } else {
+            ('-', '+')
+        };
+        let number = bound.strip_prefix(worse).unwrap_or(bound).strip_suffix('%');
+        match number.and_then(|number| number.parse().ok()) {
+            Some(percent) if PERCENTS.contains(&percent) && !bound.starts_with(better) => {
+                Ok(Self {
+                    measure,
+                    allowed: percent / 100.0,
+                })
             }
-            for (pair, change) in changes
-                .into_iter()
-                .filter(|(_, change)| if measure.is_time() { change.change } else { -change.change } > *allowed)
-            {
-                let list = if change.verdict == Verdict::Worse { &mut gate.missed } else { &mut gate.doubtful };
-                list.push(format!(
-                    "{}: {} changed by {} ({} to {})",
-                    pair.cell,
-                    change.metric,
-                    signed(change.change),
-                    signed(change.change_ci95.low),
-                    signed(change.change_ci95.high)
-                ));
+            _ => Err(format!("give the change for the worse, such as {worse}5%")),
+        }
+    }
+
+    fn apply(self, pairs: &[Pair], gate: &mut Gate) -> Result<(), String> {
+        let name = self.measure.name();
+        for pair in pairs {
+            if pair.missing_metrics.contains(&name) {
+                gate.missed
+                    .push(format!("{}: the new result has no {name}", pair.cell));
             }
         }
-        Ok(gate)
+        let mut is_compared = false;
+        for pair in pairs {
+            for change in pair.changes.iter().filter(|change| change.metric == name) {
+                is_compared = true;
+                let worsening = if self.measure.is_better_lower() {
+                    change.change
+                } else {
+                    -change.change
+                };
+                if worsening > self.allowed {
+                    let list = if change.verdict == Verdict::Worse {
+                        &mut gate.missed
+                    } else {
+                        &mut gate.doubtful
+                    };
+                    list.push(format!(
+                        "{}: {name} changed by {} ({} to {})",
+                        pair.cell,
+                        signed(change.change),
+                        signed(change.change_ci95.low),
+                        signed(change.change_ci95.high)
+                    ));
+                }
+            }
+        }
+        if !is_compared && gate.missed.is_empty() && gate.untrusted.is_empty() {
+            return Err(format!(
+                "no cell has {name} in both, so that rule could never fail"
+            ));
+        }
+        Ok(())
     }
 }

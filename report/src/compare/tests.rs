@@ -7,7 +7,8 @@ use tokenswarm_common::statistics::{batch_means, interval, mean};
 use super::{Gate, Rules, compare};
 use crate::Style;
 
-/// 30 seconds around `speed`, with noise of 2% of which each second keeps `memory` from the one before.
+/// 30 seconds around `speed`, with noise of 2% of which each second keeps `memory` from the one
+/// before.
 fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
     let mut normal = || (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0;
     let noise = std::iter::successors(Some(normal()), |before| {
@@ -226,11 +227,9 @@ fn a_search_that_met_its_upper_end_is_compared_only_with_one_that_gave_way_below
             ..Run::default()
         }
     };
-    let (capped, small, large) = (
-        search(EverythingPasses, 8.0),
-        search(Found, 2.0),
-        search(Found, 20.0),
-    );
+    let capped = search(EverythingPasses, 8.0);
+    let small = search(Found, 2.0);
+    let large = search(Found, 20.0);
     let found = [
         (&capped, &small),
         (&small, &capped),
@@ -252,10 +251,8 @@ fn a_search_that_met_its_upper_end_is_compared_only_with_one_that_gave_way_below
 fn goodput_allows_for_the_chance_in_which_requests_meet_the_slo() {
     let with = |met: f64, started| {
         let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
-        (
-            run.cells[0].slo_attainment,
-            run.cells[0].goodput_requests_per_s,
-        ) = (Some(met), Some(met * 10.0));
+        run.cells[0].slo_attainment = Some(met);
+        run.cells[0].goodput_requests_per_s = Some(met * 10.0);
         run.cells[0].requests = Some(Requests {
             started,
             ..Requests::default()

@@ -1,9 +1,10 @@
-//! Line charts as SVG. Only our own words go into it: users' text is in the caption and the legend around it.
+//! Line charts as SVG. Only our own words go into it: users' text is in the caption and the legend
+//! around it.
 
 use plotters::prelude::*;
 use tokenswarm_common::units::{self, figure};
 
-use crate::picture::{Axis, Chart, Point};
+use crate::picture::{Chart, Point, Scale};
 
 /// Each is legible on a light and on a dark page.
 const COLOURS: [RGBColor; 8] = [
@@ -19,10 +20,17 @@ const COLOURS: [RGBColor; 8] = [
 /// The style sheet knows the grid by this colour.
 const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
 
-impl Axis {
+const SIZE: (u32, u32) = (500, 280);
+/// A line with more points has no dots.
+const MOST_DOTS: usize = 26;
+/// A linear axis reaches this many times its highest value, and has about this many marks.
+const HEADROOM: f64 = 1.08;
+const LINEAR_MARKS: usize = 6;
+
+impl Scale {
     fn place(self, value: f64) -> f64 {
         match self {
-            Self::Linear | Self::Named(_) => value,
+            Self::Linear | Self::Statistics(_) => value,
             Self::Decades => value.max(0.01).log10(),
             Self::Tokens => value.max(1.0).log2(),
         }
@@ -30,13 +38,14 @@ impl Axis {
 
     /// The range that holds these places, and about how many marks it gets.
     fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let (low, high) = (
-            places.clone().fold(f64::MAX, f64::min),
-            places.fold(0.0, f64::max),
-        );
+        let low = places.clone().fold(f64::MAX, f64::min);
+        let high = places.fold(0.0, f64::max);
         match self {
-            Self::Linear => (0.0..if high > 0.0 { high * 1.08 } else { 1.0 }, 6),
-            _ => (
+            Self::Linear => (
+                0.0..if high > 0.0 { high * HEADROOM } else { 1.0 },
+                LINEAR_MARKS,
+            ),
+            Self::Decades | Self::Tokens | Self::Statistics(_) => (
                 low.floor() - 0.1..high.ceil() + 0.1,
                 (high.ceil() - low.floor()) as usize + 2,
             ),
@@ -56,10 +65,9 @@ impl Axis {
             _ if (place - place.round()).abs() > 0.01 => String::new(),
             Self::Decades => plain(10f64.powf(place.round())),
             Self::Tokens => units::tokens(place.round().exp2() as u32),
-            Self::Named(names) => names
+            Self::Statistics(statistics) => statistics
                 .get(place.round() as usize)
-                .copied()
-                .unwrap_or_default()
+                .map_or("", |statistic| statistic.name())
                 .into(),
         }
     }
@@ -73,18 +81,17 @@ pub(super) fn colour_name(place: usize) -> String {
 impl Chart {
     pub(super) fn svg(&self) -> Option<String> {
         let mut svg = String::new();
-        self.draw(&SVGBackend::with_string(&mut svg, (500, 280)).into_drawing_area())?;
+        self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area())?;
         Some(svg)
     }
 
     fn draw(&self, area: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Option<()> {
-        let ((x, x_name), (y, y_name)) = (self.x, self.y);
+        let x = self.x.scale;
+        let y = self.y.scale;
         let place = |point: &Point| (x.place(point.x), y.place(point.y));
         let all = self.lines.iter().flat_map(|line| &line.points).map(place);
-        let ((across, x_marks), (up, y_marks)) = (
-            x.span(all.clone().map(|place| place.0)),
-            y.span(all.map(|place| place.1)),
-        );
+        let (across, x_marks) = x.span(all.clone().map(|(x, _)| x));
+        let (up, y_marks) = y.span(all.map(|(_, y)| y));
         let mut chart = ChartBuilder::on(area)
             .margin(10)
             .margin_right(20)
@@ -92,14 +99,15 @@ impl Chart {
             .y_label_area_size(70)
             .build_cartesian_2d(across, up)
             .ok()?;
-        let (x_label, y_label) = (|place: &f64| x.label(*place), |place: &f64| y.label(*place));
+        let x_label = |place: &f64| x.label(*place);
+        let y_label = |place: &f64| y.label(*place);
         let mut mesh = chart.configure_mesh();
         mesh.x_labels(x_marks)
             .y_labels(y_marks)
             .x_label_formatter(&x_label)
             .y_label_formatter(&y_label)
-            .x_desc(x_name)
-            .y_desc(y_name);
+            .x_desc(self.x.name)
+            .y_desc(self.y.name);
         mesh.max_light_lines(0)
             .bold_line_style(GRID)
             .axis_style(GRID)
@@ -120,14 +128,9 @@ impl Chart {
                     Circle::new(place(point), 3, colour.filled())
                 }
             };
-            chart
-                .draw_series(
-                    line.points
-                        .iter()
-                        .filter(|_| line.points.len() <= 26)
-                        .map(dot),
-                )
-                .ok()?;
+            if line.points.len() <= MOST_DOTS {
+                chart.draw_series(line.points.iter().map(dot)).ok()?;
+            }
         }
         area.present().ok()
     }

@@ -4,11 +4,14 @@ use std::fmt;
 
 use tokenswarm_common::units::{self, counted, figure, rate};
 
-use super::Spells;
+use super::periods::{Lengths, Periods};
+
+const LARGEST: f64 = 1e12;
 
 /// One kind of demand.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Demand {
+    /// A second.
     Requests(f64),
     /// Output tokens a second.
     Tokens(f64),
@@ -18,61 +21,77 @@ pub enum Demand {
         context: Option<u32>,
         speed: Option<f64>,
     },
-    Spells(Spells),
+    Periods(Periods),
 }
 
 impl Demand {
-    /// Reads `400/s`, `24000/min`, `50000tok/s`, `2000users`, or rates apart by commas. None for anything else.
+    /// Reads `400/s`, `24000/min`, `50000tok/s`, `2000users`, or rates apart by commas. None for
+    /// anything else.
     pub fn parse(text: &str) -> Option<Self> {
-        let one = |text: &str| {
-            let text = text.to_lowercase().replace([' ', '_'], "");
-            let (number, unit) =
-                text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-            let value = number.parse::<f64>().ok().filter(|value| *value <= 1e12)?;
-            let (what, per) = unit.split_once('/').unwrap_or((unit, ""));
-            let seconds = [("s", 1.0), ("min", 60.0), ("h", 3600.0), ("day", 86_400.0)]
-                .into_iter()
-                .find(|time| time.0 == per)
-                .map(|time| time.1);
-            match what {
-                "" | "req" | "requests" => Some(Self::Requests(value / seconds?)),
-                "tok" | "tokens" => Some(Self::Tokens(value / seconds?)),
-                "users" | "user" if per.is_empty() => Some(Self::Users {
-                    count: value,
-                    context: None,
-                    speed: None,
-                }),
-                _ => None,
-            }
-        };
         let demand = if text.contains(',') {
-            let rates = text
-                .split(',')
-                .map(|text| {
-                    if let Self::Requests(rate) = one(text)? {
-                        Some(rate)
-                    } else {
-                        None
-                    }
-                })
-                .collect::<Option<_>>()?;
-            Self::Spells(Spells {
-                rates,
-                spell_s: None,
-                lengths: None,
-            })
+            Self::parse_rates(text)?
         } else {
-            one(text)?
+            Self::parse_one(text)?
         };
         (demand.peak() > 0.0).then_some(demand)
     }
 
-    pub(super) fn spells(&self) -> Option<&Spells> {
-        if let Self::Spells(spells) = self {
-            Some(spells)
-        } else {
-            None
+    fn parse_rates(text: &str) -> Option<Self> {
+        let mut rates = Vec::new();
+        for text in text.split(',') {
+            let Self::Requests(rate) = Self::parse_one(text)? else {
+                return None;
+            };
+            rates.push(rate);
         }
+        Some(Self::Periods(Periods {
+            rates,
+            length_s: None,
+            lengths: None,
+        }))
+    }
+
+    fn parse_one(text: &str) -> Option<Self> {
+        let text = text.to_lowercase().replace([' ', '_'], "");
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let value = number
+            .parse::<f64>()
+            .ok()
+            .filter(|value| *value <= LARGEST)?;
+        let (what, per) = unit.split_once('/').unwrap_or((unit, ""));
+        let seconds = match per {
+            "s" => Some(1.0),
+            "min" => Some(60.0),
+            "h" => Some(3600.0),
+            "day" => Some(86_400.0),
+            _ => None,
+        };
+        match what {
+            "" | "req" | "requests" => Some(Self::Requests(value / seconds?)),
+            "tok" | "tokens" => Some(Self::Tokens(value / seconds?)),
+            "users" | "user" if per.is_empty() => Some(Self::Users {
+                count: value,
+                context: None,
+                speed: None,
+            }),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_users(&self) -> bool {
+        matches!(self, Self::Users { .. })
+    }
+
+    pub(super) fn periods(&self) -> Option<&Periods> {
+        match self {
+            Self::Periods(periods) => Some(periods),
+            Self::Requests(_) | Self::Tokens(_) | Self::Users { .. } => None,
+        }
+    }
+
+    /// Only a trace has them.
+    pub(super) fn lengths(&self) -> Option<Lengths> {
+        self.periods()?.lengths
     }
 
     fn values(&self) -> &[f64] {
@@ -80,7 +99,7 @@ impl Demand {
             Self::Requests(value) | Self::Tokens(value) | Self::Users { count: value, .. } => {
                 std::slice::from_ref(value)
             }
-            Self::Spells(spells) => &spells.rates,
+            Self::Periods(periods) => &periods.rates,
         }
     }
 
@@ -94,7 +113,7 @@ impl Demand {
 
     pub(super) fn unit(&self) -> &'static str {
         match self {
-            Self::Requests(_) | Self::Spells(_) => "requests/s",
+            Self::Requests(_) | Self::Periods(_) => "requests/s",
             Self::Tokens(_) => "output tok/s",
             Self::Users { .. } => "users",
         }
@@ -103,33 +122,28 @@ impl Demand {
 
 impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            if self.spells().is_some() {
-                figure(self.peak())
-            } else {
-                rate(self.peak())
-            },
-            self.unit()
-        )?;
+        let unit = self.unit();
         match self {
             Self::Users {
+                count,
                 context: Some(context),
                 speed: Some(speed),
-                ..
-            } => {
-                write!(f, " at {} and {speed} tok/s each", units::tokens(*context))
+            } => write!(
+                f,
+                "{} {unit} at {} and {speed} tok/s each",
+                rate(*count),
+                units::tokens(*context)
+            ),
+            Self::Periods(periods) => write!(
+                f,
+                "{} {unit} at the peak of {}, and {} on average",
+                figure(self.peak()),
+                counted(periods.rates.len() as u64, "spell"),
+                figure(self.mean())
+            ),
+            Self::Requests(_) | Self::Tokens(_) | Self::Users { .. } => {
+                write!(f, "{} {unit}", rate(self.peak()))
             }
-            Self::Spells(spells) => {
-                write!(
-                    f,
-                    " at the peak of {}, and {} on average",
-                    counted(spells.rates.len() as u64, "spell"),
-                    figure(self.mean())
-                )
-            }
-            _ => Ok(()),
         }
     }
 }

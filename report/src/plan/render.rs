@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use tokenswarm_common::units::{counted, figure, grouped, percent, rate, rough_time};
 
-use super::{OverTime, Plan, Sizing};
-use crate::document::{Block, Visual, number, section, shown, table};
+use super::answer::Plan;
+use super::sizing::{OverTime, Sizing};
+use crate::document::{Block, Tile, Visual, charts, number, paragraph, section, shown, table};
 use crate::header::SIMULATED;
 use crate::picture::{Axis, Chart, Line, Point};
 use crate::style::Style;
 
-/// The table of spells is cut down to this many rows, each the peak of those that it stands for.
+/// Periods are cut down to this many in a table and in a chart, each the peak of those that it
+/// stands for.
 const MOST_ROWS: usize = 48;
+const MOST_STEPS: usize = 600;
 
 fn money(amount: Option<f64>) -> String {
     shown(amount, |amount| {
@@ -42,6 +45,29 @@ impl Sizing {
             (true, true) => "unknown".into(),
         }
     }
+
+    fn tiles(&self) -> Block {
+        let mut tiles = vec![
+            Tile::new(grouped(self.replicas), "replicas", self.title()),
+            Tile::new(
+                rate(self.gpus),
+                "GPUs",
+                format!("in {}", counted(self.nodes, "node")),
+            ),
+        ];
+        for (cost, caption) in [
+            (self.cost_per_hour, "the cost of an hour"),
+            (
+                self.cost_per_million_output_tokens,
+                "the cost of a million output tokens",
+            ),
+        ] {
+            if cost.is_some() {
+                tiles.push(Tile::new(money(cost), "", caption));
+            }
+        }
+        Block::Visual(Visual::Tiles(tiles))
+    }
 }
 
 impl Plan {
@@ -49,49 +75,45 @@ impl Plan {
     pub fn render(&self, style: Style) -> String {
         let mut blocks = vec![
             Block::Title("Capacity plan".into()),
-            Block::Paragraph(format!(
+            paragraph(format!(
                 "For {}, at {} utilization with {} spare.",
                 self.demand,
                 percent(self.utilization),
                 self.spare
             )),
         ];
-        blocks.extend(
-            self.options
-                .iter()
-                .any(|option| option.simulated)
-                .then(|| Block::Paragraph(SIMULATED.into())),
-        );
-        blocks.extend(self.options.iter().any(|option| option.is_lower_bound).then(|| {
-            Block::Paragraph("A warm matrix leaves out prefill, so it gives only a bound: real users need more.".into())
-        }));
-        blocks.extend(self.options.first().map(|best| {
-            let costs = [
-                (best.cost_per_hour, "an hour"),
-                (
-                    best.cost_per_million_output_tokens,
-                    "a million output tokens",
-                ),
-            ]
-            .into_iter()
-            .filter(|cost| cost.0.is_some());
-            let counts = [
-                [grouped(best.replicas), "replicas".into(), best.title()],
-                [
-                    rate(best.gpus),
-                    "GPUs".into(),
-                    format!("in {}", counted(best.nodes, "node")),
-                ],
-            ];
-            Block::Visual(Visual::Tiles(
-                counts
-                    .into_iter()
-                    .chain(costs.map(|(cost, what)| {
-                        [money(cost), String::new(), format!("the cost of {what}")]
-                    }))
-                    .collect(),
-            ))
-        }));
+        if self.options.iter().any(|option| option.simulated) {
+            blocks.push(paragraph(SIMULATED));
+        }
+        if self.options.iter().any(|option| option.is_lower_bound) {
+            blocks.push(paragraph(
+                "A warm matrix leaves out prefill, so it gives only a bound: real users need more.",
+            ));
+        }
+        if let Some(best) = self.options.first() {
+            blocks.push(best.tiles());
+        }
+        blocks.extend(section("Options", [self.options_table()]));
+        let unanswered = self
+            .unanswered
+            .iter()
+            .map(|result| format!("{}: {}.", result.name, result.reason));
+        blocks.extend(section("Can't answer", [Block::List(unanswered.collect())]));
+        blocks.extend(self.over_time(style));
+        for option in &self.options {
+            blocks.extend(section(
+                format!("Arithmetic for {}", option.name),
+                [Block::List(option.arithmetic.clone())],
+            ));
+        }
+        blocks.extend(section(
+            "Assumptions",
+            [Block::List(self.assumptions.clone())],
+        ));
+        style.render(&blocks)
+    }
+
+    fn options_table(&self) -> Block {
         let head = [
             "Result",
             "One replica\nholds",
@@ -116,142 +138,135 @@ impl Plan {
                 money(option.cost_per_million_output_tokens),
             ]
         };
-        blocks.extend(section(
-            "Options",
-            [table(&head, 1, self.options.iter().map(row))],
-        ));
-        blocks.extend(section(
-            "Can't answer",
-            [Block::List(
-                self.unanswered
-                    .iter()
-                    .map(|result| format!("{}: {}.", result.name, result.reason))
-                    .collect(),
-            )],
-        ));
-        blocks.extend(self.over_time(style));
-        blocks.extend(self.options.iter().flat_map(|option| {
-            section(
-                format!("Arithmetic for {}", option.name),
-                [Block::List(option.arithmetic.clone())],
-            )
-        }));
-        blocks.extend(section(
-            "Assumptions",
-            [Block::List(self.assumptions.clone())],
-        ));
-        style.render(&blocks)
+        table(&head, 1, self.options.iter().map(row))
     }
 
     fn over_time(&self, style: Style) -> Vec<Block> {
-        let options: Vec<(&Sizing, &OverTime)> = self
+        let options: Vec<_> = self
             .options
             .iter()
-            .filter_map(|option| Some((option, option.over_time.as_ref()?)))
+            .filter_map(|option| {
+                Some(Scaled {
+                    peak: option,
+                    course: option.over_time.as_ref()?,
+                })
+            })
             .collect();
-        let Some((_, first)) = options.first() else {
+        let Some(first) = options.first() else {
             return Vec::new();
         };
-        let means = options.iter().map(|(option, scaled)| {
-            vec![
-                option.name.clone(),
-                grouped(option.replicas),
-                figure(scaled.mean_replicas),
-                rate(option.gpus),
-                figure(scaled.mean_gpus),
-                money(scaled.mean_cost_per_hour),
-                money(scaled.mean_cost_per_million_output_tokens),
-            ]
-        });
-        let means = table(
-            &[
-                "Result",
-                "Peak\nreplicas",
-                "Mean\nreplicas",
-                "Peak\nGPUs",
-                "Mean\nGPUs",
-                "Mean cost\nan hour",
-                "Cost a million\noutput tokens",
-            ],
-            1,
-            means,
-        );
-        let peaks = |scaled: &OverTime, most: usize| {
-            let step = scaled.replicas.len().div_ceil(most);
-            (0..)
-                .step_by(step)
-                .zip(scaled.replicas.chunks(step))
-                .map(|(place, counts)| {
-                    (
-                        place,
-                        (place + counts.len()),
-                        counts.iter().copied().max().unwrap_or(0),
-                    )
-                })
-                .collect::<Vec<(usize, usize, u64)>>()
-        };
+        let period_s = first.course.period_s;
         let course = if style == Style::Html {
-            let (unit, name) = first
-                .spell_s
-                .map_or((1.0, "spell"), |seconds| (seconds / 3600.0, "hours"));
-            let steps = |(from, to, count): (usize, usize, u64)| {
-                [from, to].map(|place| Point {
-                    x: place as f64 * unit,
-                    y: count as f64,
-                    is_hollow: false,
-                })
-            };
-            let lines = options.iter().map(|(option, scaled)| Line {
-                name: option.name.clone(),
-                points: peaks(scaled, 600).into_iter().flat_map(steps).collect(),
-            });
-            Block::Visual(Visual::Charts(
-                Chart::of(
-                    "Replicas over time",
-                    (Axis::Linear, name),
-                    (Axis::Linear, "replicas"),
-                    lines,
-                )
-                .into_iter()
-                .collect(),
-            ))
+            course_chart(&options, period_s)
         } else {
-            let columns: Vec<_> = options
-                .iter()
-                .map(|(_, scaled)| peaks(scaled, MOST_ROWS))
-                .collect();
-            let from = |place: usize| {
-                first
-                    .spell_s
-                    .map_or(format!("spell {}", place + 1), |seconds| {
-                        rough_time(Duration::from_secs_f64(seconds * place as f64))
-                    })
-            };
-            let is_change = |row: usize| {
-                row == 0
-                    || columns
-                        .iter()
-                        .any(|column| column[row].2 != column[row - 1].2)
-            };
-            let rows = columns[0]
-                .iter()
-                .enumerate()
-                .filter(|(row, _)| is_change(*row))
-                .map(|(row, (place, ..))| {
-                    [from(*place)]
-                        .into_iter()
-                        .chain(columns.iter().map(|column| grouped(column[row].2)))
-                        .collect()
-                });
-            table(
-                &["Replicas from"]
-                    .into_iter()
-                    .chain(options.iter().map(|(option, _)| option.name.as_str()))
-                    .collect::<Vec<_>>(),
-                1,
-                rows,
-            )
+            course_table(&options, period_s)
         };
-        section("Scaled to the demand", [means, course])
+        section("Scaled to the demand", [means_table(&options), course])
     }
+}
+
+struct Scaled<'a> {
+    peak: &'a Sizing,
+    course: &'a OverTime,
+}
+
+/// The most replicas in the periods `from..to`.
+struct Step {
+    from: usize,
+    to: usize,
+    replicas: u64,
+}
+
+impl Scaled<'_> {
+    fn steps(&self, most: usize) -> Vec<Step> {
+        let replicas = &self.course.replicas;
+        let mut steps = Vec::new();
+        let mut from = 0;
+        for counts in replicas.chunks(replicas.len().div_ceil(most)) {
+            let to = from + counts.len();
+            steps.push(Step {
+                from,
+                to,
+                replicas: counts.iter().copied().max().unwrap_or(0),
+            });
+            from = to;
+        }
+        steps
+    }
+}
+
+fn means_table(options: &[Scaled]) -> Block {
+    let head = [
+        "Result",
+        "Peak\nreplicas",
+        "Mean\nreplicas",
+        "Peak\nGPUs",
+        "Mean\nGPUs",
+        "Mean cost\nan hour",
+        "Cost a million\noutput tokens",
+    ];
+    let row = |Scaled { peak, course }: &Scaled| {
+        vec![
+            peak.name.clone(),
+            grouped(peak.replicas),
+            figure(course.mean_replicas),
+            rate(peak.gpus),
+            figure(course.mean_gpus),
+            money(course.mean_cost_per_hour),
+            money(course.mean_cost_per_million_output_tokens),
+        ]
+    };
+    table(&head, 1, options.iter().map(row))
+}
+
+fn course_chart(options: &[Scaled], period_s: Option<f64>) -> Block {
+    let (width, unit) = match period_s {
+        Some(seconds) => (seconds / 3600.0, "hours"),
+        None => (1.0, "spell"),
+    };
+    let ends = |step: Step| {
+        [step.from, step.to].map(|place| Point::solid(place as f64 * width, step.replicas as f64))
+    };
+    let lines = options.iter().map(|option| {
+        Line::new(
+            &option.peak.name,
+            option.steps(MOST_STEPS).into_iter().flat_map(ends),
+        )
+    });
+    charts(Chart::of(
+        "Replicas over time",
+        Axis::linear(unit),
+        Axis::linear("replicas"),
+        lines,
+    ))
+}
+
+/// It has a row only where some option changes.
+fn course_table(options: &[Scaled], period_s: Option<f64>) -> Block {
+    let columns: Vec<_> = options
+        .iter()
+        .map(|option| option.steps(MOST_ROWS))
+        .collect();
+    let mut rows = Vec::new();
+    let mut before = Vec::new();
+    for (place, step) in columns[0].iter().enumerate() {
+        let counts: Vec<_> = columns
+            .iter()
+            .map(|column| column[place].replicas)
+            .collect();
+        if counts == before {
+            continue;
+        }
+        let from = match period_s {
+            Some(seconds) => rough_time(Duration::from_secs_f64(seconds * step.from as f64)),
+            None => format!("spell {}", step.from + 1),
+        };
+        let mut row = vec![from];
+        row.extend(counts.iter().copied().map(grouped));
+        rows.push(row);
+        before = counts;
+    }
+    let mut head = vec!["Replicas from"];
+    head.extend(options.iter().map(|option| option.peak.name.as_str()));
+    table(&head, 1, rows)
 }

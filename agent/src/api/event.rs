@@ -1,0 +1,60 @@
+//! What an event of a stream says, whatever the API.
+
+#[derive(Debug, PartialEq)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every event is a delta, and a box would allocate"
+)]
+pub(crate) enum Event<'a> {
+    Delta(Delta<'a>),
+    /// The stream has ended in good order.
+    Done,
+    /// The event is an error from the server.
+    Error,
+}
+
+/// A step of a reply. Any part may be empty, and texts keep their JSON escapes.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Delta<'a> {
+    /// The server's id for the request.
+    pub(crate) id: &'a str,
+    pub(crate) content: &'a str,
+    pub(crate) reasoning: &'a str,
+    /// If it is part of a tool call, its piece of the arguments.
+    pub(crate) tool_call: Option<&'a str>,
+    /// How many token ids it lists.
+    pub(crate) token_ids: u64,
+    pub(crate) usage: Usage,
+    pub(crate) finish: Option<Finish<'a>>,
+}
+
+/// Why the model stopped.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Finish<'a> {
+    Complete,
+    /// With the server's word for it.
+    Aborted(&'a str),
+}
+
+/// Token counts that a server reported. Each runs from the request's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    pub(crate) prompt: Option<u64>,
+    pub(crate) output: Option<u64>,
+    pub(crate) cached: Option<u64>,
+    pub(crate) reasoning: Option<u64>,
+    pub(crate) drafted: Option<u64>,
+}
+
+impl Usage {
+    /// These counts, with the gaps filled from the others.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            prompt: self.prompt.or(other.prompt),
+            output: self.output.or(other.output),
+            cached: self.cached.or(other.cached),
+            reasoning: self.reasoning.or(other.reasoning),
+            drafted: self.drafted.or(other.drafted),
+        }
+    }
+}

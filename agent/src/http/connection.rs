@@ -1,0 +1,175 @@
+//! One connection to a server, plain or TLS.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use url::{Host, Url};
+
+use super::socket::Socket;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// They lie on the stack, so that sending allocates nothing.
+const SLICES_A_WRITE: usize = 16;
+
+/// Where connections go. The name is looked up once, off the measuring threads.
+pub(crate) struct Route {
+    addresses: Vec<SocketAddr>,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Route {
+    pub(crate) async fn resolve(url: &Url, ca_certificates: &[u8]) -> io::Result<Self> {
+        let name = match url.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            host => host.map(|host| host.to_string()).unwrap_or_default(),
+        };
+        let port = url.port_or_known_default().unwrap_or_default();
+        let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), port))
+            .await?
+            .collect();
+        addresses.sort();
+        addresses.dedup();
+        let mut tls = None;
+        if url.scheme() == "https" {
+            let config = tokenswarm_credentials::client_config(ca_certificates, true)?;
+            tls = Some((
+                Arc::new(config).into(),
+                name.try_into().map_err(io::Error::other)?,
+            ));
+        }
+        Ok(Self { addresses, tls })
+    }
+
+    pub(crate) fn without_tls(self) -> Self {
+        Self { tls: None, ..self }
+    }
+
+    /// One address for each server that the name lists. A server with both kinds would be there
+    /// twice, so IPv4 wins.
+    pub(crate) fn servers(&self) -> &[SocketAddr] {
+        let four = self.addresses.partition_point(SocketAddr::is_ipv4);
+        if four > 0 {
+            &self.addresses[..four]
+        } else {
+            &self.addresses
+        }
+    }
+
+    /// Streams spread over the name's addresses, and each keeps to its own while that one answers.
+    pub(crate) async fn connect(&self, stream: u32) -> io::Result<Connection> {
+        let first = stream as usize % self.servers().len().max(1);
+        let mut problem = None;
+        for address in self.addresses[first..]
+            .iter()
+            .chain(&self.addresses[..first])
+        {
+            match tokio::time::timeout(CONNECT_LIMIT, self.open(*address)).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(error)) => problem.get_or_insert(error),
+                Err(_) => problem.get_or_insert(io::ErrorKind::TimedOut.into()),
+            };
+        }
+        Err(problem.unwrap_or_else(|| io::Error::other("the name has no address")))
+    }
+
+    async fn open(&self, address: SocketAddr) -> io::Result<Connection> {
+        let socket = Socket::new(TcpStream::connect(address).await?)?;
+        Ok(Connection(match &self.tls {
+            Some((connector, name)) => {
+                Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?))
+            }
+            None => Stream::Plain(socket),
+        }))
+    }
+}
+
+enum Stream {
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
+}
+
+trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
+/// All that had arrived on a connection.
+pub(crate) struct Arrival {
+    pub(crate) length: usize,
+    /// When its last byte reached the machine, on the wall clock.
+    pub(crate) stamp: Option<Duration>,
+    /// The connection ended after these bytes.
+    pub(crate) is_last: bool,
+}
+
+pub(crate) struct Connection(Stream);
+
+impl Connection {
+    fn io(&mut self) -> &mut dyn Io {
+        match &mut self.0 {
+            Stream::Plain(socket) => socket,
+            Stream::Tls(stream) => stream.as_mut(),
+        }
+    }
+
+    pub(crate) async fn send(&mut self, pieces: &[Bytes]) -> io::Result<()> {
+        for group in pieces.chunks(SLICES_A_WRITE) {
+            let mut slices = [IoSlice::new(&[]); SLICES_A_WRITE];
+            slices
+                .iter_mut()
+                .zip(group)
+                .for_each(|(slice, piece)| *slice = IoSlice::new(piece));
+            let mut left = &mut slices[..group.len()];
+            while left.iter().any(|slice| !slice.is_empty()) {
+                match self.io().write_vectored(left).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => IoSlice::advance_slices(&mut left, written),
+                }
+            }
+        }
+        self.io().flush().await
+    }
+
+    /// Reads whatever is there. TLS hands it over record by record, which would hide that chunks
+    /// had queued up.
+    pub(crate) fn poll_receive(
+        &mut self,
+        context: &mut Context,
+        space: &mut [u8],
+    ) -> Poll<Arrival> {
+        let mut buffer = ReadBuf::new(space);
+        let mut is_last = false;
+        while !is_last && buffer.remaining() > 0 {
+            let before = buffer.filled().len();
+            match Pin::new(self.io()).poll_read(context, &mut buffer) {
+                Poll::Ready(_) => is_last = buffer.filled().len() == before,
+                Poll::Pending if before == 0 => return Poll::Pending,
+                Poll::Pending => break,
+            }
+        }
+        let stamp = match &self.0 {
+            Stream::Plain(socket) => socket.stamp,
+            Stream::Tls(stream) => stream.get_ref().0.stamp,
+        };
+        Poll::Ready(Arrival {
+            length: buffer.filled().len(),
+            stamp,
+            is_last,
+        })
+    }
+
+    /// Between requests, anything to read means that the server has hung up.
+    pub(crate) fn is_closed(&mut self) -> bool {
+        self.poll_receive(&mut Context::from_waker(Waker::noop()), &mut [0])
+            .is_ready()
+    }
+}

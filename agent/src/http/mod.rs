@@ -1,0 +1,8 @@
+//! From a socket to server-sent events. It knows nothing of tokens, and only `connection` and
+//! `socket` do any I/O.
+
+pub(crate) mod connection;
+pub(crate) mod failure;
+pub(crate) mod framing;
+mod socket;
+pub(crate) mod sse;

@@ -1,0 +1,48 @@
+//! Answers the coordinator's questions about a server.
+
+use tokenswarm_common::protocol::{Problem, Trial};
+use tokenswarm_common::units::nanos;
+use tokenswarm_proto::v1;
+use tokenswarm_proto::v1::call::Question;
+use tokenswarm_proto::v1::reply::Answer;
+
+use super::options::Options;
+use crate::client::Probe;
+use crate::probe::{calibrate, discover, gpu, reach, scrape};
+
+pub(super) async fn answer(
+    options: &Options,
+    question: Option<Question>,
+) -> Result<Answer, Problem> {
+    let probe = |target: v1::Target| Probe::new(options.admit(target.try_into()?)?);
+    match question {
+        Some(Question::Discover(asked)) => {
+            let trial = Trial::of_question(&asked);
+            let server =
+                discover::discover(probe(asked.target.unwrap_or_default())?, trial).await?;
+            Ok(Answer::Server(server.into()))
+        }
+        Some(Question::Calibrate(asked)) => {
+            let probe = probe(asked.target.unwrap_or_default())?;
+            let calibration =
+                calibrate::calibrate(&probe, &asked.prompt_tokens, asked.any_size).await?;
+            Ok(Answer::Calibration(calibration.into()))
+        }
+        Some(Question::Scrape(target)) => {
+            Ok(Answer::Reading(scrape::scrape(&probe(target)?).await?))
+        }
+        Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => {
+            let gpus = gpu::from_exporters(&probe(target)?).await?;
+            Ok(Answer::Gpus(v1::Gpus { gpus }))
+        }
+        Some(Question::Gpus(_)) if options.reads_gpus => {
+            let gpus = gpu::from_nvidia_smi().await?;
+            Ok(Answer::Gpus(v1::Gpus { gpus }))
+        }
+        Some(Question::Reach(target)) => {
+            let round_trip = reach::reach(&probe(target)?).await?;
+            Ok(Answer::RoundTripNs(nanos(round_trip)))
+        }
+        _ => Err(Problem::agent("it doesn't know this call. Upgrade it.")),
+    }
+}

@@ -1,0 +1,283 @@
+//! The sums for one class of requests on one replica.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tokenswarm_common::cause::Failure;
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::protocol::Density;
+use tokenswarm_common::tally::{
+    AFTER_WINDOW, Counts, Merge, Record, Second, Series, least, prompt_tolerance,
+};
+use tokenswarm_common::units::SECOND;
+
+use super::open_request::{OpenRequest, Standing};
+use crate::reply::Output;
+
+/// An empty pair of tags is how some templates say that thinking is off, and takes up to this many
+/// tokens.
+const EMPTY_THOUGHT_TOKENS: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct ClassStats {
+    pub(super) series: Series,
+    pub(super) counts: Counts,
+    times: BTreeMap<Metric, Times>,
+    /// Of the whole attempt's replies that were counted only at their end.
+    settled_tokens: u64,
+    settled_hidden: u64,
+    settled_chunks: u64,
+}
+
+impl ClassStats {
+    pub(super) fn record(&mut self, metric: Metric, nanos: u64) {
+        self.times.entry(metric).or_default().record(nanos);
+    }
+
+    pub(super) fn second(&mut self, at: u64, window_end: u64) -> &mut Second {
+        let key = if at < window_end {
+            (at / SECOND) as u32
+        } else {
+            AFTER_WINDOW
+        };
+        self.series.seconds.entry(key).or_default()
+    }
+
+    /// Adds to each second the part of the span that lies in it, up to the window's end.
+    pub(super) fn spread(
+        &mut self,
+        span: Range<u64>,
+        window_end: u64,
+        field: fn(&mut Second) -> &mut u64,
+    ) {
+        let mut span = span.start..span.end.min(window_end);
+        while !span.is_empty() {
+            let end = span.end.min((span.start / SECOND + 1) * SECOND);
+            *field(self.second(span.start, window_end)) += end - span.start;
+            span.start = end;
+        }
+    }
+
+    /// Adds how long a request was open until `at`, waited for its first token, and had stood still
+    /// by then.
+    pub(super) fn add_open_time(
+        &mut self,
+        request: &OpenRequest,
+        at: u64,
+        stall: Range<u64>,
+        window_end: u64,
+    ) {
+        let sent = request.sent;
+        let first_token = request.first_token();
+        self.spread(sent..at, window_end, |second| &mut second.open_ns);
+        self.spread(sent..first_token.unwrap_or(at), window_end, |second| {
+            &mut second.waiting_ns
+        });
+        self.spread(stall, window_end, |second| &mut second.stalled_ns);
+        self.series.first_send_ns = least(self.series.first_send_ns, Some(sent));
+        self.series.shortest_ttft_ns = least(
+            self.series.shortest_ttft_ns,
+            first_token.map(|at| at - sent),
+        );
+    }
+
+    /// The tokens that one of this reply's units stands for: by its own counts, or by
+    /// `final_count`, which is also kept for the replies that have none, or by those of earlier
+    /// replies.
+    pub(super) fn learn_density(
+        &mut self,
+        output: &Output,
+        final_count: Option<u64>,
+    ) -> Option<Density> {
+        if output.is_counted {
+            return Some(Density::ONE);
+        }
+        if let Some(tokens) = final_count {
+            self.counts.settled_tokens += tokens;
+            self.counts.settled_chunks += output.units;
+            self.settled_tokens += tokens;
+            self.settled_chunks += output.units;
+            self.settled_hidden += output.hidden_tokens().min(tokens);
+            return Some(Density::of(tokens, output.hidden_tokens(), output.units));
+        }
+        (self.settled_chunks > 0).then(|| {
+            Density::of(
+                self.settled_tokens,
+                self.settled_hidden,
+                self.settled_chunks,
+            )
+        })
+    }
+
+    pub(super) fn record_times(&mut self, request: &OpenRequest, times: &Record) {
+        let from_schedule =
+            |time: Option<u64>| Some(time? + request.sent.saturating_sub(request.planned?));
+        for (metric, time) in [
+            (Metric::Ttft, times.ttft_ns),
+            (Metric::FirstAnswer, times.first_answer_ns),
+            (Metric::Tpot, times.tpot_ns),
+            (Metric::Latency, times.latency_ns),
+            (Metric::TtftFromSchedule, from_schedule(times.ttft_ns)),
+            (Metric::LatencyFromSchedule, from_schedule(times.latency_ns)),
+        ] {
+            if let Some(time) = time {
+                self.record(metric, time);
+            }
+        }
+    }
+
+    pub(super) fn add_failure(&mut self, failure: &Failure) {
+        self.counts.failed += 1;
+        let failures = self
+            .series
+            .failures
+            .entry(failure.cause.code())
+            .or_default();
+        failures.count += 1;
+        if failures.sample.is_empty() {
+            failures.sample.clone_from(&failure.message);
+        }
+    }
+
+    /// Adds what the checks need to know of a prompt: its size as asked and as counted, and how
+    /// much of it was cached.
+    pub(super) fn add_prompt(
+        &mut self,
+        request: &OpenRequest,
+        output: &Output,
+        final_count: Option<u64>,
+    ) {
+        let counts = &mut self.counts;
+        let usage = output.usage;
+        let asked = u64::from(request.asked.prompt_tokens);
+        counts.nominal_tokens += asked;
+        counts.cacheable_tokens += u64::from(request.asked.cacheable_tokens);
+        if let Some(counted) = usage.prompt {
+            counts.prompts_counted += 1;
+            counts.prompt_tokens.merge(&counted);
+            if request.asked.is_sized {
+                counts.prompts_sized += 1;
+                counts.sized_prompt_tokens.merge(&counted);
+                counts.asked_prompt_tokens += asked;
+                counts.prompts_off +=
+                    u64::from(counted.abs_diff(asked) as f64 > prompt_tolerance(asked as f64));
+            }
+        }
+        if let Some(cached) = usage.cached {
+            counts.caches_counted += 1;
+            counts.cached_tokens.merge(&cached);
+        }
+        // Some servers leave a cached count of 0 out of their final usage.
+        if usage.cached.is_some() || final_count.is_some() {
+            counts
+                .cache_base_tokens
+                .merge(&usage.prompt.unwrap_or(asked));
+        }
+    }
+
+    /// Adds what the checks need to know of a reply that had tokens.
+    pub(super) fn add_output(
+        &mut self,
+        request: &OpenRequest,
+        output: &Output,
+        final_count: Option<u64>,
+        density: Density,
+    ) {
+        let counts = &mut self.counts;
+        let tokens = density.tokens_in(output.units);
+        counts.request_tokens += tokens;
+        if let Some(counted) = final_count {
+            counts.outputs_counted += 1;
+            counts.counted_output_tokens.merge(&counted);
+            counts.asked_output_tokens += u64::from(request.asked.max_tokens);
+        } else if !output.is_counted {
+            counts.guessed_tokens += tokens;
+            counts.guessed_bytes += output.text_bytes;
+        }
+        let reasoning = output
+            .usage
+            .reasoning
+            .unwrap_or(density.tokens_in(output.reasoning_units))
+            .min(tokens);
+        counts.reasoning_tokens += reasoning;
+        counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
+        counts.looped += u64::from(output.has_looped());
+        counts.speculated += u64::from(output.usage.drafted.is_some());
+        counts.late_first_tokens += u64::from(request.first_was_late);
+    }
+
+    /// Adds a request's standing against each limit, and returns its standing against the whole
+    /// SLO. A lost request misses it even if there are no limits.
+    pub(super) fn add_standings(
+        &mut self,
+        standings: impl Iterator<Item = Standing>,
+        is_lost: bool,
+        tokens: u64,
+    ) -> Standing {
+        let mut worst = if is_lost {
+            Standing::Missed
+        } else {
+            Standing::Met
+        };
+        for (place, standing) in (0..).zip(standings) {
+            match standing {
+                Standing::Met => self.series.limits.entry(place).or_default().met += 1,
+                Standing::Missed => self.series.limits.entry(place).or_default().missed += 1,
+                Standing::Undecided => {}
+            }
+            worst = worst.min(standing);
+        }
+        match worst {
+            Standing::Met => {
+                self.counts.slo_met += 1;
+                self.counts.slo_met_tokens += tokens;
+            }
+            Standing::Missed => {
+                self.counts.slo_missed += 1;
+                self.counts.slo_missed_tokens += tokens;
+            }
+            Standing::Undecided => {}
+        }
+        worst
+    }
+
+    /// Hands over all that was added since the last call.
+    pub(super) fn take(&mut self) -> Series {
+        let mut series = std::mem::take(&mut self.series);
+        series.counts = Some(std::mem::take(&mut self.counts));
+        for (metric, times) in &mut self.times {
+            if let Some(histogram) = times.take() {
+                series.histograms.insert(metric.code(), histogram);
+            }
+        }
+        series
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::{Met, Missed, Undecided};
+    use super::*;
+
+    #[test]
+    fn a_request_has_met_the_slo_only_once_every_limit_has_told() {
+        let mut stats = ClassStats::default();
+        let standings = [[Met, Undecided], [Missed, Undecided], [Met, Met]];
+        assert_eq!(
+            standings.map(|limits| stats.add_standings(limits.into_iter(), false, 10)),
+            [Undecided, Missed, Met]
+        );
+        let Counts {
+            slo_met,
+            slo_met_tokens,
+            slo_missed,
+            slo_missed_tokens,
+            ..
+        } = stats.counts;
+        assert_eq!(
+            [slo_met, slo_met_tokens, slo_missed, slo_missed_tokens],
+            [1, 10, 1, 10]
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! One request's times so far, and how it stands against a limit.
+
+use tokenswarm_common::metric::LimitedTime;
+use tokenswarm_common::protocol::Density;
+use tokenswarm_common::slo::Limit;
+use tokenswarm_common::tally::Record;
+
+use crate::prompt::job::Asked;
+use crate::reply::Output;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct OpenRequest {
+    pub(super) replica: u32,
+    pub(super) asked: Asked,
+    /// When it was to be sent, in an open loop.
+    pub(super) planned: Option<u64>,
+    pub(super) sent: u64,
+    pub(super) tokens: Option<TokenSpan>,
+    pub(super) chunks: u64,
+    pub(super) first_was_late: bool,
+    /// These three cover only the chunks that are measured.
+    pub(super) first_measured: Option<u64>,
+    pub(super) units_after_first: u64,
+    pub(super) longest_gap: Option<u64>,
+}
+
+/// When the first token came, and the latest.
+#[derive(Clone, Copy)]
+pub(super) struct TokenSpan {
+    pub(super) first: u64,
+    pub(super) last: u64,
+}
+
+/// Against a limit or a whole SLO, from the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Missed,
+    /// The request was cut off too soon to tell.
+    Undecided,
+    Met,
+}
+
+impl Standing {
+    fn of(time: u64, limit: &Limit) -> Self {
+        if time <= limit.ns {
+            Self::Met
+        } else {
+            Self::Missed
+        }
+    }
+
+    pub(super) fn is_met(self) -> Option<bool> {
+        match self {
+            Self::Missed => Some(false),
+            Self::Undecided => None,
+            Self::Met => Some(true),
+        }
+    }
+}
+
+impl OpenRequest {
+    pub(super) fn first_token(&self) -> Option<u64> {
+        self.tokens.map(|tokens| tokens.first)
+    }
+
+    /// When the wait for the next token began.
+    pub(super) fn waiting_since(&self) -> u64 {
+        self.tokens.map_or(self.sent, |tokens| tokens.last)
+    }
+
+    /// When its user began to wait.
+    pub(super) fn origin(&self) -> u64 {
+        self.planned.unwrap_or(self.sent)
+    }
+
+    /// Its times as far as it got by `at`, in an otherwise empty record.
+    pub(super) fn times(
+        &self,
+        output: &Output,
+        density: Density,
+        is_complete: bool,
+        at: u64,
+    ) -> Record {
+        let Some(tokens) = self.tokens else {
+            return Record::default();
+        };
+        let mut times = Record {
+            ttft_ns: Some(tokens.first - self.sent),
+            ..Record::default()
+        };
+        if let Some(answer) = output.first_answer
+            && answer <= at
+        {
+            times.first_answer_ns = Some(answer - self.sent);
+        }
+        if let Some(first) = self.first_measured
+            && self.units_after_first > 0
+        {
+            let later_tokens = self.units_after_first as f64 * density.shown();
+            times.tpot_ns = Some(((tokens.last - first) as f64 / later_tokens) as u64);
+        }
+        if is_complete {
+            times.latency_ns = Some(tokens.last - self.sent);
+        }
+        times
+    }
+
+    /// How a request that didn't fail stands at `at`, given its [`Self::times`].
+    pub(super) fn standing(
+        &self,
+        limit: &Limit,
+        output: &Output,
+        times: &Record,
+        at: u64,
+    ) -> Standing {
+        let is_complete = times.latency_ns.is_some();
+        // What hasn't come yet has missed the limit once the wait for it is longer.
+        let arrival = |came: Option<u64>| match came {
+            Some(came) => Standing::of(came.saturating_sub(self.origin()), limit),
+            None => Standing::of(at.saturating_sub(self.origin()), limit).min(Standing::Undecided),
+        };
+        match limit.time {
+            LimitedTime::Ttft => arrival(self.first_token()),
+            LimitedTime::FirstAnswer if is_complete && output.first_answer.is_none() => {
+                Standing::Missed
+            }
+            LimitedTime::FirstAnswer => arrival(output.first_answer),
+            LimitedTime::Latency => arrival(is_complete.then_some(self.waiting_since())),
+            LimitedTime::Tpot => match times.tpot_ns {
+                Some(tpot) => Standing::of(tpot, limit),
+                None if is_complete => Standing::Met,
+                None => Standing::Undecided,
+            },
+            LimitedTime::ChunkGap => match self.tokens {
+                Some(tokens) => {
+                    let silence = if is_complete {
+                        0
+                    } else {
+                        at.saturating_sub(tokens.last)
+                    };
+                    Standing::of(self.longest_gap.unwrap_or(0).max(silence), limit)
+                }
+                None => Standing::Undecided,
+            },
+        }
+    }
+}

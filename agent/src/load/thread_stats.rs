@@ -1,0 +1,389 @@
+//! One thread's statistics. It is told what happened and when, and reads no clock.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::protocol::{Density, Recipe};
+use tokenswarm_common::slo::Limit;
+use tokenswarm_common::tally::{Counts, Interval, Merge, Record};
+use tokenswarm_common::units::{MILLISECOND, SECOND};
+
+use super::class_stats::ClassStats;
+use super::open_request::{OpenRequest, Standing, TokenSpan};
+use crate::reply::{Batch, Output};
+
+/// A time that never comes.
+pub(super) const NEVER: u64 = u64::MAX;
+/// Chunks closer than this left the server, or a proxy, together.
+const BUNCHED_NS: u64 = MILLISECOND / 5;
+/// Before any gap has been seen, chunks that share a read are taken to have come this far apart.
+const ASSUMED_GAP_NS: u64 = 10 * MILLISECOND;
+/// A stall is a gap of over a second and over this many of the stream's usual gaps. A slow stream
+/// is no stalled one.
+const STALL_GAPS: u64 = 10;
+/// The usual gap of a stream, before any has been seen. It is long, so that no stall is claimed on
+/// a guess.
+const UNKNOWN_USUAL_GAP_NS: u64 = SECOND / 2;
+/// After an open loop's window, a first token is awaited for the window's length again, and at
+/// least this long.
+const LEAST_DRAIN_NS: u64 = 10 * SECOND;
+
+/// One read of token-bearing chunks.
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub(super) batch: Batch,
+    pub(super) at: u64,
+    /// The batch's units are tokens.
+    pub(super) is_counted: bool,
+    /// `at` is the kernel's stamp.
+    pub(super) is_stamped: bool,
+    /// How long the thread may have left its sockets unread.
+    pub(super) lag: u64,
+}
+
+/// Whether a read's chunks came together, or had come apart and were left waiting, so that they
+/// share one stamp.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Timeliness {
+    OnTime,
+    Late,
+}
+
+pub(super) struct ThreadStats {
+    /// Lies at [`NEVER`] until it is known.
+    pub(super) window: Range<u64>,
+    /// For streams without counts, until a reply has ended with its usage.
+    assumed_density: Density,
+    limits: Vec<Limit>,
+    has_classes: bool,
+    /// By replica and class.
+    classes: BTreeMap<(u32, u32), ClassStats>,
+    records: Option<Vec<Record>>,
+    gaps: u64,
+    gaps_ns: u64,
+}
+
+impl ThreadStats {
+    pub(super) fn new(recipe: &Recipe) -> Self {
+        Self {
+            window: NEVER..NEVER,
+            assumed_density: recipe.density,
+            limits: recipe.limits.clone(),
+            has_classes: recipe.classes().len() > 1,
+            classes: BTreeMap::new(),
+            records: recipe.keep_records.then(Vec::new),
+            gaps: 0,
+            gaps_ns: 0,
+        }
+    }
+
+    pub(super) fn keeps_records(&self) -> bool {
+        self.records.is_some()
+    }
+
+    /// The mean time between chunks so far.
+    pub(super) fn typical_gap(&self) -> Option<u64> {
+        self.gaps_ns.checked_div(self.gaps)
+    }
+
+    /// An open loop measures the requests that were planned in the window, and a closed one what
+    /// happens in it. All else is warm-up, or comes after the end.
+    fn measures(&self, request: &OpenRequest, at: u64) -> bool {
+        self.window.contains(&request.planned.unwrap_or(at))
+    }
+
+    fn class(&mut self, request: &OpenRequest) -> &mut ClassStats {
+        self.classes
+            .entry((request.replica, request.asked.class))
+            .or_default()
+    }
+
+    pub(super) fn connected(&mut self, replica: u32, took: u64) {
+        self.classes
+            .entry((replica, 0))
+            .or_default()
+            .record(Metric::Connect, took);
+    }
+
+    /// Counts something that happened before a request went out.
+    pub(super) fn count(&mut self, request: &OpenRequest, at: u64, add: impl FnOnce(&mut Counts)) {
+        if self.measures(request, at) {
+            add(&mut self.class(request).counts);
+        }
+    }
+
+    /// The agent has got round to a planned request.
+    pub(super) fn take_up(&mut self, request: &OpenRequest, at: u64) {
+        if self.measures(request, at) {
+            self.class(request)
+                .record(Metric::SendLag, at.saturating_sub(request.origin()));
+        }
+    }
+
+    /// When to stop waiting for the first token of an open loop's request. It has missed every
+    /// limit by then. One that has a token is followed to its end, or the slowest would be missing
+    /// from the latencies.
+    pub(super) fn give_up_at(&self, request: &OpenRequest) -> u64 {
+        let Some(planned) = request.planned else {
+            return NEVER;
+        };
+        if request.tokens.is_some() || !self.window.contains(&planned) {
+            return NEVER;
+        }
+        let drain = (self.window.end - self.window.start).max(LEAST_DRAIN_NS);
+        let missed_at = self
+            .limits
+            .iter()
+            .map(|limit| planned.saturating_add(limit.ns));
+        missed_at.fold(self.window.end.saturating_add(drain), u64::max)
+    }
+
+    /// Adds a read's tokens to their second, and its gaps to the histogram if they are measured.
+    /// Only a measured read is ever reported late.
+    pub(super) fn read(&mut self, request: &mut OpenRequest, read: &Read) -> Timeliness {
+        let Read { batch, at, .. } = *read;
+        let end = self.window.end;
+        if at >= end && request.planned.is_none() {
+            return Timeliness::OnTime;
+        }
+
+        let since_last = request.tokens.map(|tokens| at - tokens.last);
+        let timeliness = self.timeliness(read, since_last);
+        match since_last {
+            Some(gap) => {
+                self.gaps += batch.chunks;
+                self.gaps_ns += gap;
+            }
+            None => request.first_was_late = timeliness == Timeliness::Late,
+        }
+
+        let stall = self.stall(request, at);
+        let is_measured = self.measures(request, at);
+        let class = self.class(request);
+        let second = class.second(at, end);
+        if read.is_counted {
+            second.tokens += batch.units;
+        } else {
+            second.uncounted_chunks += batch.units;
+        }
+        class.spread(stall, end, |second| &mut second.stalled_ns);
+        class.series.last_token_ns = class.series.last_token_ns.max(Some(at));
+        request.tokens = Some(TokenSpan {
+            first: request.first_token().unwrap_or(at),
+            last: at,
+        });
+        request.chunks += batch.chunks;
+        if !is_measured {
+            return Timeliness::OnTime;
+        }
+
+        // The first measured chunk starts the clock for TPOT, so neither its tokens nor the gap
+        // before it count.
+        let gap = request.first_measured.and(since_last);
+        match gap {
+            Some(gap) => {
+                class.record(Metric::ChunkGap, gap);
+                request.units_after_first += batch.units;
+            }
+            None => {
+                request.first_measured = Some(at);
+                request.units_after_first += batch.units - batch.first_chunk_units;
+            }
+        }
+        for _ in 1..batch.chunks {
+            class.record(Metric::ChunkGap, 0);
+        }
+        request.longest_gap = request.longest_gap.max(gap);
+
+        let counts = &mut class.counts;
+        counts.chunks += batch.chunks;
+        if !read.is_stamped {
+            counts.unstamped_chunks += batch.chunks;
+        }
+        match timeliness {
+            Timeliness::Late => {
+                counts.late_reads += 1;
+                counts.late_chunks += batch.chunks;
+            }
+            Timeliness::OnTime => {
+                let is_first_bunched = gap.is_some_and(|gap| gap < BUNCHED_NS);
+                counts.bunched_chunks += batch.chunks - 1 + u64::from(is_first_bunched);
+            }
+        }
+        timeliness
+    }
+
+    /// A read of several chunks is late if the thread lagged for at least half the time that they
+    /// would take to come one by one.
+    fn timeliness(&self, read: &Read, since_last: Option<u64>) -> Timeliness {
+        let chunks = read.batch.chunks;
+        if chunks <= 1 {
+            return Timeliness::OnTime;
+        }
+        let apart = since_last
+            .map(|time| time / chunks)
+            .or(self.typical_gap())
+            .unwrap_or(ASSUMED_GAP_NS);
+        if read.lag >= ((chunks - 1) * apart / 2).max(BUNCHED_NS) {
+            Timeliness::Late
+        } else {
+            Timeliness::OnTime
+        }
+    }
+
+    /// The time since the last token if that is a stall, and else an empty span.
+    fn stall(&self, request: &OpenRequest, now: u64) -> Range<u64> {
+        let Some(TokenSpan { first, last }) = request.tokens else {
+            return 0..0;
+        };
+        if now <= last + SECOND {
+            return 0..0;
+        }
+        let usual_gap = (last - first)
+            .checked_div(request.chunks - 1)
+            .or(self.typical_gap())
+            .unwrap_or(UNKNOWN_USUAL_GAP_NS);
+        if now - last > usual_gap * STALL_GAPS {
+            last..now
+        } else {
+            0..0
+        }
+    }
+
+    /// Adds a planned request that was never sent.
+    pub(super) fn hold_back(&mut self, request: &OpenRequest, at: u64) {
+        if self.measures(request, at) {
+            self.class(request).counts.held_back += 1;
+            self.conclude(request, &Output::default(), at, Record::default());
+        }
+    }
+
+    /// Adds a request's end. One without an outcome, or that outlasted a closed loop's window, is
+    /// unfinished.
+    pub(super) fn close(&mut self, request: &OpenRequest, output: &Output, at: u64) {
+        let Range { start, end } = self.window;
+        let cut_at = if request.planned.is_some() {
+            NEVER
+        } else {
+            end
+        };
+        if request.sent >= cut_at {
+            return;
+        }
+        let is_in_time = at < cut_at;
+        let is_complete = is_in_time && output.is_complete();
+        let failure = if is_in_time { output.failure() } else { None };
+        let final_count = if is_complete {
+            output.usage.output
+        } else {
+            None
+        };
+        let at = at.min(cut_at);
+
+        let stall = self.stall(request, at);
+        let is_measured = self.measures(request, at.min(end - 1));
+        let assumed_density = self.assumed_density;
+        let class = self.class(request);
+        let density = class
+            .learn_density(output, final_count)
+            .unwrap_or(assumed_density);
+        let output_tokens = density.tokens_in(output.units);
+
+        // These cover the warm-up too.
+        class.add_open_time(request, at, stall.clone(), end);
+        if is_complete {
+            class.counts.all_completed_tokens += output_tokens;
+            class.second(at, end).completed += 1;
+        } else if let Some(failure) = failure {
+            class.counts.all_failed += 1;
+            class.series.last_failure = Some(failure.into());
+        } else {
+            class.counts.all_cut += 1;
+        }
+        if !is_measured {
+            return;
+        }
+
+        let mut times = Record::default();
+        if let Some(failure) = failure {
+            class.add_failure(failure);
+        } else if request.tokens.is_none() {
+            class.counts.unanswered += 1;
+            class.counts.unanswered_ns += at.saturating_sub(request.sent.max(start));
+        } else {
+            times = request.times(output, density, is_complete, at);
+            class.record_times(request, &times);
+            class.add_prompt(request, output, final_count);
+            class.add_output(request, output, final_count, density);
+        }
+        class.counts.silent += u64::from(!stall.is_empty());
+        class.counts.completed += u64::from(is_complete);
+        class.counts.unfinished += u64::from(!is_complete && failure.is_none());
+
+        let record = Record {
+            sent_ns: Some(request.sent),
+            prompt_tokens: output.usage.prompt,
+            cached_tokens: output.usage.cached,
+            output_tokens,
+            failure: failure.map(Into::into),
+            ..times
+        };
+        self.conclude(request, output, at, record);
+    }
+
+    /// Holds a measured request against the SLO, and keeps its record.
+    fn conclude(&mut self, request: &OpenRequest, output: &Output, at: u64, record: Record) {
+        let is_lost =
+            record.sent_ns.is_none() || record.failure.is_some() || at >= self.give_up_at(request);
+        let standings = self.limits.iter().map(|limit| {
+            if is_lost {
+                Standing::Missed
+            } else {
+                request.standing(limit, output, &record, at)
+            }
+        });
+        let class = self
+            .classes
+            .entry((request.replica, request.asked.class))
+            .or_default();
+        let standing = class.add_standings(standings, is_lost, record.output_tokens);
+
+        if let Some(planned) = request.planned
+            && record.failure.is_none()
+        {
+            let second = class.second(planned, self.window.end);
+            second.planned += 1;
+            second.planned_wait_ns += request.first_token().unwrap_or(at).saturating_sub(planned);
+        }
+        if let Some(records) = &mut self.records {
+            records.push(Record {
+                planned_ns: request.planned,
+                longest_gap_ns: request.longest_gap,
+                session: request.asked.session,
+                turn: request.asked.turn,
+                class: request.asked.class,
+                replica: request.replica,
+                met_slo: standing.is_met(),
+                id: output.id.clone().unwrap_or_default(),
+                ..record
+            });
+        }
+    }
+
+    /// Hands over all that was added since the last call.
+    pub(super) fn take(&mut self) -> Interval {
+        let mut interval = Interval::default();
+        if let Some(records) = &mut self.records {
+            interval.records = std::mem::take(records);
+        }
+        for ((replica, class), stats) in &mut self.classes {
+            let series = stats.take();
+            Merge::merge(interval.series.entry(*replica).or_default(), &series);
+            if self.has_classes {
+                Merge::merge(interval.classes.entry(*class).or_default(), &series);
+            }
+        }
+        interval
+    }
+}

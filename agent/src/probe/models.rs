@@ -1,0 +1,107 @@
+//! The models that a server lists, and which of them to measure.
+
+use serde_json::Value;
+use tokenswarm_common::protocol::Problem;
+
+use crate::client::Probe;
+use crate::engine::Engine;
+use crate::http::failure::message_in;
+use crate::target::quote;
+
+/// The entries of `/v1/models`. A server that lacks the route is still worth a trial if the user
+/// named the model.
+pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
+    let answer = probe.models().await?;
+    let json = answer.json().unwrap_or_default();
+    if let Some(models) = json["data"].as_array().or(json.as_array()) {
+        return Ok(models
+            .iter()
+            .filter(|model| model["id"].is_string())
+            .cloned()
+            .collect());
+    }
+
+    let target = &probe.target;
+    let url = &target.url;
+    let status = answer.status;
+    let said = quote(target, &message_in(&answer.body));
+    match status {
+        401 | 403 if target.api_key.is_none() => Err(Problem::input(format!(
+            "{url} wants a key ({said}). Pass --api-key-file or --api-key, or set OPENAI_API_KEY."
+        ))),
+        401 | 403 => Err(Problem::input(format!(
+            "{url} refused the key ({said}). Check --api-key, --api-key-file or OPENAI_API_KEY."
+        ))),
+        300..=399 => {
+            let place = quote(target, answer.header("location").unwrap_or("elsewhere"));
+            Err(Problem::input(format!(
+                "{url} redirects to {place}, and redirects aren't followed. Pass the final URL."
+            )))
+        }
+        429 | 502..=504 => Err(Problem::unreachable(format!(
+            "{url} isn't ready (HTTP {status}: {said}). --wait-ready waits for a server that is \
+             loading."
+        ))),
+        _ if target.model.is_some() => Ok(Vec::new()),
+        _ => Err(Problem::input(format!(
+            "{url} lists no models at /v1/models (HTTP {status}). Check the URL, or name one with \
+             --model."
+        ))),
+    }
+}
+
+/// The entry of the model that the user named, or else of the only one. It is null for a name that
+/// the server may take without listing it.
+pub(super) fn choose<'a>(
+    probe: &Probe,
+    engine: &dyn Engine,
+    models: &'a [Value],
+) -> Result<&'a Value, Problem> {
+    let target = &probe.target;
+    let url = &target.url;
+    let ids: Vec<_> = models
+        .iter()
+        .filter_map(|model| model["id"].as_str())
+        .collect();
+    let names = quote(target, &ids.join(", "));
+
+    let Some(asked) = &target.model else {
+        return match models {
+            [] => Err(Problem::input(format!(
+                "{url} serves no model. Load one, or name it with --model."
+            ))),
+            [only] => Ok(only),
+            [first, ..] if have_one_base(models) => Ok(first),
+            _ => Err(Problem::input(format!(
+                "{url} serves several models: {names}. Choose one with --model."
+            ))),
+        };
+    };
+    if let Some(model) = models.iter().find(|model| is_named(model, asked)) {
+        return Ok(model);
+    }
+    let is_gateway_with_wildcard = engine.owner().is_none() && names.contains('*');
+    if models.is_empty() || is_gateway_with_wildcard {
+        return Ok(&Value::Null);
+    }
+    let asked = quote(target, asked);
+    Err(Problem::input(format!(
+        "{url} doesn't serve the model \"{asked}\". Choose from: {names}."
+    )))
+}
+
+fn is_named(model: &Value, name: &str) -> bool {
+    let aliases = model["aliases"].as_array().into_iter().flatten();
+    aliases
+        .chain([&model["id"]])
+        .filter_map(Value::as_str)
+        .any(|id| id == name || id.strip_suffix(":latest") == Some(name))
+}
+
+/// Further entries of vLLM and SGLang are aliases and adapters of the first.
+fn have_one_base(models: &[Value]) -> bool {
+    models.iter().all(|model| {
+        model["root"].is_string()
+            && (model["root"] == models[0]["root"] || model["parent"].is_string())
+    })
+}

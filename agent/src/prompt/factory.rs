@@ -1,0 +1,241 @@
+//! Makes the requests of a recipe. A request depends on its session alone, and never on the agent.
+
+use std::collections::VecDeque;
+
+use tokenswarm_common::protocol::{Prompts, Recipe, Requests, Target};
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
+
+use super::body;
+use super::head::Head;
+use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
+use super::text::{CLOSING_TOKENS, Passage, Writer, words_for};
+use crate::api::{self, Ask};
+
+pub(crate) struct RequestFactory {
+    recipe: Recipe,
+    fleet_slots: u64,
+    writer: Writer,
+}
+
+/// Where a session stands in the fleet's order.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) slot: u32,
+    /// How many sessions of that slot come before it.
+    pub(crate) ordinal: u64,
+}
+
+impl RequestFactory {
+    pub(crate) fn new(recipe: &Recipe, fleet_slots: u32) -> Self {
+        Self {
+            recipe: recipe.clone(),
+            fleet_slots: fleet_slots.into(),
+            writer: Writer::new(recipe.prompts.seed),
+        }
+    }
+
+    fn prompts(&self) -> &Prompts {
+        &self.recipe.prompts
+    }
+
+    /// A slot sends the same request again and again.
+    pub(crate) fn is_warm(&self) -> bool {
+        self.prompts().cold_salt.is_none()
+    }
+
+    pub(crate) fn place_of(&self, session: u64) -> Place {
+        Place {
+            slot: (session % self.fleet_slots) as u32,
+            ordinal: session / self.fleet_slots,
+        }
+    }
+
+    /// A session that is no file's.
+    pub(crate) fn session(&self, place: Place) -> Session {
+        let index = place.ordinal * self.fleet_slots + u64::from(place.slot);
+        match &self.recipe.requests {
+            Requests::Varied(varied) => {
+                traffic::draw_session(self.recipe.classes(), varied.range, varied.seed, index)
+                    .session
+            }
+            Requests::Fixed(lengths) => Session {
+                index,
+                turns: vec![Turn {
+                    prompt_tokens: lengths.prompt,
+                    max_tokens: lengths.output,
+                    think_ns: 0,
+                }],
+                shared_tokens: lengths.shared,
+                ..Session::default()
+            },
+        }
+    }
+
+    pub(crate) fn make(&self, head: &Head, session: &Session, traceparent: Option<String>) -> Job {
+        let lines = self.head_lines(head, session, traceparent);
+        let asked = self.first_turn(session);
+        if asked.is_sized {
+            self.made_up(&head.target, lines, session, asked)
+        } else {
+            self.real(&head.target, &lines, session, asked)
+        }
+    }
+
+    fn head_lines(&self, head: &Head, session: &Session, traceparent: Option<String>) -> HeadLines {
+        let mut own = String::new();
+        if let Some(name) = &head.target.session_header {
+            // A stream of the matrix is one session to a balancer, however many requests it sends.
+            let number = match self.recipe.requests {
+                Requests::Fixed(_) => self.place_of(session.index).slot.into(),
+                Requests::Varied(_) => session.index,
+            };
+            own += &format!("{name}: {:016x}\r\n", mix(&[self.prompts().seed, number]));
+        }
+        if let Some(traceparent) = traceparent {
+            own += &format!("traceparent: {traceparent}\r\n");
+        }
+        [head.lines.clone(), own.into()]
+    }
+
+    fn first_turn(&self, session: &Session) -> Asked {
+        let turn = session.turns.first().copied().unwrap_or_default();
+        let least = self
+            .recipe
+            .traffic()
+            .map_or(0, |traffic| traffic.range.least);
+        let prompt_tokens = turn.prompt_tokens.max(least);
+        let is_sized = session.fields.is_empty();
+        // What real text or a trace's blocks share with earlier prompts isn't known here.
+        let cacheable_tokens = if is_sized && session.blocks.is_empty() {
+            session.shared_tokens
+        } else {
+            prompt_tokens
+        };
+        Asked {
+            session: session.index,
+            turn: 0,
+            class: session.class,
+            prompt_tokens,
+            is_sized,
+            cacheable_tokens,
+            max_tokens: turn.max_tokens,
+        }
+    }
+
+    fn ask(&self, max_tokens: u32, cache_salt: Option<u64>) -> Ask {
+        Ask {
+            max_tokens,
+            force_length: self.recipe.force_length,
+            cache_salt,
+        }
+    }
+
+    /// Real prompts keep what they share with each other, but find nothing from an earlier pass in
+    /// the cache.
+    fn real(&self, target: &Target, lines: &HeadLines, row: &Session, asked: Asked) -> Job {
+        let salt = mix(&[self.prompts().cold_salt.unwrap_or(0), row.lap.into()]);
+        let body = body::of_row(target, self.ask(asked.max_tokens, Some(salt)), &row.fields);
+        Job {
+            request: assemble(lines, body.into(), &[], ""),
+            asked,
+            conversation: None,
+        }
+    }
+
+    fn made_up(&self, target: &Target, lines: HeadLines, session: &Session, asked: Asked) -> Job {
+        let is_all_shared = session.shared_tokens >= asked.prompt_tokens;
+        // Decides the text after the shared beginning.
+        let text_seed = if is_all_shared {
+            session.group
+        } else if let Some(salt) = self.prompts().cold_salt {
+            mix(&[salt, session.index])
+        } else {
+            self.place_of(session.index).slot.into()
+        };
+        let words = words_for(&self.prompts().calibration, asked.prompt_tokens);
+        let prompt = self
+            .writer
+            .prompt(words, &self.beginning(session, is_all_shared), text_seed);
+
+        let shares_nothing =
+            !self.is_warm() && asked.cacheable_tokens == 0 && session.turns.len() == 1;
+        let ask = self.ask(asked.max_tokens, shares_nothing.then_some(text_seed));
+        let frame = api::codec(target.api).frame();
+        let request = assemble(
+            &lines,
+            body::before_prompt(target, ask).into(),
+            &prompt,
+            frame.closing,
+        );
+
+        let follow_ups = self.follow_ups(target, session, asked);
+        let conversation = (!follow_ups.is_empty()).then(|| {
+            Box::new(Conversation {
+                head: lines,
+                frame,
+                history: prompt,
+                follow_ups,
+            })
+        });
+        Job {
+            request,
+            asked,
+            conversation,
+        }
+    }
+
+    /// The passages that other prompts have too.
+    fn beginning(&self, session: &Session, is_all_shared: bool) -> Vec<Passage> {
+        let words_until = |tokens: u32| {
+            words_for(
+                &self.prompts().calibration,
+                tokens.saturating_add(CLOSING_TOKENS),
+            )
+        };
+        let mut passages = Vec::new();
+        // Prompts that are the same throughout have their tag in front, where it tells this run
+        // from others.
+        if session.shared_tokens > 0 && !is_all_shared {
+            passages.push(Passage {
+                end_word: words_until(session.shared_tokens),
+                name: session.group,
+            });
+        }
+        for (count, block) in (1u32..).zip(&session.blocks) {
+            passages.push(Passage {
+                end_word: words_until(count.saturating_mul(BLOCK_TOKENS)),
+                name: mix(&[session.lap.into(), *block]),
+            });
+        }
+        passages
+    }
+
+    fn follow_ups(&self, target: &Target, session: &Session, first: Asked) -> VecDeque<FollowUp> {
+        let calibration = &self.prompts().calibration;
+        let mut follow_ups = VecDeque::new();
+        let mut asked = first;
+        for turn in session.turns.iter().skip(1) {
+            let history = asked.prompt_tokens.saturating_add(asked.max_tokens);
+            asked = Asked {
+                turn: asked.turn + 1,
+                prompt_tokens: history.saturating_add(turn.prompt_tokens),
+                is_sized: false,
+                cacheable_tokens: history,
+                max_tokens: turn.max_tokens,
+                ..first
+            };
+            let words =
+                words_for(calibration, calibration.least_tokens() + turn.prompt_tokens).max(1);
+            follow_ups.push_back(FollowUp {
+                before_prompt: body::before_prompt(target, self.ask(turn.max_tokens, None)).into(),
+                message: self
+                    .writer
+                    .message(words, mix(&[session.index, asked.turn.into()])),
+                asked,
+                think_ns: turn.think_ns,
+            });
+        }
+        follow_ups
+    }
+}

@@ -1,0 +1,213 @@
+//! Where a chunk becomes tokens: how many it holds, of which kind, and how the reply ends.
+//!
+//! Some streams count their own tokens, by a running usage or by token ids. Others tell the count
+//! only at their end, or never. So all is counted in *units*: a unit is a token if the stream
+//! counts its own, and otherwise a chunk with any text. A `Density` later turns such chunks into
+//! tokens.
+
+use tokenswarm_common::cause::{Cause, Failure};
+
+use super::repetition::Repetition;
+use super::thinking::Thinking;
+use crate::api::{Delta, Finish, Usage};
+
+/// The most bytes of a reply that go into a conversation's history.
+const CONTENT_LIMIT: usize = 4 << 20;
+const LONGEST_ID: usize = 200;
+/// A server that ignores `max_tokens` might never stop. A reply is cut at this multiple of it, plus
+/// the slack.
+const OVERRUN_FACTOR: u64 = 4;
+const OVERRUN_SLACK: u64 = 1024;
+
+/// The token-bearing chunks of one read.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Batch {
+    pub(crate) chunks: u64,
+    pub(crate) units: u64,
+    pub(crate) first_chunk_units: u64,
+}
+
+/// What a reply has held so far. Times are the caller's.
+#[derive(Debug, Default)]
+pub(crate) struct Output {
+    /// The stream counts its own tokens, so its units are tokens.
+    pub(crate) is_counted: bool,
+    pub(crate) units: u64,
+    pub(crate) reasoning_units: u64,
+    pub(crate) text_bytes: u64,
+    /// When the first token came that wasn't reasoning.
+    pub(crate) first_answer: Option<u64>,
+    pub(crate) usage: Usage,
+    /// Set as soon as it is known.
+    pub(crate) outcome: Option<Result<(), Failure>>,
+    /// The server's id for the request, after [`Self::keep_id`].
+    pub(crate) id: Option<String>,
+    /// With its JSON escapes, after [`Self::keep_content`].
+    pub(crate) content: Option<String>,
+    pub(super) has_events: bool,
+    pub(super) has_finish_reason: bool,
+    most_units: u64,
+    is_reasoning: bool,
+    has_reasoning_field: bool,
+    thinking: Thinking,
+    repetition: Repetition,
+}
+
+impl Output {
+    pub(super) fn new(max_tokens: u32) -> Self {
+        Self {
+            most_units: u64::from(max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn keep_id(&mut self) {
+        self.id = Some(String::new());
+    }
+
+    pub(crate) fn keep_content(&mut self) {
+        self.content = Some(String::new());
+    }
+
+    /// Reasoning that the server counted and never sent.
+    pub(crate) fn hidden_tokens(&self) -> u64 {
+        if self.is_counted || self.reasoning_units > 0 {
+            return 0;
+        }
+        self.usage.reasoning.unwrap_or(0)
+    }
+
+    pub(crate) fn has_looped(&self) -> bool {
+        self.repetition.is_found()
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        matches!(self.outcome, Some(Ok(())))
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        self.outcome.as_ref()?.as_ref().err()
+    }
+
+    /// The first outcome stands.
+    pub(crate) fn end(&mut self, outcome: Result<(), Failure>) {
+        if self.outcome.is_some() {
+            return;
+        }
+        self.outcome = Some(match outcome {
+            Ok(()) if self.units == 0 => {
+                Err(Failure::new(Cause::StreamError, "the reply held no token"))
+            }
+            other => other,
+        });
+    }
+
+    pub(super) fn fail(&mut self, cause: Cause, message: impl Into<String>) {
+        self.end(Err(Failure::new(cause, message)));
+    }
+
+    /// Takes one chunk, which arrived at `at`, and adds it to the read's batch if it bears a token.
+    pub(super) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
+        self.usage = delta.usage.or(self.usage);
+        self.keep(delta);
+        // The first token-bearing chunk shows which kind of stream this is.
+        if self.units == 0 {
+            self.is_counted = delta.usage.output.is_some() || delta.token_ids > 0;
+        }
+
+        let units = self.units_in(delta);
+        let reported = delta.usage.output.unwrap_or(0);
+        if reported.max(self.units.saturating_add(units)) > self.most_units {
+            return self.fail(
+                Cause::Malformed,
+                "the reply ran far past max_tokens, and was cut",
+            );
+        }
+        if units > 0 {
+            if batch.chunks == 0 {
+                batch.first_chunk_units = units;
+            }
+            batch.chunks += 1;
+            batch.units += units;
+        }
+        self.classify(delta, units, at);
+        self.units += units;
+
+        match delta.finish {
+            None => {}
+            Some(Finish::Complete) => self.has_finish_reason = true,
+            Some(Finish::Aborted(reason)) => {
+                self.fail(Cause::StreamError, format!("finish reason \"{reason}\""))
+            }
+        }
+    }
+
+    /// By the rise of the running count, or else by the token ids, or else one if it shows any
+    /// output. So a chunk with only a role, or only the final usage, has none.
+    fn units_in(&self, delta: &Delta) -> u64 {
+        if self.is_counted {
+            if let Some(running_count) = delta.usage.output {
+                return running_count.saturating_sub(self.units);
+            }
+            if delta.token_ids > 0 {
+                return delta.token_ids;
+            }
+        }
+        let shows_output =
+            !delta.content.is_empty() || !delta.reasoning.is_empty() || delta.tool_call.is_some();
+        u64::from(shows_output)
+    }
+
+    fn keep(&mut self, delta: &Delta) {
+        if let Some(id) = &mut self.id
+            && id.is_empty()
+            && delta.id.len() <= LONGEST_ID
+        {
+            id.push_str(delta.id);
+        }
+        if let Some(content) = &mut self.content
+            && content.len() < CONTENT_LIMIT
+        {
+            content.push_str(delta.content);
+        }
+    }
+
+    /// Tells reasoning from the answer. A token without text is of the same kind as the one before.
+    fn classify(&mut self, delta: &Delta, units: u64, at: u64) {
+        for text in [
+            delta.reasoning,
+            delta.content,
+            delta.tool_call.unwrap_or_default(),
+        ] {
+            self.repetition.feed(text);
+            self.text_bytes += text.len() as u64;
+        }
+        let has_content = !delta.content.is_empty();
+        let has_reasoning = !delta.reasoning.is_empty();
+        self.has_reasoning_field |= has_reasoning;
+
+        let mut answers = delta.tool_call.is_some();
+        if has_content && self.has_reasoning_field {
+            // The server has parted the two already, so a tag is a stray one from a model forced
+            // past its end.
+            answers = true;
+        } else if has_content {
+            let kind = self.thinking.feed(delta.content);
+            if kind.retracts {
+                self.reasoning_units = self.units;
+                self.first_answer = None;
+            }
+            answers |= kind.answers;
+        }
+
+        if answers {
+            self.first_answer.get_or_insert(at);
+            self.is_reasoning = false;
+        } else if has_content || has_reasoning {
+            self.is_reasoning = true;
+        }
+        if self.is_reasoning {
+            self.reasoning_units += units;
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! From the flags to the kind of run, with all that only that kind has.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokenswarm_common::mix::Mix;
+use tokenswarm_common::text::one_line;
+use tokenswarm_coordinator::{
+    Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
+};
+use tokenswarm_files::Spool;
+
+use super::kind::Kind;
+use crate::args::{RATES, Run};
+use crate::exit::wrong;
+
+/// Without `--workload` or a file.
+const USUAL_WORKLOAD: &str = "chat";
+/// A file's name goes into every cell's label.
+const LONGEST_FILE_NAME: usize = 60;
+
+/// Reads the whole data set or trace, so that no fault in it shows only once load has been sent. A
+/// large one is kept in `folder`.
+pub(crate) fn experiment(run: &Run, folder: &Path) -> Result<Experiment> {
+    let kind = Kind::of(run);
+    Ok(match kind {
+        Kind::Matrix => Experiment::Matrix(matrix(run)),
+        Kind::Streams => Experiment::Cells {
+            source: source(run, folder)?,
+            loads: Loads::Streams(run.cells.concurrency.clone()),
+        },
+        Kind::Rates => Experiment::Cells {
+            source: source(run, folder)?,
+            loads: Loads::Rates(rates(run, kind)),
+        },
+        Kind::Replay => replay(run, folder)?,
+        Kind::Search(axis) => Experiment::Search(Search {
+            source: source(run, folder)?,
+            range: search_range(run, axis),
+            slo: run.traffic.slo.clone().context("a search needs an --slo")?,
+        }),
+    })
+}
+
+fn matrix(run: &Run) -> Matrix {
+    let cells = &run.cells;
+    let prefill = if cells.no_prefill {
+        PrefillRows::None
+    } else if cells.prefill_contexts.is_empty() {
+        PrefillRows::Usual
+    } else {
+        PrefillRows::At(cells.prefill_contexts.clone())
+    };
+    Matrix {
+        prefill,
+        concurrency: cells.concurrency.clone(),
+    }
+}
+
+/// From the lowest up.
+pub(super) fn rates(run: &Run, kind: Kind) -> Vec<f64> {
+    let mut rates = run.traffic.rate.clone();
+    rates.sort_by(f64::total_cmp);
+    // Two equal bounds of a search are not its beginning alone.
+    if kind == Kind::Rates {
+        rates.dedup();
+    }
+    rates
+}
+
+/// None if the requests are the speed matrix's, or a file's.
+pub(super) fn mix(run: &Run, kind: Kind) -> Option<Mix> {
+    if matches!(kind, Kind::Matrix | Kind::Replay) || run.traffic.dataset.is_some() {
+        return None;
+    }
+    Some(run.traffic.workload.clone().unwrap_or_else(usual_mix))
+}
+
+fn usual_mix() -> Mix {
+    Mix::parse(USUAL_WORKLOAD).expect("it is a preset")
+}
+
+fn source(run: &Run, folder: &Path) -> Result<Source> {
+    Ok(match &run.traffic.dataset {
+        Some(path) => Source::File(load(run, path, folder)?),
+        None => Source::Mix(run.traffic.workload.clone().unwrap_or_else(usual_mix)),
+    })
+}
+
+fn load(run: &Run, path: &Path, folder: &Path) -> Result<File> {
+    let (rows, summary) = Spool::load(path, &run.reading.options(), folder).map_err(wrong)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(File {
+        name: one_line(&name, LONGEST_FILE_NAME),
+        rows,
+        summary: summary.into(),
+    })
+}
+
+fn replay(run: &Run, folder: &Path) -> Result<Experiment> {
+    let traffic = &run.traffic;
+    let path = traffic.trace.as_deref().context("a replay needs a trace")?;
+    let file = load(run, path, folder)?;
+    if file.summary.span_s.is_none() {
+        return Err(wrong(format!(
+            "{} has no times. Name their column with --column time=NAME, or use run --dataset \
+             with a --rate.",
+            path.display()
+        )));
+    }
+    let speed = traffic.speed.unwrap_or(1.0);
+    let from = traffic.from.unwrap_or_default();
+    let mut to = traffic.to.unwrap_or(Duration::MAX);
+    if let Some(duration) = run.cells.duration {
+        to = to.min(from.saturating_add(duration.mul_f64(speed)));
+    }
+    let replay = Replay {
+        speed,
+        from,
+        to,
+        spreads: traffic.spread,
+    };
+    Ok(Experiment::Replay { file, replay })
+}
+
+fn search_range(run: &Run, axis: Axis) -> SearchRange {
+    let (given, least) = match axis {
+        Axis::Rate => (run.traffic.rate.clone(), *RATES.start()),
+        Axis::Streams => (
+            run.cells
+                .concurrency
+                .iter()
+                .copied()
+                .map(f64::from)
+                .collect(),
+            1.0,
+        ),
+    };
+    let whole = SearchRange {
+        axis,
+        first: 1.0,
+        least,
+        most: *RATES.end(),
+    };
+    match given[..] {
+        [] => whole,
+        [first] => SearchRange { first, ..whole },
+        [a, b, ..] => SearchRange {
+            axis,
+            first: a.min(b),
+            least: a.min(b),
+            most: a.max(b),
+        },
+    }
+}

@@ -1,0 +1,43 @@
+//! Which kind of run the flags ask for.
+
+use tokenswarm_coordinator::Axis;
+
+use crate::args::Run;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Matrix,
+    /// A mix or a data set, in closed loops.
+    Streams,
+    Rates,
+    Replay,
+    Search(Axis),
+}
+
+impl Kind {
+    /// The parser has already refused flags that rule each other out.
+    pub(super) fn of(run: &Run) -> Self {
+        let traffic = &run.traffic;
+        if traffic.trace.is_some() {
+            Self::Replay
+        } else if traffic.search && run.cells.concurrency.is_empty() {
+            Self::Search(Axis::Rate)
+        } else if traffic.search {
+            Self::Search(Axis::Streams)
+        } else if !traffic.rate.is_empty() {
+            Self::Rates
+        } else if traffic.workload.is_some() || traffic.dataset.is_some() {
+            Self::Streams
+        } else {
+            Self::Matrix
+        }
+    }
+
+    /// Its requests arrive at rates, with the gaps of `--arrival`.
+    pub(super) fn has_rates(self) -> bool {
+        match self {
+            Self::Rates | Self::Search(Axis::Rate) => true,
+            Self::Matrix | Self::Streams | Self::Replay | Self::Search(Axis::Streams) => false,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! From the flags to what every kind of run needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use tokenswarm_common::protocol::Target;
+use tokenswarm_common::redact;
+use tokenswarm_common::result::{CacheMode, Setup};
+use tokenswarm_common::traffic::Gaps;
+use tokenswarm_coordinator::{CellSettings, Length, Prefix, Settings};
+
+use super::kind::Kind;
+use super::target::{base_urls, metrics_urls, reads_metrics, target};
+use super::{record, refusals};
+use crate::args::{Cache, Run};
+use crate::exit::wrong;
+
+pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
+    let Run {
+        server, monitoring, ..
+    } = run;
+    let target = target(run)?;
+    let urls = replica_urls(&server.url)?;
+    let setup = setup(run, &target)?;
+    let kind = Kind::of(run);
+    refusals::check(run, kind)?;
+    let cells = cell_settings(run, kind);
+    Ok(Settings {
+        urls,
+        workload: record::workload(run, kind, &target, &cells),
+        target,
+        cells,
+        version: server.engine_version.clone(),
+        max_context: server.max_context,
+        kv_capacity: server.kv_capacity.unwrap_or_default(),
+        reads_metrics: reads_metrics(run),
+        gpu_urls: metrics_urls(&monitoring.gpu_metrics_url, "--gpu-metrics-url")?,
+        gpu_ids: monitoring.gpu_ids.clone(),
+        setup,
+        agents,
+        agent_wait: run.fleet.agent_wait,
+        wait_ready: server.wait_ready,
+        idle_wait: server.idle_wait,
+        traced_streams: monitoring.otel_streams,
+        saves_requests: run.results.save_requests,
+        dry_run: run.results.dry_run,
+    })
+}
+
+fn replica_urls(texts: &[String]) -> Result<Vec<String>> {
+    let urls = base_urls(texts, "--url")?;
+    let mut seen = BTreeSet::new();
+    for url in &urls {
+        if !seen.insert(url) {
+            return Err(wrong(format!(
+                "--url {url} is given twice. Name each replica once."
+            )));
+        }
+    }
+    Ok(urls)
+}
+
+fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
+    let Run { cells, traffic, .. } = run;
+    let length = match cells.requests {
+        Some(count) => Length::Requests(count.into()),
+        None => Length::Timed {
+            duration: cells.duration,
+            warmup: cells.warmup.0,
+        },
+    };
+    let cache = match cells.cache {
+        Some(Cache::Warm) => CacheMode::Warm,
+        Some(Cache::Cold) => CacheMode::Cold,
+        None if kind == Kind::Matrix || cells.prefix == Prefix::Shared => CacheMode::Warm,
+        None => CacheMode::Cold,
+    };
+    CellSettings {
+        contexts: cells.contexts.clone(),
+        max_tokens: cells.max_tokens,
+        respect_eos: cells.respect_eos,
+        length,
+        prefix: cells.prefix,
+        cache,
+        repeats: cells.repeat,
+        timeout: cells.timeout,
+        slo: traffic.slo.clone(),
+        gaps: traffic.arrival.unwrap_or(Gaps::POISSON),
+        max_in_flight: traffic.max_in_flight,
+    }
+}
+
+fn setup(run: &Run, target: &Target) -> Result<Setup> {
+    let results = &run.results;
+    let hide = |text: &str| target.redact(&redact::command(text));
+    let mut meta = BTreeMap::new();
+    for pair in &results.meta {
+        let (key, value) = match pair.split_once('=') {
+            Some((key, value)) if !key.trim().is_empty() => (key, value.trim()),
+            _ => return Err(wrong("write --meta as KEY=VALUE, such as gpu=H100.")),
+        };
+        let value = if redact::is_secret_name(key) {
+            redact::MARK.into()
+        } else {
+            hide(value)
+        };
+        meta.insert(key.trim().to_lowercase(), value);
+    }
+    Ok(Setup {
+        meta,
+        launch_command: results.launch_command.as_deref().map(hide),
+        replicas: results.replicas,
+        gpus_per_replica: results.gpus_per_replica,
+    })
+}

@@ -1,0 +1,166 @@
+//! From the flags to how the server is spoken to.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+use tokenswarm_common::protocol::{Header, Secret, Target};
+use tokenswarm_common::{address, redact, text};
+
+use crate::args::Run;
+use crate::exit::wrong;
+
+const KEY_FILE_LIMIT: u64 = 1 << 20;
+const LONGEST_SHOWN_URL: usize = 200;
+const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "accept-encoding"];
+/// Fields that would make the load something other than its label.
+const OUR_FIELDS: [&str; 7] = [
+    "model",
+    "messages",
+    "prompt",
+    "stream",
+    "n",
+    "max_tokens",
+    "max_completion_tokens",
+];
+
+pub(super) fn target(run: &Run) -> Result<Target> {
+    let server = &run.server;
+    let api_key = match api_key(server.api_key.as_deref(), server.api_key_file.as_deref())? {
+        Some(key) => Some(key),
+        None => api_key_from_environment()?,
+    };
+    let headers = server
+        .header
+        .iter()
+        .map(|text| header(text))
+        .collect::<Result<_>>()?;
+    let ca_certificates = match &server.ca_cert {
+        Some(path) => tokenswarm_credentials::read_certificates(path)
+            .map_err(|error| wrong(format!("--ca-cert {error}.")))?,
+        None => Vec::new(),
+    };
+    let extra_body = extra_body(run)?;
+    let mut pages = Vec::new();
+    if reads_metrics(run) {
+        pages = metrics_urls(&server.metrics_url, "--metrics-url")?;
+        pages.sort();
+        pages.dedup();
+    }
+    Ok(Target {
+        api: server.endpoint,
+        model: server.model.clone().filter(|model| !model.is_empty()),
+        engine: server.engine.clone(),
+        api_key,
+        headers,
+        ca_certificates,
+        extra_body,
+        metrics_urls: pages,
+        session_header: server.session_header.clone(),
+        connection_max_age: server.connection_max_age,
+        ..Target::default()
+    })
+}
+
+pub(super) fn reads_metrics(run: &Run) -> bool {
+    run.server.metrics_url != ["none"]
+}
+
+pub(crate) fn base_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
+    texts
+        .iter()
+        .map(|text| address::base_url(text).map_err(|cause| wrong_url(flag, text, &cause)))
+        .collect()
+}
+
+pub(super) fn metrics_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
+    texts
+        .iter()
+        .map(|text| address::metrics_url(text).map_err(|cause| wrong_url(flag, text, &cause)))
+        .collect()
+}
+
+/// It leaves out the login and the query, which may be secret.
+fn wrong_url(flag: &str, url: &str, cause: &str) -> anyhow::Error {
+    let url = url.rsplit_once('@').map_or(url, |(_login, rest)| rest);
+    let url = url.split_once('?').map_or(url, |(rest, _query)| rest);
+    wrong(format!(
+        "{flag} \"{}\" is wrong: {cause}.",
+        text::one_line(url, LONGEST_SHOWN_URL)
+    ))
+}
+
+/// The key from a flag or a file.
+pub(crate) fn api_key(flag: Option<&str>, file: Option<&Path>) -> Result<Option<Secret>> {
+    let Some(path) = file else {
+        return flag.map(checked_key).transpose();
+    };
+    let text = text::read(File::open(path), KEY_FILE_LIMIT)
+        .map_err(|cause| wrong(format!("--api-key-file {}: {cause}.", path.display())))?;
+    checked_key(&text).map(Some)
+}
+
+pub(crate) fn api_key_from_environment() -> Result<Option<Secret>> {
+    match std::env::var("OPENAI_API_KEY") {
+        Ok(key) if !key.trim().is_empty() => checked_key(&key).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Without the blanks around it.
+fn checked_key(text: &str) -> Result<Secret> {
+    match text.trim() {
+        "" => Err(wrong(
+            "the API key is empty. Give one, or leave the flag out.",
+        )),
+        key if key.contains(char::is_control) => Err(wrong(
+            "the API key has more than one line. Give the key alone.",
+        )),
+        key => Ok(Secret::new(key)),
+    }
+}
+
+fn header(text: &str) -> Result<Header> {
+    let Some((name, value)) = text.split_once([':', '=']) else {
+        return Err(wrong("write --header as 'Name: value'."));
+    };
+    if FRAMING_HEADERS.contains(&name.trim().to_lowercase().as_str()) {
+        return Err(wrong(format!(
+            "--header can't set {name}, which frames the stream. Leave it out."
+        )));
+    }
+    Ok(Header {
+        name: name.trim().into(),
+        value: Secret::new(value.trim()),
+    })
+}
+
+fn extra_body(run: &Run) -> Result<Map<String, Value>> {
+    let text = run.cells.extra_body.as_deref().unwrap_or("{}");
+    let json = serde_json::from_str(text)
+        .map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))?;
+    let Value::Object(mut fields) = json else {
+        return Err(wrong(
+            "--extra-body must be a JSON object, such as '{\"top_k\": 20}'.",
+        ));
+    };
+    if text.contains(redact::MARK) {
+        return Err(wrong(
+            "the saved --extra-body held a secret, which was left out. Pass --extra-body again.",
+        ));
+    }
+    if let Some(name) = OUR_FIELDS.iter().find(|name| fields.contains_key(**name)) {
+        return Err(wrong(format!(
+            "--extra-body can't set \"{name}\": the cells would not be what they say. Use \
+             --model, --max-tokens or --concurrency."
+        )));
+    }
+    if let Some(temperature) = run.cells.temperature {
+        fields.insert("temperature".into(), temperature.into());
+    }
+    if let Some(top_p) = run.cells.top_p {
+        fields.insert("top_p".into(), top_p.into());
+    }
+    Ok(fields)
+}

@@ -1,0 +1,118 @@
+//! Load travels as a recipe, from which every agent makes the same requests.
+
+use std::time::Duration;
+
+use super::server::{Calibration, Density};
+use crate::mix::Class;
+use crate::slo::Limit;
+use crate::traffic::{Arrivals, PromptRange};
+
+/// The load of one attempt at a cell. It is the same for every agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recipe {
+    pub requests: Requests,
+    pub prompts: Prompts,
+    /// Keep the model from stopping before `max_tokens`, where the server allows.
+    pub force_length: bool,
+    /// How many sessions the whole fleet sends. Outside a conversation, a session is one request.
+    pub sessions: Option<u64>,
+    /// No stream begins another request after this time.
+    pub last_send: Option<Duration>,
+    /// The load stops at this time even if no window has come.
+    pub deadline: Option<Duration>,
+    /// The longest wait for a request's next token.
+    pub timeout: Duration,
+    /// For streams that carry no counts, until one of them has ended with its usage.
+    pub density: Density,
+    /// The SLO's limits on each request.
+    pub limits: Vec<Limit>,
+    /// Some requests of the slots numbered below this get a span.
+    pub traced_slots: u32,
+    /// Send a record of each measured request.
+    pub keep_records: bool,
+}
+
+/// What the requests are.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Requests {
+    /// All of one size, in a closed loop.
+    Fixed(Lengths),
+    Varied(Traffic),
+}
+
+/// In tokens, as the server counts them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Lengths {
+    pub prompt: u32,
+    /// The beginning that all prompts have in common.
+    pub shared: u32,
+    pub output: u32,
+}
+
+/// Requests that differ from each other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Traffic {
+    pub source: Source,
+    /// None in a closed loop.
+    pub arrivals: Option<Arrivals>,
+    /// Decides the lengths and the times, but not the text.
+    pub seed: u64,
+    pub range: PromptRange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Mix(Vec<Class>),
+    /// A file's, which each agent fetches from the coordinator.
+    Rows,
+}
+
+/// What the prompts' text is made from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prompts {
+    pub calibration: Calibration,
+    /// Decides the common beginning and, with the slot, the rest.
+    pub seed: u64,
+    /// If present, the rest also depends on this and on the request's number, so that no request
+    /// is sent twice.
+    pub cold_salt: Option<u64>,
+}
+
+impl Recipe {
+    /// These requests without end, with no SLO, traces or records.
+    pub fn new(requests: Requests, prompts: Prompts, timeout: Duration) -> Self {
+        Self {
+            requests,
+            prompts,
+            force_length: true,
+            sessions: None,
+            last_send: None,
+            deadline: None,
+            timeout,
+            density: Density::ONE,
+            limits: Vec::new(),
+            traced_slots: 0,
+            keep_records: false,
+        }
+    }
+
+    pub fn traffic(&self) -> Option<&Traffic> {
+        match &self.requests {
+            Requests::Fixed(_) => None,
+            Requests::Varied(traffic) => Some(traffic),
+        }
+    }
+
+    /// None in a closed loop.
+    pub fn arrivals(&self) -> Option<Arrivals> {
+        self.traffic()?.arrivals
+    }
+
+    /// Empty unless the requests come from a mix.
+    pub fn classes(&self) -> &[Class] {
+        match self.traffic().map(|traffic| &traffic.source) {
+            Some(Source::Mix(classes)) => classes,
+            Some(Source::Rows) | None => &[],
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! What an agent finds out about a server.
+
+use std::collections::BTreeMap;
+
+use tokenswarm_proto::v1;
+
+use super::target::Extension;
+
+/// Whether discovery sends requests of its own, to learn which fields the server takes and how it
+/// streams.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trial {
+    None,
+    Short,
+    /// Also a longer one, if a chunk holds several tokens and no count. Timed cells cut their
+    /// replies off, and then need a good estimate.
+    LongIfNeeded,
+}
+
+impl Trial {
+    pub fn to_question(self, target: v1::Target) -> v1::Discover {
+        v1::Discover {
+            target: Some(target),
+            trial: self != Self::None,
+            long_trial: self == Self::LongIfNeeded,
+        }
+    }
+
+    pub fn of_question(question: &v1::Discover) -> Self {
+        if !question.trial {
+            Self::None
+        } else if question.long_trial {
+            Self::LongIfNeeded
+        } else {
+            Self::Short
+        }
+    }
+}
+
+/// Whatever is absent is unknown.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServerInfo {
+    pub engine: String,
+    pub version: Option<String>,
+    pub model: String,
+    pub max_context_tokens: Option<u32>,
+    pub capacity: Option<Capacity>,
+    /// How many requests it runs at once.
+    pub running_limit: Option<u32>,
+    /// The prefix cache works in blocks of this many tokens.
+    pub cache_block_tokens: Option<u32>,
+    pub simulated: bool,
+    pub speculates: bool,
+    pub extensions: Vec<Extension>,
+    /// The engine is known to honour the extensions that force the output's length.
+    pub forces_length: bool,
+    /// Of the trial's reply, if that was counted only at its end.
+    pub density: Option<Density>,
+    /// For the report's header, such as `quantization`.
+    pub facts: BTreeMap<String, String>,
+    /// With [`Extension::ReturnTokenIds`], the engine sends the tokens that its parsers hold back.
+    pub offers_token_ids: bool,
+    /// Its metrics came from different processes in turn, so they describe neither one of them nor
+    /// the whole.
+    pub is_balanced: bool,
+}
+
+/// The size of a KV cache.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Capacity {
+    pub tokens: u64,
+    /// Where the figure comes from, for the user.
+    pub source: String,
+    /// Less may fit.
+    pub is_upper_bound: bool,
+}
+
+/// The tokens that a chunk stands for, in a stream that doesn't count its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Density {
+    pub tokens: f64,
+    /// The part of them that was never sent. Hosted APIs count such reasoning, and made it before
+    /// the first chunk.
+    pub hidden: f64,
+}
+
+impl Density {
+    pub const ONE: Self = Self {
+        tokens: 1.0,
+        hidden: 0.0,
+    };
+
+    pub fn of(tokens: u64, hidden: u64, chunks: u64) -> Self {
+        Self {
+            tokens: tokens as f64 / chunks as f64,
+            hidden: hidden as f64 / chunks as f64,
+        }
+    }
+
+    /// In so many chunks.
+    pub fn tokens_in(self, chunks: u64) -> u64 {
+        (chunks as f64 * self.tokens).round() as u64
+    }
+
+    /// The tokens that were sent.
+    pub fn shown(self) -> f64 {
+        (self.tokens - self.hidden).max(self.tokens.min(1.0))
+    }
+}
+
+/// The server's token counts for the built-in text.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Calibration {
+    /// None before any text has been counted.
+    pub method: Option<CalibrationMethod>,
+    /// From a number of words to the prompt's tokens, chat template included.
+    pub tokens_by_words: BTreeMap<u32, u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum CalibrationMethod {
+    /// The server's route for counting tokens.
+    Tokenizer,
+    /// The usage in its replies.
+    Usage,
+    /// It offers neither.
+    Estimate,
+}
+
+impl CalibrationMethod {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Calibration {
+    /// The tokens of the shortest prompt that can be made, which are mostly the chat template's.
+    pub fn least_tokens(&self) -> u32 {
+        self.tokens_by_words.get(&0).copied().unwrap_or(0)
+    }
+}
+
+impl From<Calibration> for v1::Calibration {
+    fn from(calibration: Calibration) -> Self {
+        Self {
+            method: calibration
+                .method
+                .map_or("", CalibrationMethod::name)
+                .into(),
+            tokens_by_words: calibration.tokens_by_words,
+        }
+    }
+}
+
+impl From<v1::Calibration> for Calibration {
+    fn from(calibration: v1::Calibration) -> Self {
+        Self {
+            method: calibration.method.parse().ok(),
+            tokens_by_words: calibration.tokens_by_words,
+        }
+    }
+}
+
+impl From<ServerInfo> for v1::Server {
+    fn from(server: ServerInfo) -> Self {
+        let capacity = server.capacity.map(|capacity| v1::Capacity {
+            tokens: capacity.tokens,
+            source: capacity.source,
+            upper_bound: capacity.is_upper_bound,
+        });
+        Self {
+            engine: server.engine,
+            version: server.version,
+            model: server.model,
+            max_context_tokens: server.max_context_tokens,
+            capacity,
+            running_limit: server.running_limit,
+            cache_block_tokens: server.cache_block_tokens,
+            simulated: server.simulated,
+            speculates: server.speculates,
+            extensions: Extension::to_codes(&server.extensions),
+            forces_length: server.forces_length,
+            tokens_per_chunk: server.density.map(|density| density.tokens),
+            hidden_tokens_per_chunk: server.density.map_or(0.0, |density| density.hidden),
+            facts: server.facts,
+            offers_token_ids: server.offers_token_ids,
+            is_balanced: server.is_balanced,
+        }
+    }
+}
+
+impl From<v1::Server> for ServerInfo {
+    fn from(server: v1::Server) -> Self {
+        let capacity = server.capacity.map(|capacity| Capacity {
+            tokens: capacity.tokens,
+            source: capacity.source,
+            is_upper_bound: capacity.upper_bound,
+        });
+        let density = server.tokens_per_chunk.map(|tokens| Density {
+            tokens,
+            hidden: server.hidden_tokens_per_chunk,
+        });
+        Self {
+            engine: server.engine,
+            version: server.version,
+            model: server.model,
+            max_context_tokens: server.max_context_tokens,
+            capacity,
+            running_limit: server.running_limit,
+            cache_block_tokens: server.cache_block_tokens,
+            simulated: server.simulated,
+            speculates: server.speculates,
+            extensions: Extension::from_codes(&server.extensions),
+            forces_length: server.forces_length,
+            density,
+            facts: server.facts,
+            offers_token_ids: server.offers_token_ids,
+            is_balanced: server.is_balanced,
+        }
+    }
+}

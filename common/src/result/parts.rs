@@ -1,0 +1,116 @@
+//! The parts of a cell: its requests, its classes, and the server's and the GPUs' accounts of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::summary::Summary;
+use crate::cause::Cause;
+
+/// started = completed + failed + unfinished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Requests {
+    pub started: u64,
+    pub completed: u64,
+    pub failed: u64,
+    pub unfinished: u64,
+    /// Sent again because a connection that had been idle died before any reply.
+    pub reopened: u64,
+    /// Started late, because the cap on requests in flight was reached.
+    pub delayed: u64,
+    /// Planned and never started, for the same reason.
+    pub held_back: u64,
+}
+
+/// The failed requests of one cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Failure {
+    pub cause: String,
+    pub count: u64,
+    pub sample: String,
+}
+
+impl Failure {
+    pub fn cause(&self) -> Cause {
+        self.cause.parse().unwrap_or(Cause::Unspecified)
+    }
+}
+
+/// One agent's or one replica's part of a cell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Share {
+    pub name: String,
+    /// In an open loop, its mean number of open requests.
+    pub streams: u32,
+    pub requests: u64,
+    pub output_tokens: u64,
+    pub failed_requests: u64,
+    pub ttft_p50_ms: Option<f64>,
+    pub tpot_p50_ms: Option<f64>,
+}
+
+/// What the server's metrics said over a span, summed over replicas. Shares run from 0 to 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Activity {
+    /// The span's end, from the window's start.
+    pub at_s: f64,
+    pub prompt_tokens_per_s: Option<f64>,
+    pub output_tokens_per_s: Option<f64>,
+    pub running: Option<f64>,
+    pub waiting: Option<f64>,
+    pub kv_usage: Option<f64>,
+    pub prefix_hit_rate: Option<f64>,
+    pub preemptions: Option<f64>,
+    pub acceptance_rate: Option<f64>,
+    pub tokens_per_step: Option<f64>,
+}
+
+/// One clause of the SLO.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Objective {
+    pub clause: String,
+    /// Null if no request could tell.
+    pub holds: Option<bool>,
+    pub requests_met: u64,
+    pub requests_missed: u64,
+}
+
+/// One class of a mix.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct ClassFigures {
+    pub name: String,
+    pub requests: Requests,
+    pub prompt_tokens_mean: Option<f64>,
+    pub output_tokens_per_s: f64,
+    pub slo_attainment: Option<f64>,
+    pub ttft_ms: Option<Summary>,
+    pub ttft_from_schedule_ms: Option<Summary>,
+    pub tpot_ms: Option<Summary>,
+    pub chunk_gap_ms: Option<Summary>,
+    pub latency_ms: Option<Summary>,
+    pub latency_from_schedule_ms: Option<Summary>,
+}
+
+/// All the GPUs that were watched, together, over the window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct GpuFigures {
+    pub gpus: u32,
+    /// Their mean, from 0 to 1.
+    pub utilization: Option<f64>,
+    pub memory_used_gib: Option<f64>,
+    pub watts: Option<f64>,
+    pub joules_per_output_token: Option<f64>,
+    /// The readings never changed, so they may be from before the cell.
+    pub may_be_stale: bool,
+}

@@ -1,0 +1,217 @@
+//! One run: what was measured, with what, and by whom.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::cell::{Cell, Phase};
+use super::search::Search;
+use super::workload::Workload;
+
+/// The version of the format that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// One run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Run {
+    pub format_version: u32,
+    /// Every planned cell was reached.
+    pub complete: bool,
+    /// Why an incomplete run stopped.
+    pub stopped: Option<String>,
+    #[serde(default)]
+    pub tool_version: String,
+    /// The other tool whose file this was made from.
+    pub imported_from: Option<String>,
+    /// RFC 3339, in UTC.
+    pub started_at: Option<String>,
+    pub finished_at: Option<String>,
+    pub target: Target,
+    #[serde(default)]
+    pub workload: Workload,
+    #[serde(default)]
+    pub setup: Setup,
+    /// Every agent that took part.
+    #[serde(default)]
+    pub agents: Vec<Agent>,
+    pub cells: Vec<Cell>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    #[serde(default)]
+    pub diagnosis: Diagnosis,
+    /// The outcome of a search.
+    pub search: Option<Search>,
+}
+
+impl Run {
+    /// Reads a result, and refuses one from a newer release.
+    pub fn from_json(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format_version: u32,
+        }
+        let head: Head = serde_json::from_str(text)
+            .map_err(|error| format!("it is no tokenswarm result: {error}"))?;
+        if head.format_version > FORMAT_VERSION {
+            let found = head.format_version;
+            return Err(format!(
+                "its format is {found}, and this release reads up to {FORMAT_VERSION}. Upgrade \
+                 tokenswarm"
+            ));
+        }
+        serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))
+    }
+
+    /// The tool that measured it, with its version.
+    pub fn tool(&self) -> String {
+        format!(
+            "{} {}",
+            self.imported_from.as_deref().unwrap_or("tokenswarm"),
+            self.tool_version
+        )
+        .trim()
+        .into()
+    }
+
+    /// Whether any cell is of this phase.
+    pub fn has_phase(&self, phase: Phase) -> bool {
+        self.cells.iter().any(|cell| cell.phase == phase)
+    }
+
+    /// Its cells are a search's probes.
+    pub fn is_search(&self) -> bool {
+        self.search.is_some() || self.workload.asked.contains_key("search")
+    }
+
+    /// The probe that confirms a search's answer.
+    pub fn confirming_cell(&self) -> Option<&Cell> {
+        let search = self.search.as_ref()?;
+        let at_its_rate = || {
+            self.cells.iter().rfind(|cell| {
+                cell.rate_per_s.is_some() && cell.rate_per_s == search.best_rate_per_s
+            })
+        };
+        search
+            .confirming_cell
+            .map_or_else(at_its_rate, |place| self.cells.get(place))
+    }
+
+    /// The text of `result.json`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a result has only text keys") + "\n"
+    }
+
+    /// The same, without holding it in memory.
+    pub fn write_json(&self, mut to: impl std::io::Write) -> std::io::Result<()> {
+        serde_json::to_writer_pretty(&mut to, self)?;
+        to.write_all(b"\n")
+    }
+}
+
+/// What was measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Target {
+    pub engine: String,
+    pub version: Option<String>,
+    pub model: String,
+    pub max_context_tokens: Option<u32>,
+    /// Of all replicas together.
+    pub kv_capacity_tokens: Option<u64>,
+    pub kv_capacity_source: Option<String>,
+    /// The figures come from `tokenswarm sim`.
+    pub simulated: bool,
+    pub replicas: Vec<Replica>,
+}
+
+/// One of the servers that the load was spread over.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Replica {
+    /// Its URL, and for a loopback URL that several hosts have, the agent next to it.
+    pub name: String,
+    pub url: String,
+    pub kv_capacity_tokens: Option<u64>,
+    pub running_limit: Option<u32>,
+    /// Request fields sent beyond the standard ones.
+    pub extensions: Vec<String>,
+    /// How prompts were sized: `tokenizer`, `usage` or `estimate`.
+    pub calibration_method: Option<String>,
+    /// From words of the built-in text to the server's count of tokens.
+    pub calibration: BTreeMap<u32, u32>,
+}
+
+/// What no measurement shows: the report's header.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Setup {
+    /// From `--meta` and from the server.
+    pub meta: BTreeMap<String, String>,
+    pub launch_command: Option<String>,
+    pub replicas: Option<u32>,
+    pub gpus_per_replica: Option<f64>,
+}
+
+/// An agent, as it introduced itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Agent {
+    pub name: String,
+    pub version: String,
+    pub platform: String,
+    pub cores: u32,
+    pub open_files: u64,
+    /// The size of its range of local ports.
+    pub ports: Option<u32>,
+    pub max_streams: Option<u32>,
+    /// To open a connection to its farthest replica.
+    pub round_trip_ms: Option<f64>,
+}
+
+/// What the matrix says about the server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Diagnosis {
+    pub token_time: Option<TokenTime>,
+    /// In plain sentences.
+    pub findings: Vec<String>,
+}
+
+/// A fit of the time for a token. A part that the cells can't tell apart is null, and lies in the
+/// others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct TokenTime {
+    pub fixed_ms: f64,
+    pub per_stream_ms: Option<f64>,
+    /// For each 1,024 tokens of context, summed over a replica's streams.
+    pub per_k_context_ms: Option<f64>,
+    pub cells: u32,
+    /// The largest relative miss of any cell.
+    pub worst_error: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    /// After a change to the types, `UPDATE_SNAPSHOTS=1 cargo test` writes it again.
+    #[test]
+    fn the_published_schema_is_that_of_the_types() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/result.schema.json");
+        let schema =
+            serde_json::to_string_pretty(&schemars::schema_for!(super::Run)).unwrap() + "\n";
+        if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+            std::fs::write(path, &schema).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == schema,
+            "{path} is out of date"
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! Did a proxy hold chunks back, and pass them on together?
+
+use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::units::percent;
+
+use super::case::Finding::{Fail, NotMeasured, Pass};
+use super::case::{Case, Finding};
+use crate::analyze::evidence::share;
+
+/// The share of chunks that may come in the same read as the one before: about three to a read.
+const MAX_BUNCHED_SHARE: f64 = 0.7;
+/// Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
+const MAX_BUNCHED_SHARE_WITH_SPECULATION: f64 = 0.92;
+/// A share of fewer chunks would be mostly chance.
+const MIN_CHUNKS: u64 = 30;
+/// A reply came whole if it had no more chunks than this, each with more tokens than a step gives.
+const WHOLE_REPLY_CHUNKS: u64 = 2;
+const WHOLE_REPLY_TOKENS_A_CHUNK: f64 = 16.0;
+
+pub(super) fn check(case: &Case) -> Finding {
+    let evidence = case.evidence;
+    let counts = &evidence.counts;
+    let has_few_chunks = (1..=WHOLE_REPLY_CHUNKS * counts.completed).contains(&counts.chunks);
+    if has_few_chunks && evidence.observed_tokens_per_chunk() >= WHOLE_REPLY_TOKENS_A_CHUNK {
+        return Fail(
+            Suspect,
+            "replies came whole, in one or two chunks, so the TTFT is their latency. Turn on \
+             streaming in the gateway."
+                .into(),
+        );
+    }
+    if counts.chunks < MIN_CHUNKS {
+        return NotMeasured(format!("the window held under {MIN_CHUNKS} chunks"));
+    }
+
+    let bunched = share(counts.bunched_chunks, counts.chunks);
+    let found = format!(
+        "{} of chunks came together with the one before",
+        percent(bunched)
+    );
+    let allowed = if evidence.speculates() {
+        MAX_BUNCHED_SHARE_WITH_SPECULATION
+    } else {
+        MAX_BUNCHED_SHARE
+    };
+    if bunched > allowed {
+        return Fail(
+            Suspect,
+            format!(
+                "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: \
+                 proxy_buffering off, gzip off)."
+            ),
+        );
+    }
+    Pass(found)
+}

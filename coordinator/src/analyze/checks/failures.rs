@@ -1,0 +1,95 @@
+//! Did requests fail, for a cause that no other check names?
+
+use tokenswarm_common::cause::Cause;
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::Failure;
+use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect};
+use tokenswarm_common::slo::ROUNDING;
+use tokenswarm_common::units::counted;
+
+use super::case::Finding::{Fail, Pass};
+use super::case::{Case, Finding};
+use crate::analyze::evidence::share;
+
+/// By the checks `queue`, `quota` and `client_resources`.
+const NAMED_ELSEWHERE: [Cause; 3] = [Cause::Refused, Cause::Quota, Cause::ClientResources];
+
+pub(super) fn check(case: &Case) -> Finding {
+    let evidence = case.evidence;
+    let elsewhere: u64 = NAMED_ELSEWHERE
+        .into_iter()
+        .map(|cause| evidence.failures(cause))
+        .sum();
+    let failed = evidence.counts.failed - elsewhere;
+    let started = evidence.started();
+    let ours = case
+        .cell
+        .failures
+        .iter()
+        .filter(|failure| !NAMED_ELSEWHERE.contains(&failure.cause()));
+    let Some(commonest) = describe_commonest(ours) else {
+        if elsewhere > 0 {
+            return Pass("no request failed for a cause that other checks don't name".into());
+        }
+        return Pass(format!("none of {} failed", counted(started, "request")));
+    };
+
+    if let Some(slo) = &evidence.plan.rules.slo
+        && share(failed, started) <= slo.allowed_failures() + ROUNDING
+    {
+        return Pass(format!(
+            "{failed} of {started} requests failed, which the SLO allows. Most were {commonest}"
+        ));
+    }
+    let timeouts =
+        evidence.failures(Cause::FirstTokenTimeout) + evidence.failures(Cause::NextTokenTimeout);
+    let status = if case.is_saturated() && failed == timeouts {
+        Saturated
+    } else {
+        Suspect
+    };
+    Fail(
+        status,
+        format!(
+            "{failed} of {started} requests failed, and are left out of the latencies. Most were \
+             {commonest}"
+        ),
+    )
+}
+
+/// Why a cell has no figures.
+pub(super) fn nothing_usable(case: &Case) -> Finding {
+    let requests = case.cell.requests.unwrap_or_default();
+    let failed = counted(requests.failed, "request");
+    match describe_commonest(case.cell.failures.iter()) {
+        Some(_) if case.has_failed(CheckId::ClientResources) => {
+            Fail(ClientLimited, format!("{failed} failed in the agents."))
+        }
+        Some(commonest) => Fail(
+            Failed,
+            format!("{failed} failed, and there are no usable figures. Most were {commonest}"),
+        ),
+        None if case.evidence.is_open() && requests.started == 0 => Fail(
+            Failed,
+            "no request was planned in the window. Raise --duration or --rate.".into(),
+        ),
+        None => Fail(
+            Failed,
+            "no token came in the window. Raise --duration, or leave --warmup at auto.".into(),
+        ),
+    }
+}
+
+fn describe_commonest<'a>(failures: impl Iterator<Item = &'a Failure>) -> Option<String> {
+    let failure = failures.max_by_key(|failure| failure.count)?;
+    let remedy = if failure.cause().is_timeout() {
+        "Look at the server's log, or raise --timeout"
+    } else {
+        "Look at the server's log"
+    };
+    Some(format!(
+        "{}: {}. {remedy}.",
+        failure.cause,
+        failure.sample.trim_end_matches('.')
+    ))
+}

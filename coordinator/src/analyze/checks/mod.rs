@@ -1,0 +1,146 @@
+//! Whether a cell's figures can be trusted.
+//!
+//! Each check is a file here, with its tolerances at the top. It fails only on what could move a
+//! figure past a tolerance, and a failure names a status. The cell gets the worst of those, or
+//! `valid` if no check failed. [`CHECKS`] says which checks a cell gets, and what excuses each.
+
+mod backlog;
+mod buffering;
+mod cache;
+mod case;
+mod client_lag;
+mod client_resources;
+mod concurrency;
+mod failures;
+mod hangs;
+mod in_flight;
+mod loops;
+mod other_traffic;
+mod output_size;
+mod prompt_size;
+mod queue;
+mod quota;
+mod row;
+mod stalls;
+mod steadiness;
+mod thinking;
+mod token_count;
+
+use case::{Case, Finding};
+use row::Applies::{AllButPrefill, Always, ClosedLoops, OpenLoops, ThinkingOff};
+use row::{Excuse, Row, row};
+use tokenswarm_common::check::CheckId as Id;
+use tokenswarm_common::result::{Cell, Status};
+
+use super::evidence::Evidence;
+
+/// In the order in which they are made: a check and its excuse can ask what those above it found.
+#[rustfmt::skip]
+const CHECKS: &[Row] = &[
+    // Did the agents keep up? If not, the cell is `client_limited`.
+    row(Id::ClientResources, Always, client_resources::check),
+    row(Id::ClientLag, Always, client_lag::check),
+
+    // Did the server? If not, the cell is `saturated`, which is a finding and no doubt.
+    row(Id::Quota, Always, quota::check),
+    row(Id::Queue, Always, queue::check),
+    // Hung requests make a cell `suspect`. They stand here because they pass for a backlog.
+    row(Id::Hangs, AllButPrefill, hangs::check).excused_by(&[QUEUE]),
+    row(Id::Backlog, OpenLoops, backlog::check).skipped_on(HANGS),
+    row(Id::InFlight, OpenLoops, in_flight::check),
+
+    // Was the load what was asked? If not, the cell is `suspect`.
+    row(Id::PromptSize, Always, prompt_size::check),
+    row(Id::OutputSize, AllButPrefill, output_size::check),
+    row(Id::Cache, Always, cache::check).excused_by(&[EVICTION]),
+    row(Id::Thinking, ThinkingOff, thinking::check),
+    row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION]),
+    row(Id::OtherTraffic, Always, other_traffic::check),
+
+    // Did the streams flow as streams should? If not, it is `suspect` too.
+    row(Id::Failures, Always, failures::check),
+    row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS]),
+    row(Id::Stalls, AllButPrefill, stalls::check).excused_by(&[PREEMPTION, AGENT_LAG]),
+    row(Id::Loops, AllButPrefill, loops::check),
+    row(Id::Buffering, AllButPrefill, buffering::check),
+    row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[SATURATION]),
+];
+
+/// For a cell without usable figures, which is `failed` or `client_limited`.
+const WITHOUT_FIGURES: &[Row] = &[
+    row(Id::ClientResources, Always, client_resources::check),
+    row(Id::Quota, Always, quota::check),
+    row(Id::Failures, Always, failures::nothing_usable),
+];
+
+/// Overload explains what it would otherwise be suspect to see.
+const SATURATION: Excuse = Excuse {
+    holds: |case| case.is_saturated(),
+    reason: "the server was saturated, which excuses this",
+};
+/// A request in a queue has no token either.
+const QUEUE: Excuse = Excuse {
+    holds: |case| case.has_failed(Id::Queue),
+    ..SATURATION
+};
+/// A saturated server may have dropped a warm stream's prompt.
+const EVICTION: Excuse = Excuse {
+    holds: |case| case.is_saturated() && cache::may_have_evicted(case.evidence),
+    ..SATURATION
+};
+/// Requests that were lost pile up too, beside others that are served at once.
+const HANGS: Excuse = Excuse {
+    holds: |case| case.has_failed(Id::Hangs),
+    reason: "requests hung",
+};
+const PREEMPTION: Excuse = Excuse {
+    holds: |case| case.evidence.preemptions() > 0.0,
+    reason: "the server preempted requests, which excuses this",
+};
+/// Tokens that an agent left unread are no sign that the server held them back.
+const AGENT_LAG: Excuse = Excuse {
+    holds: |case| case.has_failed(Id::ClientLag),
+    reason: "an agent fell behind, so the missing tokens may be its own",
+};
+/// The same, unless the count is in doubt for another reason.
+const UNREAD_TOKENS: Excuse = Excuse {
+    holds: |case| case.has_failed(Id::ClientLag) && token_count::unlike_chunks(case).is_none(),
+    ..AGENT_LAG
+};
+
+/// Gives a cell that has its figures its checks and its status.
+pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) {
+    let mut findings = make(CHECKS, cell, evidence);
+    findings.sort_by_key(|(id, _)| *id);
+    conclude(cell, findings);
+}
+
+pub(super) fn judge_without_figures(cell: &mut Cell, evidence: &Evidence) {
+    let findings = make(WITHOUT_FIGURES, cell, evidence);
+    conclude(cell, findings);
+}
+
+fn make(table: &[Row], cell: &Cell, evidence: &Evidence) -> Vec<(Id, Finding)> {
+    let mut findings = Vec::new();
+    for row in table {
+        let finding = row.make(&Case {
+            evidence,
+            cell,
+            earlier: &findings,
+        });
+        findings.push((row.id, finding));
+    }
+    findings
+}
+
+fn conclude(cell: &mut Cell, findings: Vec<(Id, Finding)>) {
+    let worst = findings
+        .iter()
+        .filter_map(|(_, finding)| finding.status())
+        .min();
+    cell.status = worst.unwrap_or(Status::Valid);
+    cell.checks = findings
+        .into_iter()
+        .filter_map(|(id, finding)| finding.into_check(id))
+        .collect();
+}

@@ -1,0 +1,59 @@
+//! Were the prompts as long as was asked, by the server's count?
+
+use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::tally::prompt_tolerance;
+use tokenswarm_common::units::{figure, grouped, percent};
+
+use super::case::Finding::{Fail, NotMeasured, Pass};
+use super::case::{Case, Finding};
+use crate::analyze::evidence::share;
+
+/// Sizes between those that were calibrated are each a few tokens off, so their mean gets this many
+/// times the tolerance.
+const VARIED_TOLERANCES: f64 = 2.0;
+/// Prompts that are too long and too short could cancel out in the mean. This share may be off.
+const MAX_OFF_SHARE: f64 = 0.1;
+
+pub(super) fn check(case: &Case) -> Finding {
+    let evidence = case.evidence;
+    let counts = if evidence.counts.prompts_sized > 0 {
+        &evidence.counts
+    } else {
+        &evidence.primed
+    };
+    if counts.prompts_sized == 0 {
+        let reason = if evidence.counts.prompts_counted > 0 {
+            "real prompts have no size that was asked"
+        } else {
+            "the server reported no prompt's size"
+        };
+        return NotMeasured(reason.into());
+    }
+    let asked = share(counts.asked_prompt_tokens, counts.prompts_sized);
+    let mean = share(counts.sized_prompt_tokens, counts.prompts_sized);
+    let found = format!(
+        "the server counted {} tokens a prompt, for {} asked",
+        figure(mean),
+        grouped(asked.round() as u64)
+    );
+
+    let error = (mean - asked).abs();
+    let is_off = if evidence.is_varied() {
+        error > VARIED_TOLERANCES * prompt_tolerance(asked)
+    } else {
+        error > prompt_tolerance(asked)
+            || share(counts.prompts_off, counts.prompts_sized) > MAX_OFF_SHARE
+    };
+    if !is_off {
+        return Pass(found);
+    }
+    let remedy = if mean < asked {
+        "It may cut prompts to its context: raise that, or tell us its limit with --max-context"
+    } else {
+        "Something adds to them: measure the server itself, not a gateway"
+    };
+    Fail(
+        Suspect,
+        format!("{found} ({}). {remedy}.", percent(mean / asked)),
+    )
+}

@@ -1,0 +1,143 @@
+//! Did the server keep requests waiting, or turn them away? That is a finding, and no reason for
+//! distrust.
+
+use tokenswarm_common::cause::Cause;
+use tokenswarm_common::result::Status::Saturated;
+use tokenswarm_common::statistics::mean;
+use tokenswarm_common::units::{counted, figure, seconds};
+
+use super::case::Finding::{Fail, NotApplicable, Pass};
+use super::case::{Case, Finding};
+use crate::analyze::evidence::{Evidence, held};
+
+/// Without any queue, a request that has just arrived waits for the server's step to end. A step is
+/// taken to last this long.
+const STEP_S: f64 = 0.1;
+/// One reading may catch a burst. A queue shows in this many, and in half of all.
+const MIN_READINGS: usize = 2;
+/// Metrics that show this share of our open requests cover the place where they would wait.
+const MIN_SEEN_SHARE: f64 = 0.75;
+/// A queue that no metric shows must take this share of the requests' time.
+const MAX_EXTRA_WAIT_SHARE: f64 = 0.25;
+/// Its mean wait must also be this many times the quickest TTFT, and this long: prompts that are
+/// prefilled together wait a little for each other.
+const MAX_EXTRA_WAIT_TTFTS: f64 = 3.0;
+const MIN_EXTRA_WAIT_S: f64 = 0.25;
+
+const REMEDY: &str =
+    "Lower the load, or raise the server's limit on running requests or its KV cache";
+
+pub(super) fn check(case: &Case) -> Finding {
+    let evidence = case.evidence;
+    let refused = evidence.failures(Cause::Refused);
+    if refused > 0 {
+        return Fail(
+            Saturated,
+            format!(
+                "the server refused {}. {REMEDY}.",
+                counted(refused, "request")
+            ),
+        );
+    }
+    if evidence.preemptions() > 0.0 {
+        let times = counted(evidence.preemptions() as u64, "time");
+        return Fail(
+            Saturated,
+            format!(
+                "the server ran out of KV cache and preempted {times}. Lower the load, or give it \
+                 more."
+            ),
+        );
+    }
+
+    let waiting: Vec<f64> = evidence
+        .readings_in_window()
+        .iter()
+        .filter_map(|reading| reading.value.waiting)
+        .collect();
+    let queued = waiting
+        .iter()
+        .filter(|waiting| **waiting > just_arrived(evidence))
+        .count();
+    if queued >= MIN_READINGS && queued * 2 >= waiting.len() {
+        let average = figure(mean(waiting).unwrap_or(0.0));
+        return Fail(
+            Saturated,
+            format!("the server kept {average} requests waiting on average. {REMEDY}."),
+        );
+    }
+
+    let open = if evidence.has_constant_streams() {
+        evidence.streams
+    } else {
+        evidence.mean_open() as u32
+    };
+    if let Some(limit) = evidence.server.running_limit
+        && open > limit
+    {
+        return Fail(
+            Saturated,
+            format!("requests wait beyond {limit} at once, and there were {open}. {REMEDY}."),
+        );
+    }
+    if let Some(wait_s) = unseen_wait_s(evidence) {
+        return Fail(
+            Saturated,
+            format!(
+                "requests waited {} s longer for a first token than the quickest did, as in a \
+                 queue. {REMEDY}.",
+                figure(wait_s)
+            ),
+        );
+    }
+
+    if evidence.plan.is_prefill() {
+        // One request at a time can be refused, but has nothing to queue behind.
+        NotApplicable
+    } else if waiting.len() >= MIN_READINGS {
+        Pass(format!(
+            "requests were waiting in {queued} of {} readings",
+            waiting.len()
+        ))
+    } else {
+        case.without_metrics()
+    }
+}
+
+/// How many requests may be waiting in a reading only because they have just arrived.
+fn just_arrived(evidence: &Evidence) -> f64 {
+    if evidence.is_open() {
+        1.0 + STEP_S * evidence.started() as f64 / evidence.length_s()
+    } else {
+        0.0
+    }
+}
+
+/// The mean wait in a queue that no metric shows: a server's that has none, or a gateway's.
+fn unseen_wait_s(evidence: &Evidence) -> Option<f64> {
+    // Prompts of many sizes wait for different times without any queue.
+    if evidence.is_varied() || evidence.streams <= 1 || metrics_show_our_requests(evidence) {
+        return None;
+    }
+    let quickest_s = seconds(evidence.total.shortest_ttft_ns?);
+    let started = evidence.started() as f64;
+    let window = evidence.in_window();
+    let extra_s = seconds(window.waiting_ns) - quickest_s * started;
+    let mean_extra_s = extra_s / started;
+    let takes_much_time = extra_s > MAX_EXTRA_WAIT_SHARE * seconds(window.open_ns);
+    let is_long = mean_extra_s > (MAX_EXTRA_WAIT_TTFTS * quickest_s).max(MIN_EXTRA_WAIT_S);
+    (takes_much_time && is_long).then_some(mean_extra_s)
+}
+
+/// In at least half of the readings.
+fn metrics_show_our_requests(evidence: &Evidence) -> bool {
+    let readings = evidence.readings_in_window();
+    if readings.is_empty() {
+        return evidence.readings.before.is_some();
+    }
+    let showing = readings.iter().filter(|reading| {
+        let ours = seconds(evidence.second(reading.at_s as u32).open_ns);
+        held(&reading.value).is_some_and(|theirs| theirs >= MIN_SEEN_SHARE * ours)
+    });
+    showing.count() * 2 >= readings.len()
+}

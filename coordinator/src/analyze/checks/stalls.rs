@@ -1,0 +1,33 @@
+//! Did streams stand still in the middle of their replies?
+
+use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::units::{counted, percent};
+
+use super::case::Finding::{Fail, Pass};
+use super::case::{Case, Finding};
+use crate::analyze::stalls::Stalls;
+
+/// The throughput is too low by as much as the streams stood still.
+const MAX_STALLED_SHARE: f64 = 0.05;
+
+pub(super) fn check(case: &Case) -> Finding {
+    let stalled = Stalls::of(case.evidence).unexplained;
+    let mut found = format!(
+        "streams stood still for {} of their time, beyond what others' prefill explains",
+        percent(stalled)
+    );
+    if stalled <= MAX_STALLED_SHARE {
+        return Pass(found);
+    }
+    let silent = case.evidence.counts.silent;
+    if silent > 0 {
+        found += &format!("; {} ended in silence", counted(silent, "stream"));
+    }
+    Fail(
+        Suspect,
+        format!(
+            "{found}. A tool or reasoning parser may hold tokens back (try --endpoint \
+             completions), or the server paused: look at its log."
+        ),
+    )
+}

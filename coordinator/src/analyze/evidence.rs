@@ -1,0 +1,305 @@
+//! All that is known of a cell's last attempt, from which its figures and its verdict follow.
+
+use std::ops::Range;
+
+use tokenswarm_common::cause::Cause;
+use tokenswarm_common::protocol::Window;
+use tokenswarm_common::statistics::ratio;
+use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Merge, Reading, Second, Series};
+use tokenswarm_common::units::{nanos, seconds};
+
+use crate::execute::{Measured, Observed, Readings, Sampled};
+use crate::plan::CellPlan;
+use crate::target::ServerFacts;
+
+/// The share of a KV cache in use above which it counts as full.
+pub(super) const FULL_CACHE: f64 = 0.9;
+/// A verdict on the server's gauges needs this many readings.
+pub(super) const MIN_GAUGE_READINGS: usize = 3;
+/// The reading at the very start was taken before the requests had reached the server.
+const FIRST_LOADED_S: f64 = 0.5;
+/// More tokens a chunk than this suggest speculation.
+const SPECULATING_TOKENS_A_CHUNK: f64 = 1.5;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Evidence {
+    pub(super) plan: CellPlan,
+    pub(super) server: ServerFacts,
+    pub(super) measured: Measured,
+    /// From priming the cache, which sent the same prompts.
+    pub(super) primed: Counts,
+    /// Empty if they came from different processes.
+    pub(crate) readings: Readings,
+    pub(super) has_mixed_readings: bool,
+    /// Of real prompts that the server can't be told to forget, how many it hadn't been sent
+    /// before.
+    pub(super) unseen_rows: Option<u64>,
+    /// Over all agents and replicas.
+    pub(crate) total: Series,
+    pub(crate) counts: Counts,
+    /// In seconds since the start.
+    pub(super) window: Range<f64>,
+    /// The plan's or, in an open loop, a bound on the requests that were open at once.
+    pub(super) streams: u32,
+}
+
+/// The part over the whole, and 0 of nothing.
+pub(super) fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// The requests that the server had, running or waiting.
+pub(super) fn held(reading: &Reading) -> Option<f64> {
+    Some(reading.running? + reading.waiting.unwrap_or(0.0))
+}
+
+impl Evidence {
+    pub(crate) fn new(
+        plan: CellPlan,
+        server: ServerFacts,
+        observed: Observed,
+        unseen_rows: Option<u64>,
+    ) -> Self {
+        let Observed {
+            measured,
+            primed,
+            readings,
+        } = observed;
+        let total = Series::total(measured.parts.iter().flat_map(|part| part.series.values()));
+        let window = match (measured.window, total.first_send_ns, total.last_token_ns) {
+            (
+                Some(Window {
+                    start_s,
+                    length: Some(length),
+                }),
+                ..,
+            ) => {
+                let start = f64::from(start_s);
+                start..start + seconds(nanos(length))
+            }
+            (_, Some(first_send), Some(last_token)) => seconds(first_send)..seconds(last_token),
+            _ => 0.0..0.0,
+        };
+        let streams = if plan.load.is_open() {
+            let open_in = |second: &Second| seconds(second.open_ns).ceil() as u32 + 1;
+            total.seconds.values().map(open_in).max().unwrap_or(1)
+        } else {
+            plan.load.streams()
+        };
+        let has_mixed_readings = server.is_balanced || !readings.are_consistent();
+        Self {
+            plan,
+            server,
+            measured,
+            primed,
+            readings: if has_mixed_readings {
+                Readings::default()
+            } else {
+                readings
+            },
+            has_mixed_readings,
+            unseen_rows,
+            counts: total.counts.unwrap_or_default(),
+            total,
+            window,
+            streams,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.plan.load.is_open()
+    }
+
+    pub(super) fn is_varied(&self) -> bool {
+        self.plan.workload.is_varied()
+    }
+
+    /// Each stream sends its next request as soon as the last has ended.
+    pub(super) fn has_constant_streams(&self) -> bool {
+        !self.is_open() && !self.plan.workload.has_pauses()
+    }
+
+    /// It ran for a time, and not for a number of requests.
+    pub(super) fn is_timed(&self) -> bool {
+        self.measured
+            .window
+            .is_none_or(|window| window.length.is_some())
+    }
+
+    pub(super) fn length_s(&self) -> f64 {
+        self.window.end - self.window.start
+    }
+
+    /// The measured requests that were sent.
+    pub(super) fn started(&self) -> u64 {
+        self.counts.completed + self.counts.failed + self.counts.unfinished
+    }
+
+    /// Those, and the ones that the cap kept from being sent.
+    pub(super) fn planned(&self) -> u64 {
+        self.started() + self.counts.held_back
+    }
+
+    pub(super) fn has_figures(&self) -> bool {
+        // In a heavy overload, the tokens in an open loop's window are all of requests from before
+        // it.
+        let has_tokens = self.counts.chunks > 0 || self.is_open() && self.window_tokens() > 0.0;
+        has_tokens
+            && !self.measured.gave_up
+            && self.length_s() > 0.0
+            && self.counts.failed < self.planned()
+    }
+
+    /// A part's seconds in the window, added up.
+    pub(super) fn window_of(&self, series: &Series) -> Second {
+        let Some(window) = self.measured.window else {
+            return Second::default();
+        };
+        Second::total(
+            series
+                .seconds
+                .range(window.start_s..AFTER_WINDOW)
+                .map(|(_, second)| second),
+        )
+    }
+
+    /// The whole fleet's.
+    pub(super) fn in_window(&self) -> Second {
+        self.window_of(&self.total)
+    }
+
+    /// The whole fleet's seconds, warm-up included, added up.
+    pub(super) fn in_attempt(&self) -> Second {
+        Second::total(self.total.seconds.values())
+    }
+
+    pub(super) fn second(&self, at: u32) -> Second {
+        self.total.seconds.get(&at).copied().unwrap_or_default()
+    }
+
+    /// The mean number of requests that were open in the window.
+    pub(super) fn mean_open(&self) -> f64 {
+        seconds(self.in_window().open_ns) / self.length_s()
+    }
+
+    /// What a chunk of a stream without counts is taken to hold, if anything tells.
+    pub(super) fn assumed_tokens_per_chunk(&self) -> Option<f64> {
+        ratio(self.counts.settled_tokens, self.counts.settled_chunks)
+            .or(self.server.density.map(|density| density.tokens))
+    }
+
+    /// Those that were counted, and an estimate for the other chunks.
+    pub(super) fn tokens(&self, second: &Second) -> f64 {
+        second.tokens as f64
+            + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
+    }
+
+    pub(super) fn window_tokens(&self) -> f64 {
+        self.tokens(&self.in_window())
+    }
+
+    /// The window holds whole every reply that was counted only at its end, so the count is exact.
+    pub(super) fn has_whole_replies(&self, series: &Series) -> bool {
+        let settled_chunks = series.counts.map_or(0, |counts| counts.settled_chunks);
+        !self.is_timed() && self.window_of(series).uncounted_chunks == settled_chunks
+    }
+
+    /// A part's tokens in the window. Its replies' own counts beat the fleet's mean.
+    pub(super) fn tokens_of(&self, series: &Series) -> f64 {
+        let window = self.window_of(series);
+        if self.has_whole_replies(series) {
+            (window.tokens + series.counts.map_or(0, |counts| counts.settled_tokens)) as f64
+        } else {
+            self.tokens(&window)
+        }
+    }
+
+    /// Tokens in each whole second of the window.
+    pub(super) fn tokens_by_second(&self) -> Vec<f64> {
+        (self.window.start as u32..self.window.end as u32)
+            .map(|at| self.tokens(&self.second(at)))
+            .collect()
+    }
+
+    pub(super) fn observed_tokens_per_chunk(&self) -> f64 {
+        // An open loop's chunks are those of its measured requests, wherever they fell.
+        let tokens = if self.is_open() {
+            self.counts.request_tokens as f64
+        } else {
+            self.window_tokens()
+        };
+        tokens / self.counts.chunks.max(1) as f64
+    }
+
+    pub(super) fn failures(&self, cause: Cause) -> u64 {
+        self.total
+            .failures
+            .get(&cause.code())
+            .map_or(0, |failures| failures.count)
+    }
+
+    /// A prompt's mean size, by the server's count if it gave one.
+    pub(super) fn prompt_tokens(&self) -> f64 {
+        let counted = self
+            .counts
+            .prompt_tokens
+            .checked_div(self.counts.prompts_counted);
+        counted.unwrap_or(self.plan.prompt_tokens.into()).max(1) as f64
+    }
+
+    /// Those that were taken while all the window's load was on.
+    pub(super) fn under_load<'a, T>(&self, samples: &'a [Sampled<T>]) -> Vec<&'a Sampled<T>> {
+        let span = self.window.start.max(FIRST_LOADED_S)..self.window.end;
+        samples
+            .iter()
+            .filter(|sample| span.contains(&sample.at_s))
+            .collect()
+    }
+
+    pub(super) fn readings_in_window(&self) -> Vec<&Sampled<Reading>> {
+        self.under_load(&self.readings.during)
+    }
+
+    /// Over the whole attempt; 0 if the server doesn't tell.
+    pub(super) fn preemptions(&self) -> f64 {
+        self.readings
+            .rise(|reading| reading.preemptions)
+            .unwrap_or(0.0)
+    }
+
+    /// The part of the prompts' tokens that the server had cached, by its usage or else its
+    /// metrics.
+    pub(super) fn cached_share(&self) -> Option<f64> {
+        if self.counts.caches_counted > 0 {
+            return Some(share(
+                self.counts.cached_tokens,
+                self.counts.cache_base_tokens,
+            ));
+        }
+        let hits = self.readings.rise(|reading| reading.cache_hit_tokens)?;
+        // With its prefix cache off, vLLM counts no queries. A counter that rose by under half a
+        // prompt counts nothing.
+        let counters = [
+            self.readings.rise(|reading| reading.cache_query_tokens),
+            self.readings.rise(|reading| reading.prompt_tokens),
+        ];
+        let queried = counters
+            .into_iter()
+            .flatten()
+            .find(|tokens| *tokens >= self.prompt_tokens() / 2.0)?;
+        Some(hits / queried)
+    }
+
+    pub(super) fn speculates(&self) -> bool {
+        let has_drafted = self.readings.rise(|reading| reading.draft_tokens) > Some(0.0);
+        self.server.speculates || self.counts.speculated > 0 || has_drafted
+    }
+
+    /// Chunks of several tokens are the only sign of speculation that a server without metrics
+    /// gives.
+    pub(super) fn may_speculate(&self) -> bool {
+        let has_metrics = self.readings.before.is_some();
+        self.speculates()
+            || !has_metrics && self.observed_tokens_per_chunk() > SPECULATING_TOKENS_A_CHUNK
+    }
+}

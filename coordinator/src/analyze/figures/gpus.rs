@@ -1,0 +1,51 @@
+//! All the watched GPUs together, over the window.
+
+use tokenswarm_common::result::{Cell, GpuFigures};
+use tokenswarm_common::statistics::mean;
+use tokenswarm_common::tally::Gpu;
+
+use crate::analyze::evidence::Evidence;
+
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
+    let readings = evidence.under_load(&evidence.measured.gpus);
+    let Some(first) = readings.first() else {
+        return;
+    };
+    let gpus = first.value.len();
+    // An exporter repeats its last reading until it takes another, so those before the first change
+    // don't count.
+    let first_change = readings
+        .iter()
+        .position(|reading| reading.value != first.value);
+    let fresh = &readings[first_change.unwrap_or(0)..];
+    let mean_total = |value: fn(&Gpu) -> Option<f64>| {
+        mean(
+            fresh
+                .iter()
+                .filter_map(|reading| reading.value.iter().map(value).sum()),
+        )
+    };
+
+    let watts = mean_total(|gpu| gpu.watts);
+    let joules_per_output_token = match (watts, cell.output_tokens_per_s) {
+        (Some(watts), Some(speed)) if speed > 0.0 && !evidence.server.watches_other_gpus => {
+            Some(watts / speed)
+        }
+        _ => None,
+    };
+    cell.gpu = Some(GpuFigures {
+        gpus: gpus as u32,
+        utilization: mean_total(|gpu| gpu.utilization).map(|sum| sum / gpus as f64),
+        memory_used_gib: mean_total(|gpu| gpu.memory_used_mib).map(|mib| mib / 1024.0),
+        watts,
+        joules_per_output_token,
+        may_be_stale: first_change.is_none(),
+    });
+    if first_change.is_none() {
+        cell.notes.push(
+            "The GPUs' readings never changed, so they may be from before the cell. Start \
+             dcgm-exporter with --collect-interval 1000."
+                .into(),
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! How a cell stands against the SLO.
+
+use tokenswarm_common::result::{Cell, Objective};
+use tokenswarm_common::statistics::ratio;
+use tokenswarm_common::tally::{Attainment, Counts};
+
+use crate::analyze::evidence::Evidence;
+
+/// The share of requests that met every limit.
+pub(super) fn attainment(counts: &Counts) -> Option<f64> {
+    ratio(counts.slo_met, counts.slo_met + counts.slo_missed)
+}
+
+pub(super) fn add_attainment(cell: &mut Cell, evidence: &Evidence) {
+    let Some(slo) = &evidence.plan.rules.slo else {
+        return;
+    };
+    // Agents know the limits by their order, which skips the error rate.
+    let mut limits = (0..).map(|place| {
+        evidence
+            .total
+            .limits
+            .get(&place)
+            .copied()
+            .unwrap_or_default()
+    });
+    for clause in &slo.clauses {
+        let Attainment { met, missed } = match clause.limit {
+            Some(_) => limits.next().unwrap_or_default(),
+            None => served_or_not(evidence),
+        };
+        let holds = (met + missed > 0).then(|| clause.holds(met, missed));
+        if holds.is_none() {
+            cell.notes.push(format!(
+                "No request got far enough to tell {}, so the SLO doesn't count as met. Raise \
+                 --duration.",
+                clause.text
+            ));
+        }
+        cell.slo.push(Objective {
+            clause: clause.text.clone(),
+            holds,
+            requests_met: met,
+            requests_missed: missed,
+        });
+    }
+    cell.slo_met = Some(
+        cell.slo
+            .iter()
+            .all(|objective| objective.holds == Some(true)),
+    );
+    cell.slo_attainment = attainment(&evidence.counts);
+}
+
+/// For the error rate. A request without a token was given up in an open loop, and only cut off in
+/// a closed one.
+fn served_or_not(evidence: &Evidence) -> Attainment {
+    let counts = &evidence.counts;
+    let given_up = if evidence.is_open() {
+        counts.unanswered
+    } else {
+        0
+    };
+    Attainment {
+        met: counts.completed + counts.unfinished - counts.unanswered,
+        missed: counts.failed + counts.held_back + given_up,
+    }
+}
+
+pub(super) fn add_goodput(cell: &mut Cell, evidence: &Evidence) {
+    let Some(attainment) = cell.slo_attainment else {
+        return;
+    };
+    let counts = &evidence.counts;
+    let completed = evidence.in_window().completed as f64;
+    let tokens = evidence.window_tokens();
+    let (good_requests, good_tokens) = if evidence.is_timed() && !evidence.is_open() {
+        // The requests reach past both ends of the window, so their own count would overstate the
+        // rate.
+        let good_share = ratio(
+            counts.slo_met_tokens,
+            counts.slo_met_tokens + counts.slo_missed_tokens,
+        )
+        .unwrap_or(0.0);
+        (attainment * completed, good_share * tokens)
+    } else {
+        // So would an open loop's, where a backlog was worked off after the window.
+        (
+            completed.min(counts.slo_met as f64),
+            tokens.min(counts.slo_met_tokens as f64),
+        )
+    };
+    cell.goodput_requests_per_s = Some(good_requests / evidence.length_s());
+    cell.goodput_tokens_per_s = Some(good_tokens / evidence.length_s());
+}

@@ -1,0 +1,34 @@
+//! From what was observed to a cell's figures and verdict, and from all cells to a diagnosis. It is
+//! pure: no clock, no I/O.
+
+mod checks;
+mod diagnosis;
+mod evidence;
+mod figures;
+mod notes;
+mod outliers;
+mod stalls;
+#[cfg(test)]
+mod tests;
+mod token_time;
+
+pub(crate) use diagnosis::diagnose;
+pub(crate) use evidence::Evidence;
+use tokenswarm_common::result::Cell;
+
+/// The cell with its figures, checks, status and notes.
+pub(crate) fn cell(evidence: &Evidence) -> Cell {
+    let mut cell = evidence.plan.to_cell();
+    figures::add_requests(&mut cell, evidence);
+    if !evidence.has_figures() {
+        checks::judge_without_figures(&mut cell, evidence);
+        return cell;
+    }
+    figures::add_figures(&mut cell, evidence);
+    checks::judge(&mut cell, evidence);
+    if !evidence.plan.is_prefill() {
+        cell.notes.extend(notes::notes(evidence, &cell));
+        cell.notes.extend(outliers::notes(evidence));
+    }
+    cell
+}

@@ -1,0 +1,177 @@
+//! What is worth knowing of a cell, and no reason for distrust.
+
+use std::cmp::Ordering;
+
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::{Cell, ClassFigures};
+use tokenswarm_common::units::{counted, figure, percent};
+
+use super::evidence::{Evidence, share};
+use super::stalls::Stalls;
+
+/// Prompts this many times longer than another class's are long enough to hold up its streams.
+const INTERFERING_RATIO: f64 = 8.0;
+/// The half-width of the throughput's interval, as a share of it.
+const WIDE_INTERVAL: f64 = 0.25;
+/// One in so many parts of the window may pass before the first request has ended.
+const BUILD_UP_PARTS: f64 = 20.0;
+/// With fewer, the window's edges move the total by over 5%.
+const FEW_CHUNKS_A_STREAM: f64 = 20.0;
+/// Of the streams' time, or of their chunks.
+const NOTABLE_SHARE: f64 = 0.01;
+/// A closed loop's window always ends on some requests that have only just been sent.
+const USUAL_UNANSWERED_SHARE: f64 = 0.1;
+
+type Note = fn(&Evidence, &Cell) -> Option<String>;
+
+const NOTES: &[Note] = &[
+    cut_short,
+    interference,
+    partly_cached,
+    wide_interval,
+    began_early,
+    few_chunks,
+    harmless_loops,
+    explained_stalls,
+    unanswered,
+    reopened,
+    unstamped,
+];
+
+pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
+    NOTES
+        .iter()
+        .filter_map(|note| note(evidence, cell))
+        .collect()
+}
+
+fn cut_short(evidence: &Evidence, _: &Cell) -> Option<String> {
+    evidence
+        .measured
+        .was_cut_short
+        .then(|| "The window was cut short, because the SLO could no longer be met.".into())
+}
+
+/// What a class of much longer prompts does to the streams of the shortest.
+fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
+    let by_prompt = |a: &&ClassFigures, b: &&ClassFigures| {
+        a.prompt_tokens_mean
+            .partial_cmp(&b.prompt_tokens_mean)
+            .unwrap_or(Ordering::Equal)
+    };
+    let short = cell.classes.iter().min_by(by_prompt)?;
+    let long = cell.classes.iter().max_by(by_prompt)?;
+    let gaps = short.chunk_gap_ms.as_ref()?;
+    let tokens = long.prompt_tokens_mean?;
+    (tokens >= INTERFERING_RATIO * short.prompt_tokens_mean?).then(|| {
+        format!(
+            "Beside prompts of {} tokens ({}), the streams of {} stood still for up to {} ms; \
+             their usual gap is {} ms.",
+            figure(tokens),
+            long.name,
+            short.name,
+            figure(gaps.max),
+            figure(gaps.p50)
+        )
+    })
+}
+
+fn partly_cached(evidence: &Evidence, cell: &Cell) -> Option<String> {
+    if !evidence.plan.workload.is_warm() || cell.has_fault(CheckId::Cache) {
+        return None;
+    }
+    let cached = percent(cell.scant_cached_share()?);
+    Some(format!(
+        "Only {cached} of the prompt was cached, so this cell includes prefill. Engines cache \
+         whole blocks."
+    ))
+}
+
+fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
+    let swing = cell.output_tokens_per_s_ci95?.high / cell.output_tokens_per_s? - 1.0;
+    (swing > WIDE_INTERVAL && !evidence.is_open()).then(|| {
+        format!(
+            "The speed swung, so the total is known only to ±{}. Raise --duration.",
+            percent(swing)
+        )
+    })
+}
+
+fn began_early(evidence: &Evidence, cell: &Cell) -> Option<String> {
+    if !evidence.is_open() || !evidence.is_timed() {
+        return None;
+    }
+    let first_end_s = cell.latency_ms.as_ref()?.min / 1000.0;
+    (first_end_s > evidence.window.start + evidence.length_s() / BUILD_UP_PARTS).then(|| {
+        "The window began before the first request had ended, so it holds the load's build-up and \
+         understates it. Give it a longer --warmup."
+            .into()
+    })
+}
+
+fn few_chunks(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let chunks = share(evidence.counts.chunks, evidence.streams.into());
+    (evidence.is_timed() && !evidence.is_varied() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
+        format!(
+            "The window held only {} chunks a stream, so one more or less moves the total by {}. \
+             Raise --duration.",
+            figure(chunks),
+            percent(1.0 / chunks)
+        )
+    })
+}
+
+fn harmless_loops(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let looped = evidence.counts.looped;
+    (looped > 0 && !evidence.may_speculate()).then(|| {
+        format!(
+            "The output looped in {}. Without speculation that doesn't change the speed.",
+            counted(looped, "request")
+        )
+    })
+}
+
+fn explained_stalls(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let stalled = Stalls::of(evidence).explained;
+    (stalled > NOTABLE_SHARE).then(|| {
+        format!(
+            "Streams stood still for {} of their time while others' prompts were prefilled.",
+            percent(stalled)
+        )
+    })
+}
+
+fn unanswered(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let unanswered = evidence.counts.unanswered;
+    let usual = if evidence.is_open() {
+        0.0
+    } else {
+        USUAL_UNANSWERED_SHARE
+    };
+    (share(unanswered, evidence.started()) > usual).then(|| {
+        format!(
+            "{} had no token by the end, so the TTFT leaves out the longest waits.",
+            counted(unanswered, "request")
+        )
+    })
+}
+
+fn reopened(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let reopened = evidence.counts.reopened;
+    (reopened > 0).then(|| {
+        format!(
+            "{} went out again because an idle connection had died.",
+            counted(reopened, "request")
+        )
+    })
+}
+
+fn unstamped(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let unstamped = share(evidence.counts.unstamped_chunks, evidence.counts.chunks);
+    (unstamped > NOTABLE_SHARE).then(|| {
+        format!(
+            "{} of chunks were timed when read, for want of a kernel stamp.",
+            percent(unstamped)
+        )
+    })
+}

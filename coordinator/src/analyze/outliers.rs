@@ -1,0 +1,119 @@
+//! Names a replica or an agent whose figures stand apart from the rest.
+
+use tokenswarm_common::histogram::summary;
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::statistics::median;
+use tokenswarm_common::tally::{Merge, Series};
+use tokenswarm_common::units::figure;
+
+use super::evidence::Evidence;
+
+/// A median stands apart if it exceeds the others' both by a ratio and by a time.
+struct Test {
+    metric: Metric,
+    words: &'static str,
+    ratio: f64,
+    least_ms: f64,
+    least_samples: u64,
+}
+
+/// A TPOT is already a mean over many tokens. A TTFT is one event, and needs more to show.
+const TESTS: [Test; 2] = [
+    Test {
+        metric: Metric::Tpot,
+        words: "time between tokens",
+        ratio: 1.25,
+        least_ms: 1.0,
+        least_samples: 1,
+    },
+    Test {
+        metric: Metric::Ttft,
+        words: "TTFT",
+        ratio: 1.5,
+        least_ms: 50.0,
+        least_samples: 8,
+    },
+];
+/// Requests of many sizes differ by chance, until there are this many.
+const LEAST_VARIED_SAMPLES: u64 = 50;
+/// With fewer streams each, the replica that has one more is slower for good reason.
+const LEAST_UNEVEN_STREAMS: usize = 8;
+
+/// An agent or a replica.
+struct Peer<'a> {
+    name: &'a str,
+    series: Series,
+}
+
+pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
+    let least_samples = if evidence.is_varied() {
+        LEAST_VARIED_SAMPLES
+    } else {
+        0
+    };
+    let mut notes = Vec::new();
+    let mut replicas = Vec::new();
+    for (number, replica) in (0..).zip(&evidence.server.replicas) {
+        let mut agents = Vec::new();
+        for part in &evidence.measured.parts {
+            if let Some(series) = part.series.get(&number) {
+                agents.push(Peer {
+                    name: &part.name,
+                    series: series.clone(),
+                });
+            }
+        }
+        for outlier in outliers(&agents, least_samples) {
+            notes.push(format!(
+                "Agent {outlier} Look at its network path and its host's load."
+            ));
+        }
+        replicas.push(Peer {
+            name: &replica.name,
+            series: Series::total(agents.iter().map(|agent| &agent.series)),
+        });
+    }
+
+    let streams = evidence.streams as usize;
+    let have_like_loads = evidence.is_open()
+        || streams.is_multiple_of(replicas.len().max(1))
+        || streams >= replicas.len() * LEAST_UNEVEN_STREAMS;
+    if have_like_loads {
+        for outlier in outliers(&replicas, least_samples) {
+            notes.push(format!(
+                "Replica {outlier} Compare its GPUs and launch flags with theirs."
+            ));
+        }
+    }
+    notes
+}
+
+/// A sentence on each, which begins with its name.
+fn outliers(peers: &[Peer], least_samples: u64) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for test in &TESTS {
+        let median_of = |peer: &Peer| {
+            let times = summary(&peer.series, test.metric)?;
+            (times.count >= test.least_samples.max(least_samples)).then_some(times.p50)
+        };
+        let medians: Vec<_> = peers
+            .iter()
+            .filter_map(|peer| Some((peer.name, median_of(peer)?)))
+            .collect();
+        for (name, own) in &medians {
+            let others = medians.iter().filter(|(other, _)| other != name);
+            let Some(others) = median(others.map(|(_, median)| *median)) else {
+                continue;
+            };
+            if *own > others * test.ratio && own - others > test.least_ms {
+                sentences.push(format!(
+                    "{name} stands apart: its {} is {} ms, and the others' {} ms.",
+                    test.words,
+                    figure(*own),
+                    figure(others)
+                ));
+            }
+        }
+    }
+    sentences
+}

@@ -1,0 +1,294 @@
+//! Fits the time for a token to a sum of three parts, and says which of them rules.
+
+use std::collections::BTreeMap;
+
+use tokenswarm_common::result::{Cell, Run, TokenTime};
+use tokenswarm_common::statistics::{least_squares, mean};
+use tokenswarm_common::units::{figure, percent};
+
+/// A fit that misses a cell by more than this explains nothing.
+const GOOD_FIT: f64 = 0.15;
+/// Cells must differ by this factor to tell a part from the others.
+const LEAST_SPREAD: f64 = 1.5;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Fixed,
+    Streams,
+    Context,
+}
+
+use Part::{Context, Fixed, Streams};
+
+impl Part {
+    const ALL: [Self; 3] = [Fixed, Streams, Context];
+
+    fn millis_in(self, fit: &TokenTime) -> Option<f64> {
+        match self {
+            Fixed => Some(fit.fixed_ms),
+            Streams => fit.per_stream_ms,
+            Context => fit.per_k_context_ms,
+        }
+    }
+
+    fn words(self) -> &'static str {
+        match self {
+            Fixed => "fixed",
+            Streams => "for each stream",
+            Context => "for each 1K of the streams' context",
+        }
+    }
+
+    fn advice(self) -> &'static str {
+        match self {
+            Fixed => {
+                "the fixed part, which is mostly reading the weights once a step. Look at \
+                 quantization, tensor parallelism, speculation and CUDA graphs"
+            }
+            Streams => {
+                "the number of streams, so the batch is bound by compute. More replicas help; a \
+                 larger batch won't"
+            }
+            Context => {
+                "reading the context. Look at the attention backend and a quantized KV cache"
+            }
+        }
+    }
+}
+
+/// One cell, as one replica saw it.
+pub(super) struct Point {
+    label: String,
+    streams: f64,
+    /// Of all its streams together, in the middle of the window.
+    context_k: f64,
+    millis: f64,
+}
+
+impl Point {
+    fn of(cell: &Cell, run: &Run) -> Option<Self> {
+        let millis = cell.tpot_ms.as_ref()?.p50;
+        if millis <= 0.0 {
+            return None;
+        }
+        let replicas = run
+            .setup
+            .replicas
+            .unwrap_or(run.target.replicas.len() as u32)
+            .max(1);
+        let streams = f64::from(cell.streams().div_ceil(replicas));
+        let middle_s = cell.warmup_s.unwrap_or(0.0) + cell.measured_s? / 2.0;
+        let generated = if cell.requests?.completed > 0 {
+            f64::from(cell.max_tokens) / 2.0
+        } else {
+            middle_s * 1000.0 / millis
+        };
+
+        Some(Self {
+            label: cell.label_without_repeat(),
+            streams,
+            context_k: streams * (f64::from(cell.context_tokens) + generated) / 1024.0,
+            millis,
+        })
+    }
+
+    /// What the part's time is multiplied by.
+    fn term(&self, part: Part) -> f64 {
+        match part {
+            Fixed => 1.0,
+            Streams => self.streams,
+            Context => self.context_k,
+        }
+    }
+}
+
+/// Repeats of a cell are one point: they test nothing of a fit's shape.
+pub(super) fn points<'a>(cells: impl Iterator<Item = &'a Cell>, run: &Run) -> Vec<Point> {
+    let mut repeats = BTreeMap::<_, Vec<Point>>::new();
+    for cell in cells {
+        repeats
+            .entry((cell.context_tokens, cell.streams()))
+            .or_default()
+            .extend(Point::of(cell, run));
+    }
+    let mean_point = |mut repeats: Vec<Point>| {
+        let millis = mean(repeats.iter().map(|point| point.millis))?;
+        Some(Point {
+            millis,
+            ..repeats.pop()?
+        })
+    };
+    repeats.into_values().filter_map(mean_point).collect()
+}
+
+fn varies(points: &[Point], value: fn(&Point) -> f64) -> bool {
+    let Some(first) = points.first().map(value) else {
+        return false;
+    };
+    points
+        .iter()
+        .map(value)
+        .any(|value| value > LEAST_SPREAD * first || value * LEAST_SPREAD < first)
+}
+
+fn streams_vary(points: &[Point]) -> bool {
+    varies(points, |point| point.streams)
+}
+
+fn contexts_vary(points: &[Point]) -> bool {
+    varies(points, |point| point.context_k / point.streams)
+}
+
+/// The best fit, with no more parts than the cells tell apart.
+pub(super) fn fit(points: &[Point]) -> Option<TokenTime> {
+    let choices: &[&[Part]] = match (streams_vary(points), contexts_vary(points)) {
+        (true, true) => &[&Part::ALL, &[Fixed, Streams], &[Fixed, Context], &[Fixed]],
+        (true, false) => &[&[Fixed, Streams], &[Fixed]],
+        (false, true) => &[&[Fixed, Context], &[Fixed]],
+        (false, false) => &[],
+    };
+    choices
+        .iter()
+        .filter_map(|parts| fit_parts(points, parts))
+        .min_by(|a, b| a.worst_error.total_cmp(&b.worst_error))
+}
+
+/// Minimizes the relative error. None if a part would be negative, or no cell is left to test the
+/// fit.
+fn fit_parts(points: &[Point], parts: &[Part]) -> Option<TokenTime> {
+    let relative_terms = |point: &Point| -> Vec<f64> {
+        parts
+            .iter()
+            .map(|part| point.term(*part) / point.millis)
+            .collect()
+    };
+    let rows: Vec<_> = points
+        .iter()
+        .map(|point| (relative_terms(point), 1.0))
+        .collect();
+    let weights = least_squares(&rows)?;
+    if points.len() <= parts.len() || !weights.iter().all(|weight| *weight >= 0.0) {
+        return None;
+    }
+
+    let mut worst_error = 0.0;
+    for (terms, target) in &rows {
+        let fitted: f64 = terms
+            .iter()
+            .zip(&weights)
+            .map(|(term, weight)| term * weight)
+            .sum();
+        worst_error = f64::max(worst_error, (fitted - target).abs());
+    }
+    let weight = |part| Some(weights[parts.iter().position(|other| *other == part)?]);
+    Some(TokenTime {
+        fixed_ms: weight(Fixed)?,
+        per_stream_ms: weight(Streams),
+        per_k_context_ms: weight(Context),
+        cells: points.len() as u32,
+        worst_error,
+    })
+}
+
+pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
+    let error = percent(fit.worst_error);
+    if fit.worst_error > GOOD_FIT {
+        return vec![format!(
+            "The time for a token follows no simple sum: the best fit misses a cell by {error}."
+        )];
+    }
+    let summand = |part: Part| {
+        Some(format!(
+            "{} ms {}",
+            figure(part.millis_in(fit)?),
+            part.words()
+        ))
+    };
+    let sum: Vec<_> = Part::ALL.into_iter().filter_map(summand).collect();
+    let mut formula = format!(
+        "A token takes {}, within {error} over {} cells.",
+        sum.join(" + "),
+        fit.cells
+    );
+    if points.len() == sum.len() + 1 {
+        formula += " So few cells can fit by chance: another context or level would test it.";
+    }
+
+    let mut sentences = vec![formula];
+    let tells_parts_apart = streams_vary(points) && contexts_vary(points);
+    if !tells_parts_apart && points.iter().any(|point| point.streams > 1.0) {
+        sentences.push(
+            "It takes two contexts and two concurrency levels to tell the cost of streams from \
+             that of their context."
+                .into(),
+        );
+    } else {
+        sentences.extend(ruling_parts(fit, points));
+    }
+    sentences
+}
+
+/// The largest part in the fastest cell, and in the slowest if that is another.
+fn ruling_parts(fit: &TokenTime, points: &[Point]) -> Vec<String> {
+    let by_time = |a: &&Point, b: &&Point| a.millis.total_cmp(&b.millis);
+    let extremes = [points.iter().min_by(by_time), points.iter().max_by(by_time)];
+    let mut sentences = Vec::new();
+    let mut told = None;
+    for point in extremes.into_iter().flatten() {
+        let millis = |part: Part| part.millis_in(fit).unwrap_or(0.0) * point.term(part);
+        let largest = Part::ALL
+            .into_iter()
+            .max_by(|a, b| millis(*a).total_cmp(&millis(*b)));
+        if let Some(part) = largest
+            && largest != told
+        {
+            let share = millis(part) / Part::ALL.into_iter().map(millis).sum::<f64>();
+            sentences.push(format!(
+                "At {}, {} of that time goes to {}.",
+                point.label,
+                percent(share),
+                part.advice()
+            ));
+        }
+        told = largest;
+    }
+    sentences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_three_parts_of_a_token_are_found_again() {
+        let point = |streams: f64, k: f64| Point {
+            label: format!("{k}K x {streams}"),
+            streams,
+            context_k: streams * k,
+            millis: 7.0 + 0.25 * streams + 0.1 * streams * k,
+        };
+        let points = [
+            point(1.0, 8.0),
+            point(4.0, 8.0),
+            point(1.0, 64.0),
+            point(4.0, 64.0),
+            point(16.0, 8.0),
+        ];
+        let sentences = explain(&fit(&points).unwrap(), &points);
+        assert!(
+            sentences[0].starts_with(
+                "A token takes 7.00 ms fixed + 0.250 ms for each stream + 0.100 ms for each 1K"
+            ),
+            "{sentences:?}"
+        );
+        assert!(
+            sentences[1].starts_with("At 8K x 1, 87% of that time goes to the fixed part"),
+            "{sentences:?}"
+        );
+        assert!(
+            sentences[2].starts_with("At 64K x 4, 76% of that time goes to reading the context"),
+            "{sentences:?}"
+        );
+        assert_eq!(fit(&points[..2]).and_then(|fit| fit.per_stream_ms), None);
+    }
+}

@@ -1,0 +1,328 @@
+//! An attempt's decisions. It is told events and the time, in nanoseconds since the start, and
+//! returns orders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokenswarm_common::cause::Cause;
+use tokenswarm_common::protocol::Window;
+use tokenswarm_common::tally::{AFTER_WINDOW, Health, Interval, Merge, Series};
+use tokenswarm_common::units::{MILLISECOND, SECOND};
+
+use super::warmup::{SoFar, WindowRule};
+use crate::fleet::Event;
+
+/// An agent that holds its lease but sends no interval for this long is stuck.
+const STUCK_NS: u64 = 15 * SECOND;
+/// The time that an order is given to reach every agent.
+const ORDER_NS: u64 = 300 * MILLISECOND;
+
+/// A probe is cut short only after this much of its window, and only with this many misses more
+/// than the whole window would allow.
+const LEAST_EVIDENCE_S: u32 = 3;
+const SPARE_MISSES: f64 = 10.0;
+
+/// An open loop without any token is given up after this long, if this many sessions and nine
+/// tenths of all have ended.
+const FRUITLESS_S: u32 = 10;
+const FRUITLESS_SESSIONS: u64 = 5;
+/// A closed loop is given up after this long without a token, if its streams have failed this often
+/// each in that time. Their pauses allow about six.
+const FAILING_S: u32 = 3;
+const FAILURES_A_STREAM: f64 = 4.5;
+/// Or if each has waited in vain this often since the last token.
+const VAIN_WAITS_A_STREAM: u64 = 2;
+
+/// What to tell every agent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Order {
+    Window(Window),
+    Cancel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ending {
+    /// Every interval of every agent is in.
+    Whole,
+    /// This agent's part is missing, so the attempt is void.
+    Lost(usize),
+}
+
+/// What one agent has sent.
+#[derive(Default)]
+pub(super) struct Account {
+    pub(super) series: BTreeMap<u32, Series>,
+    pub(super) classes: BTreeMap<u32, Series>,
+    pub(super) health: Health,
+    /// All intervals before this one are in, and so are those in `ahead`.
+    next: u32,
+    ahead: BTreeSet<u32>,
+    last: Option<u32>,
+    served: u32,
+    sessions_begun: u64,
+    sessions_ended: u64,
+    last_heard: u64,
+}
+
+impl Account {
+    fn is_whole(&self) -> bool {
+        self.last.is_some_and(|last| self.next > last)
+    }
+
+    fn has(&self, index: u32) -> bool {
+        index < self.next || self.ahead.contains(&index)
+    }
+
+    fn add(&mut self, interval: &Interval, now: u64) {
+        self.ahead.insert(interval.index);
+        while self.ahead.remove(&self.next) {
+            self.next += 1;
+        }
+        if interval.last {
+            self.last.get_or_insert(interval.index);
+        }
+        self.last_heard = now;
+        self.served = self.served.max(interval.slots_served);
+        // These are totals so far, and an older interval has lower ones.
+        if (interval.sessions_begun, interval.sessions_ended)
+            > (self.sessions_begun, self.sessions_ended)
+        {
+            self.sessions_begun = interval.sessions_begun;
+            self.sessions_ended = interval.sessions_ended;
+        }
+        Merge::merge(&mut self.series, &interval.series);
+        Merge::merge(&mut self.classes, &interval.classes);
+        if let Some(health) = &interval.health {
+            self.health.merge(health);
+        }
+    }
+}
+
+/// What an attempt is told beforehand.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) rule: WindowRule,
+    /// None in an open loop.
+    pub(super) streams: Option<u32>,
+    /// The share of misses beyond which the window is cut short.
+    pub(super) hopeless_beyond: Option<f64>,
+}
+
+pub(super) struct Attempt {
+    id: u64,
+    terms: Terms,
+    pub(super) accounts: Vec<Account>,
+    pub(super) window: Option<Window>,
+    is_window_decided: bool,
+    pub(super) ending: Option<Ending>,
+    /// It was cancelled because only failures came.
+    pub(super) gave_up: bool,
+    pub(super) was_cut_short: bool,
+    so_far: SoFar,
+    /// By second.
+    failures: BTreeMap<u32, u64>,
+    last_cause: Option<Cause>,
+}
+
+impl Attempt {
+    pub(super) fn new(id: u64, agents: usize, terms: Terms) -> Self {
+        let known = terms.rule.known_beforehand();
+        Self {
+            id,
+            terms,
+            accounts: (0..agents).map(|_| Account::default()).collect(),
+            window: known.or(terms.rule.provisional()),
+            is_window_decided: known.is_some(),
+            ending: None,
+            gave_up: false,
+            was_cut_short: false,
+            so_far: SoFar::default(),
+            failures: BTreeMap::new(),
+            last_cause: None,
+        }
+    }
+
+    pub(super) fn on_event(&mut self, agent: usize, event: Event, now: u64) -> Option<Order> {
+        let account = &mut self.accounts[agent];
+        if self.ending.is_some() || account.is_whole() {
+            return None;
+        }
+        let Event::Interval(interval) = event else {
+            return Some(self.lose(agent));
+        };
+        if interval.attempt != self.id || account.has(interval.index) {
+            return None;
+        }
+        account.add(&interval, now);
+        if account.health.broken {
+            return Some(self.lose(agent));
+        }
+        if self.accounts.iter().all(Account::is_whole) {
+            self.ending = Some(Ending::Whole);
+            return None;
+        }
+        self.take_stock(&interval);
+        self.decide(now)
+    }
+
+    pub(super) fn on_tick(&mut self, now: u64) -> Option<Order> {
+        if self.ending.is_some() {
+            return None;
+        }
+        let stuck = self
+            .accounts
+            .iter()
+            .position(|account| !account.is_whole() && now > account.last_heard + STUCK_NS)?;
+        Some(self.lose(stuck))
+    }
+
+    /// The number of seconds that every agent has reported.
+    pub(super) fn whole_seconds(&self) -> u32 {
+        self.so_far.seconds
+    }
+
+    /// In the latest of those.
+    pub(super) fn speed(&self) -> u64 {
+        self.so_far.speed(0)
+    }
+
+    fn lose(&mut self, agent: usize) -> Order {
+        self.ending = Some(Ending::Lost(agent));
+        Order::Cancel
+    }
+
+    fn take_stock(&mut self, interval: &Interval) {
+        let so_far = &mut self.so_far;
+        for series in interval.series.values() {
+            for (at, second) in series.seconds.range(..AFTER_WINDOW) {
+                so_far
+                    .units
+                    .entry(*at)
+                    .or_default()
+                    .merge(&second.tokens.saturating_add(second.uncounted_chunks));
+            }
+            let failed = series.counts.map_or(0, |counts| counts.all_failed);
+            self.failures
+                .entry(interval.index)
+                .or_default()
+                .merge(&failed);
+            if let Some(failure) = &series.last_failure {
+                self.last_cause = Some(Cause::from_code(failure.cause));
+            }
+        }
+
+        let accounts = || self.accounts.iter();
+        so_far.seconds = accounts()
+            .filter(|account| !account.is_whole())
+            .map(|account| account.next)
+            .min()
+            .unwrap_or(0);
+        let latest_s = accounts().map(|account| account.next).max().unwrap_or(0);
+        let served = accounts().map(|account| account.served).sum();
+        if served > so_far.served {
+            so_far.served = served;
+            so_far.served_since_s = latest_s;
+        }
+        so_far.sessions_begun = accounts().map(|account| account.sessions_begun).sum();
+        so_far.sessions_ended = accounts().map(|account| account.sessions_ended).sum();
+        if so_far.sessions_ended > 0 {
+            so_far.first_ended_s.get_or_insert(latest_s);
+        }
+    }
+
+    fn decide(&mut self, now: u64) -> Option<Order> {
+        if self.gave_up {
+            return None;
+        }
+        if self.never_had_a_token() || self.only_fails() {
+            self.gave_up = true;
+            return Some(Order::Cancel);
+        }
+
+        let soonest_s = ((now + ORDER_NS) / SECOND) as u32 + 1;
+        let window;
+        if self.is_window_decided {
+            window = self.shorter_window(soonest_s)?;
+            self.was_cut_short = true;
+        } else {
+            window =
+                self.terms
+                    .rule
+                    .decide(&self.so_far, self.terms.streams.unwrap_or(0), soonest_s)?;
+            self.is_window_decided = true;
+        }
+        self.window = Some(window);
+        Some(Order::Window(window))
+    }
+
+    /// A window that ends now, if the misses so far are already more than the whole one would
+    /// allow.
+    fn shorter_window(&self, soonest_s: u32) -> Option<Window> {
+        let allowed_share = self.terms.hopeless_beyond?;
+        let Window { start_s, length } = self.window?;
+        let length = length?;
+        let elapsed_s = self.so_far.seconds.saturating_sub(start_s);
+        let shorter = Duration::from_secs(soonest_s.saturating_sub(start_s).into());
+        if self.was_cut_short || elapsed_s < LEAST_EVIDENCE_S || shorter >= length {
+            return None;
+        }
+
+        let counts = || {
+            self.accounts
+                .iter()
+                .flat_map(|account| account.series.values())
+                .filter_map(|series| series.counts)
+        };
+        let met: u64 = counts().map(|counts| counts.slo_met).sum();
+        let missed: u64 = counts().map(|counts| counts.slo_missed).sum();
+        let in_whole_window =
+            (met + missed) as f64 * length.as_secs() as f64 / f64::from(elapsed_s);
+        (missed as f64 > allowed_share * in_whole_window + SPARE_MISSES)
+            .then_some(Window::timed(start_s, shorter))
+    }
+
+    fn never_had_a_token(&self) -> bool {
+        let SoFar {
+            seconds,
+            served,
+            sessions_begun: begun,
+            sessions_ended: ended,
+            ..
+        } = self.so_far;
+        let have_sessions_failed =
+            seconds >= FRUITLESS_S && ended >= FRUITLESS_SESSIONS && ended * 10 >= begun * 9;
+        served == 0 && (have_sessions_failed || self.terms.rule.is_overdue(&self.so_far))
+    }
+
+    /// Since a closed loop's last token, nearly every stream has failed as fast as it can, or has
+    /// waited in vain.
+    fn only_fails(&self) -> bool {
+        let Some(streams) = self.terms.streams else {
+            return false;
+        };
+        let now_s = self.so_far.seconds;
+        let silent_since_s = self
+            .so_far
+            .units
+            .iter()
+            .rfind(|(_, units)| **units > 0)
+            .map_or(0, |(at, _)| at + 1);
+        if now_s < silent_since_s + FAILING_S {
+            return false;
+        }
+        let failures_since = |from_s: u32| -> u64 {
+            self.failures
+                .range(from_s..now_s)
+                .map(|(_, count)| count)
+                .sum()
+        };
+        let fails_quickly =
+            failures_since(now_s - FAILING_S) as f64 >= f64::from(streams) * FAILURES_A_STREAM;
+        let waits_in_vain = matches!(
+            self.last_cause,
+            Some(Cause::FirstTokenTimeout | Cause::Connect)
+        ) && failures_since(silent_since_s)
+            >= u64::from(streams) * VAIN_WAITS_A_STREAM;
+        fails_quickly || waits_in_vain
+    }
+}

@@ -1,0 +1,158 @@
+//! The steps of one attempt, and what must be remembered from one to the next.
+
+use std::time::{Duration, Instant};
+
+use tokenswarm_common::tally::{Counts, Merge, Reading};
+use tracing::{Instrument, info_span};
+
+use super::drive::drive;
+use super::load::{FleetLoad, PromptSeed};
+use super::observed::{Observed, Readings, Sampled};
+use super::priming::Primer;
+use crate::error::Error;
+use crate::plan::CellPlan;
+use crate::progress::{Observer, Progress, Stage};
+use crate::target::{self, Deployment, Idle};
+
+/// What a server that doesn't tell when it is idle gets, to see that we have hung up.
+const BLIND_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Executor {
+    seed: PromptSeed,
+    primer: Primer,
+    last_reading: Option<Reading>,
+    /// A wait for an idle server has run out, so later ones are short.
+    is_never_idle: bool,
+}
+
+/// What the server did around an attempt, as far as its metrics tell.
+pub(crate) struct Aftermath {
+    /// Since the attempt before.
+    pub(crate) restarted_before: bool,
+    pub(crate) restarted_during: bool,
+    pub(crate) was_idle_before: bool,
+    /// From the load's end until the server was idle, or was no longer waited for.
+    pub(crate) idle_wait: Duration,
+    pub(crate) is_still_busy: bool,
+}
+
+impl Executor {
+    pub(crate) fn new(seed: PromptSeed) -> Self {
+        Self {
+            seed,
+            primer: Primer::default(),
+            last_reading: None,
+            is_never_idle: false,
+        }
+    }
+
+    pub(crate) async fn attempt(
+        &mut self,
+        deployment: &Deployment<'_>,
+        plan: &CellPlan,
+        observe: Observer<'_>,
+    ) -> Result<(Observed, Aftermath), Error> {
+        let load = FleetLoad::of(plan, deployment, self.seed);
+        // Behind a balancer, any two readings may come from different processes.
+        let is_balanced = deployment.facts().is_balanced;
+        let has_restarted =
+            |earlier: &Reading, later: &Reading| !is_balanced && !target::follows(earlier, later);
+
+        let mut restarted_before = false;
+        if let Some(idle) = self.wait_until_idle(deployment).await
+            && let Some(last) = self.last_reading.take()
+        {
+            restarted_before = has_restarted(&last, &idle.reading);
+        }
+        if restarted_before {
+            self.primer.note_restart();
+        }
+        let primed = self.prime(deployment, plan, &load, observe).await?;
+        let before = self.wait_until_idle(deployment).await;
+
+        observe(Progress::Stage(Stage::Measuring));
+        let (measured, during) = drive(deployment, &load, observe)
+            .instrument(info_span!("attempt"))
+            .await?;
+        let ended = Instant::now();
+        let at_end = target::scrape(deployment).await.map(|value| Sampled {
+            at_s: ended.elapsed().as_secs_f64(),
+            value,
+        });
+
+        observe(Progress::Stage(Stage::AwaitingIdle));
+        let after = self.wait_until_idle(deployment).await;
+        let aftermath = Aftermath {
+            restarted_before,
+            restarted_during: before
+                .as_ref()
+                .zip(after.as_ref())
+                .is_some_and(|(before, after)| has_restarted(&before.reading, &after.reading)),
+            was_idle_before: before.as_ref().is_some_and(|idle| idle.still_held == 0.0),
+            idle_wait: ended.elapsed(),
+            is_still_busy: after.as_ref().is_some_and(|idle| idle.still_held > 0.0),
+        };
+        let readings = Readings {
+            busy_before: before.as_ref().map_or(0.0, |idle| idle.still_held),
+            before: before.map(|idle| idle.reading),
+            during,
+            at_end,
+            after: after.map(|idle| idle.reading),
+        };
+        self.last_reading = readings.after.clone().or(readings.before.clone());
+        Ok((
+            Observed {
+                measured,
+                primed,
+                readings,
+            },
+            aftermath,
+        ))
+    }
+
+    /// For after an attempt that cut requests off, on a server that doesn't tell when it is idle.
+    pub(crate) async fn allow_for_unseen_requests(&mut self, plan: &CellPlan) {
+        self.primer.may_hold_a_queue = plan.workload.is_varied();
+        tokio::time::sleep(BLIND_PAUSE).await;
+    }
+
+    async fn prime(
+        &mut self,
+        deployment: &Deployment<'_>,
+        plan: &CellPlan,
+        load: &FleetLoad,
+        observe: Observer<'_>,
+    ) -> Result<Counts, Error> {
+        let mut counts = Counts::default();
+        for priming in self
+            .primer
+            .loads(plan, &load.recipe, deployment.replicas.len() as u32)
+        {
+            observe(Progress::Stage(Stage::Priming));
+            let (measured, _) = drive(deployment, &priming, &|_| {})
+                .instrument(info_span!("prime"))
+                .await?;
+            let series = measured.parts.iter().flat_map(|part| part.series.values());
+            counts = Counts::total(series.filter_map(|series| series.counts.as_ref()));
+        }
+        // Only a decode cell of the matrix is primed with its own prompts.
+        if plan.is_prefill() || plan.workload.is_varied() {
+            return Ok(Counts::default());
+        }
+        if counts.all_failed > 0 {
+            target::verify(deployment, Duration::ZERO).await?;
+        }
+        Ok(counts)
+    }
+
+    async fn wait_until_idle(&mut self, deployment: &Deployment<'_>) -> Option<Idle> {
+        let patience = if self.is_never_idle {
+            Duration::ZERO
+        } else {
+            deployment.settings.idle_wait
+        };
+        let idle = target::wait_until_idle(deployment, patience).await?;
+        self.is_never_idle = idle.still_held > 0.0;
+        Some(idle)
+    }
+}

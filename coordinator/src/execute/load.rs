@@ -1,0 +1,168 @@
+//! From a cell's plan to the load that the fleet is given.
+
+use std::time::Duration;
+
+use tokenswarm_common::protocol::{Density, Lengths, Prompts, Recipe, Requests, Source, Traffic};
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::traffic::{Arrivals, PromptRange};
+use tokenswarm_files::Spool;
+
+use super::warmup::WindowRule;
+use crate::plan::{CellPlan, End, Load, Means, Workload};
+use crate::target::Deployment;
+
+/// Without `--timeout`, a token is awaited for this long, plus the time for the prefills that may
+/// come before it.
+const BASE_TIMEOUT_S: f64 = 60.0;
+const LONGEST_PREFILL_WAIT_S: f64 = 3600.0;
+/// A prefill is allowed this many times its estimate, and no less than a CPU would take.
+const PREFILL_ALLOWANCE: f64 = 10.0;
+pub(crate) const CPU_PREFILL_TOKENS_PER_S: f64 = 20.0;
+
+/// With a cell's context and repeat, these decide its prompts' text. A resumed run has those that
+/// it began with.
+#[derive(Clone, Copy)]
+pub(crate) struct PromptSeed {
+    pub(crate) seed: u64,
+    pub(crate) salt: u32,
+}
+
+/// Some load for the whole fleet.
+pub(super) struct FleetLoad {
+    pub(super) recipe: Recipe,
+    pub(super) width: Width,
+    pub(super) window: WindowRule,
+    /// Read the server's metrics and its GPUs each second.
+    pub(super) is_watched: bool,
+    pub(super) rows: Option<Spool>,
+    /// End the window early once more than this share of its requests must miss the SLO.
+    pub(super) hopeless_beyond: Option<f64>,
+}
+
+/// How many requests may be open at once.
+#[derive(Clone, Copy)]
+pub(super) enum Width {
+    /// A closed loop's.
+    Streams(u32),
+    /// An open loop's cap. Without one, it is what the agents can carry.
+    InFlight(Option<u32>),
+}
+
+impl FleetLoad {
+    /// Each call gives a cold cell new prompts.
+    pub(super) fn of(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Self {
+        let rules = &plan.rules;
+        let range = PromptRange {
+            least: deployment.calibration.least_tokens(),
+            most: deployment.limits().context,
+        };
+        let (requests, longest_prompt) = requests(plan, range);
+        let timeout = rules
+            .timeout
+            .unwrap_or_else(|| usual_timeout(plan, longest_prompt));
+        let window = WindowRule::of(plan, timeout);
+        let (sessions, last_send) = match plan.end {
+            End::After(_) => (None, None),
+            End::Requests(count) => (Some(count), None),
+            End::Samples { most, budget } => (Some(most), Some(budget)),
+        };
+        let recipe = Recipe {
+            requests,
+            prompts: prompts(plan, deployment, seed),
+            force_length: !rules.respects_eos || plan.is_prefill(),
+            sessions,
+            last_send,
+            deadline: window.deadline(),
+            timeout,
+            density: deployment.facts().density.unwrap_or(Density::ONE),
+            limits: rules.slo.as_ref().map(Slo::limits).unwrap_or_default(),
+            traced_slots: deployment.settings.traced_streams,
+            keep_records: deployment.settings.saves_requests,
+        };
+
+        let width = if plan.load.is_open() {
+            Width::InFlight(rules.max_in_flight)
+        } else {
+            Width::Streams(plan.load.streams())
+        };
+        let rows = match &plan.workload {
+            Workload::Rows(rows) => Some(rows.spool.clone()),
+            Workload::Fixed { .. } | Workload::Mix { .. } => None,
+        };
+        let hopeless_beyond = if rules.stops_when_hopeless {
+            rules.slo.as_ref().map(Slo::allowed_misses)
+        } else {
+            None
+        };
+        Self {
+            recipe,
+            width,
+            window,
+            is_watched: !plan.is_prefill(),
+            rows,
+            hopeless_beyond,
+        }
+    }
+}
+
+/// The requests, and the tokens of their longest prompt.
+fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
+    let (source, means) = match &plan.workload {
+        Workload::Fixed { shared_tokens, .. } => {
+            let lengths = Lengths {
+                prompt: plan.prompt_tokens,
+                shared: *shared_tokens,
+                output: plan.max_tokens,
+            };
+            return (Requests::Fixed(lengths), plan.prompt_tokens);
+        }
+        Workload::Mix { classes, .. } => (
+            Source::Mix(classes.clone()),
+            Means::of_mix(classes, range, plan.draw_seed),
+        ),
+        Workload::Rows(rows) => (Source::Rows, rows.means),
+    };
+    let arrivals = match plan.load {
+        Load::Prefill | Load::Streams(_) => None,
+        // A rate is of requests, and a conversation has several.
+        Load::Rate(rate) => Some(Arrivals::Rate {
+            sessions_per_s: rate / means.turns(),
+            gaps: plan.rules.gaps,
+        }),
+        Load::Replay { .. } => Some(Arrivals::Recorded),
+    };
+    (
+        Requests::Varied(Traffic {
+            source,
+            arrivals,
+            seed: plan.draw_seed,
+            range,
+        }),
+        means.longest_prompt,
+    )
+}
+
+fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompts {
+    let cold_salt = (!plan.workload.is_warm()).then(|| fastrand::u64(..));
+    // The cells of a matrix's row share their prompts. Outside the matrix, even what prompts share
+    // is new in each attempt, so that every cell begins alike.
+    let row = match cold_salt {
+        Some(salt) if plan.workload.is_varied() => salt,
+        _ => plan.context_tokens.into(),
+    };
+    Prompts {
+        calibration: deployment.calibration.clone(),
+        seed: mix(&[seed.seed, seed.salt.into(), row, plan.repeat.into()]),
+        cold_salt,
+    }
+}
+
+/// The last stream waits for every other's prefill.
+fn usual_timeout(plan: &CellPlan, longest_prompt: u32) -> Duration {
+    let on_a_cpu_s = |tokens: u32| f64::from(tokens) / CPU_PREFILL_TOKENS_PER_S;
+    let one_prompt_s = (plan.prefill_s * PREFILL_ALLOWANCE).max(on_a_cpu_s(plan.prompt_tokens));
+    let all_prompts_s =
+        (f64::from(plan.load.streams()) * one_prompt_s).max(on_a_cpu_s(longest_prompt));
+    Duration::from_secs_f64(BASE_TIMEOUT_S + all_prompts_s.min(LONGEST_PREFILL_WAIT_S))
+}

@@ -1,0 +1,88 @@
+//! What an attempt leaves for the analysis.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokenswarm_common::protocol::{Slot, Window};
+use tokenswarm_common::tally::{Counts, Gpu, Health, Reading, Series};
+
+use crate::target::follows;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Observed {
+    pub(crate) measured: Measured,
+    /// From priming the cache, if that sent the same prompts.
+    pub(crate) primed: Counts,
+    pub(crate) readings: Readings,
+}
+
+/// What the agents measured.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Measured {
+    pub(crate) parts: Vec<Part>,
+    /// By class, if a mix has several.
+    pub(crate) classes: BTreeMap<u32, Series>,
+    /// None if it never opened.
+    pub(crate) window: Option<Window>,
+    /// It was cancelled because only failures came.
+    pub(crate) gave_up: bool,
+    /// The window ended early, because the SLO could no longer be met.
+    pub(crate) was_cut_short: bool,
+    /// No agent's start was further than this from the common instant.
+    pub(crate) alignment: Duration,
+    pub(crate) gpus: Vec<Sampled<Vec<Gpu>>>,
+}
+
+/// One agent's part.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Part {
+    pub(crate) name: String,
+    pub(crate) slots: Vec<Slot>,
+    /// By replica.
+    pub(crate) series: BTreeMap<u32, Series>,
+    pub(crate) health: Health,
+}
+
+/// A reading, and when it was taken.
+#[derive(Clone, Debug)]
+pub(crate) struct Sampled<T> {
+    pub(crate) at_s: f64,
+    pub(crate) value: T,
+}
+
+/// The server's metrics around and during the attempt. All are missing where it has none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Readings {
+    pub(crate) before: Option<Reading>,
+    /// Requests that were still there when the wait for an idle server ran out.
+    pub(crate) busy_before: f64,
+    /// Each second, timed from the start.
+    pub(crate) during: Vec<Sampled<Reading>>,
+    /// Just after the load ended, timed from that end.
+    pub(crate) at_end: Option<Sampled<Reading>>,
+    /// Once the server was idle.
+    pub(crate) after: Option<Reading>,
+}
+
+impl Readings {
+    /// They come from one process, so that differences between them mean something.
+    pub(crate) fn are_consistent(&self) -> bool {
+        let sampled = self
+            .during
+            .iter()
+            .chain(&self.at_end)
+            .map(|sample| &sample.value);
+        let all: Vec<_> = self
+            .before
+            .iter()
+            .chain(sampled)
+            .chain(&self.after)
+            .collect();
+        all.windows(2).all(|pair| follows(pair[0], pair[1]))
+    }
+
+    /// How far a counter rose over the whole attempt.
+    pub(crate) fn rise(&self, counter: fn(&Reading) -> Option<f64>) -> Option<f64> {
+        Some(counter(self.after.as_ref()?)? - counter(self.before.as_ref()?)?)
+    }
+}

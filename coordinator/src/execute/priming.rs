@@ -1,0 +1,89 @@
+//! The unmeasured requests that go before a cell.
+
+use tokenswarm_common::protocol::{Lengths, Prompts, Recipe, Requests};
+
+use super::load::{FleetLoad, Width};
+use super::warmup::WindowRule;
+use crate::plan::CellPlan;
+
+/// A prompt this long is enough to compile the kernels and grow the buffers that longer ones use.
+const COMPILING_TOKENS: u32 = 8192;
+
+#[derive(Default)]
+pub(super) struct Primer {
+    has_compiled: bool,
+    /// The last cell left requests waiting on a server that doesn't tell when it is idle.
+    pub(super) may_hold_a_queue: bool,
+}
+
+impl Primer {
+    pub(super) fn note_restart(&mut self) {
+        self.has_compiled = false;
+    }
+
+    /// In the order in which they are to be sent. `recipe` is the cell's own.
+    pub(super) fn loads(
+        &mut self,
+        plan: &CellPlan,
+        recipe: &Recipe,
+        replicas: u32,
+    ) -> Vec<FleetLoad> {
+        let streams = plan.load.streams();
+        let shared = plan.workload.shared_tokens();
+        let once_each = |streams, prompt| {
+            once_each(
+                recipe,
+                streams,
+                Lengths {
+                    prompt,
+                    shared,
+                    output: 1,
+                },
+            )
+        };
+        let mut loads = Vec::new();
+
+        // The first long prompt would otherwise pay for this.
+        if plan.is_prefill() && !self.has_compiled {
+            self.has_compiled = true;
+            loads.push(once_each(1, plan.prompt_tokens.min(COMPILING_TOKENS)));
+        }
+        // A short request comes back only when those ahead of it have gone.
+        if self.may_hold_a_queue {
+            self.may_hold_a_queue = false;
+            loads.push(once_each(replicas, 0));
+        }
+        // What the prompts have in common is cached once on each replica, and then each warm
+        // stream's own prompt.
+        if shared > 0 {
+            loads.push(once_each(streams.min(replicas), plan.prompt_tokens));
+        }
+        if plan.workload.is_warm() && shared < plan.prompt_tokens {
+            loads.push(once_each(streams, plan.prompt_tokens));
+        }
+        loads
+    }
+}
+
+/// One request from each stream. In a cold cell they get a salt of their own, so that the cell's
+/// prompts stay new.
+fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
+    let prompts = Prompts {
+        cold_salt: recipe.prompts.cold_salt.map(|_| fastrand::u64(..)),
+        ..recipe.prompts.clone()
+    };
+    let recipe = Recipe {
+        sessions: Some(streams.into()),
+        force_length: recipe.force_length,
+        density: recipe.density,
+        ..Recipe::new(Requests::Fixed(lengths), prompts, recipe.timeout)
+    };
+    FleetLoad {
+        recipe,
+        width: Width::Streams(streams),
+        window: WindowRule::Whole,
+        is_watched: false,
+        rows: None,
+        hopeless_beyond: None,
+    }
+}

@@ -1,0 +1,94 @@
+//! The record of each request, as JSON lines that are written while the cell runs.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use serde_json::{Value, json};
+use tokenswarm_common::cause::Cause;
+use tokenswarm_common::tally::Record;
+use tokenswarm_common::units::seconds;
+
+use crate::plan::CellPlan;
+use crate::target::ServerFacts;
+
+pub(crate) struct Records {
+    /// Writing stops at the first error, which is kept here.
+    file: io::Result<BufWriter<File>>,
+    /// Records give these by number.
+    classes: Vec<String>,
+    replicas: Vec<String>,
+    has_slo: bool,
+}
+
+impl Records {
+    pub(super) fn new(file: io::Result<File>, plan: &CellPlan, server: &ServerFacts) -> Self {
+        Self {
+            file: file.map(BufWriter::new),
+            classes: plan
+                .workload
+                .classes()
+                .iter()
+                .map(|class| class.name.clone())
+                .collect(),
+            replicas: server
+                .replicas
+                .iter()
+                .map(|replica| replica.name.clone())
+                .collect(),
+            has_slo: plan.rules.slo.is_some(),
+        }
+    }
+
+    pub(crate) fn write(&mut self, agent: &str, records: &[Record]) {
+        for record in records {
+            let line = self.line(agent, record);
+            let Ok(file) = &mut self.file else { return };
+            if let Err(error) = writeln!(file, "{line}") {
+                self.file = Err(error);
+            }
+        }
+    }
+
+    pub(super) fn finish(self) -> io::Result<()> {
+        self.file?.into_inner()?.sync_all()
+    }
+
+    fn line(&self, agent: &str, record: &Record) -> Value {
+        let millis = |nanos: Option<u64>| nanos.map(|nanos| (nanos / 1000) as f64 / 1000.0);
+        let failure = record.failure.as_ref();
+        json!({
+            "id": (!record.id.is_empty()).then_some(&record.id),
+            "session": record.session,
+            "turn": record.turn,
+            "class": self.classes.get(record.class as usize),
+            "agent": agent,
+            "replica": self.replicas.get(record.replica as usize),
+            "planned_s": record.planned_ns.map(seconds),
+            "sent_s": record.sent_ns.map(seconds),
+            "outcome": outcome(record),
+            "cause": failure.map(|failure| Cause::from_code(failure.cause).name()),
+            "error": failure.map(|failure| &failure.message),
+            "ttft_ms": millis(record.ttft_ns),
+            "first_answer_ms": millis(record.first_answer_ns),
+            "tpot_ms": millis(record.tpot_ns),
+            "longest_gap_ms": millis(record.longest_gap_ns),
+            "latency_ms": millis(record.latency_ns),
+            "prompt_tokens": record.prompt_tokens,
+            "cached_tokens": record.cached_tokens,
+            "output_tokens": record.output_tokens,
+            "met_slo": if self.has_slo { record.met_slo } else { None },
+        })
+    }
+}
+
+fn outcome(record: &Record) -> &'static str {
+    if record.sent_ns.is_none() {
+        "held_back"
+    } else if record.failure.is_some() {
+        "failed"
+    } else if record.latency_ns.is_some() {
+        "completed"
+    } else {
+        "unfinished"
+    }
+}

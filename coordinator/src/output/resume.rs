@@ -1,0 +1,141 @@
+//! Decides whether an earlier run may go on, and what is left of it.
+
+use tokenswarm_common::redact;
+use tokenswarm_common::result::{Cell, Run, Setup, Status, Target, Workload};
+
+use crate::error::Error;
+use crate::target::is_other_capacity;
+
+fn refuse(what: &str, was: &str, is: &str) -> Result<(), Error> {
+    Err(Error::Input(format!(
+        "can't resume: {what} was {was}, and is {is}. Figures from the two would not belong \
+         together; start a new run."
+    )))
+}
+
+/// Refuses flags that ask for another load than the earlier run's.
+pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error> {
+    for flag in earlier.asked.keys().chain(now.asked.keys()) {
+        let was = earlier.asked.get(flag);
+        let is = now.asked.get(flag);
+        if was != is {
+            let what = if flag == "file" {
+                "the file".into()
+            } else {
+                format!("--{flag}")
+            };
+            let [was, is] =
+                [was, is].map(|value| value.map_or("not given".into(), ToString::to_string));
+            return refuse(&what, &was, &is);
+        }
+    }
+    Ok(())
+}
+
+/// Refuses flags that describe another deployment than the earlier run's. Those left out stay as
+/// they were.
+pub fn require_same_setup(earlier: &Setup, now: &Setup) -> Result<(), Error> {
+    let flags = |setup: &Setup| {
+        [
+            ("--replicas", setup.replicas.map(|count| count.to_string())),
+            (
+                "--gpus-per-replica",
+                setup.gpus_per_replica.map(|count| count.to_string()),
+            ),
+            ("--launch-command", setup.launch_command.clone()),
+        ]
+    };
+    // What comes from the saved settings has been redacted twice.
+    let is_same = |was: Option<&String>, is: &String| {
+        was.is_some_and(|was| was == is || redact::command(was) == *is)
+    };
+    for ((flag, was), (_, is)) in flags(earlier).into_iter().zip(flags(now)) {
+        if let Some(is) = is
+            && !is_same(was.as_ref(), &is)
+        {
+            return refuse(flag, was.as_deref().unwrap_or("not given"), &is);
+        }
+    }
+    for (key, value) in &now.meta {
+        if !is_same(earlier.meta.get(key), value) {
+            tracing::warn!(
+                "--meta {key} is left out: a resumed run keeps the header that it began with"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
+    let facts = |target: &Target| {
+        let urls: Vec<_> = target
+            .replicas
+            .iter()
+            .map(|replica| replica.url.as_str())
+            .collect();
+        [
+            ("engine", Some(target.engine.clone())),
+            ("version", target.version.clone()),
+            ("model", Some(target.model.clone())),
+            (
+                "context limit",
+                target.max_context_tokens.map(|limit| limit.to_string()),
+            ),
+            ("list of replicas", Some(urls.join(", "))),
+        ]
+    };
+    for ((name, was), (_, is)) in facts(earlier).into_iter().zip(facts(now)) {
+        if was != is {
+            return refuse(
+                &format!("the server's {name}"),
+                was.as_deref().unwrap_or("unknown"),
+                is.as_deref().unwrap_or("unknown"),
+            );
+        }
+    }
+    match (earlier.kv_capacity_tokens, now.kv_capacity_tokens) {
+        (Some(was), Some(is)) if is_other_capacity(was, is) => refuse(
+            "the server's KV capacity",
+            &was.to_string(),
+            &is.to_string(),
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// The earlier run, with its failed cells to be run again. `fresh` is the run that would otherwise
+/// begin.
+pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
+    require_same_load(&earlier.workload, &fresh.workload)?;
+    require_same_server(&earlier.target, &fresh.target)?;
+    // A search has built on its failed probes already.
+    if !earlier.is_search() {
+        for cell in &mut earlier.cells {
+            if cell.status == Status::Failed {
+                plan_again(cell, &fresh.cells);
+            }
+        }
+    }
+    Ok(Run {
+        complete: false,
+        stopped: None,
+        finished_at: None,
+        ..earlier
+    })
+}
+
+/// Its failure becomes one more void attempt.
+fn plan_again(cell: &mut Cell, plan: &[Cell]) {
+    let is_same =
+        |planned: &&Cell| planned.label() == cell.label() && planned.max_tokens == cell.max_tokens;
+    let Some(planned) = plan.iter().find(is_same) else {
+        return;
+    };
+    let mut void_attempts = cell.void_attempts.clone();
+    void_attempts.extend(cell.faults().map(|check| check.detail.clone()));
+    *cell = Cell {
+        attempts: cell.attempts,
+        void_attempts,
+        ..planned.clone()
+    };
+}

@@ -1,0 +1,148 @@
+//! All that is decided about a cell before it runs. A plan goes in, and a `Cell` with figures comes
+//! out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenswarm_common::mix::Class;
+use tokenswarm_common::result::{CacheMode, Cell};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::traffic::Gaps;
+
+use super::cell_key::{CellKey, Load};
+use super::rows::Rows;
+
+#[derive(Clone, Debug)]
+pub(crate) struct CellPlan {
+    pub(crate) load: Load,
+    pub(crate) workload: Workload,
+    pub(crate) end: End,
+    /// As on the cell's label. With a mix or a file, these two are the means of the first turns.
+    pub(crate) context_tokens: u32,
+    pub(crate) max_tokens: u32,
+    /// The context, unless that is a prefill at the model's limit and had to be cut.
+    pub(crate) prompt_tokens: u32,
+    pub(crate) repeat: u32,
+    pub(crate) confirms: bool,
+    pub(crate) rules: Rules,
+    /// Decides drawn lengths and times.
+    pub(crate) draw_seed: u64,
+    /// A guess at the seconds to prefill one prompt.
+    pub(crate) prefill_s: f64,
+}
+
+/// What the requests are.
+#[derive(Clone, Debug)]
+pub(crate) enum Workload {
+    /// Made-up prompts of one size, which have their first `shared_tokens` in common.
+    Fixed {
+        shared_tokens: u32,
+        cache: CacheMode,
+    },
+    Mix {
+        name: String,
+        classes: Vec<Class>,
+    },
+    Rows(Arc<Rows>),
+}
+
+/// When a cell ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum End {
+    After(Timed),
+    /// When this many have been sent, and have ended.
+    Requests(u64),
+    /// Likewise, but no request begins once the budget is used up.
+    Samples {
+        most: u64,
+        budget: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Timed {
+    pub(crate) duration: Duration,
+    /// Without one, the warm-up lasts until the load is steady.
+    pub(crate) warmup: Option<Duration>,
+    /// The user named no duration, so an open loop's window may grow to hold a few sessions'
+    /// lifetimes.
+    pub(crate) may_stretch: bool,
+}
+
+/// What the user asked of every request.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    pub(crate) slo: Option<Slo>,
+    /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
+    pub(crate) stops_when_hopeless: bool,
+    pub(crate) respects_eos: bool,
+    /// The user's own fields turn the model's thinking off.
+    pub(crate) is_thinking_off: bool,
+    pub(crate) timeout: Option<Duration>,
+    /// These two are for open loops.
+    pub(crate) gaps: Gaps,
+    pub(crate) max_in_flight: Option<u32>,
+}
+
+impl CellPlan {
+    /// The cell, without anything measured.
+    pub(crate) fn to_cell(&self) -> Cell {
+        let workload_name = match &self.workload {
+            Workload::Fixed { .. } => None,
+            Workload::Mix { name, .. } => Some(name.clone()),
+            Workload::Rows(rows) => Some(rows.name.clone()),
+        };
+        let key = CellKey {
+            load: self.load,
+            context_tokens: self.context_tokens,
+            max_tokens: self.max_tokens,
+            workload_name,
+            repeat: self.repeat,
+            confirms: self.confirms,
+        };
+        key.to_cell()
+    }
+
+    pub(crate) fn is_prefill(&self) -> bool {
+        self.load == Load::Prefill
+    }
+}
+
+impl Workload {
+    /// The requests differ in size.
+    pub(crate) fn is_varied(&self) -> bool {
+        match self {
+            Self::Fixed { .. } => false,
+            Self::Mix { .. } | Self::Rows(_) => true,
+        }
+    }
+
+    /// Each stream repeats a prompt that is already cached.
+    pub(crate) fn is_warm(&self) -> bool {
+        match self {
+            Self::Fixed { cache, .. } => *cache == CacheMode::Warm,
+            Self::Mix { .. } | Self::Rows(_) => false,
+        }
+    }
+
+    /// The beginning that all prompts are known to have in common.
+    pub(crate) fn shared_tokens(&self) -> u32 {
+        match self {
+            Self::Fixed { shared_tokens, .. } => *shared_tokens,
+            Self::Mix { .. } | Self::Rows(_) => 0,
+        }
+    }
+
+    /// Empty unless it is a mix.
+    pub(crate) fn classes(&self) -> &[Class] {
+        match self {
+            Self::Mix { classes, .. } => classes,
+            Self::Fixed { .. } | Self::Rows(_) => &[],
+        }
+    }
+
+    /// A stream may have no request open, while its user thinks.
+    pub(crate) fn has_pauses(&self) -> bool {
+        self.classes().iter().any(|class| class.think.is_some())
+    }
+}

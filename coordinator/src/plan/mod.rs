@@ -1,0 +1,21 @@
+//! From an experiment to its cells: which there are, which comes next, and all that executing it
+//! needs. Nothing here sends anything.
+
+mod cell_key;
+mod cell_plan;
+mod estimate;
+mod grid;
+mod matrix;
+mod means;
+mod planner;
+mod rows;
+mod search;
+mod trace;
+mod varied;
+
+pub(crate) use cell_key::Load;
+#[cfg(test)]
+pub(crate) use cell_plan::Rules;
+pub(crate) use cell_plan::{CellPlan, End, Timed, Workload};
+pub(crate) use means::Means;
+pub(crate) use planner::{Due, Planner, most_streams};

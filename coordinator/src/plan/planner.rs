@@ -1,0 +1,322 @@
+//! Which cell comes next, given those so far.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::traffic::Gaps;
+
+use super::cell_key::{CellKey, Load};
+use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
+use super::estimate::{self, Estimate};
+use super::rows::Rows;
+use super::varied::Varied;
+use super::{grid, matrix, search};
+use crate::error::Error;
+use crate::experiment::{Experiment, Loads, Source};
+use crate::progress::Progress;
+use crate::settings::{KvCapacity, Length, Settings};
+use crate::target::{Limits, PromptSizes};
+
+/// A prefill row takes a median of a few samples where they are quick, and one where it is slow.
+const PREFILL_END: End = End::Samples {
+    most: 5,
+    budget: Duration::from_secs(3),
+};
+
+pub(crate) struct Planner<'a> {
+    experiment: &'a Experiment,
+    settings: &'a Settings,
+    limits: Limits,
+    /// None for the speed matrix.
+    varied: Option<Varied<'a>>,
+}
+
+/// The cell whose turn it is.
+pub(crate) struct Due {
+    /// Its place in the result.
+    pub(crate) index: usize,
+    pub(crate) plan: CellPlan,
+    pub(crate) cells_done: usize,
+}
+
+fn is_due(cell: &&Cell) -> bool {
+    cell.status == Status::NotRun
+}
+
+/// Of any cell that is yet to run.
+pub(crate) fn most_streams(cells: &[Cell]) -> u32 {
+    cells
+        .iter()
+        .filter(is_due)
+        .map(Cell::streams)
+        .max()
+        .unwrap_or(0)
+}
+
+impl<'a> Planner<'a> {
+    /// Fits any file's rows to the server.
+    pub(crate) fn new(
+        experiment: &'a Experiment,
+        settings: &'a Settings,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let rows = |file, replay| {
+            Ok(Varied::Rows(Arc::new(Rows::select(
+                file, replay, settings, &limits,
+            )?)))
+        };
+        let of_source = |source: &'a Source| match source {
+            Source::Mix(mix) => Ok(Varied::Mix(mix)),
+            Source::File(file) => rows(file, None),
+        };
+        let varied = match experiment {
+            Experiment::Matrix(_) => None,
+            Experiment::Cells { source, .. } => Some(of_source(source)?),
+            Experiment::Search(search) => Some(of_source(&search.source)?),
+            Experiment::Replay { file, replay } => Some(rows(file, Some(*replay))?),
+        };
+        Ok(Self {
+            experiment,
+            settings,
+            limits,
+            varied,
+        })
+    }
+
+    /// The cells of a new run. A search has only its first probe.
+    pub(crate) fn first_cells(&self) -> Result<Vec<Cell>, Error> {
+        let Self {
+            settings, limits, ..
+        } = self;
+        if let Some(cap) = settings.cells.max_in_flight
+            && (cap as usize) < limits.capacities.len()
+        {
+            return Err(Error::Input(format!(
+                "--max-in-flight {cap} leaves a replica without load. Give at least one for each."
+            )));
+        }
+        let loads = match self.experiment {
+            Experiment::Matrix(matrix) => return matrix::cells(matrix, &settings.cells, limits),
+            Experiment::Cells {
+                loads: Loads::Streams(asked),
+                ..
+            } => grid::levels(asked, &settings.cells, limits)?
+                .into_iter()
+                .map(Load::Streams)
+                .collect(),
+            Experiment::Cells {
+                loads: Loads::Rates(rates),
+                ..
+            } => rates.iter().copied().map(Load::Rate).collect(),
+            Experiment::Replay { .. } => vec![Load::Replay {
+                mean_rate: self.rows().and_then(Rows::mean_rate),
+            }],
+            Experiment::Search(search) => {
+                vec![search::load_at(search.range.axis, search.range.first)]
+            }
+        };
+        self.varied.as_ref().map_or(Ok(Vec::new()), |varied| {
+            varied.cells(&loads, settings, limits)
+        })
+    }
+
+    pub(crate) fn next(&self, cells: &[Cell]) -> Option<Due> {
+        let index = cells.iter().position(|cell| is_due(&cell))?;
+        Some(Due {
+            index,
+            plan: self.plan(&cells[index], cells),
+            cells_done: cells.iter().filter(|cell| cell.status.has_run()).count(),
+        })
+    }
+
+    /// Changes the list by what the cell at `index` has shown.
+    pub(crate) fn follow_up(&self, run: &mut Run, index: usize) {
+        match self.experiment {
+            Experiment::Search(search) => search::advance(search, run),
+            Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
+                matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
+            }
+            Experiment::Matrix(_) | Experiment::Cells { .. } | Experiment::Replay { .. } => {}
+        }
+    }
+
+    fn plan(&self, cell: &Cell, all: &[Cell]) -> CellPlan {
+        let settings = &self.settings.cells;
+        let key = CellKey::of(cell);
+        let workload = match &self.varied {
+            Some(varied) => varied.workload(&key, settings),
+            None => Workload::Fixed {
+                shared_tokens: matrix::shared_tokens(&key, settings),
+                cache: if key.load == Load::Prefill {
+                    CacheMode::Cold
+                } else {
+                    settings.cache
+                },
+            },
+        };
+        CellPlan {
+            load: key.load,
+            workload,
+            end: self.end(&key, all),
+            context_tokens: key.context_tokens,
+            max_tokens: key.max_tokens,
+            prompt_tokens: matrix::prompt_tokens(&key, &self.limits),
+            repeat: key.repeat,
+            confirms: key.confirms,
+            rules: self.rules(),
+            draw_seed: self.draw_seed(&key),
+            prefill_s: estimate::prefill_s(all, key.context_tokens),
+        }
+    }
+
+    fn end(&self, key: &CellKey, all: &[Cell]) -> End {
+        match (key.load, self.settings.cells.length) {
+            (Load::Prefill, _) => PREFILL_END,
+            (Load::Replay { .. }, _) => {
+                End::Requests(self.rows().map_or(0, |rows| rows.spool.count))
+            }
+            (Load::Streams(_) | Load::Rate(_), Length::Requests(count)) => End::Requests(count),
+            (Load::Streams(_) | Load::Rate(_), Length::Timed { duration, warmup }) => {
+                let mut timed = Timed {
+                    duration: duration.unwrap_or(Length::USUAL_DURATION),
+                    warmup,
+                    may_stretch: duration.is_none(),
+                };
+                if let Experiment::Search(search) = self.experiment {
+                    timed.duration =
+                        timed
+                            .duration
+                            .max(search::least_duration(&search.slo, key, all));
+                }
+                End::After(timed)
+            }
+        }
+    }
+
+    fn rules(&self) -> Rules {
+        let settings = &self.settings.cells;
+        let switches = self.settings.target.extra_body.get("chat_template_kwargs");
+        Rules {
+            slo: settings.slo.clone(),
+            stops_when_hopeless: matches!(self.experiment, Experiment::Search(_)),
+            respects_eos: settings.respect_eos,
+            is_thinking_off: switches.is_some_and(|switches| {
+                switches["enable_thinking"] == false || switches["thinking"] == false
+            }),
+            timeout: settings.timeout,
+            gaps: settings.gaps,
+            max_in_flight: settings.max_in_flight,
+        }
+    }
+
+    /// Cells share one draw of lengths and times, so that they differ only in their load. A repeat
+    /// gets its own, and so does a probe that confirms a rate of random arrivals.
+    fn draw_seed(&self, key: &CellKey) -> u64 {
+        let seed = self.settings.workload.seed;
+        if key.repeat > 0 {
+            return mix(&[seed, key.repeat.into()]);
+        }
+        match key.load {
+            Load::Rate(rate) if key.confirms && self.settings.cells.gaps != Gaps::Constant => {
+                mix(&[seed, rate.to_bits()])
+            }
+            _ => seed,
+        }
+    }
+
+    fn rows(&self) -> Option<&Rows> {
+        match self.varied.as_ref()? {
+            Varied::Rows(rows) => Some(rows),
+            Varied::Mix(_) => None,
+        }
+    }
+
+    /// The prompts are the user's own text.
+    pub(crate) fn sends_real_text(&self) -> bool {
+        self.rows().is_some_and(|rows| rows.is_real_text)
+    }
+
+    /// What must be calibrated for the cells that are yet to run.
+    pub(crate) fn prompt_sizes(&self, cells: &[Cell]) -> Option<PromptSizes> {
+        if self.sends_real_text() {
+            return None;
+        }
+        let varies = self.varied.is_some();
+        let mut exact = Vec::new();
+        if !varies || !self.settings.cells.contexts.is_empty() {
+            let size = |cell| matrix::prompt_tokens(&CellKey::of(cell), &self.limits);
+            exact = grid::sorted(cells.iter().filter(is_due).map(size));
+        }
+        Some(PromptSizes { exact, varies })
+    }
+
+    pub(crate) fn left_out_note(&self) -> Option<String> {
+        self.rows()?.note.clone()
+    }
+
+    pub(crate) fn too_short_note(&self, least_tokens: u32) -> Option<String> {
+        self.rows()?.too_short_note(least_tokens)
+    }
+
+    /// The result's record of the requests.
+    pub(crate) fn describe(&self, cells: &[Cell]) -> result::Workload {
+        let settings = &self.settings.cells;
+        let max_tokens = match cells.first() {
+            Some(first) if self.varied.is_some() => first.max_tokens,
+            _ => matrix::max_tokens(settings, &self.limits),
+        };
+        let mut workload = result::Workload {
+            endpoint: self.settings.target.api.name().into(),
+            prefix: settings.prefix.to_string(),
+            cache: settings.cache.name().into(),
+            max_tokens,
+            name: self.varied.as_ref().map(|varied| varied.name().into()),
+            slo: settings.slo.as_ref().map(ToString::to_string),
+            respect_eos: settings.respect_eos,
+            ..self.settings.workload.clone()
+        };
+        // A replay is as long as its trace.
+        if self.rows().is_none_or(|rows| rows.span.is_zero()) {
+            workload.duration_s = settings
+                .length
+                .duration()
+                .map(|duration| duration.as_secs_f64());
+            workload.requests = settings.length.requests();
+        }
+        workload
+    }
+
+    pub(crate) fn announce<'r>(&self, run: &'r Run) -> Progress<'r> {
+        Progress::Planned {
+            run,
+            estimate: self.time_left(&run.cells),
+        }
+    }
+
+    pub(crate) fn announce_cell<'r>(&self, cells: &'r [Cell], due: &Due) -> Progress<'r> {
+        Progress::Began {
+            cell: &cells[due.index],
+            done: due.cells_done,
+            of: due.cells_done + cells.iter().filter(is_due).count(),
+            left: self.time_left(cells),
+        }
+    }
+
+    /// For all cells that are yet to run, and for the probes that a search usually has left.
+    fn time_left(&self, cells: &[Cell]) -> Duration {
+        let mut estimate = Estimate::new(&self.settings.cells, cells);
+        for cell in cells {
+            if is_due(&cell) {
+                estimate.add(&self.plan(cell, cells));
+            }
+            estimate.pass(cell);
+        }
+        let mut seconds = estimate.seconds();
+        if matches!(self.experiment, Experiment::Search(_)) {
+            seconds *= search::probes_left(cells) as f64;
+        }
+        Duration::try_from_secs_f64(seconds).unwrap_or_default()
+    }
+}

@@ -1,0 +1,172 @@
+//! A file's rows, fitted to the server.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokenswarm_common::api::Api;
+use tokenswarm_common::traffic::Session;
+use tokenswarm_common::units::{counted, grouped, nanos, seconds};
+use tokenswarm_files::Spool;
+
+use super::means::Means;
+use super::trace::ReplayClock;
+use crate::error::Error;
+use crate::experiment::{File, Replay};
+use crate::settings::Settings;
+use crate::target::Limits;
+
+/// For a row that gives no length of output.
+const USUAL_OUTPUT: u32 = 256;
+/// What the chat template may add to a prompt.
+const TEMPLATE_TOKENS: u64 = 16;
+
+/// The rows that can be sent, at the times when they will be.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    pub(crate) name: String,
+    pub(crate) spool: Spool,
+    /// The prompts are the user's own text, whose size isn't ours to set.
+    pub(crate) is_real_text: bool,
+    pub(crate) means: Means,
+    /// From the first row of a replay to its last.
+    pub(super) span: Duration,
+    /// On the rows that are left out.
+    pub(super) note: Option<String>,
+}
+
+impl Rows {
+    /// A data set's rows have no times. A replay has only the slice that was asked for.
+    pub(super) fn select(
+        file: &File,
+        replay: Option<Replay>,
+        settings: &Settings,
+        limits: &Limits,
+    ) -> Result<Self, Error> {
+        let mut left_out = file.summary.unsendable.clone();
+        let mut wanted = replay
+            .and(settings.cells.length.requests())
+            .unwrap_or(u64::MAX);
+        let slice = replay.map_or(0..u64::MAX, |replay| nanos(replay.from)..nanos(replay.to));
+        let mut clock = replay.map(ReplayClock::new);
+        let mut means = Means::default();
+        let mut span_ns = 0;
+
+        let spool = file.rows.rewrite(|row, kept| {
+            if let Some(mut row) = row {
+                row.at_ns = Spool::time(&row, &file.summary);
+                if wanted == 0 || !slice.contains(&row.at_ns) {
+                    return;
+                }
+                if let Err(flaw) = fit(&mut row, settings, limits) {
+                    *left_out.entry(flaw).or_default() += 1;
+                    return;
+                }
+                wanted -= 1;
+                match &mut clock {
+                    Some(clock) => clock.push(row, kept),
+                    None => kept.push(Session { at_ns: 0, ..row }),
+                }
+            } else if let Some(clock) = &mut clock {
+                clock.flush(kept);
+            }
+            for row in kept {
+                means.add(row);
+                span_ns = row.at_ns;
+            }
+        });
+        let spool = spool.map_err(|error| {
+            Error::Failed(format!("can't keep the rows of {}: {error}.", file.name))
+        })?;
+
+        let causes = describe(&left_out);
+        if spool.count == 0 {
+            let why = causes
+                .as_deref()
+                .unwrap_or("none lies between --from and --to");
+            return Err(Error::Input(format!(
+                "no row of {} can be sent ({why}).",
+                file.name
+            )));
+        }
+        let note = causes.map(|causes| {
+            let lost = grouped(left_out.values().sum::<u64>());
+            let all = counted(file.summary.requests, "row");
+            format!("{lost} of the file's {all} can't be sent, and are left out ({causes}).")
+        });
+        Ok(Self {
+            name: file.name.clone(),
+            spool,
+            is_real_text: file.summary.tokens_are_estimates,
+            means,
+            span: Duration::from_nanos(span_ns),
+            note,
+        })
+    }
+
+    /// None if they span no time.
+    pub(super) fn mean_rate(&self) -> Option<f64> {
+        let gaps = self.spool.count - 1;
+        (!self.span.is_zero()).then(|| gaps as f64 / seconds(nanos(self.span)))
+    }
+
+    /// A note on the rows that are shorter than any prompt can be made.
+    pub(super) fn too_short_note(&self, least_tokens: u32) -> Option<String> {
+        if self.is_real_text {
+            return None;
+        }
+        let rows = self.spool.sessions(|_| true).flatten();
+        let count = rows
+            .filter(|row| row.turns[0].prompt_tokens < least_tokens)
+            .count() as u64;
+        (count > 0).then(|| {
+            format!(
+                "The shortest prompt that can be made has {least_tokens} tokens, so {} will be \
+                 longer than in the file.",
+                counted(count, "request")
+            )
+        })
+    }
+}
+
+/// Gives the row its length of output, or says why it can't be sent.
+fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'static str> {
+    let turn = &mut row.turns[0];
+    let own_output = if turn.max_tokens > 0 {
+        turn.max_tokens
+    } else {
+        USUAL_OUTPUT
+    };
+    turn.max_tokens = settings.cells.max_tokens.unwrap_or(own_output);
+
+    // A made-up prompt can be half a percent over. Real text may have three bytes a token, where
+    // its length was guessed at four.
+    let prompt = u64::from(turn.prompt_tokens);
+    let excess = if row.fields.is_empty() {
+        prompt / 200
+    } else {
+        prompt / 3
+    };
+    let at_most = prompt + excess + TEMPLATE_TOKENS + u64::from(turn.max_tokens);
+    if limits.context.is_some_and(|limit| at_most > limit.into()) {
+        return Err("too long for the model");
+    }
+    if needs_another_api(row, settings.target.api) {
+        return Err("messages, which need --endpoint chat");
+    }
+    Ok(())
+}
+
+fn needs_another_api(row: &Session, api: Api) -> bool {
+    !api.takes_messages()
+        && serde_json::from_str(&row.fields)
+            .is_ok_and(|fields: serde_json::Value| fields.get("prompt").is_none())
+}
+
+/// None if no row is left out.
+fn describe(left_out: &BTreeMap<&str, u64>) -> Option<String> {
+    let causes: Vec<_> = left_out
+        .iter()
+        .map(|(cause, count)| format!("{}: {cause}", grouped(*count)))
+        .collect();
+    (!causes.is_empty()).then(|| causes.join("; "))
+}

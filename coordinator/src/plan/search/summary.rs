@@ -1,0 +1,188 @@
+//! A finished search, in figures and in sentences.
+
+use std::cmp::Reverse;
+
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::{self, Cell, Run, SearchOutcome, Workload};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::units::{self, attained, counted, figure};
+
+use super::probe::Probe;
+use super::step::Bracket;
+use crate::experiment::{Axis, Search};
+
+/// With fewer random arrivals, their real rate can be a fifth off the probe's label.
+const FEW_REQUESTS: u64 = 100;
+
+pub(super) fn summarize(
+    search: &Search,
+    run: &Run,
+    probes: &[Probe],
+    confirmed: Option<usize>,
+) -> result::Search {
+    let cells = &run.cells;
+    let slo = &search.slo;
+    let bracket = Bracket::of(probes);
+    let best = confirmed.map(|place| &cells[place]);
+    let failing = bracket.high.map(|place| &cells[place]);
+    let outcome = match (best, failing) {
+        (None, _) if bracket.low.is_none() => SearchOutcome::NothingPasses,
+        (None, _) => SearchOutcome::Unconfirmed,
+        (Some(_), None) => SearchOutcome::EverythingPasses,
+        (Some(_), Some(failing)) if failing.met_the_fleets_limit() => SearchOutcome::FleetLimited,
+        (Some(_), Some(failing)) if failing.has_fault(CheckId::Quota) => {
+            SearchOutcome::QuotaLimited
+        }
+        (Some(_), Some(_)) => SearchOutcome::Found,
+    };
+
+    let mut summary = match best {
+        Some(best) => on_the_answer(best, slo, &run.workload),
+        None if outcome == SearchOutcome::NothingPasses => vec![format!(
+            "Nothing meets {slo}, down to {}.",
+            failing.map(load).unwrap_or_default()
+        )],
+        None => vec![format!(
+            "Short probes met {slo}, but none with enough requests did, so there is no answer. \
+             Raise --duration."
+        )],
+    };
+    if let Some(failing) = failing {
+        summary.extend(on_the_failure(failing));
+    }
+    if outcome == SearchOutcome::EverythingPasses {
+        let flag = match search.range.axis {
+            Axis::Rate => "--rate",
+            Axis::Streams => "--concurrency",
+        };
+        summary.push(format!(
+            "Every load passed, so the server may take more. Raise the upper end of {flag}."
+        ));
+    }
+    let knee_cell = knee(cells);
+    if let Some(place) = knee_cell {
+        summary.push(format!(
+            "The knee is at {}: beyond it, latency grows faster than throughput.",
+            load(&cells[place])
+        ));
+    }
+
+    result::Search {
+        outcome,
+        best_rate_per_s: best.and_then(|best| best.rate_per_s),
+        best_concurrency: best.and_then(|best| best.concurrency),
+        confirming_cell: confirmed,
+        failing_cell: bracket.high,
+        knee_cell,
+        gave_way: failing.map(gave_way).unwrap_or_default(),
+        summary,
+    }
+}
+
+fn on_the_answer(best: &Cell, slo: &Slo, workload: &Workload) -> Vec<String> {
+    let mut sentences = vec![format!(
+        "{} meets {slo}: {} of {} met every limit, at {} tok/s.",
+        load(best),
+        attained(best.slo_attainment.unwrap_or(0.0)),
+        counted(
+            best.requests.map_or(0, |requests| requests.started),
+            "request"
+        ),
+        figure(best.output_tokens_per_s.unwrap_or(0.0))
+    )];
+    if !best.status.is_trusted() {
+        sentences.push(format!(
+            "That cell is {}, so the answer can't be trusted.",
+            best.status.words()
+        ));
+    }
+    if !best.shows_its_rate() {
+        sentences.push(
+            "That cell was too short to show that the server keeps up. Measure for a longer \
+             --duration."
+                .into(),
+        );
+    }
+    let factor = best.sampling_factor(workload);
+    if factor > 1.0 {
+        sentences.push(format!(
+            "Arrivals are random, so the rate that holds for hours may be as low as {}. Four \
+             times the requests halve that margin: raise --duration.",
+            figure(best.load() / factor)
+        ));
+    }
+    sentences
+}
+
+fn on_the_failure(failing: &Cell) -> Vec<String> {
+    let mut sentences = vec![format!(
+        "At {}, what gave way was {}.",
+        load(failing),
+        gave_way(failing).join(", ")
+    )];
+    // Only an open loop has an offered rate.
+    if let (Some(requests), Some(offered)) = (failing.requests, failing.offered_requests_per_s)
+        && requests.started < FEW_REQUESTS
+    {
+        sentences.push(format!(
+            "That probe had only {}, which came at {} a second, so the limit may be higher. A \
+             longer --duration would tell.",
+            counted(requests.started, "request"),
+            figure(offered)
+        ));
+    }
+    if failing.met_the_fleets_limit() {
+        sentences.push(
+            "That limit is the fleet's own, and the server may take more. Add agents, or raise \
+             --max-in-flight."
+                .into(),
+        );
+    } else if failing.has_fault(CheckId::Quota) {
+        sentences.push("That limit is a quota on the key, and the server may take more.".into());
+    }
+    sentences
+}
+
+fn load(cell: &Cell) -> String {
+    match cell.rate_per_s {
+        Some(rate) => format!("{} requests a second", units::rate(rate)),
+        None => format!("a concurrency of {}", cell.streams()),
+    }
+}
+
+/// The clauses that were missed, the worst first, and then the checks that failed.
+fn gave_way(cell: &Cell) -> Vec<String> {
+    let mut missed: Vec<_> = cell
+        .slo
+        .iter()
+        .filter(|objective| objective.holds != Some(true))
+        .collect();
+    missed.sort_by_key(|objective| Reverse(objective.requests_missed));
+    let clauses = missed.into_iter().map(|objective| objective.clause.clone());
+    clauses
+        .chain(cell.faults().map(|check| check.name.clone()))
+        .collect()
+}
+
+/// The probe with the most power. It is a knee only if heavier and lighter probes both show less.
+fn knee(cells: &[Cell]) -> Option<usize> {
+    let powers: Vec<(usize, f64)> = cells
+        .iter()
+        .enumerate()
+        .filter_map(|(place, cell)| Some((place, power(cell)?)))
+        .collect();
+    let (peak, _) = *powers.iter().max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    let loads = || powers.iter().map(|(place, _)| cells[*place].load());
+    let has_lighter = loads().any(|load| load < cells[peak].load());
+    let has_heavier = loads().any(|load| load > cells[peak].load());
+    (has_lighter && has_heavier).then_some(peak)
+}
+
+/// Kleinrock's: throughput over the latency for a token.
+fn power(cell: &Cell) -> Option<f64> {
+    if !cell.status.is_trusted() {
+        return None;
+    }
+    let latency_a_token = cell.users_latency()?.mean / cell.output_tokens_mean.unwrap_or(1.0);
+    Some(cell.output_tokens_per_s? / latency_a_token)
+}

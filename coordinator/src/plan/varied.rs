@@ -1,0 +1,155 @@
+//! The cells of a mix or a file.
+
+use std::sync::Arc;
+
+use tokenswarm_common::distribution::Distribution;
+use tokenswarm_common::mix::{Class, Mix};
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::traffic::PromptRange;
+use tokenswarm_common::units::{self, grouped, percent};
+
+use super::cell_key::{CellKey, Fit, Load};
+use super::cell_plan::Workload;
+use super::grid;
+use super::means::Means;
+use super::rows::Rows;
+use crate::error::Error;
+use crate::settings::{CellSettings, Prefix, Settings};
+use crate::target::Limits;
+
+/// Where a run's requests come from, outside the speed matrix.
+pub(super) enum Varied<'a> {
+    Mix(&'a Mix),
+    Rows(Arc<Rows>),
+}
+
+impl Varied<'_> {
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Mix(mix) => &mix.name,
+            Self::Rows(rows) => &rows.name,
+        }
+    }
+
+    /// Every load at every context that was asked for, or else at the workload's own lengths.
+    pub(super) fn cells(
+        &self,
+        loads: &[Load],
+        settings: &Settings,
+        limits: &Limits,
+    ) -> Result<Vec<Cell>, Error> {
+        let own_means = self.means(None, settings, limits);
+        let contexts = grid::resolve(
+            &settings.cells.contexts,
+            limits,
+            own_means.max_tokens() as u32,
+        )?;
+        let contexts: Vec<_> = if contexts.is_empty() {
+            vec![None]
+        } else {
+            contexts.into_iter().map(Some).collect()
+        };
+        grid::require_few(contexts.len() * loads.len(), &settings.cells)?;
+
+        let mut once = Vec::new();
+        for context in contexts {
+            let (name, means) = match context {
+                Some(tokens) => (
+                    format!("{} {}", self.name(), units::tokens(tokens)),
+                    self.means(context, settings, limits),
+                ),
+                None => (self.name().to_owned(), own_means),
+            };
+            let context_tokens = context.unwrap_or(means.prompt_tokens().round() as u32);
+            let max_tokens = means.max_tokens().round() as u32;
+            if matches!(self, Self::Mix(_)) {
+                grid::require_new_prompts(context_tokens, &settings.cells)?;
+            }
+            let fit = fit(context, &means, &settings.cells, limits);
+            for load in loads {
+                let key = CellKey {
+                    workload_name: Some(name.clone()),
+                    ..CellKey::new(*load, context_tokens, max_tokens)
+                };
+                once.push(key.listed(fit.clone()));
+            }
+        }
+        Ok(grid::repeated(&once, &settings.cells))
+    }
+
+    pub(super) fn workload(&self, key: &CellKey, settings: &CellSettings) -> Workload {
+        match self {
+            Self::Rows(rows) => Workload::Rows(rows.clone()),
+            Self::Mix(mix) => {
+                let context = (!settings.contexts.is_empty()).then_some(key.context_tokens);
+                Workload::Mix {
+                    name: key.workload_name.clone().unwrap_or_default(),
+                    classes: overridden(mix, context, settings),
+                }
+            }
+        }
+    }
+
+    fn means(&self, context: Option<u32>, settings: &Settings, limits: &Limits) -> Means {
+        match self {
+            Self::Rows(rows) => rows.means,
+            Self::Mix(mix) => {
+                let range = PromptRange {
+                    least: 0,
+                    most: limits.context,
+                };
+                Means::of_mix(
+                    &overridden(mix, context, &settings.cells),
+                    range,
+                    settings.workload.seed,
+                )
+            }
+        }
+    }
+}
+
+/// The mix's classes, with the lengths and the prefix that the flags set.
+fn overridden(mix: &Mix, context: Option<u32>, settings: &CellSettings) -> Vec<Class> {
+    let mut classes = mix.classes.clone();
+    for class in &mut classes {
+        if let Some(tokens) = context {
+            class.prompt = Distribution::Fixed(tokens.into());
+        }
+        if let Some(tokens) = settings.max_tokens {
+            class.output = Distribution::Fixed(tokens.into());
+        }
+        (class.prefix_tokens, class.prefix_share) = match settings.prefix {
+            Prefix::Unique => continue,
+            Prefix::Shared => (0, 1.0),
+            Prefix::Tokens(tokens) => (tokens, 0.0),
+            Prefix::Percent(percent) => (0, percent / 100.0),
+        };
+        class.groups = 1;
+    }
+    classes
+}
+
+/// Drawn lengths are shortened to fit the model, but a context that the user named is not.
+fn fit(context: Option<u32>, means: &Means, settings: &CellSettings, limits: &Limits) -> Fit {
+    let Some(limit) = limits.context else {
+        return Fit::Whole;
+    };
+    if let Some(context) = context {
+        let need = context + settings.max_tokens.unwrap_or(1);
+        if need > limit {
+            return Fit::OverContext(format!(
+                "Needs {} tokens, and the model takes {}.",
+                grouped(need),
+                grouped(limit)
+            ));
+        }
+    }
+    if means.fitted_share() > 0.0 {
+        return Fit::Shortened(format!(
+            "{} of the sessions are shortened to fit the model's {} tokens.",
+            percent(means.fitted_share()),
+            grouped(limit)
+        ));
+    }
+    Fit::Whole
+}

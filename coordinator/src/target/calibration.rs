@@ -1,0 +1,31 @@
+//! Learns how much of the built-in text makes a prompt of a given size.
+
+use super::crew;
+use super::deployment::Deployment;
+use crate::error::Error;
+
+/// The prompts that a run will make.
+pub(crate) struct PromptSizes {
+    /// Each of these is to be met within a few tokens.
+    pub(crate) exact: Vec<u32>,
+    /// There will be sizes in between, too.
+    pub(crate) varies: bool,
+}
+
+/// Every replica gets the same prompts, so the first one's count sizes them, and the check
+/// `prompt_size` holds the others to it. A run that sends only the user's own text has no sizes.
+pub(crate) async fn calibrate(
+    deployment: &mut Deployment<'_>,
+    sizes: Option<PromptSizes>,
+) -> Result<(), Error> {
+    let Some(sizes) = sizes else { return Ok(()) };
+    tracing::info!("sizing the prompts");
+    let first = &deployment.replicas[0];
+    deployment.calibration = crew::ask(deployment, first, async |member| {
+        member
+            .calibrate(&first.target, &sizes.exact, sizes.varies)
+            .await
+    })
+    .await?;
+    Ok(())
+}

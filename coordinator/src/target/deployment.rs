@@ -1,0 +1,195 @@
+//! The replicas under test, as the agents see them. The set is fixed for the whole run.
+
+use std::sync::atomic::AtomicBool;
+
+use tokenswarm_common::protocol::{Calibration, Capacity, Density, Extension, ServerInfo, Target};
+use tokenswarm_common::result;
+use tokenswarm_common::statistics::mean;
+use tokenswarm_common::tally::Gpu;
+use tokenswarm_common::units::counted;
+
+use super::facts::{Limits, ReplicaFacts, ServerFacts};
+use crate::fleet::Fleet;
+use crate::fleet::placement::Address;
+use crate::settings::{KvCapacity, Settings};
+
+pub(crate) struct Replica {
+    pub(crate) address: Address,
+    pub(crate) name: String,
+    pub(crate) target: Target,
+    pub(crate) server: ServerInfo,
+}
+
+pub(crate) struct Deployment<'a> {
+    pub(crate) fleet: &'a Fleet,
+    pub(crate) settings: &'a Settings,
+    /// At least one.
+    pub(crate) replicas: Vec<Replica>,
+    pub(crate) calibration: Calibration,
+    /// Those that are watched, as they were at the start.
+    pub(crate) gpus: Vec<Gpu>,
+    /// From the preflight check on, an agent that joins is tried before it gets work.
+    pub(super) vets_newcomers: AtomicBool,
+}
+
+impl Deployment<'_> {
+    pub(crate) fn addresses(&self) -> Vec<&Address> {
+        self.replicas
+            .iter()
+            .map(|replica| &replica.address)
+            .collect()
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &ServerInfo> {
+        self.replicas.iter().map(|replica| &replica.server)
+    }
+
+    /// By `--kv-capacity`, or else by its own account.
+    fn capacity(&self, replica: &Replica) -> Option<Capacity> {
+        match self.settings.kv_capacity {
+            KvCapacity::Tokens(tokens) => Some(Capacity {
+                tokens,
+                source: "--kv-capacity".into(),
+                is_upper_bound: false,
+            }),
+            KvCapacity::AskServer | KvCapacity::Unlimited => replica.server.capacity.clone(),
+        }
+    }
+
+    /// Whether a request can ask not to be served from the cache.
+    pub(crate) fn can_forget(&self) -> bool {
+        self.servers().all(|server| {
+            server.extensions.contains(&Extension::CacheSalt)
+                || server.extensions.contains(&Extension::CachePrompt)
+        })
+    }
+
+    /// From now on, asks for token ids where the engine offers them. False if that changes nothing.
+    pub(crate) fn ask_for_token_ids(&mut self) -> bool {
+        let mut is_new = false;
+        for replica in &mut self.replicas {
+            let extensions = &mut replica.target.extensions;
+            if replica.server.offers_token_ids && !extensions.contains(&Extension::ReturnTokenIds) {
+                extensions.push(Extension::ReturnTokenIds);
+                is_new = true;
+            }
+        }
+        is_new
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let smallest_context = self
+            .servers()
+            .filter_map(|server| server.max_context_tokens)
+            .min();
+        let capacity = |replica| {
+            if self.settings.kv_capacity == KvCapacity::Unlimited {
+                None
+            } else {
+                self.capacity(replica)
+            }
+        };
+        // Streams are dealt out in turn, so the smallest replica is full first, and those before it
+        // have had one more.
+        let count = self.replicas.len() as u32;
+        let full_at = |(place, server): (u32, &ServerInfo)| {
+            Some(
+                server
+                    .running_limit?
+                    .saturating_mul(count)
+                    .saturating_add(place),
+            )
+        };
+        Limits {
+            context: self.settings.max_context.or(smallest_context),
+            capacities: self.replicas.iter().map(capacity).collect(),
+            running: (0..).zip(self.servers()).filter_map(full_at).min(),
+        }
+    }
+
+    pub(crate) fn facts(&self) -> ServerFacts {
+        let first = &self.replicas[0].server;
+        let densities = || self.servers().filter_map(|server| server.density);
+        let tokens = mean(densities().map(|density| density.tokens));
+        let hidden = mean(densities().map(|density| density.hidden));
+        let replica = |replica: &Replica| ReplicaFacts {
+            name: replica.name.clone(),
+            tokens_per_chunk: replica.server.density.unwrap_or(Density::ONE).tokens,
+        };
+        ServerFacts {
+            replicas: self.replicas.iter().map(replica).collect(),
+            running_limit: self.limits().running,
+            capacity_tokens: first.capacity.as_ref().map(|capacity| capacity.tokens),
+            cache_block_tokens: first.cache_block_tokens,
+            template_tokens: self.calibration.least_tokens(),
+            forces_length: first.forces_length,
+            speculates: first.speculates,
+            is_balanced: self.servers().any(|server| server.is_balanced),
+            density: tokens
+                .zip(hidden)
+                .map(|(tokens, hidden)| Density { tokens, hidden }),
+            watches_other_gpus: self.gpu_mismatch().is_some(),
+        }
+    }
+
+    /// A note, if the watched GPUs aren't those that serve.
+    pub(crate) fn gpu_mismatch(&self) -> Option<String> {
+        if self.gpus.is_empty() {
+            return None;
+        }
+        let setup = &self.settings.setup;
+        let watched = self.gpus.len() as f64;
+        let replicas = setup.replicas.map_or(self.replicas.len() as f64, f64::from);
+        let conflict = match setup.gpus_per_replica.map(|each| each * replicas) {
+            Some(serving) if serving != watched => format!("the replicas use {serving}"),
+            None if watched < replicas => format!("there are {replicas} replicas"),
+            _ => return None,
+        };
+        let gpus = counted(self.gpus.len() as u64, "GPU");
+        Some(format!(
+            "The GPU figures are of {gpus}, but {conflict}, so there is no energy a token. Name \
+             every serving GPU's exporter, and choose with --gpu-ids."
+        ))
+    }
+
+    /// For the result.
+    pub(crate) fn describe(&self) -> result::Target {
+        let first = &self.replicas[0];
+        let replicas = self.describe_replicas();
+        result::Target {
+            engine: first.server.engine.clone(),
+            version: self
+                .settings
+                .version
+                .clone()
+                .or(first.server.version.clone()),
+            model: first.server.model.clone(),
+            max_context_tokens: self.limits().context,
+            kv_capacity_tokens: replicas
+                .iter()
+                .map(|replica| replica.kv_capacity_tokens)
+                .sum(),
+            kv_capacity_source: self.capacity(first).map(|capacity| capacity.source),
+            simulated: self.servers().any(|server| server.simulated),
+            replicas,
+        }
+    }
+
+    pub(crate) fn describe_replicas(&self) -> Vec<result::Replica> {
+        let describe = |replica: &Replica| result::Replica {
+            name: replica.name.clone(),
+            url: replica.address.url.clone(),
+            kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
+            running_limit: replica.server.running_limit,
+            extensions: replica
+                .target
+                .extensions
+                .iter()
+                .map(|extension| extension.name().into())
+                .collect(),
+            calibration_method: self.calibration.method.map(|method| method.name().into()),
+            calibration: self.calibration.tokens_by_words.clone(),
+        };
+        self.replicas.iter().map(describe).collect()
+    }
+}

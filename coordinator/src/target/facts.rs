@@ -1,0 +1,42 @@
+//! What the later stages need to know of the deployment, as plain data.
+
+use tokenswarm_common::protocol::{Capacity, Density};
+
+/// What the replicas can hold. Plans are made to fit it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Limits {
+    pub(crate) context: Option<u32>,
+    /// One for each replica. None where it is unknown, or no cell is to be skipped.
+    pub(crate) capacities: Vec<Option<Capacity>>,
+    /// The most streams at which no replica keeps one waiting.
+    pub(crate) running: Option<u32>,
+}
+
+/// What the checks take as known. Where replicas might differ, it is the first one's.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ServerFacts {
+    pub(crate) replicas: Vec<ReplicaFacts>,
+    /// The most streams at which no replica keeps one waiting.
+    pub(crate) running_limit: Option<u32>,
+    /// One replica's KV cache, by its own account.
+    pub(crate) capacity_tokens: Option<u64>,
+    pub(crate) cache_block_tokens: Option<u32>,
+    /// The chat template's tokens, which any prompt may find cached.
+    pub(crate) template_tokens: u32,
+    pub(crate) forces_length: bool,
+    pub(crate) speculates: bool,
+    /// Some replica's metrics come from different processes in turn.
+    pub(crate) is_balanced: bool,
+    /// The mean over the trial replies that were counted only at their end.
+    pub(crate) density: Option<Density>,
+    /// The GPUs that are watched aren't those that serve, so their watts belong to other tokens
+    /// than were counted.
+    pub(crate) watches_other_gpus: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ReplicaFacts {
+    pub(crate) name: String,
+    /// In its trial reply; 1 unless that was counted only at its end.
+    pub(crate) tokens_per_chunk: f64,
+}

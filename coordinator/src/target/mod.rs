@@ -1,0 +1,21 @@
+//! The deployment under test: finding out what it is, and reading it. All goes through agents,
+//! since only they can reach it.
+
+mod calibration;
+mod crew;
+mod deployment;
+mod discovery;
+mod facts;
+pub(crate) mod gpus;
+mod preflight;
+mod readings;
+
+pub(crate) use calibration::{PromptSizes, calibrate};
+pub(crate) use crew::crew;
+pub(crate) use deployment::Deployment;
+pub(crate) use discovery::{discover, is_other_capacity, verify};
+#[cfg(test)]
+pub(crate) use facts::ReplicaFacts;
+pub(crate) use facts::{Limits, ServerFacts};
+pub(crate) use preflight::{Preflight, describe_agent, preflight};
+pub(crate) use readings::{Idle, follows, scrape, wait_until_idle};

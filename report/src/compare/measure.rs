@@ -1,0 +1,224 @@
+//! One number that can be compared, and how far chance alone moves it.
+
+use tokenswarm_common::figure::{Better, Figure, Noise, Value};
+use tokenswarm_common::result::{Cell, Phase, Range, Statistic, Summary};
+use tokenswarm_common::statistics::{Z_95, interval, mean};
+
+/// Two runs of one server differ by more than either shows within itself, so no figure is taken as
+/// more exact than this share.
+const LEAST_NOISE: f64 = 0.01;
+/// For a figure that has no interval.
+const ASSUMED_NOISE: f64 = 0.05;
+/// For a percentile that its sample can't carry.
+const SCANT_NOISE: f64 = 0.25;
+/// A single wait comes and goes by this much with the hosts' scheduling.
+const SCHEDULING_MS: f64 = 1.0;
+/// Streams meet each other by chance, so fewer TTFTs than this carry no median either.
+const HANDFUL: u64 = 5;
+
+const STATISTICS: [Statistic; 5] = [
+    Statistic::Mean,
+    Statistic::P50,
+    Statistic::P90,
+    Statistic::P95,
+    Statistic::P99,
+];
+
+/// A value, and half the width of its 95% interval.
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    pub(super) value: f64,
+    pub(super) margin: f64,
+}
+
+/// A figure that has a rule in the list of figures.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Measure {
+    figure: Figure,
+    /// Of a distribution of times.
+    statistic: Option<Statistic>,
+}
+
+impl Measure {
+    pub(super) const THROUGHPUT: Self = Self::number(Figure::Throughput);
+    pub(super) const MEDIAN_TPOT: Self = Self::time(Figure::Tpot, Statistic::P50);
+    /// Every comparison shows these.
+    pub(super) const USUAL: [Self; 5] = [
+        Self::THROUGHPUT,
+        Self::number(Figure::Goodput),
+        Self::time(Figure::Ttft, Statistic::P50),
+        Self::time(Figure::Ttft, Statistic::P99),
+        Self::MEDIAN_TPOT,
+    ];
+
+    const fn number(figure: Figure) -> Self {
+        Self {
+            figure,
+            statistic: None,
+        }
+    }
+
+    const fn time(figure: Figure, statistic: Statistic) -> Self {
+        Self {
+            figure,
+            statistic: Some(statistic),
+        }
+    }
+
+    /// Reads `throughput` or `ttft.p99`. A time without a statistic is its median.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let mut numbers = Vec::new();
+        let mut times = Vec::new();
+        for figure in Figure::all() {
+            let spec = figure.spec();
+            let Some(rule) = spec.rule else { continue };
+            if spec.is_times() {
+                if text == rule.name {
+                    return Ok(Self::time(figure, Statistic::P50));
+                }
+                let measures = STATISTICS.map(|statistic| Self::time(figure, statistic));
+                if let Some(measure) = measures.into_iter().find(|measure| measure.name() == text) {
+                    return Ok(measure);
+                }
+                times.push(rule.name);
+            } else {
+                if text == rule.name {
+                    return Ok(Self::number(figure));
+                }
+                numbers.push(rule.name);
+            }
+        }
+        Err(format!(
+            "name {}, or one of {} with .mean, .p50, .p90, .p95 or .p99",
+            numbers.join(", "),
+            times.join(", ")
+        ))
+    }
+
+    /// As in `--fail-on`.
+    pub(super) fn name(self) -> String {
+        let figure = self.figure.spec().rule.map_or("", |rule| rule.name);
+        match self.statistic {
+            Some(statistic) => format!("{figure}.{}", statistic.name()),
+            None => figure.into(),
+        }
+    }
+
+    pub(super) fn is_better_lower(self) -> bool {
+        self.figure
+            .spec()
+            .rule
+            .is_some_and(|rule| rule.better == Better::Lower)
+    }
+
+    /// The mean over repeats. From three on, their own spread tells the noise.
+    pub(super) fn over(self, cells: &[&Cell]) -> Option<Estimate> {
+        let estimates: Vec<_> = cells.iter().filter_map(|cell| self.of(cell)).collect();
+        let values: Vec<_> = estimates.iter().map(|estimate| estimate.value).collect();
+        let value = mean(values.iter().copied())?;
+        let within =
+            mean(estimates.iter().map(|estimate| estimate.margin))? / (values.len() as f64).sqrt();
+        let between = match values[..] {
+            [one, other] => (one - other).abs(),
+            _ => interval(value, &values).map_or(0.0, |range| range.high - value),
+        };
+        Some(Estimate {
+            value,
+            margin: within.max(between),
+        })
+    }
+
+    /// All that any repeat's interval holds.
+    pub(super) fn reach(self, cells: &[&Cell]) -> Range {
+        let mut reach = Range {
+            low: f64::MAX,
+            high: 0.0,
+        };
+        for Estimate { value, margin } in cells.iter().filter_map(|cell| self.of(cell)) {
+            reach.low = reach.low.min(value - margin);
+            reach.high = reach.high.max(value + margin);
+        }
+        reach
+    }
+
+    fn of(self, cell: &Cell) -> Option<Estimate> {
+        let figure = self.figure.as_meant_in(cell);
+        let spec = figure.spec();
+        let statistic = self.statistic.unwrap_or(Statistic::P50);
+        let value = match spec.read(cell)? {
+            Value::Number(number) => number,
+            Value::Count(count) => count as f64,
+            Value::Times(times) => times.get(statistic),
+        };
+        let noise = match spec.noise {
+            Noise::Assumed => None,
+            Noise::OwnSamples => self.time_noise(cell, figure.times(cell)?, statistic),
+            Noise::Throughput => throughput_noise(cell),
+            Noise::ThroughputAndAttainment => Some(goodput_noise(cell)),
+            Noise::MedianTtft => self.time_noise(cell, cell.ttft_ms.as_ref()?, Statistic::P50),
+            Noise::MedianTpot => cell
+                .tpot_ms
+                .as_ref()
+                .and_then(|tpot| self.time_noise(cell, tpot, Statistic::P50)),
+        };
+        let margin = value * noise.unwrap_or(ASSUMED_NOISE).max(LEAST_NOISE);
+        // A TPOT is a mean over many waits.
+        let least_margin = if spec.is_times() && figure != Figure::Tpot {
+            SCHEDULING_MS
+        } else {
+            0.0
+        };
+        Some(Estimate {
+            value,
+            margin: margin.max(least_margin),
+        })
+    }
+
+    /// The largest of what is known to move it, as a share.
+    fn time_noise(self, cell: &Cell, times: &Summary, statistic: Statistic) -> Option<f64> {
+        let value = times.get(statistic);
+        let mut noises = Vec::from_iter(relative(value, times.interval(statistic)));
+        // A closed loop's times swing with its speed. An open loop's speed swings with its
+        // arrivals.
+        if !cell.phase.is_open() {
+            noises.extend(throughput_noise(cell));
+        }
+
+        // A percentile that its sample can't carry is only the largest of a few, and the next run's
+        // may be far off. A prefill is alone, so a handful will do there.
+        let is_handful =
+            self.figure == Figure::Ttft && times.count < HANDFUL && cell.phase != Phase::Prefill;
+        if !times.carries(statistic) || is_handful {
+            noises.push(SCANT_NOISE);
+            noises.extend(relative(times.p50, times.interval(Statistic::P50)));
+            if times.p50 > 0.0 {
+                noises.push(1.0 - times.p50 / value);
+            }
+        }
+        noises.into_iter().reduce(f64::max)
+    }
+}
+
+/// The interval's longer side, as a share of the value.
+fn relative(value: f64, interval: Option<Range>) -> Option<f64> {
+    let Range { low, high } = interval?;
+    Some((high - value).max(value - low) / value)
+}
+
+fn throughput_noise(cell: &Cell) -> Option<f64> {
+    relative(cell.output_tokens_per_s?, cell.output_tokens_per_s_ci95)
+}
+
+/// Which requests meet the SLO is chance too, and a share near a half swings the most.
+fn goodput_noise(cell: &Cell) -> f64 {
+    let started = cell.requests.map_or(0, |requests| requests.started);
+    let of_attainment = match cell.slo_attainment {
+        Some(share) if share > 0.0 && started > 0 => {
+            Z_95 * ((1.0 - share) / (share * started as f64)).sqrt()
+        }
+        _ => 0.0,
+    };
+    throughput_noise(cell)
+        .unwrap_or(ASSUMED_NOISE)
+        .hypot(of_attainment)
+}

@@ -1,0 +1,173 @@
+//! A document as HTML.
+
+use tokenswarm_common::result::Status;
+
+use super::chart::colour_name;
+use crate::document::{Block, Tile, Visual, lines};
+use crate::picture::{Chart, Heat, Patch};
+
+/// The page loads nothing, and runs no script.
+const HEAD: &str = r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+"#;
+
+pub(crate) fn render(blocks: &[Block]) -> String {
+    let title = blocks.iter().find_map(|block| match block {
+        Block::Title(text) => Some(text.as_str()),
+        _ => None,
+    });
+    format!(
+        "{HEAD}{}\n<style>\n{}</style>\n<main>\n{}<footer>Made by \
+         tokenswarm</footer>\n</main>\n</html>\n",
+        tag("title", title.unwrap_or_default()),
+        include_str!("style.css"),
+        body(blocks)
+    )
+}
+
+fn escape(text: &str) -> String {
+    let line = |line: String| {
+        line.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+            .replace('"', "&quot;")
+    };
+    lines(text).map(line).collect::<Vec<_>>().join("<br>")
+}
+
+/// An element around plain text. `opening` is its name, and perhaps attributes.
+fn tag(opening: &str, text: &str) -> String {
+    wrap(opening, [escape(text)])
+}
+
+/// An element around others.
+fn wrap(opening: &str, children: impl IntoIterator<Item = String>) -> String {
+    let name = opening.split(' ').next().unwrap_or_default();
+    format!("<{opening}>{}</{name}>", String::from_iter(children))
+}
+
+fn body(blocks: &[Block]) -> String {
+    blocks.iter().map(|block| of_block(block) + "\n").collect()
+}
+
+fn of_block(block: &Block) -> String {
+    let fact = |(name, value): &(String, String)| wrap("div", [tag("dt", name), tag("dd", value)]);
+    match block {
+        Block::Title(text) => tag("h1", text),
+        Block::Heading(text) => tag("h2", text),
+        Block::Paragraph(text) => tag("p", text),
+        Block::Code(text) => tag("pre", text),
+        Block::List(items) => wrap("ul", items.iter().map(|item| tag("li", item))),
+        Block::Facts(facts) => wrap("dl", facts.iter().map(fact)),
+        Block::Table { head, rows, labels } => {
+            let mut html = vec![table_row("th", head, *labels)];
+            html.extend(rows.iter().map(|row| table_row("td", row, *labels)));
+            wrap(r#"div class="wide""#, [wrap("table", html)])
+        }
+        Block::Visual(visual) => of_visual(visual),
+    }
+}
+
+fn table_row(element: &str, entries: &[String], labels: usize) -> String {
+    let entry = |(column, text): (usize, &String)| {
+        let alignment = if column < labels { " data-words" } else { "" };
+        tag(&format!("{element}{alignment}{}", tone(text)), text)
+    };
+    wrap("tr", entries.iter().enumerate().map(entry))
+}
+
+/// The colour of a word that is a verdict.
+fn tone(word: &str) -> &'static str {
+    match word.to_lowercase().as_str() {
+        "valid" | "met" | "better" => r#" class="good""#,
+        "saturated" | "inconclusive" => r#" class="mind""#,
+        "failed" | "suspect" | "client-limited" | "missed" | "worse" | "missing" | "untrusted" => {
+            r#" class="bad""#
+        }
+        _ => "",
+    }
+}
+
+fn of_visual(visual: &Visual) -> String {
+    match visual {
+        Visual::Tiles(tiles) => wrap(r#"div class="tiles""#, tiles.iter().map(of_tile)),
+        Visual::Banner {
+            is_good: true,
+            text,
+        } => tag(r#"p class="banner good""#, text),
+        Visual::Banner {
+            is_good: false,
+            text,
+        } => tag(r#"p class="banner bad""#, text),
+        Visual::Heat(heat) => of_heat(heat),
+        Visual::Charts(charts) => wrap(r#"div class="charts""#, charts.iter().filter_map(of_chart)),
+        Visual::Fold(title, blocks) => wrap("details", [tag("summary", title), body(blocks)]),
+    }
+}
+
+fn of_tile(tile: &Tile) -> String {
+    wrap(
+        "div",
+        [
+            tag("b", &tile.figure),
+            " ".into(),
+            tag("span", &tile.unit),
+            tag("small", &tile.caption),
+        ],
+    )
+}
+
+fn of_heat(heat: &Heat) -> String {
+    let mut rows = vec![wrap("tr", heat.head.iter().map(|title| tag("th", title)))];
+    for row in &heat.rows {
+        let mut entries = vec![tag("th", &row.name)];
+        entries.extend(
+            row.patches
+                .iter()
+                .map(|patch| patch.as_ref().map_or(tag("td", ""), of_patch)),
+        );
+        rows.push(wrap("tr", entries));
+    }
+    wrap(r#"div class="wide""#, [wrap(r#"table class="heat""#, rows)])
+}
+
+fn of_patch(patch: &Patch) -> String {
+    const UNCOLOURED: &str = r#"td class="empty""#;
+    let status = patch.status.words();
+    let Some(figure) = &patch.figure else {
+        return wrap(UNCOLOURED, [tag(&format!("small{}", tone(status)), status)]);
+    };
+    let mut parts = vec![tag("b", &figure.text), tag("small", &figure.line_below)];
+    if patch.status != Status::Valid {
+        parts.push(tag(&format!("em{}", tone(status)), status));
+    }
+    if patch.status.is_trusted() {
+        wrap(&format!(r#"td style="--heat:{:.2}""#, figure.heat), parts)
+    } else {
+        wrap(UNCOLOURED, parts)
+    }
+}
+
+fn of_chart(chart: &Chart) -> Option<String> {
+    let mut legend = Vec::new();
+    if chart.lines.len() > 1 {
+        for (place, line) in chart.lines.iter().enumerate() {
+            legend.push(tag(
+                &format!(r#"span style="--line:{}""#, colour_name(place)),
+                &line.name,
+            ));
+        }
+    }
+    Some(wrap(
+        "figure",
+        [
+            tag("figcaption", &chart.title),
+            chart.svg()?,
+            wrap(r#"div class="legend""#, legend),
+        ],
+    ))
+}

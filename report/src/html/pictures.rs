@@ -1,0 +1,286 @@
+//! A run's heat map and charts.
+
+use std::collections::BTreeMap;
+
+use tokenswarm_common::result::Statistic::{self, Max, P50, P90, P95, P99};
+use tokenswarm_common::result::{Activity, Cell, Phase, Run, Summary};
+use tokenswarm_common::statistics::mean;
+use tokenswarm_common::units::{self, grouped};
+
+use crate::document::millis;
+use crate::load::curve;
+use crate::matrix::{self, Place};
+use crate::picture::{Axis, Chart, Heat, HeatRow, Line, Patch, PatchFigure, Point, Scale};
+
+/// A timeline is averaged down to this many points.
+const MOST_POINTS: usize = 240;
+const MOST_LINES: usize = 8;
+
+type Times = fn(&Cell) -> Option<&Summary>;
+
+fn throughput(place: &Place) -> Option<f64> {
+    place.mean(|cell| cell.output_tokens_per_s)
+}
+
+pub(super) fn heat(run: &Run) -> Option<Heat> {
+    let rows = matrix::rows(run, Phase::Decode);
+    if rows.is_empty() {
+        return None;
+    }
+    let levels = matrix::levels(&rows);
+    let trusted = rows
+        .values()
+        .flat_map(BTreeMap::values)
+        .filter(|place| place.status().is_trusted());
+    let best = trusted
+        .filter_map(throughput)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    // The root keeps slow cells apart from each other.
+    let figure = |place: &Place| {
+        Some(PatchFigure {
+            heat: (throughput(place)? / best).clamp(0.0, 1.0).sqrt(),
+            text: place.speed()?,
+            line_below: millis(place.ttft()),
+        })
+    };
+    let patch = |place: &Place| Patch {
+        status: place.status(),
+        figure: figure(place),
+    };
+
+    let mut heat = Heat {
+        head: vec!["Context".into()],
+        rows: Vec::new(),
+    };
+    heat.head.extend(levels.iter().copied().map(grouped));
+    for (lengths, places) in &rows {
+        heat.rows.push(HeatRow {
+            name: lengths.name(run),
+            patches: levels
+                .iter()
+                .map(|level| places.get(level).map(patch))
+                .collect(),
+        });
+    }
+    Some(heat)
+}
+
+pub(super) fn speeds(run: &Run) -> Vec<Chart> {
+    [decode_speeds(run), prefill_speeds(run)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn decode_speeds(run: &Run) -> Option<Chart> {
+    let point = |place: &Place| {
+        Some(Point {
+            x: place.mean(|cell| cell.request_tokens_per_s)?,
+            y: throughput(place)?,
+            is_hollow: !place.status().is_trusted(),
+        })
+    };
+    let mut lines = Vec::new();
+    for (lengths, places) in matrix::rows(run, Phase::Decode) {
+        let name = format!("{} context", units::tokens(lengths.context));
+        lines.push(Line::new(name, places.values().filter_map(point)));
+    }
+    Chart::of(
+        "Throughput against each user's speed",
+        Axis::linear("tok/s a request"),
+        Axis::linear("total tok/s"),
+        lines,
+    )
+}
+
+fn prefill_speeds(run: &Run) -> Option<Chart> {
+    let mut points = Vec::new();
+    for (lengths, places) in matrix::rows(run, Phase::Prefill) {
+        let point = |place: &Place| {
+            Some(Point {
+                x: lengths.context.into(),
+                y: place.mean(|cell| cell.prompt_tokens_per_s)?,
+                is_hollow: !place.status().is_trusted(),
+            })
+        };
+        points.extend(places.values().find_map(point));
+    }
+    let across = Axis {
+        scale: Scale::Tokens,
+        name: "prompt tokens",
+    };
+    Chart::of(
+        "Prefill by context",
+        across,
+        Axis::linear("prompt tok/s"),
+        [Line::new("", points)],
+    )
+}
+
+/// Latency and throughput by load, for each workload.
+pub(super) fn loads(run: &Run) -> Vec<Chart> {
+    let mut workloads = BTreeMap::<_, Vec<_>>::new();
+    for cell in curve(run) {
+        workloads
+            .entry(cell.workload.as_deref().unwrap_or_default())
+            .or_default()
+            .push(cell);
+    }
+    let has_several = workloads.len() > 1;
+    let mut charts = Vec::new();
+    for (name, mut cells) in workloads {
+        cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
+        for mut chart in by_load(&cells) {
+            if has_several {
+                chart.title += &format!(": {name}");
+            }
+            charts.push(chart);
+        }
+    }
+    charts
+}
+
+fn by_load(cells: &[&Cell]) -> Vec<Chart> {
+    if cells.len() < 2 {
+        return Vec::new();
+    }
+    let is_open = cells.iter().any(|cell| cell.phase.is_open());
+    let across = Axis::linear(if is_open {
+        "offered requests/s"
+    } else {
+        "streams"
+    });
+    let line = |name: &str, value: &dyn Fn(&Cell) -> Option<f64>| {
+        let point = |cell: &&Cell| {
+            Some(Point {
+                x: cell.load(),
+                y: value(cell)?,
+                is_hollow: !cell.status.is_trusted() || cell.slo_met == Some(false),
+            })
+        };
+        Line::new(name, cells.iter().filter_map(point))
+    };
+    let times = |title, times: Times| {
+        let lines = [P50, P99]
+            .map(|statistic| line(statistic.name(), &|cell| Some(times(cell)?.get(statistic))));
+        Chart::of(title, across, Axis::MILLISECONDS, lines)
+    };
+    let charts = [
+        times("TTFT by load", Cell::users_ttft),
+        times("Time between tokens by load", |cell| cell.tpot_ms.as_ref()),
+        Chart::of(
+            "Throughput by load",
+            across,
+            Axis::linear("output tok/s"),
+            [
+                line("all", &|cell| cell.output_tokens_per_s),
+                line("within the SLO", &|cell| cell.goodput_tokens_per_s),
+            ],
+        ),
+        Chart::of(
+            "Requests that met the SLO",
+            across,
+            Axis::linear("%"),
+            [line("", &|cell| Some(cell.slo_attainment? * 100.0))],
+        ),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+pub(super) fn percentiles(cells: &[&Cell]) -> Vec<Chart> {
+    let charts = [
+        by_percentile("Time to first token", cells, Cell::users_ttft),
+        by_percentile("Gap between chunks", cells, |cell| {
+            cell.chunk_gap_ms.as_ref()
+        }),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// Of a few cells, evenly chosen.
+fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
+    const STATISTICS: &[Statistic] = &[P50, P90, P95, P99, Max];
+    let mut lines = Vec::new();
+    for cell in cells
+        .iter()
+        .step_by(cells.len().div_ceil(MOST_LINES).max(1))
+    {
+        let Some(times) = times(cell) else { continue };
+        let point = |(place, statistic): (usize, &Statistic)| Point {
+            x: place as f64,
+            y: times.get(*statistic),
+            is_hollow: !times.carries(*statistic) || !cell.status.is_trusted(),
+        };
+        lines.push(Line::new(
+            cell.label(),
+            STATISTICS.iter().enumerate().map(point),
+        ));
+    }
+    let across = Axis {
+        scale: Scale::Statistics(STATISTICS),
+        name: "percentile",
+    };
+    Chart::of(title, across, Axis::MILLISECONDS, lines)
+}
+
+pub(super) fn timeline(cell: &Cell) -> Vec<Chart> {
+    let theirs = |name, value: fn(&Activity) -> Option<f64>| {
+        let point = |second: &Activity| Some(Point::solid(second.at_s, value(second)?));
+        averaged(
+            name,
+            cell.server_by_second.iter().filter_map(point).collect(),
+        )
+    };
+    let ours = (1..)
+        .zip(&cell.output_tokens_by_second)
+        .map(|(at, tokens)| Point::solid(at.into(), *tokens));
+    let chart = |title, unit, lines: Vec<Line>| {
+        Chart::of(title, Axis::linear("seconds"), Axis::linear(unit), lines)
+    };
+    let charts = [
+        chart(
+            "Output",
+            "tok/s",
+            vec![
+                averaged("output, by our count", ours.collect()),
+                theirs("by the server's", |second| second.output_tokens_per_s),
+            ],
+        ),
+        chart(
+            "Requests in the server",
+            "requests",
+            vec![
+                theirs("running", |second| second.running),
+                theirs("waiting", |second| second.waiting),
+            ],
+        ),
+        chart(
+            "The server's cache",
+            "%",
+            vec![
+                theirs("KV use", |second| Some(second.kv_usage? * 100.0)),
+                theirs("prefix hits", |second| {
+                    Some(second.prefix_hit_rate? * 100.0)
+                }),
+            ],
+        ),
+        chart(
+            "Prompts",
+            "tok/s",
+            vec![theirs("", |second| second.prompt_tokens_per_s)],
+        ),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// Each new point is the mean of a span, at the span's end.
+fn averaged(name: &str, points: Vec<Point>) -> Line {
+    let spans = points.chunks(points.len().div_ceil(MOST_POINTS).max(1));
+    let average = |span: &[Point]| {
+        Some(Point::solid(
+            span.last()?.x,
+            mean(span.iter().map(|point| point.y))?,
+        ))
+    };
+    Line::new(name, spans.filter_map(average))
+}

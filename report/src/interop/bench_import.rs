@@ -1,0 +1,307 @@
+//! Reads llm-inference-bench's JSON, of any version.
+
+use serde_json::Value;
+use tokenswarm_common::api::Api;
+use tokenswarm_common::result::{
+    Activity, CacheMode, Cell, FORMAT_VERSION, Phase, Requests, Run, SHARED_PREFIX, Statistic,
+    Status, Summary, Target, Workload,
+};
+use tokenswarm_common::units::grouped;
+
+use super::bench_checks::{self, Signs};
+
+/// Over all contexts and levels. A run of ours holds no more.
+const MOST_CELLS: usize = 10_000;
+/// No measurement is this large.
+const ABSURD: f64 = 1e15;
+
+/// None if the text isn't that tool's.
+pub fn from_llm_inference_bench(text: &str) -> Option<Result<Run, String>> {
+    let file: Value = serde_json::from_str(text).ok()?;
+    let meta = &file["metadata"];
+    let has_its_fields =
+        meta.is_object() && (file["results"].is_array() || meta["mode"].is_string());
+    let is_ours = file.get("format_version").is_some();
+    (has_its_fields && !is_ours).then(|| run(&file))
+}
+
+/// Its 0 means that a figure is missing.
+fn positive(value: &Value) -> Option<f64> {
+    value
+        .as_f64()
+        .filter(|value| *value > 0.0 && *value < ABSURD)
+}
+
+fn whole(value: &Value) -> u32 {
+    positive(value).unwrap_or(0.0) as u32
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value, otherwise: &str) -> String {
+    value.as_str().unwrap_or(otherwise).into()
+}
+
+fn capacity(meta: &Value) -> Option<u64> {
+    positive(&meta["max_total_tokens"]).map(|tokens| tokens as u64)
+}
+
+fn run(file: &Value) -> Result<Run, String> {
+    let meta = &file["metadata"];
+    // Only a file that we exported has this.
+    let ours = &meta["tokenswarm"];
+    let mut notes = Vec::new();
+    if !list(&file["burst_results"]).is_empty() {
+        notes.push("The file's burst results are left out.".into());
+    }
+    Ok(Run {
+        format_version: FORMAT_VERSION,
+        complete: true,
+        tool_version: text(&meta["version"], "")
+            .trim_start_matches("tokenswarm ")
+            .into(),
+        imported_from: ours.is_null().then(|| "llm-inference-bench".into()),
+        finished_at: meta["timestamp"].as_str().map(Into::into),
+        target: Target {
+            engine: text(&meta["engine"], "unknown"),
+            model: text(&meta["model"], "unknown"),
+            kv_capacity_tokens: capacity(meta),
+            kv_capacity_source: capacity(meta).map(|_| "the file's max_total_tokens".into()),
+            simulated: ours["simulated"] == true,
+            ..Target::default()
+        },
+        workload: workload(meta),
+        cells: cells(file)?,
+        notes,
+        ..Run::default()
+    })
+}
+
+fn workload(meta: &Value) -> Workload {
+    let ours = &meta["tokenswarm"];
+    let mut workload = Workload {
+        endpoint: Api::Chat.name().into(),
+        prefix: text(&ours["prefix"], SHARED_PREFIX),
+        cache: text(&ours["cache"], CacheMode::Warm.name()),
+        requests: positive(&meta["request_count"]).map(|count| count as u64),
+        max_tokens: whole(&meta["max_tokens"]),
+        respect_eos: meta["ignore_eos"] == false,
+        ..Workload::default()
+    };
+    if workload.requests.is_none() {
+        workload.duration_s = positive(&meta["duration_per_test"]);
+    }
+    if meta["temperature"].is_number() {
+        workload
+            .sampling
+            .insert("temperature".into(), meta["temperature"].clone());
+    }
+    workload
+}
+
+fn cells(file: &Value) -> Result<Vec<Cell>, String> {
+    let meta = &file["metadata"];
+    let mut cells = Vec::new();
+    for (context, row) in file["prefill"].as_object().into_iter().flatten() {
+        if let Ok(context) = context.parse() {
+            cells.push(prefill(context, row));
+        }
+    }
+    for (number, result) in (1..).zip(list(&file["results"])) {
+        if positive(&result["concurrency"]).is_none() || !result["aggregate_tps"].is_number() {
+            return Err(format!(
+                "result {number} of this llm-inference-bench file lacks its concurrency or \
+                 aggregate_tps"
+            ));
+        }
+        cells.push(decode(result, meta));
+    }
+    let contexts = list(&meta["context_lengths"]);
+    let levels = list(&meta["concurrency_levels"]);
+    if cells.is_empty() || cells.len().max(contexts.len() * levels.len()) > MOST_CELLS {
+        return Err(format!(
+            "it is llm-inference-bench's, but holds no speed matrix of up to {} cells",
+            grouped(MOST_CELLS as u64)
+        ));
+    }
+    // It leaves out the cells that it didn't run, for whatever reason.
+    for context in contexts.iter().map(whole) {
+        for streams in levels.iter().map(whole) {
+            let is_it = |cell: &Cell| {
+                cell.phase == Phase::Decode
+                    && cell.context_tokens == context
+                    && cell.streams() == streams
+            };
+            if !cells.iter().any(is_it) {
+                cells.push(skipped(context, streams, meta));
+            }
+        }
+    }
+    cells.sort_by_key(|cell| (cell.phase, cell.context_tokens, cell.concurrency));
+    Ok(cells)
+}
+
+fn planned(context_tokens: u32, streams: u32, meta: &Value) -> Cell {
+    Cell {
+        context_tokens,
+        max_tokens: whole(&meta["max_tokens"]),
+        concurrency: Some(streams),
+        ..Cell::default()
+    }
+}
+
+fn skipped(context: u32, streams: u32, meta: &Value) -> Cell {
+    let mut cell = planned(context, streams, meta);
+    let needed = u128::from(streams) * (u128::from(context) + u128::from(cell.max_tokens));
+    if capacity(meta).is_some_and(|capacity| needed > capacity.into()) {
+        cell.status = Status::OverCapacity;
+    }
+    cell
+}
+
+fn prefill(context_tokens: u32, row: &Value) -> Cell {
+    let seconds = positive(&row["ttft_seconds"]);
+    let count = whole(&row["samples"]).max(1).into();
+    let mut cell = Cell {
+        phase: Phase::Prefill,
+        context_tokens,
+        max_tokens: 1,
+        concurrency: Some(1),
+        measured_s: seconds,
+        prompt_tokens_mean: positive(&row["prompt_tokens"]),
+        prompt_tokens_per_s: positive(&row["tok_per_sec"]),
+        ttft_ms: seconds.map(|seconds| summary(count, [seconds; 4], &[])),
+        ..Cell::default()
+    };
+    bench_checks::judge_prefill(&mut cell);
+    cell
+}
+
+fn decode(result: &Value, meta: &Value) -> Cell {
+    let get = |name: &str| positive(&result[name]);
+    let mut cell = planned(
+        whole(&result["context_tokens"]),
+        whole(&result["concurrency"]),
+        meta,
+    );
+    if get("aggregate_tps").is_none() {
+        bench_checks::judge_without_speed(&mut cell, failure_reason(result));
+        return cell;
+    }
+    let requests = requests(result);
+    cell.measured_s = get("measurement_seconds").or(positive(&meta["duration_per_test"]));
+    cell.warmup_s = get("warmup_duration");
+    cell.prompt_tokens_mean = get("input_seq_len_avg");
+    cell.output_tokens = get("client_output_tokens").map(|tokens| tokens as u64);
+    cell.output_tokens_per_s = get("aggregate_tps");
+    cell.request_tokens_per_s = get("output_tps_per_user_p50");
+    cell.active_requests_mean = get("avg_running_reqs");
+    cell.requests = result.get("request_count").map(|_| requests);
+    cell.ttft_ms = times(result, "ttft", "ttft", requests.started);
+    cell.tpot_ms = times(
+        result,
+        "inter_token_latency",
+        "inter_token_latency_avg",
+        requests.started,
+    );
+    cell.latency_ms = times(result, "request_latency", "latency", requests.completed);
+    if let Some(source) = result["aggregate_source"].as_str()
+        && source.ends_with("fallback")
+    {
+        cell.output_tokens_estimated = Some(format!("that tool's {source}"));
+    }
+    if cell.active_requests_mean.is_some() {
+        cell.server = Some(Activity {
+            output_tokens_per_s: get("server_gen_throughput"),
+            running: cell.active_requests_mean,
+            waiting: result["avg_queue_reqs"].as_f64(),
+            ..Activity::default()
+        });
+    }
+
+    let signs = Signs {
+        client_tokens: get("client_output_tokens"),
+        server_tokens: get("server_output_tokens"),
+        window_s: get("measurement_wall_seconds"),
+        errors: result.get("num_errors").map(|_| requests.failed),
+        is_capacity_limited: result["capacity_limited"].as_bool(),
+    };
+    bench_checks::judge_decode(&mut cell, &signs);
+    cell
+}
+
+fn failure_reason(result: &Value) -> &str {
+    match result["failure_reason"].as_str() {
+        Some(reason) if !reason.is_empty() => reason,
+        _ if result["loop_detected"] == true => "the output looped.",
+        _ => "the file has no speed for it.",
+    }
+}
+
+fn requests(result: &Value) -> Requests {
+    let count = |name: &str| u64::from(whole(&result[name]));
+    let started = match count("request_count") {
+        0 => count("concurrency"),
+        started => started,
+    };
+    let completed = count("completed_request_count");
+    let failed = count("num_errors");
+    Requests {
+        started,
+        completed,
+        failed,
+        unfinished: started.saturating_sub(completed + failed),
+        ..Requests::default()
+    }
+}
+
+/// It has one name in the result's own fields, and another in its samples of requests.
+fn times(result: &Value, metric: &str, in_samples: &str, count: u64) -> Option<Summary> {
+    let samples: Vec<_> = list(&result["request_samples"])
+        .iter()
+        .filter_map(|sample| positive(&sample[in_samples]))
+        .collect();
+    let get = |statistic: &str| positive(&result[format!("{metric}_{statistic}")]);
+    let p50 = get("p50")?;
+    let p99 = get("p99")?;
+    Some(summary(
+        count,
+        [
+            get("avg").unwrap_or(p50),
+            p50,
+            get("p90").unwrap_or(p99),
+            p99,
+        ],
+        &samples,
+    ))
+}
+
+/// From its mean, p50, p90 and p99. It keeps no p95 or extremes, so without samples the nearest
+/// above stand for them, and the p95 is marked.
+fn summary(count: u64, seconds: [f64; 4], samples: &[f64]) -> Summary {
+    let [mean, p50, p90, p99] = seconds.map(|seconds| seconds * 1000.0);
+    let mut samples: Vec<_> = samples.iter().map(|seconds| seconds * 1000.0).collect();
+    samples.sort_by(f64::total_cmp);
+    let p95_rank = (samples.len() * 95).div_ceil(100);
+    let p95 = samples
+        .get(p95_rank.saturating_sub(1))
+        .map_or(p99, |p95| p95.min(p99).max(p90));
+    let mut summary = Summary {
+        count,
+        mean,
+        min: samples.first().copied().unwrap_or(p50.min(mean)),
+        p50,
+        p90,
+        p95,
+        p99,
+        max: samples.last().copied().unwrap_or(p99),
+        too_few_for: Summary::too_few(count),
+        ..Summary::default()
+    };
+    if samples.is_empty() && summary.carries(Statistic::P95) {
+        summary.too_few_for.insert(0, Statistic::P95.name().into());
+    }
+    summary
+}

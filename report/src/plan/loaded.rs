@@ -1,0 +1,284 @@
+//! The capacity that a search or a series of loads shows, with prefill included.
+
+use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Status};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::units::{counted, figure, percent};
+
+use super::capacity::{Capacity, Refusal, distrust, is_servers_limit, may_hold_more, refuse};
+use super::demand::Demand;
+use super::periods::Lengths;
+
+/// For the command that is suggested to a run that had none.
+const USUAL_SLO: &str = "ttft.p99<2s,tpot.p95<50ms";
+/// The demand's requests may be this many times as long as the measured ones, and a chat template
+/// longer.
+const LONGER: f64 = 1.1;
+const TEMPLATE_TOKENS: f64 = 8.0;
+/// A smaller cached share is the chat template.
+const NOTABLE_CACHED_SHARE: f64 = 0.05;
+
+/// The run that would answer.
+pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
+    let slo = run.workload.slo.as_deref().unwrap_or(USUAL_SLO);
+    let flags = if demand.is_users() {
+        " --concurrency 1"
+    } else {
+        ""
+    };
+    format!("`tokenswarm search --url URL --slo '{slo}'{flags}` would answer")
+}
+
+pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
+    let remedy = remedy(run, demand);
+    let cells = usable_cells(run, demand, &remedy)?;
+    let Edge { held: cell, failed } = edge(run, &cells).map_err(|refusal| refusal.and(&remedy))?;
+    if !cell.shows_its_rate() {
+        return Err(refuse(format!(
+            "cell {} was too short to show that the server keeps up: it completed {} requests a \
+             second. {remedy}",
+            cell.label(),
+            figure(cell.requests_per_s.unwrap_or(0.0))
+        )));
+    }
+    require_like_requests(cell, demand, &remedy)?;
+
+    let load = run
+        .search
+        .as_ref()
+        .and_then(|search| search.best_rate_per_s)
+        .unwrap_or(cell.load());
+    let limit = failed.filter(|cell| is_servers_limit(cell));
+    let low = load / cell.sampling_factor(&run.workload);
+    let high = limit.map_or(load, |limit| {
+        load.max(limit.load() * limit.sampling_factor(&run.workload))
+    });
+
+    let mut basis = describe(run, cell);
+    if limit.is_none() {
+        basis.push(may_hold_more(failed));
+    }
+    if let Some(lengths) = demand.lengths() {
+        basis.push(format!(
+            "No spell of the trace weighs more than its peak rate with {}.",
+            in_and_out(lengths)
+        ));
+    }
+
+    let output = output_tokens(cell);
+    let (units_a_load, tokens_per_s_a_unit) = match demand {
+        Demand::Tokens(_) => (output, 1.0),
+        Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / load),
+        Demand::Requests(_) | Demand::Periods(_) => (
+            1.0,
+            demand
+                .lengths()
+                .map_or(output, |lengths| lengths.mean_output),
+        ),
+    };
+    if low * units_a_load <= 0.0 {
+        return Err(refuse(format!(
+            "cell {} carried no load. {remedy}",
+            cell.label()
+        )));
+    }
+    Ok(Capacity {
+        cell,
+        value: load * units_a_load,
+        range: Range {
+            low: low * units_a_load,
+            high: high * units_a_load,
+        },
+        is_upper_bound: false,
+        may_hold_more: limit.is_none(),
+        tokens_per_s_a_unit,
+        basis,
+    })
+}
+
+/// Those that ran the demand's kind of load. They must all have one workload.
+fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&'a Cell>, Refusal> {
+    let phase = if demand.is_users() {
+        Phase::Decode
+    } else {
+        Phase::Rate
+    };
+    let cells: Vec<_> = run
+        .cells
+        .iter()
+        .filter(|cell| cell.status.has_run() && cell.phase == phase)
+        .collect();
+    let Some(first) = cells.first() else {
+        let lacks = if demand.is_users() {
+            "a fixed number of users"
+        } else if run.has_phase(Phase::Replay) {
+            "given rates; a replay's rate varies"
+        } else {
+            "given rates; a closed loop slows down with the server, and a warm one leaves out \
+             prefill"
+        };
+        return Err(refuse(format!("it has no cells at {lacks}. {remedy}")));
+    };
+    if cells
+        .iter()
+        .any(|cell| cell.context_tokens != first.context_tokens || cell.workload != first.workload)
+    {
+        return Err(refuse(format!(
+            "it has several contexts, and a plan is for one. {remedy}, with one value of \
+             --contexts"
+        )));
+    }
+    if run.workload.prefix == SHARED_PREFIX {
+        return Err(refuse(format!(
+            "its requests all had one cached prompt, so it leaves out prefill. {remedy}"
+        )));
+    }
+    Ok(cells)
+}
+
+struct Edge<'a> {
+    /// The heaviest cell that held, with all those below it.
+    held: &'a Cell,
+    /// The next one.
+    failed: Option<&'a Cell>,
+}
+
+fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal> {
+    if let Some(search) = &run.search {
+        let held = run
+            .confirming_cell()
+            .ok_or_else(|| refuse("its search found no load that meets the SLO"))?;
+        if !held.status.is_trusted() {
+            return Err(distrust(held));
+        }
+        let failed = search.failing_cell.and_then(|place| run.cells.get(place));
+        return Ok(Edge { held, failed });
+    }
+    let holds = |cell: &Cell| {
+        cell.status.is_trusted()
+            && cell.slo_met.unwrap_or(cell.status == Status::Valid)
+            && cell.kept_up()
+    };
+    let by_load = |a: &&Cell, b: &&Cell| a.load().total_cmp(&b.load());
+    let failed = cells
+        .iter()
+        .copied()
+        .filter(|cell| !holds(cell))
+        .min_by(by_load);
+    let below = cells
+        .iter()
+        .copied()
+        .filter(|cell| failed.is_none_or(|failed| cell.load() < failed.load()));
+    let held = below.max_by(|a, b| {
+        a.shows_its_rate()
+            .cmp(&b.shows_its_rate())
+            .then(by_load(a, b))
+    });
+    match (held, failed) {
+        (Some(held), _) => Ok(Edge { held, failed }),
+        (None, Some(failed)) if failed.status.is_untrusted() => Err(distrust(failed)),
+        (None, _) => Err(refuse("even its lightest cell was too much")),
+    }
+}
+
+/// A cell says nothing of longer requests than its own, or of faster streams.
+fn require_like_requests(cell: &Cell, demand: &Demand, remedy: &str) -> Result<(), Refusal> {
+    let prompt = prompt_tokens(cell);
+    let output = output_tokens(cell);
+    if let Demand::Users { context, speed, .. } = *demand {
+        if let Some(context) = context
+            && f64::from(context) > prompt * LONGER
+        {
+            return Err(refuse(format!(
+                "its prompts had only {} tokens. {remedy}, with --contexts {context}",
+                figure(prompt)
+            )));
+        }
+        if let Some(speed) = speed
+            && cell.request_tokens_per_s < Some(speed)
+        {
+            return Err(refuse(format!(
+                "cell {} gave each user under {speed} tok/s. {remedy}, with tpot.p50<{}ms in its \
+                 SLO",
+                cell.label(),
+                figure(1000.0 / speed)
+            )));
+        }
+    }
+    if let Some(lengths) = demand.lengths()
+        && (lengths.peak_prompt > prompt * LONGER + TEMPLATE_TOKENS
+            || lengths.peak_output > output * LONGER)
+    {
+        return Err(refuse(format!(
+            "the trace's heaviest spells weigh as much as its peak rate with {}, and the measured \
+             requests had only {} and {}. {remedy}, with --contexts {:.0} --max-tokens {:.0}",
+            in_and_out(lengths),
+            figure(prompt),
+            figure(output),
+            lengths.peak_prompt,
+            lengths.peak_output
+        )));
+    }
+    Ok(())
+}
+
+fn in_and_out(lengths: Lengths) -> String {
+    format!(
+        "{} tokens in and {} out",
+        figure(lengths.peak_prompt),
+        figure(lengths.peak_output)
+    )
+}
+
+fn describe(run: &Run, cell: &Cell) -> Vec<String> {
+    let slo = run.workload.slo.as_deref();
+    let held = match slo {
+        Some(slo) => format!("met {slo}"),
+        None => "ran without a queue, though no SLO was set".into(),
+    };
+    let mut sentences = vec![format!(
+        "Cell {} {held}, with {} tokens in and {} out a request.",
+        cell.label(),
+        figure(prompt_tokens(cell)),
+        figure(output_tokens(cell))
+    )];
+    if let Some(Ok(slo)) = slo.map(Slo::parse)
+        && let Some(requests) = cell.requests
+        && requests.started < slo.requests_needed()
+    {
+        sentences.push(format!(
+            "It had {}, and it takes {} to be sure of that SLO.",
+            counted(requests.started, "request"),
+            slo.requests_needed()
+        ));
+    }
+    if let Some(how) = &cell.output_tokens_estimated {
+        sentences.push(format!("Its tokens are estimated: {how}."));
+    }
+    if let Some(share) = cell.cached_share
+        && share >= NOTABLE_CACHED_SHARE
+    {
+        sentences.push(format!(
+            "{} of its prompts' tokens were cached.",
+            percent(share)
+        ));
+    }
+    sentences
+}
+
+fn prompt_tokens(cell: &Cell) -> f64 {
+    cell.prompt_tokens_mean
+        .unwrap_or(cell.context_tokens.into())
+}
+
+/// Without the server's count, the requests' length follows from the cell's two rates. Replies may
+/// be shorter than asked.
+fn output_tokens(cell: &Cell) -> f64 {
+    if let Some(counted) = cell.output_tokens_mean {
+        return counted;
+    }
+    let asked = f64::from(cell.max_tokens);
+    match (cell.output_tokens_per_s, cell.requests_per_s) {
+        (Some(tokens), Some(requests)) if requests > 0.0 => asked.min(tokens / requests),
+        _ => asked,
+    }
+}

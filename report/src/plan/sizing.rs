@@ -1,0 +1,219 @@
+//! From a measured capacity to replicas, GPUs, power and cost.
+
+use serde::Serialize;
+use tokenswarm_common::units::{figure, percent, rate};
+
+use super::capacity::Capacity;
+use super::periods::Periods;
+use super::question::{Candidate, Question};
+
+/// A quotient that is whole on paper may come out this far off.
+const ROUNDING: f64 = 1e-9;
+const HOUR_S: f64 = 3600.0;
+
+/// What one set-up would take. For a demand that varies, these are for its peak.
+#[derive(Debug, Serialize)]
+pub struct Sizing {
+    pub(super) name: String,
+    pub(super) simulated: bool,
+    /// The cell that it builds on.
+    cell: String,
+    /// The measurement leaves out prefill, so more may be needed.
+    #[serde(rename = "lower_bound")]
+    pub(super) is_lower_bound: bool,
+    /// No heavier load made the server give way, so fewer may do.
+    #[serde(rename = "server_may_hold_more")]
+    pub(super) may_hold_more: bool,
+    pub(super) capacity_per_replica: f64,
+    pub(super) replicas: u64,
+    /// At the two ends of the capacity's interval.
+    pub(super) replicas_range: [u64; 2],
+    pub(super) gpus: f64,
+    pub(super) nodes: u64,
+    pub(super) gpu_kilowatts: Option<f64>,
+    pub(super) cost_per_hour: Option<f64>,
+    pub(super) cost_per_million_output_tokens: Option<f64>,
+    /// Null unless the demand varies.
+    pub(super) over_time: Option<OverTime>,
+    pub(super) arithmetic: Vec<String>,
+}
+
+/// With the replicas scaled to each period.
+#[derive(Debug, Serialize)]
+pub(super) struct OverTime {
+    #[serde(rename = "spell_s")]
+    pub(super) period_s: Option<f64>,
+    pub(super) replicas: Vec<u64>,
+    pub(super) mean_replicas: f64,
+    pub(super) mean_gpus: f64,
+    pub(super) mean_cost_per_hour: Option<f64>,
+    pub(super) mean_cost_per_million_output_tokens: Option<f64>,
+}
+
+impl Sizing {
+    pub(super) fn of(question: &Question, candidate: &Candidate, capacity: &Capacity) -> Self {
+        let sums = Sums {
+            question,
+            candidate,
+            capacity,
+        };
+        let peak = question.demand.peak();
+        Self {
+            name: candidate.name.clone(),
+            simulated: candidate.run.target.simulated,
+            cell: capacity.cell.label(),
+            is_lower_bound: capacity.is_upper_bound,
+            may_hold_more: capacity.may_hold_more,
+            capacity_per_replica: sums.per_replica(capacity.value),
+            replicas: sums.replicas(),
+            replicas_range: [
+                sums.needed(peak, capacity.range.high),
+                sums.needed(peak, capacity.range.low),
+            ],
+            gpus: sums.gpus(),
+            nodes: sums.nodes(),
+            gpu_kilowatts: sums.watts_a_gpu().map(|watts| watts * sums.gpus() / 1000.0),
+            cost_per_hour: sums.cost_per_hour(),
+            cost_per_million_output_tokens: sums.cost_per_million_tokens(),
+            over_time: question
+                .demand
+                .periods()
+                .map(|periods| sums.over_time(periods)),
+            arithmetic: sums.in_words(),
+        }
+    }
+}
+
+struct Sums<'a> {
+    question: &'a Question,
+    candidate: &'a Candidate<'a>,
+    capacity: &'a Capacity<'a>,
+}
+
+fn round_up(value: f64) -> u64 {
+    (value - ROUNDING).ceil().max(1.0) as u64
+}
+
+impl Sums<'_> {
+    fn per_replica(&self, capacity: f64) -> f64 {
+        capacity / f64::from(self.candidate.replicas)
+    }
+
+    /// The replicas for a demand, if those that were measured hold `capacity` together.
+    fn needed(&self, demand: f64, capacity: f64) -> u64 {
+        let usable = self.per_replica(capacity) * self.question.utilization;
+        round_up(demand / usable).saturating_add(self.question.spare.into())
+    }
+
+    fn replicas(&self) -> u64 {
+        self.needed(self.question.demand.peak(), self.capacity.value)
+    }
+
+    fn gpus(&self) -> f64 {
+        self.replicas() as f64 * self.candidate.gpus_per_replica
+    }
+
+    fn nodes(&self) -> u64 {
+        let replica_gpus = self.candidate.gpus_per_replica;
+        let node_gpus = f64::from(self.question.gpus_per_node);
+        if replica_gpus > node_gpus {
+            return self
+                .replicas()
+                .saturating_mul(round_up(replica_gpus / node_gpus));
+        }
+        let replicas_a_node = (node_gpus / replica_gpus + ROUNDING).floor();
+        round_up(self.replicas() as f64 / replicas_a_node)
+    }
+
+    /// As given, or as measured if the watched GPUs were those that served.
+    fn watts_a_gpu(&self) -> Option<f64> {
+        let candidate = self.candidate;
+        if candidate.watts.is_some() {
+            return candidate.watts;
+        }
+        let measured = self.capacity.cell.gpu.as_ref()?;
+        let watched = f64::from(measured.gpus);
+        if measured.may_be_stale
+            || watched != f64::from(candidate.replicas) * candidate.gpus_per_replica
+        {
+            return None;
+        }
+        Some(measured.watts? / watched)
+    }
+
+    fn cost_per_hour(&self) -> Option<f64> {
+        Some(self.candidate.price? * self.gpus())
+    }
+
+    fn tokens_per_hour(&self) -> f64 {
+        self.question.demand.mean() * self.capacity.tokens_per_s_a_unit * HOUR_S
+    }
+
+    fn cost_per_million_tokens(&self) -> Option<f64> {
+        let cost = self.cost_per_hour()?;
+        let tokens = self.tokens_per_hour();
+        (tokens > 0.0).then(|| cost / tokens * 1e6)
+    }
+
+    fn over_time(&self, periods: &Periods) -> OverTime {
+        let replicas: Vec<_> = periods
+            .rates
+            .iter()
+            .map(|demand| self.needed(*demand, self.capacity.value))
+            .collect();
+        let mean_replicas =
+            replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
+        let replica_gpus = self.candidate.gpus_per_replica;
+        OverTime {
+            period_s: periods.length_s,
+            replicas,
+            mean_replicas,
+            mean_gpus: mean_replicas * replica_gpus,
+            mean_cost_per_hour: self
+                .candidate
+                .price
+                .map(|price| price * mean_replicas * replica_gpus),
+            mean_cost_per_million_output_tokens: self
+                .cost_per_million_tokens()
+                .map(|cost| cost * mean_replicas / self.replicas() as f64),
+        }
+    }
+
+    fn in_words(&self) -> Vec<String> {
+        let Self {
+            question,
+            candidate,
+            capacity,
+        } = self;
+        let one = rate(self.per_replica(capacity.value));
+        let replicas = self.replicas();
+        let gpus = rate(self.gpus());
+        let mut sentences = capacity.basis.clone();
+        sentences.push(format!(
+            "One replica holds {} / {} = {one} {} ({} to {}).",
+            rate(capacity.value),
+            candidate.replicas,
+            question.demand.unit(),
+            figure(self.per_replica(capacity.range.low)),
+            figure(self.per_replica(capacity.range.high))
+        ));
+        sentences.push(format!(
+            "Replicas = ceil({} / ({one} x {})) + {} = {replicas}, and GPUs = {replicas} x {} = \
+             {gpus}.",
+            rate(question.demand.peak()),
+            percent(question.utilization),
+            question.spare,
+            candidate.gpus_per_replica
+        ));
+        if let Some((price, cost)) = candidate.price.zip(self.cost_per_hour()) {
+            sentences.push(format!(
+                "An hour costs {gpus} x {price} = {cost:.2}, for {} output tokens.",
+                figure(self.tokens_per_hour())
+            ));
+        }
+        if let Some(watts) = self.watts_a_gpu() {
+            sentences.push(format!("Power is {gpus} x {} W.", figure(watts)));
+        }
+        sentences
+    }
+}
