@@ -1,21 +1,25 @@
-//! The client's own error and cost: 1,024 streams of 50 tok/s, the simulator on one core and the client on another.
+//! The client's own error and cost: 1,024 streams of 50 tok/s, the simulator on one core and the
+//! client on another.
 //!
-//! The truth is the simulator's record of the same requests: from the kernel's stamp on a request's first byte to just
-//! before the write of its first token. An error is our percentile less the truth's.
+//! The truth is the simulator's record of the same requests: from the kernel's stamp on a request's
+//! first byte to just before the write of its first token. An error is our percentile less the
+//! truth's.
 
-use crate::against;
 use crate::harness::{Run, Sim, median, number};
+use crate::targets::against;
 use crate::usage::{on_core, watch};
 
 const SERVER: &str = "--step-ms 20 --step-ms-per-k 0 --latency-ms 40 --prefill-ms-per-token 0 \
-                      --prefill-ms-per-token-squared 0 --prefill-chunk 1000000 --running-limit 1024 --kv-capacity 9000000";
+                      --prefill-ms-per-token-squared 0 --prefill-chunk 1000000 --running-limit \
+                      1024 --kv-capacity 9000000";
 const CELL: &str =
     "--no-prefill --contexts 128 --concurrency 1024 --requests 4096 --max-tokens 200";
 const RUNS: usize = 5;
 
 pub(crate) fn run() -> bool {
     println!(
-        "status          tok/s a stream  true p50  true p99  error mean  error p50  error p99 (ms)  µs CPU a chunk  MiB"
+        "status          tok/s a stream  true p50  true p99  error mean  error p50  error p99 \
+         (ms)  µs CPU a chunk  MiB"
     );
     let runs: Vec<_> = (0..RUNS).map(|_| once()).collect();
     let is_exact = against(

@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 
 use crate::clients::Client;
-use crate::race::Entry;
+use crate::entry::Entry;
 
 /// Returns the file's path.
 pub(crate) fn draw(entries: &[Entry]) -> &'static str {

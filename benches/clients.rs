@@ -228,13 +228,14 @@ impl Client {
                 .self_signed(&key)
                 .unwrap()
                 .pem();
-            [
+            let files = [
                 ("ca.crt", certificate.clone()),
                 ("tls.crt", certificate),
                 ("tls.key", key.serialize_pem()),
-            ]
-            .into_iter()
-            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+            ];
+            for (name, text) in files {
+                std::fs::write(folder.path().join(name), text).unwrap();
+            }
         }
         let server = Truth::start(gap, (self == Self::OverTls).then_some(folder.path()));
         let mut command = command(&server.address);

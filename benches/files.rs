@@ -3,8 +3,8 @@
 
 use std::io::Write;
 
-use crate::against;
 use crate::harness::{Run, Sim, command};
+use crate::targets::against;
 use crate::usage::watch;
 
 pub(crate) fn run() -> bool {

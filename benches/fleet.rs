@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use crate::against;
 use crate::harness::{Relay, Run, Sim, agent, number, rows, sum};
+use crate::targets::against;
 use crate::usage::watch;
 
 const SERVER: &str = "--step-ms-per-k 0 --prefill-ms-per-token 0 --prefill-chunk 1000000 \

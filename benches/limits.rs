@@ -1,10 +1,11 @@
-//! tokenswarm alone at its edges, on one core: many streams, long prompts, long runs, and too little CPU.
+//! tokenswarm alone at its edges, on one core: many streams, long prompts, long runs, and too
+//! little CPU.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::against;
 use crate::clients::{Client, Heat};
+use crate::targets::against;
 use crate::usage::on_core;
 
 fn heat(gap_ms: u64, flags: &str) -> Heat {
@@ -76,8 +77,9 @@ pub(crate) fn run() -> bool {
     !met.contains(&false)
 }
 
-/// 2,048 streams beside threads that spin on the same core. A cell that isn't marked must be within `client_lag`'s
-/// tolerance: its median right, and no percentile off by a gap. A quarter of a core is always too little.
+/// 2,048 streams beside threads that spin on the same core. A cell that isn't marked must be within
+/// `client_lag`'s tolerance: its median right, and no percentile off by a gap. A quarter of a core
+/// is always too little.
 fn starved(spinners: usize) -> bool {
     let is_over = AtomicBool::new(false);
     let heat = std::thread::scope(|scope| {
@@ -99,7 +101,8 @@ fn starved(spinners: usize) -> bool {
     .unwrap();
     let [p50, p99, gap] = heat.errors;
     println!(
-        "2,048 streams on 1/{} of a core: {}; TTFT error {p50:.2} ms at p50 and {p99:.2} at p99, gap error {gap:.2} at p99",
+        "2,048 streams on 1/{} of a core: {}; TTFT error {p50:.2} ms at p50 and {p99:.2} at p99, \
+         gap error {gap:.2} at p99",
         spinners + 1,
         heat.status
     );

@@ -1,13 +1,15 @@
-//! `cargo bench` runs every benchmark but the soak, and `cargo bench --bench client -- NAME` one. They need Linux and
-//! two cores.
+//! `cargo bench` runs every benchmark but the soak, and `cargo bench --bench client -- NAME` one.
+//! They need Linux and two cores.
 //!
-//! With `brief` beside `race` or `soak`, it runs once and small, to show that it still works, and no target is held against it.
+//! With `brief` beside `race` or `soak`, it runs once and small, to show that it still works, and
+//! no target is held against it.
 #![allow(clippy::unwrap_used, reason = "a benchmark may panic")]
 
 mod accuracy;
 mod bare;
 mod chart;
 mod clients;
+mod entry;
 mod files;
 mod fleet;
 #[path = "../tests/harness/mod.rs"]
@@ -17,23 +19,13 @@ mod limits;
 mod pacing;
 mod race;
 mod soak;
+mod targets;
 mod truth;
 mod usage;
 
 use std::process::ExitCode;
 
-/// Prints a figure beside its target, and says whether it is met.
-fn against(what: &str, found: f64, most: f64, unit: &str) -> bool {
-    println!(
-        "{what}: {found:.3} {unit} (target: at most {most}){}",
-        if found <= most { "" } else { " MISSED" }
-    );
-    found <= most
-}
-
-fn is_asked(word: &str) -> bool {
-    std::env::args().any(|other| other == word)
-}
+use targets::is_asked;
 
 fn main() -> ExitCode {
     if let [_, mode, address, streams] = &std::env::args().collect::<Vec<_>>()[..]
@@ -59,13 +51,12 @@ fn main() -> ExitCode {
     let chosen = all
         .into_iter()
         .filter(|(name, _)| is_asked(name) || names_none && *name != "soak");
-    let missed = chosen
-        .inspect(|(name, _)| println!("\n# {name}"))
-        .filter(|(_, run)| !run())
-        .count();
-    if missed == 0 {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+    let mut code = ExitCode::SUCCESS;
+    for (name, run) in chosen {
+        println!("\n# {name}");
+        if !run() {
+            code = ExitCode::FAILURE;
+        }
     }
+    code
 }

@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::against;
 use crate::harness::{Run, median, number};
+use crate::targets::against;
 use crate::truth::Truth;
 use crate::usage::on_core;
 

@@ -1,20 +1,10 @@
 //! Each client in turn against the server that knows the truth. `rivals` beside the name adds the
 //! two in Python, and a number runs only ours and the bare loop, at that many streams.
 
-use crate::clients::{Client, Heat};
-use crate::harness::median;
-use crate::{against, chart, is_asked};
-
-/// Medians over the runs of one client at one number of streams. Errors are without their sign.
-pub(crate) struct Entry {
-    pub(crate) client: Client,
-    pub(crate) streams: u32,
-    pub(crate) errors: [f64; 3],
-    micros: f64,
-    mib: f64,
-    stretch: f64,
-    invalid: usize,
-}
+use crate::chart;
+use crate::clients::Client;
+use crate::entry::entries;
+use crate::targets::{against, is_asked};
 
 pub(crate) fn run() -> bool {
     use Client::{AiPerf, Bare, GuideLlm, OverTls, Tokenswarm, Vllm};
@@ -97,54 +87,4 @@ pub(crate) fn run() -> bool {
         against("CPU over TLS", tls.micros / ours.micros, 1.3, "x plain"),
     ];
     !met.contains(&false)
-}
-
-/// The clients take turns, so that a spell of noise meets them all.
-fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
-    let heats: Vec<Vec<Heat>> = (0..runs)
-        .map(|_| clients.iter().map(|client| client.race(streams)).collect())
-        .collect();
-    let entry = |(place, client): (usize, &Client)| {
-        let middle =
-            |figure: &dyn Fn(&Heat) -> f64| median(heats.iter().map(|heats| figure(&heats[place])));
-        let errors = std::array::from_fn(|which| middle(&|heat| heat.errors[which].abs()));
-        let truth = [0, 1, 2].map(|which| middle(&|heat| heat.truth[which]));
-        let micros = middle(&|heat| heat.micros_a_chunk);
-        let mib = middle(&|heat| heat.usage.peak_mib);
-        let stretch = middle(&|heat| heat.stretch);
-        let statuses: Vec<_> = heats
-            .iter()
-            .map(|heats| heats[place].status.as_str())
-            .filter(|status| *status != "-")
-            .collect();
-        println!(
-            "| {} | {streams} | {} | {micros:.1} µs | {mib:.0} MiB | {:.1}, {:.1} ms | {:.1} ms | \
-             {:.1} | {:.0}% | {} |",
-            client.name(),
-            errors
-                .map(|error: f64| if error.is_nan() {
-                    "-".into()
-                } else {
-                    format!("{error:.2} ms")
-                })
-                .join(" | "),
-            truth[0],
-            truth[1],
-            truth[2],
-            50.0 / stretch,
-            middle(&|heat| heat.server_busy) * 100.0,
-            statuses.join(", "),
-        );
-        let invalid = statuses.iter().filter(|status| **status != "valid").count();
-        Entry {
-            client: *client,
-            streams,
-            errors,
-            micros,
-            mib,
-            stretch,
-            invalid,
-        }
-    };
-    clients.iter().enumerate().map(entry).collect()
 }

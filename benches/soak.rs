@@ -8,8 +8,8 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::{Run, Sim, agent, free_address, median, number, rows};
+use crate::targets::{against, is_asked};
 use crate::usage::resident_mib;
-use crate::{against, is_asked};
 
 const SERVER: &str = "--step-ms 20 --step-ms-per-k 0";
 const CELLS: &str = "--no-prefill --contexts 256,1k --concurrency 6,8,12,24 --requests 24 \

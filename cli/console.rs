@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -64,13 +64,19 @@ impl Console {
 
     /// Progress and errors are shown whatever the log's filter, in the log's format.
     fn say(&self, level: &str, prefix: &str, message: &str) {
-        let timestamp = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
-        let json = || serde_json::json!({"timestamp": timestamp, "level": level, "message": message, "target": "tokenswarm"});
-        let _ = self.messages.send(Message::Line(if self.is_json {
-            json().to_string()
+        let line = if self.is_json {
+            let timestamp = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+            let event = serde_json::json!({
+                "timestamp": timestamp,
+                "level": level,
+                "message": message,
+                "target": "tokenswarm",
+            });
+            event.to_string()
         } else {
             format!("{prefix}{message}")
-        }));
+        };
+        let _ = self.messages.send(Message::Line(line));
     }
 
     pub(crate) fn bar(&self, share: f64, text: String) {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokenswarm_common::units::{grouped, rough_time};
 use tokenswarm_coordinator::{Progress, Stage};
+use tokenswarm_report::{cell_summary, opening_summary};
 
 use crate::console::Console;
 
@@ -35,13 +36,9 @@ impl<'a> Display<'a> {
         match progress {
             Progress::Planned { run, estimate } => {
                 self.is_search = run.is_search();
-                tokenswarm_report::opening_summary(run, estimate)
-                    .into_iter()
-                    .for_each(|line| self.console.line(line))
+                self.print(opening_summary(run, estimate));
             }
-            Progress::Ended { cell, .. } => tokenswarm_report::cell_summary(cell)
-                .into_iter()
-                .for_each(|line| self.console.line(line)),
+            Progress::Ended { cell, .. } => self.print(cell_summary(cell)),
             Progress::Began {
                 cell,
                 done,
@@ -63,10 +60,19 @@ impl<'a> Display<'a> {
                 }
             }
             Progress::Interval { .. } => return,
-            Progress::Stage(stage) => (self.stage, self.speed) = (stage, None),
+            Progress::Stage(stage) => {
+                self.stage = stage;
+                self.speed = None;
+            }
             Progress::Speed(tokens) => self.speed = Some(tokens),
         }
         self.draw();
+    }
+
+    fn print(&self, lines: Vec<String>) {
+        for line in lines {
+            self.console.line(line);
+        }
     }
 
     pub(crate) fn draw(&self) {

@@ -1,6 +1,8 @@
-//! End-to-end tests, through the binary. Those that need a real component are ignored unless asked for.
+//! End-to-end tests, through the binary. Those that need a real component are ignored unless asked
+//! for.
 //!
-//! Times are compared with the simulator's own record, and streams are slow, so a noisy machine can't fail them.
+//! Times are compared with the simulator's own record, and streams are slow, so a noisy machine
+//! can't fail them.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
@@ -11,6 +13,7 @@ mod fleet;
 mod formats;
 mod gpus;
 mod harness;
+mod layers;
 mod losses;
 mod manual;
 mod matrix;

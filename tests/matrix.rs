@@ -98,9 +98,9 @@ fn streams_split_evenly_over_agent_processes_and_every_token_is_counted() {
         median(load.iter().map(|request| number(&request["last_token_ms"]))),
         25.0,
     );
-    agents
-        .into_iter()
-        .for_each(|mut agent| assert_eq!(agent.wait(), 0));
+    for mut agent in agents {
+        assert_eq!(agent.wait(), 0);
+    }
 }
 
 #[test]
@@ -191,8 +191,9 @@ fn prefix_and_cache_do_what_they_say() {
             (12, prompts),
             "{flags}"
         );
-        load.iter()
-            .for_each(|request| assert_near(&request["cached_tokens"], cached, 16.0));
+        for request in &load {
+            assert_near(&request["cached_tokens"], cached, 16.0);
+        }
     }
 }
 

@@ -22,77 +22,73 @@ pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
 }
 
 fn describe(summary: &Summary) -> String {
+    let mut text = String::new();
+    let mut add = |name: &str, value: String| text += &format!("{name:<18}{value}\n");
+    add("Format", summary.format.name().into());
+    add("Requests", grouped(summary.requests));
+    if let Some(span) = summary.span_s {
+        let roughly = rough_time(Duration::from_secs_f64(span));
+        add("Span", format!("{} s ({roughly})", figure(span)));
+        if span > 0.0 {
+            add(
+                "Mean rate",
+                format!("{}/s", figure((summary.requests - 1) as f64 / span)),
+            );
+        }
+    }
+    if let Some(times) = summary.distinct_times
+        && times * 2 <= summary.requests
+    {
+        add(
+            "Distinct times",
+            format!("{}; replay --spread evens out the bursts", grouped(times)),
+        );
+    }
+
     let about = if summary.tokens_are_estimates {
         "about "
     } else {
         ""
     };
     let tokens = |sum: u64, rows: u64, longest: u32| {
-        (rows > 0).then(|| {
-            format!(
-                "{about}{} in all, {} on average, {} at most",
-                grouped(sum),
-                figure(sum as f64 / rows as f64),
-                grouped(longest)
-            )
-        })
-    };
-    let rows = |count: u64| (count > 0).then(|| grouped(count));
-    let span = summary.span_s.map(|span| {
         format!(
-            "{} s ({})",
-            figure(span),
-            rough_time(Duration::from_secs_f64(span))
+            "{about}{} in all, {} on average, {} at most",
+            grouped(sum),
+            figure(sum as f64 / rows as f64),
+            grouped(longest)
         )
-    });
-    let is_coarse = |times: &u64| times * 2 <= summary.requests;
-    let facts = [
-        ("Format", Some(summary.format.to_owned())),
-        ("Requests", rows(summary.requests)),
-        ("Span", span),
-        (
-            "Mean rate",
-            summary
-                .span_s
-                .filter(|span| *span > 0.0)
-                .map(|span| format!("{}/s", figure((summary.requests - 1) as f64 / span))),
+    };
+    add(
+        "Input tokens",
+        tokens(
+            summary.input_tokens,
+            summary.requests,
+            summary.longest_input_tokens,
         ),
-        (
-            "Distinct times",
-            summary
-                .distinct_times
-                .filter(is_coarse)
-                .map(|times| format!("{}; replay --spread evens out the bursts", grouped(times))),
-        ),
-        (
-            "Input tokens",
-            tokens(
-                summary.input_tokens,
-                summary.requests,
-                summary.longest_input_tokens,
-            ),
-        ),
-        (
+    );
+    let with_output = summary.requests - summary.rows_without_output_length;
+    if with_output > 0 {
+        add(
             "Output tokens",
             tokens(
                 summary.output_tokens,
-                summary.requests - summary.rows_without_output_length,
+                with_output,
                 summary.longest_output_tokens,
             ),
-        ),
-        ("No output length", rows(summary.rows_without_output_length)),
-        ("With block ids", rows(summary.rows_with_blocks)),
-        ("Out of order", rows(summary.rows_out_of_order)),
-    ];
-    let flaws = summary.unsendable.iter().map(|(cause, count)| {
-        (
-            "Can't be sent",
-            Some(format!("{} ({cause})", grouped(*count))),
-        )
-    });
-    facts
-        .into_iter()
-        .chain(flaws)
-        .filter_map(|(name, value)| Some(format!("{name:<18}{}\n", value?)))
-        .collect()
+        );
+    }
+
+    for (name, rows) in [
+        ("No output length", summary.rows_without_output_length),
+        ("With block ids", summary.rows_with_blocks),
+        ("Out of order", summary.rows_out_of_order),
+    ] {
+        if rows > 0 {
+            add(name, grouped(rows));
+        }
+    }
+    for (cause, rows) in &summary.unsendable {
+        add("Can't be sent", format!("{} ({cause})", grouped(*rows)));
+    }
+    text
 }

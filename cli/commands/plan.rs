@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
 use tokenswarm_report::plan::{Candidate, Demand, PeriodCounter, Periods, Question};
 
@@ -24,40 +25,9 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         .iter()
         .map(|path| read(path))
         .collect::<Result<Vec<_>>>()?;
-    let hardware = &args.hardware;
-    let count = runs.len();
     let mut candidates = Vec::new();
-    for (place, (path, run)) in args.results.iter().zip(&runs).enumerate() {
-        let name = path.display().to_string();
-        let at = (place, count);
-        let unknown = |flag: &str| {
-            wrong(format!(
-                "{name} doesn't say its --{flag}, and that is never assumed. Pass it here."
-            ))
-        };
-        let replicas = run.setup.replicas.filter(|count| *count > 0);
-        let gpus = run.setup.gpus_per_replica.filter(|count| *count > 0.0);
-        candidates.push(Candidate {
-            run,
-            replicas: pick("replicas", &hardware.replicas, at, replicas)?
-                .ok_or_else(|| unknown("replicas"))?,
-            gpus_per_replica: pick("gpus-per-replica", &hardware.gpus_per_replica, at, gpus)?
-                .ok_or_else(|| unknown("gpus-per-replica"))?,
-            price: pick("gpu-price", &hardware.gpu_price, at, None)?,
-            watts: pick("gpu-watts", &hardware.gpu_watts, at, None)?,
-            name,
-        });
-        if let Some(candidate) = candidates
-            .last()
-            .filter(|candidate| (candidate.replicas as usize) < run.target.replicas.len())
-        {
-            return Err(wrong(format!(
-                "{} measured {} servers, so --replicas can't be {}.",
-                candidate.name,
-                run.target.replicas.len(),
-                candidate.replicas
-            )));
-        }
+    for (place, run) in runs.iter().enumerate() {
+        candidates.push(candidate(args, place, run)?);
     }
     let plan = tokenswarm_report::plan::plan(&question, &candidates);
     let is_untrusted = plan.unanswered.iter().any(|result| result.is_untrusted);
@@ -72,11 +42,11 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
                 )
             })
             .collect();
-        return if is_untrusted {
-            Ok(UNTRUSTED).inspect(|_| console.error(&reasons.join("\n")))
-        } else {
-            Err(wrong(reasons.join("\n")))
-        };
+        if !is_untrusted {
+            return Err(wrong(reasons.join("\n")));
+        }
+        console.error(&reasons.join("\n"));
+        return Ok(UNTRUSTED);
     }
     show(&args.printing, serde_json::to_value(&plan)?, |style| {
         plan.render(style)
@@ -84,24 +54,75 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 
-/// A flag wins over what the result says, if it has a value for each. One value for several only
-/// fills the gaps.
-fn pick<T: Copy + PartialEq>(
-    flag: &str,
-    values: &[T],
-    (place, count): (usize, usize),
-    own: Option<T>,
-) -> Result<Option<T>> {
-    match values {
-        _ if values.len() == count => Ok(Some(values[place])),
-        [one] if own.is_some_and(|own| own != *one) => Err(wrong(format!(
-            "a result gives another --{flag}. Give a value for each result."
-        ))),
-        [] | [_] => Ok(own.or(values.first().copied())),
-        _ => Err(wrong(format!(
-            "--{flag} has {} values for {count} results. Give one, or one for each.",
-            values.len()
-        ))),
+/// The result at `place`, with its hardware.
+fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a>> {
+    let hardware = &args.hardware;
+    let name = args.results[place].display().to_string();
+    let picker = Picker {
+        place,
+        results: args.results.len(),
+    };
+    let unknown = |flag: &str| {
+        wrong(format!(
+            "{name} doesn't say its --{flag}, and that is never assumed. Pass it here."
+        ))
+    };
+    let own_replicas = run.setup.replicas.filter(|count| *count > 0);
+    let own_gpus = run.setup.gpus_per_replica.filter(|count| *count > 0.0);
+    let replicas = picker
+        .pick("replicas", &hardware.replicas, own_replicas)?
+        .ok_or_else(|| unknown("replicas"))?;
+    let gpus_per_replica = picker
+        .pick("gpus-per-replica", &hardware.gpus_per_replica, own_gpus)?
+        .ok_or_else(|| unknown("gpus-per-replica"))?;
+    let price = picker.pick("gpu-price", &hardware.gpu_price, None)?;
+    let watts = picker.pick("gpu-watts", &hardware.gpu_watts, None)?;
+    let servers = run.target.replicas.len();
+    if (replicas as usize) < servers {
+        return Err(wrong(format!(
+            "{name} measured {servers} servers, so --replicas can't be {replicas}."
+        )));
+    }
+    Ok(Candidate {
+        name,
+        run,
+        replicas,
+        gpus_per_replica,
+        price,
+        watts,
+    })
+}
+
+/// Takes one result's value from a flag that may have several.
+struct Picker {
+    place: usize,
+    results: usize,
+}
+
+impl Picker {
+    /// A flag wins over what the result says, if it has a value for each. One value for several
+    /// only fills the gaps.
+    fn pick<T: Copy + PartialEq>(
+        &self,
+        flag: &str,
+        values: &[T],
+        own: Option<T>,
+    ) -> Result<Option<T>> {
+        if values.len() == self.results {
+            return Ok(Some(values[self.place]));
+        }
+        match *values {
+            [] => Ok(own),
+            [one] if own.is_none_or(|own| own == one) => Ok(Some(one)),
+            [_] => Err(wrong(format!(
+                "a result gives another --{flag}. Give a value for each result."
+            ))),
+            _ => Err(wrong(format!(
+                "--{flag} has {} values for {} results. Give one, or one for each.",
+                values.len(),
+                self.results
+            ))),
+        }
     }
 }
 

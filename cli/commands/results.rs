@@ -51,19 +51,7 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
         Export::Json => Ok(text_of(&run, Format::Json)),
         Export::Vllm => report::to_vllm(&run),
         Export::LlmInferenceBench => report::to_llm_inference_bench(&run),
-        Export::Hlog => {
-            let logs = run.cells.iter().filter_map(|cell| {
-                read_histograms(&args.result, cell)
-                    .transpose()
-                    .map(|log| Ok((cell, log?)))
-            });
-            let logs = logs.collect::<Result<Vec<_>>>()?;
-            if logs.is_empty() {
-                Err("it has no histograms".into())
-            } else {
-                Ok(report::hdr_log(&logs))
-            }
-        }
+        Export::Hlog => hdr_log(&args.result, &run)?.ok_or("it has no histograms".into()),
     };
     let text =
         text.map_err(|cause| wrong(format!("can't export {}: {cause}.", args.result.display())))?;
@@ -82,6 +70,16 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
         .map(|()| DONE)
 }
 
+fn hdr_log(path: &Path, run: &Run) -> Result<Option<String>> {
+    let mut logs = Vec::new();
+    for cell in &run.cells {
+        if let Some(log) = read_histograms(path, cell)? {
+            logs.push((cell, log));
+        }
+    }
+    Ok((!logs.is_empty()).then(|| report::hdr_log(&logs)))
+}
+
 /// Prints a comparison or a plan.
 pub(super) fn show(
     printing: &Printing,
@@ -97,15 +95,18 @@ pub(super) fn show(
 }
 
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
-    let [base, new] = [read(&args.base)?, read(&args.new)?];
-    let names = [&args.base, &args.new].map(|path| path.display().to_string());
-    let comparison =
-        report::compare::compare((&names[0], &base), (&names[1], &new), args.fail_on.as_ref());
-    let comparison = comparison.map_err(|cause| {
+    let base = read(&args.base)?;
+    let new = read(&args.new)?;
+    let base_name = args.base.display().to_string();
+    let new_name = args.new.display().to_string();
+    let comparison = report::compare::compare(
+        (&base_name, &base),
+        (&new_name, &new),
+        args.fail_on.as_ref(),
+    )
+    .map_err(|cause| {
         wrong(format!(
-            "can't compare {} with {}: {}.",
-            names[0],
-            names[1],
+            "can't compare {base_name} with {new_name}: {}.",
             one_line(&cause, 1000)
         ))
     })?;

@@ -10,6 +10,7 @@ pub mod check;
 pub mod distribution;
 pub mod figure;
 pub mod histogram;
+pub mod lasting;
 pub mod metric;
 pub mod mix;
 pub mod protocol;

@@ -102,7 +102,7 @@ merge_fields!(Counts {
     all_failed,
     all_cut
 });
-merge_fields!(Failures { count }, sample: |ours: String, theirs| if ours.is_empty() { theirs } else { ours });
+merge_fields!(Failures { count }, sample: first_filled);
 merge_fields!(
     Series { seconds, counts, histograms, failures, limits },
     first_send_ns: least,
@@ -115,6 +115,10 @@ merge_fields!(
     window_late_ns: u64::max,
     broken: bool::max
 );
+
+fn first_filled(ours: String, theirs: String) -> String {
+    if ours.is_empty() { theirs } else { ours }
+}
 
 /// The smaller of two values that may be missing.
 pub fn least(ours: Option<u64>, theirs: Option<u64>) -> Option<u64> {

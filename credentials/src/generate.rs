@@ -12,13 +12,17 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use crate::{Error, FLEET_NAME};
+use crate::files::{Error, NAMES};
+use crate::verifier::FLEET_NAME;
+
+/// A fleet's clocks may be hours apart, so certificates are valid from this long ago.
+const BACKDATING: Duration = Duration::from_secs(2 * 24 * 3600);
 
 /// Writes an authority's certificate, and one certificate and key for both sides. The authority's
 /// key is never saved, so nobody can sign another. Nothing is overwritten.
 pub fn generate(directory: &Path, lifetime: Duration) -> Result<(), Error> {
     let texts = make(lifetime).map_err(Error::at(directory))?;
-    let paths = ["ca.crt", "tls.crt", "tls.key"].map(|name| directory.join(name));
+    let paths = NAMES.map(|name| directory.join(name));
     if let Some(path) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
         return Err(Error::at(path)("it exists already. Name a new directory"));
     }
@@ -27,23 +31,23 @@ pub fn generate(directory: &Path, lifetime: Duration) -> Result<(), Error> {
         .mode(0o700)
         .create(directory)
         .map_err(Error::at(directory))?;
-    paths.iter().zip(texts).try_for_each(|(path, text)| {
+    for (path, text) in paths.iter().zip(texts) {
         let file = OpenOptions::new()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(path);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(Error::at(path))
-    })
+            .map_err(Error::at(path))?;
+    }
+    Ok(())
 }
 
 fn make(lifetime: Duration) -> Result<[String; 3], rcgen::Error> {
     let describe = |name: &str, hosts: Vec<String>| {
         let mut params = CertificateParams::new(hosts)?;
         params.distinguished_name.push(DnType::CommonName, name);
-        // A fleet's clocks may be hours apart.
-        params.not_before = OffsetDateTime::now_utc() - Duration::from_secs(2 * 24 * 3600);
+        params.not_before = OffsetDateTime::now_utc() - BACKDATING;
         params.not_after = OffsetDateTime::now_utc() + lifetime;
         Ok::<_, rcgen::Error>(params)
     };

@@ -6,19 +6,23 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{
     WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
 };
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
-use crate::{FLEET_NAME, provider};
+/// The name in a generated certificate. Any coordinator may show it, whatever its host is called.
+pub(crate) const FLEET_NAME: &str = "tokenswarm";
 
-/// An inference server must have the name that was dialled, and a chain to a root or a pinned certificate.
+/// An inference server must have the name that was dialled, and a chain to a root or a pinned
+/// certificate.
 ///
-/// A coordinator must have a chain to a root. Its address is seldom known when its certificate is made, so it may
-/// instead of that name have the fleet's, or the agent's own (pinned) certificate.
+/// A coordinator must have a chain to a root. Its address is seldom known when its certificate is
+/// made, so it may instead of that name have the fleet's, or the agent's own (pinned) certificate.
 #[derive(Debug)]
 pub(crate) struct Verifier {
     pub(crate) roots: RootCertStore,
@@ -34,6 +38,20 @@ impl Verifier {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self)))
     }
+}
+
+/// ring's own first choice is P-384, with which a handshake costs as much as a hundred chunks.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler"
+)]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider {
+        kx_groups,
+        ..default_provider()
+    })
 }
 
 fn algorithms() -> WebPkiSupportedAlgorithms {

@@ -6,8 +6,14 @@ use crate::date;
 use crate::record::TimeUnit;
 
 const HALF_A_DAY_NS: i64 = 12 * 3_600_000_000_000;
-/// 2008 in seconds since 1970. No trace that counts milliseconds begins two weeks after its own start.
+/// 2008 in seconds since 1970. No trace that counts milliseconds begins two weeks after its own
+/// start.
 const RECENT_S: f64 = 1.2e9;
+
+fn has_date(text: &str) -> bool {
+    let (date, _) = date::split(text);
+    !date.is_empty()
+}
 
 /// What a file's earlier rows have shown.
 #[derive(Default)]
@@ -18,7 +24,8 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    /// Mooncake's format counts milliseconds, but logs that borrow its names often have seconds since 1970.
+    /// Mooncake's format counts milliseconds, but logs that borrow its names often have seconds
+    /// since 1970.
     pub(crate) fn mooncake_unit(&self, value: f64) -> TimeUnit {
         *self.mooncake_unit.get_or_init(|| {
             if value >= RECENT_S {
@@ -29,29 +36,31 @@ impl Clock {
         })
     }
 
-    /// A time that is spelt out, with its day if that is in another column. `day_first` is asked about the whole.
+    /// A time that is spelt out, with its day if that is in another column. `day_first` is asked
+    /// about the whole.
     pub(crate) fn of_text(
         &self,
         day: Option<&str>,
         text: &str,
         day_first: impl FnOnce(&str) -> Result<bool, String>,
     ) -> Result<i64, String> {
-        let whole = day
-            .filter(|_| date::split(text).0.is_empty())
-            .map(|day| format!("{day} {text}"));
-        let text = whole.as_deref().unwrap_or(text);
-        let at = date::parse(text, || day_first(text))?;
-        if date::split(text).0.is_empty() {
-            self.within_a_day(at, text)
-        } else {
+        let whole = match day {
+            Some(day) if !has_date(text) => &format!("{day} {text}"),
+            _ => text,
+        };
+        let at = date::parse(whole, || day_first(whole))?;
+        if has_date(whole) {
             Ok(at)
+        } else {
+            self.within_a_day(at, whole)
         }
     }
 
     pub(crate) fn within_a_day(&self, at: i64, text: &str) -> Result<i64, String> {
         if self.previous.replace(at) - at > HALF_A_DAY_NS {
             return Err(format!(
-                "at \"{text:.40}\" the time of day seems to pass midnight; write each time with its date"
+                "at \"{text:.40}\" the time of day seems to pass midnight; write each time with \
+                 its date"
             ));
         }
         Ok(at)

@@ -16,10 +16,8 @@ pub struct Options {
 
 impl Options {
     fn name_of(&self, role: Role) -> Option<&str> {
-        self.columns
-            .iter()
-            .find(|column| column.0 == role)
-            .map(|column| column.1.as_str())
+        let (_, name) = self.columns.iter().find(|(named, _)| *named == role)?;
+        Some(name)
     }
 
     pub(crate) fn leaves_out(&self, role: Role) -> bool {
@@ -102,6 +100,13 @@ pub(crate) struct Columns {
     pub(crate) rest_of_prompt: Option<usize>,
 }
 
+/// A column, and the unit in its name.
+#[derive(Clone, Copy)]
+struct Found {
+    place: usize,
+    unit: Option<TimeUnit>,
+}
+
 impl Columns {
     pub(crate) fn among<'a>(names: impl IntoIterator<Item = &'a str>, options: &Options) -> Self {
         let mut columns = Self {
@@ -110,96 +115,110 @@ impl Columns {
             ..Self::default()
         };
         for (role, usual) in NAMES {
-            let place_of = |wanted: &str| {
-                let has_unit = |name: &String| {
-                    name.strip_prefix(wanted)
-                        .and_then(TimeUnit::parse)
-                        .filter(|_| role == Role::Time && wanted.len() > 2)
-                };
-                let exact = columns
-                    .names
-                    .iter()
-                    .position(|name| name == wanted)
-                    .map(|place| (place, None));
-                exact.or_else(|| {
-                    columns
-                        .names
-                        .iter()
-                        .enumerate()
-                        .find_map(|(place, name)| Some((place, Some(has_unit(name)?))))
-                })
-            };
             let found = match options.name_of(role) {
                 Some(NONE) => None,
-                Some(name) => place_of(&plain(name)).map(|(place, unit)| {
-                    (place, unit.or(unit_in(name).filter(|_| role == Role::Time)))
-                }),
-                None => usual.split(' ').find_map(place_of),
+                Some(name) => columns.find_given(role, name),
+                None => usual.split(' ').find_map(|name| columns.find(role, name)),
             };
-            columns.places[role as usize] = found.map(|found| found.0);
-            columns.unit = columns.unit.or(found.and_then(|found| found.1));
+            if let Some(found) = found {
+                columns.set(role, Some(found.place));
+                columns.unit = columns.unit.or(found.unit);
+            }
         }
         if columns.of(Role::Time).is_none() {
-            columns
-                .places
-                .swap(Role::Time as usize, Role::Date as usize);
+            columns.set(Role::Time, columns.of(Role::Date));
+            columns.set(Role::Date, None);
         }
-        // Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
-        let bare = |name: &str| columns.names.iter().position(|other| other == name);
-        let input = bare("input");
-        let output = bare("output");
-        let is_instruction = options.name_of(Role::Prompt).is_none()
-            && columns
-                .of(Role::Prompt)
-                .is_some_and(|place| columns.names[place] == "instruction");
-        let rest = input
-            .or(bare("context"))
-            .filter(|place| is_instruction && Some(*place) != columns.of(Role::InputTokens));
-        match (
-            columns.of(Role::InputTokens).or(columns.of(Role::Prompt)),
-            columns.of(Role::Time),
-        ) {
-            (None, Some(_)) => {
-                columns.places[Role::InputTokens as usize] = input;
-                columns.places[Role::OutputTokens as usize] =
-                    columns.of(Role::OutputTokens).or(output);
+        columns.rest_of_prompt = columns.find_rest_of_prompt(options);
+        columns.place_bare_names();
+        for (role, _) in NAMES {
+            if options.leaves_out(role) {
+                columns.set(role, None);
             }
-            (None, None) => columns.places[Role::Prompt as usize] = input,
-            _ => {}
         }
-        for (role, _) in NAMES
-            .into_iter()
-            .filter(|(role, _)| options.leaves_out(*role))
-        {
-            columns.places[role as usize] = None;
+        columns
+    }
+
+    /// A time's name may be followed by a unit, unless it is as short as `t` or `ts`.
+    fn find(&self, role: Role, wanted: &str) -> Option<Found> {
+        if let Some(place) = self.place_of(wanted) {
+            return Some(Found { place, unit: None });
         }
-        Self {
-            rest_of_prompt: rest,
-            ..columns
+        if role != Role::Time || wanted.len() <= "ts".len() {
+            return None;
         }
+        self.names.iter().enumerate().find_map(|(place, name)| {
+            let unit = TimeUnit::parse(name.strip_prefix(wanted)?)?;
+            Some(Found {
+                place,
+                unit: Some(unit),
+            })
+        })
+    }
+
+    /// By a name as the user wrote it.
+    fn find_given(&self, role: Role, name: &str) -> Option<Found> {
+        let mut found = self.find(role, &plain(name))?;
+        if role == Role::Time {
+            found.unit = found.unit.or(unit_in(name));
+        }
+        Some(found)
+    }
+
+    fn find_rest_of_prompt(&self, options: &Options) -> Option<usize> {
+        let prompt = self.of(Role::Prompt)?;
+        if options.name_of(Role::Prompt).is_some() || self.names[prompt] != "instruction" {
+            return None;
+        }
+        let rest = self.place_of("input").or(self.place_of("context"));
+        if rest == self.of(Role::InputTokens) {
+            None
+        } else {
+            rest
+        }
+    }
+
+    /// Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
+    fn place_bare_names(&mut self) {
+        if self.of(Role::InputTokens).is_some() || self.of(Role::Prompt).is_some() {
+            return;
+        }
+        if self.of(Role::Time).is_some() {
+            self.set(Role::InputTokens, self.place_of("input"));
+            self.set(
+                Role::OutputTokens,
+                self.of(Role::OutputTokens).or(self.place_of("output")),
+            );
+        } else {
+            self.set(Role::Prompt, self.place_of("input"));
+        }
+    }
+
+    fn set(&mut self, role: Role, place: Option<usize>) {
+        self.places[role as usize] = place;
     }
 
     pub(crate) fn of(&self, role: Role) -> Option<usize> {
         self.places[role as usize]
     }
 
+    pub(crate) fn place_of(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|other| other == name)
+    }
+
     pub(crate) fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|other| other == name)
+        self.place_of(name).is_some()
     }
 
     /// A name that the user gave and that isn't there.
     pub(crate) fn lacks<'a>(&self, options: &'a Options) -> Option<&'a str> {
-        options
-            .columns
-            .iter()
-            .find(|(_, name)| name != NONE && !self.has(&plain(name)))
-            .map(|column| column.1.as_str())
+        let mut given = options.columns.iter().map(|(_, name)| name.as_str());
+        given.find(|name| *name != NONE && !self.has(&plain(name)))
     }
 
     pub(crate) fn make_requests(&self) -> bool {
-        self.of(Role::Prompt)
-            .or(self.of(Role::InputTokens).and(self.of(Role::OutputTokens)))
-            .is_some()
+        let has = |role| self.of(role).is_some();
+        has(Role::Prompt) || has(Role::InputTokens) && has(Role::OutputTokens)
     }
 }
 

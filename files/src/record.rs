@@ -4,6 +4,10 @@ use serde_json::{Map, Value};
 
 /// What a chat template may add to a prompt.
 const TEMPLATE_TOKENS: u32 = 128;
+/// As in English.
+const BYTES_A_TOKEN: usize = 4;
+/// The difference of two times must fit in 64 bits.
+const LARGEST_NS: f64 = 4.5e18;
 
 /// A request as a file gives it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +42,7 @@ impl Record {
     pub(crate) fn state_length(&mut self, stated: Option<u32>) -> Result<(), String> {
         let guessed = self.prompt_tokens;
         let stated = stated.unwrap_or(self.prompt_tokens);
-        if !self.fields.is_empty() && stated > 4 * guessed + TEMPLATE_TOKENS {
+        if !self.fields.is_empty() && stated > BYTES_A_TOKEN as u32 * guessed + TEMPLATE_TOKENS {
             return Err(format!(
                 "the row says {stated} input tokens, but its text has about {guessed}. --column \
                  prompt=none sends made-up text of the stated lengths, and --column input=none \
@@ -64,33 +68,28 @@ impl Record {
 
     /// Why no server could take it.
     pub fn flaw(&self) -> Option<&'static str> {
-        match self {
-            Self {
-                is_no_completion: true,
-                ..
-            } => Some("no completion request"),
-            Self {
-                prompt_tokens: 0, ..
-            } => Some("no prompt"),
-            Self {
-                output_tokens: Some(0),
-                ..
-            } => Some("no output"),
-            _ => None,
+        if self.is_no_completion {
+            Some("no completion request")
+        } else if self.prompt_tokens == 0 {
+            Some("no prompt")
+        } else if self.output_tokens == Some(0) {
+            Some("no output")
+        } else {
+            None
         }
     }
 }
 
-/// English takes about four bytes a token.
 pub(crate) fn guess_tokens(bytes: usize) -> u32 {
-    bytes.div_ceil(4) as u32
+    bytes.div_ceil(BYTES_A_TOKEN) as u32
 }
 
 fn text_bytes(value: &Value) -> usize {
     match value {
         Value::String(text) if text.starts_with("data:") => 0,
         Value::String(text) => text.trim().len(),
-        Value::Number(_) => 4,
+        // A token's id.
+        Value::Number(_) => BYTES_A_TOKEN,
         Value::Array(items) => items.iter().map(text_bytes).sum(),
         Value::Object(fields) => fields
             .iter()
@@ -124,14 +123,16 @@ impl TimeUnit {
 
     /// A number so large that it must count from 1970 tells its own unit.
     pub(crate) fn of_epoch(value: f64) -> Option<Self> {
-        [(1e17, 1), (1e14, 1000), (1e11, 1_000_000)]
-            .into_iter()
-            .find(|(least, _)| value >= *least)
-            .map(|(_, unit)| Self(unit))
+        match value {
+            1e17.. => Some(Self(1)),
+            1e14.. => Some(Self(1000)),
+            1e11.. => Some(Self::MILLISECOND),
+            _ => None,
+        }
     }
 
     pub(crate) fn nanos(self, value: f64) -> Result<i64, String> {
-        if (value * self.0 as f64).abs() >= 4.5e18 {
+        if (value * self.0 as f64).abs() >= LARGEST_NS {
             return Err(format!(
                 "the time {value} is out of range; check --time-unit"
             ));

@@ -13,7 +13,9 @@ use std::sync::Arc;
 use prost::Message;
 use tokenswarm_proto::v1::{Session, Turn};
 
-use crate::{Options, Summary};
+use crate::column::Options;
+use crate::read::read;
+use crate::summary::Summary;
 
 /// Rows are sorted in memory this many bytes at a time, and those runs are merged.
 const RUN_BYTES: usize = if cfg!(test) { 256 } else { 16 << 20 };
@@ -43,7 +45,7 @@ impl Spool {
             )
         };
         let mut writer = Writer::new(folder).map_err(failed)?;
-        let summary = crate::read(path, options, |record| {
+        let summary = read(path, options, |record| {
             if record.flaw().is_some() {
                 return Ok(());
             }
@@ -77,78 +79,111 @@ impl Spool {
     ) -> io::Result<Self> {
         let mut writer = Writer::new(&self.folder)?;
         let mut made = Vec::new();
-        for session in self
-            .sessions(|_| true)
-            .map(|row| row.map(Some))
-            .chain([Ok(None)])
-        {
-            each(session?, &mut made);
-            made.drain(..)
-                .try_for_each(|session| writer.push(session))?;
+        for session in self.sessions(|_| true) {
+            each(Some(session?), &mut made);
+            writer.push_all(&mut made)?;
         }
+        each(None, &mut made);
+        writer.push_all(&mut made)?;
         writer.finish()
     }
 
-    /// The rows by time and then by their order in the file, with that place as their index. Others
-    /// aren't decoded.
+    /// The rows by time and then by their order in the file, with that place as their index. Only
+    /// those whose index is wanted are decoded.
     pub fn sessions<F: FnMut(u64) -> bool>(
         &self,
         mut wants: F,
     ) -> impl Iterator<Item = io::Result<Session>> + use<F> {
-        let mut runs: Vec<_> = self
-            .runs
-            .iter()
-            .map(|run| BufReader::new(Part(self.file.clone(), run.clone())))
-            .collect();
-        let mut heads = BinaryHeap::new();
-        let mut due = 0..runs.len();
-        let mut bytes = Vec::new();
-        let mut index = 0;
-        let mut next = move || -> io::Result<Option<Session>> {
-            loop {
-                for place in &mut due {
-                    if !runs[place].fill_buf()?.is_empty() {
-                        let mut at = [0; 8];
-                        let mut length = [0; 4];
-                        runs[place]
-                            .read_exact(&mut at)
-                            .and_then(|()| runs[place].read_exact(&mut length))?;
-                        heads.push(Reverse((
-                            u64::from_le_bytes(at),
-                            place,
-                            u32::from_le_bytes(length),
-                        )));
-                    }
-                }
-                let Some(Reverse((at_ns, place, length))) = heads.pop() else {
-                    return Ok(None);
-                };
-                bytes.resize(length as usize, 0);
-                runs[place].read_exact(&mut bytes)?;
-                due = place..place + 1;
-                index += 1;
-                if wants(index - 1) {
-                    return Ok(Some(Session {
-                        index: index - 1,
-                        at_ns,
-                        ..Session::decode(&bytes[..])?
-                    }));
-                }
-            }
+        let reader = |run: &Range<u64>| {
+            BufReader::new(Part {
+                file: self.file.clone(),
+                left: run.clone(),
+            })
         };
-        std::iter::from_fn(move || next().transpose())
+        let mut merge = Merge {
+            runs: self.runs.iter().map(reader).collect(),
+            heads: BinaryHeap::new(),
+            lacking_heads: 0..self.runs.len(),
+            row: Vec::new(),
+            index: 0,
+        };
+        std::iter::from_fn(move || merge.next(&mut wants).transpose())
+    }
+}
+
+/// Goes through sorted runs side by side.
+struct Merge {
+    runs: Vec<BufReader<Part>>,
+    heads: BinaryHeap<Reverse<Head>>,
+    /// The runs whose next row isn't among the heads: all at first, and then the one that was read
+    /// last.
+    lacking_heads: Range<usize>,
+    row: Vec<u8>,
+    index: u64,
+}
+
+/// The prefix of a run's next row.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    at_ns: u64,
+    run: usize,
+    length: u32,
+}
+
+impl Merge {
+    fn next(&mut self, wants: &mut impl FnMut(u64) -> bool) -> io::Result<Option<Session>> {
+        loop {
+            while let Some(run) = self.lacking_heads.next() {
+                self.read_head(run)?;
+            }
+            let Some(Reverse(head)) = self.heads.pop() else {
+                return Ok(None);
+            };
+            self.row.resize(head.length as usize, 0);
+            self.runs[head.run].read_exact(&mut self.row)?;
+            self.lacking_heads = head.run..head.run + 1;
+            let index = self.index;
+            self.index += 1;
+            if wants(index) {
+                return Ok(Some(Session {
+                    index,
+                    at_ns: head.at_ns,
+                    ..Session::decode(&self.row[..])?
+                }));
+            }
+        }
+    }
+
+    fn read_head(&mut self, run: usize) -> io::Result<()> {
+        let reader = &mut self.runs[run];
+        if reader.fill_buf()?.is_empty() {
+            return Ok(());
+        }
+        let mut at_ns = [0; 8];
+        let mut length = [0; 4];
+        reader.read_exact(&mut at_ns)?;
+        reader.read_exact(&mut length)?;
+        self.heads.push(Reverse(Head {
+            at_ns: u64::from_le_bytes(at_ns),
+            run,
+            length: u32::from_le_bytes(length),
+        }));
+        Ok(())
     }
 }
 
 /// Reads a range of a file that others are reading too.
-struct Part(Arc<File>, Range<u64>);
+struct Part {
+    file: Arc<File>,
+    left: Range<u64>,
+}
 
 impl Read for Part {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
-        self.0
-            .read_at(&mut buffer[..room], self.1.start)
-            .inspect(|count| self.1.start += *count as u64)
+        let room = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
+        let count = self.file.read_at(&mut buffer[..room], self.left.start)?;
+        self.left.start += count as u64;
+        Ok(count)
     }
 }
 
@@ -178,15 +213,20 @@ impl Writer {
         })
     }
 
+    fn push_all(&mut self, sessions: &mut Vec<Session>) -> io::Result<()> {
+        for session in sessions.drain(..) {
+            self.push(session)?;
+        }
+        Ok(())
+    }
+
     fn push(&mut self, mut session: Session) -> io::Result<()> {
         let at = std::mem::take(&mut session.at_ns);
         let start = self.bytes.len() as u32;
         session.index = 0;
-        self.bytes.extend(
-            at.to_le_bytes()
-                .into_iter()
-                .chain((session.encoded_len() as u32).to_le_bytes()),
-        );
+        let length = session.encoded_len() as u32;
+        self.bytes.extend(at.to_le_bytes());
+        self.bytes.extend(length.to_le_bytes());
         session.encode(&mut self.bytes)?;
         self.rows.push((at, start..self.bytes.len() as u32));
         if self.bytes.len() + self.rows.len() * PREFIX >= RUN_BYTES {
@@ -199,20 +239,22 @@ impl Writer {
     fn flush(&mut self) -> io::Result<()> {
         self.rows
             .sort_unstable_by_key(|(at, place)| (*at, place.start));
-        let (Some(first), Some(last)) = (self.rows.first(), self.rows.last()) else {
+        let (Some((first_at, _)), Some((last_at, _))) = (self.rows.first(), self.rows.last())
+        else {
             return Ok(());
         };
         let start = self.spool.runs.last().map_or(0, |run| run.end);
         match self.spool.runs.last_mut() {
-            Some(run) if first.0 >= self.last_written => run.end += self.bytes.len() as u64,
+            // Rows that were in order make one long run.
+            Some(run) if *first_at >= self.last_written => run.end += self.bytes.len() as u64,
             _ => self.spool.runs.push(start..start + self.bytes.len() as u64),
         }
-        self.last_written = last.0;
+        self.last_written = *last_at;
         self.spool.count += self.rows.len() as u64;
         let mut file = BufWriter::new(&*self.spool.file);
-        self.rows.drain(..).try_for_each(|(_, place)| {
-            file.write_all(&self.bytes[place.start as usize..place.end as usize])
-        })?;
+        for (_, place) in self.rows.drain(..) {
+            file.write_all(&self.bytes[place.start as usize..place.end as usize])?;
+        }
         self.checksum.update(&self.bytes);
         self.bytes.clear();
         file.flush()

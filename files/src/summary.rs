@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::format::Format;
 use crate::record::Record;
 
 /// The output of `tokenswarm inspect --json`. Sums cover every row, sendable or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
-    pub format: &'static str,
+    pub format: Format,
     pub requests: u64,
     /// From the first time to the last; null without times.
     pub span_s: Option<f64>,
@@ -52,33 +53,34 @@ impl Summary {
         self.tokens_are_estimates |= !record.fields.is_empty();
         self.rows_without_output_length += u64::from(record.output_tokens.is_none());
         self.rows_with_blocks += u64::from(!record.blocks.is_empty());
-        record
-            .flaw()
-            .into_iter()
-            .for_each(|flaw| *self.unsendable.entry(flaw).or_default() += 1);
+        if let Some(flaw) = record.flaw() {
+            *self.unsendable.entry(flaw).or_default() += 1;
+        }
         if let Some(at) = record.at_ns {
-            self.first_ns = if self.times.is_some() {
-                self.first_ns.min(at)
-            } else {
-                at
-            };
-            let times = self.times.get_or_insert(Times {
-                count: 0,
+            self.add_time(at);
+        }
+    }
+
+    fn add_time(&mut self, at: i64) {
+        let Some(times) = &mut self.times else {
+            self.first_ns = at;
+            self.times = Some(Times {
+                count: 1,
                 changes: 0,
                 previous: at,
                 last: at,
             });
-            self.rows_out_of_order += u64::from(at < times.previous);
-            *times = Times {
-                count: times.count + 1,
-                changes: times.changes + u64::from(at != times.previous),
-                previous: at,
-                last: times.last.max(at),
-            };
-        }
+            return;
+        };
+        self.first_ns = self.first_ns.min(at);
+        self.rows_out_of_order += u64::from(at < times.previous);
+        times.count += 1;
+        times.changes += u64::from(at != times.previous);
+        times.previous = at;
+        times.last = times.last.max(at);
     }
 
-    pub(crate) fn finish(mut self, format: &'static str) -> Result<Self, String> {
+    pub(crate) fn finish(mut self, format: Format) -> Result<Self, String> {
         if let Some(times) = self.times.take() {
             if times.count < self.requests {
                 return Err(format!(

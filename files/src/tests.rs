@@ -5,8 +5,10 @@ use std::io::Write;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::fault::Fault;
+use crate::read::read_source;
 use crate::source::Source;
-use crate::{Fault, Options, Record, Role, Spool, read_source};
+use crate::{Options, Record, Role, Spool};
 
 fn read_with(
     name: &str,
@@ -19,8 +21,8 @@ fn read_with(
         Ok(())
     });
     summary
-        .map(|summary| (summary.format, records))
-        .map_err(|Fault(line, cause)| format!("{}: {cause}", line.unwrap_or(0)))
+        .map(|summary| (summary.format.name(), records))
+        .map_err(|Fault { line, cause }| format!("{}: {cause}", line.unwrap_or(0)))
 }
 
 /// Milliseconds from the first row, and the two lengths.

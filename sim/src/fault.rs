@@ -1,5 +1,10 @@
 //! The ways in which real servers and gateways have spoiled measurements.
 
+/// Faults spare requests for this many tokens or fewer, such as those of discovery.
+pub(crate) const SPARED_TOKENS: usize = 16;
+/// A stream that is to break first sends this many.
+pub(crate) const TOKENS_BEFORE_BREAK: usize = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Fault {
     /// Every other stream sends nothing after 5 tokens, while generation goes on
@@ -72,4 +77,22 @@ pub(crate) enum Fault {
     OddFraming,
     /// The role chunk comes at once, ahead of the first token
     RoleEarly,
+}
+
+impl Fault {
+    /// Whether it hits the request with this number, among those that aren't spared.
+    pub(crate) fn hits(self, number: usize) -> bool {
+        let every = match self {
+            Self::Silent | Self::Withhold => 2,
+            Self::ErrorMidstream
+            | Self::Cut
+            | Self::Refuse
+            | Self::Quota
+            | Self::Hang
+            | Self::PingsOnly
+            | Self::EndlessLine => 4,
+            _ => 1,
+        };
+        number.is_multiple_of(every)
+    }
 }

@@ -6,9 +6,10 @@ use crate::scheduler::Scheduler;
 use crate::world::World;
 
 pub(crate) fn page(world: &World) -> String {
-    let (settings, mut record) = (&world.settings, world.record.borrow_mut());
+    let settings = &world.settings;
+    let mut record = world.record.borrow_mut();
     record.scrapes += 1;
-    if settings.has(Fault::ShuffledMetrics) && record.scrapes % 2 == 0 {
+    if settings.has(Fault::ShuffledMetrics) && record.scrapes.is_multiple_of(2) {
         render(world, &Scheduler::new(settings), record.started_s - 60.0)
     } else {
         render(world, &world.scheduler.borrow(), record.started_s)
@@ -16,15 +17,16 @@ pub(crate) fn page(world: &World) -> String {
 }
 
 fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
-    let (settings, counters) = (&world.settings, &scheduler.counters);
-    let running = scheduler.running.len()
-        / if settings.has(Fault::FewerRunning) {
-            3
-        } else {
-            1
-        };
-    let generated =
-        counters.generated_tokens * if settings.has(Fault::Miscount) { 3 } else { 2 } / 2;
+    let settings = &world.settings;
+    let counters = &scheduler.counters;
+    let mut running = scheduler.running.len();
+    if settings.has(Fault::FewerRunning) {
+        running /= 3;
+    }
+    let mut generated = counters.generated_tokens;
+    if settings.has(Fault::Miscount) {
+        generated += generated / 2;
+    }
     let mut series = vec![
         ("num_requests_running", running as f64),
         ("num_requests_waiting", scheduler.waiting.len() as f64),
@@ -48,12 +50,14 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
             ),
         ]);
     }
+    let tokens = settings.kv_capacity;
+    let blocks = tokens / BLOCK;
+    let sizes = format!(r#"kv_cache_size_tokens="{tokens}",num_gpu_blocks="{blocks}""#);
     let mut page = format!(
-        "# TYPE process_start_time_seconds gauge\nprocess_start_time_seconds {started_s}\n\
+        "# TYPE process_start_time_seconds gauge\n\
+         process_start_time_seconds {started_s}\n\
          # TYPE vllm:cache_config_info gauge\n\
-         vllm:cache_config_info{{block_size=\"{BLOCK}\",engine=\"0\",kv_cache_size_tokens=\"{}\",num_gpu_blocks=\"{}\"}} 1.0\n",
-        settings.kv_capacity,
-        settings.kv_capacity / BLOCK,
+         vllm:cache_config_info{{block_size=\"{BLOCK}\",engine=\"0\",{sizes}}} 1.0\n"
     );
     for (name, value) in series {
         let kind = if name.ends_with("_total") {
@@ -81,7 +85,10 @@ pub(crate) fn gpu(world: &World) -> String {
     let uuid = world.record.borrow().started_s;
     series
         .map(|(name, value)| {
-            format!("DCGM_FI_DEV_{name}{{gpu=\"0\",UUID=\"GPU-{uuid}\",modelName=\"Simulated GPU\"}} {value}\n")
+            format!(
+                "DCGM_FI_DEV_{name}{{gpu=\"0\",UUID=\"GPU-{uuid}\",modelName=\"Simulated GPU\"}} \
+                 {value}\n"
+            )
         })
         .concat()
 }

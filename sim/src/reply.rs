@@ -7,13 +7,16 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::fault::Fault;
+use crate::fault::{Fault, TOKENS_BEFORE_BREAK};
 use crate::http::{Connection, Incoming};
 use crate::record::{Entry, now};
 use crate::request::Request;
 use crate::scheduler::Sequence;
 use crate::settings::ReasoningStyle;
 use crate::world::World;
+
+/// Under the fault `buffer`.
+const BUFFERED_STEPS: usize = 16;
 
 const WORDS: [&str; 16] = [
     " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields",
@@ -76,8 +79,8 @@ impl Reply<'_> {
         self.world.settings.has(fault)
     }
 
-    fn strikes(&self, fault: Fault, every: usize) -> bool {
-        self.has(fault) && self.turn.is_some_and(|turn| turn % every == 0)
+    fn strikes(&self, fault: Fault) -> bool {
+        self.has(fault) && self.turn.is_some_and(|turn| fault.hits(turn))
     }
 
     async fn run(&mut self, connection: &mut Connection, key: &str) -> io::Result<()> {
@@ -109,8 +112,8 @@ impl Reply<'_> {
             max_tokens,
             Some(client),
         ));
-        let goes_silent = self.strikes(Fault::Silent, 2)
-            || self.strikes(Fault::Withhold, 2) && !self.request.token_ids;
+        let goes_silent =
+            self.strikes(Fault::Silent) || self.strikes(Fault::Withhold) && !self.request.token_ids;
         for step in 1.. {
             let tokens = tokio::select! {
                 biased;
@@ -118,10 +121,10 @@ impl Reply<'_> {
                 error = connection.hang_up() => return Err(error),
             };
             self.entry.cached_tokens = tokens.cached;
-            if self.generated >= 5 && self.strikes(Fault::Cut, 4) {
+            if self.generated >= TOKENS_BEFORE_BREAK && self.strikes(Fault::Cut) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            if self.generated >= 5 && self.strikes(Fault::ErrorMidstream, 4) {
+            if self.generated >= TOKENS_BEFORE_BREAK && self.strikes(Fault::ErrorMidstream) {
                 self.event(format_args!(
                     "{}",
                     error(500, &format!("the engine died serving \"{key}\""))
@@ -130,12 +133,12 @@ impl Reply<'_> {
                 return connection.stream(&self.held, true).await;
             }
             let is_last = self.generated + tokens.count == max_tokens;
-            if goes_silent && self.generated >= 5 && !is_last {
+            if goes_silent && self.generated >= TOKENS_BEFORE_BREAK && !is_last {
                 self.generated += tokens.count;
                 continue;
             }
             self.tokens(tokens.count, is_last);
-            if is_last || !self.has(Fault::Buffer) || step % 16 == 0 {
+            if is_last || !self.has(Fault::Buffer) || step % BUFFERED_STEPS == 0 {
                 self.flush(connection, is_last).await?;
             }
             if is_last {
@@ -147,14 +150,14 @@ impl Reply<'_> {
     }
 
     async fn never_answer(&self, connection: &mut Connection) -> io::Result<()> {
-        while self.strikes(Fault::PingsOnly, 4) {
+        while self.strikes(Fault::PingsOnly) {
             connection.stream(": keep-alive\n\n", false).await?;
             sleep(Duration::from_millis(50)).await;
         }
-        while self.strikes(Fault::EndlessLine, 4) {
+        while self.strikes(Fault::EndlessLine) {
             connection.stream(&"data: ".repeat(10_000), false).await?;
         }
-        if self.strikes(Fault::Hang, 4) {
+        if self.strikes(Fault::Hang) {
             Err(connection.hang_up().await)
         } else {
             Ok(())

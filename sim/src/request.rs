@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value};
 
-use crate::cache::block_names;
-use crate::fault::Fault;
+use crate::cache::{BLOCK, block_names};
+use crate::fault::{Fault, SPARED_TOKENS};
 use crate::settings::Settings;
 
 const STANDARD_FIELDS: [&str; 9] = [
@@ -19,6 +19,9 @@ const STANDARD_FIELDS: [&str; 9] = [
     "top_p",
     "seed",
 ];
+
+/// As in OpenAI's completions.
+const USUAL_MAX_TOKENS: usize = 16;
 
 /// A status and a message.
 pub(crate) type Refusal = (u16, String);
@@ -49,12 +52,9 @@ impl Request {
         if json["stream"] != true {
             return Err((400, "the simulator only streams".into()));
         }
-        let names = fields
-            .keys()
-            .chain(options.as_object().into_iter().flat_map(Map::keys));
-        let mut unknown = names
-            .filter(|name| !STANDARD_FIELDS.contains(&name.as_str()) && *name != "include_usage");
-        if let Some(name) = unknown.next().filter(|_| settings.has(Fault::Strict)) {
+        if settings.has(Fault::Strict)
+            && let Some(name) = unknown_field(&json)
+        {
             return Err((400, format!("unknown field: {name}")));
         }
 
@@ -64,7 +64,7 @@ impl Request {
         }
         let limit = settings
             .max_context
-            .min(settings.kv_capacity / crate::cache::BLOCK * crate::cache::BLOCK);
+            .min(settings.kv_capacity / BLOCK * BLOCK);
         if tokens.is_empty() || tokens.len() >= limit {
             return Err((
                 400,
@@ -74,15 +74,13 @@ impl Request {
                 ),
             ));
         }
-        let asked = json["max_tokens"]
+        let cap = json["max_tokens"]
             .as_u64()
-            .or(json["max_completion_tokens"].as_u64())
-            .unwrap_or(16) as usize;
-        let asked = if settings.has(Fault::ShortOutput) && asked > 16 {
-            asked / 2
-        } else {
-            asked
-        };
+            .or(json["max_completion_tokens"].as_u64());
+        let mut asked = cap.map_or(USUAL_MAX_TOKENS, |cap| cap as usize);
+        if settings.has(Fault::ShortOutput) && asked > SPARED_TOKENS {
+            asked /= 2;
+        }
         let salt = if settings.has(Fault::NoCache) {
             fastrand::u64(..).to_string()
         } else {
@@ -117,6 +115,16 @@ impl Request {
             fields,
         })
     }
+}
+
+/// One that OpenAI's API lacks.
+fn unknown_field(request: &Value) -> Option<&String> {
+    let objects = [request, &request["stream_options"]];
+    let mut names = objects
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(Map::keys);
+    names.find(|name| !STANDARD_FIELDS.contains(&name.as_str()) && *name != "include_usage")
 }
 
 /// A token for each mark and for each eight letters of a word, inside a small chat template.

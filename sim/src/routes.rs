@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use crate::fault::Fault;
+use crate::fault::{Fault, SPARED_TOKENS};
 use crate::http::{Connection, Incoming, Transport};
 use crate::request::{Refusal, Request, tokenize};
 use crate::world::World;
 use crate::{metrics, reply};
 
 const JSON: &str = "application/json";
+const METRICS: &str = "text/plain; version=0.0.4";
 
 pub(crate) async fn attend(
     world: Rc<World>,
@@ -88,15 +89,15 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
             JSON,
             serde_json::to_string(&*world.record.borrow()).unwrap_or_default(),
         )),
-        "/sim/dcgm" => Ok(Answer::Page(
-            "text/plain; version=0.0.4",
-            metrics::gpu(world),
-        )),
-        "/v1/models" if is_gateway => {
-            json(json!({"data": [{"id": settings.model, "simulated": true}]}))
-        }
+        "/sim/dcgm" => Ok(Answer::Page(METRICS, metrics::gpu(world))),
+        "/v1/models" if is_gateway => json(json!({"data": [{"id": settings.model,
+            "simulated": true}]})),
         "/v1/models" => json(json!({"object": "list", "data": [{
-            "id": settings.model, "object": "model", "owned_by": "vllm", "max_model_len": settings.max_context, "simulated": true,
+            "id": settings.model,
+            "object": "model",
+            "owned_by": "vllm",
+            "max_model_len": settings.max_context,
+            "simulated": true,
         }]})),
         "/v1/chat/completions" | "/v1/completions" => admit(world, Request::read(&body, settings)?),
         _ if is_gateway => Ok(Answer::Page(
@@ -105,10 +106,9 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
         )),
         "/health" => Ok(Answer::Page("text/plain", String::new())),
         "/version" => json(json!({"version": concat!("sim-", env!("CARGO_PKG_VERSION"))})),
-        "/metrics" if !settings.has(Fault::HideMetrics) => Ok(Answer::Page(
-            "text/plain; version=0.0.4",
-            metrics::page(world),
-        )),
+        "/metrics" if !settings.has(Fault::HideMetrics) => {
+            Ok(Answer::Page(METRICS, metrics::page(world)))
+        }
         "/tokenize" if !settings.has(Fault::NoTokenize) => {
             let request = serde_json::from_slice(&body)
                 .map_err(|error| (400, format!("bad JSON: {error}")))?;
@@ -121,21 +121,22 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
 fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
     let settings = &world.settings;
     let mut record = world.record.borrow_mut();
-    let turn = (request.max_tokens > 16).then(|| {
+    let mut turn = None;
+    if request.max_tokens > SPARED_TOKENS {
         record.long_requests += 1;
-        record.long_requests
-    });
-    let is_fourth = turn.is_some_and(|turn| turn % 4 == 0);
+        turn = Some(record.long_requests);
+    }
+    let strikes = |fault: Fault| settings.has(fault) && turn.is_some_and(|turn| fault.hits(turn));
     if settings
         .queue_limit
         .is_some_and(|limit| record.open >= settings.running_limit.saturating_add(limit))
     {
         Err((503, "the queue is full".into()))
-    } else if is_fourth && settings.has(Fault::Refuse) {
+    } else if strikes(Fault::Refuse) {
         Err((503, "the server is overloaded".into()))
-    } else if is_fourth && settings.has(Fault::Quota) {
+    } else if strikes(Fault::Quota) {
         Err((429, "the key is over its limit".into()))
-    } else if turn.is_some() && settings.has(Fault::Broken) {
+    } else if strikes(Fault::Broken) {
         Err((500, "the engine is dead".into()))
     } else {
         Ok(Answer::Stream(request, turn))

@@ -139,8 +139,10 @@ impl Scheduler {
             }
             sequence.is_in_step = sequence.computed == length;
         }
-        (!self.running.is_empty())
-            .then_some(millis + if is_decoding { settings.step_ms } else { 0.0 })
+        if is_decoding {
+            millis += settings.step_ms;
+        }
+        (!self.running.is_empty()).then_some(millis)
     }
 
     /// Hands out the step's tokens.

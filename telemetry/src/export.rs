@@ -16,6 +16,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::environment::{self, Collector, Protocol};
 use crate::request::Ids;
 
 /// The longest that a collector can delay the program's end.
@@ -27,95 +28,30 @@ pub struct Exporter {
     runtime: Option<Runtime>,
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_lowercase())
-        .filter(|value| !value.is_empty())
-}
-
-fn otlp_variable(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
 impl Exporter {
-    /// None unless the environment names a collector or asks for OTLP. Must be called outside any tokio runtime.
+    /// None unless the environment names a collector or asks for OTLP. Must be called outside any
+    /// tokio runtime.
     pub fn from_environment() -> Result<Option<Self>, Box<dyn Error>> {
-        let endpoint = otlp_variable("ENDPOINT");
-        let is_asked = variable("OTEL_TRACES_EXPORTER").map_or(endpoint.is_some(), |names| {
-            names.split(',').any(|name| name.trim() == "otlp")
-        });
-        if !is_asked || variable("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
+        let Some(collector) = environment::collector()? else {
             return Ok(None);
-        }
-        let endpoint = endpoint.unwrap_or_default();
-        let is_insecure = otlp_variable("INSECURE").is_some_and(|value| value == "true");
-        let is_tls = endpoint.starts_with("https:")
-            || !(endpoint.is_empty() || endpoint.contains("://") || is_insecure);
-        // A path keeps its letters' case.
-        let mut files = ["TRACES_", ""]
-            .into_iter()
-            .flat_map(|signal| std::env::var_os(format!("OTEL_EXPORTER_OTLP_{signal}CERTIFICATE")));
-        let authority = files
-            .find(|path| !path.is_empty())
-            .map_or(Ok(Vec::new()), std::fs::read);
-        let authority = authority
-            .map_err(|error| format!("can't read OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
-        let builder = opentelemetry_otlp::SpanExporter::builder();
-        let usual = if endpoint.trim_end_matches('/').ends_with(":4317") {
-            "grpc"
-        } else {
-            "http/protobuf"
         };
-        let (exporter, runtime) = match otlp_variable("PROTOCOL").as_deref().unwrap_or(usual) {
-            "grpc" => {
+        let (exporter, runtime) = match collector.protocol {
+            Protocol::Grpc => {
                 let runtime = tokio::runtime::Builder::new_multi_thread()
                     .worker_threads(1)
                     .enable_all()
                     .build()?;
-                let tls = ClientTlsConfig::new()
-                    .with_native_roots()
-                    .ca_certificate(Certificate::from_pem(authority));
-                let builder = if is_tls {
-                    builder.with_tonic().with_tls_config(tls)
-                } else {
-                    builder.with_tonic()
-                };
-                (runtime.block_on(async { builder.build() })?, Some(runtime))
-            }
-            "http/protobuf" => {
-                let timeout = Duration::from_millis(
-                    otlp_variable("TIMEOUT")
-                        .and_then(|millis| millis.parse().ok())
-                        .unwrap_or(10_000),
-                );
-                let client = reqwest::blocking::Client::builder().tls_backend_preconfigured(
-                    tokenswarm_credentials::client_config(&authority, is_tls)?,
-                );
                 (
-                    builder
-                        .with_http()
-                        .with_http_client(client.timeout(timeout).build()?)
-                        .build()?,
-                    None,
+                    runtime.block_on(async { over_grpc(collector) })?,
+                    Some(runtime),
                 )
             }
-            other => {
-                return Err(format!(
-                    "OTEL_EXPORTER_OTLP_PROTOCOL is {other}; use grpc or http/protobuf"
-                )
-                .into());
-            }
+            Protocol::Http => (over_http(&collector)?, None),
         };
-        let is_named = variable("OTEL_SERVICE_NAME").is_some()
-            || variable("OTEL_RESOURCE_ATTRIBUTES")
-                .is_some_and(|list| list.contains("service.name="));
-        let resource = if is_named {
-            Resource::builder()
-        } else {
-            Resource::builder().with_service_name("tokenswarm")
-        };
+        let mut resource = Resource::builder();
+        if !environment::names_the_service() {
+            resource = resource.with_service_name("tokenswarm");
+        }
         let exporter = Watched {
             exporter,
             runtime: runtime.as_ref().map(|runtime| runtime.handle().clone()),
@@ -140,13 +76,37 @@ impl Exporter {
     }
 }
 
+/// Must be called within the runtime that is to carry it.
+fn over_grpc(collector: Collector) -> Result<opentelemetry_otlp::SpanExporter, Box<dyn Error>> {
+    let mut builder = opentelemetry_otlp::SpanExporter::builder().with_tonic();
+    if collector.is_tls {
+        builder = builder.with_tls_config(
+            ClientTlsConfig::new()
+                .with_native_roots()
+                .ca_certificate(Certificate::from_pem(collector.authority)),
+        );
+    }
+    Ok(builder.build()?)
+}
+
+fn over_http(collector: &Collector) -> Result<opentelemetry_otlp::SpanExporter, Box<dyn Error>> {
+    let tls = tokenswarm_credentials::client_config(&collector.authority, collector.is_tls)?;
+    let client = reqwest::blocking::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .timeout(collector.timeout)
+        .build()?;
+    Ok(opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .with_http_client(client)
+        .build()?)
+}
+
 impl Drop for Exporter {
     fn drop(&mut self) {
         warn_once(&self.provider.shutdown_with_timeout(LAST_FLUSH));
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

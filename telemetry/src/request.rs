@@ -1,5 +1,5 @@
-//! Spans of measured requests. One gets its id before the request is built, and is made after the request has ended,
-//! so a load thread does no more for it than pass on three times.
+//! Spans of measured requests. One gets its id before the request is built, and is made after the
+//! request has ended, so a load thread does no more for it than pass on three times.
 
 use std::cell::Cell;
 use std::time::SystemTime;
@@ -10,6 +10,8 @@ use opentelemetry::trace::{
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::context::header_of;
 
 thread_local! {
     /// The id of the next span that this thread starts. The SDK has no other way to choose one.
@@ -47,7 +49,7 @@ pub struct RequestTimes {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     /// The cause, if it failed.
-    pub failure: Option<String>,
+    pub failure: Option<&'static str>,
 }
 
 impl RequestSpan {
@@ -69,7 +71,7 @@ impl RequestSpan {
             false,
             Default::default(),
         );
-        crate::header_of(&Context::new().with_remote_span_context(own))
+        header_of(&Context::new().with_remote_span_context(own))
     }
 
     /// Makes the span, with the times as they were measured.
@@ -95,7 +97,7 @@ impl RequestSpan {
             span.add_event_with_timestamp("first token", at, Vec::new());
         }
         if let Some(cause) = times.failure {
-            span.set_attribute(KeyValue::new("error.type", cause.clone()));
+            span.set_attribute(KeyValue::new("error.type", cause));
             span.set_status(Status::error(cause));
         }
         span.end_with_timestamp(times.ended);

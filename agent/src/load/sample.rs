@@ -22,7 +22,8 @@ impl Sample {
         ended: Instant,
         output: &Output,
     ) {
-        let (now, wall) = (Instant::now(), SystemTime::now());
+        let now = Instant::now();
+        let wall = SystemTime::now();
         let on_wall = |at: Instant| wall - now.saturating_duration_since(at);
         let times = RequestTimes {
             sent: on_wall(sent),
@@ -30,7 +31,7 @@ impl Sample {
             ended: on_wall(ended),
             input_tokens: output.usage.prompt,
             output_tokens: output.usage.output,
-            failure: output.failure().map(|failure| failure.cause.name().into()),
+            failure: output.failure().map(|failure| failure.cause.name()),
         };
         let _ = self.ended.send((self.span.clone(), times));
     }

@@ -2,7 +2,6 @@
 //! new status, phase or outcome raises the version, since an older release could not read it.
 
 mod cell;
-mod lasting;
 mod parts;
 mod run;
 mod search;
@@ -11,7 +10,6 @@ mod verdict;
 mod workload;
 
 pub use cell::*;
-pub use lasting::KEPT_UP_SHARE;
 pub use parts::*;
 pub use run::*;
 pub use search::*;

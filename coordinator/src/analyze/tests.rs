@@ -53,9 +53,11 @@ fn plan() -> CellPlan {
 
 fn times(millis: &[(u64, u64)]) -> Histogram {
     let mut times = Times::default();
-    millis
-        .iter()
-        .for_each(|(value, count)| (0..*count).for_each(|_| times.record(value * 1_000_000)));
+    for (value, count) in millis {
+        for _ in 0..*count {
+            times.record(value * 1_000_000);
+        }
+    }
     times.take().unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! What one cell of a search showed.
 
-use tokenswarm_common::result::{Cell, KEPT_UP_SHARE, Status, Workload};
+use tokenswarm_common::lasting::KEPT_UP_SHARE;
+use tokenswarm_common::result::{Cell, Status, Workload};
 use tokenswarm_common::slo::Slo;
 
 /// Fewer completed requests than this give no rate worth steering by.

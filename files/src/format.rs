@@ -1,0 +1,26 @@
+//! The kinds of file that can be told apart.
+
+/// A JSON file is of the kind of its first row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Text,
+    JsonPrompts,
+    OpenaiBatch,
+    Sharegpt,
+    Mooncake,
+    JsonTrace,
+    CsvPrompts,
+    Azure,
+    Burstgpt,
+    CsvTrace,
+}
+
+impl Format {
+    /// As `inspect` shows it.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}

@@ -1,0 +1,111 @@
+//! Cuts JSON into its rows, so that only one is in memory and each has its line.
+
+use std::io::BufRead;
+
+use crate::fault::Fault;
+use crate::source::Text;
+
+const MOST_DEPTH: u32 = 64;
+
+pub(super) struct Splitter<'a> {
+    text: Text<'a>,
+    line: u64,
+    nesting: Nesting,
+}
+
+impl<'a> Splitter<'a> {
+    pub(super) fn new(text: Text<'a>) -> Self {
+        Self {
+            text,
+            line: 1,
+            nesting: Nesting::default(),
+        }
+    }
+
+    /// The line on which the next row begins, with its bytes in `row`.
+    pub(super) fn next(&mut self, row: &mut Vec<u8>) -> Result<Option<u64>, Fault> {
+        let mut began = self.line;
+        row.clear();
+        self.text.get_ref().begin_row();
+        loop {
+            let bytes = self
+                .text
+                .fill_buf()
+                .map_err(|error| Fault::at(began, error))?;
+            if bytes.is_empty() && row.is_empty() && !self.nesting.is_in_list {
+                return Ok(None);
+            }
+            if bytes.is_empty() {
+                return Err(Fault::at(began, "the JSON is cut off"));
+            }
+            for (index, &byte) in bytes.iter().enumerate() {
+                self.nesting
+                    .take(byte)
+                    .map_err(|cause| Fault::at(self.line, cause))?;
+                self.line += u64::from(byte == b'\n');
+                if row.is_empty() {
+                    began = self.line;
+                }
+                if self.nesting.is_in_row() {
+                    row.push(byte);
+                } else if !row.is_empty() {
+                    row.push(byte);
+                    self.text.consume(index + 1);
+                    return Ok(Some(began));
+                }
+            }
+            let count = bytes.len();
+            self.text.consume(count);
+        }
+    }
+}
+
+/// Where in the JSON a byte stands.
+#[derive(Default)]
+struct Nesting {
+    /// Within the outermost brackets.
+    is_in_list: bool,
+    /// Of brackets within a row.
+    depth: u32,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    fn is_in_row(&self) -> bool {
+        self.depth > 0 || self.is_in_string
+    }
+
+    fn take(&mut self, byte: u8) -> Result<(), String> {
+        if self.is_in_string {
+            match byte {
+                b'\n' => return Err("the line ends inside a JSON string".into()),
+                _ if self.is_escaped => self.is_escaped = false,
+                b'\\' => self.is_escaped = true,
+                b'"' => self.is_in_string = false,
+                _ => {}
+            }
+        } else if self.depth > 0 {
+            match byte {
+                b'"' => self.is_in_string = true,
+                b'{' | b'[' if self.depth == MOST_DEPTH => {
+                    return Err(format!("the JSON is nested over {MOST_DEPTH} deep"));
+                }
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+        } else {
+            match byte {
+                b'"' => self.is_in_string = true,
+                b'{' => self.depth = 1,
+                b'[' if !self.is_in_list => self.is_in_list = true,
+                b']' if self.is_in_list => self.is_in_list = false,
+                // Files that were joined have a byte-order mark between them.
+                b' ' | b'\t' | b'\n' | b',' | 0xef | 0xbb | 0xbf => {}
+                _ => return Err("each row must be a JSON object or string".into()),
+            }
+        }
+        Ok(())
+    }
+}
