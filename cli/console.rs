@@ -1,4 +1,5 @@
-//! Standard error, behind a thread of its own, so that a blocked terminal never holds up a run or a lease.
+//! Standard error, behind a thread of its own, so that a blocked terminal never holds up a run or a
+//! lease.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, Sender};
@@ -40,7 +41,11 @@ impl Console {
                         bar.set_position((share * 1000.0) as u64);
                         bar.set_message(text);
                     }
-                    Message::HideBar => bar.take().iter().for_each(ProgressBar::finish_and_clear),
+                    Message::HideBar => {
+                        if let Some(bar) = bar.take() {
+                            bar.finish_and_clear();
+                        }
+                    }
                     Message::Flushed(done) => drop(done.send(())),
                 }
             }

@@ -4,6 +4,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Agent, Cell, Run, Status};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{counted, figure, grouped};
@@ -17,6 +18,12 @@ use crate::signals::Signals;
 
 /// A simulator runs on one thread, so a larger machine gets several.
 const MOST_SIMULATORS: usize = 16;
+/// The climb begins here, and doubles.
+const FIRST_STREAMS: u32 = 256;
+/// How often the gap between a number that passed and one that failed is halved.
+const NARROWINGS: u32 = 2;
+/// Streams that get under this share of their speed are held up by the simulator.
+const LEAST_SPEED_SHARE: f64 = 0.9;
 const SERVER: &str = "sim --listen 127.0.0.1:0 --step-ms-per-k 0 --prefill-ms-per-token 0 \
                       --prefill-ms-per-token-squared 0 --prefill-chunk 100000000 --running-limit \
                       1000000 --kv-capacity 2000000000";
@@ -54,17 +61,14 @@ fn again(words: &str) -> Result<Command> {
 
 async fn simulator(speed: u32) -> Result<(Child, String)> {
     let mut child = again(&format!("{SERVER} --step-ms {}", 1000.0 / f64::from(speed)))?.spawn()?;
-    let line = BufReader::new(child.stdout.take().context("it has no output")?)
+    let output = child.stdout.take().context("it has no output")?;
+    let line = BufReader::new(output)
         .lines()
         .next_line()
-        .await?;
-    Ok((
-        child,
-        line.context("the simulator can't listen on loopback")?
-            .rsplit(' ')
-            .take(1)
-            .collect(),
-    ))
+        .await?
+        .context("the simulator can't listen on loopback")?;
+    let url = line.rsplit(' ').next().unwrap_or_default().to_owned();
+    Ok((child, url))
 }
 
 /// Replies take two seconds, so the window holds sends and first tokens too.
@@ -75,38 +79,36 @@ async fn measure(urls: &str, streams: u32, speed: u32) -> Result<(Agent, Cell)> 
         2 * speed
     );
     let output = again(&words)?.arg(folder.path()).output().await?;
-    let run = Run::from_json(&String::from_utf8_lossy(&output.stdout))
-        .ok()
-        .and_then(|mut run| run.agents.pop().zip(run.cells.pop()));
-    run.with_context(|| {
-        format!(
-            "a run of {streams} streams failed: {}",
-            one_line(
-                String::from_utf8_lossy(&output.stderr)
-                    .lines()
-                    .last()
-                    .unwrap_or_default(),
-                300
-            )
-        )
-    })
+    if let Ok(mut run) = Run::from_json(&String::from_utf8_lossy(&output.stdout))
+        && let Some(measured) = run.agents.pop().zip(run.cells.pop())
+    {
+        return Ok(measured);
+    }
+    let log = String::from_utf8_lossy(&output.stderr);
+    let last_words = one_line(log.lines().last().unwrap_or_default(), 300);
+    anyhow::bail!("a run of {streams} streams failed: {last_words}")
 }
 
 fn obstacle(cell: &Cell, speed: u32) -> Option<Obstacle> {
-    let got = cell.request_tokens_per_s.unwrap_or(0.0);
-    let is_ours = |name: &str| name.starts_with("client") || cell.status != Status::ClientLimited;
-    match cell.status {
-        Status::Valid | Status::Saturated if got >= 0.9 * f64::from(speed) => None,
-        Status::Valid | Status::Saturated => Some(Obstacle::SlowSimulator(got)),
-        _ => Some(Obstacle::Checks(
-            cell.faults()
-                .filter(|check| is_ours(&check.name))
-                .map(|check| check.detail.clone())
-                .collect(),
-        )),
+    if cell.status.is_trusted() {
+        let got = cell.request_tokens_per_s.unwrap_or(0.0);
+        return (got < LEAST_SPEED_SHARE * f64::from(speed))
+            .then_some(Obstacle::SlowSimulator(got));
     }
+    let mut faults: Vec<_> = cell.faults().collect();
+    // An agent that falls behind makes other checks fail too.
+    if cell.status == Status::ClientLimited {
+        faults.retain(|check| check.is(CheckId::ClientLag) || check.is(CheckId::ClientResources));
+    }
+    Some(Obstacle::Checks(
+        faults
+            .into_iter()
+            .map(|check| check.detail.clone())
+            .collect(),
+    ))
 }
 
+/// Measures one number of streams, and notes what the agent says of itself.
 async fn step(
     urls: &str,
     streams: u32,
@@ -114,8 +116,8 @@ async fn step(
     agent: &mut Agent,
     console: &Console,
 ) -> Result<Option<Obstacle>> {
-    let cell;
-    (*agent, cell) = measure(urls, streams, speed).await?;
+    let (introduced, cell) = measure(urls, streams, speed).await?;
+    *agent = introduced;
     let got = figure(cell.request_tokens_per_s.unwrap_or(0.0));
     console.line(format!(
         "{:>7} streams: {}, {got} tok/s each",
@@ -127,21 +129,20 @@ async fn step(
 
 async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let simulators = futures_util::future::try_join_all(
-        (0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.user_speed)),
-    )
-    .await?;
-    let urls = simulators
+    let starts = (0..(cores / 2).clamp(1, MOST_SIMULATORS)).map(|_| simulator(args.user_speed));
+    let simulators = futures_util::future::try_join_all(starts).await?;
+    let flags: Vec<_> = simulators
         .iter()
         .map(|(_, url)| format!("--url {url}"))
-        .collect::<Vec<_>>()
-        .join(" ");
+        .collect();
+    let urls = flags.join(" ");
+
     let mut good = 0;
     let mut bad = None;
     let mut agent = Agent::default();
-    let mut streams = args.max_streams.min(256);
+    let mut streams = args.max_streams.min(FIRST_STREAMS);
     let mut narrowings = 0;
-    while streams > good && narrowings <= 2 {
+    while streams > good && narrowings <= NARROWINGS {
         let mut found = step(&urls, streams, args.user_speed, &mut agent, console).await;
         // One spell of noise must not decide.
         if !matches!(found, Ok(None)) {
@@ -155,18 +156,20 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
             }
             Err(error) => return Err(error),
         }
-        narrowings += u32::from(bad.is_some() && good > 0);
-        streams = bad
-            .as_ref()
-            .map_or((good * 2).min(args.max_streams), |(bad, _)| {
-                if good == 0 {
-                    bad / 4
-                } else {
-                    good.midpoint(*bad)
-                }
-            });
+        streams = match &bad {
+            None => (good * 2).min(args.max_streams),
+            Some((too_many, _)) if good == 0 => too_many / 4,
+            Some((too_many, _)) => {
+                narrowings += 1;
+                good.midpoint(*too_many)
+            }
+        };
     }
+    report(args, good, bad, &agent)
+}
 
+/// `good` is the most streams that were measured faithfully, and `bad` the fewest that weren't.
+fn report(args: &Selftest, good: u32, bad: Option<(u32, Obstacle)>, agent: &Agent) -> Result<u8> {
     let mut lines = vec![format!(
         "This machine measures {} of {} tok/s faithfully, with the simulator on the same cores.",
         counted(good.into(), "stream"),

@@ -28,6 +28,9 @@ impl Api {
 
     /// Whether a request is a list of messages, which the server puts through a chat template.
     pub fn takes_messages(self) -> bool {
-        self != Self::Completions
+        match self {
+            Self::Chat => true,
+            Self::Completions => false,
+        }
     }
 }

@@ -8,19 +8,25 @@ use serde_json::Value;
 /// What stands in a secret's place.
 pub const MARK: &str = "<redacted>";
 
-/// Replaces the given secrets wherever they stand. Values under four characters would match
-/// ordinary words.
+/// A shorter secret would match ordinary words.
+const SHORTEST_SECRET: usize = 4;
+
+/// Replaces the given secrets wherever they stand, also as JSON escapes them.
 pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
-    let last_words = |secret: &'a str| [secret, secret.rsplit(' ').next().unwrap_or(secret)];
-    let parts = secrets
-        .into_iter()
-        .flat_map(last_words)
-        .filter(|secret| secret.len() >= 4);
-    parts.fold(text.to_owned(), |text, secret| {
-        let escaped = Value::from(secret).to_string();
-        text.replace(secret, MARK)
-            .replace(&escaped[1..escaped.len() - 1], MARK)
-    })
+    let mut text = text.to_owned();
+    for secret in secrets {
+        // Of "Bearer KEY", a server may quote only the key.
+        let last_word = secret.rsplit(' ').next().unwrap_or(secret);
+        for part in [secret, last_word] {
+            if part.len() < SHORTEST_SECRET {
+                continue;
+            }
+            let quoted = Value::from(part).to_string();
+            let escaped = &quoted[1..quoted.len() - 1];
+            text = text.replace(part, MARK).replace(escaped, MARK);
+        }
+    }
+    text
 }
 
 /// Whether a flag, variable or field of this name holds a secret. `max_tokens` and `--tokenizer`
@@ -43,6 +49,7 @@ pub fn is_secret_name(name: &str) -> bool {
         "authorization",
         "cookie",
     ];
+    /// A name that ends in one of these tells of a secret, and doesn't hold it.
     const ABOUT: [&str; 13] = [
         "file", "path", "dir", "id", "ids", "type", "budget", "limit", "size", "len", "length",
         "count", "latency",
@@ -98,26 +105,32 @@ pub fn command(text: &str) -> String {
         ))
     });
 
+    // Each shape captures what stands before the secret, and what after.
     let keep_ends = |found: &Captures| format!("{}{MARK}{}", &found[1], &found[2]);
-    let text = SHAPES.iter().fold(text.to_owned(), |text, shape| {
-        shape.replace_all(&text, keep_ends).into_owned()
-    });
+    let mut text = text.to_owned();
+    for shape in SHAPES.iter() {
+        text = shape.replace_all(&text, keep_ends).into_owned();
+    }
+
+    // Then the value after each name of a secret.
     let mut done = String::new();
     let mut rest = text.as_str();
-    while let Some(name) = NAME.captures(rest) {
-        let (before, after) = rest.split_at(name.get(0).map_or(0, |whole| whole.end()));
+    while let Some(found) = NAME.captures(rest) {
+        let (whole, [dashes, name]) = found.extract();
+        let (before, after) = rest.split_at(found.get(0).map_or(0, |whole| whole.end()));
         done.push_str(before);
         rest = after;
-        if !is_secret_name(&name[2]) {
+        if !is_secret_name(name) {
             continue;
         }
-        let is_flag =
-            !name[1].is_empty() || done.trim_end_matches(&name[0]).trim_end().ends_with("ENV");
-        if let Some(value) = ASSIGNED
-            .captures(rest)
-            .or_else(|| ARGUMENTS.captures(rest).filter(|_| is_flag))
-        {
-            done.push_str(&value[1]);
+        let follows_env = done.trim_end_matches(whole).trim_end().ends_with("ENV");
+        let mut value = ASSIGNED.captures(rest);
+        if value.is_none() && (!dashes.is_empty() || follows_env) {
+            value = ARGUMENTS.captures(rest);
+        }
+        if let Some(value) = value {
+            let separator = &value[1];
+            done.push_str(separator);
             done.push_str(MARK);
             rest = &rest[value[0].len()..];
         }
@@ -130,18 +143,15 @@ pub fn json(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(json).collect(),
         Value::Object(fields) => {
-            let hide = |name: &str, field: &Value| field.is_string() && is_secret_name(name);
-            let shown = |(name, field): (&String, _)| {
-                (
+            let mut shown = serde_json::Map::new();
+            for (name, field) in fields {
+                let is_secret = field.is_string() && is_secret_name(name);
+                shown.insert(
                     name.clone(),
-                    if hide(name, field) {
-                        MARK.into()
-                    } else {
-                        json(field)
-                    },
-                )
-            };
-            Value::Object(fields.iter().map(shown).collect())
+                    if is_secret { MARK.into() } else { json(field) },
+                );
+            }
+            shown.into()
         }
         other => other.clone(),
     }

@@ -26,7 +26,7 @@ const SERVER_WAIT: Duration = Duration::from_secs(120);
 const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
 #[derive(PartialEq)]
-pub(crate) enum Turn {
+pub(crate) enum CellEnd {
     /// The cell has its verdict.
     Done,
     /// The server was lost before the load began, and the cell is still due.
@@ -61,15 +61,15 @@ impl<'a> CellRunner<'a> {
 
     /// Replaces `entry`, the cell's place in the result, with what was measured. Until then it
     /// counts the attempts, so that a run that is stopped keeps them.
-    pub(crate) async fn run(&mut self, due: &Due, entry: &mut Cell) -> Result<Turn, Error> {
+    pub(crate) async fn run(&mut self, due: &Due, entry: &mut Cell) -> Result<CellEnd, Error> {
         self.await_server().await?;
         match self.attempt_until_judged(due, entry).await {
-            Ok(()) => Ok(Turn::Done),
+            Ok(()) => Ok(CellEnd::Done),
             Err(Error::Unreachable(_)) if entry.void_attempts.len() < MOST_VOID_ATTEMPTS => {
                 entry
                     .void_attempts
                     .push("the server was lost before the load began".into());
-                Ok(Turn::Postponed)
+                Ok(CellEnd::Postponed)
             }
             Err(error) => Err(error),
         }

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::result::Run;
 
-use crate::cell::{CellRunner, Turn};
+use crate::cell::{CellEnd, CellRunner};
 use crate::output::{self, Store};
 use crate::plan::{self, Planner};
 use crate::{Error, Experiment, Fleet, Progress, Settings, analyze, target};
@@ -41,7 +41,7 @@ impl Runner<'_> {
         let mut runner = CellRunner::new(deployment, &run.workload, self.store, self.observe);
         while let Some(due) = planner.next(&run.cells) {
             (self.observe)(planner.announce_cell(&run.cells, &due));
-            if runner.run(&due, &mut run.cells[due.index]).await? == Turn::Postponed {
+            if runner.run(&due, &mut run.cells[due.index]).await? == CellEnd::Postponed {
                 continue;
             }
             planner.follow_up(run, due.index);

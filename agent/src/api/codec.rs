@@ -20,6 +20,7 @@ pub(crate) trait Codec: Sync {
     fn frame(&self) -> Frame;
 
     /// The fields for a row of a data set, which has `prompt` or `messages`, and perhaps others.
+    /// A prompt that is sent to be counted goes through this too.
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value>;
 
     /// Sets all fields but the prompt: the model, the length, and those that ask for a stream.

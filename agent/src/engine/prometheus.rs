@@ -12,10 +12,8 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub(crate) fn label(&self, name: &str) -> Option<&str> {
-        self.labels
-            .iter()
-            .find(|label| label.0 == name)
-            .map(|label| label.1.as_str())
+        let (_, value) = self.labels.iter().find(|(label, _)| label == name)?;
+        Some(value)
     }
 
     pub(crate) fn number(&self, label: &str) -> Option<f64> {

@@ -52,6 +52,7 @@ impl Engine for Sglang {
         };
         let is_speculating =
             average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
+        let of_speculation = |name| if is_speculating { average(name) } else { None };
         let running = sum("sglang_num_running_reqs")?;
         // A counter has no series until it has risen. These rise when a request ends; older
         // releases have no others.
@@ -78,8 +79,8 @@ impl Engine for Sglang {
             cache_hit_tokens: Some(cached),
             cache_query_tokens: Some(prompt),
             preemptions: sum("sglang_num_retracted_requests_total").or(Some(0.0)),
-            acceptance_rate: average("sglang_spec_accept_rate").filter(|_| is_speculating),
-            tokens_per_step: average("sglang_spec_accept_length").filter(|_| is_speculating),
+            acceptance_rate: of_speculation("sglang_spec_accept_rate"),
+            tokens_per_step: of_speculation("sglang_spec_accept_length"),
             ..Reading::default()
         })
     }

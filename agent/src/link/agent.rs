@@ -14,9 +14,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status, Streaming};
 
+use super::membership::{Client, Membership};
 use super::options::Options;
 use super::outbox::Outbox;
-use super::session::{Client, Session};
 
 /// HTTP/2's windows. Rows that wait to be taken fill their own call's, and never the link's.
 const CALL_WINDOW: u32 = 512 << 10;
@@ -64,7 +64,7 @@ impl Agent {
         let (client, mut incoming) = joined?;
         tracing::info!("joined as {}", self.info.name);
 
-        let mut session = Session::begin(&self.info, self.options.clone(), client, outbox);
+        let mut membership = Membership::begin(&self.info, self.options.clone(), client, outbox);
         loop {
             let message = match timeout(LEASE, incoming.message()).await {
                 Ok(Ok(Some(response))) => response.message,
@@ -78,7 +78,7 @@ impl Agent {
             };
             match message {
                 Some(join_response::Message::Finish(_)) => return Ok(()),
-                Some(message) => session.obey(message),
+                Some(message) => membership.obey(message),
                 None => {}
             }
         }

@@ -3,10 +3,10 @@
 
 mod agent;
 mod join;
+mod membership;
 mod options;
 mod outbox;
 mod questions;
-mod session;
 
 pub use agent::{Agent, LinkError};
 pub use join::Join;

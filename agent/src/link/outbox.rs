@@ -6,7 +6,7 @@ use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{JoinRequest, Reply};
 use tokio::sync::mpsc;
 
-/// Holds at most a lease's worth of messages: the session ends when the coordinator stops
+/// Holds at most a lease's worth of messages: the membership ends when the coordinator stops
 /// answering.
 #[derive(Clone)]
 pub(super) struct Outbox(pub(super) mpsc::UnboundedSender<JoinRequest>);

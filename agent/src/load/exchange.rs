@@ -19,7 +19,7 @@ use crate::prompt::job::Request;
 use crate::reply::{Batch, Response};
 
 /// How long the end of a response is awaited after `[DONE]`, to keep the connection.
-const DRAIN_NS: u64 = 100 * MILLISECOND;
+const RESPONSE_END_NS: u64 = 100 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ConnectionState {
@@ -77,7 +77,7 @@ impl<'a> Exchange<'a> {
 
     fn deadline(&self) -> u64 {
         if self.has_outcome() {
-            return self.last_read + DRAIN_NS;
+            return self.last_read + RESPONSE_END_NS;
         }
         let timeout_at = self
             .request

@@ -22,7 +22,7 @@ pub(super) struct LagMonitor {
     beats: u64,
     /// The latest beat after which a read was late.
     last_late_beat: Option<u64>,
-    late_periods: u64,
+    late_spells: u64,
     lags: Times,
     last_report: u64,
     run_queue_ns: Option<u64>,
@@ -51,11 +51,11 @@ impl LagMonitor {
             .fold(now.saturating_sub(self.due), u64::max)
     }
 
-    /// All late reads between two beats are one occasion.
+    /// All late reads between two beats are one spell.
     pub(super) fn note_late_read(&mut self) {
         if self.last_late_beat != Some(self.beats) {
             self.last_late_beat = Some(self.beats);
-            self.late_periods += 1;
+            self.late_spells += 1;
         }
     }
 
@@ -64,7 +64,7 @@ impl LagMonitor {
         let run_queue_ns = host::run_queue_ns();
         let mut health = Health {
             lag: self.lags.take(),
-            late_spells: std::mem::take(&mut self.late_periods),
+            late_spells: std::mem::take(&mut self.late_spells),
             ..Health::default()
         };
         if is_in_window {

@@ -334,8 +334,8 @@ impl ThreadStats {
 
     /// Holds a measured request against the SLO, and keeps its record.
     fn conclude(&mut self, request: &OpenRequest, output: &Output, at: u64, record: Record) {
-        let is_lost =
-            record.sent_ns.is_none() || record.failure.is_some() || at >= self.give_up_at(request);
+        let was_held_back = record.sent_ns.is_none();
+        let is_lost = was_held_back || record.failure.is_some() || at >= self.give_up_at(request);
         let standings = self.limits.iter().map(|limit| {
             if is_lost {
                 Standing::Missed

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokenswarm_common::units::nanos;
 
-/// A thread that may rest wakes no more often than this.
+/// A thread that batches its wake-ups wakes no more often than this.
 const TURN: Duration = Duration::from_micros(400);
 /// With fewer streams, chunks seldom come within one turn.
 const LEAST_STREAMS: usize = 64;
@@ -14,7 +14,7 @@ const LEAST_STREAMS: usize = 64;
 const TURNS_A_GAP: u64 = 20;
 
 thread_local! {
-    /// When this turn began. None while the thread must not rest.
+    /// When this turn began. None while the thread must wake for every chunk.
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -43,7 +43,7 @@ mod tests {
     use super::suits;
 
     #[test]
-    fn a_thread_rests_only_where_that_can_move_no_figure() {
+    fn wake_ups_are_batched_only_where_that_can_move_no_figure() {
         let gap = Some(20_000_000);
         assert!(suits(1024, true, gap));
         assert!(!suits(0, true, gap) && !suits(1024, false, gap));

@@ -26,6 +26,8 @@ pub struct Target {
     pub engine: Option<String>,
     /// The fields that discovery found the server to take.
     pub extensions: Vec<Extension>,
+    /// Those that only the agent knows, by their numbers.
+    pub newer_extensions: Vec<i32>,
     /// The user's own fields, which are merged into every request and win.
     pub extra_body: Map<String, Value>,
     pub api_key: Option<Secret>,
@@ -104,10 +106,16 @@ impl Extension {
         self.into()
     }
 
-    pub(super) fn to_codes(extensions: &[Self]) -> Vec<i32> {
-        extensions
+    pub(super) fn to_codes(known: &[Self], newer: &[i32]) -> Vec<i32> {
+        let known = known.iter().map(|extension| *extension as i32);
+        known.chain(newer.iter().copied()).collect()
+    }
+
+    pub(super) fn newer_among(codes: &[i32]) -> Vec<i32> {
+        codes
             .iter()
-            .map(|extension| *extension as i32)
+            .copied()
+            .filter(|code| Self::from_repr(*code).is_none())
             .collect()
     }
 
@@ -129,7 +137,7 @@ impl From<Target> for v1::Target {
             completions: target.api == Api::Completions,
             model: target.model.unwrap_or_default(),
             engine: target.engine.unwrap_or_default(),
-            extensions: Extension::to_codes(&target.extensions),
+            extensions: Extension::to_codes(&target.extensions, &target.newer_extensions),
             extra_body: Value::from(target.extra_body).to_string(),
             api_key: target.api_key.map(secret),
             headers: target.headers.into_iter().map(header).collect(),
@@ -162,6 +170,7 @@ impl TryFrom<v1::Target> for Target {
             model: unless_zero(target.model),
             engine: unless_zero(target.engine),
             extensions: Extension::from_codes(&target.extensions),
+            newer_extensions: Extension::newer_among(&target.extensions),
             extra_body: serde_json::from_str(&target.extra_body).unwrap_or_default(),
             api_key: target.api_key.map(|key| Secret(key.text)),
             headers: target.headers.into_iter().map(header).collect(),

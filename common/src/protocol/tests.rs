@@ -7,7 +7,7 @@ use tokenswarm_proto::v1;
 
 use super::{
     AgentInfo, Assignment, Density, Extension, Header, Lengths, Prompts, Recipe, Requests, Secret,
-    Slot, Source, Target, Traffic,
+    ServerInfo, Slot, Source, Target, Traffic,
 };
 use crate::api::Api;
 use crate::mix::Mix;
@@ -131,4 +131,19 @@ fn an_api_that_this_release_lacks_is_refused_by_name() {
             .message
             .contains("--endpoint telepathy")
     );
+}
+
+#[test]
+fn a_field_that_only_a_newer_agent_knows_goes_back_to_it() {
+    let codes = vec![v1::Extension::IgnoreEos as i32, 99];
+    let server = ServerInfo::from(v1::Server {
+        extensions: codes.clone(),
+        ..v1::Server::default()
+    });
+    let target = Target {
+        extensions: server.extensions,
+        newer_extensions: server.newer_extensions,
+        ..Target::default()
+    };
+    assert_eq!(v1::Target::from(target).extensions, codes);
 }

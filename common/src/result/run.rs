@@ -103,8 +103,8 @@ impl Run {
     }
 
     /// The same, without holding it in memory.
-    pub fn write_json(&self, mut to: impl std::io::Write) -> std::io::Result<()> {
-        serde_json::to_writer_pretty(&mut to, self)?;
+    pub fn write_json(&self, to: &mut dyn std::io::Write) -> std::io::Result<()> {
+        serde_json::to_writer_pretty(&mut *to, self)?;
         to.write_all(b"\n")
     }
 }

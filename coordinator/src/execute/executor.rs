@@ -112,6 +112,7 @@ impl Executor {
 
     /// For after an attempt that cut requests off, on a server that doesn't tell when it is idle.
     pub(crate) async fn allow_for_unseen_requests(&mut self, plan: &CellPlan) {
+        // After a mix or a file, the server may still be working off long requests that had queued.
         self.primer.may_hold_a_queue = plan.workload.is_varied();
         tokio::time::sleep(BLIND_PAUSE).await;
     }
@@ -133,6 +134,7 @@ impl Executor {
                 .instrument(info_span!("prime"))
                 .await?;
             let series = measured.parts.iter().flat_map(|part| part.series.values());
+            // Only the last of the loads sends the cell's own prompts.
             counts = Counts::total(series.filter_map(|series| series.counts.as_ref()));
         }
         // Only a decode cell of the matrix is primed with its own prompts.

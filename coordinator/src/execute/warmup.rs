@@ -11,7 +11,8 @@ use tokenswarm_common::protocol::Window;
 
 use crate::plan::{CellPlan, End, Timed};
 
-/// Nothing is waited for longer than a request's time-out and this.
+/// A rule's patience is a request's time-out and this. When it runs out, the window begins whatever
+/// the load does.
 const PATIENCE_BEYOND_TIMEOUT_S: u32 = 10;
 /// An agent that has had no window this long after it was overdue stops by itself.
 const DEADLINE_SLACK_S: u32 = 30;
@@ -27,14 +28,12 @@ const RAMP_S: u32 = 4;
 const RAMP_PREFILLS: f64 = 2.0;
 const LONGEST_PREFILLS_S: f64 = 3600.0;
 
-/// An open loop's sessions can be whole conversations, so it is always waited for this long.
+/// An open loop's sessions can be whole conversations, so its patience is at least this.
 const LEAST_OPEN_PATIENCE_S: u32 = 300;
 /// An overload is recognized after this many times the first session's lifetime, and no sooner than
 /// this.
 const OVERLOAD_LIFETIMES: u32 = 3;
 const LEAST_OVERLOAD_S: u32 = 10;
-/// A window that may stretch lasts at least this many lifetimes.
-const WINDOW_LIFETIMES: u64 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum WindowRule {
@@ -47,6 +46,9 @@ pub(super) enum WindowRule {
 }
 
 /// A closed loop's warm-up ends once every stream has had a token and the speed is level.
+///
+/// Neither is awaited for ever. Streams that have had no token are taken to be queued after
+/// `ramp_s`, and a speed that still swings is accepted after [`SETTLING_S`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Steady {
     pub(super) length: Duration,
@@ -243,7 +245,7 @@ impl BuiltUp {
             // A window that is open already can't end before the agents hear of it.
             let elapsed_s = soonest_s.saturating_sub(start_s);
             length = length.max(Duration::from_secs(
-                (WINDOW_LIFETIMES * lifetime_s).max(elapsed_s.into()),
+                (Timed::LEAST_LIFETIMES * lifetime_s).max(elapsed_s.into()),
             ));
         }
         Window::timed(start_s, length)

@@ -69,6 +69,11 @@ pub(crate) struct Timed {
     pub(crate) may_stretch: bool,
 }
 
+impl Timed {
+    /// A window that may stretch lasts at least this many lifetimes.
+    pub(crate) const LEAST_LIFETIMES: u64 = 3;
+}
+
 /// What the user asked of every request.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {

@@ -12,7 +12,8 @@ const PREFILL_S_A_TOKEN_SQUARED: f64 = 8e-10;
 const DECODE_S_A_TOKEN: f64 = 0.015;
 /// A closed loop's warm-up, until one has shown its own.
 const WARMUP_S: f64 = 3.0;
-/// An open loop warms up for about two lifetimes and this, and is measured for at least three.
+/// An open loop warms up for about this many lifetimes, and these seconds.
+const OPEN_WARMUP_LIFETIMES: f64 = 2.0;
 const OPEN_WARMUP_S: f64 = 2.0;
 /// For a cell's start and end.
 const OVERHEAD_S: f64 = 0.5;
@@ -140,14 +141,13 @@ fn replay_s(workload: &Workload) -> f64 {
 
 /// The warm-up, the window, and the last request's life after it.
 fn open_loop_s(timed: Timed, lifetime_s: f64) -> f64 {
-    let warmup_s = timed
-        .warmup
-        .map_or(OPEN_WARMUP_S + 2.0 * lifetime_s, |warmup| {
-            warmup.as_secs_f64()
-        });
+    let warmup_s = timed.warmup.map_or(
+        OPEN_WARMUP_S + OPEN_WARMUP_LIFETIMES * lifetime_s,
+        |warmup| warmup.as_secs_f64(),
+    );
     let mut window_s = timed.duration.as_secs_f64();
     if timed.may_stretch {
-        window_s = window_s.max(3.0 * lifetime_s);
+        window_s = window_s.max(Timed::LEAST_LIFETIMES as f64 * lifetime_s);
     }
     warmup_s + window_s + lifetime_s
 }

@@ -63,6 +63,10 @@ pub(crate) async fn discover<'a>(
         replica.target.model = Some(server.model.clone());
         replica.target.engine = Some(server.engine.clone());
         replica.target.extensions.clone_from(&server.extensions);
+        replica
+            .target
+            .newer_extensions
+            .clone_from(&server.newer_extensions);
         replica.server = server;
     }
     deployment.gpus = gpus::find(&deployment).await?;

@@ -1,4 +1,4 @@
-//! A short cut for the chunk that vLLM sends nearly every time. Anything else is left to the full
+//! A fast path for the chunk that vLLM sends nearly every time. Anything else is left to the full
 //! parser.
 
 use crate::api::event::{Delta, Usage};

@@ -1,4 +1,6 @@
 //! Did a proxy hold chunks back, and pass them on together?
+//!
+//! The agent's `load/thread_stats.rs` says how close chunks must be to count as together.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::percent;

@@ -28,7 +28,7 @@ const MAX_P99_SEND_LAG: Allowance = Allowance {
 /// With fewer, the p90 is one or two sends.
 const MIN_SENDS: u64 = 20;
 
-/// Late reads on fewer occasions than this are spikes.
+/// A spell is a few milliseconds in which a thread read late. Fewer than this are spikes.
 const MIN_LATE_SPELLS: u64 = 5;
 /// More late reads than this reach the p99 of the gaps.
 const MAX_LATE_READS_SHARE: f64 = 0.01;

@@ -41,11 +41,14 @@ const CHECKS: &[Row] = &[
     row(Id::ClientResources, Always, client_resources::check),
     row(Id::ClientLag, Always, client_lag::check),
 
-    // Did the server? If not, the cell is `saturated`, which is a finding and no doubt.
+    // Did the server? If not, the cell is `saturated`, and its figures are still trusted.
     row(Id::Quota, Always, quota::check),
     row(Id::Queue, Always, queue::check),
-    // Hung requests make a cell `suspect`. They stand here because they pass for a backlog.
+
+    // Hung requests make a cell `suspect`. They come this early because they pass for a backlog.
     row(Id::Hangs, AllButPrefill, hangs::check).excused_by(&[QUEUE]),
+
+    // Did an open loop keep its schedule? If not, it is `saturated` or `client_limited`.
     row(Id::Backlog, OpenLoops, backlog::check).skipped_on(HANGS),
     row(Id::InFlight, OpenLoops, in_flight::check),
 

@@ -1,4 +1,6 @@
 //! Were the prompts as long as was asked, by the server's count?
+//!
+//! The tolerance is [`prompt_tolerance`], which agents also hold each request to.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::tally::prompt_tolerance;

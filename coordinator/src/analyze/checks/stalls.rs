@@ -1,4 +1,7 @@
 //! Did streams stand still in the middle of their replies?
+//!
+//! The agent's `load/thread_stats.rs` says how long a gap must be to count, and `analyze/stalls.rs`
+//! how much others' prefill explains.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{counted, percent};

@@ -1,4 +1,6 @@
 //! Did the model think, although the user had turned that off?
+//!
+//! The agent's `load/class_stats.rs` says how much reasoning a reply must hold to count.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{counted, percent};
@@ -7,12 +9,14 @@ use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::share;
 
+/// A model that is forced past its end may write a stray tag, so one reply proves nothing.
+const THINKING_ONE_IN: u64 = 2;
+
 pub(super) fn check(case: &Case) -> Finding {
     let counts = &case.evidence.counts;
     let started = case.evidence.started();
     let answered = started - counts.failed - counts.unanswered;
-    // A model that is forced past its end may write a stray tag, so it takes half of the replies.
-    if counts.reasoned * 2 < answered {
+    if counts.reasoned * THINKING_ONE_IN < answered {
         return Pass(format!(
             "the model thought in {} of {}",
             counts.reasoned,

@@ -23,7 +23,7 @@ use crate::load::feed::Rows;
 
 pub(super) type Client = FleetServiceClient<Channel>;
 
-pub(super) struct Session<'a> {
+pub(super) struct Membership<'a> {
     info: &'a AgentInfo,
     options: Arc<Options>,
     client: Client,
@@ -32,7 +32,7 @@ pub(super) struct Session<'a> {
     tasks: JoinSet<()>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Membership<'a> {
     /// Starts the heartbeat.
     pub(super) fn begin(
         info: &'a AgentInfo,
