@@ -9,7 +9,7 @@ ARG BINARY=source
 FROM rust:1.95-bookworm AS source
 WORKDIR /src
 COPY . .
-RUN mkdir /out && cp "$(deploy/static-binary --release)" /etc/ssl/certs/ca-certificates.crt /out/
+RUN mkdir /out && cp "$(deploy/static-binary --profile dist)" /etc/ssl/certs/ca-certificates.crt /out/
 
 FROM scratch AS ready
 COPY tokenswarm ca-certificates.crt /out/
