@@ -116,7 +116,8 @@ fn goodput_leaves_out_what_was_served_after_the_window() {
     // 8 a second are sent and all are in time, but the server does only 5.
     let flags =
         format!("{SMALL} --rate 8 --arrival constant --duration 5 --warmup 1 --slo ttft.p90<1m");
-    let run = Sim::start("--running-limit 4").run(&flags).exits(0);
+    // Behind that backlog no limit on waiting lasts, so the SLO isn't met.
+    let run = Sim::start("--running-limit 4").run(&flags).exits(4);
     assert!(
         run.cell()["slo_attainment"] == 1.0 && number(&run.cell()["goodput_requests_per_s"]) <= 5.7
     );
@@ -132,7 +133,7 @@ fn what_the_cap_holds_back_is_counted_and_misses() {
     let sim = Sim::start("");
     let run = sim
         .run(&format!(
-            "{SMALL} --rate 10 --arrival constant --duration 3 --warmup 0 --max-in-flight 1 --slo \
+            "{SMALL} --rate 10 --arrival constant --duration 3 --warmup 2 --max-in-flight 1 --slo \
              ttft.p50<500ms --save-requests"
         ))
         .exits(4);
@@ -186,7 +187,7 @@ fn the_matrix_is_held_against_an_slo_too() {
     let run = Sim::start("")
         .run(&format!(
             "{ONE_CELL} --concurrency 2 --requests 4 --max-tokens 20 --slo \
-             ttft.p99<5s,tpot.p95<20ms"
+             ttft.p50<5s,tpot.p95<20ms,latency.p99<1m"
         ))
         .exits(4);
     assert_eq!(
@@ -194,7 +195,8 @@ fn the_matrix_is_held_against_an_slo_too() {
             column(rows(&run.cell()["slo"]), "holds"),
             &run.cell()["slo_attainment"]
         ),
-        (vec![json!(true), json!(false)], &json!(0.0))
+        (vec![json!(true), json!(false), json!(null)], &json!(0.0)),
+        "four requests can miss a p95, and can't show a p99"
     );
     assert!(run.stdout.contains("0% MISSED"), "{}", run.stdout);
 }
@@ -310,7 +312,7 @@ fn a_request_that_has_missed_one_limit_is_still_followed_to_its_end() {
     let mix = "[{\"prompt\":64,\"output\":17,\"weight\":3},{\"prompt\":64,\"output\":140}]";
     let run = Sim::start("")
         .run(&format!(
-            "--workload {mix} --rate 8 --warmup 0 --duration 3 --slo latency.p40<3s,latency.p99<6s"
+            "--workload {mix} --rate 8 --warmup 5 --duration 3 --slo latency.p40<3s,latency.p99<6s"
         ))
         .exits(4);
     let cell = run.cell();
@@ -323,7 +325,13 @@ fn a_request_that_has_missed_one_limit_is_still_followed_to_its_end() {
         json!([0, cell["classes"][1]["requests"]["completed"]])
     );
     assert!(number(&cell["latency_ms"]["max"]) >= 139.0 * 49.0);
-    assert_near(&cell["goodput_tokens_per_s"], short * 17.0 / 3.0, 1e-9);
+    let long = number(&cell["classes"][1]["requests"]["completed"]);
+    let good_share = short * 17.0 / (short * 17.0 + long * 140.0);
+    assert_near(
+        &cell["goodput_tokens_per_s"],
+        good_share * number(&cell["output_tokens_per_s"]),
+        1e-9,
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use crate::harness::*;
 
 const RATES: &str =
-    "--contexts 64 --max-tokens 17 --arrival constant --warmup 1 --duration 3 --slo ttft.p90<1s";
+    "--contexts 64 --max-tokens 17 --arrival constant --warmup 2 --duration 4 --slo ttft.p90<1s";
 
 fn options(words: &str) -> Vec<Value> {
     let (code, plan, errors) = said(&format!("plan {words} --json"));
@@ -173,16 +173,16 @@ fn a_plan_takes_no_burst_for_a_rate_no_cap_for_a_limit_and_no_asked_length_for_a
     let runs = [
         start(
             "",
-            "--max-tokens 17 --rate 100 --requests 24 --slo ttft.p90<5s",
+            "--max-tokens 17 --rate 100 --requests 24 --slo ttft.p50<5s",
         ),
         start(
             "",
-            "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 1 --duration 5 --slo \
-             ttft.p90<1s",
+            "--max-tokens 17 --rate 4,30 --max-in-flight 8 --warmup 2 --duration 5 --slo \
+             ttft.p50<1s",
         ),
         start(
             "",
-            "--max-tokens 17 --rate 1,100 --requests 8 --slo ttft.p90<5s",
+            "--max-tokens 17 --rate 1,100 --requests 8 --slo ttft.p50<5s",
         ),
         start(
             "--fault no-usage,short-output",

@@ -64,10 +64,9 @@ fn it_says_when_nothing_passes_and_when_everything_does() {
         [false, true],
         "random arrivals need a second draw"
     );
-    assert!(
-        run.result["search"]["summary"]
-            .to_string()
-            .contains("may be as low as")
+    assert_eq!(
+        run.result["search"]["range"],
+        serde_json::json!({"low": 10.0, "high": null})
     );
     let (code, text, _) = said(&format!(
         "compare {0} {0} --fail-on throughput:-5%",

@@ -65,11 +65,23 @@ fn short_output() {
 #[test]
 fn a_warm_cell_without_a_cache() {
     both_ways(
-        "",
+        "--prefill-ms-per-token 0.5",
         "--fault no-cache",
-        TIMED,
+        &format!("{TIMED} --max-tokens 20"),
         ("suspect", "cache", "--cache cold"),
     );
+}
+
+#[test]
+fn without_prefill_in_the_window_a_missing_cache_costs_only_the_ttft() {
+    let run = Sim::start("--fault no-cache")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 4 --warmup 1 --duration 2"
+        ))
+        .exits(0);
+    let withheld = column(rows(&run.cell()["withheld"]), "figure");
+    assert_eq!(run.cell()["status"], "valid");
+    assert!(withheld.contains(&"ttft_ms.p50".into()) && !withheld.contains(&"tpot_ms.p50".into()));
 }
 
 #[test]
@@ -307,21 +319,7 @@ fn a_window_that_holds_only_the_decode_of_a_slow_cycle() {
         "{ONE_CELL} --cache cold --concurrency 1 --max-tokens 80 --warmup 6.5 --duration 5"
     ));
     caught(&run, "suspect", "steadiness", "the window held only a part");
-    let found = check(run.cell(), "steadiness");
-    let speed: f64 = found
-        .split_once("ran at ")
-        .unwrap()
-        .1
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    assert_near(
-        &speed.into(),
-        80_000.0 / number(&sim.arrivals()[0]["last_token_ms"]),
-        0.2,
-    );
+    assert!(run.cell()["output_tokens_per_s"].is_null());
 }
 
 #[test]

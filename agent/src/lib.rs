@@ -28,6 +28,7 @@ mod load;
 mod link;
 
 pub use link::{Agent, Join, LinkError, Options};
+pub use load::rehearsal;
 
 /// The engines that an agent can tell apart.
 pub fn engine_names() -> impl Iterator<Item = &'static str> {

@@ -134,8 +134,8 @@ pub(crate) struct Cells {
     /// Let the model stop before --max-tokens
     #[arg(long)]
     pub(crate) respect_eos: bool,
-    /// A cell's measured time: 30s, 2m, or bare seconds [default: 30s; at a rate, at least three
-    /// requests' lifetimes]
+    /// A cell's measured time: 30s, 2m, or bare seconds [default: 30s; for new requests, as much
+    /// longer as a steady figure needs]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
     pub(crate) duration: Option<Duration>,
     /// Send this many requests in each cell, and follow them to their end

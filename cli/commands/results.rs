@@ -117,7 +117,7 @@ pub(crate) fn compare(args: &Compare) -> Result<u8> {
     )?;
     Ok(match &comparison.gate {
         Some(gate) if !gate.untrusted.is_empty() => UNTRUSTED,
-        Some(gate) if !gate.missed.is_empty() => MISSED,
+        Some(gate) if !gate.passed => MISSED,
         _ => DONE,
     })
 }

@@ -22,6 +22,7 @@ pub enum CheckId {
     Loops,
     Buffering,
     Steadiness,
+    Warmup,
     Thinking,
     /// The server was lost or restarted, so the attempt was never judged.
     Server,

@@ -10,9 +10,9 @@ use crate::result::{Statistic, Summary};
 use crate::statistics::{Range, Z_95};
 
 const HOUR_US: u64 = 3_600_000_000;
-/// Consecutive requests are correlated, since they meet the same queue. This many count as one
-/// independent sample.
-const CORRELATED_SAMPLES: f64 = 4.0;
+/// Consecutive requests are correlated, since they meet the same queue. Where nothing tells how much,
+/// this many count as one independent sample.
+pub const CORRELATED_SAMPLES: f64 = 4.0;
 
 /// Of one of a series' histograms; none without samples.
 pub fn summary(series: &Series, metric: Metric) -> Option<Summary> {
@@ -77,7 +77,7 @@ impl Times {
 
     /// The nearest-rank quantile in milliseconds: its bucket's middle, kept within the exact
     /// extremes.
-    fn quantile_ms(&self, quantile: f64) -> f64 {
+    pub fn quantile_ms(&self, quantile: f64) -> f64 {
         let middle = self
             .buckets
             .median_equivalent(self.buckets.value_at_quantile(quantile));
@@ -98,18 +98,18 @@ impl Times {
             max: self.max as f64 / 1000.0,
             too_few_for: Summary::too_few(count),
             stddev: Some(self.buckets.stdev() / 1000.0),
-            ci95: self.intervals(),
+            ci95: self.intervals(CORRELATED_SAMPLES),
         })
     }
 
-    /// Of the mean and the percentiles, by name.
-    fn intervals(&self) -> BTreeMap<String, Range> {
+    /// Of the mean and the percentiles, by name, if `correlated` samples count as one.
+    pub fn intervals(&self, correlated: f64) -> BTreeMap<String, Range> {
         let mut intervals = BTreeMap::new();
         if self.buckets.len() < 2 {
             return intervals;
         }
         let count = self.buckets.len() as f64;
-        let standard_errors = Z_95 / (count / CORRELATED_SAMPLES).max(1.0).sqrt();
+        let standard_errors = Z_95 / (count / correlated).max(1.0).sqrt();
 
         let mean = self.sum as f64 / count / 1000.0;
         let half_width = standard_errors * self.buckets.stdev() / 1000.0;
@@ -141,6 +141,17 @@ impl Times {
             high = high.max(2.0 * self.quantile_ms(quantile) - low);
         }
         Range { low, high }
+    }
+
+    /// The share of the sum that is in times of over `millis`.
+    pub fn share_of_sum_over(&self, millis: f64) -> f64 {
+        let over: u64 = self
+            .buckets
+            .iter_recorded()
+            .filter(|at| at.value_iterated_to() as f64 > millis * 1000.0)
+            .map(|at| at.value_iterated_to().saturating_mul(at.count_at_value()))
+            .fold(0, u64::saturating_add);
+        (over as f64 / self.sum.max(1) as f64).min(1.0)
     }
 
     /// The buckets, for export.

@@ -43,8 +43,11 @@ impl Cell {
             return true;
         }
         let offered = self.offered_requests_per_s.unwrap_or(rate);
-        self.requests_per_s
-            .is_none_or(|served| served >= KEPT_UP_SHARE * offered)
+        let served = match (self.offered_requests_per_s, self.requests, self.measured_s) {
+            (None, Some(requests), Some(seconds)) => Some(requests.completed as f64 / seconds),
+            _ => self.requests_per_s,
+        };
+        served.is_none_or(|served| served >= KEPT_UP_SHARE * offered)
     }
 
     /// The agents or their cap set its limit, and not the server.

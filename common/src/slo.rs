@@ -113,7 +113,8 @@ impl Clause {
         met as f64 >= self.share * (met + missed) as f64 - ROUNDING
     }
 
-    fn requests_needed(&self) -> u64 {
+    /// With fewer, even no miss at all leaves it in doubt.
+    pub fn requests_needed(&self) -> u64 {
         let share = if self.share < 1.0 {
             self.share
         } else {

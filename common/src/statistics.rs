@@ -18,6 +18,28 @@ pub struct Range {
     pub high: f64,
 }
 
+impl Range {
+    /// From `value` over `1 + margin` to `value` times that.
+    pub fn around(value: f64, margin: f64) -> Self {
+        Self {
+            low: value / (1.0 + margin),
+            high: value * (1.0 + margin),
+        }
+    }
+
+    /// The least that holds both.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            low: self.low.min(other.low),
+            high: self.high.max(other.high),
+        }
+    }
+
+    pub fn holds(self, value: f64) -> bool {
+        (self.low..=self.high).contains(&value)
+    }
+}
+
 /// The means of five equal spans; none with fewer than five values.
 pub fn batch_means(values: &[f64]) -> Option<[f64; BATCHES]> {
     let count = values.len();
@@ -59,25 +81,29 @@ pub fn ratio(part: u64, whole: u64) -> Option<f64> {
 /// Student's 95% interval around `centre`, for the mean of independent, non-negative samples. None
 /// with fewer than two.
 pub fn interval(centre: f64, samples: &[f64]) -> Option<Range> {
-    let count = samples.len() as f64;
-    let freedom = count - 1.0;
-    let t = students_t_95(freedom)?;
-    let average = mean(samples.iter().copied())?;
-    let variance = samples
-        .iter()
-        .map(|sample| (sample - average).powi(2))
-        .sum::<f64>()
-        / freedom;
-    let half_width = t * (variance / count).sqrt();
+    let half_width = half_width(samples)?;
     Some(Range {
         low: (centre - half_width).max(0.0),
         high: centre + half_width,
     })
 }
 
+/// Of that interval.
+pub fn half_width(samples: &[f64]) -> Option<f64> {
+    let count = samples.len() as f64;
+    let freedom = count - 1.0;
+    let t = students_t_95(freedom)?;
+    let average = mean(samples.iter().copied())?;
+    let squares: f64 = samples
+        .iter()
+        .map(|sample| (sample - average).powi(2))
+        .sum();
+    Some(t * (squares / freedom / count).sqrt())
+}
+
 /// To three decimals, as tables give it, so that an interval is the same on every machine and can
 /// be checked by hand.
-fn students_t_95(freedom: f64) -> Option<f64> {
+pub fn students_t_95(freedom: f64) -> Option<f64> {
     let exact = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975);
     Some((exact * 1000.0).round() / 1000.0)
 }

@@ -96,6 +96,7 @@ merge_fields!(Counts {
     slo_met_tokens,
     slo_missed,
     slo_missed_tokens,
+    lone_first_chunks,
     settled_chunks,
     settled_tokens,
     all_completed_tokens,
@@ -107,7 +108,7 @@ merge_fields!(
     Series { seconds, counts, histograms, failures, limits },
     first_send_ns: least,
     last_token_ns: Option::max,
-    shortest_ttft_ns: least,
+    shortest_ttft_ns: least, shortest_prefill_ns_a_token: least,
     last_failure: |ours, theirs: Option<_>| theirs.or(ours)
 );
 merge_fields!(

@@ -25,6 +25,15 @@ const SERVER_WAIT: Duration = Duration::from_secs(120);
 /// A server that sees us hang up is idle sooner than this.
 const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
+const OUT_OF_LINE: &str =
+    "its one sample was much slower than the rows beside it, as when a kernel compiles";
+
+struct Judged {
+    cell: Cell,
+    /// A prefill row that is worth one more attempt.
+    is_out_of_line: bool,
+}
+
 #[derive(PartialEq)]
 pub(crate) enum CellEnd {
     /// The cell has its verdict.
@@ -94,10 +103,19 @@ impl<'a> CellRunner<'a> {
         for tries in 1.. {
             entry.attempts += 1;
             let reason = match self.attempt(due, entry).await {
-                Ok(cell) if self.asks_for_token_ids(&cell) => {
+                Ok(judged)
+                    if judged.is_out_of_line
+                        && !entry
+                            .void_attempts
+                            .iter()
+                            .any(|reason| reason == OUT_OF_LINE) =>
+                {
+                    OUT_OF_LINE.into()
+                }
+                Ok(Judged { cell, .. }) if self.asks_for_token_ids(&cell) => {
                     "streams went silent, so token ids were asked for from then on".into()
                 }
-                Ok(cell) => {
+                Ok(Judged { cell, .. }) => {
                     tracing::Span::current().record("status", cell.status.words());
                     *entry = cell;
                     break;
@@ -129,7 +147,7 @@ impl<'a> CellRunner<'a> {
         went_silent && self.deployment.ask_for_token_ids()
     }
 
-    async fn attempt(&mut self, due: &Due, entry: &Cell) -> Result<Cell, Error> {
+    async fn attempt(&mut self, due: &Due, entry: &Cell) -> Result<Judged, Error> {
         // Execute.
         let server = self.deployment.facts();
         let records = self
@@ -181,7 +199,10 @@ impl<'a> CellRunner<'a> {
                 records.into_inner(),
             )?);
         }
-        Ok(cell)
+        Ok(Judged {
+            cell,
+            is_out_of_line: analyze::is_out_of_line(&evidence),
+        })
     }
 
     /// Of real prompts that the server can't be told to forget, how many it hasn't been sent yet.

@@ -26,9 +26,11 @@ mod output;
 
 // What leads through them.
 mod cell;
+mod rehearsal;
 mod run;
 
 pub use error::Error;
+pub use execute::Stand;
 pub use experiment::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
 };
@@ -38,5 +40,6 @@ pub use output::{
     require_same_setup,
 };
 pub use progress::{Progress, Stage};
+pub use rehearsal::{Rehearsed, rehearse};
 pub use run::Runner;
 pub use settings::{CellSettings, Context, KvCapacity, Length, Prefix, Settings};

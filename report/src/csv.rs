@@ -73,6 +73,17 @@ const LEFT_OUT: [Figure; 5] = [
     Figure::Alignment,
     Figure::OutputLength,
 ];
+/// These follow the first release's last column, in this order.
+const LATER_PATHS: [&str; 7] = [
+    "method",
+    "requests_per_s_ci95.low",
+    "requests_per_s_ci95.high",
+    "slo_attainment_ci95.low",
+    "slo_attainment_ci95.high",
+    "goodput_requests_per_s_ci95.low",
+    "goodput_requests_per_s_ci95.high",
+];
+
 /// A distribution of times has a column for each.
 const STATISTICS: [&str; 8] = [
     "count",
@@ -122,6 +133,17 @@ fn row(run: &Run, cell: &Cell) -> Vec<Field> {
         row.extend(fields_at(&json, path));
     }
     row.extend(context(run, cell));
+    let withheld = cell
+        .withheld
+        .iter()
+        .map(|withheld| withheld.figure.as_str());
+    row.push(Field {
+        heading: "withheld".into(),
+        value: withheld.collect(),
+    });
+    for path in LATER_PATHS {
+        row.extend(fields_at(&json, path));
+    }
     for figure in Figure::all() {
         let path = figure.spec().path;
         if !FIRST_PATHS.contains(&path) && !LEFT_OUT.contains(&figure) {

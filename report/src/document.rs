@@ -1,6 +1,6 @@
 //! A report's content, apart from its format. All text in it is plain, and each format escapes it.
 
-use tokenswarm_common::result::{Statistic, Summary};
+use tokenswarm_common::result::{Cell, Run, Statistic, Summary};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::figure;
 
@@ -55,6 +55,8 @@ pub(crate) enum Block {
 
 /// What stands for a value that wasn't measured.
 pub(crate) const MISSING: &str = "-";
+/// And for one that the cell can't tell.
+pub(crate) const WITHHELD: &str = "*";
 
 /// Users' and servers' text is cut at this many characters.
 pub(crate) const LONGEST_LINE: usize = 10_000;
@@ -110,12 +112,23 @@ pub(crate) fn millis(value: Option<f64>) -> String {
     shown(value, |value| format!("{} ms", figure(value)))
 }
 
-/// A statistic, marked if so few samples can't carry it.
-pub(crate) fn tail(times: Option<&Summary>, statistic: Statistic) -> String {
-    shown(times, |times| {
-        let mark = if times.carries(statistic) { "" } else { "*" };
-        figure(times.get(statistic)) + mark
+/// One of a cell's statistics. The first release withheld none, and marked those that so few samples
+/// can't carry.
+pub(crate) fn tail(cell: &Cell, times: Option<&Summary>, statistic: Statistic) -> String {
+    shown(times, |times| match cell.told(Some(times), statistic) {
+        Some(value) if times.carries(statistic) => figure(value),
+        Some(value) => figure(value) + "*",
+        None => WITHHELD.into(),
     })
+}
+
+/// What the marks of [`tail`] mean.
+pub(crate) fn tail_legend(run: &Run) -> &'static str {
+    if run.cells.iter().any(|cell| cell.method.is_some()) {
+        "A * stands for a figure that is withheld."
+    } else {
+        "A * marks a percentile that so few samples can't carry."
+    }
 }
 
 /// With a capital first letter.

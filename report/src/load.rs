@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Objective, Run};
 use tokenswarm_common::units::{attained, grouped, percent, rate};
 
 use crate::document::{
-    Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail,
+    Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail, tail_legend,
 };
 use crate::header::simulated_mark;
 use crate::measurements::speed;
@@ -36,8 +36,8 @@ pub(crate) fn answer(run: &Run) -> Vec<Block> {
 
 fn answer_so_far(run: &Run) -> String {
     let loads = |is_met| {
-        run.cells
-            .iter()
+        let decided = run.cells.iter().filter(|cell| !cell.is_slo_undecided());
+        decided
             .filter(move |cell| cell.slo_met == Some(is_met))
             .map(Cell::load)
     };
@@ -54,7 +54,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     if run.cells.iter().any(|cell| cell.phase.is_open()) {
         legend += "TTFT and latency count from the planned send. ";
     }
-    legend += "A * marks a percentile that so few samples can't carry.";
+    legend += tail_legend(run);
     let mut blocks = section(
         format!("Latency against throughput{}", simulated_mark(run)),
         [paragraph(legend), latencies(run)],
@@ -97,12 +97,12 @@ fn latencies(run: &Run) -> Block {
             number(cell.offered_requests_per_s.or(cell.rate_per_s)),
             number(cell.requests_per_s),
             speed(cell),
-            tail(cell.users_ttft(), P50),
-            tail(cell.users_ttft(), P99),
-            tail(cell.tpot_ms.as_ref(), P50),
-            tail(cell.tpot_ms.as_ref(), P99),
-            tail(cell.users_latency(), P50),
-            tail(cell.users_latency(), P99),
+            tail(cell, cell.users_ttft(), P50),
+            tail(cell, cell.users_ttft(), P99),
+            tail(cell, cell.tpot_ms.as_ref(), P50),
+            tail(cell, cell.tpot_ms.as_ref(), P99),
+            tail(cell, cell.users_latency(), P50),
+            tail(cell, cell.users_latency(), P99),
             number(cell.prompt_tokens_mean),
             shown(cell.cached_share, percent),
             shown(cell.requests, |requests| grouped(requests.failed)),
@@ -129,6 +129,8 @@ fn objectives(run: &Run) -> Block {
     let row = |cell: &Cell| {
         let outcome = if cell.slo_met == Some(true) {
             "Met"
+        } else if cell.is_slo_undecided() {
+            "Undecided"
         } else {
             "Missed"
         };
@@ -153,6 +155,7 @@ fn attainment(objective: &Objective) -> String {
     match objective.holds {
         Some(true) => share,
         Some(false) => format!("{share} MISSED"),
+        None if judged > 0 => format!("{share} undecided"),
         None => MISSING.into(),
     }
 }
@@ -185,10 +188,10 @@ fn classes(run: &Run) -> Block {
                 grouped(class.requests.started),
                 number(class.prompt_tokens_mean),
                 number(Some(class.output_tokens_per_s)),
-                tail(ttft, P50),
-                tail(ttft, P99),
-                tail(tpot, P50),
-                tail(tpot, P99),
+                tail(cell, ttft, P50),
+                tail(cell, ttft, P99),
+                tail(cell, tpot, P50),
+                tail(cell, tpot, P99),
                 millis(class.chunk_gap_ms.as_ref().map(|gaps| gaps.max)),
                 shown(class.slo_attainment, attained),
             ]);

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tokenswarm_common::result::{Cell, Phase, Run, Status};
+use tokenswarm_common::result::{Cell, Phase, Run, Statistic, Status};
 use tokenswarm_common::statistics::{interval, mean};
 use tokenswarm_common::units::{self, figure};
 
-use crate::document::{Block, MISSING, capital, millis, number, shown, table};
+use crate::document::{Block, MISSING, WITHHELD, capital, millis, number, shown, table};
 
 /// One place of the matrix: a cell and its repeats.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Place<'_> {
     }
 
     pub(crate) fn ttft(&self) -> Option<f64> {
-        self.mean(|cell| Some(cell.ttft_ms.as_ref()?.p50))
+        self.mean(|cell| cell.told(cell.ttft_ms.as_ref(), Statistic::P50))
     }
 
     /// Stands before a figure whose tokens were estimated.
@@ -154,7 +154,13 @@ pub(crate) fn grid(run: &Run) -> Block {
 }
 
 fn entry(place: &Place) -> String {
-    let ttft = millis(place.ttft());
+    let is_withheld =
+        place.ttft().is_none() && place.repeats.iter().any(|cell| cell.ttft_ms.is_some());
+    let ttft = if is_withheld {
+        WITHHELD.into()
+    } else {
+        millis(place.ttft())
+    };
     match (place.speed(), place.status()) {
         (None, status) => capital(status.words()),
         (Some(speed), Status::Valid) => format!("{speed}\n{ttft}"),

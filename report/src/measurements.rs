@@ -6,7 +6,8 @@ use tokenswarm_common::result::{Cell, Phase, Run, Share};
 use tokenswarm_common::units::{self, figure, grouped, percent};
 
 use crate::document::{
-    Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail,
+    Block, MISSING, WITHHELD, capital, millis, number, paragraph, section, shown, table, tail,
+    tail_legend,
 };
 
 /// Beyond this many, a cell's agents are told by their range.
@@ -26,10 +27,10 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     blocks.extend(section(
         "Tail latencies",
         [
-            paragraph(
-                "In milliseconds from the send. A * marks a percentile that so few samples can't \
-                 carry.",
-            ),
+            paragraph(format!(
+                "In milliseconds from the send. {}",
+                tail_legend(run)
+            )),
             tails(&cells),
         ],
     ));
@@ -59,7 +60,10 @@ pub(crate) fn measured_cells(run: &Run) -> Vec<&Cell> {
 /// A cell's speed, marked if its tokens were estimated, with its interval.
 pub(crate) fn speed(cell: &Cell) -> String {
     let Some(speed) = cell.output_tokens_per_s.or(cell.prompt_tokens_per_s) else {
-        return MISSING.into();
+        let is_withheld = [Figure::Throughput, Figure::PrefillSpeed]
+            .iter()
+            .any(|speed| cell.why_withheld(speed.spec().path).is_some());
+        return if is_withheld { WITHHELD } else { MISSING }.into();
     };
     let about = if cell.output_tokens_estimated.is_some() {
         "~"
@@ -79,8 +83,13 @@ fn show(cell: &Cell, what: Figure) -> String {
         return speed(cell);
     }
     let spec = what.spec();
+    if cell.why_withheld(spec.path).is_some() {
+        return WITHHELD.into();
+    }
     shown(spec.read(cell), |value| match value {
-        Value::Times(times) => millis(Some(times.p50)),
+        Value::Times(times) => cell
+            .told(Some(times), P50)
+            .map_or(WITHHELD.into(), |median| millis(Some(median))),
         Value::Count(count) => grouped(count),
         Value::Number(number) => match spec.unit {
             Unit::Share => percent(number),
@@ -163,7 +172,7 @@ fn tails(cells: &[&Cell]) -> Block {
     head.extend(COLUMNS.map(|(heading, ..)| heading));
     let row = |cell: &&Cell| {
         let mut row = vec![cell.label()];
-        row.extend(COLUMNS.map(|(_, figure, statistic)| tail(figure.times(cell), statistic)));
+        row.extend(COLUMNS.map(|(_, figure, statistic)| tail(cell, figure.times(cell), statistic)));
         row
     };
     table(&head, 1, cells.iter().map(row))

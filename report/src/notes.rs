@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::result::{CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Status};
+use tokenswarm_common::result::{
+    CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Status, Withheld,
+};
 
 use crate::document::{Block, section};
 
@@ -49,6 +51,10 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     );
     blocks.extend(section("Notes", [Block::List(notes)]));
     blocks.extend(section(
+        "Withheld figures",
+        [Block::List(by_cells(&others, withheld))],
+    ));
+    blocks.extend(section(
         "Checks not measured",
         [Block::List(by_cells(&others, unmeasured_checks))],
     ));
@@ -85,8 +91,7 @@ fn legend(run: &Run) -> Vec<&'static str> {
     }
     if has_grid && run.workload.has_cache(CacheMode::Warm) && run.cells.iter().all(is_cached) {
         notes.push(
-            "The grid's TTFT is measured with the prompt already cached, so it mostly leaves out \
-             prefill.",
+            "The grid's streams start together, with their prompts already cached. So its TTFT mostly leaves out prefill, and its speed is that of decoding from the row's context.",
         );
     }
     if has_grid && run.workload.prefix == SHARED_PREFIX {
@@ -115,6 +120,43 @@ fn cell_notes(cell: &Cell) -> Vec<String> {
     }
     notes.extend_from_slice(&cell.notes);
     notes
+}
+
+/// A sentence for each reason, with the figures that it withholds.
+pub(crate) fn withheld(cell: &Cell) -> Vec<String> {
+    let mut figures: Vec<(&str, Vec<&str>)> = Vec::new();
+    for Withheld { figure, reason } in &cell.withheld {
+        // Where the median goes, the whole time does.
+        let name = match figure.rsplit_once('.') {
+            _ if is_of_a_detail(figure) => continue,
+            Some((times, _)) if cell.why_withheld(&format!("{times}.p50")) == Some(reason) => times,
+            _ => figure,
+        };
+        match figures.iter_mut().find(|(known, _)| known == reason) {
+            Some((_, names)) if names.contains(&name) => {}
+            Some((_, names)) => names.push(name),
+            None => figures.push((reason, vec![name])),
+        }
+    }
+    figures
+        .iter()
+        .map(|(reason, names)| format!("{}: {reason}", names.join(", ")))
+        .collect()
+}
+
+/// Only `result.json` lists these. No table has them, or they repeat the cell's own.
+fn is_of_a_detail(figure: &str) -> bool {
+    let is_p95 = figure.ends_with(".p95");
+    is_p95
+        || [
+            "classes.",
+            "connect_ms",
+            "send_lag_ms",
+            "first_answer_ms.p9",
+        ]
+        .iter()
+        .any(|start| figure.starts_with(start))
+        || figure.contains("_from_schedule")
 }
 
 fn unmeasured_checks(cell: &Cell) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::result::{Agent, Cell, Phase, Run, Status, Target};
+use tokenswarm_common::result::{Agent, Cell, Phase, Run, Statistic, Status, Target};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{counted, grouped, rough_time};
 
@@ -119,7 +119,7 @@ fn main_figures(cell: &Cell) -> String {
         return String::new();
     }
     let speed = measurements::speed(cell);
-    let ttft = millis(cell.users_ttft().map(|ttft| ttft.p50));
+    let ttft = millis(cell.told(cell.users_ttft(), Statistic::P50));
     match cell.phase {
         Phase::Prefill => format!("{speed} prompt tok/s, TTFT {ttft}"),
         Phase::Decode => format!(
@@ -138,12 +138,16 @@ fn slo(cell: &Cell) -> String {
         None => String::new(),
         Some(true) => "; SLO met".into(),
         Some(false) => {
-            let missed = cell
-                .slo
-                .iter()
-                .filter(|objective| objective.holds != Some(true));
-            let clauses: Vec<_> = missed.map(|objective| objective.clause.as_str()).collect();
-            format!("; missed {}", clauses.join(", "))
+            let (outcome, holds) = if cell.is_slo_undecided() {
+                ("can't tell", None)
+            } else {
+                ("missed", Some(false))
+            };
+            let objectives = cell.slo.iter().filter(|objective| objective.holds == holds);
+            let clauses: Vec<_> = objectives
+                .map(|objective| objective.clause.as_str())
+                .collect();
+            format!("; {outcome} {}", clauses.join(", "))
         }
     }
 }

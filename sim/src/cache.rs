@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-pub(crate) const BLOCK: usize = 16;
-
 /// One name for each whole block, which stands for all tokens up to its end.
-pub(crate) fn block_names(tokens: &[&str], salt: &str) -> Vec<u64> {
+pub(crate) fn block_names(tokens: &[&str], salt: &str, block_size: usize) -> Vec<u64> {
     let mut hasher = DefaultHasher::new();
     salt.hash(&mut hasher);
     let name = |block: &[&str]| {
         block.hash(&mut hasher);
         hasher.finish()
     };
-    tokens.chunks_exact(BLOCK).map(name).collect()
+    tokens.chunks_exact(block_size).map(name).collect()
 }
 
 struct Block {
@@ -33,9 +31,9 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(tokens: usize) -> Self {
+    pub(crate) fn new(blocks: usize) -> Self {
         Self {
-            size: tokens / BLOCK,
+            size: blocks,
             ..Self::default()
         }
     }
@@ -101,7 +99,7 @@ mod tests {
 
     #[test]
     fn shared_blocks_count_once_and_idle_ones_yield_from_the_end() {
-        let mut cache = Cache::new(5 * BLOCK);
+        let mut cache = Cache::new(5);
         assert_eq!(cache.take(&[1, 2, 3], 1), Some(0));
         assert_eq!(cache.take(&[1, 2, 3], 1), Some(3));
         assert_eq!(cache.take(&[], 1), None);

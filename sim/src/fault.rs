@@ -19,6 +19,10 @@ pub(crate) enum Fault {
     NoCache,
     /// Nine tenths of any prompt are cached already
     StaleCache,
+    /// Usage calls the whole prompt cached, as where prefill and decode run apart
+    AllCached,
+    /// The metrics give a block size of 16 whatever it is, and no size in tokens
+    StaleBlockSize,
     /// Four streams of someone else's never end
     ForeignTraffic,
     /// Every 20th step takes 1.5 s more

@@ -20,6 +20,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+pub use scheduler::{Counters, Prompt, Scheduler, Tokens};
 pub use settings::Settings;
 use tokio::net::TcpSocket;
 use tokio::task::{LocalSet, spawn_local};

@@ -1,11 +1,24 @@
 //! `/metrics`, with vLLM's names.
 
-use crate::cache::BLOCK;
+use std::time::{Duration, Instant};
+
 use crate::fault::Fault;
 use crate::scheduler::Scheduler;
 use crate::world::World;
 
+/// What vLLM's metrics say of a hybrid model's blocks, whatever their size.
+const STALE_BLOCK_SIZE: usize = 16;
+
 pub(crate) fn page(world: &World) -> String {
+    let period = Duration::from_secs_f64(world.settings.metrics_every_ms / 1000.0);
+    let mut shown = world.shown_metrics.borrow_mut();
+    match &*shown {
+        Some((made, page)) if made.elapsed() < period => page.clone(),
+        _ => shown.insert((Instant::now(), fresh_page(world))).1.clone(),
+    }
+}
+
+fn fresh_page(world: &World) -> String {
     let settings = &world.settings;
     let mut record = world.record.borrow_mut();
     record.scrapes += 1;
@@ -19,7 +32,7 @@ pub(crate) fn page(world: &World) -> String {
 fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
     let settings = &world.settings;
     let counters = &scheduler.counters;
-    let mut running = scheduler.running.len();
+    let mut running = scheduler.running();
     if settings.has(Fault::FewerRunning) {
         running /= 3;
     }
@@ -29,8 +42,8 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
     }
     let mut series = vec![
         ("num_requests_running", running as f64),
-        ("num_requests_waiting", scheduler.waiting.len() as f64),
-        ("kv_cache_usage_perc", scheduler.cache.usage()),
+        ("num_requests_waiting", scheduler.waiting() as f64),
+        ("kv_cache_usage_perc", scheduler.kv_usage()),
         ("prompt_tokens_total", counters.prompt_tokens as f64),
         ("generation_tokens_total", generated as f64),
         ("prefix_cache_queries_total", counters.prompt_tokens as f64),
@@ -51,13 +64,20 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
         ]);
     }
     let tokens = settings.kv_capacity;
-    let blocks = tokens / BLOCK;
-    let sizes = format!(r#"kv_cache_size_tokens="{tokens}",num_gpu_blocks="{blocks}""#);
+    let blocks = settings.kv_blocks();
+    let (block_size, sizes) = if settings.has(Fault::StaleBlockSize) {
+        (STALE_BLOCK_SIZE, format!(r#"num_gpu_blocks="{blocks}""#))
+    } else {
+        (
+            settings.block_size,
+            format!(r#"kv_cache_size_tokens="{tokens}",num_gpu_blocks="{blocks}""#),
+        )
+    };
     let mut page = format!(
         "# TYPE process_start_time_seconds gauge\n\
          process_start_time_seconds {started_s}\n\
          # TYPE vllm:cache_config_info gauge\n\
-         vllm:cache_config_info{{block_size=\"{BLOCK}\",engine=\"0\",{sizes}}} 1.0\n"
+         vllm:cache_config_info{{block_size=\"{block_size}\",engine=\"0\",{sizes}}} 1.0\n"
     );
     for (name, value) in series {
         let kind = if name.ends_with("_total") {
@@ -75,7 +95,7 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
 
 /// One GPU, as NVIDIA's DCGM exporter would show it: about 400 W at work and 80 W at rest.
 pub(crate) fn gpu(world: &World) -> String {
-    let is_busy = f64::from(u8::from(!world.scheduler.borrow().running.is_empty()));
+    let is_busy = f64::from(u8::from(world.scheduler.borrow().running() > 0));
     let series = [
         ("POWER_USAGE", 79.5 + 320.0 * is_busy + fastrand::f64()),
         ("GPU_UTIL", 100.0 * is_busy),

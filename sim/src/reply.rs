@@ -4,14 +4,13 @@ use std::fmt::Write;
 use std::io;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::fault::{Fault, TOKENS_BEFORE_BREAK};
 use crate::http::{Connection, Incoming};
 use crate::record::{Entry, now};
 use crate::request::Request;
-use crate::scheduler::Sequence;
+use crate::scheduler::Prompt;
 use crate::settings::ReasoningStyle;
 use crate::world::World;
 
@@ -100,18 +99,13 @@ impl Reply<'_> {
             ))
             .await;
         }
-        let (client, mut steps) = mpsc::unbounded_channel();
-        let Request {
-            prompt_tokens,
-            max_tokens,
-            ..
-        } = self.request;
-        self.world.submit(Sequence::new(
-            prompt_tokens,
-            std::mem::take(&mut self.request.blocks),
-            max_tokens,
-            Some(client),
-        ));
+        let max_tokens = self.request.max_tokens;
+        let prompt = Prompt {
+            tokens: self.request.prompt_tokens,
+            blocks: std::mem::take(&mut self.request.blocks),
+            hash: self.request.prompt_hash,
+        };
+        let mut steps = self.world.submit(prompt, max_tokens);
         let goes_silent =
             self.strikes(Fault::Silent) || self.strikes(Fault::Withhold) && !self.request.token_ids;
         for step in 1.. {

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value};
 
-use crate::cache::{BLOCK, block_names};
+use crate::cache::block_names;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::settings::Settings;
 
@@ -64,7 +64,7 @@ impl Request {
         }
         let limit = settings
             .max_context
-            .min(settings.kv_capacity / BLOCK * BLOCK);
+            .min(settings.kv_blocks() * settings.block_size);
         if tokens.is_empty() || tokens.len() >= limit {
             return Err((
                 400,
@@ -104,7 +104,7 @@ impl Request {
             quoted_hash: quoted
                 .and_then(|message| message["content"].as_str())
                 .map(|text| crate::record::hash(0, text)),
-            blocks: block_names(&tokens, &salt),
+            blocks: block_names(&tokens, &salt, settings.block_size),
             max_tokens: asked.clamp(1, limit - tokens.len()),
             reasoning: if may_think { settings.reasoning } else { 0 },
             final_usage,

@@ -18,6 +18,9 @@ pub struct Settings {
     /// The size of the KV cache
     #[arg(long, default_value_t = 505_872, value_name = "TOKENS", value_parser = tokens(16, 1 << 31), help_heading = "Shape")]
     pub(crate) kv_capacity: usize,
+    /// The KV cache is handed out and shared in blocks of this size
+    #[arg(long, default_value_t = 16, value_name = "TOKENS", value_parser = tokens(1, 1 << 16), help_heading = "Shape")]
+    pub(crate) block_size: usize,
     /// Requests that run at once; others wait
     #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
     pub(crate) running_limit: usize,
@@ -61,9 +64,27 @@ pub struct Settings {
     #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
     pub(crate) latency_ms: f64,
 
+    /// Added to the first prefill of each new length, as when a kernel compiles
+    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) compile_ms: f64,
+    /// Each step's time is off by up to this share, at random
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share, help_heading = "Speed")]
+    pub(crate) step_noise: f64,
     /// Speculate, for this many tokens a step, sent in one chunk
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = from(1, 64), help_heading = "Behaviour")]
     pub(crate) speculate: usize,
+    /// The share of steps that have a draft. Under 1, it is like n-gram speculation
+    #[arg(long, default_value_t = 1.0, value_name = "SHARE", value_parser = share, help_heading = "Behaviour")]
+    pub(crate) draft_share: f64,
+    /// The chance that a drafted token is accepted. Under 1, each prompt has its own, around this
+    #[arg(long, default_value_t = 1.0, value_name = "SHARE", value_parser = share, help_heading = "Behaviour")]
+    pub(crate) acceptance: f64,
+    /// After the first token, send a chunk only once it holds this many
+    #[arg(long, default_value_t = 1, value_name = "TOKENS", value_parser = from(1, 1 << 16), help_heading = "Behaviour")]
+    pub(crate) stream_interval: usize,
+    /// /metrics is brought up to date only this often
+    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Behaviour")]
+    pub(crate) metrics_every_ms: f64,
     /// Reason for this many tokens before answering, unless the request turns thinking off
     #[arg(long = "reasoning-tokens", default_value_t = 0, value_name = "TOKENS", value_parser = tokens(0, 1 << 24), help_heading = "Behaviour")]
     pub(crate) reasoning: usize,
@@ -93,6 +114,10 @@ pub struct Settings {
 impl Settings {
     pub(crate) fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
+    }
+
+    pub(crate) fn kv_blocks(&self) -> usize {
+        (self.kv_capacity / self.block_size).max(1)
     }
 }
 
@@ -131,4 +156,11 @@ fn millis(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|value| (0.0..=60_000.0).contains(value))
         .ok_or("give from 0 to 60000 milliseconds")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..=1.0).contains(value))
+        .ok_or("give a share from 0 to 1")
 }

@@ -1,21 +1,25 @@
 //! The server's state, and the loop that steps it in real time.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
-use crate::fault::Fault;
 use crate::record::Record;
-use crate::scheduler::{Scheduler, Sequence};
+use crate::scheduler::{Prompt, Scheduler, Tokens};
 use crate::settings::Settings;
 
 pub(crate) struct World {
     pub(crate) settings: Settings,
     pub(crate) scheduler: RefCell<Scheduler>,
     pub(crate) record: RefCell<Record>,
+    /// The page of metrics, and when it was made.
+    pub(crate) shown_metrics: RefCell<Option<(std::time::Instant, String)>>,
+    /// By the scheduler's numbers for their requests.
+    clients: RefCell<HashMap<u64, mpsc::UnboundedSender<Tokens>>>,
     arrivals: Notify,
 }
 
@@ -24,36 +28,59 @@ impl World {
         Self {
             scheduler: Scheduler::new(&settings).into(),
             record: Record::new().into(),
+            shown_metrics: RefCell::default(),
+            clients: RefCell::default(),
             arrivals: Notify::new(),
             settings,
         }
     }
 
-    pub(crate) fn submit(&self, sequence: Sequence) {
-        self.scheduler.borrow_mut().waiting.push_back(sequence);
+    /// Dropping the receiver hangs up.
+    pub(crate) fn submit(
+        &self,
+        prompt: Prompt,
+        max_tokens: usize,
+    ) -> mpsc::UnboundedReceiver<Tokens> {
+        let (client, steps) = mpsc::unbounded_channel();
+        let request = self.scheduler.borrow_mut().submit(prompt, max_tokens);
+        self.clients.borrow_mut().insert(request, client);
         self.arrivals.notify_one();
+        steps
+    }
+
+    fn begin_step(&self) -> Option<f64> {
+        let mut scheduler = self.scheduler.borrow_mut();
+        for (request, _) in self
+            .clients
+            .borrow_mut()
+            .extract_if(|_, client| client.is_closed())
+        {
+            scheduler.hang_up(request);
+        }
+        scheduler.begin_step()
+    }
+
+    fn end_step(&self) {
+        let mut clients = self.clients.borrow_mut();
+        self.scheduler.borrow_mut().end_step(|request, tokens| {
+            if let Some(client) = clients.get(&request) {
+                let _ = client.send(tokens);
+            }
+            if tokens.are_last {
+                clients.remove(&request);
+            }
+        });
     }
 
     pub(crate) async fn run(self: Rc<Self>) {
         loop {
-            let began = Instant::now();
-            let mut deadline = began;
-            for step in 1u64.. {
-                let Some(mut millis) = self.scheduler.borrow_mut().begin_step(&self.settings)
-                else {
-                    break;
-                };
-                if self.settings.has(Fault::Drift) {
-                    millis *= 1.0 + began.elapsed().as_secs_f64() / 2.0;
-                }
-                if self.settings.has(Fault::Stall) && step % 20 == 0 {
-                    millis += 1500.0;
-                }
+            let mut deadline = Instant::now();
+            while let Some(millis) = self.begin_step() {
                 // Deadlines are absolute, so late timers don't add up; but a long delay isn't made up in a burst.
                 let length = Duration::from_secs_f64((millis / 1000.0).min(1e6));
                 deadline = (deadline + length).max(Instant::now() + length / 2);
                 sleep_until(deadline).await;
-                self.scheduler.borrow_mut().end_step(&self.settings);
+                self.end_step();
             }
             self.arrivals.notified().await;
         }

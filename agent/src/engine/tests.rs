@@ -105,6 +105,22 @@ fn older_and_hybrid_vllm_give_an_upper_bound() {
 }
 
 #[test]
+fn a_cache_too_small_for_one_request_is_a_stale_block_size() {
+    let page = Page::parse("vllm:cache_config_info{block_size=\"16\",num_gpu_blocks=\"500\"} 1");
+    let vllm = ALL.iter().find(|engine| engine.name() == "vllm").unwrap();
+    let learned = |limit| {
+        let mut server = ServerInfo {
+            max_context_tokens: Some(limit),
+            ..ServerInfo::default()
+        };
+        vllm.learn(&page, &mut server);
+        (capacity(&server), server.cache_block_tokens)
+    };
+    assert_eq!(learned(4096), (Some((8000, true)), Some(16)));
+    assert_eq!(learned(262_144), (None, None));
+}
+
+#[test]
 fn sglang_counts_each_data_parallel_rank_once() {
     let mut page = String::from("sglang:generation_tokens_total{is_streaming=\"true\"} 50\n");
     for (dp, tp) in [(0, 0), (0, 1), (1, 0), (1, 1)] {

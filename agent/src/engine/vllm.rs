@@ -126,6 +126,13 @@ impl Engine for Vllm {
         let is_hybrid = stated.zip(in_blocks).is_some_and(|(stated, in_blocks)| {
             (stated / in_blocks - 1.0).abs() > HYBRID_DIFFERENCE
         });
+        // vLLM doesn't start unless one request of the model's length fits. If by its metrics none does,
+        // they have the block size from before a hybrid model raised it.
+        let longest = f64::from(server.max_context_tokens.unwrap_or(0));
+        if stated.is_none() && in_blocks.is_some_and(|tokens| tokens < longest) {
+            server.cache_block_tokens = None;
+            return;
+        }
         let (source, is_upper_bound) = match stated {
             Some(_) if is_hybrid => (
                 "vLLM's kv_cache_size_tokens; a hybrid model may hold less of short requests",

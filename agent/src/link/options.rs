@@ -46,6 +46,7 @@ impl Options {
             pinned_url: self.url.clone(),
             reads_gpus: self.reads_gpus,
             apis: Api::ALL.to_vec(),
+            staggers: true,
         }
     }
 

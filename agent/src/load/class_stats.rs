@@ -80,6 +80,14 @@ impl ClassStats {
             self.series.shortest_ttft_ns,
             first_token.map(|at| at - sent),
         );
+        let new_tokens = request
+            .asked
+            .prompt_tokens
+            .saturating_sub(request.asked.cacheable_tokens);
+        self.series.shortest_prefill_ns_a_token = least(
+            self.series.shortest_prefill_ns_a_token,
+            first_token.and_then(|at| (at - sent).checked_div(new_tokens.into())),
+        );
     }
 
     /// The tokens that one of this reply's units stands for: by its own counts, or by
@@ -187,11 +195,11 @@ impl ClassStats {
         let counts = &mut self.counts;
         let tokens = density.tokens_in(output.units);
         counts.request_tokens += tokens;
-        if let Some(counted) = final_count {
+        if let Some(counted) = final_count.filter(|_| !request.asked.is_lead_in) {
             counts.outputs_counted += 1;
             counts.counted_output_tokens.merge(&counted);
             counts.asked_output_tokens += u64::from(request.asked.max_tokens);
-        } else if !output.is_counted {
+        } else if final_count.is_none() && !output.is_counted {
             counts.guessed_tokens += tokens;
             counts.guessed_bytes += output.text_bytes;
         }
@@ -205,6 +213,7 @@ impl ClassStats {
         counts.looped += u64::from(output.has_looped());
         counts.speculated += u64::from(output.usage.drafted.is_some());
         counts.late_first_tokens += u64::from(request.first_was_late);
+        counts.lone_first_chunks += u64::from(request.first_came_alone);
     }
 
     /// Adds a request's standing against each limit, and returns its standing against the whole

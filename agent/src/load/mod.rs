@@ -16,8 +16,10 @@ mod lag_monitor;
 mod open_loop;
 mod open_request;
 mod pool;
+pub mod rehearsal;
 mod reporter;
 mod sample;
+mod staggered;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -18,6 +18,8 @@ pub(super) struct OpenRequest {
     pub(super) tokens: Option<TokenSpan>,
     pub(super) chunks: u64,
     pub(super) first_was_late: bool,
+    /// Its first chunk had a read to itself, and the second came well after it.
+    pub(super) first_came_alone: bool,
     /// These three cover only the chunks that are measured.
     pub(super) first_measured: Option<u64>,
     pub(super) units_after_first: u64,

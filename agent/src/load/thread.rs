@@ -90,11 +90,7 @@ impl Thread {
 
     /// This is where the agent learns when the warm-up ends.
     pub(super) fn set_window(&self, window: Window) {
-        let start = u64::from(window.start_s) * SECOND;
-        let end = window
-            .length
-            .map_or(NEVER, |length| start.saturating_add(nanos(length)));
-        self.stats.borrow_mut().window = start..end;
+        self.stats.borrow_mut().set_window(window);
     }
 
     pub(super) fn window_end(&self) -> u64 {

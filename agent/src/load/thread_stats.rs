@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::protocol::{Density, Recipe};
+use tokenswarm_common::protocol::{Density, Recipe, Window};
 use tokenswarm_common::slo::Limit;
 use tokenswarm_common::tally::{Counts, Interval, Merge, Record};
-use tokenswarm_common::units::{MILLISECOND, SECOND};
+use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use super::class_stats::ClassStats;
 use super::open_request::{OpenRequest, Standing, TokenSpan};
+use super::staggered;
 use crate::reply::{Batch, Output};
 
 /// A time that never comes.
@@ -57,6 +58,7 @@ pub(super) struct ThreadStats {
     assumed_density: Density,
     limits: Vec<Limit>,
     has_classes: bool,
+    is_staggered: bool,
     /// By replica and class.
     classes: BTreeMap<(u32, u32), ClassStats>,
     records: Option<Vec<Record>>,
@@ -71,6 +73,7 @@ impl ThreadStats {
             assumed_density: recipe.density,
             limits: recipe.limits.clone(),
             has_classes: recipe.classes().len() > 1,
+            is_staggered: recipe.staggers,
             classes: BTreeMap::new(),
             records: recipe.keep_records.then(Vec::new),
             gaps: 0,
@@ -80,6 +83,14 @@ impl ThreadStats {
 
     pub(super) fn keeps_records(&self) -> bool {
         self.records.is_some()
+    }
+
+    pub(super) fn set_window(&mut self, window: Window) {
+        let start = u64::from(window.start_s) * SECOND;
+        let end = window
+            .length
+            .map_or(NEVER, |length| start.saturating_add(nanos(length)));
+        self.window = start..end;
     }
 
     /// The mean time between chunks so far.
@@ -154,6 +165,7 @@ impl ThreadStats {
             Some(gap) => {
                 self.gaps += batch.chunks;
                 self.gaps_ns += gap;
+                request.first_came_alone |= request.chunks == 1 && gap >= BUNCHED_NS;
             }
             None => request.first_was_late = timeliness == Timeliness::Late,
         }
@@ -284,6 +296,7 @@ impl ThreadStats {
         let stall = self.stall(request, at);
         let is_measured = self.measures(request, at.min(end - 1));
         let assumed_density = self.assumed_density;
+        let is_staggered = self.is_staggered;
         let class = self.class(request);
         let density = class
             .learn_density(output, final_count)
@@ -313,7 +326,14 @@ impl ThreadStats {
             class.counts.unanswered_ns += at.saturating_sub(request.sent.max(start));
         } else {
             times = request.times(output, density, is_complete, at);
-            class.record_times(request, &times);
+            if is_staggered {
+                class.record_times(
+                    request,
+                    &staggered::fair_times(request, &times, &(start..end)),
+                );
+            } else {
+                class.record_times(request, &times);
+            }
             class.add_prompt(request, output, final_count);
             class.add_output(request, output, final_count, density);
         }
@@ -336,6 +356,15 @@ impl ThreadStats {
     fn conclude(&mut self, request: &OpenRequest, output: &Output, at: u64, record: Record) {
         let was_held_back = record.sent_ns.is_none();
         let is_lost = was_held_back || record.failure.is_some() || at >= self.give_up_at(request);
+        let is_judged = is_lost
+            || !self.is_staggered
+            || staggered::is_judged(
+                request,
+                record.latency_ns.is_some(),
+                at,
+                &self.limits,
+                &self.window,
+            );
         let standings = self.limits.iter().map(|limit| {
             if is_lost {
                 Standing::Missed
@@ -347,7 +376,11 @@ impl ThreadStats {
             .classes
             .entry((request.replica, request.asked.class))
             .or_default();
-        let standing = class.add_standings(standings, is_lost, record.output_tokens);
+        let standing = if is_judged {
+            class.add_standings(standings, is_lost, record.output_tokens)
+        } else {
+            Standing::Undecided
+        };
 
         if let Some(planned) = request.planned
             && record.failure.is_none()

@@ -1,5 +1,7 @@
 //! Finds out what stands behind a URL.
 
+use std::time::Instant;
+
 use serde_json::Value;
 use tokenswarm_common::protocol::{Capacity, Extension, Problem, ServerInfo, Trial};
 
@@ -29,7 +31,9 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         probe.target.model = Some(id.into());
     }
     probe.target.extensions = engine.extensions().to_vec();
+    let began = Instant::now();
     let density = trial::negotiate(&mut probe, trial).await?;
+    let short_reply_time = (trial == Trial::Short).then(|| began.elapsed());
 
     let extensions = probe.target.extensions.clone();
     let mut server = ServerInfo {
@@ -42,8 +46,15 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         forces_length: engine.forces_length() && extensions.contains(&Extension::IgnoreEos),
         extensions,
         density,
+        first_token_time: short_reply_time,
         ..ServerInfo::default()
     };
+    if trial == Trial::LongIfNeeded
+        && let Some(times) = trial::times(&probe).await
+    {
+        server.first_token_time = Some(times.first_token);
+        server.token_time = times.token;
+    }
     engine.describe(&probe, entry, &mut server).await;
     learn_from_metrics(&probe, &mut server).await?;
     for text in server.version.iter_mut().chain(server.facts.values_mut()) {
@@ -86,7 +97,10 @@ async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<()
     };
     let mut capacities = Vec::new();
     for worker in &workers {
-        let mut part = ServerInfo::default();
+        let mut part = ServerInfo {
+            max_context_tokens: server.max_context_tokens,
+            ..ServerInfo::default()
+        };
         worker.engine.learn(&worker.page, &mut part);
         server.cache_block_tokens = part.cache_block_tokens.or(server.cache_block_tokens);
         server.speculates |= part.speculates;

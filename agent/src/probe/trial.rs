@@ -1,6 +1,6 @@
 //! Short requests that show what a server accepts and how it counts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokenswarm_common::cause::{Cause, Failure};
 use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
@@ -17,6 +17,8 @@ use crate::target;
 const PATIENCE: Duration = Duration::from_secs(120);
 const PROMPT_WORDS: usize = 8;
 const SHORT_REPLY: u32 = 16;
+/// A server that drafts only now and then may not do so in a short reply, but does in this many tokens.
+const MIDDLE_REPLY: u32 = 64;
 const LONG_REPLY: u32 = 256;
 /// A short reply's first and last chunks are unlike the others, so more tokens a chunk than this
 /// call for a longer one.
@@ -47,6 +49,31 @@ pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u32> {
     output.usage.prompt?.try_into().ok()
 }
 
+/// Of replies to a prompt of a few words.
+pub(super) struct Times {
+    pub(super) first_token: Duration,
+    /// How much longer a short reply takes, for each further token.
+    pub(super) token: Option<Duration>,
+}
+
+pub(super) async fn times(probe: &Probe) -> Option<Times> {
+    let timed = async |max_tokens| {
+        let began = Instant::now();
+        let (_, output) = generate(probe, PROMPT_WORDS, max_tokens).await.ok()?;
+        let tokens = output.usage.output.unwrap_or(output.units);
+        output
+            .is_complete()
+            .then(|| (began.elapsed(), tokens as u32))
+    };
+    let (one, _) = timed(1).await?;
+    let (all, tokens) = timed(SHORT_REPLY).await?;
+    let further = all.checked_sub(one).zip(tokens.checked_sub(1));
+    Some(Times {
+        first_token: one.min(all),
+        token: further.and_then(|(time, tokens)| time.checked_div(tokens)),
+    })
+}
+
 /// Drops the probe's extensions until the server takes a request. Returns the tokens that a chunk
 /// held, if only the reply's end told.
 pub(super) async fn negotiate(probe: &mut Probe, trial: Trial) -> Result<Option<Density>, Problem> {
@@ -71,9 +98,13 @@ pub(super) async fn negotiate(probe: &mut Probe, trial: Trial) -> Result<Option<
 
 async fn best_density(probe: &Probe, short_reply: &Output, trial: Trial) -> Option<Density> {
     let of_short = density(short_reply)?;
-    if of_short.tokens > ABOUT_ONE_TOKEN
-        && trial == Trial::LongIfNeeded
-        && let Ok((_, long_reply)) = generate(probe, PROMPT_WORDS, LONG_REPLY).await
+    let max_tokens = if of_short.tokens > ABOUT_ONE_TOKEN {
+        LONG_REPLY
+    } else {
+        MIDDLE_REPLY
+    };
+    if trial == Trial::LongIfNeeded
+        && let Ok((_, long_reply)) = generate(probe, PROMPT_WORDS, max_tokens).await
     {
         return density(&long_reply).or(Some(of_short));
     }

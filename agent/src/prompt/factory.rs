@@ -98,7 +98,25 @@ impl RequestFactory {
         [head.lines.clone(), own.into()]
     }
 
-    fn first_turn(&self, session: &Session) -> Asked {
+    /// Streams that start together would end together, for many lifetimes. So stream k of n has only
+    /// k nths of its first session: of the reply, and of any further turns.
+    fn part_of_first(&self, session: &Session, whole: usize) -> usize {
+        if !self.is_lead_in(session) {
+            return whole;
+        }
+        (whole as u64 * (session.index + 1)).div_ceil(self.fleet_slots) as usize
+    }
+
+    fn is_lead_in(&self, session: &Session) -> bool {
+        self.recipe.staggers && session.index < self.fleet_slots
+    }
+
+    pub(crate) fn later_turns<'a>(&self, session: &'a Session) -> &'a [Turn] {
+        let turns = self.part_of_first(session, session.turns.len());
+        session.turns.get(1..turns).unwrap_or_default()
+    }
+
+    pub(crate) fn first_turn(&self, session: &Session) -> Asked {
         let turn = session.turns.first().copied().unwrap_or_default();
         let least = self
             .recipe
@@ -119,7 +137,8 @@ impl RequestFactory {
             prompt_tokens,
             is_sized,
             cacheable_tokens,
-            max_tokens: turn.max_tokens,
+            max_tokens: self.part_of_first(session, turn.max_tokens as usize) as u32,
+            is_lead_in: self.is_lead_in(session),
         }
     }
 
@@ -215,16 +234,8 @@ impl RequestFactory {
         let calibration = &self.prompts().calibration;
         let mut follow_ups = VecDeque::new();
         let mut asked = first;
-        for turn in session.turns.iter().skip(1) {
-            let history = asked.prompt_tokens.saturating_add(asked.max_tokens);
-            asked = Asked {
-                turn: asked.turn + 1,
-                prompt_tokens: history.saturating_add(turn.prompt_tokens),
-                is_sized: false,
-                cacheable_tokens: history,
-                max_tokens: turn.max_tokens,
-                ..first
-            };
+        for turn in self.later_turns(session) {
+            asked = asked.followed_by(turn);
             let words =
                 words_for(calibration, calibration.least_tokens() + turn.prompt_tokens).max(1);
             follow_ups.push_back(FollowUp {

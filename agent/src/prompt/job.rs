@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokenswarm_common::traffic::Turn;
 
 use crate::api::Frame;
 
@@ -22,6 +23,24 @@ pub(crate) struct Asked {
     /// The part of the prompt that earlier requests had too.
     pub(crate) cacheable_tokens: u32,
     pub(crate) max_tokens: u32,
+    /// A staggered stream's first request. It only puts the stream in its place, and isn't measured.
+    pub(crate) is_lead_in: bool,
+}
+
+impl Asked {
+    /// The conversation's next request, which quotes this one and its reply.
+    pub(crate) fn followed_by(self, turn: &Turn) -> Self {
+        let history = self.prompt_tokens.saturating_add(self.max_tokens);
+        Self {
+            turn: self.turn + 1,
+            prompt_tokens: history.saturating_add(turn.prompt_tokens),
+            is_sized: false,
+            cacheable_tokens: history,
+            max_tokens: turn.max_tokens,
+            is_lead_in: false,
+            ..self
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -54,7 +54,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(max_tokens: u32) -> Self {
+    pub(crate) fn new(max_tokens: u32) -> Self {
         Self {
             most_units: u64::from(max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
             ..Self::default()
@@ -107,7 +107,7 @@ impl Output {
     }
 
     /// Takes one chunk, which arrived at `at`, and adds it to the read's batch if it bears a token.
-    pub(super) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
+    pub(crate) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
         self.usage = delta.usage.or(self.usage);
         self.keep(delta);
         // The first token-bearing chunk shows which kind of stream this is.

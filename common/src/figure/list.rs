@@ -204,6 +204,22 @@ impl Figure {
         }
     }
 
+    /// For giving it its intervals, and for withholding it.
+    pub fn times_mut(self, cell: &mut Cell) -> Option<&mut Summary> {
+        let times = match self.spec().metric? {
+            Metric::Ttft => &mut cell.ttft_ms,
+            Metric::FirstAnswer => &mut cell.first_answer_ms,
+            Metric::Tpot => &mut cell.tpot_ms,
+            Metric::ChunkGap => &mut cell.chunk_gap_ms,
+            Metric::Latency => &mut cell.latency_ms,
+            Metric::Connect => &mut cell.connect_ms,
+            Metric::TtftFromSchedule => &mut cell.ttft_from_schedule_ms,
+            Metric::LatencyFromSchedule => &mut cell.latency_from_schedule_ms,
+            Metric::SendLag => &mut cell.send_lag_ms,
+        };
+        times.as_mut()
+    }
+
     /// What users mean by this figure in this cell. A prefill row's throughput is of prompt tokens,
     /// and an open loop's times count from the planned send.
     pub fn as_meant_in(self, cell: &Cell) -> Self {

@@ -36,6 +36,8 @@ pub struct AgentInfo {
     /// It is on a GPU host, and may run `nvidia-smi`.
     pub reads_gpus: bool,
     pub apis: Vec<Api>,
+    /// It knows `Recipe::staggers`.
+    pub staggers: bool,
 }
 
 impl From<AgentInfo> for v1::Hello {
@@ -53,6 +55,7 @@ impl From<AgentInfo> for v1::Hello {
             max_streams: agent.max_streams.unwrap_or(0),
             url: agent.pinned_url.unwrap_or_default(),
             reads_gpus: agent.reads_gpus,
+            staggers: agent.staggers,
             apis: agent.apis.iter().map(|api| api.name().into()).collect(),
         }
     }
@@ -82,6 +85,7 @@ impl From<v1::Hello> for AgentInfo {
             max_streams: unless_zero(hello.max_streams),
             pinned_url: unless_zero(hello.url),
             reads_gpus: hello.reads_gpus,
+            staggers: hello.staggers,
             apis,
         }
     }

@@ -89,6 +89,7 @@ impl From<Assignment> for v1::Recipe {
             limits: recipe.limits.into_iter().map(limit).collect(),
             traced_slots: recipe.traced_slots,
             keep_records: recipe.keep_records,
+            stagger: recipe.staggers,
         }
     }
 }
@@ -150,6 +151,7 @@ impl TryFrom<v1::Recipe> for Assignment {
                 .collect::<Result<_, _>>()?,
             traced_slots: message.traced_slots,
             keep_records: message.keep_records,
+            staggers: message.stagger,
         };
 
         let slot = |slot: v1::Slot| Slot {

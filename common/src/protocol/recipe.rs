@@ -30,6 +30,8 @@ pub struct Recipe {
     pub traced_slots: u32,
     /// Send a record of each measured request.
     pub keep_records: bool,
+    /// Cut each stream's first reply, so that a closed loop's streams end apart.
+    pub staggers: bool,
 }
 
 /// What the requests are.
@@ -93,6 +95,7 @@ impl Recipe {
             limits: Vec::new(),
             traced_slots: 0,
             keep_records: false,
+            staggers: false,
         }
     }
 

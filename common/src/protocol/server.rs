@@ -1,10 +1,12 @@
 //! What an agent finds out about a server.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokenswarm_proto::v1;
 
 use super::target::Extension;
+use crate::units::nanos;
 
 /// Whether discovery sends requests of its own, to learn which fields the server takes and how it
 /// streams.
@@ -59,6 +61,10 @@ pub struct ServerInfo {
     pub forces_length: bool,
     /// Of the trial's reply, if that was counted only at its end.
     pub density: Option<Density>,
+    /// The time for a token in the trial's reply. It only serves to estimate how long a run takes.
+    pub token_time: Option<Duration>,
+    /// The most that a token takes after a prompt of a few words: the way to the server, and a step.
+    pub first_token_time: Option<Duration>,
     /// For the report's header, such as `quantization`.
     pub facts: BTreeMap<String, String>,
     /// With [`Extension::ReturnTokenIds`], the engine sends the tokens that its parsers hold back.
@@ -186,6 +192,8 @@ impl From<ServerInfo> for v1::Server {
             forces_length: server.forces_length,
             tokens_per_chunk: server.density.map(|density| density.tokens),
             hidden_tokens_per_chunk: server.density.map_or(0.0, |density| density.hidden),
+            token_ns: server.token_time.map(nanos),
+            first_token_ns: server.first_token_time.map(nanos),
             facts: server.facts,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
@@ -219,6 +227,8 @@ impl From<v1::Server> for ServerInfo {
             forces_length: server.forces_length,
             density,
             facts: server.facts,
+            token_time: server.token_ns.map(Duration::from_nanos),
+            first_token_time: server.first_token_ns.map(Duration::from_nanos),
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
         }

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Activity, ClassFigures, Failure, GpuFigures, Objective, Requests, Share};
-use super::summary::Summary;
+use super::summary::{Statistic, Summary};
 use super::verdict::{Check, Outcome, Status};
+use super::withheld::Withheld;
 use crate::check::CheckId;
 use crate::statistics::Range;
 use crate::units;
@@ -35,6 +36,10 @@ pub struct Cell {
     pub void_attempts: Vec<String>,
     pub checks: Vec<Check>,
     pub notes: Vec<String>,
+    /// What this cell can't tell. Each such figure is null, or is in its `too_few_for`.
+    pub withheld: Vec<Withheld>,
+    /// Rises when a figure's definition changes. The first release's cells have none.
+    pub method: Option<u32>,
     pub warmup_s: Option<f64>,
     pub measured_s: Option<f64>,
     /// The agents' windows began within this time of the common instant.
@@ -45,17 +50,23 @@ pub struct Cell {
     pub output_tokens_estimated: Option<String>,
     pub output_tokens_per_s: Option<f64>,
     pub output_tokens_per_s_ci95: Option<Range>,
+    /// The share within which a run with the same seed repeats the throughput. It draws the same lengths
+    /// and times, so this leaves out most of their chance.
+    pub same_seed_margin: Option<f64>,
     pub request_tokens_per_s: Option<f64>,
     pub prompt_tokens_per_s: Option<f64>,
     pub requests_per_s: Option<f64>,
+    pub requests_per_s_ci95: Option<Range>,
     /// In an open loop, the requests that were planned in the window, over its length.
     pub offered_requests_per_s: Option<f64>,
     pub active_requests_mean: Option<f64>,
     pub slo_attainment: Option<f64>,
+    pub slo_attainment_ci95: Option<Range>,
     pub slo_met: Option<bool>,
     pub slo: Vec<Objective>,
     /// Of the requests that met every limit.
     pub goodput_requests_per_s: Option<f64>,
+    pub goodput_requests_per_s_ci95: Option<Range>,
     pub goodput_tokens_per_s: Option<f64>,
     /// Of completed requests.
     pub output_tokens_mean: Option<f64>,
@@ -91,6 +102,34 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// Of the cells that this release measures. `docs/results.md` says what each method changed.
+    pub const METHOD: u32 = 2;
+
+    /// None unless the figure at this path is withheld.
+    pub fn why_withheld(&self, path: &str) -> Option<&str> {
+        let withheld = self
+            .withheld
+            .iter()
+            .find(|withheld| withheld.figure == path)?;
+        Some(&withheld.reason)
+    }
+
+    /// The SLO isn't met, though no clause is known to be missed.
+    pub fn is_slo_undecided(&self) -> bool {
+        self.slo_met == Some(false)
+            && self
+                .slo
+                .iter()
+                .all(|objective| objective.holds != Some(false))
+    }
+
+    /// A statistic of one of this cell's times, unless it is withheld. The first release withheld
+    /// nothing, and only marked what too few samples can't carry.
+    pub fn told(&self, times: Option<&Summary>, statistic: Statistic) -> Option<f64> {
+        let times = times?;
+        (self.method.is_none() || times.carries(statistic)).then(|| times.get(statistic))
+    }
+
     /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
         let context = self

@@ -7,6 +7,7 @@ mod run;
 mod search;
 mod summary;
 mod verdict;
+mod withheld;
 mod workload;
 
 pub use cell::*;
@@ -15,6 +16,7 @@ pub use run::*;
 pub use search::*;
 pub use summary::*;
 pub use verdict::*;
+pub use withheld::*;
 pub use workload::*;
 
 pub use crate::statistics::Range;

@@ -11,6 +11,8 @@ pub struct Search {
     /// One of these two, if any load was confirmed.
     pub best_rate_per_s: Option<f64>,
     pub best_concurrency: Option<u32>,
+    /// Holds the true limit 95 times in 100. Null without an answer.
+    pub range: Option<LimitRange>,
     /// Places in `cells`: the probe that confirms the answer, and the lightest that failed above it.
     pub confirming_cell: Option<usize>,
     pub failing_cell: Option<usize>,
@@ -20,6 +22,15 @@ pub struct Search {
     pub gave_way: Vec<String>,
     /// All this in sentences.
     pub summary: Vec<String>,
+}
+
+/// In requests a second, or in streams.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct LimitRange {
+    pub low: f64,
+    /// Null if the server never gave way.
+    pub high: Option<f64>,
 }
 
 /// How a search ended.

@@ -19,12 +19,12 @@ pub struct Summary {
     pub p95: f64,
     pub p99: f64,
     pub max: f64,
-    /// The percentiles that so few samples can't carry.
+    /// The statistics that these samples can't carry. The cell's `withheld` says why.
     #[serde(default)]
     pub too_few_for: Vec<String>,
     #[serde(default)]
     pub stddev: Option<f64>,
-    /// Of the mean and the percentiles, by name, as if every fourth sample were independent.
+    /// Of the mean and the percentiles, by name.
     #[serde(default)]
     pub ci95: BTreeMap<String, Range>,
 }
@@ -44,6 +44,8 @@ pub enum Statistic {
 
 impl Statistic {
     pub const PERCENTILES: [Self; 4] = [Self::P50, Self::P90, Self::P95, Self::P99];
+    /// Those that stand for more than the samples themselves, and have an interval.
+    pub const ESTIMATES: [Self; 5] = [Self::Mean, Self::P50, Self::P90, Self::P95, Self::P99];
 
     pub fn name(self) -> &'static str {
         self.into()
@@ -61,7 +63,7 @@ impl Statistic {
     }
 
     /// With fewer, there is over a 5% chance that no sample came from beyond it.
-    fn least_samples(self) -> u64 {
+    pub fn least_samples(self) -> u64 {
         match self {
             Self::P90 => 29,
             Self::P95 => 59,

@@ -3,10 +3,14 @@
 use std::ops::Range;
 
 use tokenswarm_common::cause::Cause;
+use tokenswarm_common::histogram::{Times, summary};
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
+use tokenswarm_common::result::Summary;
+use tokenswarm_common::slo::ROUNDING;
 use tokenswarm_common::statistics::ratio;
-use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Merge, Reading, Second, Series};
-use tokenswarm_common::units::{nanos, seconds};
+use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Histogram, Merge, Reading, Second, Series};
+use tokenswarm_common::units::{SECOND, nanos, seconds};
 
 use crate::execute::{Measured, Observed, Readings, Sampled};
 use crate::plan::CellPlan;
@@ -20,14 +24,19 @@ pub(super) const MIN_GAUGE_READINGS: usize = 3;
 const FIRST_LOADED_S: f64 = 0.5;
 /// More tokens a chunk than this suggest speculation.
 const SPECULATING_TOKENS_A_CHUNK: f64 = 1.5;
+const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
+/// One reply tells the tokens a chunk within this share. Its first and last chunks are short, and under
+/// speculation it has its own acceptance rate.
+const ONE_REPLYS_MARGIN: f64 = 0.15;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Evidence {
     pub(super) plan: CellPlan,
     pub(super) server: ServerFacts,
     pub(super) measured: Measured,
-    /// From priming the cache, which sent the same prompts.
+    /// These two are of the last of the loads that went before it.
     pub(super) primed: Counts,
+    pub(super) primed_ttft: Option<Summary>,
     /// Empty if they came from different processes.
     pub(crate) readings: Readings,
     pub(super) has_mixed_readings: bool,
@@ -65,7 +74,7 @@ impl Evidence {
             primed,
             readings,
         } = observed;
-        let total = Series::total(measured.parts.iter().flat_map(|part| part.series.values()));
+        let total = measured.total();
         let window = match (measured.window, total.first_send_ns, total.last_token_ns) {
             (
                 Some(Window {
@@ -91,7 +100,8 @@ impl Evidence {
             plan,
             server,
             measured,
-            primed,
+            primed: primed.counts.unwrap_or_default(),
+            primed_ttft: summary(&primed, Metric::Ttft),
             readings: if has_mixed_readings {
                 Readings::default()
             } else {
@@ -103,6 +113,17 @@ impl Evidence {
             total,
             window,
             streams,
+        }
+    }
+
+    /// Those that tell of its prompts. Where its own requests don't, the priming of a decode cell of the
+    /// matrix sent the same.
+    pub(super) fn prompt_counts(&self) -> &Counts {
+        let was_primed_alike = !self.plan.is_prefill() && !self.is_varied();
+        if self.counts.prompts_counted == 0 && was_primed_alike {
+            &self.primed
+        } else {
+            &self.counts
         }
     }
 
@@ -182,10 +203,35 @@ impl Evidence {
         seconds(self.in_window().open_ns) / self.length_s()
     }
 
+    /// The most streams that were getting tokens in any second of the window.
+    pub(super) fn most_decoding(&self) -> u64 {
+        let seconds = self
+            .total
+            .seconds
+            .range(self.window.start as u32..AFTER_WINDOW);
+        let decoding_ns =
+            seconds.map(|(_, second)| second.open_ns.saturating_sub(second.waiting_ns));
+        decoding_ns.max().unwrap_or(0).div_ceil(SECOND)
+    }
+
     /// What a chunk of a stream without counts is taken to hold, if anything tells.
     pub(super) fn assumed_tokens_per_chunk(&self) -> Option<f64> {
         ratio(self.counts.settled_tokens, self.counts.settled_chunks)
             .or(self.server.density.map(|density| density.tokens))
+    }
+
+    /// The share by which that may be off. Chunks of one token each leave nothing to estimate.
+    pub(super) fn estimate_margin(&self) -> f64 {
+        let is_estimated =
+            self.in_window().uncounted_chunks > 0 && !self.has_whole_replies(&self.total);
+        if !is_estimated
+            || self
+                .assumed_tokens_per_chunk()
+                .is_none_or(|tokens| tokens < SINGLE_TOKEN_CHUNKS)
+        {
+            return 0.0;
+        }
+        ONE_REPLYS_MARGIN / (self.in_attempt().completed.max(1) as f64).sqrt()
     }
 
     /// Those that were counted, and an estimate for the other chunks.
@@ -214,6 +260,19 @@ impl Evidence {
         }
     }
 
+    /// A time in up to five batches, by when its requests ended.
+    pub(super) fn in_batches(&self, metric: Metric) -> Vec<Summary> {
+        let size = |histogram: &Histogram| histogram.counts.iter().sum();
+        let batches = self
+            .measured
+            .slices
+            .batches(|slice| slice.histograms.get(&metric.code()), size);
+        batches
+            .iter()
+            .filter_map(|batch| Times::from(batch).summary())
+            .collect()
+    }
+
     /// Tokens in each whole second of the window.
     pub(super) fn tokens_by_second(&self) -> Vec<f64> {
         (self.window.start as u32..self.window.end as u32)
@@ -231,11 +290,39 @@ impl Evidence {
         tokens / self.counts.chunks.max(1) as f64
     }
 
+    /// The tokens that come together, in one chunk or in several.
+    pub(super) fn tokens_a_read(&self) -> f64 {
+        let counts = &self.counts;
+        let chunks_a_read = share(counts.chunks, counts.chunks - counts.bunched_chunks);
+        (self.observed_tokens_per_chunk() * chunks_a_read).max(1.0)
+    }
+
+    /// The median gap, leaving out those between chunks that came together.
+    pub(super) fn usual_pause_ms(&self) -> Option<f64> {
+        let gaps = Times::from(self.total.histograms.get(&Metric::ChunkGap.code())?);
+        Some(gaps.quantile_ms((1.0 + self.together_share()) / 2.0))
+    }
+
+    /// The share of the chunks that were read with the one before.
+    pub(super) fn together_share(&self) -> f64 {
+        let counts = &self.counts;
+        share(
+            counts.bunched_chunks + counts.late_chunks - counts.late_reads,
+            counts.chunks,
+        )
+        .min(1.0)
+    }
+
     pub(super) fn failures(&self, cause: Cause) -> u64 {
         self.total
             .failures
             .get(&cause.code())
             .map_or(0, |failures| failures.count)
+    }
+
+    pub(super) fn slo_allows(&self, failures: u64) -> bool {
+        let slo = self.plan.rules.slo.as_ref();
+        slo.is_some_and(|slo| share(failures, self.started()) <= slo.allowed_failures() + ROUNDING)
     }
 
     /// A prompt's mean size, by the server's count if it gave one.
@@ -258,6 +345,26 @@ impl Evidence {
 
     pub(super) fn readings_in_window(&self) -> Vec<&Sampled<Reading>> {
         self.under_load(&self.readings.during)
+    }
+
+    /// How many seconds the server's metrics may be behind: the longest that its count of tokens stood
+    /// still while we got some.
+    pub(super) fn metrics_delay_s(&self) -> u32 {
+        let mut longest = 0;
+        let mut still = 0;
+        for pair in self.readings.during.windows(2) {
+            let [earlier, later] = [&pair[0].value, &pair[1].value];
+            let second = self.second(pair[0].at_s as u32);
+            let stood_still =
+                later.output_tokens.is_some() && earlier.output_tokens == later.output_tokens;
+            if !stood_still || later.output_counted_at_end {
+                still = 0;
+            } else if self.tokens(&second) > 0.0 || still > 0 {
+                still += 1;
+                longest = longest.max(still + 1);
+            }
+        }
+        longest
     }
 
     /// Over the whole attempt; 0 if the server doesn't tell.

@@ -5,30 +5,37 @@ mod checks;
 mod diagnosis;
 mod evidence;
 mod figures;
+mod intervals;
 mod notes;
 mod outliers;
+mod settling;
 mod stalls;
 #[cfg(test)]
 mod tests;
 mod token_time;
+mod withhold;
 
 pub(crate) use diagnosis::diagnose;
 pub(crate) use evidence::Evidence;
+pub(crate) use outliers::is_out_of_line;
 use tokenswarm_common::result::Cell;
 
-/// The cell with its figures, checks, status and notes.
+/// The cell with its figures, checks, intervals and notes, less what it can't tell.
 pub(crate) fn cell(evidence: &Evidence) -> Cell {
     let mut cell = evidence.plan.to_cell();
+    cell.method = Some(Cell::METHOD);
     figures::add_requests(&mut cell, evidence);
     if !evidence.has_figures() {
         checks::judge_without_figures(&mut cell, evidence);
         return cell;
     }
     figures::add_figures(&mut cell, evidence);
-    checks::judge(&mut cell, evidence);
+    let doubts = checks::judge(&mut cell, evidence);
+    intervals::add(&mut cell, evidence);
     if !evidence.plan.is_prefill() {
         cell.notes.extend(notes::notes(evidence, &cell));
         cell.notes.extend(outliers::notes(evidence));
     }
+    withhold::apply(&mut cell, evidence, &doubts);
     cell
 }

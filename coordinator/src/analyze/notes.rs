@@ -13,8 +13,7 @@ use super::stalls::Stalls;
 const INTERFERING_RATIO: f64 = 8.0;
 /// The half-width of the throughput's interval, as a share of it.
 const WIDE_INTERVAL: f64 = 0.25;
-/// One in so many parts of the window may pass before the first request has ended.
-const BUILD_UP_PARTS: f64 = 20.0;
+
 /// With fewer, the window's edges move the total by over 5%.
 const FEW_CHUNKS_A_STREAM: f64 = 20.0;
 /// Of the streams' time, or of their chunks.
@@ -29,7 +28,7 @@ const NOTES: &[Note] = &[
     interference,
     partly_cached,
     wide_interval,
-    began_early,
+    unstaggered,
     few_chunks,
     harmless_loops,
     explained_stalls,
@@ -97,15 +96,10 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
     })
 }
 
-fn began_early(evidence: &Evidence, cell: &Cell) -> Option<String> {
-    if !evidence.is_open() || !evidence.is_timed() {
-        return None;
-    }
-    let first_end_s = cell.latency_ms.as_ref()?.min / 1000.0;
-    (first_end_s > evidence.window.start + evidence.length_s() / BUILD_UP_PARTS).then(|| {
-        "The window began before the first request had ended, so it holds the load's build-up and \
-         understates it. Give it a longer --warmup."
-            .into()
+fn unstaggered(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let is_due = evidence.plan.is_lasting() && !evidence.is_open() && evidence.streams > 1;
+    (is_due && !evidence.measured.was_staggered).then(|| {
+        "An agent is of an older release, so the streams started together, and may come in waves. Upgrade it.".into()
     })
 }
 

@@ -1,4 +1,4 @@
-//! Names a replica or an agent whose figures stand apart from the rest.
+//! What stands apart from its peers: a replica, an agent, or a prefill row.
 
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
@@ -7,6 +7,8 @@ use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::figure;
 
 use super::evidence::Evidence;
+use super::intervals::ONE_SAMPLE_MARGIN;
+use crate::plan::scaled_prefill_s;
 
 /// A median stands apart if it exceeds the others' both by a ratio and by a time.
 struct Test {
@@ -43,6 +45,26 @@ const LEAST_UNEVEN_STREAMS: usize = 8;
 struct Peer<'a> {
     name: &'a str,
     series: Series,
+}
+
+/// Whether a prefill row's only sample is slower than its neighbours allow. The first row's neighbour
+/// is the request that went before it.
+pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
+    let plan = &evidence.plan;
+    let by_priming = || {
+        let tokens = evidence.primed.nominal_tokens as u32;
+        Some(scaled_prefill_s(
+            plan.prompt_tokens,
+            (tokens, evidence.primed_ttft.as_ref()?.max / 1000.0),
+        ))
+    };
+    let expected_s = plan.neighbours_prefill_s.or_else(by_priming);
+    match (summary(&evidence.total, Metric::Ttft), expected_s) {
+        (Some(ttft), Some(expected_s)) if plan.is_prefill() && ttft.count == 1 => {
+            ttft.p50 / 1000.0 > expected_s * (1.0 + ONE_SAMPLE_MARGIN)
+        }
+        _ => false,
+    }
 }
 
 pub(super) fn notes(evidence: &Evidence) -> Vec<String> {

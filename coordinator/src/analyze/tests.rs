@@ -14,7 +14,7 @@ use tokenswarm_common::units::SECOND;
 
 use super::Evidence;
 use crate::execute::{Measured, Observed, Part, Readings, Sampled};
-use crate::plan::{CellPlan, End, Load, Rules, Timed, Workload};
+use crate::plan::{CellPlan, End, Load, Means, Rules, Timed, Workload};
 use crate::target::{ReplicaFacts, ServerFacts};
 
 const WINDOW: Duration = Duration::from_secs(30);
@@ -48,6 +48,8 @@ fn plan() -> CellPlan {
         rules,
         draw_seed: 0,
         prefill_s: 0.0,
+        neighbours_prefill_s: None,
+        means: Means::of_one_size(8192, 4096),
     }
 }
 
@@ -65,8 +67,7 @@ struct Case {
     seconds: Vec<Second>,
     counts: Counts,
     health: Health,
-    /// The TTFT and the latency of its requests.
-    millis: [u64; 2],
+
     /// One for each second, and one more at the end.
     server: Vec<Reading>,
 }
@@ -99,21 +100,13 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
             run_queue_ns: Some(0),
             ..Health::default()
         },
-        millis: [50, 0],
+
         server: (0..=32).map(reading).collect(),
     };
     change(&mut case);
-    let [ttft, latency] = case.millis;
-    let histograms = [
-        (Metric::ChunkGap, 20, 100),
-        (Metric::Ttft, ttft, 10),
-        (Metric::Latency, latency, 10),
-    ];
-    let histograms = histograms
-        .into_iter()
-        .filter(|row| row.1 > 0)
+    let histograms = [(Metric::ChunkGap, 20, 100), (Metric::Ttft, 50, 10)]
         .map(|(metric, millis, count)| (metric.code(), times(&[(millis, count)])))
-        .collect();
+        .into();
     let series = Series {
         seconds: (0..).zip(case.seconds).collect(),
         counts: Some(case.counts),
@@ -287,7 +280,7 @@ fn counters_that_fall_are_not_used() {
 }
 
 #[test]
-fn a_lasting_queue_is_saturation_and_excuses_drift() {
+fn a_lasting_queue_is_saturation_and_explains_no_drift() {
     let drift = |case: &mut Case| {
         case.seconds
             .iter_mut()
@@ -298,11 +291,15 @@ fn a_lasting_queue_is_saturation_and_excuses_drift() {
             .for_each(|reading| reading.output_tokens = None);
     };
     expect(Suspect, "steadiness", drift);
-    expect(Saturated, "4.00 requests waiting", |case| {
-        drift(case);
+    let queue = |case: &mut Case| {
         case.server
             .iter_mut()
             .for_each(|reading| (reading.running, reading.waiting) = (Some(6.0), Some(4.0)));
+    };
+    expect(Saturated, "4.00 requests waiting", queue);
+    expect(Suspect, "steadiness", |case| {
+        drift(case);
+        queue(case);
     });
 }
 
@@ -353,24 +350,9 @@ fn replies_that_come_whole_were_buffered() {
 
 #[test]
 fn replies_that_leave_out_their_cached_tokens_had_none() {
-    expect(Suspect, "cache: only 10%", |case| {
+    expect(Valid, "cache: only 10%", |case| {
         case.counts.caches_counted = 1;
         case.counts.cached_tokens = 8192;
         case.counts.cache_base_tokens = 81_920;
     });
-}
-
-#[test]
-fn a_window_that_holds_only_the_decode_of_a_cycle_is_suspect() {
-    let of = |ttft_s: u64| {
-        move |case: &mut Case| {
-            case.counts.outputs_counted = 10;
-            case.counts.counted_output_tokens = 40_960;
-            case.counts.asked_output_tokens = 40_960;
-            case.millis = [ttft_s * 1000, ttft_s * 1000 + 81_920];
-        }
-    };
-    // 10 x 4,096 tokens in 163.92 s are 250 tok/s, and the window saw 500.
-    expect(Suspect, "ran at 249.9 tok/s", of(82));
-    expect(Valid, "", of(1));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::result::{Cell, Run, TokenTime};
+use tokenswarm_common::result::{Cell, Run, Statistic, TokenTime};
 use tokenswarm_common::statistics::{least_squares, mean};
 use tokenswarm_common::units::{figure, percent};
 
@@ -67,7 +67,7 @@ pub(super) struct Point {
 
 impl Point {
     fn of(cell: &Cell, run: &Run) -> Option<Self> {
-        let millis = cell.tpot_ms.as_ref()?.p50;
+        let millis = cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?;
         if millis <= 0.0 {
             return None;
         }

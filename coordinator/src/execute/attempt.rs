@@ -5,10 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokenswarm_common::cause::Cause;
-use tokenswarm_common::protocol::Window;
+use tokenswarm_common::protocol::{Slot, Window};
 use tokenswarm_common::tally::{AFTER_WINDOW, Health, Interval, Merge, Series};
 use tokenswarm_common::units::{MILLISECOND, SECOND};
 
+use super::ended::Ended;
+use super::observed::{Measured, Part};
+use super::slices::Slices;
 use super::warmup::{SoFar, WindowRule};
 use crate::fleet::Event;
 
@@ -119,8 +122,7 @@ pub(super) struct Attempt {
     pub(super) gave_up: bool,
     pub(super) was_cut_short: bool,
     so_far: SoFar,
-    /// By second.
-    failures: BTreeMap<u32, u64>,
+    slices: Slices,
     last_cause: Option<Cause>,
 }
 
@@ -137,7 +139,7 @@ impl Attempt {
             gave_up: false,
             was_cut_short: false,
             so_far: SoFar::default(),
-            failures: BTreeMap::new(),
+            slices: Slices::default(),
             last_cause: None,
         }
     }
@@ -154,6 +156,7 @@ impl Attempt {
             return None;
         }
         account.add(&interval, now);
+        self.slices.add(&interval);
         if account.health.broken {
             return Some(self.lose(agent));
         }
@@ -186,6 +189,27 @@ impl Attempt {
         self.so_far.speed(0)
     }
 
+    /// Once it has ended. `crew` has each agent's name and slots.
+    pub(super) fn into_measured(self, crew: impl Iterator<Item = (String, Vec<Slot>)>) -> Measured {
+        let classes = Merge::total(self.accounts.iter().map(|account| &account.classes));
+        let part = |(account, (name, slots)): (Account, _)| Part {
+            name,
+            slots,
+            series: account.series,
+            health: account.health,
+        };
+        Measured {
+            parts: self.accounts.into_iter().zip(crew).map(part).collect(),
+            classes,
+            slices: self.slices,
+            ramp_s: self.so_far.served_since_s.saturating_sub(1),
+            window: self.window,
+            gave_up: self.gave_up,
+            was_cut_short: self.was_cut_short,
+            ..Measured::default()
+        }
+    }
+
     fn lose(&mut self, agent: usize) -> Order {
         self.ending = Some(Ending::Lost(agent));
         Order::Cancel
@@ -201,11 +225,11 @@ impl Attempt {
                     .or_default()
                     .merge(&second.tokens.saturating_add(second.uncounted_chunks));
             }
-            let failed = series.counts.map_or(0, |counts| counts.all_failed);
-            self.failures
+            so_far
+                .ended
                 .entry(interval.index)
                 .or_default()
-                .merge(&failed);
+                .merge(&Ended::of(series));
             if let Some(failure) = &series.last_failure {
                 self.last_cause = Some(Cause::from_code(failure.cause));
             }
@@ -225,9 +249,6 @@ impl Attempt {
         }
         so_far.sessions_begun = accounts().map(|account| account.sessions_begun).sum();
         so_far.sessions_ended = accounts().map(|account| account.sessions_ended).sum();
-        if so_far.sessions_ended > 0 {
-            so_far.first_ended_s.get_or_insert(latest_s);
-        }
     }
 
     fn decide(&mut self, now: u64) -> Option<Order> {
@@ -311,9 +332,10 @@ impl Attempt {
             return false;
         }
         let failures_since = |from_s: u32| -> u64 {
-            self.failures
+            self.so_far
+                .ended
                 .range(from_s..now_s)
-                .map(|(_, count)| count)
+                .map(|(_, ended)| ended.failed)
                 .sum()
         };
         let fails_quickly =

@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::protocol::{Assignment, Slot};
-use tokenswarm_common::tally::{Merge, Reading};
+use tokenswarm_common::protocol::{Assignment, Recipe, Slot};
+use tokenswarm_common::tally::Reading;
 use tokenswarm_common::units::nanos;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::attempt::{Attempt, Ending, Order, Terms};
+use super::attempt::{Attempt, Ending, Order};
 use super::load::{FleetLoad, Width};
-use super::observed::{Measured, Part, Sampled};
+use super::observed::{Measured, Sampled};
 use super::start::start_together;
 use super::watch::watch;
 use crate::error::Error;
@@ -80,7 +80,10 @@ impl Crew {
             let targets: BTreeMap<_, _> = slots.iter().map(target_of).collect();
             let mut assignment = Assignment {
                 attempt: self.attempt,
-                recipe: load.recipe.clone(),
+                recipe: Recipe {
+                    staggers: self.staggers(load),
+                    ..load.recipe.clone()
+                },
                 slots: slots.clone(),
                 fleet_slots,
                 targets: targets
@@ -98,6 +101,11 @@ impl Crew {
         }
         try_join_all(preparing).await?;
         Ok(tickets)
+    }
+
+    /// All or none do. With an agent of the first release, the streams start together as they did then.
+    fn staggers(&self, load: &FleetLoad) -> bool {
+        load.recipe.staggers && self.members.iter().all(|member| member.info.staggers)
     }
 
     fn order(&self, order: Order) {
@@ -129,16 +137,7 @@ pub(super) async fn drive(
     }
     let _tickets = crew.prepare(deployment, load).await?;
 
-    let streams = match load.width {
-        Width::Streams(streams) => Some(streams),
-        Width::InFlight(_) => None,
-    };
-    let terms = Terms {
-        rule: load.window,
-        streams,
-        hopeless_beyond: load.hopeless_beyond,
-    };
-    let mut attempt = Attempt::new(crew.attempt, crew.members.len(), terms);
+    let mut attempt = Attempt::new(crew.attempt, crew.members.len(), load.terms());
     if let Some(window) = attempt.window {
         crew.order(Order::Window(window));
     }
@@ -158,24 +157,12 @@ pub(super) async fn drive(
         return Err(Error::AgentLost(member.info.name.clone()));
     }
 
-    let classes = Merge::total(attempt.accounts.iter().map(|account| &account.classes));
-    let mut parts = Vec::new();
-    for (place, account) in attempt.accounts.into_iter().enumerate() {
-        parts.push(Part {
-            name: crew.members[place].info.name.clone(),
-            slots: crew.slots[place].clone(),
-            series: account.series,
-            health: account.health,
-        });
-    }
+    let names = crew.members.iter().map(|member| member.info.name.clone());
     let measured = Measured {
-        parts,
-        classes,
-        window: attempt.window,
-        gave_up: attempt.gave_up,
-        was_cut_short: attempt.was_cut_short,
         alignment: start.alignment,
         gpus,
+        was_staggered: crew.staggers(load),
+        ..attempt.into_measured(names.zip(crew.slots.iter().cloned()))
     };
     Ok((measured, readings))
 }

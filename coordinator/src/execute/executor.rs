@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::tally::{Counts, Merge, Reading};
+use tokenswarm_common::tally::{Reading, Series};
 use tracing::{Instrument, info_span};
 
 use super::drive::drive;
@@ -123,8 +123,8 @@ impl Executor {
         plan: &CellPlan,
         load: &FleetLoad,
         observe: Observer<'_>,
-    ) -> Result<Counts, Error> {
-        let mut counts = Counts::default();
+    ) -> Result<Series, Error> {
+        let mut primed = Series::default();
         for priming in self
             .primer
             .loads(plan, &load.recipe, deployment.replicas.len() as u32)
@@ -133,18 +133,14 @@ impl Executor {
             let (measured, _) = drive(deployment, &priming, &|_| {})
                 .instrument(info_span!("prime"))
                 .await?;
-            let series = measured.parts.iter().flat_map(|part| part.series.values());
-            // Only the last of the loads sends the cell's own prompts.
-            counts = Counts::total(series.filter_map(|series| series.counts.as_ref()));
+            primed = measured.total();
         }
         // Only a decode cell of the matrix is primed with its own prompts.
-        if plan.is_prefill() || plan.workload.is_varied() {
-            return Ok(Counts::default());
-        }
-        if counts.all_failed > 0 {
+        let has_failed = primed.counts.is_some_and(|counts| counts.all_failed > 0);
+        if has_failed && !plan.is_prefill() && !plan.workload.is_varied() {
             target::verify(deployment, Duration::ZERO).await?;
         }
-        Ok(counts)
+        Ok(primed)
     }
 
     async fn wait_until_idle(&mut self, deployment: &Deployment<'_>) -> Option<Idle> {

@@ -8,13 +8,14 @@ use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::{Arrivals, PromptRange};
 use tokenswarm_files::Spool;
 
+use super::attempt::Terms;
 use super::warmup::WindowRule;
-use crate::plan::{CellPlan, End, Load, Means, Workload};
+use crate::plan::{CellPlan, End, Load, Workload};
 use crate::target::Deployment;
 
 /// Without `--timeout`, a token is awaited for this long, plus the time for the prefills that may
 /// come before it.
-const BASE_TIMEOUT_S: f64 = 60.0;
+pub(crate) const BASE_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PREFILL_WAIT_S: f64 = 3600.0;
 /// A prefill is allowed this many times its estimate, and no less than a CPU would take.
 const PREFILL_ALLOWANCE: f64 = 10.0;
@@ -50,6 +51,18 @@ pub(super) enum Width {
 }
 
 impl FleetLoad {
+    pub(super) fn terms(&self) -> Terms {
+        let streams = match self.width {
+            Width::Streams(streams) => Some(streams),
+            Width::InFlight(_) => None,
+        };
+        Terms {
+            rule: self.window,
+            streams,
+            hopeless_beyond: self.hopeless_beyond,
+        }
+    }
+
     /// Each call gives a cold cell new prompts.
     pub(super) fn of(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Self {
         let rules = &plan.rules;
@@ -79,6 +92,7 @@ impl FleetLoad {
             limits: rules.slo.as_ref().map(Slo::limits).unwrap_or_default(),
             traced_slots: deployment.settings.traced_streams,
             keep_records: deployment.settings.saves_requests,
+            staggers: plan.is_lasting() && !plan.load.is_open(),
         };
 
         let width = if plan.load.is_open() {
@@ -108,7 +122,7 @@ impl FleetLoad {
 
 /// The requests, and the tokens of their longest prompt.
 fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
-    let (source, means) = match &plan.workload {
+    let source = match &plan.workload {
         Workload::Fixed { shared_tokens, .. } => {
             let lengths = Lengths {
                 prompt: plan.prompt_tokens,
@@ -117,12 +131,10 @@ fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
             };
             return (Requests::Fixed(lengths), plan.prompt_tokens);
         }
-        Workload::Mix { classes, .. } => (
-            Source::Mix(classes.clone()),
-            Means::of_mix(classes, range, plan.draw_seed),
-        ),
-        Workload::Rows(rows) => (Source::Rows, rows.means),
+        Workload::Mix { classes, .. } => Source::Mix(classes.clone()),
+        Workload::Rows(_) => Source::Rows,
     };
+    let means = plan.means;
     let arrivals = match plan.load {
         Load::Prefill | Load::Streams(_) => None,
         // A rate is of requests, and a conversation has several.
@@ -164,5 +176,5 @@ fn usual_timeout(plan: &CellPlan, longest_prompt: u32) -> Duration {
     let one_prompt_s = (plan.prefill_s * PREFILL_ALLOWANCE).max(on_a_cpu_s(plan.prompt_tokens));
     let all_prompts_s =
         (f64::from(plan.load.streams()) * one_prompt_s).max(on_a_cpu_s(longest_prompt));
-    Duration::from_secs_f64(BASE_TIMEOUT_S + all_prompts_s.min(LONGEST_PREFILL_WAIT_S))
+    BASE_TIMEOUT + Duration::from_secs_f64(all_prompts_s.min(LONGEST_PREFILL_WAIT_S))
 }

@@ -3,10 +3,13 @@
 
 mod attempt;
 mod drive;
+mod ended;
 mod executor;
 mod load;
 mod observed;
 mod priming;
+mod rehearsal;
+mod slices;
 mod start;
 #[cfg(test)]
 mod tests;
@@ -14,5 +17,8 @@ mod warmup;
 mod watch;
 
 pub(crate) use executor::{Aftermath, Executor};
-pub(crate) use load::{CPU_PREFILL_TOKENS_PER_S, PromptSeed};
+pub(crate) use load::{BASE_TIMEOUT, CPU_PREFILL_TOKENS_PER_S, PromptSeed};
 pub(crate) use observed::{Measured, Observed, Part, Readings, Sampled};
+pub(crate) use rehearsal::Rehearsal;
+pub use rehearsal::Stand;
+pub(crate) use warmup::LONGEST_WARMUP_S;

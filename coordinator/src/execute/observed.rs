@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokenswarm_common::protocol::{Slot, Window};
-use tokenswarm_common::tally::{Counts, Gpu, Health, Reading, Series};
+use tokenswarm_common::tally::{Gpu, Health, Merge, Reading, Series};
 
+use super::slices::Slices;
 use crate::target::follows;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Observed {
     pub(crate) measured: Measured,
-    /// From priming the cache, if that sent the same prompts.
-    pub(crate) primed: Counts,
+    /// From the last of the loads that went before it.
+    pub(crate) primed: Series,
     pub(crate) readings: Readings,
 }
 
@@ -22,6 +23,11 @@ pub(crate) struct Measured {
     pub(crate) parts: Vec<Part>,
     /// By class, if a mix has several.
     pub(crate) classes: BTreeMap<u32, Series>,
+    pub(crate) slices: Slices,
+    /// The second in which the last of the streams had its first token.
+    pub(crate) ramp_s: u32,
+    /// A lasting closed loop's streams were spread over a lifetime.
+    pub(crate) was_staggered: bool,
     /// None if it never opened.
     pub(crate) window: Option<Window>,
     /// It was cancelled because only failures came.
@@ -31,6 +37,13 @@ pub(crate) struct Measured {
     /// No agent's start was further than this from the common instant.
     pub(crate) alignment: Duration,
     pub(crate) gpus: Vec<Sampled<Vec<Gpu>>>,
+}
+
+impl Measured {
+    /// Over all agents and replicas.
+    pub(crate) fn total(&self) -> Series {
+        Series::total(self.parts.iter().flat_map(|part| part.series.values()))
+    }
 }
 
 /// One agent's part.

@@ -47,6 +47,10 @@ impl Primer {
         if plan.is_prefill() && !self.has_compiled {
             self.has_compiled = true;
             loads.push(once_each(1, plan.prompt_tokens.min(COMPILING_TOKENS)));
+            // A longer row has no neighbour yet, so a second one shows what to expect of it.
+            if plan.prompt_tokens > COMPILING_TOKENS {
+                loads.push(once_each(1, COMPILING_TOKENS));
+            }
         }
         // A short request comes back only when those ahead of it have gone.
         if self.may_hold_a_queue {

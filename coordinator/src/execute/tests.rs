@@ -10,14 +10,15 @@ use tokenswarm_common::tally::{Counts, Interval, Second, Series};
 use tokenswarm_common::units::SECOND;
 
 use super::attempt::{Attempt, Ending, Order, Terms};
-use super::warmup::{BuiltUp, Steady, WindowRule};
+use super::warmup::{Lasting, Steady, WindowRule};
 use crate::fleet::Event;
 use crate::fleet::placement::{Address, place_streams};
+use crate::plan::{Load, Means, Sizing};
 
 const LENGTH: Duration = Duration::from_secs(30);
 const STEADY: WindowRule = WindowRule::Steady(Steady {
     length: LENGTH,
-    ramp_s: 4,
+
     patience_s: 20,
 });
 
@@ -116,11 +117,12 @@ fn only_failures_end_an_attempt_early_but_refusals_beside_a_long_prefill_do_not(
     assert_eq!(first_order([(0, 0, 4); 15]), None);
 }
 
-/// The orders to an open loop of 10 sessions a second, as (second, start, length). `ended` gives
-/// the sessions that have ended by each second, and of those in the window `missing` in ten miss
-/// the SLO.
-fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)> {
-    let rule = WindowRule::BuiltUp(BuiltUp {
+/// The orders to an open loop of 10 requests a second, as (second, start, length). The server gives 10
+/// tokens a second to each, and of those in the window `missing` in ten miss the SLO. It has ended only
+/// replies of `ended_tokens`.
+fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, u64)> {
+    let rule = WindowRule::Lasting(Lasting {
+        sizing: Sizing::without_slo(Load::Rate(10.0), means),
         start_s: None,
         length: LENGTH,
         may_stretch: true,
@@ -136,20 +138,22 @@ fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)>
         },
     );
     let order = |at: u64| {
-        let mut interval = Interval {
-            sessions_begun: at * 10,
-            sessions_ended: ended(at),
-            ..interval(1, at as u32 - 1, 100, 1)
-        };
-        let counts = Counts {
-            slo_met: 10 - missing,
-            slo_missed: missing,
-            ..Counts::default()
-        };
-        interval.series.get_mut(&0).unwrap().counts = attempt
+        let index = at as u32 - 1;
+        let mut interval = interval(1, index, 10 * means.reply_tokens() as u64, 1);
+        let series = interval.series.get_mut(&0).unwrap();
+        let second = series.seconds.get_mut(&index).unwrap();
+        second.completed = 10;
+        second.open_ns = (ended_tokens - 1) * SECOND;
+        let is_measured = attempt
             .window
-            .filter(|window| at > window.start_s.into())
-            .map(|_| counts);
+            .is_some_and(|window| at > window.start_s.into());
+        let judged = u64::from(is_measured);
+        series.counts = Some(Counts {
+            all_completed_tokens: 10 * ended_tokens,
+            slo_met: judged * (10 - missing),
+            slo_missed: judged * missing,
+            ..Counts::default()
+        });
         let Order::Window(window) = attempt.on_event(0, Event::Interval(interval), at * SECOND)?
         else {
             panic!("it gave up")
@@ -160,23 +164,22 @@ fn open_orders(ended: impl Fn(u64) -> u64, missing: u64) -> Vec<(u64, u32, u64)>
 }
 
 #[test]
-fn an_open_loop_warms_up_for_two_lifetimes_and_is_measured_for_three() {
-    assert_eq!(open_orders(|at| at.saturating_sub(2) * 10, 0), [(4, 5, 30)]);
+fn the_warm_up_follows_the_planned_lengths_and_not_the_short_replies_that_have_ended() {
+    let short = open_orders(Means::of_one_size(100, 19), 10, 0);
+    assert_eq!(short, [(4, 5, 30)], "two lifetimes of 1.9 s");
+    let long = open_orders(Means::of_one_size(100, 199), 10, 0);
     assert_eq!(
-        open_orders(|at| at.saturating_sub(20) * 10, 0),
-        [(40, 41, 63)]
-    );
-    assert_eq!(
-        open_orders(|at| at, 0),
-        [(10, 11, 30)],
-        "it is overloaded tenfold"
+        long,
+        [(40, 41, 160)],
+        "two lifetimes of 19.9 s, and eight for the window"
     );
 }
 
 #[test]
 fn a_hopeless_probe_is_cut_short_and_a_borderline_one_is_not() {
-    assert_eq!(open_orders(|at| at * 10, 10), [(1, 2, 30), (7, 2, 6)]);
-    assert_eq!(open_orders(|at| at * 10, 1)[..], [(1, 2, 30)]);
+    let means = Means::of_one_size(100, 4);
+    assert_eq!(open_orders(means, 4, 10), [(1, 2, 30), (7, 2, 6)]);
+    assert_eq!(open_orders(means, 4, 1)[..], [(1, 2, 30)]);
 }
 
 #[test]

@@ -2,14 +2,16 @@
 //! the attempt's start.
 //!
 //! The coordinator decides, from what all agents have reported, and tells them the window. See
-//! [`Steady`] for a closed loop and [`BuiltUp`] for an open one.
+//! [`Steady`] for the warm matrix, and [`Lasting`] for a load of new requests.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokenswarm_common::protocol::Window;
+use tokenswarm_common::tally::Merge;
 
-use crate::plan::{CellPlan, End, Timed};
+use super::ended::Ended;
+use crate::plan::{CellPlan, End, Pace, Sizing, Timed};
 
 /// A rule's patience is a request's time-out and this. When it runs out, the window begins whatever
 /// the load does.
@@ -22,45 +24,50 @@ const DEADLINE_SLACK_S: u32 = 30;
 const LEVEL_PERCENT: u64 = 15;
 /// A speed that never levels is waited for this long, once the streams are flowing.
 const SETTLING_S: u32 = 8;
-/// Streams that have had no token this long after the last that did are in a queue. A cold cell
-/// also allows this many prefills, up to an hour.
+/// Streams that have had no token this long after the last that did are in a queue.
 const RAMP_S: u32 = 4;
-const RAMP_PREFILLS: f64 = 2.0;
-const LONGEST_PREFILLS_S: f64 = 3600.0;
-
-/// An open loop's sessions can be whole conversations, so its patience is at least this.
+/// An open loop's first request can be far off, so its patience is at least this.
 const LEAST_OPEN_PATIENCE_S: u32 = 300;
-/// An overload is recognized after this many times the first session's lifetime, and no sooner than
-/// this.
-const OVERLOAD_LIFETIMES: u32 = 3;
-const LEAST_OVERLOAD_S: u32 = 10;
+/// A lasting load that still isn't steady is measured all the same, and the verdict says so.
+pub(crate) const LONGEST_WARMUP_S: u32 = 1800;
+/// For an agent's deadline, and for a window whose end isn't known yet.
+const LONGEST_STRETCH: Duration = Duration::from_secs(2700);
+
+/// Replies may end before `max_tokens`. They are taken to be at most this many times as long as
+/// they have been so far.
+const SHORT_REPLIES: f64 = 2.0;
+/// In an open loop, a wait of over one in so many parts of the time so far is a backlog's. No warm-up
+/// would outlast that.
+const BACKLOG_PARTS: f64 = 8.0;
+/// Beyond this, the server is at its limit on running requests, or soon will be.
+const MOST_SLOWDOWN: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum WindowRule {
     /// No warm-up: from the start until the last request has ended.
     Whole,
-    /// A closed loop with a `--warmup`.
+    /// The user gave both ends.
     Fixed(Window),
     Steady(Steady),
-    BuiltUp(BuiltUp),
+    Lasting(Lasting),
 }
 
-/// A closed loop's warm-up ends once every stream has had a token and the speed is level.
+/// The warm matrix's warm-up ends once every stream has had a token and the speed is level.
 ///
 /// Neither is awaited for ever. Streams that have had no token are taken to be queued after
-/// `ramp_s`, and a speed that still swings is accepted after [`SETTLING_S`].
+/// [`RAMP_S`], and a speed that still swings is accepted after [`SETTLING_S`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Steady {
     pub(super) length: Duration,
-    /// How long streams that have had no token are waited for.
-    pub(super) ramp_s: u32,
+
     pub(super) patience_s: u32,
 }
 
-/// An open loop's warm-up ends once its load has built up, which takes about two sessions'
-/// lifetimes.
+/// A lasting load's warm-up ends once it has gone on for as long as [`Sizing`] asks, at the pace that
+/// it has shown so far.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct BuiltUp {
+pub(super) struct Lasting {
+    pub(super) sizing: Sizing,
     /// From `--warmup`.
     pub(super) start_s: Option<u32>,
     pub(super) length: Duration,
@@ -78,13 +85,22 @@ pub(super) struct SoFar {
     /// Streams that have had a token, and when the latest of them was first known to.
     pub(super) served: u32,
     pub(super) served_since_s: u32,
-    /// These three are an open loop's.
+    /// By the second in which they were reported.
+    pub(super) ended: BTreeMap<u32, Ended>,
+    /// These two are an open loop's.
     pub(super) sessions_begun: u64,
     pub(super) sessions_ended: u64,
-    pub(super) first_ended_s: Option<u32>,
 }
 
 impl SoFar {
+    /// In the later half of the time up to the last that completed.
+    fn lately_ended(&self) -> Option<Ended> {
+        let (latest_s, _) = self.ended.iter().rfind(|(_, ended)| ended.completed > 0)?;
+        Some(Ended::total(
+            self.ended.range(latest_s / 2..).map(|(_, ended)| ended),
+        ))
+    }
+
     /// Units in the whole second that lies `ago` before the latest.
     pub(super) fn speed(&self, ago: u32) -> u64 {
         let second = self.seconds.checked_sub(ago + 1);
@@ -107,26 +123,26 @@ impl WindowRule {
         };
         let start_s = warmup.map(|warmup| warmup.as_secs_f64().ceil() as u32);
         let patience_s = timeout.as_secs() as u32 + PATIENCE_BEYOND_TIMEOUT_S;
-        if plan.load.is_open() {
-            return Self::BuiltUp(BuiltUp {
+        match start_s {
+            Some(start_s) if !may_stretch || !plan.is_lasting() => {
+                Self::Fixed(Window::timed(start_s, duration))
+            }
+            _ if plan.is_lasting() => Self::Lasting(Lasting {
+                sizing: Sizing::of(plan),
                 start_s,
                 length: duration,
                 may_stretch,
-                patience_s: patience_s.max(LEAST_OPEN_PATIENCE_S),
-            });
+                patience_s: if plan.load.is_open() {
+                    patience_s.max(LEAST_OPEN_PATIENCE_S)
+                } else {
+                    patience_s
+                },
+            }),
+            _ => Self::Steady(Steady {
+                length: duration,
+                patience_s,
+            }),
         }
-        if let Some(start_s) = start_s {
-            return Self::Fixed(Window::timed(start_s, duration));
-        }
-        let mut ramp_s = RAMP_S;
-        if !plan.workload.is_warm() {
-            ramp_s += (plan.prefill_s * RAMP_PREFILLS).min(LONGEST_PREFILLS_S) as u32;
-        }
-        Self::Steady(Steady {
-            length: duration,
-            ramp_s,
-            patience_s,
-        })
     }
 
     /// The window, if nothing that happens can change it.
@@ -134,25 +150,16 @@ impl WindowRule {
         match self {
             Self::Whole => Some(Window::WHOLE),
             Self::Fixed(window) => Some(window),
-            Self::BuiltUp(BuiltUp {
-                start_s: Some(start_s),
-                length,
-                may_stretch: false,
-                ..
-            }) => Some(Window::timed(start_s, length)),
-            Self::BuiltUp(_) | Self::Steady(_) => None,
+            Self::Lasting(_) | Self::Steady(_) => None,
         }
     }
 
     /// Where only the start is known beforehand, a window that is long enough for any stretch.
     pub(super) fn provisional(self) -> Option<Window> {
-        let Self::BuiltUp(rule) = self else {
+        let Self::Lasting(rule) = self else {
             return None;
         };
-        Some(Window::timed(
-            rule.start_s?,
-            rule.length + Duration::from_secs(rule.patience_s.into()),
-        ))
+        Some(Window::timed(rule.start_s?, rule.length + LONGEST_STRETCH))
     }
 
     /// The final window, once it can be told. An order reaches every agent by `soonest_s`.
@@ -163,17 +170,14 @@ impl WindowRule {
                 let is_over = rule.is_steady(so_far, streams) || self.is_overdue(so_far);
                 is_over.then_some(Window::timed(soonest_s, rule.length))
             }
-            Self::BuiltUp(rule) => {
-                let lifetime_s = lifetime_s(so_far, self.is_overdue(so_far))?;
-                Some(rule.window(lifetime_s, soonest_s))
-            }
+            Self::Lasting(rule) => rule.window(so_far, soonest_s),
         }
     }
 
     pub(super) fn is_overdue(self, so_far: &SoFar) -> bool {
         match self {
             Self::Whole | Self::Fixed(_) => false,
-            Self::Steady(Steady { patience_s, .. }) | Self::BuiltUp(BuiltUp { patience_s, .. }) => {
+            Self::Steady(Steady { patience_s, .. }) | Self::Lasting(Lasting { patience_s, .. }) => {
                 so_far.seconds >= patience_s
             }
         }
@@ -181,10 +185,15 @@ impl WindowRule {
 
     /// When agents stop a closed loop whose window never came.
     pub(super) fn deadline(self) -> Option<Duration> {
-        let Self::Steady(rule) = self else {
-            return None;
+        let (warmup_s, length) = match self {
+            Self::Steady(rule) => (rule.patience_s, rule.length),
+            Self::Lasting(rule) if !rule.sizing.load.is_open() => (
+                rule.start_s.unwrap_or(LONGEST_WARMUP_S),
+                rule.length + LONGEST_STRETCH,
+            ),
+            Self::Whole | Self::Fixed(_) | Self::Lasting(_) => return None,
         };
-        Some(Duration::from_secs((rule.patience_s + DEADLINE_SLACK_S).into()) + rule.length)
+        Some(Duration::from_secs((warmup_s + DEADLINE_SLACK_S).into()) + length)
     }
 }
 
@@ -195,11 +204,7 @@ impl Steady {
         }
         // With all streams flowing, one whole second must show it. Otherwise the rest get their
         // time to begin.
-        let least_wait_s = if so_far.served >= streams {
-            1
-        } else {
-            self.ramp_s
-        };
+        let least_wait_s = if so_far.served >= streams { 1 } else { RAMP_S };
         let waited_s = so_far.seconds.saturating_sub(so_far.served_since_s);
         if waited_s < least_wait_s {
             return false;
@@ -215,39 +220,70 @@ fn is_level(so_far: &SoFar) -> bool {
     latest > 0 && before > 0 && latest.abs_diff(before) <= allowed
 }
 
-/// A session's lifetime, once the load has built up.
-fn lifetime_s(so_far: &SoFar, is_overdue: bool) -> Option<u64> {
-    let SoFar {
-        seconds,
-        sessions_begun: begun,
-        sessions_ended: ended,
-        ..
-    } = *so_far;
-    // By Little's law, half of the sessions have ended after two lifetimes, and the open ones over
-    // the rate are one lifetime.
-    if let Some(first_s) = so_far.first_ended_s
-        && ended * 2 >= begun
-    {
-        let by_little = u64::from(seconds) * begun.saturating_sub(ended) / begun.max(1);
-        return Some(by_little.max(first_s.into()));
-    }
-    // In a heavy overload half never end, and the first session's lifetime must do.
-    let first_s = so_far.first_ended_s.unwrap_or(seconds);
-    let is_overloaded = seconds >= (first_s * OVERLOAD_LIFETIMES).max(LEAST_OVERLOAD_S);
-    (is_overloaded || is_overdue).then_some(first_s.into())
-}
+impl Lasting {
+    fn window(self, so_far: &SoFar, soonest_s: u32) -> Option<Window> {
+        let pace = self.pace(so_far);
+        let ramp_s = if self.sizing.load.is_open() {
+            0
+        } else {
+            so_far.served_since_s
+        };
+        let loaded_s = f64::from(so_far.seconds.saturating_sub(ramp_s));
+        // The pace of the first few replies, which were cut short, is no guide to the rest.
+        let ended = Ended::total(so_far.ended.values());
+        let has_turned_over = self.sizing.load.is_open()
+            || ended.completed + ended.failed >= self.sizing.load.streams().into();
+        let is_steady = has_turned_over
+            && pace
+                .is_some_and(|pace| loaded_s >= self.sizing.warmup_s(pace) * self.slowdown(so_far));
+        // Where no request has ended, each has failed or will: there is nothing to wait for.
+        let only_fails = pace.is_none() && ended.failed > 0 && so_far.seconds >= SETTLING_S;
+        if !is_steady && !only_fails && so_far.seconds < LONGEST_WARMUP_S {
+            return None;
+        }
 
-impl BuiltUp {
-    fn window(self, lifetime_s: u64, soonest_s: u32) -> Window {
         let start_s = self.start_s.unwrap_or(soonest_s);
         let mut length = self.length;
         if self.may_stretch {
+            let wanted_s = pace.map_or(0.0, |pace| self.sizing.window_s(pace));
             // A window that is open already can't end before the agents hear of it.
             let elapsed_s = soonest_s.saturating_sub(start_s);
-            length = length.max(Duration::from_secs(
-                (Timed::LEAST_LIFETIMES * lifetime_s).max(elapsed_s.into()),
-            ));
+            let stretched = Duration::from_secs((wanted_s.ceil() as u64).max(elapsed_s.into()));
+            length = length.max(stretched.min(LONGEST_STRETCH));
         }
-        Window::timed(start_s, length)
+        Some(Window::timed(start_s, length))
+    }
+
+    /// Each request that an open loop adds slows the others, which keeps more of them open. So a server
+    /// that has become twice as slow takes twice as many lifetimes to settle.
+    fn slowdown(self, so_far: &SoFar) -> f64 {
+        let first = so_far.ended.values().find(|ended| ended.completed > 0);
+        match first.zip(so_far.lately_ended()) {
+            Some((first, lately)) if self.sizing.load.is_open() && first.token_s() > 0.0 => {
+                (lately.token_s() / first.token_s()).clamp(1.0, MOST_SLOWDOWN)
+            }
+            _ => 1.0,
+        }
+    }
+
+    /// None before any request has ended.
+
+    fn pace(self, so_far: &SoFar) -> Option<Pace> {
+        let recent = so_far.lately_ended()?;
+        let all = Ended::total(so_far.ended.values());
+        // The streams that are still open count too, since the first replies to end are the short ones.
+        let delivered = so_far.units.values().sum::<u64>().max(all.tokens) as f64;
+        let sent_share =
+            (SHORT_REPLIES * delivered / all.completed as f64 / self.sizing.means.reply_tokens())
+                .min(1.0);
+        let mut wait_s = recent.wait_s();
+        if self.sizing.load.is_open() {
+            wait_s =
+                wait_s.min(f64::from(so_far.seconds) / BACKLOG_PARTS / self.sizing.means.turns());
+        }
+        Some(Pace {
+            token_s: sent_share * recent.token_s(),
+            wait_s,
+        })
     }
 }

@@ -39,6 +39,11 @@ impl Fleet {
         }
     }
 
+    /// One that none can join.
+    pub(crate) fn without_agents() -> Self {
+        Self::new(mpsc::unbounded_channel().0)
+    }
+
     /// Takes a link whose other end is trusted already.
     pub fn accept(&self, link: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let _ = self.links.send(Link(Box::new(link)));

@@ -10,7 +10,11 @@ use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
 
 use super::cell_key::{CellKey, Load};
+use super::means::Means;
 use super::rows::Rows;
+
+/// Sums of squares leave this much, where all lengths are equal.
+const NO_VARIATION: f64 = 1e-6;
 
 #[derive(Clone, Debug)]
 pub(crate) struct CellPlan {
@@ -29,6 +33,9 @@ pub(crate) struct CellPlan {
     pub(crate) draw_seed: u64,
     /// A guess at the seconds to prefill one prompt.
     pub(crate) prefill_s: f64,
+    /// What the rows before it make of that, if any has run.
+    pub(crate) neighbours_prefill_s: Option<f64>,
+    pub(crate) means: Means,
 }
 
 /// What the requests are.
@@ -64,14 +71,8 @@ pub(crate) struct Timed {
     pub(crate) duration: Duration,
     /// Without one, the warm-up lasts until the load is steady.
     pub(crate) warmup: Option<Duration>,
-    /// The user named no duration, so an open loop's window may grow to hold a few sessions'
-    /// lifetimes.
+    /// The user named no duration, so a lasting load's window may grow to what it needs.
     pub(crate) may_stretch: bool,
-}
-
-impl Timed {
-    /// A window that may stretch lasts at least this many lifetimes.
-    pub(crate) const LEAST_LIFETIMES: u64 = 3;
 }
 
 /// What the user asked of every request.
@@ -110,6 +111,31 @@ impl CellPlan {
 
     pub(crate) fn is_prefill(&self) -> bool {
         self.load == Load::Prefill
+    }
+
+    /// A timed cell of new requests, whose figures stand for the same load going on for hours. Any
+    /// other describes its own run.
+    pub(crate) fn is_lasting(&self) -> bool {
+        matches!(self.end, End::After(_)) && (self.load.is_open() || !self.workload.is_warm())
+    }
+
+    /// Its requests differ in their lengths, or come at random.
+    pub(crate) fn has_chance(&self) -> bool {
+        self.arrival_variation() + self.means.output_variation() + self.means.prompt_variation()
+            > NO_VARIATION
+    }
+
+    /// Its lengths or its times come from the seed, and not all from a file.
+    pub(crate) fn is_drawn(&self) -> bool {
+        matches!(self.workload, Workload::Mix { .. }) || self.arrival_variation() > 0.0
+    }
+
+    /// The variance of the gaps between arrivals, over the square of their mean.
+    pub(crate) fn arrival_variation(&self) -> f64 {
+        match (self.load, self.rules.gaps) {
+            (Load::Rate(_), Gaps::Gamma(shape)) => 1.0 / shape,
+            _ => 0.0,
+        }
     }
 }
 

@@ -1,9 +1,14 @@
 //! How long cells will take, from guesses at first and then from the cells that have run.
 
+use std::time::Duration;
+
+use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{CacheMode, Cell, Phase, Status};
 
 use super::cell_key::Load;
 use super::cell_plan::{CellPlan, End, Timed, Workload};
+use super::means::Pace;
+use super::sizing::Sizing;
 use crate::settings::CellSettings;
 
 /// Until a cell has run, the server is taken for a large GPU with an 8B model.
@@ -12,24 +17,82 @@ const PREFILL_S_A_TOKEN_SQUARED: f64 = 8e-10;
 const DECODE_S_A_TOKEN: f64 = 0.015;
 /// A closed loop's warm-up, until one has shown its own.
 const WARMUP_S: f64 = 3.0;
-/// An open loop warms up for about this many lifetimes, and these seconds.
-const OPEN_WARMUP_LIFETIMES: f64 = 2.0;
-const OPEN_WARMUP_S: f64 = 2.0;
+/// From a lasting load's being steady until its window opens.
+const NOTICE_S: f64 = 2.0;
+/// An open loop goes on for about this many lifetimes after its window, until the longest request has
+/// ended.
+const DRAIN_LIFETIMES: f64 = 1.3;
 /// For a cell's start and end.
 const OVERHEAD_S: f64 = 0.5;
 
-/// Seconds to prefill a prompt, scaled from the nearest prefill row that has run.
-pub(super) fn prefill_s(cells: &[Cell], tokens: u32) -> f64 {
-    let typical = |tokens: u32| {
-        f64::from(tokens) * (PREFILL_S_A_TOKEN + f64::from(tokens) * PREFILL_S_A_TOKEN_SQUARED)
-    };
-    let rows = cells
+fn typical_prefill_s(tokens: u32) -> f64 {
+    f64::from(tokens) * (PREFILL_S_A_TOKEN + f64::from(tokens) * PREFILL_S_A_TOKEN_SQUARED)
+}
+
+/// The prefill rows that have run, as tokens and seconds, the nearest first.
+fn nearest_rows(cells: &[Cell], tokens: u32) -> Vec<(u32, f64)> {
+    let mut rows: Vec<_> = cells
         .iter()
         .filter(|cell| cell.phase == Phase::Prefill)
-        .filter_map(|cell| Some((cell.context_tokens, cell.ttft_ms.as_ref()?.p50)));
-    match rows.min_by_key(|(context, _)| context.abs_diff(tokens)) {
-        Some((context, ttft_ms)) => typical(tokens) * (ttft_ms / 1000.0 / typical(context)),
-        None => typical(tokens),
+        .filter_map(|cell| Some((cell.context_tokens, cell.ttft_ms.as_ref()?.p50 / 1000.0)))
+        .collect();
+    rows.sort_by_key(|(context, _)| (context.abs_diff(tokens), *context));
+    rows.dedup_by_key(|(context, _)| *context);
+    rows
+}
+
+/// Seconds to prefill a prompt, given those for another length.
+pub(crate) fn scaled_prefill_s(tokens: u32, (known_tokens, known_s): (u32, f64)) -> f64 {
+    typical_prefill_s(tokens) * known_s / typical_prefill_s(known_tokens)
+}
+
+/// Seconds to prefill a prompt, scaled from the nearest prefill row that has run.
+pub(super) fn prefill_s(cells: &[Cell], tokens: u32) -> f64 {
+    match nearest_rows(cells, tokens).first() {
+        Some(row) => scaled_prefill_s(tokens, *row),
+        None => typical_prefill_s(tokens),
+    }
+}
+
+/// The same by the two nearest rows, between which the time for a token rises in a straight line.
+pub(super) fn by_neighbours(cells: &[Cell], tokens: u32) -> Option<f64> {
+    match nearest_rows(cells, tokens)[..] {
+        [] => None,
+        [row] => Some(scaled_prefill_s(tokens, row)),
+        [(near, near_s), (far, far_s), ..] => {
+            let [tokens, near, far] = [tokens, near, far].map(f64::from);
+            let slope = ((near_s / near - far_s / far) / (near - far)).max(0.0);
+            Some(tokens * (near_s / near + slope * (tokens - near)))
+        }
+    }
+}
+
+/// As a cell showed it. A backlog's waits are no part of it.
+pub(super) fn pace_of(cell: &Cell) -> Option<Pace> {
+    let ttft = cell.ttft_ms.as_ref()?;
+    let wait_ms = if cell.has_fault(CheckId::Backlog) {
+        ttft.min
+    } else {
+        ttft.mean
+    };
+    let tpot_ms = cell.tpot_ms.as_ref().map_or(0.0, |tpot| tpot.mean);
+    let sent_share = match cell.output_tokens_mean {
+        Some(tokens) if !cell.has_passed(CheckId::OutputSize) => {
+            (tokens / f64::from(cell.max_tokens)).min(1.0)
+        }
+        _ => 1.0,
+    };
+    Some(Pace {
+        token_s: sent_share * tpot_ms / 1000.0,
+        wait_s: wait_ms / 1000.0,
+    })
+}
+
+/// Before any cell has run. `token_time` is of the first request that the server was sent.
+pub(super) fn guessed_pace(plan: &CellPlan, token_time: Option<Duration>) -> Pace {
+    Pace {
+        token_s: token_time.map_or(DECODE_S_A_TOKEN, |time| time.as_secs_f64()),
+        wait_s: plan.prefill_s,
     }
 }
 
@@ -45,7 +108,11 @@ pub(super) struct Estimate<'a> {
 }
 
 impl<'a> Estimate<'a> {
-    pub(super) fn new(settings: &'a CellSettings, cells: &'a [Cell]) -> Self {
+    pub(super) fn new(
+        settings: &'a CellSettings,
+        cells: &'a [Cell],
+        token_time: Option<Duration>,
+    ) -> Self {
         let latest_first = || {
             cells
                 .iter()
@@ -56,7 +123,10 @@ impl<'a> Estimate<'a> {
         Self {
             settings,
             cells,
-            token_s: speed.map_or(DECODE_S_A_TOKEN, |speed| 1.0 / speed),
+            token_s: speed
+                .map(|speed| 1.0 / speed)
+                .or(token_time.map(|time| time.as_secs_f64()))
+                .unwrap_or(DECODE_S_A_TOKEN),
             warmup_s: latest_first()
                 .find_map(|cell| cell.warmup_s)
                 .unwrap_or(WARMUP_S),
@@ -89,7 +159,10 @@ impl<'a> Estimate<'a> {
             }
             (Load::Replay { .. }, _) => replay_s(&plan.workload) + lifetime_s,
             (Load::Rate(rate), End::Requests(count)) => count as f64 / rate + lifetime_s,
-            (Load::Rate(_), End::After(timed)) => open_loop_s(timed, lifetime_s),
+            (Load::Rate(_), End::After(timed)) => self.lasting_s(plan, timed),
+            (Load::Streams(_), End::After(timed)) if plan.is_lasting() => {
+                self.lasting_s(plan, timed)
+            }
             (Load::Streams(_) | Load::Prefill, End::After(timed)) => {
                 let warmup_s = timed
                     .warmup
@@ -107,6 +180,42 @@ impl<'a> Estimate<'a> {
             }
         };
         self.seconds += OVERHEAD_S + seconds;
+    }
+
+    /// The warm-up, the window, and an open loop's last request after it.
+    fn lasting_s(&self, plan: &CellPlan, timed: Timed) -> f64 {
+        let sizing = Sizing::of(plan);
+        // Streams also stand still for each other's prefill. A speed that was measured holds that already.
+        let has_run = self
+            .cells
+            .iter()
+            .any(|cell| cell.request_tokens_per_s.is_some());
+        let prefills = if has_run || plan.load.is_open() {
+            1.0
+        } else {
+            (1.0 + f64::from(plan.load.streams())) / 2.0
+        };
+        let pace = Pace {
+            token_s: self.token_s,
+            wait_s: prefills * plan.prefill_s,
+        };
+        let (ramp_s, drain_s) = if plan.load.is_open() {
+            (
+                0.0,
+                DRAIN_LIFETIMES * plan.means.lifetime_s(pace) / plan.means.turns(),
+            )
+        } else {
+            (self.priming_s(plan), 0.0)
+        };
+        let warmup_s = match timed.warmup {
+            Some(warmup) => warmup.as_secs_f64(),
+            None => ramp_s + sizing.warmup_s(pace) + NOTICE_S,
+        };
+        let mut window_s = timed.duration.as_secs_f64();
+        if timed.may_stretch {
+            window_s = window_s.max(sizing.window_s(pace));
+        }
+        warmup_s + window_s + drain_s
     }
 
     /// To prefill each stream's prompt once, but for what the row's earlier cells have left in the
@@ -137,17 +246,4 @@ fn replay_s(workload: &Workload) -> f64 {
         Workload::Rows(rows) => rows.span.as_secs_f64(),
         Workload::Fixed { .. } | Workload::Mix { .. } => 0.0,
     }
-}
-
-/// The warm-up, the window, and the last request's life after it.
-fn open_loop_s(timed: Timed, lifetime_s: f64) -> f64 {
-    let warmup_s = timed.warmup.map_or(
-        OPEN_WARMUP_S + OPEN_WARMUP_LIFETIMES * lifetime_s,
-        |warmup| warmup.as_secs_f64(),
-    );
-    let mut window_s = timed.duration.as_secs_f64();
-    if timed.may_stretch {
-        window_s = window_s.max(Timed::LEAST_LIFETIMES as f64 * lifetime_s);
-    }
-    warmup_s + window_s + lifetime_s
 }

@@ -233,6 +233,7 @@ mod tests {
             context,
             capacities: capacities.iter().map(capacity).collect(),
             running: Some(2),
+            token_time: None,
         }
     }
 

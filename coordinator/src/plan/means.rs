@@ -1,17 +1,37 @@
-//! The mean lengths of a mix's or a file's sessions.
+//! The mean lengths of a cell's sessions, and how long they last at a given speed.
 
 use tokenswarm_common::mix::Class;
-use tokenswarm_common::traffic::{PromptRange, Session, draw_session};
+use tokenswarm_common::traffic::{PromptRange, Session, Turn, draw_session};
+use tokenswarm_common::units::seconds;
 
 /// A mix's means come from this many of its sessions, which puts them within about 1%.
 const SAMPLE: u64 = 20_000;
 
+/// How fast a server serves one request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Pace {
+    /// For each token that was asked.
+    pub(crate) token_s: f64,
+    /// For the first token.
+    pub(crate) wait_s: f64,
+}
+
+/// Sums over sessions.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Means {
     sessions: u64,
     turns: u64,
+    /// These two are of first turns.
     prompt_tokens: u64,
     max_tokens: u64,
+    prompt_squares: f64,
+    /// These are of all turns.
+    output: f64,
+    think_s: f64,
+    /// Each session's output, turns and pauses, times its output.
+    weighted_output: f64,
+    weighted_turns: f64,
+    weighted_think_s: f64,
     fitted: u64,
     /// Of any session, over all its messages.
     pub(crate) longest_prompt: u32,
@@ -28,37 +48,94 @@ impl Means {
         means
     }
 
-    pub(super) fn add(&mut self, session: &Session) {
-        let first = session.turns[0];
-        self.sessions += 1;
-        self.turns += session.turns.len() as u64;
-        self.prompt_tokens += u64::from(first.prompt_tokens);
-        self.max_tokens += u64::from(first.max_tokens);
-        self.longest_prompt = self
-            .longest_prompt
-            .max(session.turns.iter().map(|turn| turn.prompt_tokens).sum());
+    pub(crate) fn of_one_size(prompt_tokens: u32, max_tokens: u32) -> Self {
+        let mut means = Self::default();
+        means.add(&Session {
+            turns: vec![Turn {
+                prompt_tokens,
+                max_tokens,
+                think_ns: 0,
+            }],
+            ..Session::default()
+        });
+        means
     }
 
-    fn mean(&self, sum: u64) -> f64 {
-        sum as f64 / self.sessions.max(1) as f64
+    pub(super) fn add(&mut self, session: &Session) {
+        let turns = &session.turns;
+        let first = turns[0];
+        self.sessions += 1;
+        self.turns += turns.len() as u64;
+        self.prompt_tokens += u64::from(first.prompt_tokens);
+        self.max_tokens += u64::from(first.max_tokens);
+        self.prompt_squares += f64::from(first.prompt_tokens).powi(2);
+        self.longest_prompt = self
+            .longest_prompt
+            .max(turns.iter().map(|turn| turn.prompt_tokens).sum());
+
+        let output: f64 = turns.iter().map(|turn| f64::from(turn.max_tokens)).sum();
+        let think_s: f64 = turns.iter().map(|turn| seconds(turn.think_ns)).sum();
+        self.output += output;
+        self.think_s += think_s;
+        self.weighted_output += output * output;
+        self.weighted_turns += output * turns.len() as f64;
+        self.weighted_think_s += output * think_s;
+    }
+
+    fn mean(&self, sum: f64) -> f64 {
+        sum / self.sessions.max(1) as f64
     }
 
     pub(crate) fn turns(&self) -> f64 {
-        self.mean(self.turns)
+        self.mean(self.turns as f64)
     }
 
     /// Of the first turn.
-    pub(super) fn prompt_tokens(&self) -> f64 {
-        self.mean(self.prompt_tokens)
+    pub(crate) fn prompt_tokens(&self) -> f64 {
+        self.mean(self.prompt_tokens as f64)
     }
 
     /// Of the first turn.
     pub(super) fn max_tokens(&self) -> f64 {
-        self.mean(self.max_tokens)
+        self.mean(self.max_tokens as f64)
+    }
+
+    /// Of any turn.
+    pub(crate) fn reply_tokens(&self) -> f64 {
+        self.output / self.turns as f64
+    }
+
+    /// The variance of a session's output, over the square of its mean.
+    pub(crate) fn output_variation(&self) -> f64 {
+        (self.mean(self.weighted_output) / self.mean(self.output).powi(2) - 1.0).max(0.0)
+    }
+
+    /// Likewise, of its first prompt.
+    pub(crate) fn prompt_variation(&self) -> f64 {
+        (self.mean(self.prompt_squares) / self.prompt_tokens().powi(2) - 1.0).max(0.0)
+    }
+
+    /// The length of the session that a token belongs to, on average. A load takes this long to
+    /// forget its past, since the long sessions carry most of it.
+    pub(crate) fn lifetime_s(&self, pace: Pace) -> f64 {
+        let weighted_s = self.weighted_output * pace.token_s
+            + self.weighted_turns * pace.wait_s
+            + self.weighted_think_s;
+        weighted_s / self.output
+    }
+
+    /// The time from one of a stream's requests to its next.
+    pub(crate) fn cycle_s(&self, pace: Pace) -> f64 {
+        self.reply_tokens() * pace.token_s + pace.wait_s + self.think_s / self.turns as f64
+    }
+
+    /// The share of that in which the user thinks.
+    pub(crate) fn pause_share(&self, pace: Pace) -> f64 {
+        self.think_s / self.turns as f64 / self.cycle_s(pace)
     }
 
     /// The share of sessions that had to be changed to fit the limits.
     pub(super) fn fitted_share(&self) -> f64 {
-        self.mean(self.fitted)
+        self.mean(self.fitted as f64)
     }
 }

@@ -10,6 +10,7 @@ mod means;
 mod planner;
 mod rows;
 mod search;
+mod sizing;
 mod trace;
 mod varied;
 
@@ -17,5 +18,9 @@ pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
 pub(crate) use cell_plan::{CellPlan, End, Timed, Workload};
+pub(crate) use estimate::scaled_prefill_s;
+#[cfg(test)]
 pub(crate) use means::Means;
+pub(crate) use means::Pace;
 pub(crate) use planner::{Due, Planner, most_streams};
+pub(crate) use sizing::{Sizing, lifetimes_for};

@@ -1,17 +1,18 @@
 //! Which cell comes next, given those so far.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
 use tokenswarm_common::seed::mix;
-use tokenswarm_common::traffic::Gaps;
 
 use super::cell_key::{CellKey, Load};
 use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
 use super::estimate::{self, Estimate};
+use super::means::Means;
 use super::rows::Rows;
-use super::varied::Varied;
+use super::varied::{Varied, asked_context};
 use super::{grid, matrix, search};
 use crate::error::Error;
 use crate::experiment::{Experiment, Loads, Source};
@@ -19,9 +20,9 @@ use crate::progress::Progress;
 use crate::settings::{KvCapacity, Length, Settings};
 use crate::target::{Limits, PromptSizes};
 
-/// A prefill row takes a median of a few samples where they are quick, and one where it is slow.
+/// A quick prefill row takes enough samples for its median to have an interval. A slow one takes one.
 const PREFILL_END: End = End::Samples {
-    most: 5,
+    most: 8,
     budget: Duration::from_secs(3),
 };
 
@@ -68,7 +69,7 @@ impl<'a> Planner<'a> {
             )?)))
         };
         let of_source = |source: &'a Source| match source {
-            Source::Mix(mix) => Ok(Varied::Mix(mix)),
+            Source::Mix(mix) => Ok(Varied::Mix(mix, RefCell::default())),
             Source::File(file) => rows(file, None),
         };
         let varied = match experiment {
@@ -124,9 +125,14 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn next(&self, cells: &[Cell]) -> Option<Due> {
         let index = cells.iter().position(|cell| is_due(&cell))?;
+        let mut plan = self.plan(&cells[index], cells);
+        if matches!(self.experiment, Experiment::Search(_)) {
+            search::size_probe(&mut plan, cells, self.limits.token_time);
+            plan.draw_seed = search::seed_true_to_label(&plan, self.limits.context);
+        }
         Some(Due {
             index,
-            plan: self.plan(&cells[index], cells),
+            plan,
             cells_done: cells.iter().filter(|cell| cell.status.has_run()).count(),
         })
     }
@@ -134,7 +140,10 @@ impl<'a> Planner<'a> {
     /// Changes the list by what the cell at `index` has shown.
     pub(crate) fn follow_up(&self, run: &mut Run, index: usize) {
         match self.experiment {
-            Experiment::Search(search) => search::advance(search, run),
+            Experiment::Search(search) => {
+                let plan = self.plan(&run.cells[index], &run.cells);
+                search::advance(search, &plan, run);
+            }
             Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
                 matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
             }
@@ -156,13 +165,22 @@ impl<'a> Planner<'a> {
                 },
             },
         };
+        let prompt_tokens = matrix::prompt_tokens(&key, &self.limits);
+        let means = match &self.varied {
+            Some(varied) => {
+                varied.means(asked_context(&key, settings), self.settings, &self.limits)
+            }
+            None => Means::of_one_size(prompt_tokens, key.max_tokens),
+        };
         CellPlan {
             load: key.load,
             workload,
-            end: self.end(&key, all),
+            end: self.end(&key),
             context_tokens: key.context_tokens,
             max_tokens: key.max_tokens,
-            prompt_tokens: matrix::prompt_tokens(&key, &self.limits),
+            prompt_tokens,
+            means,
+            neighbours_prefill_s: estimate::by_neighbours(all, key.context_tokens),
             repeat: key.repeat,
             confirms: key.confirms,
             rules: self.rules(),
@@ -171,7 +189,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn end(&self, key: &CellKey, all: &[Cell]) -> End {
+    fn end(&self, key: &CellKey) -> End {
         match (key.load, self.settings.cells.length) {
             (Load::Prefill, _) => PREFILL_END,
             (Load::Replay { .. }, _) => {
@@ -179,18 +197,11 @@ impl<'a> Planner<'a> {
             }
             (Load::Streams(_) | Load::Rate(_), Length::Requests(count)) => End::Requests(count),
             (Load::Streams(_) | Load::Rate(_), Length::Timed { duration, warmup }) => {
-                let mut timed = Timed {
+                End::After(Timed {
                     duration: duration.unwrap_or(Length::USUAL_DURATION),
                     warmup,
                     may_stretch: duration.is_none(),
-                };
-                if let Experiment::Search(search) = self.experiment {
-                    timed.duration =
-                        timed
-                            .duration
-                            .max(search::least_duration(&search.slo, key, all));
-                }
-                End::After(timed)
+                })
             }
         }
     }
@@ -212,24 +223,22 @@ impl<'a> Planner<'a> {
     }
 
     /// Cells share one draw of lengths and times, so that they differ only in their load. A repeat
-    /// gets its own, and so does a probe that confirms a rate of random arrivals.
+    /// gets its own, and so does each probe of a search, or all would share one draw's luck.
     fn draw_seed(&self, key: &CellKey) -> u64 {
         let seed = self.settings.workload.seed;
-        if key.repeat > 0 {
-            return mix(&[seed, key.repeat.into()]);
-        }
-        match key.load {
-            Load::Rate(rate) if key.confirms && self.settings.cells.gaps != Gaps::Constant => {
-                mix(&[seed, rate.to_bits()])
-            }
-            _ => seed,
+        if matches!(self.experiment, Experiment::Search(_)) {
+            mix(&[seed, key.to_cell().load().to_bits(), key.confirms.into()])
+        } else if key.repeat > 0 {
+            mix(&[seed, key.repeat.into()])
+        } else {
+            seed
         }
     }
 
     fn rows(&self) -> Option<&Rows> {
         match self.varied.as_ref()? {
             Varied::Rows(rows) => Some(rows),
-            Varied::Mix(_) => None,
+            Varied::Mix(..) => None,
         }
     }
 
@@ -305,18 +314,23 @@ impl<'a> Planner<'a> {
     }
 
     /// For all cells that are yet to run, and for the probes that a search usually has left.
-    fn time_left(&self, cells: &[Cell]) -> Duration {
-        let mut estimate = Estimate::new(&self.settings.cells, cells);
+    pub(crate) fn time_left(&self, cells: &[Cell]) -> Duration {
+        let mut estimate = Estimate::new(&self.settings.cells, cells, self.limits.token_time);
         for cell in cells {
             if is_due(&cell) {
-                estimate.add(&self.plan(cell, cells));
+                let plan = self.plan(cell, cells);
+                match self.experiment {
+                    Experiment::Search(_) => {
+                        for probe in search::probes_left(&plan, cells, self.limits.token_time) {
+                            estimate.add(&probe);
+                        }
+                    }
+                    _ => estimate.add(&plan),
+                }
             }
             estimate.pass(cell);
         }
-        let mut seconds = estimate.seconds();
-        if matches!(self.experiment, Experiment::Search(_)) {
-            seconds *= search::probes_left(cells) as f64;
-        }
+        let seconds = estimate.seconds();
         Duration::try_from_secs_f64(seconds).unwrap_or_default()
     }
 }

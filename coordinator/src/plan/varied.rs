@@ -1,5 +1,7 @@
 //! The cells of a mix or a file.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokenswarm_common::distribution::Distribution;
@@ -19,14 +21,15 @@ use crate::target::Limits;
 
 /// Where a run's requests come from, outside the speed matrix.
 pub(super) enum Varied<'a> {
-    Mix(&'a Mix),
+    /// With its means at each context, as far as they have been needed.
+    Mix(&'a Mix, RefCell<BTreeMap<Option<u32>, Means>>),
     Rows(Arc<Rows>),
 }
 
 impl Varied<'_> {
     pub(super) fn name(&self) -> &str {
         match self {
-            Self::Mix(mix) => &mix.name,
+            Self::Mix(mix, _) => &mix.name,
             Self::Rows(rows) => &rows.name,
         }
     }
@@ -62,7 +65,7 @@ impl Varied<'_> {
             };
             let context_tokens = context.unwrap_or(means.prompt_tokens().round() as u32);
             let max_tokens = means.max_tokens().round() as u32;
-            if matches!(self, Self::Mix(_)) {
+            if matches!(self, Self::Mix(..)) {
                 grid::require_new_prompts(context_tokens, &settings.cells)?;
             }
             let fit = fit(context, &means, &settings.cells, limits);
@@ -80,8 +83,8 @@ impl Varied<'_> {
     pub(super) fn workload(&self, key: &CellKey, settings: &CellSettings) -> Workload {
         match self {
             Self::Rows(rows) => Workload::Rows(rows.clone()),
-            Self::Mix(mix) => {
-                let context = (!settings.contexts.is_empty()).then_some(key.context_tokens);
+            Self::Mix(mix, _) => {
+                let context = asked_context(key, settings);
                 Workload::Mix {
                     name: key.workload_name.clone().unwrap_or_default(),
                     classes: overridden(mix, context, settings),
@@ -90,10 +93,15 @@ impl Varied<'_> {
         }
     }
 
-    fn means(&self, context: Option<u32>, settings: &Settings, limits: &Limits) -> Means {
+    pub(super) fn means(
+        &self,
+        context: Option<u32>,
+        settings: &Settings,
+        limits: &Limits,
+    ) -> Means {
         match self {
             Self::Rows(rows) => rows.means,
-            Self::Mix(mix) => {
+            Self::Mix(mix, known) => *known.borrow_mut().entry(context).or_insert_with(|| {
                 let range = PromptRange {
                     least: 0,
                     most: limits.context,
@@ -103,9 +111,14 @@ impl Varied<'_> {
                     range,
                     settings.workload.seed,
                 )
-            }
+            }),
         }
     }
+}
+
+/// None if the cell has the workload's own lengths.
+pub(super) fn asked_context(key: &CellKey, settings: &CellSettings) -> Option<u32> {
+    (!settings.contexts.is_empty()).then_some(key.context_tokens)
 }
 
 /// The mix's classes, with the lengths and the prefix that the flags set.

@@ -29,7 +29,7 @@ pub(crate) struct Deployment<'a> {
     /// Those that are watched, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,
     /// From the preflight check on, an agent that joins is tried before it gets work.
-    pub(super) vets_newcomers: AtomicBool,
+    pub(crate) vets_newcomers: AtomicBool,
 }
 
 impl Deployment<'_> {
@@ -104,6 +104,7 @@ impl Deployment<'_> {
             context: self.settings.max_context.or(smallest_context),
             capacities: self.replicas.iter().map(capacity).collect(),
             running: (0..).zip(self.servers()).filter_map(full_at).min(),
+            token_time: self.replicas[0].server.token_time,
         }
     }
 
@@ -122,6 +123,7 @@ impl Deployment<'_> {
             capacity_tokens: first.capacity.as_ref().map(|capacity| capacity.tokens),
             cache_block_tokens: first.cache_block_tokens,
             template_tokens: self.calibration.least_tokens(),
+            round_trip: first.first_token_time.unwrap_or_default(),
             forces_length: first.forces_length,
             speculates: first.speculates,
             is_balanced: self.servers().any(|server| server.is_balanced),

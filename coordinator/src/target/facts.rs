@@ -1,5 +1,7 @@
 //! What the later stages need to know of the deployment, as plain data.
 
+use std::time::Duration;
+
 use tokenswarm_common::protocol::{Capacity, Density};
 
 /// What the replicas can hold. Plans are made to fit it.
@@ -10,6 +12,8 @@ pub(crate) struct Limits {
     pub(crate) capacities: Vec<Option<Capacity>>,
     /// The most streams at which no replica keeps one waiting.
     pub(crate) running: Option<u32>,
+    /// For a token of the first request that was sent.
+    pub(crate) token_time: Option<Duration>,
 }
 
 /// What the checks take as known. Where replicas might differ, it is the first one's.
@@ -23,6 +27,8 @@ pub(crate) struct ServerFacts {
     pub(crate) cache_block_tokens: Option<u32>,
     /// The chat template's tokens, which any prompt may find cached.
     pub(crate) template_tokens: u32,
+    /// The wait for a first token that even a prompt of a few words has.
+    pub(crate) round_trip: Duration,
     pub(crate) forces_length: bool,
     pub(crate) speculates: bool,
     /// Some replica's metrics come from different processes in turn.

@@ -12,7 +12,7 @@ mod readings;
 
 pub(crate) use calibration::{PromptSizes, calibrate};
 pub(crate) use crew::crew;
-pub(crate) use deployment::Deployment;
+pub(crate) use deployment::{Deployment, Replica};
 pub(crate) use discovery::{discover, is_other_capacity, verify};
 #[cfg(test)]
 pub(crate) use facts::ReplicaFacts;

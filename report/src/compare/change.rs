@@ -1,11 +1,13 @@
 //! One figure in two results, with the noise of both.
 
+use std::f64::consts::SQRT_2;
+
 use serde::Serialize;
-use tokenswarm_common::result::{Cell, Range};
+use tokenswarm_common::result::{Cell, LimitRange, Range, Run};
 
 use super::measure::{Estimate, Measure};
 
-/// A search's answer is known to its last step.
+/// The answer of a search without a range is known to its last step, and to its arrivals' chance.
 const SEARCH_NOISE: f64 = 0.035;
 /// An interval that holds no change and is no wider than this on either side means "same".
 const SAME: f64 = 0.05;
@@ -62,12 +64,24 @@ impl Change {
     }
 
     /// Of two searches, only the loads that they found are compared, as "throughput".
-    pub(super) fn of_answers(base: &Cell, new: &Cell) -> Option<Self> {
-        let estimate = |cell: &Cell| Estimate {
-            value: cell.load(),
-            margin: cell.load() * SEARCH_NOISE,
+    pub(super) fn of_answers(base: &Run, new: &Run) -> Option<Self> {
+        let estimate = |run: &Run| {
+            let cell = run.confirming_cell()?;
+            let value = cell.load();
+            // The true limit may lie anywhere in the range, of which the answer is the low end.
+            let noise = match run.search.as_ref()?.range {
+                Some(LimitRange {
+                    low,
+                    high: Some(high),
+                }) => (high / low).ln() / SQRT_2,
+                _ => cell.sampling_factor(&run.workload) - 1.0,
+            };
+            Some(Estimate {
+                value,
+                margin: value * noise.max(SEARCH_NOISE),
+            })
         };
-        Self::between(Measure::THROUGHPUT, estimate(base), estimate(new), false)
+        Self::between(Measure::THROUGHPUT, estimate(base)?, estimate(new)?, false)
     }
 
     fn between(

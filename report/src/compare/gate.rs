@@ -24,13 +24,21 @@ struct Rule {
 /// How the rules came out.
 #[derive(Debug, Default, Serialize)]
 pub struct Gate {
-    /// Nothing is missed or untrusted.
-    pub(super) passed: bool,
+    /// Nothing is missed, untrusted or undecided.
+    pub passed: bool,
     /// Regressions beyond both the rule and the noise, and what is missing.
     pub missed: Vec<String>,
     pub untrusted: Vec<String>,
+    /// Rules that need a figure which is withheld, or which two methods define differently.
+    pub undecided: Vec<String>,
     /// Changes beyond the rule that may be noise.
     pub(super) doubtful: Vec<String>,
+}
+
+impl Gate {
+    fn has_no_objection(&self) -> bool {
+        self.missed.is_empty() && self.untrusted.is_empty() && self.undecided.is_empty()
+    }
 }
 
 impl Rules {
@@ -78,7 +86,7 @@ impl Rules {
         if base.complete && !new.complete {
             gate.missed.push("the new run is incomplete".into());
         }
-        gate.passed = gate.missed.is_empty() && gate.untrusted.is_empty();
+        gate.passed = gate.has_no_objection();
         Ok(gate)
     }
 }
@@ -109,6 +117,16 @@ impl Rule {
     fn apply(self, pairs: &[Pair], gate: &mut Gate) -> Result<(), String> {
         let name = self.measure.name();
         for pair in pairs {
+            for undecided in pair
+                .undecided
+                .iter()
+                .filter(|undecided| undecided.metric == name)
+            {
+                gate.undecided.push(format!(
+                    "{}: {name} is undecided, since {}",
+                    pair.cell, undecided.reason
+                ));
+            }
             if pair.missing_metrics.contains(&name) {
                 gate.missed
                     .push(format!("{}: the new result has no {name}", pair.cell));
@@ -139,7 +157,7 @@ impl Rule {
                 }
             }
         }
-        if !is_compared && gate.missed.is_empty() && gate.untrusted.is_empty() {
+        if !is_compared && gate.has_no_objection() {
             return Err(format!(
                 "no cell has {name} in both, so that rule could never fail"
             ));

@@ -1,7 +1,7 @@
 //! One number that can be compared, and how far chance alone moves it.
 
 use tokenswarm_common::figure::{Better, Figure, Noise, Value};
-use tokenswarm_common::result::{Cell, Phase, Range, Statistic, Summary};
+use tokenswarm_common::result::{CacheMode, Cell, Phase, Range, Run, Statistic, Summary};
 use tokenswarm_common::statistics::{Z_95, interval, mean};
 
 /// Two runs of one server differ by more than either shows within itself, so no figure is taken as
@@ -37,6 +37,8 @@ pub(super) struct Measure {
     figure: Figure,
     /// Of a distribution of times.
     statistic: Option<Statistic>,
+    /// Both results drew the same lengths and times.
+    has_same_seed: bool,
 }
 
 impl Measure {
@@ -55,6 +57,7 @@ impl Measure {
         Self {
             figure,
             statistic: None,
+            has_same_seed: false,
         }
     }
 
@@ -62,6 +65,7 @@ impl Measure {
         Self {
             figure,
             statistic: Some(statistic),
+            has_same_seed: false,
         }
     }
 
@@ -95,6 +99,14 @@ impl Measure {
         ))
     }
 
+    /// For these two results.
+    pub(super) fn between(self, base: &Run, new: &Run) -> Self {
+        Self {
+            has_same_seed: base.workload.seed == new.workload.seed,
+            ..self
+        }
+    }
+
     /// As in `--fail-on`.
     pub(super) fn name(self) -> String {
         let figure = self.figure.spec().rule.map_or("", |rule| rule.name);
@@ -109,6 +121,28 @@ impl Measure {
             .spec()
             .rule
             .is_some_and(|rule| rule.better == Better::Lower)
+    }
+
+    /// The reason, if this cell withholds it.
+    pub(super) fn why_withheld(self, cell: &Cell) -> Option<&str> {
+        let path = self.figure.as_meant_in(cell).spec().path;
+        match self.statistic {
+            Some(statistic) => cell.why_withheld(&format!("{path}.{}", statistic.name())),
+            None => cell.why_withheld(path).or(cell
+                .why_withheld(Figure::PrefillSpeed.spec().path)
+                .filter(|_| self.figure == Figure::Throughput)),
+        }
+    }
+
+    /// Whether the second method defines it otherwise than the first, in such a cell of such a run.
+    pub(super) fn has_changed_in(self, cell: &Cell, run: &Run) -> bool {
+        let is_timed = cell.warmup_s.is_some();
+        let is_warm = cell.workload.is_none() && run.workload.has_cache(CacheMode::Warm);
+        if self.figure == Figure::Goodput {
+            return is_timed || cell.phase == Phase::Replay;
+        }
+        // Streams of new requests are now spread over a lifetime, which changes all their figures.
+        cell.phase == Phase::Decode && is_timed && !is_warm
     }
 
     /// The mean over repeats. From three on, their own spread tells the noise.
@@ -148,13 +182,18 @@ impl Measure {
         let value = match spec.read(cell)? {
             Value::Number(number) => number,
             Value::Count(count) => count as f64,
-            Value::Times(times) => times.get(statistic),
+            Value::Times(times) => cell.told(Some(times), statistic)?,
         };
         let noise = match spec.noise {
             Noise::Assumed => None,
             Noise::OwnSamples => self.time_noise(cell, figure.times(cell)?, statistic),
+            Noise::Throughput if self.has_same_seed => {
+                cell.same_seed_margin.or(throughput_noise(cell))
+            }
             Noise::Throughput => throughput_noise(cell),
-            Noise::ThroughputAndAttainment => Some(goodput_noise(cell)),
+            Noise::ThroughputAndAttainment => relative(value, cell.goodput_requests_per_s_ci95)
+                .filter(|noise| noise.is_finite())
+                .or(Some(goodput_noise(cell))),
             Noise::MedianTtft => self.time_noise(cell, cell.ttft_ms.as_ref()?, Statistic::P50),
             Noise::MedianTpot => cell
                 .tpot_ms
@@ -177,6 +216,11 @@ impl Measure {
     /// The largest of what is known to move it, as a share.
     fn time_noise(self, cell: &Cell, times: &Summary, statistic: Statistic) -> Option<f64> {
         let value = times.get(statistic);
+        if cell.method.is_some() {
+            return relative(value, times.interval(statistic));
+        }
+
+        // The first release's intervals took no account of what follows.
         let mut noises = Vec::from_iter(relative(value, times.interval(statistic)));
         // A closed loop's times swing with its speed. An open loop's speed swings with its
         // arrivals.

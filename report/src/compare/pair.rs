@@ -29,6 +29,14 @@ pub(super) struct Pair {
     pub(super) changes: Vec<Change>,
     /// Figures that the base has and the new result lacks.
     pub(super) missing_metrics: Vec<String>,
+    /// Figures that a result withholds, or that their methods define differently.
+    pub(super) undecided: Vec<Undecided>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Undecided {
+    pub(super) metric: String,
+    pub(super) reason: String,
 }
 
 /// What makes two cells twins.
@@ -71,6 +79,7 @@ pub(super) enum Standing {
 
 /// A cell that ran, with its repeats.
 struct Group<'a> {
+    run: &'a Run,
     /// None for a search's answer.
     load: Option<Load>,
     cells: Vec<&'a Cell>,
@@ -90,6 +99,7 @@ impl Group<'_> {
             reason,
             changes: Vec::new(),
             missing_metrics: Vec::new(),
+            undecided: Vec::new(),
         }
     }
 
@@ -106,6 +116,22 @@ impl Group<'_> {
             cell.status.words(),
             checks.join(", ")
         ))
+    }
+
+    fn method(&self) -> u32 {
+        self.cells[0].method.unwrap_or(1)
+    }
+
+    /// None if any repeat gives the figure.
+    fn why_withheld(&self, measure: Measure, side: &str) -> Option<String> {
+        let reason = self
+            .cells
+            .iter()
+            .find_map(|cell| measure.why_withheld(cell))?;
+        measure
+            .over(&self.cells)
+            .is_none()
+            .then(|| format!("the {side} result withholds it: {reason}"))
     }
 
     fn prompt_tokens(&self) -> Option<f64> {
@@ -158,6 +184,7 @@ fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
     if is_search {
         if let Some(answer) = run.confirming_cell() {
             groups.push(Group {
+                run,
                 load: None,
                 cells: vec![answer],
             });
@@ -169,6 +196,7 @@ fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
         match groups.iter_mut().find(|group| group.load == load) {
             Some(group) => group.cells.push(cell),
             None => groups.push(Group {
+                run,
                 load,
                 cells: vec![cell],
             }),
@@ -209,16 +237,48 @@ fn unlike_prompts(base: &Group, new: &Group) -> Option<String> {
 fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
     let mut pair = base.pair(Standing::Compared, None);
     if base.load.is_none() {
-        pair.changes
-            .extend(Change::of_answers(base.cells[0], new.cells[0]));
+        if base.method() == new.method() {
+            pair.changes.extend(Change::of_answers(base.run, new.run));
+        } else {
+            pair.undecided.push(Undecided {
+                metric: Measure::THROUGHPUT.name(),
+                reason: unlike_methods(base, new),
+            });
+        }
         return pair;
     }
     for measure in measures {
-        pair.changes
-            .extend(Change::of(*measure, &base.cells, &new.cells));
+        let is_unlike = base.method() != new.method()
+            && measure.has_changed_in(base.cells[0], base.run)
+            && measure.over(&base.cells).is_some();
+        let doubt = is_unlike
+            .then(|| unlike_methods(base, new))
+            .or_else(|| base.why_withheld(*measure, "base"))
+            .or_else(|| new.why_withheld(*measure, "new"));
+        if let Some(reason) = doubt {
+            pair.undecided.push(Undecided {
+                metric: measure.name(),
+                reason,
+            });
+            continue;
+        }
+
+        pair.changes.extend(Change::of(
+            measure.between(base.run, new.run),
+            &base.cells,
+            &new.cells,
+        ));
         if measure.over(&base.cells).is_some() && measure.over(&new.cells).is_none() {
             pair.missing_metrics.push(measure.name());
         }
     }
     pair
+}
+
+fn unlike_methods(base: &Group, new: &Group) -> String {
+    format!(
+        "methods {} and {} define it differently. Run both with one release.",
+        base.method(),
+        new.method()
+    )
 }

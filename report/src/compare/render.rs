@@ -91,6 +91,13 @@ impl Comparison {
     fn left_out_table(&self) -> Block {
         let mut rows = Vec::new();
         for pair in &self.cells {
+            for undecided in &pair.undecided {
+                rows.push(vec![
+                    pair.cell.clone(),
+                    "Undecided".into(),
+                    format!("{}: {}", undecided.metric, undecided.reason),
+                ]);
+            }
             let standing = match pair.standing {
                 Standing::Compared => continue,
                 Standing::Missing => "Missing",
@@ -210,6 +217,7 @@ fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
     };
     let mut reasons = gate.missed.clone();
     reasons.extend_from_slice(&gate.untrusted);
+    reasons.extend_from_slice(&gate.undecided);
     for doubt in &gate.doubtful {
         reasons.push(format!(
             "{doubt}, which may be noise. A longer run or --repeat would tell."

@@ -162,7 +162,7 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     };
     let times = |title, times: Times| {
         let lines = [P50, P99]
-            .map(|statistic| line(statistic.name(), &|cell| Some(times(cell)?.get(statistic))));
+            .map(|statistic| line(statistic.name(), &|cell| cell.told(times(cell), statistic)));
         Chart::of(title, across, Axis::MILLISECONDS, lines)
     };
     let charts = [
@@ -206,14 +206,16 @@ fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
         .step_by(cells.len().div_ceil(MOST_LINES).max(1))
     {
         let Some(times) = times(cell) else { continue };
-        let point = |(place, statistic): (usize, &Statistic)| Point {
-            x: place as f64,
-            y: times.get(*statistic),
-            is_hollow: !times.carries(*statistic) || !cell.status.is_trusted(),
+        let point = |(place, statistic): (usize, &Statistic)| {
+            Some(Point {
+                x: place as f64,
+                y: cell.told(Some(times), *statistic)?,
+                is_hollow: !times.carries(*statistic) || !cell.status.is_trusted(),
+            })
         };
         lines.push(Line::new(
             cell.label(),
-            STATISTICS.iter().enumerate().map(point),
+            STATISTICS.iter().enumerate().filter_map(point),
         ));
     }
     let across = Axis {

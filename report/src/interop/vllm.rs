@@ -67,6 +67,14 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         "tokenswarm_status": cell.status,
         "tokenswarm_simulated": run.target.simulated.to_string(),
     });
+    if !cell.withheld.is_empty() {
+        let figures: Vec<_> = cell
+            .withheld
+            .iter()
+            .map(|withheld| withheld.figure.as_str())
+            .collect();
+        object["tokenswarm_withheld"] = figures.join(" ").into();
+    }
     let metrics = [
         ("ttft", &cell.ttft_ms),
         ("tpot", &cell.tpot_ms),

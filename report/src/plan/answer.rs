@@ -9,6 +9,7 @@ use tokenswarm_common::units::counted;
 use super::capacity::{Capacity, Refusal, refuse};
 use super::demand::Demand;
 use super::question::{Candidate, Question};
+use super::remedy::remedy;
 use super::sizing::Sizing;
 use super::{loaded, warm};
 
@@ -78,10 +79,7 @@ fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> 
     match demand {
         Demand::Users { context, speed, .. } if is_warm_matrix => {
             warm::capacity(run, *context, *speed).map_err(|refusal| {
-                refusal.and(&format!(
-                    "For the real figure, {}",
-                    loaded::remedy(run, demand)
-                ))
+                refusal.and(&format!("For the real figure, {}", remedy(run, demand)))
             })
         }
         _ => loaded::capacity(run, demand),
@@ -100,7 +98,7 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Sizing]
     let node = counted(question.gpus_per_node.into(), "GPU");
     let mut assumptions = vec![
         "Your requests are like the measured ones, and a balancer spreads them evenly, so \
-         capacity grows in step with replicas."
+         capacity grows in step with replicas. One that picks at random, or keeps sessions on one replica, loads some more than others: leave room for that with --utilization."
             .into(),
     ];
     assumptions.push(format!(

@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Range};
 /// Of all the replicas that were measured, in the demand's unit.
 pub(super) struct Capacity<'a> {
     pub(super) cell: &'a Cell,
-    pub(super) value: f64,
+    /// A plan is sized from its low end.
     pub(super) range: Range,
     pub(super) is_upper_bound: bool,
     /// No heavier load made the server give way, so the range's high end is none.
@@ -46,8 +46,13 @@ pub(super) fn distrust(cell: &Cell) -> Refusal {
     }
 }
 
+fn is_undecided(cell: &Cell) -> bool {
+    cell.is_slo_undecided() && cell.kept_up()
+}
+
 pub(super) fn is_servers_limit(failing: &Cell) -> bool {
     failing.status.is_trusted()
+        && !is_undecided(failing)
         && !failing.met_the_fleets_limit()
         && !failing.has_fault(CheckId::Quota)
 }
@@ -59,6 +64,8 @@ pub(super) fn may_hold_more(failing: Option<&Cell>) -> String {
         Some(cell) => {
             let what = if cell.status.is_untrusted() {
                 format!("is {} and should be run again", cell.status.words())
+            } else if is_undecided(cell) {
+                "was too short to tell whether it meets the SLO".into()
             } else if cell.has_fault(CheckId::Quota) {
                 "met a quota on the key".into()
             } else {

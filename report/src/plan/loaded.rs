@@ -1,32 +1,20 @@
 //! The capacity that a search or a series of loads shows, with prefill included.
 
-use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Status};
+use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Statistic, Status};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{counted, figure, percent};
 
 use super::capacity::{Capacity, Refusal, distrust, is_servers_limit, may_hold_more, refuse};
 use super::demand::Demand;
 use super::periods::Lengths;
+use super::remedy::remedy;
 
-/// For the command that is suggested to a run that had none.
-const USUAL_SLO: &str = "ttft.p99<2s,tpot.p95<50ms";
 /// The demand's requests may be this many times as long as the measured ones, and a chat template
 /// longer.
 const LONGER: f64 = 1.1;
 const TEMPLATE_TOKENS: f64 = 8.0;
 /// A smaller cached share is the chat template.
 const NOTABLE_CACHED_SHARE: f64 = 0.05;
-
-/// The run that would answer.
-pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
-    let slo = run.workload.slo.as_deref().unwrap_or(USUAL_SLO);
-    let flags = if demand.is_users() {
-        " --concurrency 1"
-    } else {
-        ""
-    };
-    format!("`tokenswarm search --url URL --slo '{slo}'{flags}` would answer")
-}
 
 pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
     let remedy = remedy(run, demand);
@@ -42,16 +30,8 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     }
     require_like_requests(cell, demand, &remedy)?;
 
-    let load = run
-        .search
-        .as_ref()
-        .and_then(|search| search.best_rate_per_s)
-        .unwrap_or(cell.load());
     let limit = failed.filter(|cell| is_servers_limit(cell));
-    let low = load / cell.sampling_factor(&run.workload);
-    let high = limit.map_or(load, |limit| {
-        load.max(limit.load() * limit.sampling_factor(&run.workload))
-    });
+    let Range { low, high } = loads_held(run, cell, limit);
 
     let mut basis = describe(run, cell);
     if limit.is_none() {
@@ -67,7 +47,7 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     let output = output_tokens(cell);
     let (units_a_load, tokens_per_s_a_unit) = match demand {
         Demand::Tokens(_) => (output, 1.0),
-        Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / load),
+        Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / cell.load()),
         Demand::Requests(_) | Demand::Periods(_) => (
             1.0,
             demand
@@ -83,7 +63,7 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     }
     Ok(Capacity {
         cell,
-        value: load * units_a_load,
+
         range: Range {
             low: low * units_a_load,
             high: high * units_a_load,
@@ -93,6 +73,33 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         tokens_per_s_a_unit,
         basis,
     })
+}
+
+/// The highest load that lasts lies in this range. `limit` is the lightest cell that the server failed.
+fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
+    let search = run.search.as_ref();
+    if let Some(range) = search.and_then(|search| search.range) {
+        return Range {
+            low: range.low,
+            high: range.high.filter(|_| limit.is_some()).unwrap_or(range.low),
+        };
+    }
+    let label = search
+        .and_then(|search| search.best_rate_per_s)
+        .unwrap_or(held.load());
+    // Random arrivals may have offered less than the label says.
+    let is_random = held.sampling_factor(&run.workload) > 1.0;
+    let offered = held
+        .offered_requests_per_s
+        .filter(|_| is_random)
+        .map_or(label, |offered| offered.min(label));
+    let high = limit.map_or(label, |limit| {
+        label.max(limit.load() * limit.sampling_factor(&run.workload))
+    });
+    Range {
+        low: offered.min(label / held.sampling_factor(&run.workload)),
+        high,
+    }
 }
 
 /// Those that ran the demand's kind of load. They must all have one workload.
@@ -155,27 +162,47 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal> {
     }
     let holds = |cell: &Cell| {
         cell.status.is_trusted()
-            && cell.slo_met.unwrap_or(cell.status == Status::Valid)
+            && cell.slo_met.unwrap_or(
+                cell.status == Status::Valid
+                    && cell.told(cell.users_ttft(), Statistic::P50).is_some(),
+            )
             && cell.kept_up()
     };
     let by_load = |a: &&Cell, b: &&Cell| a.load().total_cmp(&b.load());
+    // A light cell may have too few requests to decide the SLO, and a heavier one enough.
+    let is_vouched_for = |cell: &Cell| {
+        let is_only_short = cell.status == Status::Valid && cell.is_slo_undecided();
+        is_only_short
+            && cells
+                .iter()
+                .any(|other| holds(other) && other.load() > cell.load())
+    };
     let failed = cells
         .iter()
         .copied()
-        .filter(|cell| !holds(cell))
+        .filter(|cell| !holds(cell) && !is_vouched_for(cell))
         .min_by(by_load);
     let below = cells
         .iter()
         .copied()
-        .filter(|cell| failed.is_none_or(|failed| cell.load() < failed.load()));
+        .filter(|cell| holds(cell) && failed.is_none_or(|failed| cell.load() < failed.load()));
     let held = below.max_by(|a, b| {
         a.shows_its_rate()
             .cmp(&b.shows_its_rate())
             .then(by_load(a, b))
     });
-    match (held, failed) {
+    let lightest = cells
+        .iter()
+        .copied()
+        .filter(|cell| !holds(cell))
+        .min_by(by_load);
+    match (held, lightest) {
         (Some(held), _) => Ok(Edge { held, failed }),
-        (None, Some(failed)) if failed.status.is_untrusted() => Err(distrust(failed)),
+        (None, Some(lightest)) if lightest.status.is_untrusted() => Err(distrust(lightest)),
+        (None, Some(lightest)) if lightest.is_slo_undecided() => Err(refuse(format!(
+            "cell {} was too short to tell whether it meets the SLO",
+            lightest.label()
+        ))),
         (None, _) => Err(refuse("even its lightest cell was too much")),
     }
 }
@@ -258,7 +285,7 @@ fn describe(run: &Run, cell: &Cell) -> Vec<String> {
         && share >= NOTABLE_CACHED_SHARE
     {
         sentences.push(format!(
-            "{} of its prompts' tokens were cached.",
+            "{} of its prompts' tokens were cached. With more replicas that holds only if the balancer sends each conversation and each shared prefix to one of them, and such sticky routing loads them unevenly.",
             percent(share)
         ));
     }

@@ -6,6 +6,7 @@ mod demand;
 mod loaded;
 mod periods;
 mod question;
+mod remedy;
 mod render;
 mod sizing;
 mod warm;

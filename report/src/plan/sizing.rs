@@ -64,7 +64,7 @@ impl Sizing {
             cell: capacity.cell.label(),
             is_lower_bound: capacity.is_upper_bound,
             may_hold_more: capacity.may_hold_more,
-            capacity_per_replica: sums.per_replica(capacity.value),
+            capacity_per_replica: sums.per_replica(capacity.range.low),
             replicas: sums.replicas(),
             replicas_range: [
                 sums.needed(peak, capacity.range.high),
@@ -106,7 +106,7 @@ impl Sums<'_> {
     }
 
     fn replicas(&self) -> u64 {
-        self.needed(self.question.demand.peak(), self.capacity.value)
+        self.needed(self.question.demand.peak(), self.capacity.range.low)
     }
 
     fn gpus(&self) -> f64 {
@@ -159,7 +159,7 @@ impl Sums<'_> {
         let replicas: Vec<_> = periods
             .rates
             .iter()
-            .map(|demand| self.needed(*demand, self.capacity.value))
+            .map(|demand| self.needed(*demand, self.capacity.range.low))
             .collect();
         let mean_replicas =
             replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
@@ -185,16 +185,15 @@ impl Sums<'_> {
             candidate,
             capacity,
         } = self;
-        let one = rate(self.per_replica(capacity.value));
+        let one = rate(self.per_replica(capacity.range.low));
         let replicas = self.replicas();
         let gpus = rate(self.gpus());
         let mut sentences = capacity.basis.clone();
         sentences.push(format!(
-            "One replica holds {} / {} = {one} {} ({} to {}).",
-            rate(capacity.value),
+            "One replica holds at least {} / {} = {one} {}, and perhaps {}.",
+            rate(capacity.range.low),
             candidate.replicas,
             question.demand.unit(),
-            figure(self.per_replica(capacity.range.low)),
             figure(self.per_replica(capacity.range.high))
         ));
         sentences.push(format!(

@@ -98,7 +98,7 @@ pub(super) fn capacity(
     }
     Ok(Capacity {
         cell,
-        value: users,
+
         range: Range {
             low: users,
             high: most_users.unwrap_or(users),

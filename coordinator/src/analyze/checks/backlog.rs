@@ -1,58 +1,56 @@
 //! Did the server keep up with an open loop?
 //!
-//! A backlog shows as waits that grow or, where the server admits everything, as ever more open
-//! requests. The window is cut into fifths, and both of the last two must exceed both of the first
-//! two. One burst can't do that.
+//! What it can't serve stays open, so a backlog is a rise in the open requests that goes on. The window
+//! is cut into fifths, and both of the last two must hold more than both of the first two. Random arrivals give such rises
+//! too, so it must also be more than their chance can pile up.
 
 use std::ops::Range;
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Saturated;
 use tokenswarm_common::statistics::{BATCHES, batch_means};
 use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::{figure, seconds};
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, NotMeasured, Pass, Spoils, Unclear};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::{Evidence, share};
+use crate::analyze::settling::Settling;
 use crate::plan::Load;
 
 /// Fewer requests than this that were never served move no percentile up to p95.
 const MAX_UNSERVED_SHARE: f64 = 0.05;
 /// A mean wait needs this many requests in each fifth.
 const MIN_REQUESTS_A_FIFTH: f64 = 2.0;
-/// The late waits must exceed the early ones by this factor.
-const WAIT_GROWTH: f64 = 1.2;
-/// An overload of 2% adds this share of the time that passes to the wait. A smaller one is within
-/// the tolerance of the rate.
-const MIN_OVERLOAD_BY_WAITS: f64 = 0.02;
-/// A smaller rise comes and goes with the server's batching.
+/// The last two fifths must exceed the first two by this factor.
+const GROWTH: f64 = 1.2;
+/// A smaller overload is within the tolerance of the rate.
+const MIN_OVERLOAD: f64 = 0.02;
+/// A smaller rise of the wait comes and goes with the server's batching.
 const MIN_WAIT_RISE_S: f64 = 0.25;
-/// A backlog never shrinks, so no fifth's wait may be this many times the next one's.
-const MAX_WAIT_DIP: f64 = 1.1;
-/// Open requests swing more than waits do, so these two are stricter.
-const OPEN_GROWTH: f64 = 1.3;
-const MIN_OVERLOAD_BY_OPEN: f64 = 0.05;
-/// Without a backlog, the open requests are a Poisson count. Their rise must be this many of its
-/// standard deviations, and a few requests more.
-const OPEN_DEVIATIONS: f64 = 3.0;
+/// Without a backlog, the open requests are a Poisson count. A rise must be this many of its standard
+/// deviations, and a few requests more.
+const OPEN_DEVIATIONS: f64 = 4.0;
 const OPEN_SLACK: f64 = 2.0;
+/// Of the work that arrives in the window. A rise of fewer may be one long burst.
+const BURST_DEVIATIONS: f64 = 1.0;
+/// A rise of over this part of such a burst may be either.
+const UNCLEAR_BURSTS: f64 = 0.6;
 
 type Fifths = [f64; BATCHES];
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
-    let unserved = evidence.counts.unanswered + evidence.counts.held_back;
+    let unserved = evidence.counts.unanswered
+        + evidence.counts.held_back
+        + evidence.failures(Cause::FirstTokenTimeout);
     let planned = evidence.planned();
     if share(unserved, planned) > MAX_UNSERVED_SHARE {
-        return Fail(
-            Saturated,
-            format!(
-                "{unserved} of {planned} requests were still waiting long after the window, so \
-                 the server can't hold this rate. Lower it."
-            ),
+        return overloaded(
+            evidence,
+            &format!("{unserved} of {planned} requests were never served"),
         );
     }
-
     let Some(trend) = Trend::of(evidence) else {
         return NotMeasured("requests were planned for under 5 s".into());
     };
@@ -72,28 +70,53 @@ pub(super) fn check(case: &Case) -> Finding {
     );
 
     // Open requests also rise while the load builds up, for as long as a request lasts.
-    let first_fifth_end = evidence.window.start + trend.fifth_s;
-    let has_built_up = case
-        .cell
-        .latency_ms
-        .as_ref()
-        .is_some_and(|latency| first_fifth_end >= latency.mean / 1000.0);
-    let piles_up = trend.open_requests_grow() && evidence.is_timed() && has_built_up;
-    if trend.waits_grow() || piles_up {
-        return Fail(
-            Saturated,
-            format!(
-                "{found}, so the server can't hold this rate, and its latencies depend on the \
-                 cell's length. Lower the rate."
-            ),
-        );
-    }
-    if trend.open_requests_grow() && matches!(evidence.plan.load, Load::Rate(_)) {
-        return NotMeasured(format!(
+    let first_fifth = 1.0 / BATCHES as f64;
+    let has_built_up =
+        Settling::of(evidence).is_some_and(|settling| settling.early_share <= first_fifth);
+    let by_waits = trend.rise_by_waits();
+    let by_open = trend.rise_of_open_requests();
+    let rise = by_waits.max(if has_built_up { by_open } else { 0.0 });
+    let burst = burst(evidence, trend.arrivals());
+    if rise > burst {
+        overloaded(evidence, &found)
+    } else if rise > UNCLEAR_BURSTS * burst && evidence.plan.is_lasting() {
+        Unclear(
+            Touches::Waits,
+            format!("{found}, which may be a burst or a backlog. Raise --duration."),
+        )
+    } else if by_open > 0.0 && matches!(evidence.plan.load, Load::Rate(_)) {
+        NotMeasured(format!(
             "{found}, in a cell too short to tell a backlog from its ramp"
-        ));
+        ))
+    } else {
+        Pass(found)
     }
-    Pass(found)
+}
+
+/// A replay's waits, or those of a number of requests, are their run's. A lasting load's never settle.
+fn overloaded(evidence: &Evidence, found: &str) -> Finding {
+    let detail = format!(
+        "{found}, so the server can't hold this rate, and its latencies depend on the cell's length. Lower the rate."
+    );
+    if evidence.plan.is_lasting() {
+        Spoils(Saturated, Touches::Waits, detail)
+    } else {
+        Fail(Saturated, detail)
+    }
+}
+
+/// The requests that chance can pile up among so many arrivals. A trace's bursts are its own.
+fn burst(evidence: &Evidence, arrivals: f64) -> f64 {
+    let plan = &evidence.plan;
+    if matches!(plan.load, Load::Replay { .. }) {
+        return 0.0;
+    }
+    let variation = plan.arrival_variation()
+        + plan
+            .means
+            .output_variation()
+            .max(plan.means.prompt_variation());
+    BURST_DEVIATIONS * (variation * arrivals * plan.means.turns()).sqrt()
 }
 
 /// The means of each fifth of the time in which measured requests were planned.
@@ -121,28 +144,35 @@ impl Trend {
         })
     }
 
+    fn rate(&self) -> f64 {
+        self.rates.iter().sum::<f64>() / BATCHES as f64
+    }
+
     /// From the middle of the first fifth to the middle of the last.
-    fn elapsed_s(&self) -> f64 {
-        (BATCHES - 1) as f64 * self.fifth_s
+    fn arrivals(&self) -> f64 {
+        self.rate() * (BATCHES - 1) as f64 * self.fifth_s
     }
 
-    fn waits_grow(&self) -> bool {
-        let least_rise = (MIN_OVERLOAD_BY_WAITS * self.elapsed_s()).max(MIN_WAIT_RISE_S);
-        let never_dips = self
-            .waits_s
-            .is_sorted_by(|earlier, later| *earlier < later * MAX_WAIT_DIP);
-        rises(self.waits_s, WAIT_GROWTH, least_rise) && never_dips
+    /// In requests that wait, by Little's law. 0 if it is too small to matter.
+    fn rise_by_waits(&self) -> f64 {
+        let least = (MIN_WAIT_RISE_S * self.rate()).max(MIN_OVERLOAD * self.arrivals());
+        rise_beyond(self.waits_s.map(|wait_s| wait_s * self.rate()), least)
     }
 
-    fn open_requests_grow(&self) -> bool {
-        let by_overload = MIN_OVERLOAD_BY_OPEN * self.rates[BATCHES / 2] * self.elapsed_s();
+    /// For a server that admits everything, and gets slower.
+    fn rise_of_open_requests(&self) -> f64 {
         let by_chance = OPEN_DEVIATIONS * self.open[0].sqrt() + OPEN_SLACK;
-        rises(self.open, OPEN_GROWTH, by_overload.max(by_chance))
+        rise_beyond(self.open, by_chance.max(MIN_OVERLOAD * self.arrivals()))
     }
 }
 
-fn rises([first, second, _, fourth, last]: Fifths, factor: f64, least_rise: f64) -> bool {
-    fourth.min(last) > first.max(second) * factor && last - first > least_rise
+fn rise_beyond([first, second, _, fourth, last]: Fifths, least: f64) -> f64 {
+    let goes_on = fourth.min(last) > first.max(second) * GROWTH;
+    if goes_on && last - first > least {
+        last - first
+    } else {
+        0.0
+    }
 }
 
 /// In whole seconds. A cell of a number of requests goes on after its last one was planned.

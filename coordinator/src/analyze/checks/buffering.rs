@@ -2,17 +2,21 @@
 //!
 //! The agent's `load/thread_stats.rs` says how close chunks must be to count as together.
 
-use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::result::Status::{Suspect, Valid};
 use tokenswarm_common::units::percent;
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, NotMeasured, Pass, Spoils};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::share;
 
 /// The share of chunks that may come in the same read as the one before: about three to a read.
 const MAX_BUNCHED_SHARE: f64 = 0.7;
 /// Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
 const MAX_BUNCHED_SHARE_WITH_SPECULATION: f64 = 0.92;
+/// With more tokens a chunk, the engine is none of those.
+const SEPARATE_CHUNKS_TOKENS: f64 = 1.5;
+/// If this share of the first chunks came by themselves, nothing waits for a buffer to fill.
+const MIN_LONE_SHARE: f64 = 0.5;
 /// A share of fewer chunks would be mostly chance.
 const MIN_CHUNKS: u64 = 30;
 /// A reply came whole if it had no more chunks than this, each with more tokens than a step gives.
@@ -40,19 +44,31 @@ pub(super) fn check(case: &Case) -> Finding {
         "{} of chunks came together with the one before",
         percent(bunched)
     );
-    let allowed = if evidence.speculates() {
-        MAX_BUNCHED_SHARE_WITH_SPECULATION
-    } else {
-        MAX_BUNCHED_SHARE
-    };
-    if bunched > allowed {
-        return Fail(
-            Suspect,
+    let allowed =
+        if evidence.speculates() && evidence.observed_tokens_per_chunk() < SEPARATE_CHUNKS_TOKENS {
+            MAX_BUNCHED_SHARE_WITH_SPECULATION
+        } else {
+            MAX_BUNCHED_SHARE
+        };
+    if bunched <= allowed {
+        return Pass(found);
+    }
+    // A hosted API sends in its own rhythm, but it doesn't hold the first token back.
+    let answered = evidence.started() - counts.failed - counts.unanswered;
+    if share(counts.lone_first_chunks, answered) > MIN_LONE_SHARE {
+        return Spoils(
+            Valid,
+            Touches::Gaps,
             format!(
-                "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: \
-                 proxy_buffering off, gzip off)."
+                "{found}, so the gaps are the sender's rhythm and not the model's. Go by the time between tokens."
             ),
         );
     }
-    Pass(found)
+    Spoils(
+        Valid,
+        Touches::Arrivals,
+        format!(
+            "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: proxy_buffering off, gzip off)."
+        ),
+    )
 }

@@ -1,14 +1,14 @@
 //! Had the server cached as much of the prompts as was meant, and no more?
 
-use tokenswarm_common::result::Status::Suspect;
-use tokenswarm_common::units::percent;
+use tokenswarm_common::result::Status::{Suspect, Valid};
+use tokenswarm_common::units::{figure, percent, seconds};
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, NotMeasured, Pass, Spoils, Unclear};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::{Evidence, FULL_CACHE, share};
 
 /// The largest block of cache that an engine is known to use without saying so.
-const UNKNOWN_BLOCK: u32 = 128;
+const UNKNOWN_BLOCK: u32 = 256;
 /// Beyond the chat template, one in so many parts of a prompt may be cached unasked. Prefill looks
 /// faster by as much.
 const EXCESS_PARTS: f64 = 20.0;
@@ -21,10 +21,39 @@ const NEARLY_WHOLE_HITS: f64 = 0.9;
 /// With no more than this share cached, the cache may simply be off.
 const NO_HITS: f64 = 0.05;
 
+/// A usage that calls this share of a new prompt cached means that another server prefilled it.
+const WHOLE_PROMPT: f64 = 0.97;
+/// Unless it came back faster than any server prefills.
+const FASTEST_PREFILL_TOKENS_PER_S: f64 = 500_000.0;
+/// A warm prompt that takes this share of the time that priming took was prefilled again.
+const COLD_SHARE: f64 = 0.7;
+/// A first token that comes sooner than this, or than so many further ones, shows no prefill.
+const MIN_COLD_TTFT_MS: f64 = 500.0;
+const MIN_COLD_TTFT_TOKENS: f64 = 10.0;
+/// Nor does one that comes within so many times the wait of a tiny prompt.
+const MIN_COLD_ROUND_TRIPS: f64 = 3.0;
+/// Up to this, it doesn't even hint at one.
+const MIN_UNCLEAR_TTFT_MS: f64 = 200.0;
+/// With more of the window in prefill, the throughput is no speed of decoding.
+const MAX_PREFILL_SHARE: f64 = 0.05;
+
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
+    let as_slow_as_new = as_slow_as_new(case);
+    if let Some(found) = &as_slow_as_new
+        && is_beyond_a_round_trip(case)
+    {
+        return not_warm(evidence, found);
+    }
     let Some(cached_share) = evidence.cached_share() else {
-        return NotMeasured("the server doesn't say what it had cached".into());
+        const UNTOLD: &str = "the server doesn't say what it had cached";
+        return match as_slow_as_new {
+            Some(found) => Unclear(
+                Touches::Waits,
+                format!("{UNTOLD}, and {found}. Turn its prefix cache on, or pass --cache cold."),
+            ),
+            None => NotMeasured(UNTOLD.into()),
+        };
     };
     let found = format!(
         "{} of the prompts' tokens were cached",
@@ -39,6 +68,17 @@ pub(super) fn check(case: &Case) -> Finding {
     let block = f64::from(evidence.server.cache_block_tokens.unwrap_or(UNKNOWN_BLOCK));
     let asked = percent(expected / prompt);
 
+    let is_new = !evidence.plan.workload.is_warm()
+        && evidence.unseen_rows.is_none()
+        && expected < prompt * WHOLE_PROMPT;
+    if is_new && cached_share >= WHOLE_PROMPT && took_a_prefill(evidence, prompt - expected) {
+        return Unclear(
+            Touches::CachedShare,
+            format!(
+                "the server says that {found}, though they were new, as it does where another prefills them. Go by that one's metrics."
+            ),
+        );
+    }
     if were_rows_resent(evidence, cached_share) && cached > allowed_excess {
         return Fail(
             Suspect,
@@ -49,10 +89,14 @@ pub(super) fn check(case: &Case) -> Finding {
             ),
         );
     }
-    if evidence.is_varied() && expected >= prompt {
+    if evidence.is_varied() && (expected >= prompt || evidence.counts.nominal_tokens == 0) {
         return NotMeasured(format!(
             "{found}, and how many could rightly be isn't known"
         ));
+    }
+
+    if evidence.plan.workload.is_warm() && cached < expected - block - prompt / SHORTFALL_PARTS {
+        return not_warm(evidence, &format!("only {found}, for {asked} asked"));
     }
     // How much of a mix's shared text a server keeps is a result, and can't be too little.
     if !evidence.is_varied() && cached < expected - block - prompt / SHORTFALL_PARTS {
@@ -74,6 +118,68 @@ pub(super) fn check(case: &Case) -> Finding {
         );
     }
     Pass(found)
+}
+
+/// Whatever the server says, a cached prompt gets its first token much sooner than a new one did.
+fn as_slow_as_new(case: &Case) -> Option<String> {
+    let Case { evidence, cell, .. } = case;
+    let ttft = cell.ttft_ms.as_ref()?;
+    let primed = evidence.primed_ttft.as_ref()?;
+    let tpot_ms = cell.tpot_ms.as_ref()?.p50;
+    let is_slow = ttft.max > MIN_COLD_TTFT_TOKENS * tpot_ms && ttft.max > MIN_UNCLEAR_TTFT_MS;
+    let lasts_as_long = ttft.max > COLD_SHARE * primed.max || evidence.counts.unanswered > 0;
+    let is_as_slow_as_new = lasts_as_long && ttft.min > COLD_SHARE * primed.min;
+    (evidence.plan.workload.is_warm() && is_slow && is_as_slow_as_new).then(|| {
+        format!(
+            "the prompts took up to {} ms to a first token, and {} ms when they were new",
+            figure(ttft.max),
+            figure(primed.max)
+        )
+    })
+}
+
+/// Even the quickest first token took longer than a network or a step explains.
+fn is_beyond_a_round_trip(case: &Case) -> bool {
+    let round_trip_ms = 1000.0 * case.evidence.server.round_trip.as_secs_f64();
+    let times = case.cell.ttft_ms.as_ref().zip(case.cell.tpot_ms.as_ref());
+    times.is_some_and(|(ttft, tpot)| {
+        ttft.min
+            > MIN_COLD_TTFT_MS
+                .max(MIN_COLD_TTFT_TOKENS * tpot.p50)
+                .max(MIN_COLD_ROUND_TRIPS * round_trip_ms)
+    })
+}
+
+/// Streams that are decoding don't care how their prompts got there. So the throughput is in doubt only
+/// if prefill fell in the window.
+fn not_warm(evidence: &Evidence, found: &str) -> Finding {
+    const REMEDY: &str =
+        "Turn the server's prefix cache on, keep each stream on one replica, or pass --cache cold";
+    let window = evidence.in_window();
+    // A stream that has its first token still stands while the others' prompts are prefilled.
+    let others = if evidence.streams > 1 { 2.0 } else { 1.0 };
+    let by_waits = others * share(window.waiting_ns, window.open_ns);
+    let prefills_s =
+        window.completed as f64 * seconds(evidence.total.shortest_ttft_ns.unwrap_or(0));
+    let by_prefills =
+        prefills_s / evidence.length_s() / evidence.server.replicas.len().max(1) as f64;
+    if by_waits.max(by_prefills) > MAX_PREFILL_SHARE {
+        return Spoils(
+            Suspect,
+            Touches::Waits,
+            format!("{found}, so prefill slowed the cell. {REMEDY}."),
+        );
+    }
+    Spoils(
+        Valid,
+        Touches::Waits,
+        format!("{found}, so the TTFT is no cached prompt's. {REMEDY}."),
+    )
+}
+
+fn took_a_prefill(evidence: &Evidence, new_tokens: f64) -> bool {
+    let shortest_s = seconds(evidence.total.shortest_ttft_ns.unwrap_or(0));
+    new_tokens < FASTEST_PREFILL_TOKENS_PER_S * shortest_s
 }
 
 /// How many of a prompt's tokens were meant to be cached.

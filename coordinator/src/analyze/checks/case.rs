@@ -1,6 +1,7 @@
 //! What a check is given, and what it gives back.
 
 use tokenswarm_common::check::CheckId;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Check, Outcome, Status};
 
 use crate::analyze::evidence::Evidence;
@@ -47,26 +48,86 @@ pub(super) enum Finding {
     Pass(String),
     /// With what this makes the cell, the figure, and the remedy.
     Fail(Status, String),
+    /// A failure that withholds only the figures that it touches. Its status may be `valid`.
+    Spoils(Status, Touches, String),
+    /// The evidence can't clear these figures, so they are withheld, though nothing is known to be wrong.
+    Unclear(Touches, String),
     /// With the evidence that was lacking.
     NotMeasured(String),
     /// The cell doesn't list this check.
     NotApplicable,
 }
 
+/// The figures that a doubt touches.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::analyze) enum Touches {
+    /// The rates and all times.
+    Everything,
+    /// The times that hold a request's wait for its first token.
+    Waits,
+    /// What only a request that got far enough has: its latency, its length and its first answer.
+    Ends,
+    FirstAnswer,
+    Gaps,
+    /// All that depends on when the first chunks came: any time but the latency.
+    Arrivals,
+    CachedShare,
+}
+
+impl Touches {
+    pub(in crate::analyze) fn time(self, metric: Metric) -> bool {
+        use Touches::{Arrivals, Ends, Everything, FirstAnswer, Gaps, Waits};
+        let touched_by: &[Self] = match metric {
+            Metric::Ttft | Metric::TtftFromSchedule => &[Everything, Waits, Arrivals],
+            Metric::FirstAnswer => &[Everything, Waits, Arrivals, Ends, FirstAnswer],
+            Metric::Latency | Metric::LatencyFromSchedule => &[Everything, Waits, Ends],
+            Metric::Tpot => &[Everything, Arrivals],
+            Metric::ChunkGap => &[Everything, Arrivals, Gaps],
+            Metric::Connect | Metric::SendLag => &[],
+        };
+        touched_by.contains(&self)
+    }
+}
+
+pub(in crate::analyze) struct Doubt {
+    pub(in crate::analyze) check: CheckId,
+    pub(in crate::analyze) touches: Touches,
+    /// With the cure.
+    pub(in crate::analyze) reason: String,
+}
+
 impl Finding {
+    pub(super) fn doubt(&self, check: CheckId) -> Option<Doubt> {
+        match self {
+            Self::Spoils(_, touches, reason) | Self::Unclear(touches, reason) => Some(Doubt {
+                check,
+                touches: *touches,
+                reason: reason.clone(),
+            }),
+            Self::Pass(_) | Self::Fail(..) | Self::NotMeasured(_) | Self::NotApplicable => None,
+        }
+    }
+
     /// None unless it is a failure.
     pub(super) fn status(&self) -> Option<Status> {
         match self {
-            Self::Fail(status, _) => Some(*status),
-            Self::Pass(_) | Self::NotMeasured(_) | Self::NotApplicable => None,
+            Self::Fail(status, _) | Self::Spoils(status, ..) => Some(*status),
+            Self::Pass(_) | Self::Unclear(..) | Self::NotMeasured(_) | Self::NotApplicable => None,
         }
     }
 
     pub(super) fn into_check(self, id: CheckId) -> Option<Check> {
         match self {
             Self::Pass(detail) => Some(Check::new(id, Outcome::Pass, detail)),
-            Self::Fail(_, detail) => Some(Check::new(id, Outcome::Fail, detail)),
+            Self::Fail(_, detail) | Self::Spoils(_, _, detail) => {
+                Some(Check::new(id, Outcome::Fail, detail))
+            }
             Self::NotMeasured(detail) => Some(Check::new(id, Outcome::NotMeasured, detail)),
+            Self::Unclear(_, detail) => Some(Check::new(
+                id,
+                Outcome::NotMeasured,
+                detail.trim_end_matches('.').into(),
+            )),
             Self::NotApplicable => None,
         }
     }

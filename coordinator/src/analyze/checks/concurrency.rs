@@ -77,13 +77,19 @@ fn both_counts(evidence: &Evidence) -> Vec<Count> {
         let second = evidence.second(at);
         seconds(second.open_ns.saturating_sub(second.waiting_ns))
     };
+    let delay_s = evidence.metrics_delay_s();
     let mut counts = Vec::new();
     for reading in evidence.readings_in_window() {
         let at = reading.at_s as u32;
-        if let Some(theirs) = held(&reading.value) {
+        // Metrics that are late may still be from before the load.
+        if let Some(theirs) = held(&reading.value)
+            && (delay_s == 0 || at > delay_s)
+        {
             counts.push(Count {
                 theirs,
-                ours: decoding(at).min(decoding(at.saturating_sub(1))),
+                ours: (at.saturating_sub(1 + delay_s)..=at)
+                    .map(decoding)
+                    .fold(f64::MAX, f64::min),
             });
         }
     }

@@ -3,13 +3,12 @@
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::Failure;
-use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect};
-use tokenswarm_common::slo::ROUNDING;
+use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect, Valid};
+
 use tokenswarm_common::units::counted;
 
-use super::case::Finding::{Fail, Pass};
-use super::case::{Case, Finding};
-use crate::analyze::evidence::share;
+use super::case::Finding::{Fail, Pass, Spoils};
+use super::case::{Case, Finding, Touches};
 
 /// By the checks `queue`, `quota` and `client_resources`.
 const NAMED_ELSEWHERE: [Cause; 3] = [Cause::Refused, Cause::Quota, Cause::ClientResources];
@@ -31,12 +30,21 @@ pub(super) fn check(case: &Case) -> Finding {
         if elsewhere > 0 {
             return Pass("no request failed for a cause that other checks don't name".into());
         }
+        let in_the_warmup = evidence.counts.all_failed - evidence.counts.failed;
+        if in_the_warmup > 0 && evidence.plan.workload.is_warm() {
+            return Spoils(
+                Valid,
+                Touches::Waits,
+                format!(
+                    "{} failed in the warm-up, so the streams didn't start together. Look at the server's log.",
+                    counted(in_the_warmup, "request")
+                ),
+            );
+        }
         return Pass(format!("none of {} failed", counted(started, "request")));
     };
 
-    if let Some(slo) = &evidence.plan.rules.slo
-        && share(failed, started) <= slo.allowed_failures() + ROUNDING
-    {
+    if evidence.slo_allows(failed) {
         return Pass(format!(
             "{failed} of {started} requests failed, which the SLO allows. Most were {commonest}"
         ));

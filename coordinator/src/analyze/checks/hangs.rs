@@ -1,11 +1,13 @@
 //! Did requests get no token at all, long after the others had theirs?
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Suspect;
-use tokenswarm_common::units::{counted, figure, percent, seconds};
+use tokenswarm_common::units::{counted, figure, nanos, percent, seconds};
 
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::evidence::share;
+use crate::analyze::evidence::{Evidence, share};
+use crate::execute::BASE_TIMEOUT;
 
 /// Fewer lost requests than this move no figure past its tolerance.
 const MAX_LOST_SHARE: f64 = 0.05;
@@ -13,20 +15,48 @@ const MAX_LOST_SHARE: f64 = 0.05;
 const LOST_AFTER_TTFTS: f64 = 3.0;
 /// Shorter waits come and go with the hosts' scheduling.
 const MIN_WAIT_S: f64 = 2.0;
+/// Fewer first tokens don't show how long a wait may rightly be.
+const MIN_ANSWERED: u64 = 5;
+
+/// The requests that had no token by the end, and their time in the window.
+struct Unanswered {
+    count: u64,
+    wait_ns: u64,
+}
+
+impl Unanswered {
+    fn of(evidence: &Evidence) -> Self {
+        // Failures that the SLO allows are part of what the user asked to measure.
+        let timed_out = if evidence.slo_allows(evidence.counts.failed) {
+            0
+        } else {
+            evidence.failures(Cause::FirstTokenTimeout)
+        };
+        let timeout = evidence.plan.rules.timeout.unwrap_or(BASE_TIMEOUT);
+        Self {
+            count: evidence.counts.unanswered + timed_out,
+            wait_ns: evidence.counts.unanswered_ns + timed_out * nanos(timeout),
+        }
+    }
+}
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
-    let counts = &evidence.counts;
-    let mean_wait_s = seconds(counts.unanswered_ns) / counts.unanswered.max(1) as f64;
-    let waited_too_long = case.cell.ttft_ms.as_ref().is_some_and(|ttft| {
-        let slowest_s = ttft.max / 1000.0;
+
+    let Unanswered {
+        count: unanswered,
+        wait_ns: unanswered_ns,
+    } = Unanswered::of(evidence);
+    let mean_wait_s = seconds(unanswered_ns) / unanswered.max(1) as f64;
+    let waited_too_long = slowest_ttft_s(case).is_some_and(|slowest_s| {
         mean_wait_s > MIN_WAIT_S.max(LOST_AFTER_TTFTS * slowest_s)
+            || wait_in_crowds(case, slowest_s)
     });
     // In a closed loop, a lost request holds its stream for the rest of the cell.
     let lost = if evidence.is_open() {
-        share(counts.unanswered, evidence.started())
+        share(unanswered, evidence.started())
     } else {
-        share(counts.unanswered_ns, evidence.in_window().open_ns)
+        share(unanswered_ns, evidence.in_window().open_ns).min(1.0)
     };
     if waited_too_long && lost > MAX_LOST_SHARE {
         return Fail(
@@ -34,11 +64,58 @@ pub(super) fn check(case: &Case) -> Finding {
             format!(
                 "{} had no token after {} s, which is {} of the load. The server or a gateway \
                  lost them: look at its log.",
-                counted(counts.unanswered, "request"),
+                counted(unanswered, "request"),
                 figure(mean_wait_s),
                 percent(lost)
             ),
         );
     }
     Pass("no request waited in vain for a first token".into())
+}
+
+/// A single stream waits for nobody, so its requests in the warm-up tell as well.
+fn slowest_ttft_s(case: &Case) -> Option<f64> {
+    match &case.cell.ttft_ms {
+        Some(ttft) => Some(ttft.max / 1000.0),
+        None if case.evidence.streams == 1 && !case.evidence.is_open() => {
+            let means = &case.evidence.plan.means;
+            let longest = f64::from(means.longest_prompt) * means.turns();
+            Some(longest * seconds(case.evidence.total.shortest_prefill_ns_a_token?))
+        }
+        None => None,
+    }
+}
+
+/// A short window cuts every wait short. But by Little's law, the streams that wait at any moment are
+/// the rate times their wait.
+fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
+    let Case { evidence, cell, .. } = case;
+    let answered = cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count);
+    if evidence.is_open() || !evidence.plan.is_lasting() || answered < MIN_ANSWERED {
+        return false;
+    }
+    let waiting = seconds(evidence.counts.unanswered_ns) / evidence.length_s();
+    cell.requests_per_s
+        .is_some_and(|rate| waiting > 1.0 + LOST_AFTER_TTFTS * rate * slowest_s.max(MIN_WAIT_S))
+}
+
+/// A queue serves in order. So once requests that were sent later have had their tokens, one that still
+/// waits is in none.
+pub(super) fn may_be_queued(case: &Case) -> bool {
+    let evidence = case.evidence;
+    let answered = case.cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count);
+    let others_passed = if evidence.is_open() {
+        answered > u64::from(evidence.streams).min(evidence.counts.unanswered)
+    } else {
+        evidence.plan.is_lasting() || answered > evidence.most_decoding()
+    };
+    // Nor does a queue keep a request for long after the others have ended.
+    let unanswered = Unanswered::of(evidence);
+    let mean_wait_s = seconds(unanswered.wait_ns) / unanswered.count.max(1) as f64;
+    let was_left_behind = case
+        .cell
+        .latency_ms
+        .as_ref()
+        .is_some_and(|latency| mean_wait_s > LOST_AFTER_TTFTS * latency.max / 1000.0);
+    !others_passed && !was_left_behind
 }

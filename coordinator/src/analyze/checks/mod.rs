@@ -2,7 +2,7 @@
 //!
 //! Each check is a file here, with its tolerances at the top. It fails only on what could move a
 //! figure past a tolerance, and a failure names a status. The cell gets the worst of those, or
-//! `valid` if no check failed. [`CHECKS`] says which checks a cell gets, and what excuses each.
+//! `valid`. A doubt about some figures only withholds those. [`CHECKS`] says which checks a cell gets, and what excuses each.
 
 mod backlog;
 mod buffering;
@@ -25,8 +25,10 @@ mod stalls;
 mod steadiness;
 mod thinking;
 mod token_count;
+mod warmup;
 
 use case::{Case, Finding};
+pub(super) use case::{Doubt, Touches};
 use row::Applies::{AllButPrefill, Always, ClosedLoops, OpenLoops, ThinkingOff};
 use row::{Excuse, Row, row};
 use tokenswarm_common::check::CheckId as Id;
@@ -52,6 +54,9 @@ const CHECKS: &[Row] = &[
     row(Id::Backlog, OpenLoops, backlog::check).skipped_on(HANGS),
     row(Id::InFlight, OpenLoops, in_flight::check),
 
+    // Had the load settled when the window began? If not, what that touches is withheld.
+    row(Id::Warmup, AllButPrefill, warmup::check),
+
     // Was the load what was asked? If not, the cell is `suspect`.
     row(Id::PromptSize, Always, prompt_size::check),
     row(Id::OutputSize, AllButPrefill, output_size::check),
@@ -66,7 +71,7 @@ const CHECKS: &[Row] = &[
     row(Id::Stalls, AllButPrefill, stalls::check).excused_by(&[PREEMPTION, AGENT_LAG]),
     row(Id::Loops, AllButPrefill, loops::check),
     row(Id::Buffering, AllButPrefill, buffering::check),
-    row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[SATURATION]),
+    row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[PREEMPTION, UNSEEN_PREEMPTION]),
 ];
 
 /// For a cell without usable figures, which is `failed` or `client_limited`.
@@ -83,7 +88,7 @@ const SATURATION: Excuse = Excuse {
 };
 /// A request in a queue has no token either.
 const QUEUE: Excuse = Excuse {
-    holds: |case| case.has_failed(Id::Queue),
+    holds: |case| case.has_failed(Id::Queue) && hangs::may_be_queued(case),
     ..SATURATION
 };
 /// A saturated server may have dropped a warm stream's prompt.
@@ -100,6 +105,11 @@ const PREEMPTION: Excuse = Excuse {
     holds: |case| case.evidence.preemptions() > 0.0,
     reason: "the server preempted requests, which excuses this",
 };
+/// A saturated server without metrics may do the same.
+const UNSEEN_PREEMPTION: Excuse = Excuse {
+    holds: |case| case.is_saturated() && case.evidence.readings.before.is_none(),
+    ..SATURATION
+};
 /// Tokens that an agent left unread are no sign that the server held them back.
 const AGENT_LAG: Excuse = Excuse {
     holds: |case| case.has_failed(Id::ClientLag),
@@ -111,11 +121,17 @@ const UNREAD_TOKENS: Excuse = Excuse {
     ..AGENT_LAG
 };
 
-/// Gives a cell that has its figures its checks and its status.
-pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) {
+/// Gives a cell that has its figures its checks and its status, and returns the doubts about single
+/// figures.
+pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
     let mut findings = make(CHECKS, cell, evidence);
     findings.sort_by_key(|(id, _)| *id);
+    let doubts = findings
+        .iter()
+        .filter_map(|(id, finding)| finding.doubt(*id))
+        .collect();
     conclude(cell, findings);
+    doubts
 }
 
 pub(super) fn judge_without_figures(cell: &mut Cell, evidence: &Evidence) {

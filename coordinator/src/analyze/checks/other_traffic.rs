@@ -24,10 +24,11 @@ pub(super) fn check(case: &Case) -> Finding {
     let ours = f64::from(evidence.streams);
     let matters = |others: f64| others > MAX_OTHERS_SHARE * ours;
 
+    let delay_s = evidence.metrics_delay_s();
     let mut others = Vec::new();
     for reading in evidence.readings_in_window() {
         if let Some(held) = held(&reading.value) {
-            others.push((held - most_of_ours(evidence, reading.at_s as u32)).max(0.0));
+            others.push((held - most_of_ours(evidence, reading.at_s as u32, delay_s)).max(0.0));
         }
     }
     let crowded: Vec<f64> = others
@@ -58,11 +59,13 @@ pub(super) fn check(case: &Case) -> Finding {
 }
 
 /// The most requests that we may have had open at any instant around this second.
-fn most_of_ours(evidence: &Evidence, at: u32) -> f64 {
+fn most_of_ours(evidence: &Evidence, at: u32, delay_s: u32) -> f64 {
     if !evidence.is_open() {
         return evidence.streams.into();
     }
-    let before = evidence.second(at.saturating_sub(1));
-    let open = seconds(evidence.second(at).open_ns.max(before.open_ns));
+    let open_ns = (at.saturating_sub(1 + delay_s)..=at)
+        .map(|at| evidence.second(at).open_ns)
+        .max();
+    let open = seconds(open_ns.unwrap_or(0));
     (open + DEVIATIONS * open.sqrt() + 1.0).ceil()
 }

@@ -18,11 +18,7 @@ const MAX_OFF_SHARE: f64 = 0.1;
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
-    let counts = if evidence.counts.prompts_sized > 0 {
-        &evidence.counts
-    } else {
-        &evidence.primed
-    };
+    let counts = evidence.prompt_counts();
     if counts.prompts_sized == 0 {
         let reason = if evidence.counts.prompts_counted > 0 {
             "real prompts have no size that was asked"

@@ -106,7 +106,7 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// How many requests may be waiting in a reading only because they have just arrived.
 fn just_arrived(evidence: &Evidence) -> f64 {
-    if evidence.is_open() {
+    if evidence.is_open() || evidence.plan.is_lasting() {
         1.0 + STEP_S * evidence.started() as f64 / evidence.length_s()
     } else {
         0.0

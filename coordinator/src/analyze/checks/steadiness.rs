@@ -3,13 +3,16 @@
 //! The window is cut into fifths. The speed has drifted if both of the first two differ from both
 //! of the last two. One bad fifth can't do that.
 
+use tokenswarm_common::histogram::summary;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::statistics::{BATCHES, batch_means};
 use tokenswarm_common::units::{figure, seconds};
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, NotMeasured, Pass, Spoils};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::Evidence;
+use crate::analyze::settling::prefill_share;
 
 /// With fewer, one chunk more or less in a fifth looks like drift.
 const MIN_CHUNKS_A_STREAM: u64 = 25;
@@ -17,29 +20,25 @@ const MIN_CHUNKS_A_STREAM: u64 = 25;
 /// of the window is added.
 const MAX_DRIFT: f64 = 1.25;
 const NOISE_S: f64 = 3.0;
+/// A shorter gap is between chunks that left together.
+const MIN_STEP_MS: f64 = 0.5;
+/// If one prefill more or less in the window moves the throughput by more than this, it tells nothing.
+const MAX_SHARE_OF_ONE_PREFILL: f64 = 0.5;
 /// Reading the weights costs a step no less than this many tokens of context do.
 const WEIGHTS_AS_CONTEXT_TOKENS: f64 = 2048.0;
-/// A request's life is a cycle of waiting and decoding if it waits for over one in so many parts of
-/// it.
-const CYCLE_WAIT_PARTS: f64 = 5.0;
-/// The factor by which the window's speed may differ from that of whole requests.
-const MAX_CYCLE_ERROR: f64 = 1.5;
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     if !evidence.is_timed() {
         return NotMeasured("a cell of a number of requests ramps and drains".into());
     }
-    if evidence.is_varied() {
-        return NotMeasured("requests of many sizes make the speed swing".into());
-    }
-    if let Some(found) = part_of_a_cycle(case) {
-        return Fail(Suspect, found);
+    if evidence.plan.is_lasting() {
+        return of_part_of_a_request(case).unwrap_or_else(|| of_new_requests(evidence));
     }
     let Some([first, second, _, fourth, last]) = batch_means(&evidence.tokens_by_second()) else {
         return NotMeasured("the window is under 5 s".into());
     };
-    if evidence.counts.chunks < MIN_CHUNKS_A_STREAM * u64::from(evidence.streams) {
+    if evidence.counts.chunks < MIN_CHUNKS_A_STREAM * evidence.most_decoding() {
         return NotMeasured(format!(
             "the window held under {MIN_CHUNKS_A_STREAM} chunks a stream"
         ));
@@ -55,13 +54,7 @@ pub(super) fn check(case: &Case) -> Finding {
     let slowed_down = first.min(second) * decoding > fourth.max(last) * allowed;
     let sped_up = fourth.min(last) * decoding > first.max(second) * allowed;
     if slowed_down || sped_up {
-        return Fail(
-            Suspect,
-            format!(
-                "{found}. Look for throttling or other work on the server, or give it a longer \
-                 --warmup."
-            ),
-        );
+        return drifted(&found);
     }
     Pass(found)
 }
@@ -77,29 +70,53 @@ fn allowed_drift(evidence: &Evidence) -> f64 {
 /// Streams whose requests end together also wait together, for this share of a fifth.
 fn pause_share(evidence: &Evidence) -> f64 {
     let mean_wait_s = seconds(evidence.in_window().waiting_ns) / evidence.started() as f64;
+    // Those that wait in a queue all the while hold nobody up.
+    let longest_s = summary(&evidence.total, Metric::Ttft).map_or(0.0, |ttft| ttft.max / 1000.0);
     let fifth_s = evidence.length_s() / BATCHES as f64;
-    (mean_wait_s / fifth_s).min(1.0)
+    (mean_wait_s.min(longest_s) / fifth_s).min(1.0)
 }
 
-/// Streams that wait and decode in step can give a short window only one of the two. Whole requests
-/// tell the true speed.
-fn part_of_a_cycle(case: &Case) -> Option<String> {
-    let Case { evidence, cell, .. } = case;
-    let life_s = cell.latency_ms.as_ref()?.mean / 1000.0;
-    let wait_s = cell.ttft_ms.as_ref()?.mean / 1000.0;
-    let of_requests = f64::from(evidence.streams) * cell.output_tokens_mean? / life_s;
-    let of_window = cell.output_tokens_per_s?;
+/// A window that is shorter than a request may hold only its prefill, or only its decoding.
+fn of_part_of_a_request(case: &Case) -> Option<Finding> {
+    let evidence = case.evidence;
+    let requests = case.cell.requests_per_s? * evidence.length_s();
+    if requests >= 1.0 || prefill_share(evidence) <= MAX_SHARE_OF_ONE_PREFILL * requests {
+        return None;
+    }
+    Some(Spoils(Suspect, Touches::Everything, "the window held only a part of a request, and prefill takes much of each. Raise --duration, or leave it out.".into()))
+}
 
-    let is_cycle = wait_s > life_s / CYCLE_WAIT_PARTS;
-    let speeds_differ = of_window.max(of_requests) > MAX_CYCLE_ERROR * of_window.min(of_requests);
-    (is_cycle && evidence.length_s() < life_s && speeds_differ).then(|| {
+/// Prefill makes their throughput swing. It leaves the usual step alone, so that is what is compared.
+fn of_new_requests(evidence: &Evidence) -> Finding {
+    let steps_ms: Vec<f64> = evidence
+        .in_batches(Metric::ChunkGap)
+        .iter()
+        .map(|gaps| gaps.p50)
+        .collect();
+    let [first, second, _, fourth, last] = steps_ms[..] else {
+        return NotMeasured("chunks came in under five seconds of the window".into());
+    };
+    let found = format!(
+        "the usual gap between chunks went from {} to {} ms",
+        figure(first),
+        figure(last)
+    );
+    let allowed = MAX_DRIFT + NOISE_S / evidence.length_s();
+    let never_turns = steps_ms.is_sorted() || steps_ms.iter().rev().is_sorted();
+    let slowed_down = fourth.min(last) > first.max(second) * allowed;
+    let sped_up = first.min(second) > fourth.max(last) * allowed;
+    if never_turns && (slowed_down || sped_up) && first.min(last) > MIN_STEP_MS {
+        drifted(&found)
+    } else {
+        Pass(found)
+    }
+}
+
+fn drifted(found: &str) -> Finding {
+    Fail(
+        Suspect,
         format!(
-            "a request took {} s, {} of them before its first token, so the window held only a \
-             part of that. Whole requests ran at {} tok/s in all. Raise --duration, or use \
-             --requests.",
-            figure(life_s),
-            figure(wait_s),
-            figure(of_requests)
-        )
-    })
+            "{found}. Look for throttling or other work on the server, or give it a longer --warmup."
+        ),
+    )
 }

@@ -97,10 +97,17 @@ fn compare_counts(case: &Case) -> Finding {
     let ours = evidence.tokens(&attempt);
     let cut = evidence.counts.all_cut + evidence.counts.all_failed;
 
-    // Did it make tokens that we never saw?
+    // An estimate's own error is in the intervals.
+    let tolerance = TOLERANCE + evidence.estimate_margin();
+
+    // Did it make tokens that we never saw? One that sends several at once holds that many at a cut.
     let stream_speed = ours / seconds(attempt.open_ns).max(MIN_OPEN_S);
-    let after_a_cut = TOKENS_UNDER_WAY + stream_speed * (at_end.at_s + HANG_UP_S);
-    if theirs_at_end > ours * (1.0 + TOLERANCE) + cut as f64 * after_a_cut {
+    let after_a_cut =
+        TOKENS_UNDER_WAY * evidence.tokens_a_read() + stream_speed * (at_end.at_s + HANG_UP_S);
+    // Metrics that are late may lack this many of ours, or hold as many from before.
+    let late =
+        f64::from(evidence.metrics_delay_s()) * ours / evidence.total.seconds.len().max(1) as f64;
+    if theirs_at_end > ours * (1.0 + tolerance) + cut as f64 * after_a_cut + late {
         return Fail(
             Suspect,
             format!(
@@ -124,7 +131,7 @@ fn compare_counts(case: &Case) -> Finding {
     } else {
         0
     };
-    if theirs_when_idle + (omitted as f64) < expected * (1.0 - TOLERANCE) - 1.0 {
+    if theirs_when_idle + omitted as f64 + late < expected * (1.0 - tolerance) - 1.0 {
         return Fail(
             Suspect,
             format!(

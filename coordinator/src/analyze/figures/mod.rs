@@ -2,6 +2,7 @@
 
 mod gpus;
 mod parts;
+mod request_rate;
 mod requests;
 mod server;
 mod slo;
@@ -9,7 +10,7 @@ mod slo;
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Summary};
-use tokenswarm_common::statistics::{batch_means, interval, ratio};
+use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::units::figure;
 
 use super::evidence::Evidence;
@@ -22,16 +23,11 @@ pub(super) fn add_requests(cell: &mut Cell, evidence: &Evidence) {
 
 /// Fills in the rest.
 pub(super) fn add_figures(cell: &mut Cell, evidence: &Evidence) {
-    let Evidence {
-        counts,
-        primed,
-        total,
-        ..
-    } = evidence;
+    let Evidence { total, .. } = evidence;
+    let prompts = evidence.prompt_counts();
     cell.measured_s = Some(evidence.length_s());
     cell.alignment_ms = Some(evidence.measured.alignment.as_secs_f64() * 1000.0);
-    cell.prompt_tokens_mean = ratio(counts.prompt_tokens, counts.prompts_counted)
-        .or(ratio(primed.prompt_tokens, primed.prompts_counted));
+    cell.prompt_tokens_mean = ratio(prompts.prompt_tokens, prompts.prompts_counted);
     cell.output_tokens = Some(evidence.window_tokens().round() as u64);
     cell.ttft_ms = summary(total, Metric::Ttft);
     cell.connect_ms = summary(total, Metric::Connect);
@@ -79,10 +75,9 @@ fn add_speeds(cell: &mut Cell, evidence: &Evidence) {
     let throughput = evidence.window_tokens() / length_s;
     cell.output_tokens_per_s = Some(throughput);
     cell.output_tokens_by_second = evidence.tokens_by_second();
-    cell.output_tokens_per_s_ci95 =
-        batch_means(&cell.output_tokens_by_second).and_then(|means| interval(throughput, &means));
+
     cell.request_tokens_per_s = per_second(1.0, cell.tpot_ms.as_ref());
-    cell.requests_per_s = Some(evidence.in_window().completed as f64 / length_s);
+    cell.requests_per_s = request_rate::of(evidence);
     if evidence.is_open() && evidence.is_timed() {
         cell.offered_requests_per_s = Some(evidence.planned() as f64 / length_s);
     }

@@ -42,7 +42,13 @@ fn activity(readings: &[&Sampled<Reading>], window_start_s: f64) -> Option<Activ
         |reading| reading.accepted_tokens,
         |reading| reading.draft_tokens,
     );
-    let accepted_a_step = part_of(|reading| reading.accepted_tokens, |reading| reading.drafts);
+    // Each step gives a stream one token, and those that were accepted. Not every step has a draft.
+    let steps = |reading: &Reading| Some(reading.output_tokens? - reading.accepted_tokens?);
+    let accepted_a_step = if counts_live {
+        part_of(|reading| reading.accepted_tokens, steps)
+    } else {
+        part_of(|reading| reading.accepted_tokens, |reading| reading.drafts)
+    };
     Some(Activity {
         at_s: last.at_s - window_start_s,
         prompt_tokens_per_s: rate(|reading| reading.prompt_tokens),

@@ -4,7 +4,7 @@ use tokenswarm_common::result::{Cell, Objective};
 use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{Attainment, Counts};
 
-use crate::analyze::evidence::Evidence;
+use crate::analyze::evidence::{Evidence, share};
 
 /// The share of requests that met every limit.
 pub(super) fn attainment(counts: &Counts) -> Option<f64> {
@@ -72,24 +72,23 @@ pub(super) fn add_goodput(cell: &mut Cell, evidence: &Evidence) {
         return;
     };
     let counts = &evidence.counts;
-    let completed = evidence.in_window().completed as f64;
-    let tokens = evidence.window_tokens();
-    let (good_requests, good_tokens) = if evidence.is_timed() && !evidence.is_open() {
-        // The requests reach past both ends of the window, so their own count would overstate the
-        // rate.
-        let good_share = ratio(
-            counts.slo_met_tokens,
-            counts.slo_met_tokens + counts.slo_missed_tokens,
-        )
-        .unwrap_or(0.0);
-        (attainment * completed, good_share * tokens)
+    let good_share = ratio(
+        counts.slo_met_tokens,
+        counts.slo_met_tokens + counts.slo_missed_tokens,
+    );
+    // The rate is of the requests that were served, and the attainment of all.
+    let served = 1.0
+        - share(
+            counts.failed + counts.held_back,
+            counts.slo_met + counts.slo_missed,
+        );
+    let of_served = if attainment > 0.0 {
+        (attainment / served).min(1.0)
     } else {
-        // So would an open loop's, where a backlog was worked off after the window.
-        (
-            completed.min(counts.slo_met as f64),
-            tokens.min(counts.slo_met_tokens as f64),
-        )
+        0.0
     };
-    cell.goodput_requests_per_s = Some(good_requests / evidence.length_s());
-    cell.goodput_tokens_per_s = Some(good_tokens / evidence.length_s());
+    cell.goodput_requests_per_s = cell.requests_per_s.map(|rate| rate * of_served);
+    cell.goodput_tokens_per_s = cell
+        .output_tokens_per_s
+        .map(|rate| rate * good_share.unwrap_or(0.0));
 }

@@ -1,22 +1,32 @@
 //! What one cell of a search showed.
 
 use tokenswarm_common::lasting::KEPT_UP_SHARE;
-use tokenswarm_common::result::{Cell, Status, Workload};
+use tokenswarm_common::result::{Cell, Status};
 use tokenswarm_common::slo::Slo;
+
+use crate::plan::cell_plan::CellPlan;
 
 /// Fewer completed requests than this give no rate worth steering by.
 const LEAST_COMPLETED: f64 = 10.0;
 /// With fewer requests open on average, a low rate of completions is chance and no overload.
 const LEAST_OPEN_IN_OVERLOAD: f64 = 2.0;
 
+/// Where a probe gives way varies by about the inverse root of its requests. The limit that lasts
+/// may lie this many times that lower, since a long run meets worse bursts than a short one did.
+const OPEN_MARGIN: f64 = 3.0;
+/// A closed loop has no bursts of arrivals.
+const CLOSED_MARGIN: f64 = 3.0;
+const WIDEST_MARGIN: f64 = 1.0;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
     pub(super) load: f64,
     pub(super) passes: bool,
     pub(super) confirms: bool,
-    /// It had enough requests to carry the SLO's percentiles, and any random arrivals were its
-    /// own.
+    /// It could decide every clause of the SLO, and is no first draw of a load that has chance in it.
     pub(super) is_conclusive: bool,
+    /// By this factor, chance may have put it on the wrong side of the limit.
+    pub(super) chance: f64,
     /// The requests a second that an overloaded server completed.
     pub(super) capacity: Option<f64>,
     /// The mean number of open requests; none without figures.
@@ -25,25 +35,51 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn of(cell: &Cell, slo: &Slo, workload: &Workload) -> Self {
+    pub(super) fn of(cell: &Cell, slo: &Slo, plan: &CellPlan) -> Self {
         let is_servers = !matches!(cell.status, Status::Failed | Status::ClientLimited);
-        let passes = cell.slo_met == Some(true) && cell.kept_up() && is_servers;
-        let has_enough_requests = cell
-            .requests
-            .is_some_and(|requests| requests.started >= slo.requests_needed());
-        // The other probes share one draw of arrivals, and the search has climbed as far as that
-        // draw's chance allows.
-        let has_own_arrivals = cell.confirms || cell.sampling_factor(workload) == 1.0;
+        // A probe that is too short to decide a clause still steers, by the requests that it had.
+        let seems_to_hold = slo
+            .clauses
+            .iter()
+            .zip(&cell.slo)
+            .all(|(clause, objective)| {
+                objective.requests_met > 0
+                    && clause.holds(objective.requests_met, objective.requests_missed)
+            });
+        let passes = seems_to_hold && !cell.slo.is_empty() && cell.kept_up() && is_servers;
+        let requests = cell.requests.map_or(0, |requests| requests.started);
         Self {
             load: cell.load(),
             passes,
             confirms: cell.confirms,
-            is_conclusive: has_enough_requests && has_own_arrivals,
+            is_conclusive: cell.slo_met == Some(true)
+                && requests >= slo.requests_needed()
+                && (cell.confirms || !plan.has_chance()),
+            chance: chance(plan, requests),
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),
         }
     }
+}
+
+fn chance(plan: &CellPlan, requests: u64) -> f64 {
+    if !plan.has_chance() {
+        return 1.0;
+    }
+    let sessions = requests.max(1) as f64 / plan.means.turns();
+    let margin = if plan.load.is_open() {
+        OPEN_MARGIN
+    } else {
+        CLOSED_MARGIN
+    };
+    let variation = plan.arrival_variation().max(
+        plan.means
+            .output_variation()
+            .max(plan.means.prompt_variation())
+            .min(1.0),
+    );
+    1.0 + (margin * (variation / sessions).sqrt()).min(WIDEST_MARGIN)
 }
 
 /// The rate that the server completed, if it was clearly offered more than it can take.

@@ -1,4 +1,5 @@
-//! Which load to try next: bracket the limit, narrow the bracket, confirm its low end.
+//! Which load to try next: bracket the limit, narrow the bracket, and confirm a load that lies
+//! below it by as much as chance may have moved it.
 
 use super::probe::Probe;
 use crate::experiment::{Axis, SearchRange};
@@ -8,9 +9,10 @@ const PRECISION: f64 = 1.05;
 /// A load that is exactly that much higher may come out a hair over.
 const ROUNDING: f64 = 1e-9;
 const MOST_PROBES: usize = 24;
-/// A closed loop's requests can only be guessed beforehand, so a confirmation that had too few gets
-/// more tries.
+/// What a confirmation needs can only be guessed beforehand, so one that was too short gets more tries.
 const MOST_CONFIRMATIONS: usize = 3;
+/// Narrowing stops at this part of what chance moves a probe by.
+const PARTS_OF_CHANCE: f64 = 2.0;
 /// After each refuted confirmation the step down doubles, this many times at most.
 const MOST_DOUBLINGS: usize = 5;
 
@@ -78,16 +80,14 @@ impl Bracket {
 }
 
 pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
-    let Bracket { low, high } = Bracket::of(probes);
-    if let Some(low) = low
-        && probes[low].confirms
-    {
-        return confirm(low, probes);
+    if probes.last().is_some_and(|last| last.confirms) {
+        return after_confirmation(range, probes);
     }
+    let Bracket { low, high } = Bracket::of(probes);
     if probes.len() >= MOST_PROBES {
-        return Step::Done {
-            confirmed: low.filter(|low| probes[*low].is_conclusive),
-        };
+        return low.map_or(Step::Done { confirmed: None }, |low| {
+            back_off(range, low, probes)
+        });
     }
     let probe = |load| Step::Probe {
         load: round(range, load),
@@ -105,30 +105,50 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
         return Step::Done { confirmed: None };
     }
 
-    // Once short probes have proved too kind, each is long, and a larger step down.
-    let refuted = probes
-        .iter()
-        .filter(|probe| probe.confirms && !probe.passes)
-        .count();
-    if refuted > 0 {
-        let steps = 1 << (refuted - 1).min(MOST_DOUBLINGS);
-        let load = round(range, high.load / PRECISION.powi(steps));
-        return match low {
-            Some(low) if probes[low].load >= load => confirm(low, probes),
-            _ => Step::Probe {
-                load,
-                confirms: true,
-            },
-        };
-    }
-
     match low {
         None => probe(
             high.capacity
                 .map_or(high.load / DESCENT, |capacity| capacity * SAFE_SHARE),
         ),
-        Some(low) if is_narrow(range.axis, probes[low].load, high.load) => confirm(low, probes),
+        Some(low) if is_narrow(range.axis, probes[low], high.load) => back_off(range, low, probes),
         Some(low) => probe(between(range.axis, probes[low].load, high.load, probes)),
+    }
+}
+
+/// The probe at `place` is the heaviest that passed, and may have been lucky.
+fn back_off(range: SearchRange, place: usize, probes: &[Probe]) -> Step {
+    let passed = probes[place];
+    let safe = match range.axis {
+        Axis::Rate => passed.load / passed.chance,
+        Axis::Streams => (passed.load / passed.chance).round(),
+    };
+    if safe >= passed.load {
+        return confirm(place, probes);
+    }
+    Step::Probe {
+        load: round(range, safe),
+        confirms: true,
+    }
+}
+
+/// Once short probes have proved too kind, each is long, and a larger step down.
+fn after_confirmation(range: SearchRange, probes: &[Probe]) -> Step {
+    let place = probes.len() - 1;
+    let last = probes[place];
+    if last.passes {
+        return confirm(place, probes);
+    }
+    let refuted = probes
+        .iter()
+        .filter(|probe| probe.confirms && !probe.passes)
+        .count();
+    if last.load <= range.least || refuted > MOST_DOUBLINGS + 1 {
+        return Step::Done { confirmed: None };
+    }
+    let step = last.chance.max(PRECISION.powi(1 << (refuted - 1)));
+    Step::Probe {
+        load: round(range, last.load / step),
+        confirms: true,
     }
 }
 
@@ -175,9 +195,10 @@ fn climb(axis: Axis, passed: Probe) -> f64 {
     passed.load * factor.clamp(LEAST_CLIMB, most)
 }
 
-fn is_narrow(axis: Axis, low: f64, high: f64) -> bool {
-    let are_neighbours = axis == Axis::Streams && high - low < 2.0;
-    high <= low * PRECISION + ROUNDING || are_neighbours
+fn is_narrow(axis: Axis, low: Probe, high: f64) -> bool {
+    let are_neighbours = axis == Axis::Streams && high - low.load < 2.0;
+    let precision = PRECISION.max(low.chance.powf(1.0 / PARTS_OF_CHANCE));
+    high <= low.load * precision + ROUNDING || are_neighbours
 }
 
 /// The next load inside the bracket. The lightest overload's capacity steers it, if there was one.

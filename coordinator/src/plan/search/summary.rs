@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, Run, SearchOutcome, Workload};
+use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
@@ -11,8 +11,9 @@ use super::probe::Probe;
 use super::step::Bracket;
 use crate::experiment::{Axis, Search};
 
-/// With fewer random arrivals, their real rate can be a fifth off the probe's label.
-const FEW_REQUESTS: u64 = 100;
+/// A probe is held to its rate, and so is likelier too kind than too harsh. The limit may lie above a
+/// failure by this power of what it may lie below a pass.
+const ABOVE_A_FAILURE: f64 = 0.5;
 
 pub(super) fn summarize(
     search: &Search,
@@ -36,17 +37,32 @@ pub(super) fn summarize(
         (Some(_), Some(_)) => SearchOutcome::Found,
     };
 
+    let range = confirmed.map(|place| {
+        let failure = bracket.high.filter(|_| outcome == SearchOutcome::Found);
+        limit_range(probes[place], failure.map(|place| probes[place]))
+    });
     let mut summary = match best {
-        Some(best) => on_the_answer(best, slo, &run.workload),
+        Some(best) => on_the_answer(best, slo),
         None if outcome == SearchOutcome::NothingPasses => vec![format!(
             "Nothing meets {slo}, down to {}.",
             failing.map(load).unwrap_or_default()
         )],
         None => vec![format!(
-            "Short probes met {slo}, but none with enough requests did, so there is no answer. \
-             Raise --duration."
+            "Short probes met {slo}, but no long one showed that it holds, so there is no answer. \
+             Raise --duration, and leave --warmup at auto."
         )],
     };
+    if let Some(LimitRange {
+        low,
+        high: Some(high),
+    }) = range
+    {
+        summary.push(format!(
+            "The load that holds for hours lies between {} and {}. Plan with the lower. A longer --duration narrows that.",
+            units::rate(low),
+            figure(high)
+        ));
+    }
     if let Some(failing) = failing {
         summary.extend(on_the_failure(failing));
     }
@@ -71,6 +87,7 @@ pub(super) fn summarize(
         outcome,
         best_rate_per_s: best.and_then(|best| best.rate_per_s),
         best_concurrency: best.and_then(|best| best.concurrency),
+        range,
         confirming_cell: confirmed,
         failing_cell: bracket.high,
         knee_cell,
@@ -79,7 +96,15 @@ pub(super) fn summarize(
     }
 }
 
-fn on_the_answer(best: &Cell, slo: &Slo, workload: &Workload) -> Vec<String> {
+/// The answer has its margin already. A failure may have been cut short, so its margin is the answer's.
+fn limit_range(answer: Probe, failure: Option<Probe>) -> LimitRange {
+    LimitRange {
+        low: answer.load,
+        high: failure.map(|failure| failure.load * answer.chance.powf(ABOVE_A_FAILURE)),
+    }
+}
+
+fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
     let mut sentences = vec![format!(
         "{} meets {slo}: {} of {} met every limit, at {} tok/s.",
         load(best),
@@ -103,14 +128,7 @@ fn on_the_answer(best: &Cell, slo: &Slo, workload: &Workload) -> Vec<String> {
                 .into(),
         );
     }
-    let factor = best.sampling_factor(workload);
-    if factor > 1.0 {
-        sentences.push(format!(
-            "Arrivals are random, so the rate that holds for hours may be as low as {}. Four \
-             times the requests halve that margin: raise --duration.",
-            figure(best.load() / factor)
-        ));
-    }
+
     sentences
 }
 
@@ -120,17 +138,7 @@ fn on_the_failure(failing: &Cell) -> Vec<String> {
         load(failing),
         gave_way(failing).join(", ")
     )];
-    // Only an open loop has an offered rate.
-    if let (Some(requests), Some(offered)) = (failing.requests, failing.offered_requests_per_s)
-        && requests.started < FEW_REQUESTS
-    {
-        sentences.push(format!(
-            "That probe had only {}, which came at {} a second, so the limit may be higher. A \
-             longer --duration would tell.",
-            counted(requests.started, "request"),
-            figure(offered)
-        ));
-    }
+
     if failing.met_the_fleets_limit() {
         sentences.push(
             "That limit is the fleet's own, and the server may take more. Add agents, or raise \
@@ -155,7 +163,7 @@ fn gave_way(cell: &Cell) -> Vec<String> {
     let mut missed: Vec<_> = cell
         .slo
         .iter()
-        .filter(|objective| objective.holds != Some(true))
+        .filter(|objective| objective.holds == Some(false) || objective.requests_met == 0)
         .collect();
     missed.sort_by_key(|objective| Reverse(objective.requests_missed));
     let clauses = missed.into_iter().map(|objective| objective.clause.clone());

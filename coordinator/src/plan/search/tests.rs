@@ -1,7 +1,5 @@
 //! The search against queues whose capacity is known from theory, on a fake clock.
 
-use tokenswarm_common::result::{Cell, Phase, Requests, Workload};
-use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{Gaps, schedule};
 
 use super::probe::Probe;
@@ -63,6 +61,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
             passes: attainment >= 0.9,
             confirms,
             is_conclusive: confirms,
+            chance: 1.0,
             capacity: (served < 0.9 * load).then_some(served),
             open: Some(stayed / free_at),
             attainment,
@@ -90,78 +89,6 @@ fn it_lands_within_five_percent_of_theory_in_ten_probes() {
     }
 }
 
-/// The share of `count` Poisson arrivals, after a few more, that wait under 0.47 s for one of 8
-/// slots of 0.7 s.
-fn in_time(rate: f64, count: usize, seed: u64) -> f64 {
-    let mut free_at = [0.0f64; 8];
-    let arrivals = schedule(rate, Gaps::POISSON, seed).map(|at| at as f64 / 1e9);
-    let waits = arrivals.enumerate().map(|(place, at)| {
-        let begins = free_at[place % 8].max(at);
-        free_at[place % 8] = begins + 0.7;
-        begins - at
-    });
-    waits
-        .skip(16)
-        .take(count)
-        .filter(|wait| *wait < 0.47)
-        .count() as f64
-        / count as f64
-}
-
-#[test]
-fn with_short_probes_the_stated_margin_holds_the_true_rate() {
-    const TRUTH: f64 = 9.0;
-    assert!((in_time(TRUTH, 400_000, 1) - 0.95).abs() < 0.005);
-    let workload = Workload {
-        arrival: Some("poisson".into()),
-        ..Workload::default()
-    };
-    let count = |rate: f64| (rate * 30.0) as usize;
-    let answers = (0..400).filter_map(|seed| {
-        let probe = |load: f64, confirms: bool| {
-            let attainment = in_time(
-                load,
-                count(load),
-                if confirms {
-                    mix(&[seed, load.to_bits()])
-                } else {
-                    seed
-                },
-            );
-            Probe {
-                load,
-                passes: attainment >= 0.95,
-                confirms,
-                is_conclusive: confirms,
-                capacity: None,
-                open: Some(load),
-                attainment,
-            }
-        };
-        search(RATES, probe).0
-    });
-    let least = |rate: f64| {
-        let requests = Some(Requests {
-            started: count(rate) as u64,
-            ..Requests::default()
-        });
-        rate / Cell {
-            phase: Phase::Rate,
-            requests,
-            ..Cell::default()
-        }
-        .sampling_factor(&workload)
-    };
-    let mut answers = Vec::from_iter(answers);
-    answers.sort_by(f64::total_cmp);
-    let held = answers.iter().filter(|rate| least(**rate) <= TRUTH).count();
-    println!(
-        "{held} of 400 hold it; answers at 5, 50 and 95%: {:?}",
-        [20, 200, 380].map(|place| answers[place])
-    );
-    assert!(held >= 380, "{held}");
-}
-
 fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
     move |load, confirms| {
         let passes = load <= if confirms { long } else { short };
@@ -170,6 +97,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
             passes,
             confirms,
             is_conclusive: confirms,
+            chance: 1.0,
             capacity: None,
             open: Some(load),
             attainment: f64::from(u8::from(passes)),
@@ -181,6 +109,16 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
 fn an_answer_is_one_that_a_long_probe_confirmed() {
     let (found, _) = search(RATES, threshold(100.0, 70.0));
     assert!((60.0..=70.0).contains(&found.unwrap()), "{found:?}");
+}
+
+#[test]
+fn an_answer_lies_under_the_heaviest_pass_by_what_chance_may_have_added() {
+    let mut server = threshold(100.0, 100.0);
+    let (found, _) = search(RATES, |load, confirms| Probe {
+        chance: 1.25,
+        ..server(load, confirms)
+    });
+    assert!((70.0..=80.0).contains(&found.unwrap()), "{found:?}");
 }
 
 #[test]

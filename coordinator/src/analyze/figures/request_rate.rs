@@ -1,0 +1,61 @@
+//! Requests a second. That is a rate of work: counting the requests that end would count waves.
+
+use tokenswarm_common::statistics::ratio;
+use tokenswarm_common::tally::{AFTER_WINDOW, Second};
+use tokenswarm_common::units::seconds;
+
+use crate::analyze::evidence::Evidence;
+use crate::plan::Load;
+
+/// None if no reply ended, and nothing else tells how long they are.
+pub(super) fn of(evidence: &Evidence) -> Option<f64> {
+    if let Load::Replay {
+        mean_rate: Some(offered),
+    } = evidence.plan.load
+    {
+        return Some(of_replay(evidence, offered));
+    }
+    let by_ends = evidence.in_window().completed as f64 / evidence.length_s();
+    // The tokens of a request that failed are no work that was done.
+    if !evidence.is_timed() || evidence.counts.failed > 0 && by_ends > 0.0 {
+        return Some(by_ends);
+    }
+    Some(evidence.window_tokens() / evidence.length_s() / reply_tokens(evidence)?)
+}
+
+fn reply_tokens(evidence: &Evidence) -> Option<f64> {
+    let counts = &evidence.counts;
+    // An open loop follows its requests to their ends, so they are a fair sample.
+    if evidence.is_open()
+        && let Some(tokens) = ratio(counts.request_tokens, counts.completed)
+    {
+        return Some(tokens);
+    }
+    let planned = evidence.plan.means.reply_tokens();
+    if let Some(sent_share) = ratio(counts.counted_output_tokens, counts.asked_output_tokens) {
+        return Some(planned * sent_share);
+    }
+    if evidence.server.forces_length && !evidence.plan.rules.respects_eos {
+        return Some(planned);
+    }
+    ratio(counts.request_tokens, counts.completed).filter(|_| counts.completed >= counts.unfinished)
+}
+
+/// The trace's own rate, less what failed, and slowed by as much as the server fell behind. The last
+/// reply's length says nothing of that.
+fn of_replay(evidence: &Evidence, offered: f64) -> f64 {
+    let planned_seconds = || {
+        evidence
+            .total
+            .seconds
+            .range(..AFTER_WINDOW)
+            .map(|(_, second)| second)
+            .filter(|second| second.planned > 0)
+    };
+    let wait_s = |second: &Second| seconds(second.planned_wait_ns) / second.planned as f64;
+    let first_wait_s = planned_seconds().next().map_or(0.0, wait_s);
+    let last_wait_s = planned_seconds().next_back().map_or(0.0, wait_s);
+    let planned = evidence.planned() as f64;
+    let span_s = planned / offered + (last_wait_s - first_wait_s).max(0.0);
+    evidence.counts.completed as f64 / span_s
+}

@@ -1,0 +1,163 @@
+//! The intervals of the throughput, of the rates that follow from it, and of the SLO's attainment.
+
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::result::{Cell, Range};
+use tokenswarm_common::statistics::{Z_95, batch_means, half_width, mean};
+use tokenswarm_common::tally::Attainment;
+
+use super::chance::Chance;
+use crate::analyze::evidence::{Evidence, share};
+
+/// A run of a number of requests has no stretches to compare: its waves are part of it. It is taken to
+/// repeat within this share.
+const WHOLE_RUN_MARGIN: f64 = 0.02;
+/// Two windows over the same requests differ by no more than this part of their own margins.
+const UNSHARED_PART: f64 = 0.25;
+/// No two runs of one server are closer than this share.
+const LEAST_MARGIN: f64 = 0.002;
+
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
+    let Some(throughput) = cell
+        .output_tokens_per_s
+        .filter(|throughput| *throughput > 0.0)
+    else {
+        return;
+    };
+    let margin = if evidence.plan.is_lasting() {
+        lasting_margin(cell, evidence, chance)
+    } else if !evidence.is_timed() {
+        whole_run_margin(evidence, chance).hypot(chance.of_speed)
+    } else if let Some(of_seconds) = by_seconds(cell) {
+        of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed)
+    } else if chance.of_speed > 0.0 {
+        chance.of_speed
+    } else {
+        return;
+    };
+    let margin = margin.max(LEAST_MARGIN);
+    let around = |value: f64, margin: f64| Range {
+        low: value * (1.0 - margin).max(0.0),
+        high: value * (1.0 + margin),
+    };
+    cell.output_tokens_per_s_ci95 = Some(around(throughput, margin));
+    cell.same_seed_margin = Some(same_seed_margin(evidence, chance, margin));
+    cell.requests_per_s_ci95 = cell
+        .requests_per_s
+        .map(|rate| around(rate, requests_margin(evidence, chance, margin)));
+
+    cell.slo_attainment_ci95 = cell
+        .slo_attainment
+        .map(|attainment| attainment_range(attainment, cell, evidence, chance));
+    if let (Some(goodput), Some(rate), Some(attainment)) = (
+        cell.goodput_requests_per_s,
+        cell.requests_per_s_ci95,
+        cell.slo_attainment_ci95,
+    ) {
+        let of_both = Range {
+            low: rate.low * attainment.low,
+            high: rate.high * attainment.high,
+        };
+        cell.goodput_requests_per_s_ci95 = Some(of_both.or(around(goodput, margin)));
+    }
+}
+
+/// As a share of the throughput. None in a window of under five seconds.
+fn by_seconds(cell: &Cell) -> Option<f64> {
+    Some(half_width(&batch_means(&cell.output_tokens_by_second)?)? / cell.output_tokens_per_s?)
+}
+
+/// Each stream's last chunk may fall on either side of the window's edge.
+fn edge_chunks(evidence: &Evidence) -> f64 {
+    evidence.mean_open().min(evidence.streams.into()) / evidence.counts.chunks.max(1) as f64
+}
+
+fn lasting_margin(cell: &Cell, evidence: &Evidence, chance: &Chance) -> f64 {
+    let of_seconds = by_seconds(cell).unwrap_or(0.0);
+    let margin = if chance.follows_arrivals {
+        (chance.of_work.hypot(evidence.estimate_margin()) + chance.of_edges).max(of_seconds)
+    } else {
+        (of_seconds * chance.memory_factor)
+            .max(chance.of_load)
+            .max(edge_chunks(evidence))
+            .hypot(chance.of_speed)
+    };
+    margin + chance.bias
+}
+
+/// Other seeds draw other lengths and times. The last requests run on alone, for as long as the longest
+/// of them happens to take.
+fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
+    let idle_share = if evidence.has_constant_streams() && chance.of_replies > 0.0 {
+        1.0 - evidence.mean_open() / f64::from(evidence.streams)
+    } else {
+        0.0
+    };
+    WHOLE_RUN_MARGIN.max(chance.of_work.hypot(idle_share).hypot(chance.of_load))
+}
+
+/// What remains of a margin between two runs that send the same requests: the swings of the server's own
+/// step, and the requests that only one window holds.
+fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
+    let unshared = if evidence.is_timed() || chance.of_stopping > 0.0 {
+        UNSHARED_PART * margin
+    } else {
+        0.0
+    };
+    // Where the load swings, the step swings with it, and does so again in the next run.
+    let of_steps = if evidence.plan.has_chance() || !evidence.is_timed() {
+        None
+    } else {
+        step_margin(evidence)
+    };
+    let of_server = of_steps.unwrap_or(0.0).max(WHOLE_RUN_MARGIN);
+    margin.min(unshared.max(of_server).hypot(chance.of_speed))
+}
+
+fn step_margin(evidence: &Evidence) -> Option<f64> {
+    let batches = evidence.in_batches(Metric::ChunkGap);
+    let steps_ms: Vec<f64> = batches.iter().map(|gaps| gaps.p50).collect();
+    Some(half_width(&steps_ms)? / mean(steps_ms)?)
+}
+
+/// The rate is the throughput over a reply's length, which is the planned one where that can be had.
+fn requests_margin(evidence: &Evidence, chance: &Chance, of_throughput: f64) -> f64 {
+    if evidence.counts.failed > 0 {
+        of_throughput.hypot(chance.of_replies) + chance.of_edges
+    } else if evidence.is_open() && !chance.follows_arrivals {
+        of_throughput.hypot(chance.of_replies)
+    } else {
+        of_throughput.hypot(chance.of_stopping)
+    }
+}
+
+fn attainment_range(attainment: f64, cell: &Cell, evidence: &Evidence, chance: &Chance) -> Range {
+    // Behind a backlog, ever fewer requests meet a limit on waiting.
+    if evidence.plan.is_lasting() && cell.has_fault(CheckId::Backlog) {
+        return Range {
+            low: 0.0,
+            high: attainment,
+        };
+    }
+    let judged = |batch: &Attainment| batch.met + batch.missed;
+    let batches = evidence
+        .measured
+        .slices
+        .batches(|slice| Some(&slice.attainment), judged);
+    let shares: Vec<f64> = batches
+        .iter()
+        .map(|batch| share(batch.met, judged(batch)))
+        .collect();
+    let of_batches = half_width(&shares).unwrap_or(0.0) * chance.memory_factor;
+
+    // Wilson's, which isn't empty where none or all met the SLO.
+    let count = (evidence.counts.slo_met + evidence.counts.slo_missed) as f64;
+    let weight = Z_95.powi(2) / count;
+    let centre = (attainment + weight / 2.0) / (1.0 + weight);
+    let of_count =
+        (weight * (attainment * (1.0 - attainment) + weight / 4.0)).sqrt() / (1.0 + weight);
+    Range {
+        low: (centre - of_count).min(attainment - of_batches).max(0.0),
+        high: (centre + of_count).max(attainment + of_batches).min(1.0),
+    }
+}

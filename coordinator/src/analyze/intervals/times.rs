@@ -1,0 +1,180 @@
+//! The intervals of the times' means and percentiles.
+
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::histogram::{CORRELATED_SAMPLES, Times};
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::result::{Cell, Range, Statistic, Summary};
+use tokenswarm_common::statistics::{half_width, students_t_95};
+
+use super::ONE_SAMPLE_MARGIN;
+use super::chance::{Chance, count_margin};
+use crate::analyze::evidence::Evidence;
+
+/// With fewer, even the smallest and the largest sample are no 95% interval of the median.
+const FEW_SAMPLES: u64 = 6;
+/// Batches show how much the samples are correlated. They can't make them better than this.
+const LEAST_CORRELATED: f64 = 1.0;
+/// Fewer batches than this give no interval worth having.
+const LEAST_BATCHES: usize = 3;
+/// No two runs of one server are closer than this share.
+const LEAST_MARGIN: f64 = 0.005;
+/// Streams that start together get their first tokens from the same few steps, so their waits are one sample.
+const WAVE_MARGIN: f64 = 0.06;
+/// Streams that bunch wait for each other's prefill: up to this many times longer, were all their time prefill.
+/// Failures bunch them twice as much.
+const BUNCHED_WAITS: f64 = 5.0;
+/// The slowest requests meet the load's peaks, so a swing of the load moves them this many times as much.
+const TAIL_LEVERAGE: f64 = 1.6;
+/// A histogram's buckets are this wide, as a share.
+const BUCKET: f64 = 0.001;
+
+/// By which the ends of an interval move out.
+struct Factors {
+    below: f64,
+    above: f64,
+}
+
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
+    for figure in Figure::all() {
+        let Some(metric) = figure.spec().metric else {
+            continue;
+        };
+        let Some(summary) = figure.times_mut(cell) else {
+            continue;
+        };
+        let of_few = few_samples_margin(summary, evidence);
+        let mut beyond = bunching(metric, evidence, chance);
+        if chance.follows_arrivals {
+            // A heavier load than the window's slows a server by more than a lighter one speeds it up.
+            beyond.above += chance.of_load;
+        }
+        let batches = batch_summaries(evidence, metric);
+        if let Some(histogram) = evidence.total.histograms.get(&metric.code()) {
+            let is_batched = batches.len() >= LEAST_BATCHES;
+            let correlated = if metric == Metric::ChunkGap && evidence.plan.has_chance() {
+                // All streams in a batch wait for the same step, and a long prefill takes several.
+                CORRELATED_SAMPLES * evidence.mean_open().max(1.0)
+            } else if is_batched || evidence.streams == 1 {
+                LEAST_CORRELATED
+            } else {
+                CORRELATED_SAMPLES
+            };
+            summary.ci95 = Times::from(histogram).intervals(correlated);
+        }
+        for statistic in Statistic::ESTIMATES {
+            let known = known_margin(metric, statistic, evidence, chance);
+            let of_batches = batches_margin(&batches, statistic, chance.memory_factor);
+            let mut range =
+                Range::around(summary.get(statistic), of_few.max(known).max(of_batches));
+            if let Some(of_samples) = summary.interval(statistic) {
+                range = range.or(of_samples);
+            }
+            let widening = 1.0 + chance.bias + BUCKET;
+            let range = Range {
+                low: range.low / widening / beyond.below,
+                high: range.high * widening * beyond.above,
+            };
+            summary.ci95.insert(statistic.name().into(), range);
+        }
+    }
+}
+
+fn is_a_wait(metric: Metric) -> bool {
+    matches!(metric, Metric::Ttft | Metric::TtftFromSchedule)
+}
+
+/// A window that happened to bring less work than usual finds a quicker server.
+fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chance: &Chance) -> f64 {
+    let plan = &evidence.plan;
+    // A wait's mean is made by its tail.
+    let is_tail = statistic
+        .quantile()
+        .map_or(is_a_wait(metric), |quantile| quantile > 0.5);
+    let of_load = if is_tail && plan.has_chance() {
+        TAIL_LEVERAGE * chance.of_load
+    } else {
+        chance.of_load
+    };
+    let margin = if plan.is_prefill() || metric == Metric::ChunkGap && !evidence.is_open() {
+        0.0
+    } else if !is_a_wait(metric) {
+        of_load.hypot(chance.of_speed)
+    } else if plan.is_lasting() || evidence.is_open() {
+        of_load.max(chance.prefill_share * chance.of_prompts)
+    } else {
+        WAVE_MARGIN.max(count_margin(
+            plan.means.prompt_variation(),
+            evidence.streams.into(),
+        ))
+    };
+    let of_lengths = match (metric, statistic) {
+        (Metric::Tpot, _) => chance.of_first_chunk,
+        // A few requests may have missed the long ones, which make a mean.
+        (Metric::Latency | Metric::LatencyFromSchedule, Statistic::Mean) => chance.of_replies,
+        (Metric::Ttft | Metric::TtftFromSchedule, Statistic::Mean) => chance.of_prompts,
+        _ => 0.0,
+    };
+    margin.max(of_lengths).max(LEAST_MARGIN)
+}
+
+/// Streams of one size begin evenly spread, and stay so unless something moves them. If it does, they
+/// bunch over a longer time than a window's.
+fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
+    let is_even = evidence.plan.is_lasting()
+        && !evidence.is_open()
+        && !evidence.plan.has_chance()
+        && evidence.streams > 1;
+    let is_moved =
+        evidence.may_speculate() || evidence.counts.failed > 0 || chance.of_stopping > 0.0;
+    let mut factors = Factors {
+        below: 1.0,
+        above: 1.0,
+    };
+    if is_even && is_moved && is_a_wait(metric) {
+        let waits = if evidence.counts.failed > 0 {
+            2.0 * BUNCHED_WAITS
+        } else {
+            BUNCHED_WAITS
+        };
+        factors.above += waits * chance.prefill_share;
+    } else if is_even && is_moved && metric == Metric::Tpot {
+        // What a request then waits before its first token, it no longer waits after it.
+        factors.below += chance.prefill_share;
+    }
+    factors
+}
+
+/// The waves of a closed loop that started together are part of its run, and no noise. It has no
+/// batches.
+fn batch_summaries(evidence: &Evidence, metric: Metric) -> Vec<Summary> {
+    if !evidence.plan.is_lasting() && !evidence.is_open() {
+        return Vec::new();
+    }
+    evidence.in_batches(metric)
+}
+
+/// Times are skewed, so it is Student's interval of their logarithms.
+fn batches_margin(batches: &[Summary], statistic: Statistic, factor: f64) -> f64 {
+    if batches.len() < LEAST_BATCHES {
+        return 0.0;
+    }
+    let logs: Vec<f64> = batches
+        .iter()
+        .map(|batch| batch.get(statistic).max(BUCKET).ln())
+        .collect();
+    half_width(&logs).map_or(0.0, |half_width| (factor * half_width).exp_m1())
+}
+
+fn few_samples_margin(summary: &Summary, evidence: &Evidence) -> f64 {
+    if summary.count >= FEW_SAMPLES || summary.mean <= 0.0 {
+        return 0.0;
+    }
+    let count = summary.count as f64;
+    let admitted = ONE_SAMPLE_MARGIN / count.sqrt();
+    // Streams that start together wait for different times by their order, and not by chance.
+    if evidence.streams > 1 && !evidence.plan.has_chance() {
+        return admitted;
+    }
+    let standard_error = summary.stddev.unwrap_or(0.0) / (count - 1.0).sqrt() / summary.mean;
+    students_t_95(count - 1.0).map_or(admitted, |t| admitted.max(t * standard_error))
+}

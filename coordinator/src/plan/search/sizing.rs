@@ -1,0 +1,189 @@
+//! How long a probe is, and which requests it draws.
+
+use std::time::Duration;
+
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::traffic::{PromptRange, draw_session, schedule};
+use tokenswarm_common::units::nanos;
+
+use crate::plan::cell_key::Load;
+use crate::plan::cell_plan::{CellPlan, End, Timed};
+use crate::plan::estimate::{guessed_pace, pace_of};
+use crate::plan::means::Pace;
+use crate::plan::sizing::Sizing;
+
+/// A probe that only narrows the bracket needs no more requests than this.
+const NARROWING_REQUESTS: f64 = 5.0;
+/// Near the limit, and without `--duration`, a probe aims at this many requests, which put the limit
+/// within about a tenth. It gives that up beyond this time.
+const AIMED_REQUESTS: f64 = 1000.0;
+const LONGEST_AIM_S: f64 = 180.0;
+/// Of so many draws, a probe takes the one that is closest to its rate. It stops at one that is
+/// within this share, and once it has drawn so many sessions.
+const MOST_DRAWS: u64 = 200;
+const CLOSE_ENOUGH: f64 = 0.005;
+const MOST_SESSIONS: usize = 200_000;
+/// For the estimate of the time left.
+const USUAL_PROBES: usize = 8;
+/// Near its limit, a server usually has this many requests open, and is this many times slower than
+/// for one.
+const USUAL_OPEN: f64 = 64.0;
+const USUAL_SLOWDOWN: f64 = 2.0;
+
+/// As in the probe at the nearest load.
+fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) -> Pace {
+    let load = plan.to_cell().load();
+    let distance = |cell: &Cell| (cell.load() / load).ln().abs();
+    cells
+        .iter()
+        .rev()
+        .filter_map(|cell| Some((distance(cell), pace_of(cell)?)))
+        .min_by(|(a, _), (b, _)| a.total_cmp(b))
+        .map_or(guessed_pace(plan, token_time), |(_, pace)| pace)
+}
+
+fn has_failed_before(cells: &[Cell]) -> bool {
+    cells.iter().any(|cell| {
+        cell.slo
+            .iter()
+            .any(|objective| objective.holds == Some(false))
+            || !cell.kept_up()
+    })
+}
+
+/// An open loop's window is fixed beforehand, so that its arrivals can be held to the rate.
+pub(in crate::plan) fn size_probe(
+    plan: &mut CellPlan,
+    cells: &[Cell],
+    token_time: Option<Duration>,
+) {
+    let pace = expected_pace(plan, cells, token_time);
+    size(plan, pace, has_failed_before(cells));
+}
+
+fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
+    let End::After(timed) = plan.end else { return };
+    let sizing = Sizing::of(plan);
+    let rate = sizing.requests_per_s(pace);
+    let mut window_s = NARROWING_REQUESTS / rate;
+    if plan.confirms {
+        window_s = window_s.max(sizing.slo_window_s(pace));
+    }
+    if timed.may_stretch && (is_near_the_limit || plan.confirms) {
+        window_s = window_s.max(sizing.window_s(pace));
+        if plan.has_chance() {
+            window_s = window_s.max((AIMED_REQUESTS / rate).min(LONGEST_AIM_S));
+        }
+    }
+    let whole_seconds = |seconds: f64| Duration::from_secs(seconds.ceil() as u64);
+    let own_warmup = plan
+        .load
+        .is_open()
+        .then(|| whole_seconds(sizing.warmup_s(pace)));
+    plan.end = End::After(Timed {
+        duration: timed.duration.max(whole_seconds(window_s)),
+        warmup: timed.warmup.or(own_warmup),
+        may_stretch: false,
+    });
+}
+
+/// Random arrivals can put a window a tenth off its rate, and the search would then answer for
+/// another load than it tried. This finds a draw whose window has the rate's own number of sessions,
+/// and their usual tokens. The gaps within it stay as random as they were.
+pub(in crate::plan) fn seed_true_to_label(plan: &CellPlan, context_limit: Option<u32>) -> u64 {
+    let (
+        Load::Rate(rate),
+        End::After(Timed {
+            duration,
+            warmup: Some(warmup),
+            ..
+        }),
+    ) = (plan.load, plan.end)
+    else {
+        return plan.draw_seed;
+    };
+    let sessions_per_s = rate / plan.means.turns();
+    let expected = sessions_per_s * duration.as_secs_f64();
+    let start = nanos(Duration::from_secs(warmup.as_secs_f64().ceil() as u64));
+    let end = start.saturating_add(nanos(duration));
+    let classes = plan.workload.classes();
+    let range = PromptRange {
+        least: 0,
+        most: context_limit,
+    };
+
+    let error_of = |seed: u64| {
+        let arrivals = (0..).zip(schedule(sessions_per_s, plan.rules.gaps, seed));
+        let in_window = arrivals
+            .skip_while(|(_, at)| *at < start)
+            .take_while(|(_, at)| *at < end);
+        let indexes: Vec<u64> = in_window.map(|(index, _)| index).collect();
+        let error = (indexes.len() as f64 / expected - 1.0).abs();
+        if classes.is_empty() {
+            return error;
+        }
+        let mut prompts = 0.0;
+        let mut replies = 0.0;
+        for index in indexes {
+            let turns = draw_session(classes, range, seed, index).session.turns;
+            prompts += f64::from(turns[0].prompt_tokens);
+            replies += turns
+                .iter()
+                .map(|turn| f64::from(turn.max_tokens))
+                .sum::<f64>();
+        }
+        let of_prompts = prompts / plan.means.prompt_tokens() / expected - 1.0;
+        let of_replies = replies / plan.means.reply_tokens() / plan.means.turns() / expected - 1.0;
+        // The count is what the label names, so it weighs the most.
+        error.max(of_prompts.abs().max(of_replies.abs()) / 2.0)
+    };
+
+    let sessions_a_draw = (sessions_per_s * (warmup + duration).as_secs_f64()).ceil() as usize;
+    let draws = MOST_DRAWS.min((MOST_SESSIONS / sessions_a_draw.max(1)) as u64);
+    let mut best = (f64::MAX, plan.draw_seed);
+    for seed in (0..draws).map(|draw| mix(&[plan.draw_seed, draw])) {
+        let error = error_of(seed);
+        if error < best.0 {
+            best = (error, seed);
+        }
+        if error <= CLOSE_ENOUGH {
+            break;
+        }
+    }
+    best.1
+}
+
+/// A guess at those still to run, the one that is due first.
+pub(in crate::plan) fn probes_left(
+    due: &CellPlan,
+    cells: &[Cell],
+    token_time: Option<Duration>,
+) -> Vec<CellPlan> {
+    let mut pace = expected_pace(due, cells, token_time);
+    let is_near_the_limit = has_failed_before(cells);
+    let mut first = due.clone();
+    size(&mut first, pace, is_near_the_limit);
+    if due.confirms {
+        return vec![first];
+    }
+
+    let mut later = due.clone();
+    if !is_near_the_limit {
+        pace.token_s *= USUAL_SLOWDOWN;
+        later.load = match due.load {
+            Load::Rate(rate) => Load::Rate(rate.max(USUAL_OPEN / due.means.cycle_s(pace))),
+            load => Load::Streams(load.streams().max(USUAL_OPEN as u32)),
+        };
+    }
+    let mut last = CellPlan {
+        confirms: true,
+        ..later.clone()
+    };
+    size(&mut later, pace, true);
+    size(&mut last, pace, true);
+    let mut probes = vec![first];
+    probes.resize(USUAL_PROBES.saturating_sub(cells.len()).max(1), later);
+    probes.push(last);
+    probes
+}

@@ -1,0 +1,76 @@
+//! A whole run on a virtual clock, for the trial: the real planner, windows, figures and verdicts,
+//! with a [`Stand`] in place of the agents and the servers.
+
+use std::time::Duration;
+
+use tokenswarm_common::protocol::{Calibration, ServerInfo};
+use tokenswarm_common::result::Run;
+
+use crate::analyze::{self, Evidence};
+use crate::execute::{PromptSeed, Rehearsal, Stand};
+use crate::fleet::Fleet;
+use crate::fleet::placement::Address;
+use crate::plan::Planner;
+
+use crate::target::{Deployment, Replica};
+use crate::{Error, Experiment, Settings, output};
+
+pub struct Rehearsed {
+    pub run: Run,
+    /// The time that it was announced to take.
+    pub estimate: Duration,
+}
+
+/// `servers` are what discovery would have found of each replica.
+pub fn rehearse(
+    experiment: &Experiment,
+    settings: &Settings,
+    servers: Vec<ServerInfo>,
+    stand: &mut dyn Stand,
+) -> Result<Rehearsed, Error> {
+    let replica = |(place, server)| Replica {
+        address: Address {
+            url: format!("http://replica-{place}"),
+            network: None,
+            is_pinned: false,
+        },
+        name: format!("replica-{place}"),
+        target: settings.target.clone(),
+        server,
+    };
+    let deployment = Deployment {
+        fleet: &Fleet::without_agents(),
+        settings,
+        replicas: servers.into_iter().enumerate().map(replica).collect(),
+        calibration: Calibration::default(),
+        gpus: Vec::new(),
+        vets_newcomers: false.into(),
+    };
+    let planner = Planner::new(experiment, settings, deployment.limits())?;
+    let mut run = output::begin(&deployment, &planner, None)?;
+    let estimate = planner.time_left(&run.cells);
+
+    let seed = PromptSeed {
+        seed: run.workload.seed,
+        salt: run.workload.salt,
+    };
+    let mut rehearsal = Rehearsal::new(&deployment, stand, seed);
+    while let Some(due) = planner.next(&run.cells) {
+        let mut attempt = || {
+            Evidence::new(
+                due.plan.clone(),
+                deployment.facts(),
+                rehearsal.attempt(&due.plan),
+                None,
+            )
+        };
+        let mut evidence = attempt();
+        if analyze::is_out_of_line(&evidence) {
+            evidence = attempt();
+        }
+        run.cells[due.index] = analyze::cell(&evidence);
+        planner.follow_up(&mut run, due.index);
+    }
+    run.complete = true;
+    Ok(Rehearsed { run, estimate })
+}

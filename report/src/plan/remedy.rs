@@ -1,0 +1,80 @@
+//! The run that would answer a question which a result can't.
+
+use serde_json::Value;
+use tokenswarm_common::mix::Mix;
+use tokenswarm_common::result::{Run, SHARED_PREFIX, UNIQUE_PREFIX};
+
+use super::demand::Demand;
+
+/// For the command that is suggested to a run that had none.
+const USUAL_SLO: &str = "ttft.p99<2s,tpot.p95<50ms";
+
+pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
+    let slo = run.workload.slo.as_deref().unwrap_or(USUAL_SLO);
+    let flags = if demand.is_users() {
+        " --concurrency 1"
+    } else {
+        ""
+    };
+    format!(
+        "`tokenswarm search --url URL --slo '{slo}'{}{flags}` would answer",
+        workload_flags(run)
+    )
+}
+
+/// Those that make a search send this run's requests.
+fn workload_flags(run: &Run) -> String {
+    let workload = &run.workload;
+    let asked = |flag| workload.asked.get(flag);
+    let mut flags = Vec::new();
+    match (
+        workload.name.as_deref(),
+        asked("workload").and_then(Value::as_str),
+    ) {
+        (Some(name), Some(_)) if Mix::parse(name).is_ok() => {
+            flags.push(("workload", name.to_owned()))
+        }
+        (_, Some(mix)) => flags.push(("workload", mix.to_owned())),
+        (Some(file), None) if asked("file").is_some() => flags.push(("dataset", file.to_owned())),
+        _ => {}
+    }
+    // A search has one context.
+    if let Some([context]) = asked("contexts")
+        .and_then(Value::as_array)
+        .map(Vec::as_slice)
+    {
+        flags.push((
+            "contexts",
+            context.as_str().map_or(context.to_string(), str::to_owned),
+        ));
+    }
+    if let Some(tokens) = asked("max-tokens") {
+        flags.push(("max-tokens", tokens.to_string()));
+    }
+    if ![UNIQUE_PREFIX, SHARED_PREFIX, ""].contains(&workload.prefix.as_str()) {
+        flags.push(("prefix", workload.prefix.clone()));
+    }
+    for (flag, usual) in [
+        ("arrival", "poisson"),
+        ("endpoint", "chat"),
+        ("session-header", ""),
+    ] {
+        if let Some(value) = asked(flag)
+            .and_then(Value::as_str)
+            .filter(|value| *value != usual)
+        {
+            flags.push((flag, value.to_owned()));
+        }
+    }
+    if let Some(body) = asked("extra-body") {
+        flags.push(("extra-body", body.to_string()));
+    }
+    let mut words: String = flags
+        .iter()
+        .map(|(flag, value)| format!(" --{flag} {}", shlex::try_quote(value).unwrap_or_default()))
+        .collect();
+    if workload.respect_eos {
+        words += " --respect-eos";
+    }
+    words
+}

@@ -1,0 +1,367 @@
+//! An agent on the virtual clock. Its sessions and its books are the product's, and only the sockets
+//! and the timers are stood in for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokenswarm_agent::rehearsal::{Books, Counted, Request, Shown, Turn};
+use tokenswarm_common::cause::{Cause, Failure};
+use tokenswarm_common::protocol::{Recipe, Slot, Window};
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::tally::Interval;
+use tokenswarm_common::traffic::{Arrivals, Session, schedule};
+use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
+
+use crate::servers::{Ask, Chunk, NEVER, News, Servers};
+
+/// A closed loop's pause after a failure.
+const BACKOFF: u64 = 50 * MILLISECOND;
+
+/// A session that has begun, or is due.
+struct Conversation {
+    session: Session,
+    turns: Vec<Turn>,
+    next_turn: usize,
+}
+
+struct Flight {
+    conversation: Conversation,
+    request: Request,
+    sent: u64,
+    last_heard: u64,
+    has_token: bool,
+}
+
+/// One attempt. Its times are since its start.
+pub(crate) struct Agent {
+    recipe: Recipe,
+    slots: Vec<Slot>,
+    books: Books,
+    origin: u64,
+    /// The server sends its usage only with a reply's end.
+    counts_at_end: bool,
+    /// An open loop's sessions after the one that is due, each with its time.
+    schedule: Box<dyn Iterator<Item = (u64, Option<Session>)>>,
+    /// By their times and their sessions' numbers.
+    due: BTreeMap<(u64, u64), Conversation>,
+    /// By the servers' numbers, less `first_number`.
+    flights: Vec<Option<Box<Flight>>>,
+    first_number: usize,
+    /// The flights before this one have all ended.
+    oldest: usize,
+    /// By slot, or in an open loop by session.
+    served: BTreeSet<u64>,
+    sessions_begun: u64,
+    sessions_ended: u64,
+    intervals: u32,
+    pub(crate) is_cancelled: bool,
+}
+
+impl Agent {
+    pub(crate) fn start(
+        recipe: &Recipe,
+        slots: &[Slot],
+        rows: Vec<Session>,
+        servers: &Servers,
+    ) -> Self {
+        let most = recipe.sessions.map_or(usize::MAX, |count| count as usize);
+        let schedule: Box<dyn Iterator<Item = _>> = match (recipe.arrivals(), recipe.traffic()) {
+            (
+                Some(Arrivals::Rate {
+                    sessions_per_s,
+                    gaps,
+                }),
+                Some(traffic),
+            ) => Box::new(
+                schedule(sessions_per_s, gaps, traffic.seed)
+                    .take(most)
+                    .map(|at| (at, None)),
+            ),
+            _ => Box::new(rows.into_iter().map(|row| (row.at_ns, Some(row)))),
+        };
+        let mut agent = Self {
+            recipe: recipe.clone(),
+            slots: slots.to_vec(),
+            books: Books::new(recipe, slots.len() as u32),
+            origin: servers.now,
+            counts_at_end: servers.deployment.counts_at_end(),
+            schedule,
+            due: BTreeMap::new(),
+            flights: Vec::new(),
+            first_number: 0,
+            oldest: 0,
+            served: BTreeSet::new(),
+            sessions_begun: 0,
+            sessions_ended: 0,
+            intervals: 0,
+            is_cancelled: false,
+        };
+        if agent.is_open() {
+            agent.plan_arrival();
+        } else {
+            for slot in 0..slots.len() {
+                agent.plan(0, agent.books.session(slot as u64));
+            }
+        }
+        agent
+    }
+
+    fn is_open(&self) -> bool {
+        self.recipe.arrivals().is_some()
+    }
+
+    pub(crate) fn set_window(&mut self, window: Window) {
+        self.books.set_window(window);
+    }
+
+    fn plan(&mut self, at: u64, session: Session) {
+        if self
+            .recipe
+            .sessions
+            .is_none_or(|count| session.index < count)
+        {
+            let turns = self.books.turns(&session);
+            self.due.insert(
+                (at, session.index),
+                Conversation {
+                    session,
+                    turns,
+                    next_turn: 0,
+                },
+            );
+        }
+    }
+
+    fn plan_arrival(&mut self) {
+        if let Some((at, row)) = self.schedule.next() {
+            self.plan(
+                at,
+                row.unwrap_or_else(|| self.books.session(self.sessions_begun)),
+            );
+        }
+    }
+
+    /// Runs for a second, or to the load's end.
+    pub(crate) fn next_interval(&mut self, servers: &mut Servers) -> Interval {
+        let end = if self.is_open() {
+            NEVER
+        } else {
+            self.closed_loops_end()
+        };
+        let until = end.min(u64::from(self.intervals + 1) * SECOND);
+        let mut news = Vec::new();
+        while !self.is_cancelled {
+            let next_due = self.due.first_key_value().map_or(NEVER, |((at, _), _)| *at);
+            if servers.advance(self.origin + next_due.min(until), &mut news) {
+                for (number, news) in news.drain(..) {
+                    self.hear(number, news, servers.now - self.origin);
+                }
+            } else if next_due <= until
+                && let Some((_, conversation)) = self.due.pop_first()
+            {
+                self.send(conversation, servers);
+            } else {
+                break;
+            }
+        }
+
+        let now = servers.now - self.origin;
+        self.time_out(now, servers);
+        let is_last = self.is_cancelled || now >= end || self.is_over(now);
+        if is_last {
+            for place in self.oldest..self.flights.len() {
+                self.cut(place, None, now, servers);
+            }
+        }
+        self.intervals += 1;
+        Interval {
+            index: self.intervals - 1,
+            last: is_last,
+            slots_served: self.served.len() as u32,
+            sessions_begun: self.sessions_begun,
+            sessions_ended: self.sessions_ended,
+            ..self.books.take()
+        }
+    }
+
+    fn closed_loops_end(&self) -> u64 {
+        match self.books.window() {
+            window if window.start == NEVER => self.recipe.deadline.map_or(NEVER, nanos),
+            window => window.end,
+        }
+    }
+
+    /// All is sent and answered, or an open loop's window is past and none of its requests is left.
+    fn is_over(&self, now: u64) -> bool {
+        let window = self.books.window();
+        let mut times = self.flights[self.oldest..]
+            .iter()
+            .flatten()
+            .map(|flight| flight.sent)
+            .chain(self.due.keys().map(|(at, _)| *at));
+        if now < window.end {
+            times.next().is_none()
+        } else {
+            !times.any(|at| window.contains(&at))
+        }
+    }
+
+    fn send(&mut self, conversation: Conversation, servers: &mut Servers) {
+        let now = servers.now - self.origin;
+        let session = &conversation.session;
+        let turn = conversation.turns[conversation.next_turn];
+        let slot = self.slots[session.index as usize % self.slots.len()];
+        let prompts = &self.recipe.prompts;
+        let own = prompts
+            .cold_salt
+            .map_or(slot.number.into(), |salt| mix(&[salt, session.index]));
+        let ask = Ask {
+            prompt_tokens: turn.prompt_tokens(),
+            max_tokens: turn.max_tokens(),
+            shared_text: mix(&[prompts.seed, session.group, 0]),
+            shared_tokens: session.shared_tokens,
+            own_text: mix(&[prompts.seed, own]),
+            recurs: prompts.cold_salt.is_none() || conversation.turns.len() > 1,
+        };
+        let number = servers.send(slot.replica as usize, ask);
+        if self.flights.is_empty() {
+            self.first_number = number;
+        }
+        if self.is_open() && conversation.next_turn == 0 {
+            self.sessions_begun += 1;
+            self.plan_arrival();
+        }
+        let request = self.books.send(turn, slot.replica, now, self.is_open());
+
+        self.flights.push(Some(Box::new(Flight {
+            conversation,
+            request,
+            sent: now,
+            last_heard: now,
+            has_token: false,
+        })));
+    }
+
+    fn hear(&mut self, number: usize, news: News, now: u64) {
+        let place = number - self.first_number;
+        match news {
+            News::Chunk(chunk) => {
+                self.read(place, chunk, now);
+                if chunk.is_last {
+                    self.close(place, Some(Ok(())), now);
+                }
+            }
+            News::Failure(cause) => self.close(
+                place,
+                Some(Err(Failure::new(cause, "as the fault has it"))),
+                now,
+            ),
+        }
+    }
+
+    fn read(&mut self, place: usize, chunk: Chunk, now: u64) {
+        let is_open = self.is_open();
+        let Some(flight) = &mut self.flights[place] else {
+            return;
+        };
+        if !flight.has_token {
+            let session = flight.conversation.session.index;
+            self.served.insert(if is_open {
+                session
+            } else {
+                session % self.slots.len() as u64
+            });
+        }
+        flight.has_token = true;
+        flight.last_heard = now;
+        let usage = Counted {
+            prompt: Some(chunk.prompt_tokens.into()),
+            output: Some(chunk.generated.into()),
+            cached: None,
+        };
+        let shown = if chunk.is_reasoning {
+            Shown::Reasoning
+        } else {
+            Shown::Answer
+        };
+        let on_the_way = if self.counts_at_end {
+            Counted::default()
+        } else {
+            usage
+        };
+        self.books
+            .chunk(&mut flight.request, shown, on_the_way, now);
+        if chunk.is_last {
+            let usage = Counted {
+                cached: Some(chunk.cached_tokens.into()),
+                ..usage
+            };
+            self.books
+                .chunk(&mut flight.request, Shown::Nothing, usage, now);
+        }
+    }
+
+    fn time_out(&mut self, now: u64, servers: &mut Servers) {
+        while self.flights.get(self.oldest).is_some_and(Option::is_none) {
+            self.oldest += 1;
+        }
+        for place in self.oldest..self.flights.len() {
+            let Some(flight) = &self.flights[place] else {
+                continue;
+            };
+            if now >= self.books.give_up_at(&flight.request) {
+                self.cut(place, None, now, servers);
+            } else if Duration::from_nanos(now - flight.last_heard) >= self.recipe.timeout {
+                let cause = if flight.has_token {
+                    Cause::NextTokenTimeout
+                } else {
+                    Cause::FirstTokenTimeout
+                };
+                self.cut(
+                    place,
+                    Some(Err(Failure::new(cause, "it timed out"))),
+                    now,
+                    servers,
+                );
+            }
+        }
+    }
+
+    fn cut(
+        &mut self,
+        place: usize,
+        outcome: Option<Result<(), Failure>>,
+        now: u64,
+        servers: &mut Servers,
+    ) {
+        if self.flights[place].is_some() {
+            servers.hang_up(self.first_number + place);
+            self.close(place, outcome, now);
+        }
+    }
+
+    /// Also plans what follows the request.
+    fn close(&mut self, place: usize, outcome: Option<Result<(), Failure>>, now: u64) {
+        let Some(flight) = self.flights[place].take() else {
+            return;
+        };
+        let is_complete = matches!(outcome, Some(Ok(())));
+        self.books.close(flight.request, outcome, now);
+
+        let mut conversation = flight.conversation;
+        conversation.next_turn += 1;
+        let session = conversation.session.index;
+        if is_complete && let Some(turn) = conversation.turns.get(conversation.next_turn) {
+            self.due
+                .insert((now + turn.think_ns, session), conversation);
+        } else if self.is_open() {
+            self.sessions_ended += 1;
+        } else if self.recipe.last_send.is_none_or(|last| now < nanos(last)) {
+            let pause = if is_complete { 0 } else { BACKOFF };
+            self.plan(
+                now + pause,
+                self.books.session(session + self.slots.len() as u64),
+            );
+        }
+    }
+}

@@ -1,0 +1,387 @@
+//! The trial of single cells.
+
+use std::collections::BTreeSet;
+
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::{Cell, Phase, Status};
+use tokenswarm_common::statistics::median;
+use tokenswarm_coordinator::Length;
+
+use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
+use crate::draw::{self, Case};
+use crate::load::{DEFAULT_LENGTH, Kind, Load};
+use crate::product::measure;
+use crate::score::{self, SCORED, Score, is_past_tolerance, told};
+use crate::table::{Count, Table};
+use crate::truth::Quantity::{Percentile, RequestRate, Throughput};
+use crate::truth::Time::{Latency, Tpot, Ttft};
+use crate::truth::{self, Quantity, Truth};
+
+const MAIN: [Quantity; 3] = [Throughput, Percentile(Ttft, 50), Percentile(Tpot, 50)];
+const FURTHER: [Quantity; 4] = [
+    RequestRate,
+    Percentile(Ttft, 90),
+    Percentile(Tpot, 90),
+    Percentile(Latency, 90),
+];
+/// The first release's window, and the least warm-up that its closed loops took.
+const FIRST_WINDOW_S: f64 = 30.0;
+const FIRST_WARMUP_S: f64 = 3.0;
+/// In percent, where the product misses its target.
+const REACHED_FAR_OFF: f64 = 0.5;
+const REACHED_FAULTS_NAMED: f64 = 95.0;
+
+pub(crate) struct Outcome {
+    kind: &'static str,
+    is_healthy: bool,
+    /// A healthy cell, at the defaults, of a load that has such figures.
+    is_default: bool,
+    cell: Cell,
+    scores: Vec<Score>,
+    is_overloaded: bool,
+    /// None unless a fault moved a figure past its tolerance.
+    is_fault_named: Option<bool>,
+    took_s: f64,
+    estimate_s: f64,
+    first_release_s: f64,
+    truth_s: f64,
+    /// For `--show`.
+    pub(crate) remarks: Vec<String>,
+}
+
+pub(crate) fn run(seed: u64) -> Vec<Outcome> {
+    let Case { deployment, load } = draw::case(seed);
+    let measured = measure(&deployment, &load);
+    let cells = measured
+        .run
+        .cells
+        .into_iter()
+        .filter(|cell| cell.status.has_run());
+    let outcome = |cell| Outcome {
+        took_s: measured.took_s,
+        estimate_s: measured.estimate_s,
+        ..judge(&deployment, &load, cell)
+    };
+    cells.map(outcome).collect()
+}
+
+pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome {
+    let mut meant = deployment.healthy();
+    let lacks_cache = load.is_warm() && matches!(meant.engine.cache, Cache::Off | Cache::Hybrid);
+    if lacks_cache {
+        meant.engine.cache = Engine::USUAL.cache;
+    }
+    // Both truths get the same draws, so that only the fault parts them.
+    let draws = fastrand::u64(..);
+    let truth_of = |deployment: &Deployment| {
+        fastrand::seed(draws);
+        truth::of(deployment, load, &cell)
+    };
+    let mut truth = truth_of(&meant);
+
+    let mut is_healthy = deployment.fault.is_none();
+    let mut is_fault_named = None;
+    if !is_healthy || lacks_cache {
+        let real = truth_of(&Deployment {
+            fault: deployment.fault,
+            ..deployment.healthy()
+        });
+        // Without a cache a warm cell has no warm TTFT, and is at fault only if prefill slows it.
+        let watched: &[Quantity] = match cell.phase {
+            Phase::Prefill => &[Percentile(Ttft, 50)],
+            _ if lacks_cache || truth.is_overloaded() => &[Throughput],
+            _ => &MAIN,
+        };
+        if is_moved(&truth, &real, watched) {
+            let mild_checks = deployment.fault.map_or(&[][..], Fault::mild_checks);
+            is_fault_named = Some(
+                cell.status.is_untrusted()
+                    || mild_checks.iter().any(|check| cell.has_fault(*check)),
+            );
+            is_healthy = false;
+        }
+        // A hybrid model is as warm as it can be, so its figures are right as they are.
+        if deployment.fault.is_none() && deployment.engine.cache == Cache::Hybrid {
+            is_fault_named = None;
+            truth = real.clone();
+        }
+        if deployment.fault.is_some_and(Fault::sheds_load) {
+            truth = real;
+        }
+    }
+    // A window that the user opened during the build-up is rightly `suspect`.
+    let is_rushed = matches!(
+        load.length,
+        Length::Timed {
+            warmup: Some(_),
+            ..
+        }
+    ) && cell.has_fault(CheckId::Warmup);
+    let is_healthy = is_healthy && !is_rushed;
+
+    let scores = if cell.status.is_trusted() {
+        score::scores(&cell, &truth)
+    } else {
+        Vec::new()
+    };
+    let is_timed = !matches!(load.kind, Kind::Prefill(_) | Kind::Replay(_));
+    let mut outcome = Outcome {
+        kind: load.kind_name(),
+        first_release_s: first_release_s(load, &cell),
+        is_healthy,
+        is_default: is_healthy
+            && !lacks_cache
+            && is_timed
+            && load.length == DEFAULT_LENGTH
+            && !truth.is_overloaded(),
+        cell,
+        scores,
+        is_overloaded: truth.is_overloaded(),
+        is_fault_named,
+        took_s: 0.0,
+        estimate_s: 0.0,
+        truth_s: truth.length_s,
+        remarks: Vec::new(),
+    };
+    let traits = traits(deployment);
+    outcome.remarks = outcome
+        .remark()
+        .iter()
+        .map(|remark| format!("{remark} [{traits}]"))
+        .collect();
+    outcome
+}
+
+/// The time of a default cell in the first release. Its open loops warmed up for two lifetimes, were measured for three, and then
+/// waited for their last request.
+fn first_release_s(load: &Load, cell: &Cell) -> f64 {
+    match &cell.latency_ms {
+        Some(latency) if cell.phase.is_open() => {
+            let lifetime_s = load.session_s(latency.mean / 1000.0);
+            2.0 * lifetime_s + FIRST_WINDOW_S.max(3.0 * lifetime_s) + latency.p90 / 1000.0
+        }
+        _ => FIRST_WARMUP_S + FIRST_WINDOW_S,
+    }
+}
+
+/// What is unusual about it.
+fn traits(deployment: &Deployment) -> String {
+    let engine = &deployment.engine;
+    let mut traits = Vec::from_iter(deployment.fault.map(|fault| fault.name().to_owned()));
+    let mut add = |is_so: bool, words: String| traits.extend(is_so.then_some(words));
+    add(
+        deployment.front != Front::Direct,
+        format!("{:?}", deployment.front),
+    );
+    add(
+        deployment.metrics != Metrics::Live,
+        format!("{:?}", deployment.metrics),
+    );
+    add(
+        !matches!(engine.cache, Cache::Blocks(_)),
+        format!("{:?}", engine.cache),
+    );
+    add(
+        deployment.replicas > 1,
+        format!("{} replicas", deployment.replicas),
+    );
+    add(engine.speculate > 1, "speculation".into());
+    add(
+        engine.stream_interval > 1,
+        format!("interval {}", engine.stream_interval),
+    );
+    traits.join(", ")
+}
+
+fn is_moved(healthy: &Truth, faulty: &Truth, quantities: &[Quantity]) -> bool {
+    quantities.iter().any(
+        |quantity| match (faulty.get(*quantity), healthy.get(*quantity)) {
+            (Some(value), Some(right)) => is_past_tolerance(*quantity, value, right),
+            (value, right) => value.is_some() != right.is_some(),
+        },
+    )
+}
+
+impl Outcome {
+    fn gives(&self, quantities: &[Quantity]) -> bool {
+        self.cell.status.is_trusted()
+            && quantities
+                .iter()
+                .all(|quantity| told(&self.cell, *quantity).is_some())
+    }
+
+    fn is_false_alarm(&self) -> bool {
+        self.is_healthy && self.cell.status.is_untrusted()
+    }
+
+    pub(crate) fn wrong_figures(&self) -> Vec<String> {
+        self.scores
+            .iter()
+            .filter(|score| score.is_wrong(1.0))
+            .map(Score::describe)
+            .collect()
+    }
+
+    fn remark(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for score in self.scores.iter().filter(|score| !score.is_within(1.0)) {
+            let how = if score.is_wrong(2.0) {
+                "far off"
+            } else if score.is_wrong(1.0) {
+                "wrong"
+            } else {
+                "outside"
+            };
+            remarks.push(format!("{how}: {}", score.describe()));
+        }
+        if self.is_false_alarm() {
+            remarks.extend(
+                self.cell
+                    .faults()
+                    .map(|check| format!("false alarm: {}: {}", check.name, check.detail)),
+            );
+        }
+        if self.is_fault_named == Some(false) {
+            remarks.push("the fault isn't named".into());
+        }
+        if self.is_healthy && self.is_overloaded && self.cell.status == Status::Valid {
+            remarks.push("the overload isn't named".into());
+        }
+        if self.is_default && self.cell.status.is_trusted() && !self.gives(&MAIN) {
+            let reason = self
+                .cell
+                .withheld
+                .iter()
+                .find(|withheld| withheld.figure.ends_with("p50"));
+            remarks.push(format!(
+                "a main figure is missing: {}",
+                reason.map_or("", |withheld| &withheld.reason)
+            ));
+        }
+        let cell = &self.cell;
+        let place = format!(
+            "{}, {} after {:.0} s for {:.0} s",
+            cell.label(),
+            cell.status.name(),
+            cell.warmup_s.unwrap_or(0.0),
+            cell.measured_s.unwrap_or(0.0)
+        );
+        remarks
+            .iter()
+            .map(|remark| format!("{}: {place}: {remark}", self.kind))
+            .collect()
+    }
+}
+
+pub(crate) fn table(outcomes: &[Outcome]) -> Table {
+    let mut table = Table::begin(&format!("{} cells", outcomes.len()));
+    let scores = || outcomes.iter().flat_map(|outcome| &outcome.scores);
+    let trusted = outcomes
+        .iter()
+        .filter(|outcome| !outcome.scores.is_empty())
+        .count() as u64;
+    let wrong = |widths| Count::of(scores().map(|score| score.is_wrong(widths)));
+    table.share(
+        "trusted figures that miss their interval and their tolerance",
+        wrong(1.0),
+        trusted,
+        0.0..=1.5,
+    );
+    table.share_short_of_target(
+        "… and an interval twice as wide",
+        wrong(2.0),
+        trusted,
+        0.0..=0.1,
+        0.0..=REACHED_FAR_OFF,
+    );
+    let named = Count::of(outcomes.iter().filter_map(|outcome| outcome.is_fault_named));
+    table.share_short_of_target(
+        "faults that move a figure and are named",
+        named,
+        named.all,
+        99.0..=100.0,
+        REACHED_FAULTS_NAMED..=100.0,
+    );
+
+    let mut of_cells = |what, count: Count, target| table.share(what, count, count.all, target);
+    let healthy = || outcomes.iter().filter(|outcome| outcome.is_healthy);
+    let defaults = || outcomes.iter().filter(|outcome| outcome.is_default);
+    let lasting = || defaults().filter(|outcome| outcome.kind != "warm matrix");
+    of_cells(
+        "healthy cells that are `suspect` or `failed`",
+        Count::of(healthy().map(Outcome::is_false_alarm)),
+        0.0..=1.0,
+    );
+    of_cells(
+        "default cells that give throughput, TTFT p50 and TPOT p50",
+        Count::of(defaults().map(|outcome| outcome.gives(&MAIN))),
+        98.0..=100.0,
+    );
+    of_cells(
+        "… of new requests that give requests/s and the p90s",
+        Count::of(lasting().map(|outcome| outcome.gives(&FURTHER))),
+        90.0..=100.0,
+    );
+
+    let overloaded =
+        healthy().filter(|outcome| outcome.is_overloaded && outcome.cell.status.is_trusted());
+    let saturated = Count::of(overloaded.map(|outcome| outcome.cell.status == Status::Saturated));
+    table.fact(
+        "overloaded open loops that are `saturated`",
+        &format!("{} of {}", saturated.some, saturated.all),
+    );
+
+    for quantity in SCORED {
+        let with_interval =
+            scores().filter(|score| score.quantity == quantity && score.told.interval.is_some());
+        let count = Count::of(with_interval.map(|score| score.is_within(1.0)));
+        table.share(
+            &format!("intervals that hold the truth: {}", score::name(quantity)),
+            count,
+            count.all,
+            92.0..=99.0,
+        );
+    }
+    add_times(&mut table, &defaults().collect::<Vec<_>>());
+    table
+}
+
+fn add_times(table: &mut Table, defaults: &[&Outcome]) {
+    let of_kinds = |kinds: &[&str], value: fn(&Outcome) -> f64| {
+        median(
+            defaults
+                .iter()
+                .filter(|outcome| kinds.contains(&outcome.kind))
+                .map(|outcome| value(outcome)),
+        )
+    };
+    table.ratio(
+        "a default mix's or rate's time over the first release's, median",
+        of_kinds(&["mix", "rate"], |outcome| {
+            outcome.took_s / outcome.first_release_s
+        }),
+        0.0..=3.0,
+    );
+    for kind in BTreeSet::from_iter(defaults.iter().map(|outcome| outcome.kind)) {
+        let [took_s, truth_s] = [
+            of_kinds(&[kind], |outcome| outcome.took_s),
+            of_kinds(&[kind], |outcome| outcome.truth_s),
+        ]
+        .map(Option::unwrap_or_default);
+        table.fact(
+            &format!("{kind}: a default cell, median"),
+            &format!("{took_s:.0} s"),
+        );
+        if truth_s > 0.0 {
+            table.fact(
+                &format!("{kind}: its truth, median"),
+                &format!("{:.0} min", truth_s / 60.0),
+            );
+        }
+        table.ratio(
+            &format!("{kind}: its estimate over that, median"),
+            of_kinds(&[kind], |outcome| outcome.estimate_s / outcome.took_s),
+            0.7..=1.3,
+        );
+    }
+}

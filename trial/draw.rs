@@ -1,0 +1,390 @@
+//! The generator: a deployment and a load for each seed. All chance comes from the thread's own
+//! generator, so a seed replays exactly.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use tokenswarm_common::result::CacheMode;
+use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
+use tokenswarm_coordinator::{Axis, Length};
+
+use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
+use crate::load::{self, DEFAULT_LENGTH, Kind, Load, Row};
+use crate::truth::{self, Quantity, Time};
+
+const FAULTY_SHARE: f64 = 1.0 / 3.0;
+/// Shares of the capacity. In between, not even hours tell whether a rate holds.
+const LIGHT_TO_HEAVY: Range<f64> = 0.1..0.9;
+const OVERLOAD: Range<f64> = 1.15..2.0;
+/// Naming every small block of an agent's long prompts would take most of the trial's time.
+const AGENTS_LEAST_BLOCK: u32 = 256;
+
+/// Enough to draw an SLO by.
+const SLO_REQUESTS: f64 = 100.0;
+
+pub(crate) struct Case {
+    pub(crate) deployment: Deployment,
+    pub(crate) load: Load,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Hardware {
+    Cpu,
+    SmallGpu,
+    LargeGpu,
+    Rack,
+}
+
+fn chance(share: f64) -> bool {
+    fastrand::f64() < share
+}
+
+fn pick<T: Copy>(values: &[T]) -> T {
+    values[fastrand::usize(..values.len())]
+}
+
+fn even(range: Range<f64>) -> f64 {
+    range.start + (range.end - range.start) * fastrand::f64()
+}
+
+/// Evenly in its logarithm.
+fn scale(range: Range<f64>) -> f64 {
+    even(range.start.ln()..range.end.ln()).exp()
+}
+
+/// One cell, or some prefill rows.
+pub(crate) fn case(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    let kind = match fastrand::u32(..100) {
+        0..6 => prefill_rows(hardware, &mut deployment),
+        6..26 => matrix_cell(hardware, &deployment, CacheMode::Warm),
+        26..41 => matrix_cell(hardware, &deployment, CacheMode::Cold),
+        41..66 => Kind::Streams(workload(hardware, &mut deployment), streams(hardware)),
+        66..95 => rate(workload(hardware, &mut deployment), &deployment),
+        _ => trace(&workload(hardware, &mut deployment), &deployment),
+    };
+    let mut load = Load {
+        length: length(&kind),
+        seed,
+        ..Load::of(kind)
+    };
+    if load.is_lasting() && chance(0.3) {
+        load.slo = Some(slo(&deployment, &load.kind));
+    }
+    if chance(FAULTY_SHARE) {
+        deployment.fault = Some(fault(&deployment, &load));
+    }
+    Case { deployment, load }
+}
+
+pub(crate) fn search(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    let mix = workload(hardware, &mut deployment);
+    let axis = if chance(0.75) {
+        Axis::Rate
+    } else {
+        Axis::Streams
+    };
+    let slo = slo(&deployment, &Kind::Streams(mix.clone(), 1));
+    let duration = chance(0.25).then(|| Duration::from_secs(pick(&[30, 60])));
+    let length = Length::Timed {
+        duration,
+        warmup: None,
+    };
+    Case {
+        deployment,
+        load: Load {
+            kind: Kind::Search(mix, axis),
+            length,
+            slo: Some(slo),
+            seed,
+        },
+    }
+}
+
+fn begin(seed: u64) -> (Hardware, Deployment) {
+    use Hardware::{Cpu, LargeGpu, Rack, SmallGpu};
+    fastrand::seed(seed);
+    let hardware = pick(&[
+        Cpu, SmallGpu, SmallGpu, SmallGpu, LargeGpu, LargeGpu, LargeGpu, LargeGpu, LargeGpu, Rack,
+    ]);
+    let mut deployment = Deployment::of(engine(hardware));
+    deployment.replicas = pick(&[1, 1, 1, 1, 2, 3]);
+    deployment.metrics = match fastrand::u32(..10) {
+        0 | 1 => Metrics::Absent,
+        2 | 3 => Metrics::Late(pick(&[2, 5, 10])),
+        _ => Metrics::Live,
+    };
+    match fastrand::u32(..10) {
+        0 | 1 => {
+            deployment.front = Front::Gateway;
+            deployment.engine.latency_ms = scale(2.0..50.0);
+        }
+        2 => {
+            deployment.front = Front::Balancer;
+            deployment.replicas = pick(&[2, 3]);
+            deployment.metrics = Metrics::Absent;
+        }
+        3 if hardware != Cpu => {
+            deployment.front = Front::Hosted {
+                rhythm: pick(&[1, 3, 8]),
+            };
+            deployment.engine.latency_ms = scale(50.0..400.0);
+            deployment.engine.stream_interval = 1;
+            deployment.metrics = Metrics::Absent;
+        }
+        _ => {}
+    }
+    (hardware, deployment)
+}
+
+fn engine(hardware: Hardware) -> Engine {
+    let [step, stream, context, prefill] = match hardware {
+        Hardware::Cpu => [40.0..120.0, 5.0..20.0, 0.5..3.0, 1.0..6.0],
+        Hardware::SmallGpu => [15.0..40.0, 0.1..0.5, 0.05..0.25, 0.1..0.4],
+        Hardware::LargeGpu => [6.0..25.0, 0.03..0.2, 0.02..0.1, 0.02..0.1],
+        Hardware::Rack => [5.0..15.0, 0.02..0.06, 0.005..0.02, 0.008..0.02],
+    };
+    let (max_context, kv_capacity, running_limit) = match hardware {
+        Hardware::Cpu => (8192, scale(20e3..60e3), pick(&[2, 4, 8])),
+        Hardware::SmallGpu => (40_960, scale(60e3..300e3), pick(&[16, 32, 64, 128])),
+        Hardware::LargeGpu => (65_536, scale(250e3..1.5e6), pick(&[32, 64, 128, 256])),
+        Hardware::Rack => (131_072, scale(2e6..8e6), pick(&[128, 256])),
+    };
+    let prefill_ms_per_token = scale(prefill);
+    let mut engine = Engine {
+        step_ms: scale(step),
+        step_ms_per_stream: scale(stream),
+        step_ms_per_k: scale(context),
+        prefill_ms_per_token,
+        prefill_ms_per_token_squared: prefill_ms_per_token / scale(30e3..200e3),
+        prefill_chunk: pick(&[512, 2048, 8192, 8192, 1 << 20]),
+        step_noise: even(0.01..0.1),
+        max_context,
+        kv_capacity: kv_capacity as u32,
+        running_limit,
+        stream_interval: if chance(0.08) { pick(&[4, 20]) } else { 1 },
+        reasoning_tokens: if chance(0.15) {
+            scale(20.0..300.0) as u32
+        } else {
+            0
+        },
+        cache: match fastrand::u32(..20) {
+            0 | 1 => Cache::Off,
+            2 if hardware != Hardware::Cpu => Cache::Hybrid,
+            3 => Cache::Apart(64),
+            _ => Cache::Blocks(pick(&[16, 16, 64, 256])),
+        },
+        ..Engine::USUAL
+    };
+    if chance(0.2) {
+        engine.speculate = pick(&[2, 3, 5]);
+        engine.acceptance = even(0.5..0.85);
+        engine.draft_share = pick(&[1.0, 1.0, 0.15]);
+    }
+    engine
+}
+
+fn streams(hardware: Hardware) -> u32 {
+    match hardware {
+        Hardware::Cpu => pick(&[1, 2, 4, 8]),
+        Hardware::SmallGpu => pick(&[1, 2, 4, 8, 16, 32]),
+        Hardware::LargeGpu => pick(&[1, 4, 8, 16, 32, 64, 128]),
+        Hardware::Rack => pick(&[8, 32, 128, 256]),
+    }
+}
+
+fn contexts(hardware: Hardware) -> &'static [u32] {
+    match hardware {
+        Hardware::Cpu => &[256, 512, 1024, 2048],
+        _ => &[1024, 2048, 4096, 8192, 16_384, 32_768],
+    }
+}
+
+fn prefill_rows(hardware: Hardware, deployment: &mut Deployment) -> Kind {
+    if deployment.urls() == deployment.replicas && chance(0.3) {
+        deployment.engine.compile_ms = scale(500.0..5000.0);
+    }
+    Kind::Prefill(contexts(hardware)[1..].to_vec())
+}
+
+/// One that fits in the KV cache.
+fn matrix_cell(hardware: Hardware, deployment: &Deployment, cache: CacheMode) -> Kind {
+    let context = pick(contexts(hardware));
+    let max_tokens = match (hardware, cache) {
+        (Hardware::Cpu, _) => pick(&[64, 256, 1024]),
+        (_, CacheMode::Warm) => pick(&[512, 1024, 4096, 4096]),
+        (_, CacheMode::Cold) => pick(&[100, 256, 700, 1024, 2048]),
+    };
+    let engine = &deployment.engine;
+    let fitting = engine.kv_capacity / (context + max_tokens + engine.cache.block_size());
+    let streams = streams(hardware).min(fitting * deployment.replicas as u32);
+    Kind::Matrix {
+        context,
+        max_tokens,
+        streams,
+        cache,
+    }
+}
+
+fn workload(hardware: Hardware, deployment: &mut Deployment) -> String {
+    let is_cpu = hardware == Hardware::Cpu;
+    let prompt = if is_cpu {
+        pick(&[64, 256])
+    } else {
+        pick(&[128, 1024, 4096])
+    };
+    let output = if is_cpu {
+        pick(&[32, 128])
+    } else {
+        pick(&[64, 256, 700])
+    };
+    match fastrand::u32(..10) {
+        0 | 1 => "chat".into(),
+        2 => "conversation".into(),
+        3 if !is_cpu => "rag".into(),
+        4 if !is_cpu => "long-prompt".into(),
+        5 if !is_cpu => {
+            if let Cache::Blocks(size) | Cache::Apart(size) = &mut deployment.engine.cache {
+                *size = AGENTS_LEAST_BLOCK.max(*size);
+            }
+            "coding-agent".into()
+        }
+        6 => format!(
+            r#"[{{"weight":4,"prompt":{prompt},"output":{}}},{{"prompt":{prompt},"output":{}}}]"#,
+            output / 4,
+            output * 3
+        ),
+        7 => format!(
+            r#"{{"prompt":"{}..{}","output":"lognormal:{output},{output}"}}"#,
+            prompt / 2,
+            prompt * 2
+        ),
+        _ => format!(r#"{{"prompt":{prompt},"output":{output}}}"#),
+    }
+}
+
+fn rate(mix: String, deployment: &Deployment) -> Kind {
+    let share = even(if chance(0.2) {
+        OVERLOAD
+    } else {
+        LIGHT_TO_HEAVY
+    });
+    let gaps = pick(&[
+        Gaps::POISSON,
+        Gaps::POISSON,
+        Gaps::POISSON,
+        Gaps::Constant,
+        Gaps::Gamma(0.5),
+    ]);
+    let rate = share * truth::capacity(deployment, &mix);
+    Kind::Rate(mix, rate, gaps)
+}
+
+/// Of the mix's first turns.
+fn trace(mix: &str, deployment: &Deployment) -> Kind {
+    let rate = even(0.1..0.5) * truth::capacity(deployment, mix);
+    let classes = load::mix(mix).classes;
+    let range = PromptRange {
+        least: 0,
+        most: Some(deployment.engine.max_context),
+    };
+    let seed = fastrand::u64(..);
+    let mut at_s = 0.0;
+    let mut rows = Vec::new();
+    for index in 0..pick(&[30, 100, 300]) {
+        let turn = draw_session(&classes, range, seed, index).session.turns[0];
+        rows.push(Row {
+            at_s,
+            prompt_tokens: turn.prompt_tokens,
+            max_tokens: turn.max_tokens,
+        });
+        at_s -= (1.0 - fastrand::f64()).ln() / rate;
+    }
+    Kind::Replay(rows)
+}
+
+fn length(kind: &Kind) -> Length {
+    let seconds = |choices: &[u64]| Some(Duration::from_secs(pick(choices)));
+    match (kind, fastrand::u32(..100)) {
+        (Kind::Prefill(_) | Kind::Replay(_), _) => DEFAULT_LENGTH,
+        (Kind::Matrix { streams, .. } | Kind::Streams(_, streams), 0..8) => {
+            Length::Requests((streams * pick(&[1, 3, 10])).into())
+        }
+        (_, 0..8) => Length::Requests(pick(&[30, 100, 300])),
+        (_, 8..28) => Length::Timed {
+            duration: seconds(&[8, 10, 20, 30, 60, 120]),
+            warmup: None,
+        },
+        (_, 28..31) => Length::Timed {
+            duration: seconds(&[10, 30, 60]),
+            warmup: seconds(&[2, 10, 30]),
+        },
+        _ => DEFAULT_LENGTH,
+    }
+}
+
+/// Some times what one stream alone gets.
+fn slo(deployment: &Deployment, kind: &Kind) -> String {
+    let alone = match kind.clone() {
+        Kind::Matrix {
+            context,
+            max_tokens,
+            cache,
+            ..
+        } => Kind::Matrix {
+            context,
+            max_tokens,
+            streams: 1,
+            cache,
+        },
+        Kind::Streams(mix, _) | Kind::Rate(mix, ..) | Kind::Search(mix, _) => Kind::Streams(mix, 1),
+        other => other,
+    };
+    let truth = truth::brief(deployment, &Load::of(alone), SLO_REQUESTS);
+    let limit = |time, factors| {
+        (truth.get(Quantity::Percentile(time, 99)).unwrap_or(1.0) * scale(factors)).ceil()
+    };
+    let ttft = format!(
+        "ttft.p{}<{}ms",
+        pick(&[90, 95, 99]),
+        limit(Time::Ttft, 3.0..20.0).max(200.0)
+    );
+    match fastrand::u32(..4) {
+        0 => ttft,
+        1 => format!("latency.p90<{}ms", limit(Time::Latency, 1.5..4.0)),
+        _ => format!(
+            "{ttft},tpot.p{}<{}ms",
+            pick(&[90, 95]),
+            limit(Time::Tpot, 1.7..5.0)
+        ),
+    }
+}
+
+/// One of which the deployment gives some sign. Without metrics, other clients are simply part of it,
+/// as is a length that can't be forced.
+fn fault(deployment: &Deployment, load: &Load) -> Fault {
+    let always_flows = match (&load.kind, load.length) {
+        (Kind::Matrix { streams, .. } | Kind::Streams(_, streams), Length::Timed { .. }) => {
+            *streams as usize > deployment.replicas
+        }
+        _ => false,
+    };
+    loop {
+        let fault = pick(&Fault::ALL);
+        let gives_no_sign = match fault {
+            // These two are the server's own speed, unless streams that flow all the while show them.
+            Fault::Drift => !always_flows,
+            Fault::Stall => matches!(load.kind, Kind::Prefill(_)),
+            Fault::ForeignTraffic => deployment.metrics == Metrics::Absent,
+            Fault::ShortOutput => deployment.is_hosted(),
+            Fault::StaleCache => {
+                load.is_warm() || matches!(deployment.engine.cache, Cache::Apart(_))
+            }
+            _ => false,
+        };
+        if !gives_no_sign {
+            return fault;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The trial: the product's windows, figures and verdicts against the truth, on generated deployments
+//! and a virtual clock. `docs/verdicts.md` has its method and its results.
+
+mod agent;
+mod cells;
+mod deployment;
+mod draw;
+mod gates;
+mod live;
+mod load;
+mod product;
+mod score;
+mod searches;
+mod servers;
+mod table;
+#[cfg(test)]
+mod tests;
+mod truth;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use clap::{Parser, ValueEnum};
+use draw::Case;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo trial")]
+struct Arguments {
+    part: Part,
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    #[arg(long, default_value_t = 300)]
+    seeds: u64,
+    /// Print what is amiss with each seed
+    #[arg(long)]
+    show: bool,
+    /// Cases at once [default: the cores]
+    #[arg(long)]
+    threads: Option<usize>,
+    /// For `live`
+    #[arg(long, default_value = "target/debug/tokenswarm")]
+    binary: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Cells,
+    Searches,
+    Gates,
+    /// Cells in real time, through the binary
+    Live,
+    /// The first seed's case as commands, and its result
+    Case,
+    /// Likewise, its search
+    Search,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let show = |seed: u64, remark: &str| {
+        if arguments.show {
+            println!("{seed}: {remark}");
+        }
+    };
+    let table = match arguments.part {
+        Part::Cells => cells::table(&arguments.for_each_seed(|seed| {
+            let outcomes = cells::run(seed);
+            for remark in outcomes.iter().flat_map(|outcome| &outcome.remarks) {
+                show(seed, remark);
+            }
+            outcomes
+        })),
+        Part::Searches => searches::table(&arguments.for_each_seed(|seed| {
+            let outcome = searches::run(seed);
+            show(seed, &outcome.remark);
+            Some(outcome)
+        })),
+        Part::Gates => gates::table(&arguments.for_each_seed(|seed| {
+            let outcome = gates::run(seed)?;
+            if let Some(remark) = &outcome.remark {
+                show(seed, remark);
+            }
+            Some(outcome)
+        })),
+        Part::Live => live::table(&arguments.for_each_seed(|seed| {
+            let outcome = live::run(seed, &arguments.binary)?;
+            show(seed, &outcome.remark);
+            Some(outcome)
+        })),
+        Part::Case => return print_case(&draw::case(arguments.from)),
+        Part::Search => return print_case(&draw::search(arguments.from)),
+    };
+    if table.has_failed {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
+}
+
+impl Arguments {
+    fn for_each_seed<T: Send, I: IntoIterator<Item = T>>(
+        &self,
+        run: impl Fn(u64) -> I + Sync,
+    ) -> Vec<T> {
+        let seeds: Range<u64> = self.from..self.from + self.seeds;
+        let next = AtomicU64::new(seeds.start);
+        let work = || {
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            taken
+                .take_while(|seed| seeds.contains(seed))
+                .flat_map(&run)
+                .collect::<Vec<_>>()
+        };
+        let threads = self
+            .threads
+            .unwrap_or(std::thread::available_parallelism().map_or(1, usize::from));
+        std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("no case panics"))
+                .collect()
+        })
+    }
+}
+
+fn print_case(Case { deployment, load }: &Case) -> ExitCode {
+    let run = product::measure(deployment, load).run;
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    eprintln!(
+        "{} x tokenswarm sim {}, behind {:?}",
+        deployment.replicas,
+        deployment.flags().join(" "),
+        deployment.front
+    );
+    eprintln!("tokenswarm {}", load.flags(folder.path()).join(" "));
+    println!(
+        "{}",
+        serde_json::to_string_pretty(&run).expect("a result is JSON")
+    );
+    ExitCode::SUCCESS
+}

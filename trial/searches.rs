@@ -1,0 +1,199 @@
+//! The trial of searches.
+
+use tokenswarm_common::result::{LimitRange, Run};
+use tokenswarm_common::statistics::median;
+use tokenswarm_common::traffic::Gaps;
+use tokenswarm_coordinator::Axis;
+
+use crate::deployment::Deployment;
+use crate::draw::{self, Case};
+use crate::load::{Kind, Load};
+use crate::product::measure;
+use crate::table::{Count, Table};
+use crate::truth::{self, WINDOWS};
+
+/// The true limit is bracketed by steps of this factor, and then narrowed to this one.
+const STEP: f64 = 1.25;
+const PRECISION: f64 = 1.02;
+const MOST_STEPS: usize = 24;
+/// At lower rates, a probe has too few requests for a narrow range.
+const BRISK_RATE: f64 = 5.0;
+
+pub(crate) struct Outcome {
+    axis: Axis,
+    answer: Option<Answer>,
+    took_s: f64,
+    estimate_s: f64,
+    pub(crate) remark: String,
+}
+
+pub(crate) struct Answer {
+    pub(crate) load: f64,
+    pub(crate) range: LimitRange,
+    /// Over twenty times as long as the probe that confirmed it.
+    pub(crate) holds: bool,
+    pub(crate) true_limit: f64,
+}
+
+pub(crate) fn run(seed: u64) -> Outcome {
+    let Case { deployment, load } = draw::search(seed);
+    let measured = measure(&deployment, &load);
+    let answer = judge(&deployment, &load, &measured.run);
+    let probes: Vec<_> = measured
+        .run
+        .cells
+        .iter()
+        .map(|cell| {
+            let outcome = if cell.slo_met == Some(true) && cell.kept_up() {
+                "+"
+            } else {
+                "-"
+            };
+            format!(
+                "{}{outcome}{:.0}s",
+                cell.load(),
+                cell.measured_s.unwrap_or(0.0)
+            )
+        })
+        .collect();
+    let found = answer.as_ref().map_or("no answer".into(), |answer| {
+        let verdict = if answer.holds { "holds" } else { "FAILS" };
+        format!(
+            "{} {verdict}, up to {:.3} for {:.3}",
+            answer.load,
+            answer.range.high.unwrap_or(f64::INFINITY),
+            answer.true_limit
+        )
+    });
+    let remark = format!(
+        "{}: {found}: {:.0} s for {:.0}: {}",
+        load.slo.unwrap_or_default(),
+        measured.took_s,
+        measured.estimate_s,
+        probes.join(" ")
+    );
+    let axis = if matches!(load.kind, Kind::Search(_, Axis::Rate)) {
+        Axis::Rate
+    } else {
+        Axis::Streams
+    };
+    Outcome {
+        axis,
+        answer,
+        took_s: measured.took_s,
+        estimate_s: measured.estimate_s,
+        remark,
+    }
+}
+
+pub(crate) fn judge(deployment: &Deployment, search: &Load, run: &Run) -> Option<Answer> {
+    let Kind::Search(mix, axis) = &search.kind else {
+        return None;
+    };
+    let confirming = run.confirming_cell()?;
+    let holds = |load: f64| {
+        let kind = match axis {
+            Axis::Rate => Kind::Rate(mix.clone(), load, Gaps::POISSON),
+            Axis::Streams => Kind::Streams(mix.clone(), load as u32),
+        };
+        let truth = truth::lasting(
+            deployment,
+            &Load {
+                kind,
+                ..search.clone()
+            },
+            WINDOWS * confirming.measured_s.unwrap_or(0.0),
+        );
+        truth.meets_slo && !truth.is_overloaded()
+    };
+    let load = confirming.load();
+    let answer_holds = holds(load);
+    Some(Answer {
+        load,
+        range: run.search.as_ref()?.range?,
+        holds: answer_holds,
+        true_limit: limit(*axis, load, answer_holds, holds),
+    })
+}
+
+/// The highest load that holds, by bisection from one that is known.
+fn limit(axis: Axis, known: f64, does_hold: bool, holds: impl Fn(f64) -> bool) -> f64 {
+    let (mut low, mut high) = if does_hold {
+        (known, f64::INFINITY)
+    } else {
+        (0.0, known)
+    };
+    for _ in 0..MOST_STEPS {
+        let mut next = match (low, high) {
+            (0.0, _) => high / STEP,
+            (_, f64::INFINITY) => low * STEP,
+            _ => (low * high).sqrt(),
+        };
+        if axis == Axis::Streams {
+            next = next.floor().max(low + 1.0);
+        }
+        if next >= high || high <= low * PRECISION {
+            break;
+        }
+        if holds(next) {
+            low = next;
+        } else {
+            high = next;
+        }
+    }
+    low
+}
+
+pub(crate) fn table(outcomes: &[Outcome]) -> Table {
+    let mut table = Table::begin(&format!("{} searches", outcomes.len()));
+    let answers = || {
+        outcomes
+            .iter()
+            .filter_map(|outcome| outcome.answer.as_ref())
+    };
+    let brisk = || {
+        let of_rates = outcomes.iter().filter(|outcome| outcome.axis == Axis::Rate);
+        of_rates
+            .filter_map(|outcome| outcome.answer.as_ref())
+            .filter(|answer| answer.true_limit >= BRISK_RATE)
+    };
+    let is_in_range = |answer: &Answer| {
+        (answer.range.low..=answer.range.high.unwrap_or(f64::INFINITY)).contains(&answer.true_limit)
+    };
+    let count = answers().count() as u64;
+    table.fact("searches with an answer", &count.to_string());
+    table.share(
+        "answers that meet the SLO over twenty times as long",
+        Count::of(answers().map(|answer| answer.holds)),
+        count,
+        95.0..=100.0,
+    );
+    table.ratio(
+        "the answer over the true limit, at 5/s or more, median",
+        median(brisk().map(|answer| answer.load / answer.true_limit)),
+        0.85..=f64::INFINITY,
+    );
+    table.share(
+        "ranges that hold the true limit",
+        Count::of(answers().map(is_in_range)),
+        count,
+        92.0..=99.0,
+    );
+    table.ratio(
+        "a range's high over its low, at 5/s or more, median",
+        median(brisk().filter_map(|answer| Some(answer.range.high? / answer.range.low))),
+        0.0..=1.3,
+    );
+    let took_s = median(outcomes.iter().map(|outcome| outcome.took_s)).unwrap_or(0.0);
+    table.fact("a search, median", &format!("{:.0} min", took_s / 60.0));
+    table.ratio(
+        "its first estimate over that, median",
+        median(
+            outcomes
+                .iter()
+                .map(|outcome| outcome.estimate_s / outcome.took_s),
+        ),
+        0.7..=1.3,
+    );
+    table
+}

@@ -1,0 +1,138 @@
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::CacheMode::{Cold, Warm};
+use tokenswarm_common::result::Status;
+use tokenswarm_common::traffic::Gaps;
+use tokenswarm_coordinator::Length;
+
+use super::{cell, matrix, timed, usual};
+use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
+use crate::load::{Kind, Load};
+
+fn with_cache(cache: Cache) -> Deployment {
+    Deployment::of(Engine {
+        cache,
+        ..Engine::USUAL
+    })
+}
+
+#[test]
+fn a_cache_that_misses_costs_only_the_ttft_if_no_prefill_falls_in_the_window() {
+    for cache in [Cache::Off, Cache::Hybrid] {
+        let cell = cell(&with_cache(cache), &timed(matrix(Warm, 4096, 4096, 4), 10));
+        assert_eq!(cell.status, Status::Valid, "{cache:?}");
+        assert!(cell.output_tokens_per_s.is_some());
+        assert!(
+            cell.why_withheld("ttft_ms.p50")
+                .unwrap()
+                .contains("prefix cache")
+        );
+    }
+}
+
+#[test]
+fn a_cache_that_misses_is_suspect_if_prefill_slows_the_window() {
+    let cell = cell(
+        &with_cache(Cache::Off),
+        &timed(matrix(Warm, 8192, 100, 4), 10),
+    );
+    assert!(cell.status == Status::Suspect && cell.has_fault(CheckId::Cache));
+}
+
+#[test]
+fn a_usage_that_calls_new_prompts_cached_costs_only_that_share() {
+    let cell = cell(
+        &with_cache(Cache::Apart(64)),
+        &timed(matrix(Cold, 4096, 100, 4), 10),
+    );
+    assert_eq!((cell.status, cell.cached_share), (Status::Valid, None));
+}
+
+#[test]
+fn tokens_that_a_server_still_holds_are_not_missing() {
+    let deployment = Deployment::of(Engine {
+        stream_interval: 20,
+        ..Engine::USUAL
+    });
+    let cell = cell(&deployment, &timed(matrix(Warm, 1024, 4096, 8), 5));
+    assert!(cell.status == Status::Valid && cell.has_passed(CheckId::TokenCount));
+}
+
+#[test]
+#[ignore = "slow"]
+fn random_arrivals_under_capacity_are_no_backlog() {
+    let load = timed(
+        Kind::Rate(r#"{"prompt":256,"output":100}"#.into(), 3.0, Gaps::POISSON),
+        15,
+    );
+    for seed in 0..30 {
+        let cell = cell(
+            &usual(),
+            &Load {
+                seed,
+                ..load.clone()
+            },
+        );
+        assert_eq!(cell.status, Status::Valid, "{seed}");
+    }
+}
+
+#[test]
+fn late_metrics_and_a_hosted_apis_rhythm_raise_no_alarm() {
+    let late = Deployment {
+        metrics: Metrics::Late(10),
+        ..usual()
+    };
+    let hosted = Deployment {
+        front: Front::Hosted { rhythm: 8 },
+        metrics: Metrics::Absent,
+        ..usual()
+    };
+    for deployment in [late, hosted] {
+        let cell = cell(&deployment, &timed(matrix(Warm, 1024, 1024, 8), 8));
+        assert_eq!(cell.status, Status::Valid, "{:?}", cell.checks);
+    }
+}
+
+#[test]
+fn neither_a_queue_nor_others_prefill_excuses_a_fault() {
+    let queued = Deployment::of(Engine {
+        running_limit: 4,
+        ..Engine::USUAL
+    });
+    let blind = Deployment {
+        metrics: Metrics::Absent,
+        ..usual()
+    };
+    let counted = Load {
+        length: Length::Requests(16),
+        ..Load::of(matrix(Cold, 1024, 100, 16))
+    };
+    for (deployment, fault, load, check) in [
+        (
+            queued,
+            Fault::Stall,
+            timed(matrix(Warm, 1024, 4096, 8), 10),
+            CheckId::Stalls,
+        ),
+        (
+            usual(),
+            Fault::Silent,
+            timed(Kind::Rate("chat".into(), 8.0, Gaps::POISSON), 30),
+            CheckId::Stalls,
+        ),
+        (blind, Fault::Hang, counted, CheckId::Hangs),
+    ] {
+        let cell = cell(
+            &Deployment {
+                fault: Some(fault),
+                ..deployment
+            },
+            &load,
+        );
+        assert!(
+            cell.status == Status::Suspect && cell.has_fault(check),
+            "{fault:?}: {:?}",
+            cell.checks
+        );
+    }
+}

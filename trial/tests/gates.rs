@@ -1,0 +1,98 @@
+use tokenswarm_common::result::CacheMode::{Cold, Warm};
+use tokenswarm_coordinator::{Axis, Length};
+use tokenswarm_report::compare::compare;
+
+use super::{matrix, run, timed, usual};
+use crate::deployment::{Deployment, Engine};
+use crate::gates::{Verdict, gate};
+use crate::load::{Kind, Load};
+
+/// Of so many pairs of runs on one server.
+fn passing(deployment: &Deployment, load: &Load, pairs: u64) -> usize {
+    let verdict = |pair| {
+        gate(
+            &run(deployment, load, 2 * pair),
+            &run(deployment, load, 2 * pair + 1),
+        )
+    };
+    (0..pairs)
+        .map(verdict)
+        .filter(|verdict| *verdict == Verdict::Passes)
+        .count()
+}
+
+#[test]
+fn one_speculating_stream_passes_against_itself() {
+    let deployment = Deployment::of(Engine {
+        speculate: 3,
+        acceptance: 0.7,
+        ..Engine::USUAL
+    });
+    assert!(passing(&deployment, &timed(matrix(Warm, 1024, 4096, 1), 10), 12) >= 11);
+}
+
+#[test]
+fn slow_prefill_rows_of_a_noisy_server_pass_against_themselves() {
+    let deployment = Deployment::of(Engine {
+        prefill_ms_per_token: 4.0,
+        step_noise: 0.1,
+        ..Engine::USUAL
+    });
+    assert!(
+        passing(
+            &deployment,
+            &Load::of(Kind::Prefill(vec![512, 1024, 2048])),
+            12
+        ) >= 11
+    );
+}
+
+#[test]
+fn waves_are_no_noise_that_would_hide_a_regression() {
+    let load = Load {
+        length: Length::Requests(96),
+        ..Load::of(matrix(Cold, 4096, 100, 32))
+    };
+    let slower = run(&usual().slowed(1.3), &load, 2);
+    assert_eq!(gate(&run(&usual(), &load, 1), &slower), Verdict::Fails);
+}
+
+#[test]
+fn a_mix_with_the_same_seed_shows_a_regression_that_its_interval_holds() {
+    let load = timed(Kind::Streams("chat".into(), 1), 60);
+    let base = run(&usual(), &load, 1);
+    let slower = run(&usual().slowed(1.15), &load, 2);
+    assert_eq!(gate(&base, &slower), Verdict::Fails);
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_searches_of_one_server_show_no_change() {
+    let deployment = Deployment::of(Engine {
+        running_limit: 4,
+        ..Engine::USUAL
+    });
+    let kind = Kind::Search(r#"{"prompt":64,"output":16}"#.into(), Axis::Rate);
+    let load = Load {
+        slo: Some("ttft.p95<500ms".into()),
+        ..timed(kind, 30)
+    };
+    let searches = [1, 2, 3].map(|seed| {
+        run(
+            &deployment,
+            &Load {
+                seed,
+                ..load.clone()
+            },
+            seed,
+        )
+    });
+    for other in &searches[1..] {
+        let comparison = compare(("base", &searches[0]), ("new", other), None).unwrap();
+        let json = serde_json::to_value(comparison).unwrap();
+        assert_eq!(
+            json["cells"][0]["changes"][0]["verdict"], "inconclusive",
+            "{json}"
+        );
+    }
+}

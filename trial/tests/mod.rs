@@ -1,0 +1,49 @@
+//! Set-ups that once gave a wrong figure or a false alarm. The right values come from arithmetic, or from
+//! the trial's own client.
+
+mod alarms;
+mod figures;
+mod gates;
+
+use std::time::Duration;
+
+use tokenswarm_common::result::{CacheMode, Cell, Run};
+use tokenswarm_coordinator::Length;
+
+use crate::deployment::{Deployment, Engine};
+use crate::load::{Kind, Load};
+use crate::product::measure;
+
+fn usual() -> Deployment {
+    Deployment::of(Engine::USUAL)
+}
+
+fn matrix(cache: CacheMode, context: u32, max_tokens: u32, streams: u32) -> Kind {
+    Kind::Matrix {
+        context,
+        max_tokens,
+        streams,
+        cache,
+    }
+}
+
+fn timed(kind: Kind, seconds: u64) -> Load {
+    let length = Length::Timed {
+        duration: Some(Duration::from_secs(seconds)),
+        warmup: None,
+    };
+    Load {
+        length,
+        ..Load::of(kind)
+    }
+}
+
+/// `luck` decides the server's noise and the prompts' salt.
+fn run(deployment: &Deployment, load: &Load, luck: u64) -> Run {
+    fastrand::seed(luck);
+    measure(deployment, load).run
+}
+
+fn cell(deployment: &Deployment, load: &Load) -> Cell {
+    run(deployment, load, 1).cells.remove(0)
+}
