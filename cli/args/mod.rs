@@ -160,7 +160,7 @@ Examples:
     Report(Report),
     /// Say what changed between two results, and whether that is more than noise
     #[command(after_help = "Example:\n  tokenswarm compare before after --fail-on \
-                            'throughput:-5%,ttft.p99:+10%' --format markdown")]
+                            'throughput:-5%,ttft.p50:+10%' --format markdown")]
     Compare(Compare),
     /// Work out the replicas, GPUs, power and cost for a demand
     #[command(after_help = "\

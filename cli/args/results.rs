@@ -85,7 +85,7 @@ pub(crate) struct Compare {
     pub(crate) base: PathBuf,
     /// The result after it
     pub(crate) new: PathBuf,
-    /// Exit with 4 on a change beyond these and beyond the noise, such as 'throughput:-5%,ttft.p99:+10%', or on a missing
+    /// Exit with 4 on a change beyond these and beyond the noise, such as 'throughput:-5%,ttft.p50:+10%', or on a missing
     /// cell; and with 3 on an untrusted one
     #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
     pub(crate) fail_on: Option<Rules>,

@@ -112,6 +112,14 @@ pub(crate) fn millis(value: Option<f64>) -> String {
     shown(value, |value| format!("{} ms", figure(value)))
 }
 
+/// Of one of a cell's times, with its unit.
+pub(crate) fn median(cell: &Cell, times: Option<&Summary>) -> String {
+    shown(times, |times| {
+        cell.told(Some(times), Statistic::P50)
+            .map_or(WITHHELD.into(), |median| millis(Some(median)))
+    })
+}
+
 /// One of a cell's statistics. The first release withheld none, and marked those that so few samples
 /// can't carry.
 pub(crate) fn tail(cell: &Cell, times: Option<&Summary>, statistic: Statistic) -> String {
@@ -124,10 +132,18 @@ pub(crate) fn tail(cell: &Cell, times: Option<&Summary>, statistic: Statistic) -
 
 /// What the marks of [`tail`] mean.
 pub(crate) fn tail_legend(run: &Run) -> &'static str {
-    if run.cells.iter().any(|cell| cell.method.is_some()) {
-        "A * stands for a figure that is withheld."
-    } else {
-        "A * marks a percentile that so few samples can't carry."
+    let has_cell = |is_first_method| {
+        run.cells
+            .iter()
+            .any(|cell| cell.status.has_run() && cell.method.is_none() == is_first_method)
+    };
+    match (has_cell(true), has_cell(false)) {
+        (_, false) => "A * marks a percentile that so few samples can't carry.",
+        (false, true) => "A * stands for a figure that is withheld.",
+        (true, true) => {
+            "A * stands for a figure that is withheld. After a number, it marks a percentile of \
+             the first release that so few samples can't carry."
+        }
     }
 }
 

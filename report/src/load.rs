@@ -1,15 +1,16 @@
 //! Load beyond the speed matrix: rates, mixes, replays and searches, and how cells stand against
 //! the SLO.
 
+use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::Statistic::{P50, P99};
 use tokenswarm_common::result::{Cell, Objective, Run};
-use tokenswarm_common::units::{attained, grouped, percent, rate};
+use tokenswarm_common::units::{attained, grouped, rate};
 
 use crate::document::{
     Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail, tail_legend,
 };
 use crate::header::simulated_mark;
-use crate::measurements::speed;
+use crate::measurements::{show, speed};
 
 /// The cells that have a mix or a file. A search's are put in order of their load, which makes them
 /// its curve.
@@ -95,7 +96,7 @@ fn latencies(run: &Run) -> Block {
             cell.label(),
             capital(cell.status.words()),
             number(cell.offered_requests_per_s.or(cell.rate_per_s)),
-            number(cell.requests_per_s),
+            show(cell, Figure::RequestRate),
             speed(cell),
             tail(cell, cell.users_ttft(), P50),
             tail(cell, cell.users_ttft(), P99),
@@ -104,7 +105,7 @@ fn latencies(run: &Run) -> Block {
             tail(cell, cell.users_latency(), P50),
             tail(cell, cell.users_latency(), P99),
             number(cell.prompt_tokens_mean),
-            shown(cell.cached_share, percent),
+            show(cell, Figure::CachedShare),
             shown(cell.requests, |requests| grouped(requests.failed)),
             shown(cell.requests, |requests| grouped(requests.held_back)),
         ]
@@ -137,12 +138,13 @@ fn objectives(run: &Run) -> Block {
         let mut row = vec![cell.label(), outcome.into()];
         row.extend(cell.slo.iter().map(attainment));
         row.extend([
-            shown(cell.slo_attainment, attained),
+            cell.slo_attainment
+                .map_or_else(|| show(cell, Figure::Attainment), attained),
             shown(cell.requests, |requests| {
                 grouped(requests.started + requests.held_back)
             }),
-            number(cell.goodput_requests_per_s),
-            number(cell.goodput_tokens_per_s),
+            show(cell, Figure::Goodput),
+            show(cell, Figure::GoodputTokens),
         ]);
         row
     };

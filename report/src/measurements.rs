@@ -6,8 +6,8 @@ use tokenswarm_common::result::{Cell, Phase, Run, Share};
 use tokenswarm_common::units::{self, figure, grouped, percent};
 
 use crate::document::{
-    Block, MISSING, WITHHELD, capital, millis, number, paragraph, section, shown, table, tail,
-    tail_legend,
+    Block, MISSING, WITHHELD, capital, median, millis, number, paragraph, section, shown, table,
+    tail, tail_legend,
 };
 
 /// Beyond this many, a cell's agents are told by their range.
@@ -78,7 +78,7 @@ pub(crate) fn speed(cell: &Cell) -> String {
 }
 
 /// Of a distribution of times, its median.
-fn show(cell: &Cell, what: Figure) -> String {
+pub(crate) fn show(cell: &Cell, what: Figure) -> String {
     if what == Figure::Throughput {
         return speed(cell);
     }
@@ -87,9 +87,7 @@ fn show(cell: &Cell, what: Figure) -> String {
         return WITHHELD.into();
     }
     shown(spec.read(cell), |value| match value {
-        Value::Times(times) => cell
-            .told(Some(times), P50)
-            .map_or(WITHHELD.into(), |median| millis(Some(median))),
+        Value::Times(times) => median(cell, Some(times)),
         Value::Count(count) => grouped(count),
         Value::Number(number) => match spec.unit {
             Unit::Share => percent(number),

@@ -91,7 +91,9 @@ fn legend(run: &Run) -> Vec<&'static str> {
     }
     if has_grid && run.workload.has_cache(CacheMode::Warm) && run.cells.iter().all(is_cached) {
         notes.push(
-            "The grid's streams start together, with their prompts already cached. So its TTFT mostly leaves out prefill, and its speed is that of decoding from the row's context.",
+            "The grid's streams start together, with their prompts already cached. So its TTFT \
+             mostly leaves out prefill, and its speed is that of decoding from the row's \
+             context.",
         );
     }
     if has_grid && run.workload.prefix == SHARED_PREFIX {
@@ -129,6 +131,8 @@ pub(crate) fn withheld(cell: &Cell) -> Vec<String> {
         // Where the median goes, the whole time does.
         let name = match figure.rsplit_once('.') {
             _ if is_of_a_detail(figure) => continue,
+            // No table has a prefill row's tail.
+            Some((_, "p90" | "p99")) if cell.phase == Phase::Prefill => continue,
             Some((times, _)) if cell.why_withheld(&format!("{times}.p50")) == Some(reason) => times,
             _ => figure,
         };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::result::{Agent, Cell, Phase, Run, Statistic, Status, Target};
+use tokenswarm_common::result::{Agent, Cell, Phase, Run, Status, Target};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{counted, grouped, rough_time};
 
-use crate::document::{millis, number};
+use crate::document::{median, millis, number};
 use crate::{header, measurements, notes};
 
 const MOST_AGENTS: usize = 16;
@@ -119,7 +119,7 @@ fn main_figures(cell: &Cell) -> String {
         return String::new();
     }
     let speed = measurements::speed(cell);
-    let ttft = millis(cell.told(cell.users_ttft(), Statistic::P50));
+    let ttft = median(cell, cell.users_ttft());
     match cell.phase {
         Phase::Prefill => format!("{speed} prompt tok/s, TTFT {ttft}"),
         Phase::Decode => format!(

@@ -4,7 +4,7 @@ use tokenswarm_common::result::Status;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::Length;
 
-use super::{cell, matrix, timed, usual};
+use super::{cell, matrix, run, timed, usual};
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
 use crate::load::{Kind, Load};
 
@@ -17,16 +17,27 @@ fn with_cache(cache: Cache) -> Deployment {
 
 #[test]
 fn a_cache_that_misses_costs_only_the_ttft_if_no_prefill_falls_in_the_window() {
-    for cache in [Cache::Off, Cache::Hybrid] {
+    for (cache, advice) in [
+        (Cache::Off, "prefix cache on"),
+        (Cache::Hybrid, "whole blocks"),
+    ] {
         let cell = cell(&with_cache(cache), &timed(matrix(Warm, 4096, 4096, 4), 10));
         assert_eq!(cell.status, Status::Valid, "{cache:?}");
         assert!(cell.output_tokens_per_s.is_some());
-        assert!(
-            cell.why_withheld("ttft_ms.p50")
-                .unwrap()
-                .contains("prefix cache")
-        );
+        assert!(cell.why_withheld("ttft_ms.p50").unwrap().contains(advice));
+        assert_eq!(cell.replicas[0].ttft_p50_ms, None);
     }
+}
+
+#[test]
+fn a_withheld_time_is_left_out_of_an_export() {
+    let run = run(
+        &with_cache(Cache::Off),
+        &timed(matrix(Warm, 4096, 4096, 4), 10),
+        1,
+    );
+    let exported = tokenswarm_report::to_vllm(&run).unwrap();
+    assert!(exported.contains("median_tpot_ms") && !exported.contains("median_ttft_ms"));
 }
 
 #[test]

@@ -124,6 +124,20 @@ fn a_traces_long_last_reply_does_not_lower_its_rate() {
 }
 
 #[test]
+fn a_traces_long_last_prompt_does_not_lower_its_rate() {
+    let row = |place: u32| Row {
+        at_s: f64::from(place) / 2.0,
+        prompt_tokens: if place == 9 { 60_000 } else { 100 },
+        max_tokens: 20,
+    };
+    let cell = cell(
+        &usual(),
+        &Load::of(Kind::Replay((0..10).map(row).collect())),
+    );
+    assert_near(cell.requests_per_s.unwrap(), 2.0, 0.01);
+}
+
+#[test]
 fn a_kernel_that_compiles_is_not_in_a_prefill_row() {
     let deployment = Deployment::of(Engine {
         compile_ms: 4000.0,

@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use tokenswarm_common::result::CacheMode::{Cold, Warm};
+use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{Axis, Length};
 use tokenswarm_report::compare::compare;
 
@@ -63,6 +66,29 @@ fn a_mix_with_the_same_seed_shows_a_regression_that_its_interval_holds() {
     let base = run(&usual(), &load, 1);
     let slower = run(&usual().slowed(1.15), &load, 2);
     assert_eq!(gate(&base, &slower), Verdict::Fails);
+}
+
+#[test]
+fn windows_over_other_requests_of_one_seed_are_no_regression() {
+    let after = |warmup_s| {
+        let kind = Kind::Rate(r#"{"prompt":256,"output":20}"#.into(), 3.0, Gaps::POISSON);
+        let length = Length::Timed {
+            duration: Some(Duration::from_secs(10)),
+            warmup: Some(Duration::from_secs(warmup_s)),
+        };
+        run(
+            &usual(),
+            &Load {
+                length,
+                ..Load::of(kind)
+            },
+            1,
+        )
+    };
+    let runs = [2, 12, 22, 32, 42].map(after);
+    for base in &runs {
+        assert!(runs.iter().all(|new| gate(base, new) == Verdict::Passes));
+    }
 }
 
 #[test]

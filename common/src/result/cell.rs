@@ -130,6 +130,17 @@ impl Cell {
         (self.method.is_none() || times.carries(statistic)).then(|| times.get(statistic))
     }
 
+    /// One of this cell's times, unless even its median is withheld.
+    pub fn told_times<'a>(&self, times: Option<&'a Summary>) -> Option<&'a Summary> {
+        self.told(times, Statistic::P50).and(times)
+    }
+
+    /// Why it withholds its TTFT or its latency altogether, with the cure.
+    pub fn why_waits_are_withheld(&self) -> Option<&str> {
+        self.why_withheld("ttft_ms.p50")
+            .or(self.why_withheld("latency_ms.p50"))
+    }
+
     /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
         let context = self

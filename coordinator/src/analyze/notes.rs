@@ -99,7 +99,9 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
 fn unstaggered(evidence: &Evidence, _: &Cell) -> Option<String> {
     let is_due = evidence.plan.is_lasting() && !evidence.is_open() && evidence.streams > 1;
     (is_due && !evidence.measured.was_staggered).then(|| {
-        "An agent is of an older release, so the streams started together, and may come in waves. Upgrade it.".into()
+        "An agent is of an older release, so the streams started together, and may come in \
+         waves. Upgrade it."
+            .into()
     })
 }
 

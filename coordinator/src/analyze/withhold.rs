@@ -53,6 +53,7 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence, doubts: &[Doubt]) {
         }
     }
     cell.withheld = withheld;
+    withhold_of_parts(cell);
     withhold_numbers(cell, &reasons);
     leave_clauses_undecided(cell, &reasons);
 }
@@ -82,7 +83,9 @@ impl Reasons<'_> {
     }
 
     fn cure(&self) -> &'static str {
-        if self.evidence.is_timed() {
+        if self.evidence.plan.is_prefill() {
+            "A prefill row has only a few, so go by its median, or pass --no-prefill."
+        } else if self.evidence.is_timed() {
             "Raise --duration."
         } else {
             "Send more requests."
@@ -95,7 +98,8 @@ impl Reasons<'_> {
         let needed_s = lifetimes_for(&self.evidence.plan, quantile) * settling.lifetime_s;
         (self.evidence.length_s() < needed_s).then(|| {
             format!(
-                "the window is too short to have met the load's rare peaks. Raise --duration to over {}.",
+                "the window is too short to have met the load's rare peaks. Raise --duration to \
+                 over {}.",
                 rough_time(Duration::from_secs_f64(needed_s))
             )
         })
@@ -150,6 +154,16 @@ impl Reasons<'_> {
             ));
         }
         self.of_short_window(clause.share)
+    }
+}
+
+/// The agents' and the replicas' medians go with the cell's.
+fn withhold_of_parts(cell: &mut Cell) {
+    let has_ttft = cell.why_withheld("ttft_ms.p50").is_none();
+    let has_tpot = cell.why_withheld("tpot_ms.p50").is_none();
+    for part in cell.agents.iter_mut().chain(&mut cell.replicas) {
+        part.ttft_p50_ms = part.ttft_p50_ms.filter(|_| has_ttft);
+        part.tpot_p50_ms = part.tpot_p50_ms.filter(|_| has_tpot);
     }
 }
 

@@ -267,7 +267,6 @@ impl Lasting {
     }
 
     /// None before any request has ended.
-
     fn pace(self, so_far: &SoFar) -> Option<Pace> {
         let recent = so_far.lately_ended()?;
         let all = Ended::total(so_far.ended.values());

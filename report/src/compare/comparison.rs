@@ -54,7 +54,10 @@ pub fn compare(
     if let Some((before, after)) = method(base).zip(method(new))
         && before != after
     {
-        notes.push(format!("{base_name} was measured by method {before}, and {new_name} by method {after}. Only the figures that both define alike are compared."));
+        notes.push(format!(
+            "{base_name} was measured by method {before}, and {new_name} by method {after}. \
+             Only the figures that both define alike are compared."
+        ));
     }
     let fit = |run: &Run| run.diagnosis.token_time.clone();
     Ok(Comparison {

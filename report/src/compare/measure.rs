@@ -37,8 +37,8 @@ pub(super) struct Measure {
     figure: Figure,
     /// Of a distribution of times.
     statistic: Option<Statistic>,
-    /// Both results drew the same lengths and times.
-    has_same_seed: bool,
+    /// The share of their requests that both results sent, with the same lengths and times.
+    shared_load: f64,
 }
 
 impl Measure {
@@ -57,7 +57,7 @@ impl Measure {
         Self {
             figure,
             statistic: None,
-            has_same_seed: false,
+            shared_load: 0.0,
         }
     }
 
@@ -65,7 +65,7 @@ impl Measure {
         Self {
             figure,
             statistic: Some(statistic),
-            has_same_seed: false,
+            shared_load: 0.0,
         }
     }
 
@@ -99,10 +99,17 @@ impl Measure {
         ))
     }
 
-    /// For these two results.
-    pub(super) fn between(self, base: &Run, new: &Run) -> Self {
+    /// For a cell of each of two runs with the same seed.
+    pub(super) fn of_same_seed(self, base: &Cell, new: &Cell) -> Self {
+        let shared_load = match (span_of_load(base), span_of_load(new)) {
+            (Some(base), Some(new)) => {
+                let overlap = base.high.min(new.high) - base.low.max(new.low);
+                (2.0 * overlap / (base.high - base.low + new.high - new.low)).max(0.0)
+            }
+            _ => 1.0,
+        };
         Self {
-            has_same_seed: base.workload.seed == new.workload.seed,
+            shared_load,
             ..self
         }
     }
@@ -187,10 +194,10 @@ impl Measure {
         let noise = match spec.noise {
             Noise::Assumed => None,
             Noise::OwnSamples => self.time_noise(cell, figure.times(cell)?, statistic),
-            Noise::Throughput if self.has_same_seed => {
-                cell.same_seed_margin.or(throughput_noise(cell))
-            }
-            Noise::Throughput => throughput_noise(cell),
+            Noise::Throughput => throughput_noise(cell).map(|noise| {
+                let of_unshared = noise * (1.0 - self.shared_load).sqrt();
+                cell.same_seed_margin.unwrap_or(noise).max(of_unshared)
+            }),
             Noise::ThroughputAndAttainment => relative(value, cell.goodput_requests_per_s_ci95)
                 .filter(|noise| noise.is_finite())
                 .or(Some(goodput_noise(cell))),
@@ -241,6 +248,21 @@ impl Measure {
         }
         noises.into_iter().reduce(f64::max)
     }
+}
+
+/// Which part of the seed's load a window held. Arrivals follow the clock, and a closed loop gets on
+/// with its tokens. None for a cell that is a whole run.
+fn span_of_load(cell: &Cell) -> Option<Range> {
+    let pace = if cell.phase.is_open() {
+        1.0
+    } else {
+        cell.output_tokens_per_s?
+    };
+    let start_s = cell.warmup_s?;
+    Some(Range {
+        low: pace * start_s,
+        high: pace * (start_s + cell.measured_s?),
+    })
 }
 
 /// The interval's longer side, as a share of the value.

@@ -263,11 +263,13 @@ fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
             continue;
         }
 
-        pair.changes.extend(Change::of(
-            measure.between(base.run, new.run),
-            &base.cells,
-            &new.cells,
-        ));
+        let measure = if base.run.workload.seed == new.run.workload.seed {
+            measure.of_same_seed(base.cells[0], new.cells[0])
+        } else {
+            *measure
+        };
+        pair.changes
+            .extend(Change::of(measure, &base.cells, &new.cells));
         if measure.over(&base.cells).is_some() && measure.over(&new.cells).is_none() {
             pair.missing_metrics.push(measure.name());
         }

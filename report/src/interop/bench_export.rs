@@ -176,7 +176,7 @@ fn result(cell: &Cell, mode: &str) -> Value {
             p90,
             p99,
             ..
-        } = times.clone().unwrap_or_default();
+        } = cell.told_times(times.as_ref()).cloned().unwrap_or_default();
         for (name, millis) in [("avg", mean), ("p50", p50), ("p90", p90), ("p99", p99)] {
             result[format!("{metric}_{name}")] = (millis / 1000.0).into();
         }

@@ -15,7 +15,7 @@ pub fn to_vllm(run: &Run) -> Result<String, String> {
         .filter_map(|cell| Some(format!("{}\n", of_cell(run, cell)?)))
         .collect();
     if lines.is_empty() {
-        Err("it has no measured cell but prefill rows".into())
+        Err("it has no measured cell but prefill rows, or withholds their throughput".into())
     } else {
         Ok(lines)
     }
@@ -29,7 +29,13 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
     let prompt_tokens = cell
         .prompt_tokens_mean
         .unwrap_or(cell.context_tokens.into());
-    let input_tokens = (prompt_tokens * request_rate * duration).round();
+    // A replay's rate is over the trace's span, and its duration runs to the last token.
+    let prompts = if cell.phase == Phase::Replay {
+        requests.completed as f64
+    } else {
+        request_rate * duration
+    };
+    let input_tokens = (prompt_tokens * prompts).round();
     let backend = if run.workload.endpoint == Api::Completions.name() {
         "openai"
     } else {
@@ -86,7 +92,9 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         ),
     ];
     for (metric, times) in metrics {
-        let Some(times) = times else { continue };
+        let Some(times) = cell.told_times(times.as_ref()) else {
+            continue;
+        };
         let values = [
             ("mean", Some(times.mean)),
             ("median", Some(times.p50)),

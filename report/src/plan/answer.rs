@@ -98,7 +98,9 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Sizing]
     let node = counted(question.gpus_per_node.into(), "GPU");
     let mut assumptions = vec![
         "Your requests are like the measured ones, and a balancer spreads them evenly, so \
-         capacity grows in step with replicas. One that picks at random, or keeps sessions on one replica, loads some more than others: leave room for that with --utilization."
+         capacity grows in step with replicas. One that picks at random, or keeps \
+         sessions on one replica, loads some more than others: \
+         leave room for that with --utilization."
             .into(),
     ];
     assumptions.push(format!(

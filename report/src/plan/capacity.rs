@@ -1,7 +1,7 @@
 //! What a result shows that its servers can hold, or why it shows nothing.
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{Cell, Range};
+use tokenswarm_common::result::{Cell, Range, Status};
 
 /// Of all the replicas that were measured, in the demand's unit.
 pub(super) struct Capacity<'a> {
@@ -46,8 +46,26 @@ pub(super) fn distrust(cell: &Cell) -> Refusal {
     }
 }
 
-fn is_undecided(cell: &Cell) -> bool {
-    cell.is_slo_undecided() && cell.kept_up()
+/// Nothing shows that it failed, but what would show that it held is withheld.
+pub(super) fn is_undecided(cell: &Cell) -> bool {
+    let lacks_waits = cell.slo_met.is_none()
+        && cell.status == Status::Valid
+        && cell.why_waits_are_withheld().is_some();
+    (cell.is_slo_undecided() || lacks_waits) && cell.kept_up()
+}
+
+pub(super) fn undecided(cell: &Cell) -> Refusal {
+    refuse(match cell.why_waits_are_withheld() {
+        Some(reason) => format!(
+            "cell {} withholds its times: {}",
+            cell.label(),
+            reason.trim_end_matches('.')
+        ),
+        None => format!(
+            "cell {} was too short to tell whether it meets the SLO",
+            cell.label()
+        ),
+    })
 }
 
 pub(super) fn is_servers_limit(failing: &Cell) -> bool {
@@ -65,7 +83,7 @@ pub(super) fn may_hold_more(failing: Option<&Cell>) -> String {
             let what = if cell.status.is_untrusted() {
                 format!("is {} and should be run again", cell.status.words())
             } else if is_undecided(cell) {
-                "was too short to tell whether it meets the SLO".into()
+                "withholds the figures that would tell whether it holds".into()
             } else if cell.has_fault(CheckId::Quota) {
                 "met a quota on the key".into()
             } else {

@@ -4,7 +4,9 @@ use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Statisti
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{counted, figure, percent};
 
-use super::capacity::{Capacity, Refusal, distrust, is_servers_limit, may_hold_more, refuse};
+use super::capacity::{
+    Capacity, Refusal, distrust, is_servers_limit, is_undecided, may_hold_more, refuse, undecided,
+};
 use super::demand::Demand;
 use super::periods::Lengths;
 use super::remedy::remedy;
@@ -63,7 +65,6 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     }
     Ok(Capacity {
         cell,
-
         range: Range {
             low: low * units_a_load,
             high: high * units_a_load,
@@ -199,10 +200,7 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal> {
     match (held, lightest) {
         (Some(held), _) => Ok(Edge { held, failed }),
         (None, Some(lightest)) if lightest.status.is_untrusted() => Err(distrust(lightest)),
-        (None, Some(lightest)) if lightest.is_slo_undecided() => Err(refuse(format!(
-            "cell {} was too short to tell whether it meets the SLO",
-            lightest.label()
-        ))),
+        (None, Some(lightest)) if is_undecided(lightest) => Err(undecided(lightest)),
         (None, _) => Err(refuse("even its lightest cell was too much")),
     }
 }
@@ -285,7 +283,9 @@ fn describe(run: &Run, cell: &Cell) -> Vec<String> {
         && share >= NOTABLE_CACHED_SHARE
     {
         sentences.push(format!(
-            "{} of its prompts' tokens were cached. With more replicas that holds only if the balancer sends each conversation and each shared prefix to one of them, and such sticky routing loads them unevenly.",
+            "{} of its prompts' tokens were cached. With more replicas that holds only if the \
+             balancer sends each conversation and each shared prefix to one of them, and such \
+             sticky routing loads them unevenly.",
             percent(share)
         ));
     }

@@ -18,12 +18,12 @@ pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
     };
     format!(
         "`tokenswarm search --url URL --slo '{slo}'{}{flags}` would answer",
-        workload_flags(run)
+        workload_flags(run, demand)
     )
 }
 
 /// Those that make a search send this run's requests.
-fn workload_flags(run: &Run) -> String {
+fn workload_flags(run: &Run, demand: &Demand) -> String {
     let workload = &run.workload;
     let asked = |flag| workload.asked.get(flag);
     let mut flags = Vec::new();
@@ -47,6 +47,13 @@ fn workload_flags(run: &Run) -> String {
             "contexts",
             context.as_str().map_or(context.to_string(), str::to_owned),
         ));
+    } else if let Demand::Users {
+        context: Some(context),
+        ..
+    } = demand
+        && workload.is_matrix()
+    {
+        flags.push(("contexts", context.to_string()));
     }
     if let Some(tokens) = asked("max-tokens") {
         flags.push(("max-tokens", tokens.to_string()));

@@ -189,12 +189,19 @@ impl Sums<'_> {
         let replicas = self.replicas();
         let gpus = rate(self.gpus());
         let mut sentences = capacity.basis.clone();
+        let perhaps = if capacity.range.high > capacity.range.low {
+            format!(
+                ", and perhaps {}",
+                figure(self.per_replica(capacity.range.high))
+            )
+        } else {
+            String::new()
+        };
         sentences.push(format!(
-            "One replica holds at least {} / {} = {one} {}, and perhaps {}.",
+            "One replica holds at least {} / {} = {one} {}{perhaps}.",
             rate(capacity.range.low),
             candidate.replicas,
             question.demand.unit(),
-            figure(self.per_replica(capacity.range.high))
         ));
         sentences.push(format!(
             "Replicas = ceil({} / ({one} x {})) + {} = {replicas}, and GPUs = {replicas} x {} = \

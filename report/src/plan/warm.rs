@@ -3,7 +3,9 @@
 use tokenswarm_common::result::{Cell, Phase, Range, Run, Status, UNIQUE_PREFIX};
 use tokenswarm_common::units::tokens;
 
-use super::capacity::{Capacity, Refusal, distrust, is_servers_limit, may_hold_more, refuse};
+use super::capacity::{
+    Capacity, Refusal, distrust, is_servers_limit, may_hold_more, refuse, undecided,
+};
 
 pub(super) fn capacity(
     run: &Run,
@@ -57,6 +59,11 @@ pub(super) fn capacity(
     let Some(cell) = cells.into_iter().max_by_key(|cell| cell.streams()) else {
         return Err(match failed {
             Some(failed) if failed.status.is_untrusted() => distrust(failed),
+            Some(failed)
+                if failed.is_slo_undecided() && failed.request_tokens_per_s >= Some(speed) =>
+            {
+                undecided(failed)
+            }
             _ => refuse(format!(
                 "no cell at {} gave each stream {speed} tok/s within any SLO",
                 tokens(row)
@@ -98,7 +105,6 @@ pub(super) fn capacity(
     }
     Ok(Capacity {
         cell,
-
         range: Range {
             low: users,
             high: most_users.unwrap_or(users),

@@ -96,7 +96,8 @@ pub(super) fn check(case: &Case) -> Finding {
 /// A replay's waits, or those of a number of requests, are their run's. A lasting load's never settle.
 fn overloaded(evidence: &Evidence, found: &str) -> Finding {
     let detail = format!(
-        "{found}, so the server can't hold this rate, and its latencies depend on the cell's length. Lower the rate."
+        "{found}, so the server can't hold this rate, and its latencies depend on the cell's \
+         length. Lower the rate."
     );
     if evidence.plan.is_lasting() {
         Spoils(Saturated, Touches::Waits, detail)

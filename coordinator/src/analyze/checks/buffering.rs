@@ -13,6 +13,9 @@ use crate::analyze::evidence::share;
 const MAX_BUNCHED_SHARE: f64 = 0.7;
 /// Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
 const MAX_BUNCHED_SHARE_WITH_SPECULATION: f64 = 0.92;
+/// With over ten chunks held for each read, the first among them, the replies are hardly the streams
+/// that were asked for.
+const HARDLY_STREAMED_SHARE: f64 = 0.9;
 /// With more tokens a chunk, the engine is none of those.
 const SEPARATE_CHUNKS_TOKENS: f64 = 1.5;
 /// If this share of the first chunks came by themselves, nothing waits for a buffer to fill.
@@ -60,15 +63,22 @@ pub(super) fn check(case: &Case) -> Finding {
             Valid,
             Touches::Gaps,
             format!(
-                "{found}, so the gaps are the sender's rhythm and not the model's. Go by the time between tokens."
+                "{found}, so the gaps are the sender's rhythm and not the model's. Go by the \
+                 time between tokens."
             ),
         );
     }
+    let status = if bunched > HARDLY_STREAMED_SHARE {
+        Suspect
+    } else {
+        Valid
+    };
     Spoils(
-        Valid,
+        status,
         Touches::Arrivals,
         format!(
-            "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: proxy_buffering off, gzip off)."
+            "{found}, so TTFT and gaps are a proxy's. Turn its buffering off (nginx: \
+             proxy_buffering off, gzip off)."
         ),
     )
 }

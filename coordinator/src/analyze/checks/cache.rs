@@ -75,7 +75,8 @@ pub(super) fn check(case: &Case) -> Finding {
         return Unclear(
             Touches::CachedShare,
             format!(
-                "the server says that {found}, though they were new, as it does where another prefills them. Go by that one's metrics."
+                "the server says that {found}, though they were new, as it does where another \
+                 prefills them. Go by that one's metrics."
             ),
         );
     }
@@ -153,8 +154,12 @@ fn is_beyond_a_round_trip(case: &Case) -> bool {
 /// Streams that are decoding don't care how their prompts got there. So the throughput is in doubt only
 /// if prefill fell in the window.
 fn not_warm(evidence: &Evidence, found: &str) -> Finding {
-    const REMEDY: &str =
-        "Turn the server's prefix cache on, keep each stream on one replica, or pass --cache cold";
+    let remedy = if evidence.cached_share() > Some(NO_HITS) {
+        "The server may cache only whole blocks, as hybrid models do. If it has replicas, keep each \
+         stream on one. Or pass --cache cold"
+    } else {
+        "Turn the server's prefix cache on, keep each stream on one replica, or pass --cache cold"
+    };
     let window = evidence.in_window();
     // A stream that has its first token still stands while the others' prompts are prefilled.
     let others = if evidence.streams > 1 { 2.0 } else { 1.0 };
@@ -167,13 +172,13 @@ fn not_warm(evidence: &Evidence, found: &str) -> Finding {
         return Spoils(
             Suspect,
             Touches::Waits,
-            format!("{found}, so prefill slowed the cell. {REMEDY}."),
+            format!("{found}, so prefill slowed the cell. {remedy}."),
         );
     }
     Spoils(
         Valid,
         Touches::Waits,
-        format!("{found}, so the TTFT is no cached prompt's. {REMEDY}."),
+        format!("{found}, so the TTFT is no cached prompt's. {remedy}."),
     )
 }
 

@@ -36,7 +36,8 @@ pub(super) fn check(case: &Case) -> Finding {
                 Valid,
                 Touches::Waits,
                 format!(
-                    "{} failed in the warm-up, so the streams didn't start together. Look at the server's log.",
+                    "{} failed in the warm-up, so the streams didn't start together. Look at \
+                     the server's log.",
                     counted(in_the_warmup, "request")
                 ),
             );

@@ -83,7 +83,13 @@ fn of_part_of_a_request(case: &Case) -> Option<Finding> {
     if requests >= 1.0 || prefill_share(evidence) <= MAX_SHARE_OF_ONE_PREFILL * requests {
         return None;
     }
-    Some(Spoils(Suspect, Touches::Everything, "the window held only a part of a request, and prefill takes much of each. Raise --duration, or leave it out.".into()))
+    Some(Spoils(
+        Suspect,
+        Touches::Everything,
+        "the window held only a part of a request, and prefill takes much of each. Raise \
+         --duration, or leave it out."
+            .into(),
+    ))
 }
 
 /// Prefill makes their throughput swing. It leaves the usual step alone, so that is what is compared.

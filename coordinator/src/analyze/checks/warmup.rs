@@ -39,7 +39,8 @@ pub(super) fn check(case: &Case) -> Finding {
         return Fail(
             Suspect,
             format!(
-                "{found}, so the load never settled. Look for a server that keeps slowing down, or ask for shorter replies."
+                "{found}, so the load never settled. Look for a server that keeps slowing down, \
+                 or ask for shorter replies."
             ),
         );
     }
@@ -48,7 +49,8 @@ pub(super) fn check(case: &Case) -> Finding {
             Suspect,
             Touches::Everything,
             format!(
-                "{found}, so the window holds the load's build-up, and its figures may be {} off. {cure}",
+                "{found}, so the window holds the load's build-up, and its figures may be {} \
+                 off. {cure}",
                 percent(settling.bias)
             ),
         );

@@ -54,7 +54,13 @@ fn of_replay(evidence: &Evidence, offered: f64) -> f64 {
     };
     let wait_s = |second: &Second| seconds(second.planned_wait_ns) / second.planned as f64;
     let first_wait_s = planned_seconds().next().map_or(0.0, wait_s);
-    let last_wait_s = planned_seconds().next_back().map_or(0.0, wait_s);
+    // A backlog delays the second before the last too, and one long prompt's own prefill doesn't.
+    let last_wait_s = planned_seconds()
+        .rev()
+        .take(2)
+        .map(wait_s)
+        .reduce(f64::min)
+        .unwrap_or(0.0);
     let planned = evidence.planned() as f64;
     let span_s = planned / offered + (last_wait_s - first_wait_s).max(0.0);
     evidence.counts.completed as f64 / span_s

@@ -35,6 +35,7 @@ struct Factors {
 }
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
+    let wave_step_ms = wave_step_ms(evidence);
     for figure in Figure::all() {
         let Some(metric) = figure.spec().metric else {
             continue;
@@ -69,6 +70,13 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
             if let Some(of_samples) = summary.interval(statistic) {
                 range = range.or(of_samples);
             }
+            if is_a_wait(metric) {
+                let value = summary.get(statistic);
+                range = range.or(Range {
+                    low: (value - wave_step_ms).max(0.0),
+                    high: value + wave_step_ms,
+                });
+            }
             let widening = 1.0 + chance.bias + BUCKET;
             let range = Range {
                 low: range.low / widening / beyond.below,
@@ -77,6 +85,12 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
             summary.ci95.insert(statistic.name().into(), range);
         }
     }
+}
+
+/// Of streams that start together, those that just miss a step wait for the next. Zero for any other load.
+fn wave_step_ms(evidence: &Evidence) -> f64 {
+    let is_wave = evidence.plan.workload.is_warm() && !evidence.is_open() && evidence.streams > 1;
+    evidence.usual_pause_ms().filter(|_| is_wave).unwrap_or(0.0)
 }
 
 fn is_a_wait(metric: Metric) -> bool {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome};
+use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome, Statistic};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
@@ -48,8 +48,11 @@ pub(super) fn summarize(
             failing.map(load).unwrap_or_default()
         )],
         None => vec![format!(
-            "Short probes met {slo}, but no long one showed that it holds, so there is no answer. \
-             Raise --duration, and leave --warmup at auto."
+            "Short probes met {slo}, but no long one showed that it holds, so there is no answer. {}",
+            cells.last().and_then(Cell::why_waits_are_withheld).map_or(
+                "Raise --duration, and leave --warmup at auto.".into(),
+                |reason| format!("The last withholds its times: {reason}")
+            )
         )],
     };
     if let Some(LimitRange {
@@ -58,7 +61,8 @@ pub(super) fn summarize(
     }) = range
     {
         summary.push(format!(
-            "The load that holds for hours lies between {} and {}. Plan with the lower. A longer --duration narrows that.",
+            "The load that holds for hours lies between {} and {}. Plan with the lower. A \
+             longer --duration narrows that.",
             units::rate(low),
             figure(high)
         ));
@@ -191,6 +195,7 @@ fn power(cell: &Cell) -> Option<f64> {
     if !cell.status.is_trusted() {
         return None;
     }
-    let latency_a_token = cell.users_latency()?.mean / cell.output_tokens_mean.unwrap_or(1.0);
+    let latency_a_token =
+        cell.told(cell.users_latency(), Statistic::Mean)? / cell.output_tokens_mean.unwrap_or(1.0);
     Some(cell.output_tokens_per_s? / latency_a_token)
 }
