@@ -118,6 +118,10 @@ fn neither_a_queue_nor_others_prefill_excuses_a_fault() {
         length: Length::Requests(16),
         ..Load::of(matrix(Cold, 1024, 100, 16))
     };
+    let long_prompts = Load {
+        length: Length::Requests(16),
+        ..Load::of(matrix(Cold, 8192, 100, 8))
+    };
     for (deployment, fault, load, check) in [
         (
             queued,
@@ -132,6 +136,8 @@ fn neither_a_queue_nor_others_prefill_excuses_a_fault() {
             CheckId::Stalls,
         ),
         (blind, Fault::Hang, counted, CheckId::Hangs),
+        // Long prompts are awaited for an hour, and that wait is no queue.
+        (usual(), Fault::Hang, long_prompts, CheckId::Hangs),
     ] {
         let cell = cell(
             &Deployment {

@@ -15,7 +15,7 @@ use crate::target::Deployment;
 
 /// Without `--timeout`, a token is awaited for this long, plus the time for the prefills that may
 /// come before it.
-pub(crate) const BASE_TIMEOUT: Duration = Duration::from_secs(60);
+const BASE_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PREFILL_WAIT_S: f64 = 3600.0;
 /// A prefill is allowed this many times its estimate, and no less than a CPU would take.
 const PREFILL_ALLOWANCE: f64 = 10.0;
@@ -70,10 +70,8 @@ impl FleetLoad {
             least: deployment.calibration.least_tokens(),
             most: deployment.limits().context,
         };
-        let (requests, longest_prompt) = requests(plan, range);
-        let timeout = rules
-            .timeout
-            .unwrap_or_else(|| usual_timeout(plan, longest_prompt));
+        let requests = requests(plan, range);
+        let timeout = timeout(plan);
         let window = WindowRule::of(plan, timeout);
         let (sessions, last_send) = match plan.end {
             End::After(_) => (None, None),
@@ -120,8 +118,7 @@ impl FleetLoad {
     }
 }
 
-/// The requests, and the tokens of their longest prompt.
-fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
+fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
     let source = match &plan.workload {
         Workload::Fixed { shared_tokens, .. } => {
             let lengths = Lengths {
@@ -129,7 +126,7 @@ fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
                 shared: *shared_tokens,
                 output: plan.max_tokens,
             };
-            return (Requests::Fixed(lengths), plan.prompt_tokens);
+            return Requests::Fixed(lengths);
         }
         Workload::Mix { classes, .. } => Source::Mix(classes.clone()),
         Workload::Rows(_) => Source::Rows,
@@ -144,15 +141,12 @@ fn requests(plan: &CellPlan, range: PromptRange) -> (Requests, u32) {
         }),
         Load::Replay { .. } => Some(Arrivals::Recorded),
     };
-    (
-        Requests::Varied(Traffic {
-            source,
-            arrivals,
-            seed: plan.draw_seed,
-            range,
-        }),
-        means.longest_prompt,
-    )
+    Requests::Varied(Traffic {
+        source,
+        arrivals,
+        seed: plan.draw_seed,
+        range,
+    })
 }
 
 fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompts {
@@ -170,8 +164,16 @@ fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompt
     }
 }
 
-/// The last stream waits for every other's prefill.
-fn usual_timeout(plan: &CellPlan, longest_prompt: u32) -> Duration {
+/// How long a token is awaited. The last stream waits for every other's prefill.
+pub(crate) fn timeout(plan: &CellPlan) -> Duration {
+    if let Some(timeout) = plan.rules.timeout {
+        return timeout;
+    }
+    let longest_prompt = if plan.workload.is_varied() {
+        plan.means.longest_prompt
+    } else {
+        plan.prompt_tokens
+    };
     let on_a_cpu_s = |tokens: u32| f64::from(tokens) / CPU_PREFILL_TOKENS_PER_S;
     let one_prompt_s = (plan.prefill_s * PREFILL_ALLOWANCE).max(on_a_cpu_s(plan.prompt_tokens));
     let all_prompts_s =

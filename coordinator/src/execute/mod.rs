@@ -17,7 +17,7 @@ mod warmup;
 mod watch;
 
 pub(crate) use executor::{Aftermath, Executor};
-pub(crate) use load::{BASE_TIMEOUT, CPU_PREFILL_TOKENS_PER_S, PromptSeed};
+pub(crate) use load::{CPU_PREFILL_TOKENS_PER_S, PromptSeed, timeout};
 pub(crate) use observed::{Measured, Observed, Part, Readings, Sampled};
 pub(crate) use rehearsal::Rehearsal;
 pub use rehearsal::Stand;

@@ -7,7 +7,7 @@ use tokenswarm_common::units::{counted, figure, nanos, percent, seconds};
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::{Evidence, share};
-use crate::execute::BASE_TIMEOUT;
+use crate::execute::timeout;
 
 /// Fewer lost requests than this move no figure past its tolerance.
 const MAX_LOST_SHARE: f64 = 0.05;
@@ -32,10 +32,10 @@ impl Unanswered {
         } else {
             evidence.failures(Cause::FirstTokenTimeout)
         };
-        let timeout = evidence.plan.rules.timeout.unwrap_or(BASE_TIMEOUT);
+
         Self {
             count: evidence.counts.unanswered + timed_out,
-            wait_ns: evidence.counts.unanswered_ns + timed_out * nanos(timeout),
+            wait_ns: evidence.counts.unanswered_ns + timed_out * nanos(timeout(&evidence.plan)),
         }
     }
 }
