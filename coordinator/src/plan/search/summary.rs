@@ -11,10 +11,6 @@ use super::probe::Probe;
 use super::step::Bracket;
 use crate::experiment::{Axis, Search};
 
-/// A probe is held to its rate, and so is likelier too kind than too harsh. The limit may lie above a
-/// failure by this power of what it may lie below a pass.
-const ABOVE_A_FAILURE: f64 = 0.5;
-
 pub(super) fn summarize(
     search: &Search,
     run: &Run,
@@ -104,7 +100,7 @@ pub(super) fn summarize(
 fn limit_range(answer: Probe, failure: Option<Probe>) -> LimitRange {
     LimitRange {
         low: answer.load,
-        high: failure.map(|failure| failure.load * answer.chance.powf(ABOVE_A_FAILURE)),
+        high: failure.map(|failure| failure.load * answer.chance),
     }
 }
 
