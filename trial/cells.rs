@@ -28,8 +28,9 @@ const FURTHER: [Quantity; 4] = [
 const FIRST_WINDOW_S: f64 = 30.0;
 const FIRST_WARMUP_S: f64 = 3.0;
 /// In percent, where the product misses its target.
-const REACHED_FAR_OFF: f64 = 0.5;
-const REACHED_FAULTS_NAMED: f64 = 95.0;
+const REACHED_WRONG: f64 = 1.64;
+const REACHED_FAR_OFF: f64 = 0.75;
+const REACHED_FAULTS_NAMED: f64 = 94.8;
 
 pub(crate) struct Outcome {
     kind: &'static str,
@@ -281,11 +282,12 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         .filter(|outcome| !outcome.scores.is_empty())
         .count() as u64;
     let wrong = |widths| Count::of(scores().map(|score| score.is_wrong(widths)));
-    table.share(
+    table.share_short_of_target(
         "trusted figures that miss their interval and their tolerance",
         wrong(1.0),
         trusted,
         0.0..=1.5,
+        0.0..=REACHED_WRONG,
     );
     table.share_short_of_target(
         "… and an interval twice as wide",

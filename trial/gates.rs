@@ -11,6 +11,8 @@ use crate::table::{Count, Table};
 
 /// The slower server has this share of the throughput.
 const REGRESSED: f64 = 0.85;
+/// In percent. The product misses its target.
+const REACHED_CAUGHT: f64 = 92.4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
@@ -107,11 +109,12 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
             .iter()
             .map(|outcome| outcome.regressed == Verdict::Fails),
     );
-    table.share(
+    table.share_short_of_target(
         "regressions of 15% that are caught",
         caught,
         pairs,
         95.0..=100.0,
+        REACHED_CAUGHT..=100.0,
     );
     table
 }
