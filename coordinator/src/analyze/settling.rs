@@ -136,9 +136,10 @@ pub(super) fn prefill_share(evidence: &Evidence) -> f64 {
             * (1.0 - seconds(evidence.in_window().waiting_ns) / open_s);
 
     let shortest_s = seconds(evidence.total.shortest_ttft_ns.unwrap_or(0));
-    let suggested = shortest_s / evidence.plan.means.cycle_s(pace(evidence));
+    let cycle_s = evidence.plan.means.cycle_s(pace(evidence));
+    let suggested = shortest_s / cycle_s;
     let streams_a_replica = evidence.mean_open() / evidence.server.replicas.len().max(1) as f64;
-    let is_short = evidence.length_s() < evidence.plan.means.cycle_s(pace(evidence));
+    let is_short = evidence.length_s() < cycle_s;
     if is_short && evidence.plan.is_lasting() {
         seen.max(streams_a_replica * suggested).min(1.0)
     } else {
