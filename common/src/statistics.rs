@@ -34,10 +34,6 @@ impl Range {
             high: self.high.max(other.high),
         }
     }
-
-    pub fn holds(self, value: f64) -> bool {
-        (self.low..=self.high).contains(&value)
-    }
 }
 
 /// The means of five equal spans; none with fewer than five values.
