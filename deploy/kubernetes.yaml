@@ -66,6 +66,9 @@ metadata:
     app.kubernetes.io/instance: "tokenswarm"
     app.kubernetes.io/component: sim
 spec:
+  # A new run must not meet the simulator of the last.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: tokenswarm
@@ -99,7 +102,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          args: ["sim","--listen=0.0.0.0:8000"]
+          args: ["sim","--listen=[::]:8000"]
           ports:
             - {name: http, containerPort: 8000}
           resources:
@@ -203,6 +206,8 @@ metadata:
     app.kubernetes.io/name: tokenswarm
     app.kubernetes.io/instance: "tokenswarm"
     app.kubernetes.io/component: coordinator
+  annotations:
+    tokenswarm/values: "c2d8bf4daaff206d"
 spec:
   # Without a volume, another pod would send all the load again.
   backoffLimit: 0
@@ -242,10 +247,13 @@ spec:
             - --config=/settings/settings.toml
             - --resume=/results/$(JOB_NAME)-$(JOB_UID)
             - --log-result
-            - --listen=0.0.0.0:7411
+            - --listen=[::]:7411
             - --expect-agents=2
             - --credentials=/credentials
           env:
+            # Without it, a Job that is applied again with other settings would run nothing and say nothing.
+            - name: SETTINGS_DIGEST
+              value: "078adeb7fe28e6a3"
             # A replaced pod resumes this Job's run. A later Job on the same volume starts its own.
             - name: JOB_NAME
               value: "tokenswarm"

@@ -45,6 +45,10 @@ impl Namespace {
     }
 
     fn install(&self, values: serde_json::Value) {
+        self.helm("install", values).unwrap();
+    }
+
+    fn helm(&self, verb: &str, values: serde_json::Value) -> Result<String, String> {
         let image = std::env::var("TOKENSWARM_TEST_IMAGE").expect("TOKENSWARM_TEST_IMAGE");
         let (repository, tag) = image.rsplit_once(':').unwrap();
         let mut helm = Command::new("helm");
@@ -53,7 +57,7 @@ impl Namespace {
             &self.context,
             "-n",
             &self.name,
-            "install",
+            verb,
             "bench",
             &format!("{DEPLOY}/helm"),
         ]);
@@ -64,7 +68,7 @@ impl Namespace {
         for (name, value) in values.as_object().unwrap() {
             helm.args(["--set-json", &format!("{name}={value}")]);
         }
-        output(&mut helm).unwrap();
+        output(&mut helm)
     }
 
     fn log(&self) -> String {
@@ -188,4 +192,37 @@ fn the_manifest_is_the_charts_and_holds_no_key() {
             "apply --dry-run=server --warnings-as-errors -f {path}"
         ))
         .unwrap();
+}
+
+#[test]
+#[ignore = "needs a cluster at TOKENSWARM_TEST_CONTEXT"]
+fn an_upgrade_runs_the_new_settings_and_keeps_the_earlier_result() {
+    let namespace = Namespace::new();
+    let values = |max_tokens: u32| {
+        json!({
+            "agents": {"count": 1, "resources": {"requests": {"cpu": "10m"}}},
+            "sim": {"enabled": true},
+            "run": {"contexts": [512], "no-prefill": true, "concurrency": [1], "requests": 1, "max-tokens": max_tokens},
+        })
+    };
+    namespace.install(values(500));
+    let too_soon = namespace.helm("upgrade", values(30)).unwrap_err();
+    assert!(too_soon.contains("still running"), "{too_soon}");
+    let new_keys =
+        namespace.kubectl(r#"patch secret bench-credentials -p {"data":{"ca.crt":"eA=="}}"#);
+    assert!(new_keys.unwrap_err().contains("immutable"));
+    namespace.await_job("coordinator", "Complete");
+
+    namespace.helm("upgrade", values(30)).unwrap();
+    namespace.await_job("coordinator-r2", "Complete");
+    // The same values again start nothing.
+    namespace.helm("upgrade", values(30)).unwrap();
+    let jobs = namespace
+        .kubectl("get jobs -l app.kubernetes.io/component=coordinator -o name")
+        .unwrap();
+    let tokens = |job: &str| {
+        let log = namespace.kubectl(&format!("logs {job}")).unwrap();
+        unpack(&log).exits(0).cell()["output_tokens"].clone()
+    };
+    assert_eq!(jobs.lines().map(tokens).collect::<Vec<_>>(), [500, 30]);
 }

@@ -6,6 +6,9 @@
 #     meta: {gpu: H100}
 run: {}
 
+# Follows the Jobs' names. With a tool that only renders the chart, like Argo CD, change it to start another run.
+runName: ""
+
 image:
   # Build it from deploy/Dockerfile, and push it where the cluster can pull it.
   repository: tokenswarm
@@ -50,7 +53,9 @@ coordinator:
   tolerations: []
   nodeSelector: {}
   affinity: {}
-  # For files that the settings name, such as `ca-cert`.
+  # Further flags, for those that hold a secret: "--proxy=$(PROXY)", with PROXY from a Secret in `env`.
+  args: []
+  # For files that the settings name, such as `ca-cert` or `client-key`.
   volumes: []
   volumeMounts: []
 

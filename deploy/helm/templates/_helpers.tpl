@@ -59,6 +59,6 @@ securityContext:
 {{- define "tokenswarm.credentialsVolume" -}}
 - name: credentials
   secret:
-    secretName: {{ .Values.credentials.existingSecret | default (printf "%s-credentials" (include "tokenswarm.name" .)) }}
+    secretName: {{ .Values.credentials.existingSecret | default (include "tokenswarm.runObjectName" (list . "credentials")) }}
     defaultMode: 288 # 0440
 {{- end }}

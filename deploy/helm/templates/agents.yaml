@@ -8,7 +8,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "tokenswarm.metadata" (list . "agent") | nindent 2 }}
+  {{- include "tokenswarm.runMetadata" (list . "agent") | nindent 2 }}
 spec:
   completionMode: Indexed
   completions: {{ $agents.count }}

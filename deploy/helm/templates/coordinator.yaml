@@ -17,7 +17,9 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "tokenswarm.metadata" (list . "coordinator") | nindent 2 }}
+  {{- include "tokenswarm.runMetadata" (list . "coordinator") | nindent 2 }}
+  annotations:
+    tokenswarm/values: {{ include "tokenswarm.digest" . | quote }}
 spec:
   # Without a volume, another pod would send all the load again.
   backoffLimit: {{ ternary 6 0 .Values.persistence.enabled }}
@@ -44,13 +46,19 @@ spec:
             - --config=/settings/settings.toml
             - --resume=/results/$(JOB_NAME)-$(JOB_UID)
             - --log-result
-            - --listen=0.0.0.0:7411
+            - --listen=[::]:7411
             - --expect-agents={{ .Values.agents.count }}
             - --credentials=/credentials
             {{- if .Values.metrics.enabled }}
-            - --metrics-listen=0.0.0.0:{{ .Values.metrics.port }}
+            - --metrics-listen=[::]:{{ .Values.metrics.port }}
+            {{- end }}
+            {{- range .Values.coordinator.args }}
+            - {{ quote . }}
             {{- end }}
           env:
+            # Without it, a Job that is applied again with other settings would run nothing and say nothing.
+            - name: SETTINGS_DIGEST
+              value: {{ toJson .Values.run | sha256sum | trunc 16 | quote }}
             # A replaced pod resumes this Job's run. A later Job on the same volume starts its own.
             - name: JOB_NAME
               value: {{ $name | quote }}

@@ -1,10 +1,12 @@
 {{- if not .Values.credentials.existingSecret }}
-{{- $kept := (lookup "v1" "Secret" .Release.Namespace (printf "%s-credentials" (include "tokenswarm.name" .))).data -}}
+{{- $kept := (lookup "v1" "Secret" .Release.Namespace (include "tokenswarm.runObjectName" (list . "credentials"))).data -}}
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "tokenswarm.metadata" (list . "credentials") | nindent 2 }}
+  {{- include "tokenswarm.runMetadata" (list . "credentials") | nindent 2 }}
 type: kubernetes.io/tls
+# A tool that can't look this up, like Argo CD, renders new keys each time. The cluster keeps the first.
+immutable: true
 data:
   {{- if $kept }}
   {{- toYaml $kept | nindent 2 }}

@@ -7,7 +7,7 @@
 {{- $_ := set $run (replace "_" "-" $key) $value }}
 {{- end }}
 {{- end }}
-{{- if not $run.url }}
+{{- if not (or $run.url (contains "--url" (toJson .Values.coordinator.args))) }}
 {{- fail "there is no server to measure: set run.url, or sim.enabled=true" }}
 {{- end }}
 {{- /* As TOML, its whole numbers would gain a fraction and its nulls be lost. */}}

@@ -14,6 +14,9 @@ kind: Deployment
 metadata:
   {{- include "tokenswarm.metadata" (list . "sim") | nindent 2 }}
 spec:
+  # A new run must not meet the simulator of the last.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       {{- include "tokenswarm.selector" (list . "sim") | nindent 6 }}
@@ -27,7 +30,7 @@ spec:
       containers:
         - name: sim
           {{- include "tokenswarm.container" . | nindent 10 }}
-          args: {{ concat (list "sim" "--listen=0.0.0.0:8000") (.Values.sim.args | default list) | toJson }}
+          args: {{ concat (list "sim" "--listen=[::]:8000") (.Values.sim.args | default list) | toJson }}
           ports:
             - {name: http, containerPort: 8000}
           resources:
