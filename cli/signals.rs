@@ -26,13 +26,8 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
-        // Under nohup, a hang-up must stay ignored.
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
         Ok(Self {
-            hang_up: (ignored.unwrap_or(0) & 1 == 0)
+            hang_up: (!is_under_nohup())
                 .then(|| signal(SignalKind::hangup()))
                 .transpose()?,
             ctrl_c: signal(SignalKind::interrupt())?,
@@ -47,4 +42,20 @@ impl Signals {
             _ = self.termination.recv() => Interruption::Termination,
         }
     }
+}
+
+/// A hang-up must then stay ignored.
+#[cfg(target_os = "linux")]
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.unwrap_or(0) & 1 != 0
+}
+
+/// Here the ignored signals can't be listed, but nohup never leaves the output on a terminal.
+#[cfg(not(target_os = "linux"))]
+fn is_under_nohup() -> bool {
+    !io::IsTerminal::is_terminal(&io::stdout())
 }

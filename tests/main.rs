@@ -8,6 +8,7 @@
 
 mod bad_input;
 mod compare;
+mod endpoints;
 mod files;
 mod fleet;
 mod formats;
@@ -19,10 +20,12 @@ mod manual;
 mod matrix;
 mod monitoring;
 mod open_loop;
+mod other_tools;
 mod plan;
 mod real_browser;
 mod real_cluster;
 mod real_engine;
+mod real_gateway;
 mod real_network;
 mod replicas;
 mod reports;

@@ -8,10 +8,11 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs a server at TOKENSWARM_TEST_URL"]
 fn a_matrix_agrees_with_the_engines_own_account() {
-    let url = tokenswarm_common::address::base_url(
+    let url = tokenswarm_common::address::ServerUrl::parse(
         &std::env::var("TOKENSWARM_TEST_URL").expect("TOKENSWARM_TEST_URL"),
     )
-    .unwrap();
+    .unwrap()
+    .base;
     let (run, _agents) = Run::with_agents(
         &format!("--url {url} --contexts 160,288 --concurrency 1,3 --requests 3 --max-tokens 32"),
         2,

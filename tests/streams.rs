@@ -174,15 +174,7 @@ fn a_stream_that_fails_at_once_does_not_spin() {
 #[test]
 fn a_handshake_is_shown_apart_and_is_in_no_ttft() {
     let folder = tempfile::tempdir().unwrap();
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let [certificate, key] = [
-        ("server.crt", made.cert.pem()),
-        ("server.key", made.signing_key.serialize_pem()),
-    ]
-    .map(|(name, text)| {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        folder.path().join(name).display().to_string()
-    });
+    let [certificate, key] = certificate(&folder, "server");
     let sim = Sim::start(&format!(
         "--tls-cert {certificate} --tls-key {key} --fault slow-handshake,close-connections \
          --latency-ms 50"

@@ -84,10 +84,11 @@ pub(crate) enum Fault {
     Quota,
     Hang,
     Buffer,
+    ReplyCache,
 }
 
 impl Fault {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Silent,
         Self::ShortPrompts,
         Self::ShortOutput,
@@ -100,6 +101,7 @@ impl Fault {
         Self::Quota,
         Self::Hang,
         Self::Buffer,
+        Self::ReplyCache,
     ];
 
     pub(crate) fn name(self) -> &'static str {
@@ -116,6 +118,7 @@ impl Fault {
             Self::Quota => "quota",
             Self::Hang => "hang",
             Self::Buffer => "buffer",
+            Self::ReplyCache => "reply-cache",
         }
     }
 

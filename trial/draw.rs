@@ -293,7 +293,7 @@ fn trace(mix: &str, deployment: &Deployment) -> Kind {
     let mut at_s = 0.0;
     let mut rows = Vec::new();
     for index in 0..pick(&[30, 100, 300]) {
-        let turn = draw_session(&classes, range, seed, index).session.turns[0];
+        let turn = &draw_session(&classes, range, seed, index).session.turns[0];
         rows.push(Row {
             at_s,
             prompt_tokens: turn.prompt_tokens,
@@ -378,6 +378,8 @@ fn fault(deployment: &Deployment, load: &Load) -> Fault {
             Fault::Stall => matches!(load.kind, Kind::Prefill(_)),
             Fault::ForeignTraffic => deployment.metrics == Metrics::Absent,
             Fault::ShortOutput => deployment.is_hosted(),
+            // New prompts never meet it.
+            Fault::ReplyCache => !load.is_warm(),
             Fault::StaleCache => {
                 load.is_warm() || matches!(deployment.engine.cache, Cache::Apart(_))
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::protocol::{Capacity, Density, Recipe, ServerInfo, Slot, Window};
+use tokenswarm_common::protocol::{Capacity, Density, Recipe, Replays, ServerInfo, Slot, Window};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::tally::{Interval, Reading};
 use tokenswarm_common::traffic::Session;
@@ -10,7 +10,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND, nanos, seconds};
 use tokenswarm_coordinator::{Rehearsed, Stand, rehearse};
 
 use crate::agent::Agent;
-use crate::deployment::{Cache, Deployment, Front, Metrics};
+use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
 use crate::load::Load;
 use crate::servers::{Ask, News, Servers};
 
@@ -113,6 +113,9 @@ impl VirtualStand {
             density: counted.map(|reply| Density::of(reply.tokens.into(), 0, reply.chunks)),
             token_time,
             first_token_time,
+            replays: deployment
+                .has(Fault::ReplyCache)
+                .then_some(Replays::Unmarked),
             is_balanced: deployment.front == Front::Balancer && deployment.replicas > 1,
             ..ServerInfo::default()
         }

@@ -2,7 +2,7 @@
 //! are nanoseconds.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::seed::mix;
@@ -15,11 +15,12 @@ use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
 pub(crate) const NEVER: u64 = u64::MAX;
 /// Even on loopback, a request that follows a reply misses the step that begins at once.
 const LEAST_LATENCY: u64 = MILLISECOND / 2;
-/// These four are as in the simulator's faults.
+/// These five are as in the simulator's faults.
 const SPARED_TOKENS: u32 = 16;
 const TOKENS_BEFORE_BREAK: u32 = 5;
 const BUFFERED_CHUNKS: u32 = 16;
 const SHORT_PROMPT_PERCENT: u32 = 64;
+const REPLAYED_TOKEN_TIME: u64 = 4 * MILLISECOND;
 /// A hosted model stops by itself, after at least this share of `max_tokens`.
 const LEAST_HOSTED_SHARE: f64 = 0.6;
 
@@ -66,6 +67,9 @@ struct Request {
     fault: Option<Fault>,
     generated: u32,
     held: Vec<Chunk>,
+    /// Tells it from any other request that the client could send.
+    key: u64,
+    is_replayed: bool,
 }
 
 struct Replica {
@@ -86,6 +90,8 @@ pub(crate) struct Servers {
     /// A balancer's turns, and its memory of texts.
     turns: usize,
     homes: HashMap<u64, usize>,
+    /// The keys of the requests whose replies a gateway has stored.
+    answered: HashSet<u64>,
     shown_metrics: Option<(u64, Reading)>,
 }
 
@@ -107,6 +113,7 @@ impl Servers {
             exposed: 0,
             turns: 0,
             homes: HashMap::new(),
+            answered: HashSet::new(),
             shown_metrics: None,
         }
     }
@@ -114,6 +121,13 @@ impl Servers {
     /// Returns the request's number. They count from 0.
     pub(crate) fn send(&mut self, url: usize, mut ask: Ask) -> usize {
         let fault = self.fault_for(&ask);
+        let is_all_shared = ask.shared_tokens >= ask.prompt_tokens;
+        let text = if is_all_shared {
+            ask.shared_text
+        } else {
+            ask.own_text
+        };
+        let key = mix(&[text, ask.prompt_tokens.into(), ask.max_tokens.into()]);
         let mut latency_ms = self.deployment.engine.latency_ms;
         if self.deployment.is_hosted() {
             latency_ms *= 0.5 + fastrand::f64();
@@ -139,6 +153,8 @@ impl Servers {
             fault,
             generated: 0,
             held: Vec::new(),
+            key,
+            is_replayed: self.answered.contains(&key),
         });
         self.arrivals.push(Reverse((
             self.now + LEAST_LATENCY + (latency_ms * 1e6) as u64,
@@ -215,6 +231,7 @@ impl Servers {
         let request = &self.requests[number];
         match request.fault {
             _ if !request.is_open => return,
+            _ if request.is_replayed => return self.replay_token(number, news),
             Some(Fault::Hang) => return,
             Some(Fault::Refuse) => return news.push((number, News::Failure(Cause::Refused))),
             Some(Fault::Quota) => return news.push((number, News::Failure(Cause::Quota))),
@@ -232,6 +249,24 @@ impl Servers {
         replica.requests.push(number);
         if replica.step_ends_at == NEVER {
             self.begin_step(place);
+        }
+    }
+
+    /// The request comes round again for each of its tokens.
+    fn replay_token(&mut self, number: usize, news: &mut Vec<(usize, News)>) {
+        let request = &mut self.requests[number];
+        let are_last = request.generated + 1 == request.ask.max_tokens;
+        let tokens = Tokens {
+            count: 1,
+            cached: request.ask.prompt_tokens as usize,
+            are_last,
+        };
+        request.pass_on(tokens, &self.deployment, |chunk| {
+            news.push((number, News::Chunk(chunk)))
+        });
+        if !are_last {
+            self.arrivals
+                .push(Reverse((self.now + REPLAYED_TOKEN_TIME, number)));
         }
     }
 
@@ -282,6 +317,9 @@ impl Servers {
             {
                 cut.push(number);
             } else if request.is_open {
+                if tokens.are_last && request.fault == Some(Fault::ReplyCache) {
+                    self.answered.insert(request.key);
+                }
                 request.pass_on(tokens, &self.deployment, |chunk| {
                     news.push((number, News::Chunk(chunk)))
                 });

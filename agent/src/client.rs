@@ -1,7 +1,8 @@
-//! Unmeasured HTTP. It follows no redirect and uses no proxy, as the load doesn't, so a key stays
-//! with its host.
+//! Unmeasured HTTP. Like the load, it follows no redirect and uses no proxy but `--proxy`, so a key
+//! stays with its host.
 
 use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -9,9 +10,12 @@ use http::{HeaderMap, Method};
 use serde_json::Value;
 use tokenswarm_common::address;
 use tokenswarm_common::protocol::{Problem, Target};
+use tower::timeout::error::Elapsed;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use url::Url;
 
+use crate::http::connection::{CONNECT_LIMIT, tls_config};
+use crate::http::notices::Notices;
 use crate::target;
 
 /// The most of an answer that is read. The token ids of a long prompt and a large fleet's metrics
@@ -38,18 +42,26 @@ impl Answer {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
+
+    pub(crate) fn notices(&self) -> Notices {
+        Notices::new(self.status, |name| Some(self.header(name)?.to_lowercase()))
+    }
 }
 
 /// Speaks to one target.
 pub(crate) struct Probe {
     pub(crate) target: Target,
     headers: HeaderMap,
+    /// The server's own URLs that have let a request time out. They aren't asked again.
+    silent_urls: Mutex<Vec<String>>,
 }
 
 impl Probe {
     pub(crate) fn new(target: Target) -> Result<Self, Problem> {
+        let quirks = target.quirks.clone().unwrap_or_default();
         Ok(Self {
             headers: target::headers(&target)?,
+            silent_urls: quirks.silent_urls.into(),
             target,
         })
     }
@@ -59,40 +71,81 @@ impl Probe {
         self.target.model.as_deref().unwrap_or_default()
     }
 
+    pub(crate) fn silent_urls(&self) -> Vec<String> {
+        self.silent_urls
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
     /// The JSON at a path beside `/v1`, if there is any.
     pub(crate) async fn get(&self, path: &str) -> Option<Value> {
-        let url = format!("{}{path}", self.target.url);
-        self.fetch(&url, None).await.ok()?.json()
+        self.page(path).await.ok()?.json()
+    }
+
+    /// Whatever is at a path beside `/v1`.
+    pub(crate) async fn page(&self, path: &str) -> Result<Answer, Problem> {
+        self.aside(format!("{}{path}", self.target.url), None).await
     }
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Option<Value> {
         let url = format!("{}{path}", self.target.url);
-        self.send(&url, Some(body.to_string()), None, QUICK)
-            .await
-            .ok()?
-            .json()
+        self.aside(url, Some(body.to_string())).await.ok()?.json()
+    }
+
+    pub(crate) fn models_url(&self) -> String {
+        address::api_root(&self.target.url) + "/models"
     }
 
     pub(crate) async fn models(&self) -> Result<Answer, Problem> {
-        self.fetch(&(address::api_root(&self.target.url) + "/models"), None)
+        self.aside(self.models_url(), None).await
+    }
+
+    /// Asks one of the server's own routes that generate nothing.
+    async fn aside(&self, url: String, body: Option<String>) -> Result<Answer, Problem> {
+        if self.silent_urls().contains(&url) {
+            return Err(Problem::unreachable(format!("{url} doesn't answer")));
+        }
+        let request = self.request(target::with_query(&self.target, &url)?, body)?;
+        let answer = exchange(self.client_for(request.url(), None)?, request, QUICK).await;
+        if answer.as_ref().is_err_and(|error| error.is::<Elapsed>()) {
+            self.silent_urls
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(url);
+        }
+        answer.map_err(|error| target::unreachable(&self.target, error.as_ref()))
+    }
+
+    /// A GET of a URL that the user named, from one of the name's addresses if given.
+    pub(crate) async fn fetch(&self, url: &str, at: Option<SocketAddr>) -> Result<Answer, Problem> {
+        self.send(self.request(target::parse_url(url)?, None)?, at, QUICK)
             .await
     }
 
-    /// A GET, from one of the name's addresses if given.
-    pub(crate) async fn fetch(&self, url: &str, at: Option<SocketAddr>) -> Result<Answer, Problem> {
-        self.send(url, None, at, QUICK).await
+    /// A POST to the measured route.
+    pub(crate) async fn generate(&self, body: String, limit: Duration) -> Result<Answer, Problem> {
+        self.send(
+            self.request(target::request_url(&self.target)?, Some(body))?,
+            None,
+            limit,
+        )
+        .await
     }
 
-    /// A POST if there is a body. Only the target's own host gets the key and the user's headers.
-    pub(crate) async fn send(
+    async fn send(
         &self,
-        url: &str,
-        body: Option<String>,
+        request: reqwest::Request,
         at: Option<SocketAddr>,
         limit: Duration,
     ) -> Result<Answer, Problem> {
-        let url = target::parse_url(url)?;
-        let client = self.client_for(&url, at)?;
+        exchange(self.client_for(request.url(), at)?, request, limit)
+            .await
+            .map_err(|error| target::unreachable(&self.target, error.as_ref()))
+    }
+
+    /// A POST if there is a body. Only the target's own host gets the key and the user's headers.
+    fn request(&self, url: Url, body: Option<String>) -> Result<reqwest::Request, Problem> {
         let is_target = target::parse_url(&self.target.url)?.origin() == url.origin();
         let method = if body.is_some() {
             Method::POST
@@ -104,22 +157,33 @@ impl Probe {
         if is_target {
             *request.headers_mut() = self.headers.clone();
         }
-        exchange(client, request, limit)
-            .await
-            .map_err(|error| target::unreachable(&self.target, error.as_ref()))
+        Ok(request)
     }
 
     /// Each call has a client and so a connection of its own, so that a balancer shows itself.
     fn client_for(&self, url: &Url, at: Option<SocketAddr>) -> Result<reqwest::Client, Problem> {
-        let tls = tokenswarm_credentials::client_config(
-            &self.target.ca_certificates,
-            url.scheme() == "https",
-        )
-        .map_err(|error| Problem::input(format!("--ca-cert holds a bad certificate: {error}")))?;
+        let tls = tls_config(url, &self.target).map_err(|error| {
+            Problem::input(format!(
+                "--ca-cert or --client-cert holds a bad certificate: {error}"
+            ))
+        })?;
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_LIMIT)
             .tls_backend_preconfigured(tls);
+        if let Some(proxy) = &self.target.proxy {
+            let mut through = reqwest::Proxy::all(&proxy.url)
+                .map_err(|error| Problem::input(format!("--proxy is wrong: {error}")))?;
+            if let Some((name, password)) = proxy
+                .login
+                .as_ref()
+                .and_then(|login| login.expose().split_once(':'))
+            {
+                through = through.basic_auth(name, password);
+            }
+            builder = builder.proxy(through);
+        }
         if let (Some(name), Some(address)) = (url.domain(), at) {
             builder = builder.resolve(name, address);
         }

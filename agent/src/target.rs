@@ -19,14 +19,46 @@ const OUR_HEADERS: [(&str, &str); 4] = [
     ("accept-encoding", "identity"),
 ];
 
+/// The TLS alerts with which a server refuses a client.
+const CLIENT_ALERTS: [&str; 6] = [
+    "CertificateRequired",
+    "BadCertificate",
+    "UnknownCA",
+    "CertificateUnknown",
+    "CertificateExpired",
+    "DecryptError",
+];
+pub(crate) const PROXY_REMEDY: &str =
+    "Give the proxy's login as --proxy http://NAME:PASSWORD@HOST:PORT";
+
+/// Its URL, for a message.
+pub(crate) fn describe(target: &Target) -> String {
+    match &target.proxy {
+        Some(proxy) => format!("{} (through {})", target.url, proxy.url),
+        None => target.url.clone(),
+    }
+}
+
 /// Explains a failure to connect.
 pub(crate) fn unreachable(target: &Target, error: &(dyn std::error::Error + 'static)) -> Problem {
     let mut root = error;
     while let Some(source) = root.source() {
         root = source;
     }
-    let url = &target.url;
+    let url = &describe(target);
     let cause = quote(target, &root.to_string());
+    if CLIENT_ALERTS.iter().any(|alert| cause.contains(alert)) {
+        let remedy = match target.client_identity {
+            Some(_) => "refused the client certificate",
+            None => "wants a client certificate",
+        };
+        return Problem::input(format!(
+            "{url} {remedy} ({cause}). Check --client-cert and --client-key."
+        ));
+    }
+    if cause.contains("proxy authorization required") || cause.contains("HTTP 407") {
+        return Problem::input(format!("can't reach {url}: {cause}. {PROXY_REMEDY}."));
+    }
     if cause.contains("certificate") {
         return Problem::input(format!(
             "{url} is not trusted: {cause}. Pass its authority's certificate with --ca-cert, and \
@@ -52,7 +84,56 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
 
 /// Where the measured requests go.
 pub(crate) fn request_url(target: &Target) -> Result<Url, Problem> {
-    parse_url(&(address::api_root(&target.url) + api::codec(target.api).route()))
+    let mut url = usual_request_url(target)?;
+    if let Some(route) = target.route() {
+        url.set_path(route);
+    }
+    Ok(url)
+}
+
+fn usual_request_url(target: &Target) -> Result<Url, Problem> {
+    with_query(
+        target,
+        &(address::api_root(&target.url) + api::codec(target.api).route()),
+    )
+}
+
+/// One of the server's own URLs, which all get the user's query.
+pub(crate) fn with_query(target: &Target, url: &str) -> Result<Url, Problem> {
+    let mut url = parse_url(url)?;
+    if let Some(query) = &target.query {
+        let own = url.query().map_or(String::new(), |own| format!("{own}&"));
+        url.set_query(Some(&(own + query.expose())));
+    }
+    Ok(url)
+}
+
+/// The paths that the user's URL may mean, the likeliest first. None is the usual one, under `/v1`.
+pub(crate) fn possible_routes(target: &Target) -> Result<Vec<Option<String>>, Problem> {
+    let usual = usual_request_url(target)?.path().to_owned();
+    let api_route = api::codec(target.api).route();
+    let given = target.given_path.as_str();
+    let without_version = parse_url(&(target.url.clone() + api_route))?
+        .path()
+        .to_owned();
+    let ending = given.trim_end_matches('/');
+    let paths = if ending.is_empty() || ending.ends_with("/v1") {
+        vec![usual.as_str()]
+    } else if !ending.ends_with(api_route) {
+        vec![&usual, given, &without_version]
+    } else if target.query.is_some() {
+        vec![given, &usual]
+    } else {
+        vec![&usual, given]
+    };
+    let mut routes = Vec::new();
+    for path in paths {
+        let route = (path != usual).then(|| path.to_owned());
+        if !routes.contains(&route) {
+            routes.push(route);
+        }
+    }
+    Ok(routes)
 }
 
 /// Ours, then the key, then the user's, which win.

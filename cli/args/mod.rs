@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
-pub(crate) use run::{Cache, Run};
+pub(crate) use run::{Cache, Run, Server};
 pub(crate) use security::Security;
 pub(crate) use traffic::Reading;
 pub(crate) use values::RATES;

@@ -69,7 +69,7 @@ impl Printing {
 
 #[derive(Args)]
 pub(crate) struct Report {
-    /// A result directory, its result.json, or a JSON file of llm-inference-bench
+    /// A result directory, its result.json, or the JSON of llm-inference-bench, vllm bench serve, GuideLLM or AIPerf
     pub(crate) result: PathBuf,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]

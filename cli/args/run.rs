@@ -53,7 +53,7 @@ pub(crate) enum Cache {
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub(crate) struct Server {
-    /// The server, with or without scheme and /v1; repeat it for several replicas
+    /// The server, with or without scheme and /v1, or its whole route; repeat it for several replicas
     #[arg(long)]
     pub(crate) url: Vec<String>,
     /// The model to ask for [default: the served one]
@@ -76,6 +76,15 @@ pub(crate) struct Server {
     /// Certificates to trust beside the system's
     #[arg(long, value_name = "PEM")]
     pub(crate) ca_cert: Option<PathBuf>,
+    /// A certificate to show to a server that asks for one
+    #[arg(long, value_name = "FILE")]
+    pub(crate) client_cert: Option<PathBuf>,
+    /// Its private key [default: in the same file]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) client_key: Option<PathBuf>,
+    /// An HTTP proxy for all requests, as http://HOST:PORT or http://NAME:PASSWORD@HOST:PORT. Proxy variables are ignored
+    #[arg(long, value_name = "URL")]
+    pub(crate) proxy: Option<String>,
     /// Which completion route to use
     #[arg(long, default_value = "chat", value_parser = values::api())]
     pub(crate) endpoint: Api,

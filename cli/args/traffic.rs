@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
-use tokenswarm_files::{Options, Role, TimeUnit};
+use tokenswarm_files::{Options, Role, TimeUnit, Turns};
 
 use super::values;
 
@@ -30,7 +30,7 @@ pub(crate) struct Traffic {
     /// --max-tokens override its lengths [default: chat, at a rate or in a search]
     #[arg(long, value_parser = Mix::parse)]
     pub(crate) workload: Option<Mix>,
-    /// Real prompts: ShareGPT, an OpenAI batch, JSONL, CSV or text
+    /// Real prompts: ShareGPT, an OpenAI batch, JSONL, Parquet, CSV or text
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "contexts", "prefix"])]
     pub(crate) dataset: Option<PathBuf>,
     /// In an open loop, the most requests in flight in the whole fleet [default: what the agents
@@ -60,7 +60,7 @@ pub(crate) struct Traffic {
 #[derive(Args)]
 #[command(next_help_heading = "Reading a file")]
 pub(crate) struct Reading {
-    /// The column or key for time, input, output or prompt, if its name is unusual; none leaves
+    /// The column or key for time, input, output, prompt or model, if its name is unusual; none leaves
     /// the role out. May be repeated
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
@@ -74,16 +74,20 @@ pub(crate) struct Reading {
     /// For numbers like 1,250, if the file doesn't show it
     #[arg(long, value_name = "MARK", value_parser = PossibleValuesParser::new(["point", "comma"]).map(|mark| mark == "comma"))]
     decimal: Option<bool>,
+    /// How much of each row's dialogue to send: its first request, or all its turns as a conversation [default: all of a list of the user's turns, the first of ShareGPT's, and `messages` as one request]
+    #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["first", "all"]).map(|which| if which == "all" { Turns::All } else { Turns::First }))]
+    turns: Option<Turns>,
 }
 
 impl Reading {
     /// The complaint, for when there is no file.
     pub(crate) const NEEDS_A_FILE: &str =
-        "--column, --time-unit, --date-order and --decimal are for a trace or a data set.";
+        "--column, --time-unit, --date-order, --decimal and --turns are for a trace or a data set.";
 
     pub(crate) fn is_given(&self) -> bool {
         !self.column.is_empty()
             || self.time_unit.is_some()
+            || self.turns.is_some()
             || self.date_order.or(self.decimal).is_some()
     }
 
@@ -93,6 +97,8 @@ impl Reading {
             time_unit: self.time_unit,
             day_first: self.date_order,
             decimal_comma: self.decimal,
+            turns: self.turns,
+            ..Options::default()
         }
     }
 }
@@ -103,6 +109,7 @@ fn column(text: &str) -> Result<(Role, String), &'static str> {
         Some(("input", name)) => Ok((Role::InputTokens, name.into())),
         Some(("output", name)) => Ok((Role::OutputTokens, name.into())),
         Some(("prompt", name)) => Ok((Role::Prompt, name.into())),
-        _ => Err("write time=NAME, input=NAME, output=NAME or prompt=NAME"),
+        Some(("model", name)) => Ok((Role::Model, name.into())),
+        _ => Err("write time=NAME, input=NAME, output=NAME, prompt=NAME or model=NAME"),
     }
 }

@@ -1,7 +1,7 @@
 //! Parsers for flags' values. None takes a value that may be secret, since clap repeats a wrong
 //! one.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -125,7 +125,18 @@ pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
     text.to_socket_addrs()
         .ok()
         .and_then(Iterator::min)
+        .map(on_this_host)
         .ok_or_else(|| "write ADDRESS:PORT, such as 127.0.0.1:7411 or 0.0.0.0:7411".into())
+}
+
+/// `[::]` takes IPv4 too, so it stands for every address even on a host without IPv6.
+fn on_this_host(address: SocketAddr) -> SocketAddr {
+    if address.ip() == Ipv6Addr::UNSPECIFIED && UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_err()
+    {
+        (Ipv4Addr::UNSPECIFIED, address.port()).into()
+    } else {
+        address
+    }
 }
 
 pub(super) fn ssh_host(text: &str) -> Result<String, String> {

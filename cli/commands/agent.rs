@@ -7,16 +7,19 @@ use tokenswarm_common::address::is_loopback;
 use super::fleet::credentials;
 use crate::args;
 use crate::exit::DONE;
-use crate::request::target::{api_key, api_key_from_environment, base_urls};
+use crate::request::target::{api_key, api_key_from_environment, server_urls};
 use crate::signals::Signals;
 
 pub(crate) fn agent(args: args::Agent) -> Result<u8> {
     let agent = Agent::new(Options {
         name: args.name,
-        url: base_urls(args.url.as_slice(), "--url")?.pop(),
+        url: server_urls(args.url.as_slice(), "--url")?.pop(),
         api_key: api_key(args.api_key.as_deref(), args.api_key_file.as_deref())?,
         fallback_api_key: api_key_from_environment()?,
-        allowed_targets: base_urls(&args.allow_target, "--allow-target")?,
+        allowed_targets: server_urls(&args.allow_target, "--allow-target")?
+            .into_iter()
+            .map(|url| url.base)
+            .collect(),
         max_streams: args.max_streams,
         max_threads: args.max_threads,
         reads_gpus: args.nvidia_smi,

@@ -11,8 +11,7 @@ use crate::console::print;
 use crate::exit::{DONE, wrong};
 
 pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
-    let summary =
-        tokenswarm_files::read(&args.file, &args.reading.options(), |_| Ok(())).map_err(wrong)?;
+    let summary = tokenswarm_files::read(&args.file, &args.reading.options()).map_err(wrong)?;
     print(&if args.json {
         serde_json::to_string_pretty(&summary)? + "\n"
     } else {
@@ -82,10 +81,21 @@ fn describe(summary: &Summary) -> String {
         ("No output length", summary.rows_without_output_length),
         ("With block ids", summary.rows_with_blocks),
         ("Out of order", summary.rows_out_of_order),
+        ("Later turns", summary.later_turns),
+        ("Models", summary.models.len() as u64),
     ] {
         if rows > 0 {
             add(name, grouped(rows));
         }
+    }
+    if let Some(tokens) = summary.block_tokens {
+        add("Tokens a block", grouped(tokens));
+    }
+    if summary.text_is_left_out {
+        add(
+            "Text",
+            "missing or cut short, so only the lengths are used".into(),
+        );
     }
     for (cause, rows) in &summary.unsendable {
         add("Can't be sent", format!("{} ({cause})", grouped(*rows)));

@@ -12,6 +12,7 @@ use super::results::{read, show};
 use crate::args::{Plan, Reading};
 use crate::console::Console;
 use crate::exit::{DONE, UNTRUSTED, wrong};
+use tokenswarm_files::{Keeper, Record};
 
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let question = Question {
@@ -158,7 +159,7 @@ fn demand(args: &Plan) -> Result<Demand> {
 fn periods(args: &Plan) -> Result<Periods> {
     let path = Path::new(&args.demand);
     let options = args.reading.options();
-    let summary = tokenswarm_files::read(path, &options, |_| Ok(())).map_err(wrong)?;
+    let summary = tokenswarm_files::read(path, &options).map_err(wrong)?;
     let span = summary.span_s.filter(|span| *span > 0.0).ok_or_else(|| {
         wrong(format!(
             "{} spans no time, so it has no rate.",
@@ -174,21 +175,42 @@ fn periods(args: &Plan) -> Result<Periods> {
             path.display()
         )));
     }
-    let mut counter =
+    let empty =
         PeriodCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
-    let count = |record: tokenswarm_files::Record| {
+    let mut demand = TraceDemand {
+        first_ns: summary.first_ns,
+        counter: empty.clone(),
+        empty,
+    };
+    tokenswarm_files::read_into(path, &options, &mut demand).map_err(wrong)?;
+    demand
+        .counter
+        .finish()
+        .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
+}
+
+/// Counts a trace's rows by period.
+struct TraceDemand {
+    first_ns: i64,
+    empty: PeriodCounter,
+    counter: PeriodCounter,
+}
+
+impl Keeper for TraceDemand {
+    fn keep(&mut self, record: Record) -> std::io::Result<()> {
         if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw())
         {
-            counter.add(
-                at.abs_diff(summary.first_ns) as f64 / 1e9,
+            self.counter.add(
+                at.abs_diff(self.first_ns) as f64 / 1e9,
                 record.prompt_tokens,
                 output,
             );
         }
         Ok(())
-    };
-    tokenswarm_files::read(path, &options, count).map_err(wrong)?;
-    counter
-        .finish()
-        .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
+    }
+
+    fn forget_all(&mut self) -> std::io::Result<()> {
+        self.counter = self.empty.clone();
+        Ok(())
+    }
 }

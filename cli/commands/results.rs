@@ -12,11 +12,10 @@ use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 
-/// Ours or llm-inference-bench's.
+/// Ours or another tool's.
 pub(super) fn read(path: &Path) -> Result<Run> {
     let text = read_result_text(path)?;
-    let run = Run::from_json(&text)
-        .or_else(|cause| report::from_llm_inference_bench(&text).unwrap_or(Err(cause)));
+    let run = Run::from_json(&text).or_else(|cause| report::import(&text).unwrap_or(Err(cause)));
     let file = if path.is_dir() {
         path.join("result.json")
     } else {

@@ -105,6 +105,7 @@ pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
             file.rows.count, file.rows.checksum
         );
         workload.asked.insert("file".into(), identity.into());
+        workload.file_is_read_anew = Some(file.summary.is_read_anew);
     }
 }
 

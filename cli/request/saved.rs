@@ -1,7 +1,7 @@
 //! The record of a run's flags, which holds no secret.
 
 use serde_json::Value;
-use tokenswarm_common::redact;
+use tokenswarm_common::{address, redact};
 use tokenswarm_coordinator::Settings;
 
 use crate::config::Flags;
@@ -25,6 +25,12 @@ const UNSAVED: [&str; 11] = [
 pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
     let mut flags = flags.clone();
     flags.0.retain(|name, _| !UNSAVED.contains(&name.as_str()));
+    for name in ["url", "proxy"] {
+        for url in flags.0.get_mut(name).into_iter().flatten() {
+            *url = address::redacted(&url.to_string_lossy()).into();
+        }
+    }
+
     // These flags may hold secrets, so their values are replaced by redacted ones.
     let mut replace = |name: &str, values: Vec<String>| {
         if let Some(given) = flags.0.get_mut(name) {

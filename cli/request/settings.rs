@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use tokenswarm_common::address::ServerUrl;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::redact;
 use tokenswarm_common::result::{CacheMode, Setup};
@@ -10,7 +12,7 @@ use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{CellSettings, Length, Prefix, Settings};
 
 use super::kind::Kind;
-use super::target::{base_urls, metrics_urls, reads_metrics, target};
+use super::target::{metrics_urls, reads_metrics, server_urls, target};
 use super::{record, refusals};
 use crate::args::{Cache, Run};
 use crate::exit::wrong;
@@ -20,14 +22,16 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         server, monitoring, ..
     } = run;
     let target = target(run)?;
-    let urls = replica_urls(&server.url)?;
-    let setup = setup(run, &target)?;
+    let urls = replica_urls(&server.url, server.endpoint)?;
+    // The URLs' secrets may stand in --meta or --extra-body too.
+    let with_secrets = urls.first().map_or(target.clone(), |url| target.at(url));
+    let setup = setup(run, &with_secrets)?;
     let kind = Kind::of(run);
     refusals::check(run, kind)?;
     let cells = cell_settings(run, kind);
     Ok(Settings {
         urls,
-        workload: record::workload(run, kind, &target, &cells),
+        workload: record::workload(run, kind, &with_secrets, &cells),
         target,
         cells,
         version: server.engine_version.clone(),
@@ -47,10 +51,23 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     })
 }
 
-fn replica_urls(texts: &[String]) -> Result<Vec<String>> {
-    let urls = base_urls(texts, "--url")?;
+fn replica_urls(texts: &[String], api: Api) -> Result<Vec<ServerUrl>> {
+    let urls = server_urls(texts, "--url")?;
     let mut seen = BTreeSet::new();
-    for url in &urls {
+    for ServerUrl {
+        name: url,
+        path,
+        query,
+        ..
+    } in &urls
+    {
+        // Without a query, a route's ending only shows where the server is.
+        let is_completions = path.ends_with("/completions") && !path.ends_with("/chat/completions");
+        if query.is_some() && is_completions && api != Api::Completions {
+            return Err(wrong(format!(
+                "--url {url} is a route for completions. Add --endpoint completions."
+            )));
+        }
         if !seen.insert(url) {
             return Err(wrong(format!(
                 "--url {url} is given twice. Name each replica once."

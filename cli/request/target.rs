@@ -5,10 +5,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use tokenswarm_common::protocol::{Header, Secret, Target};
+use tokenswarm_common::address::{Proxy, ServerUrl};
+use tokenswarm_common::protocol::{ClientIdentity, Header, Secret, Target};
 use tokenswarm_common::{address, redact, text};
 
-use crate::args::Run;
+use crate::args::{Run, Server};
 use crate::exit::wrong;
 
 const KEY_FILE_LIMIT: u64 = 1 << 20;
@@ -50,6 +51,8 @@ pub(super) fn target(run: &Run) -> Result<Target> {
     }
     Ok(Target {
         api: server.endpoint,
+        proxy: server.proxy.as_deref().map(proxy).transpose()?,
+        client_identity: client_identity(run)?,
         model: server.model.clone().filter(|model| !model.is_empty()),
         engine: server.engine.clone(),
         api_key,
@@ -63,15 +66,55 @@ pub(super) fn target(run: &Run) -> Result<Target> {
     })
 }
 
+fn proxy(text: &str) -> Result<Proxy> {
+    require_whole("--proxy", text)?;
+    Proxy::parse(text).map_err(|cause| wrong_url("--proxy", text, &cause))
+}
+
+/// A URL from a run's saved settings lacks its secrets.
+fn require_whole(flag: &str, url: &str) -> Result<()> {
+    if url.contains(redact::MARK) {
+        return Err(wrong(format!(
+            "the saved {flag} held a secret, which was left out. Pass {flag} again."
+        )));
+    }
+    Ok(())
+}
+
+fn client_identity(run: &Run) -> Result<Option<ClientIdentity>> {
+    let Server {
+        client_cert,
+        client_key,
+        ..
+    } = &run.server;
+    let Some(certificate_file) = client_cert else {
+        return match client_key {
+            Some(_) => Err(wrong("--client-key needs a --client-cert.")),
+            None => Ok(None),
+        };
+    };
+    let certificates = tokenswarm_credentials::read_certificates(certificate_file)
+        .map_err(|error| wrong(format!("--client-cert {error}.")))?;
+    let key = tokenswarm_credentials::read_key(client_key.as_ref().unwrap_or(certificate_file))
+        .map_err(|error| wrong(format!("--client-key {error}.")))?;
+    tokenswarm_credentials::mutual_client_config(&[], false, &certificates, &key)
+        .map_err(|error| wrong(format!("--client-key doesn't fit --client-cert: {error}.")))?;
+    Ok(Some(ClientIdentity {
+        certificates,
+        key: Secret::new(key),
+    }))
+}
+
 pub(super) fn reads_metrics(run: &Run) -> bool {
     run.server.metrics_url != ["none"]
 }
 
-pub(crate) fn base_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
-    texts
-        .iter()
-        .map(|text| address::base_url(text).map_err(|cause| wrong_url(flag, text, &cause)))
-        .collect()
+pub(crate) fn server_urls(texts: &[String], flag: &str) -> Result<Vec<ServerUrl>> {
+    let parse = |text: &String| {
+        require_whole(flag, text)?;
+        ServerUrl::parse(text).map_err(|cause| wrong_url(flag, text, &cause))
+    };
+    texts.iter().map(parse).collect()
 }
 
 pub(super) fn metrics_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
@@ -81,10 +124,10 @@ pub(super) fn metrics_urls(texts: &[String], flag: &str) -> Result<Vec<String>> 
         .collect()
 }
 
-/// It leaves out the login and the query, which may be secret.
+/// It leaves out the login, the query and the fragment, which may be secret.
 fn wrong_url(flag: &str, url: &str, cause: &str) -> anyhow::Error {
     let url = url.rsplit_once('@').map_or(url, |(_login, rest)| rest);
-    let url = url.split_once('?').map_or(url, |(rest, _query)| rest);
+    let url = url.split(['?', '#']).next().unwrap_or_default();
     wrong(format!(
         "{flag} \"{}\" is wrong: {cause}.",
         text::one_line(url, LONGEST_SHOWN_URL)

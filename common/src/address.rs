@@ -2,23 +2,147 @@
 
 use std::net::IpAddr;
 
-use url::{Host, Url};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
 
-/// Gives the URL a scheme and takes off a closing route, `/v1` or slash. `/v1` is put back by [`api_root`].
-pub fn base_url(text: &str) -> Result<String, String> {
-    let url = parse(text)?;
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err(
-            "leave out the part from ? or #, and pass a key with --api-key or --header".into(),
-        );
-    }
-    let mut base = url.as_str().trim_end_matches('/');
-    for ending in ["/chat/completions", "/completions", "/models", "/v1"] {
-        if base.len() - url.origin().ascii_serialization().len() >= ending.len() {
-            base = base.strip_suffix(ending).unwrap_or(base);
+use crate::redact;
+use crate::secret::Secret;
+
+/// A URL's parameter with one of these endings is no secret, however long.
+const PUBLIC_PARAMETERS: [&str; 3] = ["version", "model", "deployment"];
+/// How Azure Functions names its key.
+const SECRET_PARAMETER: &str = "code";
+
+/// A server's `--url`, which may be a whole route.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerUrl {
+    /// With a scheme, and without a closing route, `/v1` or slash. [`api_root`] puts `/v1` back.
+    pub base: String,
+    /// As it was written.
+    pub path: String,
+    pub query: Option<Secret>,
+    /// Tells it from other servers, in results and messages. It holds no secret.
+    pub name: String,
+}
+
+impl ServerUrl {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let url = parse(text)?;
+        if url.fragment().is_some() {
+            return Err("leave out the part from #, or write it as %23".into());
         }
+        let without_query = &url[..Position::AfterPath];
+        let mut base = without_query.trim_end_matches('/');
+        for ending in ["/chat/completions", "/completions", "/models", "/v1"] {
+            if base.len() - url.origin().ascii_serialization().len() >= ending.len() {
+                base = base.strip_suffix(ending).unwrap_or(base);
+            }
+        }
+        let query = url.query().filter(|query| !query.is_empty());
+        let name = match query {
+            Some(query) => format!("{without_query}?{}", redacted_query(query)),
+            None => base.to_owned(),
+        };
+        Ok(Self {
+            base: base.to_owned(),
+            path: url.path().to_owned(),
+            query: query.map(Secret::new),
+            name,
+        })
     }
-    Ok(base.to_owned())
+}
+
+/// An HTTP proxy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proxy {
+    /// Without a login.
+    pub url: String,
+    /// As `name:password`.
+    pub login: Option<Secret>,
+}
+
+impl Proxy {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let url = with_scheme(text)?;
+        if url.scheme() != "http" || !matches!(&url[Position::BeforePath..], "/") {
+            return Err("write it like http://proxy:3128; it carries https too".into());
+        }
+        let login = has_login(&url).then(|| {
+            let encoded = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            Secret::new(percent_decode_str(&encoded).decode_utf8_lossy())
+        });
+        Ok(Self {
+            url: url.origin().ascii_serialization(),
+            login,
+        })
+    }
+
+    /// The value of `Proxy-Authorization`.
+    pub fn authorization(&self) -> Option<Secret> {
+        let login = self.login.as_ref()?.expose();
+        Some(Secret::new(format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(login)
+        )))
+    }
+
+    /// Its login in each form that a proxy may echo.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let password = self
+            .login
+            .as_ref()
+            .and_then(|login| login.expose().split_once(':'))
+            .map(|(_, password)| Secret::new(password));
+        [self.authorization(), self.login.clone(), password]
+            .into_iter()
+            .flatten()
+    }
+}
+
+/// The secret in one `name=value` of a query. A lone word may be a key too.
+fn secret_in(parameter: &str) -> Option<&str> {
+    let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
+    let name = name.to_lowercase();
+    let is_public = PUBLIC_PARAMETERS
+        .iter()
+        .any(|ending| name.ends_with(ending));
+    let is_secret = name == SECRET_PARAMETER || redact::may_be_secret(&name, value);
+    (is_secret && !is_public && !value.is_empty()).then_some(value)
+}
+
+fn redacted_query(query: &str) -> String {
+    let redacted = |parameter: &str| match secret_in(parameter) {
+        Some(secret) => [&parameter[..parameter.len() - secret.len()], redact::MARK].concat(),
+        None => parameter.to_owned(),
+    };
+    query.split('&').map(redacted).collect::<Vec<_>>().join("&")
+}
+
+/// Each as it is sent, and decoded.
+pub(crate) fn secrets_in_query(query: &Secret) -> impl Iterator<Item = Secret> {
+    let secrets = query.expose().split('&').filter_map(secret_in);
+    secrets.flat_map(|secret| {
+        [
+            Secret::new(secret),
+            Secret::new(percent_decode_str(secret).decode_utf8_lossy()),
+        ]
+    })
+}
+
+/// A URL as it was written, with the mark in place of its login and of its query's secrets.
+pub fn redacted(url: &str) -> String {
+    let (before, query) = match url.split_once('?') {
+        Some((before, query)) => (before, format!("?{}", redacted_query(query))),
+        None => (url, String::new()),
+    };
+    let host_at = before.find("://").map_or(0, |scheme| scheme + "://".len());
+    let (scheme, rest) = before.split_at(host_at);
+    let authority = rest.split('/').next().unwrap_or_default();
+    match authority.rfind('@') {
+        Some(at) => format!("{scheme}{}{}{query}", redact::MARK, &rest[at..]),
+        None => format!("{before}{query}"),
+    }
 }
 
 /// The URL of a page of metrics; a bare host and port mean its `/metrics`.
@@ -59,19 +183,26 @@ pub fn is_loopback(url: &str) -> bool {
     })
 }
 
-fn parse(text: &str) -> Result<Url, String> {
+fn with_scheme(text: &str) -> Result<Url, String> {
     let text = text.trim();
     let whole = if text.contains("://") {
         text.to_owned()
     } else {
         format!("http://{text}")
     };
-    let url =
-        Url::parse(&whole).map_err(|error| format!("{error}; write it like http://host:8000"))?;
+    Url::parse(&whole).map_err(|error| format!("{error}; write it like http://host:8000"))
+}
+
+fn has_login(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
+}
+
+fn parse(text: &str) -> Result<Url, String> {
+    let url = with_scheme(text)?;
     if !matches!(url.scheme(), "http" | "https") {
         return Err("the scheme must be http or https".into());
     }
-    if !url.username().is_empty() || url.password().is_some() {
+    if has_login(&url) {
         return Err(
             "URLs are saved in results, so pass a login with --header 'Authorization: Basic …'"
                 .into(),
@@ -83,6 +214,35 @@ fn parse(text: &str) -> Result<Url, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn base_url(text: &str) -> Result<String, String> {
+        ServerUrl::parse(text).map(|url| url.base)
+    }
+
+    #[test]
+    fn a_query_is_sent_whole_and_named_without_its_secrets() {
+        let query =
+            "api-version=2024-12-01-preview&key=a%2Bb1&code=x1y2&tenant=0123456789abcdef&n=2";
+        let url = ServerUrl::parse(&format!("https://cloud/d/m/chat/completions?{query}")).unwrap();
+        assert_eq!(url.query.unwrap().expose(), query);
+        assert_eq!(
+            url.name,
+            "https://cloud/d/m/chat/completions?api-version=2024-12-01-preview&key=<redacted>&code=<redacted>&tenant=<redacted>&n=2"
+        );
+    }
+
+    #[test]
+    fn a_proxys_login_is_decoded_and_kept_apart() {
+        // The example of RFC 7617.
+        let text = "Aladdin:open%20sesame@proxy:3128";
+        let proxy = Proxy::parse(text).unwrap();
+        assert_eq!(proxy.url, "http://proxy:3128");
+        assert_eq!(
+            proxy.authorization().unwrap().expose(),
+            "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="
+        );
+        assert_eq!(redacted(text), "<redacted>@proxy:3128");
+    }
 
     #[test]
     fn every_spelling_names_the_same_server() {
@@ -119,7 +279,7 @@ mod tests {
             "ftp://gpu",
             "gpu:99999",
             "http://me:pass@gpu",
-            "gpu/v1?key=1",
+            "gpu/v1#key",
             "two words",
         ] {
             assert!(base_url(text).is_err(), "{text}");

@@ -24,6 +24,7 @@ pub enum CheckId {
     Steadiness,
     Warmup,
     Thinking,
+    ReplyCache,
     /// The server was lost or restarted, so the attempt was never judged.
     Server,
     /// Every attempt lost an agent, likewise.

@@ -16,6 +16,7 @@ pub mod mix;
 pub mod protocol;
 pub mod redact;
 pub mod result;
+mod secret;
 pub mod seed;
 pub mod slo;
 pub mod statistics;

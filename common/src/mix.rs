@@ -1,15 +1,21 @@
 //! Workloads: the presets, and the mixes that users write.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::distribution::{Distribution, MOST_TOKENS};
 use crate::text::one_line;
 use crate::units::{parse_duration, parse_tokens};
 
-const MOST_CLASSES: usize = 32;
+pub const MOST_CLASSES: usize = 32;
 pub(crate) const MOST_TURNS: u32 = 1000;
+/// In a mix or a file. Each is tried before the load begins.
+pub const MOST_MODELS: usize = 1000;
+pub const LONGEST_CLASS_NAME: usize = 60;
 const HEAVIEST: f64 = 1e9;
-const KEYS: &str = "name, weight, prompt, output, prefix, groups, turns, follow-up and think";
+const KEYS: &str =
+    "name, weight, model, prompt, output, prefix, groups, turns, follow-up and think";
 
 /// By name, each as a user would write it.
 const PRESETS: [(&str, &str); 5] = [
@@ -52,6 +58,8 @@ pub struct Mix {
 pub struct Class {
     pub name: String,
     pub weight: f64,
+    /// Each session asks for one of these, at random; without any, for the run's model.
+    pub models: Vec<String>,
     /// Tokens of the first prompt.
     pub prompt: Distribution,
     /// Tokens of each reply.
@@ -80,11 +88,13 @@ impl Mix {
                 return Err(format!("choose {names}, or write a mix in the config file"));
             }
         };
-        let items =
-            match serde_json::from_str(json).map_err(|error| format!("it isn't JSON: {error}"))? {
-                Value::Array(items) => items,
-                one => vec![one],
-            };
+        let mut json: Value =
+            serde_json::from_str(json).map_err(|error| format!("it isn't JSON: {error}"))?;
+        json.sort_all_objects();
+        let items = match json {
+            Value::Array(items) => items,
+            one => vec![one],
+        };
         if !(1..=MOST_CLASSES).contains(&items.len()) {
             return Err(format!("a mix has from 1 to {MOST_CLASSES} classes"));
         }
@@ -94,6 +104,9 @@ impl Mix {
                 parse_class(number, item).map_err(|cause| format!("class {number}: {cause}"))?,
             );
         }
+        if models_of(&classes).len() > MOST_MODELS {
+            return Err(format!("a mix names at most {MOST_MODELS} models"));
+        }
         Ok(Self {
             name: name.into(),
             text: Value::from(items).to_string(),
@@ -102,11 +115,21 @@ impl Mix {
     }
 }
 
+/// Each model that these classes name, once.
+pub fn models_of(classes: &[Class]) -> BTreeSet<&str> {
+    classes
+        .iter()
+        .flat_map(|class| &class.models)
+        .map(String::as_str)
+        .collect()
+}
+
 /// A class's keys, as far as the user gave them.
 #[derive(Default)]
 struct Given {
     name: Option<String>,
     weight: Option<f64>,
+    models: Vec<String>,
     prompt: Option<Distribution>,
     output: Option<Distribution>,
     follow_up: Option<Distribution>,
@@ -120,18 +143,20 @@ struct Given {
 fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
     let mut given = Given::default();
     for (key, value) in item.as_object().ok_or(format!("write a table of {KEYS}"))? {
-        let text = value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned);
         given
-            .set(&key.to_lowercase().replace('_', "-"), &text)
+            .set(&key.to_lowercase().replace('_', "-"), value)
             .map_err(|cause| format!("{}: {cause}", one_line(key, 40)))?;
     }
     let (Some(prompt), Some(output)) = (given.prompt, given.output) else {
         return Err("it needs a prompt and an output".into());
     };
+    let usual_name = match &given.models[..] {
+        [model] => one_line(model, LONGEST_CLASS_NAME),
+        _ => format!("class {number}"),
+    };
     Ok(Class {
-        name: given.name.unwrap_or_else(|| format!("class {number}")),
+        name: given.name.unwrap_or(usual_name),
+        models: given.models,
         weight: given.weight.unwrap_or(1.0),
         prompt,
         output,
@@ -145,11 +170,15 @@ fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
 }
 
 impl Given {
-    fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        let text = &value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned);
         let counts = |most| Distribution::parse(text, |part| count(part, most).map(f64::from));
         let seconds = |part: &str| parse_duration(part).map(|time| time.as_secs_f64());
         match key {
-            "name" => self.name = Some(one_line(text, 60)),
+            "name" => self.name = Some(one_line(text, LONGEST_CLASS_NAME)),
+            "model" => self.models = names(value).ok_or("give a name, or a list of names")?,
             "weight" => self.weight = Some(positive(text, HEAVIEST)?),
             "prompt" => self.prompt = Some(counts(MOST_TOKENS)?),
             "output" => self.output = Some(counts(MOST_TOKENS)?),
@@ -165,6 +194,20 @@ impl Given {
         }
         Ok(())
     }
+}
+
+fn names(value: &Value) -> Option<Vec<String>> {
+    let items = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    let name = |item: &Value| {
+        let name = item.as_str()?.trim();
+        (!name.is_empty()).then(|| name.to_owned())
+    };
+    if items.is_empty() {
+        return None;
+    }
+    items.iter().map(name).collect()
 }
 
 fn count(text: &str, most: u32) -> Result<u32, String> {

@@ -11,6 +11,15 @@ pub const MARK: &str = "<redacted>";
 /// A shorter secret would match ordinary words.
 const SHORTEST_SECRET: usize = 4;
 
+/// A shorter value under a plain name, such as `X-Env: prod`, would blot out ordinary words if it
+/// were redacted.
+const SHORTEST_UNNAMED_SECRET: usize = 12;
+
+/// Whether a header or a URL's parameter is to be kept secret, by its name or its length.
+pub fn may_be_secret(name: &str, value: &str) -> bool {
+    value.len() >= SHORTEST_UNNAMED_SECRET || is_secret_name(name)
+}
+
 /// Replaces the given secrets wherever they stand, also as JSON escapes them.
 pub fn known<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let mut text = text.to_owned();

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 use rand_distr::Gamma;
 use rand_pcg::Pcg64Mcg;
 /// A file has millions of these, so they stay as the protocol and the spool have them.
@@ -11,7 +12,7 @@ pub use tokenswarm_proto::v1::{Session, Turn};
 use crate::distribution::generator;
 use crate::mix::{Class, MOST_TURNS};
 
-/// The tokens of one of a trace's blocks.
+/// The tokens of one of a trace's blocks, unless its session says otherwise.
 pub const BLOCK_TOKENS: u32 = 512;
 /// What the chat template may add to each turn.
 const TEMPLATE_TOKENS: u32 = 16;
@@ -130,7 +131,7 @@ pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64
     let mut turns = vec![Turn {
         prompt_tokens,
         max_tokens,
-        think_ns: 0,
+        ..Turn::default()
     }];
 
     let wanted_turns = class.turns.draw_count(&mut rng).min(MOST_TURNS);
@@ -148,6 +149,7 @@ pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64
             prompt_tokens: message,
             max_tokens: reply,
             think_ns: (think_s * 1e9) as u64,
+            ..Turn::default()
         });
     }
 
@@ -158,8 +160,10 @@ pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64
         .prefix_tokens
         .max((f64::from(prompt_tokens) * class.prefix_share) as u32);
     let group_in_class = rng.random_range(0..u64::from(class.groups));
+    let model = class.models.choose(&mut rng).cloned().unwrap_or_default();
     let session = Session {
         index,
+        model,
         class: place as u32,
         turns,
         shared_tokens: shared_tokens.min(prompt_tokens),

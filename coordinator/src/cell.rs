@@ -214,7 +214,8 @@ impl<'a> CellRunner<'a> {
             return None;
         }
         let is_first_load = due.cells_done == 0 && entry.attempts <= 1;
-        Some(if is_first_load { rows.spool.count } else { 0 })
+        let requests = (rows.spool.count as f64 * rows.means.turns()).round() as u64;
+        Some(if is_first_load { requests } else { 0 })
     }
 
     /// After any sign of trouble, looks whether the server was lost or restarted.

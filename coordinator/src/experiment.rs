@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::mix::Mix;
+use tokenswarm_common::mix::{Mix, models_of};
+use tokenswarm_common::protocol::Ability;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::traffic::BLOCK_TOKENS;
 use tokenswarm_files::{Spool, Summary};
 
 use crate::settings::Context;
@@ -33,6 +35,62 @@ impl Experiment {
             Source::Mix(_) => None,
         }
     }
+
+    fn mix(&self) -> Option<&Mix> {
+        match self {
+            Self::Cells {
+                source: Source::Mix(mix),
+                ..
+            }
+            | Self::Search(Search {
+                source: Source::Mix(mix),
+                ..
+            }) => Some(mix),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn models(&self) -> NamedModels {
+        if let Some(mix) = self.mix() {
+            return NamedModels {
+                names: models_of(&mix.classes)
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+                are_all: mix.classes.iter().all(|class| !class.models.is_empty()),
+            };
+        }
+        self.file()
+            .map_or_else(NamedModels::default, |file| NamedModels {
+                names: file.summary.models.keys().cloned().collect(),
+                are_all: file.summary.models.values().sum::<u64>() == file.summary.requests,
+            })
+    }
+
+    /// What an agent must know to send its requests.
+    pub(crate) fn needs(&self) -> Vec<Ability> {
+        let summary = self.file().map(|file| &file.summary);
+        let block_tokens = summary.and_then(|summary| summary.block_tokens);
+        Ability::needed([
+            (Ability::Models, !self.models().names.is_empty()),
+            (
+                Ability::RowConversations,
+                summary.is_some_and(|summary| summary.later_turns > 0),
+            ),
+            (
+                Ability::BlockSizes,
+                block_tokens.is_some_and(|tokens| tokens != BLOCK_TOKENS),
+            ),
+        ])
+    }
+}
+
+/// The models that classes or rows ask for, in place of the run's.
+#[derive(Default)]
+pub(crate) struct NamedModels {
+    pub(crate) names: Vec<String>,
+    /// No request is for any other.
+    pub(crate) are_all: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::protocol::{Calibration, ServerInfo};
+use tokenswarm_common::protocol::{Calibration, ServerInfo, Target};
 use tokenswarm_common::result::Run;
 
 use crate::analyze::{self, Evidence};
@@ -12,7 +12,7 @@ use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::plan::Planner;
 
-use crate::target::{Deployment, Replica};
+use crate::target::{Deployment, Models, Replica};
 use crate::{Error, Experiment, Settings, output};
 
 pub struct Rehearsed {
@@ -28,14 +28,17 @@ pub fn rehearse(
     servers: Vec<ServerInfo>,
     stand: &mut dyn Stand,
 ) -> Result<Rehearsed, Error> {
-    let replica = |(place, server)| Replica {
+    let replica = |(place, server): (usize, ServerInfo)| Replica {
         address: Address {
             url: format!("http://replica-{place}"),
             network: None,
             is_pinned: false,
         },
         name: format!("replica-{place}"),
-        target: settings.target.clone(),
+        target: Target {
+            quirks: Some(server.quirks.clone()),
+            ..settings.target.clone()
+        },
         server,
     };
     let deployment = Deployment {
@@ -44,6 +47,8 @@ pub fn rehearse(
         replicas: servers.into_iter().enumerate().map(replica).collect(),
         calibration: Calibration::default(),
         gpus: Vec::new(),
+        models: Models::default(),
+        needs: Vec::new(),
         vets_newcomers: false.into(),
     };
     let planner = Planner::new(experiment, settings, deployment.limits())?;

@@ -21,7 +21,7 @@ impl Runner<'_> {
     #[tracing::instrument(name = "run", skip_all)]
     pub async fn run(&self, earlier: Option<Run>, result: &mut Option<Run>) -> Result<(), Error> {
         // Discover the deployment, and plan the cells that fit it.
-        let mut deployment = target::discover(self.fleet, self.settings).await?;
+        let mut deployment = target::discover(self.fleet, self.settings, self.experiment).await?;
         let planner = Planner::new(self.experiment, self.settings, deployment.limits())?;
         let mut run = output::begin(&deployment, &planner, earlier)?;
         let agents = target::preflight(&deployment, plan::most_streams(&run.cells)).await?;

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use tokenswarm_common::address::ServerUrl;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::result::{self, CacheMode};
 use tokenswarm_common::slo::Slo;
@@ -13,7 +14,7 @@ use tokenswarm_common::units;
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// For the agents that aren't pinned to a server of their own.
-    pub urls: Vec<String>,
+    pub urls: Vec<ServerUrl>,
     /// How to speak to each replica; all but its URL.
     pub target: Target,
     pub cells: CellSettings,

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// The authority, the certificate and its key, as in a Kubernetes Secret.
 pub(crate) const NAMES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
@@ -43,6 +43,18 @@ pub fn read_certificates(path: &Path) -> Result<Vec<u8>, Error> {
         Ok(found) if !found.is_empty() => Ok(pem.into_bytes()),
         _ => Err(Error::at(path)("it holds no whole certificate as PEM")),
     }
+}
+
+/// The text of a PEM file that holds a private key.
+pub fn read_key(path: &Path) -> Result<String, Error> {
+    let pem = read_pem(path)?;
+    private_key(&pem, path)?;
+    Ok(String::from_utf8_lossy(&pem).into())
+}
+
+pub(crate) fn private_key(pem: &[u8], path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_slice(pem)
+        .map_err(|_| Error::at(path)("it holds no unencrypted private key as PEM"))
 }
 
 pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {

@@ -5,14 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use crate::files::{Error, NAMES, certificates, read_certificates, read_pem};
+use crate::files::{Error, NAMES, certificates, private_key, read_certificates, read_pem};
 use crate::verifier::{Verifier, provider};
 
 /// How long a peer that was refused is given to read why.
@@ -34,8 +33,7 @@ impl Credentials {
             roots.add(root).map_err(Error::at(&authority))?;
         }
         let chain = certificates(&read_certificates(&certificate)?);
-        let secret = PrivateKeyDer::from_pem_slice(&read_pem(&key)?)
-            .map_err(|_| Error::at(&key)("it holds no unencrypted private key as PEM"))?;
+        let secret = private_key(&read_pem(&key)?, &key)?;
 
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider())
             .build()

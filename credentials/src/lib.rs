@@ -10,7 +10,7 @@ mod fleet;
 mod generate;
 mod verifier;
 
-pub use client::client_config;
-pub use files::{Error, read_certificates};
+pub use client::{client_config, mutual_client_config};
+pub use files::{Error, read_certificates, read_key};
 pub use fleet::Credentials;
 pub use generate::generate;

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
+use crate::column::{Columns, Options};
 use crate::date;
 use crate::record::TimeUnit;
 
@@ -26,9 +27,14 @@ pub(crate) struct Clock {
 impl Clock {
     /// Mooncake's format counts milliseconds, but logs that borrow its names often have seconds
     /// since 1970.
-    pub(crate) fn mooncake_unit(&self, value: f64) -> TimeUnit {
+    pub(crate) fn mooncake_unit(
+        &self,
+        value: f64,
+        columns: &Columns,
+        options: &Options,
+    ) -> TimeUnit {
         *self.mooncake_unit.get_or_init(|| {
-            if value >= RECENT_S {
+            if value >= RECENT_S || columns.are_bailians() || options.mooncake_counts_seconds {
                 TimeUnit::SECOND
             } else {
                 TimeUnit::MILLISECOND

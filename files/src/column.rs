@@ -12,12 +12,27 @@ pub struct Options {
     pub day_first: Option<bool>,
     /// Whether 1,234 is a little over one.
     pub decimal_comma: Option<bool>,
+    /// By default, all turns of a list of the user's messages, and one request of any other dialogue.
+    pub turns: Option<Turns>,
+    /// A trace in Mooncake's format counts seconds. The reader sets this, by what a first pass shows.
+    pub mooncake_counts_seconds: bool,
+}
+
+/// How much of a row's dialogue is sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turns {
+    First,
+    All,
 }
 
 impl Options {
-    fn name_of(&self, role: Role) -> Option<&str> {
+    pub(crate) fn name_of(&self, role: Role) -> Option<&str> {
         let (_, name) = self.columns.iter().find(|(named, _)| *named == role)?;
         Some(name)
+    }
+
+    pub(crate) fn leave_out(&mut self, role: Role) {
+        self.columns.push((role, NONE.into()));
     }
 
     pub(crate) fn leaves_out(&self, role: Role) -> bool {
@@ -37,13 +52,14 @@ pub enum Role {
     OutputTokens,
     Prompt,
     Blocks,
+    Model,
 }
 
 /// The better names first.
-const NAMES: [(Role, &str); 6] = [
+const NAMES: [(Role, &str); 7] = [
     (
         Role::Time,
-        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat time \
+        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat created time \
          offset ts t",
     ),
     (Role::Date, "date day"),
@@ -62,6 +78,8 @@ const NAMES: [(Role, &str); 6] = [
         "prompt textinput question instruction query text content",
     ),
     (Role::Blocks, "hashids"),
+    // Logs name the models of another deployment, so only the user can ask for this.
+    (Role::Model, ""),
 ];
 
 /// Letters and digits alone, in lower case.
@@ -98,6 +116,8 @@ pub(crate) struct Columns {
     pub(crate) unit: Option<TimeUnit>,
     /// Alpaca's `input` or Dolly's `context`, which follows the `instruction`.
     pub(crate) rest_of_prompt: Option<usize>,
+    /// LongBench's `context`, which comes before the question.
+    pub(crate) context: Option<usize>,
 }
 
 /// A column, and the unit in its name.
@@ -118,7 +138,9 @@ impl Columns {
             let found = match options.name_of(role) {
                 Some(NONE) => None,
                 Some(name) => columns.find_given(role, name),
-                None => usual.split(' ').find_map(|name| columns.find(role, name)),
+                None => usual
+                    .split_whitespace()
+                    .find_map(|name| columns.find(role, name)),
             };
             if let Some(found) = found {
                 columns.set(role, Some(found.place));
@@ -131,6 +153,7 @@ impl Columns {
         }
         columns.rest_of_prompt = columns.find_rest_of_prompt(options);
         columns.place_bare_names();
+        columns.context = columns.find_context(options);
         for (role, _) in NAMES {
             if options.leaves_out(role) {
                 columns.set(role, None);
@@ -178,6 +201,22 @@ impl Columns {
         }
     }
 
+    fn find_context(&self, options: &Options) -> Option<usize> {
+        let is_a_question = matches!(
+            self.names[self.of(Role::Prompt)?].as_str(),
+            "input" | "question" | "query"
+        );
+        let context = self.place_of("context")?;
+        let is_free =
+            options.name_of(Role::Prompt).is_none() && Some(context) != self.of(Role::InputTokens);
+        (is_a_question && is_free).then_some(context)
+    }
+
+    /// Qwen's Bailian traces have Mooncake's keys and these, and count seconds.
+    pub(crate) fn are_bailians(&self) -> bool {
+        self.has("chatid") && self.has("parentchatid")
+    }
+
     /// Beside a time, "input" and "output" are lengths. Without one, "input" is the prompt.
     fn place_bare_names(&mut self) {
         if self.of(Role::InputTokens).is_some() || self.of(Role::Prompt).is_some() {
@@ -210,10 +249,15 @@ impl Columns {
         self.place_of(name).is_some()
     }
 
-    /// A name that the user gave and that isn't there.
+    /// A name that the user gave and that isn't there. A row may do without a model.
     pub(crate) fn lacks<'a>(&self, options: &'a Options) -> Option<&'a str> {
-        let mut given = options.columns.iter().map(|(_, name)| name.as_str());
-        given.find(|name| *name != NONE && !self.has(&plain(name)))
+        let needed = options
+            .columns
+            .iter()
+            .filter(|(role, _)| *role != Role::Model);
+        needed
+            .map(|(_, name)| name.as_str())
+            .find(|name| *name != NONE && !self.has(&plain(name)))
     }
 
     pub(crate) fn make_requests(&self) -> bool {

@@ -10,6 +10,7 @@ pub enum Format {
     JsonPrompts,
     OpenaiBatch,
     Sharegpt,
+    Conversations,
     Mooncake,
     JsonTrace,
     CsvPrompts,

@@ -4,6 +4,7 @@
 //! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
 //! needs.
 
+mod blocks;
 mod clock;
 mod column;
 mod date;
@@ -11,6 +12,8 @@ mod fault;
 mod format;
 mod json;
 mod number;
+mod parameters;
+mod parquet;
 mod read;
 mod record;
 mod source;
@@ -20,11 +23,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use column::{Options, Role};
+pub use column::{Options, Role, Turns};
 pub use format::Format;
 #[cfg(any(test, fuzzing))]
 pub use read::fuzz;
-pub use read::read;
+pub use read::{Keeper, read, read_into};
 pub use record::{Record, TimeUnit};
 pub use spool::Spool;
 pub use summary::Summary;

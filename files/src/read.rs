@@ -5,24 +5,46 @@ use std::path::Path;
 
 use tokenswarm_common::text::one_line;
 
-use crate::column::Options;
+use crate::column::{Options, Role};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
 use crate::record::Record;
 use crate::source::{Source, Text, utf8};
 use crate::summary::Summary;
-use crate::{json, table};
+use crate::{json, parquet, table};
 
 const LONGEST_ERROR: usize = 1000;
 
-/// Hands over each row in the file's order. An error names the file, the line and the cause.
-pub fn read(
+/// Takes a file's rows. They may be read a second time, in another way.
+pub trait Keeper {
+    fn keep(&mut self, record: Record) -> io::Result<()>;
+    fn forget_all(&mut self) -> io::Result<()>;
+}
+
+struct Discard;
+
+impl Keeper for Discard {
+    fn keep(&mut self, _: Record) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn forget_all(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What a file holds. An error names the file, the line and the cause.
+pub fn read(path: &Path, options: &Options) -> Result<Summary, String> {
+    read_into(path, options, &mut Discard)
+}
+
+/// Also hands over each row, in the file's order.
+pub fn read_into(
     path: &Path,
     options: &Options,
-    mut each: impl FnMut(Record) -> io::Result<()>,
+    keeper: &mut dyn Keeper,
 ) -> Result<Summary, String> {
-    let mut sink = |record| Ok(each(record)?);
-    read_source(&Source::File(path), options, &mut sink).map_err(|fault| {
+    read_source(&Source::File(path), options, keeper).map_err(|fault| {
         let line = fault
             .line
             .map_or(String::new(), |line| format!(", line {line}"));
@@ -37,31 +59,84 @@ pub fn read(
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) -> bool {
     let source = Source::Bytes("", data);
-    read_source(&source, &Options::default(), &mut |_| Ok(())).is_ok()
+    read_source(&source, &Options::default(), &mut Discard).is_ok()
 }
 
+/// Reads it again where the whole of it shows that the first way was wrong.
 pub(crate) fn read_source(
     source: &Source,
     options: &Options,
-    each: Sink,
+    keeper: &mut dyn Keeper,
 ) -> Result<Summary, Fault> {
+    let mut options = options.clone();
+    let mut read = read_once(source, &options, keeper);
+
+    // A gateway's log may have its prompts redacted, cut short or missing.
+    let is_users_choice =
+        options.name_of(Role::Prompt).is_some() || options.leaves_out(Role::InputTokens);
+    if !is_users_choice && read.as_ref().ok().is_none_or(Summary::lacks_text) {
+        let mut lengths_only = options.clone();
+        lengths_only.leave_out(Role::Prompt);
+        if read_once(source, &lengths_only, &mut Discard).is_ok_and(|trace| trace.span_s.is_some())
+        {
+            options = lengths_only;
+            read = read_once(source, &options, keeper).map(Summary::without_its_text);
+        }
+    }
+
+    if options.time_unit.is_none() && read.as_ref().is_ok_and(Summary::seems_to_count_seconds) {
+        options.mooncake_counts_seconds = true;
+        read = read_once(source, &options, keeper);
+    }
+    read
+}
+
+fn read_once(
+    source: &Source,
+    options: &Options,
+    keeper: &mut dyn Keeper,
+) -> Result<Summary, Fault> {
+    keeper.forget_all()?;
     let mut summary = Summary::default();
+    let mut has_total = false;
     let mut sink = |record: Record| {
-        summary.add(&record);
-        each(record)
+        summary.add(&record).map_err(Fault::whole)?;
+        Ok(keeper.keep(record)?)
     };
-    let head = source.head()?;
-    let format = if json::is_json(&head, &source.extension()) {
-        json::read(source.open()?, options, &mut sink)?
-    } else if let Some(header) = table::find_header(&head, &source.extension(), options)? {
-        table::read(source, &header, options, &mut sink)?
-    } else {
-        read_lines(source.open()?, &mut sink)?
+    let format = match source.parquet()? {
+        Some(file) => parquet::read(file, options, &mut sink)?,
+        None => read_text(source, options, &mut sink, &mut has_total)?,
     };
     if summary.requests == 0 {
         return Err(Fault::whole("it holds no request"));
     }
+    if let Some(name) = options.name_of(Role::Model)
+        && !options.leaves_out(Role::Model)
+        && summary.models.is_empty()
+    {
+        return Err(Fault::whole(format!(
+            "no row has a \"{name}\", which --column names"
+        )));
+    }
+    summary.is_read_anew |= has_total;
     summary.finish(format).map_err(Fault::whole)
+}
+
+/// `has_total` is set if a table's last row is left out for being its total.
+fn read_text(
+    source: &Source,
+    options: &Options,
+    each: Sink,
+    has_total: &mut bool,
+) -> Result<Format, Fault> {
+    let head = source.head()?;
+    if json::is_json(&head, &source.extension()) {
+        json::read(source.open()?, options, each)
+    } else if let Some(header) = table::find_header(&head, &source.extension(), options)? {
+        table::read(source, &header, options, each, has_total)
+    } else {
+        read_lines(source.open()?, each)
+    }
 }
 
 /// A prompt on each line.

@@ -17,24 +17,31 @@ pub struct Record {
     /// For a real prompt, a guess from its length.
     pub prompt_tokens: u32,
     pub output_tokens: Option<u32>,
-    pub blocks: Vec<u64>,
+    pub(crate) blocks: Vec<u64>,
     /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the
     /// request.
-    pub fields: String,
+    pub(crate) fields: String,
     /// It is for embeddings or another route that generates nothing.
     pub(crate) is_no_completion: bool,
+    /// Empty for the run's.
+    pub(crate) model: String,
+    pub(crate) later_turns: Vec<LaterTurn>,
+    /// The guess from its text, whatever length the row states.
+    pub(crate) text_tokens: u32,
+    /// The first release made another request of this row.
+    pub(crate) is_read_anew: bool,
+}
+
+/// A user's message after the first.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LaterTurn {
+    pub(crate) text: String,
+    pub(crate) output_tokens: Option<u32>,
 }
 
 impl Record {
     pub(crate) fn of_prompt(prompt: &str) -> Self {
         Self::of_fields(Map::from_iter([("prompt".into(), prompt.into())]))
-    }
-
-    pub(crate) fn of_parts(prompt: &str, rest: Option<&str>) -> Self {
-        match rest.map(str::trim).filter(|rest| !rest.is_empty()) {
-            Some(rest) => Self::of_prompt(&format!("{prompt}\n\n{rest}")),
-            None => Self::of_prompt(prompt),
-        }
     }
 
     /// Takes the length that the row states. No text has more tokens than bytes, so a far shorter
@@ -61,6 +68,7 @@ impl Record {
             .sum();
         Self {
             prompt_tokens: guess_tokens(bytes),
+            text_tokens: guess_tokens(bytes),
             fields: Value::from(fields).to_string(),
             ..Self::default()
         }
@@ -80,11 +88,24 @@ impl Record {
     }
 }
 
+/// A prompt whose parts are in columns of their own.
+pub(crate) fn joined(context: Option<&str>, prompt: &str, rest: Option<&str>) -> String {
+    let is_text = |part: &&str| !part.is_empty() && part.parse::<f64>().is_err();
+    let context = context.map(str::trim).filter(is_text);
+    let rest = rest.map(str::trim).filter(|rest| !rest.is_empty());
+    let prompt = (context.is_none() || !prompt.trim().is_empty()).then_some(prompt);
+    [context, prompt, rest]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
 pub(crate) fn guess_tokens(bytes: usize) -> u32 {
     bytes.div_ceil(BYTES_A_TOKEN) as u32
 }
 
-fn text_bytes(value: &Value) -> usize {
+pub(crate) fn text_bytes(value: &Value) -> usize {
     match value {
         Value::String(text) if text.starts_with("data:") => 0,
         Value::String(text) => text.trim().len(),

@@ -10,17 +10,30 @@ use flate2::read::MultiGzDecoder;
 use tokenswarm_common::text::{decode, peek};
 
 /// The most that one row may hold: a prompt of about four million tokens.
-const ROW_LIMIT: usize = 16 << 20;
+pub(crate) const ROW_LIMIT: usize = 16 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// Enough of the text to tell its format.
 const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// How zip and new workbooks, Parquet, old workbooks and zstd begin.
-const UNREADABLE_MAGIC: [&[u8]; 4] = [
-    b"PK\x03\x04",
-    b"PAR1",
-    b"\xd0\xcf\x11\xe0",
-    b"\x28\xb5\x2f\xfd",
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+const PARQUET_MAGIC: &[u8] = b"PAR1";
+const MAGIC_BYTES: u64 = 4;
+/// How zip and new workbooks, old workbooks, and Arrow's streams begin.
+const UNREADABLE_MAGIC: [&[u8]; 3] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xff\xff\xff\xff"];
+/// How the files begin that a failed download leaves in a data set's place, in lower case.
+const STAND_INS: [(&str, &str); 3] = [
+    (
+        "version https://git-lfs.github.com/spec/",
+        "it is a Git LFS pointer, and not the data; fetch that with `git lfs pull`",
+    ),
+    (
+        "/annex/objects/",
+        "it is a git-annex pointer, and not the data; fetch that with `git annex get`",
+    ),
+    (
+        "<!doctype html",
+        "it is a web page, and not the data; download the raw file",
+    ),
 ];
 
 /// It can be opened more than once.
@@ -34,7 +47,7 @@ pub(crate) enum Source<'a> {
 pub(crate) type Text<'a> = BufReader<Lines<'a>>;
 
 impl<'a> Source<'a> {
-    /// In lower case, and before any `.gz`.
+    /// In lower case, and before any `.gz` or `.zst`.
     pub(crate) fn extension(&self) -> String {
         let name = match self {
             Self::File(path) => path.to_string_lossy().to_lowercase(),
@@ -42,9 +55,22 @@ impl<'a> Source<'a> {
             Self::Bytes(name, _) => name.to_lowercase(),
         };
         name.trim_end_matches(".gz")
+            .trim_end_matches(".zst")
             .rsplit_once('.')
             .map_or("", |parts| parts.1)
             .into()
+    }
+
+    /// The file, if it is Parquet. That is read from its end, so it can't be compressed as a whole.
+    pub(crate) fn parquet(&self) -> io::Result<Option<File>> {
+        match self {
+            Self::File(path) if path.is_file() => {
+                let file = File::open(path)?;
+                let (start, _) = peek(&file, MAGIC_BYTES)?;
+                Ok((start == PARQUET_MAGIC).then_some(file))
+            }
+            _ => Ok(None),
+        }
     }
 
     pub(crate) fn open(&self) -> io::Result<Text<'a>> {
@@ -56,16 +82,18 @@ impl<'a> Source<'a> {
             #[cfg(any(test, fuzzing))]
             Self::Bytes(_, bytes) => Box::new(*bytes),
         };
-        let (start, raw) = peek(raw, GZIP_MAGIC.len() as u64)?;
-        let unzipped: Box<dyn Read> = if start == GZIP_MAGIC {
+        let (start, raw) = peek(raw, MAGIC_BYTES)?;
+        let unzipped: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
             Box::new(MultiGzDecoder::new(raw))
+        } else if start == ZSTD_MAGIC {
+            Box::new(zstd::Decoder::new(raw)?)
         } else {
             Box::new(raw)
         };
-        let (start, bytes) = peek(unzipped, 4)?;
+        let (start, bytes) = peek(unzipped, MAGIC_BYTES)?;
         if UNREADABLE_MAGIC.contains(&start.as_slice()) {
             return Err(io::Error::other(
-                "it is a workbook, Parquet, zip or zstd; save it as CSV or JSONL, plain or gzipped",
+                "it is a workbook, zip or Arrow; save it as CSV, JSONL or Parquet",
             ));
         }
         let lines = Lines {
@@ -84,7 +112,15 @@ impl<'a> Source<'a> {
                 "it isn't text; save it as CSV or JSONL, in UTF-8 or UTF-16",
             ));
         }
-        Ok(String::from_utf8_lossy(&head).into())
+        let head = String::from_utf8_lossy(&head);
+        let beginning = head.trim_start().to_lowercase();
+        match STAND_INS
+            .iter()
+            .find(|(start, _)| beginning.starts_with(start))
+        {
+            Some((_, cause)) => Err(io::Error::other(*cause)),
+            None => Ok(head.into()),
+        }
     }
 }
 

@@ -14,7 +14,8 @@ use prost::Message;
 use tokenswarm_proto::v1::{Session, Turn};
 
 use crate::column::Options;
-use crate::read::read;
+use crate::read::{Keeper, read_into};
+use crate::record::{Record, guess_tokens};
 use crate::summary::Summary;
 
 /// Rows are sorted in memory this many bytes at a time, and those runs are merged.
@@ -29,7 +30,7 @@ pub struct Spool {
     folder: PathBuf,
     runs: Vec<Range<u64>>,
     pub count: u64,
-    /// Differs when the rows do.
+    /// Of a loaded file: differs when its rows do.
     pub checksum: u32,
 }
 
@@ -45,24 +46,7 @@ impl Spool {
             )
         };
         let mut writer = Writer::new(folder).map_err(failed)?;
-        let summary = read(path, options, |record| {
-            if record.flaw().is_some() {
-                return Ok(());
-            }
-            let turn = Turn {
-                prompt_tokens: record.prompt_tokens,
-                max_tokens: record.output_tokens.unwrap_or(0),
-                think_ns: 0,
-            };
-            let at_ns = record.at_ns.unwrap_or(0).abs_diff(i64::MIN);
-            writer.push(Session {
-                at_ns,
-                turns: vec![turn],
-                blocks: record.blocks,
-                fields: record.fields,
-                ..Session::default()
-            })
-        })?;
+        let summary = read_into(path, options, &mut writer)?;
         Ok((writer.finish().map_err(failed)?, summary))
     }
 
@@ -224,10 +208,7 @@ impl Writer {
         let at = std::mem::take(&mut session.at_ns);
         let start = self.bytes.len() as u32;
         session.index = 0;
-        let length = session.encoded_len() as u32;
-        self.bytes.extend(at.to_le_bytes());
-        self.bytes.extend(length.to_le_bytes());
-        session.encode(&mut self.bytes)?;
+        encode(at, &session, &mut self.bytes)?;
         self.rows.push((at, start..self.bytes.len() as u32));
         if self.bytes.len() + self.rows.len() * PREFIX >= RUN_BYTES {
             self.flush()
@@ -255,7 +236,6 @@ impl Writer {
         for (_, place) in self.rows.drain(..) {
             file.write_all(&self.bytes[place.start as usize..place.end as usize])?;
         }
-        self.checksum.update(&self.bytes);
         self.bytes.clear();
         file.flush()
     }
@@ -267,4 +247,58 @@ impl Writer {
             ..self.spool
         })
     }
+}
+
+impl Keeper for Writer {
+    fn keep(&mut self, record: Record) -> io::Result<()> {
+        if record.flaw().is_some() {
+            return Ok(());
+        }
+        let first = Turn {
+            prompt_tokens: record.prompt_tokens,
+            max_tokens: record.output_tokens.unwrap_or(0),
+            ..Turn::default()
+        };
+        let later = record.later_turns.into_iter().map(|turn| Turn {
+            prompt_tokens: guess_tokens(turn.text.len()),
+            max_tokens: turn.output_tokens.unwrap_or(0),
+            text: turn.text,
+            think_ns: 0,
+        });
+        let mut session = Session {
+            turns: [first].into_iter().chain(later).collect(),
+            blocks: record.blocks,
+            model: record.model,
+            fields: with_sorted_keys(&record.fields),
+            ..Session::default()
+        };
+        let at_ns = record.at_ns.unwrap_or(0).abs_diff(i64::MIN);
+        let mut bytes = Vec::new();
+        encode(at_ns, &session, &mut bytes)?;
+        self.checksum.update(&bytes);
+
+        session.fields = record.fields;
+        session.at_ns = at_ns;
+        self.push(session)
+    }
+
+    fn forget_all(&mut self) -> io::Result<()> {
+        *self = Self::new(&self.spool.folder)?;
+        Ok(())
+    }
+}
+
+/// Stored runs know their file by a checksum of this form.
+fn with_sorted_keys(fields: &str) -> String {
+    let Ok(mut json) = serde_json::from_str::<serde_json::Value>(fields) else {
+        return String::new();
+    };
+    json.sort_all_objects();
+    json.to_string()
+}
+
+fn encode(at_ns: u64, session: &Session, bytes: &mut Vec<u8>) -> io::Result<()> {
+    bytes.extend(at_ns.to_le_bytes());
+    bytes.extend((session.encoded_len() as u32).to_le_bytes());
+    Ok(session.encode(bytes)?)
 }

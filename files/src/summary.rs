@@ -3,9 +3,21 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tokenswarm_common::mix::MOST_MODELS;
+use tokenswarm_common::traffic::BLOCK_TOKENS;
+use tokenswarm_common::units::MILLISECOND;
 
+use crate::blocks::BlockSizes;
 use crate::format::Format;
 use crate::record::Record;
+
+/// Bailian's, and those that vLLM's `timed_trace` expects. Both count seconds.
+const SECONDS_BLOCK_TOKENS: u32 = 16;
+/// Requests that come closer than this on average, in such a trace, are seconds apart and not ms.
+const MIN_MEAN_GAP_S: f64 = 0.005;
+/// Beyond a chat template, no text has over this many times the tokens that its length suggests.
+const MOST_TOKENS_A_GUESS: u64 = 4;
+const TEMPLATE_TOKENS: u64 = 32;
 
 /// The output of `tokenswarm inspect --json`. Sums cover every row, sendable or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -23,14 +35,33 @@ pub struct Summary {
     pub tokens_are_estimates: bool,
     pub rows_without_output_length: u64,
     pub rows_with_blocks: u64,
+    /// The tokens that a block's id stands for; null without ids.
+    pub block_tokens: Option<u32>,
     pub rows_out_of_order: u64,
+    /// Requests that follow a row's first, in a conversation. They are in no other figure here.
+    pub later_turns: u64,
+    /// Rows by the model that they name, under `--column model`.
+    pub models: BTreeMap<String, u64>,
+    /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are used.
+    pub text_is_left_out: bool,
     /// By cause.
     pub unsendable: BTreeMap<&'static str, u64>,
     /// The earliest time, from the file's own origin.
     #[serde(skip)]
     pub first_ns: i64,
+    /// The first release made other requests of this file.
+    #[serde(skip)]
+    pub is_read_anew: bool,
     #[serde(skip)]
     times: Option<Times>,
+    #[serde(skip)]
+    blocks: BlockSizes,
+    #[serde(skip)]
+    text_tokens: u64,
+    #[serde(skip)]
+    rows_with_lengths_only: u64,
+    #[serde(skip)]
+    has_fractions_of_ms: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +73,7 @@ struct Times {
 }
 
 impl Summary {
-    pub(crate) fn add(&mut self, record: &Record) {
+    pub(crate) fn add(&mut self, record: &Record) -> Result<(), String> {
         self.requests += 1;
         self.input_tokens += u64::from(record.prompt_tokens);
         self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
@@ -58,7 +89,49 @@ impl Summary {
         }
         if let Some(at) = record.at_ns {
             self.add_time(at);
+            self.has_fractions_of_ms |= at % MILLISECOND as i64 != 0;
         }
+        if !record.blocks.is_empty() {
+            self.blocks
+                .add(record.prompt_tokens, record.blocks.len() as u32);
+        }
+        self.later_turns += record.later_turns.len() as u64;
+        self.text_tokens += u64::from(record.text_tokens);
+        self.rows_with_lengths_only +=
+            u64::from(record.text_tokens == 0 && record.prompt_tokens > 0);
+        self.is_read_anew |= record.is_read_anew;
+        if !record.model.is_empty() {
+            *self.models.entry(record.model.clone()).or_default() += 1;
+        }
+        if self.models.len() > MOST_MODELS {
+            return Err(format!(
+                "its rows name over {MOST_MODELS} models; check --column model"
+            ));
+        }
+        Ok(())
+    }
+
+    /// It has real text, but far less than its stated lengths, or not in every row.
+    pub(crate) fn lacks_text(&self) -> bool {
+        let most_tokens = MOST_TOKENS_A_GUESS * self.text_tokens + TEMPLATE_TOKENS * self.requests;
+        self.tokens_are_estimates
+            && (self.rows_with_lengths_only > 0 || self.input_tokens > most_tokens)
+    }
+
+    pub(crate) fn without_its_text(self) -> Self {
+        Self {
+            text_is_left_out: true,
+            is_read_anew: true,
+            ..self
+        }
+    }
+
+    /// Of a trace whose times were taken for Mooncake's milliseconds.
+    pub(crate) fn seems_to_count_seconds(&self) -> bool {
+        let is_too_fast = self
+            .span_s
+            .is_some_and(|span| span < MIN_MEAN_GAP_S * (self.requests - 1) as f64);
+        self.block_tokens == Some(SECONDS_BLOCK_TOKENS) && (self.has_fractions_of_ms || is_too_fast)
     }
 
     fn add_time(&mut self, at: i64) {
@@ -91,6 +164,10 @@ impl Summary {
             self.span_s = Some(times.last.abs_diff(self.first_ns) as f64 / 1e9);
             self.distinct_times = (self.rows_out_of_order == 0).then_some(times.changes + 1);
         }
+        self.block_tokens = self.blocks.size();
+        self.is_read_anew |= self
+            .block_tokens
+            .is_some_and(|tokens| tokens != BLOCK_TOKENS);
         Ok(Self { format, ..self })
     }
 }

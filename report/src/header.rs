@@ -12,6 +12,11 @@ use crate::document::{Block, paragraph};
 pub(crate) const SIMULATED: &str =
     "SIMULATED: these figures come from tokenswarm's simulator, not from a model on a GPU.";
 
+/// None unless it is another tool's result that allows no check.
+pub(crate) fn unchecked(run: &Run) -> Option<String> {
+    run.is_unchecked().then(|| format!("UNCHECKED: these figures are as {} gave them. Its file doesn't show whether the client kept up, the server queued, or the prompts were cached, so \"valid\" says only that no request failed.", run.tool()))
+}
+
 /// For the end of a heading.
 pub(crate) fn simulated_mark(run: &Run) -> &'static str {
     if run.target.simulated {
@@ -41,6 +46,7 @@ pub(crate) fn top(run: &Run) -> Vec<Block> {
     if target.simulated {
         blocks.push(paragraph(SIMULATED));
     }
+    blocks.extend(unchecked(run).map(paragraph));
     if !run.complete {
         let reason = run
             .stopped

@@ -23,7 +23,7 @@ mod style;
 mod summary;
 
 pub use csv::csv;
-pub use interop::{from_llm_inference_bench, hdr_log, to_llm_inference_bench, to_vllm};
+pub use interop::{hdr_log, import, to_llm_inference_bench, to_vllm};
 pub use style::Style;
 pub use summary::{cell_summary, opening_summary};
 use tokenswarm_common::result::Run;

@@ -41,6 +41,14 @@ pub(crate) enum Fault {
     Refuse,
     /// Every fourth request gets a 429
     Quota,
+    /// Every fourth request gets a 429 that tells of overload, with a Retry-After
+    Shed,
+    /// Every fourth stream ends early, with the finish reason insufficient_system_resource
+    OverloadedFinish,
+    /// A request that was answered before gets that reply again, at 4 ms a token
+    ReplyCache,
+    /// The same, with a header that says so
+    MarkedReplyCache,
     /// Every request gets a 500 at once
     Broken,
     /// Every fourth request gets headers and then nothing
@@ -65,6 +73,20 @@ pub(crate) enum Fault {
     ShuffledMetrics,
     /// Fields that OpenAI's API lacks get a 400
     Strict,
+    /// The same, as an error event inside a 200
+    StrictInStream,
+    /// A max_tokens under 16 gets a 400
+    LeastOutput,
+    /// A conversation with an empty reply in it gets a 400
+    NoEmptyTurns,
+    /// Only /openai/deployments/MODEL/chat/completions?api-version=... answers, and all else is a 403
+    CloudRoute,
+    /// /v1/models lists the model as models/MODEL
+    PrefixedModel,
+    /// Usage counts reasoning beside completion_tokens, and max_tokens limits only the answer
+    ReasoningApart,
+    /// Usage has input_tokens and output_tokens
+    OtherUsageNames,
     /// /tokenize is not found
     NoTokenize,
     /// Usage comes only in the last chunk
@@ -92,6 +114,8 @@ impl Fault {
             | Self::Cut
             | Self::Refuse
             | Self::Quota
+            | Self::Shed
+            | Self::OverloadedFinish
             | Self::Hang
             | Self::PingsOnly
             | Self::EndlessLine => 4,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -35,12 +36,27 @@ pub(crate) fn acceptor(settings: &Settings) -> io::Result<Option<TlsAcceptor>> {
         deprecated,
         reason = "ring has no post-quantum key exchange, but builds with no more than a C compiler"
     )]
-    let builder = rustls::ServerConfig::builder_with_provider(
-        rustls::crypto::ring::default_provider().into(),
-    );
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut clients = WebPkiClientVerifier::no_client_auth();
+    if let Some(authority) = &settings.tls_client_ca {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(
+            CertificateDer::pem_file_iter(authority)
+                .map_err(io::Error::other)?
+                .flatten(),
+        );
+        clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .build()
+            .map_err(io::Error::other)?;
+    }
+    let builder = rustls::ServerConfig::builder_with_provider(provider);
     let config = builder
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        .and_then(|builder| {
+            builder
+                .with_client_cert_verifier(clients)
+                .with_single_cert(chain, key)
+        });
     Ok(Some(Arc::new(config.map_err(io::Error::other)?).into()))
 }
 
@@ -70,6 +86,7 @@ impl Transport for TlsStream<TcpStream> {
 pub(crate) struct Incoming {
     pub(crate) received_s: f64,
     pub(crate) path: String,
+    pub(crate) query: String,
     pub(crate) authorization: String,
     pub(crate) session: Option<String>,
     pub(crate) traceparent: Option<String>,
@@ -123,9 +140,12 @@ impl Connection {
                 .take(length.saturating_sub(body.len()) as u64)
                 .read_to_end(&mut body)
                 .await?;
+            let target = head.path.unwrap_or_default();
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
             return Ok(Incoming {
                 received_s,
-                path: head.path.unwrap_or_default().split('?').take(1).collect(),
+                path: path.into(),
+                query: query.into(),
                 authorization: header("authorization").unwrap_or_default(),
                 session: header("x-session"),
                 traceparent: header("traceparent"),
@@ -139,21 +159,27 @@ impl Connection {
     }
 
     pub(crate) async fn answer(&mut self, status: u16, kind: &str, body: &str) -> io::Result<()> {
+        let wait = if status == 429 {
+            "retry-after: 7\r\n"
+        } else {
+            ""
+        };
         self.write(&format!(
-            "HTTP/1.1 {status} -\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} -\r\n{wait}content-type: {kind}\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         ))
         .await
     }
 
-    pub(crate) async fn begin_stream(&mut self) -> io::Result<()> {
+    /// `headers` are whole lines.
+    pub(crate) async fn begin_stream(&mut self, headers: &str) -> io::Result<()> {
         let framing = if self.is_chunked {
             "transfer-encoding: chunked"
         } else {
             "connection: close"
         };
         self.write(&format!(
-            "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{framing}\r\n\r\n"
+            "HTTP/1.1 200 OK\r\n{headers}content-type: text/event-stream\r\n{framing}\r\n\r\n"
         ))
         .await
     }

@@ -53,6 +53,8 @@ pub(crate) struct Entry {
     pub(crate) last_token_ms: Option<f64>,
     pub(crate) longest_gap_ms: f64,
     pub(crate) completed: bool,
+    /// The reply came from the reply cache.
+    pub(crate) replayed: bool,
 }
 
 impl Record {

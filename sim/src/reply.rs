@@ -17,6 +17,8 @@ use crate::world::World;
 /// Under the fault `buffer`.
 const BUFFERED_STEPS: usize = 16;
 
+/// Under the fault `reply-cache`.
+const REPLAYED_TOKEN_TIME: Duration = Duration::from_millis(4);
 const WORDS: [&str; 16] = [
     " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields",
     " where", " we", " had", " once", " walked", " home",
@@ -83,7 +85,22 @@ impl Reply<'_> {
     }
 
     async fn run(&mut self, connection: &mut Connection, key: &str) -> io::Result<()> {
-        connection.begin_stream().await?;
+        let has_reply_cache = self.has(Fault::ReplyCache) || self.has(Fault::MarkedReplyCache);
+        self.entry.replayed = self.world.answered.borrow().contains(&self.request.hash);
+        let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
+        connection
+            .begin_stream(if is_marked {
+                "x-vsr-cache-hit: true\r\n"
+            } else {
+                ""
+            })
+            .await?;
+        if let Some(message) = self.request.late_refusal.take() {
+            return self.fail(connection, 400, &message).await;
+        }
+        if self.entry.replayed {
+            return self.replay(connection).await;
+        }
         self.never_answer(connection).await?;
         if self.request.is_chat {
             self.chunk(r#""delta":{"role":"assistant","content":""}"#, "null");
@@ -119,10 +136,16 @@ impl Reply<'_> {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
             if self.generated >= TOKENS_BEFORE_BREAK && self.strikes(Fault::ErrorMidstream) {
-                self.event(format_args!(
-                    "{}",
-                    error(500, &format!("the engine died serving \"{key}\""))
-                ));
+                return self
+                    .fail(
+                        connection,
+                        500,
+                        &format!("the engine died serving \"{key}\""),
+                    )
+                    .await;
+            }
+            if self.generated >= TOKENS_BEFORE_BREAK && self.strikes(Fault::OverloadedFinish) {
+                self.chunk(r#""delta":{}"#, "\"insufficient_system_resource\"");
                 self.event(format_args!("[DONE]"));
                 return connection.stream(&self.held, true).await;
             }
@@ -138,6 +161,31 @@ impl Reply<'_> {
             if is_last {
                 break;
             }
+        }
+        if has_reply_cache {
+            self.world.answered.borrow_mut().insert(self.request.hash);
+        }
+        self.entry.completed = true;
+        Ok(())
+    }
+
+    async fn fail(
+        &mut self,
+        connection: &mut Connection,
+        code: u16,
+        message: &str,
+    ) -> io::Result<()> {
+        self.event(format_args!("{}", error(code, message)));
+        self.event(format_args!("[DONE]"));
+        connection.stream(&self.held, true).await
+    }
+
+    /// The engine has no part in it.
+    async fn replay(&mut self, connection: &mut Connection) -> io::Result<()> {
+        for left in (0..self.request.max_tokens).rev() {
+            sleep(REPLAYED_TOKEN_TIME).await;
+            self.tokens(1, left == 0);
+            self.flush(connection, left == 0).await?;
         }
         self.entry.completed = true;
         Ok(())
@@ -184,6 +232,10 @@ impl Reply<'_> {
             _ if has_tags && index + 1 == reasoning => "</think>",
             _ if self.has(Fault::Loop) => WORDS[index % WORDS.len()],
             _ if self.has(Fault::OddFraming) && index % 3 == 1 => "\u{2028}",
+            _ if self.has(Fault::ReplyCache) => {
+                WORDS[fastrand::Rng::with_seed(self.request.hash ^ index as u64)
+                    .usize(..WORDS.len())]
+            }
             _ => WORDS[fastrand::usize(..WORDS.len())],
         };
         let text: String = (self.generated..self.generated + count).map(word).collect();
@@ -197,6 +249,9 @@ impl Reply<'_> {
             ReasoningStyle::ReasoningContent if is_reasoning => {
                 format!(r#""delta":{{"content":null,"reasoning_content":"{text}"}}"#)
             }
+            ReasoningStyle::Parts if is_reasoning => format!(
+                r#""delta":{{"content":[{{"type":"thinking","thinking":[{{"type":"text","text":"{text}"}}]}}]}}"#
+            ),
             _ if settings.tool_calls && !is_reasoning => {
                 format!(
                     r#""delta":{{"content":null,"tool_calls":[{{"index":0,"function":{{"arguments":"{text}"}}}}]}}"#
@@ -227,11 +282,25 @@ impl Reply<'_> {
 
     fn usage(&self, details: &str) -> String {
         let prompt = self.request.prompt_tokens;
-        let output = self.generated;
-        format!(
-            r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{},"completion_tokens":{output}{details}}}"#,
-            prompt + output
-        )
+        let total = prompt + self.generated;
+        let mut output = self.generated;
+        let mut details = details.to_owned();
+        if self.has(Fault::ReasoningApart) {
+            let reasoning = output.min(self.request.reasoning);
+            output -= reasoning;
+            details +=
+                &format!(r#","completion_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);
+        }
+        let usage = format!(
+            r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{total},"completion_tokens":{output}{details}}}"#
+        );
+        if self.has(Fault::OtherUsageNames) {
+            usage
+                .replace("prompt_tokens", "input_tokens")
+                .replace("completion_tokens", "output_tokens")
+        } else {
+            usage
+        }
     }
 
     fn chunk(&mut self, choice: &str, finish_reason: &str) {

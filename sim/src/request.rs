@@ -30,6 +30,10 @@ pub(crate) struct Request {
     pub(crate) is_chat: bool,
     pub(crate) prompt_tokens: usize,
     pub(crate) prompt_hash: u64,
+    /// Of the whole body.
+    pub(crate) hash: u64,
+    /// An error to send inside a 200, in place of a reply.
+    pub(crate) late_refusal: Option<String>,
     pub(crate) quoted_hash: Option<u64>,
     pub(crate) blocks: Vec<u64>,
     pub(crate) max_tokens: usize,
@@ -46,7 +50,11 @@ impl Request {
             serde_json::from_slice(body).map_err(|error| (400, format!("bad JSON: {error}")))?;
         let mut fields = json.as_object().cloned().unwrap_or_default();
         let options = &json["stream_options"];
-        if json["model"] != settings.model {
+        let is_served = |name: &String| json["model"] == *name;
+        let has_model = settings.has(Fault::CloudRoute)
+            || is_served(&settings.model)
+            || settings.adapters.iter().any(is_served);
+        if !has_model {
             return Err((404, format!("no model named {}", json["model"])));
         }
         if json["stream"] != true {
@@ -57,6 +65,25 @@ impl Request {
         {
             return Err((400, format!("unknown field: {name}")));
         }
+
+        let is_empty_reply = |message: &Value| {
+            message["role"] == "assistant"
+                && message["content"]
+                    .as_str()
+                    .is_none_or(|text| text.trim().is_empty())
+        };
+        if settings.has(Fault::NoEmptyTurns)
+            && json["messages"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(is_empty_reply)
+        {
+            return Err((400, "an assistant's message must have content".into()));
+        }
+        let late_refusal = unknown_field(&json)
+            .filter(|_| settings.has(Fault::StrictInStream))
+            .map(|name| format!("unknown field: {name}"));
 
         let mut tokens = tokenize(&json);
         if settings.has(Fault::ShortPrompts) && tokens.len() > 128 {
@@ -78,6 +105,12 @@ impl Request {
             .as_u64()
             .or(json["max_completion_tokens"].as_u64());
         let mut asked = cap.map_or(USUAL_MAX_TOKENS, |cap| cap as usize);
+        if settings.has(Fault::LeastOutput) && asked < SPARED_TOKENS {
+            return Err((400, format!("max_tokens must be at least {SPARED_TOKENS}")));
+        }
+        if settings.has(Fault::ReasoningApart) {
+            asked += settings.reasoning;
+        }
         if settings.has(Fault::ShortOutput) && asked > SPARED_TOKENS {
             asked /= 2;
         }
@@ -101,6 +134,8 @@ impl Request {
             is_chat: json["messages"].is_array(),
             prompt_tokens: tokens.len(),
             prompt_hash: hasher.finish(),
+            hash: crate::record::hash(0, &String::from_utf8_lossy(body)),
+            late_refusal,
             quoted_hash: quoted
                 .and_then(|message| message["content"].as_str())
                 .map(|text| crate::record::hash(0, text)),
@@ -147,6 +182,9 @@ pub(crate) fn tokenize(request: &Value) -> Vec<&str> {
 }
 
 fn split<'a>(text: &'a Value, tokens: &mut Vec<&'a str>) {
+    for part in text.as_array().into_iter().flatten() {
+        split(&part["text"], tokens);
+    }
     for mut word in text.as_str().unwrap_or_default().split_ascii_whitespace() {
         while !word.is_empty() {
             let letters = word

@@ -84,21 +84,37 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
             format!("\"{}\" is no valid key", incoming.authorization),
         ));
     }
+    let cloud_route = format!("/openai/deployments/{}/chat/completions", settings.model);
+    let is_cloud = settings.has(Fault::CloudRoute);
     match incoming.path.as_str() {
         "/sim/record" => Ok(Answer::Page(
             JSON,
             serde_json::to_string(&*world.record.borrow()).unwrap_or_default(),
         )),
         "/sim/dcgm" => Ok(Answer::Page(METRICS, metrics::gpu(world))),
+        path if is_cloud && path == cloud_route && incoming.query.contains("api-version=") => {
+            admit(world, Request::read(&body, settings)?)
+        }
+        path if is_cloud => Err((403, format!("{path}?{} is forbidden", incoming.query))),
+        "/v1/models" if settings.has(Fault::PrefixedModel) => json(
+            json!({"data": [{"id": format!("models/{}", settings.model), "max_model_len": settings.max_context, "simulated": true}]}),
+        ),
         "/v1/models" if is_gateway => json(json!({"data": [{"id": settings.model,
             "simulated": true}]})),
-        "/v1/models" => json(json!({"object": "list", "data": [{
-            "id": settings.model,
-            "object": "model",
-            "owned_by": "vllm",
-            "max_model_len": settings.max_context,
-            "simulated": true,
-        }]})),
+        "/v1/models" => {
+            let entry = |name: &String| {
+                json!({
+                    "id": name, "object": "model", "owned_by": "vllm", "root": "/sim",
+                    "max_model_len": settings.max_context, "simulated": true,
+                })
+            };
+            let entries: Vec<_> = [&settings.model]
+                .into_iter()
+                .chain(&settings.adapters)
+                .map(entry)
+                .collect();
+            json(json!({"object": "list", "data": entries}))
+        }
         "/v1/chat/completions" | "/v1/completions" => admit(world, Request::read(&body, settings)?),
         _ if is_gateway => Ok(Answer::Page(
             "text/html",
@@ -136,6 +152,8 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
         Err((503, "the server is overloaded".into()))
     } else if strikes(Fault::Quota) {
         Err((429, "the key is over its limit".into()))
+    } else if strikes(Fault::Shed) {
+        Err((429, "system saturated, sheddable request dropped".into()))
     } else if strikes(Fault::Broken) {
         Err((500, "the engine is dead".into()))
     } else {

@@ -12,6 +12,14 @@ pub struct Settings {
     /// The served model's name
     #[arg(long, default_value = "sim-8b", help_heading = "Shape")]
     pub(crate) model: String,
+    /// Further names that it answers to, like LoRA adapters
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        help_heading = "Shape"
+    )]
+    pub(crate) adapters: Vec<String>,
     /// The most tokens of prompt and output in one request
     #[arg(long, default_value_t = 262_144, value_name = "TOKENS", value_parser = tokens(16, 1 << 24), help_heading = "Shape")]
     pub(crate) max_context: usize,
@@ -41,6 +49,15 @@ pub struct Settings {
         help_heading = "Shape"
     )]
     pub(crate) tls_key: Option<PathBuf>,
+
+    /// Ask each client for a certificate from this authority
+    #[arg(
+        long,
+        value_name = "PEM",
+        requires = "tls_cert",
+        help_heading = "Shape"
+    )]
+    pub(crate) tls_client_ca: Option<PathBuf>,
 
     /// The fixed part of a decode step
     #[arg(long, default_value_t = 7.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
@@ -127,6 +144,7 @@ pub(crate) enum ReasoningStyle {
     Reasoning,
     ReasoningContent,
     ThinkTags,
+    Parts,
 }
 
 fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {

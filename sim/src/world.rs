@@ -1,7 +1,7 @@
 //! The server's state, and the loop that steps it in real time.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub(crate) struct World {
     pub(crate) record: RefCell<Record>,
     /// The page of metrics, and when it was made.
     pub(crate) shown_metrics: RefCell<Option<(std::time::Instant, String)>>,
+    /// The hashes of the requests whose replies a gateway would have stored.
+    pub(crate) answered: RefCell<HashSet<u64>>,
     /// By the scheduler's numbers for their requests.
     clients: RefCell<HashMap<u64, mpsc::UnboundedSender<Tokens>>>,
     arrivals: Notify,
@@ -29,6 +31,7 @@ impl World {
             scheduler: Scheduler::new(&settings).into(),
             record: Record::new().into(),
             shown_metrics: RefCell::default(),
+            answered: RefCell::default(),
             clients: RefCell::default(),
             arrivals: Notify::new(),
             settings,

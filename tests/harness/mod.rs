@@ -166,6 +166,19 @@ pub(crate) fn file(folder: &TempDir, name: &str, text: impl AsRef<[u8]>) -> Stri
     folder.path().join(name).display().to_string()
 }
 
+/// A self-signed certificate for loopback, and its key.
+pub(crate) fn certificate(folder: &TempDir, name: &str) -> [String; 2] {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    [
+        file(folder, &format!("{name}.crt"), made.cert.pem()),
+        file(
+            folder,
+            &format!("{name}.key"),
+            made.signing_key.serialize_pem(),
+        ),
+    ]
+}
+
 /// Turns a log back into a result directory.
 pub(crate) fn unpack(log: &str) -> Finished {
     let file = tempfile::NamedTempFile::new().unwrap();

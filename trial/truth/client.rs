@@ -273,7 +273,7 @@ impl Client {
             turns: vec![Turn {
                 prompt_tokens,
                 max_tokens,
-                think_ns: 0,
+                ..Turn::default()
             }],
             ..Session::default()
         };
@@ -336,7 +336,7 @@ impl Client {
 
     fn send(&mut self, talk: Talk) {
         let session = &talk.session;
-        let turn = session.turns[talk.turn];
+        let turn = &session.turns[talk.turn];
         let streams = self.streams();
         let lane = session.index.checked_rem(streams).unwrap_or(session.index);
         let is_warm = matches!(self.traffic.lengths, Lengths::Fixed { is_warm: true, .. });
@@ -377,7 +377,7 @@ impl Client {
         self.open_count -= 1;
         self.ended += 1.0;
 
-        let last = talk.session.turns[talk.turn];
+        let last = talk.session.turns[talk.turn].clone();
         talk.history += last.prompt_tokens + last.max_tokens;
         talk.turn += 1;
         if is_complete && let Some(next) = talk.session.turns.get(talk.turn) {

@@ -20,17 +20,19 @@ impl Codec for Chat {
             before_reply: r#""},{"role":"assistant","content":""#,
             after_reply: r#""},{"role":"user","content":""#,
             closing: r#""}]}"#,
+            empty_reply: "OK.",
         }
     }
 
-    fn row_fields(&self, mut row: Map<String, Value>) -> Map<String, Value> {
-        if let Some(prompt) = row.remove("prompt") {
-            row.insert(
+    fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value> {
+        let as_message = |(name, value): (String, Value)| match name.as_str() {
+            "prompt" => (
                 "messages".into(),
-                json!([{"role": "user", "content": prompt}]),
-            );
-        }
-        row
+                json!([{"role": "user", "content": value}]),
+            ),
+            _ => (name, value),
+        };
+        row.into_iter().map(as_message).collect()
     }
 
     fn set_options(&self, fields: &mut Value, target: &Target, ask: Ask) {

@@ -33,7 +33,9 @@ pub(crate) trait Codec: Sync {
 
 /// What a request asks for, besides its prompt.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask {
+pub(crate) struct Ask<'a> {
+    /// In place of the target's.
+    pub(crate) model: Option<&'a str>,
     pub(crate) max_tokens: u32,
     pub(crate) force_length: bool,
     /// Keeps the server from using its prefix cache, even for the chat template.
@@ -52,4 +54,6 @@ pub(crate) struct Frame {
     pub(crate) after_reply: &'static str,
     /// Closes the text and the whole body.
     pub(crate) closing: &'static str,
+    /// Stands for a reply that was all reasoning or tool calls, since some templates refuse an empty turn.
+    pub(crate) empty_reply: &'static str,
 }

@@ -20,6 +20,7 @@ impl Codec for Completions {
             before_reply: "",
             after_reply: "",
             closing: r#""}"#,
+            empty_reply: "",
         }
     }
 

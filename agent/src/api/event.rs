@@ -1,5 +1,7 @@
 //! What an event of a stream says, whatever the API.
 
+use std::borrow::Cow;
+
 #[derive(Debug, PartialEq)]
 #[allow(
     clippy::large_enum_variant,
@@ -18,8 +20,8 @@ pub(crate) enum Event<'a> {
 pub(crate) struct Delta<'a> {
     /// The server's id for the request.
     pub(crate) id: &'a str,
-    pub(crate) content: &'a str,
-    pub(crate) reasoning: &'a str,
+    pub(crate) content: Cow<'a, str>,
+    pub(crate) reasoning: Cow<'a, str>,
     /// If it is part of a tool call, its piece of the arguments.
     pub(crate) tool_call: Option<&'a str>,
     /// How many token ids it lists.
@@ -32,7 +34,8 @@ pub(crate) struct Delta<'a> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finish<'a> {
     Complete,
-    /// With the server's word for it.
+    /// These two have the server's word for it.
+    Overloaded(&'a str),
     Aborted(&'a str),
 }
 
@@ -44,6 +47,8 @@ pub(crate) struct Usage {
     pub(crate) cached: Option<u64>,
     pub(crate) reasoning: Option<u64>,
     pub(crate) drafted: Option<u64>,
+    /// The part of the output that the server counts apart, and that `max_tokens` may not limit.
+    pub(crate) uncapped: u64,
 }
 
 impl Usage {
@@ -55,6 +60,7 @@ impl Usage {
             cached: self.cached.or(other.cached),
             reasoning: self.reasoning.or(other.reasoning),
             drafted: self.drafted.or(other.drafted),
+            uncapped: self.uncapped.max(other.uncapped),
         }
     }
 }

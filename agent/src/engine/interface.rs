@@ -44,8 +44,8 @@ pub(crate) trait Engine: Sync {
         None
     }
 
-    fn metrics_path(&self) -> &'static str {
-        "/metrics"
+    fn metrics_path(&self, _model: &str) -> String {
+        "/metrics".into()
     }
 
     /// None unless the page is this engine's.

@@ -15,6 +15,12 @@ use crate::client::Probe;
 
 pub(super) struct LlamaCpp;
 
+/// As a router it must be told the model. Otherwise it ignores that.
+fn of_model(path: &str, model: &str) -> String {
+    let name: String = url::form_urlencoded::byte_serialize(model.as_bytes()).collect();
+    format!("{path}?model={name}")
+}
+
 #[tonic::async_trait]
 impl Engine for LlamaCpp {
     fn name(&self) -> &'static str {
@@ -35,12 +41,17 @@ impl Engine for LlamaCpp {
     }
 
     async fn describe(&self, probe: &Probe, model: &Value, server: &mut ServerInfo) {
-        let props = probe.get("/props").await.unwrap_or_default();
+        let props = probe
+            .get(&of_model("/props", probe.model()))
+            .await
+            .unwrap_or_default();
         server.version = text(&props["build_info"]);
         server.max_context_tokens = count(&props["default_generation_settings"]["n_ctx"])
             .or(count(&model["meta"]["n_ctx"]));
         server.running_limit = count(&props["total_slots"]);
         server.cache_block_tokens = Some(1);
+        // Only a router tells whether a model is loaded.
+        server.has_metrics_by_model = model["status"].is_object();
         // No route says whether the slots share one pool.
         server.capacity =
             server
@@ -73,6 +84,10 @@ impl Engine for LlamaCpp {
             )
             .await?;
         count(&answer["tokens"].as_array()?.len().into())
+    }
+
+    fn metrics_path(&self, model: &str) -> String {
+        of_model("/metrics", model)
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {

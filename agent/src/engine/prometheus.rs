@@ -33,6 +33,15 @@ impl Page {
         Self(text.lines().filter_map(sample).collect())
     }
 
+    pub(crate) fn has_several_models(&self) -> bool {
+        let mut models = self
+            .0
+            .iter()
+            .filter_map(|sample| sample.label("model_name"));
+        let first = models.next();
+        models.any(|model| Some(model) != first)
+    }
+
     /// Drops the series of other models, if the page has any of this one.
     pub(crate) fn of_model(mut self, model: &str) -> Self {
         if self

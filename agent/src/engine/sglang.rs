@@ -50,8 +50,11 @@ impl Engine for Sglang {
             by_rank(page, "sglang_realtime_tokens_total", Some(mode))
                 .reduce(|sum, value| sum + value)
         };
-        let is_speculating =
-            average("sglang_spec_accept_length").is_some_and(|length| length > 0.0);
+        let is_speculating = average("sglang_spec_accept_length")
+            .is_some_and(|length| length > 0.0)
+            || page
+                .sum("sglang_realtime_spec_verify_calls_total")
+                .is_some();
         let of_speculation = |name| if is_speculating { average(name) } else { None };
         let running = sum("sglang_num_running_reqs")?;
         // A counter has no series until it has risen. These rise when a request ends; older
@@ -67,13 +70,17 @@ impl Engine for Sglang {
                 ended("sglang_cached_tokens_total"),
             ),
         };
-        let decoded = live("decode");
+        // The live count has the drafts that were accepted past a reply's end, and lacks the tokens of
+        // steps that also prefill (`--enable-mixed-chunk`).
+        let decoded = if is_speculating { None } else { live("decode") };
+        let of_ended = ended("sglang_generation_tokens_total");
         Some(Reading {
             running: Some(running),
             waiting: sum("sglang_num_queue_reqs"),
             kv_usage: average("sglang_token_usage"),
             prompt_tokens: Some(prompt),
-            output_tokens: decoded.or(Some(ended("sglang_generation_tokens_total"))),
+            output_tokens: decoded.or(Some(of_ended)),
+            ended_output_tokens: Some(of_ended),
             output_counted_at_end: decoded.is_none(),
             omits_first_tokens: decoded.is_some(),
             cache_hit_tokens: Some(cached),

@@ -40,8 +40,8 @@ impl Engine for TensorRtLlm {
     /// Its `/metrics` is a queue of JSON, which reading would drain. The gauges here are of no use
     /// either, so there is no `read`: they move only when a request ends, and count a request
     /// that waits for KV cache as running.
-    fn metrics_path(&self) -> &'static str {
-        "/prometheus/metrics"
+    fn metrics_path(&self, _model: &str) -> String {
+        "/prometheus/metrics".into()
     }
 }
 
@@ -49,9 +49,7 @@ impl Engine for TensorRtLlm {
 pub(super) struct Dynamo;
 
 async fn front_end(probe: &Probe) -> Page {
-    let answer = probe
-        .fetch(&format!("{}/metrics", probe.target.url), None)
-        .await;
+    let answer = probe.page("/metrics").await;
     answer
         .map(|answer| Page::parse(&String::from_utf8_lossy(&answer.body)))
         .unwrap_or_default()

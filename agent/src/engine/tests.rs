@@ -184,3 +184,22 @@ fn sglangs_server_info_adds_up_over_ranks() {
         (Some((18_000, false)), Some(96), Some(8999))
     );
 }
+
+#[test]
+fn sglangs_live_count_is_not_used_under_speculation() {
+    let (_, reading, _) = read(
+        "sglang:num_running_reqs 1\nsglang:generation_tokens_total 50\nsglang:spec_accept_length 2.5\nsglang:realtime_tokens_total{mode=\"decode\"} 70\n",
+    );
+    assert_eq!(
+        (reading.output_tokens, reading.output_counted_at_end),
+        (Some(50.0), true)
+    );
+}
+
+#[test]
+fn hits_in_vllms_offloaded_cache_are_hits() {
+    let (_, reading, _) = read(
+        "vllm:num_requests_running 0\nvllm:prefix_cache_hits_total 100\nvllm:external_prefix_cache_hits_total 800\n",
+    );
+    assert_eq!(reading.cache_hit_tokens, Some(900.0));
+}

@@ -72,6 +72,13 @@ impl Engine for Vllm {
     }
 
     fn read(&self, page: &Page) -> Option<Reading> {
+        let local_hits = page
+            .sum("vllm_prefix_cache_hits_total")
+            .or(page.sum("vllm_gpu_prefix_cache_hits_total"));
+        // What misses the GPU's cache is looked for in an offloaded one.
+        let offloaded_hits = page
+            .sum("vllm_external_prefix_cache_hits_total")
+            .unwrap_or(0.0);
         Some(Reading {
             running: Some(page.sum("vllm_num_requests_running")?),
             waiting: page.sum("vllm_num_requests_waiting"),
@@ -80,9 +87,7 @@ impl Engine for Vllm {
                 .or(page.mean("vllm_gpu_cache_usage_perc")),
             prompt_tokens: page.sum("vllm_prompt_tokens_total"),
             output_tokens: page.sum("vllm_generation_tokens_total"),
-            cache_hit_tokens: page
-                .sum("vllm_prefix_cache_hits_total")
-                .or(page.sum("vllm_gpu_prefix_cache_hits_total")),
+            cache_hit_tokens: local_hits.map(|hits| hits + offloaded_hits),
             cache_query_tokens: page
                 .sum("vllm_prefix_cache_queries_total")
                 .or(page.sum("vllm_gpu_prefix_cache_queries_total")),

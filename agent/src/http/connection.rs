@@ -8,46 +8,75 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokenswarm_common::protocol::Target;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use url::{Host, Url};
 
+use super::proxy::Tunnel;
 use super::socket::Socket;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// They lie on the stack, so that sending allocates nothing.
 const SLICES_A_WRITE: usize = 16;
 
 /// Where connections go. The name is looked up once, off the measuring threads.
 pub(crate) struct Route {
+    /// The server's, or its proxy's.
     addresses: Vec<SocketAddr>,
+    tunnel: Option<Tunnel>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
+fn host_name(url: &Url) -> String {
+    match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        host => host.map(|host| host.to_string()).unwrap_or_default(),
+    }
+}
+
+/// For the probes and the load alike.
+pub(crate) fn tls_config(url: &Url, target: &Target) -> io::Result<ClientConfig> {
+    let trusted = &target.ca_certificates;
+    let is_https = url.scheme() == "https";
+    match &target.client_identity {
+        Some(identity) => tokenswarm_credentials::mutual_client_config(
+            trusted,
+            is_https,
+            &identity.certificates,
+            identity.key.expose(),
+        ),
+        None => tokenswarm_credentials::client_config(trusted, is_https),
+    }
+}
+
 impl Route {
-    pub(crate) async fn resolve(url: &Url, ca_certificates: &[u8]) -> io::Result<Self> {
-        let name = match url.host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            host => host.map(|host| host.to_string()).unwrap_or_default(),
+    pub(crate) async fn resolve(url: &Url, target: &Target) -> io::Result<Self> {
+        let first_hop = match &target.proxy {
+            Some(proxy) => &Url::parse(&proxy.url).map_err(io::Error::other)?,
+            None => url,
         };
-        let port = url.port_or_known_default().unwrap_or_default();
-        let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), port))
+        let port = first_hop.port_or_known_default().unwrap_or_default();
+        let mut addresses: Vec<_> = tokio::net::lookup_host((host_name(first_hop), port))
             .await?
             .collect();
         addresses.sort();
         addresses.dedup();
-        let mut tls = None;
+        let mut route = Self {
+            addresses,
+            tunnel: None,
+            tls: None,
+        };
         if url.scheme() == "https" {
-            let config = tokenswarm_credentials::client_config(ca_certificates, true)?;
-            tls = Some((
-                Arc::new(config).into(),
-                name.try_into().map_err(io::Error::other)?,
-            ));
+            let name = host_name(url).try_into().map_err(io::Error::other)?;
+            route.tls = Some((Arc::new(tls_config(url, target)?).into(), name));
+            route.tunnel = target.proxy.as_ref().map(|proxy| Tunnel::new(proxy, url));
         }
-        Ok(Self { addresses, tls })
+        Ok(route)
     }
 
     pub(crate) fn without_tls(self) -> Self {
@@ -83,7 +112,11 @@ impl Route {
     }
 
     async fn open(&self, address: SocketAddr) -> io::Result<Connection> {
-        let socket = Socket::new(TcpStream::connect(address).await?)?;
+        let mut stream = TcpStream::connect(address).await?;
+        if let Some(tunnel) = &self.tunnel {
+            tunnel.open(&mut stream).await?;
+        }
+        let socket = Socket::new(stream)?;
         Ok(Connection(match &self.tls {
             Some((connector, name)) => {
                 Stream::Tls(Box::new(connector.connect(name.clone(), socket).await?))

@@ -6,6 +6,8 @@ use nix::errno::Errno;
 use serde_json::Value;
 use tokenswarm_common::cause::{Cause, Failure};
 
+use super::notices::Notices;
+
 /// The most of an error's body that is read.
 pub(crate) const BODY_LIMIT: usize = 64 * 1024;
 /// This machine has run out of files, ports or memory.
@@ -18,11 +20,31 @@ const OUR_ERRORS: [Errno; 6] = [
     Errno::ENOMEM,
 ];
 
+/// How TGI, Anthropic, llm-d, SGLang and llama.cpp say that they are full, whatever the status.
+const OVERLOAD_WORDS: [&str; 7] = [
+    "overloaded",
+    "saturated",
+    "inferencepoolresourceexhausted",
+    "inference error: resourceexhausted",
+    "queue is full",
+    "at capacity",
+    "context size has been exceeded",
+];
+
 /// A status other than 200.
-pub(crate) fn of_status(status: u16, body: &[u8]) -> Failure {
-    let message = message_in(body);
-    let cause = by_code(status.into(), &message).unwrap_or(Cause::HttpError);
-    Failure::new(cause, format!("HTTP {status}: {message}"))
+pub(crate) fn of_status(head: &Notices, body: &[u8]) -> Failure {
+    let status = head.status;
+    let cause = if head.is_shed {
+        Cause::Refused
+    } else {
+        by_code(Some(status.into()), body).unwrap_or(Cause::HttpError)
+    };
+    let wait = match &head.retry_after {
+        Some(seconds) if seconds.parse::<f64>().is_ok() => format!(" (Retry-After: {seconds} s)"),
+        Some(date) => format!(" (Retry-After: {date})"),
+        None => String::new(),
+    };
+    Failure::new(cause, format!("HTTP {status}{wait}: {}", message_in(body)))
 }
 
 /// An error object inside a 200.
@@ -32,9 +54,7 @@ pub(crate) fn of_event(data: &[u8]) -> Failure {
     let code = error["code"]
         .as_u64()
         .or_else(|| error["code"].as_str()?.parse().ok());
-    let cause = code
-        .and_then(|code| by_code(code, &message))
-        .unwrap_or(Cause::StreamError);
+    let cause = by_code(code, data).unwrap_or(Cause::StreamError);
     Failure::new(cause, message)
 }
 
@@ -51,14 +71,22 @@ pub(crate) fn of_connecting(error: &io::Error) -> Failure {
     Failure::new(cause, format!("connecting: {error}"))
 }
 
-fn by_code(code: u64, message: &str) -> Option<Cause> {
+fn by_code(code: Option<u64>, body: &[u8]) -> Option<Cause> {
+    let text = String::from_utf8_lossy(body).to_lowercase();
+    let tells_of_overload = OVERLOAD_WORDS.iter().any(|words| text.contains(words));
     match code {
-        429 => Some(Cause::Quota),
-        503 | 529 => Some(Cause::Refused),
-        // llama.cpp's words for a full pool of KV cache.
-        500 if message.contains("Context size has been exceeded") => Some(Cause::Refused),
+        Some(503 | 529) => Some(Cause::Refused),
+        // Another 4xx may quote the prompt.
+        None | Some(429 | 500..) if tells_of_overload => Some(Cause::Refused),
+        Some(429) => Some(Cause::Quota),
         _ => None,
     }
+}
+
+/// Whether a body that came with a 200 is an error.
+pub(crate) fn is_error(body: &[u8]) -> bool {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    !json["error"].is_null() || json["object"] == "error"
 }
 
 /// The error in a body, whether it is nested or flat.

@@ -1,6 +1,8 @@
 //! HTTP/1.1 response framing. It hands out slices of the caller's buffer, so a read's bytes keep
 //! the read's stamp.
 
+use super::notices::Notices;
+
 /// The most that a response's head, a chunk's size line or its trailers may hold.
 const HEAD_LIMIT: usize = 64 * 1024;
 const MOST_HEADERS: usize = 128;
@@ -8,7 +10,7 @@ const MOST_HEADERS: usize = 128;
 /// A piece of a response.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Part<'a> {
-    Status(u16),
+    Head(Notices),
     Body(&'a [u8]),
 }
 
@@ -56,8 +58,8 @@ impl Framing {
                     return Ok(Some(Part::Body(body)));
                 }
                 State::Head | State::ChunkSize | State::ChunkEnd | State::Trailers => {
-                    if let Some(status) = self.line(input)? {
-                        return Ok(Some(Part::Status(status)));
+                    if let Some(notices) = self.line(input)? {
+                        return Ok(Some(Part::Head(notices)));
                     }
                 }
             }
@@ -74,7 +76,7 @@ impl Framing {
         self.has_ended() && self.keep_alive
     }
 
-    fn line(&mut self, input: &mut &[u8]) -> Result<Option<u16>, String> {
+    fn line(&mut self, input: &mut &[u8]) -> Result<Option<Notices>, String> {
         let (piece, rest) =
             input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
         *input = rest;
@@ -106,7 +108,7 @@ impl Framing {
         Ok(None)
     }
 
-    fn head(&mut self) -> Result<Option<u16>, String> {
+    fn head(&mut self) -> Result<Option<Notices>, String> {
         let text = std::mem::take(&mut self.unfinished);
         let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
         let mut head = httparse::Response::new(&mut headers);
@@ -146,7 +148,7 @@ impl Framing {
             Some(Err(_)) => return Err("the response has a bad Content-Length".into()),
             None => State::UntilClose,
         };
-        Ok(Some(status))
+        Ok(Some(Notices::new(status, header)))
     }
 }
 

@@ -4,5 +4,7 @@
 pub(crate) mod connection;
 pub(crate) mod failure;
 pub(crate) mod framing;
+pub(crate) mod notices;
+mod proxy;
 mod socket;
 pub(crate) mod sse;

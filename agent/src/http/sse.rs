@@ -8,10 +8,20 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// An event's data, or its first line.
 pub(crate) struct Event<'a> {
     pub(crate) data: &'a [u8],
-    /// The server named it an error.
-    pub(crate) is_error: bool,
+    pub(crate) name: Name,
     /// No further line belongs to it.
     pub(crate) is_whole: bool,
+}
+
+/// What the server has called an event so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Name {
+    /// As any event without a name is.
+    #[default]
+    Message,
+    Error,
+    /// Such as `ping`.
+    Other,
 }
 
 /// What the reader made of an event's first line.
@@ -29,7 +39,9 @@ pub(crate) struct Events {
     line: Vec<u8>,
     /// The lines so far of an event that has several.
     data: Vec<u8>,
-    is_error: bool,
+    name: Name,
+    /// The event has had a line that was taken as all of it.
+    was_taken: bool,
     error_comment: Vec<u8>,
     after_return: bool,
 }
@@ -84,17 +96,25 @@ impl Events {
             self.read_data(data.trim_ascii(), take);
         } else if line.is_empty() {
             self.end_event(take);
-        } else if self.is_error
+        } else if self.name == Name::Error
             && let Some(comment) = line.strip_prefix(b":")
         {
             self.error_comment = comment.trim_ascii().to_vec();
         } else if let Some(name) = line.strip_prefix(b"event:") {
-            self.is_error = name.trim_ascii() == b"error";
-        } else if let Some(data) = line.strip_prefix(b"error:") {
+            self.name = match name.trim_ascii() {
+                b"" | b"message" => Name::Message,
+                b"error" => Name::Error,
+                _ => Name::Other,
+            };
+        } else if line == b"event" {
+            self.name = Name::Message;
+        } else if let Some(data) = line.strip_prefix(b"error:")
+            && data.trim_ascii().starts_with(b"{")
+        {
             // Not in the standard, but how llama.cpp has long reported errors.
             take(Event {
                 data,
-                is_error: true,
+                name: Name::Error,
                 is_whole: true,
             });
         }
@@ -106,11 +126,12 @@ impl Events {
         }
         let event = Event {
             data,
-            is_error: self.is_error,
+            name: self.name,
             is_whole: false,
         };
         let is_first_line = self.data.is_empty();
         if is_first_line && take(event) == Taken::Whole {
+            self.was_taken = true;
             return;
         }
         self.data.extend_from_slice(data);
@@ -118,20 +139,27 @@ impl Events {
     }
 
     fn end_event(&mut self, take: &mut impl FnMut(Event) -> Taken) {
-        let is_error = std::mem::take(&mut self.is_error);
+        let name = std::mem::take(&mut self.name);
+        let was_taken = std::mem::take(&mut self.was_taken);
         let comment = std::mem::take(&mut self.error_comment);
         if !self.data.is_empty() {
             take(Event {
                 data: &std::mem::take(&mut self.data),
-                is_error,
+                name,
                 is_whole: true,
             });
-        } else if is_error {
-            // The standard drops an event without data, but that is how older releases of Dynamo
-            // tell of an error.
+        } else if name == Name::Error && was_taken {
+            take(Event {
+                data: b"the server named an event an error",
+                name,
+                is_whole: true,
+            });
+        } else if name == Name::Error && !comment.is_empty() {
+            // The standard drops an event without data, but older releases of Dynamo tell of an error
+            // in its comment.
             take(Event {
                 data: &comment,
-                is_error,
+                name,
                 is_whole: true,
             });
         }

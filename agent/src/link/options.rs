@@ -1,7 +1,8 @@
 //! What an agent's operator decides, whatever the coordinator says.
 
+use tokenswarm_common::address::ServerUrl;
 use tokenswarm_common::api::Api;
-use tokenswarm_common::protocol::{AgentInfo, Problem, Secret, Target};
+use tokenswarm_common::protocol::{Ability, AgentInfo, Problem, Secret, Target};
 use url::Url;
 
 use crate::os::host;
@@ -13,7 +14,7 @@ pub struct Options {
     /// Unique within a fleet; by default the host's name and the process id.
     pub name: Option<String>,
     /// The server to load, in place of the coordinator's.
-    pub url: Option<String>,
+    pub url: Option<ServerUrl>,
     /// Used in place of the coordinator's key.
     pub api_key: Option<Secret>,
     /// Used if the coordinator sends none.
@@ -43,16 +44,35 @@ impl Options {
             open_files: host::raise_open_files(),
             ports: host::ports(),
             max_streams: self.max_streams,
-            pinned_url: self.url.clone(),
+            pinned_url: self.url.as_ref().map(|url| url.name.clone()),
             reads_gpus: self.reads_gpus,
             apis: Api::ALL.to_vec(),
             staggers: true,
+            abilities: Ability::ALL.to_vec(),
         }
     }
 
     /// Refuses a target that isn't allowed, and gives the others this agent's key.
     pub(super) fn admit(&self, mut target: Target) -> Result<Target, Problem> {
-        for text in target.metrics_urls.iter().chain([&target.url]) {
+        // The coordinator knows this agent's own URL only by its name, which has no secret.
+        if let Some(own) = &self.url
+            && (target.url == own.base || target.url == own.name)
+        {
+            target = target.at(own);
+        }
+        let mut urls = target.metrics_urls.clone();
+        urls.push(target.url.clone());
+        urls.extend(target.proxy.iter().map(|proxy| proxy.url.clone()));
+        for route in target::possible_routes(&target)?
+            .into_iter()
+            .flatten()
+            .chain(target.route().map(Into::into))
+        {
+            let mut url = target::parse_url(&target.url)?;
+            url.set_path(&route);
+            urls.push(url.into());
+        }
+        for text in &urls {
             // Parsing resolves dot segments, which could otherwise lead out from under an allowed
             // path.
             if !self.allows(&target::parse_url(text)?) {

@@ -117,7 +117,7 @@ impl Work {
 
 async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
     let url = target::request_url(target)?;
-    let route = Route::resolve(&url, &target.ca_certificates)
+    let route = Route::resolve(&url, target)
         .await
         .map_err(|error| target::unreachable(target, &error))?;
     let max_age = if engine::of(target).keeps_connections() {

@@ -198,7 +198,9 @@ impl ClassStats {
         if let Some(counted) = final_count.filter(|_| !request.asked.is_lead_in) {
             counts.outputs_counted += 1;
             counts.counted_output_tokens.merge(&counted);
-            counts.asked_output_tokens += u64::from(request.asked.max_tokens);
+            let cap = u64::from(request.asked.max_tokens);
+            counts.asked_output_tokens +=
+                counted.clamp(cap, cap.saturating_add(output.usage.uncapped));
         } else if final_count.is_none() && !output.is_counted {
             counts.guessed_tokens += tokens;
             counts.guessed_bytes += output.text_bytes;
@@ -210,6 +212,7 @@ impl ClassStats {
             .min(tokens);
         counts.reasoning_tokens += reasoning;
         counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
+        counts.replayed += u64::from(output.is_replayed);
         counts.looped += u64::from(output.has_looped());
         counts.speculated += u64::from(output.usage.drafted.is_some());
         counts.late_first_tokens += u64::from(request.first_was_late);

@@ -78,10 +78,9 @@ impl Books {
     }
 
     pub fn turns(&self, session: &Session) -> Vec<Turn> {
-        let mut asked = self.factory.first_turn(session);
+        let asked = self.factory.first_turn(session);
         let mut turns = vec![Turn { asked, think_ns: 0 }];
-        for turn in self.factory.later_turns(session) {
-            asked = asked.followed_by(turn);
+        for (turn, asked) in self.factory.later_turns(session) {
             turns.push(Turn {
                 asked,
                 think_ns: turn.think_ns,
@@ -118,9 +117,9 @@ impl Books {
             // A piece of a tool call is an answer without any text, which could be taken for a loop.
             tool_call: (shown == Shown::Answer).then_some(""),
             reasoning: if shown == Shown::Reasoning {
-                &LETTERS[letter..=letter]
+                LETTERS[letter..=letter].into()
             } else {
-                ""
+                "".into()
             },
             usage: Usage {
                 prompt: counted.prompt,

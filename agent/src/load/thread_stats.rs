@@ -72,7 +72,7 @@ impl ThreadStats {
             window: NEVER..NEVER,
             assumed_density: recipe.density,
             limits: recipe.limits.clone(),
-            has_classes: recipe.classes().len() > 1,
+            has_classes: recipe.has_classes(),
             is_staggered: recipe.staggers,
             classes: BTreeMap::new(),
             records: recipe.keep_records.then(Vec::new),

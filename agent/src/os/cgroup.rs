@@ -16,7 +16,7 @@ pub(crate) struct Cgroup(Vec<PathBuf>);
 impl Cgroup {
     pub(crate) fn own() -> Self {
         Self::find(
-            &fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
+            &super::proc::read("self/cgroup").unwrap_or_default(),
             Path::new("/sys/fs/cgroup"),
         )
     }

@@ -1,8 +1,8 @@
 //! What this machine can carry. Without `/proc`, some of it is unknown.
 
-use std::fs;
-
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::proc;
 
 pub(crate) fn name() -> String {
     nix::unistd::gethostname().map_or_else(
@@ -33,27 +33,24 @@ pub(crate) fn raise_open_files() -> u64 {
 
 /// The size of the range of local ports.
 pub(crate) fn ports() -> Option<u32> {
-    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
+    let text = proc::read("sys/net/ipv4/ip_local_port_range")?;
     let (low, high) = text.trim().split_once(char::is_whitespace)?;
     (high.trim().parse::<u32>().ok()? + 1).checked_sub(low.parse().ok()?)
 }
 
 /// Equal for two processes that share a loopback interface.
 pub(crate) fn network() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name());
+    let boot = proc::read("sys/kernel/random/boot_id").unwrap_or_else(name);
     format!(
         "{} {}",
         boot.trim(),
-        fs::read_link("/proc/self/ns/net")
-            .unwrap_or_default()
-            .display()
+        proc::link("self/ns/net").unwrap_or_default().display()
     )
 }
 
 /// How long the calling thread has waited for a core in all.
 pub(crate) fn run_queue_ns() -> Option<u64> {
-    fs::read_to_string("/proc/thread-self/schedstat")
-        .ok()?
+    proc::read("thread-self/schedstat")?
         .split_whitespace()
         .nth(1)?
         .parse()

@@ -6,6 +6,7 @@ pub(crate) mod host;
 mod linux;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
+mod proc;
 
 pub(crate) use cgroup::{Cgroup, Throttling};
 #[cfg(target_os = "linux")]

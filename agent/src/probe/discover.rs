@@ -1,12 +1,15 @@
 //! Finds out what stands behind a URL.
 
-use std::time::Instant;
-
 use serde_json::Value;
-use tokenswarm_common::protocol::{Capacity, Extension, Problem, ServerInfo, Trial};
+use tokenswarm_common::protocol::{
+    Capacity, Extension, Problem, ProblemKind, Quirks, ServerInfo, Trial,
+};
 
+use super::models::{self, Choice};
+use super::negotiate::negotiate;
+use super::replays;
 use super::scrape::{self, Worker};
-use super::{models, trial};
+use super::trial::{self, Exchange};
 use crate::client::Probe;
 use crate::engine::{self, Engine};
 use crate::target;
@@ -23,19 +26,59 @@ const LIMIT_FIELDS: [&str; 4] = [
 const BALANCER_READINGS: usize = 3;
 
 pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInfo, Problem> {
-    let models = models::list(&probe).await?;
-    let engine = identify(&probe, &models).await?;
-    let entry = models::choose(&probe, engine, &models)?;
+    let is_known = probe.target.quirks.is_some();
+    let listing = models::list(&probe).await;
+    if is_known
+        && trial == Trial::None
+        && let Err(problem) = &listing
+    {
+        trial::confirm_serving(&probe, problem.clone()).await?;
+    }
+    let models = listing.as_deref().unwrap_or_default();
+    let engine = identify(&probe, models).await?;
+    let choice = match &listing {
+        Ok(_) => models::choose(&probe, engine, models)?,
+        Err(_) => Choice::Open,
+    };
+    let entry = match choice {
+        Choice::Listed(entry) | Choice::Unlisted { like: entry, .. } => entry,
+        Choice::Open => &Value::Null,
+    };
     probe.target.engine = Some(engine.name().into());
-    if let Some(id) = entry["id"].as_str() {
+    if let Choice::Listed(entry) = choice
+        && let Some(id) = entry["id"].as_str()
+    {
         probe.target.model = Some(id.into());
     }
-    probe.target.extensions = engine.extensions().to_vec();
-    let began = Instant::now();
-    let density = trial::negotiate(&mut probe, trial).await?;
-    let short_reply_time = (trial == Trial::Short).then(|| began.elapsed());
 
-    let extensions = probe.target.extensions.clone();
+    let was_listed = probe
+        .target
+        .quirks
+        .as_ref()
+        .is_some_and(|quirks| !quirks.is_unlisted);
+    if was_listed
+        && trial == Trial::None
+        && let Choice::Unlisted { listed, .. } = &choice
+    {
+        return Err(not_served(&probe, listed, ""));
+    }
+
+    // Even a dry run asks the measured route, if nothing else shows that it will work.
+    let is_in_doubt = listing.is_err() || matches!(choice, Choice::Unlisted { .. });
+    let mut first = None;
+    if trial != Trial::None || !is_known {
+        probe.target.extensions = engine.extensions().to_vec();
+    }
+    if trial != Trial::None || is_in_doubt && !is_known {
+        let tried = negotiate(&mut probe).await;
+        first = Some(settle_doubts(
+            &mut probe,
+            tried,
+            listing.as_ref().err(),
+            &choice,
+        )?);
+    }
+
     let mut server = ServerInfo {
         engine: engine.name().into(),
         model: probe.model().into(),
@@ -43,24 +86,94 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
             .iter()
             .find_map(|name| engine::count(&entry[name])),
         simulated: entry["simulated"] == true,
-        forces_length: engine.forces_length() && extensions.contains(&Extension::IgnoreEos),
-        extensions,
-        density,
-        first_token_time: short_reply_time,
+        forces_length: engine.forces_length()
+            && probe.target.extensions.contains(&Extension::IgnoreEos),
+        extensions: probe.target.extensions.clone(),
         ..ServerInfo::default()
     };
-    if trial == Trial::LongIfNeeded
-        && let Some(times) = trial::times(&probe).await
+    if let Choice::Unlisted { listed, .. } = &choice {
+        let asked = target::quote(&probe.target, probe.model());
+        server.notes.push(format!("The server answers to the model \"{asked}\", but lists only {listed}. Some servers answer to any name."));
+    }
+    if let Some(first) = &first
+        && trial != Trial::None
     {
-        server.first_token_time = Some(times.first_token);
-        server.token_time = times.token;
+        learn_from_replies(&probe, first, trial, &mut server).await;
     }
     engine.describe(&probe, entry, &mut server).await;
-    learn_from_metrics(&probe, &mut server).await?;
+    let has_metrics = learn_from_metrics(&probe, &mut server).await?;
+    // Where the engine's own metrics are in sight, `token_count` shows any reply that it didn't make.
+    if let Some(first) = &first
+        && trial != Trial::None
+        && (engine.owner().is_none() || !has_metrics)
+    {
+        server.replays = replays::find(&probe, first).await;
+    }
+    server.quirks = Quirks {
+        silent_urls: probe.silent_urls(),
+        is_unlisted: matches!(choice, Choice::Unlisted { .. }),
+        ..probe.target.quirks.clone().unwrap_or_default()
+    };
     for text in server.version.iter_mut().chain(server.facts.values_mut()) {
         *text = target::quote(&probe.target, text);
     }
     Ok(server)
+}
+
+/// Holds the first request against what the list of models left in doubt. Where both failed, the
+/// list's problem may be the plainer one.
+fn settle_doubts(
+    probe: &mut Probe,
+    tried: Result<Exchange, Problem>,
+    of_listing: Option<&Problem>,
+    choice: &Choice,
+) -> Result<Exchange, Problem> {
+    let is_refused = match &tried {
+        Ok(first) => first.output.units == 0,
+        Err(problem) => problem.kind == ProblemKind::Input,
+    };
+    if is_refused && let Choice::Unlisted { listed, .. } = choice {
+        let said = tried
+            .err()
+            .map_or(String::new(), |problem| format!(" {}", problem.message));
+        return Err(not_served(probe, listed, &said));
+    }
+    let Some(of_listing) = of_listing else {
+        return tried;
+    };
+    let first = match tried {
+        Ok(first) => first,
+        Err(_) if probe.target.model.is_none() => return Err(of_listing.clone()),
+        Err(problem) => return Err(problem),
+    };
+    // A cloud's route names the model itself.
+    if probe.target.model.is_none() {
+        probe.target.model = Some(first.model.clone().ok_or(of_listing.clone())?);
+    }
+    Ok(first)
+}
+
+fn not_served(probe: &Probe, listed: &str, said: &str) -> Problem {
+    let asked = target::quote(&probe.target, probe.model());
+    Problem::input(format!(
+        "{} doesn't serve the model \"{asked}\". Choose from: {listed}.{said}",
+        probe.target.url
+    ))
+}
+
+async fn learn_from_replies(
+    probe: &Probe,
+    first: &Exchange,
+    trial: Trial,
+    server: &mut ServerInfo,
+) {
+    server.density = trial::best_density(probe, &first.output, trial).await;
+    if trial == Trial::Short {
+        server.first_token_time = Some(first.took);
+    } else if let Some(times) = trial::times(probe).await {
+        server.first_token_time = Some(times.first_token);
+        server.token_time = times.token;
+    }
 }
 
 /// By the user's word, or else the models' owner, or else a route that only one engine has.
@@ -84,10 +197,11 @@ async fn identify(probe: &Probe, models: &[Value]) -> Result<&'static dyn Engine
     Ok(engine::OTHER)
 }
 
-async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<(), Problem> {
+/// False if there are none.
+async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<bool, Problem> {
     let workers = match scrape::workers(probe).await {
         Ok(workers) => workers,
-        Err(_) if probe.target.metrics_urls.is_empty() => return Ok(()),
+        Err(_) if probe.target.metrics_urls.is_empty() => return Ok(false),
         Err(problem) => {
             return Err(Problem::new(
                 problem.kind,
@@ -104,6 +218,7 @@ async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<()
         worker.engine.learn(&worker.page, &mut part);
         server.cache_block_tokens = part.cache_block_tokens.or(server.cache_block_tokens);
         server.speculates |= part.speculates;
+        server.has_metrics_by_model |= worker.has_other_models;
         server.facts.extend(part.facts);
         capacities.push(part.capacity);
     }
@@ -117,7 +232,7 @@ async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<()
     if !server.is_balanced && server.capacity.is_none() {
         server.capacity = total_capacity(capacities);
     }
-    Ok(())
+    Ok(true)
 }
 
 async fn is_balanced(probe: &Probe, workers: &[Worker]) -> bool {

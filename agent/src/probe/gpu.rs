@@ -11,13 +11,14 @@ use tokenswarm_common::text::one_line;
 
 use super::scrape;
 use crate::client::Probe;
-use crate::engine::prometheus::Page;
+use crate::engine::prometheus::{Page, Sample};
 
 const QUERY: &str =
     "--query-gpu=uuid,index,utilization.gpu,memory.used,memory.total,power.draw,name";
 const NVIDIA_SMI_PATIENCE: Duration = Duration::from_secs(10);
 /// DCGM's mark for a missing value is a huge number.
 const REAL_VALUES: std::ops::Range<f64> = 0.0..1e9;
+const POD_LABELS: [&str; 2] = ["pod", "pod_name"];
 const LONGEST_NAME: usize = 100;
 
 pub(crate) async fn from_exporters(probe: &Probe) -> Result<Vec<Gpu>, Problem> {
@@ -47,14 +48,26 @@ struct Instance {
 }
 
 fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
-    // An instance has a series for each pod that uses it, all with one value.
-    let mut instances: BTreeMap<[String; 4], Instance> = BTreeMap::new();
+    let mut instances: BTreeMap<[String; 5], Instance> = BTreeMap::new();
     let mut read = |name, field: fn(&mut Instance) -> &mut Option<f64>| {
-        for sample in page
+        let mut samples: Vec<_> = page
             .series(name)
             .filter(|sample| REAL_VALUES.contains(&sample.value))
-        {
-            let key = ["UUID", "gpu", "modelName", "GPU_I_ID"]
+            .collect();
+        // A shared GPU also has a series for each pod, which may hold only that pod's part. The GPU's
+        // own comes last and so stands, or else the largest.
+        let is_gpus_own = |sample: &Sample| {
+            POD_LABELS
+                .iter()
+                .all(|label| sample.label(label).is_none_or(str::is_empty))
+        };
+        samples.sort_by(|a, b| {
+            is_gpus_own(a)
+                .cmp(&is_gpus_own(b))
+                .then(a.value.total_cmp(&b.value))
+        });
+        for sample in samples {
+            let key = ["UUID", "Hostname", "gpu", "modelName", "GPU_I_ID"]
                 .map(|label| one_line(sample.label(label).unwrap_or_default(), LONGEST_NAME));
             *field(instances.entry(key).or_default()) = Some(sample.value);
         }
@@ -66,9 +79,9 @@ fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
     read("DCGM_FI_DEV_FB_RESERVED", |part| &mut part.reserved_mib);
 
     let mut gpus: BTreeMap<String, Gpu> = BTreeMap::new();
-    for ([uuid, index, name, _], instance) in instances {
+    for ([uuid, host, index, name, _], instance) in instances {
         let uuid = if uuid.is_empty() {
-            format!("{url} {index}")
+            format!("{url} {host} {index}")
         } else {
             uuid
         };
@@ -145,6 +158,14 @@ fn of_line(line: &str) -> Option<Gpu> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gpus_own_series_stands_over_its_pods() {
+        let series =
+            |pod, value| format!("DCGM_FI_DEV_GPU_UTIL{{UUID=\"GPU-a\",pod=\"{pod}\"}} {value}\n");
+        let page = [series("x", 30), series("", 90), series("y", 95)].concat();
+        assert_eq!(of_page(&Page::parse(&page), "")[0].utilization, Some(0.9));
+    }
 
     #[test]
     fn a_gpu_counts_once_however_many_series_it_has_and_blanks_are_missing() {

@@ -4,6 +4,8 @@ pub(crate) mod calibrate;
 pub(crate) mod discover;
 pub(crate) mod gpu;
 mod models;
+mod negotiate;
 pub(crate) mod reach;
+mod replays;
 pub(crate) mod scrape;
 mod trial;

@@ -6,10 +6,10 @@ use tokenswarm_common::protocol::Problem;
 use crate::client::Probe;
 use crate::engine::Engine;
 use crate::http::failure::message_in;
-use crate::target::quote;
+use crate::target::{PROXY_REMEDY, describe, quote};
 
-/// The entries of `/v1/models`. A server that lacks the route is still worth a trial if the user
-/// named the model.
+/// The entries of `/v1/models`. There are none if the server lacks the route and the user named the
+/// model.
 pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
     let answer = probe.models().await?;
     let json = answer.json().unwrap_or_default();
@@ -22,7 +22,7 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
     }
 
     let target = &probe.target;
-    let url = &target.url;
+    let url = &describe(target);
     let status = answer.status;
     let said = quote(target, &message_in(&answer.body));
     match status {
@@ -31,6 +31,9 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
         ))),
         401 | 403 => Err(Problem::input(format!(
             "{url} refused the key ({said}). Check --api-key, --api-key-file or OPENAI_API_KEY."
+        ))),
+        407 => Err(Problem::input(format!(
+            "can't reach {url} (HTTP 407). {PROXY_REMEDY}."
         ))),
         300..=399 => {
             let place = quote(target, answer.header("location").unwrap_or("elsewhere"));
@@ -50,13 +53,24 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
     }
 }
 
-/// The entry of the model that the user named, or else of the only one. It is null for a name that
-/// the server may take without listing it.
+/// What a list says of the model to measure.
+pub(super) enum Choice<'a> {
+    Listed(&'a Value),
+    /// The list leaves it open.
+    Open,
+    /// The server may take the name all the same. `like` is the entry that it may stand for, or null.
+    Unlisted {
+        like: &'a Value,
+        listed: String,
+    },
+}
+
+/// The model that the user named, or else the only one.
 pub(super) fn choose<'a>(
     probe: &Probe,
     engine: &dyn Engine,
     models: &'a [Value],
-) -> Result<&'a Value, Problem> {
+) -> Result<Choice<'a>, Problem> {
     let target = &probe.target;
     let url = &target.url;
     let ids: Vec<_> = models
@@ -64,30 +78,38 @@ pub(super) fn choose<'a>(
         .filter_map(|model| model["id"].as_str())
         .collect();
     let names = quote(target, &ids.join(", "));
-
     let Some(asked) = &target.model else {
         return match models {
             [] => Err(Problem::input(format!(
                 "{url} serves no model. Load one, or name it with --model."
             ))),
-            [only] => Ok(only),
-            [first, ..] if have_one_base(models) => Ok(first),
+            [only] => Ok(Choice::Listed(only)),
+            [first, ..] if have_one_base(models) => Ok(Choice::Listed(first)),
             _ => Err(Problem::input(format!(
                 "{url} serves several models: {names}. Choose one with --model."
             ))),
         };
     };
     if let Some(model) = models.iter().find(|model| is_named(model, asked)) {
-        return Ok(model);
+        return Ok(Choice::Listed(model));
     }
     let is_gateway_with_wildcard = engine.owner().is_none() && names.contains('*');
     if models.is_empty() || is_gateway_with_wildcard {
-        return Ok(&Value::Null);
+        return Ok(Choice::Open);
     }
-    let asked = quote(target, asked);
-    Err(Problem::input(format!(
-        "{url} doesn't serve the model \"{asked}\". Choose from: {names}."
-    )))
+    let ends_alike = |model: &&Value| {
+        model["id"]
+            .as_str()
+            .is_some_and(|id| id.rsplit('/').next() == asked.rsplit('/').next())
+    };
+    let like = match models {
+        [only] => only,
+        _ => models.iter().find(ends_alike).unwrap_or(&Value::Null),
+    };
+    Ok(Choice::Unlisted {
+        like,
+        listed: names,
+    })
 }
 
 fn is_named(model: &Value, name: &str) -> bool {

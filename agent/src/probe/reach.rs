@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokenswarm_common::protocol::Problem;
 
-use super::models;
+use super::{models, trial};
 use crate::client::Probe;
 use crate::http::connection::Route;
 use crate::target;
@@ -12,10 +12,12 @@ use crate::target;
 /// The time to open a TCP connection, to a server that takes this agent's key.
 pub(crate) async fn reach(probe: &Probe) -> Result<Duration, Problem> {
     let target = &probe.target;
-    models::list(probe).await?;
+    if let Err(problem) = models::list(probe).await {
+        trial::confirm_serving(probe, problem).await?;
+    }
     let unreachable = |error: std::io::Error| target::unreachable(target, &error);
     let url = target::parse_url(&target.url)?;
-    let route = Route::resolve(&url, &target.ca_certificates)
+    let route = Route::resolve(&url, target)
         .await
         .map_err(unreachable)?
         .without_tls();

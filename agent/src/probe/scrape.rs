@@ -16,6 +16,8 @@ use crate::target;
 pub(super) struct Worker {
     pub(super) engine: &'static dyn Engine,
     pub(super) page: Page,
+    /// The page had other models' series too.
+    pub(super) has_other_models: bool,
     reading: Reading,
 }
 
@@ -50,35 +52,45 @@ pub(super) async fn workers(probe: &Probe) -> Result<Vec<Worker>, Problem> {
 /// The answer from each address of each URL.
 pub(super) async fn pages(probe: &Probe) -> Result<Vec<(String, Answer)>, Problem> {
     let target = &probe.target;
+    if target.metrics_urls.is_empty() {
+        let path = engine::of(target).metrics_path(probe.model());
+        return Ok(vec![(
+            format!("{}{path}", target.url),
+            probe.page(&path).await?,
+        )]);
+    }
     let mut fetches = Vec::new();
     for url in &target.metrics_urls {
-        let route = Route::resolve(&target::parse_url(url)?, &target.ca_certificates)
+        // A proxy looks the name up itself.
+        if target.proxy.is_some() {
+            fetches.push(fetch(probe, url, None));
+            continue;
+        }
+        let route = Route::resolve(&target::parse_url(url)?, target)
             .await
             .map_err(|error| Problem::unreachable(format!("can't look up {url}: {error}")))?;
         for address in route.servers() {
-            fetches.push(fetch(probe, url.clone(), Some(*address)));
+            fetches.push(fetch(probe, url, Some(*address)));
         }
-    }
-    if fetches.is_empty() {
-        let url = format!("{}{}", target.url, engine::of(target).metrics_path());
-        fetches.push(fetch(probe, url, None));
     }
     try_join_all(fetches).await
 }
 
 async fn fetch(
     probe: &Probe,
-    url: String,
+    url: &str,
     address: Option<SocketAddr>,
 ) -> Result<(String, Answer), Problem> {
-    match probe.fetch(&url, address).await {
-        Ok(answer) => Ok((url, answer)),
+    match probe.fetch(url, address).await {
+        Ok(answer) => Ok((url.into(), answer)),
         Err(_) => Err(Problem::unreachable(format!("{url} doesn't answer"))),
     }
 }
 
 fn read_worker(answer: &Answer, model: &str) -> Option<Worker> {
-    let page = Page::parse(&String::from_utf8_lossy(&answer.body)).of_model(model);
+    let page = Page::parse(&String::from_utf8_lossy(&answer.body));
+    let has_other_models = page.has_several_models();
+    let page = page.of_model(model);
     let (engine, mut reading) = engine::ALL
         .into_iter()
         .find_map(|engine| Some((engine, engine.read(&page)?)))?;
@@ -92,6 +104,7 @@ fn read_worker(answer: &Answer, model: &str) -> Option<Worker> {
     Some(Worker {
         engine,
         page,
+        has_other_models,
         reading,
     })
 }

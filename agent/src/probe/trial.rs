@@ -2,51 +2,103 @@
 
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::cause::{Cause, Failure};
-use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
-use tokenswarm_common::protocol::{Density, Extension, Problem, ProblemKind, Trial};
+use serde_json::Value;
+
+use tokenswarm_common::protocol::{Density, Problem, Trial};
 
 use crate::api::Ask;
 use crate::client::Probe;
 use crate::prompt::body;
 use crate::prompt::text::Writer;
 use crate::reply::{Body, Output};
-use crate::target;
 
 /// A first request may have to wait for the model to load or for kernels to compile.
 const PATIENCE: Duration = Duration::from_secs(120);
-const PROMPT_WORDS: usize = 8;
-const SHORT_REPLY: u32 = 16;
+pub(super) const PROMPT_WORDS: usize = 8;
+pub(super) const SHORT_REPLY: u32 = 16;
 /// A server that drafts only now and then may not do so in a short reply, but does in this many tokens.
-const MIDDLE_REPLY: u32 = 64;
+pub(super) const MIDDLE_REPLY: u32 = 64;
 const LONG_REPLY: u32 = 256;
 /// A short reply's first and last chunks are unlike the others, so more tokens a chunk than this
 /// call for a longer one.
 const ABOUT_ONE_TOKEN: f64 = 1.1;
 
-/// Sends one request, and gives the status and the reply.
-async fn generate(probe: &Probe, words: usize, max_tokens: u32) -> Result<(u16, Output), Problem> {
-    let target = &probe.target;
+/// One request that was sent, and what came of it.
+pub(super) struct Exchange {
+    pub(super) request: String,
+    pub(super) status: u16,
+    pub(super) output: Output,
+    pub(super) took: Duration,
+    /// Where a redirect leads.
+    pub(super) location: Option<String>,
+    /// As the reply names it.
+    pub(super) model: Option<String>,
+}
+
+/// A request with a prompt that is new. A cap that the server would refuse is raised.
+pub(super) async fn generate(
+    probe: &Probe,
+    words: usize,
+    max_tokens: u32,
+) -> Result<Exchange, Problem> {
     let ask = Ask {
-        max_tokens,
+        model: None,
+        max_tokens: max_tokens.max(probe.target.least_output()),
         force_length: true,
         cache_salt: Some(fastrand::u64(..)),
     };
-    let request = body::of_prompt(target, ask, &Writer::sample(words));
-    let url = target::request_url(target)?;
-    let answer = probe
-        .send(url.as_str(), Some(request), None, PATIENCE)
-        .await?;
-    Ok((
-        answer.status,
-        Body::read_whole(target.api, max_tokens, answer.status, &answer.body),
-    ))
+    send(
+        probe,
+        body::of_prompt(&probe.target, ask, &Writer::sample(words)),
+    )
+    .await
+}
+
+pub(super) async fn send(probe: &Probe, request: String) -> Result<Exchange, Problem> {
+    let began = Instant::now();
+    let answer = probe.generate(request.clone(), PATIENCE).await?;
+    Ok(Exchange {
+        took: began.elapsed(),
+        request,
+        status: answer.status,
+        output: Body::read_whole(probe.target.api, LONG_REPLY, answer.notices(), &answer.body),
+        location: answer.header("location").map(Into::into),
+        model: model_in(&answer.body),
+    })
+}
+
+fn model_in(stream: &[u8]) -> Option<String> {
+    String::from_utf8_lossy(stream).lines().find_map(|line| {
+        let event: Value = serde_json::from_str(line.strip_prefix("data:")?).ok()?;
+        event["model"]
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .map(Into::into)
+    })
+}
+
+/// For a server whose list of models has failed with `problem`. Only the measured route must work,
+/// so that decides. A server that turns a request away for its load is still there.
+pub(super) async fn confirm_serving(probe: &Probe, problem: Problem) -> Result<(), Problem> {
+    // One that used to answer there is frozen, and isn't waited for a second time.
+    let was_silent = probe
+        .target
+        .quirks
+        .as_ref()
+        .is_none_or(|quirks| quirks.silent_urls.contains(&probe.models_url()));
+    if !was_silent && probe.silent_urls().contains(&probe.models_url()) {
+        return Err(problem);
+    }
+    match generate(probe, PROMPT_WORDS, 1).await?.status {
+        200 | 429 => Ok(()),
+        _ => Err(problem),
+    }
 }
 
 /// The server's count of a prompt, if its usage tells.
 pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u32> {
-    let (_, output) = generate(probe, words, 1).await.ok()?;
-    output.usage.prompt?.try_into().ok()
+    let exchange = generate(probe, words, 1).await.ok()?;
+    exchange.output.usage.prompt?.try_into().ok()
 }
 
 /// Of replies to a prompt of a few words.
@@ -58,45 +110,29 @@ pub(super) struct Times {
 
 pub(super) async fn times(probe: &Probe) -> Option<Times> {
     let timed = async |max_tokens| {
-        let began = Instant::now();
-        let (_, output) = generate(probe, PROMPT_WORDS, max_tokens).await.ok()?;
+        let Exchange { output, took, .. } = generate(probe, PROMPT_WORDS, max_tokens).await.ok()?;
         let tokens = output.usage.output.unwrap_or(output.units);
-        output
-            .is_complete()
-            .then(|| (began.elapsed(), tokens as u32))
+        output.is_complete().then_some((took, tokens as u32))
     };
-    let (one, _) = timed(1).await?;
-    let (all, tokens) = timed(SHORT_REPLY).await?;
-    let further = all.checked_sub(one).zip(tokens.checked_sub(1));
+    let least = probe.target.least_output();
+    let (shortest, _) = timed(least).await?;
+    let (all, tokens) = timed(least - 1 + SHORT_REPLY).await?;
+    let further = all.checked_sub(shortest).zip(tokens.checked_sub(least));
+    let token = further.and_then(|(time, tokens)| time.checked_div(tokens));
     Some(Times {
-        first_token: one.min(all),
-        token: further.and_then(|(time, tokens)| time.checked_div(tokens)),
+        first_token: shortest
+            .min(all)
+            .saturating_sub(token.unwrap_or_default() * (least - 1)),
+        token,
     })
 }
 
-/// Drops the probe's extensions until the server takes a request. Returns the tokens that a chunk
-/// held, if only the reply's end told.
-pub(super) async fn negotiate(probe: &mut Probe, trial: Trial) -> Result<Option<Density>, Problem> {
-    if trial == Trial::None {
-        return Ok(None);
-    }
-    loop {
-        let (status, output) = generate(probe, PROMPT_WORDS, SHORT_REPLY).await?;
-        let Some(failure) = output.failure() else {
-            return Ok(best_density(probe, &output, trial).await);
-        };
-        // A stream that breaks, or a server that is busy, is for the cells to count and to name.
-        if status == 200 && failure.cause != Cause::Malformed {
-            return Ok(None);
-        }
-        match next_to_try(&probe.target.extensions, &failure.message) {
-            Some(extensions) if matches!(status, 400 | 422) => probe.target.extensions = extensions,
-            _ => return Err(refusal(probe, status, failure)),
-        }
-    }
-}
-
-async fn best_density(probe: &Probe, short_reply: &Output, trial: Trial) -> Option<Density> {
+/// The tokens that a chunk holds, if only a reply's end tells.
+pub(super) async fn best_density(
+    probe: &Probe,
+    short_reply: &Output,
+    trial: Trial,
+) -> Option<Density> {
     let of_short = density(short_reply)?;
     let max_tokens = if of_short.tokens > ABOUT_ONE_TOKEN {
         LONG_REPLY
@@ -104,9 +140,9 @@ async fn best_density(probe: &Probe, short_reply: &Output, trial: Trial) -> Opti
         MIDDLE_REPLY
     };
     if trial == Trial::LongIfNeeded
-        && let Ok((_, long_reply)) = generate(probe, PROMPT_WORDS, max_tokens).await
+        && let Ok(long_reply) = generate(probe, PROMPT_WORDS, max_tokens).await
     {
-        return density(&long_reply).or(Some(of_short));
+        return density(&long_reply.output).or(Some(of_short));
     }
     Some(of_short)
 }
@@ -120,52 +156,4 @@ fn density(output: &Output) -> Option<Density> {
         output.hidden_tokens(),
         output.units,
     ))
-}
-
-/// What to try after a 400: without the fields that it names, else without all but usage, else
-/// without that too.
-fn next_to_try(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
-    if complaint.contains(MaxCompletionTokens.name()) && !extensions.contains(&MaxCompletionTokens)
-    {
-        return Some([extensions, &[MaxCompletionTokens]].concat());
-    }
-    let without = |is_dropped: &dyn Fn(Extension) -> bool| {
-        let mut kept = extensions.to_vec();
-        kept.retain(|extension| *extension == MaxCompletionTokens || !is_dropped(*extension));
-        (kept.len() < extensions.len()).then_some(kept)
-    };
-    without(&|extension| complaint.contains(extension.name()))
-        .or_else(|| without(&|extension| extension != IncludeUsage))
-        .or_else(|| without(&|_| true))
-}
-
-fn refusal(probe: &Probe, status: u16, failure: &Failure) -> Problem {
-    let (kind, remedy) = match status {
-        401 | 403 => (
-            ProblemKind::Input,
-            "Check --api-key, --api-key-file or OPENAI_API_KEY",
-        ),
-        400 | 422 => (
-            ProblemKind::Input,
-            "Check --model and --extra-body; a model without a chat template needs --endpoint \
-             completions",
-        ),
-        429 => (
-            ProblemKind::Unreachable,
-            "That is a quota on the key, not the server's capacity. Raise it, or measure behind \
-             the gateway",
-        ),
-        500.. => (
-            ProblemKind::Unreachable,
-            "Look at the server's log; --wait-ready waits for one that is loading",
-        ),
-        _ => (ProblemKind::Input, "Check --url, --model and --endpoint"),
-    };
-    let url = &probe.target.url;
-    let said = target::quote(&probe.target, &failure.message);
-    let said = said.trim_end_matches('.');
-    Problem::new(
-        kind,
-        format!("{url} refused a first request: {said}. {remedy}."),
-    )
 }

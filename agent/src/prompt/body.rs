@@ -6,12 +6,17 @@ use tokenswarm_common::protocol::Target;
 
 use crate::api::{self, Ask};
 
-/// All that comes before a made-up prompt's text. The API's frame has what comes after.
-pub(crate) fn before_prompt(target: &Target, ask: Ask) -> String {
-    let mut text = fields(target, ask, Map::new()).to_string();
+/// The body up to the prompt's field, which comes last. `own` are a row's other fields.
+pub(super) fn opening(target: &Target, ask: Ask, own: Map<String, Value>) -> String {
+    let mut text = fields(target, ask, own).to_string();
     let closing_brace = text.pop();
     debug_assert_eq!(closing_brace, Some('}'));
-    text + api::codec(target.api).frame().opening
+    text
+}
+
+/// All that comes before a made-up prompt's text. The API's frame has what comes after.
+pub(crate) fn before_prompt(target: &Target, ask: Ask) -> String {
+    opening(target, ask, Map::new()) + api::codec(target.api).frame().opening
 }
 
 /// The whole body for a made-up prompt.
@@ -23,6 +28,31 @@ pub(crate) fn of_prompt(target: &Target, ask: Ask, prompt: &str) -> String {
 pub(super) fn of_row(target: &Target, ask: Ask, row: &str) -> String {
     let row = serde_json::from_str(row).unwrap_or_default();
     fields(target, ask, api::codec(target.api).row_fields(row)).to_string()
+}
+
+/// A row that begins a conversation.
+pub(super) struct FirstTurn {
+    /// All its fields but the prompt.
+    pub(super) own: Map<String, Value>,
+    /// Follows the [`opening`], and ends inside the text of the user's message.
+    pub(super) prompt: String,
+}
+
+/// The row's prompt is a text, or messages of which the last has a role and then a text.
+pub(super) fn first_turn(target: &Target, row: &str) -> FirstTurn {
+    let codec = api::codec(target.api);
+    let fields = codec.row_fields(serde_json::from_str(row).unwrap_or_default());
+    let (prompt, own): (Map<_, _>, Map<_, _>) = fields
+        .into_iter()
+        .partition(|(name, _)| name == "prompt" || name == "messages");
+    let json = Value::from(prompt).to_string();
+    let inside = json[1..]
+        .strip_suffix(codec.frame().closing)
+        .unwrap_or_default();
+    FirstTurn {
+        own,
+        prompt: format!(",{inside}"),
+    }
 }
 
 fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {

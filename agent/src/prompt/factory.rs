@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+use serde_json::Value;
 use tokenswarm_common::protocol::{Prompts, Recipe, Requests, Target};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
@@ -64,7 +66,7 @@ impl RequestFactory {
                 turns: vec![Turn {
                     prompt_tokens: lengths.prompt,
                     max_tokens: lengths.output,
-                    think_ns: 0,
+                    ..Turn::default()
                 }],
                 shared_tokens: lengths.shared,
                 ..Session::default()
@@ -78,7 +80,7 @@ impl RequestFactory {
         if asked.is_sized {
             self.made_up(&head.target, lines, session, asked)
         } else {
-            self.real(&head.target, &lines, session, asked)
+            self.real(&head.target, lines, session, asked)
         }
     }
 
@@ -111,13 +113,21 @@ impl RequestFactory {
         self.recipe.staggers && session.index < self.fleet_slots
     }
 
-    pub(crate) fn later_turns<'a>(&self, session: &'a Session) -> &'a [Turn] {
+    /// Each with what it asks.
+    pub(crate) fn later_turns<'a>(&self, session: &'a Session) -> Vec<(&'a Turn, Asked)> {
         let turns = self.part_of_first(session, session.turns.len());
-        session.turns.get(1..turns).unwrap_or_default()
+        let mut asked = self.first_turn(session);
+        let mut later = Vec::new();
+        for turn in session.turns.iter().take(turns).skip(1) {
+            asked = asked.followed_by(turn, self.recipe.least_output);
+            later.push((turn, asked));
+        }
+        later
     }
 
     pub(crate) fn first_turn(&self, session: &Session) -> Asked {
-        let turn = session.turns.first().copied().unwrap_or_default();
+        let turn = session.turns.first().cloned().unwrap_or_default();
+        let max_tokens = self.part_of_first(session, turn.max_tokens as usize) as u32;
         let least = self
             .recipe
             .traffic()
@@ -137,14 +147,15 @@ impl RequestFactory {
             prompt_tokens,
             is_sized,
             cacheable_tokens,
-            max_tokens: self.part_of_first(session, turn.max_tokens as usize) as u32,
+            max_tokens: max_tokens.max(self.recipe.least_output),
             is_lead_in: self.is_lead_in(session),
         }
     }
 
-    fn ask(&self, max_tokens: u32, cache_salt: Option<u64>) -> Ask {
+    fn ask<'a>(&self, session: &'a Session, asked: Asked, cache_salt: Option<u64>) -> Ask<'a> {
         Ask {
-            max_tokens,
+            model: (!session.model.is_empty()).then_some(&session.model),
+            max_tokens: asked.max_tokens,
             force_length: self.recipe.force_length,
             cache_salt,
         }
@@ -152,14 +163,37 @@ impl RequestFactory {
 
     /// Real prompts keep what they share with each other, but find nothing from an earlier pass in
     /// the cache.
-    fn real(&self, target: &Target, lines: &HeadLines, row: &Session, asked: Asked) -> Job {
+    fn real(&self, target: &Target, lines: HeadLines, row: &Session, asked: Asked) -> Job {
         let salt = mix(&[self.prompts().cold_salt.unwrap_or(0), row.lap.into()]);
-        let body = body::of_row(target, self.ask(asked.max_tokens, Some(salt)), &row.fields);
-        Job {
-            request: assemble(lines, body.into(), &[], ""),
-            asked,
-            conversation: None,
+        let ask = |asked| self.ask(row, asked, Some(salt));
+        let later_turns = self.later_turns(row);
+        if later_turns.is_empty() {
+            let body = body::of_row(target, ask(asked), &row.fields);
+            return Job {
+                request: assemble(&lines, body.into(), &[], ""),
+                asked,
+                conversation: None,
+            };
         }
+
+        let first = body::first_turn(target, &row.fields);
+        let opening = |asked| Bytes::from(body::opening(target, ask(asked), first.own.clone()));
+        let follow_up = |(turn, asked): (&Turn, Asked)| {
+            let quoted = Bytes::from(Value::from(turn.text.as_str()).to_string());
+            FollowUp {
+                before_prompt: opening(asked),
+                message: vec![quoted.slice(1..quoted.len() - 1)],
+                asked,
+                think_ns: turn.think_ns,
+            }
+        };
+        let conversation = Conversation {
+            head: lines,
+            frame: api::codec(target.api).frame(),
+            history: vec![first.prompt.clone().into()],
+            follow_ups: later_turns.into_iter().map(follow_up).collect(),
+        };
+        conversation.begin(opening(asked), asked)
     }
 
     fn made_up(&self, target: &Target, lines: HeadLines, session: &Session, asked: Asked) -> Job {
@@ -172,43 +206,31 @@ impl RequestFactory {
         } else {
             self.place_of(session.index).slot.into()
         };
-        let words = words_for(&self.prompts().calibration, asked.prompt_tokens);
+        let words = words_for(
+            self.prompts().calibration_of(&session.model),
+            asked.prompt_tokens,
+        );
         let prompt = self
             .writer
             .prompt(words, &self.beginning(session, is_all_shared), text_seed);
 
         let shares_nothing =
             !self.is_warm() && asked.cacheable_tokens == 0 && session.turns.len() == 1;
-        let ask = self.ask(asked.max_tokens, shares_nothing.then_some(text_seed));
-        let frame = api::codec(target.api).frame();
-        let request = assemble(
-            &lines,
-            body::before_prompt(target, ask).into(),
-            &prompt,
-            frame.closing,
-        );
-
-        let follow_ups = self.follow_ups(target, session, asked);
-        let conversation = (!follow_ups.is_empty()).then(|| {
-            Box::new(Conversation {
-                head: lines,
-                frame,
-                history: prompt,
-                follow_ups,
-            })
-        });
-        Job {
-            request,
-            asked,
-            conversation,
-        }
+        let ask = self.ask(session, asked, shares_nothing.then_some(text_seed));
+        let conversation = Conversation {
+            head: lines,
+            frame: api::codec(target.api).frame(),
+            history: prompt,
+            follow_ups: self.follow_ups(target, session),
+        };
+        conversation.begin(body::before_prompt(target, ask).into(), asked)
     }
 
     /// The passages that other prompts have too.
     fn beginning(&self, session: &Session, is_all_shared: bool) -> Vec<Passage> {
         let words_until = |tokens: u32| {
             words_for(
-                &self.prompts().calibration,
+                self.prompts().calibration_of(&session.model),
                 tokens.saturating_add(CLOSING_TOKENS),
             )
         };
@@ -219,27 +241,31 @@ impl RequestFactory {
             passages.push(Passage {
                 end_word: words_until(session.shared_tokens),
                 name: session.group,
+                is_short_block: false,
             });
         }
+        let block_tokens = match session.block_tokens {
+            0 => BLOCK_TOKENS,
+            tokens => tokens,
+        };
         for (count, block) in (1u32..).zip(&session.blocks) {
             passages.push(Passage {
-                end_word: words_until(count.saturating_mul(BLOCK_TOKENS)),
+                end_word: words_until(count.saturating_mul(block_tokens)),
+                is_short_block: block_tokens < BLOCK_TOKENS,
                 name: mix(&[session.lap.into(), *block]),
             });
         }
         passages
     }
 
-    fn follow_ups(&self, target: &Target, session: &Session, first: Asked) -> VecDeque<FollowUp> {
-        let calibration = &self.prompts().calibration;
+    fn follow_ups(&self, target: &Target, session: &Session) -> VecDeque<FollowUp> {
+        let calibration = self.prompts().calibration_of(&session.model);
         let mut follow_ups = VecDeque::new();
-        let mut asked = first;
-        for turn in self.later_turns(session) {
-            asked = asked.followed_by(turn);
+        for (turn, asked) in self.later_turns(session) {
             let words =
                 words_for(calibration, calibration.least_tokens() + turn.prompt_tokens).max(1);
             follow_ups.push_back(FollowUp {
-                before_prompt: body::before_prompt(target, self.ask(turn.max_tokens, None)).into(),
+                before_prompt: body::before_prompt(target, self.ask(session, asked, None)).into(),
                 message: self
                     .writer
                     .message(words, mix(&[session.index, asked.turn.into()])),

@@ -1,6 +1,7 @@
 //! The request line and the headers.
 
 use bytes::Bytes;
+use tokenswarm_common::address::Proxy;
 use tokenswarm_common::protocol::Target;
 use url::{Position, Url};
 
@@ -14,7 +15,16 @@ pub(crate) struct Head {
 
 impl Head {
     pub(crate) fn new(target: &Target, url: &Url, headers: &http::HeaderMap) -> Self {
-        let mut lines = format!("POST {} HTTP/1.1\r\n", url.path()).into_bytes();
+        // A proxy reads a plain request, and only passes on the bytes of one under TLS.
+        let reading_proxy = target.proxy.as_ref().filter(|_| url.scheme() == "http");
+        let path = match reading_proxy {
+            Some(_) => url.as_str(),
+            None => &url[Position::BeforePath..],
+        };
+        let mut lines = format!("POST {path} HTTP/1.1\r\n").into_bytes();
+        if let Some(login) = reading_proxy.and_then(Proxy::authorization) {
+            lines.extend(format!("proxy-authorization: {}\r\n", login.expose()).bytes());
+        }
         if !headers.contains_key("host") {
             let host = &url[Position::BeforeHost..Position::AfterPort];
             lines.extend(format!("host: {host}\r\n").bytes());

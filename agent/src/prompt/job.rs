@@ -29,14 +29,14 @@ pub(crate) struct Asked {
 
 impl Asked {
     /// The conversation's next request, which quotes this one and its reply.
-    pub(crate) fn followed_by(self, turn: &Turn) -> Self {
+    pub(super) fn followed_by(self, turn: &Turn, least_output: u32) -> Self {
         let history = self.prompt_tokens.saturating_add(self.max_tokens);
         Self {
             turn: self.turn + 1,
             prompt_tokens: history.saturating_add(turn.prompt_tokens),
             is_sized: false,
             cacheable_tokens: history,
-            max_tokens: turn.max_tokens,
+            max_tokens: turn.max_tokens.max(least_output),
             is_lead_in: false,
             ..self
         }
@@ -69,6 +69,17 @@ pub(super) struct FollowUp {
     pub(super) think_ns: u64,
 }
 
+impl Conversation {
+    /// The job of its first turn, whose prompt is all its history so far.
+    pub(super) fn begin(self, before_prompt: Bytes, asked: Asked) -> Job {
+        Job {
+            request: assemble(&self.head, before_prompt, &self.history, self.frame.closing),
+            asked,
+            conversation: (!self.follow_ups.is_empty()).then(|| Box::new(self)),
+        }
+    }
+}
+
 impl Job {
     pub(crate) fn has_next_turn(&self) -> bool {
         self.conversation
@@ -86,6 +97,11 @@ impl Job {
             follow_ups,
         } = &mut **self.conversation.as_mut()?;
         let next = follow_ups.pop_front()?;
+        let reply = if is_blank(&reply) {
+            frame.empty_reply.into()
+        } else {
+            reply
+        };
         history.extend([
             frame.before_reply.into(),
             reply.into(),
@@ -96,6 +112,18 @@ impl Job {
         self.asked = next.asked;
         Some(next.think_ns)
     }
+}
+
+/// Of a text with its JSON escapes.
+fn is_blank(text: &str) -> bool {
+    let mut rest = text.trim_start();
+    while let Some(after) = ["\\n", "\\r", "\\t"]
+        .iter()
+        .find_map(|blank| rest.strip_prefix(blank))
+    {
+        rest = after.trim_start();
+    }
+    rest.is_empty()
 }
 
 pub(super) fn assemble(

@@ -25,6 +25,7 @@ fn recipe(requests: Requests, seed: u64, cold_salt: Option<u64>) -> Recipe {
     Recipe::new(
         requests,
         Prompts {
+            model_calibrations: Default::default(),
             calibration,
             seed,
             cold_salt,
@@ -108,7 +109,7 @@ fn a_recipe_gives_the_bytes_in_its_snapshot() {
     let mix = r#"{"prompt": "60..90", "output": "20..40", "turns": 2, "follow-up": 12,
                   "prefix": 40, "groups": 2}"#;
     let of_mix = varied(Source::Mix(Mix::parse(mix).unwrap().classes));
-    let of_rows = varied(Source::Rows);
+    let of_rows = varied(Source::Rows { classes: 0 });
     let row = |fields: &str, blocks: Vec<u64>| {
         Some(Session {
             index: 3,
@@ -116,7 +117,7 @@ fn a_recipe_gives_the_bytes_in_its_snapshot() {
             turns: vec![Turn {
                 prompt_tokens: 70,
                 max_tokens: 25,
-                think_ns: 0,
+                ..Turn::default()
             }],
             fields: fields.into(),
             blocks,

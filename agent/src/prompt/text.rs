@@ -6,7 +6,7 @@
 //! prompts, so a long prompt costs little memory.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -14,7 +14,7 @@ use tokenswarm_common::protocol::Calibration;
 use tokenswarm_common::seed::mix;
 
 pub(crate) use super::grammar::PAGE_WORDS;
-use super::grammar::{CLASSES, PAGE, tag};
+use super::grammar::{CLASSES, PAGE, Word, tag};
 
 const POOL_PAGES: usize = 1024;
 const OPENING: &str = "Log";
@@ -24,10 +24,16 @@ pub(crate) const CLOSING_TOKENS: u32 = 18;
 /// Of current tokenizers on this text, for when the server's counts don't tell.
 const USUAL_WORDS_A_TOKEN: f64 = 0.85;
 
+/// Words, by their class.
+type Bags = [Vec<&'static str>; CLASSES.len()];
+static BAGS: LazyLock<Bags> = LazyLock::new(|| by_class(&PAGE));
+
 /// A part of a prompt's beginning. Passages of one name have the same text.
 pub(super) struct Passage {
     pub(super) end_word: usize,
     pub(super) name: u64,
+    /// A few words have too few orders for all such passages to differ, so they are drawn afresh.
+    pub(super) is_short_block: bool,
 }
 
 /// Keeps the draws for each purpose apart, under one seed.
@@ -61,14 +67,19 @@ impl Writer {
     pub(super) fn prompt(&self, words: usize, beginning: &[Passage], text_seed: u64) -> Vec<Bytes> {
         let mut pieces = vec![Bytes::from_static(OPENING.as_bytes())];
         let mut written = 0;
-        for passage in beginning {
-            let end = passage.end_word.clamp(written, words);
-            self.write(
-                written..end,
-                &mut self.rng(Purpose::SharedPassage, passage.name),
-                &mut pieces,
-            );
-            written = end;
+        for kind in beginning.chunk_by(|a, b| a.is_short_block == b.is_short_block) {
+            let mut short_blocks = String::new();
+            for passage in kind {
+                let end = passage.end_word.clamp(written, words);
+                let mut rng = self.rng(Purpose::SharedPassage, passage.name);
+                if passage.is_short_block {
+                    draw(written..end, &mut rng, &mut short_blocks);
+                } else {
+                    self.write(written..end, &mut rng, &mut pieces);
+                }
+                written = end;
+            }
+            pieces.push(short_blocks.into());
         }
         let mut rng = self.rng(Purpose::OwnText, text_seed);
         pieces.push(tag(&mut rng).into());
@@ -118,15 +129,20 @@ impl Writer {
     }
 }
 
-/// These words of the page, with those of each class in another order.
-fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
-    let words = &PAGE[range];
-    let mut bags: [Vec<&str>; CLASSES.len()] = Default::default();
+fn by_class(words: &[Word]) -> Bags {
+    let mut bags = Bags::default();
     for word in words {
         if let Some(class) = word.class {
             bags[class].push(word.text);
         }
     }
+    bags
+}
+
+/// These words of the page, with those of each class in another order.
+fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
+    let words = &PAGE[range];
+    let mut bags = by_class(words);
     let mut text = String::new();
     for word in words {
         let drawn = match word.class {
@@ -139,6 +155,19 @@ fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
         text.extend([" ", drawn, word.punctuation]);
     }
     text.into_bytes().into_boxed_slice().into()
+}
+
+/// Adds these words of the endless page, each replaced by any of its class. Over many words, they
+/// take as many tokens as the page's own.
+fn draw(words: Range<usize>, rng: &mut Rng, text: &mut String) {
+    for place in words {
+        let word = PAGE[place % PAGE_WORDS];
+        let drawn = match word.class {
+            Some(class) => BAGS[class][rng.u32(..BAGS[class].len() as u32) as usize],
+            None => word.text,
+        };
+        text.extend([" ", drawn, word.punctuation]);
+    }
 }
 
 /// One of the server's counts.
@@ -190,6 +219,7 @@ mod tests {
                     &[Passage {
                         end_word: shared,
                         name: 0,
+                        is_short_block: false,
                     }],
                     own,
                 )

@@ -8,12 +8,16 @@ use tokenswarm_common::cause::{Cause, Failure};
 use super::output::{Batch, Output};
 use crate::api::{self, Codec, Event};
 use crate::http::failure::{self, BODY_LIMIT};
-use crate::http::sse::{self, Events, Taken};
+use crate::http::notices::Notices;
+use crate::http::sse::{self, Events, Name, Taken};
+
+/// What servers send as an event's data only to keep the connection alive.
+const KEEP_ALIVES: [&str; 6] = ["ping", "keep-alive", "keepalive", "heartbeat", "null", ""];
 
 pub(crate) struct Body {
     pub(super) output: Output,
     codec: &'static dyn Codec,
-    status: Option<u16>,
+    head: Option<Notices>,
     events: Events,
     /// Its first bytes, until it has proved to be a stream. They explain a failure.
     start: Vec<u8>,
@@ -24,27 +28,28 @@ impl Body {
         Self {
             output: Output::new(max_tokens),
             codec: api::codec(api),
-            status: None,
+            head: None,
             events: Events::default(),
             start: Vec::new(),
         }
     }
 
     /// Reads a body that is there whole.
-    pub(crate) fn read_whole(api: Api, max_tokens: u32, status: u16, bytes: &[u8]) -> Output {
+    pub(crate) fn read_whole(api: Api, max_tokens: u32, head: Notices, bytes: &[u8]) -> Output {
         let mut body = Self::new(api, max_tokens);
-        body.begin(status);
+        body.begin(head);
         body.feed(bytes, 0, &mut Batch::default());
         body.end(0, &mut Batch::default());
         body.output
     }
 
-    pub(super) fn begin(&mut self, status: u16) {
-        self.status = Some(status);
+    pub(super) fn begin(&mut self, head: Notices) {
+        self.output.is_replayed = head.is_replayed;
+        self.head = Some(head);
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8], at: u64, batch: &mut Batch) {
-        let is_ok = self.status == Some(200);
+        let is_ok = self.head.as_ref().is_some_and(|head| head.status == 200);
         if is_ok {
             let mut take =
                 |event: sse::Event| take_event(self.codec, &mut self.output, event, at, batch);
@@ -77,21 +82,23 @@ impl Body {
         let start = self.start.trim_ascii();
         let is_document =
             !self.output.has_events && (start.starts_with(b"{") || start.starts_with(b"<"));
-        match self.status {
-            None => Failure::new(Cause::Cut, "the connection closed before any reply"),
-            Some(200) if !is_document => Failure::new(
+        let Some(head) = &self.head else {
+            return Failure::new(Cause::Cut, "the connection closed before any reply");
+        };
+        match head.status {
+            200 if !is_document => Failure::new(
                 Cause::Cut,
                 "the stream ended without a finish reason or [DONE]",
             ),
-            Some(200) if start.starts_with(b"{\"error\"") => failure::of_event(&self.start),
-            Some(200) => Failure::new(
+            200 if failure::is_error(start) => failure::of_event(&self.start),
+            200 => Failure::new(
                 Cause::Malformed,
                 format!(
                     "the reply is no stream: {}",
                     failure::message_in(&self.start)
                 ),
             ),
-            Some(status) => failure::of_status(status, &self.start),
+            _ => failure::of_status(head, &self.start),
         }
     }
 }
@@ -112,11 +119,14 @@ fn take_event(
         Ok(text) => Cow::Borrowed(text),
         Err(_) => String::from_utf8_lossy(event.data),
     };
+    let is_error = event.name == Name::Error;
     match codec.decode(&data) {
         Ok(Event::Done) => output.end(Ok(())),
-        Ok(Event::Delta(delta)) if !event.is_error => output.add(&delta, at, batch),
+        Ok(Event::Delta(delta)) if !is_error => output.add(&delta, at, batch),
+        Err(_) if !is_error && is_keep_alive(&data) => {}
         Err(_) if !event.is_whole => return Taken::NeedsMoreLines,
-        Err(error) if !event.is_error => {
+        Err(_) if event.name == Name::Other => {}
+        Err(error) if !is_error => {
             let said = failure::message_in(event.data);
             output.fail(
                 Cause::Malformed,
@@ -128,4 +138,11 @@ fn take_event(
         }
     }
     Taken::Whole
+}
+
+fn is_keep_alive(data: &str) -> bool {
+    let word = data.trim_matches([':', '"', ' ', '\n']);
+    KEEP_ALIVES
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(word))
 }

@@ -38,6 +38,8 @@ pub(crate) struct Output {
     /// When the first token came that wasn't reasoning.
     pub(crate) first_answer: Option<u64>,
     pub(crate) usage: Usage,
+    /// A gateway says that it had stored the reply.
+    pub(crate) is_replayed: bool,
     /// Set as soon as it is known.
     pub(crate) outcome: Option<Result<(), Failure>>,
     /// The server's id for the request, after [`Self::keep_id`].
@@ -116,7 +118,11 @@ impl Output {
         }
 
         let units = self.units_in(delta);
-        let reported = delta.usage.output.unwrap_or(0);
+        let reported = delta
+            .usage
+            .output
+            .unwrap_or(0)
+            .saturating_sub(delta.usage.uncapped);
         if reported.max(self.units.saturating_add(units)) > self.most_units {
             return self.fail(
                 Cause::Malformed,
@@ -136,6 +142,9 @@ impl Output {
         match delta.finish {
             None => {}
             Some(Finish::Complete) => self.has_finish_reason = true,
+            Some(Finish::Overloaded(reason)) => {
+                self.fail(Cause::Refused, format!("finish reason \"{reason}\""))
+            }
             Some(Finish::Aborted(reason)) => {
                 self.fail(Cause::StreamError, format!("finish reason \"{reason}\""))
             }
@@ -168,15 +177,15 @@ impl Output {
         if let Some(content) = &mut self.content
             && content.len() < CONTENT_LIMIT
         {
-            content.push_str(delta.content);
+            content.push_str(&delta.content);
         }
     }
 
     /// Tells reasoning from the answer. A token without text is of the same kind as the one before.
     fn classify(&mut self, delta: &Delta, units: u64, at: u64) {
         for text in [
-            delta.reasoning,
-            delta.content,
+            &delta.reasoning,
+            &delta.content,
             delta.tool_call.unwrap_or_default(),
         ] {
             self.repetition.feed(text);
@@ -192,7 +201,7 @@ impl Output {
             // past its end.
             answers = true;
         } else if has_content {
-            let kind = self.thinking.feed(delta.content);
+            let kind = self.thinking.feed(&delta.content);
             if kind.retracts {
                 self.reasoning_units = self.units;
                 self.first_answer = None;

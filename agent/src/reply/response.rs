@@ -33,7 +33,7 @@ impl Response {
         let mut batch = Batch::default();
         loop {
             match self.framing.next(&mut bytes) {
-                Ok(Some(Part::Status(status))) => self.body.begin(status),
+                Ok(Some(Part::Head(head))) => self.body.begin(head),
                 Ok(Some(Part::Body(piece))) => self.body.feed(piece, at, &mut batch),
                 Ok(None) => break,
                 Err(message) => {

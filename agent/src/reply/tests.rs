@@ -278,10 +278,7 @@ fn every_bad_ending_is_a_failure_with_its_cause() {
             "data: {\"object\":\"error\",\"message\":\"full\",\"code\":503}\n\n",
             Some(Cause::Refused),
         ),
-        (
-            "event: error\ndata: overloaded\n\n",
-            Some(Cause::StreamError),
-        ),
+        ("event: error\ndata: it broke\n\n", Some(Cause::StreamError)),
         (
             "error: {\"code\":429,\"message\":\"slow down\"}\n\n",
             Some(Cause::Quota),
@@ -324,6 +321,112 @@ fn every_bad_ending_is_a_failure_with_its_cause() {
             cause(&digest([response.as_bytes()])).map(|found| found.0),
             Some(expected),
             "{response:.80}"
+        );
+    }
+}
+
+#[test]
+fn whatever_the_standard_allows_between_chunks_is_no_failure() {
+    let chunk = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
+    for between in [
+        "event: ping\ndata: 2026-01-01 10:00\n\n",
+        "data: still here\nevent: status\n\n",
+        "event: meta\ndata: {\"choices\": 3}\n\n",
+        "data: ping\n\n",
+        "data\n\ndata:\ndata:\n\nid\nretry: soon\n\n",
+        "event: error\n\n",
+        "error: none\nunknown\n\n",
+        "event: error\nevent\ndata: {}\n\n",
+        "data: {\ndata\ndata:  \"choices\": []}\n\n",
+    ] {
+        let found = digest([HEAD, chunk, between, chunk, "data: [DONE]\n\n"].map(str::as_bytes));
+        assert_eq!((found.units, cause(&found)), (2, None), "{between}");
+    }
+    let named_last =
+        digest([HEAD, chunk, "data: {\"why\": 1}\nevent: error\n\n"].map(str::as_bytes));
+    assert_eq!(
+        cause(&named_last).map(|(cause, _)| cause),
+        Some(Cause::StreamError)
+    );
+}
+
+#[test]
+fn usage_gives_the_whole_prompt_and_the_whole_output() {
+    for (usage, prompt, output) in [
+        (
+            json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69, "completion_tokens_details": {"reasoning_tokens": 45}}),
+            9,
+            60,
+        ),
+        (
+            json!({"prompt_tokens": 9, "completion_tokens": 60, "total_tokens": 69, "completion_tokens_details": {"reasoning_tokens": 45}}),
+            9,
+            60,
+        ),
+        (
+            json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69}),
+            9,
+            60,
+        ),
+        (json!({"input_tokens": 9, "output_tokens": 15}), 9, 15),
+        (
+            json!({"prompt_tokens": 9, "input_tokens": 9, "completion_tokens": 15, "output_tokens": 0}),
+            9,
+            15,
+        ),
+        (
+            json!({"input_tokens": 9, "cache_read_input_tokens": 91, "output_tokens": 15, "total_tokens": 115}),
+            100,
+            15,
+        ),
+    ] {
+        let found = stream(&[delta(json!({"content": "a"})), json!({"usage": usage})]).usage;
+        assert_eq!(
+            (found.prompt, found.output),
+            (Some(prompt), Some(output)),
+            "{usage}"
+        );
+    }
+}
+
+#[test]
+fn only_known_finish_reasons_are_a_success() {
+    for (reason, failure) in [
+        ("STOP", None),
+        ("eos_token", None),
+        ("insufficient_system_resource", Some(Cause::Refused)),
+        ("network_error", Some(Cause::StreamError)),
+    ] {
+        let found =
+            stream(&[json!({"choices": [{"delta": {"content": "a"}, "finish_reason": reason}]})]);
+        assert_eq!(cause(&found).map(|(cause, _)| cause), failure, "{reason}");
+    }
+}
+
+#[test]
+fn a_429_is_a_quota_unless_it_tells_of_overload() {
+    for (header, body, expected) in [
+        (
+            "",
+            r#"{"error": "Model is overloaded", "error_type": "overloaded"}"#,
+            Cause::Refused,
+        ),
+        (
+            "x-llm-d-request-dropped-reason: evicted\r\n",
+            "",
+            Cause::Refused,
+        ),
+        (
+            "",
+            r#"{"error": {"status": "RESOURCE_EXHAUSTED", "message": "Quota exceeded"}}"#,
+            Cause::Quota,
+        ),
+    ] {
+        let found = digest([format!("HTTP/1.1 429 -\r\n{header}\r\n{body}").as_bytes()]);
+        assert_eq!(
+            cause(&found).map(|(cause, _)| cause),
+            Some(expected),
+            "{body}"
         );
     }
 }

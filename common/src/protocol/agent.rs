@@ -2,6 +2,7 @@
 
 use tokenswarm_proto::v1;
 
+use super::ability::Ability;
 use super::zero::unless_zero;
 use crate::api::Api;
 use crate::text::one_line;
@@ -38,6 +39,7 @@ pub struct AgentInfo {
     pub apis: Vec<Api>,
     /// It knows `Recipe::staggers`.
     pub staggers: bool,
+    pub abilities: Vec<Ability>,
 }
 
 impl From<AgentInfo> for v1::Hello {
@@ -56,6 +58,11 @@ impl From<AgentInfo> for v1::Hello {
             url: agent.pinned_url.unwrap_or_default(),
             reads_gpus: agent.reads_gpus,
             staggers: agent.staggers,
+            abilities: agent
+                .abilities
+                .iter()
+                .map(|ability| *ability as i32)
+                .collect(),
             apis: agent.apis.iter().map(|api| api.name().into()).collect(),
         }
     }
@@ -86,6 +93,11 @@ impl From<v1::Hello> for AgentInfo {
             pinned_url: unless_zero(hello.url),
             reads_gpus: hello.reads_gpus,
             staggers: hello.staggers,
+            abilities: hello
+                .abilities
+                .into_iter()
+                .filter_map(Ability::from_repr)
+                .collect(),
             apis,
         }
     }

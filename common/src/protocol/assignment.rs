@@ -72,6 +72,12 @@ impl From<Assignment> for v1::Recipe {
                 .collect(),
             prompts: Some(v1::Prompts {
                 calibration: Some(recipe.prompts.calibration.into()),
+                model_calibrations: recipe
+                    .prompts
+                    .model_calibrations
+                    .into_iter()
+                    .map(|(model, calibration)| (model, calibration.into()))
+                    .collect(),
                 tokens: lengths.prompt,
                 shared_tokens: lengths.shared,
                 seed: recipe.prompts.seed,
@@ -90,6 +96,7 @@ impl From<Assignment> for v1::Recipe {
             traced_slots: recipe.traced_slots,
             keep_records: recipe.keep_records,
             stagger: recipe.staggers,
+            least_output: recipe.least_output,
         }
     }
 }
@@ -135,6 +142,11 @@ impl TryFrom<v1::Recipe> for Assignment {
             requests,
             prompts: Prompts {
                 calibration: prompts.calibration.unwrap_or_default().into(),
+                model_calibrations: prompts
+                    .model_calibrations
+                    .into_iter()
+                    .map(|(model, calibration)| (model, calibration.into()))
+                    .collect(),
                 seed: prompts.seed,
                 cold_salt: prompts.cold_salt,
             },
@@ -152,6 +164,7 @@ impl TryFrom<v1::Recipe> for Assignment {
             traced_slots: message.traced_slots,
             keep_records: message.keep_records,
             staggers: message.stagger,
+            least_output: message.least_output.max(1),
         };
 
         let slot = |slot: v1::Slot| Slot {
@@ -179,9 +192,9 @@ fn decode_limit(limit: &v1::Limit) -> Result<Limit, Problem> {
 }
 
 fn encode_traffic(traffic: Traffic, rows_ticket: Option<u64>) -> v1::Traffic {
-    let classes = match traffic.source {
-        Source::Mix(classes) => classes.into_iter().map(encode_class).collect(),
-        Source::Rows => Vec::new(),
+    let (classes, row_classes) = match traffic.source {
+        Source::Mix(classes) => (classes.into_iter().map(encode_class).collect(), 0),
+        Source::Rows { classes } => (Vec::new(), classes),
     };
     let arrivals = traffic.arrivals.map(|arrivals| match arrivals {
         Arrivals::Rate {
@@ -195,6 +208,7 @@ fn encode_traffic(traffic: Traffic, rows_ticket: Option<u64>) -> v1::Traffic {
     });
     v1::Traffic {
         classes,
+        row_classes,
         rows_ticket: rows_ticket.unwrap_or(0),
         arrivals,
         seed: traffic.seed,
@@ -207,7 +221,9 @@ fn decode_traffic(traffic: v1::Traffic) -> Traffic {
     let source = if traffic.rows_ticket == 0 {
         Source::Mix(traffic.classes.into_iter().map(decode_class).collect())
     } else {
-        Source::Rows
+        Source::Rows {
+            classes: traffic.row_classes,
+        }
     };
     let arrivals = traffic
         .arrivals
@@ -241,6 +257,7 @@ fn encode_class(class: Class) -> v1::Class {
         prefix_tokens: class.prefix_tokens,
         prefix_share: class.prefix_share,
         groups: class.groups,
+        models: class.models,
     }
 }
 
@@ -257,6 +274,7 @@ fn decode_class(class: v1::Class) -> Class {
         prefix_tokens: class.prefix_tokens,
         prefix_share: class.prefix_share,
         groups: class.groups.max(1),
+        models: class.models,
     }
 }
 

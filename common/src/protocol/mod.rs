@@ -4,6 +4,7 @@
 //! message is checked and converted once, at the link, by the conversions beside its type. Bulk
 //! data stays as protobuf has it: the counters in [`crate::tally`], and a file's rows.
 
+mod ability;
 mod agent;
 mod assignment;
 mod problem;
@@ -15,10 +16,12 @@ mod tests;
 mod window;
 mod zero;
 
+pub use crate::secret::Secret;
+pub use ability::Ability;
 pub use agent::AgentInfo;
 pub use assignment::{Assignment, Slot};
 pub use problem::{Problem, ProblemKind};
 pub use recipe::{Lengths, Prompts, Recipe, Requests, Source, Traffic};
-pub use server::{Calibration, CalibrationMethod, Capacity, Density, ServerInfo, Trial};
-pub use target::{Extension, Header, Secret, Target};
+pub use server::{Calibration, CalibrationMethod, Capacity, Density, Replays, ServerInfo, Trial};
+pub use target::{ClientIdentity, Extension, Header, Quirks, Target};
 pub use window::Window;

@@ -1,5 +1,6 @@
 //! Load travels as a recipe, from which every agent makes the same requests.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::server::{Calibration, Density};
@@ -32,6 +33,8 @@ pub struct Recipe {
     pub keep_records: bool,
     /// Cut each stream's first reply, so that a closed loop's streams end apart.
     pub staggers: bool,
+    /// A smaller cap on a request's output is raised to this.
+    pub least_output: u32,
 }
 
 /// What the requests are.
@@ -66,18 +69,31 @@ pub struct Traffic {
 pub enum Source {
     Mix(Vec<Class>),
     /// A file's, which each agent fetches from the coordinator.
-    Rows,
+    Rows {
+        classes: u32,
+    },
 }
 
 /// What the prompts' text is made from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompts {
     pub calibration: Calibration,
+    /// For the models that count the text otherwise than the target's.
+    pub model_calibrations: BTreeMap<String, Calibration>,
     /// Decides the common beginning and, with the slot, the rest.
     pub seed: u64,
     /// If present, the rest also depends on this and on the request's number, so that no request
     /// is sent twice.
     pub cold_salt: Option<u64>,
+}
+
+impl Prompts {
+    /// For a session's model, which is empty if it is the target's.
+    pub fn calibration_of(&self, model: &str) -> &Calibration {
+        self.model_calibrations
+            .get(model)
+            .unwrap_or(&self.calibration)
+    }
 }
 
 impl Recipe {
@@ -96,6 +112,7 @@ impl Recipe {
             traced_slots: 0,
             keep_records: false,
             staggers: false,
+            least_output: 1,
         }
     }
 
@@ -115,7 +132,16 @@ impl Recipe {
     pub fn classes(&self) -> &[Class] {
         match self.traffic().map(|traffic| &traffic.source) {
             Some(Source::Mix(classes)) => classes,
-            Some(Source::Rows) | None => &[],
+            Some(Source::Rows { .. }) | None => &[],
+        }
+    }
+
+    /// Whether the requests fall in several classes, which each get their own figures.
+    pub fn has_classes(&self) -> bool {
+        match self.traffic().map(|traffic| &traffic.source) {
+            Some(Source::Mix(classes)) => classes.len() > 1,
+            Some(Source::Rows { classes }) => *classes > 1,
+            None => false,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokenswarm_proto::v1;
 
-use super::target::Extension;
+use super::target::{Extension, Quirks};
 use crate::units::nanos;
 
 /// Whether discovery sends requests of its own, to learn which fields the server takes and how it
@@ -72,6 +72,22 @@ pub struct ServerInfo {
     /// Its metrics came from different processes in turn, so they describe neither one of them nor
     /// the whole.
     pub is_balanced: bool,
+    /// It serves several models, and its metrics were read for this one alone.
+    pub has_metrics_by_model: bool,
+    pub quirks: Quirks,
+    /// None unless a repeated request got a stored reply.
+    pub replays: Option<Replays>,
+    /// For the user.
+    pub notes: Vec<String>,
+}
+
+/// How a reply shows that a gateway had stored it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Replays {
+    /// A header says so.
+    Marked,
+    /// Only its speed does.
+    Unmarked,
 }
 
 /// The size of a KV cache.
@@ -178,6 +194,11 @@ impl From<ServerInfo> for v1::Server {
             source: capacity.source,
             upper_bound: capacity.is_upper_bound,
         });
+        let replays = match server.replays {
+            None => v1::Replays::Unspecified,
+            Some(Replays::Marked) => v1::Replays::Marked,
+            Some(Replays::Unmarked) => v1::Replays::Unmarked,
+        };
         Self {
             engine: server.engine,
             version: server.version,
@@ -194,6 +215,10 @@ impl From<ServerInfo> for v1::Server {
             hidden_tokens_per_chunk: server.density.map_or(0.0, |density| density.hidden),
             token_ns: server.token_time.map(nanos),
             first_token_ns: server.first_token_time.map(nanos),
+            has_metrics_by_model: server.has_metrics_by_model,
+            quirks: Some(server.quirks.into()),
+            replays: replays.into(),
+            notes: server.notes,
             facts: server.facts,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
@@ -203,6 +228,11 @@ impl From<ServerInfo> for v1::Server {
 
 impl From<v1::Server> for ServerInfo {
     fn from(server: v1::Server) -> Self {
+        let replays = match server.replays() {
+            v1::Replays::Unspecified => None,
+            v1::Replays::Marked => Some(Replays::Marked),
+            v1::Replays::Unmarked => Some(Replays::Unmarked),
+        };
         let capacity = server.capacity.map(|capacity| Capacity {
             tokens: capacity.tokens,
             source: capacity.source,
@@ -229,6 +259,10 @@ impl From<v1::Server> for ServerInfo {
             facts: server.facts,
             token_time: server.token_ns.map(Duration::from_nanos),
             first_token_time: server.first_token_ns.map(Duration::from_nanos),
+            has_metrics_by_model: server.has_metrics_by_model,
+            quirks: server.quirks.unwrap_or_default().into(),
+            replays,
+            notes: server.notes,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
         }

@@ -1,24 +1,30 @@
 //! One replica, and how to speak to it.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tokenswarm_proto::v1;
 
+use super::ability::Ability;
 use super::problem::Problem;
 use super::zero::{nanos_or_zero, time_unless_zero, unless_zero};
+use crate::address::{self, Proxy, ServerUrl};
 use crate::api::Api;
 use crate::redact;
-
-/// A shorter value under a plain name, such as `X-Env: prod`, would blot out ordinary words if it
-/// were redacted.
-const SHORTEST_UNNAMED_SECRET: usize = 12;
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Target {
     /// With a scheme, and without a closing `/v1`.
     pub url: String,
+    /// The path as the user wrote it, which may be the whole route.
+    pub given_path: String,
+    /// For every request under the URL.
+    pub query: Option<Secret>,
+    pub proxy: Option<Proxy>,
+    pub client_identity: Option<ClientIdentity>,
+    /// None until discovery has found them.
+    pub quirks: Option<Quirks>,
     pub api: Api,
     /// None until discovery has found it, unless the user names it.
     pub model: Option<String>,
@@ -43,38 +49,95 @@ pub struct Target {
 }
 
 impl Target {
-    /// Replaces the key and the headers' values wherever they stand in the text.
+    /// The same settings, for the server at this URL.
+    pub fn at(&self, url: &ServerUrl) -> Self {
+        Self {
+            url: url.base.clone(),
+            given_path: url.path.clone(),
+            query: url.query.clone(),
+            ..self.clone()
+        }
+    }
+
+    /// The smallest cap on output that the server takes.
+    pub fn least_output(&self) -> u32 {
+        self.quirks
+            .as_ref()
+            .and_then(|quirks| quirks.least_output)
+            .unwrap_or(1)
+    }
+
+    /// The path of the measured requests, if it isn't the API's usual one.
+    pub fn route(&self) -> Option<&str> {
+        self.quirks.as_ref()?.route.as_deref()
+    }
+
+    pub fn needs(&self) -> Vec<Ability> {
+        Ability::needed([
+            (
+                Ability::WholeRoute,
+                self.query.is_some() || self.route().is_some(),
+            ),
+            (Ability::Proxy, self.proxy.is_some()),
+            (Ability::ClientCertificate, self.client_identity.is_some()),
+            (Ability::LeastOutput, self.least_output() > 1),
+        ])
+    }
+
+    /// Replaces the key, the headers' values and the URLs' secrets wherever they stand in the text.
     pub fn redact(&self, text: &str) -> String {
-        let secret_headers = self.headers.iter().filter(|header| {
-            header.value.expose().len() >= SHORTEST_UNNAMED_SECRET
-                || redact::is_secret_name(&header.name)
-        });
-        let secrets = self
-            .api_key
-            .iter()
-            .chain(secret_headers.map(|header| &header.value));
-        redact::known(text, secrets.map(Secret::expose))
+        let mut secrets = Vec::from_iter(self.api_key.clone());
+        for header in &self.headers {
+            if redact::may_be_secret(&header.name, header.value.expose()) {
+                secrets.push(header.value.clone());
+            }
+        }
+        secrets.extend(self.query.iter().flat_map(address::secrets_in_query));
+        secrets.extend(self.proxy.iter().flat_map(Proxy::secrets));
+        redact::known(text, secrets.iter().map(Secret::expose))
     }
 }
 
-/// Text that must never be logged or stored. It can't be serialized, and prints as `<redacted>`.
-#[derive(Clone, PartialEq)]
-pub struct Secret(String);
+/// Where a server differs from the usual, as its trial requests showed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quirks {
+    /// The path that takes the measured requests.
+    pub route: Option<String>,
+    /// The smallest cap on output that it takes.
+    pub least_output: Option<u32>,
+    /// URLs that never answered, and aren't waited for again.
+    pub silent_urls: Vec<String>,
+    /// It answers to the model's name, though its list lacks it.
+    pub is_unlisted: bool,
+}
 
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
+impl From<Quirks> for v1::Quirks {
+    fn from(quirks: Quirks) -> Self {
+        Self {
+            route: quirks.route.unwrap_or_default(),
+            least_output: quirks.least_output.unwrap_or(0),
+            silent_urls: quirks.silent_urls,
+            is_unlisted: quirks.is_unlisted,
+        }
     }
 }
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(redact::MARK)
+impl From<v1::Quirks> for Quirks {
+    fn from(quirks: v1::Quirks) -> Self {
+        Self {
+            route: unless_zero(quirks.route),
+            least_output: unless_zero(quirks.least_output),
+            silent_urls: quirks.silent_urls,
+            is_unlisted: quirks.is_unlisted,
+        }
     }
+}
+
+/// What is shown to a server that asks for mutual TLS, as PEM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientIdentity {
+    pub certificates: Vec<u8>,
+    pub key: Secret,
 }
 
 /// An HTTP header for every request.
@@ -126,14 +189,28 @@ impl Extension {
 
 impl From<Target> for v1::Target {
     fn from(target: Target) -> Self {
-        let secret = |secret: Secret| v1::Secret { text: secret.0 };
+        let secret = |secret: Secret| v1::Secret {
+            text: secret.expose().into(),
+        };
         let header = |header: Header| v1::Header {
             name: header.name,
             value: Some(secret(header.value)),
         };
+        let (proxy, proxy_login) = target.proxy.map(|proxy| (proxy.url, proxy.login)).unzip();
+        let (client_certificates, client_key) = target
+            .client_identity
+            .map(|identity| (identity.certificates, identity.key))
+            .unzip();
         Self {
             url: target.url,
             api: target.api.name().into(),
+            given_path: target.given_path,
+            query: target.query.map(secret),
+            proxy: proxy.unwrap_or_default(),
+            proxy_login: proxy_login.flatten().map(secret),
+            client_certificates: client_certificates.unwrap_or_default(),
+            client_key: client_key.map(secret),
+            quirks: target.quirks.map(Into::into),
             completions: target.api == Api::Completions,
             model: target.model.unwrap_or_default(),
             engine: target.engine.unwrap_or_default(),
@@ -160,19 +237,31 @@ impl TryFrom<v1::Target> for Target {
                 .parse()
                 .map_err(|_| Problem::too_old_for(&format!("--endpoint {name}")))?,
         };
+        let secret = |secret: v1::Secret| Secret::new(secret.text);
         let header = |header: v1::Header| Header {
             name: header.name,
-            value: Secret(header.value.unwrap_or_default().text),
+            value: secret(header.value.unwrap_or_default()),
         };
         Ok(Self {
             url: target.url,
+            given_path: target.given_path,
+            query: target.query.map(secret),
+            proxy: unless_zero(target.proxy).map(|url| Proxy {
+                url,
+                login: target.proxy_login.map(secret),
+            }),
+            client_identity: target.client_key.map(|key| ClientIdentity {
+                certificates: target.client_certificates,
+                key: secret(key),
+            }),
+            quirks: target.quirks.map(Into::into),
             api,
             model: unless_zero(target.model),
             engine: unless_zero(target.engine),
             extensions: Extension::from_codes(&target.extensions),
             newer_extensions: Extension::newer_among(&target.extensions),
             extra_body: serde_json::from_str(&target.extra_body).unwrap_or_default(),
-            api_key: target.api_key.map(|key| Secret(key.text)),
+            api_key: target.api_key.map(secret),
             headers: target.headers.into_iter().map(header).collect(),
             session_header: unless_zero(target.session_header),
             ca_certificates: target.ca_certificates,

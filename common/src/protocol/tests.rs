@@ -84,8 +84,14 @@ fn every_kind_of_assignment_survives_the_link_and_prints_no_secret() {
         ),
         assignment(varied(mix.clone(), None), None),
         assignment(varied(mix, rate(Gaps::POISSON)), None),
-        assignment(varied(Source::Rows, rate(Gaps::Constant)), Some(7)),
-        assignment(varied(Source::Rows, Some(Arrivals::Recorded)), Some(7)),
+        assignment(
+            varied(Source::Rows { classes: 3 }, rate(Gaps::Constant)),
+            Some(7),
+        ),
+        assignment(
+            varied(Source::Rows { classes: 3 }, Some(Arrivals::Recorded)),
+            Some(7),
+        ),
     ] {
         let message = v1::Recipe::from(sent.clone());
         assert!(!format!("{sent:?} {message:?}").contains("CANARY"));

@@ -127,7 +127,8 @@ impl Cell {
     /// nothing, and only marked what too few samples can't carry.
     pub fn told(&self, times: Option<&Summary>, statistic: Statistic) -> Option<f64> {
         let times = times?;
-        (self.method.is_none() || times.carries(statistic)).then(|| times.get(statistic))
+        let withholds = self.method.is_some() || !self.withheld.is_empty();
+        (!withholds || times.carries(statistic)).then(|| times.get(statistic))
     }
 
     /// One of this cell's times, unless even its median is withheld.

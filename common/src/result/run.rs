@@ -11,6 +11,9 @@ use super::workload::Workload;
 /// The version of the format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 
+/// As in [`Run::imported_from`].
+pub const LLM_INFERENCE_BENCH: &str = "llm-inference-bench";
+
 /// One run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -74,6 +77,13 @@ impl Run {
         .into()
     }
 
+    /// It is another tool's, and its file allows none of our checks.
+    pub fn is_unchecked(&self) -> bool {
+        self.imported_from
+            .as_deref()
+            .is_some_and(|tool| tool != LLM_INFERENCE_BENCH)
+    }
+
     /// Whether any cell is of this phase.
     pub fn has_phase(&self, phase: Phase) -> bool {
         self.cells.iter().any(|cell| cell.phase == phase)
@@ -134,6 +144,8 @@ pub struct Replica {
     /// Its URL, and for a loopback URL that several hosts have, the agent next to it.
     pub name: String,
     pub url: String,
+    /// The path that the requests went to, if it isn't the usual one under `/v1`.
+    pub route: Option<String>,
     pub kv_capacity_tokens: Option<u64>,
     pub running_limit: Option<u32>,
     /// Request fields sent beyond the standard ones.

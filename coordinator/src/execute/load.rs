@@ -91,6 +91,7 @@ impl FleetLoad {
             traced_slots: deployment.settings.traced_streams,
             keep_records: deployment.settings.saves_requests,
             staggers: plan.is_lasting() && !plan.load.is_open(),
+            least_output: deployment.limits().least_output,
         };
 
         let width = if plan.load.is_open() {
@@ -129,7 +130,9 @@ fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
             return Requests::Fixed(lengths);
         }
         Workload::Mix { classes, .. } => Source::Mix(classes.clone()),
-        Workload::Rows(_) => Source::Rows,
+        Workload::Rows(rows) => Source::Rows {
+            classes: rows.classes.len() as u32,
+        },
     };
     let means = plan.means;
     let arrivals = match plan.load {
@@ -159,6 +162,7 @@ fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompt
     };
     Prompts {
         calibration: deployment.calibration.clone(),
+        model_calibrations: deployment.models.calibrations.clone(),
         seed: mix(&[seed.seed, seed.salt.into(), row, plan.repeat.into()]),
         cold_salt,
     }

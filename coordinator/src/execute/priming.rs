@@ -80,6 +80,7 @@ fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
         sessions: Some(streams.into()),
         force_length: recipe.force_length,
         density: recipe.density,
+        least_output: recipe.least_output,
         ..Recipe::new(Requests::Fixed(lengths), prompts, recipe.timeout)
     };
     FleetLoad {

@@ -5,7 +5,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokenswarm_common::protocol::{
-    AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial, Window,
+    Ability, AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial,
+    Window,
 };
 use tokenswarm_common::tally::{Gpu, Interval, Reading};
 use tokenswarm_common::text::one_line;
@@ -97,7 +98,7 @@ impl Member {
 
     pub(crate) async fn scrape(&self, target: &Target) -> Result<Reading, Error> {
         match self
-            .call(Question::Scrape(target.clone().into()), PATIENCE)
+            .call(Question::Scrape(self.spoken(target)?), PATIENCE)
             .await?
         {
             Answer::Reading(reading) => Ok(reading),
@@ -108,7 +109,7 @@ impl Member {
     /// From the DCGM exporters among the target's metrics URLs or, without any, from `nvidia-smi`.
     pub(crate) async fn read_gpus(&self, target: &Target) -> Result<Vec<Gpu>, Error> {
         match self
-            .call(Question::Gpus(target.clone().into()), PATIENCE)
+            .call(Question::Gpus(self.spoken(target)?), PATIENCE)
             .await?
         {
             Answer::Gpus(found) => Ok(found.gpus),
@@ -195,16 +196,30 @@ impl Member {
         }
     }
 
-    /// An agent that doesn't know the API would send the requests of another.
+    /// An agent that lacks one of these would send other requests than were asked for.
+    pub(crate) fn require(&self, needs: &[Ability]) -> Result<(), Error> {
+        match needs
+            .iter()
+            .find(|need| !self.info.abilities.contains(need))
+        {
+            Some(lacking) => Err(self.too_old_for(lacking.words())),
+            None => Ok(()),
+        }
+    }
+
     fn spoken(&self, target: &Target) -> Result<v1::Target, Error> {
         if !self.info.apis.contains(&target.api) {
-            let AgentInfo { name, version, .. } = &self.info;
-            return Err(Error::Input(format!(
-                "agent {name} is release {version}, which doesn't know --endpoint {}. Upgrade it.",
-                target.api.name()
-            )));
+            return Err(self.too_old_for(&format!("--endpoint {}", target.api.name())));
         }
+        self.require(&target.needs())?;
         Ok(target.clone().into())
+    }
+
+    fn too_old_for(&self, what: &str) -> Error {
+        let AgentInfo { name, version, .. } = &self.info;
+        Error::Input(format!(
+            "agent {name} is release {version}, which doesn't know {what}. Upgrade it."
+        ))
     }
 
     fn send(&self, message: Message) {
@@ -264,6 +279,7 @@ impl Member {
 
 #[cfg(test)]
 mod tests {
+    use tokenswarm_common::address::Proxy;
     use tokenswarm_common::api::Api;
 
     use super::*;
@@ -290,5 +306,23 @@ mod tests {
             "{refusal}"
         );
         assert!(sent.try_recv().is_err());
+    }
+
+    #[test]
+    fn an_agent_of_the_first_release_gets_no_target_that_it_would_misread() {
+        let info = AgentInfo::from(v1::Hello::default());
+        let member = Member::new(info, mpsc::unbounded_channel().0);
+        assert!(member.spoken(&Target::default()).is_ok());
+        let target = Target {
+            proxy: Proxy::parse("proxy:3128").ok(),
+            ..Target::default()
+        };
+        assert!(
+            member
+                .spoken(&target)
+                .unwrap_err()
+                .to_string()
+                .contains("doesn't know --proxy")
+        );
     }
 }

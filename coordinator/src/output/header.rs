@@ -4,10 +4,14 @@ use std::time::SystemTime;
 
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status};
 
+use tokenswarm_common::text::one_line;
+
 use super::resume::resume;
 use crate::error::Error;
 use crate::plan::Planner;
 use crate::target::{self, Deployment, Preflight};
+
+const LONGEST_NOTE: usize = 600;
 
 pub(super) fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
@@ -83,7 +87,22 @@ fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<Stri
         );
     }
     notes.extend(deployment.gpu_mismatch());
-    notes.extend(planner.left_out_note());
+    notes.extend_from_slice(planner.file_notes());
+    notes.extend(first.notes.iter().map(|note| one_line(note, LONGEST_NOTE)));
+    let least_output = deployment.limits().least_output;
+    if least_output > 1 {
+        notes.push(format!(
+            "The server takes no cap on output under {least_output}, so prefill rows and \
+             shorter replies ask for that many tokens."
+        ));
+    }
+    if deployment.has_metrics_of_one_model() {
+        notes.push(
+            "The server's metrics are for one model at a time, and the load has several, so \
+             they aren't used."
+                .into(),
+        );
+    }
     notes
 }
 

@@ -172,6 +172,18 @@ impl Workload {
         }
     }
 
+    /// By their numbers. A file's classes are its models.
+    pub(crate) fn class_names(&self) -> Vec<&str> {
+        match self {
+            Self::Rows(rows) => rows.classes.iter().map(String::as_str).collect(),
+            Self::Fixed { .. } | Self::Mix { .. } => self
+                .classes()
+                .iter()
+                .map(|class| class.name.as_str())
+                .collect(),
+        }
+    }
+
     /// A stream may have no request open, while its user thinks.
     pub(crate) fn has_pauses(&self) -> bool {
         self.classes().iter().any(|class| class.think.is_some())

@@ -23,22 +23,24 @@ const LONGEST_FIRST_CONTEXT: u32 = 8192;
 /// A level that fits in no row of the usual grid is measured at this context, with at most as much
 /// output.
 const SHORT_ROW: u32 = 1024;
-/// Room at the model's limit for the one token of output, and for engines that keep a few back.
-const PREFILL_MARGIN: u32 = 8;
+/// Room at the model's limit beside the output, for engines that keep a few tokens back.
+const PREFILL_MARGIN: u32 = 7;
 
 pub(super) fn max_tokens(settings: &CellSettings, limits: &Limits) -> u32 {
     let usual = limits
         .context
         .map_or(BLIND_OUTPUT, |limit| (limit / 8).clamp(1, LONGEST_OUTPUT));
-    settings.max_tokens.unwrap_or(usual)
+    settings
+        .max_tokens
+        .unwrap_or(usual.max(limits.least_output))
 }
 
 /// The size of a cell's prompts: its context, unless that is a prefill at the model's limit.
 pub(super) fn prompt_tokens(key: &CellKey, limits: &Limits) -> u32 {
     match limits.context {
-        Some(limit) if key.load == Load::Prefill => {
-            key.context_tokens.min(limit.saturating_sub(PREFILL_MARGIN))
-        }
+        Some(limit) if key.load == Load::Prefill => key
+            .context_tokens
+            .min(limit.saturating_sub(PREFILL_MARGIN + key.max_tokens)),
         _ => key.context_tokens,
     }
 }
@@ -90,7 +92,7 @@ pub(super) fn cells(
 
     let mut once: Vec<_> = prefills
         .iter()
-        .map(|context| cell(Load::Prefill, *context, 1))
+        .map(|context| cell(Load::Prefill, *context, limits.least_output.max(1)))
         .collect();
     if is_usual_grid && contexts[0] > SHORT_ROW {
         for level in levels {
@@ -230,6 +232,7 @@ mod tests {
             })
         };
         Limits {
+            least_output: 1,
             context,
             capacities: capacities.iter().map(capacity).collect(),
             running: Some(2),

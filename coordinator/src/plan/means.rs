@@ -54,7 +54,7 @@ impl Means {
             turns: vec![Turn {
                 prompt_tokens,
                 max_tokens,
-                think_ns: 0,
+                ..Turn::default()
             }],
             ..Session::default()
         });
@@ -63,7 +63,7 @@ impl Means {
 
     pub(super) fn add(&mut self, session: &Session) {
         let turns = &session.turns;
-        let first = turns[0];
+        let first = &turns[0];
         self.sessions += 1;
         self.turns += turns.len() as u64;
         self.prompt_tokens += u64::from(first.prompt_tokens);

@@ -8,6 +8,7 @@ mod grid;
 mod matrix;
 mod means;
 mod planner;
+mod row_classes;
 mod rows;
 mod search;
 mod sizing;

@@ -63,6 +63,14 @@ impl<'a> Planner<'a> {
         settings: &'a Settings,
         limits: Limits,
     ) -> Result<Self, Error> {
+        if let Some(cap) = settings.cells.max_tokens
+            && cap < limits.least_output
+        {
+            return Err(Error::Input(format!(
+                "the server takes no cap on output under {}, and --max-tokens is {cap}. Raise it.",
+                limits.least_output
+            )));
+        }
         let rows = |file, replay| {
             Ok(Varied::Rows(Arc::new(Rows::select(
                 file, replay, settings, &limits,
@@ -261,8 +269,8 @@ impl<'a> Planner<'a> {
         Some(PromptSizes { exact, varies })
     }
 
-    pub(crate) fn left_out_note(&self) -> Option<String> {
-        self.rows()?.note.clone()
+    pub(crate) fn file_notes(&self) -> &[String] {
+        self.rows().map_or(&[], |rows| &rows.notes)
     }
 
     pub(crate) fn too_short_note(&self, least_tokens: u32) -> Option<String> {

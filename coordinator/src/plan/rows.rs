@@ -9,6 +9,7 @@ use tokenswarm_common::units::{counted, grouped, nanos, seconds};
 use tokenswarm_files::Spool;
 
 use super::means::Means;
+use super::row_classes::Classes;
 use super::trace::ReplayClock;
 use crate::error::Error;
 use crate::experiment::{File, Replay};
@@ -30,8 +31,10 @@ pub(crate) struct Rows {
     pub(crate) means: Means,
     /// From the first row of a replay to its last.
     pub(super) span: Duration,
-    /// On the rows that are left out.
-    pub(super) note: Option<String>,
+    /// On what is left out.
+    pub(super) notes: Vec<String>,
+    /// The names of the rows' classes, which are their models. Empty unless they name any.
+    pub(crate) classes: Vec<String>,
 }
 
 impl Rows {
@@ -50,6 +53,8 @@ impl Rows {
         let mut clock = replay.map(ReplayClock::new);
         let mut means = Means::default();
         let mut span_ns = 0;
+        let classes = Classes::of(&file.summary);
+        let mut shortened = 0;
 
         let spool = file.rows.rewrite(|row, kept| {
             if let Some(mut row) = row {
@@ -57,11 +62,17 @@ impl Rows {
                 if wanted == 0 || !slice.contains(&row.at_ns) {
                     return;
                 }
+                let turns = row.turns.len();
                 if let Err(flaw) = fit(&mut row, settings, limits) {
                     *left_out.entry(flaw).or_default() += 1;
                     return;
                 }
                 wanted -= 1;
+                shortened += u64::from(row.turns.len() < turns);
+                row.class = classes.number_of(&row.model);
+                if !row.blocks.is_empty() {
+                    row.block_tokens = file.summary.block_tokens.unwrap_or(0);
+                }
                 match &mut clock {
                     Some(clock) => clock.push(row, kept),
                     None => kept.push(Session { at_ns: 0, ..row }),
@@ -88,18 +99,35 @@ impl Rows {
                 file.name
             )));
         }
-        let note = causes.map(|causes| {
+        let mut notes = Vec::new();
+        if let Some(causes) = causes {
             let lost = grouped(left_out.values().sum::<u64>());
             let all = counted(file.summary.requests, "row");
-            format!("{lost} of the file's {all} can't be sent, and are left out ({causes}).")
-        });
+            notes.push(format!(
+                "{lost} of the file's {all} can't be sent, and are left out ({causes})."
+            ));
+        }
+        if shortened > 0 {
+            notes.push(format!(
+                "Turns that would outgrow the model are left out of {}.",
+                counted(shortened, "conversation")
+            ));
+        }
+        if file.summary.text_is_left_out {
+            notes.push(
+                "The file's prompts are missing or far shorter than it says, so made-up text of \
+                 its lengths is sent."
+                    .into(),
+            );
+        }
         Ok(Self {
             name: file.name.clone(),
             spool,
             is_real_text: file.summary.tokens_are_estimates,
             means,
             span: Duration::from_nanos(span_ns),
-            note,
+            notes,
+            classes: classes.names(),
         })
     }
 
@@ -128,28 +156,43 @@ impl Rows {
     }
 }
 
-/// Gives the row its length of output, or says why it can't be sent.
+/// Gives each turn its length of output and drops those that the model can't hold, or says why the
+/// row can't be sent.
 fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'static str> {
-    let turn = &mut row.turns[0];
-    let own_output = if turn.max_tokens > 0 {
-        turn.max_tokens
-    } else {
-        USUAL_OUTPUT
-    };
-    turn.max_tokens = settings.cells.max_tokens.unwrap_or(own_output);
-
-    // A made-up prompt can be half a percent over. Real text may have three bytes a token, where
-    // its length was guessed at four.
-    let prompt = u64::from(turn.prompt_tokens);
-    let excess = if row.fields.is_empty() {
-        prompt / 200
-    } else {
-        prompt / 3
-    };
-    let at_most = prompt + excess + TEMPLATE_TOKENS + u64::from(turn.max_tokens);
-    if limits.context.is_some_and(|limit| at_most > limit.into()) {
+    let is_real_text = !row.fields.is_empty();
+    let mut length = 0;
+    let mut fitting = 0;
+    for turn in &mut row.turns {
+        let own_output = if turn.max_tokens > 0 {
+            turn.max_tokens
+        } else {
+            USUAL_OUTPUT
+        };
+        turn.max_tokens = settings
+            .cells
+            .max_tokens
+            .unwrap_or(own_output)
+            .max(limits.least_output);
+        // A made-up prompt can be half a percent over. Real text may have three bytes a token, where
+        // its length was guessed at four.
+        let prompt = u64::from(turn.prompt_tokens);
+        let excess = if is_real_text {
+            prompt / 3
+        } else {
+            prompt / 200
+        };
+        length += prompt + excess + TEMPLATE_TOKENS + u64::from(turn.max_tokens);
+        if limits.context.is_some_and(|limit| length > limit.into()) {
+            break;
+        }
+        fitting += 1;
+        // A reply that is sent back may take a tenth more tokens than it was made of.
+        length += u64::from(turn.max_tokens / 10);
+    }
+    if fitting == 0 {
         return Err("too long for the model");
     }
+    row.turns.truncate(fitting);
     if needs_another_api(row, settings.target.api) {
         return Err("messages, which need --endpoint chat");
     }

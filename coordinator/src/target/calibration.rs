@@ -1,5 +1,9 @@
 //! Learns how much of the built-in text makes a prompt of a given size.
 
+use std::collections::BTreeMap;
+
+use tokenswarm_common::protocol::Target;
+
 use super::crew;
 use super::deployment::Deployment;
 use crate::error::Error;
@@ -21,11 +25,25 @@ pub(crate) async fn calibrate(
     let Some(sizes) = sizes else { return Ok(()) };
     tracing::info!("sizing the prompts");
     let first = &deployment.replicas[0];
-    deployment.calibration = crew::ask(deployment, first, async |member| {
-        member
-            .calibrate(&first.target, &sizes.exact, sizes.varies)
-            .await
-    })
-    .await?;
+    let calibrate = async |target: &Target| {
+        crew::ask(deployment, first, async |member| {
+            member.calibrate(target, &sizes.exact, sizes.varies).await
+        })
+        .await
+    };
+    let calibration = calibrate(&first.target).await?;
+    let mut by_model = BTreeMap::new();
+    for model in &deployment.models.names {
+        let own = calibrate(&Target {
+            model: Some(model.clone()),
+            ..first.target.clone()
+        })
+        .await?;
+        if own != calibration {
+            by_model.insert(model.clone(), own);
+        }
+    }
+    deployment.calibration = calibration;
+    deployment.models.calibrations = by_model;
     Ok(())
 }

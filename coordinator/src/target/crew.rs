@@ -73,6 +73,7 @@ pub(super) async fn try_out(
     deployment: &Deployment<'_>,
     member: &Member,
 ) -> Result<Option<Duration>, Error> {
+    member.require(&deployment.needs)?;
     let mut farthest = None;
     for replica in &deployment.replicas {
         if !replica.address.is_reached_by(&member.info) {

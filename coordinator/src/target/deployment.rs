@@ -2,13 +2,16 @@
 
 use std::sync::atomic::AtomicBool;
 
-use tokenswarm_common::protocol::{Calibration, Capacity, Density, Extension, ServerInfo, Target};
+use tokenswarm_common::protocol::{
+    Ability, Calibration, Capacity, Density, Extension, ServerInfo, Target,
+};
 use tokenswarm_common::result;
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::units::counted;
 
 use super::facts::{Limits, ReplicaFacts, ServerFacts};
+use super::models::Models;
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::settings::{KvCapacity, Settings};
@@ -26,6 +29,9 @@ pub(crate) struct Deployment<'a> {
     /// At least one.
     pub(crate) replicas: Vec<Replica>,
     pub(crate) calibration: Calibration,
+    pub(crate) models: Models,
+    /// What an agent must know to send the run's requests.
+    pub(crate) needs: Vec<Ability>,
     /// Those that are watched, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,
     /// From the preflight check on, an agent that joins is tried before it gets work.
@@ -56,11 +62,17 @@ impl Deployment<'_> {
         }
     }
 
+    /// Metrics that cover one of the load's models would pass for those of all.
+    pub(crate) fn has_metrics_of_one_model(&self) -> bool {
+        !self.models.names.is_empty() && self.servers().any(|server| server.has_metrics_by_model)
+    }
+
     /// Whether a request can ask not to be served from the cache.
     pub(crate) fn can_forget(&self) -> bool {
         self.servers().all(|server| {
-            server.extensions.contains(&Extension::CacheSalt)
-                || server.extensions.contains(&Extension::CachePrompt)
+            let has_field = server.extensions.contains(&Extension::CacheSalt)
+                || server.extensions.contains(&Extension::CachePrompt);
+            has_field && server.replays.is_none()
         })
     }
 
@@ -81,6 +93,7 @@ impl Deployment<'_> {
         let smallest_context = self
             .servers()
             .filter_map(|server| server.max_context_tokens)
+            .chain(self.models.context)
             .min();
         let capacity = |replica| {
             if self.settings.kv_capacity == KvCapacity::Unlimited {
@@ -105,6 +118,11 @@ impl Deployment<'_> {
             capacities: self.replicas.iter().map(capacity).collect(),
             running: (0..).zip(self.servers()).filter_map(full_at).min(),
             token_time: self.replicas[0].server.token_time,
+            least_output: self
+                .replicas
+                .iter()
+                .map(|replica| replica.target.least_output())
+                .fold(1, u32::max),
         }
     }
 
@@ -130,6 +148,7 @@ impl Deployment<'_> {
             density: tokens
                 .zip(hidden)
                 .map(|(tokens, hidden)| Density { tokens, hidden }),
+            replays: self.servers().filter_map(|server| server.replays).max(),
             watches_other_gpus: self.gpu_mismatch().is_some(),
         }
     }
@@ -181,6 +200,7 @@ impl Deployment<'_> {
         let describe = |replica: &Replica| result::Replica {
             name: replica.name.clone(),
             url: replica.address.url.clone(),
+            route: replica.target.route().map(Into::into),
             kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
             running_limit: replica.server.running_limit,
             extensions: replica

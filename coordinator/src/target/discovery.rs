@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::protocol::{Calibration, ServerInfo, Target, Trial};
+use tokenswarm_common::address::ServerUrl;
+use tokenswarm_common::protocol::{Calibration, ServerInfo, Trial};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::rough_time;
 use tokio::time::Instant;
 
 use super::deployment::{Deployment, Replica};
+use super::models::Models;
 use super::{crew, gpus};
 use crate::error::Error;
+use crate::experiment::Experiment;
 use crate::fleet::placement::Address;
 use crate::fleet::{Fleet, Member};
 use crate::settings::{Length, Settings};
@@ -25,6 +28,7 @@ const CAPACITY_PARTS: u64 = 50;
 pub(crate) async fn discover<'a>(
     fleet: &'a Fleet,
     settings: &'a Settings,
+    experiment: &Experiment,
 ) -> Result<Deployment<'a>, Error> {
     let members = gather(fleet, settings).await?;
     let mut deployment = Deployment {
@@ -32,16 +36,25 @@ pub(crate) async fn discover<'a>(
         settings,
         replicas: list_replicas(settings, &members)?,
         calibration: Calibration::default(),
+        models: Models::default(),
+        needs: experiment.needs(),
         gpus: Vec::new(),
         vets_newcomers: false.into(),
     };
+    let named = experiment.models();
 
     let trial = match settings.cells.length {
         _ if settings.dry_run => Trial::None,
         Length::Timed { .. } => Trial::LongIfNeeded,
         Length::Requests(_) => Trial::Short,
     };
-    let servers = ask_all(&deployment, trial, settings.wait_ready.unwrap_or_default()).await?;
+    let patience = settings.wait_ready.unwrap_or_default();
+    let mut servers = ask_all(&deployment, None, trial, patience).await;
+    // Among a gateway's models, one that the load names can stand for the run's.
+    if matches!(servers, Err(Error::Input(_))) && named.are_all && settings.target.model.is_none() {
+        servers = ask_all(&deployment, named.names.first(), trial, patience).await;
+    }
+    let servers = servers?;
     if let Some(other) = servers
         .iter()
         .position(|server| server.model != servers[0].model)
@@ -67,10 +80,39 @@ pub(crate) async fn discover<'a>(
             .target
             .newer_extensions
             .clone_from(&server.newer_extensions);
+        replica.target.quirks = Some(server.quirks.clone());
         replica.server = server;
     }
+    try_models(&mut deployment, named.names).await?;
     deployment.gpus = gpus::find(&deployment).await?;
     Ok(deployment)
+}
+
+/// Refuses a model that a replica doesn't serve. A first request also loads an adapter.
+async fn try_models(deployment: &mut Deployment<'_>, mut names: Vec<String>) -> Result<(), Error> {
+    let settings = deployment.settings;
+    let trial = if settings.dry_run {
+        Trial::None
+    } else {
+        Trial::Short
+    };
+    names.retain(|name| *name != deployment.replicas[0].server.model);
+    for name in &names {
+        let found = ask_all(
+            deployment,
+            Some(name),
+            trial,
+            settings.wait_ready.unwrap_or_default(),
+        )
+        .await?;
+        for (replica, model) in deployment.replicas.iter_mut().zip(found) {
+            deployment
+                .models
+                .add(model, &mut replica.target, &mut replica.server);
+        }
+    }
+    deployment.models.names = names;
+    Ok(())
 }
 
 async fn gather(fleet: &Fleet, settings: &Settings) -> Result<Vec<Arc<Member>>, Error> {
@@ -98,9 +140,10 @@ async fn gather(fleet: &Fleet, settings: &Settings) -> Result<Vec<Arc<Member>>, 
 
 /// From the coordinator's URLs and the agents' own. Nothing is known of them yet.
 fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Replica>, Error> {
-    let addresses = Address::all(&settings.urls, members.iter().map(|member| &member.info));
+    let names: Vec<_> = settings.urls.iter().map(|url| url.name.clone()).collect();
+    let addresses = Address::all(&names, members.iter().map(|member| &member.info));
     let is_loaded = |url: &String| addresses.iter().any(|address| address.url == *url);
-    if let Some(url) = settings.urls.iter().find(|url| !is_loaded(url)) {
+    if let Some(url) = names.iter().find(|url| !is_loaded(url)) {
         return Err(Error::Input(format!(
             "no agent would load {url}: each has a --url of its own. Leave it out, or add an \
              agent."
@@ -132,31 +175,43 @@ fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Rep
         {
             name += &format!(" at {}", neighbour.info.name);
         }
+        let url = match settings.urls.iter().find(|url| url.name == address.url) {
+            Some(url) => url.clone(),
+            None => ServerUrl::parse(&address.url)
+                .map_err(|cause| Error::Input(format!("an agent's --url is wrong: {cause}.")))?,
+        };
         replicas.push(Replica {
             address: address.clone(),
             name: one_line(&name, 300),
-            target: Target {
-                url: address.url.clone(),
-                ..settings.target.clone()
-            },
+            target: settings.target.at(&url),
             server: ServerInfo::default(),
         });
     }
     Ok(replicas)
 }
 
-/// Asks each replica what it is, and waits for one that is down or loading.
+/// Asks each replica what it is, and waits for one that is down or loading. `model` stands in for
+/// the run's.
 async fn ask_all(
     deployment: &Deployment<'_>,
+    model: Option<&String>,
     trial: Trial,
     patience: Duration,
 ) -> Result<Vec<ServerInfo>, Error> {
     let deadline = Instant::now() + patience;
     let ask_one = async |replica: &Replica| {
+        let mut target = replica.target.clone();
+        if let Some(model) = model {
+            target.model = Some(model.clone());
+            // With the quirks, a question without a trial would only look whether the server has changed.
+            if trial == Trial::None {
+                target.quirks = None;
+            }
+        }
         let mut has_told = false;
         loop {
             match crew::ask(deployment, replica, async |member| {
-                member.discover(&replica.target, trial).await
+                member.discover(&target, trial).await
             })
             .await
             {
@@ -181,7 +236,7 @@ async fn ask_all(
 pub(crate) async fn verify(deployment: &Deployment<'_>, patience: Duration) -> Result<(), Error> {
     let changed =
         |what: String| Error::Failed(format!("the server changed during the run: {what}"));
-    let servers = match ask_all(deployment, Trial::None, patience).await {
+    let servers = match ask_all(deployment, None, Trial::None, patience).await {
         Err(Error::Input(what)) => return Err(changed(what)),
         result => result?,
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokenswarm_common::protocol::{Capacity, Density};
+use tokenswarm_common::protocol::{Capacity, Density, Replays};
 
 /// What the replicas can hold. Plans are made to fit it.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub(crate) struct Limits {
     pub(crate) running: Option<u32>,
     /// For a token of the first request that was sent.
     pub(crate) token_time: Option<Duration>,
+    /// The smallest cap on output that they all take.
+    pub(crate) least_output: u32,
 }
 
 /// What the checks take as known. Where replicas might differ, it is the first one's.
@@ -38,6 +40,8 @@ pub(crate) struct ServerFacts {
     /// The GPUs that are watched aren't those that serve, so their watts belong to other tokens
     /// than were counted.
     pub(crate) watches_other_gpus: bool,
+    /// A repeated request got a stored reply.
+    pub(crate) replays: Option<Replays>,
 }
 
 #[derive(Clone, Debug, Default)]

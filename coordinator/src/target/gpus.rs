@@ -9,13 +9,37 @@ use tokenswarm_common::tally::Gpu;
 use super::deployment::Deployment;
 use crate::error::Error;
 
+/// So many more readings miss a random balancer before two exporters once in 4,000 runs.
+const BALANCER_READINGS: usize = 12;
+
+fn are_same(ours: &[Gpu], theirs: &[Gpu]) -> bool {
+    ours.iter()
+        .map(|gpu| &gpu.uuid)
+        .eq(theirs.iter().map(|gpu| &gpu.uuid))
+}
+
 /// Those that are to be watched. There are none unless the user has said where to look.
 pub(super) async fn find(deployment: &Deployment<'_>) -> Result<Vec<Gpu>, Error> {
-    let gpus = read(deployment).await.map_err(|error| {
-        Error::Input(format!(
-            "can't read the GPUs: {error}. Check --gpu-metrics-url or --nvidia-smi."
-        ))
-    })?;
+    let read = async || {
+        read(deployment).await.map_err(|error| {
+            Error::Input(format!(
+                "can't read the GPUs: {error}. Check --gpu-metrics-url or --nvidia-smi."
+            ))
+        })
+    };
+    let gpus = read().await?;
+    if !deployment.settings.gpu_urls.is_empty() {
+        for _ in 0..BALANCER_READINGS {
+            if !are_same(&gpus, &read().await?) {
+                return Err(Error::Input(
+                    "--gpu-metrics-url shows other GPUs from one reading to the next, as a \
+                     Service before several nodes' exporters does. Name each exporter, or a \
+                     headless Service, whose every address is read."
+                        .into(),
+                ));
+            }
+        }
+    }
     if gpus.is_empty() && !deployment.settings.gpu_ids.is_empty() {
         return Err(Error::Input(
             "--gpu-ids matches no GPU. It chooses among those of --gpu-metrics-url or \
@@ -29,7 +53,7 @@ pub(super) async fn find(deployment: &Deployment<'_>) -> Result<Vec<Gpu>, Error>
 /// A reading of all the watched GPUs, or none: some of them would pass for all.
 pub(crate) async fn read_all(deployment: &Deployment<'_>) -> Option<Vec<Gpu>> {
     let gpus = read(deployment).await.ok()?;
-    (gpus.len() == deployment.gpus.len()).then_some(gpus)
+    are_same(&gpus, &deployment.gpus).then_some(gpus)
 }
 
 /// Each chosen GPU once, from one agent that reads the exporters, or else from every agent that

@@ -7,6 +7,7 @@ mod deployment;
 mod discovery;
 mod facts;
 pub(crate) mod gpus;
+mod models;
 mod preflight;
 mod readings;
 
@@ -17,5 +18,6 @@ pub(crate) use discovery::{discover, is_other_capacity, verify};
 #[cfg(test)]
 pub(crate) use facts::ReplicaFacts;
 pub(crate) use facts::{Limits, ServerFacts};
+pub(crate) use models::Models;
 pub(crate) use preflight::{Preflight, describe_agent, preflight};
 pub(crate) use readings::{Idle, follows, scrape, wait_until_idle};

@@ -15,7 +15,7 @@ const STANDSTILL: Duration = Duration::from_secs(3);
 
 /// The sum over all replicas, if each has metrics.
 pub(crate) async fn scrape(deployment: &Deployment<'_>) -> Option<Reading> {
-    if !deployment.settings.reads_metrics {
+    if !deployment.settings.reads_metrics || deployment.has_metrics_of_one_model() {
         return None;
     }
     let members = deployment.fleet.members();

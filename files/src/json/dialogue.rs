@@ -1,8 +1,24 @@
-//! ShareGPT's conversations.
+//! Rows that hold a dialogue: ShareGPT's, a list of messages, or a list of the user's turns.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::record::{Record, guess_tokens};
+use crate::column::Turns;
+use crate::record::{LaterTurn, guess_tokens, text_bytes};
+
+/// As many as a mix's conversation may have.
+const MOST_TURNS: usize = 1000;
+
+/// What is sent of a dialogue.
+#[derive(Default)]
+pub(super) struct Dialogue {
+    /// Of the first request. Null if it has none.
+    pub(super) messages: Value,
+    /// The length of the reply that the file has for them.
+    pub(super) output_tokens: Option<u32>,
+    pub(super) later_turns: Vec<LaterTurn>,
+    /// The first release sent something else of it.
+    pub(super) is_read_anew: bool,
+}
 
 struct Turn<'a> {
     role: String,
@@ -14,6 +30,7 @@ impl<'a> Turn<'a> {
         Self {
             role: field(turn, ["from", "role"])
                 .unwrap_or_default()
+                .trim()
                 .to_lowercase(),
             text: field(turn, ["value", "content"]).unwrap_or_default(),
         }
@@ -25,28 +42,91 @@ impl<'a> Turn<'a> {
 }
 
 fn field<'a>(turn: &'a Value, names: [&str; 2]) -> Option<&'a str> {
-    let is_it = |key: &str| names.iter().any(|name| key.eq_ignore_ascii_case(name));
+    let is_it = |key: &str| {
+        names
+            .iter()
+            .any(|name| key.trim().eq_ignore_ascii_case(name))
+    };
     let (_, value) = turn.as_object()?.iter().find(|(key, _)| is_it(key))?;
     value.as_str()
 }
 
-/// The user's first message, after any system prompt. The reply to it gives the length of the
-/// output.
-pub(super) fn record(turns: &[Value]) -> Record {
-    let turns: Vec<_> = turns.iter().map(Turn::of).collect();
-    let Some(first) = turns.iter().position(Turn::is_users) else {
-        return Record::default();
-    };
-    let mut messages = Vec::new();
-    for turn in &turns[..first] {
-        if turn.role == "system" {
-            messages.push(json!({"role": "system", "content": turn.text}));
+impl Dialogue {
+    /// The user's first message, after any system prompt, and with `Turns::All` the later ones. The
+    /// reply to each gives the length of its output.
+    pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Self {
+        let turns: Vec<_> = written.iter().map(Turn::of).collect();
+        let Some(first) = turns.iter().position(Turn::is_users) else {
+            return Self::default();
+        };
+        let mut messages = Vec::new();
+        for turn in &turns[..first] {
+            if turn.role == "system" {
+                messages.push(json!({"role": "system", "content": turn.text}));
+            }
+        }
+        messages.push(json!({"role": "user", "content": turns[first].text}));
+        let reply_to = |place: usize| {
+            let reply = turns.get(place + 1).filter(|turn| !turn.is_users());
+            reply.map(|reply| guess_tokens(reply.text.len()))
+        };
+        let mut later_turns = Vec::new();
+        if wanted == Turns::All {
+            for (place, turn) in turns.iter().enumerate().skip(first + 1) {
+                if turn.is_users()
+                    && !turn.text.trim().is_empty()
+                    && later_turns.len() + 1 < MOST_TURNS
+                {
+                    later_turns.push(LaterTurn {
+                        text: turn.text.into(),
+                        output_tokens: reply_to(place),
+                    });
+                }
+            }
+        }
+        let has_stray_spaces =
+            |turn: &Value| field(turn, ["from", "role"]).is_some_and(|role| role != role.trim());
+        Self {
+            messages: messages.into(),
+            output_tokens: reply_to(first),
+            later_turns,
+            is_read_anew: written.iter().any(has_stray_spaces),
         }
     }
-    messages.push(json!({"role": "user", "content": turns[first].text}));
-    let reply = turns.get(first + 1).filter(|turn| !turn.is_users());
-    Record {
-        output_tokens: reply.map(|reply| guess_tokens(reply.text.len())),
-        ..Record::of_fields(Map::from_iter([("messages".into(), messages.into())]))
+
+    /// Of the user's messages alone, as in MT-Bench.
+    pub(super) fn of_texts(texts: &[Value], wanted: Turns) -> Self {
+        let as_turn = |text: &Value| match text {
+            Value::String(_) => json!({"role": "user", "content": text}),
+            turn => turn.clone(),
+        };
+        Self::of_turns(&texts.iter().map(as_turn).collect::<Vec<_>>(), wanted)
+    }
+
+    /// One request of all the messages. A reply at their end, as in a fine-tuning file, gives the
+    /// length of the output, unless the model is to go on with it.
+    pub(super) fn of_messages(written: &[Value], continues_reply: bool) -> Self {
+        let mut messages = written.to_vec();
+        for role in messages
+            .iter_mut()
+            .filter_map(|message| message.get_mut("role"))
+        {
+            if let Some(name) = role.as_str() {
+                *role = name.trim().to_lowercase().into();
+            }
+        }
+        let is_reply = |message: &mut Value| {
+            message["role"] == "assistant" && message["prefix"] != true && !continues_reply
+        };
+        let mut reply_bytes = 0;
+        while let Some(reply) = messages.pop_if(is_reply) {
+            reply_bytes += text_bytes(&reply["content"]) + text_bytes(&reply["tool_calls"]);
+        }
+        Self {
+            is_read_anew: messages != written,
+            messages: messages.into(),
+            output_tokens: (reply_bytes > 0).then(|| guess_tokens(reply_bytes)),
+            later_turns: Vec::new(),
+        }
     }
 }

@@ -5,15 +5,24 @@ mod row;
 mod splitter;
 
 use row::Row;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use splitter::Splitter;
 
 use crate::clock::Clock;
 use crate::column::{Columns, Options};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
+use crate::parameters;
 use crate::record::Record;
 use crate::source::{Text, utf8};
+
+const NESTED: [(&str, &str); 5] = [
+    ("usage", "prompt_tokens"),
+    ("usage", "completion_tokens"),
+    ("usage", "input_tokens"),
+    ("usage", "output_tokens"),
+    ("body", "model"),
+];
 
 /// A line of plain text may begin with a bracket too, as in "[INST]".
 pub(crate) fn is_json(head: &str, extension: &str) -> bool {
@@ -28,35 +37,85 @@ pub(crate) fn is_json(head: &str, extension: &str) -> bool {
 pub(crate) fn read(text: Text, options: &Options, each: Sink) -> Result<Format, Fault> {
     let mut splitter = Splitter::new(text);
     let mut bytes = Vec::new();
-    let mut first_format = None;
-    // Most rows have the keys of the row before, so the keys' roles are kept.
-    let mut keys = Vec::new();
-    let mut columns = Columns::default();
-    let clock = Clock::default();
+    let mut rows = Rows::new(options);
     while let Some(line) = splitter.next(&mut bytes)? {
-        let (format, record) = match parse(&bytes, line)? {
-            Value::Object(fields) => {
-                if !fields.keys().eq(&keys) {
-                    keys = fields.keys().cloned().collect();
-                    columns = Columns::among(fields.keys().map(String::as_str), options);
-                }
-                let row = Row {
-                    values: fields.into_values().collect(),
-                    columns: &columns,
-                    options,
-                    clock: &clock,
-                };
-                row.record().map_err(|cause| Fault::at(line, cause))?
-            }
+        each(
+            rows.record(parse(&bytes, line)?)
+                .map_err(|cause| Fault::at(line, cause))?,
+        )?;
+    }
+    Ok(rows.format())
+}
+
+/// Makes requests of one file's rows.
+pub(crate) struct Rows<'a> {
+    options: &'a Options,
+    first_format: Option<Format>,
+    /// Most rows have the keys of the row before, so the keys' roles are kept.
+    keys: Vec<String>,
+    columns: Columns,
+    parameters: Vec<Option<&'static str>>,
+    clock: Clock,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            first_format: None,
+            keys: Vec::new(),
+            columns: Columns::default(),
+            parameters: Vec::new(),
+            clock: Clock::default(),
+        }
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        self.first_format.unwrap_or_default()
+    }
+
+    pub(crate) fn record(&mut self, row: Value) -> Result<Record, String> {
+        let (format, record) = match row {
+            Value::Object(fields) => self.of_object(fields)?,
             prompt => (
                 Format::JsonPrompts,
                 Record::of_prompt(prompt.as_str().unwrap_or_default()),
             ),
         };
-        first_format.get_or_insert(format);
-        each(record)?;
+        self.first_format.get_or_insert(format);
+        Ok(record)
     }
-    Ok(first_format.unwrap_or_default())
+
+    fn of_object(&mut self, mut fields: Map<String, Value>) -> Result<(Format, Record), String> {
+        // A log has its lengths under `usage`, and a batch its model under `body`.
+        for (outer, inner) in NESTED {
+            if let Some(value) = fields
+                .get(outer)
+                .and_then(|nested| nested.get(inner))
+                .cloned()
+            {
+                fields.entry(inner).or_insert(value);
+            }
+        }
+        if !fields.keys().eq(&self.keys) {
+            self.keys = fields.keys().cloned().collect();
+            self.columns = Columns::among(fields.keys().map(String::as_str), self.options);
+            self.parameters = self
+                .columns
+                .names
+                .iter()
+                .map(|name| parameters::name(name))
+                .collect();
+        }
+        let row = Row {
+            values: fields.into_values().collect(),
+            columns: &self.columns,
+            parameters: &self.parameters,
+            options: self.options,
+            clock: &self.clock,
+        };
+        row.record()
+    }
 }
 
 fn parse(row: &[u8], line: u64) -> Result<Value, Fault> {

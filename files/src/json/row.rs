@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value};
 
-use super::dialogue;
+use super::dialogue::Dialogue;
 use crate::clock::Clock;
-use crate::column::{Columns, Options, REMEDY, Role};
+use crate::column::{Columns, Options, REMEDY, Role, Turns};
 use crate::format::Format;
-use crate::record::{Record, TimeUnit};
-use crate::{date, number};
+use crate::record::{Record, TimeUnit, joined};
+use crate::{date, number, parameters};
 
 /// Fields of a batch's request that the run decides.
 const OURS: [&str; 6] = [
@@ -23,6 +23,8 @@ pub(super) struct Row<'a> {
     /// In the order of the columns' names.
     pub(super) values: Vec<Value>,
     pub(super) columns: &'a Columns,
+    /// For each column, the request's field that it is.
+    pub(super) parameters: &'a [Option<&'static str>],
     pub(super) options: &'a Options,
     pub(super) clock: &'a Clock,
 }
@@ -36,6 +38,9 @@ impl Row<'_> {
         record.state_length(self.of(Role::InputTokens).map(count).transpose()?)?;
         if let Some(output) = self.of(Role::OutputTokens) {
             record.output_tokens = Some(count(output)?);
+            for turn in &mut record.later_turns {
+                turn.output_tokens = record.output_tokens;
+            }
         }
         if let Some(ids) = self.of(Role::Blocks) {
             record.blocks = block_ids(ids).ok_or("hash_ids must be a list of whole numbers")?;
@@ -43,6 +48,8 @@ impl Row<'_> {
         if let Some(time) = self.of(Role::Time) {
             record.at_ns = Some(self.time(&as_text(time))?);
         }
+        record.model = self.of(Role::Model).map(as_text).unwrap_or_default();
+        record.is_read_anew |= self.columns.are_bailians();
         Ok((format, record))
     }
 
@@ -77,24 +84,56 @@ impl Row<'_> {
             .or(messages.filter(|turns| turns[0].get("from").is_some()));
         if let Some(turns) = dialogue {
             let turns = turns.as_array().ok_or("the conversation must be a list")?;
-            return Ok((Format::Sharegpt, dialogue::record(turns)));
+            let dialogue = Dialogue::of_turns(turns, self.options.turns.unwrap_or(Turns::First));
+            let fields = Map::from_iter([("messages".into(), dialogue.messages.clone())]);
+            return Ok((
+                Format::Sharegpt,
+                with_dialogue(Record::of_fields(fields), dialogue),
+            ));
         }
-
         let prompt = self.of(Role::Prompt);
-        if let Some(messages) = messages.or(prompt.filter(|prompt| prompt[0].is_object())) {
-            if !messages.is_array() {
-                return Err("the messages must be a list".into());
+        if let Some(Value::Array(texts)) = self.named("turns")
+            && self.options.name_of(Role::Prompt).is_none()
+        {
+            let dialogue = Dialogue::of_texts(texts, self.options.turns.unwrap_or(Turns::All));
+            return Ok((
+                Format::Conversations,
+                self.of_dialogue(self.columns.place_of("turns"), dialogue),
+            ));
+        }
+        if let Some(list) = messages.or(prompt.filter(|prompt| prompt.is_array())) {
+            let place = if messages.is_some() {
+                self.columns.place_of("messages")
+            } else {
+                self.columns.of(Role::Prompt)
+            };
+            let list = list.as_array().ok_or("the messages must be a list")?;
+            if list.first().is_some_and(Value::is_string) {
+                let dialogue = Dialogue::of_texts(list, self.options.turns.unwrap_or(Turns::All));
+                return Ok((Format::Conversations, self.of_dialogue(place, dialogue)));
             }
-            let mut fields = Map::from_iter([("messages".into(), messages.clone())]);
-            if let Some(tools) = self.named("tools") {
-                fields.insert("tools".into(), tools.clone());
+            if !list.iter().all(Value::is_object) {
+                return Err("the prompt must be a string, or a list of messages".into());
             }
-            return Ok((Format::JsonPrompts, Record::of_fields(fields)));
+            let continues_reply = self.named("continuefinalmessage") == Some(&Value::Bool(true));
+            let dialogue = match self.options.turns {
+                Some(turns) => Dialogue::of_turns(list, turns),
+                None => Dialogue::of_messages(list, continues_reply),
+            };
+            return Ok((Format::JsonPrompts, self.of_dialogue(place, dialogue)));
         }
         if let Some(prompt) = prompt {
             let prompt = prompt.as_str().ok_or("the prompt must be a string")?;
-            let rest = self.at(self.columns.rest_of_prompt).and_then(Value::as_str);
-            return Ok((Format::JsonPrompts, Record::of_parts(prompt, rest)));
+            let part = |place| self.at(place).and_then(Value::as_str);
+            let text = joined(
+                part(self.columns.context),
+                prompt,
+                part(self.columns.rest_of_prompt),
+            );
+            let mut record =
+                self.with_parameters(self.columns.of(Role::Prompt), "prompt", text.into());
+            record.is_read_anew |= self.columns.context.is_some();
+            return Ok((Format::JsonPrompts, record));
         }
 
         let has_lengths =
@@ -111,6 +150,36 @@ impl Row<'_> {
         Ok((format, Record::default()))
     }
 
+    fn of_dialogue(&self, place: Option<usize>, mut dialogue: Dialogue) -> Record {
+        let messages = std::mem::take(&mut dialogue.messages);
+        with_dialogue(self.with_parameters(place, "messages", messages), dialogue)
+    }
+
+    /// The request's fields in the row's order, with the prompt at its place.
+    fn with_parameters(&self, place: Option<usize>, name: &str, prompt: Value) -> Record {
+        let mut prompt = Some(prompt);
+        let mut fields = Map::new();
+        for (at, (parameter, value)) in self.parameters.iter().zip(&self.values).enumerate() {
+            if Some(at) == place {
+                fields.insert(name.into(), prompt.take().unwrap_or_default());
+            } else if let Some(parameter) = parameter
+                && let Some(value) = parameters::value(parameter, value)
+            {
+                fields.insert((*parameter).into(), value);
+            }
+        }
+        let was_sent = |field: &String| {
+            field == name
+                || name == "messages"
+                    && field == "tools"
+                    && self.named("tools").is_some_and(Value::is_array)
+        };
+        Record {
+            is_read_anew: !fields.keys().all(was_sent),
+            ..Record::of_fields(fields)
+        }
+    }
+
     fn time(&self, text: &str) -> Result<i64, String> {
         let day = self.of(Role::Date).map(as_text);
         let value = match text.parse::<f64>() {
@@ -124,7 +193,7 @@ impl Row<'_> {
         let is_mooncake = self.columns.has("inputlength") || self.columns.has("outputlength");
         let unit = match self.columns.unit.or(TimeUnit::of_epoch(value)) {
             Some(unit) => unit,
-            None if is_mooncake => self.clock.mooncake_unit(value),
+            None if is_mooncake => self.clock.mooncake_unit(value, self.columns, self.options),
             None => TimeUnit::SECOND,
         };
         let at = unit.nanos(value)?;
@@ -133,6 +202,15 @@ impl Row<'_> {
         } else {
             Ok(at)
         }
+    }
+}
+
+fn with_dialogue(record: Record, dialogue: Dialogue) -> Record {
+    Record {
+        output_tokens: dialogue.output_tokens,
+        later_turns: dialogue.later_turns,
+        is_read_anew: record.is_read_anew || dialogue.is_read_anew,
+        ..record
     }
 }
 

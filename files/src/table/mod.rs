@@ -8,32 +8,38 @@ mod values;
 use csv::ByteRecord;
 pub(crate) use header::{Header, find_header};
 use rows::Rows;
+use serde_json::Map;
 use values::Values;
 
 use crate::column::{Options, Role};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
-use crate::number;
-use crate::record::Record;
+use crate::record::{Record, joined};
 use crate::source::{Source, utf8};
+use crate::{number, parameters};
 
 pub(crate) fn read(
     source: &Source,
     header: &Header,
     options: &Options,
     each: Sink,
+    has_total: &mut bool,
 ) -> Result<Format, Fault> {
     let mut rows = Rows {
         source,
         header,
         format: Format::CsvTrace,
+        has_total: false.into(),
     };
     rows.format = format(&rows);
     let values = Values::new(&rows, options);
+    let names = &header.columns.names;
+    let parameters: Vec<_> = names.iter().map(|name| parameters::name(name)).collect();
     rows.scan(|line, row| {
-        each(record(&rows, &values, row).map_err(|cause| Fault::at(line, cause))?)?;
+        each(record(&rows, &values, &parameters, row).map_err(|cause| Fault::at(line, cause))?)?;
         Ok(std::ops::ControlFlow::Continue(()))
     })?;
+    *has_total = rows.has_total.get();
     Ok(rows.format)
 }
 
@@ -54,7 +60,12 @@ fn format(rows: &Rows) -> Format {
     }
 }
 
-fn record(rows: &Rows, values: &Values, row: &ByteRecord) -> Result<Record, String> {
+fn record(
+    rows: &Rows,
+    values: &Values,
+    parameters: &[Option<&str>],
+    row: &ByteRecord,
+) -> Result<Record, String> {
     let columns = &rows.header.columns;
     let width = columns
         .names
@@ -73,16 +84,13 @@ fn record(rows: &Rows, values: &Values, row: &ByteRecord) -> Result<Record, Stri
     }
 
     let has_prompts = rows.format == Format::CsvPrompts;
-    let prompt = rows.field(row, Role::Prompt)?;
-    let rest = columns
-        .rest_of_prompt
-        .and_then(|place| row.get(place))
-        .map(utf8)
-        .transpose()?;
-    let mut record = match prompt {
-        Some(prompt) if has_prompts => Record::of_parts(prompt, rest),
-        _ => Record::default(),
+    let mut record = if has_prompts {
+        real_prompt(rows, parameters, row)?
+    } else {
+        Record::default()
     };
+    record.model = rows.field(row, Role::Model)?.unwrap_or_default().into();
+    record.is_read_anew |= columns.are_bailians();
 
     let count = |role| match (columns.of(role), rows.field(row, role)?) {
         // Beside a real prompt, a length may be left empty.
@@ -108,6 +116,37 @@ fn record(rows: &Rows, values: &Values, row: &ByteRecord) -> Result<Record, Stri
         record.at_ns = Some(values.time(rows.field(row, Role::Date)?, time)?);
     }
     Ok(record)
+}
+
+/// With the request's other fields, in the columns' order.
+fn real_prompt(
+    rows: &Rows,
+    parameters: &[Option<&str>],
+    row: &ByteRecord,
+) -> Result<Record, String> {
+    let columns = &rows.header.columns;
+    let part = |place: Option<usize>| place.and_then(|place| row.get(place)).map(utf8).transpose();
+    let prompt = rows.field(row, Role::Prompt)?.unwrap_or_default();
+    let mut fields = Map::new();
+    for (place, parameter) in parameters.iter().enumerate() {
+        if Some(place) == columns.of(Role::Prompt) {
+            let text = joined(
+                part(columns.context)?,
+                prompt,
+                part(columns.rest_of_prompt)?,
+            );
+            fields.insert("prompt".into(), text.into());
+        } else if let Some(name) = parameter
+            && let Some(text) = part(Some(place))?
+            && let Some(value) = parameters::of_cell(name, text.trim())
+        {
+            fields.insert((*name).into(), value);
+        }
+    }
+    Ok(Record {
+        is_read_anew: fields.len() > 1 || columns.context.is_some(),
+        ..Record::of_fields(fields)
+    })
 }
 
 fn block_ids(text: &str) -> Result<Vec<u64>, String> {

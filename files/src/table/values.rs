@@ -64,9 +64,10 @@ impl<'a> Values<'a> {
         let columns = &self.rows.header.columns;
         match columns.unit.or(TimeUnit::of_epoch(value)) {
             Some(unit) => unit.nanos(value),
-            None if columns.of(Role::Blocks).is_some() => {
-                self.clock.mooncake_unit(value).nanos(value)
-            }
+            None if columns.of(Role::Blocks).is_some() => self
+                .clock
+                .mooncake_unit(value, columns, self.options)
+                .nanos(value),
             None if *self.may_be_days.get_or_init(|| self.looks_like_days(value)) => Err(format!(
                 "the time {text} may be a spreadsheet's date or seconds; pass --time-unit days, \
                  or s"

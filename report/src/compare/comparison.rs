@@ -46,6 +46,12 @@ pub fn compare(
 
     let mut notes = Vec::new();
     for (name, run) in [(base_name, base), (new_name, new)] {
+        if run.is_unchecked() {
+            notes.push(format!(
+                "{name} is unchecked: its figures are as {} gave them.",
+                run.tool()
+            ));
+        }
         if !run.complete {
             notes.push(format!("The run of {name} is incomplete."));
         }

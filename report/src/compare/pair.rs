@@ -104,7 +104,22 @@ impl Group<'_> {
     }
 
     fn twin_in<'b>(&self, groups: &'b [Group<'b>]) -> Option<&'b Group<'b>> {
-        groups.iter().find(|other| other.load == self.load)
+        let same = groups.iter().find(|other| other.load == self.load);
+        same.or_else(|| groups.iter().find(|other| self.is_like(other)))
+    }
+
+    /// Another tool's file has only the mean lengths that came about, so those need only be close.
+    fn is_like(&self, other: &Group) -> bool {
+        let (ours, theirs) = (self.cells[0], other.cells[0]);
+        let is_close = |a: u32, b: u32| {
+            f64::from(a.abs_diff(b))
+                <= FIXED_PROMPT_TOLERANCE * f64::from(a.max(b)) + TEMPLATE_TOKENS
+        };
+        (self.run.is_unchecked() || other.run.is_unchecked())
+            && (ours.phase, ours.concurrency, ours.rate_per_s)
+                == (theirs.phase, theirs.concurrency, theirs.rate_per_s)
+            && is_close(ours.context_tokens, theirs.context_tokens)
+            && is_close(ours.max_tokens, theirs.max_tokens)
     }
 
     /// `side` is "base" or "new".

@@ -41,8 +41,13 @@ fn differing(base: &Facts, new: &Facts) -> Vec<Difference> {
 }
 
 pub(super) fn require_alike(base: &Run, new: &Run) -> Result<(), String> {
+    let mut differences = differing(&load_facts(base), &load_facts(new));
+    // Another tool's file tells little else of its requests.
+    if base.is_unchecked() || new.is_unchecked() {
+        differences.retain(|difference| matches!(difference.what.as_str(), "cache" | "search"));
+    }
     let mut unlike = Vec::new();
-    for Difference { what, base, new } in differing(&load_facts(base), &load_facts(new)) {
+    for Difference { what, base, new } in differences {
         let [was, is] = [base, new].map(|value| value.unwrap_or("none".into()));
         unlike.push(format!("{what} was {was}, and is {is}"));
     }

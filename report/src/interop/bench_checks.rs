@@ -14,6 +14,9 @@ const EDGE_TOKENS: f64 = 4.0;
 /// streams.
 const LEAST_SHARE: f64 = 0.95;
 
+/// A queue shows in this share of the readings, as in our own check.
+const QUEUED_SHARE: f64 = 0.5;
+
 struct Found {
     fails: bool,
     detail: String,
@@ -26,6 +29,8 @@ pub(super) struct Signs {
     pub(super) window_s: Option<f64>,
     pub(super) errors: Option<u64>,
     pub(super) is_capacity_limited: Option<bool>,
+    /// The share of its readings in which requests were waiting.
+    pub(super) queue_fraction: Option<f64>,
 }
 
 pub(super) fn judge_prefill(cell: &mut Cell) {
@@ -167,6 +172,19 @@ fn failures(signs: &Signs) -> Option<Found> {
 }
 
 fn queue(signs: &Signs) -> Option<Found> {
+    // Early versions have only the fraction.
+    if let Some(share) = signs.queue_fraction
+        && (share >= QUEUED_SHARE && signs.is_capacity_limited != Some(true)
+            || signs.is_capacity_limited.is_none())
+    {
+        return Some(Found {
+            fails: share >= QUEUED_SHARE,
+            detail: format!(
+                "requests were waiting in {} of its readings.",
+                percent(share)
+            ),
+        });
+    }
     let fails = signs.is_capacity_limited?;
     let calls = if fails { "calls" } else { "doesn't call" };
     Some(Found {
@@ -176,7 +194,7 @@ fn queue(signs: &Signs) -> Option<Found> {
 }
 
 fn concurrency(cell: &Cell, signs: &Signs) -> Option<Found> {
-    if signs.is_capacity_limited == Some(true) {
+    if queue(signs).is_some_and(|queue| queue.fails) {
         return None;
     }
     let running = cell.active_requests_mean?;

@@ -3,45 +3,21 @@
 use serde_json::Value;
 use tokenswarm_common::api::Api;
 use tokenswarm_common::result::{
-    Activity, CacheMode, Cell, FORMAT_VERSION, Phase, Requests, Run, SHARED_PREFIX, Statistic,
-    Status, Summary, Target, Workload,
+    Activity, CacheMode, Cell, FORMAT_VERSION, LLM_INFERENCE_BENCH, Phase, Requests, Run,
+    SHARED_PREFIX, Statistic, Status, Summary, Target, Workload,
 };
 use tokenswarm_common::units::grouped;
 
 use super::bench_checks::{self, Signs};
+use super::values::{MOST_CELLS, list, positive, text, whole};
 
-/// Over all contexts and levels. A run of ours holds no more.
-const MOST_CELLS: usize = 10_000;
-/// No measurement is this large.
-const ABSURD: f64 = 1e15;
-
-/// None if the text isn't that tool's.
-pub fn from_llm_inference_bench(text: &str) -> Option<Result<Run, String>> {
-    let file: Value = serde_json::from_str(text).ok()?;
+/// None if the file isn't that tool's.
+pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
     let meta = &file["metadata"];
     let has_its_fields =
         meta.is_object() && (file["results"].is_array() || meta["mode"].is_string());
     let is_ours = file.get("format_version").is_some();
-    (has_its_fields && !is_ours).then(|| run(&file))
-}
-
-/// Its 0 means that a figure is missing.
-fn positive(value: &Value) -> Option<f64> {
-    value
-        .as_f64()
-        .filter(|value| *value > 0.0 && *value < ABSURD)
-}
-
-fn whole(value: &Value) -> u32 {
-    positive(value).unwrap_or(0.0) as u32
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value, otherwise: &str) -> String {
-    value.as_str().unwrap_or(otherwise).into()
+    (has_its_fields && !is_ours).then(|| run(file))
 }
 
 fn capacity(meta: &Value) -> Option<u64> {
@@ -62,7 +38,7 @@ fn run(file: &Value) -> Result<Run, String> {
         tool_version: text(&meta["version"], "")
             .trim_start_matches("tokenswarm ")
             .into(),
-        imported_from: ours.is_null().then(|| "llm-inference-bench".into()),
+        imported_from: ours.is_null().then(|| LLM_INFERENCE_BENCH.into()),
         finished_at: meta["timestamp"].as_str().map(Into::into),
         target: Target {
             engine: text(&meta["engine"], "unknown"),
@@ -227,6 +203,7 @@ fn decode(result: &Value, meta: &Value) -> Cell {
         window_s: get("measurement_wall_seconds"),
         errors: result.get("num_errors").map(|_| requests.failed),
         is_capacity_limited: result["capacity_limited"].as_bool(),
+        queue_fraction: result["queue_fraction"].as_f64(),
     };
     bench_checks::judge_decode(&mut cell, &signs);
     cell

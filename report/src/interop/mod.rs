@@ -1,12 +1,18 @@
 //! Other tools' formats.
 
+mod aiperf;
 mod bench_checks;
 mod bench_export;
 mod bench_import;
+mod guidellm;
 mod hdr_log;
+mod import;
+mod unchecked;
+mod values;
 mod vllm;
+mod vllm_import;
 
 pub use bench_export::to_llm_inference_bench;
-pub use bench_import::from_llm_inference_bench;
 pub use hdr_log::hdr_log;
+pub use import::import;
 pub use vllm::to_vllm;

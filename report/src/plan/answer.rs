@@ -70,6 +70,12 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
 }
 
 fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
+    if run.is_unchecked() {
+        return Err(refuse(format!(
+            "it is a result of {}, which can't be checked. Measure with `tokenswarm search`",
+            run.tool()
+        )));
+    }
     if run.is_search() && run.search.is_none() {
         return Err(refuse(
             "its search is unfinished. `tokenswarm run --resume DIR` finishes it",

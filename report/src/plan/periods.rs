@@ -25,6 +25,7 @@ pub(super) struct Lengths {
 }
 
 /// A trace while it is read. It keeps sums for each period.
+#[derive(Clone)]
 pub struct PeriodCounter {
     span_s: f64,
     length_s: f64,

@@ -6,7 +6,31 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::api::event::{Delta, Event, Finish, Usage};
+use super::parts;
+use super::usage::{RawUsage, Timings};
+use crate::api::event::{Delta, Event, Finish};
+
+/// The model ended its reply, or reached the cap. Any other reason is a failure.
+const COMPLETE: [&str; 15] = [
+    "stop",
+    "length",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "stop_sequence",
+    "end_turn",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "tool_use",
+    "tool_call",
+    "complete",
+    "repetition",
+];
+const OVERLOADED: [&str; 2] = ["insufficient_system_resource", "overloaded"];
+/// Some gateways write a missing reason as a word.
+const UNFINISHED: [&str; 3] = ["", "null", "none"];
 
 pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
     let chunk: Chunk = serde_json::from_str(json)?;
@@ -31,20 +55,36 @@ pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
         chunk.timings.unwrap_or_default()
     };
     let tool_calls = first_filled(delta.tool_calls, delta.function_call);
-    let finish = match inside(choice.finish_reason) {
-        "" => None,
-        reason @ ("abort" | "error" | "content_filter") => Some(Finish::Aborted(reason)),
-        _ => Some(Finish::Complete),
+    let (content, reasoning) = match delta.content {
+        Some(list) if list.get().starts_with('[') => parts::split(list)?,
+        content => (first_filled(content, choice.text).into(), "".into()),
+    };
+    let reasoning = match first_filled(delta.reasoning, delta.reasoning_content) {
+        "" => reasoning,
+        text => text.into(),
     };
     Ok(Event::Delta(Delta {
         id: inside(chunk.id),
-        content: first_filled(delta.content, choice.text),
-        reasoning: first_filled(delta.reasoning, delta.reasoning_content),
+        content,
+        reasoning,
         tool_call: (!tool_calls.is_empty()).then(|| arguments(tool_calls)),
         token_ids: choice.token_ids.map_or(0, |ids| ids.count),
         usage: usage.counts().or(timings.counts()),
-        finish,
+        finish: finish(inside(choice.finish_reason)),
     }))
+}
+
+fn finish(reason: &str) -> Option<Finish<'_>> {
+    let is_among = |known: &[&str]| known.iter().any(|word| word.eq_ignore_ascii_case(reason));
+    if is_among(&UNFINISHED) {
+        None
+    } else if is_among(&COMPLETE) {
+        Some(Finish::Complete)
+    } else if is_among(&OVERLOADED) {
+        Some(Finish::Overloaded(reason))
+    } else {
+        Some(Finish::Aborted(reason))
+    }
 }
 
 /// The inside of a string, array or object; empty for null and for an empty one.
@@ -72,11 +112,6 @@ fn arguments(tool_calls: &str) -> &str {
     let mut values =
         serde_json::Deserializer::from_str(rest.trim_start_matches([':', ' '])).into_iter();
     inside(values.next().and_then(Result::ok))
-}
-
-/// Ollama sends a usage of zeros until the real one.
-fn positive(count: Option<u64>) -> Option<u64> {
-    count.filter(|count| *count > 0)
 }
 
 #[derive(Deserialize)]
@@ -110,65 +145,6 @@ struct RawDelta<'a> {
     reasoning_content: Option<&'a RawValue>,
     tool_calls: Option<&'a RawValue>,
     function_call: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-struct RawUsage {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
-    /// Where SGLang puts it.
-    reasoning_tokens: Option<u64>,
-}
-
-impl RawUsage {
-    fn counts(self) -> Usage {
-        let reasoning = self
-            .completion_tokens_details
-            .and_then(|details| details.reasoning_tokens)
-            .or(self.reasoning_tokens);
-        Usage {
-            prompt: positive(self.prompt_tokens),
-            output: positive(self.completion_tokens),
-            cached: self
-                .prompt_tokens_details
-                .and_then(|details| details.cached_tokens),
-            reasoning: positive(reasoning),
-            drafted: None,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-struct Details {
-    cached_tokens: Option<u64>,
-    reasoning_tokens: Option<u64>,
-}
-
-/// llama.cpp's counts.
-#[derive(Default, Deserialize)]
-struct Timings {
-    cache_n: Option<u64>,
-    prompt_n: Option<u64>,
-    predicted_n: Option<u64>,
-    draft_n: Option<u64>,
-}
-
-impl Timings {
-    fn counts(self) -> Usage {
-        let prompt = self
-            .prompt_n
-            .zip(self.cache_n)
-            .map(|(new, cached)| new.saturating_add(cached));
-        Usage {
-            prompt: positive(prompt),
-            output: positive(self.predicted_n),
-            cached: self.cache_n,
-            reasoning: None,
-            drafted: positive(self.draft_n),
-        }
-    }
 }
 
 #[derive(Deserialize)]

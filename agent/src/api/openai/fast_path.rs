@@ -16,15 +16,18 @@ pub(super) fn parse(json: &str) -> Option<Delta<'_>> {
         .strip_prefix("}]")?;
     let chunk = Delta {
         id,
-        content,
+        content: content.into(),
         ..Delta::default()
     };
     let Some(rest) = rest.strip_prefix(r#","usage":{"prompt_tokens":"#) else {
         return (rest == "}").then_some(chunk);
     };
     let (prompt, rest) = number(rest)?;
-    let (_, rest) = number(rest.strip_prefix(r#","total_tokens":"#)?)?;
+    let (total, rest) = number(rest.strip_prefix(r#","total_tokens":"#)?)?;
     let (output, rest) = number(rest.strip_prefix(r#","completion_tokens":"#)?)?;
+    if prompt.checked_add(output) != Some(total) {
+        return None;
+    }
     matches!(rest, "}}" | r#","completion_tokens_details":null}}"#).then_some(Delta {
         usage: Usage {
             prompt: Some(prompt),

@@ -2,6 +2,8 @@
 
 mod chunk;
 mod fast_path;
+mod parts;
+mod usage;
 
 use serde_json::Value;
 use tokenswarm_common::protocol::{Extension, Target};
@@ -25,7 +27,9 @@ pub(super) fn set_options(fields: &mut Value, target: &Target, ask: Ask) {
     } else {
         "max_tokens"
     };
-    fields["model"] = target.model.as_deref().unwrap_or_default().into();
+    if let Some(model) = ask.model.or(target.model.as_deref()) {
+        fields["model"] = model.into();
+    }
     fields["stream"] = true.into();
     fields[cap] = ask.max_tokens.into();
 

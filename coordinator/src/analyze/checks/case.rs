@@ -1,5 +1,6 @@
 //! What a check is given, and what it gives back.
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Check, Outcome, Status};
@@ -26,6 +27,19 @@ impl Case<'_> {
         self.earlier
             .iter()
             .any(|(_, finding)| finding.status() == Some(Status::Saturated))
+    }
+
+    /// A sentence with what the server said of such a failure, if that holds a `Retry-After`.
+    pub(super) fn retry_after(&self, cause: Cause) -> String {
+        let failure = self
+            .cell
+            .failures
+            .iter()
+            .find(|failure| failure.cause() == cause);
+        match failure.filter(|failure| failure.sample.contains("Retry-After")) {
+            Some(failure) => format!(" It said: {}.", failure.sample.trim_end_matches('.')),
+            None => String::new(),
+        }
     }
 
     /// For a check that needs the server's metrics, and lacks them.

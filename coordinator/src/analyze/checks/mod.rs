@@ -20,6 +20,7 @@ mod output_size;
 mod prompt_size;
 mod queue;
 mod quota;
+mod reply_cache;
 mod row;
 mod stalls;
 mod steadiness;
@@ -61,6 +62,7 @@ const CHECKS: &[Row] = &[
     row(Id::PromptSize, Always, prompt_size::check),
     row(Id::OutputSize, AllButPrefill, output_size::check),
     row(Id::Cache, Always, cache::check).excused_by(&[EVICTION]),
+    row(Id::ReplyCache, Always, reply_cache::check),
     row(Id::Thinking, ThinkingOff, thinking::check),
     row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION]),
     row(Id::OtherTraffic, Always, other_traffic::check),

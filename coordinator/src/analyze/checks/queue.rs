@@ -34,8 +34,9 @@ pub(super) fn check(case: &Case) -> Finding {
         return Fail(
             Saturated,
             format!(
-                "the server refused {}. {REMEDY}.",
-                counted(refused, "request")
+                "the server refused {}. {REMEDY}.{}",
+                counted(refused, "request"),
+                case.retry_after(Cause::Refused)
             ),
         );
     }

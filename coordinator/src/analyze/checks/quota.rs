@@ -14,8 +14,9 @@ pub(super) fn check(case: &Case) -> Finding {
             Saturated,
             format!(
                 "{} got a 429. That is a quota, and says nothing of the server's capacity. Raise \
-                 it, or measure behind the gateway.",
-                counted(count, "request")
+                 it, or measure behind the gateway.{}",
+                counted(count, "request"),
+                case.retry_after(Cause::Quota)
             ),
         ),
     }

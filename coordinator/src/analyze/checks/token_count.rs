@@ -131,12 +131,26 @@ fn compare_counts(case: &Case) -> Finding {
     } else {
         0
     };
-    if theirs_when_idle + omitted as f64 + late < expected * (1.0 - tolerance) - 1.0 {
+    let lacks = |theirs: f64, expected: f64| theirs + late < expected * (1.0 - tolerance) - 1.0;
+    let is_short = lacks(theirs_when_idle + omitted as f64, expected);
+    // A live count may leave out the tokens of steps that also prefill.
+    if is_short && let Some(theirs) = readings.rise(|reading| reading.ended_output_tokens) {
+        let completed = evidence.counts.all_completed_tokens as f64;
+        if completed == 0.0 {
+            return NotMeasured(
+                "the server's live count leaves tokens out, and no request ended".into(),
+            );
+        }
+        if !lacks(theirs, completed) {
+            return Pass(format!("{} in completed requests", both(theirs, completed)));
+        }
+    }
+    if is_short {
         return Fail(
             Suspect,
             format!(
                 "{}. Its metrics may cover only some of the workers: name them all with \
-                 --metrics-url.",
+                 --metrics-url. Or a gateway's reply cache answers in its place: turn that off.",
                 both(theirs_when_idle, expected)
             ),
         );

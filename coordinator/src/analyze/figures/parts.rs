@@ -59,13 +59,13 @@ fn share(evidence: &Evidence, name: &str, slots: usize, series: &Series) -> Shar
 
 pub(super) fn classes(evidence: &Evidence) -> Vec<ClassFigures> {
     let mut classes = Vec::new();
-    for (number, class) in (0..).zip(evidence.plan.workload.classes()) {
+    for (number, name) in (0..).zip(evidence.plan.workload.class_names()) {
         let Some(series) = evidence.measured.classes.get(&number) else {
             continue;
         };
         let counts = series.counts.unwrap_or_default();
         classes.push(ClassFigures {
-            name: class.name.clone(),
+            name: name.into(),
             requests: requests(&counts),
             prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
             output_tokens_per_s: evidence.tokens_of(series) / evidence.length_s(),

@@ -1,14 +1,29 @@
 //! Files as people save them read like clean ones, and broken ones name their fault.
 
+mod kinds;
+
 use std::io::Write;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::fault::Fault;
-use crate::read::read_source;
+use crate::read::{Keeper, read_source};
+use crate::record::Record;
 use crate::source::Source;
-use crate::{Options, Record, Role, Spool};
+use crate::{Options, Role, Spool};
+
+impl Keeper for Vec<Record> {
+    fn keep(&mut self, record: Record) -> std::io::Result<()> {
+        self.push(record);
+        Ok(())
+    }
+
+    fn forget_all(&mut self) -> std::io::Result<()> {
+        self.clear();
+        Ok(())
+    }
+}
 
 fn read_with(
     name: &str,
@@ -16,10 +31,7 @@ fn read_with(
     options: &Options,
 ) -> Result<(&'static str, Vec<Record>), String> {
     let mut records = Vec::new();
-    let summary = read_source(&Source::Bytes(name, bytes), options, &mut |record| {
-        records.push(record);
-        Ok(())
-    });
+    let summary = read_source(&Source::Bytes(name, bytes), options, &mut records);
     summary
         .map(|summary| (summary.format.name(), records))
         .map_err(|Fault { line, cause }| format!("{}: {cause}", line.unwrap_or(0)))
@@ -106,7 +118,7 @@ fn round_thousands_are_thousands_unless_every_count_has_three_decimals() {
 
 #[test]
 fn each_kind_of_data_set_gives_its_prompts() {
-    let hi = r#"{"messages":[{"content":"Hi","role":"user"}]}"#;
+    let hi = r#"{"messages":[{"role":"user","content":"Hi"}]}"#;
     for (name, text, format, fields, output) in [
         (
             "a.json",
@@ -305,11 +317,12 @@ fn a_text_far_shorter_than_its_stated_length_is_sent_only_if_asked() {
             read_with("", text.as_bytes(), &options)
                 .map(|(_, rows)| (rows[0].prompt_tokens, rows[0].fields.contains("q-1")))
         };
+        assert_eq!(without(None), Ok((4000, false)), "{text}");
+        let untimed = text.replace("time", "row");
         assert!(
-            without(None)
+            read_with("a.csv", untimed.as_bytes(), &Options::default())
                 .unwrap_err()
-                .contains("says 4000 input tokens"),
-            "{text}"
+                .contains("says 4000 input tokens")
         );
         assert_eq!(
             [

@@ -1,0 +1,114 @@
+//! A chunk's counts of tokens, in any server's spelling.
+
+use serde::Deserialize;
+
+use crate::api::event::Usage;
+
+#[derive(Default, Deserialize)]
+pub(super) struct RawUsage {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+    total_tokens: Option<u64>,
+    prompt_tokens_details: Option<Details>,
+    completion_tokens_details: Option<Details>,
+    /// Where SGLang puts it.
+    reasoning_tokens: Option<u64>,
+    /// DeepSeek's name.
+    prompt_cache_hit_tokens: Option<u64>,
+    /// Gateways that translate from Responses or Messages may keep those names.
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    input_tokens_details: Option<Details>,
+    output_tokens_details: Option<Details>,
+    /// These two are no part of `input_tokens`.
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Details {
+    cached_tokens: Option<u64>,
+    reasoning_tokens: Option<u64>,
+}
+
+impl RawUsage {
+    pub(super) fn counts(self) -> Usage {
+        let input_details = self
+            .prompt_tokens_details
+            .or(self.input_tokens_details)
+            .unwrap_or_default();
+        let output_details = self
+            .completion_tokens_details
+            .or(self.output_tokens_details)
+            .unwrap_or_default();
+        let input = self
+            .input_tokens
+            .map(|new| new.saturating_add(self.cached_apart()));
+        let prompt = positive(self.prompt_tokens).or(positive(input));
+        let output = positive(self.completion_tokens).or(positive(self.output_tokens));
+        let cached = input_details
+            .cached_tokens
+            .or(self.prompt_cache_hit_tokens)
+            .or(self.cache_read_input_tokens);
+        let reasoning = positive(output_details.reasoning_tokens.or(self.reasoning_tokens));
+
+        // xAI and Gemini leave reasoning out of the completion, and only the total shows that.
+        let output_tokens = output.unwrap_or(0);
+        let surplus = self
+            .total_tokens
+            .zip(prompt)
+            .map(|(total, prompt)| total.saturating_sub(prompt).saturating_sub(output_tokens));
+        let may_be_cached = cached > Some(0) || self.cached_apart() > 0;
+        let uncapped = match (reasoning, surplus) {
+            (Some(reasoning), _) if surplus == Some(reasoning) || reasoning > output_tokens => {
+                reasoning
+            }
+            (None, Some(surplus)) if output.is_some() && !may_be_cached => surplus,
+            _ => 0,
+        };
+        Usage {
+            prompt,
+            output: positive(Some(output_tokens.saturating_add(uncapped))),
+            cached,
+            reasoning: reasoning.or(positive(Some(uncapped))),
+            drafted: None,
+            uncapped,
+        }
+    }
+
+    fn cached_apart(&self) -> u64 {
+        self.cache_read_input_tokens
+            .unwrap_or(0)
+            .saturating_add(self.cache_creation_input_tokens.unwrap_or(0))
+    }
+}
+
+/// llama.cpp's counts.
+#[derive(Default, Deserialize)]
+pub(super) struct Timings {
+    cache_n: Option<u64>,
+    prompt_n: Option<u64>,
+    predicted_n: Option<u64>,
+    draft_n: Option<u64>,
+}
+
+impl Timings {
+    pub(super) fn counts(self) -> Usage {
+        let prompt = self
+            .prompt_n
+            .zip(self.cache_n)
+            .map(|(new, cached)| new.saturating_add(cached));
+        Usage {
+            prompt: positive(prompt),
+            output: positive(self.predicted_n),
+            cached: self.cache_n,
+            drafted: positive(self.draft_n),
+            ..Usage::default()
+        }
+    }
+}
+
+/// Ollama sends a usage of zeros until the real one.
+fn positive(count: Option<u64>) -> Option<u64> {
+    count.filter(|count| *count > 0)
+}

@@ -1,0 +1,203 @@
+//! Finds a request that the server takes: its route, its fields and its least cap on output.
+
+use tokenswarm_common::cause::{Cause, Failure};
+use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
+use tokenswarm_common::protocol::{Extension, Problem, ProblemKind, Quirks};
+
+use super::trial::{self, Exchange, PROMPT_WORDS, SHORT_REPLY};
+use crate::client::Probe;
+use crate::target;
+
+/// The largest least cap on output that is looked for.
+const MOST_LEAST_OUTPUT: u32 = 256;
+/// A complaint about the cap has one of these.
+const CAP_NAMES: [&str; 3] = ["max_tokens", "max_output_tokens", "max_completion_tokens"];
+
+fn quirks(probe: &mut Probe) -> &mut Quirks {
+    probe.target.quirks.get_or_insert_default()
+}
+
+/// Leaves in the probe's target what worked. A reply that broke, or a server that is busy, is for
+/// the cells to count and to name, so the exchange may be a failed one.
+pub(super) async fn negotiate(probe: &mut Probe) -> Result<Exchange, Problem> {
+    let mut refused = Vec::new();
+    for route in target::possible_routes(&probe.target)? {
+        quirks(probe).route.clone_from(&route);
+        let exchange = find_fields(probe).await?;
+        if refusal_in(&exchange).is_none() {
+            return Ok(exchange);
+        }
+        let is_unready = matches!(exchange.status, 407 | 429 | 502..=504);
+        refused.push((route, exchange));
+        if is_unready {
+            break;
+        }
+    }
+    // A route that isn't there says least about what is wrong.
+    let telling = refused
+        .iter()
+        .position(|(_, exchange)| !is_no_route(exchange));
+    let (route, exchange) = refused.swap_remove(telling.unwrap_or(0));
+    quirks(probe).route = route;
+    match exchange.output.failure() {
+        Some(failure) if exchange.status != 200 || failure.cause == Cause::Malformed => {
+            Err(explain(probe, &exchange, failure))
+        }
+        _ => Ok(exchange),
+    }
+}
+
+/// The failure of a request that got no token.
+fn refusal_in(exchange: &Exchange) -> Option<&Failure> {
+    let failure = exchange.output.failure()?;
+    (exchange.output.units == 0 || failure.cause == Cause::Malformed).then_some(failure)
+}
+
+fn is_no_route(exchange: &Exchange) -> bool {
+    let is_no_stream = exchange
+        .output
+        .failure()
+        .is_some_and(|failure| failure.cause == Cause::Malformed);
+    is_no_stream || matches!(exchange.status, 300..=399 | 404 | 405)
+}
+
+/// Drops extensions until the server takes a request. If none helps, all are kept, and the first
+/// refusal that named none is returned.
+async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
+    let all = probe.target.extensions.clone();
+    let mut cap = SHORT_REPLY;
+    let mut unexplained = None;
+    loop {
+        let exchange = trial::generate(probe, PROMPT_WORDS, cap).await?;
+        let Some(failure) = refusal_in(&exchange) else {
+            if exchange.output.is_complete() {
+                quirks(probe).least_output = least_output(probe, cap).await;
+            }
+            return Ok(exchange);
+        };
+        let extensions = &probe.target.extensions;
+        if let Some(changed) = as_complained(extensions, &failure.message) {
+            probe.target.extensions = changed;
+            continue;
+        }
+        if cap < MOST_LEAST_OUTPUT && CAP_NAMES.iter().any(|name| failure.message.contains(name)) {
+            cap *= 2;
+            continue;
+        }
+
+        let is_busy = matches!(failure.cause, Cause::Refused | Cause::Quota);
+        let is_about_the_body = matches!(exchange.status, 400 | 422);
+        let may_pass = !is_busy && !is_no_route(&exchange) && matches!(exchange.status, 200 | 500);
+        let next = if may_pass && unexplained.is_none() {
+            // An error that would have passed must not cost a field.
+            Some(extensions.clone())
+        } else if may_pass || is_about_the_body {
+            fewer(extensions)
+        } else {
+            None
+        };
+        let first = unexplained.take().unwrap_or(exchange);
+        match next {
+            Some(extensions) => probe.target.extensions = extensions,
+            None => {
+                probe.target.extensions = all;
+                return Ok(first);
+            }
+        }
+        unexplained = Some(first);
+    }
+}
+
+fn without(
+    extensions: &[Extension],
+    is_dropped: impl Fn(Extension) -> bool,
+) -> Option<Vec<Extension>> {
+    let mut kept = extensions.to_vec();
+    kept.retain(|extension| *extension == MaxCompletionTokens || !is_dropped(*extension));
+    (kept.len() < extensions.len()).then_some(kept)
+}
+
+/// None unless the complaint names a field to drop, or the cap's other name.
+fn as_complained(extensions: &[Extension], complaint: &str) -> Option<Vec<Extension>> {
+    if complaint.contains(MaxCompletionTokens.name()) && !extensions.contains(&MaxCompletionTokens)
+    {
+        return Some([extensions, &[MaxCompletionTokens]].concat());
+    }
+    without(extensions, |extension| complaint.contains(extension.name()))
+}
+
+/// Without all but usage, and then without that too.
+fn fewer(extensions: &[Extension]) -> Option<Vec<Extension>> {
+    without(extensions, |extension| extension != IncludeUsage)
+        .or_else(|| without(extensions, |_| true))
+}
+
+/// None if the server takes a cap of 1. It is known to take `taken`.
+async fn least_output(probe: &Probe, mut taken: u32) -> Option<u32> {
+    let is_refused = async |cap| {
+        let exchange = trial::generate(probe, PROMPT_WORDS, cap).await;
+        exchange.is_ok_and(|exchange| {
+            refusal_in(&exchange).is_some_and(|failure| {
+                matches!(failure.cause, Cause::HttpError | Cause::StreamError)
+            })
+        })
+    };
+    // The second try keeps an error that would have passed from being taken for a limit.
+    if !is_refused(1).await || !is_refused(1).await {
+        return None;
+    }
+    let mut refused = 1;
+    while taken - refused > 1 {
+        let cap = refused.midpoint(taken);
+        if is_refused(cap).await {
+            refused = cap;
+        } else {
+            taken = cap;
+        }
+    }
+    Some(taken)
+}
+
+fn explain(probe: &Probe, exchange: &Exchange, failure: &Failure) -> Problem {
+    let target = &probe.target;
+    let url = target::describe(target);
+    if let Some(place) = &exchange.location {
+        let place = target::quote(target, place);
+        return Problem::input(format!(
+            "{url} redirects to {place}, and redirects aren't followed. Pass the final URL."
+        ));
+    }
+    let (kind, remedy) = match exchange.status {
+        401 | 403 => (
+            ProblemKind::Input,
+            "Check --api-key, --api-key-file or OPENAI_API_KEY",
+        ),
+        407 => (ProblemKind::Input, target::PROXY_REMEDY),
+        400 if failure.message.contains("SSL certificate") => {
+            (ProblemKind::Input, "Check --client-cert and --client-key")
+        }
+        400 | 422 => (
+            ProblemKind::Input,
+            "Check --model and --extra-body; a model without a chat template needs --endpoint completions",
+        ),
+        429 if failure.cause == Cause::Refused => (
+            ProblemKind::Unreachable,
+            "The server is already full. Stop its other clients, or pass --wait-ready",
+        ),
+        429 => (
+            ProblemKind::Unreachable,
+            "That is a quota on the key, not the server's capacity. Raise it, or measure behind the gateway",
+        ),
+        500.. => (
+            ProblemKind::Unreachable,
+            "Look at the server's log; --wait-ready waits for one that is loading",
+        ),
+        _ => (ProblemKind::Input, "Check --url, --model and --endpoint"),
+    };
+    let said = target::quote(target, &failure.message);
+    let said = said.trim_end_matches('.');
+    Problem::new(
+        kind,
+        format!("{url} refused a first request: {said}. {remedy}."),
+    )
+}

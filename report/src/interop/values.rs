@@ -1,0 +1,33 @@
+//! Takes figures out of another tool's JSON, where any may be missing or of another type.
+
+use serde_json::Value;
+
+/// A run of ours holds no more.
+pub(super) const MOST_CELLS: usize = 10_000;
+/// No measurement is this large.
+const ABSURD: f64 = 1e15;
+
+/// A 0 means that a figure is missing.
+pub(super) fn positive(value: &Value) -> Option<f64> {
+    value
+        .as_f64()
+        .filter(|value| *value > 0.0 && *value < ABSURD)
+}
+
+pub(super) fn whole(value: &Value) -> u32 {
+    positive(value).unwrap_or(0.0) as u32
+}
+
+pub(super) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn text(value: &Value, otherwise: &str) -> String {
+    value.as_str().unwrap_or(otherwise).into()
+}
+
+/// The first that is there, of the places where a tool's versions keep one thing.
+pub(super) fn at<'a>(file: &'a Value, pointers: &[&str]) -> &'a Value {
+    let mut found = pointers.iter().filter_map(|pointer| file.pointer(pointer));
+    found.find(|value| !value.is_null()).unwrap_or(&Value::Null)
+}
