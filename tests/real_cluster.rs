@@ -201,11 +201,11 @@ fn an_upgrade_runs_the_new_settings_and_keeps_the_earlier_result() {
     let values = |max_tokens: u32| {
         json!({
             "agents": {"count": 1, "resources": {"requests": {"cpu": "10m"}}},
-            "sim": {"enabled": true},
+            "sim": {"enabled": true, "args": ["--step-ms=50"]},
             "run": {"contexts": [512], "no-prefill": true, "concurrency": [1], "requests": 1, "max-tokens": max_tokens},
         })
     };
-    namespace.install(values(500));
+    namespace.install(values(150));
     let too_soon = namespace.helm("upgrade", values(30)).unwrap_err();
     assert!(too_soon.contains("still running"), "{too_soon}");
     let new_keys =
@@ -224,5 +224,5 @@ fn an_upgrade_runs_the_new_settings_and_keeps_the_earlier_result() {
         let log = namespace.kubectl(&format!("logs {job}")).unwrap();
         unpack(&log).exits(0).cell()["output_tokens"].clone()
     };
-    assert_eq!(jobs.lines().map(tokens).collect::<Vec<_>>(), [500, 30]);
+    assert_eq!(jobs.lines().map(tokens).collect::<Vec<_>>(), [150, 30]);
 }

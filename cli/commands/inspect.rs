@@ -91,6 +91,12 @@ fn describe(summary: &Summary) -> String {
     if let Some(tokens) = summary.block_tokens {
         add("Tokens a block", grouped(tokens));
     }
+    if summary.times_seem_seconds {
+        add(
+            "Times",
+            "taken for seconds; --time-unit overrides that".into(),
+        );
+    }
     if summary.text_is_left_out {
         add(
             "Text",

@@ -62,12 +62,15 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     let mut settings = request::settings(&args, sources.count())?;
     let named = results.resume.clone().or(results.output.clone());
     let directory = named.unwrap_or_else(|| dated_folder(Path::new("")));
-    let (mut store, earlier) = Store::open(&directory, results.resume.is_some())?;
+    let (mut store, mut earlier) = Store::open(&directory, results.resume.is_some())?;
     if let Some(earlier) = &earlier {
         require_same_setup(&earlier.setup, &settings.setup)?;
     }
     let experiment = request::experiment(&args, store.directory())?;
     request::record_file(&mut settings.workload, &experiment);
+    if let Some(earlier) = &mut earlier {
+        request::migrate_file(earlier, &settings.workload, &args, store.directory());
+    }
     store.settings = saved::config(&flags, &settings);
 
     let job = Job {

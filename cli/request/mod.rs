@@ -2,6 +2,7 @@
 //! `Settings` and `Experiment`. No flag is looked at after this.
 
 mod experiment;
+mod file_identity;
 mod kind;
 mod record;
 mod refusals;
@@ -10,5 +11,5 @@ mod settings;
 pub(crate) mod target;
 
 pub(crate) use experiment::experiment;
-pub(crate) use record::record_file;
+pub(crate) use file_identity::{migrate_file, record_file};
 pub(crate) use settings::settings;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::redact;
 use tokenswarm_common::result::Workload;
-use tokenswarm_coordinator::{CellSettings, Context, Experiment, KvCapacity};
+use tokenswarm_coordinator::{CellSettings, Context, KvCapacity};
 
 use super::experiment::{mix, rates};
 use super::kind::Kind;
@@ -94,18 +94,6 @@ pub(super) fn workload(
             .map(|(flag, value)| (flag.to_owned(), value))
             .collect(),
         ..Workload::default()
-    }
-}
-
-/// Adds what tells a data set or trace from any other, whatever its name.
-pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
-    if let Some(file) = experiment.file() {
-        let identity = format!(
-            "{} rows with checksum {:08x}",
-            file.rows.count, file.rows.checksum
-        );
-        workload.asked.insert("file".into(), identity.into());
-        workload.file_is_read_anew = Some(file.summary.is_read_anew);
     }
 }
 

@@ -1,6 +1,7 @@
 //! How many tokens a trace's block id stands for. No file says, but its ids and lengths show it.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use tokenswarm_common::traffic::BLOCK_TOKENS;
 
@@ -23,6 +24,8 @@ pub(crate) struct BlockSizes {
     /// Likewise, with or without that one.
     fitting: [u64; SIZES],
     counts: BTreeSet<u32>,
+    /// Sizes of any kind that fit every row, the last partial block included.
+    sizes: Option<RangeInclusive<u32>>,
 }
 
 impl BlockSizes {
@@ -35,6 +38,13 @@ impl BlockSizes {
             self.with_partial[exponent] += u64::from(with_partial);
             self.fitting[exponent] += u64::from(with_partial || ids == tokens / size);
         }
+        let least = tokens.div_ceil(ids);
+        let most = tokens
+            .saturating_sub(1)
+            .checked_div(ids - 1)
+            .unwrap_or(u32::MAX);
+        let (known_least, known_most) = self.sizes.take().unwrap_or(1..=u32::MAX).into_inner();
+        self.sizes = Some(known_least.max(least)..=known_most.min(most));
         if self.counts.len() < LEAST_COUNTS {
             self.counts.insert(ids);
         }
@@ -56,6 +66,12 @@ impl BlockSizes {
                 SIZES - exponent.abs_diff(usual),
             )
         })?;
+        if !fits(best)
+            && self.overfull > 0
+            && let Some(size) = self.sizes.clone()?.next()
+        {
+            return Some(size);
+        }
         let is_smaller = best < usual && self.overfull > 0 && self.fitting[best] > 0;
         let is_larger = best > usual && fits(best) && self.counts.len() >= LEAST_COUNTS;
         Some(if !fits(usual) && (is_smaller || is_larger) {

@@ -16,6 +16,8 @@ pub struct Options {
     pub turns: Option<Turns>,
     /// A trace in Mooncake's format counts seconds. The reader sets this, by what a first pass shows.
     pub mooncake_counts_seconds: bool,
+    /// Read it as the first release did, to tell whether it is the file of a run that began then.
+    pub by_first_rules: bool,
 }
 
 /// How much of a row's dialogue is sent.
@@ -66,12 +68,12 @@ const NAMES: [(Role, &str); 7] = [
     (
         Role::InputTokens,
         "inputlength contexttokens requesttokens inputtokens prompttokens inputlen promptlen \
-         promptlength numprefilltokens isl",
+         promptlength numprefilltokens tokensprompt isl",
     ),
     (
         Role::OutputTokens,
         "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen \
-         numdecodetokens osl maxcompletiontokens maxtokens",
+         numdecodetokens tokenscompletion osl maxcompletiontokens maxtokens",
     ),
     (
         Role::Prompt,
@@ -209,7 +211,7 @@ impl Columns {
         let context = self.place_of("context")?;
         let is_free =
             options.name_of(Role::Prompt).is_none() && Some(context) != self.of(Role::InputTokens);
-        (is_a_question && is_free).then_some(context)
+        (is_a_question && is_free && !options.by_first_rules).then_some(context)
     }
 
     /// Qwen's Bailian traces have Mooncake's keys and these, and count seconds.

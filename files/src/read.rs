@@ -70,6 +70,9 @@ pub(crate) fn read_source(
 ) -> Result<Summary, Fault> {
     let mut options = options.clone();
     let mut read = read_once(source, &options, keeper);
+    if options.by_first_rules {
+        return read;
+    }
 
     // A gateway's log may have its prompts redacted, cut short or missing.
     let is_users_choice =
@@ -86,7 +89,11 @@ pub(crate) fn read_source(
 
     if options.time_unit.is_none() && read.as_ref().is_ok_and(Summary::seems_to_count_seconds) {
         options.mooncake_counts_seconds = true;
-        read = read_once(source, &options, keeper);
+        let first = read?;
+        let mut again = read_once(source, &options, keeper)?;
+        again.text_is_left_out = first.text_is_left_out;
+        again.times_seem_seconds = again.span_s != first.span_s;
+        return Ok(again);
     }
     read
 }
@@ -98,14 +105,14 @@ fn read_once(
 ) -> Result<Summary, Fault> {
     keeper.forget_all()?;
     let mut summary = Summary::default();
-    let mut has_total = false;
+
     let mut sink = |record: Record| {
         summary.add(&record).map_err(Fault::whole)?;
         Ok(keeper.keep(record)?)
     };
     let format = match source.parquet()? {
         Some(file) => parquet::read(file, options, &mut sink)?,
-        None => read_text(source, options, &mut sink, &mut has_total)?,
+        None => read_text(source, options, &mut sink)?,
     };
     if summary.requests == 0 {
         return Err(Fault::whole("it holds no request"));
@@ -118,30 +125,26 @@ fn read_once(
             "no row has a \"{name}\", which --column names"
         )));
     }
-    summary.is_read_anew |= has_total;
+
     summary.finish(format).map_err(Fault::whole)
 }
 
-/// `has_total` is set if a table's last row is left out for being its total.
-fn read_text(
-    source: &Source,
-    options: &Options,
-    each: Sink,
-    has_total: &mut bool,
-) -> Result<Format, Fault> {
+fn read_text(source: &Source, options: &Options, each: Sink) -> Result<Format, Fault> {
     let head = source.head()?;
     if json::is_json(&head, &source.extension()) {
         json::read(source.open()?, options, each)
     } else if let Some(header) = table::find_header(&head, &source.extension(), options)? {
-        table::read(source, &header, options, each, has_total)
+        table::read(source, &header, options, each)
     } else {
-        read_lines(source.open()?, each)
+        read_lines(source.open()?, options, each)
     }
 }
 
 /// A prompt on each line.
-fn read_lines(mut text: Text, each: Sink) -> Result<Format, Fault> {
+fn read_lines(mut text: Text, options: &Options, each: Sink) -> Result<Format, Fault> {
     let mut line = Vec::new();
+    // It is a prompt only if another follows.
+    let mut total = None;
     for number in 1.. {
         line.clear();
         text.get_ref().begin_row();
@@ -153,7 +156,15 @@ fn read_lines(mut text: Text, each: Sink) -> Result<Format, Fault> {
         let prompt = utf8(&line)
             .map_err(|cause| Fault::at(number, cause))?
             .trim();
-        if !prompt.is_empty() {
+        if prompt.is_empty() {
+            continue;
+        }
+        if let Some(record) = total.take() {
+            each(record)?;
+        }
+        if prompt.eq_ignore_ascii_case("total") && !options.by_first_rules {
+            total = Some(Record::of_prompt(prompt));
+        } else {
             each(Record::of_prompt(prompt))?;
         }
     }

@@ -28,8 +28,6 @@ pub struct Record {
     pub(crate) later_turns: Vec<LaterTurn>,
     /// The guess from its text, whatever length the row states.
     pub(crate) text_tokens: u32,
-    /// The first release made another request of this row.
-    pub(crate) is_read_anew: bool,
 }
 
 /// A user's message after the first.

@@ -15,7 +15,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Enough of the text to tell its format.
 const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+/// A frame, and the skippable one with which pzstd begins.
+const ZSTD_MAGIC: [&[u8]; 2] = [b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"];
 const PARQUET_MAGIC: &[u8] = b"PAR1";
 const MAGIC_BYTES: u64 = 4;
 /// How zip and new workbooks, old workbooks, and Arrow's streams begin.
@@ -85,7 +86,7 @@ impl<'a> Source<'a> {
         let (start, raw) = peek(raw, MAGIC_BYTES)?;
         let unzipped: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
             Box::new(MultiGzDecoder::new(raw))
-        } else if start == ZSTD_MAGIC {
+        } else if ZSTD_MAGIC.contains(&start.as_slice()) {
             Box::new(zstd::Decoder::new(raw)?)
         } else {
             Box::new(raw)

@@ -15,6 +15,8 @@ use crate::record::Record;
 const SECONDS_BLOCK_TOKENS: u32 = 16;
 /// Requests that come closer than this on average, in such a trace, are seconds apart and not ms.
 const MIN_MEAN_GAP_S: f64 = 0.005;
+/// The same, if its times also have fractions.
+const MIN_MEAN_GAP_WITH_FRACTIONS_S: f64 = 0.1;
 /// Beyond a chat template, no text has over this many times the tokens that its length suggests.
 const MOST_TOKENS_A_GUESS: u64 = 4;
 const TEMPLATE_TOKENS: u64 = 32;
@@ -44,14 +46,14 @@ pub struct Summary {
     pub models: BTreeMap<String, u64>,
     /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are used.
     pub text_is_left_out: bool,
+    /// It has Mooncake's keys, but its times were taken for seconds, since they would be too close as ms.
+    pub times_seem_seconds: bool,
     /// By cause.
     pub unsendable: BTreeMap<&'static str, u64>,
     /// The earliest time, from the file's own origin.
     #[serde(skip)]
     pub first_ns: i64,
-    /// The first release made other requests of this file.
-    #[serde(skip)]
-    pub is_read_anew: bool,
+
     #[serde(skip)]
     times: Option<Times>,
     #[serde(skip)]
@@ -99,7 +101,7 @@ impl Summary {
         self.text_tokens += u64::from(record.text_tokens);
         self.rows_with_lengths_only +=
             u64::from(record.text_tokens == 0 && record.prompt_tokens > 0);
-        self.is_read_anew |= record.is_read_anew;
+
         if !record.model.is_empty() {
             *self.models.entry(record.model.clone()).or_default() += 1;
         }
@@ -121,17 +123,20 @@ impl Summary {
     pub(crate) fn without_its_text(self) -> Self {
         Self {
             text_is_left_out: true,
-            is_read_anew: true,
+
             ..self
         }
     }
 
     /// Of a trace whose times were taken for Mooncake's milliseconds.
     pub(crate) fn seems_to_count_seconds(&self) -> bool {
-        let is_too_fast = self
-            .span_s
-            .is_some_and(|span| span < MIN_MEAN_GAP_S * (self.requests - 1) as f64);
-        self.block_tokens == Some(SECONDS_BLOCK_TOKENS) && (self.has_fractions_of_ms || is_too_fast)
+        let least_gap_s = match (self.block_tokens, self.has_fractions_of_ms) {
+            (Some(SECONDS_BLOCK_TOKENS), true) => MIN_MEAN_GAP_WITH_FRACTIONS_S,
+            (Some(SECONDS_BLOCK_TOKENS), false) | (Some(..BLOCK_TOKENS), true) => MIN_MEAN_GAP_S,
+            _ => return false,
+        };
+        self.span_s
+            .is_some_and(|span| span < least_gap_s * (self.requests - 1) as f64)
     }
 
     fn add_time(&mut self, at: i64) {
@@ -165,9 +170,7 @@ impl Summary {
             self.distinct_times = (self.rows_out_of_order == 0).then_some(times.changes + 1);
         }
         self.block_tokens = self.blocks.size();
-        self.is_read_anew |= self
-            .block_tokens
-            .is_some_and(|tokens| tokens != BLOCK_TOKENS);
+
         Ok(Self { format, ..self })
     }
 }

@@ -52,7 +52,7 @@ fn answer_so_far(run: &Run) -> String {
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let mut legend = String::new();
-    if run.cells.iter().any(|cell| cell.phase.is_open()) {
+    if !run.is_unchecked() && run.cells.iter().any(|cell| cell.phase.is_open()) {
         legend += "TTFT and latency count from the planned send. ";
     }
     legend += tail_legend(run);

@@ -21,13 +21,16 @@ const OUR_ERRORS: [Errno; 6] = [
 ];
 
 /// How TGI, Anthropic, llm-d, SGLang and llama.cpp say that they are full, whatever the status.
-const OVERLOAD_WORDS: [&str; 7] = [
+const OVERLOAD_WORDS: [&str; 10] = [
     "overloaded",
     "saturated",
     "inferencepoolresourceexhausted",
     "inference error: resourceexhausted",
     "queue is full",
     "at capacity",
+    "capacity exceeded",
+    "too busy",
+    "max queue size",
     "context size has been exceeded",
 ];
 

@@ -14,6 +14,12 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
     let answer = probe.models().await?;
     let json = answer.json().unwrap_or_default();
     if let Some(models) = json["data"].as_array().or(json.as_array()) {
+        if models.is_empty() && probe.target.model.is_none() {
+            return Err(Problem::input(format!(
+                "{} serves no model. Load one, or name it with --model.",
+                probe.target.url
+            )));
+        }
         return Ok(models
             .iter()
             .filter(|model| model["id"].is_string())
@@ -26,6 +32,9 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
     let status = answer.status;
     let said = quote(target, &message_in(&answer.body));
     match status {
+        401 if target.proxy.is_some() => Err(Problem::input(format!(
+            "{url} refused us ({said}). Check the login in --proxy, and the API key."
+        ))),
         401 | 403 if target.api_key.is_none() => Err(Problem::input(format!(
             "{url} wants a key ({said}). Pass --api-key-file or --api-key, or set OPENAI_API_KEY."
         ))),
@@ -80,9 +89,7 @@ pub(super) fn choose<'a>(
     let names = quote(target, &ids.join(", "));
     let Some(asked) = &target.model else {
         return match models {
-            [] => Err(Problem::input(format!(
-                "{url} serves no model. Load one, or name it with --model."
-            ))),
+            [] => Ok(Choice::Open),
             [only] => Ok(Choice::Listed(only)),
             [first, ..] if have_one_base(models) => Ok(Choice::Listed(first)),
             _ => Err(Problem::input(format!(

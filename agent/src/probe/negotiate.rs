@@ -4,14 +4,17 @@ use tokenswarm_common::cause::{Cause, Failure};
 use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
 use tokenswarm_common::protocol::{Extension, Problem, ProblemKind, Quirks};
 
-use super::trial::{self, Exchange, PROMPT_WORDS, SHORT_REPLY};
+use super::trial::{self, Exchange, MOST_LEAST_OUTPUT, PROMPT_WORDS, SHORT_REPLY};
 use crate::client::Probe;
 use crate::target;
 
-/// The largest least cap on output that is looked for.
-const MOST_LEAST_OUTPUT: u32 = 256;
-/// A complaint about the cap has one of these.
-const CAP_NAMES: [&str; 3] = ["max_tokens", "max_output_tokens", "max_completion_tokens"];
+/// A complaint about the cap has one of these, in some spelling.
+const CAP_NAMES: [&str; 4] = [
+    "maxtokens",
+    "maxoutputtokens",
+    "maxcompletiontokens",
+    "maxnewtokens",
+];
 
 fn quirks(probe: &mut Probe) -> &mut Quirks {
     probe.target.quirks.get_or_insert_default()
@@ -27,9 +30,9 @@ pub(super) async fn negotiate(probe: &mut Probe) -> Result<Exchange, Problem> {
         if refusal_in(&exchange).is_none() {
             return Ok(exchange);
         }
-        let is_unready = matches!(exchange.status, 407 | 429 | 502..=504);
+        let is_about_the_client = matches!(exchange.status, 407 | 429);
         refused.push((route, exchange));
-        if is_unready {
+        if is_about_the_client {
             break;
         }
     }
@@ -80,7 +83,7 @@ async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
             probe.target.extensions = changed;
             continue;
         }
-        if cap < MOST_LEAST_OUTPUT && CAP_NAMES.iter().any(|name| failure.message.contains(name)) {
+        if cap < MOST_LEAST_OUTPUT && names_the_cap(&failure.message) {
             cap *= 2;
             continue;
         }
@@ -106,6 +109,11 @@ async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
         }
         unexplained = Some(first);
     }
+}
+
+fn names_the_cap(complaint: &str) -> bool {
+    let plain = complaint.to_lowercase().replace('_', "");
+    CAP_NAMES.iter().any(|name| plain.contains(name))
 }
 
 fn without(

@@ -15,9 +15,17 @@ const PROVING_SHARE: f64 = 0.5;
 /// The hosts' scheduling can add less than this.
 const MIN_SAVING: Duration = Duration::from_millis(100);
 
+/// A gateway may store a reply only after it has sent it.
+const STORING_TIME: Duration = Duration::from_secs(1);
+
+async fn repeat(probe: &Probe, earlier: &Exchange) -> Option<Exchange> {
+    tokio::time::sleep_until((earlier.ended + STORING_TIME).into()).await;
+    trial::send(probe, earlier.request.clone()).await.ok()
+}
+
 /// `first` is a request that has been answered.
 pub(super) async fn find(probe: &Probe, first: &Exchange) -> Option<Replays> {
-    let again = trial::send(probe, first.request.clone()).await.ok()?;
+    let again = repeat(probe, first).await?;
     if again.output.is_replayed {
         return Some(Replays::Marked);
     }
@@ -28,7 +36,7 @@ pub(super) async fn find(probe: &Probe, first: &Exchange) -> Option<Replays> {
     let new = trial::generate(probe, PROMPT_WORDS, MIDDLE_REPLY)
         .await
         .ok()?;
-    let again = trial::send(probe, new.request).await.ok()?;
+    let again = repeat(probe, &new).await?;
     let is_as_long = new.output.is_complete()
         && again.output.is_complete()
         && again.output.text_bytes.abs_diff(new.output.text_bytes) <= new.output.text_bytes / 10;

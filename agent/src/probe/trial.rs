@@ -19,6 +19,8 @@ pub(super) const SHORT_REPLY: u32 = 16;
 /// A server that drafts only now and then may not do so in a short reply, but does in this many tokens.
 pub(super) const MIDDLE_REPLY: u32 = 64;
 const LONG_REPLY: u32 = 256;
+/// The largest least cap on output that is looked for. A budget for thinking can ask for this much.
+pub(super) const MOST_LEAST_OUTPUT: u32 = 4096;
 /// A short reply's first and last chunks are unlike the others, so more tokens a chunk than this
 /// call for a longer one.
 const ABOUT_ONE_TOKEN: f64 = 1.1;
@@ -29,6 +31,7 @@ pub(super) struct Exchange {
     pub(super) status: u16,
     pub(super) output: Output,
     pub(super) took: Duration,
+    pub(super) ended: Instant,
     /// Where a redirect leads.
     pub(super) location: Option<String>,
     /// As the reply names it.
@@ -59,9 +62,15 @@ pub(super) async fn send(probe: &Probe, request: String) -> Result<Exchange, Pro
     let answer = probe.generate(request.clone(), PATIENCE).await?;
     Ok(Exchange {
         took: began.elapsed(),
+        ended: Instant::now(),
         request,
         status: answer.status,
-        output: Body::read_whole(probe.target.api, LONG_REPLY, answer.notices(), &answer.body),
+        output: Body::read_whole(
+            probe.target.api,
+            MOST_LEAST_OUTPUT,
+            answer.notices(),
+            &answer.body,
+        ),
         location: answer.header("location").map(Into::into),
         model: model_in(&answer.body),
     })

@@ -354,6 +354,21 @@ fn whatever_the_standard_allows_between_chunks_is_no_failure() {
 fn usage_gives_the_whole_prompt_and_the_whole_output() {
     for (usage, prompt, output) in [
         (
+            json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69, "prompt_tokens_details": {"cached_tokens": 8}}),
+            9,
+            60,
+        ),
+        (
+            json!({"input_tokens": 100, "cache_read_input_tokens": 91, "output_tokens": 15, "total_tokens": 115}),
+            100,
+            15,
+        ),
+        (
+            json!({"prompt_tokens": 9.0, "completion_tokens": 15, "total_tokens": -1}),
+            9,
+            15,
+        ),
+        (
             json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69, "completion_tokens_details": {"reasoning_tokens": 45}}),
             9,
             60,
@@ -390,10 +405,30 @@ fn usage_gives_the_whole_prompt_and_the_whole_output() {
 }
 
 #[test]
+fn reasoning_in_a_list_of_parts_is_reasoning() {
+    for thought in [
+        json!({"content": [{"type": "thinking", "thinking": "a"}]}),
+        json!({"content": [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "a"}]}]}),
+        json!({"reasoning_details": [{"type": "reasoning.text", "text": "a"}]}),
+    ] {
+        let found = stream(&[
+            delta(thought),
+            delta(json!({"content": [{"type": "text", "text": "b"}]})),
+        ]);
+        assert_eq!(
+            (found.units, found.reasoning_units, found.has_answer),
+            (2, 1, true)
+        );
+    }
+}
+
+#[test]
 fn only_known_finish_reasons_are_a_success() {
     for (reason, failure) in [
         ("STOP", None),
         ("eos_token", None),
+        ("max-length", None),
+        ("malformed_function_call", Some(Cause::StreamError)),
         ("insufficient_system_resource", Some(Cause::Refused)),
         ("network_error", Some(Cause::StreamError)),
     ] {

@@ -37,8 +37,8 @@ pub struct Workload {
     /// `poisson`, `constant` or `gamma:SHAPE`, where there are rates.
     pub arrival: Option<String>,
     pub slo: Option<String>,
-    /// Whether the first release made other requests of the run's file. Null in its own results.
-    pub file_is_read_anew: Option<bool>,
+    /// Rises when files are read otherwise. The first release's runs have none.
+    pub file_rules: Option<u32>,
     /// The flags that shape the load, as given; a resumed run must have the same.
     pub asked: BTreeMap<String, Value>,
 }

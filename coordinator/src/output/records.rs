@@ -26,9 +26,9 @@ impl Records {
             file: file.map(BufWriter::new),
             classes: plan
                 .workload
-                .classes()
-                .iter()
-                .map(|class| class.name.clone())
+                .class_names()
+                .into_iter()
+                .map(Into::into)
                 .collect(),
             replicas: server
                 .replicas

@@ -18,7 +18,7 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
     for flag in earlier.asked.keys().chain(now.asked.keys()) {
         let was = earlier.asked.get(flag);
         let is = now.asked.get(flag);
-        if was != is && !(flag == "file" && is_file_read_anew(earlier, now)) {
+        if was != is {
             let what = if flag == "file" {
                 "the file".into()
             } else {
@@ -30,13 +30,6 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
         }
     }
     Ok(())
-}
-
-/// The run began with a release that misread the file, so its checksum can't be compared.
-fn is_file_read_anew(earlier: &Workload, now: &Workload) -> bool {
-    earlier.file_is_read_anew.is_none()
-        && earlier.asked.contains_key("file")
-        && now.file_is_read_anew == Some(true)
 }
 
 /// Refuses flags that describe another deployment than the earlier run's. Those left out stay as
@@ -115,15 +108,6 @@ fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
 pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &fresh.workload)?;
     require_same_server(&earlier.target, &fresh.target)?;
-    if is_file_read_anew(&earlier.workload, &fresh.workload) {
-        earlier.notes.push(
-            "This run began with a release that misread parts of its file. The cells that were \
-             measured before it was resumed sent other requests than the later ones."
-                .into(),
-        );
-        earlier.workload.asked.clone_from(&fresh.workload.asked);
-        earlier.workload.file_is_read_anew = Some(true);
-    }
     // A search has built on its failed probes already.
     if !earlier.is_search() {
         for cell in &mut earlier.cells {

@@ -113,6 +113,11 @@ impl Rows {
                 counted(shortened, "conversation")
             ));
         }
+        if file.summary.times_seem_seconds {
+            notes.push(
+                "The file's times are taken for seconds. If they aren't, pass --time-unit.".into(),
+            );
+        }
         if file.summary.text_is_left_out {
             notes.push(
                 "The file's prompts are missing or far shorter than it says, so made-up text of \

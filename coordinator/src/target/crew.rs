@@ -1,5 +1,6 @@
 //! The agents that can load the deployment.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -89,7 +90,7 @@ pub(super) async fn try_out(
     Ok(farthest)
 }
 
-/// Asks the first agent that reaches the replica, and another if that one is lost.
+/// Asks the newest agent that reaches the replica, and another if that one is lost.
 pub(super) async fn ask<T>(
     deployment: &Deployment<'_>,
     replica: &Replica,
@@ -100,7 +101,8 @@ pub(super) async fn ask<T>(
         let members = crew(deployment, 0).await?;
         let Some(member) = members
             .iter()
-            .find(|member| replica.address.is_reached_by(&member.info))
+            .filter(|member| replica.address.is_reached_by(&member.info))
+            .min_by_key(|member| Reverse(member.info.abilities.len()))
         else {
             continue;
         };

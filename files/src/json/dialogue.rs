@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::column::Turns;
+use crate::column::{Options, Turns};
 use crate::record::{LaterTurn, guess_tokens, text_bytes};
 
 /// As many as a mix's conversation may have.
@@ -16,23 +16,37 @@ pub(super) struct Dialogue {
     /// The length of the reply that the file has for them.
     pub(super) output_tokens: Option<u32>,
     pub(super) later_turns: Vec<LaterTurn>,
-    /// The first release sent something else of it.
-    pub(super) is_read_anew: bool,
 }
 
-struct Turn<'a> {
+struct Turn {
     role: String,
-    text: &'a str,
+    text: String,
+    /// Of its text and its tool calls.
+    bytes: usize,
 }
 
-impl<'a> Turn<'a> {
-    fn of(turn: &'a Value) -> Self {
+impl Turn {
+    fn of(turn: &Value, options: &Options) -> Self {
+        let role = field(turn, ["from", "role"]).as_str().unwrap_or_default();
+        let text = match field(turn, ["value", "content"]) {
+            Value::Array(parts) if !options.by_first_rules => parts
+                .iter()
+                .filter_map(|part| part["text"].as_str())
+                .collect::<Vec<_>>()
+                .join("\n"),
+            text => text.as_str().unwrap_or_default().into(),
+        };
+        if options.by_first_rules {
+            return Self {
+                role: role.to_lowercase(),
+                bytes: text.len(),
+                text,
+            };
+        }
         Self {
-            role: field(turn, ["from", "role"])
-                .unwrap_or_default()
-                .trim()
-                .to_lowercase(),
-            text: field(turn, ["value", "content"]).unwrap_or_default(),
+            role: role.trim().to_lowercase(),
+            bytes: text.len() + text_bytes(&turn["tool_calls"]),
+            text,
         }
     }
 
@@ -41,21 +55,25 @@ impl<'a> Turn<'a> {
     }
 }
 
-fn field<'a>(turn: &'a Value, names: [&str; 2]) -> Option<&'a str> {
+fn field<'a>(turn: &'a Value, names: [&str; 2]) -> &'a Value {
     let is_it = |key: &str| {
         names
             .iter()
             .any(|name| key.trim().eq_ignore_ascii_case(name))
     };
-    let (_, value) = turn.as_object()?.iter().find(|(key, _)| is_it(key))?;
-    value.as_str()
+    let found = turn
+        .as_object()
+        .into_iter()
+        .flatten()
+        .find(|(key, _)| is_it(key));
+    found.map_or(&Value::Null, |(_, value)| value)
 }
 
 impl Dialogue {
     /// The user's first message, after any system prompt, and with `Turns::All` the later ones. The
     /// reply to each gives the length of its output.
-    pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Self {
-        let turns: Vec<_> = written.iter().map(Turn::of).collect();
+    pub(super) fn of_turns(written: &[Value], wanted: Turns, options: &Options) -> Self {
+        let turns: Vec<_> = written.iter().map(|turn| Turn::of(turn, options)).collect();
         let Some(first) = turns.iter().position(Turn::is_users) else {
             return Self::default();
         };
@@ -68,7 +86,7 @@ impl Dialogue {
         messages.push(json!({"role": "user", "content": turns[first].text}));
         let reply_to = |place: usize| {
             let reply = turns.get(place + 1).filter(|turn| !turn.is_users());
-            reply.map(|reply| guess_tokens(reply.text.len()))
+            reply.map(|reply| guess_tokens(reply.bytes))
         };
         let mut later_turns = Vec::new();
         if wanted == Turns::All {
@@ -78,19 +96,17 @@ impl Dialogue {
                     && later_turns.len() + 1 < MOST_TURNS
                 {
                     later_turns.push(LaterTurn {
-                        text: turn.text.into(),
+                        text: turn.text.clone(),
                         output_tokens: reply_to(place),
                     });
                 }
             }
         }
-        let has_stray_spaces =
-            |turn: &Value| field(turn, ["from", "role"]).is_some_and(|role| role != role.trim());
+
         Self {
             messages: messages.into(),
             output_tokens: reply_to(first),
             later_turns,
-            is_read_anew: written.iter().any(has_stray_spaces),
         }
     }
 
@@ -100,7 +116,11 @@ impl Dialogue {
             Value::String(_) => json!({"role": "user", "content": text}),
             turn => turn.clone(),
         };
-        Self::of_turns(&texts.iter().map(as_turn).collect::<Vec<_>>(), wanted)
+        Self::of_turns(
+            &texts.iter().map(as_turn).collect::<Vec<_>>(),
+            wanted,
+            &Options::default(),
+        )
     }
 
     /// One request of all the messages. A reply at their end, as in a fine-tuning file, gives the
@@ -116,14 +136,17 @@ impl Dialogue {
             }
         }
         let is_reply = |message: &mut Value| {
-            message["role"] == "assistant" && message["prefix"] != true && !continues_reply
+            matches!(
+                message["role"].as_str(),
+                Some("assistant" | "model" | "gpt")
+            ) && message["prefix"] != true
+                && !continues_reply
         };
         let mut reply_bytes = 0;
         while let Some(reply) = messages.pop_if(is_reply) {
             reply_bytes += text_bytes(&reply["content"]) + text_bytes(&reply["tool_calls"]);
         }
         Self {
-            is_read_anew: messages != written,
             messages: messages.into(),
             output_tokens: (reply_bytes > 0).then(|| guess_tokens(reply_bytes)),
             later_turns: Vec::new(),

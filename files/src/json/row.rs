@@ -49,7 +49,7 @@ impl Row<'_> {
             record.at_ns = Some(self.time(&as_text(time))?);
         }
         record.model = self.of(Role::Model).map(as_text).unwrap_or_default();
-        record.is_read_anew |= self.columns.are_bailians();
+
         Ok((format, record))
     }
 
@@ -84,7 +84,11 @@ impl Row<'_> {
             .or(messages.filter(|turns| turns[0].get("from").is_some()));
         if let Some(turns) = dialogue {
             let turns = turns.as_array().ok_or("the conversation must be a list")?;
-            let dialogue = Dialogue::of_turns(turns, self.options.turns.unwrap_or(Turns::First));
+            let dialogue = Dialogue::of_turns(
+                turns,
+                self.options.turns.unwrap_or(Turns::First),
+                self.options,
+            );
             let fields = Map::from_iter([("messages".into(), dialogue.messages.clone())]);
             return Ok((
                 Format::Sharegpt,
@@ -94,6 +98,7 @@ impl Row<'_> {
         let prompt = self.of(Role::Prompt);
         if let Some(Value::Array(texts)) = self.named("turns")
             && self.options.name_of(Role::Prompt).is_none()
+            && !self.options.by_first_rules
         {
             let dialogue = Dialogue::of_texts(texts, self.options.turns.unwrap_or(Turns::All));
             return Ok((
@@ -117,7 +122,11 @@ impl Row<'_> {
             }
             let continues_reply = self.named("continuefinalmessage") == Some(&Value::Bool(true));
             let dialogue = match self.options.turns {
-                Some(turns) => Dialogue::of_turns(list, turns),
+                _ if self.options.by_first_rules => Dialogue {
+                    messages: list.clone().into(),
+                    ..Dialogue::default()
+                },
+                Some(turns) => Dialogue::of_turns(list, turns, self.options),
                 None => Dialogue::of_messages(list, continues_reply),
             };
             return Ok((Format::JsonPrompts, self.of_dialogue(place, dialogue)));
@@ -130,9 +139,7 @@ impl Row<'_> {
                 prompt,
                 part(self.columns.rest_of_prompt),
             );
-            let mut record =
-                self.with_parameters(self.columns.of(Role::Prompt), "prompt", text.into());
-            record.is_read_anew |= self.columns.context.is_some();
+            let record = self.with_parameters(self.columns.of(Role::Prompt), "prompt", text.into());
             return Ok((Format::JsonPrompts, record));
         }
 
@@ -162,22 +169,19 @@ impl Row<'_> {
         for (at, (parameter, value)) in self.parameters.iter().zip(&self.values).enumerate() {
             if Some(at) == place {
                 fields.insert(name.into(), prompt.take().unwrap_or_default());
-            } else if let Some(parameter) = parameter
+            } else if *parameter == Some("tools")
+                && name == "messages"
+                && (value.is_array() || self.options.by_first_rules && !value.is_null())
+            {
+                fields.insert("tools".into(), value.clone());
+            } else if !self.options.by_first_rules
+                && let Some(parameter) = parameter
                 && let Some(value) = parameters::value(parameter, value)
             {
                 fields.insert((*parameter).into(), value);
             }
         }
-        let was_sent = |field: &String| {
-            field == name
-                || name == "messages"
-                    && field == "tools"
-                    && self.named("tools").is_some_and(Value::is_array)
-        };
-        Record {
-            is_read_anew: !fields.keys().all(was_sent),
-            ..Record::of_fields(fields)
-        }
+        Record::of_fields(fields)
     }
 
     fn time(&self, text: &str) -> Result<i64, String> {
@@ -209,7 +213,7 @@ fn with_dialogue(record: Record, dialogue: Dialogue) -> Record {
     Record {
         output_tokens: dialogue.output_tokens,
         later_turns: dialogue.later_turns,
-        is_read_anew: record.is_read_anew || dialogue.is_read_anew,
+
         ..record
     }
 }

@@ -23,23 +23,25 @@ pub(crate) fn read(
     header: &Header,
     options: &Options,
     each: Sink,
-    has_total: &mut bool,
 ) -> Result<Format, Fault> {
     let mut rows = Rows {
         source,
         header,
         format: Format::CsvTrace,
-        has_total: false.into(),
+        drops_totals: !options.by_first_rules,
     };
     rows.format = format(&rows);
     let values = Values::new(&rows, options);
     let names = &header.columns.names;
-    let parameters: Vec<_> = names.iter().map(|name| parameters::name(name)).collect();
+    let parameters: Vec<_> = names
+        .iter()
+        .map(|name| parameters::name(name).filter(|_| !options.by_first_rules))
+        .collect();
     rows.scan(|line, row| {
         each(record(&rows, &values, &parameters, row).map_err(|cause| Fault::at(line, cause))?)?;
         Ok(std::ops::ControlFlow::Continue(()))
     })?;
-    *has_total = rows.has_total.get();
+
     Ok(rows.format)
 }
 
@@ -90,7 +92,6 @@ fn record(
         Record::default()
     };
     record.model = rows.field(row, Role::Model)?.unwrap_or_default().into();
-    record.is_read_anew |= columns.are_bailians();
 
     let count = |role| match (columns.of(role), rows.field(row, role)?) {
         // Beside a real prompt, a length may be left empty.
@@ -138,15 +139,12 @@ fn real_prompt(
             fields.insert("prompt".into(), text.into());
         } else if let Some(name) = parameter
             && let Some(text) = part(Some(place))?
-            && let Some(value) = parameters::of_cell(name, text.trim())
+            && let Some(value) = parameters::value(name, &text.trim().into())
         {
             fields.insert((*name).into(), value);
         }
     }
-    Ok(Record {
-        is_read_anew: fields.len() > 1 || columns.context.is_some(),
-        ..Record::of_fields(fields)
-    })
+    Ok(Record::of_fields(fields))
 }
 
 fn block_ids(text: &str) -> Result<Vec<u64>, String> {

@@ -1,6 +1,5 @@
 //! The rows below a header. They can be gone through any number of times.
 
-use std::cell::Cell;
 use std::io::{BufRead, Read};
 use std::ops::ControlFlow;
 
@@ -10,15 +9,14 @@ use super::header::{Header, dialect};
 use crate::column::{Role, plain};
 use crate::fault::Fault;
 use crate::format::Format;
-use crate::number;
 use crate::source::{Source, utf8};
 
 /// A row put after the last. The CSV reader takes an open quote for a field that runs to the end,
 /// and then this is missed.
 const END: &[u8] = b"\n\0\n";
 
-/// What a spreadsheet's last row is called, in plain letters.
-const TOTALS: [&str; 7] = [
+/// What a spreadsheet's last rows are called, in plain letters.
+const TOTALS: [&str; 10] = [
     "total",
     "totals",
     "grandtotal",
@@ -26,15 +24,18 @@ const TOTALS: [&str; 7] = [
     "summe",
     "gesamt",
     "totaal",
+    "average",
+    "mean",
+    "count",
 ];
-const LONGEST_TOTAL: usize = "Grand total :".len();
+const LONGEST_TOTAL: usize = 40;
 
 pub(super) struct Rows<'a> {
     pub(super) source: &'a Source<'a>,
     pub(super) header: &'a Header,
     pub(super) format: Format,
-    /// A scan has left out the last row, as the table's total.
-    pub(super) has_total: Cell<bool>,
+    /// The last rows are left out if they sum up the others.
+    pub(super) drops_totals: bool,
 }
 
 impl Rows<'_> {
@@ -51,8 +52,8 @@ impl Rows<'_> {
         let row_bytes = text.get_ref().in_row.clone();
         let mut reader = dialect(self.header.separator).from_reader(text.chain(END));
         let mut row = ByteRecord::new();
-        // A row that looks like a total is one only if it is the last.
-        let mut total: Option<(u64, ByteRecord)> = None;
+        // Rows that look like totals are requests if any other follows them.
+        let mut totals: Vec<(u64, ByteRecord)> = Vec::new();
         loop {
             row_bytes.set(0);
             let began = above + 1 + reader.position().line();
@@ -60,7 +61,6 @@ impl Rows<'_> {
                 .read_byte_record(&mut row)
                 .map_err(|error| Fault::at(began, error))?;
             if row.as_slice() == b"\0" {
-                self.has_total.set(total.is_some());
                 return Ok(());
             }
             if row.is_empty() || row.as_slice().ends_with(END) {
@@ -72,14 +72,16 @@ impl Rows<'_> {
             // The position before a row doesn't count the empty lines above it.
             let line_ends = memchr::memchr_iter(b'\n', row.as_slice()).count() as u64;
             let line = above + reader.position().line() - line_ends;
-            if let Some((line, row)) = total.take()
-                && each(line, &row)?.is_break()
-            {
-                return Ok(());
+            if self.drops_totals && totals.len() < TOTALS.len() && is_total(&row) {
+                totals.push((line, row.clone()));
+                continue;
             }
-            if is_total(&row) {
-                total = Some((line, row.clone()));
-            } else if each(line, &row)?.is_break() {
+            for (line, row) in totals.drain(..) {
+                if each(line, &row)?.is_break() {
+                    return Ok(());
+                }
+            }
+            if each(line, &row)?.is_break() {
                 return Ok(());
             }
         }
@@ -141,17 +143,18 @@ impl Rows<'_> {
     }
 }
 
-/// Such a word, and then only numbers.
+/// Such a word, perhaps with a remark in brackets, and then only figures.
 fn is_total(row: &ByteRecord) -> bool {
     let mut filled = row
         .iter()
         .map(<[u8]>::trim_ascii)
         .filter(|field| !field.is_empty());
     let is_word = |field: &[u8]| {
+        let label = field.split(|byte| *byte == b'(').next().unwrap_or_default();
         field[0].is_ascii_alphabetic()
             && field.len() <= LONGEST_TOTAL
-            && TOTALS.contains(&plain(&String::from_utf8_lossy(field)).as_str())
+            && TOTALS.contains(&plain(&String::from_utf8_lossy(label)).as_str())
     };
     filled.next().is_some_and(is_word)
-        && filled.all(|field| number::parse(&String::from_utf8_lossy(field), false).is_some())
+        && filled.all(|field| !field.iter().any(u8::is_ascii_alphabetic))
 }

@@ -47,12 +47,12 @@ fn each_row_gives_the_request_that_it_means() {
             None,
         ),
         (
-            r#"{"tools": "[{\"z\": 1, \"a\": 2}]", "seed": "a river", "prompt": "Hi", "temperature": 0}"#,
-            r#"{"tools":[{"z":1,"a":2}],"prompt":"Hi","temperature":0}"#,
+            r#"{"tools": "[{\"type\": \"f\", \"a\": 2}]", "logprobs": [-0.1], "seed": "a river", "prompt": "Hi", "temperature": 0}"#,
+            r#"{"tools":[{"type":"f","a":2}],"prompt":"Hi","temperature":0}"#,
             None,
         ),
         (
-            "prompt;temperature;max_tokens\nHi;0,5;7\nTotal;0,5;7\n",
+            "prompt;temperature;max_tokens\nHi;0,5;7\nTOTAL (1 row);0,5;7\nAverage;;7\n",
             r#"{"prompt":"Hi","temperature":0.5}"#,
             Some(7),
         ),
@@ -101,6 +101,9 @@ fn a_traces_block_size_and_unit_follow_from_its_rows() {
         (2048, 1500.0, "", 3.0),
         (16, 1500.0, "", 3.0),
         (16, 1.5, "", 3.0),
+        (16, 1500.5, "", 3.001),
+        (64, 1.5, "", 3.0),
+        (48, 1500.0, "", 3.0),
         (16, 60.0, r#""chat_id": 1, "parent_chat_id": -1,"#, 120.0),
     ] {
         let row = |(place, tokens): (u32, u32)| {
@@ -182,6 +185,28 @@ fn parquet_and_zstd_read_like_the_plain_file() {
         let cut = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&cut, &whole[..whole.len() - 20]).unwrap();
         assert!(read(cut.path()).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn by_the_first_rules_a_row_is_what_the_first_release_sent() {
+    let options = Options {
+        by_first_rules: true,
+        ..Options::default()
+    };
+    let with_reply =
+        r#"{"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"Yes"}]}"#;
+    for (text, fields) in [
+        (with_reply, with_reply),
+        (
+            r#"{"input": "Who?", "context": "A tale.", "temperature": 0}"#,
+            r#"{"prompt":"Who?"}"#,
+        ),
+    ] {
+        assert_eq!(
+            read_with("", text.as_bytes(), &options).unwrap().1[0].fields,
+            fields
+        );
     }
 }
 

@@ -10,23 +10,28 @@ use super::parts;
 use super::usage::{RawUsage, Timings};
 use crate::api::event::{Delta, Event, Finish};
 
-/// The model ended its reply, or reached the cap. Any other reason is a failure.
-const COMPLETE: [&str; 15] = [
+/// A reason with one of the first words, and none of the second, means that the model ended its reply
+/// or reached the cap. Any other is a failure.
+const COMPLETE_WORDS: [&str; 11] = [
     "stop",
     "length",
-    "tool_calls",
-    "function_call",
     "eos",
-    "eos_token",
-    "stop_sequence",
-    "end_turn",
-    "max_tokens",
-    "max_output_tokens",
-    "model_length",
-    "tool_use",
-    "tool_call",
+    "end",
+    "token",
+    "tokens",
+    "tool",
+    "function",
     "complete",
+    "completed",
     "repetition",
+];
+const FAILURE_WORDS: [&str; 6] = [
+    "error",
+    "abort",
+    "malformed",
+    "unexpected",
+    "rate",
+    "filter",
 ];
 const OVERLOADED: [&str; 2] = ["insufficient_system_resource", "overloaded"];
 /// Some gateways write a missing reason as a word.
@@ -60,6 +65,11 @@ pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
         content => (first_filled(content, choice.text).into(), "".into()),
     };
     let reasoning = match first_filled(delta.reasoning, delta.reasoning_content) {
+        "" if let Some(Ok((_, details))) = delta.reasoning_details.map(parts::split)
+            && !details.is_empty() =>
+        {
+            details
+        }
         "" => reasoning,
         text => text.into(),
     };
@@ -76,9 +86,14 @@ pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
 
 fn finish(reason: &str) -> Option<Finish<'_>> {
     let is_among = |known: &[&str]| known.iter().any(|word| word.eq_ignore_ascii_case(reason));
+    let has_any = |known: &[&str]| {
+        reason
+            .split(['_', '-', ' '])
+            .any(|word| known.iter().any(|known| known.eq_ignore_ascii_case(word)))
+    };
     if is_among(&UNFINISHED) {
         None
-    } else if is_among(&COMPLETE) {
+    } else if has_any(&COMPLETE_WORDS) && !has_any(&FAILURE_WORDS) {
         Some(Finish::Complete)
     } else if is_among(&OVERLOADED) {
         Some(Finish::Overloaded(reason))
@@ -143,6 +158,7 @@ struct RawDelta<'a> {
     content: Option<&'a RawValue>,
     reasoning: Option<&'a RawValue>,
     reasoning_content: Option<&'a RawValue>,
+    reasoning_details: Option<&'a RawValue>,
     tool_calls: Option<&'a RawValue>,
     function_call: Option<&'a RawValue>,
 }

@@ -1,5 +1,5 @@
-//! Content that comes as a list of parts, as Mistral's reasoning models send it. Only such a chunk
-//! costs an allocation.
+//! Content that comes as a list of parts, as Mistral, Databricks and OpenRouter send reasoning. Only
+//! such a chunk costs an allocation.
 
 use std::borrow::Cow;
 
@@ -13,6 +13,7 @@ struct Part<'a> {
     #[serde(borrow)]
     text: Option<&'a RawValue>,
     /// Text, or a list of parts.
+    #[serde(alias = "summary")]
     thinking: Option<&'a RawValue>,
 }
 
@@ -28,7 +29,9 @@ pub(super) fn split(list: &RawValue) -> serde_json::Result<(Cow<'_, str>, Cow<'_
                 }
             }
             (Some(thinking), _) => reasoning += text(Some(thinking)),
-            (None, Some("thinking" | "reasoning")) => reasoning += text(part.text),
+            (None, Some("thinking" | "reasoning" | "reasoning.text")) => {
+                reasoning += text(part.text)
+            }
             (None, _) => content += text(part.text),
         }
     }

@@ -1,33 +1,45 @@
 //! A chunk's counts of tokens, in any server's spelling.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::api::event::Usage;
 
 #[derive(Default, Deserialize)]
 pub(super) struct RawUsage {
+    #[serde(default, deserialize_with = "count")]
     prompt_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     completion_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     total_tokens: Option<u64>,
     prompt_tokens_details: Option<Details>,
     completion_tokens_details: Option<Details>,
     /// Where SGLang puts it.
+    #[serde(default, deserialize_with = "count")]
     reasoning_tokens: Option<u64>,
     /// DeepSeek's name.
+    #[serde(default, deserialize_with = "count")]
     prompt_cache_hit_tokens: Option<u64>,
     /// Gateways that translate from Responses or Messages may keep those names.
+    #[serde(default, deserialize_with = "count")]
     input_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     output_tokens: Option<u64>,
     input_tokens_details: Option<Details>,
     output_tokens_details: Option<Details>,
-    /// These two are no part of `input_tokens`.
+    /// These two are no part of `input_tokens`, unless the total shows that they are.
+    #[serde(default, deserialize_with = "count")]
     cache_read_input_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     cache_creation_input_tokens: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Details {
+    #[serde(default, deserialize_with = "count")]
     cached_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     reasoning_tokens: Option<u64>,
 }
 
@@ -41,9 +53,21 @@ impl RawUsage {
             .completion_tokens_details
             .or(self.output_tokens_details)
             .unwrap_or_default();
+        let sum = self
+            .input_tokens
+            .zip(self.output_tokens)
+            .map(|(input, output)| input.saturating_add(output));
+        let cached_apart = if sum == self.total_tokens
+            && sum.is_some()
+            && self.input_tokens >= Some(self.cached_apart())
+        {
+            0
+        } else {
+            self.cached_apart()
+        };
         let input = self
             .input_tokens
-            .map(|new| new.saturating_add(self.cached_apart()));
+            .map(|new| new.saturating_add(cached_apart));
         let prompt = positive(self.prompt_tokens).or(positive(input));
         let output = positive(self.completion_tokens).or(positive(self.output_tokens));
         let cached = input_details
@@ -58,7 +82,7 @@ impl RawUsage {
             .total_tokens
             .zip(prompt)
             .map(|(total, prompt)| total.saturating_sub(prompt).saturating_sub(output_tokens));
-        let may_be_cached = cached > Some(0) || self.cached_apart() > 0;
+        let may_be_cached = surplus == cached || surplus == Some(self.cached_apart());
         let uncapped = match (reasoning, surplus) {
             (Some(reasoning), _) if surplus == Some(reasoning) || reasoning > output_tokens => {
                 reasoning
@@ -106,6 +130,18 @@ impl Timings {
             ..Usage::default()
         }
     }
+}
+
+/// Gateways write counts as `42.0`, and a missing one as `-1`.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let json = <&RawValue>::deserialize(deserializer)?.get();
+    let with_fraction = || {
+        json.parse()
+            .ok()
+            .filter(|count: &f64| *count >= 0.0)
+            .map(|count| count as u64)
+    };
+    Ok(json.parse().ok().or_else(with_fraction))
 }
 
 /// Ollama sends a usage of zeros until the real one.

@@ -8,7 +8,7 @@ use super::case::Finding::{Fail, NotApplicable, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::Evidence;
 
-const REMEDY: &str = "so the figures are its cache's and not the model's. Turn its reply cache off, or send new prompts: --cache cold, or more rows than requests";
+const REMEDY: &str = "so the figures are its cache's and not the model's. Turn its reply cache off, or send new prompts: --cache cold, or a --workload";
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
@@ -26,7 +26,7 @@ pub(super) fn check(case: &Case) -> Finding {
         Some(Replays::Unmarked) if may_be_replayed(evidence) => Fail(
             Suspect,
             format!(
-                "a gateway answers a repeated request with a stored reply, and this cell repeats its requests, {REMEDY}."
+                "a gateway answers a repeated request with a stored reply, and this cell may repeat its requests, {REMEDY}."
             ),
         ),
         Some(Replays::Unmarked) => {
@@ -39,9 +39,8 @@ pub(super) fn check(case: &Case) -> Finding {
 fn may_be_replayed(evidence: &Evidence) -> bool {
     let workload = &evidence.plan.workload;
     let completed = evidence.in_attempt().completed;
-    let resends_rows = evidence
-        .unseen_rows
-        .is_some_and(|unseen| completed > unseen);
+    // A file may repeat a row, and an earlier run may have sent it.
+    let resends_rows = evidence.unseen_rows.is_some();
     let shares_whole_prompts = workload
         .classes()
         .iter()
