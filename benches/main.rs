@@ -1,4 +1,4 @@
-//! `cargo bench` runs every benchmark but the soak, and `cargo bench --bench client -- NAME` one.
+//! `cargo bench` runs every benchmark but `soak` and `twins`, and `cargo bench --bench client -- NAME` one.
 //! They need Linux and two cores.
 //!
 //! With `brief` beside `race` or `soak`, it runs once and small, to show that it still works, and
@@ -15,12 +15,15 @@ mod fleet;
 #[path = "../tests/harness/mod.rs"]
 #[allow(unused, reason = "the tests use the rest")]
 mod harness;
+mod kills;
 mod limits;
+mod memory;
 mod pacing;
 mod race;
 mod soak;
 mod targets;
 mod truth;
+mod twins;
 mod usage;
 
 use std::process::ExitCode;
@@ -45,12 +48,15 @@ fn main() -> ExitCode {
         ("pacing", pacing::run),
         ("fleet", fleet::run),
         ("files", files::run),
+        ("memory", memory::run),
+        ("kills", kills::run),
         ("soak", soak::run),
+        ("twins", twins::run),
     ];
     let names_none = !all.iter().any(|(name, _)| is_asked(name));
     let chosen = all
         .into_iter()
-        .filter(|(name, _)| is_asked(name) || names_none && *name != "soak");
+        .filter(|(name, _)| is_asked(name) || names_none && !["soak", "twins"].contains(name));
     let mut code = ExitCode::SUCCESS;
     for (name, run) in chosen {
         println!("\n# {name}");

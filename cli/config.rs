@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory};
+use tokenswarm_common::redact;
 use tokenswarm_common::text::{self, one_line};
 use toml::{Table, Value};
 
-use crate::args::Run;
+use crate::args::{Run, without_secrets};
 use crate::exit::wrong;
 
 const FILE_LIMIT: u64 = 1024 * 1024;
@@ -157,7 +158,7 @@ impl Flags {
         }
         <Run as clap::Parser>::try_parse_from(words).map_err(|error| {
             // The rest of clap's message is the usage of a command that the user never typed.
-            let message = error.to_string();
+            let message = without_secrets(error, &[]).to_string();
             let first_paragraph = message.split("\n\n").next().unwrap_or_default();
             first_paragraph.trim_start_matches("error: ").into()
         })
@@ -217,6 +218,7 @@ fn setting<'a>(key: &str, arguments: &'a [Arg]) -> Result<&'a Arg, String> {
         .map(long)
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
         .unwrap_or_default();
+    let key = redact::command(key);
     Err(format!(
         "\"{key}\" is no setting. The nearest is \"{nearest}\"; `run --help` lists them all."
     ))
@@ -259,7 +261,7 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
         (_, _, Value::Boolean(_)) => return Err("a value, and is no switch"),
         (_, "meta" | "column", Value::Table(table)) => pairs(table, "=")?,
         (_, "header", Value::Table(table)) => pairs(table, ": ")?,
-        (_, "slo", Value::Array(items)) => vec![
+        (_, "slo" | "stages", Value::Array(items)) => vec![
             items
                 .iter()
                 .map(word)

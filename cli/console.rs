@@ -6,6 +6,9 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, SystemTime};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tokenswarm_common::text::harmless;
+
+use crate::signals::{self, Grace};
 
 enum Message {
     Line(String),
@@ -79,7 +82,7 @@ impl Console {
             });
             event.to_string()
         } else {
-            format!("{prefix}{message}")
+            format!("{prefix}{}", harmless(message))
         };
         let _ = self.messages.send(Message::Line(line));
     }
@@ -92,6 +95,7 @@ impl Console {
 
     /// Takes the bar away and waits, though not for ever, until all is written.
     pub(crate) fn finish(&self) {
+        signals::allow(Grace::Printing);
         let (done, flushed) = mpsc::channel();
         let _ = self
             .messages
@@ -116,6 +120,7 @@ impl Write for Console {
 
 /// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> io::Result<()> {
+    signals::allow(Grace::Printing);
     let mut output = io::stdout();
     match output
         .write_all(text.as_bytes())

@@ -18,7 +18,14 @@ use config::Flags;
 use console::Console;
 
 fn main() -> ExitCode {
-    let matches = Cli::with_fitting_help().get_matches();
+    let matches = Cli::with_fitting_help()
+        .try_get_matches()
+        .unwrap_or_else(|error| {
+            let words: Vec<_> = std::env::args_os()
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect();
+            args::without_secrets(error, &words).exit()
+        });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let console = Console::start(cli.log_format == args::LogFormat::Json);
     // Agents inside a coordinator, or at the end of its ssh, have nothing to tell but their

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokenswarm_agent::rehearsal::{Books, Counted, Request, Shown, Turn};
 use tokenswarm_common::cause::{Cause, Failure};
-use tokenswarm_common::protocol::{Recipe, Slot, Window};
+use tokenswarm_common::protocol::{Recipe, Slot, Traffic, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::Interval;
-use tokenswarm_common::traffic::{Arrivals, Session, schedule};
+use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use crate::servers::{Ask, Chunk, NEVER, News, Servers};
@@ -65,19 +65,10 @@ impl Agent {
         servers: &Servers,
     ) -> Self {
         let most = recipe.sessions.map_or(usize::MAX, |count| count as usize);
-        let schedule: Box<dyn Iterator<Item = _>> = match (recipe.arrivals(), recipe.traffic()) {
-            (
-                Some(Arrivals::Rate {
-                    sessions_per_s,
-                    gaps,
-                }),
-                Some(traffic),
-            ) => Box::new(
-                schedule(sessions_per_s, gaps, traffic.seed)
-                    .take(most)
-                    .map(|at| (at, None)),
-            ),
-            _ => Box::new(rows.into_iter().map(|row| (row.at_ns, Some(row)))),
+        let schedule: Box<dyn Iterator<Item = _>> = match recipe.traffic().and_then(Traffic::times)
+        {
+            Some(times) => Box::new(times.take(most).map(|at| (at, None))),
+            None => Box::new(rows.into_iter().map(|row| (row.at_ns, Some(row)))),
         };
         let mut agent = Self {
             recipe: recipe.clone(),
@@ -174,8 +165,18 @@ impl Agent {
             }
         }
         self.intervals += 1;
+        let open = self.flights[self.oldest..]
+            .iter()
+            .flatten()
+            .map(|flight| &flight.request);
+        let if_stopped = if self.recipe.checkpoints && !is_last {
+            self.books.if_stopped(open, self.intervals.into())
+        } else {
+            None
+        };
         Interval {
             index: self.intervals - 1,
+            if_stopped: if_stopped.map(Box::new),
             last: is_last,
             slots_served: self.served.len() as u32,
             sessions_begun: self.sessions_begun,

@@ -125,7 +125,10 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
     } else {
         Vec::new()
     };
-    let is_timed = !matches!(load.kind, Kind::Prefill(_) | Kind::Replay(_));
+    let is_timed = !matches!(
+        load.kind,
+        Kind::Prefill(_) | Kind::Replay(_) | Kind::Stages(..)
+    );
     let mut outcome = Outcome {
         kind: load.kind_name(),
         first_release_s: first_release_s(load, &cell),
@@ -153,8 +156,8 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
     outcome
 }
 
-/// The time of a default cell in the first release. Its open loops warmed up for two lifetimes, were measured for three, and then
-/// waited for their last request.
+/// The time of a default cell in the first release. Its open loops warmed up for two lifetimes,
+/// were measured for three, and then waited for their last request.
 fn first_release_s(load: &Load, cell: &Cell) -> f64 {
     match &cell.latency_ms {
         Some(latency) if cell.phase.is_open() => {

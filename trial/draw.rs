@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tokenswarm_common::result::CacheMode;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
 use tokenswarm_coordinator::{Axis, Length};
 
@@ -13,6 +14,9 @@ use crate::load::{self, DEFAULT_LENGTH, Kind, Load, Row};
 use crate::truth::{self, Quantity, Time};
 
 const FAULTY_SHARE: f64 = 1.0 / 3.0;
+/// Of the timed loads, these become soaks that are stopped early.
+const STOPPED_SHARE: f64 = 0.06;
+const SOAK: Duration = Duration::from_secs(3600);
 /// Shares of the capacity. In between, not even hours tell whether a rate holds.
 const LIGHT_TO_HEAVY: Range<f64> = 0.1..0.9;
 const OVERLOAD: Range<f64> = 1.15..2.0;
@@ -60,7 +64,8 @@ pub(crate) fn case(seed: u64) -> Case {
         6..26 => matrix_cell(hardware, &deployment, CacheMode::Warm),
         26..41 => matrix_cell(hardware, &deployment, CacheMode::Cold),
         41..66 => Kind::Streams(workload(hardware, &mut deployment), streams(hardware)),
-        66..95 => rate(workload(hardware, &mut deployment), &deployment),
+        66..92 => rate(workload(hardware, &mut deployment), &deployment),
+        92..95 => spike(workload(hardware, &mut deployment), &deployment),
         _ => trace(&workload(hardware, &mut deployment), &deployment),
     };
     let mut load = Load {
@@ -73,6 +78,15 @@ pub(crate) fn case(seed: u64) -> Case {
     }
     if chance(FAULTY_SHARE) {
         deployment.fault = Some(fault(&deployment, &load));
+    }
+    if (load.is_lasting() || load.is_warm() && load.length == DEFAULT_LENGTH)
+        && chance(STOPPED_SHARE)
+    {
+        load.length = Length::Timed {
+            duration: Some(SOAK),
+            warmup: None,
+        };
+        load.stops_after = Some(Duration::from_secs(pick(&[30, 60, 120, 300])));
     }
     Case { deployment, load }
 }
@@ -98,6 +112,7 @@ pub(crate) fn search(seed: u64) -> Case {
             length,
             slo: Some(slo),
             seed,
+            stops_after: None,
         },
     }
 }
@@ -281,6 +296,22 @@ fn rate(mix: String, deployment: &Deployment) -> Kind {
     Kind::Rate(mix, rate, gaps)
 }
 
+/// A ramp, a hold, a spike that may be an overload, and the hold again.
+fn spike(mix: String, deployment: &Deployment) -> Kind {
+    let capacity = truth::capacity(deployment, &mix);
+    let base = even(0.1..0.5) * capacity;
+    let peak = even(0.6..1.5) * capacity;
+    let hold_s = pick(&[30, 60, 120]);
+    let spike_s = hold_s / 3;
+    let text = format!(
+        "{hold_s}s:{base},{hold_s}s:{base},0s:{peak},{spike_s}s:{peak},0s:{base},{hold_s}s:{base}"
+    );
+    Kind::Stages(
+        mix,
+        Stages::parse(&text).expect("the trial's own stages are right"),
+    )
+}
+
 /// Of the mix's first turns.
 fn trace(mix: &str, deployment: &Deployment) -> Kind {
     let rate = even(0.1..0.5) * truth::capacity(deployment, mix);
@@ -307,7 +338,7 @@ fn trace(mix: &str, deployment: &Deployment) -> Kind {
 fn length(kind: &Kind) -> Length {
     let seconds = |choices: &[u64]| Some(Duration::from_secs(pick(choices)));
     match (kind, fastrand::u32(..100)) {
-        (Kind::Prefill(_) | Kind::Replay(_), _) => DEFAULT_LENGTH,
+        (Kind::Prefill(_) | Kind::Replay(_) | Kind::Stages(..), _) => DEFAULT_LENGTH,
         (Kind::Matrix { streams, .. } | Kind::Streams(_, streams), 0..8) => {
             Length::Requests((streams * pick(&[1, 3, 10])).into())
         }

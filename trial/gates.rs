@@ -35,6 +35,10 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
         load,
     } = draw::case(seed);
     deployment.fault = None;
+    // `compare` takes no cell that was stopped early.
+    if load.stops_after.is_some() {
+        return None;
+    }
     // A warm cell that gets no cache is rightly in doubt.
     if load.is_warm() && matches!(deployment.engine.cache, Cache::Off | Cache::Hybrid) {
         deployment.engine.cache = Engine::USUAL.cache;

@@ -66,6 +66,7 @@ pub(crate) fn run(seed: u64, binary: &Path) -> Option<Outcome> {
     let Case { deployment, load } = draw::case(seed);
     if !matches!(deployment.front, Front::Direct | Front::Gateway)
         || matches!(load.kind, Kind::Prefill(_))
+        || load.stops_after.is_some()
     {
         return None;
     }

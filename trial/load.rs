@@ -8,6 +8,7 @@ use tokenswarm_common::mix::Mix;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::result::{CacheMode, Setup, Workload};
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
 use tokenswarm_common::units::seconds;
 use tokenswarm_coordinator::{
@@ -26,6 +27,8 @@ pub(crate) struct Load {
     pub(crate) length: Length,
     pub(crate) slo: Option<String>,
     pub(crate) seed: u64,
+    /// It is stopped early, once it has had this much of its window.
+    pub(crate) stops_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +45,8 @@ pub(crate) enum Kind {
     /// With a preset's name, or a mix as JSON.
     Streams(String, u32),
     Rate(String, f64, Gaps),
+    /// With Poisson arrivals.
+    Stages(String, Stages),
     Replay(Vec<Row>),
     Search(String, Axis),
 }
@@ -69,6 +74,7 @@ impl Load {
             length: DEFAULT_LENGTH,
             slo: None,
             seed: 0,
+            stops_after: None,
         }
     }
 
@@ -91,7 +97,12 @@ impl Load {
     /// Its figures stand for the same load going on for hours.
     pub(crate) fn is_lasting(&self) -> bool {
         let is_timed = matches!(self.length, Length::Timed { .. });
-        is_timed && !self.is_warm() && !matches!(self.kind, Kind::Prefill(_) | Kind::Replay(_))
+        is_timed
+            && !self.is_warm()
+            && !matches!(
+                self.kind,
+                Kind::Prefill(_) | Kind::Replay(_) | Kind::Stages(..)
+            )
     }
 
     /// The mean time of a session whose requests take this long.
@@ -122,6 +133,8 @@ impl Load {
 
     pub(crate) fn kind_name(&self) -> &'static str {
         match (&self.kind, self.length) {
+            _ if self.stops_after.is_some() => "stopped early",
+            (Kind::Stages(..), _) => "stages",
             (Kind::Prefill(_), _) => "prefill rows",
             (Kind::Replay(_), _) => "replay",
             (Kind::Search(..), _) => "search",
@@ -169,6 +182,11 @@ impl Load {
                     format!("--arrival={gaps}"),
                 ]
             }
+            Kind::Stages(mix, stages) => vec![
+                "run".into(),
+                format!("--workload={mix}"),
+                format!("--stages={stages}"),
+            ],
             Kind::Replay(rows) => vec![
                 "replay".into(),
                 write_trace(rows, folder).display().to_string(),
@@ -210,6 +228,10 @@ impl Load {
             Kind::Rate(mix, rate, _) => Experiment::Cells {
                 source: source(mix),
                 loads: Loads::Rates(vec![*rate]),
+            },
+            Kind::Stages(mix, stages) => Experiment::Cells {
+                source: source(mix),
+                loads: Loads::Stages(stages.clone()),
             },
             Kind::Replay(rows) => {
                 let (rows, summary) =
@@ -267,7 +289,7 @@ impl Load {
             // Its one decode cell is too long to be run.
             Kind::Prefill(_) => cells.contexts = vec![Context::Tokens(1 << 24)],
             Kind::Rate(_, _, gaps) => cells.gaps = gaps,
-            Kind::Streams(..) | Kind::Replay(_) | Kind::Search(..) => {}
+            Kind::Streams(..) | Kind::Stages(..) | Kind::Replay(_) | Kind::Search(..) => {}
         }
         let mut workload = Workload {
             seed: self.seed,

@@ -36,6 +36,7 @@ pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
     let mut stand = VirtualStand {
         servers: Servers::new(deployment),
         agent: None,
+        stops_after: load.stops_after,
     };
     let server = stand.discover();
     let began = stand.servers.now;
@@ -56,6 +57,7 @@ pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
 struct VirtualStand {
     servers: Servers,
     agent: Option<Agent>,
+    stops_after: Option<Duration>,
 }
 
 /// One of discovery's requests.
@@ -155,7 +157,11 @@ impl VirtualStand {
 
 impl Stand for VirtualStand {
     fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Vec<Session>) {
-        self.agent = Some(Agent::start(recipe, slots, rows, &self.servers));
+        let recipe = Recipe {
+            checkpoints: recipe.checkpoints && self.stops_after.is_some(),
+            ..recipe.clone()
+        };
+        self.agent = Some(Agent::start(&recipe, slots, rows, &self.servers));
     }
 
     fn set_window(&mut self, window: Window) {
@@ -164,6 +170,10 @@ impl Stand for VirtualStand {
 
     fn cancel(&mut self) {
         self.agent().is_cancelled = true;
+    }
+
+    fn stops_after(&self) -> Option<Duration> {
+        self.stops_after
     }
 
     fn next_interval(&mut self) -> Interval {

@@ -1,8 +1,8 @@
 //! A target as both the probes and the load address it, so that they take the same route.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tokenswarm_common::protocol::{Problem, Target};
-use tokenswarm_common::{address, text};
+use tokenswarm_common::protocol::{Problem, Secret, Target};
+use tokenswarm_common::{address, redact, text};
 use url::Url;
 
 use crate::api;
@@ -75,7 +75,14 @@ pub(crate) fn unreachable(target: &Target, error: &(dyn std::error::Error + 'sta
 
 /// A server's words, made fit to show and to save.
 pub(crate) fn quote(target: &Target, words: &str) -> String {
-    text::one_line(&target.redact(words), LONGEST_QUOTE)
+    quote_without(&target.secrets(), words)
+}
+
+pub(crate) fn quote_without(secrets: &[Secret], words: &str) -> String {
+    text::one_line(
+        &redact::known(words, secrets.iter().map(Secret::expose)),
+        LONGEST_QUOTE,
+    )
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod mistakes;
 mod results;
 mod run;
 mod security;
@@ -13,11 +14,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+pub(crate) use mistakes::without_secrets;
 pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
 pub(crate) use run::{Cache, Run, Server};
 pub(crate) use security::Security;
 pub(crate) use traffic::Reading;
-pub(crate) use values::RATES;
 
 /// A distributed load generator for LLM inference servers
 #[derive(Parser)]
@@ -59,7 +60,8 @@ impl Cli {
 }
 
 const REPLAY_ONLY: [&str; 4] = ["speed", "from", "to", "spread"];
-const NOT_FOR_SEARCH: [&str; 7] = [
+const NOT_FOR_SEARCH: [&str; 8] = [
+    "stages",
     "prefill-contexts",
     "no-prefill",
     "requests",
@@ -68,7 +70,8 @@ const NOT_FOR_SEARCH: [&str; 7] = [
     "kv-capacity",
     "salt",
 ];
-const NOT_FOR_REPLAY: [&str; 13] = [
+const NOT_FOR_REPLAY: [&str; 14] = [
+    "stages",
     "prefill-contexts",
     "no-prefill",
     "contexts",

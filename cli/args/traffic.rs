@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_files::{Options, Role, TimeUnit, Turns};
 
@@ -22,6 +23,10 @@ pub(crate) struct Traffic {
     /// Requests a second in all, sent on time whatever the server does: 5,10,20
     #[arg(long, value_delimiter = ',', conflicts_with = "concurrency", value_parser = values::rate)]
     pub(crate) rate: Vec<f64>,
+    /// One cell whose rate moves in a straight line to each target, from 0:
+    /// 1m:10,5m:50,0s:200,30s:200. 0s is a step
+    #[arg(long, value_parser = Stages::parse, conflicts_with_all = ["rate", "concurrency", "duration", "requests", "search", "trace"])]
+    pub(crate) stages: Option<Stages>,
     /// The gaps between them: poisson, constant, or gamma:SHAPE, which is burstier below 1
     /// [default: poisson]
     #[arg(long, value_parser = values::arrival)]
@@ -74,7 +79,9 @@ pub(crate) struct Reading {
     /// For numbers like 1,250, if the file doesn't show it
     #[arg(long, value_name = "MARK", value_parser = PossibleValuesParser::new(["point", "comma"]).map(|mark| mark == "comma"))]
     decimal: Option<bool>,
-    /// How much of each row's dialogue to send: its first request, or all its turns as a conversation [default: all of a list of the user's turns, the first of ShareGPT's, and `messages` as one request]
+    /// How much of each row's dialogue to send: its first request, or all its turns as a
+    /// conversation [default: all of a list of the user's turns, the first of ShareGPT's, and
+    /// `messages` as one request]
     #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["first", "all"]).map(|which| if which == "all" { Turns::All } else { Turns::First }))]
     turns: Option<Turns>,
 }

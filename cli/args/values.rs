@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenswarm_common::api::Api;
+use tokenswarm_common::bounds::{MOST_STREAMS, MOST_TOKENS, RATES};
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_common::units::{grouped, parse_duration, parse_tokens};
 use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
 
-const MOST_TOKENS: u64 = 16 << 20;
 const MOST_CAPACITY: u64 = 1 << 40;
 const SHORTEST_TIME: Duration = Duration::from_millis(10);
-/// Requests a second.
-pub(crate) const RATES: RangeInclusive<f64> = 0.001..=1e6;
+
 const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1000.0;
 
 pub(super) fn api() -> impl TypedValueParser<Value = Api> {
@@ -35,11 +34,11 @@ pub(super) fn streams(text: &str) -> Result<u32, String> {
     if text.len() == 3 && text.starts_with('0') {
         return Err("a comma parts two levels, so write 1024, and not 1,024".into());
     }
-    count::<1_000_000>(text)
+    count::<MOST_STREAMS>(text)
 }
 
 pub(super) fn tokens(text: &str) -> Result<u32, String> {
-    parse_tokens(text, MOST_TOKENS).map(|tokens| tokens as u32)
+    parse_tokens(text, MOST_TOKENS.into()).map(|tokens| tokens as u32)
 }
 
 pub(super) fn context(text: &str) -> Result<Context, String> {

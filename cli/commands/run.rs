@@ -21,7 +21,7 @@ use crate::console::{Console, print};
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
 use crate::progress::Display;
 use crate::request::{self, saved};
-use crate::signals::{Interruption, Signals};
+use crate::signals::{self, Grace, Interruption, Signals};
 
 /// A pod's log rotates at 10 MiB, and holds the progress too.
 const LOG_ROOM: usize = 8 << 20;
@@ -117,6 +117,7 @@ impl Job<'_> {
         result: &mut Option<Run>,
     ) -> Result<Ending> {
         let mut signals = Signals::listen()?;
+        signals::allow(Grace::Planning);
         let fleet = Fleet::start();
         let display = RefCell::new(Display::new(self.console));
         let live = match self.args.monitoring.metrics_listen {
@@ -124,6 +125,9 @@ impl Job<'_> {
             None => None,
         };
         let observe = |news: Progress| {
+            if matches!(news, Progress::Planned { .. }) {
+                signals::allow(Grace::Working);
+            }
             display.borrow_mut().show(news);
             if let Some(live) = &live {
                 live.observe(news);
@@ -149,6 +153,7 @@ impl Job<'_> {
 
         if let Some(run) = result
             && let Some(reason) = ending.reason()
+            && self.store.is_in_place()
             && let Err(error) = self.store.save_stopped(run, &reason)
         {
             tracing::warn!("{error}");
@@ -169,11 +174,11 @@ impl Job<'_> {
             console,
             ..
         } = self;
-        if let Err(error) =
-            store.save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
-        {
-            tracing::warn!("{error}");
+        if !store.is_in_place() {
+            console.finish();
+            return print_report(run, args.results.format);
         }
+        save_reports(run, store);
         console.finish();
         let mut shown = print_report(run, args.results.format);
         if args.monitoring.log_result {
@@ -191,6 +196,14 @@ impl Job<'_> {
             console.line(format!("{saved} To run the rest: {resume}"));
         }
         shown
+    }
+}
+
+fn save_reports(run: &Run, store: &Store) {
+    if let Err(error) =
+        store.save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
+    {
+        tracing::warn!("{error}");
     }
 }
 
@@ -234,6 +247,12 @@ fn show_again(done: &Run, directory: &Path, args: &args::Run) -> Result<u8> {
         }
         require_same_load(&done.workload, &settings.workload)?;
         require_same_setup(&done.setup, &settings.setup)?;
+    }
+    if Store::lacks_reports(directory) {
+        match Store::open(directory, true) {
+            Ok((store, _)) => save_reports(done, &store),
+            Err(error) => tracing::warn!("the reports can't be brought up to date: {error}"),
+        }
     }
     let logged = if args.monitoring.log_result {
         Some(Store::open(directory, true)?)
@@ -302,7 +321,10 @@ fn exit_code(run: &Run) -> u8 {
         (Some(_), Some(confirming)) => std::slice::from_ref(confirming),
         (Some(_), None) => return MISSED,
     };
-    if cells.iter().any(|cell| cell.status.is_untrusted()) {
+    if cells
+        .iter()
+        .any(|cell| cell.status.is_untrusted() || cell.partial)
+    {
         UNTRUSTED
     } else if cells.iter().any(|cell| cell.slo_met == Some(false)) {
         MISSED

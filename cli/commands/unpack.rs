@@ -12,8 +12,8 @@ const LOG_LIMIT: u64 = 512 * 1024 * 1024;
 
 pub(crate) fn unpack(args: &args::Unpack, console: &Console) -> Result<u8> {
     let log = match args.log.to_str() {
-        Some("-") => text::read(Ok(std::io::stdin()), LOG_LIMIT),
-        _ => text::read(std::fs::File::open(&args.log), LOG_LIMIT),
+        Some("-") => text::read_lossy(Ok(std::io::stdin()), LOG_LIMIT),
+        _ => text::read_lossy(std::fs::File::open(&args.log), LOG_LIMIT),
     };
     let log = log.map_err(|cause| wrong(format!("can't read {}: {cause}.", args.log.display())))?;
     let run = Store::open(&args.output, false)?.0.restore(&log)?;

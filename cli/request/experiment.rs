@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokenswarm_common::bounds::RATES;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{
@@ -12,7 +13,7 @@ use tokenswarm_coordinator::{
 use tokenswarm_files::Spool;
 
 use super::kind::Kind;
-use crate::args::{RATES, Run};
+use crate::args::Run;
 use crate::exit::wrong;
 
 /// Without `--workload` or a file.
@@ -33,6 +34,10 @@ pub(crate) fn experiment(run: &Run, folder: &Path) -> Result<Experiment> {
         Kind::Rates => Experiment::Cells {
             source: source(run, folder)?,
             loads: Loads::Rates(rates(run, kind)),
+        },
+        Kind::Stages => Experiment::Cells {
+            source: source(run, folder)?,
+            loads: Loads::Stages(run.traffic.stages.clone().unwrap_or_default()),
         },
         Kind::Replay => replay(run, folder)?,
         Kind::Search(axis) => Experiment::Search(Search {

@@ -10,6 +10,7 @@ pub(super) enum Kind {
     /// A mix or a data set, in closed loops.
     Streams,
     Rates,
+    Stages,
     Replay,
     Search(Axis),
 }
@@ -24,6 +25,8 @@ impl Kind {
             Self::Search(Axis::Rate)
         } else if traffic.search {
             Self::Search(Axis::Streams)
+        } else if traffic.stages.is_some() {
+            Self::Stages
         } else if !traffic.rate.is_empty() {
             Self::Rates
         } else if traffic.workload.is_some() || traffic.dataset.is_some() {
@@ -36,7 +39,7 @@ impl Kind {
     /// Its requests arrive at rates, with the gaps of `--arrival`.
     pub(super) fn has_rates(self) -> bool {
         match self {
-            Self::Rates | Self::Search(Axis::Rate) => true,
+            Self::Rates | Self::Stages | Self::Search(Axis::Rate) => true,
             Self::Matrix | Self::Streams | Self::Replay | Self::Search(Axis::Streams) => false,
         }
     }

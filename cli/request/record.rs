@@ -71,6 +71,10 @@ pub(super) fn workload(
         ("kv-capacity", json!(server.kv_capacity.map(capacity))),
         ("search", json!(traffic.search)),
         ("rate", json!(rates(run, kind))),
+        (
+            "stages",
+            json!(traffic.stages.as_ref().map(ToString::to_string)),
+        ),
         ("arrival", json!(arrival)),
         ("workload", json!(mix(run, kind).map(|mix| mix.text))),
         ("max-in-flight", json!(traffic.max_in_flight)),
@@ -98,9 +102,8 @@ pub(super) fn workload(
 }
 
 fn redacted_body(target: &Target) -> Map<String, Value> {
-    let without_our_secrets = target.redact(&json!(target.extra_body).to_string());
-    let body = redact::json(&serde_json::from_str(&without_our_secrets).unwrap_or_default());
-    body.as_object().cloned().unwrap_or_default()
+    let body = redact::json(&json!(target.extra_body)).to_string();
+    serde_json::from_str(&target.redact(&body)).unwrap_or_default()
 }
 
 fn contexts(contexts: &[Context]) -> Value {

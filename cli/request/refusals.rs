@@ -51,6 +51,11 @@ pub(super) fn check(run: &Run, kind: Kind) -> Result<()> {
     if kind == Kind::Replay && has_warmup {
         return refuse("a replay has no warm-up. Leave out --warmup.");
     }
+    if kind == Kind::Stages && has_warmup {
+        return refuse(
+            "--stages has no warm-up. Leave out --warmup, and begin with a stage at a light rate.",
+        );
+    }
     if kind != Kind::Matrix {
         if !cells.prefill_contexts.is_empty() {
             return refuse("only the speed matrix has prefill rows. Leave out --prefill-contexts.");

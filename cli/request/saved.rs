@@ -37,7 +37,7 @@ pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
             *given = values.into_iter().map(Into::into).collect();
         }
     };
-    let hidden = |urls: &[String]| urls.iter().map(|url| redact::command(url)).collect();
+    let hidden = |urls: &[String]| urls.iter().map(|url| address::redacted(url)).collect();
     let setup = &settings.setup;
     replace(
         "meta",
@@ -50,6 +50,15 @@ pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
     replace(
         "launch-command",
         setup.launch_command.iter().cloned().collect(),
+    );
+    replace(
+        "model",
+        settings
+            .target
+            .model
+            .iter()
+            .map(|model| settings.target.redact(model))
+            .collect(),
     );
     replace("gpu-metrics-url", hidden(&settings.gpu_urls));
     if settings.reads_metrics {

@@ -8,6 +8,7 @@ use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::redact;
 use tokenswarm_common::result::{CacheMode, Setup};
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{CellSettings, Length, Prefix, Settings};
 
@@ -82,7 +83,9 @@ fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
     let length = match cells.requests {
         Some(count) => Length::Requests(count.into()),
         None => Length::Timed {
-            duration: cells.duration,
+            duration: cells
+                .duration
+                .or(traffic.stages.as_ref().map(Stages::length)),
             warmup: cells.warmup.0,
         },
     };
@@ -121,7 +124,7 @@ fn setup(run: &Run, target: &Target) -> Result<Setup> {
         } else {
             hide(value)
         };
-        meta.insert(key.trim().to_lowercase(), value);
+        meta.insert(hide(key.trim()).to_lowercase(), value);
     }
     Ok(Setup {
         meta,

@@ -13,6 +13,10 @@ use crate::args::{Run, Server};
 use crate::exit::wrong;
 
 const KEY_FILE_LIMIT: u64 = 1 << 20;
+/// A result holds it a few levels down, and JSON readers stop at about 128.
+const DEEPEST_BODY: usize = 64;
+/// What HTTP allows in a header's name, beside letters and digits.
+const NAME_MARKS: &str = "!#$%&'*+-.^_`|~";
 const LONGEST_SHOWN_URL: usize = 200;
 const FRAMING_HEADERS: [&str; 3] = ["content-length", "transfer-encoding", "accept-encoding"];
 /// Fields that would make the load something other than its label.
@@ -43,6 +47,7 @@ pub(super) fn target(run: &Run) -> Result<Target> {
         None => Vec::new(),
     };
     let extra_body = extra_body(run)?;
+    require_whole("--model", server.model.as_deref().unwrap_or_default())?;
     let mut pages = Vec::new();
     if reads_metrics(run) {
         pages = metrics_urls(&server.metrics_url, "--metrics-url")?;
@@ -71,9 +76,9 @@ fn proxy(text: &str) -> Result<Proxy> {
     Proxy::parse(text).map_err(|cause| wrong_url("--proxy", text, &cause))
 }
 
-/// A URL from a run's saved settings lacks its secrets.
-fn require_whole(flag: &str, url: &str) -> Result<()> {
-    if url.contains(redact::MARK) {
+/// A value from a run's saved settings lacks its secrets.
+fn require_whole(flag: &str, value: &str) -> Result<()> {
+    if value.contains(redact::MARK) {
         return Err(wrong(format!(
             "the saved {flag} held a secret, which was left out. Pass {flag} again."
         )));
@@ -118,16 +123,22 @@ pub(crate) fn server_urls(texts: &[String], flag: &str) -> Result<Vec<ServerUrl>
 }
 
 pub(super) fn metrics_urls(texts: &[String], flag: &str) -> Result<Vec<String>> {
-    texts
-        .iter()
-        .map(|text| address::metrics_url(text).map_err(|cause| wrong_url(flag, text, &cause)))
-        .collect()
+    let parse = |text: &String| {
+        require_whole(flag, text)?;
+        address::metrics_url(text).map_err(|cause| wrong_url(flag, text, &cause))
+    };
+    texts.iter().map(parse).collect()
 }
 
 /// It leaves out the login, the query and the fragment, which may be secret.
 fn wrong_url(flag: &str, url: &str, cause: &str) -> anyhow::Error {
-    let url = url.rsplit_once('@').map_or(url, |(_login, rest)| rest);
-    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let (before, after) = url.split_once(['?', '#']).unwrap_or((url, ""));
+    // Either the login holds a ? or a #, or the query holds an @.
+    let url = if after.contains('@') {
+        "…"
+    } else {
+        before.rsplit('@').next().unwrap_or_default()
+    };
     wrong(format!(
         "{flag} \"{}\" is wrong: {cause}.",
         text::one_line(url, LONGEST_SHOWN_URL)
@@ -165,9 +176,18 @@ fn checked_key(text: &str) -> Result<Secret> {
 }
 
 fn header(text: &str) -> Result<Header> {
-    let Some((name, value)) = text.split_once([':', '=']) else {
-        return Err(wrong("write --header as 'Name: value'."));
-    };
+    // Any part of a malformed one may be the secret, so none is repeated.
+    let (name, value) = text.split_once([':', '=']).unwrap_or_default();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || NAME_MARKS.contains(c);
+    let is_name = !name.trim().is_empty()
+        && name.trim().chars().all(is_allowed)
+        && redact::command(name) == name;
+    let is_only_base64 = !text.contains(':') && value.trim_matches('=').is_empty();
+    if !is_name || is_only_base64 {
+        return Err(wrong(
+            "write --header as 'Name: value', with no blank in the name.",
+        ));
+    }
     if FRAMING_HEADERS.contains(&name.trim().to_lowercase().as_str()) {
         return Err(wrong(format!(
             "--header can't set {name}, which frames the stream. Leave it out."
@@ -183,6 +203,11 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
     let text = run.cells.extra_body.as_deref().unwrap_or("{}");
     let json = serde_json::from_str(text)
         .map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))?;
+    if depth(&json) > DEEPEST_BODY {
+        return Err(wrong(format!(
+            "--extra-body is nested over {DEEPEST_BODY} deep."
+        )));
+    }
     let Value::Object(mut fields) = json else {
         return Err(wrong(
             "--extra-body must be a JSON object, such as '{\"top_k\": 20}'.",
@@ -206,4 +231,12 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
         fields.insert("top_p".into(), top_p.into());
     }
     Ok(fields)
+}
+
+fn depth(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }

@@ -151,6 +151,8 @@ pub fn metrics_url(text: &str) -> Result<String, String> {
     if url.path() == "/" {
         url.set_path("/metrics");
     }
+    // It is never sent, and may hold a secret.
+    url.set_fragment(None);
     Ok(url.into())
 }
 

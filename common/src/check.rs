@@ -25,6 +25,7 @@ pub enum CheckId {
     Warmup,
     Thinking,
     ReplyCache,
+    Partial,
     /// The server was lost or restarted, so the attempt was never judged.
     Server,
     /// Every attempt lost an agent, likewise.

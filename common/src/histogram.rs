@@ -10,6 +10,12 @@ use crate::result::{Statistic, Summary};
 use crate::statistics::{Range, Z_95};
 
 const HOUR_US: u64 = 3_600_000_000;
+/// At three digits, the values in a bucket have this many leading bits in common.
+const BUCKET_BITS: u32 = 11;
+/// Likewise in a coarse histogram, whose buckets' middles are within 0.4% of their values.
+const COARSE_BITS: u32 = 8;
+/// Up to this many times are kept as a list.
+const MOST_LISTED: usize = 256;
 /// Consecutive requests are correlated, since they meet the same queue. Where nothing tells how much,
 /// this many count as one independent sample.
 pub const CORRELATED_SAMPLES: f64 = 4.0;
@@ -44,7 +50,10 @@ impl Default for Times {
 impl Times {
     /// Adds one time, given in nanoseconds.
     pub fn record(&mut self, nanos: u64) {
-        let micros = nanos.saturating_add(500) / 1000;
+        self.record_micros(micros(nanos));
+    }
+
+    fn record_micros(&mut self, micros: u64) {
         self.add(micros, 1);
         self.sum = self.sum.saturating_add(micros);
         self.min = self.min.min(micros);
@@ -175,6 +184,69 @@ impl From<&Sparse> for Times {
     }
 }
 
+/// Collects times as [`Times`] does. That takes up to 200 kB however few they are, which is too
+/// much for each class on each replica, so this begins as a list.
+#[derive(Clone, Debug, Default)]
+pub struct Collector {
+    listed: Vec<u64>,
+    many: Option<Box<Times>>,
+}
+
+impl Collector {
+    /// Adds one time, given in nanoseconds.
+    pub fn record(&mut self, nanos: u64) {
+        if let Some(times) = &mut self.many {
+            return times.record(nanos);
+        }
+        self.listed.push(micros(nanos));
+        if self.listed.len() == MOST_LISTED {
+            let times = self.many.insert(Box::default());
+            for micros in std::mem::take(&mut self.listed) {
+                times.record_micros(micros);
+            }
+        }
+    }
+
+    /// Hands over what was recorded since the last call, if anything.
+    pub fn take(&mut self) -> Option<Sparse> {
+        if let Some(times) = &mut self.many {
+            return times.take();
+        }
+        self.listed.sort_unstable();
+        let min = *self.listed.first()?;
+        let max = *self.listed.last()?;
+        let sum = self.listed.iter().copied().fold(0, u64::saturating_add);
+        let buckets = self.listed.drain(..).map(|micros| {
+            let micros = micros.min(HOUR_US);
+            Bucket {
+                micros: micros - micros % bucket_width(micros, BUCKET_BITS),
+                count: 1,
+            }
+        });
+        Some(pack(buckets, sum, min, max))
+    }
+}
+
+fn micros(nanos: u64) -> u64 {
+    nanos.saturating_add(500) / 1000
+}
+
+fn bucket_width(micros: u64, leading_bits: u32) -> u64 {
+    1 << (u64::BITS - micros.leading_zeros()).saturating_sub(leading_bits)
+}
+
+/// The same samples in an eighth of the buckets.
+pub fn coarse(sparse: &Sparse) -> Sparse {
+    let middles = unpack(sparse).map(|bucket| {
+        let width = bucket_width(bucket.micros, COARSE_BITS);
+        Bucket {
+            micros: bucket.micros - bucket.micros % width + width / 2,
+            ..bucket
+        }
+    });
+    pack(middles, sparse.sum, sparse.min, sparse.max)
+}
+
 /// The histogram of both sets of samples.
 pub(crate) fn merged(left: &Sparse, right: &Sparse) -> Sparse {
     if left.counts.is_empty() {
@@ -215,7 +287,7 @@ struct Bucket {
     count: u64,
 }
 
-/// Each bucket travels as its distance from the one before.
+/// Each bucket travels as its distance from the one before. Equal ones become one.
 fn pack(buckets: impl IntoIterator<Item = Bucket>, sum: u64, min: u64, max: u64) -> Sparse {
     let mut sparse = Sparse {
         sum,
@@ -225,6 +297,12 @@ fn pack(buckets: impl IntoIterator<Item = Bucket>, sum: u64, min: u64, max: u64)
     };
     let mut before = 0;
     for bucket in buckets {
+        if bucket.micros == before
+            && let Some(count) = sparse.counts.last_mut()
+        {
+            *count = count.saturating_add(bucket.count);
+            continue;
+        }
         sparse.steps.push((bucket.micros - before) as u32);
         sparse.counts.push(bucket.count);
         before = bucket.micros;
@@ -300,6 +378,34 @@ mod tests {
             let median = sorted[sorted.len().div_ceil(2) - 1] as f64 / 1000.0;
             prop_assert!((Times::from(&whole).quantile_ms(0.5) - median).abs() <= median / 1000.0);
             prop_assert_eq!(whole.sum, sorted.iter().sum::<u64>());
+        }
+    }
+
+    #[test]
+    fn a_collector_hands_over_what_an_hdr_histogram_would() {
+        let mut collector = Collector::default();
+        for count in [0, 1, 2, 200, 255, 256, 1000, 3] {
+            let mut hdr = Times::default();
+            for place in 0..count {
+                let random = crate::seed::mix(&[count, place]);
+                let nanos = random >> (20 + random % 44);
+                hdr.record(nanos);
+                collector.record(nanos);
+            }
+            assert_eq!(collector.take(), hdr.take(), "{count} times");
+        }
+    }
+
+    #[test]
+    fn a_coarse_histogram_keeps_its_percentiles_within_half_a_percent() {
+        let mut times = Times::default();
+        for millis in 1..=10_000 {
+            times.record(millis * 1_000_000);
+        }
+        let coarse = coarse(&times.take().unwrap());
+        assert!(coarse.counts.len() < 1100);
+        for (quantile, millis) in [(0.01, 100.0), (0.5, 5000.0), (0.99, 9900.0)] {
+            assert!((Times::from(&coarse).quantile_ms(quantile) / millis - 1.0).abs() < 0.005);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod api;
+pub mod bounds;
 pub mod cause;
 pub mod check;
 pub mod distribution;
@@ -19,6 +20,7 @@ pub mod result;
 mod secret;
 pub mod seed;
 pub mod slo;
+pub mod stages;
 pub mod statistics;
 pub mod tally;
 pub mod text;

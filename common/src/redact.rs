@@ -14,6 +14,8 @@ const SHORTEST_SECRET: usize = 4;
 /// A shorter value under a plain name, such as `X-Env: prod`, would blot out ordinary words if it
 /// were redacted.
 const SHORTEST_UNNAMED_SECRET: usize = 12;
+/// A shorter text under a secret's name may be a word of a schema, such as "string".
+const SHORTEST_ECHO: usize = 7;
 
 /// Whether a header or a URL's parameter is to be kept secret, by its name or its length.
 pub fn may_be_secret(name: &str, value: &str) -> bool {
@@ -99,9 +101,10 @@ pub fn command(text: &str) -> String {
             r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"']+(?:"[^\s"]*"|'[^\s']*'|[^\s"'])*)"#
         )
     });
+    // A list that is never closed goes whole. Looking for its end again from each name would be quadratic.
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(&format!(
-            r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]|{})"#,
+            r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]?|{})"#,
             *JOINED
         ))
     });
@@ -132,7 +135,7 @@ pub fn command(text: &str) -> String {
         if !is_secret_name(name) {
             continue;
         }
-        let follows_env = done.trim_end_matches(whole).trim_end().ends_with("ENV");
+        let follows_env = done[..done.len() - whole.len()].trim_end().ends_with("ENV");
         let mut value = ASSIGNED.captures(rest);
         if value.is_none() && (!dashes.is_empty() || follows_env) {
             value = ARGUMENTS.captures(rest);
@@ -147,23 +150,117 @@ pub fn command(text: &str) -> String {
     done + rest
 }
 
-/// Redacts the text fields with a secret's name, at any depth.
+/// Redacts all that stands under a secret's name, at any depth, and the secrets within any other text.
 pub fn json(value: &Value) -> Value {
+    hide(value, Place::Ordinary, &mut Vec::new())
+}
+
+/// What [`json`] takes out, as far as it is long enough to be known again in a server's echo.
+pub fn secrets_in(value: &Value) -> Vec<String> {
+    let mut secrets = Vec::new();
+    hide(value, Place::Ordinary, &mut secrets);
+    // Of a login, a server may quote only the password.
+    let passwords: Vec<_> = secrets
+        .iter()
+        .filter_map(|secret| Some(secret.split_once(':')?.1.to_owned()))
+        .collect();
+    secrets.extend(passwords);
+    secrets.retain(|secret| secret.len() >= SHORTEST_ECHO);
+    secrets
+}
+
+/// Where in some JSON a value stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Ordinary,
+    /// Among HTTP headers, where any long text may be a key.
+    Headers,
+    Secret,
+}
+
+impl Place {
+    fn under(self, name: &str) -> Self {
+        if self == Self::Secret || is_secret_name(name) {
+            Self::Secret
+        } else if name.to_lowercase().ends_with("headers") {
+            Self::Headers
+        } else {
+            self
+        }
+    }
+}
+
+fn hide(value: &Value, place: Place, found: &mut Vec<String>) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(json).collect(),
+        Value::Array(items) => match &items[..] {
+            // A name and its value.
+            [Value::String(name), value] if place != Place::Secret && is_name_of_a_secret(name) => {
+                [name.as_str().into(), hide(value, Place::Secret, found)]
+                    .into_iter()
+                    .collect()
+            }
+            _ => items.iter().map(|item| hide(item, place, found)).collect(),
+        },
         Value::Object(fields) => {
+            let names_a_secret = fields
+                .get("name")
+                .and_then(Value::as_str)
+                .is_some_and(is_name_of_a_secret);
             let mut shown = serde_json::Map::new();
             for (name, field) in fields {
-                let is_secret = field.is_string() && is_secret_name(name);
-                shown.insert(
-                    name.clone(),
-                    if is_secret { MARK.into() } else { json(field) },
-                );
+                let place = if names_a_secret && name == "value" {
+                    Place::Secret
+                } else {
+                    place.under(name)
+                };
+                shown.insert(name.clone(), hide(field, place, found));
             }
             shown.into()
         }
+        Value::String(text)
+            if place == Place::Secret
+                || place == Place::Headers && text.len() >= SHORTEST_UNNAMED_SECRET =>
+        {
+            found.push(text.clone());
+            MARK.into()
+        }
+        Value::String(text) => {
+            let shown = command(text);
+            found.extend(taken_out(text, &shown));
+            shown.into()
+        }
+        // A smaller number is a token's id or a count.
+        Value::Number(number)
+            if place == Place::Secret && number.to_string().len() >= SHORTEST_ECHO =>
+        {
+            found.push(number.to_string());
+            MARK.into()
+        }
         other => other.clone(),
     }
+}
+
+/// A text that is only such a name, and holds no secret itself.
+fn is_name_of_a_secret(text: &str) -> bool {
+    is_secret_name(text) && !text.contains([' ', ':', '=']) && command(text) == text
+}
+
+/// The parts of `text` for which `shown` has marks.
+fn taken_out(text: &str, shown: &str) -> Vec<String> {
+    let mut kept = shown.split(MARK);
+    let mut rest = text
+        .strip_prefix(kept.next().unwrap_or_default())
+        .unwrap_or(text);
+    let mut parts = Vec::new();
+    for after in kept {
+        let (part, later) = match after {
+            "" => (rest, ""),
+            _ => rest.split_once(after).unwrap_or((rest, "")),
+        };
+        parts.push(part.into());
+        rest = later;
+    }
+    parts
 }
 
 fn pattern(text: &str) -> Regex {
@@ -232,5 +329,38 @@ mod tests {
             known("bad key abcd1 in Bearer abcd1", ["Bearer abcd1"]),
             "bad key <redacted> in <redacted>"
         );
+    }
+
+    #[test]
+    fn a_secret_goes_wherever_it_stands_in_json_and_is_known_in_an_echo() {
+        use serde_json::json;
+        for body in [
+            json!({"api_keys": ["CANARY123", "other"]}),
+            json!({"credentials": {"aws": {"id": "CANARY123"}}}),
+            json!({"api_base": "https://me:CANARY123@host/v1"}),
+            json!({"callback": "https://host/v1?a=1&token=CANARY123"}),
+            json!({"user": "sk-CANARY123"}),
+            json!({"forward": ["Authorization: Bearer CANARY123"]}),
+            json!({"forward": [["x-api-key", "CANARY123"]]}),
+            json!({"env": [{"name": "HF_TOKEN", "value": "CANARY123"}]}),
+            json!({"extra_headers": {"x-tenant": "long-CANARY123"}}),
+        ] {
+            assert!(
+                !json(&body).to_string().contains("CANARY"),
+                "{}",
+                json(&body)
+            );
+            let secrets = secrets_in(&body);
+            let echo = known(
+                &format!("can't use {body}"),
+                secrets.iter().map(String::as_str),
+            );
+            assert!(
+                !echo.contains("CANARY") && echo.starts_with("can't use {"),
+                "{echo}"
+            );
+        }
+        let plain = json!({"top_k": 20, "stop": ["\n", "END"], "stop_token_ids": [1, 2], "chat_template_kwargs": {"enable_thinking": false}});
+        assert_eq!(json(&plain), plain);
     }
 }

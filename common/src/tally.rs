@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 pub use tokenswarm_proto::v1::{
-    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Reading, Record, Second, Series,
+    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Moment, Reading, Record,
+    Second, Series,
 };
 
 /// The key in `Series.seconds` for all that came after the window.
@@ -54,6 +55,15 @@ merge_fields!(Second {
     planned_wait_ns
 });
 merge_fields!(Attainment { met, missed });
+merge_fields!(Moment {
+    begun,
+    failed,
+    unanswered,
+    slo,
+    ttft,
+    latency,
+    tpot
+});
 merge_fields!(Counts {
     completed,
     failed,
@@ -115,8 +125,16 @@ merge_fields!(
 merge_fields!(
     Health { lag, late_spells, watched_ns, run_queue_ns, cgroup_periods, cgroup_throttled_periods },
     window_late_ns: u64::max,
+    longest_pause_ns: u64::max,
     broken: bool::max
 );
+
+/// Adds what `other` measured. What tells of an interval's sender and its place stays as it is.
+pub fn add_measurements(interval: &mut Interval, other: &Interval) {
+    Merge::merge(&mut interval.series, &other.series);
+    Merge::merge(&mut interval.classes, &other.classes);
+    Merge::merge(&mut interval.moments, &other.moments);
+}
 
 fn first_filled(ours: String, theirs: String) -> String {
     if ours.is_empty() { theirs } else { ours }

@@ -8,9 +8,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// One line of at most `limit` characters, free of whatever could steer a terminal or reorder what
 /// is shown.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let words: Vec<&str> = text
-        .split(|c: char| c.is_whitespace() || c.is_control() || reorders(c))
+        .split(|c: char| c.is_whitespace() || steers(c))
         .filter(|word| !word.is_empty())
         .collect();
     let line = words.join(" ");
@@ -18,6 +17,15 @@ pub fn one_line(text: &str, limit: usize) -> String {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,
     }
+}
+
+/// The same lines, with a blank for whatever could steer a terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|c| c != '\n' && steers(c), " ")
+}
+
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The first `count` bytes, and a reader that still gives them all.
@@ -46,6 +54,19 @@ pub fn decode(source: impl Read) -> io::Result<impl Read> {
 
 /// A whole file of at most `limit` bytes, with LF for every kind of line end.
 pub fn read(source: io::Result<impl Read>, limit: u64) -> Result<String, String> {
+    let text = String::from_utf8(read_bytes(source, limit)?)
+        .map_err(|_| "it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
+    Ok(with_plain_line_ends(&text))
+}
+
+/// The same for a log, in which other programs' lines may hold any bytes.
+pub fn read_lossy(source: io::Result<impl Read>, limit: u64) -> Result<String, String> {
+    Ok(with_plain_line_ends(&String::from_utf8_lossy(&read_bytes(
+        source, limit,
+    )?)))
+}
+
+fn read_bytes(source: io::Result<impl Read>, limit: u64) -> Result<Vec<u8>, String> {
     let mut source = source.map_err(|error| error.to_string())?.take(limit + 1);
     let mut bytes = Vec::new();
     decode(&mut source)
@@ -54,13 +75,14 @@ pub fn read(source: io::Result<impl Read>, limit: u64) -> Result<String, String>
     if source.limit() == 0 {
         return Err(format!("it is over {} MiB", limit >> 20));
     }
-    let text =
-        String::from_utf8(bytes).map_err(|_| "it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
+    Ok(bytes)
+}
+
+fn with_plain_line_ends(text: &str) -> String {
     // An editor may add a mark to a file that has one.
-    Ok(text
-        .trim_start_matches('\u{feff}')
+    text.trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+        .replace('\r', "\n")
 }
 
 /// An error and its causes, each said once.

@@ -6,6 +6,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::Gamma;
 use rand_pcg::Pcg64Mcg;
+
 /// A file has millions of these, so they stay as the protocol and the spool have them.
 pub use tokenswarm_proto::v1::{Session, Turn};
 
@@ -71,7 +72,11 @@ impl fmt::Display for Gaps {
 }
 
 /// The times of sessions 0, 1, 2 and so on, in nanoseconds since the start.
-pub fn schedule(sessions_per_s: f64, gaps: Gaps, seed: u64) -> impl Iterator<Item = u64> + Send {
+pub fn schedule(
+    sessions_per_s: f64,
+    gaps: Gaps,
+    seed: u64,
+) -> impl Iterator<Item = u64> + Send + use<> {
     let mut rng = generator(&[seed, SCHEDULE_STREAM]);
     let gamma = gaps
         .shape()

@@ -1,15 +1,17 @@
 //! One cell's turn: execute, analyze and store it, and try again if the attempt was void.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::time::Duration;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, Check, Outcome, Status};
+use tokenswarm_common::result::{self, Cell, Check, Outcome, Run, Status};
 use tokenswarm_common::units::rough_time;
 
-use crate::analyze::{self, Evidence};
+use crate::analyze::{self, Disturbance, Evidence};
 use crate::error::Error;
-use crate::execute::{Aftermath, Executor, PromptSeed};
+use crate::execute::{Aftermath, Executor, Observed, PromptSeed};
+use crate::kept::{Kept, place};
 use crate::output::Store;
 use crate::plan::{Due, Workload};
 use crate::progress::{Observer, Progress};
@@ -32,6 +34,8 @@ struct Judged {
     cell: Cell,
     /// A prefill row that is worth one more attempt.
     is_out_of_line: bool,
+    /// What may have failed a search's probe in place of its load.
+    disturbance: Option<Disturbance>,
 }
 
 #[derive(PartialEq)]
@@ -68,16 +72,21 @@ impl<'a> CellRunner<'a> {
         }
     }
 
-    /// Replaces `entry`, the cell's place in the result, with what was measured. Until then it
-    /// counts the attempts, so that a run that is stopped keeps them.
-    pub(crate) async fn run(&mut self, due: &Due, entry: &mut Cell) -> Result<CellEnd, Error> {
+    /// Replaces the cell in the result with what was measured. Until then it counts the attempts
+    /// there, and holds the figures so far, so that a run that is stopped keeps them.
+    pub(crate) async fn run(&mut self, due: &Due, run: &mut Run) -> Result<CellEnd, Error> {
         self.await_server().await?;
-        match self.attempt_until_judged(due, entry).await {
-            Ok(()) => Ok(CellEnd::Done),
+        let mut entry = run.cells[due.index].clone();
+        match self.attempt_until_judged(due, &mut entry, run).await {
+            Ok(cell) => {
+                place(run, due.index, cell);
+                Ok(CellEnd::Done)
+            }
             Err(Error::Unreachable(_)) if entry.void_attempts.len() < MOST_VOID_ATTEMPTS => {
                 entry
                     .void_attempts
                     .push("the server was lost before the load began".into());
+                place(run, due.index, entry);
                 Ok(CellEnd::Postponed)
             }
             Err(error) => Err(error),
@@ -99,10 +108,19 @@ impl<'a> CellRunner<'a> {
     }
 
     #[tracing::instrument(name = "cell", skip_all, fields(cell = entry.label(), status))]
-    async fn attempt_until_judged(&mut self, due: &Due, entry: &mut Cell) -> Result<(), Error> {
-        for tries in 1.. {
+    async fn attempt_until_judged(
+        &mut self,
+        due: &Due,
+        entry: &mut Cell,
+        run: &mut Run,
+    ) -> Result<Cell, Error> {
+        let mut losses = 0;
+        let mut reruns = 0;
+        loop {
             entry.attempts += 1;
-            let reason = match self.attempt(due, entry).await {
+            note_attempts(entry, &mut run.cells[due.index]);
+            let mut lost_the_server = false;
+            let reason = match self.attempt(due, entry, run).await {
                 Ok(judged)
                     if judged.is_out_of_line
                         && !entry
@@ -113,95 +131,110 @@ impl<'a> CellRunner<'a> {
                     OUT_OF_LINE.into()
                 }
                 Ok(Judged { cell, .. }) if self.asks_for_token_ids(&cell) => {
+                    // It ran to its end, so its checkpoint is no partial attempt.
+                    place(run, due.index, entry.clone());
                     "streams went silent, so token ids were asked for from then on".into()
+                }
+                Ok(Judged {
+                    cell,
+                    disturbance: Some(disturbance),
+                    ..
+                }) if reruns < disturbance.most_reruns => {
+                    reruns += 1;
+                    lost_the_server = cell.has_fault(CheckId::Server);
+                    disturbance.reason
                 }
                 Ok(Judged { cell, .. }) => {
                     tracing::Span::current().record("status", cell.status.words());
-                    *entry = cell;
-                    break;
+                    return Ok(cell);
                 }
-                Err(Error::AgentLost(name)) if tries < MOST_ATTEMPTS => {
+                Err(Error::AgentLost(name)) if losses + 1 < MOST_ATTEMPTS => {
+                    losses += 1;
                     format!("agent {name} was lost")
                 }
-                Err(Error::AgentLost(name)) => {
-                    let detail = format!(
-                        "an agent was lost in each of {MOST_ATTEMPTS} attempts, last {name}. Look \
-                         at the agents' logs."
-                    );
-                    *entry = without_figures(entry, CheckId::Fleet, detail);
-                    break;
-                }
+                Err(Error::AgentLost(name)) => return without_a_fleet(due, entry, run, &name),
                 Err(error) => return Err(error),
             };
             tracing::warn!("{} runs again: {reason}", entry.label());
             entry.void_attempts.push(reason);
+            note_attempts(entry, &mut run.cells[due.index]);
+            if lost_the_server {
+                self.await_server().await?;
+            }
         }
-        Ok(())
     }
 
     /// vLLM sends the tokens that its parsers hold back only with their ids. It then also echoes
     /// the ids of the whole prompt, which delays the first token, so they are asked for only once
     /// streams have gone silent.
     fn asks_for_token_ids(&mut self, cell: &Cell) -> bool {
-        let went_silent = cell.has_fault(CheckId::Stalls) && !cell.has_fault(CheckId::Failures);
+        let went_silent =
+            !cell.partial && cell.has_fault(CheckId::Stalls) && !cell.has_fault(CheckId::Failures);
         went_silent && self.deployment.ask_for_token_ids()
     }
 
-    async fn attempt(&mut self, due: &Due, entry: &Cell) -> Result<Judged, Error> {
+    async fn attempt(&mut self, due: &Due, entry: &Cell, run: &mut Run) -> Result<Judged, Error> {
         // Execute.
         let server = self.deployment.facts();
+        let unseen_rows = self.unseen_rows(due, entry);
         let records = self
             .deployment
             .settings
             .saves_requests
-            .then(|| RefCell::new(self.store.begin_records(&due.plan, &server)));
+            .then(|| self.store.begin_records(&due.plan, &server))
+            .transpose()?;
+        let kept = RefCell::new(Kept::new(run, due.index, self.store, records));
+        let judge = |observed: Observed| {
+            let evidence = Evidence::new(due.plan.clone(), server.clone(), observed, unseen_rows);
+            let mut cell = analyze::cell(&evidence);
+            cell.attempts = entry.attempts;
+            cell.void_attempts.clone_from(&entry.void_attempts);
+            cell.notes.splice(..0, entry.notes.iter().cloned());
+            (cell, evidence)
+        };
         let observe = |news: Progress| {
-            if let (Progress::Interval { agent, interval }, Some(records)) = (news, &records) {
-                records.borrow_mut().write(agent, &interval.records);
+            if let Progress::Interval { agent, interval } = news {
+                kept.borrow_mut().add_records(agent, &interval.records);
             }
             (self.observe)(news);
         };
+        let keep = |observed| {
+            let (cell, evidence) = judge(observed);
+            kept.borrow_mut().checkpoint(cell, evidence)
+        };
         let (observed, aftermath) = self
             .executor
-            .attempt(&self.deployment, &due.plan, &observe)
+            .attempt(&self.deployment, &due.plan, &observe, &keep)
             .await?;
+        let mut kept = kept.into_inner();
 
         // Analyze.
-        let evidence = Evidence::new(
-            due.plan.clone(),
-            server,
-            observed,
-            self.unseen_rows(due, entry),
-        );
-        let mut cell = analyze::cell(&evidence);
-        cell.attempts = entry.attempts;
-        cell.void_attempts.clone_from(&entry.void_attempts);
-        cell.notes = notes(entry, &cell, &evidence, &aftermath);
+        let (mut cell, evidence) = judge(observed);
+        add_notes(&mut cell, entry, &evidence, &aftermath);
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
             self.executor.allow_for_unseen_requests(&due.plan).await;
         }
+        let mut total = Cow::Borrowed(&evidence.total);
         if let Some(detail) = self.server_fault(&cell, &evidence, &aftermath).await {
-            cell = without_figures(&cell, CheckId::Server, detail);
+            cell = match kept.take_sound() {
+                Some((sound, its_total)) => {
+                    total = Cow::Owned(its_total);
+                    ended_by(sound, CheckId::Server, detail)
+                }
+                None => without_figures(&cell, CheckId::Server, detail),
+            };
         }
 
         // Store.
-        if cell.measured_s.is_some() {
-            cell.histograms = Some(self.store.save_histograms(
-                due.index,
-                &cell,
-                &evidence.total,
-            )?);
-        }
-        if let Some(records) = records {
-            cell.request_records = Some(self.store.save_records(
-                due.index,
-                &cell,
-                records.into_inner(),
-            )?);
-        }
+        let cell = kept.with_files(cell, &total)?;
         Ok(Judged {
-            cell,
             is_out_of_line: analyze::is_out_of_line(&evidence),
+            disturbance: if due.plan.rules.is_probe {
+                analyze::disturbance(&cell, &evidence)
+            } else {
+                None
+            },
+            cell,
         })
     }
 
@@ -244,14 +277,38 @@ impl<'a> CellRunner<'a> {
     }
 }
 
-/// The plan's notes, then those on the time before the attempt, the attempt itself, and the time
-/// after it.
-fn notes(entry: &Cell, judged: &Cell, evidence: &Evidence, aftermath: &Aftermath) -> Vec<String> {
-    let mut notes = entry.notes.clone();
-    if aftermath.restarted_before {
-        notes.push("The server restarted before this cell.".into());
+/// A partial cell stays as its own attempt left it, until a later one has figures.
+fn note_attempts(entry: &Cell, listed: &mut Cell) {
+    if !listed.partial {
+        listed.clone_from(entry);
     }
-    notes.extend_from_slice(&judged.notes);
+}
+
+/// A probe that no fleet could finish says nothing of its load, so it ends the run.
+fn without_a_fleet(due: &Due, entry: &Cell, run: &Run, last_lost: &str) -> Result<Cell, Error> {
+    let detail = format!(
+        "an agent was lost in each of {MOST_ATTEMPTS} attempts, last {last_lost}. Look at \
+             the agents' logs."
+    );
+    let listed = &run.cells[due.index];
+    if due.plan.rules.is_probe {
+        Err(Error::Failed(format!("the search can't go on: {detail}")))
+    } else if listed.partial && listed.attempts == entry.attempts {
+        Ok(ended_by(listed.clone(), CheckId::Fleet, detail))
+    } else {
+        Ok(without_figures(entry, CheckId::Fleet, detail))
+    }
+}
+
+/// Those on the time before the attempt follow the plan's, and those on the time after it come last.
+fn add_notes(cell: &mut Cell, entry: &Cell, evidence: &Evidence, aftermath: &Aftermath) {
+    let notes = &mut cell.notes;
+    if aftermath.restarted_before {
+        notes.insert(
+            entry.notes.len(),
+            "The server restarted before this cell.".into(),
+        );
+    }
     let went_on = aftermath.idle_wait > HANG_UP_TIME || aftermath.is_still_busy;
     if aftermath.was_idle_before && evidence.counts.all_cut > 0 && went_on {
         notes.push(format!(
@@ -260,10 +317,17 @@ fn notes(entry: &Cell, judged: &Cell, evidence: &Evidence, aftermath: &Aftermath
             rough_time(aftermath.idle_wait)
         ));
     }
-    notes
 }
 
-/// A failed cell, with only its attempts and its counts of requests.
+/// A partial cell keeps its verdict, which is on the time before.
+fn ended_by(mut partial: Cell, check: CheckId, detail: String) -> Cell {
+    partial
+        .checks
+        .push(Check::new(check, Outcome::Fail, detail));
+    partial
+}
+
+/// A failed cell, with only its attempts, its counts of requests and its timeline.
 fn without_figures(cell: &Cell, check: CheckId, detail: String) -> Cell {
     Cell {
         status: Status::Failed,
@@ -272,6 +336,7 @@ fn without_figures(cell: &Cell, check: CheckId, detail: String) -> Cell {
         void_attempts: cell.void_attempts.clone(),
         requests: cell.requests,
         failures: cell.failures.clone(),
+        timeline: cell.timeline.clone(),
         ..cell.as_planned()
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokenswarm_common::mix::{Mix, models_of};
 use tokenswarm_common::protocol::Ability;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::BLOCK_TOKENS;
 use tokenswarm_files::{Spool, Summary};
 
@@ -74,6 +75,16 @@ impl Experiment {
         Ability::needed([
             (Ability::Models, !self.models().names.is_empty()),
             (
+                Ability::Stages,
+                matches!(
+                    self,
+                    Self::Cells {
+                        loads: Loads::Stages(_),
+                        ..
+                    }
+                ),
+            ),
+            (
                 Ability::RowConversations,
                 summary.is_some_and(|summary| summary.later_turns > 0),
             ),
@@ -122,6 +133,8 @@ pub enum Loads {
     Streams(Vec<u32>),
     /// Requests a second.
     Rates(Vec<f64>),
+    /// One cell, whose rate moves.
+    Stages(Stages),
 }
 
 /// A data set or a trace, read whole.

@@ -26,6 +26,7 @@ mod output;
 
 // What leads through them.
 mod cell;
+mod kept;
 mod rehearsal;
 mod run;
 

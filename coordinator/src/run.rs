@@ -41,7 +41,7 @@ impl Runner<'_> {
         let mut runner = CellRunner::new(deployment, &run.workload, self.store, self.observe);
         while let Some(due) = planner.next(&run.cells) {
             (self.observe)(planner.announce_cell(&run.cells, &due));
-            if runner.run(&due, &mut run.cells[due.index]).await? == CellEnd::Postponed {
+            if runner.run(&due, run).await? == CellEnd::Postponed {
                 continue;
             }
             planner.follow_up(run, due.index);
@@ -52,6 +52,6 @@ impl Runner<'_> {
             (self.observe)(Progress::Ended { run, cell });
         }
         runner.await_lost_server(&run.cells).await?;
-        self.store.save_complete(run)
+        self.store.save_finished(run)
     }
 }

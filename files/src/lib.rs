@@ -14,6 +14,7 @@ mod json;
 mod number;
 mod parameters;
 mod parquet;
+mod progress;
 mod read;
 mod record;
 mod source;

@@ -8,6 +8,7 @@ use tokenswarm_common::text::one_line;
 use crate::column::{Options, Role};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
+use crate::progress::Progress;
 use crate::record::Record;
 use crate::source::{Source, Text, utf8};
 use crate::summary::Summary;
@@ -106,7 +107,9 @@ fn read_once(
     keeper.forget_all()?;
     let mut summary = Summary::default();
 
+    let mut progress = Progress::new("reading the file");
     let mut sink = |record: Record| {
+        progress.add_row();
         summary.add(&record).map_err(Fault::whole)?;
         Ok(keeper.keep(record)?)
     };

@@ -11,6 +11,8 @@ use tokenswarm_common::text::{decode, peek};
 
 /// The most that one row may hold: a prompt of about four million tokens.
 pub(crate) const ROW_LIMIT: usize = 16 << 20;
+/// A value takes some tens of bytes in memory, however short its text.
+pub(crate) const MOST_VALUES_A_ROW: usize = 500_000;
 const BUFFER_BYTES: usize = 64 << 10;
 /// Enough of the text to tell its format.
 const HEAD_BYTES: u64 = 64 << 10;

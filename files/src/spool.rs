@@ -14,6 +14,7 @@ use prost::Message;
 use tokenswarm_proto::v1::{Session, Turn};
 
 use crate::column::Options;
+use crate::progress::Progress;
 use crate::read::{Keeper, read_into};
 use crate::record::{Record, guess_tokens};
 use crate::summary::Summary;
@@ -63,7 +64,9 @@ impl Spool {
     ) -> io::Result<Self> {
         let mut writer = Writer::new(&self.folder)?;
         let mut made = Vec::new();
+        let mut progress = Progress::new("fitting the file to the server");
         for session in self.sessions(|_| true) {
+            progress.add_row();
             each(Some(session?), &mut made);
             writer.push_all(&mut made)?;
         }

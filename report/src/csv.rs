@@ -74,7 +74,7 @@ const LEFT_OUT: [Figure; 5] = [
     Figure::OutputLength,
 ];
 /// These follow the first release's last column, in this order.
-const LATER_PATHS: [&str; 7] = [
+const LATER_PATHS: [&str; 9] = [
     "method",
     "requests_per_s_ci95.low",
     "requests_per_s_ci95.high",
@@ -82,6 +82,8 @@ const LATER_PATHS: [&str; 7] = [
     "slo_attainment_ci95.high",
     "goodput_requests_per_s_ci95.low",
     "goodput_requests_per_s_ci95.high",
+    "partial",
+    "staged",
 ];
 
 /// A distribution of times has a column for each.

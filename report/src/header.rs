@@ -8,13 +8,21 @@ use tokenswarm_common::result::{
 use tokenswarm_common::units::{self, counted, grouped};
 
 use crate::document::{Block, paragraph};
+use crate::timeline;
 
 pub(crate) const SIMULATED: &str =
     "SIMULATED: these figures come from tokenswarm's simulator, not from a model on a GPU.";
 
 /// None unless it is another tool's result that allows no check.
 pub(crate) fn unchecked(run: &Run) -> Option<String> {
-    run.is_unchecked().then(|| format!("UNCHECKED: these figures are as {} gave them. Its file doesn't show whether the client kept up, the server queued, or the prompts were cached, so \"valid\" says only that no request failed.", run.tool()))
+    run.is_unchecked().then(|| {
+        format!(
+            "UNCHECKED: these figures are as {} gave them. Its file doesn't show whether the \
+         client kept up, the server queued, or the prompts were cached, so \"valid\" says only \
+         that no request failed.",
+            run.tool()
+        )
+    })
 }
 
 /// For the end of a heading.
@@ -57,6 +65,13 @@ pub(crate) fn top(run: &Run) -> Vec<Block> {
             reason.trim_end_matches('.')
         )));
     }
+    for cell in run.cells.iter().filter(|cell| cell.partial) {
+        blocks.push(paragraph(format!(
+            "Partial: {} was stopped early. Its figures are of the first {} of its window.",
+            cell.label(),
+            timeline::window_time(cell)
+        )));
+    }
     blocks
 }
 
@@ -65,6 +80,8 @@ fn title(run: &Run) -> &'static str {
         "Speed test matrix"
     } else if run.is_search() {
         "Saturation search"
+    } else if run.cells.iter().any(|cell| cell.staged) {
+        "Staged load test"
     } else if run.has_phase(Phase::Replay) {
         "Trace replay"
     } else {

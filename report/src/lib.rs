@@ -21,6 +21,7 @@ pub mod plan;
 mod setup;
 mod style;
 mod summary;
+mod timeline;
 
 pub use csv::csv;
 pub use interop::{hdr_log, import, to_llm_inference_bench, to_vllm};

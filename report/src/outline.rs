@@ -3,7 +3,7 @@
 use tokenswarm_common::result::Run;
 
 use crate::document::{Block, paragraph, section};
-use crate::{header, load, matrix, measurements, notes, setup};
+use crate::{header, load, matrix, measurements, notes, setup, timeline};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {
     let simulated = header::simulated_mark(run);
@@ -24,6 +24,10 @@ pub(crate) fn document(run: &Run) -> Vec<Block> {
     ));
     blocks.extend(load::answer(run));
     blocks.extend(load::sections(run));
+    blocks.extend(timeline::stages(run));
+    blocks.extend(timeline::sketches(run));
+    blocks.extend(timeline::findings(run));
+    blocks.extend(timeline::set_aside(run));
     blocks.extend(notes::failed_checks(run));
     blocks.extend(notes::sections(run));
     blocks.extend(measurements::sections(run));

@@ -108,6 +108,9 @@ pub fn cell_summary(cell: &Cell) -> Vec<String> {
         slo(cell)
     );
     let mut lines = vec![first.trim_end().to_owned()];
+    if cell.partial {
+        lines[0] += "; stopped early";
+    }
     for fault in notes::faults(cell) {
         lines.push(format!("    {}", one_line(&fault, LONGEST_LINE)));
     }

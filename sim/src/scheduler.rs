@@ -111,6 +111,8 @@ pub struct Scheduler {
     /// These two count from when it was last idle.
     busy_steps: u64,
     busy_ms: f64,
+    /// For how long requests have been waiting without a break.
+    queued_ms: f64,
     rng: fastrand::Rng,
 }
 
@@ -138,6 +140,7 @@ impl Scheduler {
             kernels: HashSet::from([0]),
             busy_steps: 0,
             busy_ms: 0.0,
+            queued_ms: 0.0,
             rng: fastrand::Rng::new(),
         }
     }
@@ -203,7 +206,22 @@ impl Scheduler {
             millis += STALL_MS;
         }
         self.busy_ms += millis;
+        self.autoscale(millis + compile_ms);
         Some(millis + compile_ms)
+    }
+
+    /// The added capacity stays.
+    fn autoscale(&mut self, step_ms: f64) {
+        if self.waiting.is_empty() {
+            self.queued_ms = 0.0;
+            return;
+        }
+        self.queued_ms += step_ms;
+        if let Some(limit) = self.settings.scale_to
+            && self.queued_ms >= f64::from(self.settings.scale_after_s) * 1000.0
+        {
+            self.settings.running_limit = limit;
+        }
     }
 
     /// Moves every running request on by a token or a chunk of its prompt, and returns the

@@ -32,6 +32,19 @@ pub struct Settings {
     /// Requests that run at once; others wait
     #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
     pub(crate) running_limit: usize,
+    /// Run this many at once after requests have been waiting for --scale-after-s, as when an
+    /// autoscaler adds replicas
+    #[arg(long, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
+    pub(crate) scale_to: Option<usize>,
+    /// How long requests must wait without a break before --scale-to takes effect
+    #[arg(
+        long,
+        default_value_t = 30,
+        value_name = "SECONDS",
+        requires = "scale_to",
+        help_heading = "Shape"
+    )]
+    pub(crate) scale_after_s: u32,
     /// Requests that may wait; others get a 503 [default: no limit]
     #[arg(long, value_name = "N", help_heading = "Shape")]
     pub(crate) queue_limit: Option<usize>,

@@ -140,6 +140,14 @@ impl Run {
         self.folder.path().join("result")
     }
 
+    /// Until the result on disk has this much of its first cell's window.
+    pub(crate) fn await_checkpoint(&self, seconds: f64) {
+        wait_for("a checkpoint", || {
+            (read_result(&self.directory())["cells"][0]["measured_s"].as_f64()? >= seconds)
+                .then_some(())
+        });
+    }
+
     pub(crate) fn finish(mut self) -> Finished {
         let code = self.process.wait();
         let directory = self.directory();

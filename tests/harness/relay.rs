@@ -2,14 +2,17 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
+use std::time::Duration;
 
 #[derive(Default)]
 struct Shared {
     backends: Mutex<Vec<String>>,
     is_cut: AtomicBool,
+    /// Of each way of each connection; 0 for no limit.
+    bytes_per_s: AtomicU32,
     upstream: Mutex<Vec<u8>>,
     downstream: Mutex<Vec<u8>>,
 }
@@ -44,7 +47,7 @@ impl Relay {
                         pass(
                             from,
                             to,
-                            &shared.is_cut,
+                            &shared,
                             if is_upstream {
                                 &shared.upstream
                             } else {
@@ -60,6 +63,12 @@ impl Relay {
 
     pub(crate) fn add(&self, backend: &str) {
         self.shared.backends.lock().unwrap().push(backend.into());
+    }
+
+    pub(crate) fn slow_to(&self, bytes_per_s: u32) {
+        self.shared
+            .bytes_per_s
+            .store(bytes_per_s, Ordering::Relaxed);
     }
 
     /// From now on every byte is dropped, and no connection is closed.
@@ -80,11 +89,15 @@ impl Relay {
     }
 }
 
-fn pass(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool, copy: &Mutex<Vec<u8>>) {
+fn pass(mut from: TcpStream, mut to: TcpStream, shared: &Shared, copy: &Mutex<Vec<u8>>) {
+    let is_cut = &shared.is_cut;
     let mut buffer = [0; 16 * 1024];
     let _ = to.set_nodelay(true);
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         copy.lock().unwrap().extend(&buffer[..count]);
+        if let rate @ 1.. = shared.bytes_per_s.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_secs(count as u64) / rate);
+        }
         if !is_cut.load(Ordering::Relaxed) && to.write_all(&buffer[..count]).is_err() {
             break;
         }

@@ -7,6 +7,7 @@ use tokenswarm_common::mix::Class;
 use tokenswarm_common::result::CacheMode;
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::{Gaps, PromptRange, Session, Turn, draw_session, schedule};
 use tokenswarm_common::units::{MILLISECOND, SECOND, seconds};
 
@@ -40,10 +41,11 @@ enum Lengths {
     Rows(Vec<Row>),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Pace {
     Streams(u32),
     Rate(f64, Gaps),
+    Stages(Stages),
     Recorded,
 }
 
@@ -75,6 +77,7 @@ impl Traffic {
             ),
             Kind::Streams(mix, streams) => (classes(mix), Pace::Streams(*streams)),
             Kind::Rate(mix, rate, gaps) => (classes(mix), Pace::Rate(*rate, *gaps)),
+            Kind::Stages(mix, stages) => (classes(mix), Pace::Stages(stages.clone())),
             Kind::Replay(rows) => (Lengths::Rows(rows.clone()), Pace::Recorded),
             Kind::Search(..) => unreachable!("a search is judged by loads that it names"),
         };
@@ -134,7 +137,7 @@ impl Client {
     fn streams(&self) -> u64 {
         match self.traffic.pace {
             Pace::Streams(streams) => streams.into(),
-            Pace::Rate(..) | Pace::Recorded => 0,
+            Pace::Rate(..) | Pace::Stages(_) | Pace::Recorded => 0,
         }
     }
 
@@ -157,6 +160,17 @@ impl Client {
         if let Lengths::Rows(rows) = &self.traffic.lengths {
             self.record.offered = rows.last().map(|last| (rows.len() - 1) as f64 / last.at_s);
         }
+        self.record.truth()
+    }
+
+    /// The rates within the stages, and the times of every request that was sent in them.
+    pub(super) fn stages(mut self, length_s: u64) -> Truth {
+        let start = self.servers.now;
+        self.record.window = start..NEVER;
+        self.record.last_send = Some(start + length_s * SECOND);
+        self.begin(|_| {});
+        self.finish();
+        self.record.window.end = start + length_s * SECOND;
         self.record.truth()
     }
 
@@ -239,7 +253,10 @@ impl Client {
             change(&mut session);
             self.plan(start, session);
         }
-        self.arrivals = match (self.traffic.pace, &self.traffic.lengths) {
+        self.arrivals = match (self.traffic.pace.clone(), &self.traffic.lengths) {
+            (Pace::Stages(stages), _) => {
+                Box::new(self.thinned(&stages).into_iter().map(move |at| start + at))
+            }
             (Pace::Rate(rate, gaps), _) => Box::new(
                 schedule(rate / self.mean_turns(), gaps, self.seed).map(move |at| start + at),
             ),
@@ -251,6 +268,22 @@ impl Client {
             _ => return,
         };
         self.plan_arrival(0);
+    }
+
+    /// Poisson arrivals at the peak rate, each kept with the chance that the rate at its time gives.
+    fn thinned(&self, stages: &Stages) -> Vec<u64> {
+        let peak = stages.peak_rate();
+        let rate_at = |at_s: f64| {
+            let ramp = stages.ramps().find(|ramp| at_s < ramp.end_s().into())?;
+            let part = (at_s - f64::from(ramp.start_s)) / f64::from(ramp.length_s);
+            Some(ramp.from_rate + part * (ramp.to_rate - ramp.from_rate))
+        };
+        let at_the_peak = schedule(peak / self.mean_turns(), Gaps::POISSON, self.seed);
+        let with_rates = at_the_peak.map_while(|at| Some((at, rate_at(seconds(at))?)));
+        with_rates
+            .filter(|(at, rate)| *at == 0 || fastrand::f64() * peak < *rate)
+            .map(|(at, _)| at)
+            .collect()
     }
 
     fn mean_turns(&self) -> f64 {
@@ -386,7 +419,9 @@ impl Client {
             } else {
                 0
             };
-            self.due.insert((now + pause, talk.session.index), talk);
+            if self.record.last_send.is_none_or(|last| now + pause < last) {
+                self.due.insert((now + pause, talk.session.index), talk);
+            }
         } else if self.streams() > 0 {
             let pause = if is_complete { 0 } else { BACKOFF };
             self.plan(

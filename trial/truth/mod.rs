@@ -37,6 +37,7 @@ pub(crate) fn of(deployment: &Deployment, load: &Load, cell: &Cell) -> Truth {
         }
         match (&load.kind, load.length) {
             (Kind::Prefill(_), _) => client.whole_run(1),
+            (Kind::Stages(_, stages), _) => client.stages(stages.length().as_secs()),
             (Kind::Replay(rows), _) => client.whole_run(rows.len() as u64),
             (_, Length::Requests(count)) => client.whole_run(count),
             (_, Length::Timed { .. }) => client.window(cell.warmup_s.unwrap_or(0.0), window_s),

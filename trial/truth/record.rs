@@ -142,6 +142,8 @@ pub(super) struct Record {
     /// A request's TPOT is that of its chunks in the window.
     pub(super) sees_only_the_window: bool,
     pub(super) last_token: u64,
+    /// What comes after this counts for the times, but not for the rates.
+    pub(super) last_send: Option<u64>,
     /// A trace's requests a second, which are its right rate as long as none is lost.
     pub(super) offered: Option<f64>,
     slo: Slo,
@@ -161,6 +163,7 @@ impl Record {
             window: NEVER..NEVER,
             sees_only_the_window: false,
             last_token: 0,
+            last_send: None,
             offered: None,
             met: vec![0; slo.clauses.len()],
             slo,
@@ -174,7 +177,7 @@ impl Record {
 
     pub(super) fn add_chunk(&mut self, reply: &mut Reply, chunk: Chunk, now: u64) {
         let is_inside = self.window.contains(&now);
-        if is_inside {
+        if is_inside && self.last_send.is_none_or(|last| now < last) {
             self.tokens += u64::from(chunk.tokens);
             self.last_token = now;
         }
@@ -214,7 +217,7 @@ impl Record {
         if !is_complete {
             return;
         }
-        self.completed += 1;
+        self.completed += u64::from(self.last_send.is_none_or(|last| now < last));
         self.add_unfinished(reply);
         self.times[Time::Latency as usize].add(now - reply.sent);
 

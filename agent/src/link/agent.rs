@@ -18,8 +18,10 @@ use super::membership::{Client, Membership};
 use super::options::Options;
 use super::outbox::Outbox;
 
-/// HTTP/2's windows. Rows that wait to be taken fill their own call's, and never the link's.
-const CALL_WINDOW: u32 = 512 << 10;
+/// HTTP/2's windows. Rows that wait to be taken fill their own call's, and never the link's. A
+/// heartbeat may stand behind a whole window of them, which at 20 kB/s still takes less than the
+/// lease.
+const CALL_WINDOW: u32 = 64 << 10;
 const LINK_WINDOW: u32 = 8 << 20;
 
 /// Why an agent left a fleet before the run's end.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::protocol::{Assignment, Problem, Target, Window};
-use tokenswarm_common::tally::Interval;
 use tokio::sync::{mpsc, watch};
 
 use super::feed::{Feed, Replica, Rows};
 use super::reporter::Reporter;
 use super::sample::Sampler;
 use super::stream::Destination;
+use super::thread::Report;
 use super::worker::{self, Orders, Share};
 use crate::http::connection::Route;
 use crate::prompt::head::Head;
@@ -81,7 +81,10 @@ impl Work {
             threads.push(self.spawn_thread(share)?);
         }
         for thread in &mut threads {
-            let is_ready = thread.recv().await.is_some_and(|report| !report.last);
+            let is_ready = thread
+                .recv()
+                .await
+                .is_some_and(|report| !report.interval.last);
             if !is_ready {
                 return Err(Problem::agent(
                     "a load thread could not start; see the agent's log",
@@ -98,7 +101,7 @@ impl Work {
     }
 
     /// Returns where the thread's reports come.
-    fn spawn_thread(&self, share: Share) -> Result<mpsc::UnboundedReceiver<Interval>, Problem> {
+    fn spawn_thread(&self, share: Share) -> Result<mpsc::UnboundedReceiver<Report>, Problem> {
         let (reports, receiver) = mpsc::unbounded_channel();
         let orders = self.orders.clone();
         let assignment = self.assignment.clone();

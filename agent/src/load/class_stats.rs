@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tokenswarm_common::cause::Failure;
-use tokenswarm_common::histogram::Times;
+use tokenswarm_common::histogram::Collector;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Density;
 use tokenswarm_common::tally::{
@@ -23,7 +23,7 @@ const EMPTY_THOUGHT_TOKENS: u64 = 4;
 pub(super) struct ClassStats {
     pub(super) series: Series,
     pub(super) counts: Counts,
-    times: BTreeMap<Metric, Times>,
+    times: BTreeMap<Metric, Collector>,
     /// Of the whole attempt's replies that were counted only at their end.
     settled_tokens: u64,
     settled_hidden: u64,
@@ -31,6 +31,16 @@ pub(super) struct ClassStats {
 }
 
 impl ClassStats {
+    /// Without any counts, but with what it has learnt of chunks.
+    pub(super) fn emptied(&self) -> Self {
+        Self {
+            settled_tokens: self.settled_tokens,
+            settled_hidden: self.settled_hidden,
+            settled_chunks: self.settled_chunks,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn record(&mut self, metric: Metric, nanos: u64) {
         self.times.entry(metric).or_default().record(nanos);
     }

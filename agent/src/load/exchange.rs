@@ -1,7 +1,9 @@
 //! One request and its reply, on one connection. This is where a read gets its time.
 
+use std::cell::{Ref, RefCell, RefMut};
 use std::future::poll_fn;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -10,6 +12,7 @@ use tokenswarm_common::cause::{Cause, Failure};
 use tokenswarm_common::units::{MILLISECOND, SECOND, seconds};
 use tokio::time::{sleep_until, timeout_at};
 
+use super::checkpoint::Underway;
 use super::open_request::OpenRequest;
 use super::sample::Sample;
 use super::thread::Thread;
@@ -32,8 +35,8 @@ pub(super) enum ConnectionState {
 pub(super) struct Exchange<'a> {
     thread: &'a Thread,
     sample: Option<&'a Sample>,
-    request: OpenRequest,
-    pub(super) response: Response,
+    /// A checkpoint may copy it between two reads.
+    underway: Rc<RefCell<Underway>>,
     pub(super) last_read: u64,
     pub(super) has_bytes: bool,
     /// The request will be sent again, so this try isn't counted.
@@ -55,24 +58,39 @@ impl<'a> Exchange<'a> {
         if keeps_content {
             response.output_mut().keep_content();
         }
+        let underway = Rc::new(RefCell::new(Underway { request, response }));
+        thread.open.borrow_mut().add_sent(&underway);
         Self {
             thread,
             sample,
-            request,
-            response,
+            underway,
             last_read: request.sent,
             has_bytes: false,
             is_void: false,
         }
     }
 
+    fn request(&self) -> Ref<'_, OpenRequest> {
+        Ref::map(self.underway.borrow(), |underway| &underway.request)
+    }
+
+    pub(super) fn response(&self) -> Ref<'_, Response> {
+        Ref::map(self.underway.borrow(), |underway| &underway.response)
+    }
+
+    pub(super) fn response_mut(&self) -> RefMut<'_, Response> {
+        RefMut::map(self.underway.borrow_mut(), |underway| {
+            &mut underway.response
+        })
+    }
+
     pub(super) fn fail(&mut self, failure: Failure) {
         self.last_read = self.thread.now();
-        self.response.output_mut().end(Err(failure));
+        self.response_mut().output_mut().end(Err(failure));
     }
 
     fn has_outcome(&self) -> bool {
-        self.response.output().outcome.is_some()
+        self.response().output().outcome.is_some()
     }
 
     fn deadline(&self) -> u64 {
@@ -80,21 +98,21 @@ impl<'a> Exchange<'a> {
             return self.last_read + RESPONSE_END_NS;
         }
         let timeout_at = self
-            .request
+            .request()
             .waiting_since()
             .saturating_add(self.thread.timeout_ns);
         timeout_at.min(self.give_up_at())
     }
 
     fn give_up_at(&self) -> u64 {
-        self.thread.stats.borrow().give_up_at(&self.request)
+        self.thread.stats.borrow().give_up_at(&self.request())
     }
 
     /// An open loop's window can be shortened, which brings the deadline forward. So it looks each
     /// second.
     fn next_look(&self) -> tokio::time::Instant {
         let mut at = self.deadline();
-        if self.request.planned.is_some() {
+        if self.request().planned.is_some() {
             at = at.min(self.thread.now() + SECOND);
         }
         self.thread.instant(at).into()
@@ -124,14 +142,14 @@ impl<'a> Exchange<'a> {
             let mut buffer = thread.buffer.borrow_mut();
             if let Poll::Ready(arrival) = connection.poll_receive(context, &mut buffer) {
                 self.take(&buffer[..arrival.length], &arrival);
-                if !*is_served && self.request.tokens.is_some() {
+                if !*is_served && self.request().tokens.is_some() {
                     *is_served = true;
                     thread.served.update(|served| served + 1);
                 }
                 if arrival.is_last {
                     return Poll::Ready(ConnectionState::Closed);
                 }
-                if self.response.has_ended() || self.response.output().failure().is_some() {
+                if self.response().has_ended() || self.response().output().failure().is_some() {
                     return Poll::Ready(ConnectionState::Open);
                 }
                 // A full buffer may have left bytes in the socket, and no new event will tell of
@@ -175,10 +193,10 @@ impl<'a> Exchange<'a> {
             .since_start(stamped.unwrap_or(now))
             .max(self.last_read);
 
-        let batch = self.response.feed(bytes, self.last_read);
+        let batch = self.response_mut().feed(bytes, self.last_read);
         self.count(batch, stamped.is_some(), now);
         if arrival.is_last {
-            let batch = self.response.close(self.last_read);
+            let batch = self.response_mut().close(self.last_read);
             self.count(batch, stamped.is_some(), now);
         }
     }
@@ -192,7 +210,7 @@ impl<'a> Exchange<'a> {
         let read = Read {
             batch,
             at: self.last_read,
-            is_counted: self.response.output().is_counted,
+            is_counted: self.response().output().is_counted,
             is_stamped,
             lag: monitor.lag(self.thread.since_start(now)),
         };
@@ -200,7 +218,7 @@ impl<'a> Exchange<'a> {
             .thread
             .stats
             .borrow_mut()
-            .read(&mut self.request, &read);
+            .read(&mut self.underway.borrow_mut().request, &read);
         if timeliness == Timeliness::Late {
             monitor.note_late_read();
         }
@@ -212,7 +230,7 @@ impl<'a> Exchange<'a> {
             return;
         }
         let waited = seconds(self.thread.timeout_ns);
-        let failure = if self.request.tokens.is_some() {
+        let failure = if self.request().tokens.is_some() {
             Failure::new(
                 Cause::NextTokenTimeout,
                 format!("no further token for {waited} s"),
@@ -233,17 +251,18 @@ impl Drop for Exchange<'_> {
             return;
         }
         let thread = self.thread;
-        let output = self.response.output();
+        let response = self.response();
+        let output = response.output();
         let at = if self.has_outcome() {
             self.last_read
         } else {
             thread.now().max(self.last_read)
         };
-        thread.stats.borrow_mut().close(&self.request, output, at);
+        thread.stats.borrow_mut().close(&self.request(), output, at);
         if let Some(sample) = self.sample {
-            let first_token = self.request.first_token().map(|at| thread.instant(at));
+            let first_token = self.request().first_token().map(|at| thread.instant(at));
             sample.end(
-                thread.instant(self.request.sent),
+                thread.instant(self.request().sent),
                 first_token,
                 thread.instant(at),
                 output,

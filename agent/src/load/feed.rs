@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokenswarm_common::protocol::{self, Assignment};
-use tokenswarm_common::traffic::{Arrivals, Session, schedule};
+use tokenswarm_common::traffic::{Arrivals, Session};
 use tokenswarm_common::units::SECOND;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
@@ -30,6 +30,8 @@ const RATE_A_THREAD: f64 = 50.0;
 /// thread.
 const AHEAD_NS: u64 = 2 * SECOND;
 const MOST_AHEAD: usize = 4096;
+/// Of a file's text, in all of an agent's sessions that wait for the cap.
+const MOST_WAITING_BYTES: usize = 64 << 20;
 
 /// A file's rows as they come from the coordinator. None stands for a break in them.
 pub(crate) type Rows = BoxStream<'static, Option<Session>>;
@@ -206,6 +208,7 @@ impl Feed {
                 sessions,
                 made_until: made_until.clone(),
                 in_flight: 0,
+                most_waiting_bytes: MOST_WAITING_BYTES / threads,
                 destinations: BTreeMap::new(),
             };
             for slot in slots.iter().skip(thread).step_by(threads) {
@@ -228,7 +231,7 @@ impl Feed {
         let (making_first, made_first) = oneshot::channel();
         let feed = self.clone();
         tokio::spawn(async move {
-            feed.follow_schedule(arrivals, lanes, &made_until, orders, making_first)
+            feed.follow_schedule(lanes, &made_until, orders, making_first)
                 .await;
             made_until.store(NEVER, Ordering::Release);
         });
@@ -240,7 +243,6 @@ impl Feed {
     /// dropped once all are made that can be before the start. None if it ends early.
     async fn follow_schedule(
         &self,
-        arrivals: Arrivals,
         lanes: BTreeMap<u32, Lane>,
         made_until: &AtomicU64,
         mut orders: watch::Receiver<Orders>,
@@ -248,15 +250,12 @@ impl Feed {
     ) -> Option<()> {
         let recipe = &self.assignment.recipe;
         let mut making_first = Some(making_first);
-        let mut times = match arrivals {
-            Arrivals::Rate {
-                sessions_per_s,
-                gaps,
-            } => Some(schedule(sessions_per_s, gaps, recipe.traffic()?.seed)),
-            Arrivals::Recorded => None,
-        };
+        let mut times = recipe.traffic()?.times();
         for index in 0..recipe.sessions.unwrap_or(u64::MAX) {
-            let drawn_time = times.as_mut().and_then(Iterator::next);
+            let drawn_time = match &mut times {
+                Some(times) => Some(times.next()?),
+                None => None,
+            };
             let place = self.factory.place_of(index);
             let Some(lane) = lanes.get(&place.slot) else {
                 continue;
@@ -289,6 +288,12 @@ impl Feed {
                 replica: lane.replica,
                 job,
                 sample,
+                bytes: session.fields.len()
+                    + session
+                        .turns
+                        .iter()
+                        .map(|turn| turn.text.len())
+                        .sum::<usize>(),
             };
             lane.thread.send(Box::new(planned)).await.ok()?;
         }

@@ -7,12 +7,14 @@
 //! `thread_stats`.
 
 pub(crate) mod attempt;
+mod checkpoint;
 mod class_stats;
 pub(crate) mod clock;
 mod closed_loop;
 mod exchange;
 pub(crate) mod feed;
 mod lag_monitor;
+mod moments;
 mod open_loop;
 mod open_request;
 mod pool;

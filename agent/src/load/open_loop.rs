@@ -34,6 +34,8 @@ pub(super) struct Planned {
     pub(super) replica: u32,
     pub(super) job: Job,
     pub(super) sample: Option<Sample>,
+    /// The size of a file's own text in it. Made-up prompts share theirs.
+    pub(super) bytes: usize,
 }
 
 /// One thread's part of the schedule.
@@ -44,6 +46,8 @@ pub(super) struct Schedule {
     /// no more.
     pub(super) made_until: Arc<AtomicU64>,
     pub(super) in_flight: u32,
+    /// The most of a file's text that may wait for the cap. Further sessions are held back at once.
+    pub(super) most_waiting_bytes: usize,
     pub(super) destinations: BTreeMap<u32, Arc<Destination>>,
 }
 
@@ -51,6 +55,14 @@ pub(super) struct Schedule {
 struct Cap {
     room: Semaphore,
     waiting: Cell<u32>,
+    waiting_bytes: Cell<usize>,
+    most_waiting_bytes: usize,
+}
+
+impl Cap {
+    fn has_room_to_wait(&self) -> bool {
+        self.waiting.get() < MOST_WAITING && self.waiting_bytes.get() < self.most_waiting_bytes
+    }
 }
 
 pub(super) struct Pacer {
@@ -74,6 +86,8 @@ impl Pacer {
         let cap = Rc::new(Cap {
             room: Semaphore::new(schedule.in_flight as usize),
             waiting: Cell::new(0),
+            waiting_bytes: Cell::new(0),
+            most_waiting_bytes: schedule.most_waiting_bytes,
         });
         Ok(Self {
             thread,
@@ -191,6 +205,7 @@ async fn send(
         replica,
         job,
         sample,
+        bytes,
     } = *due;
     let request = OpenRequest {
         replica,
@@ -202,10 +217,12 @@ async fn send(
     thread.sessions_begun.update(|count| count + 1);
 
     let mut permit = cap.room.try_acquire().ok();
-    if permit.is_none() && cap.waiting.get() < MOST_WAITING {
+    if permit.is_none() && cap.has_room_to_wait() {
         cap.waiting.update(|count| count + 1);
+        cap.waiting_bytes.update(|all| all + bytes);
         permit = wait_for_room(&thread, &cap, &request).await;
         cap.waiting.update(|count| count - 1);
+        cap.waiting_bytes.update(|all| all - bytes);
         thread.stats.borrow_mut().count(&request, at, |counts| {
             counts.delayed += u64::from(permit.is_some())
         });
@@ -230,6 +247,8 @@ async fn wait_for_room<'a>(
     cap: &'a Cap,
     request: &OpenRequest,
 ) -> Option<SemaphorePermit<'a>> {
+    let listed = Rc::new(*request);
+    thread.open.borrow_mut().add_waiting(&listed);
     let mut turn = pin!(cap.room.acquire());
     loop {
         let give_up_at = thread.stats.borrow().give_up_at(request);

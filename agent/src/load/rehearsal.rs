@@ -8,7 +8,9 @@ use tokenswarm_common::protocol::{Recipe, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
+use tokenswarm_common::units::SECOND;
 
+use super::checkpoint::{self, Checkpoint};
 use super::open_request::OpenRequest;
 use super::thread_stats::{Read, ThreadStats};
 use crate::api::{Delta, Usage};
@@ -154,6 +156,31 @@ impl Books {
             request.output.end(outcome);
         }
         self.stats.close(&request.open, &request.output, at);
+    }
+
+    /// What these open requests would add if the attempt stopped at the end of this second. None
+    /// unless that is a checkpoint.
+    pub fn if_stopped<'a>(
+        &self,
+        open: impl Iterator<Item = &'a Request>,
+        second: u64,
+    ) -> Option<Interval> {
+        let at = second * SECOND;
+        if !checkpoint::is_due(second, &self.stats.window) {
+            return None;
+        }
+        let sent = open
+            .map(|request| (request.open, request.output.without_text()))
+            .collect();
+        Some(
+            Checkpoint {
+                stats: self.stats.stopping_at(at),
+                sent,
+                waiting: Vec::new(),
+                at,
+            }
+            .count(),
+        )
     }
 
     /// All that was measured since the last call.

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::protocol::Assignment;
-use tokenswarm_common::tally::{Health, Interval, Merge};
+use tokenswarm_common::protocol::{Assignment, Secret, Target};
+use tokenswarm_common::tally::{Health, Interval, Merge, add_measurements};
 use tokenswarm_common::units::nanos;
 use tokio::sync::{mpsc, watch};
 
 use super::feed::Feed;
 use super::sample::Recorder;
+use super::thread::Report;
 use super::worker::Orders;
 use crate::os::{Cgroup, Throttling};
 use crate::target;
 
-type Reports = mpsc::UnboundedReceiver<Interval>;
+type Reports = mpsc::UnboundedReceiver<Report>;
 
 pub(crate) struct Reporter {
     assignment: Arc<Assignment>,
     feed: Arc<Feed>,
     spans: Recorder,
+    secrets: Vec<Secret>,
     threads: Vec<Reports>,
     /// Until they have named the window.
     orders: Option<watch::Receiver<Orders>>,
@@ -39,6 +41,11 @@ impl Reporter {
     ) -> Self {
         let cgroup = Cgroup::own();
         Self {
+            secrets: assignment
+                .targets
+                .values()
+                .flat_map(Target::secrets)
+                .collect(),
             assignment,
             feed,
             spans,
@@ -73,13 +80,22 @@ impl Reporter {
         };
         let mut health = Health::default();
         for mut thread in std::mem::take(&mut self.threads) {
-            let Some(mut report) = self.next_report(&mut thread, &mut health).await else {
+            let Some(Report {
+                interval: mut report,
+                checkpoint,
+            }) = self.next_report(&mut thread, &mut health).await
+            else {
                 // It died without its last report.
                 health.broken = true;
                 continue;
             };
-            Merge::merge(&mut interval.series, &report.series);
-            Merge::merge(&mut interval.classes, &report.classes);
+            add_measurements(&mut interval, &report);
+            if let Some(checkpoint) = checkpoint {
+                add_measurements(
+                    interval.if_stopped.get_or_insert_default(),
+                    &checkpoint.count(),
+                );
+            }
             interval.records.append(&mut report.records);
             interval.sessions_begun += report.sessions_begun;
             interval.sessions_ended += report.sessions_ended;
@@ -101,7 +117,7 @@ impl Reporter {
     }
 
     /// While it waits, it notes how late the window is named.
-    async fn next_report(&mut self, thread: &mut Reports, health: &mut Health) -> Option<Interval> {
+    async fn next_report(&mut self, thread: &mut Reports, health: &mut Health) -> Option<Report> {
         if let Some(orders) = &mut self.orders {
             let told = tokio::select! {
                 report = thread.recv() => return report,
@@ -131,11 +147,10 @@ impl Reporter {
 
     /// Servers echo keys in their error messages.
     fn redact(&self, interval: &mut Interval) {
-        // The replicas' targets all have the same secrets.
-        let Some(target) = self.assignment.targets.values().next() else {
-            return;
-        };
-        let redact = |text: &mut String| *text = target::quote(target, text);
+        let redact = |text: &mut String| *text = target::quote_without(&self.secrets, text);
+        if let Some(if_stopped) = &mut interval.if_stopped {
+            self.redact(if_stopped);
+        }
         for series in interval
             .series
             .values_mut()

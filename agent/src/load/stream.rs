@@ -154,6 +154,7 @@ impl Stream {
         let thread = self.thread.clone();
         let mut first_sent = None;
         loop {
+            thread.await_clearance().await;
             let idle = self.take_usable_connection();
             let was_idle = idle.is_some();
             let connected = match idle {
@@ -205,13 +206,14 @@ impl Stream {
 
             self.free_since = Some(exchange.last_read);
             if state == ConnectionState::Open
-                && exchange.response.is_reusable()
+                && exchange.response().is_reusable()
                 && kept.opened.elapsed() < self.destination.max_age
             {
                 kept.idle_since = Instant::now();
                 self.kept = Some(kept);
             }
-            let output = exchange.response.output_mut();
+            let mut response = exchange.response_mut();
+            let output = response.output_mut();
             return output
                 .is_complete()
                 .then(|| output.content.take().unwrap_or_default());

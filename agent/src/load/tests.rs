@@ -490,10 +490,10 @@ fn a_chunk_costs_no_allocation() {
             );
         }
     };
-    // The first few make the counters and the histogram.
-    take(&reads[..3]);
+    // The first make the counters, and fill the list that then becomes the histogram.
+    take(&reads[..300]);
     assert_eq!(
-        allocation_counter::measure(|| take(&reads[3..])).count_total,
+        allocation_counter::measure(|| take(&reads[300..])).count_total,
         0
     );
     assert_eq!(request.chunks, 1000);

@@ -9,8 +9,9 @@ use tokenswarm_common::tally::Interval;
 use tokenswarm_common::units::{SECOND, nanos};
 use tokio::sync::Semaphore;
 
+use super::checkpoint::{self, Checkpoint, OpenRequests};
 use super::clock::Pairing;
-use super::lag_monitor::LagMonitor;
+use super::lag_monitor::{Clearance, LagMonitor};
 use super::thread_stats::{NEVER, ThreadStats};
 
 /// Connections are opened this many at a time, which stays under any server's backlog.
@@ -28,12 +29,21 @@ pub(super) struct Pending {
     _count: Rc<()>,
 }
 
+/// What a thread measured since its last report.
+#[derive(Default)]
+pub(super) struct Report {
+    pub(super) interval: Interval,
+    pub(super) checkpoint: Option<Checkpoint>,
+}
+
 pub(super) struct Thread {
     /// The longest wait for a request's next token.
     pub(super) timeout_ns: u64,
     last_send_ns: u64,
     pub(super) deadline_ns: u64,
     pub(super) stats: RefCell<ThreadStats>,
+    pub(super) open: RefCell<OpenRequests>,
+    makes_checkpoints: bool,
     pub(super) lag_monitor: RefCell<LagMonitor>,
     pub(super) pairing: Cell<Pairing>,
     pub(super) buffer: RefCell<Vec<u8>>,
@@ -58,6 +68,8 @@ impl Thread {
             last_send_ns: recipe.last_send.map_or(NEVER, nanos),
             deadline_ns: recipe.deadline.map_or(NEVER, nanos),
             stats: RefCell::new(ThreadStats::new(recipe)),
+            open: RefCell::default(),
+            makes_checkpoints: recipe.checkpoints,
             lag_monitor: RefCell::default(),
             pairing: Cell::new(Pairing::now()),
             buffer: RefCell::new(vec![0; READ_BUFFER]),
@@ -104,6 +116,16 @@ impl Thread {
         tokio::task::yield_now().await;
     }
 
+    /// Load never outlives its coordinator, even in an agent that was frozen meanwhile.
+    pub(super) async fn await_clearance(&self) {
+        let clearance = self.lag_monitor.borrow_mut().clearance(self.now());
+        match clearance {
+            Clearance::Now => {}
+            Clearance::At(time) => tokio::time::sleep_until(self.instant(time).into()).await,
+            Clearance::Never => std::future::pending().await,
+        }
+    }
+
     /// Whether a closed loop's stream may begin its session number `ordinal`.
     pub(super) fn may_send(&self, ordinal: u64) -> bool {
         let now = self.now();
@@ -132,8 +154,21 @@ impl Thread {
         (self.latest_connect_time.get() * LEAD_CONNECTS).clamp(SHORTEST_LEAD, LONGEST_LEAD)
     }
 
+    /// At the end of this second of the attempt.
+    pub(super) fn report(&self, second: u64) -> Report {
+        let interval = self.take_interval();
+        let stats = self.stats.borrow();
+        let mut open = self.open.borrow_mut();
+        open.forget_ended();
+        let is_checkpoint = self.makes_checkpoints && checkpoint::is_due(second, &stats.window);
+        Report {
+            interval,
+            checkpoint: is_checkpoint.then(|| open.checkpoint(&stats, self.now())),
+        }
+    }
+
     /// All that was measured since the last report.
-    pub(super) fn report(&self) -> Interval {
+    pub(super) fn take_interval(&self) -> Interval {
         let now = self.now();
         let mut stats = self.stats.borrow_mut();
         // A report covers a second, so the one made as the window opens is all warm-up.

@@ -10,6 +10,7 @@ use tokenswarm_common::tally::{Counts, Interval, Merge, Record};
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use super::class_stats::ClassStats;
+use super::moments::Moments;
 use super::open_request::{OpenRequest, Standing, TokenSpan};
 use super::staggered;
 use crate::reply::{Batch, Output};
@@ -61,6 +62,7 @@ pub(super) struct ThreadStats {
     is_staggered: bool,
     /// By replica and class.
     classes: BTreeMap<(u32, u32), ClassStats>,
+    moments: Moments,
     records: Option<Vec<Record>>,
     gaps: u64,
     gaps_ns: u64,
@@ -75,9 +77,26 @@ impl ThreadStats {
             has_classes: recipe.has_classes(),
             is_staggered: recipe.staggers,
             classes: BTreeMap::new(),
+            moments: Moments::default(),
             records: recipe.keep_records.then(Vec::new),
             gaps: 0,
             gaps_ns: 0,
+        }
+    }
+
+    /// Empty statistics that count as these do, but whose window ends just after `at`.
+    pub(super) fn stopping_at(&self, at: u64) -> Self {
+        Self {
+            window: self.window.start..self.window.end.min(at + 1),
+            limits: self.limits.clone(),
+            classes: self
+                .classes
+                .iter()
+                .map(|(key, class)| (*key, class.emptied()))
+                .collect(),
+            moments: Moments::default(),
+            records: None,
+            ..*self
         }
     }
 
@@ -389,6 +408,7 @@ impl ThreadStats {
             second.planned += 1;
             second.planned_wait_ns += request.first_token().unwrap_or(at).saturating_sub(planned);
         }
+        self.moments.add(request, &record, standing, &self.window);
         if let Some(records) = &mut self.records {
             records.push(Record {
                 planned_ns: request.planned,
@@ -406,7 +426,10 @@ impl ThreadStats {
 
     /// Hands over all that was added since the last call.
     pub(super) fn take(&mut self) -> Interval {
-        let mut interval = Interval::default();
+        let mut interval = Interval {
+            moments: self.moments.take(),
+            ..Interval::default()
+        };
         if let Some(records) = &mut self.records {
             interval.records = std::mem::take(records);
         }

@@ -15,9 +15,10 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::clock::Pairing;
 use super::closed_loop::Slot;
+use super::lag_monitor::Clearance;
 use super::open_loop::{Pacer, Schedule};
 use super::stream::Stream;
-use super::thread::{CONNECTING, Thread};
+use super::thread::{CONNECTING, Report, Thread};
 use super::thread_stats::NEVER;
 use super::wake_batching;
 use crate::os::Timer;
@@ -45,7 +46,7 @@ pub(super) fn run(
     share: Share,
     recipe: &Recipe,
     orders: watch::Receiver<Orders>,
-    reports: &mpsc::UnboundedSender<Interval>,
+    reports: &mpsc::UnboundedSender<Report>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .on_thread_park(wake_batching::finish_turn)
@@ -53,9 +54,13 @@ pub(super) fn run(
         .build()?;
     let thread = Rc::new(Thread::new(recipe));
     LocalSet::new().block_on(&runtime, work(&thread, share, orders, reports))?;
-    let _ = reports.send(Interval {
+    let interval = Interval {
         last: true,
-        ..thread.report()
+        ..thread.take_interval()
+    };
+    let _ = reports.send(Report {
+        interval,
+        checkpoint: None,
     });
     Ok(())
 }
@@ -120,7 +125,7 @@ async fn work(
     thread: &Rc<Thread>,
     share: Share,
     mut orders: watch::Receiver<Orders>,
-    reports: &mpsc::UnboundedSender<Interval>,
+    reports: &mpsc::UnboundedSender<Report>,
 ) -> io::Result<()> {
     let timer = Timer::new()?;
     let mut load = Load::new(thread, share)?;
@@ -128,7 +133,7 @@ async fn work(
         _ = timeout(CONNECTING_PATIENCE, load.connect()) => {}
         _ = orders.wait_for(|orders| orders.is_cancelled) => return Ok(()),
     }
-    let _ = reports.send(Interval::default());
+    let _ = reports.send(Report::default());
 
     let told = orders
         .wait_for(|orders| orders.start.is_some() || orders.is_cancelled)
@@ -151,7 +156,7 @@ async fn work(
     timer.sleep_until(start).await?;
 
     let is_open = matches!(load, Load::Open(_));
-    let monitor =
+    let mut monitor =
         tokio::task::spawn_local(monitor_lag(thread.clone(), timer, load.closed_streams()));
     let mut tasks = load.start();
     let mut next_report = SECOND;
@@ -160,6 +165,8 @@ async fn work(
         let end = if is_open { NEVER } else { thread.window_end() };
         let end = end.min(thread.deadline_ns);
         tokio::select! {
+            // It ends only if the thread has failed.
+            failed = &mut monitor => return failed?,
             ended = tasks.join_next() => match ended {
                 Some(ended) => ended??,
                 None => break,
@@ -178,18 +185,13 @@ async fn work(
                 if end <= next_report {
                     break;
                 }
+                let _ = reports.send(thread.report(next_report / SECOND));
                 next_report += SECOND;
-                let _ = reports.send(thread.report());
             }
         }
     }
     tasks.shutdown().await;
-    // It ends only if its timer has failed.
-    if monitor.is_finished() {
-        monitor.await?
-    } else {
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Chunks that arrived in time may be unread yet. Two turns of the event loop take them in.
@@ -204,6 +206,11 @@ async fn monitor_lag(thread: Rc<Thread>, timer: Timer, closed_streams: usize) ->
         let gap = thread.stats.borrow().typical_gap();
         let is_in_window = thread.stats.borrow().window.contains(&now);
         let due = thread.lag_monitor.borrow_mut().beat(now, gap, is_in_window);
+        if thread.lag_monitor.borrow_mut().clearance(now) == Clearance::Never {
+            return Err(io::Error::other(
+                "it stood still for longer than the lease, so it sends nothing more",
+            ));
+        }
         wake_batching::allow(wake_batching::suits(
             closed_streams,
             thread.has_stamps.get(),

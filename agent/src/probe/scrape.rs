@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use futures_util::future::try_join_all;
+use tokenswarm_common::address;
 use tokenswarm_common::protocol::Problem;
 use tokenswarm_common::tally::{Reading, sum_readings};
 
@@ -68,7 +69,9 @@ pub(super) async fn pages(probe: &Probe) -> Result<Vec<(String, Answer)>, Proble
         }
         let route = Route::resolve(&target::parse_url(url)?, target)
             .await
-            .map_err(|error| Problem::unreachable(format!("can't look up {url}: {error}")))?;
+            .map_err(|error| {
+                Problem::unreachable(format!("can't look up {}: {error}", address::redacted(url)))
+            })?;
         for address in route.servers() {
             fetches.push(fetch(probe, url, Some(*address)));
         }
@@ -81,9 +84,10 @@ async fn fetch(
     url: &str,
     address: Option<SocketAddr>,
 ) -> Result<(String, Answer), Problem> {
+    let shown = address::redacted(url);
     match probe.fetch(url, address).await {
-        Ok(answer) => Ok((url.into(), answer)),
-        Err(_) => Err(Problem::unreachable(format!("{url} doesn't answer"))),
+        Ok(answer) => Ok((shown, answer)),
+        Err(_) => Err(Problem::unreachable(format!("{shown} doesn't answer"))),
     }
 }
 

@@ -97,6 +97,7 @@ fn a_recipe_gives_the_bytes_in_its_snapshot() {
     let varied = |source| {
         recipe(
             Requests::Varied(Traffic {
+                stages: Default::default(),
                 source,
                 arrivals: None,
                 seed: 5,

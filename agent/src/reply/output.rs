@@ -63,6 +63,18 @@ impl Output {
         }
     }
 
+    /// All that the statistics need of it so far.
+    pub(crate) fn without_text(&self) -> Self {
+        Self {
+            outcome: self.outcome.clone(),
+            repetition: self.repetition.clone(),
+            id: None,
+            content: None,
+            thinking: Thinking::default(),
+            ..*self
+        }
+    }
+
     pub(crate) fn keep_id(&mut self) {
         self.id = Some(String::new());
     }

@@ -8,7 +8,7 @@ const LEAST_REPEATS: u32 = 3;
 const LEAST_REPEATED_BYTES: u32 = 256;
 
 /// Brent's cycle finding, over a hash of the last 64 bytes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Repetition {
     hash: u64,
     /// An earlier hash, whose return is awaited for `patience` bytes.

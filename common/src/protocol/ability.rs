@@ -13,6 +13,8 @@ pub enum Ability {
     Models = v1::Ability::Models as i32,
     RowConversations = v1::Ability::RowConversations as i32,
     BlockSizes = v1::Ability::BlockSizes as i32,
+    Stages = v1::Ability::Stages as i32,
+    Timeline = v1::Ability::Timeline as i32,
 }
 
 impl Ability {
@@ -28,6 +30,8 @@ impl Ability {
             Self::Models => "a model for each class or row",
             Self::RowConversations => "a file's conversations",
             Self::BlockSizes => "a trace whose blocks aren't of 512 tokens",
+            Self::Stages => "--stages",
+            Self::Timeline => "timelines",
         }
     }
 

@@ -14,6 +14,7 @@ use crate::distribution::Distribution;
 use crate::metric::{LimitedTime, Metric};
 use crate::mix::Class;
 use crate::slo::Limit;
+use crate::stages::{Stage, Stages};
 use crate::traffic::{Arrivals, Gaps, PromptRange};
 use crate::units::nanos;
 
@@ -97,6 +98,7 @@ impl From<Assignment> for v1::Recipe {
             keep_records: recipe.keep_records,
             stagger: recipe.staggers,
             least_output: recipe.least_output,
+            checkpoints: recipe.checkpoints,
         }
     }
 }
@@ -165,6 +167,7 @@ impl TryFrom<v1::Recipe> for Assignment {
             keep_records: message.keep_records,
             staggers: message.stagger,
             least_output: message.least_output.max(1),
+            checkpoints: message.checkpoints,
         };
 
         let slot = |slot: v1::Slot| Slot {
@@ -206,9 +209,14 @@ fn encode_traffic(traffic: Traffic, rows_ticket: Option<u64>) -> v1::Traffic {
         },
         Arrivals::Recorded => v1::Arrivals::default(),
     });
+    let stage = |stage: Stage| v1::Stage {
+        length_s: stage.length_s,
+        sessions_per_s: stage.rate,
+    };
     v1::Traffic {
         classes,
         row_classes,
+        stages: traffic.stages.0.into_iter().map(stage).collect(),
         rows_ticket: rows_ticket.unwrap_or(0),
         arrivals,
         seed: traffic.seed,
@@ -234,9 +242,14 @@ fn decode_traffic(traffic: v1::Traffic) -> Traffic {
             },
             None => Arrivals::Recorded,
         });
+    let stage = |stage: v1::Stage| Stage {
+        length_s: stage.length_s,
+        rate: stage.sessions_per_s,
+    };
     Traffic {
         source,
         arrivals,
+        stages: Stages(traffic.stages.into_iter().map(stage).collect()),
         seed: traffic.seed,
         range: PromptRange {
             least: traffic.least_tokens,

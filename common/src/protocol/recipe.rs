@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::server::{Calibration, Density};
 use crate::mix::Class;
 use crate::slo::Limit;
-use crate::traffic::{Arrivals, PromptRange};
+use crate::stages::Stages;
+use crate::traffic::{Arrivals, PromptRange, schedule};
 
 /// The load of one attempt at a cell. It is the same for every agent.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +36,8 @@ pub struct Recipe {
     pub staggers: bool,
     /// A smaller cap on a request's output is raised to this.
     pub least_output: u32,
+    /// Every few seconds, tell what the open requests would add if the attempt stopped.
+    pub checkpoints: bool,
 }
 
 /// What the requests are.
@@ -63,6 +66,24 @@ pub struct Traffic {
     /// Decides the lengths and the times, but not the text.
     pub seed: u64,
     pub range: PromptRange,
+    /// In sessions a second. If there are any, the arrivals' rate is only their peak.
+    pub stages: Stages,
+}
+
+impl Traffic {
+    /// When its sessions begin, in nanoseconds. None in a closed loop, and where each row has its own time.
+    pub fn times(&self) -> Option<Box<dyn Iterator<Item = u64> + Send>> {
+        match self.arrivals? {
+            Arrivals::Rate {
+                sessions_per_s,
+                gaps,
+            } if self.stages.is_empty() => {
+                Some(Box::new(schedule(sessions_per_s, gaps, self.seed)))
+            }
+            Arrivals::Rate { gaps, .. } => Some(Box::new(self.stages.schedule(gaps, self.seed))),
+            Arrivals::Recorded => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,6 +134,7 @@ impl Recipe {
             keep_records: false,
             staggers: false,
             least_output: 1,
+            checkpoints: false,
         }
     }
 

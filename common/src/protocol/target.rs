@@ -84,8 +84,13 @@ impl Target {
         ])
     }
 
-    /// Replaces the key, the headers' values and the URLs' secrets wherever they stand in the text.
+    /// Replaces its secrets wherever they stand in the text.
     pub fn redact(&self, text: &str) -> String {
+        redact::known(text, self.secrets().iter().map(Secret::expose))
+    }
+
+    /// The key, and those in the headers, the URLs and the user's fields.
+    pub fn secrets(&self) -> Vec<Secret> {
         let mut secrets = Vec::from_iter(self.api_key.clone());
         for header in &self.headers {
             if redact::may_be_secret(&header.name, header.value.expose()) {
@@ -94,7 +99,17 @@ impl Target {
         }
         secrets.extend(self.query.iter().flat_map(address::secrets_in_query));
         secrets.extend(self.proxy.iter().flat_map(Proxy::secrets));
-        redact::known(text, secrets.iter().map(Secret::expose))
+        for url in &self.metrics_urls {
+            if let Some((_, query)) = url.split_once('?') {
+                secrets.extend(address::secrets_in_query(&Secret::new(query)));
+            }
+        }
+        secrets.extend(
+            redact::secrets_in(&self.extra_body.clone().into())
+                .into_iter()
+                .map(Secret::new),
+        );
+        secrets
     }
 }
 

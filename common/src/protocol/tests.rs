@@ -12,6 +12,7 @@ use super::{
 use crate::api::Api;
 use crate::mix::Mix;
 use crate::slo::Slo;
+use crate::stages::Stages;
 use crate::traffic::{Arrivals, Gaps, PromptRange};
 
 fn assignment(requests: Requests, rows_ticket: Option<u64>) -> Assignment {
@@ -59,6 +60,7 @@ fn every_kind_of_assignment_survives_the_link_and_prints_no_secret() {
         Requests::Varied(Traffic {
             source,
             arrivals,
+            stages: Stages::parse("0s:2,5s:0.5").unwrap(),
             seed: 6,
             range: PromptRange {
                 least: 30,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::parts::{Activity, ClassFigures, Failure, GpuFigures, Objective, Requests, Share};
 use super::summary::{Statistic, Summary};
+use super::timeline::{Period, StageFigures, Stretch};
 use super::verdict::{Check, Outcome, Status};
 use super::withheld::Withheld;
 use crate::check::CheckId;
@@ -28,9 +29,13 @@ pub struct Cell {
     pub workload: Option<String>,
     /// In a search: this cell was made long enough to confirm the answer.
     pub confirms: bool,
+    /// Its rate follows `--stages`. Its phase is then `replay`, and `rate_per_s` is their mean.
+    pub staged: bool,
     /// Counts from 0 under `--repeat`.
     pub repeat: u32,
     pub status: Status,
+    /// It was stopped early, and is judged on the time that it ran.
+    pub partial: bool,
     pub attempts: u32,
     /// Why each earlier attempt was void.
     pub void_attempts: Vec<String>,
@@ -91,10 +96,15 @@ pub struct Cell {
     pub replicas: Vec<Share>,
     /// Our count in each whole second of the window.
     pub output_tokens_by_second: Vec<f64>,
-    /// The server's own account of the window, and of each second in it.
+    /// The server's own account of the window, and of each second in it. Beyond 1,000 seconds, each
+    /// entry covers several.
     pub server: Option<Activity>,
     pub server_by_second: Vec<Activity>,
     pub gpu: Option<GpuFigures>,
+    /// At most 1,000 entries, which grow with the window. A cell of `--requests` has none.
+    pub timeline: Vec<Period>,
+    pub slo_missed_in: Vec<Stretch>,
+    pub stages: Vec<StageFigures>,
     /// The merged histograms, relative to the result's directory.
     pub histograms: Option<String>,
     /// The record of each request, likewise.
@@ -162,6 +172,7 @@ impl Cell {
                 "{context} at {}/s{again}",
                 units::rate(self.rate_per_s.unwrap_or(0.0))
             ),
+            Phase::Replay if self.staged => format!("{context} in stages{again}"),
             Phase::Replay => format!("replay{again}"),
         }
     }
@@ -184,6 +195,7 @@ impl Cell {
             concurrency,
             rate_per_s,
             confirms,
+            staged,
             repeat,
             ..
         } = *self;
@@ -194,6 +206,7 @@ impl Cell {
             concurrency,
             rate_per_s,
             confirms,
+            staged,
             repeat,
             workload: self.workload.clone(),
             ..Self::default()

@@ -39,6 +39,9 @@ pub struct Run {
     #[serde(default)]
     pub agents: Vec<Agent>,
     pub cells: Vec<Cell>,
+    /// Attempts that were stopped early, and whose cells have been begun again.
+    #[serde(default)]
+    pub partial_cells: Vec<Cell>,
     #[serde(default)]
     pub notes: Vec<String>,
     #[serde(default)]

@@ -25,6 +25,8 @@ const FIRST_LOADED_S: f64 = 0.5;
 /// More tokens a chunk than this suggest speculation.
 const SPECULATING_TOKENS_A_CHUNK: f64 = 1.5;
 const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
+/// A server that is well sends some token more often than this.
+const SILENCE_S: f64 = 2.0;
 /// One reply tells the tokens a chunk within this share. Its first and last chunks are short, and under
 /// speculation it has its own acceptance rate.
 const ONE_REPLYS_MARGIN: f64 = 0.15;
@@ -138,6 +140,29 @@ impl Evidence {
     /// Each stream sends its next request as soon as the last has ended.
     pub(super) fn has_constant_streams(&self) -> bool {
         !self.is_open() && !self.plan.workload.has_pauses()
+    }
+
+    /// Streams had stalled by the window's end, or none of the open requests had had a token lately.
+    pub(crate) fn ends_in_silence(&self) -> bool {
+        let silent_s = self.window.end - seconds(self.total.last_token_ns.unwrap_or(0));
+        self.counts.silent > 0 || self.counts.unfinished > 0 && silent_s > SILENCE_S
+    }
+
+    pub(crate) fn saw_a_restart(&self) -> bool {
+        self.has_mixed_readings && !self.server.is_balanced
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.measured.partial.is_some()
+    }
+
+    /// The requests that never had a token, and that an open loop had stopped waiting for. A closed
+    /// loop only cuts its requests off.
+    pub(super) fn given_up(&self) -> u64 {
+        if !self.is_open() {
+            return 0;
+        }
+        self.counts.unanswered - self.measured.partial.map_or(0, |partial| partial.waiting)
     }
 
     /// It ran for a time, and not for a number of requests.
@@ -313,7 +338,7 @@ impl Evidence {
         .min(1.0)
     }
 
-    pub(super) fn failures(&self, cause: Cause) -> u64 {
+    pub(crate) fn failures(&self, cause: Cause) -> u64 {
         self.total
             .failures
             .get(&cause.code())

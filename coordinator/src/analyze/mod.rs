@@ -3,6 +3,8 @@
 
 mod checks;
 mod diagnosis;
+mod disturbance;
+mod drift;
 mod evidence;
 mod figures;
 mod intervals;
@@ -16,6 +18,7 @@ mod token_time;
 mod withhold;
 
 pub(crate) use diagnosis::diagnose;
+pub(crate) use disturbance::{Disturbance, disturbance};
 pub(crate) use evidence::Evidence;
 pub(crate) use outliers::is_out_of_line;
 use tokenswarm_common::result::Cell;
@@ -24,6 +27,7 @@ use tokenswarm_common::result::Cell;
 pub(crate) fn cell(evidence: &Evidence) -> Cell {
     let mut cell = evidence.plan.to_cell();
     cell.method = Some(Cell::METHOD);
+    cell.partial = evidence.is_partial();
     figures::add_requests(&mut cell, evidence);
     if !evidence.has_figures() {
         checks::judge_without_figures(&mut cell, evidence);
@@ -35,6 +39,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     if !evidence.plan.is_prefill() {
         cell.notes.extend(notes::notes(evidence, &cell));
         cell.notes.extend(outliers::notes(evidence));
+        cell.notes.extend(drift::notes(evidence));
     }
     withhold::apply(&mut cell, evidence, &doubts);
     cell

@@ -29,6 +29,7 @@ const NOTES: &[Note] = &[
     partly_cached,
     wide_interval,
     unstaggered,
+    without_timeline,
     few_chunks,
     harmless_loops,
     explained_stalls,
@@ -105,6 +106,14 @@ fn unstaggered(evidence: &Evidence, _: &Cell) -> Option<String> {
     })
 }
 
+fn without_timeline(evidence: &Evidence, _: &Cell) -> Option<String> {
+    (evidence.plan.has_timeline() && evidence.measured.timeline.is_none()).then(|| {
+        "An agent is of an older release, so the cell has no timeline, and would have kept \
+         nothing if stopped early. Upgrade it."
+            .into()
+    })
+}
+
 fn few_chunks(evidence: &Evidence, _: &Cell) -> Option<String> {
     let chunks = share(evidence.counts.chunks, evidence.streams.into());
     (evidence.is_timed() && !evidence.is_varied() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
@@ -139,7 +148,7 @@ fn explained_stalls(evidence: &Evidence, _: &Cell) -> Option<String> {
 
 fn unanswered(evidence: &Evidence, _: &Cell) -> Option<String> {
     let unanswered = evidence.counts.unanswered;
-    let usual = if evidence.is_open() {
+    let usual = if evidence.is_open() && !evidence.is_partial() {
         0.0
     } else {
         USUAL_UNANSWERED_SHARE

@@ -22,12 +22,13 @@ const WINDOW: Duration = Duration::from_secs(30);
 fn plan() -> CellPlan {
     let rules = Rules {
         slo: None,
-        stops_when_hopeless: false,
+        is_probe: false,
         respects_eos: false,
         is_thinking_off: false,
         timeout: None,
         gaps: Gaps::POISSON,
         max_in_flight: None,
+        stages: Default::default(),
     };
     CellPlan {
         load: Load::Streams(10),

@@ -85,6 +85,10 @@ impl Reasons<'_> {
     fn cure(&self) -> &'static str {
         if self.evidence.plan.is_prefill() {
             "A prefill row has only a few, so go by its median, or pass --no-prefill."
+        } else if self.evidence.is_partial() {
+            "Let the cell run for longer."
+        } else if !self.evidence.plan.rules.stages.is_empty() {
+            "Lengthen the stages."
         } else if self.evidence.is_timed() {
             "Raise --duration."
         } else {

@@ -12,6 +12,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND};
 use super::ended::Ended;
 use super::observed::{Measured, Part};
 use super::slices::Slices;
+use super::timeline::Timeline;
 use super::warmup::{SoFar, WindowRule};
 use crate::fleet::Event;
 
@@ -52,7 +53,7 @@ pub(super) enum Ending {
 }
 
 /// What one agent has sent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Account {
     pub(super) series: BTreeMap<u32, Series>,
     pub(super) classes: BTreeMap<u32, Series>,
@@ -93,8 +94,7 @@ impl Account {
             self.sessions_begun = interval.sessions_begun;
             self.sessions_ended = interval.sessions_ended;
         }
-        Merge::merge(&mut self.series, &interval.series);
-        Merge::merge(&mut self.classes, &interval.classes);
+
         if let Some(health) = &interval.health {
             self.health.merge(health);
         }
@@ -102,15 +102,17 @@ impl Account {
 }
 
 /// What an attempt is told beforehand.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Terms {
     pub(super) rule: WindowRule,
     /// None in an open loop.
     pub(super) streams: Option<u32>,
     /// The share of misses beyond which the window is cut short.
     pub(super) hopeless_beyond: Option<f64>,
+    pub(super) stage_starts_s: Vec<u32>,
 }
 
+#[derive(Clone)]
 pub(super) struct Attempt {
     id: u64,
     terms: Terms,
@@ -123,6 +125,7 @@ pub(super) struct Attempt {
     pub(super) was_cut_short: bool,
     so_far: SoFar,
     slices: Slices,
+    timeline: Timeline,
     last_cause: Option<Cause>,
 }
 
@@ -131,7 +134,7 @@ impl Attempt {
         let known = terms.rule.known_beforehand();
         Self {
             id,
-            terms,
+            timeline: Timeline::new(terms.stage_starts_s.clone()),
             accounts: (0..agents).map(|_| Account::default()).collect(),
             window: known.or(terms.rule.provisional()),
             is_window_decided: known.is_some(),
@@ -141,11 +144,12 @@ impl Attempt {
             so_far: SoFar::default(),
             slices: Slices::default(),
             last_cause: None,
+            terms,
         }
     }
 
     pub(super) fn on_event(&mut self, agent: usize, event: Event, now: u64) -> Option<Order> {
-        let account = &mut self.accounts[agent];
+        let account = &self.accounts[agent];
         if self.ending.is_some() || account.is_whole() {
             return None;
         }
@@ -155,17 +159,48 @@ impl Attempt {
         if interval.attempt != self.id || account.has(interval.index) {
             return None;
         }
-        account.add(&interval, now);
-        self.slices.add(&interval);
-        if account.health.broken {
+        self.take_in(agent, &interval, now);
+        if self.accounts[agent].health.broken {
             return Some(self.lose(agent));
         }
         if self.accounts.iter().all(Account::is_whole) {
             self.ending = Some(Ending::Whole);
             return None;
         }
-        self.take_stock(&interval);
         self.decide(now)
+    }
+
+    /// Adds an interval, and decides nothing.
+    pub(super) fn take_in(&mut self, agent: usize, interval: &Interval, now: u64) {
+        self.accounts[agent].add(interval, now);
+        self.add_measurements(agent, interval);
+        if !self.accounts.iter().all(Account::is_whole) {
+            self.take_stock(interval);
+        }
+    }
+
+    pub(super) fn add_measurements(&mut self, agent: usize, interval: &Interval) {
+        let account = &mut self.accounts[agent];
+        Merge::merge(&mut account.series, &interval.series);
+        Merge::merge(&mut account.classes, &interval.classes);
+        self.slices.add(interval);
+        self.timeline.add(interval);
+    }
+
+    /// What came from this second on was after the window.
+    pub(super) fn end_at(&mut self, second: u32) {
+        for account in &mut self.accounts {
+            for series in account
+                .series
+                .values_mut()
+                .chain(account.classes.values_mut())
+            {
+                let later = series.seconds.split_off(&second);
+                series
+                    .seconds
+                    .insert(AFTER_WINDOW, Merge::total(later.values()));
+            }
+        }
     }
 
     pub(super) fn on_tick(&mut self, now: u64) -> Option<Order> {
@@ -202,6 +237,7 @@ impl Attempt {
             parts: self.accounts.into_iter().zip(crew).map(part).collect(),
             classes,
             slices: self.slices,
+            timeline: Some(self.timeline),
             ramp_s: self.so_far.served_since_s.saturating_sub(1),
             window: self.window,
             gave_up: self.gave_up,

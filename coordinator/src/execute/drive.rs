@@ -1,19 +1,21 @@
 //! Carries some load out: prepares the agents, starts them at one instant, and collects what they
 //! send.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::protocol::{Assignment, Recipe, Slot};
+use tokenswarm_common::protocol::{Ability, Assignment, Recipe, Slot};
 use tokenswarm_common::tally::Reading;
 use tokenswarm_common::units::nanos;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Ending, Order};
+use super::checkpoints::{Checkpoints, Stopped};
 use super::load::{FleetLoad, Width};
 use super::observed::{Measured, Sampled};
 use super::start::start_together;
@@ -82,6 +84,7 @@ impl Crew {
                 attempt: self.attempt,
                 recipe: Recipe {
                     staggers: self.staggers(load),
+                    checkpoints: self.makes_checkpoints(load),
                     ..load.recipe.clone()
                 },
                 slots: slots.clone(),
@@ -108,6 +111,16 @@ impl Crew {
         load.recipe.staggers && self.members.iter().all(|member| member.info.staggers)
     }
 
+    fn knows_timelines(&self) -> bool {
+        self.members
+            .iter()
+            .all(|member| member.info.abilities.contains(&Ability::Timeline))
+    }
+
+    fn makes_checkpoints(&self, load: &FleetLoad) -> bool {
+        load.recipe.checkpoints && self.knows_timelines()
+    }
+
     fn order(&self, order: Order) {
         for member in &self.members {
             match order {
@@ -124,11 +137,15 @@ impl Drop for Crew {
     }
 }
 
+/// Is given what [`drive`] would return if the load stopped at a checkpoint. An error stops the load.
+pub(super) type Keeper<'a> = &'a dyn Fn(Measured, Vec<Sampled<Reading>>) -> Result<(), Error>;
+
 /// Returns what the agents measured, and the server's metrics each second.
 pub(super) async fn drive(
     deployment: &Deployment<'_>,
     load: &FleetLoad,
     observe: Observer<'_>,
+    keep: Keeper<'_>,
 ) -> Result<(Measured, Vec<Sampled<Reading>>), Error> {
     let crew = Crew::gather(deployment, load.width).await?;
     let (sender, events) = mpsc::unbounded_channel();
@@ -143,48 +160,65 @@ pub(super) async fn drive(
     }
     let start = start_together(crew.attempt, &crew.members).await?;
 
-    let mut readings = Vec::new();
-    let mut gpus = Vec::new();
+    let readings = RefCell::new(Vec::new());
+    let gpus = RefCell::new(Vec::new());
+    let measured = |attempt: Attempt| {
+        let names = crew.members.iter().map(|member| member.info.name.clone());
+        let measured = attempt.into_measured(names.zip(crew.slots.iter().cloned()));
+        Measured {
+            alignment: start.alignment,
+            gpus: gpus.borrow().clone(),
+            was_staggered: crew.staggers(load),
+            timeline: measured.timeline.filter(|_| crew.knows_timelines()),
+            ..measured
+        }
+    };
+    let keep_stopped = |stopped: Stopped| {
+        let (measured, so_far) = stopped.into_measured(measured, &readings.borrow());
+        keep(measured, so_far)
+    };
     let watches_gpus = load.is_watched && !deployment.gpus.is_empty();
     tokio::select! {
-        () = follow(&mut attempt, &crew, events, start.at, load.is_watched, observe) => {}
-        () = watch(start.at, &mut readings, || target::scrape(deployment)), if load.is_watched => {}
-        () = watch(start.at, &mut gpus, || gpus::read_all(deployment)), if watches_gpus => {}
+        followed = follow(&mut attempt, &crew, load, events, start.at, observe, &keep_stopped) => followed?,
+        () = watch(start.at, &readings, || target::scrape(deployment)), if load.is_watched => {}
+        () = watch(start.at, &gpus, || gpus::read_all(deployment)), if watches_gpus => {}
     }
+
     if let Some(Ending::Lost(agent)) = attempt.ending {
         let member = &crew.members[agent];
         member.dismiss();
         return Err(Error::AgentLost(member.info.name.clone()));
     }
 
-    let names = crew.members.iter().map(|member| member.info.name.clone());
-    let measured = Measured {
-        alignment: start.alignment,
-        gpus,
-        was_staggered: crew.staggers(load),
-        ..attempt.into_measured(names.zip(crew.slots.iter().cloned()))
-    };
-    Ok((measured, readings))
+    Ok((measured(attempt), readings.take()))
 }
 
 /// Feeds the attempt its events and passes its orders on, until it has ended.
 async fn follow(
     attempt: &mut Attempt,
     crew: &Crew,
+    load: &FleetLoad,
     mut events: mpsc::UnboundedReceiver<(usize, Event)>,
     start: Instant,
-    shows_speed: bool,
     observe: Observer<'_>,
-) {
+    keep: &dyn Fn(Stopped) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut checkpoints = crew
+        .makes_checkpoints(load)
+        .then(|| Checkpoints::new(attempt));
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     let mut shown_s = 0;
     while attempt.ending.is_none() {
+        let mut stopped = None;
         let order = tokio::select! {
             biased;
             Some((place, event)) = events.recv() => {
                 if let Event::Interval(interval) = &event && interval.attempt == crew.attempt {
                     let agent = &crew.members[place].info.name;
                     observe(Progress::Interval { agent, interval });
+                    if let Some(checkpoints) = &mut checkpoints {
+                        stopped = checkpoints.add(place, interval, attempt.window);
+                    }
                 }
                 attempt.on_event(place, event, nanos(start.elapsed()))
             }
@@ -193,7 +227,10 @@ async fn follow(
         if let Some(order) = order {
             crew.order(order);
         }
-        if shows_speed && attempt.whole_seconds() > shown_s {
+        if let Some(stopped) = stopped {
+            keep(stopped)?;
+        }
+        if load.is_watched && attempt.whole_seconds() > shown_s {
             shown_s = attempt.whole_seconds();
             let is_in_window = attempt
                 .window
@@ -206,4 +243,5 @@ async fn follow(
             observe(Progress::Speed(attempt.speed()));
         }
     }
+    Ok(())
 }

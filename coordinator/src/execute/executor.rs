@@ -46,11 +46,13 @@ impl Executor {
         }
     }
 
+    /// `keep` is given the figures so far at each checkpoint.
     pub(crate) async fn attempt(
         &mut self,
         deployment: &Deployment<'_>,
         plan: &CellPlan,
         observe: Observer<'_>,
+        keep: &dyn Fn(Observed) -> Result<(), Error>,
     ) -> Result<(Observed, Aftermath), Error> {
         let load = FleetLoad::of(plan, deployment, self.seed);
         // Behind a balancer, any two readings may come from different processes.
@@ -70,8 +72,20 @@ impl Executor {
         let primed = self.prime(deployment, plan, &load, observe).await?;
         let before = self.wait_until_idle(deployment).await;
 
+        let at_start = Readings {
+            busy_before: before.as_ref().map_or(0.0, |idle| idle.still_held),
+            before: before.as_ref().map(|idle| idle.reading.clone()),
+            ..Readings::default()
+        };
+        let keep_so_far = |measured, during| {
+            keep(Observed {
+                measured,
+                primed: primed.clone(),
+                readings: at_start.so_far(during),
+            })
+        };
         observe(Progress::Stage(Stage::Measuring));
-        let (measured, during) = drive(deployment, &load, observe)
+        let (measured, during) = drive(deployment, &load, observe, &keep_so_far)
             .instrument(info_span!("attempt"))
             .await?;
         let ended = Instant::now();
@@ -93,11 +107,10 @@ impl Executor {
             is_still_busy: after.as_ref().is_some_and(|idle| idle.still_held > 0.0),
         };
         let readings = Readings {
-            busy_before: before.as_ref().map_or(0.0, |idle| idle.still_held),
-            before: before.map(|idle| idle.reading),
             during,
             at_end,
             after: after.map(|idle| idle.reading),
+            ..at_start
         };
         self.last_reading = readings.after.clone().or(readings.before.clone());
         Ok((
@@ -130,7 +143,7 @@ impl Executor {
             .loads(plan, &load.recipe, deployment.replicas.len() as u32)
         {
             observe(Progress::Stage(Stage::Priming));
-            let (measured, _) = drive(deployment, &priming, &|_| {})
+            let (measured, _) = drive(deployment, &priming, &|_| {}, &|_, _| Ok(()))
                 .instrument(info_span!("prime"))
                 .await?;
             primed = measured.total();

@@ -39,6 +39,8 @@ pub(super) struct FleetLoad {
     pub(super) rows: Option<Spool>,
     /// End the window early once more than this share of its requests must miss the SLO.
     pub(super) hopeless_beyond: Option<f64>,
+    /// When each stage begins, if there are any.
+    pub(super) stage_starts_s: Vec<u32>,
 }
 
 /// How many requests may be open at once.
@@ -60,6 +62,7 @@ impl FleetLoad {
             rule: self.window,
             streams,
             hopeless_beyond: self.hopeless_beyond,
+            stage_starts_s: self.stage_starts_s.clone(),
         }
     }
 
@@ -92,6 +95,7 @@ impl FleetLoad {
             keep_records: deployment.settings.saves_requests,
             staggers: plan.is_lasting() && !plan.load.is_open(),
             least_output: deployment.limits().least_output,
+            checkpoints: plan.has_checkpoints(),
         };
 
         let width = if plan.load.is_open() {
@@ -103,7 +107,7 @@ impl FleetLoad {
             Workload::Rows(rows) => Some(rows.spool.clone()),
             Workload::Fixed { .. } | Workload::Mix { .. } => None,
         };
-        let hopeless_beyond = if rules.stops_when_hopeless {
+        let hopeless_beyond = if rules.is_probe {
             rules.slo.as_ref().map(Slo::allowed_misses)
         } else {
             None
@@ -115,6 +119,7 @@ impl FleetLoad {
             is_watched: !plan.is_prefill(),
             rows,
             hopeless_beyond,
+            stage_starts_s: rules.stages.ramps().map(|ramp| ramp.start_s).collect(),
         }
     }
 }
@@ -135,11 +140,16 @@ fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
         },
     };
     let means = plan.means;
+    let stages = plan.rules.stages.divided_by(means.turns());
     let arrivals = match plan.load {
         Load::Prefill | Load::Streams(_) => None,
         // A rate is of requests, and a conversation has several.
         Load::Rate(rate) => Some(Arrivals::Rate {
             sessions_per_s: rate / means.turns(),
+            gaps: plan.rules.gaps,
+        }),
+        Load::Stages { .. } => Some(Arrivals::Rate {
+            sessions_per_s: stages.peak_rate(),
             gaps: plan.rules.gaps,
         }),
         Load::Replay { .. } => Some(Arrivals::Recorded),
@@ -149,6 +159,7 @@ fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
         arrivals,
         seed: plan.draw_seed,
         range,
+        stages,
     })
 }
 

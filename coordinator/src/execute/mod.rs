@@ -2,6 +2,7 @@
 //! what they and the server say.
 
 mod attempt;
+mod checkpoints;
 mod drive;
 mod ended;
 mod executor;
@@ -13,6 +14,7 @@ mod slices;
 mod start;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod warmup;
 mod watch;
 
@@ -21,4 +23,5 @@ pub(crate) use load::{CPU_PREFILL_TOKENS_PER_S, PromptSeed, timeout};
 pub(crate) use observed::{Measured, Observed, Part, Readings, Sampled};
 pub(crate) use rehearsal::Rehearsal;
 pub use rehearsal::Stand;
+pub(crate) use timeline::Timeline;
 pub(crate) use warmup::LONGEST_WARMUP_S;

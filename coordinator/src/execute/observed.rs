@@ -7,6 +7,7 @@ use tokenswarm_common::protocol::{Slot, Window};
 use tokenswarm_common::tally::{Gpu, Health, Merge, Reading, Series};
 
 use super::slices::Slices;
+use super::timeline::Timeline;
 use crate::target::follows;
 
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,10 @@ pub(crate) struct Measured {
     /// By class, if a mix has several.
     pub(crate) classes: BTreeMap<u32, Series>,
     pub(crate) slices: Slices,
+    /// None if an agent is of a release without timelines.
+    pub(crate) timeline: Option<Timeline>,
+    /// None unless these are the figures of a checkpoint.
+    pub(crate) partial: Option<Partial>,
     /// The second in which the last of the streams had its first token.
     pub(crate) ramp_s: u32,
     /// A lasting closed loop's streams were spread over a lifetime.
@@ -44,6 +49,13 @@ impl Measured {
     pub(crate) fn total(&self) -> Series {
         Series::total(self.parts.iter().flat_map(|part| part.series.values()))
     }
+}
+
+/// How an attempt stood at a checkpoint.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Partial {
+    /// Requests that had no token yet. They count as unanswered, though nobody had given up on them.
+    pub(crate) waiting: u64,
 }
 
 /// One agent's part.
@@ -73,11 +85,21 @@ pub(crate) struct Readings {
     pub(crate) during: Vec<Sampled<Reading>>,
     /// Just after the load ended, timed from that end.
     pub(crate) at_end: Option<Sampled<Reading>>,
-    /// Once the server was idle.
+    /// Once the server was idle. At a checkpoint, the latest.
     pub(crate) after: Option<Reading>,
 }
 
 impl Readings {
+    /// For a checkpoint, given those from before the load.
+    pub(super) fn so_far(&self, during: Vec<Sampled<Reading>>) -> Self {
+        let after = during.last().map(|reading| reading.value.clone());
+        Self {
+            during,
+            after,
+            ..self.clone()
+        }
+    }
+
     /// They come from one process, so that differences between them mean something.
     pub(crate) fn are_consistent(&self) -> bool {
         let sampled = self

@@ -90,5 +90,6 @@ fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
         is_watched: false,
         rows: None,
         hopeless_beyond: None,
+        stage_starts_s: Vec::new(),
     }
 }

@@ -9,6 +9,7 @@ use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{SECOND, seconds};
 
 use super::attempt::{Attempt, Order};
+use super::checkpoints::Checkpoints;
 use super::load::{FleetLoad, PromptSeed, Width};
 use super::observed::{Measured, Observed, Readings, Sampled};
 use super::priming::Primer;
@@ -25,6 +26,9 @@ pub trait Stand {
     fn set_window(&mut self, window: Window);
 
     fn cancel(&mut self);
+
+    /// The load is stopped at the first checkpoint that has this much of its window.
+    fn stops_after(&self) -> Option<Duration>;
 
     /// Runs until the agent's next report.
     fn next_interval(&mut self) -> Interval;
@@ -69,15 +73,23 @@ impl<'a> Rehearsal<'a> {
         }
         let before = self.stand.wait_until_idle(patience);
         let (measured, during) = self.drive(&load);
-        let at_end = self.stand.read().map(|value| Sampled { at_s: 0.0, value });
         let held =
             |reading: &Reading| reading.running.unwrap_or(0.0) + reading.waiting.unwrap_or(0.0);
-        let readings = Readings {
+        let at_start = Readings {
             busy_before: before.as_ref().map_or(0.0, held),
             before,
-            during,
-            at_end,
-            after: self.stand.wait_until_idle(patience),
+            ..Readings::default()
+        };
+        let readings = if measured.partial.is_some() {
+            at_start.so_far(during)
+        } else {
+            let at_end = self.stand.read().map(|value| Sampled { at_s: 0.0, value });
+            Readings {
+                during,
+                at_end,
+                after: self.stand.wait_until_idle(patience),
+                ..at_start
+            }
         };
         Observed {
             measured,
@@ -107,6 +119,11 @@ impl<'a> Rehearsal<'a> {
         self.stand.start(&load.recipe, &slots, rows.collect());
 
         let mut attempt = Attempt::new(0, 1, load.terms());
+        let measure = |attempt: Attempt| Measured {
+            was_staggered: load.recipe.staggers,
+            ..attempt.into_measured([(agent.name.clone(), slots.clone())].into_iter())
+        };
+        let mut checkpoints = Checkpoints::new(&attempt);
         let mut order = attempt.window.map(Order::Window);
         let mut readings = Vec::new();
         let mut now = 0;
@@ -125,15 +142,15 @@ impl<'a> Rehearsal<'a> {
                 });
             }
             now += SECOND;
-            order = attempt.on_event(0, Event::Interval(self.stand.next_interval()), now);
+            let interval = self.stand.next_interval();
+            if let Some(stop) = self.stand.stops_after()
+                && let Some(stopped) = checkpoints.add(0, &interval, attempt.window)
+                && stopped.window() >= Some(stop)
+            {
+                return stopped.into_measured(measure, &readings);
+            }
+            order = attempt.on_event(0, Event::Interval(interval), now);
         }
-        let measured = attempt.into_measured([(agent.name, slots)].into_iter());
-        (
-            Measured {
-                was_staggered: load.recipe.staggers,
-                ..measured
-            },
-            readings,
-        )
+        (measure(attempt), readings)
     }
 }

@@ -27,6 +27,7 @@ fn closed_loop(streams: u32, rule: WindowRule) -> Terms {
         rule,
         streams: Some(streams),
         hopeless_beyond: None,
+        stage_starts_s: Vec::new(),
     }
 }
 
@@ -135,6 +136,7 @@ fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, 
             rule,
             streams: None,
             hopeless_beyond: Some(0.1),
+            stage_starts_s: Vec::new(),
         },
     );
     let order = |at: u64| {

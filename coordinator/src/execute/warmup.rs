@@ -76,7 +76,7 @@ pub(super) struct Lasting {
 }
 
 /// What the whole fleet has reported so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct SoFar {
     /// The number of seconds that every agent has reported.
     pub(super) seconds: u32,

@@ -1,5 +1,6 @@
 //! Readings of the server or its GPUs, while the load is on.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use tokio::time::{Instant, MissedTickBehavior};
@@ -14,13 +15,13 @@ const MOST_MISSES: u32 = 3;
 /// Takes a reading each second. It never returns.
 pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
     start: Instant,
-    readings: &mut Vec<Sampled<T>>,
+    readings: &RefCell<Vec<Sampled<T>>>,
     read: impl Fn() -> F,
 ) {
     let mut ticks = tokio::time::interval_at(start + OFFSET, Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut misses = 0;
-    while misses < MOST_MISSES || !readings.is_empty() {
+    while misses < MOST_MISSES || !readings.borrow().is_empty() {
         ticks.tick().await;
         let asked = Instant::now();
         let Some(value) = read().await else {
@@ -28,7 +29,7 @@ pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
             continue;
         };
         let taken = asked + asked.elapsed() / 2;
-        readings.push(Sampled {
+        readings.borrow_mut().push(Sampled {
             at_s: (taken - start).as_secs_f64(),
             value,
         });

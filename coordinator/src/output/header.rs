@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status};
-
 use tokenswarm_common::text::one_line;
 
 use super::resume::resume;
@@ -36,7 +35,14 @@ pub(crate) fn begin(
         ..Run::default()
     };
     match earlier {
-        Some(earlier) => resume(earlier, &fresh),
+        Some(mut earlier) => {
+            earlier.target.model = deployment.quote(&earlier.target.model);
+            earlier.target.version = earlier
+                .target
+                .version
+                .map(|version| deployment.quote(&version));
+            resume(earlier, &fresh)
+        }
         None => Ok(fresh),
     }
 }
@@ -45,7 +51,9 @@ pub(crate) fn begin(
 fn setup(deployment: &Deployment) -> Setup {
     let asked = &deployment.settings.setup;
     let mut meta = target::gpus::hardware(deployment);
-    meta.extend(deployment.replicas[0].server.facts.clone());
+    for (name, fact) in &deployment.replicas[0].server.facts {
+        meta.insert(name.clone(), deployment.quote(fact));
+    }
     meta.extend(asked.meta.clone());
     Setup {
         meta,

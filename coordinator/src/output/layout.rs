@@ -17,11 +17,21 @@ pub(super) const RESULT_LIMIT: u64 = 512 * 1024 * 1024;
 
 /// `index` is the cell's place in the result.
 pub(super) fn histograms_file(index: usize, cell: &Cell) -> String {
-    format!("{HISTOGRAMS}/{index:03}-{}.hlog", cell.phase.name())
+    format!("{HISTOGRAMS}/{}.hlog", stem(index, cell))
 }
 
 pub(super) fn records_file(index: usize, cell: &Cell) -> String {
-    format!("{RECORDS}/{index:03}-{}.jsonl", cell.phase.name())
+    format!("{RECORDS}/{}.jsonl", stem(index, cell))
+}
+
+/// A partial attempt's files keep their own name, so that no later attempt replaces them.
+fn stem(index: usize, cell: &Cell) -> String {
+    let whole = format!("{index:03}-{}", cell.phase.name());
+    if cell.partial {
+        format!("{whole}-partial-{}", cell.attempts)
+    } else {
+        whole
+    }
 }
 
 /// A name that a run could have written. None leads out of the directory.

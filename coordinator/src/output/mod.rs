@@ -14,5 +14,6 @@ pub(crate) use header::{add_calibration, add_preflight, begin, refresh};
 pub use layout::SETTINGS_FILE;
 pub use live::Live;
 pub use read::{read_histograms, read_result, read_result_text};
+pub(crate) use records::Records;
 pub use resume::{require_same_load, require_same_setup};
 pub use store::Store;

@@ -1,7 +1,8 @@
 //! The record of each request, as JSON lines that are written while the cell runs.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tokenswarm_common::cause::Cause;
@@ -13,7 +14,8 @@ use crate::target::ServerFacts;
 
 pub(crate) struct Records {
     /// Writing stops at the first error, which is kept here.
-    file: io::Result<BufWriter<File>>,
+    file: io::Result<File>,
+    path: PathBuf,
     /// Records give these by number.
     classes: Vec<String>,
     replicas: Vec<String>,
@@ -21,9 +23,10 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    pub(super) fn new(file: io::Result<File>, plan: &CellPlan, server: &ServerFacts) -> Self {
+    pub(super) fn new(path: PathBuf, plan: &CellPlan, server: &ServerFacts) -> Self {
         Self {
-            file: file.map(BufWriter::new),
+            file: File::create(&path),
+            path,
             classes: plan
                 .workload
                 .class_names()
@@ -39,18 +42,28 @@ impl Records {
         }
     }
 
+    /// In one piece, so that a kill leaves whole lines.
     pub(crate) fn write(&mut self, agent: &str, records: &[Record]) {
-        for record in records {
-            let line = self.line(agent, record);
-            let Ok(file) = &mut self.file else { return };
-            if let Err(error) = writeln!(file, "{line}") {
-                self.file = Err(error);
-            }
+        let lines: String = records
+            .iter()
+            .map(|record| self.line(agent, record).to_string() + "\n")
+            .collect();
+        if let Ok(file) = &mut self.file
+            && let Err(error) = file.write_all(lines.as_bytes())
+        {
+            self.file = Err(error);
         }
     }
 
-    pub(super) fn finish(self) -> io::Result<()> {
-        self.file?.into_inner()?.sync_all()
+    /// Puts those so far on disk under this name. Later ones are added to them.
+    pub(super) fn keep_as(&mut self, path: &Path) -> io::Result<()> {
+        match &self.file {
+            Ok(file) => file.sync_all()?,
+            Err(error) => return Err(io::Error::other(error.to_string())),
+        }
+        fs::rename(&self.path, path)?;
+        self.path = path.into();
+        Ok(())
     }
 
     fn line(&self, agent: &str, record: &Record) -> Value {

@@ -1,7 +1,8 @@
 //! Decides whether an earlier run may go on, and what is left of it.
 
+use tokenswarm_common::bounds::{MOST_STREAMS, MOST_TOKENS, RATES};
 use tokenswarm_common::redact;
-use tokenswarm_common::result::{Cell, Run, Setup, Status, Target, Workload};
+use tokenswarm_common::result::{Cell, Phase, Run, Setup, Status, Target, Workload};
 
 use crate::error::Error;
 use crate::target::is_other_capacity;
@@ -18,7 +19,8 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
     for flag in earlier.asked.keys().chain(now.asked.keys()) {
         let was = earlier.asked.get(flag);
         let is = now.asked.get(flag);
-        if was != is {
+        // The first release redacted less of --extra-body.
+        if was != is && was.map(redact::json).as_ref() != is {
             let what = if flag == "file" {
                 "the file".into()
             } else {
@@ -103,18 +105,87 @@ fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
     }
 }
 
-/// The earlier run, with its failed cells to be run again. `fresh` is the run that would otherwise
+/// A stored plan passes the same checks as flags do.
+fn require_sound_plan(earlier: &Run, fresh: &Run) -> Result<(), Error> {
+    for (number, cell) in (1..).zip(&earlier.cells) {
+        if let Some(flaw) = flaw(cell, &fresh.cells) {
+            return Err(Error::Input(format!(
+                "can't resume: cell {number} of the result has {flaw}. The file was edited \
+                     or damaged; restore it, or start a new run."
+            )));
+        }
+    }
+    if earlier.cells.is_empty() {
+        return Err(Error::Input(
+            "can't resume: the result lists no cell. Start a new run.".into(),
+        ));
+    }
+    Ok(())
+}
+
+fn flaw(cell: &Cell, planned: &[Cell]) -> Option<String> {
+    let kind = |cell: &Cell| {
+        (
+            cell.phase,
+            cell.staged,
+            cell.workload.is_some(),
+            cell.concurrency.is_some(),
+        )
+    };
+    if planned.iter().all(|other| kind(other) != kind(cell)) {
+        return Some("a kind of load that the settings don't ask for".into());
+    }
+    let is_rate_sound = match cell.phase {
+        Phase::Rate => cell.rate_per_s.is_some_and(|rate| RATES.contains(&rate)),
+        Phase::Replay => cell.rate_per_s.is_none_or(|rate| rate > 0.0),
+        Phase::Prefill | Phase::Decode => cell.rate_per_s.is_none(),
+    };
+    if !is_rate_sound {
+        return Some(format!(
+            "a rate_per_s of {}",
+            serde_json::json!(cell.rate_per_s)
+        ));
+    }
+    let counts = [
+        ("concurrency", cell.streams(), 1..=MOST_STREAMS),
+        ("context_tokens", cell.context_tokens, 1..=MOST_TOKENS),
+        ("max_tokens", cell.max_tokens, 1..=MOST_TOKENS),
+        ("attempts", cell.attempts, 0..=u16::MAX.into()),
+    ];
+    // A skipped cell may be past any limit, and is never run.
+    let is_skipped = matches!(cell.status, Status::OverCapacity | Status::OverContext);
+    let (name, count, _) = counts
+        .into_iter()
+        .find(|(_, count, range)| !is_skipped && !range.contains(count))?;
+    Some(format!("a {name} of {count}"))
+}
+
+/// The earlier run, with its failed and partial cells to be run again. `fresh` is the run that would otherwise
 /// begin.
 pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &fresh.workload)?;
     require_same_server(&earlier.target, &fresh.target)?;
+    require_sound_plan(&earlier, fresh)?;
     // A search has built on its failed probes already.
     if !earlier.is_search() {
         for cell in &mut earlier.cells {
-            if cell.status == Status::Failed {
+            if cell.partial {
+                earlier.partial_cells.push(cell.clone());
+            }
+            if cell.status == Status::Failed || cell.partial {
                 plan_again(cell, &fresh.cells);
             }
         }
+    }
+    if let Some(body) = fresh.workload.asked.get("extra-body") {
+        earlier
+            .workload
+            .asked
+            .insert("extra-body".into(), body.clone());
+        earlier
+            .workload
+            .extra_body
+            .clone_from(&fresh.workload.extra_body);
     }
     Ok(Run {
         complete: false,
@@ -128,14 +199,20 @@ pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
 fn plan_again(cell: &mut Cell, plan: &[Cell]) {
     let is_same =
         |planned: &&Cell| planned.label() == cell.label() && planned.max_tokens == cell.max_tokens;
-    let Some(planned) = plan.iter().find(is_same) else {
-        return;
-    };
+    let planned = plan
+        .iter()
+        .find(is_same)
+        .cloned()
+        .unwrap_or_else(|| cell.as_planned());
     let mut void_attempts = cell.void_attempts.clone();
-    void_attempts.extend(cell.faults().map(|check| check.detail.clone()));
+    if cell.partial {
+        void_attempts.push("it was stopped early, and its figures are kept apart".into());
+    } else {
+        void_attempts.extend(cell.faults().map(|check| check.detail.clone()));
+    }
     *cell = Cell {
         attempts: cell.attempts,
         void_attempts,
-        ..planned.clone()
+        ..planned
     };
 }

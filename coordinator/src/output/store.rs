@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ pub struct Store {
     is_new: bool,
     /// The text of the config file that is saved with a new run.
     pub settings: String,
-    _lock: File,
+    lock: File,
 }
 
 impl Store {
@@ -79,7 +80,7 @@ impl Store {
             directory: directory.to_owned(),
             is_new,
             settings: String::new(),
-            _lock: lock,
+            lock,
         };
         Ok((store, earlier))
     }
@@ -87,6 +88,24 @@ impl Store {
     /// A large file's rows are kept here too, while a run lasts.
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    /// False once the directory has been deleted or moved. What then has its name may be another run's.
+    pub fn is_in_place(&self) -> bool {
+        let identity =
+            |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        identity(fs::metadata(self.directory.join(LOCK_FILE)))
+            .is_some_and(|named| Some(named) == identity(self.lock.metadata()))
+    }
+
+    fn require_in_place(&self) -> Result<(), Error> {
+        if self.is_in_place() {
+            return Ok(());
+        }
+        Err(Error::Failed(format!(
+            "{} was deleted or moved during the run, so nothing more is saved there.",
+            self.directory.display()
+        )))
     }
 
     pub(crate) fn save(&self, run: &Run) -> Result<(), Error> {
@@ -97,7 +116,10 @@ impl Store {
     }
 
     /// Saves a run that has reached its last cell.
-    pub(crate) fn save_complete(&self, run: &mut Run) -> Result<(), Error> {
+    pub(crate) fn save_finished(&self, run: &mut Run) -> Result<(), Error> {
+        if run.cells.iter().any(|cell| cell.partial) {
+            return self.save_stopped(run, "a cell lost its server or its agents");
+        }
         run.complete = true;
         run.finished_at = Some(header::now());
         self.save(run)
@@ -115,13 +137,30 @@ impl Store {
         self.write(PAGE_FILE, html.as_bytes())
     }
 
-    /// In place of those of any attempt that was void.
-    pub(crate) fn begin_records(&self, plan: &CellPlan, server: &ServerFacts) -> Records {
-        Records::new(
-            File::create(self.directory.join(RECORDS_DRAFT)),
+    /// Whether a kill has left the reports missing, or behind the result.
+    pub fn lacks_reports(directory: &Path) -> bool {
+        let written = |name| {
+            fs::metadata(directory.join(name))
+                .and_then(|file| file.modified())
+                .ok()
+        };
+        [REPORT_FILE, PAGE_FILE]
+            .into_iter()
+            .any(|report| written(report) < written(RESULT_FILE))
+    }
+
+    /// In place of those of any attempt that was void before its first checkpoint.
+    pub(crate) fn begin_records(
+        &self,
+        plan: &CellPlan,
+        server: &ServerFacts,
+    ) -> Result<Records, Error> {
+        self.require_in_place()?;
+        Ok(Records::new(
+            self.directory.join(RECORDS_DRAFT),
             plan,
             server,
-        )
+        ))
     }
 
     /// Returns their name. `index` is the cell's place in the result.
@@ -129,19 +168,21 @@ impl Store {
         &self,
         index: usize,
         cell: &Cell,
-        records: Records,
+        records: &mut Records,
     ) -> Result<String, Error> {
+        self.require_in_place()?;
         let name = layout::records_file(index, cell);
-        let keep = || {
-            records.finish()?;
-            fs::create_dir_all(self.directory.join(RECORDS))?;
-            fs::rename(
-                self.directory.join(RECORDS_DRAFT),
-                self.directory.join(&name),
-            )
-        };
-        keep().map_err(|error| self.failed(error))?;
+        fs::create_dir_all(self.directory.join(RECORDS))
+            .and_then(|()| records.keep_as(&self.directory.join(&name)))
+            .map_err(|error| self.failed(error))?;
         Ok(name)
+    }
+
+    /// For a checkpoint whose attempt has gone on to its end.
+    pub(crate) fn remove_histograms(&self, checkpoint: &Cell) {
+        if let Some(name) = &checkpoint.histograms {
+            let _ = fs::remove_file(self.directory.join(name));
+        }
     }
 
     /// Writes an HdrHistogram log with a tag for each metric, and returns its name.
@@ -217,6 +258,7 @@ impl Store {
         name: &str,
         fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
     ) -> Result<(), Error> {
+        self.require_in_place()?;
         let path = self.directory.join(name);
         let folder = path.parent().unwrap_or(&self.directory);
         let draft = self.directory.join(DRAFT);
@@ -247,6 +289,9 @@ impl Store {
 /// A run that never started leaves no directory behind.
 impl Drop for Store {
     fn drop(&mut self) {
+        if !self.is_in_place() {
+            return;
+        }
         let _ = fs::remove_file(self.directory.join(RECORDS_DRAFT));
         if self.is_new && !self.directory.join(RESULT_FILE).exists() {
             let _ = fs::remove_file(self.directory.join(LOCK_FILE))

@@ -17,6 +17,8 @@ pub(crate) enum Load {
     Rate(f64),
     /// An open loop on a trace's own clock. A trace that spans no time has no mean rate.
     Replay { mean_rate: Option<f64> },
+    /// An open loop whose rate follows the plan's stages.
+    Stages { mean_rate: f64 },
 }
 
 impl Load {
@@ -24,7 +26,7 @@ impl Load {
     pub(crate) fn is_open(self) -> bool {
         match self {
             Self::Prefill | Self::Streams(_) => false,
-            Self::Rate(_) | Self::Replay { .. } => true,
+            Self::Rate(_) | Self::Replay { .. } | Self::Stages { .. } => true,
         }
     }
 
@@ -32,7 +34,7 @@ impl Load {
     pub(crate) fn streams(self) -> u32 {
         match self {
             Self::Streams(streams) => streams,
-            Self::Prefill | Self::Rate(_) | Self::Replay { .. } => 1,
+            Self::Prefill | Self::Rate(_) | Self::Replay { .. } | Self::Stages { .. } => 1,
         }
     }
 }
@@ -77,6 +79,9 @@ impl CellKey {
             Phase::Prefill => Load::Prefill,
             Phase::Decode => Load::Streams(cell.streams()),
             Phase::Rate => Load::Rate(cell.load()),
+            Phase::Replay if cell.staged => Load::Stages {
+                mean_rate: cell.load(),
+            },
             Phase::Replay => Load::Replay {
                 mean_rate: cell.rate_per_s,
             },
@@ -98,6 +103,7 @@ impl CellKey {
             Load::Streams(streams) => (Phase::Decode, Some(streams), None),
             Load::Rate(rate) => (Phase::Rate, None, Some(rate)),
             Load::Replay { mean_rate } => (Phase::Replay, None, mean_rate),
+            Load::Stages { mean_rate } => (Phase::Replay, None, Some(mean_rate)),
         };
         Cell {
             phase,
@@ -108,6 +114,7 @@ impl CellKey {
             workload: self.workload_name.clone(),
             repeat: self.repeat,
             confirms: self.confirms,
+            staged: matches!(self.load, Load::Stages { .. }),
             ..Cell::default()
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokenswarm_common::mix::Class;
 use tokenswarm_common::result::{CacheMode, Cell};
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::Gaps;
 
 use super::cell_key::{CellKey, Load};
@@ -80,12 +81,13 @@ pub(crate) struct Timed {
 pub(crate) struct Rules {
     pub(crate) slo: Option<Slo>,
     /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
-    pub(crate) stops_when_hopeless: bool,
+    pub(crate) is_probe: bool,
     pub(crate) respects_eos: bool,
     /// The user's own fields turn the model's thinking off.
     pub(crate) is_thinking_off: bool,
     pub(crate) timeout: Option<Duration>,
-    /// These two are for open loops.
+    /// These three are for open loops.
+    pub(crate) stages: Stages,
     pub(crate) gaps: Gaps,
     pub(crate) max_in_flight: Option<u32>,
 }
@@ -116,7 +118,20 @@ impl CellPlan {
     /// A timed cell of new requests, whose figures stand for the same load going on for hours. Any
     /// other describes its own run.
     pub(crate) fn is_lasting(&self) -> bool {
-        matches!(self.end, End::After(_)) && (self.load.is_open() || !self.workload.is_warm())
+        let is_constant = !matches!(self.load, Load::Stages { .. });
+        matches!(self.end, End::After(_))
+            && is_constant
+            && (self.load.is_open() || !self.workload.is_warm())
+    }
+
+    /// A timed cell or a replay. Any other is a number of requests, with no course to follow.
+    pub(crate) fn has_timeline(&self) -> bool {
+        matches!(self.end, End::After(_)) || matches!(self.load, Load::Replay { .. })
+    }
+
+    /// Its figures so far are saved as it runs. A part of a probe would tell a search nothing.
+    pub(crate) fn has_checkpoints(&self) -> bool {
+        self.has_timeline() && !self.rules.is_probe
     }
 
     /// Its requests differ in their lengths, or come at random.
@@ -133,7 +148,7 @@ impl CellPlan {
     /// The variance of the gaps between arrivals, over the square of their mean.
     pub(crate) fn arrival_variation(&self) -> f64 {
         match (self.load, self.rules.gaps) {
-            (Load::Rate(_), Gaps::Gamma(shape)) => 1.0 / shape,
+            (Load::Rate(_) | Load::Stages { .. }, Gaps::Gamma(shape)) => 1.0 / shape,
             _ => 0.0,
         }
     }

@@ -158,6 +158,7 @@ impl<'a> Estimate<'a> {
                         .min(most as f64)
             }
             (Load::Replay { .. }, _) => replay_s(&plan.workload) + lifetime_s,
+            (Load::Stages { .. }, _) => plan.rules.stages.length().as_secs_f64() + lifetime_s,
             (Load::Rate(rate), End::Requests(count)) => count as f64 / rate + lifetime_s,
             (Load::Rate(_), End::After(timed)) => self.lasting_s(plan, timed),
             (Load::Streams(_), End::After(timed)) if plan.is_lasting() => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
 use tokenswarm_common::seed::mix;
+use tokenswarm_common::stages::Stages;
 
 use super::cell_key::{CellKey, Load};
 use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
@@ -119,6 +120,12 @@ impl<'a> Planner<'a> {
                 loads: Loads::Rates(rates),
                 ..
             } => rates.iter().copied().map(Load::Rate).collect(),
+            Experiment::Cells {
+                loads: Loads::Stages(stages),
+                ..
+            } => vec![Load::Stages {
+                mean_rate: stages.mean_rate(),
+            }],
             Experiment::Replay { .. } => vec![Load::Replay {
                 mean_rate: self.rows().and_then(Rows::mean_rate),
             }],
@@ -200,6 +207,11 @@ impl<'a> Planner<'a> {
     fn end(&self, key: &CellKey) -> End {
         match (key.load, self.settings.cells.length) {
             (Load::Prefill, _) => PREFILL_END,
+            (Load::Stages { .. }, _) => End::After(Timed {
+                duration: self.stages().length(),
+                warmup: Some(Duration::ZERO),
+                may_stretch: false,
+            }),
             (Load::Replay { .. }, _) => {
                 End::Requests(self.rows().map_or(0, |rows| rows.spool.count))
             }
@@ -214,17 +226,29 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Empty unless the run has them.
+    fn stages(&self) -> Stages {
+        match self.experiment {
+            Experiment::Cells {
+                loads: Loads::Stages(stages),
+                ..
+            } => stages.clone(),
+            _ => Stages::default(),
+        }
+    }
+
     fn rules(&self) -> Rules {
         let settings = &self.settings.cells;
         let switches = self.settings.target.extra_body.get("chat_template_kwargs");
         Rules {
             slo: settings.slo.clone(),
-            stops_when_hopeless: matches!(self.experiment, Experiment::Search(_)),
+            is_probe: matches!(self.experiment, Experiment::Search(_)),
             respects_eos: settings.respect_eos,
             is_thinking_off: switches.is_some_and(|switches| {
                 switches["enable_thinking"] == false || switches["thinking"] == false
             }),
             timeout: settings.timeout,
+            stages: self.stages(),
             gaps: settings.gaps,
             max_in_flight: settings.max_in_flight,
         }

@@ -8,6 +8,7 @@ use tokenswarm_common::protocol::{
 use tokenswarm_common::result;
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Gpu;
+use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::counted;
 
 use super::facts::{Limits, ReplicaFacts, ServerFacts};
@@ -15,6 +16,9 @@ use super::models::Models;
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::settings::{KvCapacity, Settings};
+
+/// Of a model's name, or another fact that a server tells.
+const LONGEST_FACT: usize = 1000;
 
 pub(crate) struct Replica {
     pub(crate) address: Address,
@@ -173,6 +177,11 @@ impl Deployment<'_> {
         ))
     }
 
+    /// A server's words, made fit to show and to save.
+    pub(crate) fn quote(&self, words: &str) -> String {
+        one_line(&self.replicas[0].target.redact(words), LONGEST_FACT)
+    }
+
     /// For the result.
     pub(crate) fn describe(&self) -> result::Target {
         let first = &self.replicas[0];
@@ -182,9 +191,10 @@ impl Deployment<'_> {
             version: self
                 .settings
                 .version
-                .clone()
-                .or(first.server.version.clone()),
-            model: first.server.model.clone(),
+                .as_ref()
+                .or(first.server.version.as_ref())
+                .map(|version| self.quote(version)),
+            model: self.quote(&first.server.model),
             max_context_tokens: self.limits().context,
             kv_capacity_tokens: replicas
                 .iter()

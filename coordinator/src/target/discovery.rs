@@ -63,7 +63,7 @@ pub(crate) async fn discover<'a>(
             format!(
                 "{} serves {}",
                 deployment.replicas[place].name,
-                one_line(&servers[place].model, 100)
+                deployment.quote(&servers[place].model)
             )
         };
         return Err(Error::Input(format!(

@@ -3,9 +3,11 @@
 use std::io::BufRead;
 
 use crate::fault::Fault;
-use crate::source::Text;
+use crate::source::{MOST_VALUES_A_ROW, Text};
 
 const MOST_DEPTH: u32 = 64;
+/// Each takes some hundreds of bytes in memory.
+const MOST_BRACKETS_A_ROW: usize = 50_000;
 
 pub(super) struct Splitter<'a> {
     text: Text<'a>,
@@ -69,6 +71,9 @@ struct Nesting {
     depth: u32,
     is_in_string: bool,
     is_escaped: bool,
+    /// These two are of the current row.
+    brackets: usize,
+    commas: usize,
 }
 
 impl Nesting {
@@ -91,14 +96,31 @@ impl Nesting {
                 b'{' | b'[' if self.depth == MOST_DEPTH => {
                     return Err(format!("the JSON is nested over {MOST_DEPTH} deep"));
                 }
-                b'{' | b'[' => self.depth += 1,
+                b'{' | b'[' if self.brackets == MOST_BRACKETS_A_ROW => return Err(
+                    "a row has over 50,000 objects and lists; give each request a row of its own"
+                        .into(),
+                ),
+                b'{' | b'[' => {
+                    self.depth += 1;
+                    self.brackets += 1;
+                }
+                b',' if self.commas == MOST_VALUES_A_ROW => {
+                    return Err(
+                        "a row has over 500,000 values; give each request a row of its own".into(),
+                    );
+                }
+                b',' => self.commas += 1,
                 b'}' | b']' => self.depth -= 1,
                 _ => {}
             }
         } else {
             match byte {
                 b'"' => self.is_in_string = true,
-                b'{' => self.depth = 1,
+                b'{' => {
+                    self.depth = 1;
+                    self.brackets = 0;
+                    self.commas = 0;
+                }
                 b'[' if !self.is_in_list => self.is_in_list = true,
                 b']' if self.is_in_list => self.is_in_list = false,
                 // Files that were joined have a byte-order mark between them.

@@ -9,7 +9,7 @@ use super::header::{Header, dialect};
 use crate::column::{Role, plain};
 use crate::fault::Fault;
 use crate::format::Format;
-use crate::source::{Source, utf8};
+use crate::source::{MOST_VALUES_A_ROW, Source, utf8};
 
 /// A row put after the last. The CSV reader takes an open quote for a field that runs to the end,
 /// and then this is missed.
@@ -60,6 +60,12 @@ impl Rows<'_> {
             reader
                 .read_byte_record(&mut row)
                 .map_err(|error| Fault::at(began, error))?;
+            if row.len() > MOST_VALUES_A_ROW {
+                return Err(Fault::at(
+                    began,
+                    "a row has over 500,000 values; look for a missing line end",
+                ));
+            }
             if row.as_slice() == b"\0" {
                 return Ok(());
             }

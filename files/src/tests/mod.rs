@@ -270,6 +270,21 @@ fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
         ("a.json", "[{\"prompt\": \"a\"},", "cut off"),
         ("a.jsonl", "{\"words\": \"a\"}", "--column"),
         ("a.jsonl", &deep, "nested over 64"),
+        (
+            "a.jsonl",
+            &format!("{{\"messages\": [{}]}}", "{},".repeat(50_000)),
+            "over 50,000 objects",
+        ),
+        (
+            "a.jsonl",
+            &format!("{{\"hash_ids\": [{}1]}}", "1,".repeat(500_001)),
+            "over 500,000 values",
+        ),
+        (
+            "a.csv",
+            &format!("prompt,max_tokens\nhello,5{}\n", ",".repeat(500_000)),
+            "over 500,000 values",
+        ),
         ("a.xlsx", "PK\x03\x04", "workbook"),
     ] {
         let found = read_with(name, text.as_bytes(), &Options::default()).unwrap_err();
@@ -402,7 +417,8 @@ proptest! {
         is_zipped: bool,
     ) {
         let line = |(at, input, output): &(u64, u32, u32)| match separator {
-            "json" => format!("{{\"timestamp\": {}, \"input_length\": {input}, \"output_length\": {output}}}\n", at * 250),
+            "json" => format!("{{\"timestamp\": {}, \"input_length\": {input}, \"output_length\": \
+                 {output}}}\n", at * 250),
             ";" => format!("{},{:02};{input};{output}\n", at / 4, at % 4 * 25),
             _ => format!("{}{separator}{input}{separator}{output}\n", *at as f64 / 4.0),
         };

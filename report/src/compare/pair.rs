@@ -124,6 +124,9 @@ impl Group<'_> {
 
     /// `side` is "base" or "new".
     fn distrust(&self, side: &str) -> Option<String> {
+        if self.cells.iter().any(|cell| cell.partial) {
+            return Some(format!("it was stopped early in the {side} result"));
+        }
         let cell = self.cells.iter().find(|cell| cell.status.is_untrusted())?;
         let checks: Vec<_> = cell.faults().map(|check| check.name.as_str()).collect();
         Some(format!(

@@ -7,7 +7,8 @@ use tokenswarm_common::result::Run;
 use tokenswarm_common::units::grouped;
 
 /// Two runs with other values for these sent other requests.
-const LOAD_FLAGS: [&str; 9] = [
+const LOAD_FLAGS: [&str; 10] = [
+    "stages",
     "workload",
     "file",
     "arrival",

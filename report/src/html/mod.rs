@@ -1,6 +1,7 @@
 //! A run as one page, and any document as HTML.
 
 mod chart;
+mod course;
 mod markup;
 mod page;
 mod pictures;

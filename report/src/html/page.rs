@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::units::{self, counted, figure, grouped};
 
-use super::pictures;
+use super::{course, pictures};
 use crate::document::{Block, MISSING, Tile, Visual, charts, millis, paragraph, section, table};
 use crate::matrix::Place;
-use crate::{header, load, matrix, measurements, notes, setup};
+use crate::{header, load, matrix, measurements, notes, setup, timeline};
 
 /// More would make the page slow to open.
 const MOST_TIMELINES: usize = 100;
@@ -31,6 +31,15 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
         blocks.extend(section(
             "Sustained decode",
             [paragraph(legend), Block::Visual(Visual::Heat(heat))],
+        ));
+    }
+    blocks.extend(timeline::stages(run));
+    blocks.extend(timeline::findings(run));
+    let in_view: Vec<_> = timeline::cells_with_a_course(run).collect();
+    for cell in &in_view {
+        blocks.extend(section(
+            format!("Over time: {}", cell.label()),
+            [charts(course::charts(cell))],
         ));
     }
     blocks.extend(section("Speed", [charts(pictures::speeds(run))]));
@@ -61,19 +70,28 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
         "Each cell, second by second",
         measured
             .into_iter()
-            .filter_map(timeline)
+            .filter(|cell| !in_view.contains(cell))
+            .filter_map(|cell| folded_course(cell, cell.label()))
             .take(MOST_TIMELINES),
     ));
+    blocks.extend(timeline::set_aside(run));
+    blocks.extend(
+        run.partial_cells
+            .iter()
+            .filter_map(|cell| {
+                folded_course(cell, format!("{}, attempt {}", cell.label(), cell.attempts))
+            })
+            .take(MOST_TIMELINES),
+    );
     blocks.extend(measurements::sections(run));
     blocks.extend(section("Agents", [agents(run)]));
     blocks.extend(setup::sections(run));
     blocks
 }
 
-fn timeline(cell: &Cell) -> Option<Block> {
-    let timeline = pictures::timeline(cell);
-    (!timeline.is_empty())
-        .then(|| Block::Visual(Visual::Fold(cell.label(), vec![charts(timeline)])))
+fn folded_course(cell: &Cell, title: String) -> Option<Block> {
+    let course = course::charts(cell);
+    (!course.is_empty()).then(|| Block::Visual(Visual::Fold(title, vec![charts(course)])))
 }
 
 fn agents(run: &Run) -> Block {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::Statistic::{self, Max, P50, P90, P95, P99};
-use tokenswarm_common::result::{Activity, Cell, Phase, Run, Summary};
-use tokenswarm_common::statistics::mean;
+use tokenswarm_common::result::{Cell, Phase, Run, Summary};
 use tokenswarm_common::units::{self, grouped};
 
 use crate::document::millis;
@@ -12,8 +11,6 @@ use crate::load::curve;
 use crate::matrix::{self, Place};
 use crate::picture::{Axis, Chart, Heat, HeatRow, Line, Patch, PatchFigure, Point, Scale};
 
-/// A timeline is averaged down to this many points.
-const MOST_POINTS: usize = 240;
 const MOST_LINES: usize = 8;
 
 type Times = fn(&Cell) -> Option<&Summary>;
@@ -223,66 +220,4 @@ fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
         name: "percentile",
     };
     Chart::of(title, across, Axis::MILLISECONDS, lines)
-}
-
-pub(super) fn timeline(cell: &Cell) -> Vec<Chart> {
-    let theirs = |name, value: fn(&Activity) -> Option<f64>| {
-        let point = |second: &Activity| Some(Point::solid(second.at_s, value(second)?));
-        averaged(
-            name,
-            cell.server_by_second.iter().filter_map(point).collect(),
-        )
-    };
-    let ours = (1..)
-        .zip(&cell.output_tokens_by_second)
-        .map(|(at, tokens)| Point::solid(at.into(), *tokens));
-    let chart = |title, unit, lines: Vec<Line>| {
-        Chart::of(title, Axis::linear("seconds"), Axis::linear(unit), lines)
-    };
-    let charts = [
-        chart(
-            "Output",
-            "tok/s",
-            vec![
-                averaged("output, by our count", ours.collect()),
-                theirs("by the server's", |second| second.output_tokens_per_s),
-            ],
-        ),
-        chart(
-            "Requests in the server",
-            "requests",
-            vec![
-                theirs("running", |second| second.running),
-                theirs("waiting", |second| second.waiting),
-            ],
-        ),
-        chart(
-            "The server's cache",
-            "%",
-            vec![
-                theirs("KV use", |second| Some(second.kv_usage? * 100.0)),
-                theirs("prefix hits", |second| {
-                    Some(second.prefix_hit_rate? * 100.0)
-                }),
-            ],
-        ),
-        chart(
-            "Prompts",
-            "tok/s",
-            vec![theirs("", |second| second.prompt_tokens_per_s)],
-        ),
-    ];
-    charts.into_iter().flatten().collect()
-}
-
-/// Each new point is the mean of a span, at the span's end.
-fn averaged(name: &str, points: Vec<Point>) -> Line {
-    let spans = points.chunks(points.len().div_ceil(MOST_POINTS).max(1));
-    let average = |span: &[Point]| {
-        Some(Point::solid(
-            span.last()?.x,
-            mean(span.iter().map(|point| point.y))?,
-        ))
-    };
-    Line::new(name, spans.filter_map(average))
 }

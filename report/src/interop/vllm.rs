@@ -30,7 +30,7 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         .prompt_tokens_mean
         .unwrap_or(cell.context_tokens.into());
     // A replay's rate is over the trace's span, and its duration runs to the last token.
-    let prompts = if cell.phase == Phase::Replay {
+    let prompts = if cell.phase == Phase::Replay && !cell.staged && !cell.partial {
         requests.completed as f64
     } else {
         request_rate * duration

@@ -113,13 +113,22 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
     let cells: Vec<_> = run
         .cells
         .iter()
-        .filter(|cell| cell.status.has_run() && cell.phase == phase)
+        .filter(|cell| cell.status.has_run() && !cell.partial && cell.phase == phase)
         .collect();
     let Some(first) = cells.first() else {
+        if run
+            .cells
+            .iter()
+            .any(|cell| cell.partial && cell.phase == phase)
+        {
+            return Err(refuse(
+                "its cell was stopped early. Finish it with tokenswarm run --resume",
+            ));
+        }
         let lacks = if demand.is_users() {
             "a fixed number of users"
         } else if run.has_phase(Phase::Replay) {
-            "given rates; a replay's rate varies"
+            "given rates; the rate of a replay or of stages varies"
         } else {
             "given rates; a closed loop slows down with the server, and a warm one leaves out \
              prefill"

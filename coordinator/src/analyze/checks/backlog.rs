@@ -1,8 +1,8 @@
 //! Did the server keep up with an open loop?
 //!
 //! What it can't serve stays open, so a backlog is a rise in the open requests that goes on. The window
-//! is cut into fifths, and both of the last two must hold more than both of the first two. Random arrivals give such rises
-//! too, so it must also be more than their chance can pile up.
+//! is cut into fifths, and both of the last two must hold more than both of the first two. Random
+//! arrivals give such rises too, so it must also be more than their chance can pile up.
 
 use std::ops::Range;
 
@@ -41,7 +41,7 @@ type Fifths = [f64; BATCHES];
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
-    let unserved = evidence.counts.unanswered
+    let unserved = evidence.given_up()
         + evidence.counts.held_back
         + evidence.failures(Cause::FirstTokenTimeout);
     let planned = evidence.planned();
@@ -95,6 +95,12 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// A replay's waits, or those of a number of requests, are their run's. A lasting load's never settle.
 fn overloaded(evidence: &Evidence, found: &str) -> Finding {
+    if !evidence.plan.rules.stages.is_empty() {
+        return Fail(
+            Saturated,
+            format!("{found}, so the server fell behind these stages. The timeline shows when."),
+        );
+    }
     let detail = format!(
         "{found}, so the server can't hold this rate, and its latencies depend on the cell's \
          length. Lower the rate."

@@ -2,7 +2,8 @@
 //!
 //! Each check is a file here, with its tolerances at the top. It fails only on what could move a
 //! figure past a tolerance, and a failure names a status. The cell gets the worst of those, or
-//! `valid`. A doubt about some figures only withholds those. [`CHECKS`] says which checks a cell gets, and what excuses each.
+//! `valid`. A doubt about some figures only withholds those. [`CHECKS`] says which checks a cell
+//! gets, and what excuses each.
 
 mod backlog;
 mod buffering;
@@ -17,6 +18,7 @@ mod in_flight;
 mod loops;
 mod other_traffic;
 mod output_size;
+mod partial;
 mod prompt_size;
 mod queue;
 mod quota;
@@ -57,6 +59,8 @@ const CHECKS: &[Row] = &[
 
     // Had the load settled when the window began? If not, what that touches is withheld.
     row(Id::Warmup, AllButPrefill, warmup::check),
+    // Likewise if it was stopped early.
+    row(Id::Partial, AllButPrefill, partial::check),
 
     // Was the load what was asked? If not, the cell is `suspect`.
     row(Id::PromptSize, Always, prompt_size::check),

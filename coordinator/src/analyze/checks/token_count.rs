@@ -79,6 +79,9 @@ fn compare_counts(case: &Case) -> Finding {
     let Some(before) = &readings.before else {
         return case.without_metrics();
     };
+    if evidence.is_partial() {
+        return NotMeasured("the cell was stopped before the two counts could be compared".into());
+    }
     let Some(at_end) = &readings.at_end else {
         return case.without_metrics();
     };

@@ -82,7 +82,7 @@ pub(super) fn check(case: &Case) -> Finding {
 /// In the warm matrix, a time that only some streams have reached is that of the quickest.
 fn of_streams_in_step(case: &Case) -> Finding {
     let Case { evidence, cell, .. } = case;
-    if !evidence.is_timed() {
+    if !evidence.is_timed() || evidence.is_open() {
         return NotApplicable;
     }
     let answered = (evidence.started() - evidence.counts.failed - evidence.counts.unanswered)

@@ -6,6 +6,8 @@ mod request_rate;
 mod requests;
 mod server;
 mod slo;
+mod stretches;
+mod timeline;
 
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
@@ -15,10 +17,11 @@ use tokenswarm_common::units::figure;
 
 use super::evidence::Evidence;
 
-/// Fills in what even a failed cell has: its requests, their failures, and the SLO.
+/// Fills in what even a failed cell has: its requests, their failures, the SLO and the timeline.
 pub(super) fn add_requests(cell: &mut Cell, evidence: &Evidence) {
     requests::add(cell, evidence);
     slo::add_attainment(cell, evidence);
+    timeline::add(cell, evidence);
 }
 
 /// Fills in the rest.

@@ -12,12 +12,15 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
     if let Load::Replay {
         mean_rate: Some(offered),
     } = evidence.plan.load
+        && !evidence.is_partial()
     {
         return Some(of_replay(evidence, offered));
     }
     let by_ends = evidence.in_window().completed as f64 / evidence.length_s();
+    let describes_its_run =
+        !evidence.is_timed() || evidence.is_open() && !evidence.plan.is_lasting();
     // The tokens of a request that failed are no work that was done.
-    if !evidence.is_timed() || evidence.counts.failed > 0 && by_ends > 0.0 {
+    if describes_its_run || evidence.counts.failed > 0 && by_ends > 0.0 {
         return Some(by_ends);
     }
     Some(evidence.window_tokens() / evidence.length_s() / reply_tokens(evidence)?)
@@ -27,6 +30,7 @@ fn reply_tokens(evidence: &Evidence) -> Option<f64> {
     let counts = &evidence.counts;
     // An open loop follows its requests to their ends, so they are a fair sample.
     if evidence.is_open()
+        && !evidence.is_partial()
         && let Some(tokens) = ratio(counts.request_tokens, counts.completed)
     {
         return Some(tokens);

@@ -7,6 +7,9 @@ use tokenswarm_common::tally::Reading;
 use crate::analyze::evidence::Evidence;
 use crate::execute::Sampled;
 
+/// So that a long cell makes no large result.
+const MOST_ENTRIES: usize = 1000;
+
 type Field = fn(&Reading) -> Option<f64>;
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
@@ -20,9 +23,20 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
         .collect();
     let start_s = evidence.window.start;
     cell.server = activity(&readings, start_s);
-    cell.server_by_second = readings
-        .windows(2)
-        .filter_map(|pair| activity(pair, start_s))
+    let step = readings
+        .len()
+        .saturating_sub(1)
+        .div_ceil(MOST_ENTRIES)
+        .max(1);
+    let entry = |first: usize| {
+        activity(
+            &readings[first..readings.len().min(first + step + 1)],
+            start_s,
+        )
+    };
+    cell.server_by_second = (0..readings.len())
+        .step_by(step)
+        .filter_map(entry)
         .collect();
 }
 

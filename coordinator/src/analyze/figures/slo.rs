@@ -52,18 +52,13 @@ pub(super) fn add_attainment(cell: &mut Cell, evidence: &Evidence) {
     cell.slo_attainment = attainment(&evidence.counts);
 }
 
-/// For the error rate. A request without a token was given up in an open loop, and only cut off in
-/// a closed one.
+/// For the error rate.
 fn served_or_not(evidence: &Evidence) -> Attainment {
     let counts = &evidence.counts;
-    let given_up = if evidence.is_open() {
-        counts.unanswered
-    } else {
-        0
-    };
+
     Attainment {
         met: counts.completed + counts.unfinished - counts.unanswered,
-        missed: counts.failed + counts.held_back + given_up,
+        missed: counts.failed + counts.held_back + evidence.given_up(),
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     };
     let margin = if evidence.plan.is_lasting() {
         lasting_margin(cell, evidence, chance)
-    } else if !evidence.is_timed() {
+    } else if !evidence.is_timed() || evidence.is_open() {
         whole_run_margin(evidence, chance).hypot(chance.of_speed)
     } else if let Some(of_seconds) = by_seconds(cell) {
         of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed)

@@ -44,7 +44,8 @@ pub(super) fn summarize(
             failing.map(load).unwrap_or_default()
         )],
         None => vec![format!(
-            "Short probes met {slo}, but no long one showed that it holds, so there is no answer. {}",
+            "Short probes met {slo}, but no long one showed that it holds, so there is no \
+                 answer. {}",
             cells.last().and_then(Cell::why_waits_are_withheld).map_or(
                 "Raise --duration, and leave --warmup at auto.".into(),
                 |reason| format!("The last withholds its times: {reason}")
@@ -139,6 +140,12 @@ fn on_the_failure(failing: &Cell) -> Vec<String> {
         gave_way(failing).join(", ")
     )];
 
+    if let Some(reason) = failing.void_attempts.last() {
+        sentences.push(format!(
+            "That probe was run {} times, since {reason}. The last try counts.",
+            failing.attempts
+        ));
+    }
     if failing.met_the_fleets_limit() {
         sentences.push(
             "That limit is the fleet's own, and the server may take more. Add agents, or raise \

@@ -1,0 +1,9 @@
+//! The loads that can be asked for, by a flag or by a stored run.
+
+use std::ops::RangeInclusive;
+
+/// Requests a second.
+pub const RATES: RangeInclusive<f64> = 0.001..=1e6;
+pub const MOST_STREAMS: u32 = 1_000_000;
+/// Of a prompt, or of a reply.
+pub const MOST_TOKENS: u32 = 16 << 20;
