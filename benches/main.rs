@@ -15,6 +15,7 @@ mod fleet;
 #[path = "../tests/harness/mod.rs"]
 #[allow(unused, reason = "the tests use the rest")]
 mod harness;
+mod images;
 mod kills;
 mod limits;
 mod memory;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         ("fleet", fleet::run),
         ("files", files::run),
         ("memory", memory::run),
+        ("images", images::run),
         ("kills", kills::run),
         ("soak", soak::run),
         ("twins", twins::run),

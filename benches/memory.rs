@@ -21,10 +21,15 @@ pub(crate) fn run() -> bool {
 fn peak_mib(flags: &str) -> f64 {
     let run = Run::start(flags);
     let peak_mib = watch(&run.process).peak_mib;
+    let run = run.finish();
+    assert!(
+        run.code != 2 || run.stderr.contains("a row has over"),
+        "{}",
+        run.stderr
+    );
     println!(
         "{}",
-        run.finish()
-            .stderr
+        run.stderr
             .lines()
             .rfind(|line| line.contains("tok/s") || line.contains("error"))
             .unwrap_or_default()
@@ -59,7 +64,7 @@ fn many_classes_on_many_replicas() -> bool {
         .collect();
     let flags = format!(
         "--url {} --workload {} --rate 300 --warmup 0 --duration 30",
-        urls.join(","),
+        urls.join(" --url "),
         json!(classes)
     );
     against("32 classes on 64 replicas", peak_mib(&flags), 200.0, "MiB")

@@ -166,6 +166,9 @@ fn replies_that_outlast_a_stopped_cell_still_give_their_speed() {
         json!([cell["partial"], cell["requests"]["unfinished"]]),
         json!([true, 4])
     );
+    for entry in rows(&cell["timeline"]) {
+        assert_near(&entry["tpot_ms"]["p50"], tpot_ms, 0.5 * tpot_ms);
+    }
     assert!(
         run.stdout.contains("Partial: 512 x 4 was stopped early"),
         "{}",
@@ -205,6 +208,53 @@ fn a_soak_that_loses_its_server_keeps_the_time_before() {
         json!([true, 0, false])
     );
     assert_near(&cell["output_tokens_per_s"], 40.0, 8.0);
+}
+
+#[test]
+fn a_soak_that_is_stopped_after_its_server_died_keeps_the_time_before_and_shows_the_rest() {
+    let sim = Sim::start("");
+    let run = Run::start(&format!(
+        "--url {} {SHORT} --rate 5 --warmup 1 --duration 10m",
+        sim.url
+    ));
+    run.await_checkpoint(3.0);
+    drop(sim);
+    wait_for("the loss to be saved", || {
+        let result = read_result(&run.directory());
+        rows(&result["cells"][0]["checks"])
+            .iter()
+            .any(|check| check["name"] == "server")
+            .then_some(())
+    });
+    run.process.signal(Signal::SIGTERM);
+
+    let run = run.finish();
+    let cell = run.cell();
+    assert_near(&cell["output_tokens_per_s"], 100.0, 20.0);
+    assert_eq!(cell["requests"]["failed"], 0);
+    assert!(sum(rows(&cell["timeline"]), "failed") >= 5.0);
+}
+
+#[test]
+fn a_stopped_overload_has_no_attainment_of_only_its_quick_requests() {
+    let sim = Sim::start("--running-limit 4");
+    let run = Run::start(&format!(
+        "--url {} {SHORT} --rate 16 --warmup 0 --duration 10m --slo ttft.p50<30s",
+        sim.url
+    ));
+    run.await_checkpoint(6.0);
+    run.process.signal(Signal::SIGTERM);
+
+    let run = run.finish();
+    let cell = run.cell();
+    assert_eq!(
+        json!([
+            cell["slo_attainment"],
+            cell["goodput_requests_per_s"],
+            cell["timeline"][4]["slo_attainment"]
+        ]),
+        json!([null, null, null])
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
+mod apis;
 mod bad_input;
 mod compare;
 mod endpoints;
@@ -24,6 +25,7 @@ mod monitoring;
 mod open_loop;
 mod other_tools;
 mod plan;
+mod real_apis;
 mod real_browser;
 mod real_cluster;
 mod real_engine;

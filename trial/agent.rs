@@ -13,6 +13,7 @@ use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use crate::servers::{Ask, Chunk, NEVER, News, Servers};
+use crate::service::Service;
 
 /// A closed loop's pause after a failure.
 const BACKOFF: u64 = 50 * MILLISECOND;
@@ -40,6 +41,7 @@ pub(crate) struct Agent {
     origin: u64,
     /// The server sends its usage only with a reply's end.
     counts_at_end: bool,
+    service: Service,
     /// An open loop's sessions after the one that is due, each with its time.
     schedule: Box<dyn Iterator<Item = (u64, Option<Session>)>>,
     /// By their times and their sessions' numbers.
@@ -73,7 +75,12 @@ impl Agent {
         let mut agent = Self {
             recipe: recipe.clone(),
             slots: slots.to_vec(),
-            books: Books::new(recipe, slots.len() as u32),
+            books: Books::new(
+                recipe,
+                slots.len() as u32,
+                &servers.deployment.service.target(),
+            ),
+            service: servers.deployment.service,
             origin: servers.now,
             counts_at_end: servers.deployment.counts_at_end(),
             schedule,
@@ -261,6 +268,10 @@ impl Agent {
     }
 
     fn read(&mut self, place: usize, chunk: Chunk, now: u64) {
+        if self.service.is_whole() && !chunk.is_last {
+            return;
+        }
+
         let is_open = self.is_open();
         let Some(flight) = &mut self.flights[place] else {
             return;
@@ -277,9 +288,22 @@ impl Agent {
         flight.last_heard = now;
         let usage = Counted {
             prompt: Some(chunk.prompt_tokens.into()),
-            output: Some(chunk.generated.into()),
+            output: (!self.service.pools()).then_some(chunk.generated.into()),
             cached: None,
         };
+        if self.service.is_whole() {
+            let usage = Counted {
+                cached: (!self.service.pools()).then_some(chunk.cached_tokens.into()),
+                ..usage
+            };
+            let shown = if self.service.pools() {
+                Shown::Nothing
+            } else {
+                Shown::Answer
+            };
+            return self.books.chunk(&mut flight.request, shown, usage, now);
+        }
+
         let shown = if chunk.is_reasoning {
             Shown::Reasoning
         } else {

@@ -12,6 +12,7 @@ use crate::draw::{self, Case};
 use crate::load::{DEFAULT_LENGTH, Kind, Load};
 use crate::product::measure;
 use crate::score::{self, SCORED, Score, is_past_tolerance, told};
+use crate::service::Service;
 use crate::table::{Count, Table};
 use crate::truth::Quantity::{Percentile, RequestRate, Throughput};
 use crate::truth::Time::{Latency, Tpot, Ttft};
@@ -24,6 +25,8 @@ const FURTHER: [Quantity; 4] = [
     Percentile(Tpot, 90),
     Percentile(Latency, 90),
 ];
+/// All that a whole reply can tell.
+const OF_WHOLE_REPLIES: [Quantity; 2] = [RequestRate, Percentile(Latency, 50)];
 /// The first release's window, and the least warm-up that its closed loops took.
 const FIRST_WINDOW_S: f64 = 30.0;
 const FIRST_WARMUP_S: f64 = 3.0;
@@ -34,6 +37,7 @@ const REACHED_FAULTS_NAMED: f64 = 94.8;
 
 pub(crate) struct Outcome {
     kind: &'static str,
+    service: Service,
     is_healthy: bool,
     /// A healthy cell, at the defaults, of a load that has such figures.
     is_default: bool,
@@ -91,6 +95,7 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
         let watched: &[Quantity] = match cell.phase {
             Phase::Prefill => &[Percentile(Ttft, 50)],
             _ if lacks_cache || truth.is_overloaded() => &[Throughput],
+            _ if deployment.service.is_whole() => &OF_WHOLE_REPLIES,
             _ => &MAIN,
         };
         if is_moved(&truth, &real, watched) {
@@ -131,6 +136,7 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
     );
     let mut outcome = Outcome {
         kind: load.kind_name(),
+        service: deployment.service,
         first_release_s: first_release_s(load, &cell),
         is_healthy,
         is_default: is_healthy
@@ -191,6 +197,10 @@ fn traits(deployment: &Deployment) -> String {
     );
     add(engine.speculate > 1, "speculation".into());
     add(
+        deployment.service != Service::Chat,
+        deployment.service.name().into(),
+    );
+    add(
         engine.stream_interval > 1,
         format!("interval {}", engine.stream_interval),
     );
@@ -208,6 +218,11 @@ fn is_moved(healthy: &Truth, faulty: &Truth, quantities: &[Quantity]) -> bool {
 
 impl Outcome {
     fn gives(&self, quantities: &[Quantity]) -> bool {
+        let quantities = if self.service.is_whole() {
+            &OF_WHOLE_REPLIES
+        } else {
+            quantities
+        };
         self.cell.status.is_trusted()
             && quantities
                 .iter()
@@ -335,6 +350,32 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         "overloaded open loops that are `saturated`",
         &format!("{} of {}", saturated.some, saturated.all),
     );
+
+    let services = BTreeSet::from_iter(outcomes.iter().map(|outcome| outcome.service.name()));
+    for service in services {
+        let of_service = || {
+            outcomes
+                .iter()
+                .filter(|outcome| outcome.service.name() == service)
+        };
+        let wrong = Count::of(
+            of_service()
+                .flat_map(|outcome| &outcome.scores)
+                .map(|score| score.is_wrong(1.0)),
+        );
+        let alarms = Count::of(
+            of_service()
+                .filter(|outcome| outcome.is_healthy)
+                .map(Outcome::is_false_alarm),
+        );
+        table.fact(
+            &format!("{service}: wrong figures, and false alarms"),
+            &format!(
+                "{} of {}, {} of {}",
+                wrong.some, wrong.all, alarms.some, alarms.all
+            ),
+        );
+    }
 
     for quantity in SCORED {
         let with_interval =

@@ -1,5 +1,6 @@
 //! What a case is run against: engines, and what stands before them.
 
+use crate::service::{IMAGE_TOKENS, Service};
 use clap::Parser;
 use tokenswarm_common::check::CheckId;
 
@@ -10,6 +11,7 @@ pub(crate) struct Deployment {
     pub(crate) front: Front,
     pub(crate) metrics: Metrics,
     pub(crate) fault: Option<Fault>,
+    pub(crate) service: Service,
 }
 
 /// The simulator's flags of the same names.
@@ -181,6 +183,7 @@ impl Deployment {
             front: Front::Direct,
             metrics: Metrics::Live,
             fault: None,
+            service: Service::Chat,
         }
     }
 
@@ -221,7 +224,16 @@ impl Deployment {
     }
 
     pub(crate) fn counts_at_end(&self) -> bool {
-        self.front == Front::Gateway || self.is_hosted()
+        self.front == Front::Gateway
+            || self.is_hosted()
+            || matches!(
+                self.service,
+                Service::Responses | Service::Messages | Service::Transcriptions
+            )
+    }
+
+    pub(crate) fn forces_length(&self) -> bool {
+        !self.is_hosted() && self.service != Service::Messages
     }
 
     pub(crate) fn has(&self, fault: Fault) -> bool {
@@ -253,6 +265,7 @@ impl Deployment {
             ("acceptance", engine.acceptance),
             ("stream-interval", engine.stream_interval.into()),
             ("reasoning-tokens", engine.reasoning_tokens.into()),
+            ("image-tokens", IMAGE_TOKENS.into()),
         ];
         let mut flags: Vec<_> = numbers
             .iter()

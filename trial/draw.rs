@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::CacheMode;
 use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
@@ -11,11 +12,14 @@ use tokenswarm_coordinator::{Axis, Length};
 
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
 use crate::load::{self, DEFAULT_LENGTH, Kind, Load, Row};
+use crate::service::Service;
 use crate::truth::{self, Quantity, Time};
 
 const FAULTY_SHARE: f64 = 1.0 / 3.0;
 /// Of the timed loads, these become soaks that are stopped early.
 const STOPPED_SHARE: f64 = 0.06;
+/// Of the mixes and rates, these are of another service than streamed chat.
+const OTHER_SERVICE_SHARE: f64 = 0.25;
 const SOAK: Duration = Duration::from_secs(3600);
 /// Shares of the capacity. In between, not even hours tell whether a rate holds.
 const LIGHT_TO_HEAVY: Range<f64> = 0.1..0.9;
@@ -59,7 +63,11 @@ fn scale(range: Range<f64>) -> f64 {
 /// One cell, or some prefill rows.
 pub(crate) fn case(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
-    let kind = match fastrand::u32(..100) {
+    let draw = fastrand::u32(..100);
+    if (41..92).contains(&draw) {
+        draw_service(seed, &mut deployment);
+    }
+    let kind = match draw {
         0..6 => prefill_rows(hardware, &mut deployment),
         6..26 => matrix_cell(hardware, &deployment, CacheMode::Warm),
         26..41 => matrix_cell(hardware, &deployment, CacheMode::Cold),
@@ -93,6 +101,7 @@ pub(crate) fn case(seed: u64) -> Case {
 
 pub(crate) fn search(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
+    draw_service(seed, &mut deployment);
     let mix = workload(hardware, &mut deployment);
     let axis = if chance(0.75) {
         Axis::Rate
@@ -114,6 +123,30 @@ pub(crate) fn search(seed: u64) -> Case {
             seed,
             stops_after: None,
         },
+    }
+}
+
+/// It has a generator of its own, so that it changes no other draw.
+fn draw_service(seed: u64, deployment: &mut Deployment) {
+    let mut chance = fastrand::Rng::with_seed(!seed);
+    if chance.f64() >= OTHER_SERVICE_SHARE {
+        return;
+    }
+
+    let batch_size = [1, 4, 16][chance.usize(..3)];
+    let services = [
+        Service::Responses,
+        Service::Messages,
+        Service::WholeReplies,
+        Service::Images,
+        Service::Embeddings(batch_size),
+        Service::Rerank(batch_size),
+        Service::Transcriptions,
+    ];
+    deployment.service = services[chance.usize(..services.len())];
+    if deployment.service.api().task() != Task::Generate {
+        deployment.engine.speculate = 1;
+        deployment.engine.reasoning_tokens = 0;
     }
 }
 
@@ -254,6 +287,14 @@ fn workload(hardware: Hardware, deployment: &mut Deployment) -> String {
     } else {
         pick(&[64, 256, 700])
     };
+    if deployment.service.pools() {
+        let input = pick(&["128", "256", "\"64..384\""]);
+        return format!(r#"{{"prompt":{input},"output":1}}"#);
+    }
+    if deployment.service == Service::Transcriptions {
+        return r#"{"prompt":"100..1500","output":"20..120"}"#.into();
+    }
+
     match fastrand::u32(..10) {
         0 | 1 => "chat".into(),
         2 => "conversation".into(),
@@ -381,9 +422,11 @@ fn slo(deployment: &Deployment, kind: &Kind) -> String {
         pick(&[90, 95, 99]),
         limit(Time::Ttft, 3.0..20.0).max(200.0)
     );
+    let latency = || format!("latency.p90<{}ms", limit(Time::Latency, 1.5..4.0));
     match fastrand::u32(..4) {
+        _ if deployment.service.is_whole() => latency(),
         0 => ttft,
-        1 => format!("latency.p90<{}ms", limit(Time::Latency, 1.5..4.0)),
+        1 => latency(),
         _ => format!(
             "{ttft},tpot.p{}<{}ms",
             pick(&[90, 95]),
@@ -406,9 +449,16 @@ fn fault(deployment: &Deployment, load: &Load) -> Fault {
         let gives_no_sign = match fault {
             // These two are the server's own speed, unless streams that flow all the while show them.
             Fault::Drift => !always_flows,
-            Fault::Stall => matches!(load.kind, Kind::Prefill(_)),
+            Fault::Stall => matches!(load.kind, Kind::Prefill(_)) || deployment.service.is_whole(),
+            // A recording's tokens are the server's to say, and only text is cached.
+            Fault::ShortPrompts if deployment.service == Service::Transcriptions => true,
+            Fault::StaleCache if deployment.service.api().task() != Task::Generate => true,
             Fault::ForeignTraffic => deployment.metrics == Metrics::Absent,
-            Fault::ShortOutput => deployment.is_hosted(),
+            Fault::ShortOutput => {
+                !deployment.forces_length() || deployment.service.api().task() != Task::Generate
+            }
+            // A whole reply shows nothing of what happened on its way.
+            Fault::Silent | Fault::Buffer if deployment.service.is_whole() => true,
             // New prompts never meet it.
             Fault::ReplyCache => !load.is_warm(),
             Fault::StaleCache => {

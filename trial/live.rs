@@ -85,6 +85,7 @@ pub(crate) fn run(seed: u64, binary: &Path) -> Option<Outcome> {
         .collect();
     let output = Command::new(binary)
         .args(load.flags(folder.path()))
+        .args(deployment.service.flags())
         .args(
             simulators
                 .iter()

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use tokenswarm_common::images::ImageFlags;
 use tokenswarm_common::mix::Mix;
-use tokenswarm_common::protocol::Target;
 use tokenswarm_common::result::{CacheMode, Setup, Workload};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
@@ -16,6 +16,8 @@ use tokenswarm_coordinator::{
     Replay, Search, SearchRange, Settings, Source,
 };
 use tokenswarm_files::{Options, Spool};
+
+use crate::service::Service;
 
 /// As the binary's defaults.
 const IDLE_WAIT: Duration = Duration::from_secs(60);
@@ -268,11 +270,16 @@ impl Load {
         }
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self, service: Service) -> Settings {
         let mut cells = CellSettings {
             length: self.length,
             slo: self.slo(),
             cache: CacheMode::Cold,
+            batch_sizes: Vec::from_iter(service.batch_size()),
+            images: ImageFlags {
+                count: (service == Service::Images).then_some(1),
+                ..ImageFlags::default()
+            },
             ..CellSettings::default()
         };
         match self.kind {
@@ -301,7 +308,7 @@ impl Load {
         }
         Settings {
             urls: Vec::new(),
-            target: Target::default(),
+            target: service.target(),
             cells,
             version: None,
             max_context: None,

@@ -12,6 +12,7 @@ mod product;
 mod score;
 mod searches;
 mod servers;
+mod service;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -136,7 +137,12 @@ fn print_case(Case { deployment, load }: &Case) -> ExitCode {
         deployment.flags().join(" "),
         deployment.front
     );
-    eprintln!("tokenswarm {}", load.flags(folder.path()).join(" "));
+    eprintln!(
+        "tokenswarm {}",
+        [load.flags(folder.path()), deployment.service.flags()]
+            .concat()
+            .join(" ")
+    );
     println!(
         "{}",
         serde_json::to_string_pretty(&run).expect("a result is JSON")

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::protocol::{Capacity, Density, Recipe, Replays, ServerInfo, Slot, Window};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::tally::{Interval, Reading};
@@ -40,10 +41,12 @@ pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
     };
     let server = stand.discover();
     let began = stand.servers.now;
+    let service = deployment.service;
     let Rehearsed { run, estimate } = rehearse(
         &load.experiment(folder.path()),
-        &load.settings(),
+        &load.settings(service),
         vec![server; deployment.urls()],
+        service.calibration(),
         &mut stand,
     )
     .expect("the trial's own loads can be planned");
@@ -93,7 +96,8 @@ impl VirtualStand {
                 .checked_sub(one.time)?
                 .checked_div(short.tokens - 1)
         });
-        let mut counted = short.filter(|_| deployment.counts_at_end());
+        let mut counted =
+            short.filter(|_| deployment.counts_at_end() && !deployment.service.is_whole());
         if let Some(reply) = &counted {
             let is_dense = f64::from(reply.tokens) > ABOUT_ONE_TOKEN * reply.chunks as f64;
             let max_tokens = if is_dense {
@@ -111,7 +115,8 @@ impl VirtualStand {
             }),
             cache_block_tokens: tells_its_cache.then(|| engine.cache.block_size()),
             speculates: engine.speculate > 1 && deployment.metrics != Metrics::Absent,
-            forces_length: !deployment.is_hosted(),
+            forces_length: deployment.forces_length()
+                && deployment.service.api().task() == Task::Generate,
             density: counted.map(|reply| Density::of(reply.tokens.into(), 0, reply.chunks)),
             token_time,
             first_token_time,

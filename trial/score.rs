@@ -104,6 +104,8 @@ fn times(cell: &Cell, time: Time) -> Option<&Summary> {
 pub(crate) fn scores(cell: &Cell, truth: &Truth) -> Vec<Score> {
     let quantities: &[Quantity] = if cell.phase == Phase::Prefill {
         &[Percentile(Ttft, 50)]
+    } else if truth.is_overloaded() && cell.batch_size.is_some() {
+        &[RequestRate]
     } else if truth.is_overloaded() {
         &[Throughput]
     } else {

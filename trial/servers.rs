@@ -131,10 +131,10 @@ impl Servers {
         let mut latency_ms = self.deployment.engine.latency_ms;
         if self.deployment.is_hosted() {
             latency_ms *= 0.5 + fastrand::f64();
-            if ask.max_tokens > SPARED_TOKENS {
-                let share = LEAST_HOSTED_SHARE + (1.0 - LEAST_HOSTED_SHARE) * fastrand::f64();
-                ask.max_tokens = (f64::from(ask.max_tokens) * share).ceil() as u32;
-            }
+        }
+        if !self.deployment.forces_length() && ask.max_tokens > SPARED_TOKENS {
+            let share = LEAST_HOSTED_SHARE + (1.0 - LEAST_HOSTED_SHARE) * fastrand::f64();
+            ask.max_tokens = (f64::from(ask.max_tokens) * share).ceil() as u32;
         }
         if self.deployment.has(Fault::ShortPrompts) && ask.prompt_tokens > 128 {
             ask.prompt_tokens = ask.prompt_tokens * SHORT_PROMPT_PERCENT / 100;

@@ -90,7 +90,10 @@ impl Probe {
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Option<Value> {
         let url = format!("{}{path}", self.target.url);
-        self.aside(url, Some(body.to_string())).await.ok()?.json()
+        self.aside(url, Some(body.to_string().into()))
+            .await
+            .ok()?
+            .json()
     }
 
     pub(crate) fn models_url(&self) -> String {
@@ -102,7 +105,7 @@ impl Probe {
     }
 
     /// Asks one of the server's own routes that generate nothing.
-    async fn aside(&self, url: String, body: Option<String>) -> Result<Answer, Problem> {
+    async fn aside(&self, url: String, body: Option<Vec<u8>>) -> Result<Answer, Problem> {
         if self.silent_urls().contains(&url) {
             return Err(Problem::unreachable(format!("{url} doesn't answer")));
         }
@@ -124,7 +127,7 @@ impl Probe {
     }
 
     /// A POST to the measured route.
-    pub(crate) async fn generate(&self, body: String, limit: Duration) -> Result<Answer, Problem> {
+    pub(crate) async fn generate(&self, body: Vec<u8>, limit: Duration) -> Result<Answer, Problem> {
         self.send(
             self.request(target::request_url(&self.target)?, Some(body))?,
             None,
@@ -145,7 +148,7 @@ impl Probe {
     }
 
     /// A POST if there is a body. Only the target's own host gets the key and the user's headers.
-    fn request(&self, url: Url, body: Option<String>) -> Result<reqwest::Request, Problem> {
+    fn request(&self, url: Url, body: Option<Vec<u8>>) -> Result<reqwest::Request, Problem> {
         let is_target = target::parse_url(&self.target.url)?.origin() == url.origin();
         let method = if body.is_some() {
             Method::POST

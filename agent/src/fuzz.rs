@@ -1,7 +1,10 @@
-use crate::engine::prometheus::Page;
-use crate::reply::digest::digest;
+use tokenswarm_common::api::{Api, Task};
 
-/// Any response must decode alike whole and in reads of any size. The first byte chooses the size
+use crate::engine::prometheus::Page;
+use crate::reply::Expected;
+use crate::reply::digest::digest_of;
+
+/// Any response must decode alike whole and in reads of any size, in every API. The first byte chooses the size
 /// and the framing.
 pub fn stream(data: &[u8]) {
     let Some((choice, rest)) = data.split_first() else {
@@ -13,10 +16,20 @@ pub fn stream(data: &[u8]) {
         b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n",
     ];
     let response = [heads[usize::from(choice % 3)], rest].concat();
-    assert_eq!(
-        digest([&response[..]]),
-        digest(response.chunks(usize::from(choice / 3) + 1))
-    );
+    for api in Api::ALL.iter().copied() {
+        for no_stream in [false, true] {
+            let expected = Expected {
+                api,
+                is_whole: no_stream || api.task() == Task::Pool,
+                max_tokens: 4096,
+                results: 1,
+            };
+            assert_eq!(
+                digest_of(expected, [&response[..]]),
+                digest_of(expected, response.chunks(usize::from(choice / 3) + 1))
+            );
+        }
+    }
 }
 
 /// No page may make an engine's reader panic.

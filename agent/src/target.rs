@@ -128,13 +128,17 @@ pub(crate) fn possible_routes(target: &Target) -> Result<Vec<Option<String>>, Pr
         vec![usual.as_str()]
     } else if !ending.ends_with(api_route) {
         vec![&usual, given, &without_version]
-    } else if target.query.is_some() {
+    } else if target.query.is_some() || !api::codec(target.api).other_routes().is_empty() {
         vec![given, &usual]
     } else {
         vec![&usual, given]
     };
+    let mut others = Vec::new();
+    for route in api::codec(target.api).other_routes() {
+        others.push(parse_url(&(target.url.clone() + route))?.path().to_owned());
+    }
     let mut routes = Vec::new();
-    for path in paths {
+    for path in paths.into_iter().chain(others.iter().map(String::as_str)) {
         let route = (path != usual).then(|| path.to_owned());
         if !routes.contains(&route) {
             routes.push(route);
@@ -158,12 +162,14 @@ pub(crate) fn headers(target: &Target) -> Result<HeaderMap, Problem> {
         headers.insert(name, value);
         Ok(())
     };
-    for (name, value) in OUR_HEADERS {
+    let codec = api::codec(target.api);
+    for (name, value) in OUR_HEADERS.iter().chain(codec.headers()) {
         set(name, value)?;
     }
     if let Some(key) = &target.api_key {
-        let (name, value) = api::codec(target.api).key_header(key.expose());
-        set(name, &value)?;
+        for (name, value) in codec.key_headers(key.expose()) {
+            set(name, &value)?;
+        }
     }
     for header in &target.headers {
         set(&header.name, header.value.expose())?;

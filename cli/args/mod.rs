@@ -1,5 +1,6 @@
 //! The command line.
 
+mod inputs;
 mod mistakes;
 mod results;
 mod run;

@@ -1,5 +1,6 @@
 //! The flags of `run`, which are also the keys of its config file.
 
+use super::inputs::Inputs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub(crate) struct Run {
     pub(crate) cells: Cells,
     #[command(flatten)]
     pub(crate) traffic: Traffic,
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
     #[command(flatten)]
     pub(crate) reading: Reading,
     #[command(flatten)]
@@ -85,9 +88,12 @@ pub(crate) struct Server {
     /// An HTTP proxy for all requests, as http://HOST:PORT or http://NAME:PASSWORD@HOST:PORT. Proxy variables are ignored
     #[arg(long, value_name = "URL")]
     pub(crate) proxy: Option<String>,
-    /// Which completion route to use
+    /// The API to measure
     #[arg(long, default_value = "chat", value_parser = values::api())]
     pub(crate) endpoint: Api,
+    /// Ask for whole replies. There is then no TTFT and no time between tokens
+    #[arg(long)]
+    pub(crate) no_stream: bool,
     /// The kind of server [default: found out]
     #[arg(long, value_parser = PossibleValuesParser::new(tokenswarm_agent::engine_names()))]
     pub(crate) engine: Option<String>,

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
+use tokenswarm_files::{Keeper, Record};
 use tokenswarm_report::plan::{Candidate, Demand, PeriodCounter, Periods, Question};
 
 use super::results::{read, show};
 use crate::args::{Plan, Reading};
 use crate::console::Console;
 use crate::exit::{DONE, UNTRUSTED, wrong};
-use tokenswarm_files::{Keeper, Record};
 
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let question = Question {
@@ -150,7 +150,8 @@ fn demand(args: &Plan) -> Result<Demand> {
         Some(demand) => Ok(demand),
         None if Path::new(&args.demand).exists() => periods(args).map(Demand::Periods),
         None => Err(wrong(format!(
-            "--demand \"{}\" is no file and no demand. Write 400/s, 50000tok/s or 2000users.",
+            "--demand \"{}\" is no file and no demand. Write 400/s, 50000tok/s, 2000users, \
+                 5000inputs/s, 900000input-tok/s or 300audio-s/s.",
             one_line(&args.demand, 100)
         ))),
     }

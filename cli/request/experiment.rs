@@ -10,14 +10,13 @@ use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
 };
-use tokenswarm_files::Spool;
+use tokenswarm_files::{Options, Spool, Summary};
 
+use super::apis::usual_mix;
 use super::kind::Kind;
 use crate::args::Run;
 use crate::exit::wrong;
 
-/// Without `--workload` or a file.
-const USUAL_WORKLOAD: &str = "chat";
 /// A file's name goes into every cell's label.
 const LONGEST_FILE_NAME: usize = 60;
 
@@ -76,31 +75,60 @@ pub(super) fn rates(run: &Run, kind: Kind) -> Vec<f64> {
 
 /// None if the requests are the speed matrix's, or a file's.
 pub(super) fn mix(run: &Run, kind: Kind) -> Option<Mix> {
-    if matches!(kind, Kind::Matrix | Kind::Replay) || run.traffic.dataset.is_some() {
+    if matches!(kind, Kind::Matrix | Kind::Replay)
+        || run.traffic.dataset.is_some()
+        || run.inputs.audio.is_some()
+    {
         return None;
     }
-    Some(run.traffic.workload.clone().unwrap_or_else(usual_mix))
-}
-
-fn usual_mix() -> Mix {
-    Mix::parse(USUAL_WORKLOAD).expect("it is a preset")
+    Some(
+        run.traffic
+            .workload
+            .clone()
+            .unwrap_or_else(|| usual_mix(run)),
+    )
 }
 
 fn source(run: &Run, folder: &Path) -> Result<Source> {
+    if let Some(path) = &run.inputs.audio {
+        return Ok(Source::File(named(
+            path,
+            Spool::load_audio(path, folder).map_err(wrong)?,
+        )));
+    }
     Ok(match &run.traffic.dataset {
         Some(path) => Source::File(load(run, path, folder)?),
-        None => Source::Mix(run.traffic.workload.clone().unwrap_or_else(usual_mix)),
+        None => Source::Mix(
+            run.traffic
+                .workload
+                .clone()
+                .unwrap_or_else(|| usual_mix(run)),
+        ),
     })
 }
 
 fn load(run: &Run, path: &Path, folder: &Path) -> Result<File> {
-    let (rows, summary) = Spool::load(path, &run.reading.options(), folder).map_err(wrong)?;
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    Ok(File {
+    let sends_images = run.server.endpoint.takes_messages() && run.inputs.images != Some(0);
+    let options = Options {
+        image_folder: sends_images.then(|| path.with_file_name("")),
+        ..run.reading.options()
+    };
+    Ok(named(
+        path,
+        Spool::load(path, &options, folder).map_err(wrong)?,
+    ))
+}
+
+fn named(path: &Path, (rows, summary): (Spool, Summary)) -> File {
+    let name = path
+        .file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy();
+    File {
         name: one_line(&name, LONGEST_FILE_NAME),
         rows,
         summary: summary.into(),
-    })
+    }
 }
 
 fn replay(run: &Run, folder: &Path) -> Result<Experiment> {

@@ -1,5 +1,6 @@
 //! Which kind of run the flags ask for.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_coordinator::Axis;
 
 use crate::args::Run;
@@ -7,7 +8,7 @@ use crate::args::Run;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Matrix,
-    /// A mix or a data set, in closed loops.
+    /// Closed loops of anything but the matrix's prompts.
     Streams,
     Rates,
     Stages,
@@ -29,7 +30,11 @@ impl Kind {
             Self::Stages
         } else if !traffic.rate.is_empty() {
             Self::Rates
-        } else if traffic.workload.is_some() || traffic.dataset.is_some() {
+        } else if traffic.workload.is_some()
+            || traffic.dataset.is_some()
+            || run.inputs.adds_images()
+            || run.server.endpoint.task() != Task::Generate
+        {
             Self::Streams
         } else {
             Self::Matrix

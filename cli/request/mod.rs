@@ -1,6 +1,7 @@
 //! What the user asks for: from the flags of `run`, `search` and `replay` to the coordinator's
 //! `Settings` and `Experiment`. No flag is looked at after this.
 
+mod apis;
 mod experiment;
 mod file_identity;
 mod kind;

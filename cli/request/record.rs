@@ -66,6 +66,14 @@ pub(super) fn workload(
         ("seed", json!(cells.seed)),
         ("extra-body", json!(body)),
         ("endpoint", json!(target.api.name())),
+        ("no-stream", json!(server.no_stream)),
+        ("batch-size", json!(settings.batch_sizes)),
+        ("images", json!(run.inputs.images)),
+        (
+            "image-size",
+            json!(run.inputs.image_size.map(|size| size.to_string())),
+        ),
+        ("image-reuse", json!(run.inputs.image_reuse)),
         ("header", json!(headers)),
         ("session-header", json!(server.session_header)),
         ("kv-capacity", json!(server.kv_capacity.map(capacity))),
@@ -110,6 +118,7 @@ fn contexts(contexts: &[Context]) -> Value {
     let context = |context: &Context| match context {
         Context::Tokens(tokens) => json!(tokens),
         Context::Max => json!("max"),
+        Context::UsualInputs => Value::Null,
     };
     contexts.iter().map(context).collect()
 }

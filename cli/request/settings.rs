@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use tokenswarm_common::address::ServerUrl;
-use tokenswarm_common::api::Api;
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::redact;
 use tokenswarm_common::result::{CacheMode, Setup};
@@ -14,7 +14,7 @@ use tokenswarm_coordinator::{CellSettings, Length, Prefix, Settings};
 
 use super::kind::Kind;
 use super::target::{metrics_urls, reads_metrics, server_urls, target};
-use super::{record, refusals};
+use super::{apis, record, refusals};
 use crate::args::{Cache, Run};
 use crate::exit::wrong;
 
@@ -28,6 +28,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let with_secrets = urls.first().map_or(target.clone(), |url| target.at(url));
     let setup = setup(run, &with_secrets)?;
     let kind = Kind::of(run);
+    apis::check(run, kind)?;
     refusals::check(run, kind)?;
     let cells = cell_settings(run, kind);
     Ok(Settings {
@@ -96,8 +97,15 @@ fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
         None => CacheMode::Cold,
     };
     CellSettings {
-        contexts: cells.contexts.clone(),
-        max_tokens: cells.max_tokens,
+        contexts: apis::contexts(run, kind),
+        batch_sizes: apis::batch_sizes(run),
+        images: run.inputs.image_flags(),
+        // A batch's results count as one.
+        max_tokens: if run.server.endpoint.task() == Task::Pool {
+            Some(1)
+        } else {
+            cells.max_tokens
+        },
         respect_eos: cells.respect_eos,
         length,
         prefix: cells.prefix,

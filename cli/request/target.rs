@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 use tokenswarm_common::address::{Proxy, ServerUrl};
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::{ClientIdentity, Header, Secret, Target};
 use tokenswarm_common::{address, redact, text};
 
@@ -56,6 +57,7 @@ pub(super) fn target(run: &Run) -> Result<Target> {
     }
     Ok(Target {
         api: server.endpoint,
+        no_stream: server.no_stream,
         proxy: server.proxy.as_deref().map(proxy).transpose()?,
         client_identity: client_identity(run)?,
         model: server.model.clone().filter(|model| !model.is_empty()),
@@ -150,8 +152,17 @@ pub(crate) fn api_key(flag: Option<&str>, file: Option<&Path>) -> Result<Option<
     let Some(path) = file else {
         return flag.map(checked_key).transpose();
     };
-    let text = text::read(File::open(path), KEY_FILE_LIMIT)
-        .map_err(|cause| wrong(format!("--api-key-file {}: {cause}.", path.display())))?;
+    let text = text::read(File::open(path), KEY_FILE_LIMIT).map_err(|cause| {
+        // A path that isn't there may be the key itself.
+        let is_a_path =
+            path.exists() || path.components().count() > 1 || path.extension().is_some();
+        let shown = if is_a_path {
+            redact::command(&path.to_string_lossy())
+        } else {
+            "…".into()
+        };
+        wrong(format!("--api-key-file {shown}: {cause}."))
+    })?;
     checked_key(&text).map(Some)
 }
 
@@ -218,7 +229,21 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
             "the saved --extra-body held a secret, which was left out. Pass --extra-body again.",
         ));
     }
-    if let Some(name) = OUR_FIELDS.iter().find(|name| fields.contains_key(**name)) {
+    let of_api: &[&str] = match run.server.endpoint {
+        Api::Responses => &["input", "max_output_tokens"],
+        Api::Embeddings => &["input"],
+        Api::Rerank => &["documents", "texts"],
+        Api::Transcriptions => &["file", "response_format"],
+        Api::Chat | Api::Completions | Api::Messages => &[],
+    };
+    // To a transcriber, it is a hint at the words.
+    let is_a_hint = |name: &str| name == "prompt" && run.server.endpoint == Api::Transcriptions;
+    if let Some(name) = OUR_FIELDS
+        .iter()
+        .chain(of_api)
+        .filter(|name| !is_a_hint(name))
+        .find(|name| fields.contains_key(**name))
+    {
         return Err(wrong(format!(
             "--extra-body can't set \"{name}\": the cells would not be what they say. Use \
              --model, --max-tokens or --concurrency."

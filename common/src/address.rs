@@ -13,6 +13,19 @@ use crate::secret::Secret;
 const PUBLIC_PARAMETERS: [&str; 3] = ["version", "model", "deployment"];
 /// How Azure Functions names its key.
 const SECRET_PARAMETER: &str = "code";
+/// These are taken off a URL in this order, to leave the server's own.
+const ROUTE_ENDINGS: [&str; 10] = [
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/embeddings",
+    "/v2/rerank",
+    "/rerank",
+    "/audio/transcriptions",
+    "/chat/completions",
+    "/completions",
+    "/models",
+    "/v1",
+];
 
 /// A server's `--url`, which may be a whole route.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +47,7 @@ impl ServerUrl {
         }
         let without_query = &url[..Position::AfterPath];
         let mut base = without_query.trim_end_matches('/');
-        for ending in ["/chat/completions", "/completions", "/models", "/v1"] {
+        for ending in ROUTE_ENDINGS {
             if base.len() - url.origin().ascii_serialization().len() >= ending.len() {
                 base = base.strip_suffix(ending).unwrap_or(base);
             }

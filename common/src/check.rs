@@ -25,6 +25,7 @@ pub enum CheckId {
     Warmup,
     Thinking,
     ReplyCache,
+    MediaCache,
     Partial,
     /// The server was lost or restarted, so the attempt was never judged.
     Server,

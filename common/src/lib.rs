@@ -11,6 +11,7 @@ pub mod check;
 pub mod distribution;
 pub mod figure;
 pub mod histogram;
+pub mod images;
 pub mod lasting;
 pub mod metric;
 pub mod mix;

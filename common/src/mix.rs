@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::distribution::{Distribution, MOST_TOKENS};
+use crate::images::{self, ImageFlags, Images, Size};
 use crate::text::one_line;
 use crate::units::{parse_duration, parse_tokens};
 
@@ -14,8 +15,8 @@ pub(crate) const MOST_TURNS: u32 = 1000;
 pub const MOST_MODELS: usize = 1000;
 pub const LONGEST_CLASS_NAME: usize = 60;
 const HEAVIEST: f64 = 1e9;
-const KEYS: &str =
-    "name, weight, model, prompt, output, prefix, groups, turns, follow-up and think";
+const KEYS: &str = "name, weight, model, prompt, output, prefix, groups, turns, follow-up, think, images, \
+     image-size and image-reuse";
 
 /// By name, each as a user would write it.
 const PRESETS: [(&str, &str); 5] = [
@@ -74,6 +75,8 @@ pub struct Class {
     pub prefix_tokens: u32,
     pub prefix_share: f64,
     pub groups: u32,
+    /// In the first prompt, beside its tokens of text.
+    pub images: Images,
 }
 
 impl Mix {
@@ -138,6 +141,7 @@ struct Given {
     prefix_tokens: u32,
     prefix_share: f64,
     groups: Option<u32>,
+    images: ImageFlags,
 }
 
 fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
@@ -166,6 +170,7 @@ fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
         prefix_tokens: given.prefix_tokens,
         prefix_share: given.prefix_share,
         groups: given.groups.unwrap_or(1),
+        images: Images::default().with(given.images),
     })
 }
 
@@ -189,6 +194,9 @@ impl Given {
                 Some(percent) => self.prefix_share = positive(percent, 100.0)? / 100.0,
                 None => self.prefix_tokens = count(text, MOST_TOKENS)?,
             },
+            "images" => self.images.count = Some(images::parse_count(text)?),
+            "image-size" => self.images.size = Some(Size::parse(text)?),
+            "image-reuse" => self.images.reuse = Some(images::parse_reuse(text)?),
             "groups" => self.groups = Some(count(text, MOST_TOKENS)?),
             _ => return Err(format!("a class has only {KEYS}")),
         }

@@ -182,7 +182,11 @@ impl Place {
     fn under(self, name: &str) -> Self {
         if self == Self::Secret || is_secret_name(name) {
             Self::Secret
-        } else if name.to_lowercase().ends_with("headers") {
+        } else if name
+            .to_lowercase()
+            .trim_end_matches('s')
+            .ends_with("header")
+        {
             Self::Headers
         } else {
             self
@@ -192,28 +196,40 @@ impl Place {
 
 fn hide(value: &Value, place: Place, found: &mut Vec<String>) -> Value {
     match value {
-        Value::Array(items) => match &items[..] {
-            // A name and its value.
-            [Value::String(name), value] if place != Place::Secret && is_name_of_a_secret(name) => {
-                [name.as_str().into(), hide(value, Place::Secret, found)]
-                    .into_iter()
-                    .collect()
+        Value::Array(items) => {
+            // As in a pair of a name and its value, or in a command's words.
+            let mut shown = Vec::new();
+            let mut follows_a_name = false;
+            for item in items {
+                let is_name =
+                    place != Place::Secret && item.as_str().is_some_and(is_name_of_a_secret);
+                if follows_a_name {
+                    shown.push(hide(item, Place::Secret, found));
+                } else if is_name {
+                    shown.push(item.clone());
+                } else {
+                    shown.push(hide(item, place, found));
+                }
+                let is_flag = item.as_str().is_some_and(|word| word.starts_with('-'));
+                follows_a_name = is_name && !follows_a_name && (is_flag || items.len() == 2);
             }
-            _ => items.iter().map(|item| hide(item, place, found)).collect(),
-        },
+            shown.into()
+        }
         Value::Object(fields) => {
-            let names_a_secret = fields
-                .get("name")
-                .and_then(Value::as_str)
-                .is_some_and(is_name_of_a_secret);
+            let names_a_secret = fields.iter().any(|(name, field)| {
+                ["name", "key"].contains(&name.to_lowercase().as_str())
+                    && field.as_str().is_some_and(is_name_of_a_secret)
+            });
             let mut shown = serde_json::Map::new();
             for (name, field) in fields {
-                let place = if names_a_secret && name == "value" {
+                let place = if names_a_secret && name.eq_ignore_ascii_case("value") {
                     Place::Secret
                 } else {
                     place.under(name)
                 };
-                shown.insert(name.clone(), hide(field, place, found));
+                let shown_name = command(name);
+                found.extend(taken_out(name, &shown_name));
+                shown.insert(shown_name, hide(field, place, found));
             }
             shown.into()
         }
@@ -362,5 +378,21 @@ mod tests {
         }
         let plain = json!({"top_k": 20, "stop": ["\n", "END"], "stop_token_ids": [1, 2], "chat_template_kwargs": {"enable_thinking": false}});
         assert_eq!(json(&plain), plain);
+    }
+
+    #[test]
+    fn a_secret_is_found_by_the_name_beside_it_or_by_its_shape() {
+        for body in [
+            r#"{"args":["--api-key","CANARY77777","--x"]}"#,
+            r#"{"f":{"key":"api_key","value":"CANARY3333"}}"#,
+            r#"{"e":[{"Name":"HF_TOKEN","Value":"CANARY2"}]}"#,
+            r#"{"header":["X-K: CANARY123456"]}"#,
+            r#"{"sk-CANARY123456abcdef":1}"#,
+        ] {
+            let shown = json(&serde_json::from_str(body).unwrap()).to_string();
+            assert!(!shown.contains("CANARY"), "{shown}");
+        }
+        let stops = serde_json::json!({"stop": ["key", "door", "lock"]});
+        assert_eq!(json(&stops), stops);
     }
 }

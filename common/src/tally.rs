@@ -108,6 +108,7 @@ merge_fields!(Counts {
     slo_missed_tokens,
     lone_first_chunks,
     replayed,
+    audio_ms,
     settled_chunks,
     settled_tokens,
     all_completed_tokens,
@@ -120,6 +121,7 @@ merge_fields!(
     first_send_ns: least,
     last_token_ns: Option::max,
     shortest_ttft_ns: least, shortest_prefill_ns_a_token: least,
+    quickest_whole_ns_a_token: least,
     last_failure: |ours, theirs: Option<_>| theirs.or(ours)
 );
 merge_fields!(
@@ -188,6 +190,8 @@ pub fn sum_readings(readings: &[Reading]) -> Reading {
         omits_first_tokens: readings.iter().any(|reading| reading.omits_first_tokens),
         cache_hit_tokens: sum(|reading| reading.cache_hit_tokens),
         cache_query_tokens: sum(|reading| reading.cache_query_tokens),
+        media_queries: sum(|reading| reading.media_queries),
+        media_hits: sum(|reading| reading.media_hits),
         preemptions: sum(|reading| reading.preemptions),
         drafts: sum(|reading| reading.drafts),
         draft_tokens: sum(|reading| reading.draft_tokens),

@@ -98,6 +98,18 @@ pub struct PromptRange {
 }
 
 impl PromptRange {
+    /// For inputs that get no template and no reply, and so may be as long as the limit itself.
+    pub fn of_inputs(least: u32, limit: Option<u32>) -> Self {
+        let with_reserve = |limit: u32| {
+            let most = limit.saturating_add(1 + TEMPLATE_TOKENS);
+            most.saturating_add(most / 199)
+        };
+        Self {
+            least,
+            most: limit.map(with_reserve),
+        }
+    }
+
     /// Sizes between the calibrated ones can be half a percent off.
     fn room(self) -> u32 {
         self.most.map_or(u32::MAX, |most| {

@@ -27,6 +27,9 @@ const SERVER_WAIT: Duration = Duration::from_secs(120);
 /// A server that sees us hang up is idle sooner than this.
 const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
+/// A longer cell is worth more than what another attempt might mend.
+const LONGEST_REPEATED_S: f64 = 60.0;
+
 const OUT_OF_LINE: &str =
     "its one sample was much slower than the rows beside it, as when a kernel compiles";
 
@@ -130,7 +133,10 @@ impl<'a> CellRunner<'a> {
                 {
                     OUT_OF_LINE.into()
                 }
-                Ok(Judged { cell, .. }) if self.asks_for_token_ids(&cell) => {
+                Ok(Judged { cell, .. })
+                    if self.asks_for_token_ids(&cell)
+                        && cell.measured_s <= Some(LONGEST_REPEATED_S) =>
+                {
                     // It ran to its end, so its checkpoint is no partial attempt.
                     place(run, due.index, entry.clone());
                     "streams went silent, so token ids were asked for from then on".into()
@@ -209,20 +215,26 @@ impl<'a> CellRunner<'a> {
         let mut kept = kept.into_inner();
 
         // Analyze.
+        let gave_up = observed.measured.gave_up;
         let (mut cell, evidence) = judge(observed);
         add_notes(&mut cell, entry, &evidence, &aftermath);
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
             self.executor.allow_for_unseen_requests(&due.plan).await;
         }
         let mut total = Cow::Borrowed(&evidence.total);
-        if let Some(detail) = self.server_fault(&cell, &evidence, &aftermath).await {
-            cell = match kept.take_sound() {
-                Some((sound, its_total)) => {
-                    total = Cow::Owned(its_total);
-                    ended_by(sound, CheckId::Server, detail)
-                }
-                None => without_figures(&cell, CheckId::Server, detail),
-            };
+        let server_fault = self.server_fault(&cell, &evidence, &aftermath).await;
+        let ending = match &server_fault {
+            Some(detail) => Some(Check::new(CheckId::Server, Outcome::Fail, detail.clone())),
+            None if gave_up => cell.faults().next().cloned(),
+            None => None,
+        };
+        if let Some(ending) = ending
+            && let Some((sound, its_total)) = kept.sound_before(ending, &cell)
+        {
+            cell = sound;
+            total = Cow::Owned(its_total);
+        } else if let Some(detail) = server_fault {
+            cell = without_figures(&cell, CheckId::Server, detail);
         }
 
         // Store.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokenswarm_common::images::Images;
 use tokenswarm_common::mix::{Mix, models_of};
 use tokenswarm_common::protocol::Ability;
 use tokenswarm_common::slo::Slo;
@@ -9,7 +10,7 @@ use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::BLOCK_TOKENS;
 use tokenswarm_files::{Spool, Summary};
 
-use crate::settings::Context;
+use crate::settings::{CellSettings, Context};
 
 #[derive(Clone, Debug)]
 pub enum Experiment {
@@ -68,12 +69,28 @@ impl Experiment {
             })
     }
 
+    /// Of each class of its mix that has any.
+    pub fn images(&self, settings: &CellSettings) -> Vec<Images> {
+        let classes = self.mix().into_iter().flat_map(|mix| &mix.classes);
+        classes
+            .map(|class| class.images.with(settings.images))
+            .filter(|images| images.count > 0)
+            .collect()
+    }
+
     /// What an agent must know to send its requests.
-    pub(crate) fn needs(&self) -> Vec<Ability> {
+    pub(crate) fn needs(&self, settings: &CellSettings) -> Vec<Ability> {
         let summary = self.file().map(|file| &file.summary);
         let block_tokens = summary.and_then(|summary| summary.block_tokens);
         Ability::needed([
             (Ability::Models, !self.models().names.is_empty()),
+            (
+                Ability::Images,
+                !self.images(settings).is_empty()
+                    || summary.is_some_and(|summary| {
+                        summary.rows_with_images > 0 && summary.later_turns > 0
+                    }),
+            ),
             (
                 Ability::Stages,
                 matches!(

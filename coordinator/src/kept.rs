@@ -1,14 +1,14 @@
 //! What is kept of an attempt while it runs, so that no end of it loses more than its last seconds.
 
-use tokenswarm_common::cause::Cause;
-use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::result::{Cell, Check, Outcome, Run};
 use tokenswarm_common::tally::{Record, Series};
 
 use crate::analyze::Evidence;
 use crate::error::Error;
 use crate::output::{Records, Store};
 
-/// A server that breaks connections all the time has no checkpoint without. One this much newer
+/// A server that fails requests all the time has no checkpoint without. One this much newer
 /// than the last sound one then counts all the same.
 const LONGEST_LOSS_S: f64 = 30.0;
 
@@ -28,7 +28,7 @@ pub(crate) struct Kept<'a> {
 #[derive(Clone, Copy, Default)]
 struct Signs {
     last_token_ns: Option<u64>,
-    broken_connections: u64,
+    failed: u64,
 }
 
 impl<'a> Kept<'a> {
@@ -54,36 +54,65 @@ impl<'a> Kept<'a> {
         }
     }
 
-    /// Saves the result with this partial cell in it.
+    /// Saves the result with this partial cell in it, or with an earlier one if the server is lost.
     pub(crate) fn checkpoint(&mut self, cell: Cell, evidence: Evidence) -> Result<(), Error> {
-        let cell = self.with_files(cell, &evidence.total)?;
-        place(self.run, self.index, cell.clone());
-        self.store.save(self.run)?;
-
         let signs = Signs {
             last_token_ns: evidence.total.last_token_ns,
-            broken_connections: evidence.failures(Cause::Connect) + evidence.failures(Cause::Cut),
+            failed: evidence.counts.all_failed,
         };
-        let still_serves =
-            signs.last_token_ns > self.signs.last_token_ns && !evidence.saw_a_restart();
-        let is_untroubled = signs.broken_connections == self.signs.broken_connections
-            && !evidence.ends_in_silence();
+        let earlier = std::mem::replace(&mut self.signs, signs);
+        let has_new_tokens = signs.last_token_ns > earlier.last_token_ns;
+        let is_troubled = signs.failed > earlier.failed || evidence.ends_in_silence();
+        let loss = if evidence.saw_a_restart() {
+            Some("the server restarted during the cell. Look at its log.")
+        } else if is_troubled && !has_new_tokens {
+            Some("the server stopped answering during the cell. Look at its log.")
+        } else {
+            None
+        };
+
+        if let Some(loss) = loss {
+            let ending = Check::new(CheckId::Server, Outcome::Fail, loss.into());
+            if let Some((sound, total)) = self.sound_before(ending, &cell) {
+                return self.save(sound, &total);
+            }
+        }
+        self.save(cell.clone(), &evidence.total)?;
+
         let sound_s = self
             .sound
             .as_ref()
             .and_then(|(sound, _)| sound.measured_s)
             .unwrap_or(0.0);
         let is_overdue = cell.measured_s > Some(sound_s + LONGEST_LOSS_S);
-        if still_serves && cell.measured_s.is_some() && (is_untroubled || is_overdue) {
+        if has_new_tokens
+            && loss.is_none()
+            && cell.measured_s.is_some()
+            && (!is_troubled || is_overdue)
+        {
             self.sound = Some((cell, evidence.total));
         }
-        self.signs = signs;
         Ok(())
     }
 
-    /// The cell as it was before the server was lost, with its histograms.
-    pub(crate) fn take_sound(&mut self) -> Option<(Cell, Series)> {
-        self.sound.take()
+    fn save(&mut self, cell: Cell, total: &Series) -> Result<(), Error> {
+        let cell = self.with_files(cell, total)?;
+        place(self.run, self.index, cell);
+        self.store.save(self.run)
+    }
+
+    /// The cell as it was before this ending, with its histograms. Its timeline and its stages are
+    /// the `latest` cell's, so that they show what came after.
+    pub(crate) fn sound_before(&self, ending: Check, latest: &Cell) -> Option<(Cell, Series)> {
+        let (mut sound, total) = self.sound.clone()?;
+        sound.checks.retain(|check| check.name != ending.name);
+        sound.checks.push(ending);
+        if !latest.timeline.is_empty() {
+            sound.timeline.clone_from(&latest.timeline);
+            sound.stages.clone_from(&latest.stages);
+            sound.slo_missed_in.clone_from(&latest.slo_missed_in);
+        }
+        Some((sound, total))
     }
 
     /// Saves its histograms and its records, and names them in it.

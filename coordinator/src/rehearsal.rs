@@ -11,7 +11,6 @@ use crate::execute::{PromptSeed, Rehearsal, Stand};
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::plan::Planner;
-
 use crate::target::{Deployment, Models, Replica};
 use crate::{Error, Experiment, Settings, output};
 
@@ -26,6 +25,7 @@ pub fn rehearse(
     experiment: &Experiment,
     settings: &Settings,
     servers: Vec<ServerInfo>,
+    calibration: Calibration,
     stand: &mut dyn Stand,
 ) -> Result<Rehearsed, Error> {
     let replica = |(place, server): (usize, ServerInfo)| Replica {
@@ -45,7 +45,7 @@ pub fn rehearse(
         fleet: &Fleet::without_agents(),
         settings,
         replicas: servers.into_iter().enumerate().map(replica).collect(),
-        calibration: Calibration::default(),
+        calibration,
         gpus: Vec::new(),
         models: Models::default(),
         needs: Vec::new(),

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use tokenswarm_common::address::ServerUrl;
+use tokenswarm_common::images::ImageFlags;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::result::{self, CacheMode};
 use tokenswarm_common::slo::Slo;
@@ -48,6 +49,9 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub struct CellSettings {
     pub contexts: Vec<Context>,
+    /// Empty unless the API takes a batch of inputs.
+    pub batch_sizes: Vec<u32>,
+    pub images: ImageFlags,
     pub max_tokens: Option<u32>,
     pub respect_eos: bool,
     pub length: Length,
@@ -66,6 +70,8 @@ impl Default for CellSettings {
     fn default() -> Self {
         Self {
             contexts: Vec::new(),
+            batch_sizes: Vec::new(),
+            images: ImageFlags::default(),
             max_tokens: None,
             respect_eos: false,
             length: Length::Timed {
@@ -89,6 +95,8 @@ pub enum Context {
     Tokens(u32),
     /// The longest that leaves room for the output.
     Max,
+    /// The usual lengths of inputs to embed or rank, as far as the model takes them.
+    UsualInputs,
 }
 
 /// How long a cell is, as the user gave it.

@@ -17,6 +17,7 @@ pub enum Format {
     Azure,
     Burstgpt,
     CsvTrace,
+    Audio,
 }
 
 impl Format {

@@ -4,12 +4,14 @@
 //! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
 //! needs.
 
+mod audio;
 mod blocks;
 mod clock;
 mod column;
 mod date;
 mod fault;
 mod format;
+mod images;
 mod json;
 mod number;
 mod parameters;

@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::column::Options;
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
-use crate::json;
 use crate::source::ROW_LIMIT;
+use crate::{images, json};
 
 /// Values are decoded for this many rows at a time, and each may be a long prompt.
 const BATCH_ROWS: usize = 16;
@@ -74,8 +74,11 @@ fn value(field: &Field) -> Value {
         Field::Null => Value::Null,
         Field::Bool(value) => (*value).into(),
         Field::Str(text) => text.as_str().into(),
-        // Text, from a writer that doesn't mark it. Otherwise an image or a recording.
-        Field::Bytes(bytes) => bytes.as_utf8().map_or(Value::Null, Into::into),
+        // An image, or text from a writer that doesn't mark it.
+        Field::Bytes(bytes) => match images::data_url(bytes.data()) {
+            Some(url) => url.into(),
+            None => bytes.as_utf8().map_or(Value::Null, Into::into),
+        },
         Field::TimestampMillis(since_1970) | Field::TimestampMicros(since_1970) => {
             (*since_1970).into()
         }

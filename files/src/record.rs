@@ -28,6 +28,9 @@ pub struct Record {
     pub(crate) later_turns: Vec<LaterTurn>,
     /// The guess from its text, whatever length the row states.
     pub(crate) text_tokens: u32,
+    /// A recording to transcribe, and its length.
+    pub(crate) audio: Vec<u8>,
+    pub(crate) audio_ms: u64,
 }
 
 /// A user's message after the first.
@@ -70,6 +73,10 @@ impl Record {
             fields: Value::from(fields).to_string(),
             ..Self::default()
         }
+    }
+
+    pub(crate) fn has_images(&self) -> bool {
+        self.fields.contains(r#""image_url":"#)
     }
 
     /// Why no server could take it.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use prost::Message;
 use tokenswarm_proto::v1::{Session, Turn};
 
+use crate::audio;
 use crate::column::Options;
 use crate::progress::Progress;
 use crate::read::{Keeper, read_into};
@@ -48,6 +49,19 @@ impl Spool {
         };
         let mut writer = Writer::new(folder).map_err(failed)?;
         let summary = read_into(path, options, &mut writer)?;
+        Ok((writer.finish().map_err(failed)?, summary))
+    }
+
+    /// The same for a recording, or a folder of them.
+    pub fn load_audio(path: &Path, folder: &Path) -> Result<(Self, Summary), String> {
+        let failed = |error: io::Error| {
+            format!(
+                "can't keep the recordings in {}: {error}.",
+                folder.display()
+            )
+        };
+        let mut writer = Writer::new(folder).map_err(failed)?;
+        let summary = audio::read(path, |record| writer.keep(record).map_err(failed))?;
         Ok((writer.finish().map_err(failed)?, summary))
     }
 
@@ -271,6 +285,8 @@ impl Keeper for Writer {
         let mut session = Session {
             turns: [first].into_iter().chain(later).collect(),
             blocks: record.blocks,
+            audio: record.audio,
+            audio_ms: record.audio_ms,
             model: record.model,
             fields: with_sorted_keys(&record.fields),
             ..Session::default()

@@ -42,6 +42,7 @@ pub struct Summary {
     pub rows_out_of_order: u64,
     /// Requests that follow a row's first, in a conversation. They are in no other figure here.
     pub later_turns: u64,
+    pub rows_with_images: u64,
     /// Rows by the model that they name, under `--column model`.
     pub models: BTreeMap<String, u64>,
     /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are used.
@@ -98,6 +99,7 @@ impl Summary {
                 .add(record.prompt_tokens, record.blocks.len() as u32);
         }
         self.later_turns += record.later_turns.len() as u64;
+        self.rows_with_images += u64::from(record.has_images());
         self.text_tokens += u64::from(record.text_tokens);
         self.rows_with_lengths_only +=
             u64::from(record.text_tokens == 0 && record.prompt_tokens > 0);

@@ -53,6 +53,33 @@ pub(crate) enum Block {
     },
 }
 
+impl Block {
+    /// A table without the figures that no row has. Any other block stays as it is.
+    pub(crate) fn without_empty_columns(self) -> Self {
+        let Self::Table { head, rows, labels } = self else {
+            return self;
+        };
+        let is_kept = |place: usize| {
+            place < labels
+                || rows
+                    .iter()
+                    .any(|row| row.get(place).is_some_and(|entry| entry != MISSING))
+        };
+        let kept = |row: &Vec<String>| {
+            row.iter()
+                .enumerate()
+                .filter(|(place, _)| is_kept(*place))
+                .map(|(_, entry)| entry.clone())
+                .collect()
+        };
+        Self::Table {
+            head: kept(&head),
+            rows: rows.iter().map(kept).collect(),
+            labels,
+        }
+    }
+}
+
 /// What stands for a value that wasn't measured.
 pub(crate) const MISSING: &str = "-";
 /// And for one that the cell can't tell.
@@ -161,4 +188,13 @@ pub(crate) fn capital(text: &str) -> String {
 /// Each line as it can safely be shown.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = String> {
     text.lines().map(|line| one_line(line, LONGEST_LINE))
+}
+
+/// For the end of a heading.
+pub(crate) fn simulated_mark(run: &Run) -> &'static str {
+    if run.target.simulated {
+        " (simulated)"
+    } else {
+        ""
+    }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{
     CacheMode, Cell, Phase, Run, SHARED_PREFIX, UNIQUE_PREFIX, Workload,
 };
 use tokenswarm_common::units::{self, counted, grouped};
 
-use crate::document::{Block, paragraph};
+use crate::document::{Block, paragraph, simulated_mark};
 use crate::timeline;
 
 pub(crate) const SIMULATED: &str =
@@ -25,12 +26,12 @@ pub(crate) fn unchecked(run: &Run) -> Option<String> {
     })
 }
 
-/// For the end of a heading.
-pub(crate) fn simulated_mark(run: &Run) -> &'static str {
-    if run.target.simulated {
-        " (simulated)"
+/// The name of what a user waits for first.
+pub(crate) fn first_wait(run: &Run) -> &'static str {
+    if run.workload.whole_replies {
+        "latency"
     } else {
-        ""
+        "TTFT"
     }
 }
 
@@ -94,7 +95,9 @@ fn extent(run: &Run) -> String {
         return matrix_extent(run);
     };
     let mut extent = format!("{} of {name}", counted(run.cells.len() as u64, "cell"));
-    if run.cells.iter().all(|cell| cell.workload == first.workload) {
+    if run.workload.task() == Task::Generate
+        && run.cells.iter().all(|cell| cell.workload == first.workload)
+    {
         extent += &format!(" · {}", lengths(run, first));
     }
     extent

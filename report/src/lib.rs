@@ -31,9 +31,15 @@ use tokenswarm_common::result::Run;
 
 /// The report for people.
 pub fn report(run: &Run, style: Style) -> String {
-    let blocks = match style {
+    let mut blocks = match style {
         Style::Html => html::page(run),
         Style::Table | Style::Markdown => outline::document(run),
     };
+    if run.workload.whole_replies {
+        blocks = blocks
+            .into_iter()
+            .map(document::Block::without_empty_columns)
+            .collect();
+    }
     style.render(&blocks)
 }

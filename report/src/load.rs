@@ -6,10 +6,10 @@ use tokenswarm_common::result::Statistic::{P50, P99};
 use tokenswarm_common::result::{Cell, Objective, Run};
 use tokenswarm_common::units::{attained, grouped, rate};
 
+use crate::document::simulated_mark;
 use crate::document::{
     Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail, tail_legend,
 };
-use crate::header::simulated_mark;
 use crate::measurements::{show, speed};
 
 /// The cells that have a mix or a file. A search's are put in order of their load, which makes them

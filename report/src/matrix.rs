@@ -29,8 +29,9 @@ impl Place<'_> {
         mean(self.repeats.iter().copied().filter_map(value))
     }
 
+    /// Of whole replies, their latency.
     pub(crate) fn ttft(&self) -> Option<f64> {
-        self.mean(|cell| cell.told(cell.ttft_ms.as_ref(), Statistic::P50))
+        self.mean(|cell| cell.told(cell.users_wait(), Statistic::P50))
     }
 
     /// Stands before a figure whose tokens were estimated.
@@ -155,7 +156,7 @@ pub(crate) fn grid(run: &Run) -> Block {
 
 fn entry(place: &Place) -> String {
     let is_withheld =
-        place.ttft().is_none() && place.repeats.iter().any(|cell| cell.ttft_ms.is_some());
+        place.ttft().is_none() && place.repeats.iter().any(|cell| cell.users_wait().is_some());
     let ttft = if is_withheld {
         WITHHELD.into()
     } else {

@@ -1,5 +1,7 @@
 //! The tables with a row for each cell.
 
+use crate::document::simulated_mark;
+use tokenswarm_common::api::Task;
 use tokenswarm_common::figure::{Figure, Table, Unit, Value};
 use tokenswarm_common::result::Statistic::{self, Max, P50, P90, P99};
 use tokenswarm_common::result::{Cell, Phase, Run, Share};
@@ -47,6 +49,36 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     blocks.extend(section("Replicas", [replicas(&cells)]));
     blocks.extend(section("Agents' shares", [agents(&cells)]));
     blocks
+}
+
+/// For the runs whose work isn't only text.
+pub(crate) fn work(run: &Run) -> Vec<Block> {
+    let has_work = |cell: &&Cell| {
+        Figure::columns(Table::Work).any(|(figure, _)| figure.spec().read(cell).is_some())
+    };
+    let title = match run.workload.task() {
+        Task::Generate => "Images",
+        Task::Pool => "Inputs",
+        Task::Transcribe => "Audio",
+    };
+    let rows = measured_cells(run)
+        .into_iter()
+        .filter(has_work)
+        .map(|cell| {
+            let mut entries = row(
+                vec![cell.label(), capital(cell.status.words())],
+                Table::Work,
+                cell,
+            );
+            entries.extend([P50, P99].map(|statistic| tail(cell, cell.users_latency(), statistic)));
+            entries
+        });
+    let mut head = head(&["Cell", "Status"], Table::Work);
+    head.extend(["Latency\np50 ms", "Latency\np99 ms"]);
+    section(
+        format!("{title}{}", simulated_mark(run)),
+        [table(&head, 2, rows).without_empty_columns()],
+    )
 }
 
 /// Those with figures, but for prefill rows.
@@ -99,6 +131,8 @@ pub(crate) fn show(cell: &Cell, what: Figure) -> String {
             | Unit::TokensPerSecond
             | Unit::Requests
             | Unit::RequestsPerSecond
+            | Unit::InputsPerSecond
+            | Unit::Ratio
             | Unit::Gibibytes
             | Unit::Watts
             | Unit::JoulesPerToken => figure(number),

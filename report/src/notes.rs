@@ -89,7 +89,11 @@ fn legend(run: &Run) -> Vec<&'static str> {
              length.",
         );
     }
-    if has_grid && run.workload.has_cache(CacheMode::Warm) && run.cells.iter().all(is_cached) {
+    if has_grid
+        && !run.workload.whole_replies
+        && run.workload.has_cache(CacheMode::Warm)
+        && run.cells.iter().all(is_cached)
+    {
         notes.push(
             "The grid's streams start together, with their prompts already cached. So its TTFT \
              mostly leaves out prefill, and its speed is that of decoding from the row's \

@@ -6,11 +6,12 @@ use crate::document::{Block, paragraph, section};
 use crate::{header, load, matrix, measurements, notes, setup, timeline};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {
-    let simulated = header::simulated_mark(run);
+    let simulated = crate::document::simulated_mark(run);
     let prompts = header::prompts(&run.workload);
-    let legend = paragraph(
-        "Total tok/s and median TTFT. Rows are context length; columns are requests at once.",
-    );
+    let legend = paragraph(format!(
+        "Total tok/s and median {}. Rows are context length; columns are requests at once.",
+        header::first_wait(run)
+    ));
 
     let mut blocks = header::top(run);
     blocks.extend(setup::sections(run));
@@ -23,6 +24,7 @@ pub(crate) fn document(run: &Run) -> Vec<Block> {
         [legend, matrix::grid(run)],
     ));
     blocks.extend(load::answer(run));
+    blocks.extend(measurements::work(run));
     blocks.extend(load::sections(run));
     blocks.extend(timeline::stages(run));
     blocks.extend(timeline::sketches(run));

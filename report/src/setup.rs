@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{Phase, Run, Workload};
 use tokenswarm_common::units::grouped;
 
@@ -95,6 +96,22 @@ fn method(run: &Run) -> Block {
     facts.add("Benchmark tool", run.tool());
     facts.add_known("Started", run.started_at.as_ref());
     facts.add("Endpoint", &workload.endpoint);
+    if workload.whole_replies && workload.task() != Task::Pool {
+        facts.add("Replies", "Whole, and not streamed");
+    }
+    for (name, flag) in [
+        ("Images a prompt", "images"),
+        ("Image size", "image-size"),
+        ("Images reused", "image-reuse"),
+    ] {
+        facts.add_known(
+            name,
+            workload
+                .asked
+                .get(flag)
+                .map(|value| value.to_string().replace('"', "")),
+        );
+    }
     facts.add("Prompts", prompts(workload));
     facts.add_known("Decode test", decode_test(workload));
     if run.has_phase(Phase::Prefill) {

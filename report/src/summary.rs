@@ -121,6 +121,15 @@ fn main_figures(cell: &Cell) -> String {
     if cell.measured_s.is_none() {
         return String::new();
     }
+    if cell.ttft_ms.is_none() && cell.latency_ms.is_some() || cell.audio_seconds_per_s.is_some() {
+        let (work, unit) = cell.work().unzip();
+        return format!(
+            "{} {}, latency {}",
+            number(work),
+            unit.unwrap_or("requests/s"),
+            median(cell, cell.users_latency())
+        );
+    }
     let speed = measurements::speed(cell);
     let ttft = median(cell, cell.users_ttft());
     match cell.phase {

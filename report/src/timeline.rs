@@ -21,12 +21,13 @@ const MOST_STRETCHES: usize = 5;
 
 pub(crate) type Value = fn(&Period) -> Option<f64>;
 
-const SKETCHED: [(&str, Value); 8] = [
+const SKETCHED: [(&str, Value); 9] = [
     ("offered requests/s", |period| period.offered_requests_per_s),
     ("output tok/s", |period| period.output_tokens_per_s),
     ("TTFT p50 ms", |period| period.ttft_ms.p50),
     ("TTFT p99 ms", |period| period.ttft_ms.p99),
     ("between tokens p50 ms", |period| period.tpot_ms.p50),
+    ("latency p50 ms", |period| period.latency_ms.p50),
     ("failed/s", failures_per_s),
     ("waiting in the server", |period| period.waiting),
     ("KV use %", |period| Some(period.kv_usage? * 100.0)),
@@ -77,6 +78,7 @@ pub(crate) fn stages(run: &Run) -> Vec<Block> {
         "TTFT\np50 ms",
         "TTFT\np99 ms",
         "Between tokens\np50 ms",
+        "Latency\np50 ms",
         "Failed",
         "Met SLO",
         "Recovery",
@@ -99,6 +101,7 @@ pub(crate) fn stages(run: &Run) -> Vec<Block> {
                 number(period.ttft_ms.p50),
                 number(period.ttft_ms.p99),
                 number(period.tpot_ms.p50),
+                number(period.latency_ms.p50),
                 grouped(period.failed),
                 shown(period.slo_attainment, attained),
                 recovery(stage, cell),

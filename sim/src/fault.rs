@@ -103,6 +103,16 @@ pub(crate) enum Fault {
     OddFraming,
     /// The role chunk comes at once, ahead of the first token
     RoleEarly,
+    /// Only the routes for embeddings and rerank answer
+    OnlyEmbeds,
+    /// The last input of a batch gets no vector or score
+    DropResult,
+    /// Rerank is only at /rerank, takes texts, and gives a bare list with its tokens in a header
+    TeiRerank,
+    /// Every image is found in the cache
+    SameImages,
+    /// A transcript comes whole, even when a stream is asked for
+    WholeTranscripts,
 }
 
 impl Fault {

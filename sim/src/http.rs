@@ -164,8 +164,20 @@ impl Connection {
         } else {
             ""
         };
+        self.answer_with(status, wait, kind, body).await
+    }
+
+    /// `headers` are whole lines.
+    pub(crate) async fn answer_with(
+        &mut self,
+        status: u16,
+        headers: &str,
+        kind: &str,
+        body: &str,
+    ) -> io::Result<()> {
         self.write(&format!(
-            "HTTP/1.1 {status} -\r\n{wait}content-type: {kind}\r\ncontent-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} -\r\n{headers}content-type: {kind}\r\ncontent-length: \
+                 {}\r\n\r\n{body}",
             body.len()
         ))
         .await

@@ -5,8 +5,10 @@
 //! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
 
 mod cache;
+mod dialect;
 mod fault;
 mod http;
+mod inputs;
 mod metrics;
 mod record;
 mod reply;

@@ -49,6 +49,11 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
         ("prefix_cache_queries_total", counters.prompt_tokens as f64),
         ("prefix_cache_hits_total", counters.cached_tokens as f64),
         ("num_preemptions_total", counters.preemptions as f64),
+        (
+            "mm_cache_queries_total",
+            world.images.borrow().queries as f64,
+        ),
+        ("mm_cache_hits_total", world.images.borrow().hits as f64),
     ];
     if settings.speculate > 1 {
         series.extend([

@@ -41,6 +41,13 @@ pub(crate) struct Entry {
     /// The header `x-session`.
     pub(crate) session: Option<String>,
     pub(crate) traceparent: Option<String>,
+    pub(crate) route: String,
+    /// To embed or rank.
+    pub(crate) inputs: usize,
+    /// Those that it had, and those of them that weren't in the cache.
+    pub(crate) images: usize,
+    pub(crate) new_images: usize,
+    pub(crate) audio_s: f64,
     pub(crate) prompt_hash: u64,
     /// Of the whole reply, and of the last one that the prompt quotes.
     pub(crate) reply_hash: u64,

@@ -1,4 +1,4 @@
-//! Streams one reply as the engine produces it.
+//! Sends one reply as the engine produces it, or at its end if no stream is asked for.
 
 use std::fmt::Write;
 use std::io;
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::dialect::{self, Dialect, Ended, Kind};
 use crate::fault::{Fault, TOKENS_BEFORE_BREAK};
 use crate::http::{Connection, Incoming};
 use crate::record::{Entry, now};
@@ -19,6 +20,9 @@ const BUFFERED_STEPS: usize = 16;
 
 /// Under the fault `reply-cache`.
 const REPLAYED_TOKEN_TIME: Duration = Duration::from_millis(4);
+const CACHE_HIT: &str = "x-vsr-cache-hit: true\r\n";
+const JSON: &str = "application/json";
+
 const WORDS: [&str; 16] = [
     " the", " river", " ran", " past", " a", " mill", " and", " into", " quiet", " fields",
     " where", " we", " had", " once", " walked", " home",
@@ -47,6 +51,10 @@ pub(crate) async fn stream(
         session: incoming.session.clone(),
         traceparent: incoming.traceparent.clone(),
         prompt_hash: request.prompt_hash,
+        route: incoming.path.clone(),
+        inputs: request.inputs,
+        images: request.images.len(),
+        audio_s: request.audio_s,
         prompt_tokens: request.prompt_tokens,
         ..Entry::default()
     };
@@ -58,6 +66,8 @@ pub(crate) async fn stream(
         generated: 0,
         events: 0,
         held: String::new(),
+        reasoning: String::new(),
+        answer: String::new(),
     };
     let result = reply.run(connection, &incoming.authorization).await;
     world.record.borrow_mut().close(reply.entry);
@@ -73,6 +83,9 @@ struct Reply<'a> {
     events: usize,
     /// Events that are yet to be written.
     held: String,
+    /// These two are of a reply that isn't streamed.
+    reasoning: String,
+    answer: String,
 }
 
 impl Reply<'_> {
@@ -86,15 +99,14 @@ impl Reply<'_> {
 
     async fn run(&mut self, connection: &mut Connection, key: &str) -> io::Result<()> {
         let has_reply_cache = self.has(Fault::ReplyCache) || self.has(Fault::MarkedReplyCache);
-        self.entry.replayed = self.world.answered.borrow().contains(&self.request.hash);
+        self.entry.replayed =
+            self.request.hash != 0 && self.world.answered.borrow().contains(&self.request.hash);
         let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
-        connection
-            .begin_stream(if is_marked {
-                "x-vsr-cache-hit: true\r\n"
-            } else {
-                ""
-            })
-            .await?;
+        if self.request.streams {
+            connection
+                .begin_stream(if is_marked { CACHE_HIT } else { "" })
+                .await?;
+        }
         if let Some(message) = self.request.late_refusal.take() {
             return self.fail(connection, 400, &message).await;
         }
@@ -102,7 +114,9 @@ impl Reply<'_> {
             return self.replay(connection).await;
         }
         self.never_answer(connection).await?;
-        if self.request.is_chat {
+        if self.has_typed_events() {
+            self.events(dialect::opening(self.request.dialect, &self.entry));
+        } else if self.request.streams && self.request.dialect == Dialect::Chat {
             self.chunk(r#""delta":{"role":"assistant","content":""}"#, "null");
         }
         if self.has(Fault::RoleEarly) && !self.held.is_empty() {
@@ -110,11 +124,16 @@ impl Reply<'_> {
                 .stream(&std::mem::take(&mut self.held), false)
                 .await?;
         }
-        if self.world.settings.latency_ms > 0.0 {
-            sleep(Duration::from_secs_f64(
-                self.world.settings.latency_ms / 1000.0,
-            ))
-            .await;
+        let images = if self.has(Fault::SameImages) {
+            vec![0; self.request.images.len()]
+        } else {
+            std::mem::take(&mut self.request.images)
+        };
+        self.entry.new_images = self.world.images.borrow_mut().look_up(&images);
+        let wait_ms = self.world.settings.latency_ms
+            + self.entry.new_images as f64 * self.world.settings.image_ms;
+        if wait_ms > 0.0 {
+            sleep(Duration::from_secs_f64(wait_ms / 1000.0)).await;
         }
         let max_tokens = self.request.max_tokens;
         let prompt = Prompt {
@@ -155,7 +174,9 @@ impl Reply<'_> {
                 continue;
             }
             self.tokens(tokens.count, is_last);
-            if is_last || !self.has(Fault::Buffer) || step % BUFFERED_STEPS == 0 {
+            let is_held =
+                !self.request.streams || self.has(Fault::Buffer) && step % BUFFERED_STEPS != 0;
+            if is_last || !is_held {
                 self.flush(connection, is_last).await?;
             }
             if is_last {
@@ -175,6 +196,13 @@ impl Reply<'_> {
         code: u16,
         message: &str,
     ) -> io::Result<()> {
+        if !self.request.streams {
+            return connection.answer(code, JSON, &error(code, message)).await;
+        }
+        if self.has_typed_events() {
+            self.events([dialect::failure(self.request.dialect, message)]);
+            return connection.stream(&self.held, true).await;
+        }
         self.event(format_args!("{}", error(code, message)));
         self.event(format_args!("[DONE]"));
         connection.stream(&self.held, true).await
@@ -185,7 +213,9 @@ impl Reply<'_> {
         for left in (0..self.request.max_tokens).rev() {
             sleep(REPLAYED_TOKEN_TIME).await;
             self.tokens(1, left == 0);
-            self.flush(connection, left == 0).await?;
+            if self.request.streams || left == 0 {
+                self.flush(connection, left == 0).await?;
+            }
         }
         self.entry.completed = true;
         Ok(())
@@ -207,8 +237,12 @@ impl Reply<'_> {
     }
 
     async fn flush(&mut self, connection: &mut Connection, is_last: bool) -> io::Result<()> {
+        let whole = (!self.request.streams).then(|| self.whole());
         let millis = (now() - self.entry.received_s) * 1000.0;
-        connection.stream(&self.held, is_last).await?;
+        match whole {
+            Some((headers, body)) => connection.answer_with(200, &headers, JSON, &body).await?,
+            None => connection.stream(&self.held, is_last).await?,
+        }
         self.held.clear();
         self.entry.first_token_ms.get_or_insert(millis);
         if self.generated > self.request.reasoning {
@@ -241,8 +275,19 @@ impl Reply<'_> {
         let text: String = (self.generated..self.generated + count).map(word).collect();
         self.entry.reply_hash = crate::record::hash(self.entry.reply_hash, &text);
         let is_reasoning = self.generated < reasoning;
+        if !self.request.streams || self.has_typed_events() {
+            let kind = if is_reasoning {
+                Kind::Reasoning
+            } else if settings.tool_calls {
+                Kind::ToolCall
+            } else {
+                Kind::Answer
+            };
+            self.generated += count;
+            return self.in_another_dialect(kind, &text, is_last);
+        }
         let mut choice = match settings.reasoning_style {
-            _ if !self.request.is_chat => format!(r#""text":"{text}""#),
+            _ if self.request.dialect == Dialect::Completions => format!(r#""text":"{text}""#),
             ReasoningStyle::Reasoning if is_reasoning => {
                 format!(r#""delta":{{"reasoning":"{text}"}}"#)
             }
@@ -277,6 +322,72 @@ impl Reply<'_> {
         }
         if is_last {
             self.event(format_args!("[DONE]"));
+        }
+    }
+
+    fn has_typed_events(&self) -> bool {
+        self.request.streams
+            && matches!(self.request.dialect, Dialect::Responses | Dialect::Messages)
+    }
+
+    fn in_another_dialect(&mut self, kind: Kind, text: &str, is_last: bool) {
+        let dialect = self.request.dialect;
+        if !self.request.streams {
+            let is_apart = kind == Kind::Reasoning && dialect != Dialect::Completions;
+            let part = if is_apart {
+                &mut self.reasoning
+            } else {
+                &mut self.answer
+            };
+            return part.push_str(text);
+        }
+        self.events([dialect::delta(dialect, kind, text)]);
+        if is_last {
+            self.events(self.ended().closing(dialect));
+        }
+    }
+
+    fn ended(&self) -> Ended<'_> {
+        Ended {
+            entry: &self.entry,
+            output_tokens: self.generated,
+            reasoning_tokens: self.generated.min(self.request.reasoning),
+            reasoning: &self.reasoning,
+            answer: &self.answer,
+            has_usage: !self.has(Fault::NoUsage),
+        }
+    }
+
+    /// The headers and the body of a reply that isn't streamed.
+    fn whole(&self) -> (String, String) {
+        let mut reply = self.ended().whole(self.request.dialect);
+        if self.has(Fault::DropResult) && self.request.inputs > 1 {
+            let name = if self.request.dialect == Dialect::Rerank {
+                "results"
+            } else {
+                "data"
+            };
+            reply[name].as_array_mut().and_then(Vec::pop);
+        }
+        if self.has(Fault::TeiRerank) && self.request.dialect == Dialect::Rerank {
+            let bare = reply["results"]
+                .to_string()
+                .replace("relevance_score", "score");
+            return (
+                format!("x-compute-tokens: {}\r\n", self.entry.prompt_tokens),
+                bare,
+            );
+        }
+        let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
+        (
+            if is_marked { CACHE_HIT } else { "" }.into(),
+            reply.to_string(),
+        )
+    }
+
+    fn events(&mut self, events: impl IntoIterator<Item = serde_json::Value>) {
+        for event in events {
+            self.event(format_args!("{event}"));
         }
     }
 

@@ -1,14 +1,19 @@
 //! Reads a completion request, and tokenizes its prompt.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::cache::block_names;
+use crate::dialect::Dialect;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::settings::Settings;
 
-const STANDARD_FIELDS: [&str; 9] = [
+const STANDARD_FIELDS: [&str; 13] = [
+    "input",
+    "system",
+    "max_output_tokens",
+    "store",
     "model",
     "messages",
     "prompt",
@@ -26,8 +31,15 @@ const USUAL_MAX_TOKENS: usize = 16;
 /// A status and a message.
 pub(crate) type Refusal = (u16, String);
 
+#[derive(Default)]
 pub(crate) struct Request {
-    pub(crate) is_chat: bool,
+    pub(crate) dialect: Dialect,
+    pub(crate) streams: bool,
+    /// To embed or rank.
+    pub(crate) inputs: usize,
+    /// The hash of each.
+    pub(crate) images: Vec<u64>,
+    pub(crate) audio_s: f64,
     pub(crate) prompt_tokens: usize,
     pub(crate) prompt_hash: u64,
     /// Of the whole body.
@@ -45,20 +57,27 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub(crate) fn read(body: &[u8], settings: &Settings) -> Result<Self, Refusal> {
-        let json: Value =
+    pub(crate) fn read(
+        body: &[u8],
+        dialect: Dialect,
+        settings: &Settings,
+    ) -> Result<Self, Refusal> {
+        let mut json: Value =
             serde_json::from_slice(body).map_err(|error| (400, format!("bad JSON: {error}")))?;
-        let mut fields = json.as_object().cloned().unwrap_or_default();
+        let prompt_names = ["messages", "prompt", "input"];
+        let fields = json
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !prompt_names.contains(&name.as_str()))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        as_chat(&mut json);
         let options = &json["stream_options"];
-        let is_served = |name: &String| json["model"] == *name;
-        let has_model = settings.has(Fault::CloudRoute)
-            || is_served(&settings.model)
-            || settings.adapters.iter().any(is_served);
-        if !has_model {
-            return Err((404, format!("no model named {}", json["model"])));
-        }
-        if json["stream"] != true {
-            return Err((400, "the simulator only streams".into()));
+        require_model(&json["model"], settings)?;
+        let streams = json["stream"] == true;
+        if !streams && !options.is_null() {
+            return Err((400, "stream_options needs a stream".into()));
         }
         if settings.has(Fault::Strict)
             && let Some(name) = unknown_field(&json)
@@ -86,6 +105,11 @@ impl Request {
             .map(|name| format!("unknown field: {name}"));
 
         let mut tokens = tokenize(&json);
+        let images = images(&json);
+        for image in &images {
+            tokens.push(image);
+            tokens.extend(std::iter::repeat_n("<image>", settings.image_tokens - 1));
+        }
         if settings.has(Fault::ShortPrompts) && tokens.len() > 128 {
             tokens.truncate(tokens.len() * 64 / 100);
         }
@@ -103,7 +127,8 @@ impl Request {
         }
         let cap = json["max_tokens"]
             .as_u64()
-            .or(json["max_completion_tokens"].as_u64());
+            .or(json["max_completion_tokens"].as_u64())
+            .or(json["max_output_tokens"].as_u64());
         let mut asked = cap.map_or(USUAL_MAX_TOKENS, |cap| cap as usize);
         if settings.has(Fault::LeastOutput) && asked < SPARED_TOKENS {
             return Err((400, format!("max_tokens must be at least {SPARED_TOKENS}")));
@@ -121,7 +146,10 @@ impl Request {
         };
         let may_think = json["chat_template_kwargs"]["enable_thinking"] != false
             || settings.has(Fault::ThinkAnyway);
-        let final_usage = options["include_usage"] == true && !settings.has(Fault::NoUsage);
+        let is_usage_asked = options["include_usage"] == true
+            || !streams
+            || matches!(dialect, Dialect::Responses | Dialect::Messages);
+        let final_usage = is_usage_asked && !settings.has(Fault::NoUsage);
         let quoted = json["messages"]
             .as_array()
             .into_iter()
@@ -129,12 +157,19 @@ impl Request {
             .rfind(|message| message["role"] == "assistant");
         let mut hasher = DefaultHasher::new();
         tokens.hash(&mut hasher);
-        fields.retain(|name, _| name != "messages" && name != "prompt");
+
         Ok(Self {
-            is_chat: json["messages"].is_array(),
+            dialect,
+            streams,
+            inputs: 0,
+            audio_s: 0.0,
+            images: images
+                .iter()
+                .map(|image| BuildHasherDefault::<DefaultHasher>::new().hash_one(image))
+                .collect(),
             prompt_tokens: tokens.len(),
             prompt_hash: hasher.finish(),
-            hash: crate::record::hash(0, &String::from_utf8_lossy(body)),
+            hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(body),
             late_refusal,
             quoted_hash: quoted
                 .and_then(|message| message["content"].as_str())
@@ -150,6 +185,59 @@ impl Request {
             fields,
         })
     }
+}
+
+pub(crate) fn require_model(model: &Value, settings: &Settings) -> Result<(), Refusal> {
+    let is_served = |name: &String| model == name;
+    if settings.has(Fault::CloudRoute)
+        || is_served(&settings.model)
+        || settings.adapters.iter().any(is_served)
+    {
+        return Ok(());
+    }
+    Err((404, format!("no model named {model}")))
+}
+
+/// Puts the prompt of Responses or Messages under `messages`.
+fn as_chat(request: &mut Value) {
+    let Some(fields) = request.as_object_mut() else {
+        return;
+    };
+    match fields.remove("input") {
+        Some(text @ Value::String(_)) => fields.insert(
+            "messages".into(),
+            json!([{"role": "user", "content": text}]),
+        ),
+        Some(items) => fields.insert("messages".into(), items),
+        None => None,
+    };
+    if let Some(system) = fields.remove("system")
+        && let Some(Value::Array(messages)) = fields.get_mut("messages")
+    {
+        messages.insert(0, json!({"role": "system", "content": system}));
+    }
+}
+
+/// The URL or the data of each, in any of the three spellings.
+fn images(request: &Value) -> Vec<&str> {
+    let parts = request["messages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|message| message["content"].as_array())
+        .flatten();
+    parts
+        .filter_map(|part| {
+            [
+                &part["image_url"]["url"],
+                &part["image_url"],
+                &part["source"]["data"],
+                &part["source"]["url"],
+            ]
+            .into_iter()
+            .find_map(Value::as_str)
+        })
+        .collect()
 }
 
 /// One that OpenAI's API lacks.
@@ -181,7 +269,7 @@ pub(crate) fn tokenize(request: &Value) -> Vec<&str> {
     tokens
 }
 
-fn split<'a>(text: &'a Value, tokens: &mut Vec<&'a str>) {
+pub(crate) fn split<'a>(text: &'a Value, tokens: &mut Vec<&'a str>) {
     for part in text.as_array().into_iter().flatten() {
         split(&part["text"], tokens);
     }

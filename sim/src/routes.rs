@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use crate::dialect::Dialect;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::http::{Connection, Incoming, Transport};
 use crate::request::{Refusal, Request, tokenize};
 use crate::world::World;
-use crate::{metrics, reply};
+use crate::{inputs, metrics, reply};
 
 const JSON: &str = "application/json";
 const METRICS: &str = "text/plain; version=0.0.4";
@@ -47,7 +48,7 @@ pub(crate) async fn attend(
         match route(&world, &incoming, body) {
             Ok(Answer::Page(kind, text)) => connection.answer(200, kind, &text).await?,
             Ok(Answer::Stream(request, turn)) => {
-                reply::stream(&world, &mut connection, &incoming, request, turn).await?;
+                reply::stream(&world, &mut connection, &incoming, *request, turn).await?;
                 has_streamed = true;
             }
             Err((code, message)) => {
@@ -65,7 +66,7 @@ pub(crate) async fn attend(
 enum Answer {
     Page(&'static str, String),
     /// With its number among the requests that faults may break.
-    Stream(Request, Option<usize>),
+    Stream(Box<Request>, Option<usize>),
 }
 
 fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Refusal> {
@@ -93,7 +94,7 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
         )),
         "/sim/dcgm" => Ok(Answer::Page(METRICS, metrics::gpu(world))),
         path if is_cloud && path == cloud_route && incoming.query.contains("api-version=") => {
-            admit(world, Request::read(&body, settings)?)
+            admit(world, Request::read(&body, Dialect::Chat, settings)?)
         }
         path if is_cloud => Err((403, format!("{path}?{} is forbidden", incoming.query))),
         "/v1/models" if settings.has(Fault::PrefixedModel) => json(
@@ -115,7 +116,19 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
                 .collect();
             json(json!({"object": "list", "data": entries}))
         }
-        "/v1/chat/completions" | "/v1/completions" => admit(world, Request::read(&body, settings)?),
+        "/v1/embeddings" => admit(world, inputs::batch(&body, Dialect::Embeddings, settings)?),
+        "/v1/rerank" | "/v2/rerank" if settings.has(Fault::TeiRerank) => {
+            Err((404, "not found".into()))
+        }
+        "/v1/rerank" | "/v2/rerank" | "/rerank" => {
+            admit(world, inputs::batch(&body, Dialect::Rerank, settings)?)
+        }
+        _ if is_api && settings.has(Fault::OnlyEmbeds) => Err((404, "not found".into())),
+        "/v1/chat/completions" => admit(world, Request::read(&body, Dialect::Chat, settings)?),
+        "/v1/completions" => admit(world, Request::read(&body, Dialect::Completions, settings)?),
+        "/v1/responses" => admit(world, Request::read(&body, Dialect::Responses, settings)?),
+        "/v1/messages" => admit(world, Request::read(&body, Dialect::Messages, settings)?),
+        "/v1/audio/transcriptions" => admit(world, inputs::recording(&body, settings)?),
         _ if is_gateway => Ok(Answer::Page(
             "text/html",
             "<!doctype html>\n<title>Sign in</title>\n".into(),
@@ -157,6 +170,6 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
     } else if strikes(Fault::Broken) {
         Err((500, "the engine is dead".into()))
     } else {
-        Ok(Answer::Stream(request, turn))
+        Ok(Answer::Stream(request.into(), turn))
     }
 }

@@ -29,6 +29,9 @@ pub struct Settings {
     /// The KV cache is handed out and shared in blocks of this size
     #[arg(long, default_value_t = 16, value_name = "TOKENS", value_parser = tokens(1, 1 << 16), help_heading = "Shape")]
     pub(crate) block_size: usize,
+    /// What an image adds to a prompt, whatever its size
+    #[arg(long, default_value_t = 256, value_name = "TOKENS", value_parser = tokens(1, 1 << 16), help_heading = "Shape")]
+    pub(crate) image_tokens: usize,
     /// Requests that run at once; others wait
     #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
     pub(crate) running_limit: usize,
@@ -97,6 +100,9 @@ pub struct Settings {
     /// Added to the first prefill of each new length, as when a kernel compiles
     #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
     pub(crate) compile_ms: f64,
+    /// Added to a request for each image that isn't in the cache
+    #[arg(long, default_value_t = 30.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    pub(crate) image_ms: f64,
     /// Each step's time is off by up to this share, at random
     #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share, help_heading = "Speed")]
     pub(crate) step_noise: f64,

@@ -12,6 +12,27 @@ use crate::record::Record;
 use crate::scheduler::{Prompt, Scheduler, Tokens};
 use crate::settings::Settings;
 
+/// It knows images by their bytes, whatever the prompt.
+#[derive(Default)]
+pub(crate) struct ImageCache {
+    seen: HashSet<u64>,
+    pub(crate) queries: usize,
+    pub(crate) hits: usize,
+}
+
+impl ImageCache {
+    /// Returns how many are new.
+    pub(crate) fn look_up(&mut self, images: &[u64]) -> usize {
+        let new = images
+            .iter()
+            .filter(|image| self.seen.insert(**image))
+            .count();
+        self.queries += images.len();
+        self.hits += images.len() - new;
+        new
+    }
+}
+
 pub(crate) struct World {
     pub(crate) settings: Settings,
     pub(crate) scheduler: RefCell<Scheduler>,
@@ -20,6 +41,7 @@ pub(crate) struct World {
     pub(crate) shown_metrics: RefCell<Option<(std::time::Instant, String)>>,
     /// The hashes of the requests whose replies a gateway would have stored.
     pub(crate) answered: RefCell<HashSet<u64>>,
+    pub(crate) images: RefCell<ImageCache>,
     /// By the scheduler's numbers for their requests.
     clients: RefCell<HashMap<u64, mpsc::UnboundedSender<Tokens>>>,
     arrivals: Notify,
@@ -32,6 +54,7 @@ impl World {
             record: Record::new().into(),
             shown_metrics: RefCell::default(),
             answered: RefCell::default(),
+            images: RefCell::default(),
             clients: RefCell::default(),
             arrivals: Notify::new(),
             settings,

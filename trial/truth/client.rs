@@ -374,7 +374,11 @@ impl Client {
         let lane = session.index.checked_rem(streams).unwrap_or(session.index);
         let is_warm = matches!(self.traffic.lengths, Lengths::Fixed { is_warm: true, .. });
         let ask = Ask {
-            prompt_tokens: talk.history + turn.prompt_tokens,
+            prompt_tokens: self
+                .servers
+                .deployment
+                .service
+                .prompt_tokens(talk.history + turn.prompt_tokens),
             max_tokens: turn.max_tokens,
             shared_text: mix(&[self.seed, session.group, 0]),
             shared_tokens: session.shared_tokens,

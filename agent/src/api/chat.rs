@@ -1,11 +1,11 @@
 //! `/v1/chat/completions`.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokenswarm_common::protocol::Target;
 
-use super::codec::{Ask, Codec, Frame};
+use super::codec::{Ask, Codec, Frame, ImageFrame};
 use super::event::Event;
-use super::openai;
+use super::{openai, rows};
 
 pub(super) struct Chat;
 
@@ -14,25 +14,20 @@ impl Codec for Chat {
         "/chat/completions"
     }
 
-    fn frame(&self) -> Frame {
-        Frame {
-            opening: r#","messages":[{"role":"user","content":""#,
-            before_reply: r#""},{"role":"assistant","content":""#,
-            after_reply: r#""},{"role":"user","content":""#,
-            closing: r#""}]}"#,
-            empty_reply: "OK.",
-        }
+    fn frame(&self, _: &Target) -> Frame {
+        Frame::of_messages(r#","messages":[{"role":"user","content":""#)
+    }
+
+    fn image_frame(&self) -> Option<ImageFrame> {
+        Some(ImageFrame {
+            opening: r#","messages":[{"role":"user","content":[{"type":"text","text":""#,
+            before_image: r#",{"type":"image_url","image_url":{"url":"data:image/jpeg;base64,"#,
+            after_image: r#""}}"#,
+        })
     }
 
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value> {
-        let as_message = |(name, value): (String, Value)| match name.as_str() {
-            "prompt" => (
-                "messages".into(),
-                json!([{"role": "user", "content": value}]),
-            ),
-            _ => (name, value),
-        };
-        row.into_iter().map(as_message).collect()
+        rows::as_chat(row)
     }
 
     fn set_options(&self, fields: &mut Value, target: &Target, ask: Ask) {
@@ -41,5 +36,9 @@ impl Codec for Chat {
 
     fn decode<'a>(&self, data: &'a str) -> Result<Event<'a>, serde_json::Error> {
         openai::decode(data)
+    }
+
+    fn decode_whole<'a>(&self, body: &'a str) -> Result<Event<'a>, serde_json::Error> {
+        openai::decode_whole(body)
     }
 }

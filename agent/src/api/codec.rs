@@ -1,7 +1,7 @@
 //! The seam between an API and the rest of the agent.
 
 use serde_json::{Map, Value};
-use tokenswarm_common::protocol::Target;
+use tokenswarm_common::protocol::{Extension, Target};
 
 use super::event::Event;
 
@@ -11,13 +11,33 @@ pub(crate) trait Codec: Sync {
     /// Under the server's `/v1`.
     fn route(&self) -> &'static str;
 
-    /// The header that carries the API key, and its value.
-    fn key_header(&self, key: &str) -> (&'static str, String) {
-        ("authorization", format!("Bearer {key}"))
+    /// Where some servers have it instead, beside their `/v1`.
+    fn other_routes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Those that every request needs.
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// The headers that carry the API key, with their values.
+    fn key_headers(&self, key: &str) -> Vec<(&'static str, String)> {
+        vec![("authorization", format!("Bearer {key}"))]
+    }
+
+    /// The fields to try, given those that the engine takes in a chat request.
+    fn extensions(&self, of_engine: &[Extension]) -> Vec<Extension> {
+        of_engine.to_vec()
     }
 
     /// The JSON around a made-up prompt.
-    fn frame(&self) -> Frame;
+    fn frame(&self, target: &Target) -> Frame;
+
+    /// None unless it takes images.
+    fn image_frame(&self) -> Option<ImageFrame> {
+        None
+    }
 
     /// The fields for a row of a data set, which has `prompt` or `messages`, and perhaps others.
     /// A prompt that is sent to be counted goes through this too.
@@ -29,6 +49,9 @@ pub(crate) trait Codec: Sync {
     /// Reads the data of one event. This runs for every chunk on a load thread, so it must borrow
     /// and not allocate.
     fn decode<'a>(&self, data: &'a str) -> Result<Event<'a>, serde_json::Error>;
+
+    /// Reads a reply that isn't streamed, as one step that holds all of it.
+    fn decode_whole<'a>(&self, body: &'a str) -> Result<Event<'a>, serde_json::Error>;
 }
 
 /// What a request asks for, besides its prompt.
@@ -40,6 +63,8 @@ pub(crate) struct Ask<'a> {
     pub(crate) force_length: bool,
     /// Keeps the server from using its prefix cache, even for the chat template.
     pub(crate) cache_salt: Option<u64>,
+    /// Later requests will begin alike.
+    pub(crate) wants_cache: bool,
 }
 
 /// Pieces of JSON that are written around a prompt's text, which is shared between requests and
@@ -56,4 +81,51 @@ pub(crate) struct Frame {
     pub(crate) closing: &'static str,
     /// Stands for a reply that was all reasoning or tool calls, since some templates refuse an empty turn.
     pub(crate) empty_reply: &'static str,
+}
+
+impl Frame {
+    /// For messages whose content is a text, given the opening of their list.
+    pub(super) const fn of_messages(opening: &'static str) -> Self {
+        Self {
+            opening,
+            before_reply: r#""},{"role":"assistant","content":""#,
+            after_reply: r#""},{"role":"user","content":""#,
+            closing: r#""}]}"#,
+            empty_reply: "OK.",
+        }
+    }
+
+    /// For a prompt that is one text, or a list of them.
+    pub(super) const fn of_text(opening: &'static str, closing: &'static str) -> Self {
+        Self {
+            opening,
+            before_reply: "",
+            after_reply: "",
+            closing,
+            empty_reply: "",
+        }
+    }
+}
+
+/// The JSON of a first message that has images after its text.
+#[derive(Clone, Copy)]
+pub(crate) struct ImageFrame {
+    /// Follows the other fields, and opens the text.
+    pub(crate) opening: &'static str,
+    /// These two stand around a JPEG in base64.
+    pub(crate) before_image: &'static str,
+    pub(crate) after_image: &'static str,
+}
+
+impl ImageFrame {
+    pub(crate) const AFTER_TEXT: &str = r#""}"#;
+
+    /// Its message ends with a list of parts, and not inside a text.
+    pub(crate) fn frame(self) -> Frame {
+        Frame {
+            before_reply: r#"]},{"role":"assistant","content":""#,
+            closing: "]}]}",
+            ..Frame::of_messages(self.opening)
+        }
+    }
 }

@@ -14,14 +14,8 @@ impl Codec for Completions {
         "/completions"
     }
 
-    fn frame(&self) -> Frame {
-        Frame {
-            opening: r#","prompt":""#,
-            before_reply: "",
-            after_reply: "",
-            closing: r#""}"#,
-            empty_reply: "",
-        }
+    fn frame(&self, _: &Target) -> Frame {
+        Frame::of_text(r#","prompt":""#, r#""}"#)
     }
 
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value> {
@@ -34,5 +28,9 @@ impl Codec for Completions {
 
     fn decode<'a>(&self, data: &'a str) -> Result<Event<'a>, serde_json::Error> {
         openai::decode(data)
+    }
+
+    fn decode_whole<'a>(&self, body: &'a str) -> Result<Event<'a>, serde_json::Error> {
+        openai::decode_whole(body)
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Delta<'a> {
     pub(crate) tool_call: Option<&'a str>,
     /// How many token ids it lists.
     pub(crate) token_ids: u64,
+    /// How many inputs got their vector or score.
+    pub(crate) results: Option<u64>,
     pub(crate) usage: Usage,
     pub(crate) finish: Option<Finish<'a>>,
 }
@@ -49,6 +51,15 @@ pub(crate) struct Usage {
     pub(crate) drafted: Option<u64>,
     /// The part of the output that the server counts apart, and that `max_tokens` may not limit.
     pub(crate) uncapped: u64,
+    pub(crate) prompt_parts: PromptParts,
+}
+
+/// Messages counts a prompt in three parts. Any event may have some of them, and the last of each wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct PromptParts {
+    pub(crate) uncached: Option<u64>,
+    pub(crate) read: Option<u64>,
+    pub(crate) written: Option<u64>,
 }
 
 impl Usage {
@@ -61,6 +72,32 @@ impl Usage {
             reasoning: self.reasoning.or(other.reasoning),
             drafted: self.drafted.or(other.drafted),
             uncapped: self.uncapped.max(other.uncapped),
+            prompt_parts: PromptParts {
+                uncached: self.prompt_parts.uncached.or(other.prompt_parts.uncached),
+                read: self.prompt_parts.read.or(other.prompt_parts.read),
+                written: self.prompt_parts.written.or(other.prompt_parts.written),
+            },
+        }
+    }
+
+    /// With the prompt's parts added up. Before the reply has ended, they may be zeros or a guess.
+    pub(crate) fn settled(self) -> Self {
+        let PromptParts {
+            uncached,
+            read,
+            written,
+        } = self.prompt_parts;
+        if uncached.is_none() || self.output.is_none() {
+            return self;
+        }
+        let prompt = [uncached, read, written]
+            .into_iter()
+            .flatten()
+            .fold(0, u64::saturating_add);
+        Self {
+            prompt: (prompt > 0).then_some(prompt),
+            cached: read,
+            ..self
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What is asked of each kind of server.
 
 use serde_json::Value;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::{Extension, ServerInfo};
 use tokenswarm_common::tally::Reading;
 
@@ -26,9 +27,9 @@ pub(crate) trait Engine: Sync {
     /// The fields to try. Any that the server refuses are dropped.
     fn extensions(&self) -> &'static [Extension];
 
-    /// It is known to honour `ignore_eos`.
-    fn forces_length(&self) -> bool {
-        true
+    /// It is known to honour `ignore_eos` in this API.
+    fn forces_length(&self, api: Api) -> bool {
+        matches!(api, Api::Chat | Api::Completions)
     }
 
     /// A connection outlasts a stream.

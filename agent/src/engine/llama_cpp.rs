@@ -1,6 +1,9 @@
 //! llama.cpp's llama-server.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::protocol::Extension::{
     CachePrompt, IgnoreEos, IncludeUsage, TimingsPerToken,
 };
@@ -11,6 +14,7 @@ use super::facts::{count, text};
 use super::interface::Engine;
 use super::prometheus::Page;
 use super::tokenizer::prompt_fields;
+use crate::api::{self, Ask};
 use crate::client::Probe;
 
 pub(super) struct LlamaCpp;
@@ -19,6 +23,39 @@ pub(super) struct LlamaCpp;
 fn of_model(path: &str, model: &str) -> String {
     let name: String = url::form_urlencoded::byte_serialize(model.as_bytes()).collect();
     format!("{path}?model={name}")
+}
+
+/// An input to embed or rank must fit in one physical batch, whose size only a refusal tells.
+async fn physical_batch(probe: &Probe, context: u32) -> Option<u32> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let codec = api::codec(probe.target.api);
+    let too_long = "a ".repeat(context as usize + 1);
+    let mut fields = Value::from(codec.row_fields(serde_json::Map::from_iter([(
+        "prompt".into(),
+        too_long.into(),
+    )])));
+    codec.set_options(
+        &mut fields,
+        &probe.target,
+        Ask {
+            model: None,
+            max_tokens: 1,
+            force_length: false,
+            cache_salt: None,
+            wants_cache: false,
+        },
+    );
+    let answer = probe
+        .generate(fields.to_string().into(), PATIENCE)
+        .await
+        .ok()?;
+    let said = String::from_utf8_lossy(&answer.body);
+    said.split_once("current batch size: ")?
+        .1
+        .split(')')
+        .next()?
+        .parse()
+        .ok()
 }
 
 #[tonic::async_trait]
@@ -40,6 +77,10 @@ impl Engine for LlamaCpp {
         false
     }
 
+    fn forces_length(&self, api: Api) -> bool {
+        matches!(api, Api::Chat | Api::Completions | Api::Responses)
+    }
+
     async fn describe(&self, probe: &Probe, model: &Value, server: &mut ServerInfo) {
         let props = probe
             .get(&of_model("/props", probe.model()))
@@ -50,6 +91,15 @@ impl Engine for LlamaCpp {
             .or(count(&model["meta"]["n_ctx"]));
         server.running_limit = count(&props["total_slots"]);
         server.cache_block_tokens = Some(1);
+        if probe.target.api.task() == Task::Pool
+            && let Some(context) = server.max_context_tokens
+        {
+            server.max_context_tokens = Some(
+                physical_batch(probe, context)
+                    .await
+                    .map_or(context, |batch| batch.min(context)),
+            );
+        }
         // Only a router tells whether a model is loaded.
         server.has_metrics_by_model = model["status"].is_object();
         // No route says whether the slots share one pool.
@@ -69,6 +119,9 @@ impl Engine for LlamaCpp {
 
     /// Its `/tokenize` takes only `content`, and answers anything else with an empty list.
     async fn count_tokens(&self, probe: &Probe, prompt: &str) -> Option<u32> {
+        if probe.target.api == Api::Rerank {
+            return None;
+        }
         let content = if probe.target.api.takes_messages() {
             let templated = probe
                 .post("/apply-template", &prompt_fields(probe, prompt))

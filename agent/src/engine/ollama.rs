@@ -2,6 +2,7 @@
 //! without a word.
 
 use serde_json::Value;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::{Extension, ServerInfo};
 
 use super::facts::{count, fact, text};
@@ -28,7 +29,7 @@ impl Engine for Ollama {
         &[Extension::IncludeUsage]
     }
 
-    fn forces_length(&self) -> bool {
+    fn forces_length(&self, _: Api) -> bool {
         false
     }
 

@@ -1,6 +1,7 @@
 //! Servers that may refuse a field they don't know. The trial request finds out which they take.
 
 use serde_json::Value;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::Extension::{
     ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
 };
@@ -96,7 +97,7 @@ impl Engine for Other {
     }
 
     /// It may take the field and ignore it.
-    fn forces_length(&self) -> bool {
+    fn forces_length(&self, _: Api) -> bool {
         false
     }
 }

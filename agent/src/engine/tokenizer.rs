@@ -1,17 +1,24 @@
 //! What the engines' routes for counting tokens have in common.
 
 use serde_json::{Map, Value};
+use tokenswarm_common::api::Api;
 
 use super::facts::count;
 use crate::api;
 use crate::client::Probe;
 
-/// A prompt as the measured route takes it, with those of the user's fields that change the chat
+/// A prompt as messages or as a text, with those of the user's fields that change the chat
 /// template.
 pub(super) fn prompt_fields(probe: &Probe, prompt: &str) -> Value {
     let target = &probe.target;
+    // The routes that count know only these two forms.
+    let form = if target.api.takes_messages() {
+        Api::Chat
+    } else {
+        Api::Completions
+    };
     let mut fields =
-        api::codec(target.api).row_fields(Map::from_iter([("prompt".into(), prompt.into())]));
+        api::codec(form).row_fields(Map::from_iter([("prompt".into(), prompt.into())]));
     fields.insert("model".into(), probe.model().into());
     if target.api.takes_messages() {
         for (name, value) in &target.extra_body {
@@ -25,6 +32,10 @@ pub(super) fn prompt_fields(probe: &Probe, prompt: &str) -> Value {
 
 /// The `/tokenize` that vLLM and SGLang share.
 pub(super) async fn tokenize(probe: &Probe, prompt: &str) -> Option<u32> {
+    // It would count a document without its query.
+    if probe.target.api == Api::Rerank {
+        return None;
+    }
     let answer = probe
         .post("/tokenize", &prompt_fields(probe, prompt))
         .await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::Extension::{
     CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
 };
@@ -40,12 +41,17 @@ impl Engine for Vllm {
         ]
     }
 
+    fn forces_length(&self, api: Api) -> bool {
+        matches!(api, Api::Chat | Api::Completions | Api::Responses)
+    }
+
     async fn describe(&self, probe: &Probe, model: &Value, server: &mut ServerInfo) {
         server.version = probe
             .get("/version")
             .await
             .and_then(|json| text(&json["version"]));
-        server.offers_token_ids = true;
+        server.offers_token_ids =
+            matches!(probe.target.api, Api::Chat | Api::Completions) && !probe.target.no_stream;
         // A path on the server's disk is nobody's business; a name on a model hub is.
         fact(
             server,
@@ -92,6 +98,8 @@ impl Engine for Vllm {
                 .sum("vllm_prefix_cache_queries_total")
                 .or(page.sum("vllm_gpu_prefix_cache_queries_total")),
             preemptions: page.sum("vllm_num_preemptions_total"),
+            media_queries: page.sum("vllm_mm_cache_queries_total"),
+            media_hits: page.sum("vllm_mm_cache_hits_total"),
             drafts: page.sum("vllm_spec_decode_num_drafts_total"),
             draft_tokens: page.sum("vllm_spec_decode_num_draft_tokens_total"),
             accepted_tokens: page.sum("vllm_spec_decode_num_accepted_tokens_total"),

@@ -95,7 +95,10 @@ pub(crate) fn is_error(body: &[u8]) -> bool {
 /// The error in a body, whether it is nested or flat.
 fn error_in(body: &[u8]) -> Value {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    json.get("error").unwrap_or(&json).clone()
+    let nested = [&json["error"], &json["response"]["error"]]
+        .into_iter()
+        .find(|error| !error.is_null());
+    nested.unwrap_or(&json).clone()
 }
 
 /// What an error's body says. It may be a bare string, or no JSON at all.

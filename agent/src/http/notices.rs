@@ -23,6 +23,8 @@ pub(crate) struct Notices {
     pub(crate) is_shed: bool,
     /// Seconds, or a date.
     pub(crate) retry_after: Option<String>,
+    /// TEI's count of a request's tokens.
+    pub(crate) input_tokens: Option<u64>,
 }
 
 impl Notices {
@@ -36,6 +38,7 @@ impl Notices {
                 || header(CACHE_KEY).is_some_and(|key| !key.is_empty()),
             is_shed: header(DROPPED_REASON).is_some(),
             retry_after: header("retry-after"),
+            input_tokens: header("x-compute-tokens").and_then(|tokens| tokens.parse().ok()),
         }
     }
 }

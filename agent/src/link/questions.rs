@@ -24,8 +24,9 @@ pub(super) async fn answer(
         }
         Some(Question::Calibrate(asked)) => {
             let probe = probe(asked.target.unwrap_or_default())?;
+            let images: Vec<_> = asked.images.into_iter().map(Into::into).collect();
             let calibration =
-                calibrate::calibrate(&probe, &asked.prompt_tokens, asked.any_size).await?;
+                calibrate::calibrate(&probe, &asked.prompt_tokens, asked.any_size, &images).await?;
             Ok(Answer::Calibration(calibration.into()))
         }
         Some(Question::Scrape(target)) => {

@@ -16,6 +16,7 @@ use super::thread::Report;
 use super::worker::{self, Orders, Share};
 use crate::http::connection::Route;
 use crate::prompt::head::Head;
+use crate::reply::Expected;
 use crate::{engine, target};
 
 /// The handle on an attempt. Dropping it stops the load.
@@ -132,7 +133,7 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
         head: Head::new(target, &url, &target::headers(target)?),
         destination: Arc::new(Destination {
             replica: number,
-            api: target.api,
+            expected: Expected::of(target, 0),
             route,
             max_age,
         }),

@@ -100,6 +100,14 @@ impl ClassStats {
         );
     }
 
+    /// Of any reply that came in one piece.
+    pub(super) fn add_whole_reply(&mut self, request: &OpenRequest, output: &Output) {
+        let each = request
+            .first_token()
+            .and_then(|at| (at - request.sent).checked_div(output.units));
+        self.series.quickest_whole_ns_a_token = least(self.series.quickest_whole_ns_a_token, each);
+    }
+
     /// The tokens that one of this reply's units stands for: by its own counts, or by
     /// `final_count`, which is also kept for the replies that have none, or by those of earlier
     /// replies.
@@ -129,6 +137,9 @@ impl ClassStats {
     }
 
     pub(super) fn record_times(&mut self, request: &OpenRequest, times: &Record) {
+        if times.latency_ns.is_some() {
+            self.counts.audio_ms += request.asked.audio_ms;
+        }
         let from_schedule =
             |time: Option<u64>| Some(time? + request.sent.saturating_sub(request.planned?));
         for (metric, time) in [

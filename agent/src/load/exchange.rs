@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
 
-use tokenswarm_common::api::Api;
 use tokenswarm_common::cause::{Cause, Failure};
 use tokenswarm_common::units::{MILLISECOND, SECOND, seconds};
 use tokio::time::{sleep_until, timeout_at};
@@ -19,7 +18,7 @@ use super::thread::Thread;
 use super::thread_stats::{Read, Timeliness};
 use crate::http::connection::{Arrival, Connection};
 use crate::prompt::job::Request;
-use crate::reply::{Batch, Response};
+use crate::reply::{Batch, Expected, Response};
 
 /// How long the end of a response is awaited after `[DONE]`, to keep the connection.
 const RESPONSE_END_NS: u64 = 100 * MILLISECOND;
@@ -46,12 +45,12 @@ pub(super) struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     pub(super) fn new(
         thread: &'a Thread,
-        api: Api,
+        expected: Expected,
         request: OpenRequest,
         keeps_content: bool,
         sample: Option<&'a Sample>,
     ) -> Self {
-        let mut response = Response::new(api, request.asked.max_tokens);
+        let mut response = Response::new(expected);
         if thread.stats.borrow().keeps_records() {
             response.output_mut().keep_id();
         }
@@ -235,6 +234,8 @@ impl<'a> Exchange<'a> {
                 Cause::NextTokenTimeout,
                 format!("no further token for {waited} s"),
             )
+        } else if self.response().output().is_whole {
+            Failure::new(Cause::FirstTokenTimeout, format!("no reply in {waited} s"))
         } else {
             Failure::new(
                 Cause::FirstTokenTimeout,

@@ -31,7 +31,7 @@ const RATE_A_THREAD: f64 = 50.0;
 const AHEAD_NS: u64 = 2 * SECOND;
 const MOST_AHEAD: usize = 4096;
 /// Of a file's text, in all of an agent's sessions that wait for the cap.
-const MOST_WAITING_BYTES: usize = 64 << 20;
+const MOST_WAITING_BYTES: usize = 32 << 20;
 
 /// A file's rows as they come from the coordinator. None stands for a break in them.
 pub(crate) type Rows = BoxStream<'static, Option<Session>>;
@@ -289,6 +289,7 @@ impl Feed {
                 job,
                 sample,
                 bytes: session.fields.len()
+                    + session.audio.len()
                     + session
                         .turns
                         .iter()

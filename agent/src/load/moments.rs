@@ -21,6 +21,15 @@ struct MomentStats {
 }
 
 impl Moments {
+    fn at(&mut self, time: u64, window: &Range<u64>) -> &mut MomentStats {
+        let second = time.saturating_sub(window.start) / SECOND;
+        self.0.entry(second as u32).or_default()
+    }
+
+    pub(super) fn add_tpot(&mut self, time: u64, tpot_ns: u64, window: &Range<u64>) {
+        self.at(time, window).tpot.record(tpot_ns);
+    }
+
     pub(super) fn add(
         &mut self,
         request: &OpenRequest,
@@ -28,8 +37,7 @@ impl Moments {
         standing: Standing,
         window: &Range<u64>,
     ) {
-        let second = request.origin().saturating_sub(window.start) / SECOND;
-        let moment = self.0.entry(second as u32).or_default();
+        let moment = self.at(request.origin(), window);
         let counts = &mut moment.counts;
         counts.failed += u64::from(record.failure.is_some());
         match standing {
@@ -37,15 +45,13 @@ impl Moments {
             Standing::Missed => counts.slo.get_or_insert_default().missed += 1,
             Standing::Undecided => {}
         }
-        if let Some(tpot) = record.tpot_ns {
-            moment.tpot.record(tpot);
-        }
+
         if request.origin() < window.start {
             return;
         }
 
         counts.begun += 1;
-        counts.unanswered += u64::from(record.failure.is_none() && record.ttft_ns.is_none());
+        counts.unanswered += u64::from(record.failure.is_none() && request.tokens.is_none());
         let sent_late = request.sent.saturating_sub(request.origin());
         if let Some(ttft) = record.ttft_ns {
             moment.ttft.record(sent_late + ttft);

@@ -24,6 +24,15 @@ pub(super) struct OpenRequest {
     pub(super) first_measured: Option<u64>,
     pub(super) units_after_first: u64,
     pub(super) longest_gap: Option<u64>,
+    /// Of a warm stream, the measured chunks that the timeline doesn't have yet.
+    pub(super) slice: Slice,
+}
+
+/// A stream's chunks of about one second.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slice {
+    pub(super) ns: u64,
+    pub(super) units: u64,
 }
 
 /// When the first token came, and the latest.
@@ -87,7 +96,7 @@ impl OpenRequest {
             return Record::default();
         };
         let mut times = Record {
-            ttft_ns: Some(tokens.first - self.sent),
+            ttft_ns: (!output.is_whole).then_some(tokens.first - self.sent),
             ..Record::default()
         };
         if let Some(answer) = output.first_answer

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use tokenswarm_common::cause::Failure;
-use tokenswarm_common::protocol::{Recipe, Window};
+use tokenswarm_common::protocol::{Recipe, Target, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
@@ -16,7 +16,7 @@ use super::thread_stats::{Read, ThreadStats};
 use crate::api::{Delta, Usage};
 use crate::prompt::factory::RequestFactory;
 use crate::prompt::job::Asked;
-use crate::reply::{Batch, Output};
+use crate::reply::{Batch, Expected, Output};
 
 /// Reasoning is made of these, at random.
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz";
@@ -24,6 +24,7 @@ const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz";
 pub struct Books {
     factory: RequestFactory,
     stats: ThreadStats,
+    target: Target,
 }
 
 /// One request of a session, as the agent would send it.
@@ -67,8 +68,9 @@ pub enum Shown {
 }
 
 impl Books {
-    pub fn new(recipe: &Recipe, fleet_slots: u32) -> Self {
+    pub fn new(recipe: &Recipe, fleet_slots: u32, target: &Target) -> Self {
         Self {
+            target: target.clone(),
             factory: RequestFactory::new(recipe, fleet_slots),
             stats: ThreadStats::new(recipe),
         }
@@ -109,7 +111,7 @@ impl Books {
                 sent: at,
                 ..OpenRequest::default()
             },
-            output: Output::new(turn.max_tokens()),
+            output: Output::expecting(Expected::of(&self.target, turn.max_tokens())),
         }
     }
 
@@ -132,7 +134,11 @@ impl Books {
             ..Delta::default()
         };
         let mut batch = Batch::default();
-        request.output.add(&delta, at, &mut batch);
+        if request.output.is_whole {
+            request.output.add_whole(&delta, at, &mut batch);
+        } else {
+            request.output.add(&delta, at, &mut batch);
+        }
         if batch.chunks > 0 {
             let read = Read {
                 batch,

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::api::Api;
 use tokenswarm_common::cause::Failure;
 use tokenswarm_common::units::{SECOND, nanos};
 use tokio::time::sleep_until;
@@ -17,6 +16,7 @@ use super::thread::Thread;
 use crate::http::connection::{Connection, Route};
 use crate::http::failure;
 use crate::prompt::job::Job;
+use crate::reply::Expected;
 
 /// Servers close a connection that has been idle for five seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
@@ -24,7 +24,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(3);
 /// How to reach one replica.
 pub(super) struct Destination {
     pub(super) replica: u32,
-    pub(super) api: Api,
+    /// But for the lengths, which are each request's own.
+    pub(super) expected: Expected,
     pub(super) route: Route,
     /// A connection older than this isn't used for a second request.
     pub(super) max_age: Duration,
@@ -169,7 +170,11 @@ impl Stream {
             };
             let mut exchange = Exchange::new(
                 &thread,
-                self.destination.api,
+                Expected {
+                    max_tokens: job.asked.max_tokens,
+                    results: job.asked.results,
+                    ..self.destination.expected
+                },
                 sent,
                 job.has_next_turn(),
                 sample,

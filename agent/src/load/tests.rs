@@ -54,7 +54,7 @@ impl Script {
             planned: self.planned.map(|at| at * MS),
             ..OpenRequest::default()
         };
-        let mut reply = Response::new(Api::Chat, 4096);
+        let mut reply = Response::new(crate::reply::Expected::stream(Api::Chat, 4096));
         reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
         let events: Vec<_> = events.into_iter().collect();
         for read in events.chunk_by(|a, b| a.0 == b.0) {
@@ -447,7 +447,7 @@ fn a_request_meets_a_limit_on_gaps_only_if_all_of_them_do() {
 fn a_chunk_costs_no_allocation() {
     let mut stats = Script::new(0..100_000).stats;
     let mut request = OpenRequest::default();
-    let mut reply = Response::new(Api::Chat, 4096);
+    let mut reply = Response::new(crate::reply::Expected::stream(Api::Chat, 4096));
     reply.feed(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", 0);
     let framed = |(at, event): (u64, String)| {
         (

@@ -11,7 +11,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use super::class_stats::ClassStats;
 use super::moments::Moments;
-use super::open_request::{OpenRequest, Standing, TokenSpan};
+use super::open_request::{OpenRequest, Slice, Standing, TokenSpan};
 use super::staggered;
 use crate::reply::{Batch, Output};
 
@@ -191,6 +191,11 @@ impl ThreadStats {
 
         let stall = self.stall(request, at);
         let is_measured = self.measures(request, at);
+        if let Some(gap) = request.first_measured.and(since_last)
+            && self.is_warm(request)
+        {
+            self.slice(request, read, gap);
+        }
         let class = self.class(request);
         let second = class.second(at, end);
         if read.is_counted {
@@ -243,6 +248,34 @@ impl ThreadStats {
             }
         }
         timeliness
+    }
+
+    /// One reply may span a warm stream's whole window, so the timeline takes its speed second by second.
+    fn is_warm(&self, request: &OpenRequest) -> bool {
+        request.planned.is_none() && !self.is_staggered
+    }
+
+    /// Adds a read to its stream's slice, and ends the slice with the first read of a new second.
+    fn slice(&mut self, request: &mut OpenRequest, read: &Read, gap: u64) {
+        request.slice.ns += gap;
+        request.slice.units += read.batch.units;
+        let last = read.at - gap;
+        if last / SECOND != read.at / SECOND {
+            let density = if read.is_counted {
+                Density::ONE
+            } else {
+                self.assumed_density
+            };
+            let slice = std::mem::take(&mut request.slice);
+            self.add_slice(slice, density, last);
+        }
+    }
+
+    fn add_slice(&mut self, slice: Slice, density: Density, at: u64) {
+        if slice.units > 0 {
+            let tpot_ns = slice.ns as f64 / (slice.units as f64 * density.shown());
+            self.moments.add_tpot(at, tpot_ns as u64, &self.window);
+        }
     }
 
     /// A read of several chunks is late if the thread lagged for at least half the time that they
@@ -324,6 +357,9 @@ impl ThreadStats {
 
         // These cover the warm-up too.
         class.add_open_time(request, at, stall.clone(), end);
+        if is_complete && output.is_whole {
+            class.add_whole_reply(request, output);
+        }
         if is_complete {
             class.counts.all_completed_tokens += output_tokens;
             class.second(at, end).completed += 1;
@@ -368,6 +404,12 @@ impl ThreadStats {
             failure: failure.map(Into::into),
             ..times
         };
+        if self.is_warm(request) {
+            self.add_slice(request.slice, density, request.waiting_since());
+        } else if let Some(tpot_ns) = record.tpot_ns {
+            self.moments
+                .add_tpot(request.origin(), tpot_ns, &self.window);
+        }
         self.conclude(request, output, at, record);
     }
 

@@ -1,12 +1,15 @@
 //! Learns how many words of the built-in text make prompts of the sizes asked, as the server counts
 //! them.
 
+use tokenswarm_common::api::Api;
+use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{Calibration, CalibrationMethod, Problem};
 
 use super::trial;
 use crate::client::Probe;
 use crate::engine;
 use crate::prompt::text::{PAGE_WORDS, Writer, words_for};
+use crate::target;
 
 const PAGE: u32 = PAGE_WORDS as u32;
 /// Typical of current tokenizers and chat templates, for a server that tells nothing.
@@ -18,26 +21,36 @@ const SHORT_CONTEXT_SLACK: u32 = 4;
 const STEPS_A_PAGE: u32 = 6;
 /// The most counts that are asked for one size.
 const MOST_TRIES: usize = 6;
+/// A server that drops an image may leave a line end in its place.
+const MOST_TOKENS_OF_NO_IMAGE: u64 = 2;
 /// A prompt may fall this short, but never run over, since it may be meant to fill the context.
 const MOST_SHORTFALL: u32 = 2;
+/// So many more words make a longer prompt with any tokenizer.
+const SURELY_A_TOKEN_WORDS: u32 = 8;
 
 /// With `any_size`, it also counts enough of the text for the sizes in between.
 pub(crate) async fn calibrate(
     probe: &Probe,
     sizes: &[u32],
     any_size: bool,
+    images: &[Images],
 ) -> Result<Calibration, Problem> {
+    let query_tokens = query_tokens(probe).await;
     let engine = engine::of(&probe.target);
     let by_tokenizer = |words: u32| async move {
         engine
             .count_tokens(probe, &Writer::sample(words as usize))
             .await
     };
-    let by_usage = |words: u32| trial::prompt_tokens(probe, words as usize);
+    let by_usage = |words: u32| async move {
+        trial::prompt_tokens(probe, words as usize)
+            .await?
+            .checked_sub(query_tokens)
+    };
 
     // A gateway may add a system prompt that the tokenizer's route never sees. Usage is what the
     // checks go by.
-    let calibration = match (by_tokenizer(0).await, by_usage(0).await) {
+    let mut calibration = match (by_tokenizer(0).await, by_usage(0).await) {
         (Some(empty), used) if used.is_none_or(|used| used == empty) => {
             fit(
                 CalibrationMethod::Tokenizer,
@@ -52,6 +65,7 @@ pub(crate) async fn calibrate(
         (_, None) => Calibration {
             method: Some(CalibrationMethod::Estimate),
             tokens_by_words: ESTIMATE.into(),
+            ..Calibration::default()
         },
     };
 
@@ -65,7 +79,56 @@ pub(crate) async fn calibrate(
              has {least}. Raise --contexts."
         )));
     }
+    calibration.query_tokens = query_tokens;
+    for images in images {
+        calibration.image_tokens.extend(
+            image_tokens(probe, *images)
+                .await?
+                .map(|tokens| (images.name(), tokens)),
+        );
+    }
     Ok(calibration)
+}
+
+/// All of a rerank request's tokens but those of its document. 0 for any other API.
+async fn query_tokens(probe: &Probe) -> u32 {
+    const ONE_TOKEN: &str = "a";
+    if probe.target.api != Api::Rerank {
+        return 0;
+    }
+    let exchange = trial::send_prompt(probe, ONE_TOKEN, Images::default(), 1).await;
+    let tokens = exchange
+        .ok()
+        .and_then(|exchange| exchange.output.usage.prompt);
+    tokens.map_or(0, |tokens| tokens.saturating_sub(1) as u32)
+}
+
+/// What these images add to a prompt. None if the server counts nothing.
+async fn image_tokens(probe: &Probe, images: Images) -> Result<Option<u32>, Problem> {
+    let prompt = Writer::sample(trial::PROMPT_WORDS);
+    let with = trial::send_prompt(probe, &prompt, images, 1).await?.output;
+    let url = target::describe(&probe.target);
+    if let Some(failure) = with.failure() {
+        let said = target::quote(&probe.target, &failure.message);
+        return Err(Problem::input(format!(
+            "{url} refused a request with images ({}): {}. Check that the model takes \
+                 images, and so many of this size.",
+            images.name(),
+            said.trim_end_matches('.')
+        )));
+    }
+    let without = trial::send_prompt(probe, &prompt, Images::default(), 1)
+        .await?
+        .output;
+    match with.usage.prompt.zip(without.usage.prompt) {
+        Some((with, without)) if with <= without + MOST_TOKENS_OF_NO_IMAGE => {
+            Err(Problem::input(format!(
+                "{url} counts {with} tokens for a prompt with images, and {without} \
+                     without, so it seems to drop them. Check that the model takes images."
+            )))
+        }
+        counts => Ok(counts.map(|(with, without)| (with - without) as u32)),
+    }
 }
 
 /// The text repeats each page, so no count of more than about a page is needed, however long the
@@ -81,6 +144,7 @@ async fn fit<F: Future<Output = Option<u32>>>(
         known: Calibration {
             method: Some(method),
             tokens_by_words: [(0, empty)].into(),
+            ..Calibration::default()
         },
         ask,
         has_failed: false,
@@ -122,7 +186,13 @@ struct Counter<A> {
 impl<A: Fn(u32) -> F, F: Future<Output = Option<u32>>> Counter<A> {
     async fn count(&mut self, words: u32) -> Option<u32> {
         let tokens = (self.ask)(words).await?;
-        if tokens <= self.known.least_tokens() {
+        // A server that cuts prompts counts the same however long they get.
+        let has_stopped_rising = self
+            .known
+            .tokens_by_words
+            .range(..words.saturating_sub(SURELY_A_TOKEN_WORDS))
+            .any(|(_, fewer)| *fewer >= tokens);
+        if tokens <= self.known.least_tokens() || has_stopped_rising {
             return None;
         }
         self.known.tokens_by_words.insert(words, tokens);

@@ -1,6 +1,7 @@
 //! Finds out what stands behind a URL.
 
 use serde_json::Value;
+use tokenswarm_common::api::Task;
 use tokenswarm_common::protocol::{
     Capacity, Extension, Problem, ProblemKind, Quirks, ServerInfo, Trial,
 };
@@ -10,6 +11,7 @@ use super::negotiate::negotiate;
 use super::replays;
 use super::scrape::{self, Worker};
 use super::trial::{self, Exchange};
+use crate::api;
 use crate::client::Probe;
 use crate::engine::{self, Engine};
 use crate::target;
@@ -64,10 +66,13 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
     }
 
     // Even a dry run asks the measured route, if nothing else shows that it will work.
-    let is_in_doubt = listing.is_err() || matches!(choice, Choice::Unlisted { .. });
+    // Nothing else tells whether a transcriber streams, either.
+    let is_in_doubt = listing.is_err()
+        || probe.target.api.task() == Task::Transcribe
+        || matches!(choice, Choice::Unlisted { .. });
     let mut first = None;
     if trial != Trial::None || !is_known {
-        probe.target.extensions = engine.extensions().to_vec();
+        probe.target.extensions = api::codec(probe.target.api).extensions(engine.extensions());
     }
     if trial != Trial::None || is_in_doubt && !is_known {
         let tried = negotiate(&mut probe).await;
@@ -86,14 +91,17 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
             .iter()
             .find_map(|name| engine::count(&entry[name])),
         simulated: entry["simulated"] == true,
-        forces_length: engine.forces_length()
+        forces_length: engine.forces_length(probe.target.api)
             && probe.target.extensions.contains(&Extension::IgnoreEos),
         extensions: probe.target.extensions.clone(),
         ..ServerInfo::default()
     };
     if let Choice::Unlisted { listed, .. } = &choice {
         let asked = target::quote(&probe.target, probe.model());
-        server.notes.push(format!("The server answers to the model \"{asked}\", but lists only {listed}. Some servers answer to any name."));
+        server.notes.push(format!(
+            "The server answers to the model \"{asked}\", but lists only {listed}. Some \
+             servers answer to any name."
+        ));
     }
     if let Some(first) = &first
         && trial != Trial::None
@@ -106,6 +114,7 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
     if let Some(first) = &first
         && trial != Trial::None
         && (engine.owner().is_none() || !has_metrics)
+        && probe.target.api.task() == Task::Generate
     {
         server.replays = replays::find(&probe, first).await;
     }
@@ -167,8 +176,11 @@ async fn learn_from_replies(
     trial: Trial,
     server: &mut ServerInfo,
 ) {
-    server.density = trial::best_density(probe, &first.output, trial).await;
-    if trial == Trial::Short {
+    let generates = probe.target.api.task() == Task::Generate;
+    if generates {
+        server.density = trial::best_density(probe, &first.output, trial).await;
+    }
+    if trial == Trial::Short || !generates {
         server.first_token_time = Some(first.took);
     } else if let Some(times) = trial::times(probe).await {
         server.first_token_time = Some(times.first_token);

@@ -1,10 +1,12 @@
 //! Finds a request that the server takes: its route, its fields and its least cap on output.
 
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::cause::{Cause, Failure};
-use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens};
-use tokenswarm_common::protocol::{Extension, Problem, ProblemKind, Quirks};
+use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens, Texts};
+use tokenswarm_common::protocol::{Extension, Problem, ProblemKind, Quirks, Target};
 
 use super::trial::{self, Exchange, MOST_LEAST_OUTPUT, PROMPT_WORDS, SHORT_REPLY};
+use crate::api;
 use crate::client::Probe;
 use crate::target;
 
@@ -15,6 +17,9 @@ const CAP_NAMES: [&str; 4] = [
     "maxcompletiontokens",
     "maxnewtokens",
 ];
+
+/// How engines say that their model is of another kind.
+const UNSUPPORTED_WORDS: [&str; 3] = ["not support", "embedding", "logits"];
 
 fn quirks(probe: &mut Probe) -> &mut Quirks {
     probe.target.quirks.get_or_insert_default()
@@ -44,10 +49,55 @@ pub(super) async fn negotiate(probe: &mut Probe) -> Result<Exchange, Problem> {
     quirks(probe).route = route;
     match exchange.output.failure() {
         Some(failure) if exchange.status != 200 || failure.cause == Cause::Malformed => {
-            Err(explain(probe, &exchange, failure))
+            let problem = explain(probe, &exchange, failure);
+            Err(suggest_another_api(probe, &exchange, failure)
+                .await
+                .unwrap_or(problem))
         }
         _ => Ok(exchange),
     }
+}
+
+/// None unless the model seems to be of another kind, and an API of that kind works.
+async fn suggest_another_api(
+    probe: &Probe,
+    exchange: &Exchange,
+    failure: &Failure,
+) -> Option<Problem> {
+    let said = failure.message.to_lowercase();
+    let is_unsupported = matches!(exchange.status, 404 | 405 | 501)
+        || UNSUPPORTED_WORDS.iter().any(|word| said.contains(word));
+    if !is_unsupported {
+        return None;
+    }
+    let mut working = Vec::new();
+    for api in [Api::Chat, Api::Embeddings, Api::Rerank, Api::Transcriptions] {
+        if api == probe.target.api {
+            continue;
+        }
+        let target = Target {
+            api,
+            no_stream: true,
+            extensions: api::codec(api).extensions(&[]),
+            extra_body: Default::default(),
+            quirks: None,
+            ..probe.target.clone()
+        };
+        let tried = trial::generate(&Probe::new(target).ok()?, PROMPT_WORDS, SHORT_REPLY).await;
+        if tried.is_ok_and(|exchange| exchange.output.is_complete()) {
+            working.push(format!("--endpoint {}", api.name()));
+        }
+    }
+    let target = &probe.target;
+    (!working.is_empty()).then(|| {
+        Problem::input(format!(
+            "{} doesn't serve {} for this model ({}). It answers with {}.",
+            target::describe(target),
+            target.api.name(),
+            target::quote(target, &failure.message).trim_end_matches('.'),
+            working.join(" or ")
+        ))
+    })
 }
 
 /// The failure of a request that got no token.
@@ -73,11 +123,26 @@ async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
     loop {
         let exchange = trial::generate(probe, PROMPT_WORDS, cap).await?;
         let Some(failure) = refusal_in(&exchange) else {
-            if exchange.output.is_complete() {
+            if exchange.output.is_complete() && probe.target.api.task() == Task::Generate {
                 quirks(probe).least_output = least_output(probe, cap).await;
             }
             return Ok(exchange);
         };
+        // Some transcribers ignore the request for a stream.
+        if probe.target.api.task() == Task::Transcribe
+            && failure.cause == Cause::Malformed
+            && !probe.target.has_whole_replies()
+        {
+            quirks(probe).never_streams = true;
+            continue;
+        }
+        if probe.target.api == Api::Rerank
+            && failure.message.contains(Texts.name())
+            && !probe.target.extensions.contains(&Texts)
+        {
+            probe.target.extensions.push(Texts);
+            continue;
+        }
         let extensions = &probe.target.extensions;
         if let Some(changed) = as_complained(extensions, &failure.message) {
             probe.target.extensions = changed;
@@ -121,7 +186,9 @@ fn without(
     is_dropped: impl Fn(Extension) -> bool,
 ) -> Option<Vec<Extension>> {
     let mut kept = extensions.to_vec();
-    kept.retain(|extension| *extension == MaxCompletionTokens || !is_dropped(*extension));
+    kept.retain(|extension| {
+        [MaxCompletionTokens, Texts].contains(extension) || !is_dropped(*extension)
+    });
     (kept.len() < extensions.len()).then_some(kept)
 }
 
@@ -186,7 +253,8 @@ fn explain(probe: &Probe, exchange: &Exchange, failure: &Failure) -> Problem {
         }
         400 | 422 => (
             ProblemKind::Input,
-            "Check --model and --extra-body; a model without a chat template needs --endpoint completions",
+            "Check --model and --extra-body; a model without a chat template needs \
+                 --endpoint completions",
         ),
         429 if failure.cause == Cause::Refused => (
             ProblemKind::Unreachable,
@@ -194,7 +262,8 @@ fn explain(probe: &Probe, exchange: &Exchange, failure: &Failure) -> Problem {
         ),
         429 => (
             ProblemKind::Unreachable,
-            "That is a quota on the key, not the server's capacity. Raise it, or measure behind the gateway",
+            "That is a quota on the key, not the server's capacity. Raise it, or measure \
+                 behind the gateway",
         ),
         500.. => (
             ProblemKind::Unreachable,

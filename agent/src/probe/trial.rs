@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-
+use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{Density, Problem, Trial};
 
 use crate::api::Ask;
 use crate::client::Probe;
 use crate::prompt::body;
 use crate::prompt::text::Writer;
-use crate::reply::{Body, Output};
+use crate::reply::{Body, Expected, Output};
 
 /// A first request may have to wait for the model to load or for kernels to compile.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -27,7 +27,7 @@ const ABOUT_ONE_TOKEN: f64 = 1.1;
 
 /// One request that was sent, and what came of it.
 pub(super) struct Exchange {
-    pub(super) request: String,
+    pub(super) request: Vec<u8>,
     pub(super) status: u16,
     pub(super) output: Output,
     pub(super) took: Duration,
@@ -44,20 +44,26 @@ pub(super) async fn generate(
     words: usize,
     max_tokens: u32,
 ) -> Result<Exchange, Problem> {
+    send_prompt(probe, &Writer::sample(words), Images::default(), max_tokens).await
+}
+
+pub(super) async fn send_prompt(
+    probe: &Probe,
+    prompt: &str,
+    images: Images,
+    max_tokens: u32,
+) -> Result<Exchange, Problem> {
     let ask = Ask {
         model: None,
         max_tokens: max_tokens.max(probe.target.least_output()),
         force_length: true,
         cache_salt: Some(fastrand::u64(..)),
+        wants_cache: true,
     };
-    send(
-        probe,
-        body::of_prompt(&probe.target, ask, &Writer::sample(words)),
-    )
-    .await
+    send(probe, body::of_trial(&probe.target, ask, prompt, images)).await
 }
 
-pub(super) async fn send(probe: &Probe, request: String) -> Result<Exchange, Problem> {
+pub(super) async fn send(probe: &Probe, request: Vec<u8>) -> Result<Exchange, Problem> {
     let began = Instant::now();
     let answer = probe.generate(request.clone(), PATIENCE).await?;
     Ok(Exchange {
@@ -66,8 +72,7 @@ pub(super) async fn send(probe: &Probe, request: String) -> Result<Exchange, Pro
         request,
         status: answer.status,
         output: Body::read_whole(
-            probe.target.api,
-            MOST_LEAST_OUTPUT,
+            Expected::of(&probe.target, MOST_LEAST_OUTPUT),
             answer.notices(),
             &answer.body,
         ),
@@ -78,9 +83,10 @@ pub(super) async fn send(probe: &Probe, request: String) -> Result<Exchange, Pro
 
 fn model_in(stream: &[u8]) -> Option<String> {
     String::from_utf8_lossy(stream).lines().find_map(|line| {
-        let event: Value = serde_json::from_str(line.strip_prefix("data:")?).ok()?;
-        event["model"]
-            .as_str()
+        let event: Value = serde_json::from_str(line.trim_start_matches("data:")).ok()?;
+        [&event, &event["response"], &event["message"]]
+            .into_iter()
+            .find_map(|part| part["model"].as_str())
             .filter(|name| !name.is_empty())
             .map(Into::into)
     })

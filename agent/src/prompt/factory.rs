@@ -4,20 +4,29 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use serde_json::Value;
+use tokenswarm_common::api::Task;
+use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{Prompts, Recipe, Requests, Target};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
 
 use super::body;
 use super::head::Head;
+use super::image::Painter;
 use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
 use super::text::{CLOSING_TOKENS, Passage, Writer, words_for};
-use crate::api::{self, Ask};
+use crate::api::{self, Ask, Frame};
+
+/// Between two texts of a batch.
+const NEXT_INPUT: &str = r#"",""#;
+/// The fractions of its multiples lie more evenly between 0 and 1 than any other number's.
+const EVEN_STEP: f64 = std::f64::consts::GOLDEN_RATIO;
 
 pub(crate) struct RequestFactory {
     recipe: Recipe,
     fleet_slots: u64,
     writer: Writer,
+    painter: Painter,
 }
 
 /// Where a session stands in the fleet's order.
@@ -34,6 +43,7 @@ impl RequestFactory {
             recipe: recipe.clone(),
             fleet_slots: fleet_slots.into(),
             writer: Writer::new(recipe.prompts.seed),
+            painter: Painter::default(),
         }
     }
 
@@ -76,11 +86,23 @@ impl RequestFactory {
 
     pub(crate) fn make(&self, head: &Head, session: &Session, traceparent: Option<String>) -> Job {
         let lines = self.head_lines(head, session, traceparent);
-        let asked = self.first_turn(session);
-        if asked.is_sized {
-            self.made_up(&head.target, lines, session, asked)
+        let target = &head.target;
+        let mut asked = self.first_turn(session);
+        // The user may ask for only the best documents' scores.
+        if let Some(best) = target
+            .extra_body
+            .get("top_n")
+            .and_then(Value::as_u64)
+            .filter(|best| *best > 0)
+        {
+            asked.results = best.min(asked.results.into()) as u32;
+        }
+        if target.api.task() == Task::Transcribe {
+            self.recording(target, lines, session, asked)
+        } else if asked.is_sized {
+            self.made_up(target, lines, session, asked)
         } else {
-            self.real(&head.target, lines, session, asked)
+            self.real(target, lines, session, asked)
         }
     }
 
@@ -128,27 +150,88 @@ impl RequestFactory {
     pub(crate) fn first_turn(&self, session: &Session) -> Asked {
         let turn = session.turns.first().cloned().unwrap_or_default();
         let max_tokens = self.part_of_first(session, turn.max_tokens as usize) as u32;
-        let least = self
-            .recipe
-            .traffic()
-            .map_or(0, |traffic| traffic.range.least);
-        let prompt_tokens = turn.prompt_tokens.max(least);
+        let prompt_tokens = self.text_tokens(session);
         let is_sized = session.fields.is_empty();
         // What real text or a trace's blocks share with earlier prompts isn't known here.
-        let cacheable_tokens = if is_sized && session.blocks.is_empty() {
+        let mut cacheable_tokens = if is_sized && session.blocks.is_empty() {
             session.shared_tokens
         } else {
             prompt_tokens
         };
+        let calibration = self.prompts().calibration_of(&session.model);
+        let images = self.images(session);
+        let image_tokens = calibration
+            .image_tokens
+            .get(&images.name())
+            .copied()
+            .unwrap_or(0);
+        if images.reuse > 0.0 && cacheable_tokens >= prompt_tokens {
+            cacheable_tokens += image_tokens;
+        }
+        let inputs = self.recipe.batch_size;
         Asked {
             session: session.index,
             turn: 0,
             class: session.class,
-            prompt_tokens,
+            prompt_tokens: (prompt_tokens + calibration.query_tokens + image_tokens)
+                .saturating_mul(inputs),
+            results: inputs,
+            audio_ms: session.audio_ms,
             is_sized,
             cacheable_tokens,
             max_tokens: max_tokens.max(self.recipe.least_output),
             is_lead_in: self.is_lead_in(session),
+        }
+    }
+
+    /// Of the first prompt, or of each input in a batch.
+    fn text_tokens(&self, session: &Session) -> u32 {
+        let least = self
+            .recipe
+            .traffic()
+            .map_or(0, |traffic| traffic.range.least);
+        session
+            .turns
+            .first()
+            .map_or(0, |turn| turn.prompt_tokens)
+            .max(least)
+    }
+
+    fn images(&self, session: &Session) -> Images {
+        self.recipe
+            .classes()
+            .get(session.class as usize)
+            .map(|class| class.images)
+            .unwrap_or_default()
+    }
+
+    /// Those that are reused are spread evenly over the cell, and each place in a prompt has one such image.
+    fn image(&self, session: &Session, place: u32) -> Vec<Bytes> {
+        let images = self.images(session);
+        let number = session.index * u64::from(images.count) + u64::from(place);
+        let is_reused = (number as f64 * EVEN_STEP).fract() < images.reuse;
+        if is_reused {
+            return self.painter.reused(images.size, place);
+        }
+        let prompts = self.prompts();
+        self.painter.image(
+            images.size,
+            mix(&[prompts.seed, prompts.cold_salt.unwrap_or(0), number]),
+        )
+    }
+
+    /// A request that only waits for the server's queue to empty has none of its own.
+    fn recording(&self, target: &Target, lines: HeadLines, row: &Session, asked: Asked) -> Job {
+        let ask = self.ask(row, asked, None);
+        let body = if row.audio.is_empty() {
+            body::of_tone(target, ask)
+        } else {
+            body::of_recording(target, ask, &row.fields, row.audio.clone().into())
+        };
+        Job {
+            request: assemble(&lines, Bytes::new(), &body, ""),
+            asked,
+            conversation: None,
         }
     }
 
@@ -158,6 +241,7 @@ impl RequestFactory {
             max_tokens: asked.max_tokens,
             force_length: self.recipe.force_length,
             cache_salt,
+            wants_cache: cache_salt.is_none() || !asked.is_sized,
         }
     }
 
@@ -189,7 +273,8 @@ impl RequestFactory {
         };
         let conversation = Conversation {
             head: lines,
-            frame: api::codec(target.api).frame(),
+            frame: first.frame,
+            later_frame: api::codec(target.api).frame(target),
             history: vec![first.prompt.clone().into()],
             follow_ups: later_turns.into_iter().map(follow_up).collect(),
         };
@@ -197,7 +282,8 @@ impl RequestFactory {
     }
 
     fn made_up(&self, target: &Target, lines: HeadLines, session: &Session, asked: Asked) -> Job {
-        let is_all_shared = session.shared_tokens >= asked.prompt_tokens;
+        let text_tokens = self.text_tokens(session);
+        let is_all_shared = session.shared_tokens >= text_tokens;
         // Decides the text after the shared beginning.
         let text_seed = if is_all_shared {
             session.group
@@ -206,24 +292,33 @@ impl RequestFactory {
         } else {
             self.place_of(session.index).slot.into()
         };
-        let words = words_for(
-            self.prompts().calibration_of(&session.model),
-            asked.prompt_tokens,
-        );
-        let prompt = self
-            .writer
-            .prompt(words, &self.beginning(session, is_all_shared), text_seed);
+        let words = words_for(self.prompts().calibration_of(&session.model), text_tokens);
+        let beginning = self.beginning(session, is_all_shared);
+        let mut prompt = self.writer.prompt(words, &beginning, text_seed);
+        for input in 1..self.recipe.batch_size {
+            prompt.push(NEXT_INPUT.into());
+            prompt.extend(
+                self.writer
+                    .prompt(words, &beginning, mix(&[text_seed, input.into()])),
+            );
+        }
+        let images = self.images(session);
+        prompt.extend(body::image_parts(target, images, |place| {
+            self.image(session, place)
+        }));
+        let frame = body::first_frame(target, images);
 
         let shares_nothing =
             !self.is_warm() && asked.cacheable_tokens == 0 && session.turns.len() == 1;
         let ask = self.ask(session, asked, shares_nothing.then_some(text_seed));
         let conversation = Conversation {
             head: lines,
-            frame: api::codec(target.api).frame(),
+            frame,
+            later_frame: api::codec(target.api).frame(target),
             history: prompt,
-            follow_ups: self.follow_ups(target, session),
+            follow_ups: self.follow_ups(target, session, frame),
         };
-        conversation.begin(body::before_prompt(target, ask).into(), asked)
+        conversation.begin(body::before_prompt(target, ask, frame).into(), asked)
     }
 
     /// The passages that other prompts have too.
@@ -258,14 +353,16 @@ impl RequestFactory {
         passages
     }
 
-    fn follow_ups(&self, target: &Target, session: &Session) -> VecDeque<FollowUp> {
+    /// `frame` is the first message's, with which each of them begins.
+    fn follow_ups(&self, target: &Target, session: &Session, frame: Frame) -> VecDeque<FollowUp> {
         let calibration = self.prompts().calibration_of(&session.model);
         let mut follow_ups = VecDeque::new();
         for (turn, asked) in self.later_turns(session) {
             let words =
                 words_for(calibration, calibration.least_tokens() + turn.prompt_tokens).max(1);
             follow_ups.push_back(FollowUp {
-                before_prompt: body::before_prompt(target, self.ask(session, asked, None)).into(),
+                before_prompt: body::before_prompt(target, self.ask(session, asked, None), frame)
+                    .into(),
                 message: self
                     .writer
                     .message(words, mix(&[session.index, asked.turn.into()])),

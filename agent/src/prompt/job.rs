@@ -25,6 +25,10 @@ pub(crate) struct Asked {
     pub(crate) max_tokens: u32,
     /// A staggered stream's first request. It only puts the stream in its place, and isn't measured.
     pub(crate) is_lead_in: bool,
+    /// The vectors or scores that it must get.
+    pub(crate) results: u32,
+    /// The length of its recording.
+    pub(crate) audio_ms: u64,
 }
 
 impl Asked {
@@ -56,7 +60,9 @@ pub(super) type HeadLines = [Bytes; 2];
 #[derive(Clone)]
 pub(super) struct Conversation {
     pub(super) head: HeadLines,
+    /// Around the latest message, and around the later ones. They differ if the first has images.
     pub(super) frame: Frame,
+    pub(super) later_frame: Frame,
     pub(super) history: Vec<Bytes>,
     pub(super) follow_ups: VecDeque<FollowUp>,
 }
@@ -93,6 +99,7 @@ impl Job {
         let Conversation {
             head,
             frame,
+            later_frame,
             history,
             follow_ups,
         } = &mut **self.conversation.as_mut()?;
@@ -108,6 +115,7 @@ impl Job {
             frame.after_reply.into(),
         ]);
         history.extend(next.message);
+        *frame = *later_frame;
         self.request = assemble(head, next.before_prompt, history, frame.closing);
         self.asked = next.asked;
         Some(next.think_ns)

@@ -4,7 +4,9 @@ pub(crate) mod body;
 pub(crate) mod factory;
 mod grammar;
 pub(crate) mod head;
+pub(crate) mod image;
 pub(crate) mod job;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
+mod tone;

@@ -19,8 +19,8 @@ use crate::api;
 
 fn recipe(requests: Requests, seed: u64, cold_salt: Option<u64>) -> Recipe {
     let calibration = Calibration {
-        method: None,
         tokens_by_words: [(0, 30), (600, 730)].into(),
+        ..Calibration::default()
     };
     Recipe::new(
         requests,

@@ -1,11 +1,13 @@
-//! A response's body: a stream of events, or whatever the server sent in its place.
+//! A response's body: a stream of events, one document, or whatever the server sent in its place.
 
 use std::borrow::Cow;
 
-use tokenswarm_common::api::Api;
+use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::{Cause, Failure};
 
+use super::expected::Expected;
 use super::output::{Batch, Output};
+use super::skeleton::Skeleton;
 use crate::api::{self, Codec, Event};
 use crate::http::failure::{self, BODY_LIMIT};
 use crate::http::notices::Notices;
@@ -14,6 +16,9 @@ use crate::http::sse::{self, Events, Name, Taken};
 /// What servers send as an event's data only to keep the connection alive.
 const KEEP_ALIVES: [&str; 6] = ["ping", "keep-alive", "keepalive", "heartbeat", "null", ""];
 
+/// Of a whole reply, without its vectors.
+const DOCUMENT_LIMIT: usize = 16 << 20;
+
 pub(crate) struct Body {
     pub(super) output: Output,
     codec: &'static dyn Codec,
@@ -21,13 +26,20 @@ pub(crate) struct Body {
     events: Events,
     /// Its first bytes, until it has proved to be a stream. They explain a failure.
     start: Vec<u8>,
+    expected: Expected,
+    /// A whole reply so far.
+    document: Vec<u8>,
+    skeleton: Skeleton,
 }
 
 impl Body {
-    pub(super) fn new(api: Api, max_tokens: u32) -> Self {
+    pub(super) fn new(expected: Expected) -> Self {
         Self {
-            output: Output::new(max_tokens),
-            codec: api::codec(api),
+            output: Output::expecting(expected),
+            codec: api::codec(expected.api),
+            expected,
+            document: Vec::new(),
+            skeleton: Skeleton::default(),
             head: None,
             events: Events::default(),
             start: Vec::new(),
@@ -35,8 +47,8 @@ impl Body {
     }
 
     /// Reads a body that is there whole.
-    pub(crate) fn read_whole(api: Api, max_tokens: u32, head: Notices, bytes: &[u8]) -> Output {
-        let mut body = Self::new(api, max_tokens);
+    pub(crate) fn read_whole(expected: Expected, head: Notices, bytes: &[u8]) -> Output {
+        let mut body = Self::new(expected);
         body.begin(head);
         body.feed(bytes, 0, &mut Batch::default());
         body.end(0, &mut Batch::default());
@@ -49,7 +61,10 @@ impl Body {
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8], at: u64, batch: &mut Batch) {
-        let is_ok = self.head.as_ref().is_some_and(|head| head.status == 200);
+        let is_ok = self.is_ok();
+        if is_ok && self.expected.is_whole {
+            return self.add_to_document(bytes);
+        }
         if is_ok {
             let mut take =
                 |event: sse::Event| take_event(self.codec, &mut self.output, event, at, batch);
@@ -67,10 +82,80 @@ impl Body {
         }
     }
 
+    fn is_ok(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.status == 200)
+    }
+
+    fn add_to_document(&mut self, bytes: &[u8]) {
+        if self.output.outcome.is_some() {
+            return;
+        }
+        match self.expected.api.task() {
+            Task::Pool => self.skeleton.feed(bytes, &mut self.document),
+            Task::Generate | Task::Transcribe => self.document.extend_from_slice(bytes),
+        }
+        if self.document.len() > DOCUMENT_LIMIT {
+            self.output
+                .fail(Cause::Malformed, "the reply is over 16 MiB");
+        }
+    }
+
+    fn read_document(&mut self, at: u64, batch: &mut Batch) -> Result<(), Failure> {
+        let document = std::mem::take(&mut self.document);
+        let text = String::from_utf8_lossy(&document);
+        let malformed = |what: &str| {
+            Failure::new(
+                Cause::Malformed,
+                format!("{what}: {}", failure::message_in(&document)),
+            )
+        };
+        let mut delta = match self.codec.decode_whole(&text) {
+            Ok(Event::Delta(delta)) => delta,
+            Ok(Event::Error | Event::Done) => return Err(failure::of_event(&document)),
+            Err(error) if error.is_eof() => {
+                return Err(Failure::new(
+                    Cause::Cut,
+                    "the connection closed before the reply's end",
+                ));
+            }
+            Err(_) if text.starts_with("data:") || text.starts_with("event:") => {
+                return Err(malformed(
+                    "the reply is a stream, though none was asked for",
+                ));
+            }
+            Err(_) => return Err(malformed("the reply isn't this API's")),
+        };
+        if let Some(results) = delta.results
+            && results < self.expected.results.into()
+        {
+            return Err(Failure::new(
+                Cause::Malformed,
+                format!(
+                    "only {results} of {} inputs got their vector or score",
+                    self.expected.results
+                ),
+            ));
+        }
+        if delta.finish.is_none() && delta.content.is_empty() && delta.usage.output.is_none() {
+            return Err(malformed("the reply isn't this API's"));
+        }
+        delta.usage.prompt = delta
+            .usage
+            .prompt
+            .or(self.head.as_ref().and_then(|head| head.input_tokens));
+        self.output.add_whole(&delta, at, batch);
+        Ok(())
+    }
+
     pub(super) fn end(&mut self, at: u64, batch: &mut Batch) {
+        if self.is_ok() && self.expected.is_whole && self.output.outcome.is_none() {
+            let outcome = self.read_document(at, batch);
+            return self.output.end(outcome);
+        }
         self.events
             .finish(&mut |event| take_event(self.codec, &mut self.output, event, at, batch));
         let outcome = if self.output.has_finish_reason {
+            self.output.count_if_empty(batch);
             Ok(())
         } else {
             Err(self.why_unfinished())
@@ -121,7 +206,10 @@ fn take_event(
     };
     let is_error = event.name == Name::Error;
     match codec.decode(&data) {
-        Ok(Event::Done) => output.end(Ok(())),
+        Ok(Event::Done) => {
+            output.count_if_empty(batch);
+            output.end(Ok(()))
+        }
         Ok(Event::Delta(delta)) if !is_error => output.add(&delta, at, batch),
         Err(_) if !is_error && is_keep_alive(&data) => {}
         Err(_) if !event.is_whole => return Taken::NeedsMoreLines,

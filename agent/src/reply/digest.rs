@@ -1,8 +1,8 @@
 //! All that decoding a response yields, for tests and the fuzzer to compare.
 
-use tokenswarm_common::api::Api;
 use tokenswarm_common::cause::Failure;
 
+use super::expected::Expected;
 use super::response::Response;
 use crate::api::Usage;
 
@@ -19,8 +19,11 @@ pub(crate) struct Digest {
 }
 
 /// Decodes a response that comes in these reads, and then the end of the connection.
-pub(crate) fn digest<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Digest {
-    let mut response = Response::new(Api::Chat, 4096);
+pub(crate) fn digest_of<'a>(
+    expected: Expected,
+    reads: impl IntoIterator<Item = &'a [u8]>,
+) -> Digest {
+    let mut response = Response::new(expected);
     let mut chunks = 0;
     for read in reads {
         // Nothing is read after a failure.

@@ -5,8 +5,10 @@
 //! counts its own, and otherwise a chunk with any text. A `Density` later turns such chunks into
 //! tokens.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::{Cause, Failure};
 
+use super::expected::Expected;
 use super::repetition::Repetition;
 use super::thinking::Thinking;
 use crate::api::{Delta, Finish, Usage};
@@ -32,6 +34,8 @@ pub(crate) struct Batch {
 pub(crate) struct Output {
     /// The stream counts its own tokens, so its units are tokens.
     pub(crate) is_counted: bool,
+    /// The reply isn't streamed, so it is one chunk, whose time is no first token's.
+    pub(crate) is_whole: bool,
     pub(crate) units: u64,
     pub(crate) reasoning_units: u64,
     pub(crate) text_bytes: u64,
@@ -49,6 +53,8 @@ pub(crate) struct Output {
     pub(super) has_events: bool,
     pub(super) has_finish_reason: bool,
     most_units: u64,
+    /// A recording of silence has no words.
+    may_be_empty: bool,
     is_reasoning: bool,
     has_reasoning_field: bool,
     thinking: Thinking,
@@ -56,9 +62,11 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(max_tokens: u32) -> Self {
+    pub(crate) fn expecting(expected: Expected) -> Self {
         Self {
-            most_units: u64::from(max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
+            is_whole: expected.is_whole,
+            may_be_empty: expected.api.task() != Task::Generate,
+            most_units: u64::from(expected.max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
             ..Self::default()
         }
     }
@@ -122,7 +130,7 @@ impl Output {
 
     /// Takes one chunk, which arrived at `at`, and adds it to the read's batch if it bears a token.
     pub(crate) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
-        self.usage = delta.usage.or(self.usage);
+        self.usage = delta.usage.or(self.usage).settled();
         self.keep(delta);
         // The first token-bearing chunk shows which kind of stream this is.
         if self.units == 0 {
@@ -160,6 +168,27 @@ impl Output {
             Some(Finish::Aborted(reason)) => {
                 self.fail(Cause::StreamError, format!("finish reason \"{reason}\""))
             }
+        }
+    }
+
+    /// Takes a reply that came in one piece.
+    pub(crate) fn add_whole(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
+        self.add(delta, at, batch);
+        self.count_if_empty(batch);
+        self.first_answer = None;
+        // Its one chunk doesn't tell how many of its tokens were reasoning.
+        self.reasoning_units = 0;
+    }
+
+    /// A reply that rightly has no token ends like one that has one.
+    pub(super) fn count_if_empty(&mut self, batch: &mut Batch) {
+        if self.may_be_empty && self.units == 0 && self.outcome.is_none() {
+            self.units = 1;
+            *batch = Batch {
+                chunks: 1,
+                units: 1,
+                first_chunk_units: 1,
+            };
         }
     }
 

@@ -1,9 +1,9 @@
 //! One HTTP response, as its bytes arrive.
 
-use tokenswarm_common::api::Api;
 use tokenswarm_common::cause::Cause;
 
 use super::body::Body;
+use super::expected::Expected;
 use super::output::{Batch, Output};
 use crate::http::framing::{Framing, Part};
 
@@ -13,10 +13,10 @@ pub(crate) struct Response {
 }
 
 impl Response {
-    pub(crate) fn new(api: Api, max_tokens: u32) -> Self {
+    pub(crate) fn new(expected: Expected) -> Self {
         Self {
             framing: Framing::default(),
-            body: Body::new(api, max_tokens),
+            body: Body::new(expected),
         }
     }
 

@@ -6,10 +6,14 @@ use serde_json::{Value, json};
 use tokenswarm_common::api::Api;
 use tokenswarm_common::cause::Cause;
 
-use super::Response;
-use super::digest::{Digest, digest};
+use super::digest::{Digest, digest_of};
+use super::{Expected, Response};
 
 const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+
+fn digest<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+    digest_of(Expected::stream(Api::Chat, 4096), reads)
+}
 
 fn recordings() -> Vec<(String, Vec<u8>)> {
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("recordings");
@@ -169,7 +173,7 @@ fn an_error_event_without_data_fails_the_stream() {
 
 #[test]
 fn headers_comments_and_role_chunks_bear_no_token() {
-    let mut reply = Response::new(Api::Chat, 10);
+    let mut reply = Response::new(Expected::stream(Api::Chat, 10));
     let role = json!({"choices": [{"delta": {"role": "assistant", "content": "", "tool_calls": []}}], "usage": {"completion_tokens": 0}});
     let stale = json!({"choices": [{"delta": {"content": null}}], "timings": {"predicted_n": 24}, "prompt_progress": {}});
     for read in [

@@ -1,7 +1,7 @@
 //! The one list of figures. Tables and help texts keep its order.
 
 use super::spec::Better::{Higher, Lower};
-use super::spec::Table::{Gpus, Measurements, Server};
+use super::spec::Table::{Gpus, Measurements, Server, Work};
 use super::spec::{Noise, Spec, Table, Unit, Value};
 use crate::metric::{LimitedTime, Metric};
 use crate::result::{Cell, Summary};
@@ -181,6 +181,22 @@ figures! {
             cell.gpu.as_ref()?.joules_per_output_token
         })
         .column(Gpus, "Joules an\noutput token"),
+
+    // Other work than text.
+    InputRate => Spec::number("inputs_per_s", Unit::InputsPerSecond, |cell| cell.inputs_per_s)
+        .noise(Noise::Throughput)
+        .column(Work, "Inputs/s"),
+    InputTokenRate => Spec::number("input_tokens_per_s", Unit::TokensPerSecond, |cell| {
+        cell.input_tokens_per_s
+    })
+        .column(Work, "Input\ntok/s"),
+    AudioRate => Spec::number("audio_seconds_per_s", Unit::Ratio, |cell| cell.audio_seconds_per_s)
+        .noise(Noise::Throughput)
+        .column(Work, "Audio seconds\na second"),
+    RealTimeFactor => Spec::number("real_time_factor", Unit::Ratio, |cell| cell.real_time_factor)
+        .column(Work, "Real-time\nfactor"),
+    MediaHits => Spec::number("media_hit_share", Unit::Share, |cell| cell.media_hit_share)
+        .column(Work, "Media cache\nhits"),
 }
 
 impl Figure {
@@ -220,10 +236,12 @@ impl Figure {
         times.as_mut()
     }
 
-    /// What users mean by this figure in this cell. A prefill row's throughput is of prompt tokens,
+    /// What users mean by this figure in this cell. The throughput may be of inputs, audio or prompt tokens,
     /// and an open loop's times count from the planned send.
     pub fn as_meant_in(self, cell: &Cell) -> Self {
-        const STAND_INS: [(Figure, Figure); 3] = [
+        const STAND_INS: [(Figure, Figure); 5] = [
+            (Figure::Throughput, Figure::InputRate),
+            (Figure::Throughput, Figure::AudioRate),
             (Figure::Throughput, Figure::PrefillSpeed),
             (Figure::Ttft, Figure::TtftFromSchedule),
             (Figure::Latency, Figure::LatencyFromSchedule),

@@ -42,6 +42,9 @@ pub enum Unit {
     TokensPerSecond,
     Requests,
     RequestsPerSecond,
+    InputsPerSecond,
+    /// Of two times.
+    Ratio,
     /// From 0 to 1.
     Share,
     Seconds,
@@ -101,6 +104,8 @@ pub struct Column {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Table {
     Measurements,
+    /// Of embeddings, rerank and transcriptions.
+    Work,
     Server,
     Gpus,
 }

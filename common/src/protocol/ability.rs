@@ -15,6 +15,8 @@ pub enum Ability {
     BlockSizes = v1::Ability::BlockSizes as i32,
     Stages = v1::Ability::Stages as i32,
     Timeline = v1::Ability::Timeline as i32,
+    WholeReplies = v1::Ability::WholeReplies as i32,
+    Images = v1::Ability::Images as i32,
 }
 
 impl Ability {
@@ -32,6 +34,8 @@ impl Ability {
             Self::BlockSizes => "a trace whose blocks aren't of 512 tokens",
             Self::Stages => "--stages",
             Self::Timeline => "timelines",
+            Self::WholeReplies => "--no-stream",
+            Self::Images => "images",
         }
     }
 

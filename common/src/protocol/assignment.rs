@@ -99,6 +99,7 @@ impl From<Assignment> for v1::Recipe {
             stagger: recipe.staggers,
             least_output: recipe.least_output,
             checkpoints: recipe.checkpoints,
+            batch_size: recipe.batch_size,
         }
     }
 }
@@ -168,6 +169,7 @@ impl TryFrom<v1::Recipe> for Assignment {
             staggers: message.stagger,
             least_output: message.least_output.max(1),
             checkpoints: message.checkpoints,
+            batch_size: message.batch_size.max(1),
         };
 
         let slot = |slot: v1::Slot| Slot {
@@ -269,6 +271,7 @@ fn encode_class(class: Class) -> v1::Class {
         think: class.think.map(encode_distribution),
         prefix_tokens: class.prefix_tokens,
         prefix_share: class.prefix_share,
+        images: Some(class.images.into()),
         groups: class.groups,
         models: class.models,
     }
@@ -287,6 +290,7 @@ fn decode_class(class: v1::Class) -> Class {
         prefix_tokens: class.prefix_tokens,
         prefix_share: class.prefix_share,
         groups: class.groups.max(1),
+        images: class.images.map(Into::into).unwrap_or_default(),
         models: class.models,
     }
 }

@@ -38,6 +38,8 @@ pub struct Recipe {
     pub least_output: u32,
     /// Every few seconds, tell what the open requests would add if the attempt stopped.
     pub checkpoints: bool,
+    /// Inputs in each request for embeddings, or documents to rerank. Otherwise 1.
+    pub batch_size: u32,
 }
 
 /// What the requests are.
@@ -135,6 +137,7 @@ impl Recipe {
             staggers: false,
             least_output: 1,
             checkpoints: false,
+            batch_size: 1,
         }
     }
 

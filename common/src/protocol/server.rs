@@ -140,6 +140,10 @@ pub struct Calibration {
     pub method: Option<CalibrationMethod>,
     /// From a number of words to the prompt's tokens, chat template included.
     pub tokens_by_words: BTreeMap<u32, u32>,
+    /// What a prompt's images add, by their `Images::name`.
+    pub image_tokens: BTreeMap<String, u32>,
+    /// What a rerank request's query and template add to each document.
+    pub query_tokens: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
@@ -174,6 +178,8 @@ impl From<Calibration> for v1::Calibration {
                 .map_or("", CalibrationMethod::name)
                 .into(),
             tokens_by_words: calibration.tokens_by_words,
+            image_tokens: calibration.image_tokens,
+            query_tokens: calibration.query_tokens,
         }
     }
 }
@@ -183,6 +189,8 @@ impl From<v1::Calibration> for Calibration {
         Self {
             method: calibration.method.parse().ok(),
             tokens_by_words: calibration.tokens_by_words,
+            image_tokens: calibration.image_tokens,
+            query_tokens: calibration.query_tokens,
         }
     }
 }

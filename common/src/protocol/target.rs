@@ -9,7 +9,7 @@ use super::ability::Ability;
 use super::problem::Problem;
 use super::zero::{nanos_or_zero, time_unless_zero, unless_zero};
 use crate::address::{self, Proxy, ServerUrl};
-use crate::api::Api;
+use crate::api::{Api, Task};
 use crate::redact;
 use crate::secret::Secret;
 
@@ -26,6 +26,8 @@ pub struct Target {
     /// None until discovery has found them.
     pub quirks: Option<Quirks>,
     pub api: Api,
+    /// The user asks for whole replies.
+    pub no_stream: bool,
     /// None until discovery has found it, unless the user names it.
     pub model: Option<String>,
     /// Likewise.
@@ -72,6 +74,16 @@ impl Target {
         self.quirks.as_ref()?.route.as_deref()
     }
 
+    /// Each reply comes in one piece, so it has no first token.
+    pub fn has_whole_replies(&self) -> bool {
+        self.no_stream
+            || self.api.task() == Task::Pool
+            || self
+                .quirks
+                .as_ref()
+                .is_some_and(|quirks| quirks.never_streams)
+    }
+
     pub fn needs(&self) -> Vec<Ability> {
         Ability::needed([
             (
@@ -79,6 +91,7 @@ impl Target {
                 self.query.is_some() || self.route().is_some(),
             ),
             (Ability::Proxy, self.proxy.is_some()),
+            (Ability::WholeReplies, self.no_stream),
             (Ability::ClientCertificate, self.client_identity.is_some()),
             (Ability::LeastOutput, self.least_output() > 1),
         ])
@@ -124,6 +137,8 @@ pub struct Quirks {
     pub silent_urls: Vec<String>,
     /// It answers to the model's name, though its list lacks it.
     pub is_unlisted: bool,
+    /// It sends a whole reply even when it is asked for a stream.
+    pub never_streams: bool,
 }
 
 impl From<Quirks> for v1::Quirks {
@@ -133,6 +148,7 @@ impl From<Quirks> for v1::Quirks {
             least_output: quirks.least_output.unwrap_or(0),
             silent_urls: quirks.silent_urls,
             is_unlisted: quirks.is_unlisted,
+            never_streams: quirks.never_streams,
         }
     }
 }
@@ -144,6 +160,7 @@ impl From<v1::Quirks> for Quirks {
             least_output: unless_zero(quirks.least_output),
             silent_urls: quirks.silent_urls,
             is_unlisted: quirks.is_unlisted,
+            never_streams: quirks.never_streams,
         }
     }
 }
@@ -177,6 +194,11 @@ pub enum Extension {
     ReturnTokenIds = v1::Extension::ReturnTokenIds as i32,
     /// In place of `max_tokens`.
     MaxCompletionTokens = v1::Extension::MaxCompletionTokens as i32,
+    Store = v1::Extension::Store as i32,
+    CacheControl = v1::Extension::CacheControl as i32,
+    EncodingFormat = v1::Extension::EncodingFormat as i32,
+    /// In place of `documents`.
+    Texts = v1::Extension::Texts as i32,
 }
 
 impl Extension {
@@ -220,6 +242,7 @@ impl From<Target> for v1::Target {
             url: target.url,
             api: target.api.name().into(),
             given_path: target.given_path,
+            no_stream: target.no_stream,
             query: target.query.map(secret),
             proxy: proxy.unwrap_or_default(),
             proxy_login: proxy_login.flatten().map(secret),
@@ -260,6 +283,7 @@ impl TryFrom<v1::Target> for Target {
         Ok(Self {
             url: target.url,
             given_path: target.given_path,
+            no_stream: target.no_stream,
             query: target.query.map(secret),
             proxy: unless_zero(target.proxy).map(|url| Proxy {
                 url,

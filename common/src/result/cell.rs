@@ -24,6 +24,8 @@ pub struct Cell {
     pub max_tokens: u32,
     pub concurrency: Option<u32>,
     pub rate_per_s: Option<f64>,
+    /// Inputs in a request for embeddings, or documents to rerank. Each has `context_tokens`.
+    pub batch_size: Option<u32>,
     /// The preset, `mix` or file that the requests came from. The two lengths above are then the
     /// means of its first turns.
     pub workload: Option<String>,
@@ -64,6 +66,14 @@ pub struct Cell {
     pub requests_per_s_ci95: Option<Range>,
     /// In an open loop, the requests that were planned in the window, over its length.
     pub offered_requests_per_s: Option<f64>,
+    /// These two are of embeddings and rerank. A query's tokens count with each document.
+    pub inputs_per_s: Option<f64>,
+    pub input_tokens_per_s: Option<f64>,
+    /// These two are of transcriptions. The factor is the latency over the recording's length.
+    pub audio_seconds_per_s: Option<f64>,
+    pub real_time_factor: Option<f64>,
+    /// The part of the images or recordings that the server found in its cache, from 0 to 1.
+    pub media_hit_share: Option<f64>,
     pub active_requests_mean: Option<f64>,
     pub slo_attainment: Option<f64>,
     pub slo_attainment_ci95: Option<Range>,
@@ -194,6 +204,7 @@ impl Cell {
             max_tokens,
             concurrency,
             rate_per_s,
+            batch_size,
             confirms,
             staged,
             repeat,
@@ -205,6 +216,7 @@ impl Cell {
             max_tokens,
             concurrency,
             rate_per_s,
+            batch_size,
             confirms,
             staged,
             repeat,
@@ -249,6 +261,24 @@ impl Cell {
         self.latency_from_schedule_ms
             .as_ref()
             .or(self.latency_ms.as_ref())
+    }
+
+    /// What a user waits for first: the first token, or the whole reply if it isn't streamed.
+    pub fn users_wait(&self) -> Option<&Summary> {
+        self.users_ttft().or(self.users_latency())
+    }
+
+    /// What it got done a second, and the unit of that.
+    pub fn work(&self) -> Option<(f64, &'static str)> {
+        let rates = [
+            (self.inputs_per_s, "inputs/s"),
+            (self.audio_seconds_per_s, "audio s/s"),
+            (self.output_tokens_per_s, "tok/s"),
+            (self.requests_per_s, "requests/s"),
+        ];
+        rates
+            .into_iter()
+            .find_map(|(rate, unit)| Some((rate?, unit)))
     }
 
     /// The number of streams at once.

@@ -18,9 +18,10 @@ pub struct Period {
     pub failed: u64,
     /// They had no token when they were cut off, given up or held back.
     pub unanswered: u64,
-    /// In an open loop, from the planned send.
+    /// In an open loop, TTFT and latency count from the planned send.
     pub ttft_ms: Percentiles,
     pub tpot_ms: Percentiles,
+    pub latency_ms: Percentiles,
     pub slo_attainment: Option<f64>,
     /// These three are means of the server's gauges.
     pub running: Option<f64>,
@@ -54,8 +55,7 @@ pub struct StageFigures {
     pub to_rate_per_s: f64,
     #[serde(flatten)]
     pub period: Period,
-    /// From the planned send.
-    pub latency_ms: Percentiles,
+
     /// For how much of it the SLO was missed. Null without an SLO.
     pub missed_s: Option<f64>,
     /// How long the SLO was still missed after it. Null without an SLO, and if the cell ended

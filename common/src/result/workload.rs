@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::api::{Api, Task};
 use crate::traffic::Gaps;
 
 /// The two values of [`Workload::prefix`] that are no length.
@@ -16,8 +17,11 @@ pub const SHARED_PREFIX: &str = "shared";
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Workload {
-    /// `chat` or `completions`.
+    /// As `--endpoint` names it.
     pub endpoint: String,
+    /// The replies weren't streamed, so there is no TTFT, time between tokens or gap.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_replies: bool,
     /// `unique`, `shared`, or the length of the common beginning.
     pub prefix: String,
     /// `warm` or `cold`.
@@ -63,6 +67,11 @@ impl Workload {
     /// Its requests are the speed matrix's, and no mix's or file's.
     pub fn is_matrix(&self) -> bool {
         self.name.is_none()
+    }
+
+    /// Another tool's endpoint, or a later release's, is taken to generate text.
+    pub fn task(&self) -> Task {
+        self.endpoint.parse().map_or(Task::Generate, Api::task)
     }
 
     pub fn has_cache(&self, mode: CacheMode) -> bool {

@@ -63,12 +63,18 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
         .last_failure
         .as_ref()
         .map(|failure| Cause::from_code(failure.cause));
-    if [Cause::Connect, Cause::Cut]
-        .into_iter()
-        .any(|cause| evidence.failures(cause) > 0 || last_cause == Some(cause))
-    {
+    let has_failed_with = |cause| evidence.failures(cause) > 0 || last_cause == Some(cause);
+    if has_failed_with(Cause::Connect) || has_failed_with(Cause::Cut) {
         return doubt("connections to the server broke");
     }
+    // A gateway answers 502, 503 or 504 while the server behind it is away.
+    if [Cause::HttpError, Cause::Refused, Cause::StreamError]
+        .into_iter()
+        .any(has_failed_with)
+    {
+        return doubt("the server answered with errors");
+    }
+
     if cell.status == Status::ClientLimited {
         return doubt("an agent fell behind");
     }

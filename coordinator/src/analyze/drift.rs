@@ -1,7 +1,9 @@
 //! Times that moved during a window in which the load didn't.
 
+use tokenswarm_common::histogram::Times;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Statistic, Summary};
+use tokenswarm_common::statistics::BATCHES;
 use tokenswarm_common::units::figure;
 
 use super::evidence::Evidence;
@@ -12,43 +14,97 @@ const LEAST_FACTOR: f64 = 1.2;
 /// A smaller change comes and goes with the hosts' scheduling.
 const LEAST_CHANGE_MS: f64 = 2.0;
 const LEAST_REQUESTS_A_FIFTH: u64 = 20;
+/// A warm stream gives one time between tokens a second.
+const LEAST_WARM_FIFTH_S: u32 = 4;
 
 pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
     let is_constant = evidence.plan.is_lasting() || evidence.is_timed() && !evidence.is_open();
     if !is_constant {
         return Vec::new();
     }
-    [
-        (Metric::Ttft, "TTFT"),
-        (Metric::Tpot, "time between tokens"),
-    ]
-    .into_iter()
-    .filter_map(|(metric, name)| note(name, &evidence.in_batches(metric)))
-    .collect()
+    let watched: &[_] = if evidence.has_whole_replies() {
+        &[(Metric::Latency, "latency")]
+    } else {
+        &[
+            (Metric::Ttft, "TTFT"),
+            (Metric::Tpot, "time between tokens"),
+        ]
+    };
+    let notes: Vec<_> = watched
+        .iter()
+        .filter_map(|(metric, name)| note(name, &evidence.in_batches(*metric)))
+        .collect();
+    if notes.is_empty() && evidence.plan.workload.is_warm() {
+        return Vec::from_iter(of_warm_streams(evidence));
+    }
+    notes
+}
+
+/// Their few long replies tell nothing of the window's parts, but the timeline does.
+fn of_warm_streams(evidence: &Evidence) -> Option<String> {
+    let timeline = evidence.measured.timeline.as_ref()?;
+    let fifth_s = evidence.length_s() as u32 / BATCHES as u32;
+    if fifth_s < LEAST_WARM_FIFTH_S {
+        return None;
+    }
+
+    let median = |fifth: u32| {
+        let tpot = timeline
+            .between(fifth * fifth_s, (fifth + 1) * fifth_s)
+            .tpot?;
+        Some(Times::from(&tpot).quantile_ms(0.5))
+    };
+    let medians = (0..BATCHES as u32)
+        .map(median)
+        .collect::<Option<Vec<_>>>()?;
+    let moved = direction(&medians, |high, low| is_far_above(*high, *low))?;
+    Some(sentence(
+        "time between tokens",
+        moved,
+        medians[0],
+        medians[BATCHES - 1],
+    ))
 }
 
 fn note(name: &str, fifths: &[Summary]) -> Option<String> {
+    let moved = direction(fifths, is_above)?;
+    Some(sentence(
+        name,
+        moved,
+        fifths[0].p50,
+        fifths[BATCHES - 1].p50,
+    ))
+}
+
+fn direction<T>(fifths: &[T], is_above: impl Fn(&T, &T) -> bool) -> Option<&'static str> {
     let [first, second, _, fourth, last] = fifths else {
         return None;
     };
-    let all_above = |highs: [&Summary; 2], lows: [&Summary; 2]| {
+    let all_above = |highs: [&T; 2], lows: [&T; 2]| {
         highs
             .iter()
             .all(|high| lows.iter().all(|low| is_above(high, low)))
     };
-    let moved = if all_above([fourth, last], [first, second]) {
-        "rose"
+    if all_above([fourth, last], [first, second]) {
+        Some("rose")
     } else if all_above([first, second], [fourth, last]) {
-        "fell"
+        Some("fell")
     } else {
-        return None;
-    };
-    Some(format!(
+        None
+    }
+}
+
+fn sentence(name: &str, moved: &str, first_ms: f64, last_ms: f64) -> String {
+    format!(
         "Drift: the median {name} {moved} from {} to {} ms between the start and the end \
              of the window, under the same load.",
-        figure(first.p50),
-        figure(last.p50)
-    ))
+        figure(first_ms),
+        figure(last_ms)
+    )
+}
+
+fn is_far_above(high_ms: f64, low_ms: f64) -> bool {
+    high_ms > (low_ms * LEAST_FACTOR).max(low_ms + LEAST_CHANGE_MS)
 }
 
 fn is_above(high: &Summary, low: &Summary) -> bool {
@@ -57,7 +113,7 @@ fn is_above(high: &Summary, low: &Summary) -> bool {
         .zip(low.interval(Statistic::P50))
         .is_some_and(|(high, low)| high.low > low.high);
     let are_enough = high.count.min(low.count) >= LEAST_REQUESTS_A_FIFTH;
-    are_apart && are_enough && high.p50 > (low.p50 * LEAST_FACTOR).max(low.p50 + LEAST_CHANGE_MS)
+    are_apart && are_enough && is_far_above(high.p50, low.p50)
 }
 
 #[cfg(test)]

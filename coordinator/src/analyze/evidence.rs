@@ -152,6 +152,10 @@ impl Evidence {
         self.has_mixed_readings && !self.server.is_balanced
     }
 
+    pub(super) fn has_whole_replies(&self) -> bool {
+        self.plan.rules.has_whole_replies
+    }
+
     pub(super) fn is_partial(&self) -> bool {
         self.measured.partial.is_some()
     }
@@ -248,8 +252,9 @@ impl Evidence {
     /// The share by which that may be off. Chunks of one token each leave nothing to estimate.
     pub(super) fn estimate_margin(&self) -> f64 {
         let is_estimated =
-            self.in_window().uncounted_chunks > 0 && !self.has_whole_replies(&self.total);
+            self.in_window().uncounted_chunks > 0 && !self.holds_every_reply(&self.total);
         if !is_estimated
+            || self.has_whole_replies()
             || self
                 .assumed_tokens_per_chunk()
                 .is_none_or(|tokens| tokens < SINGLE_TOKEN_CHUNKS)
@@ -270,7 +275,7 @@ impl Evidence {
     }
 
     /// The window holds whole every reply that was counted only at its end, so the count is exact.
-    pub(super) fn has_whole_replies(&self, series: &Series) -> bool {
+    pub(super) fn holds_every_reply(&self, series: &Series) -> bool {
         let settled_chunks = series.counts.map_or(0, |counts| counts.settled_chunks);
         !self.is_timed() && self.window_of(series).uncounted_chunks == settled_chunks
     }
@@ -278,7 +283,7 @@ impl Evidence {
     /// A part's tokens in the window. Its replies' own counts beat the fleet's mean.
     pub(super) fn tokens_of(&self, series: &Series) -> f64 {
         let window = self.window_of(series);
-        if self.has_whole_replies(series) {
+        if self.holds_every_reply(series) {
             (window.tokens + series.counts.map_or(0, |counts| counts.settled_tokens)) as f64
         } else {
             self.tokens(&window)
@@ -422,6 +427,15 @@ impl Evidence {
         Some(hits / queried)
     }
 
+    /// Of the images and recordings that the server looked for in its cache, by its metrics.
+    pub(super) fn media_hit_share(&self) -> Option<f64> {
+        let queries = self
+            .readings
+            .rise(|reading| reading.media_queries)
+            .filter(|queries| *queries > 0.0)?;
+        Some(self.readings.rise(|reading| reading.media_hits)? / queries)
+    }
+
     pub(super) fn speculates(&self) -> bool {
         let has_drafted = self.readings.rise(|reading| reading.draft_tokens) > Some(0.0);
         self.server.speculates || self.counts.speculated > 0 || has_drafted
@@ -432,6 +446,8 @@ impl Evidence {
     pub(super) fn may_speculate(&self) -> bool {
         let has_metrics = self.readings.before.is_some();
         self.speculates()
-            || !has_metrics && self.observed_tokens_per_chunk() > SPECULATING_TOKENS_A_CHUNK
+            || !has_metrics
+                && !self.has_whole_replies()
+                && self.observed_tokens_per_chunk() > SPECULATING_TOKENS_A_CHUNK
     }
 }

@@ -31,6 +31,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     figures::add_requests(&mut cell, evidence);
     if !evidence.has_figures() {
         checks::judge_without_figures(&mut cell, evidence);
+        figures::finish(&mut cell, evidence);
         return cell;
     }
     figures::add_figures(&mut cell, evidence);
@@ -42,5 +43,6 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
         cell.notes.extend(drift::notes(evidence));
     }
     withhold::apply(&mut cell, evidence, &doubts);
+    figures::finish(&mut cell, evidence);
     cell
 }

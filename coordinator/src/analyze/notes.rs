@@ -25,6 +25,7 @@ type Note = fn(&Evidence, &Cell) -> Option<String>;
 
 const NOTES: &[Note] = &[
     cut_short,
+    staged_conversations,
     interference,
     partly_cached,
     wide_interval,
@@ -50,6 +51,15 @@ fn cut_short(evidence: &Evidence, _: &Cell) -> Option<String> {
         .measured
         .was_cut_short
         .then(|| "The window was cut short, because the SLO could no longer be met.".into())
+}
+
+fn staged_conversations(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let plan = &evidence.plan;
+    (!plan.rules.stages.is_empty() && plan.means.turns() > 1.0).then(|| {
+        "The stages set when conversations begin. Their later turns come after that, so the load \
+     lags the stages and is smoother. Go by each stage's offered rate."
+            .into()
+    })
 }
 
 /// What a class of much longer prompts does to the streams of the shortest.
@@ -98,7 +108,7 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
 }
 
 fn unstaggered(evidence: &Evidence, _: &Cell) -> Option<String> {
-    let is_due = evidence.plan.is_lasting() && !evidence.is_open() && evidence.streams > 1;
+    let is_due = evidence.plan.staggers() && evidence.streams > 1;
     (is_due && !evidence.measured.was_staggered).then(|| {
         "An agent is of an older release, so the streams started together, and may come in \
          waves. Upgrade it."
@@ -116,7 +126,7 @@ fn without_timeline(evidence: &Evidence, _: &Cell) -> Option<String> {
 
 fn few_chunks(evidence: &Evidence, _: &Cell) -> Option<String> {
     let chunks = share(evidence.counts.chunks, evidence.streams.into());
-    (evidence.is_timed() && !evidence.is_varied() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
+    (evidence.is_timed() && !evidence.is_varied() && !evidence.has_whole_replies() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
         format!(
             "The window held only {} chunks a stream, so one more or less moves the total by {}. \
              Raise --duration.",
@@ -147,7 +157,12 @@ fn explained_stalls(evidence: &Evidence, _: &Cell) -> Option<String> {
 }
 
 fn unanswered(evidence: &Evidence, _: &Cell) -> Option<String> {
-    let unanswered = evidence.counts.unanswered;
+    // A whole reply has no token until its end.
+    let unanswered = if evidence.has_whole_replies() {
+        evidence.given_up()
+    } else {
+        evidence.counts.unanswered
+    };
     let usual = if evidence.is_open() && !evidence.is_partial() {
         0.0
     } else {
@@ -155,8 +170,13 @@ fn unanswered(evidence: &Evidence, _: &Cell) -> Option<String> {
     };
     (share(unanswered, evidence.started()) > usual).then(|| {
         format!(
-            "{} had no token by the end, so the TTFT leaves out the longest waits.",
-            counted(unanswered, "request")
+            "{} had no token by the end, so the {} leaves out the longest waits.",
+            counted(unanswered, "request"),
+            if evidence.has_whole_replies() {
+                "latency"
+            } else {
+                "TTFT"
+            }
         )
     })
 }

@@ -19,6 +19,14 @@ struct Test {
     least_samples: u64,
 }
 
+/// A whole reply has only its latency.
+const WHOLE_TESTS: [Test; 1] = [Test {
+    metric: Metric::Latency,
+    words: "latency",
+    ratio: 1.5,
+    least_ms: 50.0,
+    least_samples: 8,
+}];
 /// A TPOT is already a mean over many tokens. A TTFT is one event, and needs more to show.
 const TESTS: [Test; 2] = [
     Test {
@@ -73,6 +81,11 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
     } else {
         0
     };
+    let tests: &[Test] = if evidence.has_whole_replies() {
+        &WHOLE_TESTS
+    } else {
+        &TESTS
+    };
     let mut notes = Vec::new();
     let mut replicas = Vec::new();
     for (number, replica) in (0..).zip(&evidence.server.replicas) {
@@ -85,7 +98,7 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
                 });
             }
         }
-        for outlier in outliers(&agents, least_samples) {
+        for outlier in outliers(&agents, tests, least_samples) {
             notes.push(format!(
                 "Agent {outlier} Look at its network path and its host's load."
             ));
@@ -101,7 +114,7 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
         || streams.is_multiple_of(replicas.len().max(1))
         || streams >= replicas.len() * LEAST_UNEVEN_STREAMS;
     if have_like_loads {
-        for outlier in outliers(&replicas, least_samples) {
+        for outlier in outliers(&replicas, tests, least_samples) {
             notes.push(format!(
                 "Replica {outlier} Compare its GPUs and launch flags with theirs."
             ));
@@ -111,9 +124,9 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
 }
 
 /// A sentence on each, which begins with its name.
-fn outliers(peers: &[Peer], least_samples: u64) -> Vec<String> {
+fn outliers(peers: &[Peer], tests: &[Test], least_samples: u64) -> Vec<String> {
     let mut sentences = Vec::new();
-    for test in &TESTS {
+    for test in tests {
         let median_of = |peer: &Peer| {
             let times = summary(&peer.series, test.metric)?;
             (times.count >= test.least_samples.max(least_samples)).then_some(times.p50)

@@ -77,6 +77,18 @@ impl Settling {
 fn pace(evidence: &Evidence) -> Pace {
     let window = evidence.in_window();
     let counts = &evidence.counts;
+    if evidence.has_whole_replies() {
+        let completed = window.completed.max(1) as f64;
+        let alone_s = evidence
+            .total
+            .quickest_whole_ns_a_token
+            .filter(|_| evidence.is_open())
+            .map(|ns| seconds(ns) * evidence.window_tokens() / completed);
+        return evidence
+            .plan
+            .means
+            .whole_pace(seconds(window.open_ns) / completed, alone_s);
+    }
     let decoding_s = seconds(window.open_ns.saturating_sub(window.waiting_ns));
     let sent_share = match counts.outputs_counted {
         0 => 1.0,
@@ -99,7 +111,12 @@ fn pace(evidence: &Evidence) -> Pace {
 /// How many times slower tokens came in the window than at the load's start.
 pub(super) fn slowdown(evidence: &Evidence) -> f64 {
     let token_s = |second: &Second| {
-        seconds(second.open_ns.saturating_sub(second.waiting_ns)) / evidence.tokens(second)
+        let waiting_ns = if evidence.has_whole_replies() {
+            0
+        } else {
+            second.waiting_ns
+        };
+        seconds(second.open_ns.saturating_sub(waiting_ns)) / evidence.tokens(second)
     };
     let mut first = Second::default();
     for second in evidence.total.seconds.values() {

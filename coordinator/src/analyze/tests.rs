@@ -29,6 +29,8 @@ fn plan() -> CellPlan {
         gaps: Gaps::POISSON,
         max_in_flight: None,
         stages: Default::default(),
+        task: tokenswarm_common::api::Task::Generate,
+        has_whole_replies: false,
     };
     CellPlan {
         load: Load::Streams(10),
@@ -45,6 +47,7 @@ fn plan() -> CellPlan {
         max_tokens: 4096,
         prompt_tokens: 8192,
         repeat: 0,
+        batch_size: None,
         confirms: false,
         rules,
         draw_seed: 0,

@@ -186,9 +186,11 @@ fn withhold_numbers(cell: &mut Cell, reasons: &Reasons) {
         .slo
         .iter()
         .flat_map(|slo| slo.limits());
-    // Behind a backlog, the attainment's interval reaches down to nothing.
+    // Behind a backlog, the attainment's interval reaches down to nothing. But a partial cell
+    // hasn't judged the requests in it.
+    let is_bounded = cell.has_fault(CheckId::Backlog) && !cell.partial;
     let of_slo = limits
-        .filter(|_| !cell.has_fault(CheckId::Backlog))
+        .filter(|_| !is_bounded)
         .find_map(|limit| reasons.of_time(limit.time.metric()));
     let of_goodput = of_rates.clone().or(of_slo.clone());
 

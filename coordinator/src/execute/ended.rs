@@ -1,6 +1,6 @@
 //! The requests that ended over some time.
 
-use tokenswarm_common::tally::{Merge, Second, Series};
+use tokenswarm_common::tally::{Merge, Second, Series, least};
 use tokenswarm_common::units::seconds;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,6 +11,8 @@ pub(super) struct Ended {
     pub(super) tokens: u64,
     open_ns: u64,
     waiting_ns: u64,
+    /// None unless the replies are whole.
+    pub(super) quickest_whole_ns_a_token: Option<u64>,
 }
 
 impl Ended {
@@ -24,6 +26,7 @@ impl Ended {
             tokens: counts.all_completed_tokens,
             open_ns: all.open_ns,
             waiting_ns: all.waiting_ns,
+            quickest_whole_ns_a_token: series.quickest_whole_ns_a_token,
         }
     }
 
@@ -44,5 +47,9 @@ impl Merge for Ended {
         self.tokens.merge(&other.tokens);
         self.open_ns.merge(&other.open_ns);
         self.waiting_ns.merge(&other.waiting_ns);
+        self.quickest_whole_ns_a_token = least(
+            self.quickest_whole_ns_a_token,
+            other.quickest_whole_ns_a_token,
+        );
     }
 }

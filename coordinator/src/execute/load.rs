@@ -17,6 +17,8 @@ use crate::target::Deployment;
 /// come before it.
 const BASE_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PREFILL_WAIT_S: f64 = 3600.0;
+/// A reply that isn't streamed is also awaited for this long for each of its tokens.
+const SLOWEST_TOKEN_S: f64 = 0.5;
 /// A prefill is allowed this many times its estimate, and no less than a CPU would take.
 const PREFILL_ALLOWANCE: f64 = 10.0;
 pub(crate) const CPU_PREFILL_TOKENS_PER_S: f64 = 20.0;
@@ -69,10 +71,9 @@ impl FleetLoad {
     /// Each call gives a cold cell new prompts.
     pub(super) fn of(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Self {
         let rules = &plan.rules;
-        let range = PromptRange {
-            least: deployment.calibration.least_tokens(),
-            most: deployment.limits().context,
-        };
+        let range = deployment
+            .limits()
+            .prompt_range(deployment.calibration.least_tokens());
         let requests = requests(plan, range);
         let timeout = timeout(plan);
         let window = WindowRule::of(plan, timeout);
@@ -93,7 +94,8 @@ impl FleetLoad {
             limits: rules.slo.as_ref().map(Slo::limits).unwrap_or_default(),
             traced_slots: deployment.settings.traced_streams,
             keep_records: deployment.settings.saves_requests,
-            staggers: plan.is_lasting() && !plan.load.is_open(),
+            staggers: plan.staggers(),
+            batch_size: plan.inputs(),
             least_output: deployment.limits().least_output,
             checkpoints: plan.has_checkpoints(),
         };
@@ -189,9 +191,15 @@ pub(crate) fn timeout(plan: &CellPlan) -> Duration {
     } else {
         plan.prompt_tokens
     };
-    let on_a_cpu_s = |tokens: u32| f64::from(tokens) / CPU_PREFILL_TOKENS_PER_S;
+    let on_a_cpu_s =
+        |tokens: u32| f64::from(tokens) * f64::from(plan.inputs()) / CPU_PREFILL_TOKENS_PER_S;
     let one_prompt_s = (plan.prefill_s * PREFILL_ALLOWANCE).max(on_a_cpu_s(plan.prompt_tokens));
     let all_prompts_s =
         (f64::from(plan.load.streams()) * one_prompt_s).max(on_a_cpu_s(longest_prompt));
-    BASE_TIMEOUT + Duration::from_secs_f64(all_prompts_s.min(LONGEST_PREFILL_WAIT_S))
+    let reply_s = if plan.rules.has_whole_replies {
+        f64::from(plan.means.longest_reply) * SLOWEST_TOKEN_S
+    } else {
+        0.0
+    };
+    BASE_TIMEOUT + Duration::from_secs_f64((all_prompts_s + reply_s).min(LONGEST_PREFILL_WAIT_S))
 }

@@ -34,7 +34,7 @@ impl Timeline {
             let light = Moment {
                 ttft: moment.ttft.as_ref().map(coarse),
                 tpot: moment.tpot.as_ref().map(coarse),
-                latency: None,
+                latency: moment.latency.as_ref().map(coarse),
                 ..*moment
             };
             self.bins

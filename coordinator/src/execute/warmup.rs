@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::tally::Merge;
+use tokenswarm_common::units::seconds;
 
 use super::ended::Ended;
 use crate::plan::{CellPlan, End, Pace, Sizing, Timed};
@@ -270,6 +271,13 @@ impl Lasting {
     fn pace(self, so_far: &SoFar) -> Option<Pace> {
         let recent = so_far.lately_ended()?;
         let all = Ended::total(so_far.ended.values());
+        if let Some(quickest_ns) = all.quickest_whole_ns_a_token {
+            let alone_s = seconds(quickest_ns) * recent.tokens as f64 / recent.completed as f64;
+            return Some(self.sizing.means.whole_pace(
+                recent.wait_s(),
+                self.sizing.load.is_open().then_some(alone_s),
+            ));
+        }
         // The streams that are still open count too, since the first replies to end are the short ones.
         let delivered = so_far.units.values().sum::<u64>().max(all.tokens) as f64;
         let sent_share =

@@ -11,8 +11,10 @@ use super::observed::Sampled;
 const OFFSET: Duration = Duration::from_millis(20);
 /// A source that has never answered is left alone after this many tries.
 const MOST_MISSES: u32 = 3;
+/// At this many, every other reading is dropped, so that a long cell takes no more room.
+const MOST_READINGS: usize = 1200;
 
-/// Takes a reading each second. It never returns.
+/// Takes a reading each second, or in a long cell ever fewer. It never returns.
 pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
     start: Instant,
     readings: &RefCell<Vec<Sampled<T>>>,
@@ -29,10 +31,17 @@ pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
             continue;
         };
         let taken = asked + asked.elapsed() / 2;
-        readings.borrow_mut().push(Sampled {
+        let mut readings = readings.borrow_mut();
+        readings.push(Sampled {
             at_s: (taken - start).as_secs_f64(),
             value,
         });
+
+        if readings.len() >= MOST_READINGS {
+            *readings = readings.drain(..).step_by(2).collect();
+            ticks = tokio::time::interval_at(asked + ticks.period(), 2 * ticks.period());
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        }
     }
     std::future::pending().await
 }

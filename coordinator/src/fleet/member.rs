@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{
     Ability, AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial,
     Window,
@@ -73,11 +74,13 @@ impl Member {
         target: &Target,
         sizes: &[u32],
         any_size: bool,
+        images: &[Images],
     ) -> Result<Calibration, Error> {
         let question = Question::Calibrate(v1::Calibrate {
             target: Some(self.spoken(target)?),
             prompt_tokens: sizes.to_vec(),
             any_size,
+            images: images.iter().copied().map(Into::into).collect(),
         });
         match self.call(question, PATIENCE_WHILE_GENERATING).await? {
             Answer::Calibration(calibration) => Ok(calibration.into()),

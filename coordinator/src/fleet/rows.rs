@@ -96,7 +96,7 @@ fn read_batch(rows: &mut Rows) -> io::Result<Vec<Session>> {
         let Some(row) = rows.next().transpose()? else {
             break;
         };
-        bytes += row.fields.len() + row.blocks.len() * BYTES_A_BLOCK_ID;
+        bytes += row.fields.len() + row.audio.len() + row.blocks.len() * BYTES_A_BLOCK_ID;
         sessions.push(row);
     }
     Ok(sessions)

@@ -1,6 +1,7 @@
 //! All of a result but its cells: the deployment, the agents, and the notes on the whole run.
 
 use std::time::SystemTime;
+use tokenswarm_common::api::Task;
 
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status};
 use tokenswarm_common::text::one_line;
@@ -64,7 +65,10 @@ fn setup(deployment: &Deployment) -> Setup {
 fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<String> {
     let first = &deployment.replicas[0].server;
     let mut notes = Vec::new();
-    if planner.sends_real_text() && !deployment.can_forget() {
+    if planner.sends_real_text()
+        && !deployment.can_forget()
+        && deployment.settings.target.api.task() == Task::Generate
+    {
         notes.push(
             "This server can't be told to forget a prompt, so one that is sent again may be \
              served from its cache."
@@ -97,6 +101,9 @@ fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<Stri
     notes.extend(deployment.gpu_mismatch());
     notes.extend_from_slice(planner.file_notes());
     notes.extend(first.notes.iter().map(|note| one_line(note, LONGEST_NOTE)));
+    if first.quirks.never_streams {
+        notes.push("The server doesn't stream its transcripts, so there is no TTFT.".into());
+    }
     let least_output = deployment.limits().least_output;
     if least_output > 1 {
         notes.push(format!(

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::tally::Record;
 use tokenswarm_common::units::seconds;
@@ -20,6 +21,8 @@ pub(crate) struct Records {
     classes: Vec<String>,
     replicas: Vec<String>,
     has_slo: bool,
+    /// A vector or a score is no token.
+    has_tokens: bool,
 }
 
 impl Records {
@@ -39,6 +42,7 @@ impl Records {
                 .map(|replica| replica.name.clone())
                 .collect(),
             has_slo: plan.rules.slo.is_some(),
+            has_tokens: plan.rules.task == Task::Generate || !plan.rules.has_whole_replies,
         }
     }
 
@@ -88,7 +92,7 @@ impl Records {
             "latency_ms": millis(record.latency_ns),
             "prompt_tokens": record.prompt_tokens,
             "cached_tokens": record.cached_tokens,
-            "output_tokens": record.output_tokens,
+            "output_tokens": if self.has_tokens { record.output_tokens } else { 0 },
             "met_slo": if self.has_slo { record.met_slo } else { None },
         })
     }

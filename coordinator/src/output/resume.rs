@@ -1,6 +1,6 @@
 //! Decides whether an earlier run may go on, and what is left of it.
 
-use tokenswarm_common::bounds::{MOST_STREAMS, MOST_TOKENS, RATES};
+use tokenswarm_common::bounds::{MOST_INPUTS, MOST_STREAMS, MOST_TOKENS, RATES};
 use tokenswarm_common::redact;
 use tokenswarm_common::result::{Cell, Phase, Run, Setup, Status, Target, Workload};
 
@@ -108,7 +108,7 @@ fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
 /// A stored plan passes the same checks as flags do.
 fn require_sound_plan(earlier: &Run, fresh: &Run) -> Result<(), Error> {
     for (number, cell) in (1..).zip(&earlier.cells) {
-        if let Some(flaw) = flaw(cell, &fresh.cells) {
+        if let Some(flaw) = flaw(cell, fresh) {
             return Err(Error::Input(format!(
                 "can't resume: cell {number} of the result has {flaw}. The file was edited \
                      or damaged; restore it, or start a new run."
@@ -123,7 +123,8 @@ fn require_sound_plan(earlier: &Run, fresh: &Run) -> Result<(), Error> {
     Ok(())
 }
 
-fn flaw(cell: &Cell, planned: &[Cell]) -> Option<String> {
+fn flaw(cell: &Cell, fresh: &Run) -> Option<String> {
+    let planned = &fresh.cells;
     let kind = |cell: &Cell| {
         (
             cell.phase,
@@ -146,10 +147,16 @@ fn flaw(cell: &Cell, planned: &[Cell]) -> Option<String> {
             serde_json::json!(cell.rate_per_s)
         ));
     }
+    let longest_planned = planned.iter().map(|cell| cell.context_tokens).max();
+    let longest_prompt = fresh
+        .target
+        .max_context_tokens
+        .map_or(MOST_TOKENS, |limit| limit.max(longest_planned.unwrap_or(0)));
     let counts = [
         ("concurrency", cell.streams(), 1..=MOST_STREAMS),
-        ("context_tokens", cell.context_tokens, 1..=MOST_TOKENS),
+        ("context_tokens", cell.context_tokens, 1..=longest_prompt),
         ("max_tokens", cell.max_tokens, 1..=MOST_TOKENS),
+        ("batch_size", cell.batch_size.unwrap_or(1), 1..=MOST_INPUTS),
         ("attempts", cell.attempts, 0..=u16::MAX.into()),
     ];
     // A skipped cell may be past any limit, and is never run.

@@ -45,6 +45,7 @@ pub(crate) struct CellKey {
     /// With a mix or a file, these two are the means of the first turns.
     pub(crate) context_tokens: u32,
     pub(crate) max_tokens: u32,
+    pub(crate) batch_size: Option<u32>,
     /// None in the speed matrix.
     pub(crate) workload_name: Option<String>,
     /// Counts from 0 under `--repeat`.
@@ -68,6 +69,7 @@ impl CellKey {
             load,
             context_tokens,
             max_tokens,
+            batch_size: None,
             workload_name: None,
             repeat: 0,
             confirms: false,
@@ -90,6 +92,7 @@ impl CellKey {
             load,
             context_tokens: cell.context_tokens,
             max_tokens: cell.max_tokens,
+            batch_size: cell.batch_size,
             workload_name: cell.workload.clone(),
             repeat: cell.repeat,
             confirms: cell.confirms,
@@ -111,6 +114,7 @@ impl CellKey {
             rate_per_s,
             context_tokens: self.context_tokens,
             max_tokens: self.max_tokens,
+            batch_size: self.batch_size,
             workload: self.workload_name.clone(),
             repeat: self.repeat,
             confirms: self.confirms,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::mix::Class;
 use tokenswarm_common::result::{CacheMode, Cell};
 use tokenswarm_common::slo::Slo;
@@ -27,6 +28,8 @@ pub(crate) struct CellPlan {
     pub(crate) max_tokens: u32,
     /// The context, unless that is a prefill at the model's limit and had to be cut.
     pub(crate) prompt_tokens: u32,
+    /// None unless the API takes a batch of inputs. The lengths are then each input's.
+    pub(crate) batch_size: Option<u32>,
     pub(crate) repeat: u32,
     pub(crate) confirms: bool,
     pub(crate) rules: Rules,
@@ -79,6 +82,9 @@ pub(crate) struct Timed {
 /// What the user asked of every request.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
+    pub(crate) task: Task,
+    /// Each reply comes in one piece, so it has no first token.
+    pub(crate) has_whole_replies: bool,
     pub(crate) slo: Option<Slo>,
     /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
     pub(crate) is_probe: bool,
@@ -104,6 +110,7 @@ impl CellPlan {
             load: self.load,
             context_tokens: self.context_tokens,
             max_tokens: self.max_tokens,
+            batch_size: self.batch_size,
             workload_name,
             repeat: self.repeat,
             confirms: self.confirms,
@@ -115,13 +122,23 @@ impl CellPlan {
         self.load == Load::Prefill
     }
 
-    /// A timed cell of new requests, whose figures stand for the same load going on for hours. Any
+    /// A timed cell of new requests or whole replies, whose figures stand for the same load going on for hours. Any
     /// other describes its own run.
     pub(crate) fn is_lasting(&self) -> bool {
         let is_constant = !matches!(self.load, Load::Stages { .. });
         matches!(self.end, End::After(_))
             && is_constant
-            && (self.load.is_open() || !self.workload.is_warm())
+            && (self.load.is_open() || !self.workload.is_warm() || self.rules.has_whole_replies)
+    }
+
+    /// Its streams are spread over a lifetime. A warm stream can't be, since it repeats its first request.
+    pub(crate) fn staggers(&self) -> bool {
+        self.is_lasting() && !self.load.is_open() && !self.workload.is_warm()
+    }
+
+    /// In each request.
+    pub(crate) fn inputs(&self) -> u32 {
+        self.batch_size.unwrap_or(1)
     }
 
     /// A timed cell or a replay. Any other is a number of requests, with no course to follow.

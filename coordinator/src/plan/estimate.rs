@@ -69,7 +69,8 @@ pub(super) fn by_neighbours(cells: &[Cell], tokens: u32) -> Option<f64> {
 
 /// As a cell showed it. A backlog's waits are no part of it.
 pub(super) fn pace_of(cell: &Cell) -> Option<Pace> {
-    let ttft = cell.ttft_ms.as_ref()?;
+    // A whole reply is all waiting.
+    let ttft = cell.ttft_ms.as_ref().or(cell.latency_ms.as_ref())?;
     let wait_ms = if cell.has_fault(CheckId::Backlog) {
         ttft.min
     } else {

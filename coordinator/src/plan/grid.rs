@@ -16,6 +16,9 @@ const MOST_CELLS: usize = 10_000;
 const LIMIT_MARGIN: u32 = 1024;
 /// A shorter prompt is little but the chat template.
 const LEAST_CONTEXT: u32 = 64;
+/// A query or a sentence, a passage, and a page. Where the limit is unknown, only what every model takes.
+const USUAL_INPUTS: [u32; 3] = [128, 512, 2048];
+const BLIND_INPUTS: [u32; 2] = [64, 128];
 
 /// In order, each once.
 pub(super) fn sorted(values: impl IntoIterator<Item = u32>) -> Vec<u32> {
@@ -49,10 +52,14 @@ pub(super) fn levels(
 pub(super) fn resolve(asked: &[Context], limits: &Limits, output: u32) -> Result<Vec<u32>, Error> {
     let mut contexts = Vec::new();
     for context in asked {
-        contexts.push(match context {
-            Context::Tokens(tokens) => *tokens,
-            Context::Max => longest_context(limits, output)?,
-        });
+        match context {
+            Context::Tokens(tokens) => contexts.push(*tokens),
+            Context::Max => contexts.push(longest_context(limits, output)?),
+            Context::UsualInputs => match limits.longest_input() {
+                Some(longest) => contexts.extend(USUAL_INPUTS.map(|tokens| tokens.min(longest))),
+                None => contexts.extend(BLIND_INPUTS),
+            },
+        }
     }
     Ok(sorted(contexts))
 }
@@ -64,6 +71,9 @@ pub(super) fn longest_context(limits: &Limits, output: u32) -> Result<u32, Error
                 .into(),
         ));
     };
+    if let Some(longest) = limits.longest_input() {
+        return Ok(longest);
+    }
     for margin in [LIMIT_MARGIN, limit / 16] {
         let context = limit.saturating_sub(output.saturating_add(margin));
         if context >= LEAST_CONTEXT {

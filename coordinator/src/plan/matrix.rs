@@ -69,6 +69,8 @@ pub(super) fn cells(
     };
     let prefills = match &matrix.prefill {
         PrefillRows::None => Vec::new(),
+        // They measure the first token.
+        _ if limits.has_whole_replies => Vec::new(),
         PrefillRows::At(asked) => grid::resolve(asked, limits, output)?,
         PrefillRows::Usual if is_usual_grid => {
             grid::sorted(contexts.iter().copied().chain(limits.context))
@@ -236,7 +238,7 @@ mod tests {
             context,
             capacities: capacities.iter().map(capacity).collect(),
             running: Some(2),
-            token_time: None,
+            ..Limits::default()
         }
     }
 

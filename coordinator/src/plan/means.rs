@@ -6,6 +6,8 @@ use tokenswarm_common::units::seconds;
 
 /// A mix's means come from this many of its sessions, which puts them within about 1%.
 const SAMPLE: u64 = 20_000;
+/// A whole reply that takes more times as long as the quickest has stood in a queue.
+const MOST_WHOLE_SLOWDOWN: f64 = 6.0;
 
 /// How fast a server serves one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +37,7 @@ pub(crate) struct Means {
     fitted: u64,
     /// Of any session, over all its messages.
     pub(crate) longest_prompt: u32,
+    pub(crate) longest_reply: u32,
 }
 
 impl Means {
@@ -73,6 +76,10 @@ impl Means {
             .longest_prompt
             .max(turns.iter().map(|turn| turn.prompt_tokens).sum());
 
+        self.longest_reply = turns
+            .iter()
+            .map(|turn| turn.max_tokens)
+            .fold(self.longest_reply, u32::max);
         let output: f64 = turns.iter().map(|turn| f64::from(turn.max_tokens)).sum();
         let think_s: f64 = turns.iter().map(|turn| seconds(turn.think_ns)).sum();
         self.output += output;
@@ -122,6 +129,17 @@ impl Means {
             + self.weighted_turns * pace.wait_s
             + self.weighted_think_s;
         weighted_s / self.output
+    }
+
+    /// For whole replies that take `reply_s` on average, where the quickest would take `alone_s`. A backlog's waits are no part of it.
+    pub(crate) fn whole_pace(&self, reply_s: f64, alone_s: Option<f64>) -> Pace {
+        let reply_s = alone_s.map_or(reply_s, |alone_s| {
+            reply_s.min(MOST_WHOLE_SLOWDOWN * alone_s)
+        });
+        Pace {
+            token_s: reply_s / self.reply_tokens(),
+            wait_s: 0.0,
+        }
     }
 
     /// The time from one of a stream's requests to its next.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::stages::Stages;
@@ -47,6 +48,22 @@ fn is_due(cell: &&Cell) -> bool {
     cell.status == Status::NotRun
 }
 
+fn require_measurable_slo(settings: &Settings, limits: &Limits) -> Result<(), Error> {
+    let mut clauses = settings.cells.slo.iter().flat_map(|slo| &slo.clauses);
+    match clauses.find(|clause| {
+        clause
+            .limit
+            .is_some_and(|limit| limit.time != LimitedTime::Latency)
+    }) {
+        Some(clause) if limits.has_whole_replies => Err(Error::Input(format!(
+            "these replies aren't streamed, so {} can't be measured. Limit the latency, \
+                 such as latency.p99<2s.",
+            clause.text
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// Of any cell that is yet to run.
 pub(crate) fn most_streams(cells: &[Cell]) -> u32 {
     cells
@@ -72,6 +89,7 @@ impl<'a> Planner<'a> {
                 limits.least_output
             )));
         }
+        require_measurable_slo(settings, &limits)?;
         let rows = |file, replay| {
             Ok(Varied::Rows(Arc::new(Rows::select(
                 file, replay, settings, &limits,
@@ -195,12 +213,14 @@ impl<'a> Planner<'a> {
             max_tokens: key.max_tokens,
             prompt_tokens,
             means,
+            batch_size: key.batch_size,
             neighbours_prefill_s: estimate::by_neighbours(all, key.context_tokens),
             repeat: key.repeat,
             confirms: key.confirms,
             rules: self.rules(),
             draw_seed: self.draw_seed(&key),
-            prefill_s: estimate::prefill_s(all, key.context_tokens),
+            prefill_s: estimate::prefill_s(all, key.context_tokens)
+                * f64::from(key.batch_size.unwrap_or(1)),
         }
     }
 
@@ -241,6 +261,8 @@ impl<'a> Planner<'a> {
         let settings = &self.settings.cells;
         let switches = self.settings.target.extra_body.get("chat_template_kwargs");
         Rules {
+            task: self.limits.api.task(),
+            has_whole_replies: self.limits.has_whole_replies,
             slo: settings.slo.clone(),
             is_probe: matches!(self.experiment, Experiment::Search(_)),
             respects_eos: settings.respect_eos,
@@ -290,7 +312,11 @@ impl<'a> Planner<'a> {
             let size = |cell| matrix::prompt_tokens(&CellKey::of(cell), &self.limits);
             exact = grid::sorted(cells.iter().filter(is_due).map(size));
         }
-        Some(PromptSizes { exact, varies })
+        Some(PromptSizes {
+            exact,
+            varies,
+            images: self.experiment.images(&self.settings.cells),
+        })
     }
 
     pub(crate) fn file_notes(&self) -> &[String] {
@@ -310,6 +336,7 @@ impl<'a> Planner<'a> {
         };
         let mut workload = result::Workload {
             endpoint: self.settings.target.api.name().into(),
+            whole_replies: self.limits.has_whole_replies,
             prefix: settings.prefix.to_string(),
             cache: settings.cache.name().into(),
             max_tokens,

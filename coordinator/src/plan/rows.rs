@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokenswarm_common::api::Api;
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{counted, grouped, nanos, seconds};
 use tokenswarm_files::Spool;
@@ -28,6 +28,8 @@ pub(crate) struct Rows {
     pub(crate) spool: Spool,
     /// The prompts are the user's own text, whose size isn't ours to set.
     pub(crate) is_real_text: bool,
+    /// They hold images or recordings, which a server may cache.
+    pub(crate) has_media: bool,
     pub(crate) means: Means,
     /// From the first row of a replay to its last.
     pub(super) span: Duration,
@@ -45,6 +47,16 @@ impl Rows {
         settings: &Settings,
         limits: &Limits,
     ) -> Result<Self, Error> {
+        if file.summary.tokens_are_estimates
+            && limits.api.task() == Task::Pool
+            && (limits.api == Api::Rerank || settings.cells.batch_sizes != [1])
+        {
+            return Err(Error::Input(format!(
+                "{} has one text a row, so it can only be embedded one at a time. Leave it \
+                     out, or pass --endpoint embeddings without --batch-size.",
+                file.name
+            )));
+        }
         let mut left_out = file.summary.unsendable.clone();
         let mut wanted = replay
             .and(settings.cells.length.requests())
@@ -129,6 +141,7 @@ impl Rows {
             name: file.name.clone(),
             spool,
             is_real_text: file.summary.tokens_are_estimates,
+            has_media: file.summary.rows_with_images > 0 || limits.api.task() == Task::Transcribe,
             means,
             span: Duration::from_nanos(span_ns),
             notes,
@@ -165,6 +178,11 @@ impl Rows {
 /// row can't be sent.
 fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'static str> {
     let is_real_text = !row.fields.is_empty();
+    match limits.api.task() {
+        Task::Transcribe => return Ok(()),
+        Task::Pool => row.turns.truncate(1),
+        Task::Generate => {}
+    }
     let mut length = 0;
     let mut fitting = 0;
     for turn in &mut row.turns {
@@ -186,8 +204,15 @@ fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'
         } else {
             prompt / 200
         };
-        length += prompt + excess + TEMPLATE_TOKENS + u64::from(turn.max_tokens);
-        if limits.context.is_some_and(|limit| length > limit.into()) {
+        length += prompt + excess;
+        if limits.api.task() == Task::Generate {
+            length += TEMPLATE_TOKENS + u64::from(turn.max_tokens);
+        }
+        if limits
+            .longest_input()
+            .or(limits.context)
+            .is_some_and(|limit| length > limit.into())
+        {
             break;
         }
         fitting += 1;

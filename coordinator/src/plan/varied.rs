@@ -7,7 +7,6 @@ use std::sync::Arc;
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::{Class, Mix};
 use tokenswarm_common::result::Cell;
-use tokenswarm_common::traffic::PromptRange;
 use tokenswarm_common::units::{self, grouped, percent};
 
 use super::cell_key::{CellKey, Fit, Load};
@@ -52,7 +51,19 @@ impl Varied<'_> {
         } else {
             contexts.into_iter().map(Some).collect()
         };
-        grid::require_few(contexts.len() * loads.len(), &settings.cells)?;
+        let asked_batches = &settings.cells.batch_sizes;
+        let batch_sizes: Vec<_> = if asked_batches.is_empty() {
+            vec![None]
+        } else {
+            grid::sorted(asked_batches.iter().copied())
+                .into_iter()
+                .map(Some)
+                .collect()
+        };
+        grid::require_few(
+            contexts.len() * batch_sizes.len() * loads.len(),
+            &settings.cells,
+        )?;
 
         let mut once = Vec::new();
         for context in contexts {
@@ -69,12 +80,17 @@ impl Varied<'_> {
                 grid::require_new_prompts(context_tokens, &settings.cells)?;
             }
             let fit = fit(context, &means, &settings.cells, limits);
-            for load in loads {
-                let key = CellKey {
-                    workload_name: Some(name.clone()),
-                    ..CellKey::new(*load, context_tokens, max_tokens)
-                };
-                once.push(key.listed(fit.clone()));
+            for batch_size in batch_sizes.iter().copied() {
+                let name =
+                    batch_size.map_or(name.clone(), |inputs| format!("{name}, batch {inputs}"));
+                for load in loads {
+                    let key = CellKey {
+                        workload_name: Some(name.clone()),
+                        batch_size,
+                        ..CellKey::new(*load, context_tokens, max_tokens)
+                    };
+                    once.push(key.listed(fit.clone()));
+                }
             }
         }
         Ok(grid::repeated(&once, &settings.cells))
@@ -102,10 +118,7 @@ impl Varied<'_> {
         match self {
             Self::Rows(rows) => rows.means,
             Self::Mix(mix, known) => *known.borrow_mut().entry(context).or_insert_with(|| {
-                let range = PromptRange {
-                    least: 0,
-                    most: limits.context,
-                };
+                let range = limits.prompt_range(0);
                 Means::of_mix(
                     &overridden(mix, context, &settings.cells),
                     range,
@@ -131,6 +144,7 @@ fn overridden(mix: &Mix, context: Option<u32>, settings: &CellSettings) -> Vec<C
         if let Some(tokens) = settings.max_tokens {
             class.output = Distribution::Fixed(tokens.into());
         }
+        class.images = class.images.with(settings.images);
         (class.prefix_tokens, class.prefix_share) = match settings.prefix {
             Prefix::Unique => continue,
             Prefix::Shared => (0, 1.0),
@@ -144,11 +158,14 @@ fn overridden(mix: &Mix, context: Option<u32>, settings: &CellSettings) -> Vec<C
 
 /// Drawn lengths are shortened to fit the model, but a context that the user named is not.
 fn fit(context: Option<u32>, means: &Means, settings: &CellSettings, limits: &Limits) -> Fit {
-    let Some(limit) = limits.context else {
+    let Some(limit) = limits.longest_input().or(limits.context) else {
         return Fit::Whole;
     };
     if let Some(context) = context {
-        let need = context + settings.max_tokens.unwrap_or(1);
+        let need = match limits.longest_input() {
+            Some(_) => context,
+            None => context + settings.max_tokens.unwrap_or(1),
+        };
         if need > limit {
             return Fit::OverContext(format!(
                 "Needs {} tokens, and the model takes {}.",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::Target;
 
 use super::crew;
@@ -14,6 +15,8 @@ pub(crate) struct PromptSizes {
     pub(crate) exact: Vec<u32>,
     /// There will be sizes in between, too.
     pub(crate) varies: bool,
+    /// Of the classes that have any.
+    pub(crate) images: Vec<Images>,
 }
 
 /// Every replica gets the same prompts, so the first one's count sizes them, and the check
@@ -27,7 +30,9 @@ pub(crate) async fn calibrate(
     let first = &deployment.replicas[0];
     let calibrate = async |target: &Target| {
         crew::ask(deployment, first, async |member| {
-            member.calibrate(target, &sizes.exact, sizes.varies).await
+            member
+                .calibrate(target, &sizes.exact, sizes.varies, &sizes.images)
+                .await
         })
         .await
     };

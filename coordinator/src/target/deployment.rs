@@ -122,6 +122,11 @@ impl Deployment<'_> {
             capacities: self.replicas.iter().map(capacity).collect(),
             running: (0..).zip(self.servers()).filter_map(full_at).min(),
             token_time: self.replicas[0].server.token_time,
+            api: self.settings.target.api,
+            has_whole_replies: self
+                .replicas
+                .iter()
+                .any(|replica| replica.target.has_whole_replies()),
             least_output: self
                 .replicas
                 .iter()

@@ -37,7 +37,7 @@ pub(crate) async fn discover<'a>(
         replicas: list_replicas(settings, &members)?,
         calibration: Calibration::default(),
         models: Models::default(),
-        needs: experiment.needs(),
+        needs: experiment.needs(&settings.cells),
         gpus: Vec::new(),
         vets_newcomers: false.into(),
     };

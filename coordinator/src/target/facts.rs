@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::protocol::{Capacity, Density, Replays};
+use tokenswarm_common::traffic::PromptRange;
+
+/// A reranker's limit is on a document with the query and the marks around them.
+const QUERY_TOKENS: u32 = 16;
 
 /// What the replicas can hold. Plans are made to fit it.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +21,36 @@ pub(crate) struct Limits {
     pub(crate) token_time: Option<Duration>,
     /// The smallest cap on output that they all take.
     pub(crate) least_output: u32,
+    pub(crate) api: Api,
+    /// Replies come in one piece.
+    pub(crate) has_whole_replies: bool,
+}
+
+impl Limits {
+    /// The most tokens of one input to embed or rank. None for any other API, and if it is unknown.
+    pub(crate) fn longest_input(&self) -> Option<u32> {
+        let for_the_query = if self.api == Api::Rerank {
+            QUERY_TOKENS
+        } else {
+            0
+        };
+        Some(
+            self.context
+                .filter(|_| self.api.task() == Task::Pool)?
+                .saturating_sub(for_the_query),
+        )
+    }
+
+    /// What drawn lengths are kept within, given the shortest prompt that can be made.
+    pub(crate) fn prompt_range(&self, least: u32) -> PromptRange {
+        match self.api.task() {
+            Task::Pool => PromptRange::of_inputs(least, self.longest_input()),
+            Task::Generate | Task::Transcribe => PromptRange {
+                least,
+                most: self.context,
+            },
+        }
+    }
 }
 
 /// What the checks take as known. Where replicas might differ, it is the first one's.

@@ -83,7 +83,16 @@ impl Dialogue {
                 messages.push(json!({"role": "system", "content": turn.text}));
             }
         }
-        messages.push(json!({"role": "user", "content": turns[first].text}));
+        let written_content = field(&written[first], ["value", "content"]);
+        let has_images = written_content
+            .as_array()
+            .is_some_and(|parts| parts.iter().any(|part| part.get("image_url").is_some()));
+        let content = if has_images && !options.by_first_rules {
+            written_content.clone()
+        } else {
+            turns[first].text.as_str().into()
+        };
+        messages.push(json!({"role": "user", "content": content}));
         let reply_to = |place: usize| {
             let reply = turns.get(place + 1).filter(|turn| !turn.is_users());
             reply.map(|reply| guess_tokens(reply.bytes))

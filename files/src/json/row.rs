@@ -7,7 +7,7 @@ use crate::clock::Clock;
 use crate::column::{Columns, Options, REMEDY, Role, Turns};
 use crate::format::Format;
 use crate::record::{Record, TimeUnit, joined};
-use crate::{date, number, parameters};
+use crate::{date, images, number, parameters};
 
 /// Fields of a batch's request that the run decides.
 const OURS: [&str; 6] = [
@@ -47,6 +47,15 @@ impl Row<'_> {
         }
         if let Some(time) = self.of(Role::Time) {
             record.at_ns = Some(self.time(&as_text(time))?);
+        }
+        if let Some(folder) = &self.options.image_folder
+            && let Some(named) = self.named("images").or(self.named("image"))
+            && !record.fields.is_empty()
+        {
+            let urls = images::urls(named, folder)?;
+            if !urls.is_empty() {
+                record.fields = images::attach(&record.fields, urls);
+            }
         }
         record.model = self.of(Role::Model).map(as_text).unwrap_or_default();
 

@@ -32,12 +32,13 @@ pub fn compare(
 ) -> Result<Comparison, String> {
     setup::require_alike(base, new)?;
     let mut measures = Measure::USUAL.to_vec();
-    if let Some(rules) = rules {
-        measures.extend(
-            rules
-                .measures()
-                .filter(|measure| !Measure::USUAL.contains(measure)),
-        );
+    if base.workload.whole_replies {
+        measures.extend(Measure::OF_WHOLE_REPLIES);
+    }
+    for measure in rules.iter().flat_map(|rules| rules.measures()) {
+        if !measures.contains(&measure) {
+            measures.push(measure);
+        }
     }
     let cells = pair::all(base, new, &measures)?;
     let gate = rules

@@ -53,6 +53,12 @@ impl Measure {
         Self::MEDIAN_TPOT,
     ];
 
+    /// Those of whole replies also show these.
+    pub(super) const OF_WHOLE_REPLIES: [Self; 2] = [
+        Self::time(Figure::Latency, Statistic::P50),
+        Self::time(Figure::Latency, Statistic::P99),
+    ];
+
     const fn number(figure: Figure) -> Self {
         Self {
             figure,
@@ -256,7 +262,7 @@ fn span_of_load(cell: &Cell) -> Option<Range> {
     let pace = if cell.phase.is_open() {
         1.0
     } else {
-        cell.output_tokens_per_s?
+        cell.work()?.0
     };
     let start_s = cell.warmup_s?;
     Some(Range {
@@ -272,7 +278,12 @@ fn relative(value: f64, interval: Option<Range>) -> Option<f64> {
 }
 
 fn throughput_noise(cell: &Cell) -> Option<f64> {
-    relative(cell.output_tokens_per_s?, cell.output_tokens_per_s_ci95)
+    match cell.output_tokens_per_s {
+        Some(tokens) if cell.audio_seconds_per_s.is_none() => {
+            relative(tokens, cell.output_tokens_per_s_ci95)
+        }
+        _ => relative(cell.requests_per_s?, cell.requests_per_s_ci95),
+    }
 }
 
 /// Which requests meet the SLO is chance too, and a share near a half swings the most.

@@ -7,7 +7,11 @@ use tokenswarm_common::result::Run;
 use tokenswarm_common::units::grouped;
 
 /// Two runs with other values for these sent other requests.
-const LOAD_FLAGS: [&str; 10] = [
+const LOAD_FLAGS: [&str; 14] = [
+    "no-stream",
+    "images",
+    "image-size",
+    "image-reuse",
     "stages",
     "workload",
     "file",

@@ -43,6 +43,15 @@ fn of_requests(cell: &Cell) -> Vec<Chart> {
             ],
         ),
         chart(
+            "Latency",
+            Axis::MILLISECONDS,
+            [
+                line("p50", |period| period.latency_ms.p50),
+                line("p99", |period| period.latency_ms.p99),
+            ],
+        )
+        .filter(|_| cell.ttft_ms.is_none()),
+        chart(
             "Time between tokens",
             Axis::linear("ms"),
             [

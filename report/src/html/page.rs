@@ -25,7 +25,8 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
     }
     if let Some(heat) = pictures::heat(run) {
         let legend = format!(
-            "Total tok/s and median TTFT, by context and requests at once, with {}.",
+            "Total tok/s and median {}, by context and requests at once, with {}.",
+            header::first_wait(run),
             header::prompts(&run.workload)
         );
         blocks.extend(section(
@@ -33,6 +34,7 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
             [paragraph(legend), Block::Visual(Visual::Heat(heat))],
         ));
     }
+    blocks.extend(measurements::work(run));
     blocks.extend(timeline::stages(run));
     blocks.extend(timeline::findings(run));
     let in_view: Vec<_> = timeline::cells_with_a_course(run).collect();
@@ -144,6 +146,11 @@ fn tiles(run: &Run) -> Vec<Tile> {
     };
     let tiles = [
         answer(run),
+        best("inputs/s", "throughput", |cell| cell.inputs_per_s),
+        best("input tok/s", "tokens", |cell| cell.input_tokens_per_s),
+        best("audio s/s", "transcription", |cell| {
+            cell.audio_seconds_per_s
+        }),
         best("tok/s", "throughput", |cell| cell.output_tokens_per_s),
         best("tok/s", "speed a request", |cell| cell.request_tokens_per_s),
         best("tok/s", "prefill", |cell| cell.prompt_tokens_per_s),

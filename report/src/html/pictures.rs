@@ -164,6 +164,21 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     };
     let charts = [
         times("TTFT by load", Cell::users_ttft),
+        times("Latency by load", |cell| {
+            cell.users_latency().filter(|_| cell.ttft_ms.is_none())
+        }),
+        Chart::of(
+            "Inputs by load",
+            across,
+            Axis::linear("inputs/s"),
+            [line("", &|cell| cell.inputs_per_s)],
+        ),
+        Chart::of(
+            "Audio by load",
+            across,
+            Axis::linear("audio seconds a second"),
+            [line("", &|cell| cell.audio_seconds_per_s)],
+        ),
         times("Time between tokens by load", |cell| cell.tpot_ms.as_ref()),
         Chart::of(
             "Throughput by load",
@@ -187,6 +202,9 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
 pub(super) fn percentiles(cells: &[&Cell]) -> Vec<Chart> {
     let charts = [
         by_percentile("Time to first token", cells, Cell::users_ttft),
+        by_percentile("Latency", cells, |cell| {
+            cell.users_latency().filter(|_| cell.ttft_ms.is_none())
+        }),
         by_percentile("Gap between chunks", cells, |cell| {
             cell.chunk_gap_ms.as_ref()
         }),

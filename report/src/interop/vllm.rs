@@ -73,6 +73,12 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         "tokenswarm_status": cell.status,
         "tokenswarm_simulated": run.target.simulated.to_string(),
     });
+    if cell.partial {
+        object["tokenswarm_status"] = "partial".into();
+        if cell.staged {
+            object["request_rate"] = json!(cell.offered_requests_per_s);
+        }
+    }
     if !cell.withheld.is_empty() {
         let figures: Vec<_> = cell
             .withheld

@@ -15,6 +15,8 @@ pub enum Demand {
     Requests(f64),
     /// Output tokens a second.
     Tokens(f64),
+    /// A second, of what an API other than text takes in.
+    Work(Work, f64),
     /// At once. A warm matrix needs their context, and the speed that each is to get.
     Users {
         count: f64,
@@ -22,6 +24,13 @@ pub enum Demand {
         speed: Option<f64>,
     },
     Periods(Periods),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    Inputs,
+    InputTokens,
+    AudioSeconds,
 }
 
 impl Demand {
@@ -69,6 +78,16 @@ impl Demand {
         match what {
             "" | "req" | "requests" => Some(Self::Requests(value / seconds?)),
             "tok" | "tokens" => Some(Self::Tokens(value / seconds?)),
+            "inputs" | "docs" | "documents" => Some(Self::Work(Work::Inputs, value / seconds?)),
+            "input-tok" | "input-tokens" | "inputtok" | "inputtokens" => {
+                Some(Self::Work(Work::InputTokens, value / seconds?))
+            }
+            "audio" | "audio-s" | "audios" | "audio-seconds" | "audioseconds" => {
+                Some(Self::Work(Work::AudioSeconds, value / seconds?))
+            }
+            "audio-h" | "audio-hours" | "audiohours" => {
+                Some(Self::Work(Work::AudioSeconds, value * 3600.0 / seconds?))
+            }
             "users" | "user" if per.is_empty() => Some(Self::Users {
                 count: value,
                 context: None,
@@ -85,7 +104,7 @@ impl Demand {
     pub(super) fn periods(&self) -> Option<&Periods> {
         match self {
             Self::Periods(periods) => Some(periods),
-            Self::Requests(_) | Self::Tokens(_) | Self::Users { .. } => None,
+            Self::Requests(_) | Self::Tokens(_) | Self::Work(..) | Self::Users { .. } => None,
         }
     }
 
@@ -96,9 +115,10 @@ impl Demand {
 
     fn values(&self) -> &[f64] {
         match self {
-            Self::Requests(value) | Self::Tokens(value) | Self::Users { count: value, .. } => {
-                std::slice::from_ref(value)
-            }
+            Self::Requests(value)
+            | Self::Tokens(value)
+            | Self::Work(_, value)
+            | Self::Users { count: value, .. } => std::slice::from_ref(value),
             Self::Periods(periods) => &periods.rates,
         }
     }
@@ -116,6 +136,9 @@ impl Demand {
             Self::Requests(_) | Self::Periods(_) => "requests/s",
             Self::Tokens(_) => "output tok/s",
             Self::Users { .. } => "users",
+            Self::Work(Work::Inputs, _) => "inputs/s",
+            Self::Work(Work::InputTokens, _) => "input tok/s",
+            Self::Work(Work::AudioSeconds, _) => "audio seconds a second",
         }
     }
 }
@@ -141,7 +164,7 @@ impl fmt::Display for Demand {
                 counted(periods.rates.len() as u64, "spell"),
                 figure(self.mean())
             ),
-            Self::Requests(_) | Self::Tokens(_) | Self::Users { .. } => {
+            Self::Requests(_) | Self::Tokens(_) | Self::Work(..) | Self::Users { .. } => {
                 write!(f, "{} {unit}", rate(self.peak()))
             }
         }

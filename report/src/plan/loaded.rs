@@ -7,7 +7,7 @@ use tokenswarm_common::units::{counted, figure, percent};
 use super::capacity::{
     Capacity, Refusal, distrust, is_servers_limit, is_undecided, may_hold_more, refuse, undecided,
 };
-use super::demand::Demand;
+use super::demand::{Demand, Work};
 use super::periods::Lengths;
 use super::remedy::remedy;
 
@@ -17,6 +17,8 @@ const LONGER: f64 = 1.1;
 const TEMPLATE_TOKENS: f64 = 8.0;
 /// A smaller cached share is the chat template.
 const NOTABLE_CACHED_SHARE: f64 = 0.05;
+const OTHER_UNITS: &str = "Give the demand in requests, such as 400/s; for embeddings and rerank also in inputs/s or \
+     input-tok/s, and for transcriptions in audio-s/s";
 
 pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> {
     let remedy = remedy(run, demand);
@@ -48,7 +50,18 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
 
     let output = output_tokens(cell);
     let (units_a_load, tokens_per_s_a_unit) = match demand {
+        Demand::Tokens(_) if cell.output_tokens_per_s.is_none() => {
+            return Err(refuse(format!(
+                "it counted no output tokens. {OTHER_UNITS}"
+            )));
+        }
         Demand::Tokens(_) => (output, 1.0),
+        Demand::Work(work, _) => {
+            let each = work_a_request(cell, *work).ok_or_else(|| {
+                refuse(format!("it measured no {}. {OTHER_UNITS}", demand.unit()))
+            })?;
+            (each, output / each)
+        }
         Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / cell.load()),
         Demand::Requests(_) | Demand::Periods(_) => (
             1.0,
@@ -74,6 +87,15 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         tokens_per_s_a_unit,
         basis,
     })
+}
+
+fn work_a_request(cell: &Cell, work: Work) -> Option<f64> {
+    let per_s = match work {
+        Work::Inputs => cell.inputs_per_s,
+        Work::InputTokens => cell.input_tokens_per_s,
+        Work::AudioSeconds => cell.audio_seconds_per_s,
+    };
+    Some(per_s? / cell.requests_per_s?)
 }
 
 /// The highest load that lasts lies in this range. `limit` is the lightest cell that the server failed.
@@ -141,7 +163,7 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
     {
         return Err(refuse(format!(
             "it has several contexts, and a plan is for one. {remedy}, with one value of \
-             --contexts"
+                 --contexts and of --batch-size"
         )));
     }
     if run.workload.prefix == SHARED_PREFIX {
@@ -174,7 +196,7 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal> {
         cell.status.is_trusted()
             && cell.slo_met.unwrap_or(
                 cell.status == Status::Valid
-                    && cell.told(cell.users_ttft(), Statistic::P50).is_some(),
+                    && cell.told(cell.users_wait(), Statistic::P50).is_some(),
             )
             && cell.kept_up()
     };
@@ -269,11 +291,18 @@ fn describe(run: &Run, cell: &Cell) -> Vec<String> {
         Some(slo) => format!("met {slo}"),
         None => "ran without a queue, though no SLO was set".into(),
     };
+    let request = match work_a_request(cell, Work::AudioSeconds) {
+        Some(seconds) => format!("{} s of audio", figure(seconds)),
+        None if cell.batch_size.is_some() => format!("{} tokens in", figure(prompt_tokens(cell))),
+        None => format!(
+            "{} tokens in and {} out",
+            figure(prompt_tokens(cell)),
+            figure(output_tokens(cell))
+        ),
+    };
     let mut sentences = vec![format!(
-        "Cell {} {held}, with {} tokens in and {} out a request.",
-        cell.label(),
-        figure(prompt_tokens(cell)),
-        figure(output_tokens(cell))
+        "Cell {} {held}, with {request} a request.",
+        cell.label()
     )];
     if let Some(Ok(slo)) = slo.map(Slo::parse)
         && let Some(requests) = cell.requests
@@ -311,6 +340,9 @@ fn prompt_tokens(cell: &Cell) -> f64 {
 fn output_tokens(cell: &Cell) -> f64 {
     if let Some(counted) = cell.output_tokens_mean {
         return counted;
+    }
+    if cell.output_tokens.is_none() && cell.latency_ms.is_some() {
+        return 0.0;
     }
     let asked = f64::from(cell.max_tokens);
     match (cell.output_tokens_per_s, cell.requests_per_s) {

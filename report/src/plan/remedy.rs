@@ -1,6 +1,7 @@
 //! The run that would answer a question which a result can't.
 
 use serde_json::Value;
+use tokenswarm_common::api::Task;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::result::{Run, SHARED_PREFIX, UNIQUE_PREFIX};
 
@@ -8,9 +9,15 @@ use super::demand::Demand;
 
 /// For the command that is suggested to a run that had none.
 const USUAL_SLO: &str = "ttft.p99<2s,tpot.p95<50ms";
+const USUAL_WHOLE_SLO: &str = "latency.p99<2s";
 
 pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
-    let slo = run.workload.slo.as_deref().unwrap_or(USUAL_SLO);
+    let usual_slo = if run.workload.whole_replies {
+        USUAL_WHOLE_SLO
+    } else {
+        USUAL_SLO
+    };
+    let slo = run.workload.slo.as_deref().unwrap_or(usual_slo);
     let flags = if demand.is_users() {
         " --concurrency 1"
     } else {
@@ -31,6 +38,10 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
         workload.name.as_deref(),
         asked("workload").and_then(Value::as_str),
     ) {
+        (Some("embeddings" | "rerank" | "images"), Some(_)) => {}
+        (Some(file), None) if workload.task() == Task::Transcribe => {
+            flags.push(("audio", file.to_owned()))
+        }
         (Some(name), Some(_)) if Mix::parse(name).is_ok() => {
             flags.push(("workload", name.to_owned()))
         }
@@ -55,9 +66,10 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
     {
         flags.push(("contexts", context.to_string()));
     }
-    if let Some(tokens) = asked("max-tokens") {
-        flags.push(("max-tokens", tokens.to_string()));
+    for flag in ["max-tokens", "images", "image-size", "image-reuse"] {
+        flags.extend(asked(flag).map(|value| (flag, value.to_string().replace('"', ""))));
     }
+    flags.extend(asked("batch-size").map(|sizes| ("batch-size", sizes[0].to_string())));
     if ![UNIQUE_PREFIX, SHARED_PREFIX, ""].contains(&workload.prefix.as_str()) {
         flags.push(("prefix", workload.prefix.clone()));
     }
@@ -80,6 +92,9 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
         .iter()
         .map(|(flag, value)| format!(" --{flag} {}", shlex::try_quote(value).unwrap_or_default()))
         .collect();
+    if asked("no-stream").is_some() {
+        words += " --no-stream";
+    }
     if workload.respect_eos {
         words += " --respect-eos";
     }

@@ -212,9 +212,14 @@ impl Sums<'_> {
             candidate.gpus_per_replica
         ));
         if let Some((price, cost)) = candidate.price.zip(self.cost_per_hour()) {
+            let tokens = self.tokens_per_hour();
+            let output = if tokens > 0.0 {
+                format!(", for {} output tokens", figure(tokens))
+            } else {
+                String::new()
+            };
             sentences.push(format!(
-                "An hour costs {gpus} x {price} = {cost:.2}, for {} output tokens.",
-                figure(self.tokens_per_hour())
+                "An hour costs {gpus} x {price} = {cost:.2}{output}."
             ));
         }
         if let Some(watts) = self.watts_a_gpu() {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::parts;
 use super::usage::{RawUsage, Timings};
 use crate::api::event::{Delta, Event, Finish};
+use crate::api::json::inside;
 
 /// A reason with one of the first words, and none of the second, means that the model ended its reply
 /// or reached the cap. Any other is a failure.
@@ -37,7 +38,7 @@ const OVERLOADED: [&str; 2] = ["insufficient_system_resource", "overloaded"];
 /// Some gateways write a missing reason as a word.
 const UNFINISHED: [&str; 3] = ["", "null", "none"];
 
-pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
+pub(super) fn parse(json: &str, is_whole: bool) -> Result<Event<'_>, serde_json::Error> {
     let chunk: Chunk = serde_json::from_str(json)?;
     if !inside(chunk.error).is_empty() || inside(chunk.object) == "error" {
         return Ok(Event::Error);
@@ -47,7 +48,12 @@ pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
         .choices
         .and_then(|choices| choices.first)
         .unwrap_or_default();
-    let delta = choice.delta.unwrap_or_default();
+    let delta = if is_whole {
+        choice.message
+    } else {
+        choice.delta
+    }
+    .unwrap_or_default();
     let usage = chunk
         .usage
         .or(choice.usage)
@@ -80,11 +86,12 @@ pub(super) fn parse(json: &str) -> Result<Event<'_>, serde_json::Error> {
         tool_call: (!tool_calls.is_empty()).then(|| arguments(tool_calls)),
         token_ids: choice.token_ids.map_or(0, |ids| ids.count),
         usage: usage.counts().or(timings.counts()),
+        results: None,
         finish: finish(inside(choice.finish_reason)),
     }))
 }
 
-fn finish(reason: &str) -> Option<Finish<'_>> {
+pub(in crate::api) fn finish(reason: &str) -> Option<Finish<'_>> {
     let is_among = |known: &[&str]| known.iter().any(|word| word.eq_ignore_ascii_case(reason));
     let has_any = |known: &[&str]| {
         reason
@@ -99,16 +106,6 @@ fn finish(reason: &str) -> Option<Finish<'_>> {
         Some(Finish::Overloaded(reason))
     } else {
         Some(Finish::Aborted(reason))
-    }
-}
-
-/// The inside of a string, array or object; empty for null and for an empty one.
-fn inside(value: Option<&RawValue>) -> &str {
-    match value.map_or("", RawValue::get) {
-        json if json.starts_with('"') => &json[1..json.len() - 1],
-        json if json.starts_with(['[', '{']) => json[1..json.len() - 1].trim(),
-        "false" => "",
-        json => json,
     }
 }
 
@@ -146,6 +143,8 @@ struct Chunk<'a> {
 struct Choice<'a> {
     #[serde(borrow)]
     delta: Option<RawDelta<'a>>,
+    /// In a whole reply.
+    message: Option<RawDelta<'a>>,
     text: Option<&'a RawValue>,
     finish_reason: Option<&'a RawValue>,
     token_ids: Option<List<IgnoredAny>>,

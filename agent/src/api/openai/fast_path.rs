@@ -95,7 +95,7 @@ mod tests {
                 json.replace_range(place..place + cut, &put);
             }
             if let Some(quick) = parse(&json) {
-                prop_assert_eq!(Some(Event::Delta(quick)), chunk::parse(&json).ok());
+                prop_assert_eq!(Some(Event::Delta(quick)), chunk::parse(&json, false).ok());
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What chat and completions have in common: their options and their chunks.
+//! The options and the chunks of chat and completions, which other APIs borrow in part.
 
 mod chunk;
 mod fast_path;
@@ -7,6 +7,9 @@ mod usage;
 
 use serde_json::Value;
 use tokenswarm_common::protocol::{Extension, Target};
+
+pub(super) use chunk::finish;
+pub(super) use usage::RawUsage;
 
 use super::codec::Ask;
 use super::event::Event;
@@ -17,8 +20,12 @@ pub(super) fn decode(data: &str) -> Result<Event<'_>, serde_json::Error> {
     }
     match fast_path::parse(data) {
         Some(delta) => Ok(Event::Delta(delta)),
-        None => chunk::parse(data),
+        None => chunk::parse(data, false),
     }
+}
+
+pub(super) fn decode_whole(body: &str) -> Result<Event<'_>, serde_json::Error> {
+    chunk::parse(body, true)
 }
 
 pub(super) fn set_options(fields: &mut Value, target: &Target, ask: Ask) {
@@ -27,30 +34,52 @@ pub(super) fn set_options(fields: &mut Value, target: &Target, ask: Ask) {
     } else {
         "max_tokens"
     };
+    set_options_with_cap(fields, target, ask, cap);
+}
+
+pub(super) fn set_model(fields: &mut Value, target: &Target, ask: Ask) {
     if let Some(model) = ask.model.or(target.model.as_deref()) {
         fields["model"] = model.into();
     }
-    fields["stream"] = true.into();
-    fields[cap] = ask.max_tokens.into();
+}
 
+/// `cap` is the API's name for the cap on output.
+pub(super) fn set_options_with_cap(fields: &mut Value, target: &Target, ask: Ask, cap: &str) {
+    let streams = !target.has_whole_replies();
+    set_model(fields, target, ask);
+    fields["stream"] = streams.into();
+    fields[cap] = ask.max_tokens.into();
     for extension in &target.extensions {
         let name = extension.name();
         match extension {
-            Extension::IncludeUsage | Extension::ContinuousUsageStats => {
+            Extension::IncludeUsage | Extension::ContinuousUsageStats if streams => {
                 fields["stream_options"][name] = true.into()
             }
-            Extension::TimingsPerToken | Extension::ReturnTokenIds => fields[name] = true.into(),
+            Extension::TimingsPerToken | Extension::ReturnTokenIds if streams => {
+                fields[name] = true.into()
+            }
             Extension::IgnoreEos if ask.force_length => fields[name] = true.into(),
             Extension::MinTokens if ask.force_length => fields[name] = ask.max_tokens.into(),
             Extension::CachePrompt if ask.cache_salt.is_some() => fields[name] = false.into(),
             Extension::CacheSalt if let Some(salt) = ask.cache_salt => {
                 fields[name] = format!("{salt:016x}").into()
             }
-            Extension::IgnoreEos
+            Extension::Store => fields[name] = false.into(),
+            Extension::CacheControl if ask.wants_cache => {
+                fields[name] = serde_json::json!({"type": "ephemeral"})
+            }
+            Extension::IncludeUsage
+            | Extension::ContinuousUsageStats
+            | Extension::TimingsPerToken
+            | Extension::ReturnTokenIds
+            | Extension::IgnoreEos
             | Extension::MinTokens
             | Extension::CachePrompt
             | Extension::CacheSalt
-            | Extension::MaxCompletionTokens => {}
+            | Extension::CacheControl
+            | Extension::MaxCompletionTokens
+            | Extension::EncodingFormat
+            | Extension::Texts => {}
         }
     }
 }

@@ -1,12 +1,12 @@
 //! A chunk's counts of tokens, in any server's spelling.
 
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde::Deserialize;
 
 use crate::api::event::Usage;
+use crate::api::json::count;
 
 #[derive(Default, Deserialize)]
-pub(super) struct RawUsage {
+pub(in crate::api) struct RawUsage {
     #[serde(default, deserialize_with = "count")]
     prompt_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]
@@ -44,7 +44,7 @@ struct Details {
 }
 
 impl RawUsage {
-    pub(super) fn counts(self) -> Usage {
+    pub(in crate::api) fn counts(self) -> Usage {
         let input_details = self
             .prompt_tokens_details
             .or(self.input_tokens_details)
@@ -95,8 +95,8 @@ impl RawUsage {
             output: positive(Some(output_tokens.saturating_add(uncapped))),
             cached,
             reasoning: reasoning.or(positive(Some(uncapped))),
-            drafted: None,
             uncapped,
+            ..Usage::default()
         }
     }
 
@@ -130,18 +130,6 @@ impl Timings {
             ..Usage::default()
         }
     }
-}
-
-/// Gateways write counts as `42.0`, and a missing one as `-1`.
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let json = <&RawValue>::deserialize(deserializer)?.get();
-    let with_fraction = || {
-        json.parse()
-            .ok()
-            .filter(|count: &f64| *count >= 0.0)
-            .map(|count| count as u64)
-    };
-    Ok(json.parse().ok().or_else(with_fraction))
 }
 
 /// Ollama sends a usage of zeros until the real one.

@@ -61,8 +61,15 @@ pub(super) fn check(case: &Case) -> Finding {
     {
         return NotMeasured("a fifth of the window had under two requests".into());
     }
+    // The requests that a stop cut off would have waited for longer.
+    let at_least = if evidence.is_partial() {
+        "at least "
+    } else {
+        ""
+    };
     let found = format!(
-        "the mean wait for a first token went from {} to {} s, and the open requests from {} to {}",
+        "the mean wait for a first token went from {} to {at_least}{} s, and the open \
+             requests from {} to {}",
         figure(trend.waits_s[0]),
         figure(trend.waits_s[BATCHES - 1]),
         figure(trend.open[0]),

@@ -250,7 +250,8 @@ impl<'a> AgentView<'a> {
     }
 
     fn ttft_ms(&self) -> Option<f64> {
-        Some(self.case.cell.ttft_ms.as_ref()?.p50)
+        let cell = self.case.cell;
+        Some(cell.ttft_ms.as_ref().or(cell.latency_ms.as_ref())?.p50)
     }
 
     fn gap_ms(&self) -> Option<f64> {

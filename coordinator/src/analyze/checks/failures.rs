@@ -4,7 +4,6 @@ use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::Failure;
 use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect, Valid};
-
 use tokenswarm_common::units::counted;
 
 use super::case::Finding::{Fail, Pass, Spoils};
@@ -81,6 +80,11 @@ pub(super) fn nothing_usable(case: &Case) -> Finding {
         None if case.evidence.is_open() && requests.started == 0 => Fail(
             Failed,
             "no request was planned in the window. Raise --duration or --rate.".into(),
+        ),
+        None if case.evidence.has_whole_replies() => Fail(
+            Failed,
+            "no reply came in the window. Raise --duration, or ask for less in each request."
+                .into(),
         ),
         None => Fail(
             Failed,

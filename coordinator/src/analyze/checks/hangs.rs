@@ -2,6 +2,7 @@
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::result::Summary;
 use tokenswarm_common::units::{counted, figure, nanos, percent, seconds};
 
 use super::case::Finding::{Fail, Pass};
@@ -73,9 +74,18 @@ pub(super) fn check(case: &Case) -> Finding {
     Pass("no request waited in vain for a first token".into())
 }
 
+/// A whole reply's first token comes with its last.
+fn first_waits<'a>(case: &Case<'a>) -> Option<&'a Summary> {
+    if case.evidence.has_whole_replies() {
+        case.cell.latency_ms.as_ref()
+    } else {
+        case.cell.ttft_ms.as_ref()
+    }
+}
+
 /// A single stream waits for nobody, so its requests in the warm-up tell as well.
 fn slowest_ttft_s(case: &Case) -> Option<f64> {
-    match &case.cell.ttft_ms {
+    match first_waits(case) {
         Some(ttft) => Some(ttft.max / 1000.0),
         None if case.evidence.streams == 1 && !case.evidence.is_open() => {
             let means = &case.evidence.plan.means;
@@ -90,7 +100,7 @@ fn slowest_ttft_s(case: &Case) -> Option<f64> {
 /// the rate times their wait.
 fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
     let Case { evidence, cell, .. } = case;
-    let answered = cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count);
+    let answered = first_waits(case).map_or(0, |ttft| ttft.count);
     if evidence.is_open() || !evidence.plan.is_lasting() || answered < MIN_ANSWERED {
         return false;
     }
@@ -103,7 +113,7 @@ fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
 /// waits is in none.
 pub(super) fn may_be_queued(case: &Case) -> bool {
     let evidence = case.evidence;
-    let answered = case.cell.ttft_ms.as_ref().map_or(0, |ttft| ttft.count);
+    let answered = first_waits(case).map_or(0, |ttft| ttft.count);
     let others_passed = if evidence.is_open() {
         answered > u64::from(evidence.streams).min(evidence.counts.unanswered)
     } else {

@@ -16,6 +16,7 @@ mod failures;
 mod hangs;
 mod in_flight;
 mod loops;
+mod media_cache;
 mod other_traffic;
 mod output_size;
 mod partial;
@@ -32,7 +33,9 @@ mod warmup;
 
 use case::{Case, Finding};
 pub(super) use case::{Doubt, Touches};
-use row::Applies::{AllButPrefill, Always, ClosedLoops, OpenLoops, ThinkingOff};
+use row::Applies::{
+    AllButPrefill, Always, ClosedLoops, OpenLoops, Streams, Text, TextReplies, ThinkingOff,
+};
 use row::{Excuse, Row, row};
 use tokenswarm_common::check::CheckId as Id;
 use tokenswarm_common::result::{Cell, Status};
@@ -64,8 +67,9 @@ const CHECKS: &[Row] = &[
 
     // Was the load what was asked? If not, the cell is `suspect`.
     row(Id::PromptSize, Always, prompt_size::check),
-    row(Id::OutputSize, AllButPrefill, output_size::check),
-    row(Id::Cache, Always, cache::check).excused_by(&[EVICTION]),
+    row(Id::OutputSize, TextReplies, output_size::check),
+    row(Id::Cache, Text, cache::check).excused_by(&[EVICTION]),
+    row(Id::MediaCache, AllButPrefill, media_cache::check),
     row(Id::ReplyCache, Always, reply_cache::check),
     row(Id::Thinking, ThinkingOff, thinking::check),
     row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION]),
@@ -74,9 +78,9 @@ const CHECKS: &[Row] = &[
     // Did the streams flow as streams should? If not, it is `suspect` too.
     row(Id::Failures, Always, failures::check),
     row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS]),
-    row(Id::Stalls, AllButPrefill, stalls::check).excused_by(&[PREEMPTION, AGENT_LAG]),
-    row(Id::Loops, AllButPrefill, loops::check),
-    row(Id::Buffering, AllButPrefill, buffering::check),
+    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTION, AGENT_LAG]),
+    row(Id::Loops, TextReplies, loops::check),
+    row(Id::Buffering, Streams, buffering::check),
     row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[PREEMPTION, UNSEEN_PREEMPTION]),
 ];
 

@@ -1,10 +1,11 @@
 //! Did the server have other clients?
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::statistics::median;
 use tokenswarm_common::units::seconds;
 
-use super::case::Finding::{Fail, Pass};
+use super::case::Finding::{Fail, NotMeasured, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::{Evidence, MIN_GAUGE_READINGS, held};
 
@@ -21,14 +22,18 @@ const REMEDY: &str =
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
-    let ours = f64::from(evidence.streams);
+    // vLLM counts each input of a batch as a request.
+    let inputs = f64::from(evidence.plan.inputs());
+    let ours = f64::from(evidence.streams) * inputs;
     let matters = |others: f64| others > MAX_OTHERS_SHARE * ours;
 
     let delay_s = evidence.metrics_delay_s();
     let mut others = Vec::new();
     for reading in evidence.readings_in_window() {
         if let Some(held) = held(&reading.value) {
-            others.push((held - most_of_ours(evidence, reading.at_s as u32, delay_s)).max(0.0));
+            others.push(
+                (held - inputs * most_of_ours(evidence, reading.at_s as u32, delay_s)).max(0.0),
+            );
         }
     }
     let crowded: Vec<f64> = others
@@ -37,6 +42,9 @@ pub(super) fn check(case: &Case) -> Finding {
         .filter(|others| matters(*others))
         .collect();
     if crowded.len() >= MIN_GAUGE_READINGS.max(others.len() / CROWDED_ONE_IN) {
+        if evidence.plan.rules.task == Task::Transcribe {
+            return NotMeasured("the server held more requests than we sent, which may be the pieces of long recordings".into());
+        }
         let usual = median(crowded).unwrap_or(0.0);
         return Fail(
             Suspect,

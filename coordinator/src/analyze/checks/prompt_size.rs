@@ -2,11 +2,12 @@
 //!
 //! The tolerance is [`prompt_tolerance`], which agents also hold each request to.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::tally::prompt_tolerance;
 use tokenswarm_common::units::{figure, grouped, percent};
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
+use super::case::Finding::{Fail, NotApplicable, NotMeasured, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::share;
 
@@ -19,6 +20,9 @@ const MAX_OFF_SHARE: f64 = 0.1;
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     let counts = evidence.prompt_counts();
+    if evidence.plan.rules.task == Task::Transcribe {
+        return NotApplicable;
+    }
     if counts.prompts_sized == 0 {
         let reason = if evidence.counts.prompts_counted > 0 {
             "real prompts have no size that was asked"
@@ -27,8 +31,10 @@ pub(super) fn check(case: &Case) -> Finding {
         };
         return NotMeasured(reason.into());
     }
-    let asked = share(counts.asked_prompt_tokens, counts.prompts_sized);
-    let mean = share(counts.sized_prompt_tokens, counts.prompts_sized);
+    // Each input of a batch is a prompt.
+    let prompts = counts.prompts_sized * u64::from(evidence.plan.inputs());
+    let asked = share(counts.asked_prompt_tokens, prompts);
+    let mean = share(counts.sized_prompt_tokens, prompts);
     let found = format!(
         "the server counted {} tokens a prompt, for {} asked",
         figure(mean),

@@ -56,11 +56,18 @@ pub(super) fn check(case: &Case) -> Finding {
         .iter()
         .filter_map(|reading| reading.value.waiting)
         .collect();
+    // vLLM counts each input of a batch as a request, and those of one batch may wait for each other.
+    let inputs = f64::from(evidence.plan.inputs());
+    let harmless = (just_arrived(evidence) + 1.0) * inputs - 1.0;
     let queued = waiting
         .iter()
-        .filter(|waiting| **waiting > just_arrived(evidence))
+        .filter(|waiting| **waiting > harmless)
         .count();
-    if queued >= MIN_READINGS && queued * 2 >= waiting.len() {
+    // A warm stream beyond the server's limit waits all the time.
+    let always_waits = evidence.plan.workload.is_warm()
+        && waiting.len() >= MIN_READINGS
+        && waiting.iter().all(|waiting| *waiting > 0.0);
+    if always_waits || queued >= MIN_READINGS && queued * 2 >= waiting.len() {
         let average = figure(mean(waiting).unwrap_or(0.0));
         return Fail(
             Saturated,
@@ -107,7 +114,8 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// How many requests may be waiting in a reading only because they have just arrived.
 fn just_arrived(evidence: &Evidence) -> f64 {
-    if evidence.is_open() || evidence.plan.is_lasting() {
+    let turns_over = evidence.is_timed() && evidence.counts.completed > 0;
+    if evidence.is_open() || evidence.plan.is_lasting() || turns_over {
         1.0 + STEP_S * evidence.started() as f64 / evidence.length_s()
     } else {
         0.0
@@ -117,7 +125,11 @@ fn just_arrived(evidence: &Evidence) -> f64 {
 /// The mean wait in a queue that no metric shows: a server's that has none, or a gateway's.
 fn unseen_wait_s(evidence: &Evidence) -> Option<f64> {
     // Prompts of many sizes wait for different times without any queue.
-    if evidence.is_varied() || evidence.streams <= 1 || metrics_show_our_requests(evidence) {
+    if evidence.is_varied()
+        || evidence.has_whole_replies() && !evidence.server.forces_length
+        || evidence.streams <= 1
+        || metrics_show_our_requests(evidence)
+    {
         return None;
     }
     let quickest_s = seconds(evidence.total.shortest_ttft_ns?);

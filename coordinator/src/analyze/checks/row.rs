@@ -1,5 +1,6 @@
 //! One row of the table of checks.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::Status;
 
@@ -26,6 +27,12 @@ pub(super) enum Applies {
     ClosedLoops,
     /// Where the user has turned thinking off, but for prefill rows.
     ThinkingOff,
+    /// Where replies are streamed, but for prefill rows.
+    Streams,
+    /// Where the API generates text from a prompt.
+    Text,
+    /// The same, but for prefill rows.
+    TextReplies,
 }
 
 /// Something else that would explain what a check sees.
@@ -79,6 +86,9 @@ impl Applies {
         match self {
             Self::Always => true,
             Self::AllButPrefill => !plan.is_prefill(),
+            Self::Streams => !plan.rules.has_whole_replies && !plan.is_prefill(),
+            Self::Text => plan.rules.task == Task::Generate,
+            Self::TextReplies => plan.rules.task == Task::Generate && !plan.is_prefill(),
             Self::OpenLoops => plan.load.is_open(),
             Self::ClosedLoops => !plan.load.is_open() && !plan.is_prefill(),
             Self::ThinkingOff => plan.rules.is_thinking_off && !plan.is_prefill(),

@@ -3,6 +3,7 @@
 //! The window is cut into fifths. The speed has drifted if both of the first two differ from both
 //! of the last two. One bad fifth can't do that.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::Suspect;
@@ -31,6 +32,9 @@ pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     if !evidence.is_timed() {
         return NotMeasured("a cell of a number of requests ramps and drains".into());
+    }
+    if evidence.has_whole_replies() {
+        return of_whole_replies(evidence);
     }
     if evidence.plan.is_lasting() {
         return of_part_of_a_request(case).unwrap_or_else(|| of_new_requests(evidence));
@@ -94,8 +98,22 @@ fn of_part_of_a_request(case: &Case) -> Option<Finding> {
 
 /// Prefill makes their throughput swing. It leaves the usual step alone, so that is what is compared.
 fn of_new_requests(evidence: &Evidence) -> Finding {
+    of_medians(evidence, Metric::ChunkGap, "gap between chunks")
+}
+
+/// Their latency is all that shows, and where lengths differ it swings with those.
+fn of_whole_replies(evidence: &Evidence) -> Finding {
+    if evidence.plan.has_chance()
+        || !evidence.server.forces_length && evidence.plan.rules.task != Task::Pool
+    {
+        return NotMeasured("whole replies of different lengths show no steady step".into());
+    }
+    of_medians(evidence, Metric::Latency, "latency")
+}
+
+fn of_medians(evidence: &Evidence, metric: Metric, name: &str) -> Finding {
     let steps_ms: Vec<f64> = evidence
-        .in_batches(Metric::ChunkGap)
+        .in_batches(metric)
         .iter()
         .map(|gaps| gaps.p50)
         .collect();
@@ -103,7 +121,7 @@ fn of_new_requests(evidence: &Evidence) -> Finding {
         return NotMeasured("chunks came in under five seconds of the window".into());
     };
     let found = format!(
-        "the usual gap between chunks went from {} to {} ms",
+        "the usual {name} went from {} to {} ms",
         figure(first),
         figure(last)
     );
@@ -122,7 +140,8 @@ fn drifted(found: &str) -> Finding {
     Fail(
         Suspect,
         format!(
-            "{found}. Look for throttling or other work on the server, or give it a longer --warmup."
+            "{found}. Look for throttling or other work on the server, or give it a longer \
+                 --warmup."
         ),
     )
 }

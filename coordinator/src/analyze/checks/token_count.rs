@@ -4,7 +4,7 @@
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{figure, grouped, percent, seconds};
 
-use super::case::Finding::{Fail, NotMeasured, Pass};
+use super::case::Finding::{Fail, NotApplicable, NotMeasured, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::{Evidence, share};
 
@@ -22,6 +22,9 @@ const TOKENS_UNDER_WAY: f64 = 2.0;
 const MIN_OPEN_S: f64 = 0.1;
 
 pub(super) fn check(case: &Case) -> Finding {
+    if case.evidence.has_whole_replies() && case.evidence.in_attempt().tokens == 0 {
+        return NotApplicable;
+    }
     unlike_chunks(case)
         .or_else(|| overlong_tokens(case.evidence))
         .unwrap_or_else(|| compare_counts(case))
@@ -105,8 +108,12 @@ fn compare_counts(case: &Case) -> Finding {
 
     // Did it make tokens that we never saw? One that sends several at once holds that many at a cut.
     let stream_speed = ours / seconds(attempt.open_ns).max(MIN_OPEN_S);
-    let after_a_cut =
-        TOKENS_UNDER_WAY * evidence.tokens_a_read() + stream_speed * (at_end.at_s + HANG_UP_S);
+    let after_a_cut = if evidence.has_whole_replies() {
+        // None of its tokens ever came.
+        evidence.plan.means.longest_reply.into()
+    } else {
+        TOKENS_UNDER_WAY * evidence.tokens_a_read() + stream_speed * (at_end.at_s + HANG_UP_S)
+    };
     // Metrics that are late may lack this many of ours, or hold as many from before.
     let late =
         f64::from(evidence.metrics_delay_s()) * ours / evidence.total.seconds.len().max(1) as f64;

@@ -8,6 +8,7 @@ mod server;
 mod slo;
 mod stretches;
 mod timeline;
+mod work;
 
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
@@ -16,6 +17,8 @@ use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::units::figure;
 
 use super::evidence::Evidence;
+
+pub(super) use work::finish;
 
 /// Fills in what even a failed cell has: its requests, their failures, the SLO and the timeline.
 pub(super) fn add_requests(cell: &mut Cell, evidence: &Evidence) {
@@ -75,7 +78,15 @@ fn add_times(cell: &mut Cell, evidence: &Evidence) {
 
 fn add_speeds(cell: &mut Cell, evidence: &Evidence) {
     let length_s = evidence.length_s();
-    let throughput = evidence.window_tokens() / length_s;
+    let by_latency = request_rate::by_latency(evidence).filter(|_| evidence.has_whole_replies());
+    let reply_tokens = ratio(
+        evidence.counts.counted_output_tokens,
+        evidence.counts.outputs_counted,
+    )
+    .unwrap_or(1.0);
+    let throughput = by_latency.map_or(evidence.window_tokens() / length_s, |rate| {
+        rate * reply_tokens
+    });
     cell.output_tokens_per_s = Some(throughput);
     cell.output_tokens_by_second = evidence.tokens_by_second();
 
@@ -91,13 +102,17 @@ fn add_tokens(cell: &mut Cell, evidence: &Evidence) {
     let counts = &evidence.counts;
     cell.output_tokens_mean = ratio(counts.counted_output_tokens, counts.outputs_counted);
     cell.cached_share = evidence.cached_share();
-    cell.reasoning_share = ratio(counts.reasoning_tokens, counts.request_tokens);
+    // Only its usage tells how much of a whole reply was reasoning.
+    if !evidence.has_whole_replies() || counts.reasoning_tokens > 0 {
+        cell.reasoning_share = ratio(counts.reasoning_tokens, counts.request_tokens);
+    }
+    cell.media_hit_share = evidence.media_hit_share();
     cell.output_tokens_estimated = how_tokens_were_estimated(evidence);
 }
 
 /// None if they were all counted.
 fn how_tokens_were_estimated(evidence: &Evidence) -> Option<String> {
-    if evidence.in_window().uncounted_chunks == 0 || evidence.has_whole_replies(&evidence.total) {
+    if evidence.in_window().uncounted_chunks == 0 || evidence.holds_every_reply(&evidence.total) {
         return None;
     }
     let Some(tokens) = evidence.assumed_tokens_per_chunk() else {

@@ -1,5 +1,8 @@
 //! Requests a second. That is a rate of work: counting the requests that end would count waves.
 
+use tokenswarm_common::api::Task;
+use tokenswarm_common::histogram::summary;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::seconds;
@@ -16,14 +19,30 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
     {
         return Some(of_replay(evidence, offered));
     }
+    if let Some(rate) = by_latency(evidence) {
+        return Some(rate);
+    }
     let by_ends = evidence.in_window().completed as f64 / evidence.length_s();
     let describes_its_run =
         !evidence.is_timed() || evidence.is_open() && !evidence.plan.is_lasting();
+    // These replies have no planned length to divide their tokens by.
+    let has_only_ends =
+        evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
     // The tokens of a request that failed are no work that was done.
-    if describes_its_run || evidence.counts.failed > 0 && by_ends > 0.0 {
+    if describes_its_run || has_only_ends || evidence.counts.failed > 0 && by_ends > 0.0 {
         return Some(by_ends);
     }
     Some(evidence.window_tokens() / evidence.length_s() / reply_tokens(evidence)?)
+}
+
+/// Where tokens don't flow evenly, or their number isn't ours to set, a closed loop's rate follows from Little's law. That doesn't depend on where its waves fall. Failed requests are open too, so it holds only without them.
+pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
+    let has_no_flow = evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
+    if !has_no_flow || evidence.is_open() || !evidence.is_timed() || evidence.counts.failed > 0 {
+        return None;
+    }
+    let latency_ms = summary(&evidence.total, Metric::Latency)?.mean;
+    (latency_ms > 0.0).then(|| evidence.mean_open() * 1000.0 / latency_ms)
 }
 
 fn reply_tokens(evidence: &Evidence) -> Option<f64> {

@@ -78,37 +78,64 @@ pub(super) fn missed_s(stretches: &[Stretch], stage: &Range<f64>) -> f64 {
         .fold(0.0, |sum, overlap_s| sum + overlap_s)
 }
 
-/// None if the SLO never held again. A step has no requests of its own, so it answers for a stretch
-/// that begins just after it.
-pub(super) fn recovery_s(stretches: &[Stretch], stage: &Range<f64>) -> Option<f64> {
+/// From a stage's end to the first second after its stretch in which requests met the SLO. None if
+/// they never did, or if none came for so long that the SLO may have held much sooner.
+///
+/// A step has no requests of its own, so it answers for a stretch that begins just after it, in the
+/// stage that ends at `next_end_s`.
+pub(super) fn recovery_s(
+    stretches: &[Stretch],
+    by_second: &BTreeMap<u32, Attainment>,
+    stage: &Range<f64>,
+    next_end_s: f64,
+) -> Option<f64> {
     let begun_before_s = if stage.is_empty() {
-        stage.end + f64::from(QUIET_S)
+        next_end_s.min(stage.end + f64::from(QUIET_S))
     } else {
         stage.end
     };
-    match stretches
+    let Some(stretch) = stretches
         .iter()
-        .find(|stretch| stretch.start_s < begun_before_s && stretch.end_s > stage.end)
-    {
-        Some(stretch) => stretch.recovered.then_some(stretch.end_s - stage.end),
-        None => Some(0.0),
+        .rfind(|stretch| stretch.start_s < begun_before_s)
+    else {
+        return Some(0.0);
+    };
+
+    let (next_second, _) = by_second.range(stretch.end_s as u32..).next()?;
+    let held_again_s = f64::from(*next_second);
+    if held_again_s <= stage.end {
+        return Some(0.0);
     }
+
+    let was_watched = held_again_s - stretch.end_s <= QUIET_S.into();
+    (stretch.recovered && was_watched).then_some(held_again_s - stage.end)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Ten requests a second, of which each digit missed.
-    fn of(misses: &str) -> Vec<Stretch> {
-        let second = |digit: char| {
-            let missed = u64::from(digit.to_digit(10).unwrap());
-            Attainment {
-                met: 10 - missed,
-                missed,
-            }
+    /// Ten requests a second, of which each digit missed. A dot is a second without any.
+    fn seconds(misses: &str) -> BTreeMap<u32, Attainment> {
+        let second = |(at, digit): (u32, char)| {
+            let missed = u64::from(digit.to_digit(10)?);
+            Some((
+                at,
+                Attainment {
+                    met: 10 - missed,
+                    missed,
+                },
+            ))
         };
-        find(&(0..).zip(misses.chars().map(second)).collect(), 0.01)
+        (0..).zip(misses.chars()).filter_map(second).collect()
+    }
+
+    fn of(misses: &str) -> Vec<Stretch> {
+        find(&seconds(misses), 0.01)
+    }
+
+    fn recovery(misses: &str, stage: Range<f64>, next_end_s: f64) -> Option<f64> {
+        recovery_s(&of(misses), &seconds(misses), &stage, next_end_s)
     }
 
     fn spans(misses: &str) -> Vec<(f64, f64, bool)> {
@@ -136,13 +163,24 @@ mod tests {
 
     #[test]
     fn recovery_counts_from_the_stages_end() {
-        let stretches = of("00009999990000000099");
+        let misses = "00009999990000000099";
         let recoveries = [0.0..4.0, 4.0..4.0, 4.0..7.0, 7.0..15.0, 15.0..19.0]
-            .map(|stage| recovery_s(&stretches, &stage));
+            .map(|stage| recovery(misses, stage, 20.0));
         assert_eq!(
             recoveries,
             [Some(0.0), Some(6.0), Some(3.0), Some(0.0), None]
         );
-        assert_eq!(missed_s(&stretches, &(7.0..19.0)), 4.0);
+        assert_eq!(missed_s(&of(misses), &(7.0..19.0)), 4.0);
+    }
+
+    #[test]
+    fn a_recovery_is_seen_by_a_request_that_meets_the_slo() {
+        assert_eq!(recovery("009999...000000", 2.0..6.0, 15.0), Some(3.0));
+        assert_eq!(recovery("009999..........000000", 2.0..6.0, 16.0), None);
+    }
+
+    #[test]
+    fn a_step_answers_only_for_the_stage_that_it_begins() {
+        assert_eq!(recovery("00099990000000", 0.0..0.0, 3.0), Some(0.0));
     }
 }

@@ -13,6 +13,9 @@ use crate::execute::Timeline;
 
 /// A shorter rest of the window joins the entry before it, since its rates would be mostly chance.
 const SHORTEST_ENTRY_S: f64 = 0.5;
+/// Requests that were cut off before they met or missed the SLO are the slow ones. With more of
+/// them, a period has no attainment.
+const MOST_UNDECIDED_SHARE: f64 = 0.05;
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
     let Some(timeline) = &evidence.measured.timeline else {
@@ -72,7 +75,8 @@ impl<'a> View<'a> {
     fn stages(&self, cell: &Cell) -> Vec<StageFigures> {
         let has_slo = self.evidence.plan.rules.slo.is_some();
         let mut stages = Vec::new();
-        for (place, ramp) in self.evidence.plan.rules.stages.ramps().enumerate() {
+        let ramps: Vec<_> = self.evidence.plan.rules.stages.ramps().collect();
+        for (place, ramp) in ramps.iter().enumerate() {
             if self.evidence.is_partial() && f64::from(ramp.start_s) >= self.length_s {
                 break;
             }
@@ -87,7 +91,7 @@ impl<'a> View<'a> {
             let mut stage = StageFigures {
                 from_rate_per_s: ramp.from_rate,
                 to_rate_per_s: ramp.to_rate,
-                latency_ms: percentiles(moment.latency.as_ref(), moment.begun - moment.failed),
+
                 period,
                 ..StageFigures::default()
             };
@@ -100,7 +104,15 @@ impl<'a> View<'a> {
                     .next()
                     .is_some();
                 if has_later_requests {
-                    stage.recovery_s = stretches::recovery_s(&cell.slo_missed_in, &span);
+                    let next_end_s = ramps
+                        .get(place + 1)
+                        .map_or(span.end, |next| next.end_s().into());
+                    stage.recovery_s = stretches::recovery_s(
+                        &cell.slo_missed_in,
+                        &self.timeline.attainment,
+                        &span,
+                        next_end_s,
+                    );
                 }
             }
             stages.push(stage);
@@ -129,7 +141,14 @@ impl<'a> View<'a> {
             mean(readings.iter().filter_map(|reading| gauge(&reading.value)))
         };
 
-        let slo = evidence.plan.rules.slo.as_ref().and(moment.slo);
+        let least_decided = (1.0 - MOST_UNDECIDED_SHARE) * moment.begun as f64;
+        let slo = evidence
+            .plan
+            .rules
+            .slo
+            .as_ref()
+            .and(moment.slo)
+            .filter(|slo| (slo.met + slo.missed) as f64 >= least_decided);
         Period {
             start_s,
             length_s,
@@ -143,6 +162,10 @@ impl<'a> View<'a> {
                 samples(moment.ttft.as_ref()) + moment.unanswered,
             ),
             tpot_ms: percentiles(moment.tpot.as_ref(), samples(moment.tpot.as_ref())),
+            latency_ms: percentiles(
+                moment.latency.as_ref(),
+                moment.begun.saturating_sub(moment.failed),
+            ),
             slo_attainment: slo.and_then(|slo| ratio(slo.met, slo.met + slo.missed)),
             running: gauge(|reading| reading.running),
             waiting: gauge(|reading| reading.waiting),

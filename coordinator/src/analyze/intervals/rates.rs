@@ -2,7 +2,7 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::result::{Cell, Range};
+use tokenswarm_common::result::{Cell, Range, Statistic};
 use tokenswarm_common::statistics::{Z_95, batch_means, half_width, mean};
 use tokenswarm_common::tally::Attainment;
 
@@ -24,7 +24,9 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     else {
         return;
     };
-    let margin = if evidence.plan.is_lasting() {
+    let margin = if let Some(margin) = latency_margin(cell, evidence) {
+        margin
+    } else if evidence.plan.is_lasting() {
         lasting_margin(cell, evidence, chance)
     } else if !evidence.is_timed() || evidence.is_open() {
         whole_run_margin(evidence, chance).hypot(chance.of_speed)
@@ -60,6 +62,19 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         };
         cell.goodput_requests_per_s_ci95 = Some(of_both.or(around(goodput, margin)));
     }
+}
+
+/// A timed closed loop of whole replies has its rate from their mean latency. Its seconds show only its waves.
+fn latency_margin(cell: &Cell, evidence: &Evidence) -> Option<f64> {
+    if !evidence.has_whole_replies()
+        || evidence.is_open()
+        || !evidence.is_timed()
+        || evidence.counts.failed > 0
+    {
+        return None;
+    }
+    let latency = cell.latency_ms.as_ref()?;
+    Some(latency.interval(Statistic::Mean)?.high / latency.mean - 1.0)
 }
 
 /// As a share of the throughput. None in a window of under five seconds.

@@ -106,15 +106,16 @@ fn limit_range(answer: Probe, failure: Option<Probe>) -> LimitRange {
 }
 
 fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
+    let (work, unit) = best.work().unwrap_or((0.0, "tok/s"));
     let mut sentences = vec![format!(
-        "{} meets {slo}: {} of {} met every limit, at {} tok/s.",
+        "{} meets {slo}: {} of {} met every limit, at {} {unit}.",
         load(best),
         attained(best.slo_attainment.unwrap_or(0.0)),
         counted(
             best.requests.map_or(0, |requests| requests.started),
             "request"
         ),
-        figure(best.output_tokens_per_s.unwrap_or(0.0))
+        figure(work)
     )];
     if !best.status.is_trusted() {
         sentences.push(format!(
@@ -200,5 +201,5 @@ fn power(cell: &Cell) -> Option<f64> {
     }
     let latency_a_token =
         cell.told(cell.users_latency(), Statistic::Mean)? / cell.output_tokens_mean.unwrap_or(1.0);
-    Some(cell.output_tokens_per_s? / latency_a_token)
+    Some(cell.work()?.0 / latency_a_token)
 }

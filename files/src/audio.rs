@@ -1,0 +1,129 @@
+//! Recordings of speech. Their lengths are measured here, since servers round them up.
+
+use std::fs;
+use std::io::{self, Cursor};
+use std::path::{Path, PathBuf};
+
+use lofty::config::ParseOptions;
+use lofty::file::AudioFile;
+use lofty::probe::Probe;
+use serde_json::json;
+use tokenswarm_common::text::one_line;
+
+use crate::format::Format;
+use crate::progress::Progress;
+use crate::record::Record;
+use crate::summary::Summary;
+
+/// As OpenAI and vLLM take.
+const FILE_LIMIT: u64 = 25 << 20;
+const ENDINGS: [&str; 8] = ["wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4"];
+const DEEPEST_FOLDER: u32 = 8;
+/// Of brisk speech. It only guides the first guess at a request's time.
+const TOKENS_PER_S: u64 = 4;
+const LONGEST_ERROR: usize = 1000;
+
+/// Hands over each recording, in the order of their paths.
+pub(crate) fn read(
+    path: &Path,
+    mut each: impl FnMut(Record) -> Result<(), String>,
+) -> Result<Summary, String> {
+    let at = |path: &Path, cause: String| {
+        one_line(&format!("{}: {cause}.", path.display()), LONGEST_ERROR)
+    };
+    let mut paths = Vec::new();
+    if path.is_dir() {
+        list(path, DEEPEST_FOLDER, &mut paths).map_err(|error| at(path, error.to_string()))?;
+    } else {
+        paths.push(path.to_owned());
+    }
+    if paths.is_empty() {
+        return Err(at(
+            path,
+            format!(
+                "it holds no recording, whose name would end in {}",
+                ENDINGS.join(", ")
+            ),
+        ));
+    }
+    paths.sort();
+
+    let mut summary = Summary::default();
+    let mut progress = Progress::new("reading the recordings");
+    for path in paths {
+        let record = recording(&path).map_err(|cause| at(&path, cause))?;
+        summary.add(&record)?;
+        each(record)?;
+        progress.add_row();
+    }
+    summary.finish(Format::Audio)
+}
+
+fn ending(path: &Path) -> String {
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+}
+
+/// Transcripts and hidden files beside the recordings are passed over.
+fn list(folder: &Path, depth_left: u32, paths: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        if entry.file_name().to_string_lossy().starts_with('.') {
+            continue;
+        }
+        if path.is_dir() {
+            let depth_left = depth_left
+                .checked_sub(1)
+                .ok_or(io::Error::other("its folders are nested over 8 deep"))?;
+            list(&path, depth_left, paths)?;
+        } else if ENDINGS.contains(&ending(&path).as_str()) {
+            paths.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn recording(path: &Path) -> Result<Record, String> {
+    let file = fs::metadata(path).map_err(|error| error.to_string())?;
+    if !file.is_file() || file.len() > FILE_LIMIT {
+        return Err(
+            "a recording must be a file of at most 25 MiB; compress it, or cut it into pieces"
+                .into(),
+        );
+    }
+    let audio = fs::read(path).map_err(|error| error.to_string())?;
+    let audio_ms = length_ms(&audio).map_err(|cause| {
+        format!("its length can't be read ({cause}); save it as WAV, FLAC, MP3, Ogg or M4A")
+    })?;
+    // The user's own name for it is none of the server's business.
+    let ending = Some(ending(path)).filter(|ending| ENDINGS.contains(&ending.as_str()));
+    Ok(Record {
+        prompt_tokens: 1,
+        output_tokens: Some(
+            (audio_ms * TOKENS_PER_S)
+                .div_ceil(1000)
+                .min(u32::MAX.into()) as u32,
+        ),
+        fields: json!({"file": format!("recording.{}", ending.as_deref().unwrap_or("wav"))})
+            .to_string(),
+        audio,
+        audio_ms,
+        ..Record::default()
+    })
+}
+
+fn length_ms(audio: &[u8]) -> Result<u64, String> {
+    let probe = Probe::new(Cursor::new(audio)).options(ParseOptions::new().read_tags(false));
+    let file = probe
+        .guess_file_type()
+        .map_err(|error| error.to_string())?
+        .read()
+        .map_err(|error| error.to_string())?;
+    match file.properties().duration().as_millis() {
+        0 => Err("it has no sound".into()),
+        millis => Ok(millis as u64),
+    }
+}
