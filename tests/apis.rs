@@ -209,6 +209,25 @@ fn a_lost_vector_and_a_cut_input_are_caught() {
 }
 
 #[test]
+fn requests_that_hang_are_no_throughput() {
+    let sim = Sim::start("--fault hang");
+    let run = sim.run("--no-stream --contexts 64 --cache cold --max-tokens 17 --concurrency 8 --warmup 0 \
+         --duration 6");
+    let cell = run.cell();
+    let completed = sim
+        .load()
+        .iter()
+        .filter(|request| request["completed"] == true)
+        .count() as f64;
+    assert!(
+        cell["requests_per_s"]
+            .as_f64()
+            .is_none_or(|rate| rate <= (completed + 8.0) / 6.0),
+        "{cell}"
+    );
+}
+
+#[test]
 fn rerank_finds_its_dialect_and_is_planned_in_documents() {
     let sim = Sim::start("--fault tei-rerank");
     let run = sim

@@ -35,6 +35,7 @@ mod replicas;
 mod reports;
 mod search;
 mod security;
+mod sessions;
 mod snapshots;
 mod stored_runs;
 mod streams;

@@ -4,10 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokenswarm_agent::rehearsal::{Books, Counted, Request, Shown, Turn};
+use crate::sessions;
+use tokenswarm_agent::rehearsal::{Books, Counted, Play, Request, Shown, Turn};
 use tokenswarm_common::cause::{Cause, Failure};
-use tokenswarm_common::protocol::{Recipe, Slot, Traffic, Window};
+use tokenswarm_common::protocol::{Recipe, Slot, Source, Traffic, Window};
 use tokenswarm_common::seed::mix;
+use tokenswarm_common::sessions::Waits;
 use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
@@ -23,6 +25,15 @@ struct Conversation {
     session: Session,
     turns: Vec<Turn>,
     next_turn: usize,
+    /// In an agent's session, the slot and the step that this is.
+    step: Option<(usize, usize)>,
+}
+
+/// An agent's session that has begun.
+struct Playing {
+    play: Play,
+    waits: Waits,
+    steps_open: usize,
 }
 
 struct Flight {
@@ -44,8 +55,10 @@ pub(crate) struct Agent {
     service: Service,
     /// An open loop's sessions after the one that is due, each with its time.
     schedule: Box<dyn Iterator<Item = (u64, Option<Session>)>>,
-    /// By their times and their sessions' numbers.
-    due: BTreeMap<(u64, u64), Conversation>,
+    /// By their times, their sessions' numbers and their steps.
+    due: BTreeMap<(u64, u64, usize), Conversation>,
+    /// By slot.
+    plays: BTreeMap<usize, Playing>,
     /// By the servers' numbers, less `first_number`.
     flights: Vec<Option<Box<Flight>>>,
     first_number: usize,
@@ -63,14 +76,14 @@ impl Agent {
     pub(crate) fn start(
         recipe: &Recipe,
         slots: &[Slot],
-        rows: Vec<Session>,
+        rows: Box<dyn Iterator<Item = Session>>,
         servers: &Servers,
     ) -> Self {
         let most = recipe.sessions.map_or(usize::MAX, |count| count as usize);
         let schedule: Box<dyn Iterator<Item = _>> = match recipe.traffic().and_then(Traffic::times)
         {
             Some(times) => Box::new(times.take(most).map(|at| (at, None))),
-            None => Box::new(rows.into_iter().map(|row| (row.at_ns, Some(row)))),
+            None => Box::new(rows.map(|row| (row.at_ns, Some(row)))),
         };
         let mut agent = Self {
             recipe: recipe.clone(),
@@ -85,6 +98,7 @@ impl Agent {
             counts_at_end: servers.deployment.counts_at_end(),
             schedule,
             due: BTreeMap::new(),
+            plays: BTreeMap::new(),
             flights: Vec::new(),
             first_number: 0,
             oldest: 0,
@@ -96,6 +110,13 @@ impl Agent {
         };
         if agent.is_open() {
             agent.plan_arrival();
+        } else if recipe
+            .traffic()
+            .is_some_and(|traffic| matches!(traffic.source, Source::Rows { .. }))
+        {
+            for slot in 0..slots.len() {
+                agent.begin_play(slot, 0);
+            }
         } else {
             for slot in 0..slots.len() {
                 agent.plan(0, agent.books.session(slot as u64));
@@ -120,13 +141,61 @@ impl Agent {
         {
             let turns = self.books.turns(&session);
             self.due.insert(
-                (at, session.index),
+                (at, session.index, 0),
                 Conversation {
                     session,
                     turns,
                     next_turn: 0,
+                    step: None,
                 },
             );
+        }
+    }
+
+    fn begin_play(&mut self, slot: usize, now: u64) {
+        while let Some((_, Some(session))) = self.schedule.next() {
+            let (waits, ready) = Waits::begin(&session.steps);
+            if !ready.is_empty() {
+                self.plays.insert(
+                    slot,
+                    Playing {
+                        play: self.books.play(session),
+                        waits,
+                        steps_open: 0,
+                    },
+                );
+                return self.plan_steps(slot, ready, now);
+            }
+            // A slot primes only its own session.
+            if self.recipe.sessions.is_some() {
+                return;
+            }
+        }
+    }
+
+    fn plan_steps(&mut self, slot: usize, ready: Vec<usize>, now: u64) {
+        let Some(playing) = self.plays.get_mut(&slot) else {
+            return;
+        };
+        for place in ready {
+            let turn = playing.play.turn(place);
+            let session = Session {
+                index: playing.play.session().index,
+                ..Session::default()
+            };
+            playing.steps_open += 1;
+            self.due.insert(
+                (now + turn.think_ns, session.index, place),
+                Conversation {
+                    session,
+                    turns: vec![turn],
+                    next_turn: 0,
+                    step: Some((slot, place)),
+                },
+            );
+        }
+        if playing.steps_open == 0 && self.recipe.sessions.is_none() {
+            self.begin_play(slot, now);
         }
     }
 
@@ -149,7 +218,10 @@ impl Agent {
         let until = end.min(u64::from(self.intervals + 1) * SECOND);
         let mut news = Vec::new();
         while !self.is_cancelled {
-            let next_due = self.due.first_key_value().map_or(NEVER, |((at, _), _)| *at);
+            let next_due = self
+                .due
+                .first_key_value()
+                .map_or(NEVER, |((at, ..), _)| *at);
             if servers.advance(self.origin + next_due.min(until), &mut news) {
                 for (number, news) in news.drain(..) {
                     self.hear(number, news, servers.now - self.origin);
@@ -206,7 +278,7 @@ impl Agent {
             .iter()
             .flatten()
             .map(|flight| flight.sent)
-            .chain(self.due.keys().map(|(at, _)| *at));
+            .chain(self.due.keys().map(|(at, ..)| *at));
         if now < window.end {
             times.next().is_none()
         } else {
@@ -218,7 +290,9 @@ impl Agent {
         let now = servers.now - self.origin;
         let session = &conversation.session;
         let turn = conversation.turns[conversation.next_turn];
-        let slot = self.slots[session.index as usize % self.slots.len()];
+        let slot = self.slots[conversation
+            .step
+            .map_or(session.index as usize % self.slots.len(), |(slot, _)| slot)];
         let prompts = &self.recipe.prompts;
         let own = prompts
             .cold_salt
@@ -231,7 +305,20 @@ impl Agent {
             own_text: mix(&[prompts.seed, own]),
             recurs: prompts.cold_salt.is_none() || conversation.turns.len() > 1,
         };
-        let number = servers.send(slot.replica as usize, ask);
+        let number = match conversation.step {
+            Some((own_slot, place)) => {
+                let played = self.plays[&own_slot].play.session();
+                sessions::send(
+                    servers,
+                    slot.replica as usize,
+                    &played.steps,
+                    place,
+                    turn.max_tokens(),
+                    [ask.own_text, mix(&[prompts.seed, played.lap.into()])],
+                )
+            }
+            None => servers.send(slot.replica as usize, ask),
+        };
         if self.flights.is_empty() {
             self.first_number = number;
         }
@@ -374,11 +461,19 @@ impl Agent {
         self.books.close(flight.request, outcome, now);
 
         let mut conversation = flight.conversation;
+        if let Some((slot, place)) = conversation.step
+            && let Some(playing) = self.plays.get_mut(&slot)
+        {
+            playing.steps_open -= 1;
+            let ready = playing.waits.end(place);
+            return self.plan_steps(slot, ready, now);
+        }
+
         conversation.next_turn += 1;
         let session = conversation.session.index;
         if is_complete && let Some(turn) = conversation.turns.get(conversation.next_turn) {
             self.due
-                .insert((now + turn.think_ns, session), conversation);
+                .insert((now + turn.think_ns, session, 0), conversation);
         } else if self.is_open() {
             self.sessions_ended += 1;
         } else if self.recipe.last_send.is_none_or(|last| now < nanos(last)) {

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 use std::time::Duration;
+use tokenswarm_common::seed::mix;
+use tokenswarm_common::sessions::PRESET;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::CacheMode;
@@ -20,6 +22,12 @@ const FAULTY_SHARE: f64 = 1.0 / 3.0;
 const STOPPED_SHARE: f64 = 0.06;
 /// Of the mixes and rates, these are of another service than streamed chat.
 const OTHER_SERVICE_SHARE: f64 = 0.25;
+/// Of all cases and searches, these are of agents' sessions.
+const SESSIONS_SHARE: f64 = 0.04;
+const SESSION_SEARCHES_SHARE: f64 = 0.08;
+/// Of the preset, in a model of 64K.
+const SESSION_CONTEXT_TOKENS: f64 = 35_000.0;
+const MOST_SESSIONS: f64 = 48.0;
 const SOAK: Duration = Duration::from_secs(3600);
 /// Shares of the capacity. In between, not even hours tell whether a rate holds.
 const LIGHT_TO_HEAVY: Range<f64> = 0.1..0.9;
@@ -63,6 +71,10 @@ fn scale(range: Range<f64>) -> f64 {
 /// One cell, or some prefill rows.
 pub(crate) fn case(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
+    if is_of_sessions(seed, hardware, SESSIONS_SHARE) {
+        return sessions(seed, deployment);
+    }
+
     let draw = fastrand::u32(..100);
     if (41..92).contains(&draw) {
         draw_service(seed, &mut deployment);
@@ -101,6 +113,10 @@ pub(crate) fn case(seed: u64) -> Case {
 
 pub(crate) fn search(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
+    if is_of_sessions(seed, hardware, SESSION_SEARCHES_SHARE) {
+        return session_search(seed);
+    }
+
     draw_service(seed, &mut deployment);
     let mix = workload(hardware, &mut deployment);
     let axis = if chance(0.75) {
@@ -123,6 +139,62 @@ pub(crate) fn search(seed: u64) -> Case {
             seed,
             stops_after: None,
         },
+    }
+}
+
+fn is_of_sessions(seed: u64, hardware: Hardware, share: f64) -> bool {
+    hardware != Hardware::Cpu && fastrand::Rng::with_seed(mix(&[seed])).f64() < share
+}
+
+/// From a cache with much room to one that is overfull.
+fn sessions(seed: u64, mut deployment: Deployment) -> Case {
+    enlarge_blocks(&mut deployment);
+    let fitting = f64::from(deployment.engine.kv_capacity) * deployment.replicas as f64
+        / SESSION_CONTEXT_TOKENS;
+    let count = (scale(0.1..1.2) * fitting).clamp(1.0, MOST_SESSIONS) as u32;
+    let mut load = Load {
+        seed,
+        ..Load::of(Kind::Streams(PRESET.into(), count))
+    };
+    if chance(0.3) {
+        load.slo = Some(slo(&deployment, &load.kind));
+    }
+    if chance(FAULTY_SHARE) {
+        deployment.fault = Some(pick(&[
+            Fault::ShortPrompts,
+            Fault::ShortOutput,
+            Fault::Cut,
+            Fault::Refuse,
+            Fault::Buffer,
+        ]))
+        .filter(|fault| *fault != Fault::ShortOutput || deployment.forces_length());
+    }
+    Case { deployment, load }
+}
+
+/// On one server, whose cache holds some tens of them. The SLO gives way when they no longer fit.
+pub(crate) fn session_search(seed: u64) -> Case {
+    fastrand::seed(seed);
+    let mut deployment = Deployment::of(Engine {
+        kv_capacity: scale(500e3..2.5e6) as u32,
+        cache: Cache::Blocks(AGENTS_LEAST_BLOCK),
+        ..engine(Hardware::LargeGpu)
+    });
+    deployment.engine.max_context = pick(&[65_536, 131_072]);
+    let slo = slo(&deployment, &Kind::Streams(PRESET.into(), 1));
+    Case {
+        deployment,
+        load: Load {
+            slo: Some(slo),
+            seed,
+            ..Load::of(Kind::Search(PRESET.into(), Axis::Streams))
+        },
+    }
+}
+
+fn enlarge_blocks(deployment: &mut Deployment) {
+    if let Cache::Blocks(size) | Cache::Apart(size) = &mut deployment.engine.cache {
+        *size = AGENTS_LEAST_BLOCK.max(*size);
     }
 }
 
@@ -301,9 +373,7 @@ fn workload(hardware: Hardware, deployment: &mut Deployment) -> String {
         3 if !is_cpu => "rag".into(),
         4 if !is_cpu => "long-prompt".into(),
         5 if !is_cpu => {
-            if let Cache::Blocks(size) | Cache::Apart(size) = &mut deployment.engine.cache {
-                *size = AGENTS_LEAST_BLOCK.max(*size);
-            }
+            enlarge_blocks(deployment);
             "coding-agent".into()
         }
         6 => format!(

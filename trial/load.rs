@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::images::ImageFlags;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::result::{CacheMode, Setup, Workload};
@@ -13,7 +14,7 @@ use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
 use tokenswarm_common::units::seconds;
 use tokenswarm_coordinator::{
     Axis, CellSettings, Context, Experiment, File, KvCapacity, Length, Loads, Matrix, PrefillRows,
-    Replay, Search, SearchRange, Settings, Source,
+    Replay, Search, SearchRange, Sessions, Settings, Source,
 };
 use tokenswarm_files::{Options, Spool};
 
@@ -21,6 +22,7 @@ use crate::service::Service;
 
 /// As the binary's defaults.
 const IDLE_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const SEARCHED_RATES: (f64, f64) = (0.001, 1e6);
 
 #[derive(Clone, Debug)]
@@ -86,6 +88,14 @@ impl Load {
             .map(|text| Slo::parse(text).expect("the trial's own SLOs are right"))
     }
 
+    /// How many agents' sessions it has at once, if it has those.
+    pub(crate) fn sessions(&self) -> Option<u32> {
+        match &self.kind {
+            Kind::Streams(mix, count) if mix == PRESET => Some(*count),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_warm(&self) -> bool {
         matches!(
             self.kind,
@@ -136,6 +146,7 @@ impl Load {
     pub(crate) fn kind_name(&self) -> &'static str {
         match (&self.kind, self.length) {
             _ if self.stops_after.is_some() => "stopped early",
+            _ if self.sessions().is_some() => "sessions",
             (Kind::Stages(..), _) => "stages",
             (Kind::Prefill(_), _) => "prefill rows",
             (Kind::Replay(_), _) => "replay",
@@ -213,7 +224,14 @@ impl Load {
     }
 
     pub(crate) fn experiment(&self, folder: &Path) -> Experiment {
-        let source = |text| Source::Mix(mix(text));
+        let source = |text: &String| match text.as_str() {
+            PRESET => Source::Sessions(Sessions {
+                name: PRESET.into(),
+                recording: None,
+                longest_pause: LONGEST_PAUSE,
+            }),
+            _ => Source::Mix(mix(text)),
+        };
         match &self.kind {
             Kind::Prefill(contexts) => Experiment::Matrix(Matrix {
                 prefill: PrefillRows::At(contexts.iter().copied().map(Context::Tokens).collect()),

@@ -13,6 +13,7 @@ mod score;
 mod searches;
 mod servers;
 mod service;
+mod sessions;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -161,7 +161,7 @@ impl VirtualStand {
 }
 
 impl Stand for VirtualStand {
-    fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Vec<Session>) {
+    fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Box<dyn Iterator<Item = Session>>) {
         let recipe = Recipe {
             checkpoints: recipe.checkpoints && self.stops_after.is_some(),
             ..recipe.clone()

@@ -18,9 +18,11 @@ const PRECISION: f64 = 1.02;
 const MOST_STEPS: usize = 24;
 /// At lower rates, a probe has too few requests for a narrow range.
 const BRISK_RATE: f64 = 5.0;
+const NEAR: f64 = 0.1;
 
 pub(crate) struct Outcome {
     axis: Axis,
+    is_of_sessions: bool,
     answer: Option<Answer>,
     took_s: f64,
     estimate_s: f64,
@@ -36,7 +38,10 @@ pub(crate) struct Answer {
 }
 
 pub(crate) fn run(seed: u64) -> Outcome {
-    let Case { deployment, load } = draw::search(seed);
+    of_case(draw::search(seed))
+}
+
+pub(crate) fn of_case(Case { deployment, load }: Case) -> Outcome {
     let measured = measure(&deployment, &load);
     let answer = judge(&deployment, &load, &measured.run);
     let probes: Vec<_> = measured
@@ -79,6 +84,7 @@ pub(crate) fn run(seed: u64) -> Outcome {
     };
     Outcome {
         axis,
+        is_of_sessions: measured.run.workload.sessions,
         answer,
         took_s: measured.took_s,
         estimate_s: measured.estimate_s,
@@ -184,6 +190,24 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         median(brisk().filter_map(|answer| Some(answer.range.high? / answer.range.low))),
         0.0..=1.3,
     );
+    let of_sessions = || {
+        outcomes
+            .iter()
+            .filter(|outcome| outcome.is_of_sessions)
+            .filter_map(|outcome| outcome.answer.as_ref())
+            .map(|answer| answer.load / answer.true_limit)
+    };
+    let near = Count::of(of_sessions().map(|ratio| (ratio - 1.0).abs() <= NEAR));
+    table.fact(
+        "searches of sessions within 10% of the true limit",
+        &format!(
+            "{} of {}, at a median of {:.2}",
+            near.some,
+            near.all,
+            median(of_sessions()).unwrap_or(0.0)
+        ),
+    );
+
     let took_s = median(outcomes.iter().map(|outcome| outcome.took_s)).unwrap_or(0.0);
     table.fact("a search, median", &format!("{:.0} min", took_s / 60.0));
     table.ratio(

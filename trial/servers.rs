@@ -70,6 +70,8 @@ struct Request {
     /// Tells it from any other request that the client could send.
     key: u64,
     is_replayed: bool,
+    /// In place of those that follow from `ask`.
+    blocks: Option<Vec<u64>>,
 }
 
 struct Replica {
@@ -153,6 +155,7 @@ impl Servers {
             fault,
             generated: 0,
             held: Vec::new(),
+            blocks: None,
             key,
             is_replayed: self.answered.contains(&key),
         });
@@ -161,6 +164,14 @@ impl Servers {
             number,
         )));
         number
+    }
+
+    /// Of a request that has just been sent.
+    pub(crate) fn name_blocks(&mut self, number: usize, mut blocks: Vec<u64>) {
+        let cache = self.deployment.engine.cache;
+        let request = &mut self.requests[number];
+        blocks.truncate((request.ask.prompt_tokens / cache.block_size()) as usize);
+        request.blocks = Some(blocks).filter(|_| cache != Cache::Off);
     }
 
     fn fault_for(&mut self, ask: &Ask) -> Option<Fault> {
@@ -237,8 +248,11 @@ impl Servers {
             Some(Fault::Quota) => return news.push((number, News::Failure(Cause::Quota))),
             _ => {}
         }
-        let prompt = self.prompt(&request.ask);
+        let mut prompt = self.prompt(&request.ask);
         let request = &mut self.requests[number];
+        if let Some(blocks) = request.blocks.take() {
+            prompt.blocks = blocks;
+        }
         let place = request.replica;
         let replica = &mut self.replicas[place];
         request.place = Some(

@@ -219,7 +219,7 @@ pub(crate) struct Replay {
 
 #[derive(Args)]
 pub(crate) struct Inspect {
-    /// A trace or a data set, plain or gzipped
+    /// A trace, a data set, or a file or folder of agents' sessions
     pub(crate) file: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -100,7 +100,7 @@ pub(crate) struct Plan {
     pub(crate) results: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) printing: Printing,
-    /// 400/s, 50000tok/s, 2000users, rates of equal spells such as 10/s,50/s,20/s, or a trace's file
+    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal spells such as 10/s,50/s,20/s, or a trace's file
     #[arg(long, help_heading = "Demand")]
     pub(crate) demand: String,
     /// A trace's demand is counted in spells of this length [default: 5m, or a twelfth of a trace under an hour]

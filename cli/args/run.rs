@@ -1,6 +1,5 @@
 //! The flags of `run`, which are also the keys of its config file.
 
-use super::inputs::Inputs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use clap::{Args, Parser, ValueEnum};
 use tokenswarm_common::api::Api;
 use tokenswarm_coordinator::{Context, KvCapacity, Prefix};
 
+use super::inputs::Inputs;
 use super::results::Format;
 use super::security::Security;
 use super::traffic::{Reading, Traffic};

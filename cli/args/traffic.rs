@@ -9,7 +9,7 @@ use tokenswarm_common::mix::Mix;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::Gaps;
-use tokenswarm_files::{Options, Role, TimeUnit, Turns};
+use tokenswarm_files::{Options, Role, RowPrompts, TimeUnit, Turns};
 
 use super::values;
 
@@ -31,13 +31,19 @@ pub(crate) struct Traffic {
     /// [default: poisson]
     #[arg(long, value_parser = values::arrival)]
     pub(crate) arrival: Option<Gaps>,
-    /// chat, conversation, rag, coding-agent, long-prompt, or a mix as JSON. --contexts and
+    /// chat, conversation, rag, coding-agent, long-prompt, agent-sessions, or a mix as JSON. --contexts and
     /// --max-tokens override its lengths [default: chat, at a rate or in a search]
     #[arg(long, value_parser = Mix::parse)]
     pub(crate) workload: Option<Mix>,
     /// Real prompts: ShareGPT, an OpenAI batch, JSONL, Parquet, CSV or text
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "contexts", "prefix"])]
     pub(crate) dataset: Option<PathBuf>,
+    /// Recorded sessions of agents, in a file or a folder: Weka, OpenTelemetry, Mooncake, MLPerf, TraceLab or Bailian. --concurrency is then sessions at once
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["workload", "dataset", "trace", "audio"])]
+    pub(crate) sessions: Option<PathBuf>,
+    /// A cap on each pause in a session, or none [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = values::longest_pause)]
+    pub(crate) max_think: Option<Duration>,
     /// In an open loop, the most requests in flight in the whole fleet [default: what the agents
     /// can carry]
     #[arg(long, value_name = "N", value_parser = values::streams)]
@@ -84,6 +90,16 @@ pub(crate) struct Reading {
     /// `messages` as one request]
     #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["first", "all"]).map(|which| if which == "all" { Turns::All } else { Turns::First }))]
     turns: Option<Turns>,
+    /// What a session's later rows hold in Mooncake's format, if the file doesn't show it: only the new input, or the whole prompt
+    #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["new", "whole"]).map(|which| if which == "new" { RowPrompts::New } else { RowPrompts::Whole }))]
+    pub(crate) session_prompts: Option<RowPrompts>,
+}
+
+impl Traffic {
+    /// Of agents, recorded or drawn.
+    pub(crate) fn has_sessions(&self) -> bool {
+        self.sessions.is_some() || self.workload.as_ref().is_some_and(Mix::is_agent_sessions)
+    }
 }
 
 impl Reading {

@@ -89,6 +89,13 @@ pub(super) fn positive_time(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy)]
 pub(crate) struct Warmup(pub(crate) Option<Duration>);
 
+pub(super) fn longest_pause(text: &str) -> Result<Duration, String> {
+    if text == "none" {
+        return Ok(Duration::MAX);
+    }
+    time(text).map_err(|error| format!("{error}, or none"))
+}
+
 pub(super) fn warmup(text: &str) -> Result<Warmup, String> {
     if text == "auto" {
         return Ok(Warmup(None));

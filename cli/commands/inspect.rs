@@ -3,21 +3,143 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use tokenswarm_common::units::{figure, grouped, rough_time};
-use tokenswarm_files::Summary;
+use tokenswarm_files::{SessionSummary, Summary};
 
 use crate::args;
 use crate::console::print;
 use crate::exit::{DONE, wrong};
 
 pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
-    let summary = tokenswarm_files::read(&args.file, &args.reading.options()).map_err(wrong)?;
-    print(&if args.json {
-        serde_json::to_string_pretty(&summary)? + "\n"
+    let trace = || tokenswarm_files::read(&args.file, &args.reading.options());
+    let sessions = || {
+        tokenswarm_files::read_sessions(&args.file, args.reading.session_prompts)
+            .map(|recording| recording.summary)
+    };
+    let (trace, sessions) = match tokenswarm_files::session_format(&args.file) {
+        None if !args.file.is_dir() && args.reading.session_prompts.is_none() => {
+            (Some(trace().map_err(wrong)?), None)
+        }
+        // Such a file can be replayed by its times too, even if its sessions are broken.
+        format
+            if format.is_some_and(|format| format.may_be_a_trace() || args.reading.is_given())
+                && let Ok(trace) = trace() =>
+        {
+            (
+                Some(trace),
+                sessions()
+                    .inspect_err(|cause| tracing::warn!("it can't be played as sessions: {cause}"))
+                    .ok(),
+            )
+        }
+        _ => (None, Some(sessions().map_err(wrong)?)),
+    };
+
+    if args.json {
+        print(
+            &(serde_json::to_string_pretty(&as_json(trace.as_ref(), sessions.as_ref()))? + "\n"),
+        )?;
     } else {
-        describe(&summary)
-    })?;
+        let parts: Vec<_> = trace
+            .iter()
+            .map(describe)
+            .chain(sessions.iter().map(describe_sessions))
+            .collect();
+        print(&parts.join("\nAs sessions, with --sessions:\n"))?;
+    }
     Ok(DONE)
+}
+
+/// It always has a trace's fields. A file that is both has its sessions' own under `as_sessions`.
+fn as_json(trace: Option<&Summary>, sessions: Option<&SessionSummary>) -> Value {
+    let mut json = json!(trace.cloned().unwrap_or_default());
+    json["sessions"] = json!(sessions.map(|summary| summary.sessions));
+    json["reusable_share"] = json!(sessions.map(|summary| summary.reusable_share));
+    match (trace, json!(sessions)) {
+        (Some(_), of_sessions @ Value::Object(_)) => json["as_sessions"] = of_sessions,
+        (None, Value::Object(fields)) => fields
+            .into_iter()
+            .for_each(|(name, value)| json[name] = value),
+        _ => {}
+    }
+    json
+}
+
+fn describe_sessions(summary: &SessionSummary) -> String {
+    let mut text = String::new();
+    let mut add = |name: &str, value: String| text += &format!("{name:<18}{value}\n");
+    add("Format", summary.format.name().into());
+    add("Sessions", grouped(summary.sessions));
+    add("Requests", grouped(summary.requests));
+    if summary.sub_agents > 0 {
+        add(
+            "Sub-agents",
+            format!(
+                "{}, with {} of the requests",
+                grouped(summary.sub_agents),
+                grouped(summary.sub_agent_requests)
+            ),
+        );
+    }
+
+    let about = if summary.tokens_are_estimates {
+        "about "
+    } else {
+        ""
+    };
+    for (name, sum, longest) in [
+        (
+            "Input tokens",
+            summary.input_tokens,
+            summary.longest_input_tokens,
+        ),
+        (
+            "Output tokens",
+            summary.output_tokens,
+            summary.longest_output_tokens,
+        ),
+    ] {
+        add(
+            name,
+            format!(
+                "{about}{} in all, {} on average, {} at most",
+                grouped(sum),
+                figure(sum as f64 / summary.requests as f64),
+                grouped(longest)
+            ),
+        );
+    }
+    let share = |tokens: u64| {
+        format!(
+            "{} ({:.1}%)",
+            grouped(tokens),
+            100.0 * tokens as f64 / summary.input_tokens as f64
+        )
+    };
+    add(
+        "Reusable",
+        format!(
+            "{}; with replies {}",
+            share(summary.reusable_tokens),
+            share(summary.reusable_tokens_with_replies)
+        ),
+    );
+    if let Some(tokens) = summary.recorded_cached_tokens {
+        add("Recorded hits", share(tokens));
+    }
+    add(
+        "Pauses",
+        format!(
+            "{} s in all, {} s at most",
+            figure(summary.pauses_s),
+            figure(summary.longest_pause_s)
+        ),
+    );
+    for reading in &summary.readings {
+        add("Read as", (*reading).into());
+    }
+    text
 }
 
 fn describe(summary: &Summary) -> String {

@@ -12,6 +12,7 @@ use tokenswarm_coordinator::{
 };
 use tokenswarm_files::{Options, Spool, Summary};
 
+use super::sessions;
 use super::apis::usual_mix;
 use super::kind::Kind;
 use crate::args::Run;
@@ -78,6 +79,7 @@ pub(super) fn mix(run: &Run, kind: Kind) -> Option<Mix> {
     if matches!(kind, Kind::Matrix | Kind::Replay)
         || run.traffic.dataset.is_some()
         || run.inputs.audio.is_some()
+        || run.traffic.sessions.is_some()
     {
         return None;
     }
@@ -90,6 +92,9 @@ pub(super) fn mix(run: &Run, kind: Kind) -> Option<Mix> {
 }
 
 fn source(run: &Run, folder: &Path) -> Result<Source> {
+    if let Some(sessions) = sessions::read(run, run.traffic.sessions.as_deref().map(name_of))? {
+        return Ok(Source::Sessions(sessions));
+    }
     if let Some(path) = &run.inputs.audio {
         return Ok(Source::File(named(
             path,
@@ -119,13 +124,19 @@ fn load(run: &Run, path: &Path, folder: &Path) -> Result<File> {
     ))
 }
 
+fn name_of(path: &Path) -> String {
+    one_line(
+        &path
+            .file_name()
+            .unwrap_or(path.as_os_str())
+            .to_string_lossy(),
+        LONGEST_FILE_NAME,
+    )
+}
+
 fn named(path: &Path, (rows, summary): (Spool, Summary)) -> File {
-    let name = path
-        .file_name()
-        .unwrap_or(path.as_os_str())
-        .to_string_lossy();
     File {
-        name: one_line(&name, LONGEST_FILE_NAME),
+        name: name_of(path),
         rows,
         summary: summary.into(),
     }

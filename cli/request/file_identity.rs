@@ -22,6 +22,20 @@ pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
         workload.asked.insert(KEY.into(), identity(&file.rows));
         workload.file_rules = Some(FILE_RULES);
     }
+    if let Some(recording) = experiment
+        .sessions()
+        .and_then(|sessions| sessions.recording.as_ref())
+    {
+        workload.asked.insert(
+            KEY.into(),
+            format!(
+                "{} sessions with checksum {:08x}",
+                recording.sessions.len(),
+                recording.checksum()
+            )
+            .into(),
+        );
+    }
 }
 
 /// The first release made other requests of some files. If this is the file that `earlier` began with,

@@ -22,7 +22,7 @@ impl Kind {
         let traffic = &run.traffic;
         if traffic.trace.is_some() {
             Self::Replay
-        } else if traffic.search && run.cells.concurrency.is_empty() {
+        } else if traffic.search && run.cells.concurrency.is_empty() && !traffic.has_sessions() {
             Self::Search(Axis::Rate)
         } else if traffic.search {
             Self::Search(Axis::Streams)
@@ -32,6 +32,7 @@ impl Kind {
             Self::Rates
         } else if traffic.workload.is_some()
             || traffic.dataset.is_some()
+            || traffic.sessions.is_some()
             || run.inputs.adds_images()
             || run.server.endpoint.task() != Task::Generate
         {

@@ -8,6 +8,7 @@ mod kind;
 mod record;
 mod refusals;
 pub(crate) mod saved;
+mod sessions;
 mod settings;
 pub(crate) mod target;
 

@@ -9,6 +9,7 @@ use tokenswarm_common::redact;
 use tokenswarm_common::result::Workload;
 use tokenswarm_coordinator::{CellSettings, Context, KvCapacity};
 
+use super::sessions;
 use super::experiment::{mix, rates};
 use super::kind::Kind;
 use crate::args::Run;
@@ -87,6 +88,16 @@ pub(super) fn workload(
         ("workload", json!(mix(run, kind).map(|mix| mix.text))),
         ("max-in-flight", json!(traffic.max_in_flight)),
         ("slo", json!(traffic.slo.as_ref().map(ToString::to_string))),
+        (
+            "max-think",
+            json!(
+                sessions::longest_pause(run).map(|time| if time == Duration::MAX {
+                    json!("none")
+                } else {
+                    json!(time.as_secs_f64())
+                })
+            ),
+        ),
         ("speed", json!(traffic.speed)),
         ("from", json!(seconds(traffic.from))),
         ("to", json!(seconds(traffic.to))),

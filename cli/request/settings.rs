@@ -14,7 +14,7 @@ use tokenswarm_coordinator::{CellSettings, Length, Prefix, Settings};
 
 use super::kind::Kind;
 use super::target::{metrics_urls, reads_metrics, server_urls, target};
-use super::{apis, record, refusals};
+use super::{apis, record, refusals, sessions};
 use crate::args::{Cache, Run};
 use crate::exit::wrong;
 
@@ -28,6 +28,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let with_secrets = urls.first().map_or(target.clone(), |url| target.at(url));
     let setup = setup(run, &with_secrets)?;
     let kind = Kind::of(run);
+    sessions::check(run)?;
     apis::check(run, kind)?;
     refusals::check(run, kind)?;
     let cells = cell_settings(run, kind);

@@ -20,6 +20,7 @@ pub mod redact;
 pub mod result;
 mod secret;
 pub mod seed;
+pub mod sessions;
 pub mod slo;
 pub mod stages;
 pub mod statistics;

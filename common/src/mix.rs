@@ -1,5 +1,6 @@
 //! Workloads: the presets, and the mixes that users write.
 
+use crate::sessions;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -80,15 +81,31 @@ pub struct Class {
 }
 
 impl Mix {
+    /// It stands for drawn sessions of agents, and has no classes.
+    pub fn is_agent_sessions(&self) -> bool {
+        self.text == sessions::PRESET
+    }
+
     /// Reads a preset's name, or JSON: one class, or a list of them.
     pub fn parse(text: &str) -> Result<Self, String> {
         let spelling = text.trim().to_lowercase().replace('_', "-");
+        if spelling == sessions::PRESET {
+            return Ok(Self {
+                name: spelling.clone(),
+                text: spelling,
+                classes: Vec::new(),
+            });
+        }
+
         let (name, json) = match PRESETS.iter().find(|(name, _)| *name == spelling) {
             Some(preset) => *preset,
             None if spelling.starts_with(['[', '{']) => ("mix", text),
             None => {
                 let names = PRESETS.map(|(name, _)| name).join(", ");
-                return Err(format!("choose {names}, or write a mix in the config file"));
+                return Err(format!(
+                    "choose {names}, {}, or write a mix in the config file",
+                    sessions::PRESET
+                ));
             }
         };
         let mut json: Value =

@@ -1,6 +1,8 @@
 //! The kind of run, which decides what cells it has.
 
+use std::sync::Arc;
 use std::time::Duration;
+use tokenswarm_common::bounds::RATES;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::mix::{Mix, models_of};
@@ -8,7 +10,7 @@ use tokenswarm_common::protocol::Ability;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::BLOCK_TOKENS;
-use tokenswarm_files::{Spool, Summary};
+use tokenswarm_files::{Recording, Spool, Summary};
 
 use crate::settings::{CellSettings, Context};
 
@@ -34,7 +36,21 @@ impl Experiment {
         };
         match source {
             Source::File(file) => Some(file),
-            Source::Mix(_) => None,
+            Source::Mix(_) | Source::Sessions(_) => None,
+        }
+    }
+
+    pub fn sessions(&self) -> Option<&Sessions> {
+        match self {
+            Self::Cells {
+                source: Source::Sessions(sessions),
+                ..
+            }
+            | Self::Search(Search {
+                source: Source::Sessions(sessions),
+                ..
+            }) => Some(sessions),
+            _ => None,
         }
     }
 
@@ -83,6 +99,7 @@ impl Experiment {
         let summary = self.file().map(|file| &file.summary);
         let block_tokens = summary.and_then(|summary| summary.block_tokens);
         Ability::needed([
+            (Ability::Sessions, self.sessions().is_some()),
             (Ability::Models, !self.models().names.is_empty()),
             (
                 Ability::Images,
@@ -142,6 +159,17 @@ pub enum PrefillRows {
 pub enum Source {
     Mix(Mix),
     File(File),
+    Sessions(Sessions),
+}
+
+/// Agents' sessions.
+#[derive(Clone, Debug)]
+pub struct Sessions {
+    pub name: String,
+    /// Without one, they are drawn.
+    pub recording: Option<Arc<Recording>>,
+    /// Longer pauses are cut to this.
+    pub longest_pause: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -187,6 +215,13 @@ pub struct SearchRange {
     pub first: f64,
     pub least: f64,
     pub most: f64,
+}
+
+impl SearchRange {
+    /// The user named no load.
+    pub(crate) fn is_open(self) -> bool {
+        self.first == 1.0 && self.most >= *RATES.end()
+    }
 }
 
 /// What a search varies.

@@ -33,13 +33,15 @@ mod run;
 pub use error::Error;
 pub use execute::Stand;
 pub use experiment::{
-    Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
+    Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Sessions,
+    Source,
 };
 pub use fleet::{Fleet, start_over_ssh};
 pub use output::{
     Live, SETTINGS_FILE, Store, read_histograms, read_result, read_result_text, require_same_load,
     require_same_setup,
 };
+pub use plan::drawn_sessions;
 pub use progress::{Progress, Stage};
 pub use rehearsal::{Rehearsed, rehearse};
 pub use run::Runner;

@@ -5,11 +5,12 @@ use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use lofty::config::ParseOptions;
-use lofty::file::AudioFile;
+use lofty::file::{AudioFile, FileType, TaggedFileExt};
 use lofty::probe::Probe;
 use serde_json::json;
 use tokenswarm_common::text::one_line;
 
+use crate::mp3;
 use crate::format::Format;
 use crate::progress::Progress;
 use crate::record::Record;
@@ -96,7 +97,8 @@ fn recording(path: &Path) -> Result<Record, String> {
     }
     let audio = fs::read(path).map_err(|error| error.to_string())?;
     let audio_ms = length_ms(&audio).map_err(|cause| {
-        format!("its length can't be read ({cause}); save it as WAV, FLAC, MP3, Ogg or M4A")
+        format!("its length can't be read ({cause}); convert it to PCM WAV, FLAC, MP3, Ogg or M4A, \
+             into a file and not through a pipe")
     })?;
     // The user's own name for it is none of the server's business.
     let ending = Some(ending(path)).filter(|ending| ENDINGS.contains(&ending.as_str()));
@@ -122,7 +124,11 @@ fn length_ms(audio: &[u8]) -> Result<u64, String> {
         .map_err(|error| error.to_string())?
         .read()
         .map_err(|error| error.to_string())?;
-    match file.properties().duration().as_millis() {
+    let millis = match file.file_type() {
+        FileType::Mpeg => (mp3::length_s(audio) * 1000.0) as u128,
+        _ => file.properties().duration().as_millis(),
+    };
+    match millis {
         0 => Err("it has no sound".into()),
         millis => Ok(millis as u64),
     }

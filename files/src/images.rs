@@ -34,19 +34,44 @@ pub(crate) fn urls(images: &Value, folder: &Path) -> Result<Vec<String>, String>
         .as_array()
         .map_or(std::slice::from_ref(images), Vec::as_slice)
     {
-        let named = [image, &image["bytes"], &image["url"], &image["path"]]
-            .into_iter()
-            .find_map(Value::as_str)
-            .unwrap_or_default()
-            .trim();
-        if named.is_empty() {
-            continue;
-        }
+        let named = [
+            image,
+            &image["bytes"],
+            &image["url"],
+            &image["path"],
+            &image["image_url"],
+            &image["image_url"]["url"],
+        ]
+        .into_iter()
+        .find_map(Value::as_str)
+        .map(str::trim);
+        let named = match named {
+            Some("") => continue,
+            Some(named) => named,
+            None if image.as_object().map_or(image.is_null(), |fields| {
+                fields.values().all(Value::is_null)
+            }) =>
+            {
+                continue;
+            }
+            None => {
+                return Err(format!(
+                    "its image is no path, URL or base64, and no object with \"path\", \"url\" or \"bytes\". {REMEDY}"
+                ));
+            }
+        };
         let is_url = ["data:", "http://", "https://"]
             .iter()
             .any(|start| named.starts_with(start));
         let url = if is_url {
             named.to_owned()
+        } else if let Some(url) = BASE64_STANDARD
+            .decode(named)
+            .ok()
+            .as_deref()
+            .and_then(data_url)
+        {
+            url
         } else {
             of_file(&folder.join(named))?
         };
@@ -105,4 +130,23 @@ pub(crate) fn attach(fields: &str, urls: Vec<String>) -> String {
         message["content"] = parts.into();
     }
     fields.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_found_in_any_usual_shape_and_never_dropped() {
+        let png = BASE64_STANDARD.encode(b"\x89PNG and so on");
+        let url = format!("data:image/png;base64,{png}");
+        for image in [
+            json!({"bytes": png}),
+            json!([{"image_url": {"url": url}}]),
+            json!([null, url]),
+        ] {
+            assert_eq!(urls(&image, Path::new("")), Ok(vec![url.clone()]));
+        }
+        assert!(urls(&json!({"src": url}), Path::new("")).is_err());
+    }
 }

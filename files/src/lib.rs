@@ -13,12 +13,14 @@ mod fault;
 mod format;
 mod images;
 mod json;
+mod mp3;
 mod number;
 mod parameters;
 mod parquet;
 mod progress;
 mod read;
 mod record;
+mod sessions;
 mod source;
 mod spool;
 mod summary;
@@ -32,5 +34,8 @@ pub use format::Format;
 pub use read::fuzz;
 pub use read::{Keeper, read, read_into};
 pub use record::{Record, TimeUnit};
+pub use sessions::{
+    Recording, RowPrompts, SessionFormat, SessionSummary, read_sessions, session_format,
+};
 pub use spool::Spool;
 pub use summary::Summary;

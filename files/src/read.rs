@@ -60,6 +60,7 @@ pub fn read_into(
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) -> bool {
     let source = Source::Bytes("", data);
+    crate::sessions::fuzz(&source);
     read_source(&source, &Options::default(), &mut Discard).is_ok()
 }
 

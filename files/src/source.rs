@@ -103,6 +103,7 @@ impl<'a> Source<'a> {
             text: Box::new(decode(bytes)?),
             after_return: false,
             in_row: Rc::default(),
+            row_limit: ROW_LIMIT,
         };
         Ok(BufReader::with_capacity(BUFFER_BYTES, lines))
     }
@@ -138,6 +139,7 @@ pub(crate) struct Lines<'a> {
     after_return: bool,
     /// Bytes read since the row began.
     pub(crate) in_row: Rc<Cell<usize>>,
+    pub(crate) row_limit: usize,
 }
 
 impl Lines<'_> {
@@ -148,13 +150,19 @@ impl Lines<'_> {
 
 impl Read for Lines<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.in_row.get() > ROW_LIMIT {
-            return Err(io::Error::other(
-                "a row is over 16 MiB; look for a quote or a bracket that isn't closed",
-            ));
+        if self.in_row.get() > self.row_limit {
+            return Err(io::Error::other(format!(
+                "a row is over {} MiB; look for a quote or a bracket that isn't closed",
+                self.row_limit >> 20
+            )));
         }
         loop {
             let count = self.text.read(buffer)?;
+            if !self.after_return && memchr::memchr(b'\r', &buffer[..count]).is_none() {
+                self.in_row.update(|bytes| bytes + count);
+                return Ok(count);
+            }
+
             let mut kept = 0;
             for index in 0..count {
                 let byte = buffer[index];

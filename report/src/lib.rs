@@ -18,6 +18,7 @@ mod outline;
 mod picture;
 mod plain;
 pub mod plan;
+mod sessions;
 mod setup;
 mod style;
 mod summary;

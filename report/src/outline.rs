@@ -2,6 +2,7 @@
 
 use tokenswarm_common::result::Run;
 
+use crate::sessions;
 use crate::document::{Block, paragraph, section};
 use crate::{header, load, matrix, measurements, notes, setup, timeline};
 
@@ -25,6 +26,7 @@ pub(crate) fn document(run: &Run) -> Vec<Block> {
     ));
     blocks.extend(load::answer(run));
     blocks.extend(measurements::work(run));
+    blocks.extend(sessions::sections(run));
     blocks.extend(load::sections(run));
     blocks.extend(timeline::stages(run));
     blocks.extend(timeline::sketches(run));

@@ -1,17 +1,44 @@
-//! A KV cache in blocks. Whole blocks of prompts are shared, and kept until their room is needed.
+//! A KV cache in blocks. Whole blocks of prompts and replies are shared, and kept until their room is needed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// One name for each whole block, which stands for all tokens up to its end.
-pub(crate) fn block_names(tokens: &[&str], salt: &str, block_size: usize) -> Vec<u64> {
-    let mut hasher = DefaultHasher::new();
-    salt.hash(&mut hasher);
-    let name = |block: &[&str]| {
-        block.hash(&mut hasher);
-        hasher.finish()
-    };
-    tokens.chunks_exact(block_size).map(name).collect()
+/// Gives one name to each whole block, which stands for all tokens up to its end.
+#[derive(Default)]
+pub(crate) struct Namer {
+    hasher: DefaultHasher,
+    /// The tokens after the last whole block.
+    rest: Vec<String>,
+}
+
+impl Namer {
+    pub(crate) fn new(salt: &str) -> Self {
+        let mut namer = Self::default();
+        salt.hash(&mut namer.hasher);
+        namer
+    }
+
+    /// Of the blocks that these further tokens complete.
+    pub(crate) fn names(&mut self, tokens: &[&str], block_size: usize) -> Vec<u64> {
+        let rest = std::mem::take(&mut self.rest);
+        let all: Vec<&str> = rest
+            .iter()
+            .map(String::as_str)
+            .chain(tokens.iter().copied())
+            .collect();
+        let blocks = all.chunks_exact(block_size);
+        self.rest = blocks
+            .remainder()
+            .iter()
+            .map(|token| (*token).to_owned())
+            .collect();
+        blocks
+            .map(|block| {
+                block.hash(&mut self.hasher);
+                self.hasher.finish()
+            })
+            .collect()
+    }
 }
 
 struct Block {

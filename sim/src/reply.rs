@@ -138,7 +138,7 @@ impl Reply<'_> {
         let max_tokens = self.request.max_tokens;
         let prompt = Prompt {
             tokens: self.request.prompt_tokens,
-            blocks: std::mem::take(&mut self.request.blocks),
+            blocks: self.request.blocks.clone(),
             hash: self.request.prompt_hash,
         };
         let mut steps = self.world.submit(prompt, max_tokens);
@@ -275,6 +275,7 @@ impl Reply<'_> {
         let text: String = (self.generated..self.generated + count).map(word).collect();
         self.entry.reply_hash = crate::record::hash(self.entry.reply_hash, &text);
         let is_reasoning = self.generated < reasoning;
+        self.cache(&text, is_last);
         if !self.request.streams || self.has_typed_events() {
             let kind = if is_reasoning {
                 Kind::Reasoning
@@ -322,6 +323,22 @@ impl Reply<'_> {
         }
         if is_last {
             self.event(format_args!("[DONE]"));
+        }
+    }
+
+    /// A reply's blocks are cached too. A template leaves reasoning out of the history, so no later
+    /// prompt has those of a reply with any.
+    fn cache(&mut self, text: &str, is_last: bool) {
+        let request = &mut self.request;
+        if request.reasoning > 0 || request.blocks.is_empty() || self.entry.replayed {
+            return;
+        }
+        request.blocks.extend(request.namer.names(
+            &text.split_ascii_whitespace().collect::<Vec<_>>(),
+            self.world.settings.block_size,
+        ));
+        if is_last {
+            self.world.scheduler.borrow_mut().keep(&request.blocks);
         }
     }
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value, json};
 
-use crate::cache::block_names;
+use crate::cache::Namer;
 use crate::dialect::Dialect;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::settings::Settings;
@@ -48,6 +48,8 @@ pub(crate) struct Request {
     pub(crate) late_refusal: Option<String>,
     pub(crate) quoted_hash: Option<u64>,
     pub(crate) blocks: Vec<u64>,
+    /// It goes on to name the reply's blocks.
+    pub(crate) namer: Namer,
     pub(crate) max_tokens: usize,
     pub(crate) reasoning: usize,
     pub(crate) final_usage: bool,
@@ -155,6 +157,7 @@ impl Request {
             .into_iter()
             .flatten()
             .rfind(|message| message["role"] == "assistant");
+        let mut namer = Namer::new(&salt);
         let mut hasher = DefaultHasher::new();
         tokens.hash(&mut hasher);
 
@@ -174,7 +177,8 @@ impl Request {
             quoted_hash: quoted
                 .and_then(|message| message["content"].as_str())
                 .map(|text| crate::record::hash(0, text)),
-            blocks: block_names(&tokens, &salt, settings.block_size),
+            blocks: namer.names(&tokens, settings.block_size),
+            namer,
             max_tokens: asked.clamp(1, limit - tokens.len()),
             reasoning: if may_think { settings.reasoning } else { 0 },
             final_usage,

@@ -171,6 +171,13 @@ impl Scheduler {
         request
     }
 
+    /// Leaves the blocks of a request that has ended in the cache, with those of its reply.
+    pub(crate) fn keep(&mut self, blocks: &[u64]) {
+        if self.cache.take(blocks, 0).is_some() {
+            self.cache.release(blocks, 0);
+        }
+    }
+
     /// The request leaves before the next step.
     pub fn hang_up(&mut self, request: u64) {
         if !self.settings.has(Fault::KeepGenerating) {

@@ -3,6 +3,7 @@
 
 mod client;
 mod record;
+mod sessions;
 
 use tokenswarm_common::result::Cell;
 use tokenswarm_coordinator::Length;
@@ -47,6 +48,9 @@ pub(crate) fn of(deployment: &Deployment, load: &Load, cell: &Cell) -> Truth {
 }
 
 pub(crate) fn lasting(deployment: &Deployment, load: &Load, least_s: f64) -> Truth {
+    if let Some(count) = load.sessions() {
+        return sessions::lasting(deployment, count, load.slo(), least_s);
+    }
     Client::new(deployment, Traffic::of(load, 0), load.slo()).lasting(least_s, LEAST_REQUESTS)
 }
 
@@ -60,5 +64,8 @@ pub(crate) fn capacity(deployment: &Deployment, mix: &str) -> f64 {
 
 /// From only so many requests.
 pub(crate) fn brief(deployment: &Deployment, load: &Load, requests: f64) -> Truth {
+    if let Some(count) = load.sessions() {
+        return sessions::lasting(deployment, count, load.slo(), 0.0);
+    }
     Client::new(deployment, Traffic::of(load, 0), load.slo()).lasting(0.0, requests)
 }

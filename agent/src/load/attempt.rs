@@ -130,7 +130,7 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
         Duration::ZERO
     };
     Ok(Replica {
-        head: Head::new(target, &url, &target::headers(target)?),
+        head: Head::new(target, &url, &target::headers(target)?).into(),
         destination: Arc::new(Destination {
             replica: number,
             expected: Expected::of(target, 0),

@@ -182,6 +182,7 @@ impl ClassStats {
         let asked = u64::from(request.asked.prompt_tokens);
         counts.nominal_tokens += asked;
         counts.cacheable_tokens += u64::from(request.asked.cacheable_tokens);
+        counts.quoted_tokens += u64::from(request.asked.quoted_tokens);
         if let Some(counted) = usage.prompt {
             counts.prompts_counted += 1;
             counts.prompt_tokens.merge(&counted);

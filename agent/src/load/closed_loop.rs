@@ -1,5 +1,6 @@
 //! A closed loop's stream, which begins its next session when the last has ended.
 
+use super::play::Play;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,13 @@ const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 pub(super) enum Source {
     Same(Job),
     /// Made one ahead, off the measuring thread.
-    Fresh(mpsc::Receiver<Box<(Job, Option<Sample>)>>),
+    Fresh(mpsc::Receiver<Box<Work>>),
+}
+
+/// One session.
+pub(super) enum Work {
+    Turns(Job, Option<Sample>),
+    Play(Play),
 }
 
 /// A stream's orders.
@@ -34,10 +41,10 @@ impl Slot {
     pub(super) async fn run(mut self, mut stream: Stream) {
         let mut backoff = FIRST_BACKOFF;
         for ordinal in 0..self.sessions {
-            let (job, sample) = match &mut self.source {
-                Source::Same(job) => (job.clone(), None),
+            let work = match &mut self.source {
+                Source::Same(job) => Work::Turns(job.clone(), None),
                 Source::Fresh(jobs) => match jobs.recv().await {
-                    Some(job) => *job,
+                    Some(work) => *work,
                     None => return,
                 },
             };
@@ -45,6 +52,14 @@ impl Slot {
             if !stream.thread.may_send(ordinal) {
                 return;
             }
+            let (job, sample) = match work {
+                Work::Turns(job, sample) => (job, sample),
+                Work::Play(play) => {
+                    // Boxed, so that other streams don't carry the room for it.
+                    stream = Box::pin(play.run(stream)).await;
+                    continue;
+                }
+            };
             let has_completed = stream.send_session(job, None, sample).await;
             if has_completed {
                 backoff = FIRST_BACKOFF;

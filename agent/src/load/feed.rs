@@ -12,8 +12,9 @@ use tokenswarm_common::traffic::{Arrivals, Session};
 use tokenswarm_common::units::SECOND;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use super::closed_loop::{Slot, Source};
+use super::closed_loop::{Slot, Source, Work};
 use super::open_loop::{Planned, Schedule};
+use super::play::Play;
 use super::sample::{Sample, Sampler};
 use super::stream::Destination;
 use super::thread_stats::NEVER;
@@ -21,6 +22,7 @@ use super::worker::{Orders, Share};
 use crate::prompt::factory::{Place, RequestFactory};
 use crate::prompt::head::Head;
 use crate::prompt::job::Job;
+use crate::prompt::layout::Layout;
 
 /// One more thread is started for this many streams or requests a second, as far as there are
 /// cores.
@@ -37,7 +39,7 @@ const MOST_WAITING_BYTES: usize = 32 << 20;
 pub(crate) type Rows = BoxStream<'static, Option<Session>>;
 
 pub(super) struct Replica {
-    pub(super) head: Head,
+    pub(super) head: Arc<Head>,
     pub(super) destination: Arc<Destination>,
 }
 
@@ -49,7 +51,7 @@ struct Lane {
 
 pub(super) struct Feed {
     assignment: Arc<Assignment>,
-    factory: RequestFactory,
+    factory: Arc<RequestFactory>,
     sampler: Sampler,
     replicas: BTreeMap<u32, Replica>,
     rows: Option<Mutex<Rows>>,
@@ -64,7 +66,7 @@ impl Feed {
         rows: Option<Rows>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            factory: RequestFactory::new(&assignment.recipe, assignment.fleet_slots),
+            factory: RequestFactory::new(&assignment.recipe, assignment.fleet_slots).into(),
             assignment,
             sampler,
             replicas,
@@ -133,11 +135,11 @@ impl Feed {
         // A traced request has a header of its own, so it can't be sent again.
         let repeats_itself = self.factory.is_warm() && !self.sampler.follows(slot.number);
         let source = match self.job_of(slot, 0).await {
-            Some(first) if repeats_itself => Source::Same(first.0),
+            Some(Work::Turns(job, _)) if repeats_itself => Source::Same(job),
             first => {
                 let (sender, receiver) = mpsc::channel(1);
                 if let Some(first) = first {
-                    let _ = sender.try_send(first);
+                    let _ = sender.try_send(Box::new(first));
                 }
                 tokio::spawn(self.clone().keep_one_ahead(slot, sessions, sender));
                 Source::Fresh(receiver)
@@ -151,25 +153,37 @@ impl Feed {
         }
     }
 
-    async fn job_of(
-        &self,
-        slot: protocol::Slot,
-        ordinal: u64,
-    ) -> Option<Box<(Job, Option<Sample>)>> {
+    async fn job_of(&self, slot: protocol::Slot, ordinal: u64) -> Option<Work> {
         let session = self
             .next_session(Place {
                 slot: slot.number,
                 ordinal,
             })
             .await?;
-        Some(Box::new(self.make(slot.replica, &session).await))
+        if session.steps.is_empty() {
+            let (job, sample) = self.make(slot.replica, &session).await;
+            return Some(Work::Turns(job, sample));
+        }
+
+        let head = self.replicas[&slot.replica].head.clone();
+        let layout = Layout::new(
+            session,
+            &self.assignment.recipe,
+            head.target.api.takes_messages(),
+        );
+        Some(Work::Play(Play::new(
+            layout,
+            self.factory.clone(),
+            head,
+            self.sampler.clone(),
+        )))
     }
 
     async fn keep_one_ahead(
         self: Arc<Self>,
         slot: protocol::Slot,
         sessions: u64,
-        jobs: mpsc::Sender<Box<(Job, Option<Sample>)>>,
+        jobs: mpsc::Sender<Box<Work>>,
     ) {
         for ordinal in 1..sessions {
             let Ok(room) = jobs.reserve().await else {
@@ -178,7 +192,7 @@ impl Feed {
             let Some(job) = self.job_of(slot, ordinal).await else {
                 return;
             };
-            room.send(job);
+            room.send(Box::new(job));
         }
     }
 

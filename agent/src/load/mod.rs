@@ -17,6 +17,7 @@ mod lag_monitor;
 mod moments;
 mod open_loop;
 mod open_request;
+mod play;
 mod pool;
 pub mod rehearsal;
 mod reporter;

@@ -10,6 +10,7 @@ use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::SECOND;
 
+use crate::prompt::layout::Layout;
 use super::checkpoint::{self, Checkpoint};
 use super::open_request::OpenRequest;
 use super::thread_stats::{Read, ThreadStats};
@@ -25,6 +26,7 @@ pub struct Books {
     factory: RequestFactory,
     stats: ThreadStats,
     target: Target,
+    recipe: Recipe,
 }
 
 /// One request of a session, as the agent would send it.
@@ -42,6 +44,22 @@ impl Turn {
 
     pub fn max_tokens(&self) -> u32 {
         self.asked.max_tokens
+    }
+}
+
+/// One play of an agent's session. No reply is sent back in it.
+pub struct Play(Layout);
+
+impl Play {
+    pub fn session(&self) -> &Session {
+        &self.0.session
+    }
+
+    pub fn turn(&mut self, place: usize) -> Turn {
+        Turn {
+            asked: self.0.ask(place),
+            think_ns: self.0.step(place).pause_ns,
+        }
     }
 }
 
@@ -71,6 +89,7 @@ impl Books {
     pub fn new(recipe: &Recipe, fleet_slots: u32, target: &Target) -> Self {
         Self {
             target: target.clone(),
+            recipe: recipe.clone(),
             factory: RequestFactory::new(recipe, fleet_slots),
             stats: ThreadStats::new(recipe),
         }
@@ -91,6 +110,10 @@ impl Books {
             });
         }
         turns
+    }
+
+    pub fn play(&self, session: Session) -> Play {
+        Play(Layout::new(session, &self.recipe, true))
     }
 
     pub fn set_window(&mut self, window: Window) {

@@ -45,9 +45,17 @@ impl KeptConnection {
     }
 }
 
+/// A reply that completed.
+pub(super) struct Reply {
+    /// Empty unless the job needs it.
+    pub(super) content: String,
+    pub(super) content_tokens: Option<u64>,
+    pub(super) prompt_tokens: Option<u64>,
+}
+
 pub(super) struct Stream {
     pub(super) thread: Rc<Thread>,
-    destination: Arc<Destination>,
+    pub(super) destination: Arc<Destination>,
     /// Chooses among the addresses of the replica's name.
     number: u32,
     pub(super) kept: Option<KeptConnection>,
@@ -67,6 +75,25 @@ impl Stream {
             is_served: false,
             free_since: None,
         }
+    }
+
+    /// For a sub-agent, which is no further stream of the load's.
+    pub(super) fn sibling(&self) -> Self {
+        Self {
+            is_served: true,
+            ..Self::new(self.thread.clone(), self.destination.clone(), self.number)
+        }
+    }
+
+    /// Waits for a request's time, and connects just before it. Gives when the connection was ready.
+    pub(super) async fn pause_until(&mut self, due: u64) -> u64 {
+        let thread = self.thread.clone();
+        let connect_at = due.saturating_sub(nanos(thread.lead()));
+        sleep_until(thread.instant(connect_at).into()).await;
+        self.connect_ahead().await;
+        let connected = thread.now();
+        sleep_until(thread.instant(due).into()).await;
+        connected
     }
 
     /// A failure to connect shows again at the request, and is counted there.
@@ -117,7 +144,7 @@ impl Stream {
             let Some(reply) = self.send(&job, request, sample.take().as_ref()).await else {
                 return false;
             };
-            let Some(think_ns) = job.advance(reply) else {
+            let Some(think_ns) = job.advance(reply.content) else {
                 return true;
             };
 
@@ -126,11 +153,7 @@ impl Stream {
                 planned = Some(due);
             }
             _pending = thread.hold_open_for(planned);
-            let connect_at = due.saturating_sub(nanos(thread.lead()));
-            sleep_until(thread.instant(connect_at).into()).await;
-            self.connect_ahead().await;
-            let connected = thread.now();
-            sleep_until(thread.instant(due).into()).await;
+            let connected = self.pause_until(due).await;
             if planned.is_some() {
                 // A connection that wasn't ready in time is no lateness of the agent's.
                 let at = thread.now() - connected.saturating_sub(due);
@@ -146,12 +169,12 @@ impl Stream {
 
     /// Sends one request and follows it to its end. If it completed, gives as much of the reply as
     /// the job needs.
-    async fn send(
+    pub(super) async fn send(
         &mut self,
         job: &Job,
         request: OpenRequest,
         sample: Option<&Sample>,
-    ) -> Option<String> {
+    ) -> Option<Reply> {
         let thread = self.thread.clone();
         let mut first_sent = None;
         loop {
@@ -176,7 +199,7 @@ impl Stream {
                     ..self.destination.expected
                 },
                 sent,
-                job.has_next_turn(),
+                job.needs_its_reply(),
                 sample,
             );
             let mut kept = match connected {
@@ -219,9 +242,11 @@ impl Stream {
             }
             let mut response = exchange.response_mut();
             let output = response.output_mut();
-            return output
-                .is_complete()
-                .then(|| output.content.take().unwrap_or_default());
+            return output.is_complete().then(|| Reply {
+                content_tokens: output.tokens_of_content(),
+                prompt_tokens: output.usage.prompt,
+                content: output.content.take().unwrap_or_default(),
+            });
         }
     }
 

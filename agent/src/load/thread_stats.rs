@@ -136,6 +136,13 @@ impl ThreadStats {
             .record(Metric::Connect, took);
     }
 
+    /// Adds an agent's session that was played from its beginning to its end.
+    pub(super) fn add_session(&mut self, replica: u32, took: u64) {
+        let counts = &mut self.classes.entry((replica, 0)).or_default().counts;
+        counts.whole_sessions += 1;
+        counts.whole_sessions_ns += took;
+    }
+
     /// Counts something that happened before a request went out.
     pub(super) fn count(&mut self, request: &OpenRequest, at: u64, add: impl FnOnce(&mut Counts)) {
         if self.measures(request, at) {

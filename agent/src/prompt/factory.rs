@@ -10,11 +10,13 @@ use tokenswarm_common::protocol::{Prompts, Recipe, Requests, Target};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
 
+use super::layout::{Layout, Text};
+use super::passages::Passages;
 use super::body;
 use super::head::Head;
 use super::image::Painter;
 use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
-use super::text::{CLOSING_TOKENS, Passage, Writer, words_for};
+use super::text::{CLOSING_TOKENS, INSTRUCTION, OPENING, Passage, Writer, words_for};
 use crate::api::{self, Ask, Frame};
 
 /// Between two texts of a batch.
@@ -27,6 +29,7 @@ pub(crate) struct RequestFactory {
     fleet_slots: u64,
     writer: Writer,
     painter: Painter,
+    passages: Passages,
 }
 
 /// Where a session stands in the fleet's order.
@@ -44,6 +47,7 @@ impl RequestFactory {
             fleet_slots: fleet_slots.into(),
             writer: Writer::new(recipe.prompts.seed),
             painter: Painter::default(),
+            passages: Passages::new(recipe.prompts.seed),
         }
     }
 
@@ -85,7 +89,7 @@ impl RequestFactory {
     }
 
     pub(crate) fn make(&self, head: &Head, session: &Session, traceparent: Option<String>) -> Job {
-        let lines = self.head_lines(head, session, traceparent);
+        let lines = self.head_lines(head, self.number_for_balancers(session), traceparent);
         let target = &head.target;
         let mut asked = self.first_turn(session);
         // The user may ask for only the best documents' scores.
@@ -106,14 +110,59 @@ impl RequestFactory {
         }
     }
 
-    fn head_lines(&self, head: &Head, session: &Session, traceparent: Option<String>) -> HeadLines {
+    /// One request of an agent's session.
+    pub(crate) fn make_step(
+        &self,
+        head: &Head,
+        layout: &mut Layout,
+        place: usize,
+        traceparent: Option<String>,
+    ) -> Job {
+        let asked = layout.ask(place);
+        let target = &head.target;
+        let frame = api::codec(target.api).frame(target);
+        let mut prompt = vec![Bytes::from(OPENING)];
+        for text in layout.text(place) {
+            match text {
+                Text::Words { name, words } => self.passages.write(name, words, &mut prompt),
+                Text::Reply(reply) => prompt.extend([
+                    INSTRUCTION.into(),
+                    frame.before_reply.into(),
+                    reply,
+                    frame.after_reply.into(),
+                ]),
+            }
+        }
+        prompt.push(INSTRUCTION.into());
+
+        // Each sub-agent has a context of its own, and so is a session of its own to a balancer.
+        let number = mix(&[asked.session, layout.step(place).stream.into()]);
+        let before_prompt =
+            body::before_prompt(target, self.ask(&layout.session, asked, None), frame);
+        Job {
+            request: assemble(
+                &self.head_lines(head, number, traceparent),
+                before_prompt.into(),
+                &prompt,
+                frame.closing,
+            ),
+            asked,
+            conversation: None,
+            may_be_quoted: true,
+        }
+    }
+
+    /// A stream of the matrix is one session to a balancer, however many requests it sends.
+    fn number_for_balancers(&self, session: &Session) -> u64 {
+        match self.recipe.requests {
+            Requests::Fixed(_) => self.place_of(session.index).slot.into(),
+            Requests::Varied(_) => session.index,
+        }
+    }
+
+    fn head_lines(&self, head: &Head, number: u64, traceparent: Option<String>) -> HeadLines {
         let mut own = String::new();
         if let Some(name) = &head.target.session_header {
-            // A stream of the matrix is one session to a balancer, however many requests it sends.
-            let number = match self.recipe.requests {
-                Requests::Fixed(_) => self.place_of(session.index).slot.into(),
-                Requests::Varied(_) => session.index,
-            };
             own += &format!("{name}: {:016x}\r\n", mix(&[self.prompts().seed, number]));
         }
         if let Some(traceparent) = traceparent {
@@ -177,6 +226,7 @@ impl RequestFactory {
                 .saturating_mul(inputs),
             results: inputs,
             audio_ms: session.audio_ms,
+            quoted_tokens: 0,
             is_sized,
             cacheable_tokens,
             max_tokens: max_tokens.max(self.recipe.least_output),
@@ -232,6 +282,7 @@ impl RequestFactory {
             request: assemble(&lines, Bytes::new(), &body, ""),
             asked,
             conversation: None,
+            may_be_quoted: false,
         }
     }
 
@@ -257,6 +308,7 @@ impl RequestFactory {
                 request: assemble(&lines, body.into(), &[], ""),
                 asked,
                 conversation: None,
+                may_be_quoted: false,
             };
         }
 

@@ -8,7 +8,7 @@ use url::{Position, Url};
 /// What all requests to one target begin with.
 #[derive(Clone)]
 pub(crate) struct Head {
-    pub(super) target: Target,
+    pub(crate) target: Target,
     /// Without the length, and the lines that are a session's own.
     pub(super) lines: Bytes,
 }

@@ -22,6 +22,8 @@ pub(crate) struct Asked {
     pub(crate) is_sized: bool,
     /// The part of the prompt that earlier requests had too.
     pub(crate) cacheable_tokens: u32,
+    /// The part of that which is the server's own last reply.
+    pub(crate) quoted_tokens: u32,
     pub(crate) max_tokens: u32,
     /// A staggered stream's first request. It only puts the stream in its place, and isn't measured.
     pub(crate) is_lead_in: bool,
@@ -52,6 +54,8 @@ pub(crate) struct Job {
     pub(crate) request: Request,
     pub(crate) asked: Asked,
     pub(super) conversation: Option<Box<Conversation>>,
+    /// A later step may send its reply back.
+    pub(super) may_be_quoted: bool,
 }
 
 /// The head of a session's requests: the lines that all sessions have, and then its own.
@@ -82,15 +86,18 @@ impl Conversation {
             request: assemble(&self.head, before_prompt, &self.history, self.frame.closing),
             asked,
             conversation: (!self.follow_ups.is_empty()).then(|| Box::new(self)),
+            may_be_quoted: false,
         }
     }
 }
 
 impl Job {
-    pub(crate) fn has_next_turn(&self) -> bool {
-        self.conversation
-            .as_ref()
-            .is_some_and(|conversation| !conversation.follow_ups.is_empty())
+    pub(crate) fn needs_its_reply(&self) -> bool {
+        self.may_be_quoted
+            || self
+                .conversation
+                .as_ref()
+                .is_some_and(|conversation| !conversation.follow_ups.is_empty())
     }
 
     /// Becomes the next turn, given the reply with its JSON escapes, and returns the pause before

@@ -6,6 +6,8 @@ mod grammar;
 pub(crate) mod head;
 pub(crate) mod image;
 pub(crate) mod job;
+pub(crate) mod layout;
+mod passages;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;

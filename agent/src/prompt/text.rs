@@ -17,8 +17,8 @@ pub(crate) use super::grammar::PAGE_WORDS;
 use super::grammar::{CLASSES, PAGE, Word, tag};
 
 const POOL_PAGES: usize = 1024;
-const OPENING: &str = "Log";
-const INSTRUCTION: &str = " Continue this story at great length.";
+pub(super) const OPENING: &str = "Log";
+pub(super) const INSTRUCTION: &str = " Continue this story at great length.";
 /// About how many tokens the tag, the instruction and the end of a chat template take.
 pub(crate) const CLOSING_TOKENS: u32 = 18;
 /// Of current tokenizers on this text, for when the server's counts don't tell.
@@ -140,7 +140,7 @@ fn by_class(words: &[Word]) -> Bags {
 }
 
 /// These words of the page, with those of each class in another order.
-fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
+pub(super) fn shuffled(range: Range<usize>, rng: &mut Rng) -> Bytes {
     let words = &PAGE[range];
     let mut bags = by_class(words);
     let mut text = String::new();

@@ -179,7 +179,7 @@ impl Body {
             200 => Failure::new(
                 Cause::Malformed,
                 format!(
-                    "the reply is no stream: {}",
+                    "the reply is no stream, which --no-stream would measure: {}",
                     failure::message_in(&self.start)
                 ),
             ),

@@ -197,6 +197,8 @@ figures! {
         .column(Work, "Real-time\nfactor"),
     MediaHits => Spec::number("media_hit_share", Unit::Share, |cell| cell.media_hit_share)
         .column(Work, "Media cache\nhits"),
+    ReusableShare => Spec::number("reusable_share", Unit::Share, |cell| cell.reusable_share),
+    SessionTime => Spec::number("session_s", Unit::Seconds, |cell| cell.session_s),
 }
 
 impl Figure {

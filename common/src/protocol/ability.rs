@@ -17,6 +17,7 @@ pub enum Ability {
     Timeline = v1::Ability::Timeline as i32,
     WholeReplies = v1::Ability::WholeReplies as i32,
     Images = v1::Ability::Images as i32,
+    Sessions = v1::Ability::Sessions as i32,
 }
 
 impl Ability {
@@ -36,6 +37,7 @@ impl Ability {
             Self::Timeline => "timelines",
             Self::WholeReplies => "--no-stream",
             Self::Images => "images",
+            Self::Sessions => "agents' sessions",
         }
     }
 

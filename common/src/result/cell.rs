@@ -74,6 +74,12 @@ pub struct Cell {
     pub real_time_factor: Option<f64>,
     /// The part of the images or recordings that the server found in its cache, from 0 to 1.
     pub media_hit_share: Option<f64>,
+    /// Of agents' sessions: the share of the prompts' tokens that an unlimited cache would have served.
+    pub reusable_share: Option<f64>,
+    /// The part of that which is the server's own last replies, also as a share of the prompts.
+    pub reply_share: Option<f64>,
+    /// The mean time of a session, with its pauses.
+    pub session_s: Option<f64>,
     pub active_requests_mean: Option<f64>,
     pub slo_attainment: Option<f64>,
     pub slo_attainment_ci95: Option<Range>,

@@ -22,6 +22,9 @@ pub struct Workload {
     /// The replies weren't streamed, so there is no TTFT, time between tokens or gap.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub whole_replies: bool,
+    /// A cell's concurrency is a number of agents' sessions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sessions: bool,
     /// `unique`, `shared`, or the length of the common beginning.
     pub prefix: String,
     /// `warm` or `cold`.

@@ -50,7 +50,7 @@ pub(crate) struct Evidence {
     pub(crate) counts: Counts,
     /// In seconds since the start.
     pub(super) window: Range<f64>,
-    /// The plan's or, in an open loop, a bound on the requests that were open at once.
+    /// The plan's or, in an open loop and with sub-agents, a bound on the requests that were open at once.
     pub(super) streams: u32,
 }
 
@@ -91,9 +91,12 @@ impl Evidence {
             (_, Some(first_send), Some(last_token)) => seconds(first_send)..seconds(last_token),
             _ => 0.0..0.0,
         };
+        let open_in = |second: &Second| seconds(second.open_ns).ceil() as u32 + 1;
+        let most_open = total.seconds.values().map(open_in).max().unwrap_or(1);
         let streams = if plan.load.is_open() {
-            let open_in = |second: &Second| seconds(second.open_ns).ceil() as u32 + 1;
-            total.seconds.values().map(open_in).max().unwrap_or(1)
+            most_open
+        } else if plan.workload.plays().is_some() {
+            most_open.max(plan.load.streams())
         } else {
             plan.load.streams()
         };

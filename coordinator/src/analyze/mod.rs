@@ -8,6 +8,7 @@ mod drift;
 mod evidence;
 mod figures;
 mod intervals;
+mod misses;
 mod notes;
 mod outliers;
 mod settling;
@@ -41,6 +42,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
         cell.notes.extend(notes::notes(evidence, &cell));
         cell.notes.extend(outliers::notes(evidence));
         cell.notes.extend(drift::notes(evidence));
+        cell.notes.extend(misses::note(evidence, &cell));
     }
     withhold::apply(&mut cell, evidence, &doubts);
     figures::finish(&mut cell, evidence);

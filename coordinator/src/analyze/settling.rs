@@ -40,13 +40,17 @@ impl Settling {
         let pace = pace(evidence);
         let lifetime_s = evidence.plan.means.lifetime_s(pace);
         let length_s = evidence.length_s();
-        let ramp_s = if evidence.is_open() {
+        let ramp_s = if evidence.is_open() || evidence.plan.starts_steady() {
             0.0
         } else {
             evidence.measured.ramp_s.into()
         };
         let share_before = |at_s: f64| ((at_s - evidence.window.start) / length_s).clamp(0.0, 1.0);
-        let early_share = share_before(ramp_s + lifetime_s);
+        let early_share = if evidence.plan.starts_steady() {
+            0.0
+        } else {
+            share_before(ramp_s + lifetime_s)
+        };
         let ramp_share = share_before(ramp_s);
 
         // What is still to build up falls in a straight line, to nothing after a lifetime.

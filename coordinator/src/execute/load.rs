@@ -1,16 +1,18 @@
 //! From a cell's plan to the load that the fleet is given.
 
 use std::time::Duration;
+use std::sync::Arc;
 
 use tokenswarm_common::protocol::{Density, Lengths, Prompts, Recipe, Requests, Source, Traffic};
 use tokenswarm_common::seed::mix;
+use tokenswarm_common::sessions;
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::traffic::{Arrivals, PromptRange};
-use tokenswarm_files::Spool;
+use tokenswarm_common::traffic::{Arrivals, PromptRange, Session};
 
+use crate::fleet::Supply;
 use super::attempt::Terms;
 use super::warmup::WindowRule;
-use crate::plan::{CellPlan, End, Load, Workload};
+use crate::plan::{CellPlan, End, Load, Playlist, Workload, guessed_pace};
 use crate::target::Deployment;
 
 /// Without `--timeout`, a token is awaited for this long, plus the time for the prefills that may
@@ -38,7 +40,9 @@ pub(super) struct FleetLoad {
     pub(super) window: WindowRule,
     /// Read the server's metrics and its GPUs each second.
     pub(super) is_watched: bool,
-    pub(super) rows: Option<Spool>,
+    pub(super) rows: Option<Supply>,
+    /// What must be in the server's cache before the load begins, a session for each stream.
+    pub(super) priming_rows: Option<Supply>,
     /// End the window early once more than this share of its requests must miss the SLO.
     pub(super) hopeless_beyond: Option<f64>,
     /// When each stage begins, if there are any.
@@ -105,10 +109,7 @@ impl FleetLoad {
         } else {
             Width::Streams(plan.load.streams())
         };
-        let rows = match &plan.workload {
-            Workload::Rows(rows) => Some(rows.spool.clone()),
-            Workload::Fixed { .. } | Workload::Mix { .. } => None,
-        };
+        let (rows, priming_rows) = supplies(plan, deployment);
         let hopeless_beyond = if rules.is_probe {
             rules.slo.as_ref().map(Slo::allowed_misses)
         } else {
@@ -120,10 +121,35 @@ impl FleetLoad {
             window,
             is_watched: !plan.is_prefill(),
             rows,
+            priming_rows,
             hopeless_beyond,
             stage_starts_s: rules.stages.ramps().map(|ramp| ramp.start_s).collect(),
         }
     }
+}
+
+/// Of the load, and of its priming.
+fn supplies(plan: &CellPlan, deployment: &Deployment) -> (Option<Supply>, Option<Supply>) {
+    let plays = match &plan.workload {
+        Workload::Fixed { .. } | Workload::Mix { .. } => return (None, None),
+        Workload::Rows(rows) => return (Some(Supply::File(rows.spool.clone())), None),
+        Workload::Sessions(plays) => plays.clone(),
+    };
+
+    let pace = guessed_pace(plan, deployment.limits().token_time);
+    let list = if plan.starts_steady() {
+        Playlist::steady(plays, pace, plan.load.streams(), plan.draw_seed)
+    } else {
+        Playlist::from_the_beginning(plays, pace)
+    };
+    let supply = |session: fn(&Playlist, u64) -> Session| {
+        let list = list.clone();
+        Supply::Plays(Arc::new(move |index| session(&list, index)))
+    };
+    (
+        Some(supply(Playlist::play)),
+        plan.starts_steady().then(|| supply(Playlist::priming)),
+    )
 }
 
 fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
@@ -137,6 +163,9 @@ fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
             return Requests::Fixed(lengths);
         }
         Workload::Mix { classes, .. } => Source::Mix(classes.clone()),
+        Workload::Sessions(_) => Source::Rows {
+            classes: sessions::CLASSES.len() as u32,
+        },
         Workload::Rows(rows) => Source::Rows {
             classes: rows.classes.len() as u32,
         },

@@ -21,13 +21,14 @@ impl Primer {
         self.has_compiled = false;
     }
 
-    /// In the order in which they are to be sent. `recipe` is the cell's own.
+    /// In the order in which they are to be sent. `load` is the cell's own.
     pub(super) fn loads(
         &mut self,
         plan: &CellPlan,
-        recipe: &Recipe,
+        load: &FleetLoad,
         replicas: u32,
     ) -> Vec<FleetLoad> {
+        let recipe = &load.recipe;
         let streams = plan.load.streams();
         let shared = plan.workload.shared_tokens();
         let once_each = |streams, prompt| {
@@ -65,6 +66,16 @@ impl Primer {
         if plan.workload.is_warm() && shared < plan.prompt_tokens {
             loads.push(once_each(streams, plan.prompt_tokens));
         }
+
+        // Agents' sessions are joined with their prompts so far in the cache.
+        if let Some(rows) = &load.priming_rows {
+            let mut priming = once_each(streams, 0);
+            priming.recipe.requests.clone_from(&recipe.requests);
+            priming.recipe.prompts.clone_from(&recipe.prompts);
+            priming.rows = Some(rows.clone());
+            loads.push(priming);
+        }
+
         loads
     }
 }
@@ -89,6 +100,7 @@ fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
         window: WindowRule::Whole,
         is_watched: false,
         rows: None,
+        priming_rows: None,
         hopeless_beyond: None,
         stage_starts_s: Vec::new(),
     }

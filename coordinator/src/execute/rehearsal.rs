@@ -20,8 +20,8 @@ use crate::target::Deployment;
 
 /// One agent and the servers that it loads.
 pub trait Stand {
-    /// `rows` are a file's, and otherwise empty.
-    fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Vec<Session>);
+    /// `rows` are a file's or agents' sessions, and otherwise none.
+    fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Box<dyn Iterator<Item = Session>>);
 
     fn set_window(&mut self, window: Window);
 
@@ -67,7 +67,7 @@ impl<'a> Rehearsal<'a> {
         let mut primed = Series::default();
         for priming in self
             .primer
-            .loads(plan, &load.recipe, self.deployment.replicas.len() as u32)
+            .loads(plan, &load, self.deployment.replicas.len() as u32)
         {
             primed = self.drive(&priming).0.total();
         }
@@ -112,11 +112,13 @@ impl<'a> Rehearsal<'a> {
             Width::InFlight(cap) => place_stripes(cap, &replicas, &[&agent]),
         }
         .concat();
+        let sessions = load.recipe.sessions.unwrap_or(u64::MAX);
         let rows = load
             .rows
-            .iter()
-            .flat_map(|rows| rows.sessions(|_| true).flatten());
-        self.stand.start(&load.recipe, &slots, rows.collect());
+            .clone()
+            .into_iter()
+            .flat_map(move |supply| supply.rows(sessions, |_| true).flatten());
+        self.stand.start(&load.recipe, &slots, Box::new(rows));
 
         let mut attempt = Attempt::new(0, 1, load.terms());
         let measure = |attempt: Attempt| Measured {

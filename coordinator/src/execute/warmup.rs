@@ -224,7 +224,7 @@ fn is_level(so_far: &SoFar) -> bool {
 impl Lasting {
     fn window(self, so_far: &SoFar, soonest_s: u32) -> Option<Window> {
         let pace = self.pace(so_far);
-        let ramp_s = if self.sizing.load.is_open() {
+        let ramp_s = if self.sizing.load.is_open() || self.sizing.starts_steady {
             0
         } else {
             so_far.served_since_s

@@ -12,5 +12,6 @@ mod ssh;
 
 pub(crate) use member::{Event, Member};
 pub use roster::Fleet;
+pub(crate) use rows::Supply;
 pub(crate) use rows::Ticket;
 pub use ssh::start_over_ssh;

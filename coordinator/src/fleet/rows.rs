@@ -16,8 +16,50 @@ use tonic::Status;
 const BATCH_ROWS: usize = 512;
 const BATCH_BYTES: usize = 64 << 10;
 const BYTES_A_BLOCK_ID: usize = 4;
+const BYTES_A_STEP: usize = 32;
 
 type Rows = Box<dyn Iterator<Item = io::Result<Session>> + Send>;
+
+/// Where a load's sessions come from, if agents can't make them.
+#[derive(Clone)]
+pub(crate) enum Supply {
+    /// A file that ends begins again.
+    File(Spool),
+    /// Gives each by its index.
+    Plays(Arc<dyn Fn(u64) -> Session + Send + Sync>),
+}
+
+impl Supply {
+    /// Those of the first `sessions` whose indexes are wanted.
+    pub(crate) fn rows(
+        &self,
+        sessions: u64,
+        wants: impl Fn(u64) -> bool + Clone + Send + 'static,
+    ) -> Rows {
+        let spool = match self.clone() {
+            Self::Plays(play) => {
+                return Box::new(
+                    (0..sessions)
+                        .filter(move |index| wants(*index))
+                        .map(move |index| Ok(play(index))),
+                );
+            }
+            Self::File(spool) => spool,
+        };
+        Box::new((0..sessions.div_ceil(spool.count)).flat_map(move |lap| {
+            let wants = wants.clone();
+            let in_earlier_laps = lap * spool.count;
+            let is_wanted =
+                move |row| in_earlier_laps + row < sessions && wants(in_earlier_laps + row);
+            let renumber = move |row: Session| Session {
+                index: in_earlier_laps + row.index,
+                lap: lap as u32,
+                ..row
+            };
+            spool.sessions(is_wanted).map(move |row| row.map(renumber))
+        }))
+    }
+}
 
 /// The rows that have been offered and not yet asked for.
 #[derive(Clone, Default)]
@@ -30,9 +72,8 @@ pub(crate) struct Ticket {
 }
 
 impl Offers {
-    /// The sessions that fall to the assignment's slots. A file that ends begins again.
-    pub(crate) fn offer(&self, spool: &Spool, assignment: &Assignment) -> Ticket {
-        let spool = spool.clone();
+    /// The sessions that fall to the assignment's slots.
+    pub(crate) fn offer(&self, supply: &Supply, assignment: &Assignment) -> Ticket {
         let sessions = assignment.recipe.sessions.unwrap_or(u64::MAX);
         let fleet_slots = u64::from(assignment.fleet_slots);
         let slots: Arc<[u64]> = assignment
@@ -40,22 +81,11 @@ impl Offers {
             .iter()
             .map(|slot| slot.number.into())
             .collect();
-        let rows = (0..sessions.div_ceil(spool.count)).flat_map(move |lap| {
-            let slots = slots.clone();
-            let in_earlier_laps = lap * spool.count;
-            let is_wanted = move |row| {
-                let session = in_earlier_laps + row;
-                session < sessions && slots.binary_search(&(session % fleet_slots)).is_ok()
-            };
-            let renumber = move |row: Session| Session {
-                index: in_earlier_laps + row.index,
-                lap: lap as u32,
-                ..row
-            };
-            spool.sessions(is_wanted).map(move |row| row.map(renumber))
+        let rows = supply.rows(sessions, move |index| {
+            slots.binary_search(&(index % fleet_slots)).is_ok()
         });
         let number = fastrand::u64(1..);
-        self.lock().insert(number, Box::new(rows));
+        self.lock().insert(number, rows);
         Ticket {
             number,
             offers: self.clone(),
@@ -96,7 +126,10 @@ fn read_batch(rows: &mut Rows) -> io::Result<Vec<Session>> {
         let Some(row) = rows.next().transpose()? else {
             break;
         };
-        bytes += row.fields.len() + row.audio.len() + row.blocks.len() * BYTES_A_BLOCK_ID;
+        bytes += row.fields.len()
+            + row.audio.len()
+            + row.blocks.len() * BYTES_A_BLOCK_ID
+            + row.steps.len() * BYTES_A_STEP;
         sessions.push(row);
     }
     Ok(sessions)

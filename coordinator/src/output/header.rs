@@ -1,8 +1,8 @@
 //! All of a result but its cells: the deployment, the agents, and the notes on the whole run.
 
 use std::time::SystemTime;
-use tokenswarm_common::api::Task;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status};
 use tokenswarm_common::text::one_line;
 

@@ -1,8 +1,10 @@
 //! All that is decided about a cell before it runs. A plan goes in, and a `Cell` with figures comes
 //! out.
 
+use super::sessions::Plays;
 use std::sync::Arc;
 use std::time::Duration;
+use tokenswarm_common::sessions;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::mix::Class;
@@ -55,6 +57,8 @@ pub(crate) enum Workload {
         classes: Vec<Class>,
     },
     Rows(Arc<Rows>),
+    /// Each stream plays one agent's session after another.
+    Sessions(Arc<Plays>),
 }
 
 /// When a cell ends.
@@ -105,6 +109,7 @@ impl CellPlan {
             Workload::Fixed { .. } => None,
             Workload::Mix { name, .. } => Some(name.clone()),
             Workload::Rows(rows) => Some(rows.name.clone()),
+            Workload::Sessions(plays) => Some(plays.name.clone()),
         };
         let key = CellKey {
             load: self.load,
@@ -134,6 +139,11 @@ impl CellPlan {
     /// Its streams are spread over a lifetime. A warm stream can't be, since it repeats its first request.
     pub(crate) fn staggers(&self) -> bool {
         self.is_lasting() && !self.load.is_open() && !self.workload.is_warm()
+    }
+
+    /// Its streams begin at mixed ages with their caches filled, so it needs no time to spread out.
+    pub(crate) fn starts_steady(&self) -> bool {
+        self.is_lasting() && self.workload.plays().is_some()
     }
 
     /// In each request.
@@ -176,7 +186,7 @@ impl Workload {
     pub(crate) fn is_varied(&self) -> bool {
         match self {
             Self::Fixed { .. } => false,
-            Self::Mix { .. } | Self::Rows(_) => true,
+            Self::Mix { .. } | Self::Rows(_) | Self::Sessions(_) => true,
         }
     }
 
@@ -184,7 +194,7 @@ impl Workload {
     pub(crate) fn is_warm(&self) -> bool {
         match self {
             Self::Fixed { cache, .. } => *cache == CacheMode::Warm,
-            Self::Mix { .. } | Self::Rows(_) => false,
+            Self::Mix { .. } | Self::Rows(_) | Self::Sessions(_) => false,
         }
     }
 
@@ -192,7 +202,7 @@ impl Workload {
     pub(crate) fn shared_tokens(&self) -> u32 {
         match self {
             Self::Fixed { shared_tokens, .. } => *shared_tokens,
-            Self::Mix { .. } | Self::Rows(_) => 0,
+            Self::Mix { .. } | Self::Rows(_) | Self::Sessions(_) => 0,
         }
     }
 
@@ -200,13 +210,14 @@ impl Workload {
     pub(crate) fn classes(&self) -> &[Class] {
         match self {
             Self::Mix { classes, .. } => classes,
-            Self::Fixed { .. } | Self::Rows(_) => &[],
+            Self::Fixed { .. } | Self::Rows(_) | Self::Sessions(_) => &[],
         }
     }
 
     /// By their numbers. A file's classes are its models.
     pub(crate) fn class_names(&self) -> Vec<&str> {
         match self {
+            Self::Sessions(_) => sessions::CLASSES.into(),
             Self::Rows(rows) => rows.classes.iter().map(String::as_str).collect(),
             Self::Fixed { .. } | Self::Mix { .. } => self
                 .classes()
@@ -218,6 +229,14 @@ impl Workload {
 
     /// A stream may have no request open, while its user thinks.
     pub(crate) fn has_pauses(&self) -> bool {
-        self.classes().iter().any(|class| class.think.is_some())
+        self.plays().is_some() || self.classes().iter().any(|class| class.think.is_some())
+    }
+
+    /// None unless it is agents' sessions.
+    pub(crate) fn plays(&self) -> Option<&Arc<Plays>> {
+        match self {
+            Self::Sessions(plays) => Some(plays),
+            Self::Fixed { .. } | Self::Mix { .. } | Self::Rows(_) => None,
+        }
     }
 }

@@ -22,6 +22,8 @@ const NOTICE_S: f64 = 2.0;
 /// An open loop goes on for about this many lifetimes after its window, until the longest request has
 /// ended.
 const DRAIN_LIFETIMES: f64 = 1.3;
+/// Of an agent's prompt, about this much isn't cached.
+const SESSIONS_NEW_SHARE: f64 = 0.1;
 /// For a cell's start and end.
 const OVERHEAD_S: f64 = 0.5;
 
@@ -90,10 +92,19 @@ pub(super) fn pace_of(cell: &Cell) -> Option<Pace> {
 }
 
 /// Before any cell has run. `token_time` is of the first request that the server was sent.
-pub(super) fn guessed_pace(plan: &CellPlan, token_time: Option<Duration>) -> Pace {
+pub(crate) fn guessed_pace(plan: &CellPlan, token_time: Option<Duration>) -> Pace {
     Pace {
         token_s: token_time.map_or(DECODE_S_A_TOKEN, |time| time.as_secs_f64()),
-        wait_s: plan.prefill_s,
+        wait_s: usual_prefill_s(plan),
+    }
+}
+
+/// Of one request, in a load that has settled.
+fn usual_prefill_s(plan: &CellPlan) -> f64 {
+    if plan.workload.plays().is_some() {
+        SESSIONS_NEW_SHARE * plan.prefill_s
+    } else {
+        plan.prefill_s
     }
 }
 
@@ -171,6 +182,15 @@ impl<'a> Estimate<'a> {
                     .map_or(self.warmup_s, |warmup| warmup.as_secs_f64());
                 self.priming_s(plan) + timed.duration.as_secs_f64() + warmup_s
             }
+            (Load::Streams(streams), End::Requests(count))
+                if let Some(plays) = plan.workload.plays() =>
+            {
+                let pace = Pace {
+                    token_s: self.token_s,
+                    wait_s: usual_prefill_s(plan),
+                };
+                count.div_ceil(streams.into()) as f64 * plays.steps * plan.means.cycle_s(pace)
+            }
             (Load::Streams(_) | Load::Prefill, End::Requests(count)) => {
                 let rounds = count.div_ceil(plan.load.streams().into()) as f64;
                 let prefills = if self.settings.cache == CacheMode::Cold {
@@ -192,14 +212,14 @@ impl<'a> Estimate<'a> {
             .cells
             .iter()
             .any(|cell| cell.request_tokens_per_s.is_some());
-        let prefills = if has_run || plan.load.is_open() {
+        let prefills = if has_run || plan.load.is_open() || plan.starts_steady() {
             1.0
         } else {
             (1.0 + f64::from(plan.load.streams())) / 2.0
         };
         let pace = Pace {
             token_s: self.token_s,
-            wait_s: prefills * plan.prefill_s,
+            wait_s: prefills * usual_prefill_s(plan),
         };
         let (ramp_s, drain_s) = if plan.load.is_open() {
             (
@@ -246,6 +266,6 @@ impl<'a> Estimate<'a> {
 fn replay_s(workload: &Workload) -> f64 {
     match workload {
         Workload::Rows(rows) => rows.span.as_secs_f64(),
-        Workload::Fixed { .. } | Workload::Mix { .. } => 0.0,
+        Workload::Fixed { .. } | Workload::Mix { .. } | Workload::Sessions(_) => 0.0,
     }
 }

@@ -11,6 +11,7 @@ mod planner;
 mod row_classes;
 mod rows;
 mod search;
+mod sessions;
 mod sizing;
 mod trace;
 mod varied;
@@ -19,9 +20,12 @@ pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
 pub(crate) use cell_plan::{CellPlan, End, Timed, Workload};
+pub(crate) use estimate::guessed_pace;
 pub(crate) use estimate::scaled_prefill_s;
 #[cfg(test)]
 pub(crate) use means::Means;
 pub(crate) use means::Pace;
 pub(crate) use planner::{Due, Planner, most_streams};
+pub(crate) use sessions::Playlist;
+pub use sessions::drawn_sessions;
 pub(crate) use sizing::{Sizing, lifetimes_for};

@@ -4,11 +4,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokenswarm_common::images::Images;
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::stages::Stages;
 
+use super::sessions::Plays;
 use super::cell_key::{CellKey, Load};
 use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
 use super::estimate::{self, Estimate};
@@ -27,6 +29,11 @@ const PREFILL_END: End = End::Samples {
     most: 8,
     budget: Duration::from_secs(3),
 };
+
+/// A search's first sessions fill this share of the KV cache, or are the usual number if its size is unknown.
+const FIRST_SHARE_OF_CACHE: f64 = 0.5;
+const USUAL_SESSIONS: f64 = 4.0;
+const MOST_FIRST_SESSIONS: f64 = 64.0;
 
 pub(crate) struct Planner<'a> {
     experiment: &'a Experiment,
@@ -98,6 +105,9 @@ impl<'a> Planner<'a> {
         let of_source = |source: &'a Source| match source {
             Source::Mix(mix) => Ok(Varied::Mix(mix, RefCell::default())),
             Source::File(file) => rows(file, None),
+            Source::Sessions(sessions) => Ok(Varied::Sessions(Arc::new(Plays::select(
+                sessions, settings, &limits,
+            )?))),
         };
         let varied = match experiment {
             Experiment::Matrix(_) => None,
@@ -148,7 +158,11 @@ impl<'a> Planner<'a> {
                 mean_rate: self.rows().and_then(Rows::mean_rate),
             }],
             Experiment::Search(search) => {
-                vec![search::load_at(search.range.axis, search.range.first)]
+                let first = self
+                    .sessions_that_fit()
+                    .filter(|_| search.range.is_open())
+                    .unwrap_or(search.range.first);
+                vec![search::load_at(search.range.axis, first)]
             }
         };
         self.varied.as_ref().map_or(Ok(Vec::new()), |varied| {
@@ -292,8 +306,34 @@ impl<'a> Planner<'a> {
     fn rows(&self) -> Option<&Rows> {
         match self.varied.as_ref()? {
             Varied::Rows(rows) => Some(rows),
-            Varied::Mix(..) => None,
+            Varied::Mix(..) | Varied::Sessions(_) => None,
         }
+    }
+
+    fn plays(&self) -> Option<&Plays> {
+        match self.varied.as_ref()? {
+            Varied::Sessions(plays) => Some(plays),
+            Varied::Mix(..) | Varied::Rows(_) => None,
+        }
+    }
+
+    /// Where a search of sessions begins. Each probe must first fill the cache, so a good guess saves much time.
+    fn sessions_that_fit(&self) -> Option<f64> {
+        let context_tokens = self.plays()?.means.prompt_tokens();
+        let capacities = self
+            .limits
+            .capacities
+            .iter()
+            .map(|capacity| Some(capacity.as_ref()?.tokens));
+        let fitting = capacities
+            .sum::<Option<u64>>()
+            .map(|tokens| FIRST_SHARE_OF_CACHE * tokens as f64 / context_tokens);
+        Some(
+            fitting
+                .unwrap_or(USUAL_SESSIONS)
+                .clamp(1.0, MOST_FIRST_SESSIONS)
+                .floor(),
+        )
     }
 
     /// The prompts are the user's own text.
@@ -304,7 +344,19 @@ impl<'a> Planner<'a> {
     /// What must be calibrated for the cells that are yet to run.
     pub(crate) fn prompt_sizes(&self, cells: &[Cell]) -> Option<PromptSizes> {
         if self.sends_real_text() {
-            return None;
+            // One made-up image shows whether the server drops them.
+            let has_images = self
+                .experiment
+                .file()
+                .is_some_and(|file| file.summary.rows_with_images > 0);
+            return has_images.then(|| PromptSizes {
+                exact: Vec::new(),
+                varies: false,
+                images: vec![Images {
+                    count: 1,
+                    ..Images::default()
+                }],
+            });
         }
         let varies = self.varied.is_some();
         let mut exact = Vec::new();
@@ -320,7 +372,11 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn file_notes(&self) -> &[String] {
-        self.rows().map_or(&[], |rows| &rows.notes)
+        match &self.varied {
+            Some(Varied::Rows(rows)) => &rows.notes,
+            Some(Varied::Sessions(plays)) => &plays.notes,
+            Some(Varied::Mix(..)) | None => &[],
+        }
     }
 
     pub(crate) fn too_short_note(&self, least_tokens: u32) -> Option<String> {
@@ -337,6 +393,7 @@ impl<'a> Planner<'a> {
         let mut workload = result::Workload {
             endpoint: self.settings.target.api.name().into(),
             whole_replies: self.limits.has_whole_replies,
+            sessions: self.plays().is_some(),
             prefix: settings.prefix.to_string(),
             cache: settings.cache.name().into(),
             max_tokens,

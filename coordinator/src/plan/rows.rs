@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::traffic::Session;
-use tokenswarm_common::units::{counted, grouped, nanos, seconds};
+use tokenswarm_common::units::{counted, figure, grouped, nanos, seconds};
 use tokenswarm_files::Spool;
 
 use super::means::Means;
@@ -52,8 +52,8 @@ impl Rows {
             && (limits.api == Api::Rerank || settings.cells.batch_sizes != [1])
         {
             return Err(Error::Input(format!(
-                "{} has one text a row, so it can only be embedded one at a time. Leave it \
-                     out, or pass --endpoint embeddings without --batch-size.",
+                "{} has one text a row, which makes no batch and no query with documents. \
+                     Leave it out, or pass --endpoint embeddings without --batch-size.",
                 file.name
             )));
         }
@@ -67,6 +67,7 @@ impl Rows {
         let mut span_ns = 0;
         let classes = Classes::of(&file.summary);
         let mut shortened = 0;
+        let mut audio_ms = 0;
 
         let spool = file.rows.rewrite(|row, kept| {
             if let Some(mut row) = row {
@@ -95,6 +96,7 @@ impl Rows {
             for row in kept {
                 means.add(row);
                 span_ns = row.at_ns;
+                audio_ms += row.audio_ms;
             }
         });
         let spool = spool.map_err(|error| {
@@ -117,6 +119,13 @@ impl Rows {
             let all = counted(file.summary.requests, "row");
             notes.push(format!(
                 "{lost} of the file's {all} can't be sent, and are left out ({causes})."
+            ));
+        }
+        if audio_ms > 0 {
+            notes.push(format!(
+                "It has {}, of {} s on average.",
+                counted(spool.count, "recording"),
+                figure(audio_ms as f64 / 1000.0 / spool.count as f64)
             ));
         }
         if shortened > 0 {

@@ -18,6 +18,8 @@ const OPEN_LIFETIMES: f64 = 8.0;
 const CLOSED_LIFETIMES: f64 = 4.0;
 /// Streams of one size repeat themselves, so there is less to average.
 const ONE_SIZE_LIFETIMES: f64 = 3.0;
+/// Of one turn of an agent's session. Its context outlasts many turns.
+const SESSION_LIFETIMES: f64 = 12.0;
 /// Enough for a p90, with some to spare.
 const LEAST_STREAMED_REQUESTS: f64 = 35.0;
 const LEAST_ARRIVALS: f64 = 45.0;
@@ -41,6 +43,7 @@ pub(crate) struct Sizing {
     slo_requests: f64,
     slo_lifetimes: f64,
     has_one_size: bool,
+    pub(crate) starts_steady: bool,
 }
 
 /// The lifetimes that a window must hold for a percentile.
@@ -68,6 +71,7 @@ impl Sizing {
             slo_requests: needed + SPARE_DEVIATIONS * needed.sqrt(),
             slo_lifetimes: SPARE_LIFETIMES * lifetimes_for(plan, shares.fold(0.0, f64::max)),
             has_one_size: !plan.has_chance(),
+            starts_steady: plan.starts_steady(),
         }
     }
 
@@ -79,6 +83,7 @@ impl Sizing {
             slo_requests: 0.0,
             slo_lifetimes: 0.0,
             has_one_size: false,
+            starts_steady: false,
         }
     }
 
@@ -94,7 +99,9 @@ impl Sizing {
     /// For a cell whose duration the user left open.
     pub(crate) fn window_s(&self, pace: Pace) -> f64 {
         let lifetime_s = self.means.lifetime_s(pace);
-        let lifetimes = if self.has_one_size {
+        let lifetimes = if self.starts_steady {
+            SESSION_LIFETIMES
+        } else if self.has_one_size {
             ONE_SIZE_LIFETIMES
         } else if self.load.is_open() {
             OPEN_LIFETIMES

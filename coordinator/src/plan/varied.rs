@@ -9,6 +9,7 @@ use tokenswarm_common::mix::{Class, Mix};
 use tokenswarm_common::result::Cell;
 use tokenswarm_common::units::{self, grouped, percent};
 
+use super::sessions::Plays;
 use super::cell_key::{CellKey, Fit, Load};
 use super::cell_plan::Workload;
 use super::grid;
@@ -23,6 +24,7 @@ pub(super) enum Varied<'a> {
     /// With its means at each context, as far as they have been needed.
     Mix(&'a Mix, RefCell<BTreeMap<Option<u32>, Means>>),
     Rows(Arc<Rows>),
+    Sessions(Arc<Plays>),
 }
 
 impl Varied<'_> {
@@ -30,6 +32,7 @@ impl Varied<'_> {
         match self {
             Self::Mix(mix, _) => &mix.name,
             Self::Rows(rows) => &rows.name,
+            Self::Sessions(plays) => &plays.name,
         }
     }
 
@@ -99,6 +102,7 @@ impl Varied<'_> {
     pub(super) fn workload(&self, key: &CellKey, settings: &CellSettings) -> Workload {
         match self {
             Self::Rows(rows) => Workload::Rows(rows.clone()),
+            Self::Sessions(plays) => Workload::Sessions(plays.clone()),
             Self::Mix(mix, _) => {
                 let context = asked_context(key, settings);
                 Workload::Mix {
@@ -117,6 +121,7 @@ impl Varied<'_> {
     ) -> Means {
         match self {
             Self::Rows(rows) => rows.means,
+            Self::Sessions(plays) => plays.means,
             Self::Mix(mix, known) => *known.borrow_mut().entry(context).or_insert_with(|| {
                 let range = limits.prompt_range(0);
                 Means::of_mix(

@@ -6,7 +6,7 @@ mod splitter;
 
 use row::Row;
 use serde_json::{Map, Value};
-use splitter::Splitter;
+pub(crate) use splitter::Splitter;
 
 use crate::clock::Clock;
 use crate::column::{Columns, Options};

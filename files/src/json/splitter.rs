@@ -9,7 +9,7 @@ const MOST_DEPTH: u32 = 64;
 /// Each takes some hundreds of bytes in memory.
 const MOST_BRACKETS_A_ROW: usize = 50_000;
 
-pub(super) struct Splitter<'a> {
+pub(crate) struct Splitter<'a> {
     text: Text<'a>,
     line: u64,
     nesting: Nesting,
@@ -24,8 +24,20 @@ impl<'a> Splitter<'a> {
         }
     }
 
+    /// For rows that are read into types, and so may have any number of values within `bytes`.
+    pub(crate) fn of_large_rows(mut text: Text<'a>, bytes: usize) -> Self {
+        text.get_mut().row_limit = bytes;
+        Self {
+            nesting: Nesting {
+                takes_any_count: true,
+                ..Nesting::default()
+            },
+            ..Self::new(text)
+        }
+    }
+
     /// The line on which the next row begins, with its bytes in `row`.
-    pub(super) fn next(&mut self, row: &mut Vec<u8>) -> Result<Option<u64>, Fault> {
+    pub(crate) fn next(&mut self, row: &mut Vec<u8>) -> Result<Option<u64>, Fault> {
         let mut began = self.line;
         row.clear();
         self.text.get_ref().begin_row();
@@ -40,7 +52,22 @@ impl<'a> Splitter<'a> {
             if bytes.is_empty() {
                 return Err(Fault::at(began, "the JSON is cut off"));
             }
-            for (index, &byte) in bytes.iter().enumerate() {
+            let mut index = 0;
+            while index < bytes.len() {
+                if self.nesting.takes_any_count
+                    && self.nesting.depth > 0
+                    && !self.nesting.is_in_string
+                {
+                    // Most of such a row is lists of numbers.
+                    let numbers = bytes[index..]
+                        .iter()
+                        .position(|byte| !matches!(byte, b'0'..=b'9' | b',' | b' '))
+                        .unwrap_or(bytes.len() - index - 1);
+                    row.extend_from_slice(&bytes[index..index + numbers]);
+                    index += numbers;
+                }
+                let byte = bytes[index];
+                index += 1;
                 self.nesting
                     .take(byte)
                     .map_err(|cause| Fault::at(self.line, cause))?;
@@ -52,7 +79,7 @@ impl<'a> Splitter<'a> {
                     row.push(byte);
                 } else if !row.is_empty() {
                     row.push(byte);
-                    self.text.consume(index + 1);
+                    self.text.consume(index);
                     return Ok(Some(began));
                 }
             }
@@ -74,6 +101,7 @@ struct Nesting {
     /// These two are of the current row.
     brackets: usize,
     commas: usize,
+    takes_any_count: bool,
 }
 
 impl Nesting {
@@ -96,7 +124,7 @@ impl Nesting {
                 b'{' | b'[' if self.depth == MOST_DEPTH => {
                     return Err(format!("the JSON is nested over {MOST_DEPTH} deep"));
                 }
-                b'{' | b'[' if self.brackets == MOST_BRACKETS_A_ROW => return Err(
+                b'{' | b'[' if self.brackets == MOST_BRACKETS_A_ROW && !self.takes_any_count => return Err(
                     "a row has over 50,000 objects and lists; give each request a row of its own"
                         .into(),
                 ),
@@ -104,7 +132,7 @@ impl Nesting {
                     self.depth += 1;
                     self.brackets += 1;
                 }
-                b',' if self.commas == MOST_VALUES_A_ROW => {
+                b',' if self.commas == MOST_VALUES_A_ROW && !self.takes_any_count => {
                     return Err(
                         "a row has over 500,000 values; give each request a row of its own".into(),
                     );

@@ -1,5 +1,6 @@
 //! The order of a run's page: the headline and the verdicts, then the pictures, then the tables.
 
+use crate::sessions;
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Run};
@@ -35,6 +36,7 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
         ));
     }
     blocks.extend(measurements::work(run));
+    blocks.extend(sessions::sections(run));
     blocks.extend(timeline::stages(run));
     blocks.extend(timeline::findings(run));
     let in_view: Vec<_> = timeline::cells_with_a_course(run).collect();

@@ -2,12 +2,18 @@
 //! divide by those that hold "tpot", so what wasn't measured is left out.
 
 use serde_json::{Value, json};
-use tokenswarm_common::api::Api;
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::result::{Cell, Phase, Run};
 use tokenswarm_common::traffic::Gaps;
 
 /// One flat object for each measured cell but the prefill rows, on a line of its own.
 pub fn to_vllm(run: &Run) -> Result<String, String> {
+    if run.workload.task() != Task::Generate {
+        return Err(
+            "that format is written only for APIs that generate text. Use --format csv".into(),
+        );
+    }
+
     let lines: String = run
         .cells
         .iter()

@@ -23,6 +23,8 @@ pub enum Demand {
         context: Option<u32>,
         speed: Option<f64>,
     },
+    /// Of agents, at once.
+    Sessions(f64),
     Periods(Periods),
 }
 
@@ -88,6 +90,7 @@ impl Demand {
             "audio-h" | "audio-hours" | "audiohours" => {
                 Some(Self::Work(Work::AudioSeconds, value * 3600.0 / seconds?))
             }
+            "sessions" | "session" | "agents" if per.is_empty() => Some(Self::Sessions(value)),
             "users" | "user" if per.is_empty() => Some(Self::Users {
                 count: value,
                 context: None,
@@ -98,13 +101,17 @@ impl Demand {
     }
 
     pub(super) fn is_users(&self) -> bool {
-        matches!(self, Self::Users { .. })
+        matches!(self, Self::Users { .. } | Self::Sessions(_))
     }
 
     pub(super) fn periods(&self) -> Option<&Periods> {
         match self {
             Self::Periods(periods) => Some(periods),
-            Self::Requests(_) | Self::Tokens(_) | Self::Work(..) | Self::Users { .. } => None,
+            Self::Requests(_)
+            | Self::Tokens(_)
+            | Self::Work(..)
+            | Self::Sessions(_)
+            | Self::Users { .. } => None,
         }
     }
 
@@ -118,6 +125,7 @@ impl Demand {
             Self::Requests(value)
             | Self::Tokens(value)
             | Self::Work(_, value)
+            | Self::Sessions(value)
             | Self::Users { count: value, .. } => std::slice::from_ref(value),
             Self::Periods(periods) => &periods.rates,
         }
@@ -136,6 +144,7 @@ impl Demand {
             Self::Requests(_) | Self::Periods(_) => "requests/s",
             Self::Tokens(_) => "output tok/s",
             Self::Users { .. } => "users",
+            Self::Sessions(_) => "sessions",
             Self::Work(Work::Inputs, _) => "inputs/s",
             Self::Work(Work::InputTokens, _) => "input tok/s",
             Self::Work(Work::AudioSeconds, _) => "audio seconds a second",
@@ -164,7 +173,11 @@ impl fmt::Display for Demand {
                 counted(periods.rates.len() as u64, "spell"),
                 figure(self.mean())
             ),
-            Self::Requests(_) | Self::Tokens(_) | Self::Work(..) | Self::Users { .. } => {
+            Self::Requests(_)
+            | Self::Tokens(_)
+            | Self::Work(..)
+            | Self::Sessions(_)
+            | Self::Users { .. } => {
                 write!(f, "{} {unit}", rate(self.peak()))
             }
         }

@@ -62,7 +62,9 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
             })?;
             (each, output / each)
         }
-        Demand::Users { .. } => (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / cell.load()),
+        Demand::Users { .. } | Demand::Sessions(_) => {
+            (1.0, cell.output_tokens_per_s.unwrap_or(0.0) / cell.load())
+        }
         Demand::Requests(_) | Demand::Periods(_) => (
             1.0,
             demand
@@ -127,6 +129,18 @@ fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
 
 /// Those that ran the demand's kind of load. They must all have one workload.
 fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&'a Cell>, Refusal> {
+    if run.workload.sessions && !demand.is_users() {
+        return Err(refuse(
+            "it measured agents' sessions. Give the demand in those, such as 5000sessions",
+        ));
+    }
+    if !run.workload.sessions && matches!(demand, Demand::Sessions(_)) {
+        return Err(refuse(
+            "it measured no agents' sessions. `tokenswarm search --url URL --slo SLO` \
+                 would answer, with --sessions PATH or --workload agent-sessions",
+        ));
+    }
+
     let phase = if demand.is_users() {
         Phase::Decode
     } else {
@@ -162,7 +176,7 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
         .any(|cell| cell.context_tokens != first.context_tokens || cell.workload != first.workload)
     {
         return Err(refuse(format!(
-            "it has several contexts, and a plan is for one. {remedy}, with one value of \
+            "it has several contexts or batch sizes, and a plan is for one. {remedy}, with one value of \
                  --contexts and of --batch-size"
         )));
     }

@@ -18,7 +18,7 @@ pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
         USUAL_SLO
     };
     let slo = run.workload.slo.as_deref().unwrap_or(usual_slo);
-    let flags = if demand.is_users() {
+    let flags = if demand.is_users() && !run.workload.sessions {
         " --concurrency 1"
     } else {
         ""
@@ -39,6 +39,7 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
         asked("workload").and_then(Value::as_str),
     ) {
         (Some("embeddings" | "rerank" | "images"), Some(_)) => {}
+        (Some(file), None) if workload.sessions => flags.push(("sessions", file.to_owned())),
         (Some(file), None) if workload.task() == Task::Transcribe => {
             flags.push(("audio", file.to_owned()))
         }
@@ -66,7 +67,13 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
     {
         flags.push(("contexts", context.to_string()));
     }
-    for flag in ["max-tokens", "images", "image-size", "image-reuse"] {
+    for flag in [
+        "max-tokens",
+        "max-think",
+        "images",
+        "image-size",
+        "image-reuse",
+    ] {
         flags.extend(asked(flag).map(|value| (flag, value.to_string().replace('"', ""))));
     }
     flags.extend(asked("batch-size").map(|sizes| ("batch-size", sizes[0].to_string())));

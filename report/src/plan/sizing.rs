@@ -1,5 +1,6 @@
 //! From a measured capacity to replicas, GPUs, power and cost.
 
+use super::demand::{Demand, Work};
 use serde::Serialize;
 use tokenswarm_common::units::{figure, percent, rate};
 
@@ -33,6 +34,11 @@ pub struct Sizing {
     pub(super) gpu_kilowatts: Option<f64>,
     pub(super) cost_per_hour: Option<f64>,
     pub(super) cost_per_million_output_tokens: Option<f64>,
+    /// Of embeddings and rerank: a million inputs, or their tokens. Of transcription: an hour of audio.
+    pub(super) cost_per_unit_of_work: Option<f64>,
+    /// What a GPU holds of agents' sessions, and a megawatt of GPUs, before any headroom.
+    pub(super) sessions_per_gpu: Option<f64>,
+    pub(super) sessions_per_megawatt: Option<f64>,
     /// Null unless the demand varies.
     pub(super) over_time: Option<OverTime>,
     pub(super) arithmetic: Vec<String>,
@@ -75,6 +81,9 @@ impl Sizing {
             gpu_kilowatts: sums.watts_a_gpu().map(|watts| watts * sums.gpus() / 1000.0),
             cost_per_hour: sums.cost_per_hour(),
             cost_per_million_output_tokens: sums.cost_per_million_tokens(),
+            cost_per_unit_of_work: sums.cost_of_work().map(|(cost, _)| cost),
+            sessions_per_gpu: sums.sessions_per_gpu(),
+            sessions_per_megawatt: sums.sessions_per_megawatt(),
             over_time: question
                 .demand
                 .periods()
@@ -139,6 +148,31 @@ impl Sums<'_> {
             return None;
         }
         Some(measured.watts? / watched)
+    }
+
+    fn sessions_per_gpu(&self) -> Option<f64> {
+        self.candidate
+            .run
+            .workload
+            .sessions
+            .then(|| self.per_replica(self.capacity.range.low) / self.candidate.gpus_per_replica)
+    }
+
+    fn sessions_per_megawatt(&self) -> Option<f64> {
+        Some(self.sessions_per_gpu()? / self.watts_a_gpu().filter(|watts| *watts > 0.0)? * 1e6)
+    }
+
+    /// With what it is the cost of.
+    fn cost_of_work(&self) -> Option<(f64, &'static str)> {
+        let Demand::Work(work, per_s) = self.question.demand else {
+            return None;
+        };
+        let (amount, name) = match work {
+            Work::Inputs => (1e6, "A million inputs cost"),
+            Work::InputTokens => (1e6, "A million input tokens cost"),
+            Work::AudioSeconds => (HOUR_S, "An hour of audio costs"),
+        };
+        Some((self.cost_per_hour()? / (per_s * HOUR_S) * amount, name))
     }
 
     fn cost_per_hour(&self) -> Option<f64> {
@@ -220,6 +254,19 @@ impl Sums<'_> {
             };
             sentences.push(format!(
                 "An hour costs {gpus} x {price} = {cost:.2}{output}."
+            ));
+        }
+        if let Some((cost, what)) = self.cost_of_work() {
+            sentences.push(format!("{what} {}.", figure(cost)));
+        }
+        if let Some(sessions) = self.sessions_per_gpu() {
+            let by_power = self.sessions_per_megawatt().map_or(
+                ". Give --gpu-watts for the sessions of a megawatt".into(),
+                |sessions| format!(", and a megawatt of GPUs {}", figure(sessions)),
+            );
+            sentences.push(format!(
+                "A GPU holds {} sessions{by_power}.",
+                figure(sessions)
             ));
         }
         if let Some(watts) = self.watts_a_gpu() {

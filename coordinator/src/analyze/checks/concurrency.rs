@@ -17,7 +17,7 @@ const HELD_SLACK: f64 = 0.75;
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     let asked = f64::from(evidence.streams);
-    let of_asked = if evidence.is_open() {
+    let of_asked = if evidence.is_open() || evidence.plan.workload.plays().is_some() {
         String::new()
     } else {
         format!(" of {asked}")

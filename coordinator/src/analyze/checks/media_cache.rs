@@ -22,7 +22,10 @@ pub(super) fn check(case: &Case) -> Finding {
             of_made_up_images(evidence)
         }
         Workload::Rows(rows) if rows.has_media => of_rows(evidence, rows.spool.count),
-        Workload::Fixed { .. } | Workload::Mix { .. } | Workload::Rows(_) => NotApplicable,
+        Workload::Fixed { .. }
+        | Workload::Mix { .. }
+        | Workload::Rows(_)
+        | Workload::Sessions(_) => NotApplicable,
     }
 }
 

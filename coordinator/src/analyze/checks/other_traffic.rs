@@ -68,7 +68,7 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// The most requests that we may have had open at any instant around this second.
 fn most_of_ours(evidence: &Evidence, at: u32, delay_s: u32) -> f64 {
-    if !evidence.is_open() {
+    if !evidence.is_open() && evidence.plan.workload.plays().is_none() {
         return evidence.streams.into();
     }
     let open_ns = (at.saturating_sub(1 + delay_s)..=at)

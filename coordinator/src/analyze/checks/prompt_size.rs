@@ -16,6 +16,8 @@ use crate::analyze::evidence::share;
 const VARIED_TOLERANCES: f64 = 2.0;
 /// Prompts that are too long and too short could cancel out in the mean. This share may be off.
 const MAX_OFF_SHARE: f64 = 0.1;
+/// No tokenizer makes less than this of what we guess from a real text's length.
+const LEAST_SHARE_OF_A_GUESS: f64 = 0.5;
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
@@ -23,6 +25,24 @@ pub(super) fn check(case: &Case) -> Finding {
     if evidence.plan.rules.task == Task::Transcribe {
         return NotApplicable;
     }
+    let counted = share(counts.prompt_tokens, counts.prompts_counted);
+    let guessed = share(counts.nominal_tokens, evidence.started());
+    if counts.prompts_sized == 0
+        && evidence.plan.rules.task == Task::Pool
+        && counts.prompts_counted > 0
+        && counted < LEAST_SHARE_OF_A_GUESS * guessed
+    {
+        return Fail(
+            Suspect,
+            format!(
+                "the server counted {} tokens an input, where their text has about {}. It \
+                     may cut them to its limit: shorten the rows.",
+                figure(counted),
+                figure(guessed)
+            ),
+        );
+    }
+
     if counts.prompts_sized == 0 {
         let reason = if evidence.counts.prompts_counted > 0 {
             "real prompts have no size that was asked"

@@ -5,6 +5,7 @@ mod parts;
 mod request_rate;
 mod requests;
 mod server;
+mod sessions;
 mod slo;
 mod stretches;
 mod timeline;
@@ -51,6 +52,7 @@ pub(super) fn add_figures(cell: &mut Cell, evidence: &Evidence) {
     add_speeds(cell, evidence);
     add_tokens(cell, evidence);
     cell.classes = parts::classes(evidence);
+    sessions::add(cell, evidence);
     slo::add_goodput(cell, evidence);
     server::add(cell, evidence);
     gpus::add(cell, evidence);

@@ -26,8 +26,9 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
     let describes_its_run =
         !evidence.is_timed() || evidence.is_open() && !evidence.plan.is_lasting();
     // These replies have no planned length to divide their tokens by.
-    let has_only_ends =
-        evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
+    let has_only_ends = evidence.plan.workload.plays().is_some()
+        || evidence.has_whole_replies()
+        || evidence.plan.rules.task == Task::Transcribe;
     // The tokens of a request that failed are no work that was done.
     if describes_its_run || has_only_ends || evidence.counts.failed > 0 && by_ends > 0.0 {
         return Some(by_ends);
@@ -38,11 +39,21 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
 /// Where tokens don't flow evenly, or their number isn't ours to set, a closed loop's rate follows from Little's law. That doesn't depend on where its waves fall. Failed requests are open too, so it holds only without them.
 pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
     let has_no_flow = evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
-    if !has_no_flow || evidence.is_open() || !evidence.is_timed() || evidence.counts.failed > 0 {
+    if !has_no_flow
+        || !evidence.has_constant_streams()
+        || evidence.is_open()
+        || !evidence.is_timed()
+        || evidence.counts.failed > 0
+    {
         return None;
     }
     let latency_ms = summary(&evidence.total, Metric::Latency)?.mean;
-    (latency_ms > 0.0).then(|| evidence.mean_open() * 1000.0 / latency_ms)
+    // Requests that hang are open too, and no work. The window's edges hide at most one for each stream.
+    let most =
+        (evidence.counts.completed + u64::from(evidence.streams)) as f64 / evidence.length_s();
+    let by_ends = evidence.counts.completed as f64 / evidence.length_s();
+    let rate = evidence.mean_open() * 1000.0 / latency_ms;
+    (latency_ms > 0.0).then_some(if rate > most { by_ends } else { rate })
 }
 
 fn reply_tokens(evidence: &Evidence) -> Option<f64> {

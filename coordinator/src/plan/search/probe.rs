@@ -32,6 +32,8 @@ pub(super) struct Probe {
     /// The mean number of open requests; none without figures.
     pub(super) open: Option<f64>,
     pub(super) attainment: f64,
+    /// The time to prepare it grows with its load, so the next stays near.
+    pub(super) is_costly: bool,
 }
 
 impl Probe {
@@ -52,6 +54,7 @@ impl Probe {
             load: cell.load(),
             passes,
             confirms: cell.confirms,
+            is_costly: plan.starts_steady(),
             is_conclusive: cell.slo_met == Some(true)
                 && requests >= slo.requests_needed()
                 && (cell.confirms || !plan.has_chance()),

@@ -24,6 +24,8 @@ const MOST_CLIMB_IN_RATE: f64 = 32.0;
 const MOST_CLIMB_IN_STREAMS: f64 = 8.0;
 /// The step down from a failure that tells nothing of the capacity.
 const DESCENT: f64 = 4.0;
+/// Up or down, from a probe that is costly to prepare.
+const COSTLY_STEP: f64 = 2.0;
 
 /// Shares of the capacity that an overloaded probe showed. Most SLOs hold at the first, and the
 /// answer is seldom far below the whole.
@@ -106,6 +108,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     }
 
     match low {
+        None if high.is_costly => probe(high.load / COSTLY_STEP),
         None => probe(
             high.capacity
                 .map_or(high.load / DESCENT, |capacity| capacity * SAFE_SHARE),
@@ -187,6 +190,9 @@ fn confirm(place: usize, probes: &[Probe]) -> Step {
 }
 
 fn climb(axis: Axis, passed: Probe) -> f64 {
+    if passed.is_costly {
+        return passed.load * COSTLY_STEP;
+    }
     let most = match axis {
         Axis::Rate => MOST_CLIMB_IN_RATE,
         Axis::Streams => MOST_CLIMB_IN_STREAMS,

@@ -162,6 +162,9 @@ fn on_the_failure(failing: &Cell) -> Vec<String> {
 fn load(cell: &Cell) -> String {
     match cell.rate_per_s {
         Some(rate) => format!("{} requests a second", units::rate(rate)),
+        None if cell.reusable_share.is_some() => {
+            format!("a load of {}", counted(cell.streams().into(), "session"))
+        }
         None => format!("a concurrency of {}", cell.streams()),
     }
 }

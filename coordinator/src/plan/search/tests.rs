@@ -57,6 +57,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
         let attainment = met / COUNT as f64;
         let served = COUNT as f64 / free_at;
         Probe {
+            is_costly: false,
             load,
             passes: attainment >= 0.9,
             confirms,
@@ -93,6 +94,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
     move |load, confirms| {
         let passes = load <= if confirms { long } else { short };
         Probe {
+            is_costly: false,
             load,
             passes,
             confirms,

@@ -1,0 +1,200 @@
+//! OpenTelemetry's GenAI spans. A session is a conversation, or else a trace.
+
+mod span;
+
+use std::collections::HashMap;
+
+use span::{Node, Request, Span};
+
+use super::overlap::{self, Streams};
+use super::recorder::{Call, MOST_REQUESTS, Recorder, Shared, too_large};
+use super::rows::{File, Groups, Id, Place, each_json_row};
+
+const USUAL_OUTPUT: u32 = 256;
+/// Most spans are of tools and HTTP.
+const MOST_SPANS: usize = 5 * MOST_REQUESTS as usize;
+const DEEPEST_SPAN: usize = 1000;
+/// The clocks of two processes may differ by this.
+const SLACK_S: f64 = 0.005;
+
+const OVERLAPS: &str = "requests that overlap are taken for sub-agents";
+const NO_TEXT: &str =
+    "a prompt without text is taken to continue the longest recent one that it could hold";
+
+pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String> {
+    let mut spans: Vec<(Span, Place)> = Vec::new();
+    let mut by_id = HashMap::new();
+    each_json_row(files, |node: Node, place| {
+        node.each_span(None, &mut |span| {
+            if spans.len() >= MOST_SPANS {
+                return Err(too_large());
+            }
+            // An exporter may send a span twice.
+            by_id
+                .entry((span.trace.clone(), span.id.clone()))
+                .or_insert_with(|| {
+                    spans.push((span, place.clone()));
+                    spans.len() - 1
+                });
+            Ok(())
+        })
+    })?;
+    recorder.summary.entries = Some(spans.len() as u64);
+    keep_the_innermost(&mut spans, &by_id)?;
+
+    let mut of_traces = HashMap::new();
+    for (span, _) in &spans {
+        if let Some(conversation) = &span.conversation {
+            of_traces
+                .entry(span.trace.clone())
+                .or_insert(conversation.clone());
+        }
+    }
+    let mut groups = Groups::new();
+    for (span, place) in spans {
+        if let Some(request) = span.request {
+            let session = span
+                .conversation
+                .or_else(|| of_traces.get(&span.trace).cloned())
+                .unwrap_or(span.trace);
+            groups.add(Some(session), request, &place)?;
+        }
+    }
+    groups
+        .sessions
+        .into_iter()
+        .try_for_each(|requests| session(requests, recorder))
+}
+
+/// Several spans around one call may each tell of it. The innermost stays, with what only the others knew.
+fn keep_the_innermost(
+    spans: &mut [(Span, Place)],
+    by_id: &HashMap<(Id, Id), usize>,
+) -> Result<(), String> {
+    let parent = |span: &Span| {
+        by_id
+            .get(&(span.trace.clone(), span.parent.clone()?))
+            .copied()
+    };
+    let mut inside: HashMap<usize, Vec<usize>> = HashMap::new();
+    for (index, (span, place)) in spans
+        .iter()
+        .enumerate()
+        .filter(|(_, (span, _))| span.request.is_some())
+    {
+        let ancestors: Vec<_> =
+            std::iter::successors(parent(span), |index| parent(&spans[*index].0))
+                .take(DEEPEST_SPAN)
+                .collect();
+        if ancestors.len() == DEEPEST_SPAN {
+            return Err(place.fault(format!(
+                "the parents of span {:.40} form a circle, or are over {DEEPEST_SPAN} deep",
+                span.id.0
+            )));
+        }
+        for outer in ancestors {
+            inside.entry(outer).or_default().push(index);
+        }
+    }
+
+    let mut wrappers: Vec<_> = inside.keys().copied().collect();
+    wrappers.sort_unstable();
+    for outer in wrappers {
+        let Some(wrapper) = spans[outer].0.request.take() else {
+            continue;
+        };
+        let calls: Vec<_> = inside[&outer]
+            .iter()
+            .filter(|inner| !inside.contains_key(inner))
+            .collect();
+        if let [only] = calls[..]
+            && let Some(call) = &mut spans[*only].0.request
+        {
+            call.usage.input = call.usage.input.or(wrapper.usage.input);
+            call.usage.output = call.usage.output.or(wrapper.usage.output);
+        }
+    }
+    Ok(())
+}
+
+fn session(
+    mut requests: Vec<(Box<Request>, Place)>,
+    recorder: &mut Recorder,
+) -> Result<(), String> {
+    recorder.begin_session();
+    requests.sort_by(|(a, _), (b, _)| a.start_s.total_cmp(&b.start_s));
+    let mut streams = Streams::new(SLACK_S);
+    let mut last_stream = 0;
+    for (index, (request, place)) in requests.iter().enumerate() {
+        let Request {
+            usage, messages, ..
+        } = &**request;
+        let counted = usage.input.filter(|tokens| *tokens > 0);
+        let prompt_tokens = counted.or(messages.guessed_tokens()).unwrap_or(0);
+        let shared = match messages.guessed_tokens() {
+            Some(_) => recorder.share_blocks(messages.blocks(prompt_tokens), prompt_tokens),
+            None => without_text(request, prompt_tokens, &requests[..index], recorder),
+        };
+        let mut call = Call {
+            prompt_tokens,
+            output_tokens: usage
+                .output
+                .or(request.guessed_output)
+                .unwrap_or(USUAL_OUTPUT),
+            shared,
+            ..Call::default()
+        };
+        streams.place(
+            &mut call,
+            overlap::Span {
+                start: request.start_s,
+                end: request.end_s,
+            },
+            recorder,
+            last_stream + 1,
+        );
+        last_stream = last_stream.max(call.stream);
+
+        let summary = &mut recorder.summary;
+        summary.tokens_are_estimates |= counted.is_none() || usage.output.is_none();
+        summary.longest_session_s = Some(
+            summary
+                .longest_session_s
+                .unwrap_or(0.0)
+                .max(request.end_s - requests[0].0.start_s),
+        );
+        if let Some(cached) = usage.cached {
+            summary.add_recorded_hits(cached);
+        }
+        if last_stream > 0 {
+            summary.readings.insert(OVERLAPS);
+        }
+        recorder.add(call).map_err(|cause| place.fault(cause))?;
+    }
+    Ok(())
+}
+
+fn without_text(
+    request: &Request,
+    prompt_tokens: u32,
+    earlier: &[(Box<Request>, Place)],
+    recorder: &mut Recorder,
+) -> Option<Shared> {
+    /// Beyond so many requests, it is no continuation.
+    const REACH: usize = 16;
+    recorder.summary.readings.insert(NO_TEXT);
+    let ended = (0..earlier.len() as u32)
+        .rev()
+        .take(REACH)
+        .filter(|step| earlier[*step as usize].0.end_s <= request.start_s + SLACK_S);
+    let latest = ended.clone().next()?;
+    let grown = ended
+        .filter(|step| recorder.prompt_tokens(*step) <= prompt_tokens)
+        .max_by_key(|step| (recorder.prompt_tokens(*step), *step));
+    match (grown, request.usage.cached.filter(|tokens| *tokens > 0)) {
+        (Some(step), _) if step == latest => recorder.keep(step, u32::MAX),
+        // After a compaction or a sub-agent, what the recorded server had cached is the better guide.
+        (grown, Some(cached)) => recorder.keep(grown.unwrap_or(latest), cached),
+        (grown, None) => recorder.keep(grown?, u32::MAX),
+    }
+}
