@@ -1,5 +1,5 @@
-//! `cargo bench` runs every benchmark but `soak` and `twins`, and `cargo bench --bench client -- NAME` one.
-//! They need Linux and two cores.
+//! `cargo bench` runs every benchmark but `soak` and `twins`, and `cargo bench --bench client --
+//! NAME` one. They need Linux and two cores.
 //!
 //! With `brief` beside `race` or `soak`, it runs once and small, to show that it still works, and
 //! no target is held against it.
@@ -21,6 +21,7 @@ mod limits;
 mod memory;
 mod pacing;
 mod race;
+mod sessions;
 mod soak;
 mod targets;
 mod truth;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         ("files", files::run),
         ("memory", memory::run),
         ("images", images::run),
+        ("sessions", sessions::run),
         ("kills", kills::run),
         ("soak", soak::run),
         ("twins", twins::run),

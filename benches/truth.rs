@@ -351,15 +351,20 @@ impl Server {
                 text.len()
             ));
         }
-        let content = &body["messages"][0]["content"];
-        let prompt = content
-            .as_str()
-            .or(content[0]["text"].as_str())
-            .unwrap_or_default()
-            .bytes()
-            .filter(|byte| *byte == b' ')
-            .count()
-            + 1;
+        let words = |message: &Value| {
+            let content = &message["content"];
+            let text = content
+                .as_str()
+                .or(content[0]["text"].as_str())
+                .unwrap_or_default();
+            text.bytes().filter(|byte| *byte == b' ').count() + 1
+        };
+        let prompt = body["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(words)
+            .sum();
         let wanted = body["max_tokens"]
             .as_u64()
             .or(body["max_completion_tokens"].as_u64())

@@ -211,8 +211,10 @@ fn a_lost_vector_and_a_cut_input_are_caught() {
 #[test]
 fn requests_that_hang_are_no_throughput() {
     let sim = Sim::start("--fault hang");
-    let run = sim.run("--no-stream --contexts 64 --cache cold --max-tokens 17 --concurrency 8 --warmup 0 \
-         --duration 6");
+    let run = sim.run(
+        "--no-stream --contexts 64 --cache cold --max-tokens 17 --concurrency 8 --warmup 0 \
+         --duration 6",
+    );
     let cell = run.cell();
     let completed = sim
         .load()

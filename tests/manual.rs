@@ -52,6 +52,11 @@ fn desk() -> TempDir {
         "time,input,output\n0,60,9\n1,50,9\n2,40,9\n",
     );
     file(&folder, "key.txt", "a-key");
+    file(
+        &folder,
+        "sessions.jsonl",
+        r#"{"session_id": "a", "input_length": 90, "output_length": 9}"#,
+    );
     std::fs::create_dir(folder.path().join("recordings")).unwrap();
     file(&folder, "recordings/a.wav", crate::apis::wav(1.0));
     folder

@@ -1,7 +1,7 @@
 //! A small matrix over two agent processes, held against a real server's own counts and timings.
 //!
-//! `TOKENSWARM_TEST_URL=http://127.0.0.1:8080 cargo test --test e2e real_engine -- --ignored`, with an idle llama.cpp
-//! (started with `--metrics`) or vLLM there.
+//! `TOKENSWARM_TEST_URL=http://127.0.0.1:8080 cargo test --test e2e real_engine -- --ignored`, with
+//! an idle llama.cpp (started with `--metrics`) or vLLM there.
 
 use crate::harness::*;
 
@@ -86,4 +86,37 @@ fn a_matrix_agrees_with_the_engines_own_account() {
     );
     assert_near(&run.cell()["ttft_ms"]["mean"], ttft, ttft / 10.0 + 50.0);
     assert_near(&run.cell()["tpot_ms"]["mean"], between, between / 20.0);
+}
+
+#[test]
+#[ignore = "needs a server at TOKENSWARM_TEST_URL"]
+fn an_agents_sessions_are_cached_as_far_as_they_are_reusable() {
+    let url = std::env::var("TOKENSWARM_TEST_URL").expect("TOKENSWARM_TEST_URL");
+    let folder = tempfile::TempDir::new().unwrap();
+    let row = |tokens: u32| {
+        format!(
+            "{}\n",
+            serde_json::json!({"session_id": "a", "input_length": tokens, "output_length": 20})
+        )
+    };
+    let path = file(
+        &folder,
+        "a.jsonl",
+        [500, 80, 120, 60, 100].map(row).concat(),
+    );
+    let run = Run::start(&format!(
+        "--url {url} --sessions {path} --concurrency 1 --requests 1"
+    ))
+    .finish()
+    .exits(0);
+    println!("{}", run.stdout);
+    // The prompts are 500, 600, 740, 820 and 940 tokens, and all but 860 of them have been seen
+    // before.
+    assert_near(&run.cell()["prompt_tokens_mean"], 720.0, 7.2);
+    assert_near(&run.cell()["reusable_share"], 0.76, 0.04);
+    assert_near(
+        &run.cell()["cached_share"],
+        number(&run.cell()["reusable_share"]),
+        0.03,
+    );
 }

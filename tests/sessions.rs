@@ -9,12 +9,16 @@ const QUICK: &str = "--step-ms 10 --step-ms-per-k 0";
 
 /// Each request is known by its output's length.
 fn request(t: f64, think: f64, input: u64, out: u64, first_id: u64) -> Value {
-    json!({"t": t, "type": "n", "in": input, "out": out, "api_time": 0.5, "think_time": think, "hash_ids": Vec::from_iter(first_id..first_id + input / 64)})
+    json!({"t": t, "type": "n", "in": input, "out": out, "api_time": 0.5,
+        "think_time": think, "hash_ids": Vec::from_iter(first_id..first_id + input / 64)})
 }
 
 /// The agent asks, two sub-agents run together, and it goes on twice. Then it compacts.
 fn forking() -> Value {
-    let sub_agent = |requests: [Value; 2]| json!({"t": 3.0, "type": "subagent", "status": "completed", "duration_ms": 2300, "requests": requests});
+    let sub_agent = |requests: [Value; 2]| {
+        json!({"t": 3.0, "type": "subagent", "status": "completed", "duration_ms": 2300,
+            "requests": requests})
+    };
     let mut compacted = request(9.0, 0.0, 2100, 24, 900);
     compacted["hash_ids"] = Vec::from_iter((1..17).chain(900..916)).into();
     json!({"id": "a", "block_size": 64, "requests": [
@@ -47,8 +51,12 @@ fn a_session_is_played_in_its_order_with_its_pauses_lengths_and_sharing() {
         serde_json::to_string_pretty(&forking()).unwrap(),
     );
     let sim = Sim::at("127.0.0.1:0", QUICK);
-    let run = sim.run(&format!("--sessions {path} --concurrency 1 --requests 1 --max-think 1s --session-header \
-         x-session")).exits(0);
+    let run = sim
+        .run(&format!(
+            "--sessions {path} --concurrency 1 --requests 1 --max-think 1s --session-header \
+         x-session"
+        ))
+        .exits(0);
     let [first, a1, a2, b1, b2, joined, later, compacted] =
         [17, 60, 19, 61, 21, 22, 23, 24].map(|tokens| by_output(&sim, tokens));
 
@@ -176,9 +184,10 @@ fn a_failure_releases_all_that_wait_on_it() {
 /// 200 turns, from 1,000 tokens to about 11,000.
 fn growing(folder: &TempDir) -> String {
     let row = |turn: u32| {
+        let input = if turn == 0 { 1000 } else { 30 + turn % 2 };
         format!(
             "{}\n",
-            json!({"session_id": "a", "input_length": if turn == 0 { 1000 } else { 30 + turn % 2 }, "output_length": 20, "delay": 200})
+            json!({"session_id": "a", "input_length": input, "output_length": 20, "delay": 200})
         )
     };
     file(
@@ -235,8 +244,12 @@ fn hits_that_fall_short_are_put_down_to_eviction_or_routing() {
     let balancer = Relay::to(sims[0].address());
     balancer.add(sims[1].address());
     let path = file(&folder, "a.json", forking().to_string());
-    let run = Run::start(&format!("--url {} --sessions {path} --concurrency 1 --requests 2 --max-think 0 \
-         --connection-max-age 10ms", balancer.address)).finish();
+    let run = Run::start(&format!(
+        "--url {} --sessions {path} --concurrency 1 --requests 2 --max-think 0 \
+         --connection-max-age 10ms",
+        balancer.address
+    ))
+    .finish();
     assert!(
         run.cell()["notes"]
             .to_string()

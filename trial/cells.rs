@@ -8,7 +8,7 @@ use tokenswarm_common::statistics::median;
 use tokenswarm_coordinator::Length;
 
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
-use crate::draw::{self, Case};
+use crate::draw::Case;
 use crate::load::{DEFAULT_LENGTH, Kind, Load};
 use crate::product::measure;
 use crate::score::{self, SCORED, Score, is_past_tolerance, told};
@@ -54,8 +54,7 @@ pub(crate) struct Outcome {
     pub(crate) remarks: Vec<String>,
 }
 
-pub(crate) fn run(seed: u64) -> Vec<Outcome> {
-    let Case { deployment, load } = draw::case(seed);
+pub(crate) fn run(Case { deployment, load }: Case) -> Vec<Outcome> {
     let measured = measure(&deployment, &load);
     let cells = measured
         .run

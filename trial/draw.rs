@@ -71,8 +71,8 @@ fn scale(range: Range<f64>) -> f64 {
 /// One cell, or some prefill rows.
 pub(crate) fn case(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
-    if is_of_sessions(seed, hardware, SESSIONS_SHARE) {
-        return sessions(seed, deployment);
+    if is_of_sessions(seed, SESSIONS_SHARE) {
+        return sessions(seed);
     }
 
     let draw = fastrand::u32(..100);
@@ -113,7 +113,7 @@ pub(crate) fn case(seed: u64) -> Case {
 
 pub(crate) fn search(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);
-    if is_of_sessions(seed, hardware, SESSION_SEARCHES_SHARE) {
+    if is_of_sessions(seed, SESSION_SEARCHES_SHARE) {
         return session_search(seed);
     }
 
@@ -142,12 +142,16 @@ pub(crate) fn search(seed: u64) -> Case {
     }
 }
 
-fn is_of_sessions(seed: u64, hardware: Hardware, share: f64) -> bool {
-    hardware != Hardware::Cpu && fastrand::Rng::with_seed(mix(&[seed])).f64() < share
+fn is_of_sessions(seed: u64, share: f64) -> bool {
+    fastrand::Rng::with_seed(mix(&[seed])).f64() < share
 }
 
 /// From a cache with much room to one that is overfull.
-fn sessions(seed: u64, mut deployment: Deployment) -> Case {
+pub(crate) fn sessions(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    if hardware == Hardware::Cpu {
+        deployment.engine = engine(Hardware::LargeGpu);
+    }
     enlarge_blocks(&mut deployment);
     let fitting = f64::from(deployment.engine.kv_capacity) * deployment.replicas as f64
         / SESSION_CONTEXT_TOKENS;
@@ -505,8 +509,8 @@ fn slo(deployment: &Deployment, kind: &Kind) -> String {
     }
 }
 
-/// One of which the deployment gives some sign. Without metrics, other clients are simply part of it,
-/// as is a length that can't be forced.
+/// One of which the deployment gives some sign. Without metrics, other clients are simply part of
+/// it, as is a length that can't be forced.
 fn fault(deployment: &Deployment, load: &Load) -> Fault {
     let always_flows = match (&load.kind, load.length) {
         (Kind::Matrix { streams, .. } | Kind::Streams(_, streams), Length::Timed { .. }) => {
@@ -517,7 +521,8 @@ fn fault(deployment: &Deployment, load: &Load) -> Fault {
     loop {
         let fault = pick(&Fault::ALL);
         let gives_no_sign = match fault {
-            // These two are the server's own speed, unless streams that flow all the while show them.
+            // These two are the server's own speed, unless streams that flow all the while show
+            // them.
             Fault::Drift => !always_flows,
             Fault::Stall => matches!(load.kind, Kind::Prefill(_)) || deployment.service.is_whole(),
             // A recording's tokens are the server's to say, and only text is cached.

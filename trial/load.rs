@@ -4,10 +4,10 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::images::ImageFlags;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::result::{CacheMode, Setup, Workload};
+use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};

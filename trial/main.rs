@@ -1,5 +1,5 @@
-//! The trial: the product's windows, figures and verdicts against the truth, on generated deployments
-//! and a virtual clock. `docs/verdicts.md` has its method and its results.
+//! The trial: the product's windows, figures and verdicts against the truth, on generated
+//! deployments and a virtual clock. `docs/verdicts.md` has its method and its results.
 
 mod agent;
 mod cells;
@@ -52,6 +52,10 @@ enum Part {
     Cells,
     Searches,
     Gates,
+    /// Only cells of agents' sessions
+    Sessions,
+    /// Only searches of them
+    SessionSearches,
     /// Cells in real time, through the binary
     Live,
     /// The first seed's case as commands, and its result
@@ -68,18 +72,30 @@ fn main() -> ExitCode {
         }
     };
     let table = match arguments.part {
-        Part::Cells => cells::table(&arguments.for_each_seed(|seed| {
-            let outcomes = cells::run(seed);
+        Part::Cells | Part::Sessions => cells::table(&arguments.for_each_seed(|seed| {
+            let draw = if matches!(arguments.part, Part::Cells) {
+                draw::case
+            } else {
+                draw::sessions
+            };
+            let outcomes = cells::run(draw(seed));
             for remark in outcomes.iter().flat_map(|outcome| &outcome.remarks) {
                 show(seed, remark);
             }
             outcomes
         })),
-        Part::Searches => searches::table(&arguments.for_each_seed(|seed| {
-            let outcome = searches::run(seed);
-            show(seed, &outcome.remark);
-            Some(outcome)
-        })),
+        Part::Searches | Part::SessionSearches => {
+            searches::table(&arguments.for_each_seed(|seed| {
+                let draw = if matches!(arguments.part, Part::Searches) {
+                    draw::search
+                } else {
+                    draw::session_search
+                };
+                let outcome = searches::run(draw(seed));
+                show(seed, &outcome.remark);
+                Some(outcome)
+            }))
+        }
         Part::Gates => gates::table(&arguments.for_each_seed(|seed| {
             let outcome = gates::run(seed)?;
             if let Some(remark) = &outcome.remark {

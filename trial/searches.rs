@@ -6,7 +6,7 @@ use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::Axis;
 
 use crate::deployment::Deployment;
-use crate::draw::{self, Case};
+use crate::draw::Case;
 use crate::load::{Kind, Load};
 use crate::product::measure;
 use crate::table::{Count, Table};
@@ -37,11 +37,7 @@ pub(crate) struct Answer {
     pub(crate) true_limit: f64,
 }
 
-pub(crate) fn run(seed: u64) -> Outcome {
-    of_case(draw::search(seed))
-}
-
-pub(crate) fn of_case(Case { deployment, load }: Case) -> Outcome {
+pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
     let measured = measure(&deployment, &load);
     let answer = judge(&deployment, &load, &measured.run);
     let probes: Vec<_> = measured
@@ -210,6 +206,8 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
 
     let took_s = median(outcomes.iter().map(|outcome| outcome.took_s)).unwrap_or(0.0);
     table.fact("a search, median", &format!("{:.0} min", took_s / 60.0));
+    let all_s: f64 = outcomes.iter().map(|outcome| outcome.took_s).sum();
+    table.fact("all of them", &format!("{:.1} h", all_s / 3600.0));
     table.ratio(
         "its first estimate over that, median",
         median(

@@ -12,9 +12,9 @@ use tokenswarm_coordinator::{
 };
 use tokenswarm_files::{Options, Spool, Summary};
 
-use super::sessions;
 use super::apis::usual_mix;
 use super::kind::Kind;
+use super::sessions;
 use crate::args::Run;
 use crate::exit::wrong;
 

@@ -9,9 +9,9 @@ use tokenswarm_common::redact;
 use tokenswarm_common::result::Workload;
 use tokenswarm_coordinator::{CellSettings, Context, KvCapacity};
 
-use super::sessions;
 use super::experiment::{mix, rates};
 use super::kind::Kind;
+use super::sessions;
 use crate::args::Run;
 
 /// The report names these apart from the rest of `--extra-body`.

@@ -10,8 +10,8 @@ use lofty::probe::Probe;
 use serde_json::json;
 use tokenswarm_common::text::one_line;
 
-use crate::mp3;
 use crate::format::Format;
+use crate::mp3;
 use crate::progress::Progress;
 use crate::record::Record;
 use crate::summary::Summary;
@@ -97,8 +97,10 @@ fn recording(path: &Path) -> Result<Record, String> {
     }
     let audio = fs::read(path).map_err(|error| error.to_string())?;
     let audio_ms = length_ms(&audio).map_err(|cause| {
-        format!("its length can't be read ({cause}); convert it to PCM WAV, FLAC, MP3, Ogg or M4A, \
-             into a file and not through a pipe")
+        format!(
+            "its length can't be read ({cause}); convert it to PCM WAV, FLAC, MP3, Ogg or M4A, \
+             into a file and not through a pipe"
+        )
     })?;
     // The user's own name for it is none of the server's business.
     let ending = Some(ending(path)).filter(|ending| ENDINGS.contains(&ending.as_str()));

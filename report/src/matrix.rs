@@ -163,7 +163,8 @@ fn entry(place: &Place) -> String {
         millis(place.ttft())
     };
     match (place.speed(), place.status()) {
-        (None, Status::Valid) if place.ttft().is_some() => format!("no usage\n{ttft}"), (None, status) => capital(status.words()),
+        (None, Status::Valid) if place.ttft().is_some() => format!("no usage\n{ttft}"),
+        (None, status) => capital(status.words()),
         (Some(speed), Status::Valid) => format!("{speed}\n{ttft}"),
         (Some(speed), status) => format!("{speed}\n{ttft}\n{}", status.words().to_uppercase()),
     }

@@ -2,8 +2,8 @@
 
 use tokenswarm_common::result::Run;
 
-use crate::sessions;
 use crate::document::{Block, paragraph, section};
+use crate::sessions;
 use crate::{header, load, matrix, measurements, notes, setup, timeline};
 
 pub(crate) fn document(run: &Run) -> Vec<Block> {

@@ -1,10 +1,11 @@
-//! One play of an agent's session. Its steps are sent by a load thread, and made elsewhere when they are due.
+//! One play of an agent's session. Its steps are sent by a load thread, and made elsewhere when
+//! they are due.
 
 use std::sync::Arc;
 
-use tokenswarm_common::bounds::MOST_TOKENS;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokenswarm_common::bounds::MOST_TOKENS;
 use tokenswarm_common::sessions::{StepState, Waits};
 use tokenswarm_common::units::MILLISECOND;
 use tokio::sync::{mpsc, oneshot};

@@ -1,5 +1,5 @@
-//! An agent's sessions and statistics, without its sockets and its clock. The trial drives them on a
-//! virtual one.
+//! An agent's sessions and statistics, without its sockets and its clock. The trial drives them on
+//! a virtual one.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::SECOND;
 
-use crate::prompt::layout::Layout;
 use super::checkpoint::{self, Checkpoint};
 use super::open_request::OpenRequest;
 use super::thread_stats::{Read, ThreadStats};
 use crate::api::{Delta, Usage};
 use crate::prompt::factory::RequestFactory;
 use crate::prompt::job::Asked;
+use crate::prompt::layout::Layout;
 use crate::reply::{Batch, Expected, Output};
 
 /// Reasoning is made of these, at random.
@@ -141,7 +141,8 @@ impl Books {
     pub fn chunk(&mut self, request: &mut Request, shown: Shown, counted: Counted, at: u64) {
         let letter = mix(&[at]) as usize % LETTERS.len();
         let delta = Delta {
-            // A piece of a tool call is an answer without any text, which could be taken for a loop.
+            // A piece of a tool call is an answer without any text, which could be taken for a
+            // loop.
             tool_call: (shown == Shown::Answer).then_some(""),
             reasoning: if shown == Shown::Reasoning {
                 LETTERS[letter..=letter].into()

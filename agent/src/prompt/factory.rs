@@ -10,12 +10,12 @@ use tokenswarm_common::protocol::{Prompts, Recipe, Requests, Target};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
 
-use super::layout::{Layout, Text};
-use super::passages::Passages;
 use super::body;
 use super::head::Head;
 use super::image::Painter;
 use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
+use super::layout::{Layout, Text};
+use super::passages::Passages;
 use super::text::{CLOSING_TOKENS, INSTRUCTION, OPENING, Passage, Writer, words_for};
 use crate::api::{self, Ask, Frame};
 
@@ -171,8 +171,8 @@ impl RequestFactory {
         [head.lines.clone(), own.into()]
     }
 
-    /// Streams that start together would end together, for many lifetimes. So stream k of n has only
-    /// k nths of its first session: of the reply, and of any further turns.
+    /// Streams that start together would end together, for many lifetimes. So stream k of n has
+    /// only k nths of its first session: of the reply, and of any further turns.
     fn part_of_first(&self, session: &Session, whole: usize) -> usize {
         if !self.is_lead_in(session) {
             return whole;
@@ -255,7 +255,8 @@ impl RequestFactory {
             .unwrap_or_default()
     }
 
-    /// Those that are reused are spread evenly over the cell, and each place in a prompt has one such image.
+    /// Those that are reused are spread evenly over the cell, and each place in a prompt has one
+    /// such image.
     fn image(&self, session: &Session, place: u32) -> Vec<Bytes> {
         let images = self.images(session);
         let number = session.index * u64::from(images.count) + u64::from(place);

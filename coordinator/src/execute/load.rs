@@ -1,7 +1,7 @@
 //! From a cell's plan to the load that the fleet is given.
 
-use std::time::Duration;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokenswarm_common::protocol::{Density, Lengths, Prompts, Recipe, Requests, Source, Traffic};
 use tokenswarm_common::seed::mix;
@@ -9,9 +9,9 @@ use tokenswarm_common::sessions;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::{Arrivals, PromptRange, Session};
 
-use crate::fleet::Supply;
 use super::attempt::Terms;
 use super::warmup::WindowRule;
+use crate::fleet::Supply;
 use crate::plan::{CellPlan, End, Load, Playlist, Workload, guessed_pace};
 use crate::target::Deployment;
 

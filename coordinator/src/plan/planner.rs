@@ -10,12 +10,12 @@ use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::stages::Stages;
 
-use super::sessions::Plays;
 use super::cell_key::{CellKey, Load};
 use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
 use super::estimate::{self, Estimate};
 use super::means::Means;
 use super::rows::Rows;
+use super::sessions::Plays;
 use super::varied::{Varied, asked_context};
 use super::{grid, matrix, search};
 use crate::error::Error;
@@ -24,13 +24,15 @@ use crate::progress::Progress;
 use crate::settings::{KvCapacity, Length, Settings};
 use crate::target::{Limits, PromptSizes};
 
-/// A quick prefill row takes enough samples for its median to have an interval. A slow one takes one.
+/// A quick prefill row takes enough samples for its median to have an interval. A slow one takes
+/// one.
 const PREFILL_END: End = End::Samples {
     most: 8,
     budget: Duration::from_secs(3),
 };
 
-/// A search's first sessions fill this share of the KV cache, or are the usual number if its size is unknown.
+/// A search's first sessions fill this share of the KV cache, or are the usual number if its size
+/// is unknown.
 const FIRST_SHARE_OF_CACHE: f64 = 0.5;
 const USUAL_SESSIONS: f64 = 4.0;
 const MOST_FIRST_SESSIONS: f64 = 64.0;
@@ -317,7 +319,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Where a search of sessions begins. Each probe must first fill the cache, so a good guess saves much time.
+    /// Where a search of sessions begins. Each probe must first fill the cache, so a good guess
+    /// saves much time.
     fn sessions_that_fit(&self) -> Option<f64> {
         let context_tokens = self.plays()?.means.prompt_tokens();
         let capacities = self

@@ -9,12 +9,12 @@ use tokenswarm_common::mix::{Class, Mix};
 use tokenswarm_common::result::Cell;
 use tokenswarm_common::units::{self, grouped, percent};
 
-use super::sessions::Plays;
 use super::cell_key::{CellKey, Fit, Load};
 use super::cell_plan::Workload;
 use super::grid;
 use super::means::Means;
 use super::rows::Rows;
+use super::sessions::Plays;
 use crate::error::Error;
 use crate::settings::{CellSettings, Prefix, Settings};
 use crate::target::Limits;

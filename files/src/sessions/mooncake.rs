@@ -179,10 +179,18 @@ fn shown_by(sessions: &[Vec<(Row, Place)>]) -> Result<RowPrompts, String> {
         .filter(|(before, row, _)| row.input >= before.input + before.output)
         .count();
     match pairs().next() {
-Some((.., place)) if begin_alike.is_empty() && could_be_whole >= LEAST_GROWING_ROWS && 5 * could_be_whole >= 4 * pairs().count() => Err(place.fault("input_length may be the whole prompt or only its new part. Say which, with \
-     --session-prompts whole or --session-prompts new")),
-_ => Ok(RowPrompts::New),
-}
+        Some((.., place))
+            if begin_alike.is_empty()
+                && could_be_whole >= LEAST_GROWING_ROWS
+                && 5 * could_be_whole >= 4 * pairs().count() =>
+        {
+            Err(place.fault(
+                "input_length may be the whole prompt or only its new part. Say which, with \
+     --session-prompts whole or --session-prompts new",
+            ))
+        }
+        _ => Ok(RowPrompts::New),
+    }
 }
 
 fn count_new_input(sessions: &[Vec<(Row, Place)>], block_tokens: u32, recorder: &mut Recorder) {

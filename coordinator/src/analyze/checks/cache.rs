@@ -71,7 +71,10 @@ pub(super) fn check(case: &Case) -> Finding {
     let is_new = !evidence.plan.workload.is_warm()
         && evidence.unseen_rows.is_none()
         && expected < prompt * WHOLE_PROMPT;
-    if is_new && cached_share >= WHOLE_PROMPT && took_a_prefill(evidence, prompt - expected) {
+    // A session's few new tokens take no time that would show.
+    let has_prefilled =
+        evidence.plan.workload.plays().is_some() || took_a_prefill(evidence, prompt - expected);
+    if is_new && cached_share >= WHOLE_PROMPT && has_prefilled {
         return Unclear(
             Touches::CachedShare,
             format!(
@@ -151,12 +154,12 @@ fn is_beyond_a_round_trip(case: &Case) -> bool {
     })
 }
 
-/// Streams that are decoding don't care how their prompts got there. So the throughput is in doubt only
-/// if prefill fell in the window.
+/// Streams that are decoding don't care how their prompts got there. So the throughput is in doubt
+/// only if prefill fell in the window.
 fn not_warm(evidence: &Evidence, found: &str) -> Finding {
     let remedy = if evidence.cached_share() > Some(NO_HITS) {
-        "The server may cache only whole blocks, as hybrid models do. If it has replicas, keep each \
-         stream on one. Or pass --cache cold"
+        "The server may cache only whole blocks, as hybrid models do. If it has replicas, keep \
+         each stream on one. Or pass --cache cold"
     } else {
         "Turn the server's prefix cache on, keep each stream on one replica, or pass --cache cold"
     };

@@ -13,13 +13,17 @@ const PROMPT_DEVIATION: f64 = 0.12;
 const WHOLE_DRAFTS: f64 = 0.99;
 /// The variance of a length at which the model stops by itself, over the square of its mean.
 const STOPPING_VARIATION: f64 = 0.05;
-/// A server that an open loop has slowed further is near its limit on running requests, where it slows
-/// no more.
+/// A server that an open loop has slowed further is near its limit on running requests, where it
+/// slows no more.
 const MOST_LEVERAGE: f64 = 3.0;
 /// One that is nearly always prefilling has no such limit: its queue grows.
 const MOST_PREFILL_LEVERAGE: f64 = 8.0;
 /// The variance of a mean over five batches is understated by about this many lifetimes.
 const LOST_LIFETIMES: f64 = 3.0;
+
+/// The standard deviation of the work that one agent's session asks for during a window, as a
+/// share. Its context and its sub-agents outlast the window, so its turns are no independent draws.
+const SESSION_DEVIATION: f64 = 0.22;
 
 pub(super) struct Chance {
     /// The server took what it was offered, so the throughput is that of the arrivals.
@@ -43,8 +47,8 @@ pub(super) struct Chance {
     pub(super) prefill_share: f64,
     /// What an early window adds. See [`Settling::bias`].
     pub(super) bias: f64,
-    /// Batches that are no longer than the load's memory resemble each other, and show too little of its
-    /// swings. Their interval is widened by this factor.
+    /// Batches that are no longer than the load's memory resemble each other, and show too little
+    /// of its swings. Their interval is widened by this factor.
     pub(super) memory_factor: f64,
 }
 
@@ -98,7 +102,8 @@ impl Chance {
             let pause_share = settling
                 .as_ref()
                 .map_or(0.0, |settling| settling.pause_share);
-            prefill_share.max(pause_share) * (margin(of_prompts + of_replies) + of_edges)
+            (prefill_share.max(pause_share) * (margin(of_prompts + of_replies) + of_edges))
+                .hypot(sessions_margin(evidence))
         };
         Self {
             follows_arrivals,
@@ -141,7 +146,8 @@ pub(super) fn count_margin(variation: f64, sessions: f64) -> f64 {
     Z_95 * standard_error + standard_error.powi(2)
 }
 
-/// Each prompt has its own acceptance rate. A warm stream has only one prompt, however long it runs.
+/// Each prompt has its own acceptance rate. A warm stream has only one prompt, however long it
+/// runs.
 fn speculation_margin(cell: &Cell, evidence: &Evidence) -> f64 {
     let accepts_all = cell
         .server
@@ -166,4 +172,11 @@ fn speculation_margin(cell: &Cell, evidence: &Evidence) -> f64 {
         .unwrap_or(evidence.observed_tokens_per_chunk().max(2.0));
     let guessed = (2.0 * (1.0 - 1.0 / tokens_a_step)).max(0.0);
     Z_95 * PROMPT_DEVIATION * guessed / (prompts.max(1) as f64).sqrt()
+}
+
+fn sessions_margin(evidence: &Evidence) -> f64 {
+    if !evidence.plan.starts_steady() {
+        return 0.0;
+    }
+    Z_95 * SESSION_DEVIATION / f64::from(evidence.plan.load.streams()).sqrt()
 }

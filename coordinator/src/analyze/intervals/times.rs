@@ -18,12 +18,14 @@ const LEAST_CORRELATED: f64 = 1.0;
 const LEAST_BATCHES: usize = 3;
 /// No two runs of one server are closer than this share.
 const LEAST_MARGIN: f64 = 0.005;
-/// Streams that start together get their first tokens from the same few steps, so their waits are one sample.
+/// Streams that start together get their first tokens from the same few steps, so their waits are
+/// one sample.
 const WAVE_MARGIN: f64 = 0.06;
-/// Streams that bunch wait for each other's prefill: up to this many times longer, were all their time prefill.
-/// Failures bunch them twice as much.
+/// Streams that bunch wait for each other's prefill: up to this many times longer, were all their
+/// time prefill. Failures bunch them twice as much.
 const BUNCHED_WAITS: f64 = 5.0;
-/// The slowest requests meet the load's peaks, so a swing of the load moves them this many times as much.
+/// The slowest requests meet the load's peaks, so a swing of the load moves them this many times as
+/// much.
 const TAIL_LEVERAGE: f64 = 1.6;
 /// A histogram's buckets are this wide, as a share.
 const BUCKET: f64 = 0.001;
@@ -46,7 +48,8 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         let of_few = few_samples_margin(summary, evidence);
         let mut beyond = bunching(metric, evidence, chance);
         if chance.follows_arrivals {
-            // A heavier load than the window's slows a server by more than a lighter one speeds it up.
+            // A heavier load than the window's slows a server by more than a lighter one speeds it
+            // up.
             beyond.above += chance.of_load;
         }
         let batches = batch_summaries(evidence, metric);
@@ -87,7 +90,8 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     }
 }
 
-/// Of streams that start together, those that just miss a step wait for the next. Zero for any other load.
+/// Of streams that start together, those that just miss a step wait for the next. Zero for any
+/// other load.
 fn wave_step_ms(evidence: &Evidence) -> f64 {
     let is_wave = evidence.plan.workload.is_warm() && !evidence.is_open() && evidence.streams > 1;
     evidence.usual_pause_ms().filter(|_| is_wave).unwrap_or(0.0)
@@ -109,7 +113,9 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
     } else {
         chance.of_load
     };
-    let margin = if plan.is_prefill() || metric == Metric::ChunkGap && !evidence.is_open() {
+    let margin = if plan.is_prefill()
+        || metric == Metric::ChunkGap && !evidence.is_open() && !plan.starts_steady()
+    {
         0.0
     } else if !is_a_wait(metric) {
         of_load.hypot(chance.of_speed)
@@ -131,8 +137,8 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
     margin.max(of_lengths).max(LEAST_MARGIN)
 }
 
-/// Streams of one size begin evenly spread, and stay so unless something moves them. If it does, they
-/// bunch over a longer time than a window's.
+/// Streams of one size begin evenly spread, and stay so unless something moves them. If it does,
+/// they bunch over a longer time than a window's.
 fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
     let is_even = evidence.plan.is_lasting()
         && !evidence.is_open()

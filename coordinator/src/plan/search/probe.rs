@@ -16,6 +16,9 @@ const LEAST_OPEN_IN_OVERLOAD: f64 = 2.0;
 const OPEN_MARGIN: f64 = 3.0;
 /// A closed loop has no bursts of arrivals.
 const CLOSED_MARGIN: f64 = 3.0;
+/// Agents' sessions give way when they outgrow the cache, which chance moves less than it does a
+/// queue.
+const SESSIONS_MARGIN: f64 = 1.5;
 const WIDEST_MARGIN: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +26,8 @@ pub(super) struct Probe {
     pub(super) load: f64,
     pub(super) passes: bool,
     pub(super) confirms: bool,
-    /// It could decide every clause of the SLO, and is no first draw of a load that has chance in it.
+    /// It could decide every clause of the SLO, and is no first draw of a load that has chance in
+    /// it.
     pub(super) is_conclusive: bool,
     /// By this factor, chance may have put it on the wrong side of the limit.
     pub(super) chance: f64,
@@ -71,7 +75,9 @@ fn chance(plan: &CellPlan, requests: u64) -> f64 {
         return 1.0;
     }
     let sessions = requests.max(1) as f64 / plan.means.turns();
-    let margin = if plan.load.is_open() {
+    let margin = if plan.starts_steady() {
+        SESSIONS_MARGIN
+    } else if plan.load.is_open() {
         OPEN_MARGIN
     } else {
         CLOSED_MARGIN

@@ -15,8 +15,8 @@ use crate::plan::sizing::Sizing;
 
 /// A probe that only narrows the bracket needs no more requests than this.
 const NARROWING_REQUESTS: f64 = 5.0;
-/// Near the limit, and without `--duration`, a probe aims at this many requests, which put the limit
-/// within about a tenth. It gives that up beyond this time.
+/// Near the limit, and without `--duration`, a probe aims at this many requests, which put the
+/// limit within about a tenth. It gives that up beyond this time.
 const AIMED_REQUESTS: f64 = 1000.0;
 const LONGEST_AIM_S: f64 = 180.0;
 /// Of so many draws, a probe takes the one that is closest to its rate. It stops at one that is
@@ -70,7 +70,9 @@ fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
     if plan.confirms {
         window_s = window_s.max(sizing.slo_window_s(pace));
     }
-    if timed.may_stretch && (is_near_the_limit || plan.confirms) {
+    // A short probe of sessions would save little of its priming, and finds a cache that has
+    // forgotten nothing yet.
+    if timed.may_stretch && (is_near_the_limit || plan.confirms || plan.starts_steady()) {
         window_s = window_s.max(sizing.window_s(pace));
         if plan.has_chance() {
             window_s = window_s.max((AIMED_REQUESTS / rate).min(LONGEST_AIM_S));
@@ -89,8 +91,8 @@ fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
 }
 
 /// Random arrivals can put a window a tenth off its rate, and the search would then answer for
-/// another load than it tried. This finds a draw whose window has the rate's own number of sessions,
-/// and their usual tokens. The gaps within it stay as random as they were.
+/// another load than it tried. This finds a draw whose window has the rate's own number of
+/// sessions, and their usual tokens. The gaps within it stay as random as they were.
 pub(in crate::plan) fn seed_true_to_label(plan: &CellPlan, context_limit: Option<u32>) -> u64 {
     let (
         Load::Rate(rate),
