@@ -8,6 +8,7 @@ use hdrhistogram::Histogram;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::dialect::Dialect;
 use crate::harness::{Process, command, number};
 use crate::truth::Truth;
 use crate::usage::{Usage, on_core, watch};
@@ -16,7 +17,7 @@ use crate::usage::{Usage, on_core, watch};
 pub(crate) const ROUNDS: u32 = 3;
 pub(crate) const TOKENS: u32 = 200;
 /// The rivals make their prompts with it. The server takes any.
-const TOKENIZER: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub(crate) const TOKENIZER: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Client {
@@ -60,7 +61,7 @@ impl Client {
     }
 
     /// From PyPI, the first time.
-    fn installed(self) -> Command {
+    pub(crate) fn installed(self) -> Command {
         let (program, script) = match self {
             Self::Vllm => (
                 "vllm-rs",
@@ -203,9 +204,13 @@ impl Client {
         )
     }
 
-    pub(crate) fn race(self, streams: u32) -> Heat {
-        let heat = self.heat(Duration::from_millis(20), |address| {
-            self.command(address, streams)
+    pub(crate) fn race(self, streams: u32, dialect: Dialect) -> Heat {
+        let heat = self.heat_in(dialect, Duration::from_millis(20), |address| {
+            let mut command = self.command(address, streams);
+            if self == Self::Tokenswarm {
+                command.args(["--endpoint", dialect.endpoint()]);
+            }
+            command
         });
         let is_whole = heat.chunks >= u64::from(streams * ROUNDS * TOKENS)
             && heat.errors[..2].iter().all(|error| error.is_finite());
@@ -220,6 +225,15 @@ impl Client {
 
     /// The server on the first core, and the client on the second.
     pub(crate) fn heat(self, gap: Duration, command: impl FnOnce(&str) -> Command) -> Heat {
+        self.heat_in(Dialect::Vllm, gap, command)
+    }
+
+    fn heat_in(
+        self,
+        dialect: Dialect,
+        gap: Duration,
+        command: impl FnOnce(&str) -> Command,
+    ) -> Heat {
         let folder = TempDir::new().unwrap();
         if self == Self::OverTls {
             let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
@@ -237,7 +251,11 @@ impl Client {
                 std::fs::write(folder.path().join(name), text).unwrap();
             }
         }
-        let server = Truth::start(gap, (self == Self::OverTls).then_some(folder.path()));
+        let server = Truth::speaking(
+            dialect,
+            gap,
+            (self == Self::OverTls).then_some(folder.path()),
+        );
         let mut command = command(&server.address);
         command.current_dir(folder.path());
         let mut process = on_core(1, || Process::start(command));

@@ -1,6 +1,7 @@
 //! One row of the race.
 
 use crate::clients::{Client, Heat};
+use crate::dialect::Dialect;
 use crate::harness::median;
 
 /// Medians over the runs of one client at one number of streams. Errors are without their sign.
@@ -16,8 +17,22 @@ pub(crate) struct Entry {
 
 /// The clients take turns, so that a spell of noise meets them all.
 pub(crate) fn entries(clients: &[Client], streams: u32, runs: usize) -> Vec<Entry> {
+    entries_in(Dialect::Vllm, clients, streams, runs)
+}
+
+pub(crate) fn entries_in(
+    dialect: Dialect,
+    clients: &[Client],
+    streams: u32,
+    runs: usize,
+) -> Vec<Entry> {
     let heats: Vec<Vec<Heat>> = (0..runs)
-        .map(|_| clients.iter().map(|client| client.race(streams)).collect())
+        .map(|_| {
+            clients
+                .iter()
+                .map(|client| client.race(streams, dialect))
+                .collect()
+        })
         .collect();
     let entry = |(place, client): (usize, &Client)| {
         let middle =

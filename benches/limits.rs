@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::clients::{Client, Heat};
+use crate::dialect::Dialect;
 use crate::targets::against;
 use crate::usage::on_core;
 
@@ -93,7 +94,7 @@ fn starved(spinners: usize) -> bool {
             }))
         });
         (
-            std::panic::catch_unwind(|| Client::Tokenswarm.race(2048)),
+            std::panic::catch_unwind(|| Client::Tokenswarm.race(2048, Dialect::Vllm)),
             is_over.store(true, Ordering::Relaxed),
         )
             .0

@@ -9,6 +9,8 @@ mod accuracy;
 mod bare;
 mod chart;
 mod clients;
+mod dialect;
+mod embeddings;
 mod entry;
 mod files;
 mod fleet;
@@ -45,6 +47,8 @@ fn main() -> ExitCode {
         .unwrap();
     let all = [
         ("race", race::run as fn() -> bool),
+        ("dialects", race::dialects),
+        ("embeddings", embeddings::run),
         ("limits", limits::run),
         ("accuracy", accuracy::run),
         ("pacing", pacing::run),

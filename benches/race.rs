@@ -3,7 +3,8 @@
 
 use crate::chart;
 use crate::clients::Client;
-use crate::entry::entries;
+use crate::dialect::Dialect;
+use crate::entry::{entries, entries_in};
 use crate::targets::{against, is_asked};
 
 pub(crate) fn run() -> bool {
@@ -73,18 +74,41 @@ pub(crate) fn run() -> bool {
             0.1,
             "ms",
         ),
-        against("gap error at 1,024 streams", ours.errors[2], 1.0, "ms"),
-        against("CPU a chunk", ours.micros / vllm.micros, 0.7, "x vllm-rs"),
+        against("gap error at 1,024 streams", ours.errors[2], 0.1, "ms"),
+        against("CPU a chunk", ours.micros / vllm.micros, 0.6, "x vllm-rs"),
         against(
             "CPU a chunk",
             ours.micros / bare.micros,
-            1.25,
+            1.1,
             "x the bare loop",
         ),
         against("memory", ours.mib / vllm.mib, 0.333, "x vllm-rs"),
         against("TTFT error over TLS", worst_ttft(OverTls), 0.1, "ms"),
-        against("gap error over TLS", tls.errors[2], 1.0, "ms"),
-        against("CPU over TLS", tls.micros / ours.micros, 1.3, "x plain"),
+        against("gap error over TLS", tls.errors[2], 0.1, "ms"),
+        against("CPU over TLS", tls.micros / ours.micros, 1.25, "x plain"),
     ];
     !met.contains(&false)
+}
+
+/// Ours against the bare loop on the same bytes, at 1,024 streams.
+pub(crate) fn dialects() -> bool {
+    let runs = if is_asked("once") { 1 } else { 3 };
+    let mut are_met = true;
+    for dialect in Dialect::OTHERS {
+        let both = entries_in(dialect, &[Client::Tokenswarm, Client::Bare], 1024, runs);
+        are_met &= both[0].invalid == 0;
+        are_met &= against(
+            &format!("{dialect:?}: CPU a chunk"),
+            both[0].micros / both[1].micros,
+            1.2,
+            "x the bare loop",
+        );
+        are_met &= against(
+            "TTFT and gap error at p99",
+            both[0].errors[1].max(both[0].errors[2]),
+            0.1,
+            "ms",
+        );
+    }
+    are_met
 }

@@ -23,9 +23,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
+use crate::dialect::{self, Dialect};
 use crate::usage::on_core;
 
 const FIRST_TOKEN_S: f64 = 0.05;
+/// 768 numbers, in base64.
+const VECTOR_BYTES: usize = 4096;
 /// One has an escape, which no short cut of ours takes.
 const WORDS: [&str; 8] = [
     " the", " river", " ran", " past", " a", " mill", " and", ".\\n",
@@ -82,6 +85,10 @@ pub(crate) struct Truth {
 impl Truth {
     /// On the first core. With credentials, over TLS.
     pub(crate) fn start(gap: Duration, credentials: Option<&Path>) -> Self {
+        Self::speaking(Dialect::Vllm, gap, credentials)
+    }
+
+    pub(crate) fn speaking(dialect: Dialect, gap: Duration, credentials: Option<&Path>) -> Self {
         let listener = TcpListener::bind(([127, 0, 0, 1], 0).into()).unwrap();
         setsockopt(&listener, sockopt::ReceiveTimestamp, &true)
             .and_then(|()| listen(&listener, Backlog::MAXCONN))
@@ -114,6 +121,8 @@ impl Truth {
             busy: 0.0,
         };
         let server = Server {
+            dialect,
+            vector: "A".repeat(VECTOR_BYTES),
             poll: Poll::new().unwrap(),
             listener,
             tls,
@@ -173,6 +182,8 @@ impl Peer {
 }
 
 struct Server {
+    dialect: Dialect,
+    vector: String,
     poll: Poll,
     listener: TcpListener,
     tls: Option<Arc<rustls::ServerConfig>>,
@@ -327,7 +338,23 @@ impl Server {
                 .count()
         };
         let page = match path {
-            "/v1/chat/completions" => None,
+            "/v1/chat/completions" | "/v1/responses" | "/v1/messages" => None,
+            "/v1/embeddings" => {
+                self.record.arrivals.push(now());
+                let input = body["input"]
+                    .as_str()
+                    .or(body["input"][0].as_str())
+                    .unwrap_or_default();
+                let usage =
+                    json!({"prompt_tokens": words_in(input), "total_tokens": words_in(input)});
+                Some((
+                    "200 OK",
+                    format!(
+                        r#"{{"data":[{{"index":0,"embedding":"{}"}}],"usage":{usage}}}"#,
+                        self.vector
+                    ),
+                ))
+            }
             "/v1/models" => Some((
                 "200 OK",
                 json!({"data": [{"id": "race", "owned_by": "vllm", "max_model_len": 262_144}]})
@@ -353,14 +380,16 @@ impl Server {
         }
         let words = |message: &Value| {
             let content = &message["content"];
-            let text = content
-                .as_str()
-                .or(content[0]["text"].as_str())
-                .unwrap_or_default();
-            text.bytes().filter(|byte| *byte == b' ').count() + 1
+            words_in(
+                content
+                    .as_str()
+                    .or(content[0]["text"].as_str())
+                    .unwrap_or_default(),
+            )
         };
         let prompt = body["messages"]
             .as_array()
+            .or(body["input"].as_array())
             .into_iter()
             .flatten()
             .map(words)
@@ -368,6 +397,7 @@ impl Server {
         let wanted = body["max_tokens"]
             .as_u64()
             .or(body["max_completion_tokens"].as_u64())
+            .or(body["max_output_tokens"].as_u64())
             .unwrap_or(16);
         peer.reply = Some(Reply {
             prompt,
@@ -382,9 +412,7 @@ impl Server {
         peer.write(HEAD);
     }
 
-    /// In the words of vLLM's own chunks.
     fn token(&mut self, place: usize) {
-        const START: &str = r#"data: {"id":"chatcmpl-8f3a61c2b7d94e05","object":"chat.completion.chunk","created":1700000000,"model":"race","choices":["#;
         let Some((peer, mut reply)) = self.peers[place]
             .as_mut()
             .and_then(|peer| peer.reply.take().map(|reply| (peer, reply)))
@@ -395,26 +423,13 @@ impl Server {
         self.generated += 1;
         let Reply { prompt, sent, .. } = reply;
         let is_last = reply.sent >= reply.wanted;
-        let usage = || {
-            format!(
-                r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{},"completion_tokens":{sent}}}"#,
-                prompt as u64 + sent
-            )
-        };
-        let word = WORDS[fastrand::usize(..WORDS.len())];
-        let ending = if is_last { "\"length\"" } else { "null" };
-        let count = if reply.counts_each {
-            usage()
-        } else {
-            String::new()
-        };
-        let mut events = format!(
-            "{START}{{\"index\":0,\"delta\":{{\"content\":\"{word}\"}},\"logprobs\":null,\"\
-             finish_reason\":{ending},\"token_ids\":null}}]{count}}}\n\n"
-        );
-        if is_last {
-            events += &format!("{START}]{}}}\n\ndata: [DONE]\n\n", usage());
-        }
+        let events = self.dialect.events(dialect::Token {
+            word: WORDS[fastrand::usize(..WORDS.len())],
+            prompt: prompt as u64,
+            sent,
+            is_last,
+            counts_each: reply.counts_each,
+        });
         let text = format!(
             "{:x}\r\n{events}\r\n{}",
             events.len(),
@@ -435,4 +450,8 @@ impl Server {
             .unwrap();
         }
     }
+}
+
+fn words_in(text: &str) -> usize {
+    text.bytes().filter(|byte| *byte == b' ').count() + 1
 }

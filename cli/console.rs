@@ -93,6 +93,10 @@ impl Console {
         }
     }
 
+    pub(crate) fn hide_progress(&self) {
+        let _ = self.messages.send(Message::HideBar);
+    }
+
     /// Takes the bar away and waits, though not for ever, until all is written.
     pub(crate) fn finish(&self) {
         signals::allow(Grace::Printing);

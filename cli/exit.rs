@@ -3,7 +3,7 @@
 use tokenswarm_coordinator::Error;
 
 pub(crate) const DONE: u8 = 0;
-const COULD_NOT_RUN: u8 = 1;
+pub(crate) const COULD_NOT_RUN: u8 = 1;
 const WRONG_INPUT: u8 = 2;
 pub(crate) const UNTRUSTED: u8 = 3;
 pub(crate) const MISSED: u8 = 4;
@@ -19,4 +19,8 @@ pub(crate) fn code_of(error: &anyhow::Error) -> u8 {
     } else {
         COULD_NOT_RUN
     }
+}
+
+pub(crate) fn is_of_a_signal(code: u8) -> bool {
+    code > 128
 }

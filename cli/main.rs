@@ -9,6 +9,7 @@ mod logging;
 mod progress;
 mod request;
 mod signals;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,10 @@ use config::Flags;
 use console::Console;
 
 fn main() -> ExitCode {
+    if let Some(code) = sweep::keeper::run_if_asked() {
+        return code;
+    }
+
     let matches = Cli::with_fitting_help()
         .try_get_matches()
         .unwrap_or_else(|error| {
@@ -46,6 +51,7 @@ fn main() -> ExitCode {
             Some(file) => commands::run(flags().with("trace", Some(file.into())), &console),
             None => commands::run(flags(), &console),
         },
+        Command::Sweep(sweep) => commands::sweep(&sweep, flags(), &console),
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
         Command::Compare(compare) => commands::compare(&compare),

@@ -34,9 +34,13 @@ impl<'a> Display<'a> {
 
     pub(crate) fn show(&mut self, progress: Progress) {
         match progress {
-            Progress::Planned { run, estimate } => {
+            Progress::Planned {
+                run,
+                estimate,
+                with_precision,
+            } => {
                 self.is_search = run.is_search();
-                self.print(opening_summary(run, estimate));
+                self.print(opening_summary(run, estimate, with_precision));
             }
             Progress::Ended { cell, .. } => self.print(cell_summary(cell)),
             Progress::Began {

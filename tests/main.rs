@@ -39,5 +39,6 @@ mod sessions;
 mod snapshots;
 mod stored_runs;
 mod streams;
+mod sweep;
 mod verdicts;
 mod workloads;

@@ -20,6 +20,8 @@ use crate::truth::{self, Quantity, Time};
 const FAULTY_SHARE: f64 = 1.0 / 3.0;
 /// Of the timed loads, these become soaks that are stopped early.
 const STOPPED_SHARE: f64 = 0.06;
+/// Of the default warm cells, these have `--precision`.
+const PRECISE_SHARE: f64 = 0.25;
 /// Of the mixes and rates, these are of another service than streamed chat.
 const OTHER_SERVICE_SHARE: f64 = 0.25;
 /// Of all cases and searches, these are of agents' sessions.
@@ -108,6 +110,12 @@ pub(crate) fn case(seed: u64) -> Case {
         };
         load.stops_after = Some(Duration::from_secs(pick(&[30, 60, 120, 300])));
     }
+    if load.is_warm()
+        && load.length == DEFAULT_LENGTH
+        && fastrand::Rng::with_seed(mix(&[seed, 1])).f64() < PRECISE_SHARE
+    {
+        load.precision = Some(0.01);
+    }
     Case { deployment, load }
 }
 
@@ -138,7 +146,39 @@ pub(crate) fn search(seed: u64) -> Case {
             slo: Some(slo),
             seed,
             stops_after: None,
+            precision: None,
         },
+    }
+}
+
+/// A healthy cell with `--precision`: mostly a warm one, and otherwise a mix with much time.
+pub(crate) fn precise(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    if matches!(deployment.engine.cache, Cache::Off | Cache::Hybrid) {
+        deployment.engine.cache = Engine::USUAL.cache;
+    }
+    let load = if chance(0.85) {
+        Load {
+            precision: Some(pick(&[0.01, 0.01, 0.02])),
+            ..Load::of(matrix_cell(hardware, &deployment, CacheMode::Warm))
+        }
+    } else {
+        let length = Length::Timed {
+            duration: Some(Duration::from_secs(900)),
+            warmup: None,
+        };
+        Load {
+            precision: Some(0.05),
+            length,
+            ..Load::of(Kind::Streams(
+                workload(hardware, &mut deployment),
+                streams(hardware),
+            ))
+        }
+    };
+    Case {
+        deployment,
+        load: Load { seed, ..load },
     }
 }
 

@@ -31,6 +31,7 @@ pub(crate) struct Load {
     pub(crate) length: Length,
     pub(crate) slo: Option<String>,
     pub(crate) seed: u64,
+    pub(crate) precision: Option<f64>,
     /// It is stopped early, once it has had this much of its window.
     pub(crate) stops_after: Option<Duration>,
 }
@@ -78,6 +79,7 @@ impl Load {
             length: DEFAULT_LENGTH,
             slo: None,
             seed: 0,
+            precision: None,
             stops_after: None,
         }
     }
@@ -219,6 +221,10 @@ impl Load {
             }
         }
         flags.extend(self.slo.iter().map(|slo| format!("--slo={slo}")));
+        flags.extend(
+            self.precision
+                .map(|share| format!("--precision={}%", 100.0 * share)),
+        );
         flags.push(format!("--seed={}", self.seed));
         flags
     }
@@ -292,6 +298,7 @@ impl Load {
         let mut cells = CellSettings {
             length: self.length,
             slo: self.slo(),
+            precision: self.precision,
             cache: CacheMode::Cold,
             batch_sizes: Vec::from_iter(service.batch_size()),
             images: ImageFlags {

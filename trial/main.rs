@@ -8,6 +8,7 @@ mod draw;
 mod gates;
 mod live;
 mod load;
+mod precision;
 mod product;
 mod score;
 mod searches;
@@ -56,6 +57,8 @@ enum Part {
     Sessions,
     /// Only searches of them
     SessionSearches,
+    /// Cells with --precision
+    Precision,
     /// Cells in real time, through the binary
     Live,
     /// The first seed's case as commands, and its result
@@ -98,6 +101,13 @@ fn main() -> ExitCode {
         }
         Part::Gates => gates::table(&arguments.for_each_seed(|seed| {
             let outcome = gates::run(seed)?;
+            if let Some(remark) = &outcome.remark {
+                show(seed, remark);
+            }
+            Some(outcome)
+        })),
+        Part::Precision => precision::table(&arguments.for_each_seed(|seed| {
+            let outcome = precision::run(seed)?;
             if let Some(remark) = &outcome.remark {
                 show(seed, remark);
             }

@@ -1,4 +1,5 @@
-//! Runs the product's planner, windows, figures and verdicts against a deployment on the virtual clock.
+//! Runs the product's planner, windows, figures and verdicts against a deployment on the virtual
+//! clock.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokenswarm_common::result::Run;
 use tokenswarm_common::tally::{Interval, Reading};
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos, seconds};
-use tokenswarm_coordinator::{Rehearsed, Stand, rehearse};
+use tokenswarm_coordinator::{Experiment, Rehearsed, Settings, Stand, rehearse};
 
 use crate::agent::Agent;
 use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
@@ -34,6 +35,21 @@ pub(crate) struct Measured {
 
 pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
     let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    measure_as(
+        deployment,
+        load,
+        &load.experiment(folder.path()),
+        &load.settings(deployment.service),
+    )
+}
+
+/// For a run that no `Load` describes whole.
+pub(crate) fn measure_as(
+    deployment: &Deployment,
+    load: &Load,
+    experiment: &Experiment,
+    settings: &Settings,
+) -> Measured {
     let mut stand = VirtualStand {
         servers: Servers::new(deployment),
         agent: None,
@@ -43,8 +59,8 @@ pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
     let began = stand.servers.now;
     let service = deployment.service;
     let Rehearsed { run, estimate } = rehearse(
-        &load.experiment(folder.path()),
-        &load.settings(service),
+        experiment,
+        settings,
         vec![server; deployment.urls()],
         service.calibration(),
         &mut stand,

@@ -56,12 +56,14 @@ impl Cli {
         Self::command()
             .mut_subcommand("run", |command| hide(command, &REPLAY_ONLY))
             .mut_subcommand("search", search_help)
+            .mut_subcommand("sweep", sweep_help)
             .mut_subcommand("replay", |command| hide(command, &NOT_FOR_REPLAY))
     }
 }
 
 const REPLAY_ONLY: [&str; 4] = ["speed", "from", "to", "spread"];
-const NOT_FOR_SEARCH: [&str; 8] = [
+const NOT_FOR_SEARCH: [&str; 9] = [
+    "precision",
     "stages",
     "prefill-contexts",
     "no-prefill",
@@ -71,7 +73,8 @@ const NOT_FOR_SEARCH: [&str; 8] = [
     "kv-capacity",
     "salt",
 ];
-const NOT_FOR_REPLAY: [&str; 14] = [
+const NOT_FOR_REPLAY: [&str; 15] = [
+    "precision",
     "stages",
     "prefill-contexts",
     "no-prefill",
@@ -95,6 +98,18 @@ fn hide(command: clap::Command, names: &[&str]) -> clap::Command {
         } else {
             flag
         }
+    })
+}
+
+fn sweep_help(command: clap::Command) -> clap::Command {
+    hide(
+        hide(command, &REPLAY_ONLY),
+        &["launch-command", "log-result"],
+    )
+    .mut_arg("search", |flag| {
+        flag.hide(false)
+            .help("Rank by the highest load that meets the --slo")
+            .help_heading("Sweep")
     })
 }
 
@@ -156,6 +171,13 @@ Examples:
                       10h --speed 6 --slo 'ttft.p99<2s'"
     )]
     Replay(Box<Replay>),
+    /// Start a server with each combination of flags, measure it, and rank them
+    #[command(
+        after_help = "Example:\n  tokenswarm sweep --launch 'vllm serve my-model \
+         --max-num-seqs {seqs}' --vary seqs=64,128,256 --url \
+         localhost:8000 --search --slo 'ttft.p95<2s'"
+    )]
+    Sweep(Box<Sweep>),
     /// Show what a trace or a data set holds
     #[command(after_help = "Example:\n  tokenswarm inspect trace.jsonl.gz")]
     Inspect(Inspect),
@@ -213,6 +235,18 @@ pub(crate) struct Replay {
     /// Mooncake, Azure, BurstGPT, or any CSV or JSONL of times and lengths
     #[arg(value_name = "TRACE", required_unless_present_any = ["resume", "config"])]
     pub(crate) file: Option<PathBuf>,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(Args)]
+pub(crate) struct Sweep {
+    /// The command that serves at --url, with {NAME} for each --vary. It runs without a shell
+    #[arg(long, value_name = "COMMAND", help_heading = "Sweep")]
+    pub(crate) launch: String,
+    /// A name and the values to try for it; may be repeated
+    #[arg(long, value_name = "NAME=A,B,C", help_heading = "Sweep")]
+    pub(crate) vary: Vec<String>,
     #[command(flatten)]
     run: Run,
 }

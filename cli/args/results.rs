@@ -21,6 +21,18 @@ pub(crate) enum Format {
     Html,
 }
 
+impl Format {
+    /// None for the formats that are for programs.
+    pub(crate) fn style(self) -> Option<Style> {
+        match self {
+            Self::Table => Some(Style::Table),
+            Self::Markdown => Some(Style::Markdown),
+            Self::Html => Some(Style::Html),
+            Self::Csv | Self::Json => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub(crate) enum Export {
     #[default]
@@ -69,7 +81,8 @@ impl Printing {
 
 #[derive(Args)]
 pub(crate) struct Report {
-    /// A result directory, its result.json, or the JSON of llm-inference-bench, vllm bench serve, GuideLLM or AIPerf
+    /// A result directory, its result.json, or the JSON of llm-inference-bench, vllm bench serve,
+    /// GuideLLM or AIPerf
     pub(crate) result: PathBuf,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
@@ -81,12 +94,12 @@ pub(crate) struct Report {
 
 #[derive(Args)]
 pub(crate) struct Compare {
-    /// The result before the change
+    /// The result before the change, or a sweep's folder
     pub(crate) base: PathBuf,
-    /// The result after it
-    pub(crate) new: PathBuf,
-    /// Exit with 4 on a change beyond these and beyond the noise, such as 'throughput:-5%,ttft.p50:+10%', or on a missing
-    /// cell; and with 3 on an untrusted one
+    /// The result after it. Of several, each is held against the first
+    pub(crate) new: Vec<PathBuf>,
+    /// Exit with 4 on a change beyond these and beyond the noise, such as
+    /// 'throughput:-5%,ttft.p50:+10%', or on a missing cell; and with 3 on an untrusted one
     #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
     pub(crate) fail_on: Option<Rules>,
     #[command(flatten)]
@@ -95,15 +108,18 @@ pub(crate) struct Compare {
 
 #[derive(Args)]
 pub(crate) struct Plan {
-    /// Searches or runs at given rates, one for each set-up. For users, a search by concurrency or a matrix
+    /// Searches or runs at given rates, one for each set-up. For users, a search by concurrency or
+    /// a matrix
     #[arg(required = true, value_name = "RESULT")]
     pub(crate) results: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) printing: Printing,
-    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal spells such as 10/s,50/s,20/s, or a trace's file
+    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal spells
+    /// such as 10/s,50/s,20/s, or a trace's file
     #[arg(long, help_heading = "Demand")]
     pub(crate) demand: String,
-    /// A trace's demand is counted in spells of this length [default: 5m, or a twelfth of a trace under an hour]
+    /// A trace's demand is counted in spells of this length [default: 5m, or a twelfth of a trace
+    /// under an hour]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time, help_heading = "Demand")]
     pub(crate) spell: Option<Duration>,
     /// With a warm matrix, each user's context

@@ -56,7 +56,8 @@ pub(crate) enum Cache {
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub(crate) struct Server {
-    /// The server, with or without scheme and /v1, or its whole route; repeat it for several replicas
+    /// The server, with or without scheme and /v1, or its whole route; repeat it for several
+    /// replicas
     #[arg(long)]
     pub(crate) url: Vec<String>,
     /// The model to ask for [default: the served one]
@@ -85,7 +86,8 @@ pub(crate) struct Server {
     /// Its private key [default: in the same file]
     #[arg(long, value_name = "FILE")]
     pub(crate) client_key: Option<PathBuf>,
-    /// An HTTP proxy for all requests, as http://HOST:PORT or http://NAME:PASSWORD@HOST:PORT. Proxy variables are ignored
+    /// An HTTP proxy for all requests, as http://HOST:PORT or http://NAME:PASSWORD@HOST:PORT. Proxy
+    /// variables are ignored
     #[arg(long, value_name = "URL")]
     pub(crate) proxy: Option<String>,
     /// The API to measure
@@ -153,6 +155,10 @@ pub(crate) struct Cells {
     /// longer as a steady figure needs]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time)]
     pub(crate) duration: Option<Duration>,
+    /// End each cell once its throughput is known this well, such as 1%. --duration is then the
+    /// longest
+    #[arg(long, value_name = "SHARE", value_parser = values::precision, conflicts_with_all = ["requests", "stages", "search", "trace"])]
+    pub(crate) precision: Option<f64>,
     /// Send this many requests in each cell, and follow them to their end
     #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = values::count::<1_000_000_000>)]
     pub(crate) requests: Option<u32>,

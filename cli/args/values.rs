@@ -209,3 +209,15 @@ pub(super) fn share(text: &str) -> Result<f64, String> {
         .filter(|share| *share > 0.0 && *share <= 1.0)
         .ok_or_else(|| "give a share above 0 and up to 100%, such as 70%".into())
 }
+
+/// A bare 0.5 may be meant as 0.5% or as 50%, so it needs its sign.
+pub(super) fn precision(text: &str) -> Result<f64, String> {
+    let percent = text
+        .trim()
+        .strip_suffix('%')
+        .and_then(|number| number.trim().parse::<f64>().ok());
+    percent
+        .filter(|percent| (0.1..=50.0).contains(percent))
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "write a percentage from 0.1% to 50%, such as 1%".into())
+}

@@ -11,6 +11,7 @@ mod results;
 mod run;
 mod selftest;
 mod sim;
+mod sweep;
 mod unpack;
 
 pub(crate) use agent::agent;
@@ -24,6 +25,7 @@ pub(crate) use results::{compare, report};
 pub(crate) use run::run;
 pub(crate) use selftest::selftest;
 pub(crate) use sim::sim;
+pub(crate) use sweep::sweep;
 pub(crate) use unpack::unpack;
 
 /// Runs `work` on this thread, beside two workers for the links. Nothing left over is waited for.

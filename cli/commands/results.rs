@@ -1,16 +1,18 @@
 //! `tokenswarm report` and `tokenswarm compare`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{read_histograms, read_result_text};
+use tokenswarm_report::compare::Lineup;
 use tokenswarm_report::{self as report, Style};
 
 use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
+use crate::sweep::SweepRecord;
 
 /// Ours or another tool's.
 pub(super) fn read(path: &Path) -> Result<Run> {
@@ -93,30 +95,62 @@ pub(super) fn show(
     .context("can't print the answer")
 }
 
+/// With their names. A sweep's folder stands for its finished trials.
+fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String, Run)>> {
+    let mut results = Vec::new();
+    for path in paths {
+        let Some(sweep) = SweepRecord::read(path)? else {
+            results.push((path.display().to_string(), read(path)?));
+            continue;
+        };
+        for trial in &sweep.trials {
+            if let Some(folder) = trial.finished_in(path) {
+                results.push((trial.name(), read(&folder)?));
+            }
+        }
+    }
+    Ok(results)
+}
+
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
-    let base = read(&args.base)?;
-    let new = read(&args.new)?;
-    let base_name = args.base.display().to_string();
-    let new_name = args.new.display().to_string();
-    let comparison = report::compare::compare(
-        (&base_name, &base),
-        (&new_name, &new),
-        args.fail_on.as_ref(),
-    )
-    .map_err(|cause| {
-        wrong(format!(
-            "can't compare {base_name} with {new_name}: {}.",
-            one_line(&cause, 1000)
-        ))
-    })?;
-    show(
-        &args.printing,
-        serde_json::to_value(&comparison)?,
-        |style| comparison.render(style),
-    )?;
-    Ok(match &comparison.gate {
-        Some(gate) if !gate.untrusted.is_empty() => UNTRUSTED,
-        Some(gate) if !gate.passed => MISSED,
-        _ => DONE,
+    let results = read_all([&args.base].into_iter().chain(&args.new))?;
+    let [(base_name, base), _, ..] = &results[..] else {
+        return Err(wrong(
+            "give two results or more, or the folder of a sweep that has finished two.",
+        ));
+    };
+    let mut comparisons = Vec::new();
+    for (name, run) in &results[1..] {
+        comparisons.push(
+            report::compare::compare((base_name, base), (name, run), args.fail_on.as_ref())
+                .map_err(|cause| {
+                    wrong(format!(
+                        "can't compare {base_name} with {name}: {}.",
+                        one_line(&cause, 1000)
+                    ))
+                })?,
+        );
+    }
+    if let [comparison] = &comparisons[..] {
+        show(&args.printing, serde_json::to_value(comparison)?, |style| {
+            comparison.render(style)
+        })?;
+    } else {
+        let lineup = Lineup::new(&results, &comparisons);
+        show(&args.printing, serde_json::to_value(&lineup)?, |style| {
+            lineup.render(style)
+        })?;
+    }
+    let gates = || {
+        comparisons
+            .iter()
+            .filter_map(|comparison| comparison.gate.as_ref())
+    };
+    Ok(if gates().any(|gate| !gate.untrusted.is_empty()) {
+        UNTRUSTED
+    } else if gates().any(|gate| !gate.passed) {
+        MISSED
+    } else {
+        DONE
     })
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use tokenswarm_common::result::{Run, Status};
 use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{
@@ -26,6 +26,7 @@ use crate::signals::{self, Grace, Interruption, Signals};
 /// A pod's log rotates at 10 MiB, and holds the progress too.
 const LOG_ROOM: usize = 8 << 20;
 const REDRAW: Duration = Duration::from_secs(1);
+const SERVER_LOOK: Duration = Duration::from_millis(200);
 
 enum Ending {
     Ran(Result<()>),
@@ -47,7 +48,18 @@ impl Ending {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    Alone,
+    /// It prints no report, and stops once this says why its server has ended.
+    InSweep(&'a dyn Fn() -> Option<String>),
+}
+
 pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
+    run_as(Role::Alone, flags, console)
+}
+
+pub(super) fn run_as(role: Role, flags: Flags, console: &Console) -> Result<u8> {
     let flags = all_flags(flags)?;
     let args = flags.parse()?;
     let results = &args.results;
@@ -55,7 +67,10 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
         && let Ok(earlier) = read_result(directory)
         && is_done(&earlier)
     {
-        return show_again(&earlier, directory, &args);
+        return match role {
+            Role::Alone => show_again(&earlier, directory, &args),
+            Role::InSweep(_) => Ok(exit_code(&earlier)),
+        };
     }
 
     let sources = AgentSources::of(&args)?;
@@ -66,6 +81,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     if let Some(earlier) = &earlier {
         require_same_setup(&earlier.setup, &settings.setup)?;
     }
+    settings.cells.has_new_prompts &= earlier.is_none();
     let experiment = request::experiment(&args, store.directory())?;
     request::record_file(&mut settings.workload, &experiment);
     if let Some(earlier) = &mut earlier {
@@ -74,6 +90,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
     store.settings = saved::config(&flags, &settings);
 
     let job = Job {
+        role,
         args: &args,
         experiment: &experiment,
         settings: &settings,
@@ -101,6 +118,7 @@ pub(crate) fn run(flags: Flags, console: &Console) -> Result<u8> {
 }
 
 struct Job<'a> {
+    role: Role<'a>,
     args: &'a args::Run,
     experiment: &'a Experiment,
     settings: &'a Settings,
@@ -148,6 +166,7 @@ impl Job<'_> {
             ran = work => Ending::Ran(ran),
             Some(limit) = run_out(self.args.results.max_time) => Ending::OutOfTime(limit),
             signal = signals.next() => Ending::Interrupted(signal),
+            Some(reason) = await_servers_end(self.role) => Ending::Ran(Err(anyhow!(reason))),
             () = keep_drawing(&display) => unreachable!("it draws for ever"),
         };
 
@@ -174,6 +193,11 @@ impl Job<'_> {
             console,
             ..
         } = self;
+        if matches!(self.role, Role::InSweep(_)) {
+            save_reports(run, store);
+            console.hide_progress();
+            return Ok(());
+        }
         if !store.is_in_place() {
             console.finish();
             return print_report(run, args.results.format);
@@ -221,6 +245,19 @@ async fn serve_metrics(address: SocketAddr, fleet: &Fleet) -> Result<Live> {
 async fn run_out(limit: Option<Duration>) -> Option<Duration> {
     tokio::time::sleep(limit?).await;
     limit
+}
+
+/// Returns at once for a run that has no server of its own.
+async fn await_servers_end(role: Role<'_>) -> Option<String> {
+    let Role::InSweep(why_ended) = role else {
+        return None;
+    };
+    loop {
+        if let Some(reason) = why_ended() {
+            return Some(reason);
+        }
+        tokio::time::sleep(SERVER_LOOK).await;
+    }
 }
 
 async fn keep_drawing(display: &RefCell<Display<'_>>) {
@@ -294,7 +331,7 @@ fn print_bundle(run: &Run, store: &Store) -> Result<()> {
 }
 
 /// The command line, over the config file, over the settings of the run that is resumed.
-fn all_flags(mut flags: Flags) -> Result<Flags> {
+pub(super) fn all_flags(mut flags: Flags) -> Result<Flags> {
     if let Some(path) = flags.path("config") {
         flags = flags.over(Flags::read(&path)?);
     }

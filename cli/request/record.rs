@@ -60,6 +60,7 @@ pub(super) fn workload(
         ("respect-eos", json!(cells.respect_eos)),
         ("duration", json!(seconds(settings.length.duration()))),
         ("requests", json!(cells.requests)),
+        ("precision", json!(cells.precision)),
         ("warmup", json!(seconds(cells.warmup.0))),
         ("prefix", json!(cells.prefix.to_string())),
         ("cache", json!(settings.cache.name())),

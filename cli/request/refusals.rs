@@ -72,6 +72,16 @@ pub(super) fn check(run: &Run, kind: Kind) -> Result<()> {
             );
         }
     }
+    if cells.precision.is_some()
+        && traffic.slo.is_some()
+        && kind == Kind::Matrix
+        && cells.cache != Some(Cache::Cold)
+    {
+        return refuse(
+            "a short window of the warm matrix is too kind to an SLO. Leave out --precision or \
+             --slo.",
+        );
+    }
     if cells.requests.is_some() && has_warmup {
         return refuse(
             "a cell of --requests has no warm-up. Leave out --warmup, or use --duration.",

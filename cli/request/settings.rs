@@ -108,6 +108,8 @@ fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
             cells.max_tokens
         },
         respect_eos: cells.respect_eos,
+        precision: cells.precision,
+        has_new_prompts: cells.salt.is_none(),
         length,
         prefix: cells.prefix,
         cache,
@@ -137,6 +139,7 @@ fn setup(run: &Run, target: &Target) -> Result<Setup> {
     }
     Ok(Setup {
         meta,
+        server_flags: BTreeMap::new(),
         launch_command: results.launch_command.as_deref().map(hide),
         replicas: results.replicas,
         gpus_per_replica: results.gpus_per_replica,

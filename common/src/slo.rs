@@ -40,6 +40,12 @@ pub struct Limit {
     pub ns: u64,
 }
 
+impl Limit {
+    pub fn millis(self) -> f64 {
+        self.ns as f64 / 1e6
+    }
+}
+
 impl Slo {
     /// Reads clauses apart by commas.
     pub fn parse(text: &str) -> Result<Self, String> {

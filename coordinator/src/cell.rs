@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::execute::{Aftermath, Executor, Observed, PromptSeed};
 use crate::kept::{Kept, place};
 use crate::output::Store;
-use crate::plan::{Due, Workload};
+use crate::plan::{CellPlan, Due, Workload};
 use crate::progress::{Observer, Progress};
 use crate::target::{self, Deployment};
 
@@ -181,6 +181,11 @@ impl<'a> CellRunner<'a> {
 
     async fn attempt(&mut self, due: &Due, entry: &Cell, run: &mut Run) -> Result<Judged, Error> {
         // Execute.
+        // An earlier attempt has left its prompt in the cache.
+        let plan = CellPlan {
+            primes_its_row: due.plan.primes_its_row && entry.attempts == 1,
+            ..due.plan.clone()
+        };
         let server = self.deployment.facts();
         let unseen_rows = self.unseen_rows(due, entry);
         let records = self
@@ -210,7 +215,7 @@ impl<'a> CellRunner<'a> {
         };
         let (observed, aftermath) = self
             .executor
-            .attempt(&self.deployment, &due.plan, &observe, &keep)
+            .attempt(&self.deployment, &plan, &observe, &keep)
             .await?;
         let mut kept = kept.into_inner();
 
@@ -312,7 +317,8 @@ fn without_a_fleet(due: &Due, entry: &Cell, run: &Run, last_lost: &str) -> Resul
     }
 }
 
-/// Those on the time before the attempt follow the plan's, and those on the time after it come last.
+/// Those on the time before the attempt follow the plan's, and those on the time after it come
+/// last.
 fn add_notes(cell: &mut Cell, entry: &Cell, evidence: &Evidence, aftermath: &Aftermath) {
     let notes = &mut cell.notes;
     if aftermath.restarted_before {

@@ -12,6 +12,8 @@ pub enum Progress<'a> {
     Planned {
         run: &'a Run,
         estimate: Duration,
+        /// What `--precision 1%` would make of that.
+        with_precision: Option<Duration>,
     },
     /// A cell begins. The time left includes it.
     Began {

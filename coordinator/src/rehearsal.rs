@@ -10,7 +10,7 @@ use crate::analyze::{self, Evidence};
 use crate::execute::{PromptSeed, Rehearsal, Stand};
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
-use crate::plan::Planner;
+use crate::plan::{CellPlan, Planner};
 use crate::target::{Deployment, Models, Replica};
 use crate::{Error, Experiment, Settings, output};
 
@@ -61,17 +61,20 @@ pub fn rehearse(
     };
     let mut rehearsal = Rehearsal::new(&deployment, stand, seed);
     while let Some(due) = planner.next(&run.cells) {
-        let mut attempt = || {
+        let mut attempt = |plan: &CellPlan| {
             Evidence::new(
-                due.plan.clone(),
+                plan.clone(),
                 deployment.facts(),
-                rehearsal.attempt(&due.plan),
+                rehearsal.attempt(plan),
                 None,
             )
         };
-        let mut evidence = attempt();
+        let mut evidence = attempt(&due.plan);
         if analyze::is_out_of_line(&evidence) {
-            evidence = attempt();
+            evidence = attempt(&CellPlan {
+                primes_its_row: false,
+                ..due.plan
+            });
         }
         run.cells[due.index] = analyze::cell(&evidence);
         planner.follow_up(&mut run, due.index);

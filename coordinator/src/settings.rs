@@ -55,6 +55,10 @@ pub struct CellSettings {
     pub max_tokens: Option<u32>,
     pub respect_eos: bool,
     pub length: Length,
+    /// A timed cell may end once its throughput is known within this share.
+    pub precision: Option<f64>,
+    /// No server has seen its warm prompts: the run has a new salt, and isn't resumed.
+    pub has_new_prompts: bool,
     pub prefix: Prefix,
     pub cache: CacheMode,
     pub repeats: u32,
@@ -74,6 +78,8 @@ impl Default for CellSettings {
             images: ImageFlags::default(),
             max_tokens: None,
             respect_eos: false,
+            precision: None,
+            has_new_prompts: true,
             length: Length::Timed {
                 duration: None,
                 warmup: None,

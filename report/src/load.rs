@@ -201,3 +201,14 @@ fn classes(run: &Run) -> Block {
     }
     table(&head, 2, rows)
 }
+
+/// Of a cell's load.
+pub(crate) fn unit(run: &Run, cell: &Cell) -> &'static str {
+    if cell.phase.is_open() {
+        "requests/s"
+    } else if run.workload.sessions {
+        "sessions"
+    } else {
+        "streams"
+    }
+}

@@ -121,6 +121,13 @@ fn cell_notes(cell: &Cell) -> Vec<String> {
     if let Some(how) = &cell.output_tokens_estimated {
         notes.push(format!("Output tokens are estimated (~) as {how}."));
     }
+    if let Some(adjusted) = &cell.adjusted {
+        notes.push(format!(
+            "--precision ended the window early. Its speeds are corrected to the contexts that \
+             {} s would have reached, and result.json has the raw ones.",
+            adjusted.window_s
+        ));
+    }
     for reason in &cell.void_attempts {
         notes.push(format!("An attempt was void: {reason}."));
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{Phase, Run, Workload};
-use tokenswarm_common::units::grouped;
+use tokenswarm_common::units::{grouped, percent};
 
 use crate::document::{Block, capital, section};
 use crate::header::prompts;
@@ -18,7 +18,8 @@ const HARDWARE: [(&str, &str); 6] = [
     ("ram", "RAM"),
     ("os", "OS"),
 ];
-const ENGINE: [(&str, &str); 6] = [
+const ENGINE: [(&str, &str); 7] = [
+    ("parallelism", "Parallelism"),
     ("quantization", "Quantization"),
     ("kv_cache_type", "KV cache type"),
     ("backend", "Backend"),
@@ -125,6 +126,14 @@ fn method(run: &Run) -> Block {
         };
         facts.add("Time per measurement", format!("{seconds} s{unless}"));
     }
+    facts.add_known(
+        "Precision",
+        workload
+            .asked
+            .get("precision")
+            .and_then(|share| share.as_f64())
+            .map(percent),
+    );
     facts.add_known("Requests per measurement", workload.requests.map(grouped));
     if workload.is_matrix() || workload.asked.contains_key("max-tokens") {
         let unless = if workload.respect_eos {

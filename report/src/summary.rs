@@ -13,7 +13,11 @@ const MOST_AGENTS: usize = 16;
 const LONGEST_LINE: usize = 1000;
 
 /// What was found, who will measure it, and what that will take.
-pub fn opening_summary(run: &Run, estimate: Duration) -> Vec<String> {
+pub fn opening_summary(
+    run: &Run,
+    estimate: Duration,
+    with_precision: Option<Duration>,
+) -> Vec<String> {
     let mut lines = vec![server(&run.target)];
     if run.target.simulated {
         lines.push(header::SIMULATED.into());
@@ -31,6 +35,12 @@ pub fn opening_summary(run: &Run, estimate: Duration) -> Vec<String> {
         "Estimated time: {}, and more if the server is slow to prefill",
         rough_time(estimate)
     ));
+    if let Some(time) = with_precision {
+        lines.push(format!(
+            "With --precision 1% it would take about {}.",
+            rough_time(time)
+        ));
+    }
     lines
         .iter()
         .map(|line| one_line(line, LONGEST_LINE))

@@ -12,6 +12,7 @@ use crate::dialect::Dialect;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::http::{Connection, Incoming, Transport};
 use crate::request::{Refusal, Request, tokenize};
+use crate::settings::Settings;
 use crate::world::World;
 use crate::{inputs, metrics, reply};
 
@@ -134,6 +135,7 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
             "<!doctype html>\n<title>Sign in</title>\n".into(),
         )),
         "/health" => Ok(Answer::Page("text/plain", String::new())),
+        "/server_info" if !settings.has(Fault::HideMetrics) => json(server_info(settings)),
         "/version" => json(json!({"version": concat!("sim-", env!("CARGO_PKG_VERSION"))})),
         "/metrics" if !settings.has(Fault::HideMetrics) => {
             Ok(Answer::Page(METRICS, metrics::page(world)))
@@ -172,4 +174,15 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
     } else {
         Ok(Answer::Stream(request.into(), turn))
     }
+}
+
+/// As vLLM's in development mode.
+fn server_info(settings: &Settings) -> Value {
+    json!({"vllm_config": {
+        "scheduler_config": {
+            "max_num_seqs": settings.running_limit,
+            "max_num_batched_tokens": settings.prefill_chunk,
+        },
+        "speculative_config": {"num_speculative_tokens": settings.speculate - 1},
+    }})
 }

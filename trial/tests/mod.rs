@@ -1,9 +1,10 @@
-//! Set-ups that once gave a wrong figure or a false alarm. The right values come from arithmetic, or from
-//! the trial's own client.
+//! Set-ups that once gave a wrong figure or a false alarm. The right values come from arithmetic,
+//! or from the trial's own client.
 
 mod alarms;
 mod figures;
 mod gates;
+mod gpu_time;
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
-//! The right values. They come from the same servers, by a client and by statistics that share nothing
-//! with the product's but the drawing of lengths.
+//! The right values. They come from the same servers, by a client and by statistics that share
+//! nothing with the product's but the drawing of lengths.
 
 mod client;
 mod record;
@@ -23,7 +23,7 @@ const CAPACITY_REQUESTS: f64 = 1500.0;
 
 /// Of the experiment that gave this cell.
 pub(crate) fn of(deployment: &Deployment, load: &Load, cell: &Cell) -> Truth {
-    let window_s = cell.measured_s.unwrap_or(0.0);
+    let window_s = cell.window_s().unwrap_or(0.0);
     if load.is_lasting() {
         return lasting(deployment, load, WINDOWS * window_s);
     }

@@ -10,7 +10,7 @@ use tokenswarm_common::protocol::Extension::{
 use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
 use tokenswarm_common::tally::Reading;
 
-use super::facts::{count, text};
+use super::facts::{count, fact, flag, text};
 use super::interface::Engine;
 use super::prometheus::Page;
 use super::tokenizer::prompt_fields;
@@ -91,6 +91,21 @@ impl Engine for LlamaCpp {
             .or(count(&model["meta"]["n_ctx"]));
         server.running_limit = count(&props["total_slots"]);
         server.cache_block_tokens = Some(1);
+        fact(
+            server,
+            "quantization",
+            text(&props["model_ftype"]).or(text(&model["meta"]["ftype"])),
+        );
+        if let Some(slots) = server.running_limit {
+            flag(server, "total_slots", &slots.to_string());
+        }
+        if let Some(path) = text(&props["model_path"]) {
+            flag(
+                server,
+                "weights",
+                path.rsplit(['/', '\\']).next().unwrap_or_default(),
+            );
+        }
         if probe.target.api.task() == Task::Pool
             && let Some(context) = server.max_context_tokens
         {

@@ -16,6 +16,10 @@ impl Sample {
         Some(value)
     }
 
+    pub(crate) fn labels(&self) -> &[(String, String)] {
+        &self.labels
+    }
+
     pub(crate) fn number(&self, label: &str) -> Option<f64> {
         self.label(label)?
             .parse()

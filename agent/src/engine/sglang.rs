@@ -10,7 +10,7 @@ use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Reading;
 
-use super::facts::{count, fact, text};
+use super::facts::{count, fact, flags, parallelism, text};
 use super::interface::Engine;
 use super::prometheus::Page;
 use crate::client::Probe;
@@ -70,8 +70,8 @@ impl Engine for Sglang {
                 ended("sglang_cached_tokens_total"),
             ),
         };
-        // The live count has the drafts that were accepted past a reply's end, and lacks the tokens of
-        // steps that also prefill (`--enable-mixed-chunk`).
+        // The live count has the drafts that were accepted past a reply's end, and lacks the tokens
+        // of steps that also prefill (`--enable-mixed-chunk`).
         let decoded = if is_speculating { None } else { live("decode") };
         let of_ended = ended("sglang_generation_tokens_total");
         Some(Reading {
@@ -142,6 +142,12 @@ pub(super) fn take_info(info: &Value, server: &mut ServerInfo) {
     server.version = text(&info["version"]);
     fact(server, "quantization", text(&info["quantization"]));
     fact(server, "backend", text(&info["device"]));
+    fact(
+        server,
+        "parallelism",
+        parallelism(info, ["tp_size", "pp_size", "dp_size"]),
+    );
+    flags(server, info);
 }
 
 fn capacity(tokens: u64, is_upper_bound: bool) -> Capacity {

@@ -10,7 +10,7 @@ use tokenswarm_common::protocol::Extension::{
 use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
 use tokenswarm_common::tally::Reading;
 
-use super::facts::{count, fact, text};
+use super::facts::{count, fact, flag, flags, parallelism, text};
 use super::interface::Engine;
 use super::prometheus::Page;
 use crate::client::Probe;
@@ -61,6 +61,28 @@ impl Engine for Vllm {
         // Only in development mode.
         if let Some(info) = probe.get("/server_info?config_format=json").await {
             let config = &info["vllm_config"];
+            for part in [
+                "scheduler",
+                "parallel",
+                "speculative",
+                "attention",
+                "compilation",
+                "model",
+            ] {
+                flags(server, &config[format!("{part}_config")]);
+            }
+            fact(
+                server,
+                "parallelism",
+                parallelism(
+                    &config["parallel_config"],
+                    [
+                        "tensor_parallel_size",
+                        "pipeline_parallel_size",
+                        "data_parallel_size",
+                    ],
+                ),
+            );
             let ranks = count(&config["parallel_config"]["data_parallel_size"]);
             server.running_limit = count(&config["scheduler_config"]["max_num_seqs"])
                 .zip(ranks)
@@ -120,6 +142,14 @@ impl Engine for Vllm {
             return;
         };
         server.cache_block_tokens = info.number("block_size").map(|size| size as u32);
+        // The cache's size is a figure of its own.
+        for (name, value) in info.labels().iter().filter(|(name, _)| {
+            !name.starts_with("num_")
+                && !name.starts_with("kv_cache_size")
+                && !name.ends_with("concurrency")
+        }) {
+            flag(server, name, value);
+        }
         fact(
             server,
             "kv_cache_type",
@@ -139,8 +169,8 @@ impl Engine for Vllm {
         let is_hybrid = stated.zip(in_blocks).is_some_and(|(stated, in_blocks)| {
             (stated / in_blocks - 1.0).abs() > HYBRID_DIFFERENCE
         });
-        // vLLM doesn't start unless one request of the model's length fits. If by its metrics none does,
-        // they have the block size from before a hybrid model raised it.
+        // vLLM doesn't start unless one request of the model's length fits. If by its metrics none
+        // does, they have the block size from before a hybrid model raised it.
         let longest = f64::from(server.max_context_tokens.unwrap_or(0));
         if stated.is_none() && in_blocks.is_some_and(|tokens| tokens < longest) {
             server.cache_block_tokens = None;

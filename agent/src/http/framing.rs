@@ -57,6 +57,20 @@ impl Framing {
                     };
                     return Ok(Some(Part::Body(body)));
                 }
+                State::ChunkEnd
+                    if self.unfinished.is_empty()
+                        && let Some(rest) = input.strip_prefix(b"\r\n") =>
+                {
+                    *input = rest;
+                    self.state = State::ChunkSize;
+                }
+                State::ChunkSize
+                    if self.unfinished.is_empty()
+                        && let Some((size, rest)) = usual_chunk_size(input) =>
+                {
+                    *input = rest;
+                    self.state = State::Chunk(size);
+                }
                 State::Head | State::ChunkSize | State::ChunkEnd | State::Trailers => {
                     if let Some(notices) = self.line(input)? {
                         return Ok(Some(Part::Head(notices)));
@@ -155,4 +169,18 @@ impl Framing {
 fn chunk_size(line: &[u8]) -> Option<u64> {
     let digits = line.split(|byte| *byte == b';').next()?.trim_ascii();
     u64::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+}
+
+/// A whole line of up to four digits that begins a chunk, and what follows it. It needs no copy.
+fn usual_chunk_size(input: &[u8]) -> Option<(u64, &[u8])> {
+    const MOST_DIGITS: usize = 4;
+    let mut size = 0;
+    for (place, byte) in input.iter().enumerate().take(MOST_DIGITS + 1) {
+        match char::from(*byte).to_digit(16) {
+            Some(digit) => size = 16 * size + u64::from(digit),
+            None if size > 0 => return Some((size, input[place..].strip_prefix(b"\r\n")?)),
+            None => break,
+        }
+    }
+    None
 }

@@ -110,7 +110,8 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
     }
     engine.describe(&probe, entry, &mut server).await;
     let has_metrics = learn_from_metrics(&probe, &mut server).await?;
-    // Where the engine's own metrics are in sight, `token_count` shows any reply that it didn't make.
+    // Where the engine's own metrics are in sight, `token_count` shows any reply that it didn't
+    // make.
     if let Some(first) = &first
         && trial != Trial::None
         && (engine.owner().is_none() || !has_metrics)
@@ -123,7 +124,12 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         is_unlisted: matches!(choice, Choice::Unlisted { .. }),
         ..probe.target.quirks.clone().unwrap_or_default()
     };
-    for text in server.version.iter_mut().chain(server.facts.values_mut()) {
+    for text in server
+        .version
+        .iter_mut()
+        .chain(server.facts.values_mut())
+        .chain(server.flags.values_mut())
+    {
         *text = target::quote(&probe.target, text);
     }
     Ok(server)
@@ -232,6 +238,7 @@ async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<bo
         server.speculates |= part.speculates;
         server.has_metrics_by_model |= worker.has_other_models;
         server.facts.extend(part.facts);
+        server.flags.extend(part.flags);
         capacities.push(part.capacity);
     }
 

@@ -63,10 +63,13 @@ pub struct ServerInfo {
     pub density: Option<Density>,
     /// The time for a token in the trial's reply. It only serves to estimate how long a run takes.
     pub token_time: Option<Duration>,
-    /// The most that a token takes after a prompt of a few words: the way to the server, and a step.
+    /// The most that a token takes after a prompt of a few words: the way to the server, and a
+    /// step.
     pub first_token_time: Option<Duration>,
     /// For the report's header, such as `quantization`.
     pub facts: BTreeMap<String, String>,
+    /// What it tells of how it was started, by its own names.
+    pub flags: BTreeMap<String, String>,
     /// With [`Extension::ReturnTokenIds`], the engine sends the tokens that its parsers hold back.
     pub offers_token_ids: bool,
     /// Its metrics came from different processes in turn, so they describe neither one of them nor
@@ -228,6 +231,7 @@ impl From<ServerInfo> for v1::Server {
             replays: replays.into(),
             notes: server.notes,
             facts: server.facts,
+            flags: server.flags,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
         }
@@ -265,6 +269,7 @@ impl From<v1::Server> for ServerInfo {
             forces_length: server.forces_length,
             density,
             facts: server.facts,
+            flags: server.flags,
             token_time: server.token_ns.map(Duration::from_nanos),
             first_token_time: server.first_token_ns.map(Duration::from_nanos),
             has_metrics_by_model: server.has_metrics_by_model,

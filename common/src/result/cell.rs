@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::parts::{Activity, ClassFigures, Failure, GpuFigures, Objective, Requests, Share};
+use super::parts::{
+    Activity, Adjusted, ClassFigures, Failure, GpuFigures, Objective, Requests, Share,
+};
 use super::summary::{Statistic, Summary};
 use super::timeline::{Period, StageFigures, Stretch};
 use super::verdict::{Check, Outcome, Status};
 use super::withheld::Withheld;
 use crate::check::CheckId;
+use crate::metric::LimitedTime;
 use crate::statistics::Range;
 use crate::units;
 
@@ -49,6 +52,9 @@ pub struct Cell {
     pub method: Option<u32>,
     pub warmup_s: Option<f64>,
     pub measured_s: Option<f64>,
+    /// Null unless `--precision` ended a warm window early, and its figures are corrected to the
+    /// whole one.
+    pub adjusted: Option<Adjusted>,
     /// The agents' windows began within this time of the common instant.
     pub alignment_ms: Option<f64>,
     pub prompt_tokens_mean: Option<f64>,
@@ -57,8 +63,8 @@ pub struct Cell {
     pub output_tokens_estimated: Option<String>,
     pub output_tokens_per_s: Option<f64>,
     pub output_tokens_per_s_ci95: Option<Range>,
-    /// The share within which a run with the same seed repeats the throughput. It draws the same lengths
-    /// and times, so this leaves out most of their chance.
+    /// The share within which a run with the same seed repeats the throughput. It draws the same
+    /// lengths and times, so this leaves out most of their chance.
     pub same_seed_margin: Option<f64>,
     pub request_tokens_per_s: Option<f64>,
     pub prompt_tokens_per_s: Option<f64>,
@@ -74,7 +80,8 @@ pub struct Cell {
     pub real_time_factor: Option<f64>,
     /// The part of the images or recordings that the server found in its cache, from 0 to 1.
     pub media_hit_share: Option<f64>,
-    /// Of agents' sessions: the share of the prompts' tokens that an unlimited cache would have served.
+    /// Of agents' sessions: the share of the prompts' tokens that an unlimited cache would have
+    /// served.
     pub reusable_share: Option<f64>,
     /// The part of that which is the server's own last replies, also as a share of the prompts.
     pub reply_share: Option<f64>,
@@ -269,6 +276,18 @@ impl Cell {
             .or(self.latency_ms.as_ref())
     }
 
+    /// Those that an SLO's limit is on. Of gaps it is all of them, though the limit is on each
+    /// request's longest.
+    pub fn limited_times(&self, time: LimitedTime) -> Option<&Summary> {
+        match time {
+            LimitedTime::Ttft => self.users_ttft(),
+            LimitedTime::FirstAnswer => self.first_answer_ms.as_ref(),
+            LimitedTime::Tpot => self.tpot_ms.as_ref(),
+            LimitedTime::ChunkGap => self.chunk_gap_ms.as_ref(),
+            LimitedTime::Latency => self.users_latency(),
+        }
+    }
+
     /// What a user waits for first: the first token, or the whole reply if it isn't streamed.
     pub fn users_wait(&self) -> Option<&Summary> {
         self.users_ttft().or(self.users_latency())
@@ -285,6 +304,31 @@ impl Cell {
         rates
             .into_iter()
             .find_map(|(rate, unit)| Some((rate?, unit)))
+    }
+
+    /// The window that its figures stand for.
+    pub fn window_s(&self) -> Option<f64> {
+        self.adjusted
+            .as_ref()
+            .map(|adjusted| adjusted.window_s)
+            .or(self.measured_s)
+    }
+
+    /// Of a warm stream over the window, with its reply so far.
+    pub fn mean_warm_context(&self) -> Option<f64> {
+        let token_s = self
+            .told(self.tpot_ms.as_ref(), Statistic::P50)
+            .filter(|millis| *millis > 0.0)?
+            / 1000.0;
+        let warmup_s = self.warmup_s.unwrap_or(0.0);
+        let reply = f64::from(self.max_tokens);
+        let last = (warmup_s + self.window_s()?) / token_s;
+        let generated = if last >= reply || self.requests?.completed > 0 {
+            reply / 2.0
+        } else {
+            (warmup_s / token_s + last) / 2.0
+        };
+        Some(f64::from(self.context_tokens) + generated)
     }
 
     /// The number of streams at once.

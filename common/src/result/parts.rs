@@ -114,3 +114,17 @@ pub struct GpuFigures {
     /// The readings never changed, so they may be from before the cell.
     pub may_be_stale: bool,
 }
+
+/// What a short window measured, before it was corrected for the growth of contexts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Adjusted {
+    /// The whole window, for which the cell's own figures stand.
+    pub window_s: f64,
+    pub output_tokens_per_s: Option<f64>,
+    pub request_tokens_per_s: Option<f64>,
+    pub requests_per_s: Option<f64>,
+    pub tpot_ms: Option<Summary>,
+    pub chunk_gap_ms: Option<Summary>,
+}

@@ -167,6 +167,8 @@ pub struct Setup {
     /// From `--meta` and from the server.
     pub meta: BTreeMap<String, String>,
     pub launch_command: Option<String>,
+    /// What the server tells of how it was started, by its own names.
+    pub server_flags: BTreeMap<String, String>,
     pub replicas: Option<u32>,
     pub gpus_per_replica: Option<f64>,
 }

@@ -1,6 +1,7 @@
 //! From what was observed to a cell's figures and verdict, and from all cells to a diagnosis. It is
 //! pure: no clock, no I/O.
 
+mod adjust;
 mod checks;
 mod diagnosis;
 mod disturbance;
@@ -38,6 +39,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     figures::add_figures(&mut cell, evidence);
     let doubts = checks::judge(&mut cell, evidence);
     intervals::add(&mut cell, evidence);
+    adjust::apply(&mut cell, evidence);
     if !evidence.plan.is_prefill() {
         cell.notes.extend(notes::notes(evidence, &cell));
         cell.notes.extend(outliers::notes(evidence));

@@ -50,7 +50,7 @@ fn cut_short(evidence: &Evidence, _: &Cell) -> Option<String> {
     evidence
         .measured
         .was_cut_short
-        .then(|| "The window was cut short, because the SLO could no longer be met.".into())
+        .then(|| "The window was cut short, because it was clear whether the SLO holds.".into())
 }
 
 fn staged_conversations(evidence: &Evidence, _: &Cell) -> Option<String> {

@@ -23,6 +23,7 @@ fn plan() -> CellPlan {
     let rules = Rules {
         slo: None,
         is_probe: false,
+        precision: None,
         respects_eos: false,
         is_thinking_off: false,
         timeout: None,
@@ -53,6 +54,9 @@ fn plan() -> CellPlan {
         draw_seed: 0,
         prefill_s: 0.0,
         neighbours_prefill_s: None,
+        neighbour: None,
+        primes_its_row: false,
+        text_row: 8192,
         means: Means::of_one_size(8192, 4096),
     }
 }

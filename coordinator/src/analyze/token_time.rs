@@ -77,17 +77,11 @@ impl Point {
             .unwrap_or(run.target.replicas.len() as u32)
             .max(1);
         let streams = f64::from(cell.streams().div_ceil(replicas));
-        let middle_s = cell.warmup_s.unwrap_or(0.0) + cell.measured_s? / 2.0;
-        let generated = if cell.requests?.completed > 0 {
-            f64::from(cell.max_tokens) / 2.0
-        } else {
-            middle_s * 1000.0 / millis
-        };
 
         Some(Self {
             label: cell.label_without_repeat(),
             streams,
-            context_k: streams * (f64::from(cell.context_tokens) + generated) / 1024.0,
+            context_k: streams * cell.mean_warm_context()? / 1024.0,
             millis,
         })
     }

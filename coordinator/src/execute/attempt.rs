@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::protocol::{Slot, Window};
-use tokenswarm_common::tally::{AFTER_WINDOW, Health, Interval, Merge, Series};
+use tokenswarm_common::tally::{AFTER_WINDOW, Attainment, Health, Interval, Merge, Series};
 use tokenswarm_common::units::{MILLISECOND, SECOND};
 
 use super::ended::Ended;
+use super::forecast::Forecast;
 use super::observed::{Measured, Part};
+use super::precision::Precision;
+use super::probe_end::ProbeEnd;
 use super::slices::Slices;
 use super::timeline::Timeline;
 use super::warmup::{SoFar, WindowRule};
@@ -21,10 +24,8 @@ const STUCK_NS: u64 = 15 * SECOND;
 /// The time that an order is given to reach every agent.
 const ORDER_NS: u64 = 300 * MILLISECOND;
 
-/// A probe is cut short only after this much of its window, and only with this many misses more
-/// than the whole window would allow.
+/// A probe is cut short only after this much of its window.
 const LEAST_EVIDENCE_S: u32 = 3;
-const SPARE_MISSES: f64 = 10.0;
 
 /// An open loop without any token is given up after this long, if this many sessions and nine
 /// tenths of all have ended.
@@ -107,8 +108,9 @@ pub(super) struct Terms {
     pub(super) rule: WindowRule,
     /// None in an open loop.
     pub(super) streams: Option<u32>,
-    /// The share of misses beyond which the window is cut short.
-    pub(super) hopeless_beyond: Option<f64>,
+    /// These two may end the window early.
+    pub(super) probe_end: Option<ProbeEnd>,
+    pub(super) precision: Option<Precision>,
     pub(super) stage_starts_s: Vec<u32>,
 }
 
@@ -123,6 +125,8 @@ pub(super) struct Attempt {
     /// It was cancelled because only failures came.
     pub(super) gave_up: bool,
     pub(super) was_cut_short: bool,
+    /// The whole window, if `--precision` has ended it early.
+    unshortened: Option<Window>,
     so_far: SoFar,
     slices: Slices,
     timeline: Timeline,
@@ -141,6 +145,7 @@ impl Attempt {
             ending: None,
             gave_up: false,
             was_cut_short: false,
+            unshortened: None,
             so_far: SoFar::default(),
             slices: Slices::default(),
             last_cause: None,
@@ -185,6 +190,9 @@ impl Attempt {
         Merge::merge(&mut account.classes, &interval.classes);
         self.slices.add(interval);
         self.timeline.add(interval);
+        if let Some(precision) = &mut self.terms.precision {
+            precision.add(interval);
+        }
     }
 
     /// What came from this second on was after the window.
@@ -226,6 +234,7 @@ impl Attempt {
 
     /// Once it has ended. `crew` has each agent's name and slots.
     pub(super) fn into_measured(self, crew: impl Iterator<Item = (String, Vec<Slot>)>) -> Measured {
+        let forecast = self.forecast();
         let classes = Merge::total(self.accounts.iter().map(|account| &account.classes));
         let part = |(account, (name, slots)): (Account, _)| Part {
             name,
@@ -242,8 +251,19 @@ impl Attempt {
             window: self.window,
             gave_up: self.gave_up,
             was_cut_short: self.was_cut_short,
+            was_precise_early: self.unshortened.is_some(),
+            forecast,
             ..Measured::default()
         }
+    }
+
+    fn forecast(&self) -> Option<Forecast> {
+        let window = self.window?;
+        let end_s = window.start_s + window.length?.as_secs() as u32;
+        self.terms
+            .precision
+            .as_ref()?
+            .forecast(self.unshortened?, &self.so_far, end_s)
     }
 
     fn lose(&mut self, agent: usize) -> Order {
@@ -300,7 +320,6 @@ impl Attempt {
         let window;
         if self.is_window_decided {
             window = self.shorter_window(soonest_s)?;
-            self.was_cut_short = true;
         } else {
             window =
                 self.terms
@@ -312,30 +331,47 @@ impl Attempt {
         Some(Order::Window(window))
     }
 
-    /// A window that ends now, if the misses so far are already more than the whole one would
-    /// allow.
-    fn shorter_window(&self, soonest_s: u32) -> Option<Window> {
-        let allowed_share = self.terms.hopeless_beyond?;
-        let Window { start_s, length } = self.window?;
-        let length = length?;
-        let elapsed_s = self.so_far.seconds.saturating_sub(start_s);
-        let shorter = Duration::from_secs(soonest_s.saturating_sub(start_s).into());
-        if self.was_cut_short || elapsed_s < LEAST_EVIDENCE_S || shorter >= length {
+    /// A window that ends now, if the rest of it would add nothing that was asked for.
+    fn shorter_window(&mut self, soonest_s: u32) -> Option<Window> {
+        let whole = self.window?;
+        let length = whole.length?;
+        let elapsed_s = self.so_far.seconds.saturating_sub(whole.start_s);
+        let shorter = Duration::from_secs(soonest_s.saturating_sub(whole.start_s).into());
+        if self.was_cut_short
+            || self.unshortened.is_some()
+            || elapsed_s < LEAST_EVIDENCE_S
+            || shorter >= length
+        {
             return None;
         }
+        if let Some(probe_end) = self.terms.probe_end {
+            self.was_cut_short = probe_end.is_decided(
+                self.attainment(),
+                f64::from(elapsed_s) / length.as_secs_f64(),
+            );
+        } else if self
+            .terms
+            .precision
+            .as_ref()?
+            .is_reached(self.terms.rule, whole, &self.so_far)
+        {
+            self.unshortened = Some(whole);
+        }
+        (self.was_cut_short || self.unshortened.is_some())
+            .then_some(Window::timed(whole.start_s, shorter))
+    }
 
+    fn attainment(&self) -> Attainment {
         let counts = || {
             self.accounts
                 .iter()
                 .flat_map(|account| account.series.values())
                 .filter_map(|series| series.counts)
         };
-        let met: u64 = counts().map(|counts| counts.slo_met).sum();
-        let missed: u64 = counts().map(|counts| counts.slo_missed).sum();
-        let in_whole_window =
-            (met + missed) as f64 * length.as_secs() as f64 / f64::from(elapsed_s);
-        (missed as f64 > allowed_share * in_whole_window + SPARE_MISSES)
-            .then_some(Window::timed(start_s, shorter))
+        Attainment {
+            met: counts().map(|counts| counts.slo_met).sum(),
+            missed: counts().map(|counts| counts.slo_missed).sum(),
+        }
     }
 
     fn never_had_a_token(&self) -> bool {

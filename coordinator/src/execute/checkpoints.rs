@@ -100,7 +100,8 @@ impl Checkpoints {
         latest
     }
 
-    /// None unless every agent has reported it. Gives each agent's open requests, if it is a checkpoint.
+    /// None unless every agent has reported it. Gives each agent's open requests, if it is a
+    /// checkpoint.
     fn settle_a_second(&mut self) -> Option<Vec<(usize, Interval)>> {
         let is_awaited = |agent: &Unsettled| agent.intervals.is_empty() && !agent.has_ended;
         if self.agents.iter().any(is_awaited)
@@ -206,7 +207,8 @@ mod tests {
         let terms = Terms {
             rule: WindowRule::Fixed(window),
             streams: Some(2),
-            hopeless_beyond: None,
+            probe_end: None,
+            precision: None,
             stage_starts_s: Vec::new(),
         };
         let mut checkpoints = Checkpoints::new(&Attempt::new(0, 2, terms));

@@ -140,7 +140,7 @@ impl Executor {
         let mut primed = Series::default();
         for priming in self
             .primer
-            .loads(plan, &load, deployment.replicas.len() as u32)
+            .loads(plan, load, deployment.replicas.len() as u32)
         {
             observe(Progress::Stage(Stage::Priming));
             let (measured, _) = drive(deployment, &priming, &|_| {}, &|_, _| Ok(()))

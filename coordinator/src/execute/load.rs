@@ -10,6 +10,8 @@ use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::{Arrivals, PromptRange, Session};
 
 use super::attempt::Terms;
+use super::precision::Precision;
+use super::probe_end::ProbeEnd;
 use super::warmup::WindowRule;
 use crate::fleet::Supply;
 use crate::plan::{CellPlan, End, Load, Playlist, Workload, guessed_pace};
@@ -43,8 +45,9 @@ pub(super) struct FleetLoad {
     pub(super) rows: Option<Supply>,
     /// What must be in the server's cache before the load begins, a session for each stream.
     pub(super) priming_rows: Option<Supply>,
-    /// End the window early once more than this share of its requests must miss the SLO.
-    pub(super) hopeless_beyond: Option<f64>,
+    /// These two may end the window early.
+    pub(super) probe_end: Option<ProbeEnd>,
+    pub(super) precision: Option<Precision>,
     /// When each stage begins, if there are any.
     pub(super) stage_starts_s: Vec<u32>,
 }
@@ -67,7 +70,8 @@ impl FleetLoad {
         Terms {
             rule: self.window,
             streams,
-            hopeless_beyond: self.hopeless_beyond,
+            probe_end: self.probe_end,
+            precision: self.precision.clone(),
             stage_starts_s: self.stage_starts_s.clone(),
         }
     }
@@ -84,6 +88,8 @@ impl FleetLoad {
         let (sessions, last_send) = match plan.end {
             End::After(_) => (None, None),
             End::Requests(count) => (Some(count), None),
+            // Its one prompt is new only once.
+            End::Samples { .. } if plan.primes_its_row => (Some(1), None),
             End::Samples { most, budget } => (Some(most), Some(budget)),
         };
         let recipe = Recipe {
@@ -110,11 +116,7 @@ impl FleetLoad {
             Width::Streams(plan.load.streams())
         };
         let (rows, priming_rows) = supplies(plan, deployment);
-        let hopeless_beyond = if rules.is_probe {
-            rules.slo.as_ref().map(Slo::allowed_misses)
-        } else {
-            None
-        };
+
         Self {
             recipe,
             width,
@@ -122,7 +124,8 @@ impl FleetLoad {
             is_watched: !plan.is_prefill(),
             rows,
             priming_rows,
-            hopeless_beyond,
+            probe_end: ProbeEnd::of(plan),
+            precision: Precision::of(plan, &deployment.facts()),
             stage_starts_s: rules.stages.ramps().map(|ramp| ramp.start_s).collect(),
         }
     }
@@ -195,12 +198,12 @@ fn requests(plan: &CellPlan, range: PromptRange) -> Requests {
 }
 
 fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompts {
-    let cold_salt = (!plan.workload.is_warm()).then(|| fastrand::u64(..));
+    let cold_salt = (!plan.workload.is_warm() && !plan.primes_its_row).then(|| fastrand::u64(..));
     // The cells of a matrix's row share their prompts. Outside the matrix, even what prompts share
     // is new in each attempt, so that every cell begins alike.
     let row = match cold_salt {
         Some(salt) if plan.workload.is_varied() => salt,
-        _ => plan.context_tokens.into(),
+        _ => plan.text_row.into(),
     };
     Prompts {
         calibration: deployment.calibration.clone(),

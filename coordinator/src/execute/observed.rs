@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokenswarm_common::protocol::{Slot, Window};
 use tokenswarm_common::tally::{Gpu, Health, Merge, Reading, Series};
 
+use super::forecast::Forecast;
 use super::slices::Slices;
 use super::timeline::Timeline;
 use crate::target::follows;
@@ -37,8 +38,12 @@ pub(crate) struct Measured {
     pub(crate) window: Option<Window>,
     /// It was cancelled because only failures came.
     pub(crate) gave_up: bool,
-    /// The window ended early, because the SLO could no longer be met.
+    /// A probe ended early, because it was decided.
     pub(crate) was_cut_short: bool,
+    /// The window ended early, by `--precision`.
+    pub(crate) was_precise_early: bool,
+    /// What the whole window of such a warm cell would have given.
+    pub(crate) forecast: Option<Forecast>,
     /// No agent's start was further than this from the common instant.
     pub(crate) alignment: Duration,
     pub(crate) gpus: Vec<Sampled<Vec<Gpu>>>,
@@ -54,7 +59,8 @@ impl Measured {
 /// How an attempt stood at a checkpoint.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Partial {
-    /// Requests that had no token yet. They count as unanswered, though nobody had given up on them.
+    /// Requests that had no token yet. They count as unanswered, though nobody had given up on
+    /// them.
     pub(crate) waiting: u64,
 }
 

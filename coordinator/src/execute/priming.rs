@@ -32,7 +32,7 @@ impl Primer {
         let streams = plan.load.streams();
         let shared = plan.workload.shared_tokens();
         let once_each = |streams, prompt| {
-            once_each(
+            let mut load = once_each(
                 recipe,
                 streams,
                 Lengths {
@@ -40,7 +40,11 @@ impl Primer {
                     shared,
                     output: 1,
                 },
-            )
+            );
+            if plan.primes_its_row {
+                load.recipe.prompts.cold_salt = Some(fastrand::u64(..));
+            }
+            load
         };
         let mut loads = Vec::new();
 
@@ -101,7 +105,8 @@ fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
         is_watched: false,
         rows: None,
         priming_rows: None,
-        hopeless_beyond: None,
+        probe_end: None,
+        precision: None,
         stage_starts_s: Vec::new(),
     }
 }

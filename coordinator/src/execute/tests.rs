@@ -10,6 +10,7 @@ use tokenswarm_common::tally::{Counts, Interval, Second, Series};
 use tokenswarm_common::units::SECOND;
 
 use super::attempt::{Attempt, Ending, Order, Terms};
+use super::probe_end::ProbeEnd;
 use super::warmup::{Lasting, Steady, WindowRule};
 use crate::fleet::Event;
 use crate::fleet::placement::{Address, place_streams};
@@ -26,7 +27,8 @@ fn closed_loop(streams: u32, rule: WindowRule) -> Terms {
     Terms {
         rule,
         streams: Some(streams),
-        hopeless_beyond: None,
+        probe_end: None,
+        precision: None,
         stage_starts_s: Vec::new(),
     }
 }
@@ -118,9 +120,9 @@ fn only_failures_end_an_attempt_early_but_refusals_beside_a_long_prefill_do_not(
     assert_eq!(first_order([(0, 0, 4); 15]), None);
 }
 
-/// The orders to an open loop of 10 requests a second, as (second, start, length). The server gives 10
-/// tokens a second to each, and of those in the window `missing` in ten miss the SLO. It has ended only
-/// replies of `ended_tokens`.
+/// The orders to an open loop of 10 requests a second, as (second, start, length). The server gives
+/// 10 tokens a second to each, and of those in the window `missing` in ten miss the SLO. It has
+/// ended only replies of `ended_tokens`.
 fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, u64)> {
     let rule = WindowRule::Lasting(Lasting {
         sizing: Sizing::without_slo(Load::Rate(10.0), means),
@@ -135,7 +137,11 @@ fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, 
         Terms {
             rule,
             streams: None,
-            hopeless_beyond: Some(0.1),
+            probe_end: Some(ProbeEnd {
+                allowed_share: 0.1,
+                only_steers: false,
+            }),
+            precision: None,
             stage_starts_s: Vec::new(),
         },
     );

@@ -13,6 +13,7 @@ use tokenswarm_common::units::seconds;
 
 use super::ended::Ended;
 use crate::plan::{CellPlan, End, Pace, Sizing, Timed};
+use crate::settings::Length;
 
 /// A rule's patience is a request's time-out and this. When it runs out, the window begins whatever
 /// the load does.
@@ -37,8 +38,8 @@ const LONGEST_STRETCH: Duration = Duration::from_secs(2700);
 /// Replies may end before `max_tokens`. They are taken to be at most this many times as long as
 /// they have been so far.
 const SHORT_REPLIES: f64 = 2.0;
-/// In an open loop, a wait of over one in so many parts of the time so far is a backlog's. No warm-up
-/// would outlast that.
+/// In an open loop, a wait of over one in so many parts of the time so far is a backlog's. No
+/// warm-up would outlast that.
 const BACKLOG_PARTS: f64 = 8.0;
 /// Beyond this, the server is at its limit on running requests, or soon will be.
 const MOST_SLOWDOWN: f64 = 2.0;
@@ -64,8 +65,8 @@ pub(super) struct Steady {
     pub(super) patience_s: u32,
 }
 
-/// A lasting load's warm-up ends once it has gone on for as long as [`Sizing`] asks, at the pace that
-/// it has shown so far.
+/// A lasting load's warm-up ends once it has gone on for as long as [`Sizing`] asks, at the pace
+/// that it has shown so far.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lasting {
     pub(super) sizing: Sizing,
@@ -125,7 +126,9 @@ impl WindowRule {
         let start_s = warmup.map(|warmup| warmup.as_secs_f64().ceil() as u32);
         let patience_s = timeout.as_secs() as u32 + PATIENCE_BEYOND_TIMEOUT_S;
         match start_s {
-            Some(start_s) if !may_stretch || !plan.is_lasting() => {
+            Some(start_s)
+                if !may_stretch && plan.rules.precision.is_none() || !plan.is_lasting() =>
+            {
                 Self::Fixed(Window::timed(start_s, duration))
             }
             _ if plan.is_lasting() => Self::Lasting(Lasting {
@@ -160,7 +163,12 @@ impl WindowRule {
         let Self::Lasting(rule) = self else {
             return None;
         };
-        Some(Window::timed(rule.start_s?, rule.length + LONGEST_STRETCH))
+        let stretch = if rule.may_stretch {
+            LONGEST_STRETCH
+        } else {
+            Duration::ZERO
+        };
+        Some(Window::timed(rule.start_s?, rule.length + stretch))
     }
 
     /// The final window, once it can be told. An order reaches every agent by `soonest_s`.
@@ -173,6 +181,18 @@ impl WindowRule {
             }
             Self::Lasting(rule) => rule.window(so_far, soonest_s),
         }
+    }
+
+    /// That of a lasting load without `--duration`.
+    pub(super) fn least_window_s(self, so_far: &SoFar) -> Option<f64> {
+        let Self::Lasting(rule) = self else {
+            return None;
+        };
+        Some(
+            rule.sizing
+                .window_s(rule.pace(so_far)?)
+                .max(Length::USUAL_DURATION.as_secs_f64()),
+        )
     }
 
     pub(super) fn is_overdue(self, so_far: &SoFar) -> bool {
@@ -255,8 +275,8 @@ impl Lasting {
         Some(Window::timed(start_s, length))
     }
 
-    /// Each request that an open loop adds slows the others, which keeps more of them open. So a server
-    /// that has become twice as slow takes twice as many lifetimes to settle.
+    /// Each request that an open loop adds slows the others, which keeps more of them open. So a
+    /// server that has become twice as slow takes twice as many lifetimes to settle.
     fn slowdown(self, so_far: &SoFar) -> f64 {
         let first = so_far.ended.values().find(|ended| ended.completed > 0);
         match first.zip(so_far.lately_ended()) {
@@ -278,7 +298,8 @@ impl Lasting {
                 self.sizing.load.is_open().then_some(alone_s),
             ));
         }
-        // The streams that are still open count too, since the first replies to end are the short ones.
+        // The streams that are still open count too, since the first replies to end are the short
+        // ones.
         let delivered = so_far.units.values().sum::<u64>().max(all.tokens) as f64;
         let sent_share =
             (SHORT_REPLIES * delivered / all.completed as f64 / self.sizing.means.reply_tokens())

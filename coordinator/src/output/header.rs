@@ -56,8 +56,12 @@ fn setup(deployment: &Deployment) -> Setup {
         meta.insert(name.clone(), deployment.quote(fact));
     }
     meta.extend(asked.meta.clone());
+    let flags = deployment.replicas[0].server.flags.iter();
     Setup {
         meta,
+        server_flags: flags
+            .map(|(name, value)| (deployment.quote(name), deployment.quote(value)))
+            .collect(),
         ..asked.clone()
     }
 }

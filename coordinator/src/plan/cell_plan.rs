@@ -19,6 +19,8 @@ use super::rows::Rows;
 
 /// Sums of squares leave this much, where all lengths are equal.
 const NO_VARIATION: f64 = 1e-6;
+/// A prefill row begins no further sample after this time.
+pub(super) const PREFILL_BUDGET: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct CellPlan {
@@ -42,6 +44,21 @@ pub(crate) struct CellPlan {
     /// What the rows before it make of that, if any has run.
     pub(crate) neighbours_prefill_s: Option<f64>,
     pub(crate) means: Means,
+    /// For a warm cell, the nearest at as many streams and another context.
+    pub(crate) neighbour: Option<Neighbour>,
+    /// A prefill row's prompt is that of its decode row's first stream, which then needs no
+    /// priming.
+    pub(crate) primes_its_row: bool,
+    /// The context of the row whose text its prompts have, or extend.
+    pub(crate) text_row: u32,
+}
+
+/// What a warm cell showed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neighbour {
+    /// The mean over its window, with the replies so far.
+    pub(crate) context_tokens: f64,
+    pub(crate) token_s: f64,
 }
 
 /// What the requests are.
@@ -92,6 +109,8 @@ pub(crate) struct Rules {
     pub(crate) slo: Option<Slo>,
     /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
     pub(crate) is_probe: bool,
+    /// A timed cell may end once its throughput is known within this share.
+    pub(crate) precision: Option<f64>,
     pub(crate) respects_eos: bool,
     /// The user's own fields turn the model's thinking off.
     pub(crate) is_thinking_off: bool,
@@ -127,8 +146,8 @@ impl CellPlan {
         self.load == Load::Prefill
     }
 
-    /// A timed cell of new requests or whole replies, whose figures stand for the same load going on for hours. Any
-    /// other describes its own run.
+    /// A timed cell of new requests or whole replies, whose figures stand for the same load going
+    /// on for hours. Any other describes its own run.
     pub(crate) fn is_lasting(&self) -> bool {
         let is_constant = !matches!(self.load, Load::Stages { .. });
         matches!(self.end, End::After(_))
@@ -136,7 +155,8 @@ impl CellPlan {
             && (self.load.is_open() || !self.workload.is_warm() || self.rules.has_whole_replies)
     }
 
-    /// Its streams are spread over a lifetime. A warm stream can't be, since it repeats its first request.
+    /// Its streams are spread over a lifetime. A warm stream can't be, since it repeats its first
+    /// request.
     pub(crate) fn staggers(&self) -> bool {
         self.is_lasting() && !self.load.is_open() && !self.workload.is_warm()
     }

@@ -6,7 +6,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{CacheMode, Cell, Phase, Status};
 
 use super::cell_key::Load;
-use super::cell_plan::{CellPlan, End, Timed, Workload};
+use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Timed, Workload};
 use super::means::Pace;
 use super::sizing::Sizing;
 use crate::settings::CellSettings;
@@ -19,11 +19,13 @@ const DECODE_S_A_TOKEN: f64 = 0.015;
 const WARMUP_S: f64 = 3.0;
 /// From a lasting load's being steady until its window opens.
 const NOTICE_S: f64 = 2.0;
-/// An open loop goes on for about this many lifetimes after its window, until the longest request has
-/// ended.
+/// An open loop goes on for about this many lifetimes after its window, until the longest request
+/// has ended.
 const DRAIN_LIFETIMES: f64 = 1.3;
 /// Of an agent's prompt, about this much isn't cached.
 const SESSIONS_NEW_SHARE: f64 = 0.1;
+/// A warm cell that `--precision` ends.
+const PRECISE_WINDOW_S: f64 = 7.0;
 /// For a cell's start and end.
 const OVERHEAD_S: f64 = 0.5;
 
@@ -180,7 +182,11 @@ impl<'a> Estimate<'a> {
                 let warmup_s = timed
                     .warmup
                     .map_or(self.warmup_s, |warmup| warmup.as_secs_f64());
-                self.priming_s(plan) + timed.duration.as_secs_f64() + warmup_s
+                let mut window_s = timed.duration.as_secs_f64();
+                if plan.rules.precision.is_some() {
+                    window_s = window_s.min(PRECISE_WINDOW_S);
+                }
+                self.priming_s(plan) + window_s + warmup_s
             }
             (Load::Streams(streams), End::Requests(count))
                 if let Some(plays) = plan.workload.plays() =>
@@ -207,7 +213,8 @@ impl<'a> Estimate<'a> {
     /// The warm-up, the window, and an open loop's last request after it.
     fn lasting_s(&self, plan: &CellPlan, timed: Timed) -> f64 {
         let sizing = Sizing::of(plan);
-        // Streams also stand still for each other's prefill. A speed that was measured holds that already.
+        // Streams also stand still for each other's prefill. A speed that was measured holds that
+        // already.
         let has_run = self
             .cells
             .iter()
@@ -240,6 +247,17 @@ impl<'a> Estimate<'a> {
         warmup_s + window_s + drain_s
     }
 
+    fn is_primed_by_its_row(&self, plan: &CellPlan) -> bool {
+        let has_a_row = self
+            .cells
+            .iter()
+            .any(|cell| cell.phase == Phase::Prefill && cell.context_tokens == plan.context_tokens);
+        has_a_row
+            && plan.workload.is_warm()
+            && plan.workload.shared_tokens() == 0
+            && plan.prefill_s >= PREFILL_BUDGET.as_secs_f64()
+    }
+
     /// To prefill each stream's prompt once, but for what the row's earlier cells have left in the
     /// cache.
     fn priming_s(&self, plan: &CellPlan) -> f64 {
@@ -250,6 +268,7 @@ impl<'a> Estimate<'a> {
             {
                 previous.streams()
             }
+            _ if self.is_primed_by_its_row(plan) => 1,
             _ => 0,
         };
         let shared_s = prefill_s(

@@ -8,6 +8,7 @@ mod grid;
 mod matrix;
 mod means;
 mod planner;
+mod reuse;
 mod row_classes;
 mod rows;
 mod search;
@@ -19,7 +20,7 @@ mod varied;
 pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
-pub(crate) use cell_plan::{CellPlan, End, Timed, Workload};
+pub(crate) use cell_plan::{CellPlan, End, Neighbour, Timed, Workload};
 pub(crate) use estimate::guessed_pace;
 pub(crate) use estimate::scaled_prefill_s;
 #[cfg(test)]

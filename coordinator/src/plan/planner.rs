@@ -6,29 +6,29 @@ use std::time::Duration;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::metric::LimitedTime;
-use tokenswarm_common::result::{self, CacheMode, Cell, Run, Status};
+use tokenswarm_common::result::{self, CacheMode, Cell, Phase, Run, Status};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::stages::Stages;
 
 use super::cell_key::{CellKey, Load};
-use super::cell_plan::{CellPlan, End, Rules, Timed, Workload};
+use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Rules, Timed, Workload};
 use super::estimate::{self, Estimate};
 use super::means::Means;
 use super::rows::Rows;
 use super::sessions::Plays;
 use super::varied::{Varied, asked_context};
-use super::{grid, matrix, search};
+use super::{grid, matrix, reuse, search};
 use crate::error::Error;
 use crate::experiment::{Experiment, Loads, Source};
 use crate::progress::Progress;
-use crate::settings::{KvCapacity, Length, Settings};
+use crate::settings::{KvCapacity, Length, Prefix, Settings};
 use crate::target::{Limits, PromptSizes};
 
 /// A quick prefill row takes enough samples for its median to have an interval. A slow one takes
 /// one.
 const PREFILL_END: End = End::Samples {
     most: 8,
-    budget: Duration::from_secs(3),
+    budget: PREFILL_BUDGET,
 };
 
 /// A search's first sessions fill this share of the KV cache, or are the usual number if its size
@@ -36,6 +36,7 @@ const PREFILL_END: End = End::Samples {
 const FIRST_SHARE_OF_CACHE: f64 = 0.5;
 const USUAL_SESSIONS: f64 = 4.0;
 const MOST_FIRST_SESSIONS: f64 = 64.0;
+const SUGGESTED_PRECISION: f64 = 0.01;
 
 pub(crate) struct Planner<'a> {
     experiment: &'a Experiment,
@@ -173,7 +174,10 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn next(&self, cells: &[Cell]) -> Option<Due> {
-        let index = cells.iter().position(|cell| is_due(&cell))?;
+        let mut index = cells.iter().position(|cell| is_due(&cell))?;
+        if self.reuses_prefill() {
+            index = reuse::in_turn(index, cells);
+        }
         let mut plan = self.plan(&cells[index], cells);
         if matches!(self.experiment, Experiment::Search(_)) {
             search::size_probe(&mut plan, cells, self.limits.token_time);
@@ -200,6 +204,18 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Each stream repeats a prompt of its own.
+    fn is_private_and_warm(&self) -> bool {
+        let settings = &self.settings.cells;
+        self.varied.is_none()
+            && settings.cache == CacheMode::Warm
+            && settings.prefix == Prefix::Unique
+    }
+
+    fn reuses_prefill(&self) -> bool {
+        self.is_private_and_warm() && self.settings.cells.has_new_prompts
+    }
+
     fn plan(&self, cell: &Cell, all: &[Cell]) -> CellPlan {
         let settings = &self.settings.cells;
         let key = CellKey::of(cell);
@@ -221,7 +237,19 @@ impl<'a> Planner<'a> {
             }
             None => Means::of_one_size(prompt_tokens, key.max_tokens),
         };
+        // Under speculation the text decides the speed, so each row draws its own.
+        let extends = settings.precision.is_some()
+            && self.is_private_and_warm()
+            && !self.limits.speculates
+            && cell.phase == Phase::Decode;
         CellPlan {
+            neighbour: reuse::neighbour(cell, all).filter(|_| self.is_private_and_warm()),
+            primes_its_row: self.reuses_prefill() && reuse::primes_its_row(cell, all),
+            text_row: if extends {
+                reuse::extended_row(cell, all)
+            } else {
+                key.context_tokens
+            },
             load: key.load,
             workload,
             end: self.end(&key),
@@ -282,6 +310,7 @@ impl<'a> Planner<'a> {
             slo: settings.slo.clone(),
             is_probe: matches!(self.experiment, Experiment::Search(_)),
             respects_eos: settings.respect_eos,
+            precision: settings.precision,
             is_thinking_off: switches.is_some_and(|switches| {
                 switches["enable_thinking"] == false || switches["thinking"] == false
             }),
@@ -420,6 +449,7 @@ impl<'a> Planner<'a> {
         Progress::Planned {
             run,
             estimate: self.time_left(&run.cells),
+            with_precision: self.time_with_precision(&run.cells),
         }
     }
 
@@ -434,10 +464,23 @@ impl<'a> Planner<'a> {
 
     /// For all cells that are yet to run, and for the probes that a search usually has left.
     pub(crate) fn time_left(&self, cells: &[Cell]) -> Duration {
+        self.time_at(self.settings.cells.precision, cells)
+    }
+
+    /// None unless `--precision` could be added, and would shorten the run.
+    fn time_with_precision(&self, cells: &[Cell]) -> Option<Duration> {
+        let settings = &self.settings.cells;
+        let time = self.time_at(Some(SUGGESTED_PRECISION), cells);
+        let fits = self.varied.is_none() && settings.slo.is_none() && !settings.respect_eos;
+        (fits && time < self.time_left(cells)).then_some(time)
+    }
+
+    fn time_at(&self, precision: Option<f64>, cells: &[Cell]) -> Duration {
         let mut estimate = Estimate::new(&self.settings.cells, cells, self.limits.token_time);
         for cell in cells {
             if is_due(&cell) {
-                let plan = self.plan(cell, cells);
+                let mut plan = self.plan(cell, cells);
+                plan.rules.precision = precision.filter(|_| !self.limits.speculates);
                 match self.experiment {
                     Experiment::Search(_) => {
                         for probe in search::probes_left(&plan, cells, self.limits.token_time) {

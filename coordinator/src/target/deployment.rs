@@ -118,6 +118,10 @@ impl Deployment<'_> {
             )
         };
         Limits {
+            speculates: self
+                .replicas
+                .iter()
+                .any(|replica| replica.server.speculates),
             context: self.settings.max_context.or(smallest_context),
             capacities: self.replicas.iter().map(capacity).collect(),
             running: (0..).zip(self.servers()).filter_map(full_at).min(),

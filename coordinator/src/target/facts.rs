@@ -22,6 +22,7 @@ pub(crate) struct Limits {
     /// The smallest cap on output that they all take.
     pub(crate) least_output: u32,
     pub(crate) api: Api,
+    pub(crate) speculates: bool,
     /// Replies come in one piece.
     pub(crate) has_whole_replies: bool,
 }

@@ -43,11 +43,12 @@ pub(super) struct Measure {
 
 impl Measure {
     pub(super) const THROUGHPUT: Self = Self::number(Figure::Throughput);
+    pub(super) const GOODPUT: Self = Self::number(Figure::Goodput);
     pub(super) const MEDIAN_TPOT: Self = Self::time(Figure::Tpot, Statistic::P50);
     /// Every comparison shows these.
     pub(super) const USUAL: [Self; 5] = [
         Self::THROUGHPUT,
-        Self::number(Figure::Goodput),
+        Self::GOODPUT,
         Self::time(Figure::Ttft, Statistic::P50),
         Self::time(Figure::Ttft, Statistic::P99),
         Self::MEDIAN_TPOT,
@@ -256,8 +257,8 @@ impl Measure {
     }
 }
 
-/// Which part of the seed's load a window held. Arrivals follow the clock, and a closed loop gets on
-/// with its tokens. None for a cell that is a whole run.
+/// Which part of the seed's load a window held. Arrivals follow the clock, and a closed loop gets
+/// on with its tokens. None for a cell that is a whole run.
 fn span_of_load(cell: &Cell) -> Option<Range> {
     let pace = if cell.phase.is_open() {
         1.0

@@ -2,9 +2,12 @@
 
 mod change;
 mod comparison;
+mod curves;
 mod gate;
+mod lineup;
 mod measure;
 mod pair;
+mod ranking;
 mod render;
 mod searches;
 mod setup;
@@ -13,3 +16,5 @@ mod tests;
 
 pub use comparison::{Comparison, compare};
 pub use gate::{Gate, Rules};
+pub use lineup::Lineup;
+pub use ranking::{Entrant, Ranking};

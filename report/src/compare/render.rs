@@ -59,21 +59,27 @@ impl Comparison {
         style.render(&blocks)
     }
 
+    fn count(&self, verdict: Verdict) -> usize {
+        self.cells
+            .iter()
+            .flat_map(|pair| &pair.changes)
+            .filter(|change| change.verdict == verdict)
+            .count()
+    }
+
+    pub(super) fn counts_in_words(&self) -> String {
+        Verdict::ALL
+            .map(|verdict| format!("{} {}", self.count(verdict), verdict.word()))
+            .join(", ")
+    }
+
     fn verdict_counts(&self, style: Style) -> Block {
-        let count = |verdict| {
-            self.cells
-                .iter()
-                .flat_map(|pair| &pair.changes)
-                .filter(|change| change.verdict == verdict)
-                .count()
-        };
         if style == Style::Html {
             let tiles = Verdict::ALL
-                .map(|verdict| Tile::new(count(verdict).to_string(), verdict.word(), ""));
+                .map(|verdict| Tile::new(self.count(verdict).to_string(), verdict.word(), ""));
             return Block::Visual(Visual::Tiles(tiles.into()));
         }
-        let counts = Verdict::ALL.map(|verdict| format!("{} {}", count(verdict), verdict.word()));
-        paragraph(format!("Figures: {}.", counts.join(", ")))
+        paragraph(format!("Figures: {}.", self.counts_in_words()))
     }
 
     fn setup_table(&self) -> Block {
@@ -201,7 +207,7 @@ fn token_times(base: &TokenTime, new: &TokenTime) -> Block {
     table(&["Part", "Base", "New"], 1, rows)
 }
 
-fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
+pub(super) fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
     let text = if gate.passed {
         "The gate passes."
     } else {

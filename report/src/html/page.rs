@@ -165,11 +165,7 @@ fn answer(run: &Run) -> Option<Tile> {
     let cell = run
         .confirming_cell()
         .filter(|cell| cell.status.is_trusted())?;
-    let unit = if cell.phase.is_open() {
-        "requests/s"
-    } else {
-        "streams"
-    };
+    let unit = load::unit(run, cell);
     let slo = run.workload.slo.as_deref().unwrap_or(MISSING);
     Some(Tile::new(
         units::rate(cell.load()),

@@ -38,13 +38,20 @@ pub(super) fn parse(json: &str) -> Option<Delta<'_>> {
     })
 }
 
-/// Up to where a string ends, or has an escape or a control character. The caller expects the
+/// Up to where a string ends, or has a control character or a rare escape. The caller expects the
 /// quote.
 fn text(json: &str) -> Option<(&str, &str)> {
-    let end = json
-        .bytes()
-        .position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
-    json.split_at_checked(end)
+    let bytes = json.as_bytes();
+    let mut end = 0;
+    loop {
+        end += bytes[end..]
+            .iter()
+            .position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
+        match bytes[end..] {
+            [b'\\', b'n' | b't' | b'"' | b'\\', ..] => end += 2,
+            _ => return json.split_at_checked(end),
+        }
+    }
 }
 
 /// A whole number above 0.

@@ -10,8 +10,8 @@ use tokenswarm_common::result::Summary;
 use tokenswarm_common::tally::{Counts, Health, Merge, Series};
 use tokenswarm_common::units::{counted, figure, percent, seconds};
 
-use super::case::Finding::{Fail, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, Pass, Unclear};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::share;
 use crate::execute::Part;
 
@@ -32,6 +32,9 @@ const MIN_SENDS: u64 = 20;
 const MIN_LATE_SPELLS: u64 = 5;
 /// More late reads than this reach the p99 of the gaps.
 const MAX_LATE_READS_SHARE: f64 = 0.01;
+/// Fewer already move it where the gaps have a steep tail. A handful are the host's hiccups.
+const MAX_LATE_SHARE_FOR_GAPS: f64 = 0.002;
+const MIN_LATE_CHUNKS_FOR_GAPS: u64 = 500;
 /// Even one spike is too much if it holds this share of the chunks, and no fewer than so many.
 const MAX_LATE_CHUNKS_SHARE: f64 = 0.2;
 const MIN_LATE_CHUNKS: u64 = 10;
@@ -90,6 +93,17 @@ pub(super) fn check(case: &Case) -> Finding {
         .filter_map(|part| AgentView::of(case, part).complaint());
     let Some(first) = behind.next() else {
         let late = share(evidence.counts.late_chunks, evidence.counts.chunks);
+        if late > MAX_LATE_SHARE_FOR_GAPS && evidence.counts.late_chunks >= MIN_LATE_CHUNKS_FOR_GAPS
+        {
+            return Unclear(
+                Touches::Gaps,
+                format!(
+                    "{} of chunks were read late, which shows in the longest gaps. Give the \
+                     agents more cores.",
+                    percent(late)
+                ),
+            );
+        }
         return Pass(format!("{} of chunks were read late", percent(late)));
     };
     let others = match behind.count() {

@@ -1,6 +1,7 @@
 //! The search for the highest load that meets the SLO. Each step follows from the cells so far, so
 //! it can be resumed.
 
+mod crossing;
 mod probe;
 mod sizing;
 mod step;

@@ -1,8 +1,8 @@
 //! What one cell of a search showed.
 
 use tokenswarm_common::lasting::KEPT_UP_SHARE;
-use tokenswarm_common::result::{Cell, Status};
-use tokenswarm_common::slo::Slo;
+use tokenswarm_common::result::{Cell, Statistic, Status};
+use tokenswarm_common::slo::{Clause, Slo};
 
 use crate::plan::cell_plan::CellPlan;
 
@@ -36,6 +36,9 @@ pub(super) struct Probe {
     /// The mean number of open requests; none without figures.
     pub(super) open: Option<f64>,
     pub(super) attainment: f64,
+    /// The SLO's tightest limit over the time that it limits. It is 1 at the limit, and falls in
+    /// about a straight line with the load.
+    pub(super) headroom: Option<f64>,
     /// The time to prepare it grows with its load, so the next stays near.
     pub(super) is_costly: bool,
 }
@@ -66,6 +69,7 @@ impl Probe {
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),
+            headroom: headroom(cell, slo).filter(|headroom| (*headroom >= 1.0) == passes),
         }
     }
 }
@@ -89,6 +93,24 @@ fn chance(plan: &CellPlan, requests: u64) -> f64 {
             .min(1.0),
     );
     1.0 + (margin * (variation / sessions).sqrt()).min(WIDEST_MARGIN)
+}
+
+/// By the saved percentile that is nearest to each clause's. One that is withheld still steers.
+fn headroom(cell: &Cell, slo: &Slo) -> Option<f64> {
+    let of_clause = |clause: &Clause| {
+        let limit = clause.limit?;
+        let distance =
+            |statistic: &Statistic| (statistic.quantile().unwrap_or(1.0) - clause.share).abs();
+        let nearest = Statistic::PERCENTILES
+            .into_iter()
+            .min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        Some(limit.millis() / cell.limited_times(limit.time)?.get(nearest))
+    };
+    slo.clauses
+        .iter()
+        .filter_map(of_clause)
+        .filter(|headroom| headroom.is_finite())
+        .reduce(f64::min)
 }
 
 /// The rate that the server completed, if it was clearly offered more than it can take.

@@ -19,6 +19,10 @@ const NARROWING_REQUESTS: f64 = 5.0;
 /// limit within about a tenth. It gives that up beyond this time.
 const AIMED_REQUESTS: f64 = 1000.0;
 const LONGEST_AIM_S: f64 = 180.0;
+/// A probe that only steers gets this part of a confirming one's window, since the probes on both
+/// sides of the limit add up.
+const STEERING_PART: f64 = 0.5;
+const LONGEST_STEERING_S: f64 = 300.0;
 /// Of so many draws, a probe takes the one that is closest to its rate. It stops at one that is
 /// within this share, and once it has drawn so many sessions.
 const MOST_DRAWS: u64 = 200;
@@ -31,15 +35,20 @@ const USUAL_PROBES: usize = 8;
 const USUAL_OPEN: f64 = 64.0;
 const USUAL_SLOWDOWN: f64 = 2.0;
 
-/// As in the probe at the nearest load.
+/// As in the probe at the nearest load. An overloaded one counts only if there is no other, since
+/// its pace may be anything.
 fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) -> Pace {
     let load = plan.to_cell().load();
     let distance = |cell: &Cell| (cell.load() / load).ln().abs();
     cells
         .iter()
         .rev()
-        .filter_map(|cell| Some((distance(cell), pace_of(cell)?)))
-        .min_by(|(a, _), (b, _)| a.total_cmp(b))
+        .filter_map(|cell| Some((cell, pace_of(cell)?)))
+        .min_by(|(a, _), (b, _)| {
+            b.kept_up()
+                .cmp(&a.kept_up())
+                .then(distance(a).total_cmp(&distance(b)))
+        })
         .map_or(guessed_pace(plan, token_time), |(_, pace)| pace)
 }
 
@@ -73,10 +82,14 @@ fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
     // A short probe of sessions would save little of its priming, and finds a cache that has
     // forgotten nothing yet.
     if timed.may_stretch && (is_near_the_limit || plan.confirms || plan.starts_steady()) {
-        window_s = window_s.max(sizing.window_s(pace));
+        let mut whole_s = sizing.window_s(pace);
         if plan.has_chance() {
-            window_s = window_s.max((AIMED_REQUESTS / rate).min(LONGEST_AIM_S));
+            whole_s = whole_s.max((AIMED_REQUESTS / rate).min(LONGEST_AIM_S));
+            if !plan.confirms {
+                whole_s = (STEERING_PART * whole_s).min(LONGEST_STEERING_S);
+            }
         }
+        window_s = window_s.max(whole_s);
     }
     let whole_seconds = |seconds: f64| Duration::from_secs(seconds.ceil() as u64);
     let own_warmup = plan

@@ -1,6 +1,7 @@
 //! Which load to try next: bracket the limit, narrow the bracket, and confirm a load that lies
 //! below it by as much as chance may have moved it.
 
+use super::crossing::crossing;
 use super::probe::Probe;
 use crate::experiment::{Axis, SearchRange};
 
@@ -9,10 +10,14 @@ const PRECISION: f64 = 1.05;
 /// A load that is exactly that much higher may come out a hair over.
 const ROUNDING: f64 = 1e-9;
 const MOST_PROBES: usize = 24;
-/// What a confirmation needs can only be guessed beforehand, so one that was too short gets more tries.
+/// What a confirmation needs can only be guessed beforehand, so one that was too short gets more
+/// tries.
 const MOST_CONFIRMATIONS: usize = 3;
-/// Narrowing stops at this part of what chance moves a probe by.
+/// Narrowing stops at this part of what chance moves a probe by, or at all of it where the probes'
+/// times show where in the bracket the limit lies.
 const PARTS_OF_CHANCE: f64 = 2.0;
+/// However wide that is, a straight line holds no further than this.
+const WIDEST_STEERED: f64 = 1.4;
 /// After each refuted confirmation the step down doubles, this many times at most.
 const MOST_DOUBLINGS: usize = 5;
 
@@ -88,7 +93,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     let Bracket { low, high } = Bracket::of(probes);
     if probes.len() >= MOST_PROBES {
         return low.map_or(Step::Done { confirmed: None }, |low| {
-            back_off(range, low, probes)
+            back_off(range, low, probes[low].load, probes)
         });
     }
     let probe = |load| Step::Probe {
@@ -113,17 +118,27 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
             high.capacity
                 .map_or(high.load / DESCENT, |capacity| capacity * SAFE_SHARE),
         ),
-        Some(low) if is_narrow(range.axis, probes[low], high.load) => back_off(range, low, probes),
-        Some(low) => probe(between(range.axis, probes[low].load, high.load, probes)),
+        Some(low) => match crossing(probes[low], high).filter(|_| probes[low].chance > 1.0) {
+            _ if is_narrow(range.axis, probes[low], high.load) => {
+                back_off(range, low, probes[low].load, probes)
+            }
+            Some(limit)
+                if high.load <= probes[low].load * probes[low].chance.min(WIDEST_STEERED) =>
+            {
+                back_off(range, low, limit, probes)
+            }
+            _ => probe(between(range.axis, probes[low], high, probes)),
+        },
     }
 }
 
-/// The probe at `place` is the heaviest that passed, and may have been lucky.
-fn back_off(range: SearchRange, place: usize, probes: &[Probe]) -> Step {
+/// The probe at `place` is the heaviest that passed. It may have been lucky, and so may `limit` be
+/// too high.
+fn back_off(range: SearchRange, place: usize, limit: f64, probes: &[Probe]) -> Step {
     let passed = probes[place];
     let safe = match range.axis {
-        Axis::Rate => passed.load / passed.chance,
-        Axis::Streams => (passed.load / passed.chance).round(),
+        Axis::Rate => limit / passed.chance,
+        Axis::Streams => (limit / passed.chance).round(),
     };
     if safe >= passed.load {
         return confirm(place, probes);
@@ -207,13 +222,22 @@ fn is_narrow(axis: Axis, low: Probe, high: f64) -> bool {
     high <= low.load * precision + ROUNDING || are_neighbours
 }
 
-/// The next load inside the bracket. The lightest overload's capacity steers it, if there was one.
-fn between(axis: Axis, low: f64, high: f64, probes: &[Probe]) -> f64 {
+/// The next load inside the bracket. The probes' times steer it, or else the lightest overload's
+/// capacity.
+fn between(axis: Axis, passed: Probe, failed: Probe, probes: &[Probe]) -> f64 {
+    let (low, high) = (passed.load, failed.load);
     let overloads = probes.iter().filter(|probe| probe.capacity.is_some());
     let capacity = overloads
         .min_by(|a, b| a.load.total_cmp(&b.load))
         .and_then(|probe| probe.capacity);
+    // A load that is far enough from either end closes the bracket if it comes out as expected.
+    let closing = PRECISION
+        .max(passed.chance.min(WIDEST_STEERED).sqrt())
+        .min((high / low).sqrt());
     let guess = match capacity {
+        _ if let Some(limit) = crossing(passed, failed) => {
+            limit.max(low * closing).min(high / closing)
+        }
         Some(capacity)
             if low < capacity * NEAR_SHARES.start && high > capacity * JUST_OVER_LIKELY_SHARE =>
         {

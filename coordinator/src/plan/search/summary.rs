@@ -7,6 +7,7 @@ use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome, Stat
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
+use super::crossing::crossing;
 use super::probe::Probe;
 use super::step::Bracket;
 use crate::experiment::{Axis, Search};
@@ -35,7 +36,11 @@ pub(super) fn summarize(
 
     let range = confirmed.map(|place| {
         let failure = bracket.high.filter(|_| outcome == SearchOutcome::Found);
-        limit_range(probes[place], failure.map(|place| probes[place]))
+        limit_range(
+            probes[place],
+            bracket.low.map(|place| probes[place]),
+            failure.map(|place| probes[place]),
+        )
     });
     let mut summary = match best {
         Some(best) => on_the_answer(best, slo),
@@ -97,11 +102,18 @@ pub(super) fn summarize(
     }
 }
 
-/// The answer has its margin already. A failure may have been cut short, so its margin is the answer's.
-fn limit_range(answer: Probe, failure: Option<Probe>) -> LimitRange {
+/// The answer has its margin already. A failure may have been cut short, so its margin is the
+/// answer's.
+fn limit_range(answer: Probe, pass: Option<Probe>, failure: Option<Probe>) -> LimitRange {
+    let above = |failure: Probe| {
+        let limit = pass
+            .and_then(|pass| crossing(pass, failure))
+            .unwrap_or(failure.load);
+        failure.load.max(limit * answer.chance)
+    };
     LimitRange {
         low: answer.load,
-        high: failure.map(|failure| failure.load * answer.chance),
+        high: failure.map(above),
     }
 }
 

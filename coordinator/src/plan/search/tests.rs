@@ -58,6 +58,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
         let served = COUNT as f64 / free_at;
         Probe {
             is_costly: false,
+            headroom: None,
             load,
             passes: attainment >= 0.9,
             confirms,
@@ -95,6 +96,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
         let passes = load <= if confirms { long } else { short };
         Probe {
             is_costly: false,
+            headroom: None,
             load,
             passes,
             confirms,

@@ -1,0 +1,355 @@
+//! `tokenswarm sweep`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokenswarm_common::redact;
+use tokenswarm_common::text::{harmless, one_line};
+use tokenswarm_coordinator::{SETTINGS_FILE, Settings, read_result, require_same_load};
+use tokenswarm_report::Style;
+use tokenswarm_report::compare::{Entrant, Ranking};
+
+use super::run::{Role, all_flags, dated_folder, run_as};
+use crate::args::{self, Format};
+use crate::config::Flags;
+use crate::console::{Console, print};
+use crate::exit::{COULD_NOT_RUN, DONE, MISSED, UNTRUSTED, is_of_a_signal, wrong};
+use crate::request::{self, saved};
+use crate::signals::{self, Grace};
+use crate::sweep::{
+    Launch, Server, SweepRecord, Trial, Varied, await_free_port, combinations, is_port_taken,
+};
+
+/// For a server to load its model, unless `--wait-ready` says.
+const USUAL_WAIT: &str = "20m";
+/// A row has this many of the log's last lines.
+const ROW_LINES: usize = 12;
+const LONGEST_LINE: usize = 300;
+/// A server that has just crashed is seen to within this time.
+const CRASH_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Result<u8> {
+    let flags = all_flags(flags)?;
+    let run = flags.parse()?;
+    refuse_unfit(&run)?;
+    let results = &run.results;
+    let directory = results
+        .resume
+        .clone()
+        .or(results.output.clone())
+        .unwrap_or_else(|| dated_folder(Path::new("")));
+    let earlier = SweepRecord::read(&directory)?;
+    if directory.join("result.json").exists() || earlier.is_some() && results.resume.is_none() {
+        return Err(wrong(format!(
+            "{} already holds a result. Choose another --output, or finish a sweep with --resume.",
+            directory.display()
+        )));
+    }
+    let (launch, record) = plan(args, earlier)?;
+    let settings = request::settings(&run, 0)?;
+    if results.dry_run {
+        let commands: String = record
+            .trials
+            .iter()
+            .map(|trial| harmless(&trial.command) + "\n")
+            .collect();
+        return Ok(print(&commands).map(|()| DONE)?);
+    }
+
+    let deadline = results.max_time.map(|time| Instant::now() + time);
+    let mut sweep = Sweep {
+        launch,
+        record,
+        flags,
+        settings,
+        directory,
+        deadline,
+        console,
+    };
+    let _lock = sweep.take_directory()?;
+    let stopped = sweep.run_all();
+    let code = sweep.conclude(results.format)?;
+    Ok(stopped?.unwrap_or(code))
+}
+
+fn refuse_unfit(run: &args::Run) -> Result<()> {
+    let refusal = if run.server.url.is_empty() {
+        "a sweep needs the --url at which its server will listen."
+    } else if run.results.launch_command.is_some() {
+        "a sweep records each --launch itself. Leave out --launch-command."
+    } else if run.monitoring.log_result {
+        "a sweep has several results, and --log-result takes one. Keep its folder on a volume."
+    } else if run.results.format == Format::Csv {
+        "a sweep has no CSV. Use --format json, or `tokenswarm report` on one of its results."
+    } else {
+        return Ok(());
+    };
+    Err(wrong(refusal))
+}
+
+/// The trials that the flags ask for, with what an earlier sweep of the same ones has done.
+fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, SweepRecord)> {
+    let varied = args
+        .vary
+        .iter()
+        .map(|text| Varied::parse(text))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(wrong)?;
+    let all = match &earlier {
+        Some(earlier) if varied.is_empty() => earlier
+            .trials
+            .iter()
+            .map(|trial| trial.values.clone())
+            .collect(),
+        _ => combinations(&varied).map_err(wrong)?,
+    };
+    let first = all
+        .first()
+        .filter(|values| !values.is_empty())
+        .ok_or_else(|| wrong("a sweep needs a --vary, such as seqs=64,128,256."))?;
+    if first
+        .iter()
+        .any(|(name, value)| redact::is_secret_name(name) || redact::command(value) != *value)
+    {
+        return Err(wrong(
+            "--vary's values are saved and printed, so none can be a secret.",
+        ));
+    }
+    let launch = Launch::parse(&args.launch, first).map_err(wrong)?;
+    let trial = |values| Trial {
+        command: launch.shown(&values),
+        values,
+        result: None,
+        error: None,
+    };
+    let fresh = SweepRecord {
+        trials: all.into_iter().map(trial).collect(),
+        ..SweepRecord::default()
+    };
+    let commands = |record: &SweepRecord| {
+        Vec::from_iter(record.trials.iter().map(|trial| trial.command.clone()))
+    };
+    if earlier
+        .as_ref()
+        .is_some_and(|earlier| commands(earlier) != commands(&fresh))
+    {
+        return Err(wrong(
+            "can't resume: --launch or --vary differs from the sweep's, whose commands are in \
+             its sweep.json. Give the same, or start a new sweep.",
+        ));
+    }
+    Ok((launch, earlier.unwrap_or(fresh)))
+}
+
+struct Sweep<'a> {
+    launch: Launch,
+    record: SweepRecord,
+    flags: Flags,
+    settings: Settings,
+    directory: PathBuf,
+    deadline: Option<Instant>,
+    console: &'a Console,
+}
+
+impl Sweep<'_> {
+    /// It is this sweep's alone for as long as the file is held.
+    fn take_directory(&self) -> Result<File> {
+        let place = self.directory.display();
+        let unwritable = |error| {
+            wrong(format!(
+                "{place} can't be written to: {error}. Choose another --output."
+            ))
+        };
+        std::fs::create_dir_all(&self.directory).map_err(unwritable)?;
+        let lock = File::create(self.directory.join(".lock")).map_err(unwritable)?;
+        if let Err(std::fs::TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(wrong(format!(
+                "{place} is in use by another sweep. Wait for it."
+            )));
+        }
+        if let Some(folder) = self
+            .record
+            .trials
+            .iter()
+            .find_map(|trial| trial.finished_in(&self.directory))
+        {
+            let mut earlier = read_result(&folder)?.workload;
+            // Each trial reads the file, and holds it against its own.
+            earlier.asked.remove("file");
+            require_same_load(&earlier, &self.settings.workload)?;
+        }
+        std::fs::write(
+            self.directory.join(SETTINGS_FILE),
+            saved::config(&self.flags, &self.settings),
+        )
+        .map_err(unwritable)?;
+        self.record.save(&self.directory)?;
+        Ok(lock)
+    }
+
+    /// Gives the exit code of a signal that stopped it.
+    fn run_all(&mut self) -> Result<Option<u8>> {
+        let count = self.record.trials.len();
+        for place in 0..count {
+            let trial = &self.record.trials[place];
+            if trial.finished_in(&self.directory).is_some() {
+                continue;
+            }
+            if let Some(url) = self.settings.urls.iter().find(|url| is_port_taken(url)) {
+                return Err(wrong(format!(
+                    "something already listens at {}, and would be measured in place of the \
+                     sweep's server. Stop it first.",
+                    url.name
+                )));
+            }
+            self.console.line(format!(
+                "Server {} of {count}: {}",
+                place + 1,
+                trial.command
+            ));
+            let signal = self.run_one(place)?;
+            self.record.save(&self.directory)?;
+            if signal.is_some() {
+                return Ok(signal);
+            }
+            if let Some(url) = self.settings.urls.iter().find(|url| !await_free_port(url)) {
+                bail!(
+                    "{} still listens after its server was stopped. The command must end its \
+                     server when it gets SIGTERM.",
+                    url.name
+                );
+            }
+        }
+        Ok(None)
+    }
+
+    /// Likewise.
+    fn run_one(&mut self, place: usize) -> Result<Option<u8>> {
+        let folder = format!("{:03}", place + 1);
+        let path = self.directory.join(&folder);
+        let trial = &self.record.trials[place];
+        let server =
+            Server::start(&self.launch.words(&trial.values)).context("can't start the server")?;
+        let ran = run_as(
+            Role::InSweep(&|| server.why_ended()),
+            self.flags_for(trial, &path),
+            self.console,
+        );
+        if !matches!(ran, Ok(DONE)) {
+            std::thread::sleep(CRASH_TIME);
+        }
+        let crash = server.why_ended();
+        signals::allow(Grace::Working);
+        server.stop();
+        signals::allow(Grace::Planning);
+
+        let secrets = self.launch.secrets(&trial.values);
+        let log = redact::known(&server.end_of_log()?, secrets.iter().map(String::as_str));
+        let log = harmless(&self.settings.target.redact(&redact::command(&log)));
+        std::fs::write(self.directory.join(format!("{folder}.log")), &log)
+            .context("can't save the server's log")?;
+        match ran {
+            Ok(code) if is_of_a_signal(code) => return Ok(Some(code)),
+            Err(_)
+                if self
+                    .deadline
+                    .is_some_and(|deadline| Instant::now() >= deadline) =>
+            {
+                bail!("--max-time ran out before the last server.")
+            }
+            _ => {}
+        }
+        let error = crash
+            .or(ran.err().map(|error| format!("{error:#}")))
+            .map(|cause| with_end_of_log(&cause, &log));
+        if let Some(error) = &error {
+            self.console
+                .line(format!("{} failed: {error}", trial.name()));
+        }
+        let trial = &mut self.record.trials[place];
+        trial.result = read_result(&path).is_ok().then_some(folder);
+        trial.error = error;
+        Ok(None)
+    }
+
+    fn flags_for(&self, trial: &Trial, path: &Path) -> Flags {
+        let mut flags = self.flags.clone();
+        flags
+            .0
+            .retain(|name, _| !["output", "config"].contains(&name.as_str()));
+        flags
+            .0
+            .entry("wait-ready".into())
+            .or_insert(vec![USUAL_WAIT.into()]);
+        if let Some(deadline) = self.deadline {
+            let left_s = deadline.saturating_duration_since(Instant::now()).as_secs() + 1;
+            flags = flags.with("max-time", Some(left_s.to_string().into()));
+        }
+        flags
+            .with("resume", Some(path.into()))
+            .with("launch-command", Some(trial.command.clone().into()))
+    }
+
+    /// Ranks the trials, and saves and prints that.
+    fn conclude(&mut self, format: Format) -> Result<u8> {
+        let ranking = Ranking::of(
+            entrants(&self.record, &self.directory)?,
+            &self.directory.display().to_string(),
+        );
+        self.record.best = ranking.best();
+        self.record.tied = ranking.tied();
+        self.record.save(&self.directory)?;
+        for (name, style) in [("report.md", Style::Markdown), ("report.html", Style::Html)] {
+            std::fs::write(self.directory.join(name), ranking.render(style))
+                .context("can't save the report")?;
+        }
+        self.console.finish();
+        print(
+            &format
+                .style()
+                .map_or_else(|| self.record.to_json(), |style| ranking.render(style)),
+        )?;
+        Ok(if ranking.best().is_some() {
+            DONE
+        } else if ranking.has_no_result() {
+            COULD_NOT_RUN
+        } else if ranking.has_untrusted() {
+            UNTRUSTED
+        } else {
+            MISSED
+        })
+    }
+}
+
+fn with_end_of_log(cause: &str, log: &str) -> String {
+    let lines: Vec<_> = log
+        .lines()
+        .map(|line| one_line(line, LONGEST_LINE))
+        .filter(|line| !line.is_empty())
+        .collect();
+    let cause = cause.trim_end_matches('.');
+    if lines.is_empty() {
+        return format!("{cause}. Its log is empty.");
+    }
+    format!(
+        "{cause}. Its log ends:\n{}",
+        lines[lines.len().saturating_sub(ROW_LINES)..].join("\n")
+    )
+}
+
+fn entrants(record: &SweepRecord, directory: &Path) -> Result<Vec<Entrant>> {
+    let entrant = |trial: &Trial| {
+        Ok(Entrant {
+            name: trial.name(),
+            command: trial.command.clone(),
+            run: trial
+                .finished_in(directory)
+                .map(|folder| read_result(&folder))
+                .transpose()?,
+            error: trial.error.clone(),
+        })
+    };
+    record.trials.iter().map(entrant).collect()
+}

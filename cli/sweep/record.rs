@@ -1,0 +1,89 @@
+//! `sweep.json`.
+
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokenswarm_common::text::{self, one_line};
+
+use super::combinations::Values;
+use crate::exit::wrong;
+
+const FILE: &str = "sweep.json";
+const DRAFT: &str = ".draft";
+const FILE_LIMIT: u64 = 16 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SweepRecord {
+    pub(crate) trials: Vec<Trial>,
+    /// A place in `trials`.
+    pub(crate) best: Option<usize>,
+    /// The places of the others that can't be told from it.
+    #[serde(default)]
+    pub(crate) tied: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub(crate) values: Values,
+    /// Its folder within the sweep's, once that holds a result.
+    pub(crate) result: Option<String>,
+    /// With the end of the server's log.
+    pub(crate) error: Option<String>,
+    /// Without its secrets. It is never run from here.
+    #[serde(default)]
+    pub(crate) command: String,
+}
+
+impl Trial {
+    /// `seqs=64 chunk=2048`.
+    pub(crate) fn name(&self) -> String {
+        Vec::from_iter(
+            self.values
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        )
+        .join(" ")
+    }
+
+    /// None unless it has run to its end. No name leads out of the sweep's folder.
+    pub(crate) fn finished_in(&self, directory: &Path) -> Option<PathBuf> {
+        let folder = Path::new(self.result.as_ref().filter(|_| self.error.is_none())?);
+        folder
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+            .then(|| directory.join(folder))
+    }
+}
+
+impl SweepRecord {
+    /// None if the folder holds no sweep.
+    pub(crate) fn read(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(FILE);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let record = text::read(File::open(&path), FILE_LIMIT)
+            .and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string()));
+        record.map(Some).map_err(|cause| {
+            wrong(format!(
+                "can't read {}: {}.",
+                path.display(),
+                one_line(&cause, 300)
+            ))
+        })
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        format!("{:#}\n", serde_json::json!(self))
+    }
+
+    /// Whole or not at all.
+    pub(crate) fn save(&self, directory: &Path) -> Result<()> {
+        let draft = directory.join(DRAFT);
+        std::fs::write(&draft, self.to_json())
+            .and_then(|()| std::fs::rename(draft, directory.join(FILE)))
+            .with_context(|| format!("can't save to {}", directory.display()))
+    }
+}

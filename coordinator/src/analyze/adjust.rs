@@ -1,0 +1,79 @@
+//! Corrects a warm cell that `--precision` ended early to its whole window.
+
+use tokenswarm_common::result::{Adjusted, Cell, Range, Summary};
+
+use super::evidence::Evidence;
+use crate::execute::Forecast;
+use crate::plan::End;
+
+/// No two runs of one server are closer than this share.
+const LEAST_MARGIN: f64 = 0.003;
+
+/// For a cell that has its intervals.
+pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
+    let End::After(timed) = evidence.plan.end else {
+        return;
+    };
+    let (Some(forecast), Some(raw)) = (evidence.measured.forecast, cell.output_tokens_per_s) else {
+        if evidence.measured.was_precise_early && !evidence.plan.is_lasting() {
+            cell.notes.push(
+                "The window ended early, and its last second was disturbed. So it isn't \
+                 corrected for the growth of contexts, and may read a few percent high."
+                    .into(),
+            );
+        }
+        return;
+    };
+    cell.adjusted = Some(Adjusted {
+        window_s: timed.duration.as_secs_f64(),
+        output_tokens_per_s: Some(raw),
+        request_tokens_per_s: cell.request_tokens_per_s,
+        requests_per_s: cell.requests_per_s,
+        tpot_ms: cell.tpot_ms.clone(),
+        chunk_gap_ms: cell.chunk_gap_ms.clone(),
+    });
+
+    let window = evidence.in_window();
+    let tokens_a_unit = evidence.window_tokens() / (window.tokens + window.uncounted_chunks) as f64;
+    let throughput = forecast.tokens_per_s * tokens_a_unit;
+    // Only a server without metrics can hide that it speculates, and its measured interval holds
+    // that.
+    let of_speculation = cell
+        .output_tokens_per_s_ci95
+        .filter(|_| evidence.may_speculate())
+        .map_or(0.0, |range| range.high / raw - 1.0);
+    let margin = forecast.margin.max(of_speculation).max(LEAST_MARGIN);
+    cell.output_tokens_per_s = Some(throughput);
+    cell.output_tokens_per_s_ci95 = Some(Range::around(throughput, margin));
+    cell.same_seed_margin = Some(margin);
+    cell.requests_per_s = cell.requests_per_s.map(|rate| rate * throughput / raw);
+    cell.requests_per_s_ci95 = cell.requests_per_s.map(|rate| Range::around(rate, margin));
+    cell.request_tokens_per_s = cell
+        .request_tokens_per_s
+        .map(|speed| speed / forecast.slowdown);
+    for times in [&mut cell.tpot_ms, &mut cell.chunk_gap_ms]
+        .into_iter()
+        .flatten()
+    {
+        slow_down(times, forecast);
+    }
+}
+
+fn slow_down(times: &mut Summary, forecast: Forecast) {
+    for value in [
+        &mut times.mean,
+        &mut times.min,
+        &mut times.p50,
+        &mut times.p90,
+        &mut times.p95,
+        &mut times.p99,
+        &mut times.max,
+    ] {
+        *value *= forecast.slowdown;
+    }
+    let widening = 1.0 + forecast.margin + forecast.spread;
+    for range in times.ci95.values_mut() {
+        range.low *= forecast.slowdown / widening;
+        range.high *= forecast.slowdown * widening;
+    }
+}

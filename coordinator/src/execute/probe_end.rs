@@ -1,0 +1,46 @@
+//! When a search's probe is decided, and need not run to the end of its window.
+
+use tokenswarm_common::tally::Attainment;
+
+use crate::plan::CellPlan;
+
+/// Misses come in bursts, so a probe fails early only with this many more than it may have.
+const SPARE_MISSES: f64 = 10.0;
+/// A probe that only steers the search has failed once it misses this many times its share.
+const HOPELESS_FACTOR: f64 = 3.0;
+/// It has passed once this part of its window is over without a miss, where so many were allowed.
+const EASY_PART: f64 = 0.5;
+const UNUSED_MISSES: f64 = 5.0;
+
+#[derive(Clone, Copy)]
+pub(super) struct ProbeEnd {
+    /// The share of requests that may miss the SLO.
+    pub(super) allowed_share: f64,
+    /// No answer will rest on it.
+    pub(super) only_steers: bool,
+}
+
+impl ProbeEnd {
+    /// None for any other cell.
+    pub(super) fn of(plan: &CellPlan) -> Option<Self> {
+        let slo = plan.rules.slo.as_ref().filter(|_| plan.rules.is_probe)?;
+        Some(Self {
+            allowed_share: slo.allowed_misses(),
+            only_steers: !plan.confirms && plan.has_chance(),
+        })
+    }
+
+    /// `part` of the window is over.
+    pub(super) fn is_decided(self, so_far: Attainment, part: f64) -> bool {
+        let allowed_so_far = self.allowed_share * (so_far.met + so_far.missed) as f64;
+        let mut allowed = allowed_so_far / part;
+        if self.only_steers {
+            allowed = allowed.min(HOPELESS_FACTOR * allowed_so_far);
+        }
+        let is_easy = self.only_steers
+            && so_far.missed == 0
+            && part >= EASY_PART
+            && allowed_so_far >= UNUSED_MISSES;
+        so_far.missed as f64 > allowed + SPARE_MISSES || is_easy
+    }
+}
