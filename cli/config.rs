@@ -220,7 +220,7 @@ fn setting<'a>(key: &str, arguments: &'a [Arg]) -> Result<&'a Arg, String> {
         .unwrap_or_default();
     let key = redact::command(key);
     Err(format!(
-        "\"{key}\" is no setting. The nearest is \"{nearest}\"; `run --help` lists them all."
+        "\"{key}\" is not a setting. The nearest is \"{nearest}\"; `run --help` lists them all."
     ))
 }
 
@@ -258,7 +258,7 @@ fn values_of(argument: &Arg, value: Value) -> Result<Option<Vec<String>>, &'stat
     let values: Vec<String> = match (argument.get_action(), long(argument), &value) {
         (ArgAction::SetTrue, _, Value::Boolean(is_on)) => return Ok(is_on.then(Vec::new)),
         (ArgAction::SetTrue, ..) => return Err("true or false"),
-        (_, _, Value::Boolean(_)) => return Err("a value, and is no switch"),
+        (_, _, Value::Boolean(_)) => return Err("a value, not true or false"),
         (_, "meta" | "column", Value::Table(table)) => pairs(table, "=")?,
         (_, "header", Value::Table(table)) => pairs(table, ": ")?,
         (_, "slo" | "stages", Value::Array(items)) => vec![

@@ -1,26 +1,27 @@
 //! Standard error, behind a thread of its own, so that a blocked terminal never holds up a run or a
 //! lease.
 
+use crate::footer::Footer;
+use crate::screen;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, SystemTime};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use tokenswarm_common::text::harmless;
 
 use crate::signals::{self, Grace};
 
 enum Message {
     Line(String),
-    Bar { share: f64, text: String },
-    HideBar,
+    /// An empty one takes the footer away.
+    Footer(Vec<String>),
     Flushed(Sender<()>),
 }
 
 #[derive(Clone)]
 pub(crate) struct Console {
     messages: Sender<Message>,
-    /// It shows a bar; otherwise only lines.
+    /// It shows the live view; otherwise only lines.
     pub(crate) is_terminal: bool,
     pub(crate) is_json: bool,
 }
@@ -28,37 +29,27 @@ pub(crate) struct Console {
 impl Console {
     pub(crate) fn start(is_json: bool) -> Self {
         let (messages, received) = mpsc::channel();
+        let is_terminal = !is_json
+            && io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         std::thread::spawn(move || {
-            let mut bar: Option<ProgressBar> = None;
+            let mut footer = Footer::default();
+            let write = |text: String| drop(io::stderr().write_all(text.as_bytes()));
             for message in received {
                 match message {
-                    Message::Line(line) => {
-                        let write = || drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
-                        bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
+                    Message::Line(line) if is_terminal => {
+                        write(footer.under(&screen::of_errors().wrap(&format!("{line}\n"))))
                     }
-                    Message::Bar { share, text } => {
-                        let style = ProgressStyle::with_template("{bar:20} {wide_msg}")
-                            .expect("the template is a constant");
-                        let bar =
-                            bar.get_or_insert_with(|| ProgressBar::new(1000).with_style(style));
-                        bar.set_position((share * 1000.0) as u64);
-                        bar.set_message(text);
-                    }
-                    Message::HideBar => {
-                        if let Some(bar) = bar.take() {
-                            bar.finish_and_clear();
-                        }
-                    }
+                    Message::Line(line) => write(line + "\n"),
+                    Message::Footer(lines) => write(footer.replaced(lines)),
                     Message::Flushed(done) => drop(done.send(())),
                 }
             }
         });
         Self {
             messages,
+            is_terminal,
             is_json,
-            is_terminal: !is_json
-                && io::stderr().is_terminal()
-                && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb"),
         }
     }
 
@@ -87,24 +78,20 @@ impl Console {
         let _ = self.messages.send(Message::Line(line));
     }
 
-    pub(crate) fn bar(&self, share: f64, text: String) {
-        if self.is_terminal {
-            let _ = self.messages.send(Message::Bar { share, text });
-        }
+    pub(crate) fn show_progress(&self, lines: Vec<String>) {
+        let _ = self.messages.send(Message::Footer(lines));
     }
 
     pub(crate) fn hide_progress(&self) {
-        let _ = self.messages.send(Message::HideBar);
+        self.show_progress(Vec::new());
     }
 
-    /// Takes the bar away and waits, though not for ever, until all is written.
+    /// Takes the live view away and waits, though not for ever, until all is written.
     pub(crate) fn finish(&self) {
         signals::allow(Grace::Printing);
         let (done, flushed) = mpsc::channel();
-        let _ = self
-            .messages
-            .send(Message::HideBar)
-            .and_then(|()| self.messages.send(Message::Flushed(done)));
+        self.hide_progress();
+        let _ = self.messages.send(Message::Flushed(done));
         let _ = flushed.recv_timeout(Duration::from_secs(5));
     }
 }

@@ -5,11 +5,15 @@ mod commands;
 mod config;
 mod console;
 mod exit;
+mod footer;
 mod logging;
 mod progress;
 mod request;
+mod results;
+mod screen;
 mod signals;
 mod sweep;
+mod what_if;
 
 use std::process::ExitCode;
 
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
             Some(file) => commands::run(flags().with("trace", Some(file.into())), &console),
             None => commands::run(flags(), &console),
         },
+        Command::Profile(_) => commands::run(flags().with("profile", None), &console),
+        Command::Predict(predict) => commands::predict(&predict),
         Command::Sweep(sweep) => commands::sweep(&sweep, flags(), &console),
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),

@@ -1,12 +1,30 @@
-//! Shows a run's progress: a bar on a terminal, plain lines elsewhere.
+//! Shows a run's progress: a live view on a terminal, plain lines elsewhere.
+//!
+//! It reads only what the agents send anyway, so it costs their load threads nothing.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use tokenswarm_common::units::{grouped, rough_time};
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::tally::Interval;
+use tokenswarm_common::units::rough_time;
 use tokenswarm_coordinator::{Progress, Stage};
-use tokenswarm_report::{cell_summary, opening_summary};
+use tokenswarm_report::{Health, LiveView, cell_summary, opening_summary};
 
 use crate::console::Console;
+use crate::screen;
+
+/// An agent reports each second.
+const SILENT_AFTER: Duration = Duration::from_secs(3);
+/// An idle machine's timers are late by less.
+const NOTABLE_LAG: Duration = Duration::from_millis(20);
+
+/// What has been heard since the view's last second.
+#[derive(Default)]
+struct Heard {
+    first_tokens: u64,
+    ttft_sum_us: u64,
+}
 
 pub(crate) struct Display<'a> {
     console: &'a Console,
@@ -14,9 +32,15 @@ pub(crate) struct Display<'a> {
     ends: Instant,
     cell: String,
     stage: Stage,
-    speed: Option<u64>,
     /// Its number of cells isn't known.
     is_search: bool,
+    view: LiveView,
+    speed: Option<f64>,
+    waiting: Option<f64>,
+    heard: Heard,
+    agents: BTreeMap<String, Health>,
+    /// Of the agents that have load now.
+    last_reports: BTreeMap<String, Instant>,
 }
 
 impl<'a> Display<'a> {
@@ -27,8 +51,13 @@ impl<'a> Display<'a> {
             ends: Instant::now(),
             cell: String::new(),
             stage: Stage::Starting,
-            speed: None,
             is_search: false,
+            view: LiveView::default(),
+            speed: None,
+            waiting: None,
+            heard: Heard::default(),
+            agents: BTreeMap::new(),
+            last_reports: BTreeMap::new(),
         }
     }
 
@@ -39,10 +68,15 @@ impl<'a> Display<'a> {
                 estimate,
                 with_precision,
             } => {
-                self.is_search = run.is_search();
+                self.is_search = run.is_search() || run.is_profile();
+                self.agents = run
+                    .agents
+                    .iter()
+                    .map(|agent| (agent.name.clone(), Health::Idle))
+                    .collect();
+                self.view.update(run);
                 self.print(opening_summary(run, estimate, with_precision));
             }
-            Progress::Ended { cell, .. } => self.print(cell_summary(cell)),
             Progress::Began {
                 cell,
                 done,
@@ -56,21 +90,79 @@ impl<'a> Display<'a> {
                 };
                 self.cell = format!("[{place}] {}", cell.label());
                 self.ends = Instant::now() + left;
-                self.stage = Stage::Starting;
-                self.speed = None;
+                self.view.begin(cell);
+                self.enter(Stage::Starting);
                 if !self.console.is_terminal {
                     self.console
                         .line(format!("{}, about {} left", self.cell, rough_time(left)));
                 }
+                self.draw();
             }
-            Progress::Interval { .. } => return,
-            Progress::Stage(stage) => {
-                self.stage = stage;
-                self.speed = None;
+            Progress::Ended { run, cell } => {
+                self.view.update(run);
+                self.print(cell_summary(cell));
             }
-            Progress::Speed(tokens) => self.speed = Some(tokens),
+            Progress::Interval { agent, interval } => self.hear(agent, interval),
+            Progress::Stage(stage) => self.enter(stage),
+            Progress::Speed(tokens) => self.speed = Some(tokens as f64),
+            Progress::Waiting(requests) => self.waiting = requests,
+        }
+    }
+
+    /// To be called each second.
+    pub(crate) fn tick(&mut self) {
+        if self.cell.is_empty() {
+            return;
+        }
+        let heard = std::mem::take(&mut self.heard);
+        let ttft_ms = (heard.first_tokens > 0)
+            .then(|| heard.ttft_sum_us as f64 / heard.first_tokens as f64 / 1000.0);
+        self.view.add_second(self.speed, ttft_ms, self.waiting);
+        for (agent, at) in &self.last_reports {
+            if at.elapsed() > SILENT_AFTER {
+                self.agents.insert(agent.clone(), Health::Silent);
+            }
         }
         self.draw();
+    }
+
+    fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        if !matches!(stage, Stage::WarmingUp | Stage::Measuring) {
+            self.speed = None;
+            self.waiting = None;
+            self.last_reports.clear();
+            self.agents
+                .values_mut()
+                .for_each(|health| *health = Health::Idle);
+        }
+    }
+
+    fn hear(&mut self, agent: &str, interval: &Interval) {
+        for series in interval.series.values() {
+            if let Some(ttfts) = series.histograms.get(&Metric::Ttft.code()) {
+                self.heard.first_tokens += ttfts.counts.iter().sum::<u64>();
+                self.heard.ttft_sum_us += ttfts.sum;
+            }
+        }
+        let lags = interval
+            .health
+            .as_ref()
+            .and_then(|health| health.lag.as_ref());
+        let lag = Duration::from_micros(lags.map_or(0, |lags| lags.max));
+        self.agents.insert(
+            agent.into(),
+            if lag < NOTABLE_LAG {
+                Health::Well
+            } else {
+                Health::Lagging(lag)
+            },
+        );
+        if interval.last {
+            self.last_reports.remove(agent);
+        } else {
+            self.last_reports.insert(agent.into(), Instant::now());
+        }
     }
 
     fn print(&self, lines: Vec<String>) {
@@ -79,29 +171,20 @@ impl<'a> Display<'a> {
         }
     }
 
-    pub(crate) fn draw(&self) {
-        if !self.cell.is_empty() {
+    fn draw(&self) {
+        if self.console.is_terminal {
             let left = self
                 .ends
                 .saturating_duration_since(Instant::now())
                 .max(Duration::from_secs(1));
-            let speed = self
-                .speed
-                .map(|tokens| format!(", {} tok/s", grouped(tokens)))
-                .unwrap_or_default();
-            let share = self
-                .began
-                .elapsed()
-                .div_duration_f64(self.began.elapsed() + left);
-            self.console.bar(
-                share,
-                format!(
-                    "{}: {}{speed}; about {} left",
-                    self.cell,
-                    self.stage.words(),
-                    rough_time(left)
-                ),
-            );
+            let doing = format!("{}: {}", self.cell, self.stage.words());
+            self.console.show_progress(self.view.lines(
+                screen::of_errors(),
+                &doing,
+                self.began.elapsed(),
+                left,
+                &self.agents,
+            ));
         }
     }
 }

@@ -49,8 +49,8 @@ fn a_trace_goes_out_on_its_own_clock_and_rows_that_cannot_be_sent_are_counted() 
         0.3,
     );
     assert!(
-        run.stdout.contains("2 of the file's 7 rows can't be sent")
-            && run.stdout.contains("1 request will be longer"),
+        run.prints("2 of the file's 7 rows can't be sent")
+            && run.prints("1 request will be longer"),
         "{}",
         run.stdout
     );
@@ -159,7 +159,7 @@ fn a_broken_file_is_named_with_its_line_before_any_load_and_a_changed_one_is_not
     assert!(
         !replay(&sim, &broken, "")
             .exits(2)
-            .says("t.csv, line 3: \"many\" is no count")
+            .says("t.csv, line 3: \"many\" is not a count")
             .directory
             .exists()
     );

@@ -24,8 +24,8 @@ fn an_exporter_fills_the_hardware_block_and_gives_joules_a_token() {
     assert!(
         gpu["may_be_stale"] == false
             && gpu["utilization"] == 1.0
-            && run.stdout.contains("1 x Simulated GPU")
-            && run.stdout.contains("80 GiB")
+            && run.prints("1 x Simulated GPU")
+            && run.details("80 GiB")
     );
     sim.run(&format!("{CELL} --gpu-metrics-url {}", sim.url))
         .exits(2)
@@ -80,7 +80,7 @@ fn nvidia_smi_is_run_only_where_asked_and_each_chosen_gpu_counts_once() {
             assert!(
                 run.cell()["gpu"]["watts"].as_f64() == watts
                     && run.cell()["gpu"]["may_be_stale"] == true
-                    && run.stdout.contains("2 x NVIDIA X"),
+                    && run.prints("2 x NVIDIA X"),
                 "{}",
                 run.stdout
             );

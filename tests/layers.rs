@@ -95,6 +95,7 @@ fn no_modules_import_each_other() {
         "coordinator",
         "credentials",
         "files",
+        "model",
         "report",
         "sim",
         "telemetry",

@@ -82,7 +82,7 @@ fn a_spike_has_figures_for_each_stage_and_the_servers_own_recovery_time() {
         "Over time",
         "When the SLO was missed",
     ] {
-        assert!(run.stdout.contains(words), "{}", run.stdout);
+        assert!(run.prints(words), "{}", run.stdout);
     }
     assert!(run.everything().contains("Time between tokens"));
 }
@@ -132,7 +132,7 @@ fn a_killed_soak_keeps_what_the_server_had_sent_and_a_resume_keeps_it_apart() {
         json!([false, 2, true])
     );
     assert_eq!((killed.records(), resumed.records().len()), (records, 80));
-    assert!(resumed.stdout.contains("Attempts that were stopped early"));
+    assert!(resumed.prints("Attempts that were stopped early"));
     assert_eq!(
         std::fs::read_dir(resumed.directory.join("histograms"))
             .unwrap()
@@ -170,7 +170,7 @@ fn replies_that_outlast_a_stopped_cell_still_give_their_speed() {
         assert_near(&entry["tpot_ms"]["p50"], tpot_ms, 0.5 * tpot_ms);
     }
     assert!(
-        run.stdout.contains("Partial: 512 x 4 was stopped early"),
+        run.prints("Partial: 512 x 4 was stopped early"),
         "{}",
         run.stdout
     );

@@ -10,14 +10,26 @@ use crate::harness::*;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// These need other machines or run for long. Their flags are checked here, and their work by their
 /// own tests.
-const ONLY_PARSED: [&str; 7] = [
-    "--ssh", "--listen", "agent", "unpack", "demo", "selftest", "--resume",
+const ONLY_PARSED: [&str; 9] = [
+    "--predict",
+    "5000sessions",
+    "--ssh",
+    "--listen",
+    "agent",
+    "unpack",
+    "demo",
+    "selftest",
+    "--resume",
 ];
 
-fn pages() -> Vec<(PathBuf, String)> {
-    let docs = std::fs::read_dir(Path::new(ROOT).join("docs"))
+fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(Path::new(ROOT).join(folder))
         .unwrap()
-        .map(|file| file.unwrap().path());
+        .map(|file| file.unwrap().path())
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = files_in("docs").chain(files_in("docs/guides"));
     let all = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| Path::new(ROOT).join(name)));
     let pages = all.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages
@@ -37,6 +49,10 @@ fn desk() -> TempDir {
     let folder = TempDir::new().unwrap();
     for (name, kind) in [
         ("h100", "search"),
+        ("limit", "search"),
+        ("profile", "search"),
+        ("soak", "search"),
+        ("matrix", "matrix"),
         ("before", "matrix"),
         ("after", "matrix"),
     ] {
@@ -52,6 +68,7 @@ fn desk() -> TempDir {
         "time,input,output\n0,60,9\n1,50,9\n2,40,9\n",
     );
     file(&folder, "key.txt", "a-key");
+    std::os::unix::fs::symlink(format!("{ROOT}/examples"), folder.path().join("examples")).unwrap();
     file(
         &folder,
         "sessions.jsonl",
@@ -77,7 +94,7 @@ fn every_command_in_the_manual_works() {
     for (_, page) in pages() {
         for line in blocks(&page, "sh")
             .flat_map(str::lines)
-            .filter_map(|line| line.strip_prefix("tokenswarm "))
+            .filter_map(|line| line.trim_start().strip_prefix("tokenswarm "))
         {
             let words = shlex::split(line)
                 .unwrap()
@@ -109,11 +126,14 @@ fn every_command_in_the_manual_works() {
 }
 
 #[test]
-fn every_config_file_in_the_manual_works() {
+fn every_config_file_in_the_manual_and_the_examples_works() {
     let sim = Sim::at("127.0.0.1:0", "");
     let pages = pages();
-    let configs = Vec::from_iter(pages.iter().flat_map(|(_, page)| blocks(page, "toml")));
-    assert!(configs.len() > 1);
+    let examples =
+        Vec::from_iter(files_in("examples").map(|path| std::fs::read_to_string(path).unwrap()));
+    let mut configs = Vec::from_iter(pages.iter().flat_map(|(_, page)| blocks(page, "toml")));
+    assert!(configs.len() > 1 && examples.len() > 1);
+    configs.extend(examples.iter().map(String::as_str));
     for config in configs {
         let desk = desk();
         file(

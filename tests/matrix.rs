@@ -338,7 +338,7 @@ fn a_signal_stops_the_load_and_keeps_a_readable_result() {
             (column(run.cells(), "status"), &run.result["complete"]),
             (vec![json!("valid"), json!("not_run")], &json!(false))
         );
-        assert!(run.stdout.contains("Incomplete: the run was interrupted"));
+        assert!(run.prints("Incomplete: the run was interrupted"));
         sim.await_load(0);
     }
 }

@@ -153,7 +153,7 @@ fn what_the_cap_holds_back_is_counted_and_misses() {
     );
     assert!(
         sim.record()["most_open"] == 1
-            && run.stdout.contains("held back")
+            && run.prints("held back")
             && run.cell()["status"] == "saturated"
     );
 }
@@ -198,7 +198,7 @@ fn the_matrix_is_held_against_an_slo_too() {
         (vec![json!(true), json!(false), json!(null)], &json!(0.0)),
         "four requests can miss a p95, and can't show a p99"
     );
-    assert!(run.stdout.contains("0% MISSED"), "{}", run.stdout);
+    assert!(run.prints("0% MISSED"), "{}", run.stdout);
 }
 
 #[test]

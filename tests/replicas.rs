@@ -49,9 +49,8 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
         assert_eq!(streams.len(), 2);
     }
     assert!(
-        run.stdout
-            .contains(&format!("Replica {} stands apart", slow.url))
-            && !run.stdout.contains("Agent local-1 stands"),
+        run.prints(&format!("Replica {} stands apart", slow.url))
+            && !run.prints("Agent local-1 stands"),
         "{}",
         run.stdout
     );

@@ -31,7 +31,7 @@ fn it_finds_the_most_streams_that_meet_the_slo_and_can_be_resumed() {
         "{found}"
     );
     assert!(
-        run.cells()[0] == stopped.cells()[0] && run.stdout.contains("a concurrency of 2 meets"),
+        run.cells()[0] == stopped.cells()[0] && run.prints("a concurrency of 2 meets"),
         "{}",
         run.stdout
     );
@@ -49,16 +49,12 @@ fn it_says_when_nothing_passes_and_when_everything_does() {
     )
     .finish()
     .exits(4);
-    assert!(
-        run.result["search"]["best_rate_per_s"].is_null() && run.stdout.contains("Nothing meets")
-    );
+    assert!(run.result["search"]["best_rate_per_s"].is_null() && run.prints("Nothing meets"));
     let sim = Sim::start("");
     let run = search(&sim, "--rate 10,10 --slo ttft.p90<5s")
         .finish()
         .exits(0);
-    assert!(
-        run.result["search"]["best_rate_per_s"] == 10.0 && run.stdout.contains("Every load passed")
-    );
+    assert!(run.result["search"]["best_rate_per_s"] == 10.0 && run.prints("Every load passed"));
     assert_eq!(
         column(run.cells(), "confirms"),
         [false, true],

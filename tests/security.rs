@@ -227,7 +227,7 @@ fn the_key_is_in_nothing_that_is_written() {
     let refused = sim
         .run("--api-key canary-6")
         .exits(2)
-        .says("is no valid key");
+        .says("is not a valid key");
     let in_url = Run::start(&format!("--url http://me:canary-7@{}", sim.address()))
         .finish()
         .exits(2);

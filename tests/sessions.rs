@@ -104,7 +104,7 @@ fn a_session_is_played_in_its_order_with_its_pauses_lengths_and_sharing() {
         ["first turns", "later turns", "sub-agents"]
     );
     assert!(
-        run.stdout.contains("--max-think cuts 1 pause") && run.stdout.contains("sub-agents"),
+        run.prints("--max-think cuts 1 pause") && run.prints("sub-agents"),
         "{}",
         run.stdout
     );
@@ -128,7 +128,7 @@ fn each_play_is_fresh_and_the_same_for_any_fleet_and_api() {
             ))
             .exits(0);
         assert!(
-            run.stdout.contains("1 of 2 sessions would outgrow"),
+            run.prints("1 of 2 sessions would outgrow"),
             "{}",
             run.stdout
         );

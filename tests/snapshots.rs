@@ -131,6 +131,14 @@ fn stored_results_are_reported_as_in_their_snapshots() {
     let hardware = "--replicas 1 --gpus-per-replica 2 --gpu-price 2.5";
     for (name, words) in [
         ("matrix_table", format!("report {matrix}")),
+        ("matrix_details", format!("report {matrix} --details")),
+        ("search_table", format!("report {search}")),
+        (
+            "compare_of_three",
+            format!("compare {matrix} {matrix} {matrix}"),
+        ),
+        ("help", "--help".into()),
+        ("help_of_run", "run -h".into()),
         ("matrix_csv", format!("report {matrix} --format csv")),
         (
             "matrix_for_llm_inference_bench",
@@ -154,6 +162,28 @@ fn stored_results_are_reported_as_in_their_snapshots() {
         command.current_dir(STORED);
         let mut process = Process::start(command);
         assert_eq!(process.wait(), 0, "{words}: {}", process.stderr());
+        if !words.contains("--format") {
+            assert_fits_a_pipe(&process.stdout());
+        }
         insta::assert_snapshot!(name, process.stdout());
+    }
+}
+
+#[test]
+fn files_are_described_and_predicted_from_as_in_their_snapshots() {
+    let desk = TempDir::new().unwrap();
+    file(&desk, "trace.csv", TRACE);
+    file(&desk, "rows.csv", crate::predictions::table());
+    for (name, words) in [
+        ("inspect", "inspect trace.csv"),
+        (
+            "predict",
+            "predict rows.csv --contexts 100 --max-tokens 500 --concurrency 600,40",
+        ),
+    ] {
+        let output = command(words).current_dir(desk.path()).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert_fits_a_pipe(&text);
+        insta::assert_snapshot!(name, text);
     }
 }

@@ -52,7 +52,7 @@ fn a_mix_has_figures_for_each_class_and_groups_share_their_prefix() {
         "{hits:?}"
     );
     assert!(
-        run.stdout.contains("Classes") && run.stdout.contains("stood still for up to"),
+        run.details("Classes") && run.prints("stalled for up to"),
         "{}",
         run.stdout
     );

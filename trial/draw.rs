@@ -182,6 +182,22 @@ pub(crate) fn precise(seed: u64) -> Case {
     }
 }
 
+/// A healthy deployment, and loads under 80% of its capacity that are to be predicted.
+pub(crate) fn questions(seed: u64) -> (Deployment, Vec<Kind>) {
+    let (hardware, mut deployment) = begin(seed);
+    let mixes = [(); 3].map(|()| workload(hardware, &mut deployment));
+    let question = |mix: String| {
+        let most_streams = deployment.engine.running_limit * deployment.replicas as u32 * 4 / 5;
+        if chance(0.25) {
+            return Kind::Streams(mix, streams(hardware).min(most_streams));
+        }
+        let rate = even(0.1..0.8) * truth::capacity(&deployment, &mix);
+        Kind::Rate(mix, rate, Gaps::POISSON)
+    };
+    let questions = mixes.map(question).into();
+    (deployment, questions)
+}
+
 fn is_of_sessions(seed: u64, share: f64) -> bool {
     fastrand::Rng::with_seed(mix(&[seed])).f64() < share
 }

@@ -9,6 +9,7 @@ mod gates;
 mod live;
 mod load;
 mod precision;
+mod predictions;
 mod product;
 mod score;
 mod searches;
@@ -59,6 +60,8 @@ enum Part {
     SessionSearches,
     /// Cells with --precision
     Precision,
+    /// A profile, and predictions from it
+    Predictions,
     /// Cells in real time, through the binary
     Live,
     /// The first seed's case as commands, and its result
@@ -112,6 +115,13 @@ fn main() -> ExitCode {
                 show(seed, remark);
             }
             Some(outcome)
+        })),
+        Part::Predictions => predictions::table(&arguments.for_each_seed(|seed| {
+            let outcomes = predictions::run(seed);
+            for remark in outcomes.iter().flat_map(|outcome| &outcome.remarks) {
+                show(seed, remark);
+            }
+            outcomes
         })),
         Part::Live => live::table(&arguments.for_each_seed(|seed| {
             let outcome = live::run(seed, &arguments.binary)?;

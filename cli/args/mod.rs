@@ -1,7 +1,11 @@
 //! The command line.
 
+mod examples;
+mod help;
 mod inputs;
 mod mistakes;
+mod predict;
+mod requests;
 mod results;
 mod run;
 mod security;
@@ -14,8 +18,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use mistakes::without_secrets;
+pub(crate) use predict::Predict;
+pub(crate) use requests::Requests;
 pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
 pub(crate) use run::{Cache, Run, Server};
 pub(crate) use security::Security;
@@ -23,15 +29,7 @@ pub(crate) use traffic::Reading;
 
 /// A distributed load generator for LLM inference servers
 #[derive(Parser)]
-#[command(
-    name = "tokenswarm",
-    version,
-    max_term_width = 110,
-    after_help = "\
-Exit codes: 0 done; 1 could not run; 2 wrong usage or input; 3 a cell is client-limited, suspect \
-                  or failed;
-4 an SLO or a --fail-on rule was missed; 129, 130 and 143 interrupted."
-)]
+#[command(name = "tokenswarm", version)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -49,100 +47,6 @@ pub(crate) struct Cli {
     pub(crate) log_format: LogFormat,
 }
 
-impl Cli {
-    /// `run`, `search` and `replay` have one set of flags, and each shows those that are of use to
-    /// it.
-    pub(crate) fn with_fitting_help() -> clap::Command {
-        Self::command()
-            .mut_subcommand("run", |command| hide(command, &REPLAY_ONLY))
-            .mut_subcommand("search", search_help)
-            .mut_subcommand("sweep", sweep_help)
-            .mut_subcommand("replay", |command| hide(command, &NOT_FOR_REPLAY))
-    }
-}
-
-const REPLAY_ONLY: [&str; 4] = ["speed", "from", "to", "spread"];
-const NOT_FOR_SEARCH: [&str; 9] = [
-    "precision",
-    "stages",
-    "prefill-contexts",
-    "no-prefill",
-    "requests",
-    "repeat",
-    "cache",
-    "kv-capacity",
-    "salt",
-];
-const NOT_FOR_REPLAY: [&str; 15] = [
-    "precision",
-    "stages",
-    "prefill-contexts",
-    "no-prefill",
-    "contexts",
-    "concurrency",
-    "prefix",
-    "cache",
-    "warmup",
-    "kv-capacity",
-    "salt",
-    "rate",
-    "arrival",
-    "workload",
-    "dataset",
-];
-
-fn hide(command: clap::Command, names: &[&str]) -> clap::Command {
-    command.mut_args(|flag| {
-        if flag.get_long().is_some_and(|name| names.contains(&name)) {
-            flag.hide(true)
-        } else {
-            flag
-        }
-    })
-}
-
-fn sweep_help(command: clap::Command) -> clap::Command {
-    hide(
-        hide(command, &REPLAY_ONLY),
-        &["launch-command", "log-result"],
-    )
-    .mut_arg("search", |flag| {
-        flag.hide(false)
-            .help("Rank by the highest load that meets the --slo")
-            .help_heading("Sweep")
-    })
-}
-
-fn search_help(command: clap::Command) -> clap::Command {
-    let help = |text: &'static str| move |flag: clap::Arg| flag.help(text);
-    let bounds =
-        |text: &'static str| move |flag: clap::Arg| flag.help(text).value_name("FIRST[,MOST]");
-    hide(hide(command, &REPLAY_ONLY), &NOT_FOR_SEARCH)
-        .mut_arg(
-            "rate",
-            bounds("The rate to begin at. With two, the search stays between them [default: 1]"),
-        )
-        .mut_arg(
-            "concurrency",
-            bounds(
-                "Search for a number of streams in place of a rate: the first, and perhaps the \
-                 most",
-            ),
-        )
-        .mut_arg(
-            "contexts",
-            help("One length for every prompt [default: the workload's lengths]"),
-        )
-        .mut_arg(
-            "max_tokens",
-            help("One length for every reply [default: the workload's lengths]"),
-        )
-        .mut_arg(
-            "warmup",
-            help("`auto` waits a bounded time for a steady state"),
-        )
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum LogFormat {
     Text,
@@ -152,74 +56,45 @@ pub(crate) enum LogFormat {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a small matrix against the built-in simulator, in under a minute
-    #[command(after_help = "Example:\n  tokenswarm demo --output first-run")]
     Demo(Demo),
     /// Measure the speed matrix: prefill by context, then decode by context and concurrency. Or
     /// given rates
     Run(Box<Run>),
     /// Find the highest rate, or concurrency, that meets an SLO
-    #[command(after_help = "\
-Examples:
-  tokenswarm search --url gpu-01:8000 --slo 'ttft.p99<2s,tpot.p95<50ms'
-  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<5s' --workload rag --rate 2,50
-  tokenswarm search --url gpu-01:8000 --slo 'ttft.p95<10s,tpot.p95<33ms' --contexts 32k \
-                            --concurrency 1,256")]
     Search(Box<Run>),
     /// Send a recorded trace, on its own clock
-    #[command(
-        after_help = "Example:\n  tokenswarm replay trace.csv --url gpu-01:8000 --from 9h --to \
-                      10h --speed 6 --slo 'ttft.p99<2s'"
-    )]
     Replay(Box<Replay>),
     /// Start a server with each combination of flags, measure it, and rank them
-    #[command(
-        after_help = "Example:\n  tokenswarm sweep --launch 'vllm serve my-model \
-         --max-num-seqs {seqs}' --vary seqs=64,128,256 --url \
-         localhost:8000 --search --slo 'ttft.p95<2s'"
-    )]
     Sweep(Box<Sweep>),
     /// Show what a trace or a data set holds
-    #[command(after_help = "Example:\n  tokenswarm inspect trace.jsonl.gz")]
     Inspect(Inspect),
     /// Print a saved result
-    #[command(after_help = "Example:\n  tokenswarm report results/h100 --format markdown")]
     Report(Report),
     /// Say what changed between two results, and whether that is more than noise
-    #[command(after_help = "Example:\n  tokenswarm compare before after --fail-on \
-                            'throughput:-5%,ttft.p50:+10%' --format markdown")]
     Compare(Compare),
+    /// Measure the few cells that predictions need, in about five minutes
+    #[command(after_help = "Example:\n  tokenswarm profile --url gpu-01:8000 --output profile")]
+    Profile(Box<Run>),
+    /// Predict another load from measured cells, with a range
+    #[command(
+        after_help = "Example:\n  tokenswarm predict profile --contexts 4k --max-tokens 256 --rate 2,4"
+    )]
+    Predict(Box<Predict>),
     /// Work out the replicas, GPUs, power and cost for a demand
-    #[command(after_help = "\
-Examples:
-  tokenswarm plan h100 l40s --demand 400/s --replicas 1 --gpus-per-replica 1,2 --gpu-price 2.5,0.9
-  tokenswarm plan h100 --demand monday.csv --spare 1
-  tokenswarm plan matrix --demand 2000users --context 32k --user-speed 30")]
     Plan(Box<Plan>),
     /// Turn the log of a run with --log-result back into its result directory
-    #[command(
-        after_help = "Example:\n  kubectl logs job/bench-coordinator | tokenswarm unpack - \
-                      --output h100"
-    )]
     Unpack(Unpack),
     /// Generate load for a coordinator. An agent dials out and listens on nothing
-    #[command(
-        after_help = "Example:\n  tokenswarm agent --join coordinator:7411 --credentials fleet/"
-    )]
     Agent(Agent),
     /// Make a throwaway authority and certificate for one fleet
-    #[command(after_help = "Example:\n  tokenswarm credentials fleet/")]
     Credentials(Credentials),
     /// Find how many streams this machine can measure faithfully, and what is in the way of more
-    #[command(after_help = "Example:\n  tokenswarm selftest --user-speed 100")]
     Selftest(Selftest),
     /// Serve a simulated vLLM, to learn and test on
-    #[command(after_help = "Example:\n  tokenswarm sim --listen 127.0.0.1:8000 --fault silent")]
     Sim(Box<Sim>),
     /// Print a shell's completions
-    #[command(after_help = "Example:\n  tokenswarm completions bash > tokenswarm.bash")]
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
-    #[command(after_help = "Example:\n  tokenswarm man man1")]
     Man { dir: PathBuf },
 }
 

@@ -1,12 +1,15 @@
 //! The flags of the commands that read results.
 
+use crate::screen;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tokenswarm_common::slo::Slo;
 use tokenswarm_report::Style;
 use tokenswarm_report::compare::Rules;
 
+use super::requests::Requests;
 use super::traffic::Reading;
 use super::values;
 
@@ -23,9 +26,9 @@ pub(crate) enum Format {
 
 impl Format {
     /// None for the formats that are for programs.
-    pub(crate) fn style(self) -> Option<Style> {
+    pub(crate) fn style(self, details: bool) -> Option<Style> {
         match self {
-            Self::Table => Some(Style::Table),
+            Self::Table => Some(Style::Table(screen::of_output(details))),
             Self::Markdown => Some(Style::Markdown),
             Self::Html => Some(Style::Html),
             Self::Csv | Self::Json => None,
@@ -65,13 +68,16 @@ pub(crate) struct Printing {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Print every section, not only the main ones
+    #[arg(long)]
+    details: bool,
 }
 
 impl Printing {
     /// None for JSON.
     pub(crate) fn style(&self) -> Option<Style> {
         match if self.json { Layout::Json } else { self.format } {
-            Layout::Table => Some(Style::Table),
+            Layout::Table => Some(Style::Table(screen::of_output(self.details))),
             Layout::Markdown => Some(Style::Markdown),
             Layout::Html => Some(Style::Html),
             Layout::Json => None,
@@ -84,12 +90,18 @@ pub(crate) struct Report {
     /// A result directory, its result.json, or the JSON of llm-inference-bench, vllm bench serve,
     /// GuideLLM or AIPerf
     pub(crate) result: PathBuf,
+    /// Judge its cells by this SLO, in place of any that they ran with
+    #[arg(long, value_parser = Slo::parse)]
+    pub(crate) slo: Option<Slo>,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Export,
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     pub(crate) json: bool,
+    /// Print every section, not only the main ones
+    #[arg(long)]
+    pub(crate) details: bool,
 }
 
 #[derive(Args)]
@@ -114,11 +126,11 @@ pub(crate) struct Plan {
     pub(crate) results: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) printing: Printing,
-    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal spells
+    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal periods
     /// such as 10/s,50/s,20/s, or a trace's file
     #[arg(long, help_heading = "Demand")]
     pub(crate) demand: String,
-    /// A trace's demand is counted in spells of this length [default: 5m, or a twelfth of a trace
+    /// A trace's demand is counted in periods of this length [default: 5m, or a twelfth of a trace
     /// under an hour]
     #[arg(long, value_name = "TIME", value_parser = values::positive_time, help_heading = "Demand")]
     pub(crate) spell: Option<Duration>,
@@ -134,8 +146,19 @@ pub(crate) struct Plan {
     /// Replicas to add, for failures and upgrades
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Demand")]
     pub(crate) spare: u32,
+    /// Still meet the demand with this many whole nodes lost
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Demand")]
+    pub(crate) spare_nodes: u32,
+    /// Judge the results' cells by this SLO, in place of any that they ran with
+    #[arg(long, value_parser = Slo::parse, help_heading = "Demand")]
+    pub(crate) slo: Option<Slo>,
+    /// Where the measurements can't answer, rest on a prediction, at the safe end of its range
+    #[arg(long, help_heading = "Demand")]
+    pub(crate) predict: bool,
     #[command(flatten)]
     pub(crate) hardware: Hardware,
+    #[command(flatten)]
+    pub(crate) requests: Requests,
     #[command(flatten)]
     pub(crate) reading: Reading,
 }

@@ -16,16 +16,7 @@ use super::traffic::{Reading, Traffic};
 use super::values::{self, Warmup};
 
 #[derive(Parser)]
-#[command(
-    allow_negative_numbers = true,
-    after_help = "\
-Examples:
-  tokenswarm run --url gpu-01:8000 --dry-run
-  tokenswarm run --url gpu-01:8000 --contexts 8k,32k --concurrency 1,8,64 --meta gpu=H100
-  tokenswarm run --url gpu-01:8000 --rate 5,10,20 --workload rag --slo 'ttft.p95<2s'
-  tokenswarm run --url gpu-01:8000 --ssh cpu-01,cpu-02
-  tokenswarm run --resume results/h100"
-)]
+#[command(allow_negative_numbers = true)]
 pub(crate) struct Run {
     #[command(flatten)]
     pub(crate) server: Server,
@@ -243,6 +234,9 @@ pub(crate) struct Results {
     /// How to print the report
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Format,
+    /// Print every section, not only the main ones
+    #[arg(long)]
+    pub(crate) details: bool,
     /// For the report's header, such as gpu=H100; may be repeated. Known keys: model, revision,
     /// type, gpu, vram, cpu, ram, os, quantization, kv_cache_type, backend, repository, build,
     /// commit

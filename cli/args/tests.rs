@@ -102,7 +102,8 @@ fn each_commands_help_has_an_example_that_parses() {
         let help = command
             .get_after_help()
             .map(ToString::to_string)
-            .unwrap_or_default();
+            .unwrap_or_default()
+            .replace("\\\n", "");
         let examples = Vec::from_iter(
             help.lines()
                 .filter_map(|line| Some(&line[line.find("tokenswarm ")?..])),
@@ -117,4 +118,30 @@ fn each_commands_help_has_an_example_that_parses() {
             assert_eq!(parsed.unwrap().subcommand_name(), Some(command.get_name()));
         }
     }
+}
+
+#[test]
+fn help_fits_80_columns_and_leads_with_examples_and_the_main_flags() {
+    let mut cli = Cli::with_fitting_help().term_width(80);
+    cli.build();
+    for command in cli
+        .get_subcommands_mut()
+        .filter(|command| command.get_name() != "help")
+    {
+        let help = command.render_long_help().to_string();
+        assert!(help.find("Examples:").unwrap() < help.find("Usage:").unwrap());
+        for line in help.lines() {
+            assert!(line.chars().count() <= 80, "{line}");
+        }
+    }
+    let short = cli
+        .find_subcommand_mut("run")
+        .unwrap()
+        .render_help()
+        .to_string();
+    let flags = short
+        .lines()
+        .filter(|line| line.starts_with("      --"))
+        .count();
+    assert!((10..=16).contains(&flags), "{short}");
 }

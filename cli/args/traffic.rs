@@ -13,6 +13,26 @@ use tokenswarm_files::{Options, Role, RowPrompts, TimeUnit, Turns};
 
 use super::values;
 
+/// The flags for what a profile chooses itself.
+pub(super) const NOT_FOR_PROFILE: [&str; 16] = [
+    "search",
+    "trace",
+    "rate",
+    "stages",
+    "workload",
+    "dataset",
+    "sessions",
+    "audio",
+    "images",
+    "max_tokens",
+    "requests",
+    "repeat",
+    "prefix",
+    "precision",
+    "warmup",
+    "slo",
+];
+
 #[derive(Args)]
 #[command(next_help_heading = "Traffic")]
 pub(crate) struct Traffic {
@@ -51,6 +71,9 @@ pub(crate) struct Traffic {
     /// Makes the run a search. It is how a config file or a saved run says so
     #[arg(long, hide = true, conflicts_with_all = ["requests", "repeat", "trace"])]
     pub(crate) search: bool,
+    /// Makes it a profile, likewise
+    #[arg(long, hide = true, conflicts_with_all = NOT_FOR_PROFILE)]
+    pub(crate) profile: bool,
     /// Makes it a replay, likewise
     #[arg(long, hide = true, conflicts_with_all = ["rate", "arrival", "workload", "dataset", "concurrency", "contexts", "prefix"])]
     pub(crate) trace: Option<PathBuf>,

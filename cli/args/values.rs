@@ -53,8 +53,12 @@ pub(super) fn capacity(text: &str) -> Result<KvCapacity, String> {
     if text.eq_ignore_ascii_case("none") {
         Ok(KvCapacity::Unlimited)
     } else {
-        parse_tokens(text, MOST_CAPACITY).map(KvCapacity::Tokens)
+        capacity_tokens(text).map(KvCapacity::Tokens)
     }
+}
+
+pub(super) fn capacity_tokens(text: &str) -> Result<u64, String> {
+    parse_tokens(text, MOST_CAPACITY)
 }
 
 pub(super) fn prefix(text: &str) -> Result<Prefix, String> {

@@ -6,11 +6,12 @@ use clap::{CommandFactory, Parser};
 use super::run::{dated_folder, run};
 use crate::args;
 use crate::config::Flags;
-use crate::console::Console;
+use crate::console::{Console, print};
 use crate::exit::{self, DONE};
+use crate::screen;
 
 const DEMO_SERVER: &str = "sim --kv-capacity 200000 --step-ms-per-stream 0.05";
-const DEMO_RUN: &str = "run --local-agents 3 --contexts 1k,8k --concurrency 1,8,48 --max-tokens 512 --warmup 1s --duration 3s";
+const DEMO_RUN: &str = "run --local-agents 3 --contexts 1k,8k --concurrency 1,8,48 --max-tokens 512 --warmup 1s --duration 3s --replicas 1 --gpus-per-replica 1";
 
 pub(crate) fn demo(demo: &args::Demo, console: &Console) -> Result<u8> {
     let (listening, url) = std::sync::mpsc::channel();
@@ -46,6 +47,11 @@ pub(crate) fn demo(demo: &args::Demo, console: &Console) -> Result<u8> {
         Flags::given(&args::Run::command().get_matches_from::<_, std::ffi::OsString>(words)),
         console,
     )?;
-    console.line("To measure a real server: tokenswarm run --url HOST:PORT");
+    if !exit::is_of_a_signal(code) {
+        print(
+            &screen::of_output(false)
+                .next_step("To measure a real server", "tokenswarm run --url HOST:PORT"),
+        )?;
+    }
     Ok(if code == exit::UNTRUSTED { DONE } else { code })
 }

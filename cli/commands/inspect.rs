@@ -1,6 +1,8 @@
 //! `tokenswarm inspect`.
 
+use crate::screen;
 use std::time::Duration;
+use tokenswarm_common::text::shell_word;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -41,12 +43,24 @@ pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
             &(serde_json::to_string_pretty(&as_json(trace.as_ref(), sessions.as_ref()))? + "\n"),
         )?;
     } else {
+        let screen = screen::of_output(false);
         let parts: Vec<_> = trace
             .iter()
             .map(describe)
             .chain(sessions.iter().map(describe_sessions))
+            .map(|facts| screen.facts(&facts))
             .collect();
+        let file = shell_word(&args.file.to_string_lossy());
+        let words = match (&trace, &sessions) {
+            (Some(trace), _) if trace.span_s.is_some() => format!("replay {file}"),
+            (_, Some(_)) => format!("run --sessions {file} --concurrency 8"),
+            _ => format!("run --dataset {file} --concurrency 8"),
+        };
         print(&parts.join("\nAs sessions, with --sessions:\n"))?;
+        print(&screen.next_step(
+            "To send it to your server",
+            &format!("tokenswarm {words} --url HOST:PORT"),
+        ))?;
     }
     Ok(DONE)
 }
@@ -66,9 +80,9 @@ fn as_json(trace: Option<&Summary>, sessions: Option<&SessionSummary>) -> Value 
     json
 }
 
-fn describe_sessions(summary: &SessionSummary) -> String {
-    let mut text = String::new();
-    let mut add = |name: &str, value: String| text += &format!("{name:<18}{value}\n");
+fn describe_sessions(summary: &SessionSummary) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    let mut add = |name: &str, value: String| facts.push((name.to_owned(), value));
     add("Format", summary.format.name().into());
     add("Sessions", grouped(summary.sessions));
     add("Requests", grouped(summary.requests));
@@ -139,12 +153,12 @@ fn describe_sessions(summary: &SessionSummary) -> String {
     for reading in &summary.readings {
         add("Read as", (*reading).into());
     }
-    text
+    facts
 }
 
-fn describe(summary: &Summary) -> String {
-    let mut text = String::new();
-    let mut add = |name: &str, value: String| text += &format!("{name:<18}{value}\n");
+fn describe(summary: &Summary) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    let mut add = |name: &str, value: String| facts.push((name.to_owned(), value));
     add("Format", summary.format.name().into());
     add("Requests", grouped(summary.requests));
     if let Some(span) = summary.span_s {
@@ -228,5 +242,5 @@ fn describe(summary: &Summary) -> String {
     for (cause, rows) in &summary.unsendable {
         add("Can't be sent", format!("{} ({cause})", grouped(*rows)));
     }
-    text
+    facts
 }

@@ -1,34 +1,65 @@
 //! `tokenswarm plan`.
 
 use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokenswarm_common::result::Run;
+use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::one_line;
 use tokenswarm_files::{Keeper, Record};
+use tokenswarm_report::plan::Predicted;
 use tokenswarm_report::plan::{Candidate, Demand, PeriodCounter, Periods, Question};
 
-use super::results::{read, show};
+use super::results::show;
 use crate::args::{Plan, Reading};
 use crate::console::Console;
 use crate::exit::{DONE, UNTRUSTED, wrong};
+use crate::results;
+use crate::what_if::{self, Asked};
 
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
+    if args.requests.is_given() && !args.predict {
+        return Err(wrong(
+            "other requests than the measured ones need a prediction. Add --predict, or measure them with `tokenswarm search`.",
+        ));
+    }
     let question = Question {
         demand: demand(args)?,
         utilization: args.utilization,
         spare: args.spare,
+        spare_nodes: args.spare_nodes,
         gpus_per_node: args.hardware.gpus_per_node,
     };
-    let runs = args
-        .results
-        .iter()
-        .map(|path| read(path))
-        .collect::<Result<Vec<_>>>()?;
+    let read = |path: &PathBuf| {
+        if args.predict {
+            what_if::read_measured(path)
+        } else {
+            results::read(path).map(Some)
+        }
+    };
+    let measured = args.results.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let judged = |(run, path): (&Option<Run>, &PathBuf)| {
+        results::judged_by(args.slo.as_ref(), run.clone().unwrap_or_default(), path)
+    };
+    let runs: Vec<_> = measured.iter().zip(&args.results).map(judged).collect();
     let mut candidates = Vec::new();
     for (place, run) in runs.iter().enumerate() {
-        candidates.push(candidate(args, place, run)?);
+        let mut candidate = candidate(args, place, run)?;
+        if args.predict && (args.requests.is_given() || !candidate.has_measured(&question.demand)) {
+            let mut run = measured[place].clone();
+            if let Some(run) = &mut run {
+                run.setup.replicas = Some(candidate.replicas);
+            }
+            candidate.predicted = Some(predicted(
+                args,
+                &args.results[place],
+                run.as_ref(),
+                &question.demand,
+            )?);
+        }
+        candidates.push(candidate);
     }
     let plan = tokenswarm_report::plan::plan(&question, &candidates);
     let is_untrusted = plan.unanswered.iter().any(|result| result.is_untrusted);
@@ -53,6 +84,31 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         plan.render(style)
     })?;
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
+}
+
+/// `run` is none for a table of measurements.
+fn predicted(args: &Plan, path: &Path, run: Option<&Run>, demand: &Demand) -> Result<Predicted> {
+    let own_slo = run.and_then(|run| Slo::parse(run.workload.slo.as_deref()?).ok());
+    let slo = args.slo.clone().or(own_slo).ok_or_else(|| {
+        wrong("a prediction of capacity needs an --slo, such as 'ttft.p99<2s,tpot.p95<50ms'.")
+    })?;
+    let mut requests = args.requests.clone();
+    let peak_lengths = demand.peak_lengths().filter(|_| !requests.has_lengths());
+    if peak_lengths.is_some() {
+        requests.trace = Some(args.demand.clone().into());
+    }
+    let predictor = what_if::fit(&[(path, run)], requests.kv_capacity)?;
+    let asked = Asked::of(&requests, &args.reading, run)?;
+    let [prompt, output] = peak_lengths.unwrap_or_default();
+    let workload = asked.workload.clone().at_least(prompt, output);
+    Ok(Predicted {
+        rate_per_s: predictor.best_rate(&workload, asked.gaps, &slo),
+        prompt_tokens: workload.prompt_tokens(),
+        output_tokens: predictor.output_tokens(&workload),
+        confirm: asked.search_command(&slo),
+        slo: slo.to_string(),
+        notes: asked.notes,
+    })
 }
 
 /// The result at `place`, with its hardware.
@@ -91,6 +147,7 @@ fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a
         gpus_per_replica,
         price,
         watts,
+        predicted: None,
     })
 }
 
@@ -129,7 +186,9 @@ impl Picker {
 
 fn demand(args: &Plan) -> Result<Demand> {
     match Demand::parse(&args.demand) {
-        Some(_) if args.reading.is_given() => Err(wrong(Reading::NEEDS_A_FILE)),
+        Some(_) if args.reading.is_given() && args.requests.file().is_none() => {
+            Err(wrong(Reading::NEEDS_A_FILE))
+        }
         Some(Demand::Periods(mut periods))
             if args.context.is_none() && args.user_speed.is_none() =>
         {
@@ -150,7 +209,7 @@ fn demand(args: &Plan) -> Result<Demand> {
         Some(demand) => Ok(demand),
         None if Path::new(&args.demand).exists() => periods(args).map(Demand::Periods),
         None => Err(wrong(format!(
-            "--demand \"{}\" is no file and no demand. Write 400/s, 50000tok/s, 2000users, \
+            "--demand \"{}\" is neither a file nor a demand. Write 400/s, 50000tok/s, 2000users, \
                  5000inputs/s, 900000input-tok/s or 300audio-s/s.",
             one_line(&args.demand, 100)
         ))),

@@ -5,51 +5,47 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
-use tokenswarm_coordinator::{read_histograms, read_result_text};
+use tokenswarm_coordinator::read_histograms;
 use tokenswarm_report::compare::Lineup;
-use tokenswarm_report::{self as report, Style};
+use tokenswarm_report::{self as report, Stored, Style};
 
 use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
+use crate::results::{judged_by, read};
 use crate::sweep::SweepRecord;
 
-/// Ours or another tool's.
-pub(super) fn read(path: &Path) -> Result<Run> {
-    let text = read_result_text(path)?;
-    let run = Run::from_json(&text).or_else(|cause| report::import(&text).unwrap_or(Err(cause)));
-    let file = if path.is_dir() {
-        path.join("result.json")
-    } else {
-        path.into()
-    };
-    run.map_err(|cause| {
-        wrong(format!(
-            "can't read {}: {}.",
-            file.display(),
-            one_line(&cause, 300)
-        ))
-    })
+/// As it is kept in the run's directory.
+pub(super) fn saved_report(run: &Run, style: Style) -> String {
+    report::report(run, style, None)
 }
 
-pub(super) fn text_of(run: &Run, format: Format) -> String {
-    match format {
-        Format::Table => report::report(run, Style::Table),
-        Format::Markdown => report::report(run, Style::Markdown),
-        Format::Html => report::report(run, Style::Html),
-        Format::Csv => report::csv(run),
-        Format::Json => run.to_json(),
+/// `path` is where the result is kept.
+pub(super) fn printed(run: &Run, format: Format, details: bool, path: Option<&Path>) -> String {
+    let name = path.unwrap_or(Path::new("")).to_string_lossy();
+    let stored = path.map(|path| {
+        if path.is_dir() {
+            Stored::Folder(&name)
+        } else {
+            Stored::File(&name)
+        }
+    });
+    match format.style(details) {
+        Some(style) => report::report(run, style, stored),
+        None if format == Format::Csv => report::csv(run),
+        None => run.to_json(),
     }
 }
 
 pub(crate) fn report(args: &Report) -> Result<u8> {
-    let run = read(&args.result)?;
+    let run = judged_by(args.slo.as_ref(), read(&args.result)?, &args.result);
+    let as_text = |format| Ok(printed(&run, format, args.details, Some(&args.result)));
     let text = match if args.json { Export::Json } else { args.format } {
-        Export::Table => Ok(text_of(&run, Format::Table)),
-        Export::Markdown => Ok(text_of(&run, Format::Markdown)),
-        Export::Html => Ok(text_of(&run, Format::Html)),
-        Export::Csv => Ok(text_of(&run, Format::Csv)),
-        Export::Json => Ok(text_of(&run, Format::Json)),
+        Export::Table => as_text(Format::Table),
+        Export::Markdown => as_text(Format::Markdown),
+        Export::Html => as_text(Format::Html),
+        Export::Csv => as_text(Format::Csv),
+        Export::Json => as_text(Format::Json),
         Export::Vllm => report::to_vllm(&run),
         Export::LlmInferenceBench => report::to_llm_inference_bench(&run),
         Export::Hlog => hdr_log(&args.result, &run)?.ok_or("it has no histograms".into()),

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use tokenswarm_report::Style;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokenswarm_common::result::{Run, Status};
@@ -14,8 +15,8 @@ use tokenswarm_coordinator::{
 };
 
 use super::fleet::AgentSources;
-use super::results::text_of;
-use crate::args::{self, Format};
+use super::results::{printed, saved_report};
+use crate::args;
 use crate::config::Flags;
 use crate::console::{Console, print};
 use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
@@ -169,6 +170,7 @@ impl Job<'_> {
             Some(reason) = await_servers_end(self.role) => Ending::Ran(Err(anyhow!(reason))),
             () = keep_drawing(&display) => unreachable!("it draws for ever"),
         };
+        self.console.hide_progress();
 
         if let Some(run) = result
             && let Some(reason) = ending.reason()
@@ -200,14 +202,9 @@ impl Job<'_> {
         }
         if !store.is_in_place() {
             console.finish();
-            return print_report(run, args.results.format);
+            return print_report(run, args, None);
         }
         save_reports(run, store);
-        console.finish();
-        let mut shown = print_report(run, args.results.format);
-        if args.monitoring.log_result {
-            shown = shown.and_then(|()| print_bundle(run, store));
-        }
 
         let place = store.directory().display();
         let resume = format!("tokenswarm run --resume {place}");
@@ -219,14 +216,20 @@ impl Job<'_> {
         } else {
             console.line(format!("{saved} To run the rest: {resume}"));
         }
-        shown
+        console.finish();
+        print_report(run, args, Some(store.directory()))?;
+        if args.monitoring.log_result {
+            print_bundle(run, store)?;
+        }
+        Ok(())
     }
 }
 
 fn save_reports(run: &Run, store: &Store) {
-    if let Err(error) =
-        store.save_reports(&text_of(run, Format::Markdown), &text_of(run, Format::Html))
-    {
+    if let Err(error) = store.save_reports(
+        &saved_report(run, Style::Markdown),
+        &saved_report(run, Style::Html),
+    ) {
         tracing::warn!("{error}");
     }
 }
@@ -263,7 +266,7 @@ async fn await_servers_end(role: Role<'_>) -> Option<String> {
 async fn keep_drawing(display: &RefCell<Display<'_>>) {
     loop {
         tokio::time::sleep(REDRAW).await;
-        display.borrow().draw();
+        display.borrow_mut().tick();
     }
 }
 
@@ -296,15 +299,21 @@ fn show_again(done: &Run, directory: &Path, args: &args::Run) -> Result<u8> {
     } else {
         None
     };
-    print_report(done, args.results.format)?;
+    print_report(done, args, Some(directory))?;
     if let Some((store, _)) = &logged {
         print_bundle(done, store)?;
     }
     Ok(exit_code(done))
 }
 
-fn print_report(run: &Run, format: Format) -> Result<()> {
-    print(&text_of(run, format)).context("can't print the report")
+fn print_report(run: &Run, args: &args::Run, directory: Option<&Path>) -> Result<()> {
+    print(&printed(
+        run,
+        args.results.format,
+        args.results.details,
+        directory,
+    ))
+    .context("can't print the report")
 }
 
 /// The whole directory, for `tokenswarm unpack`.
@@ -312,8 +321,8 @@ fn print_bundle(run: &Run, store: &Store) -> Result<()> {
     let lines = store
         .bundle(
             run,
-            text_of(run, Format::Markdown),
-            text_of(run, Format::Html),
+            saved_report(run, Style::Markdown),
+            saved_report(run, Style::Html),
         )
         .context("can't read the result back")?;
     for line in &lines {

@@ -1,6 +1,7 @@
 //! `tokenswarm selftest`: ever more streams against simulators on this machine, until a cell isn't
 //! valid.
 
+use crate::screen;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
@@ -144,7 +145,7 @@ async fn climb(args: &Selftest, console: &Console) -> Result<u8> {
     let mut narrowings = 0;
     while streams > good && narrowings <= NARROWINGS {
         let mut found = step(&urls, streams, args.user_speed, &mut agent, console).await;
-        // One spell of noise must not decide.
+        // One noisy moment must not decide.
         if !matches!(found, Ok(None)) {
             found = step(&urls, streams, args.user_speed, &mut agent, console).await;
         }
@@ -181,12 +182,13 @@ fn report(args: &Selftest, good: u32, bad: Option<(u32, Obstacle)>, agent: &Agen
             .map(|detail| format!("At {}: {detail}", grouped(streams)))
             .collect(),
         Some((streams, Obstacle::SlowSimulator(got))) => vec![format!(
-            "At {} the simulator gave way first, at {} tok/s a stream, so an agent may take more.",
+            "At {} the simulator fell behind first, at {} tok/s a stream, so an agent may take more.",
             grouped(streams),
             figure(got)
         )],
         None => vec!["That is the --max-streams of this test, so it may take more.".into()],
     });
+    let answer_lines = lines.len();
     lines.extend([
         format!(
             "Cores: {}. A container's CPU limit counts, and throttles: remove it, or add agents.",
@@ -204,6 +206,7 @@ fn report(args: &Selftest, good: u32, bad: Option<(u32, Obstacle)>, agent: &Agen
             grouped(ports)
         )
     }));
-    print(&(lines.join("\n") + "\n"))?;
+    lines.rotate_left(answer_lines);
+    print(&screen::of_output(false).wrap(&lines.join("\n")))?;
     Ok(if good > 0 { DONE } else { UNTRUSTED })
 }

@@ -70,7 +70,7 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
     };
     let _lock = sweep.take_directory()?;
     let stopped = sweep.run_all();
-    let code = sweep.conclude(results.format)?;
+    let code = sweep.conclude(results.format.style(results.details))?;
     Ok(stopped?.unwrap_or(code))
 }
 
@@ -79,6 +79,8 @@ fn refuse_unfit(run: &args::Run) -> Result<()> {
         "a sweep needs the --url at which its server will listen."
     } else if run.results.launch_command.is_some() {
         "a sweep records each --launch itself. Leave out --launch-command."
+    } else if run.traffic.profile {
+        "profiles have cells of their own, so a sweep can't rank them. Give it a load, or --search."
     } else if run.monitoring.log_result {
         "a sweep has several results, and --log-result takes one. Keep its folder on a volume."
     } else if run.results.format == Format::Csv {
@@ -265,8 +267,11 @@ impl Sweep<'_> {
             .or(ran.err().map(|error| format!("{error:#}")))
             .map(|cause| with_end_of_log(&cause, &log));
         if let Some(error) = &error {
-            self.console
-                .line(format!("{} failed: {error}", trial.name()));
+            self.console.line(format!(
+                "{} failed: {}",
+                trial.name(),
+                error.replace('\n', "\n    ")
+            ));
         }
         let trial = &mut self.record.trials[place];
         trial.result = read_result(&path).is_ok().then_some(folder);
@@ -292,8 +297,8 @@ impl Sweep<'_> {
             .with("launch-command", Some(trial.command.clone().into()))
     }
 
-    /// Ranks the trials, and saves and prints that.
-    fn conclude(&mut self, format: Format) -> Result<u8> {
+    /// Ranks the trials, and saves and prints that. Without a style it prints JSON.
+    fn conclude(&mut self, style: Option<Style>) -> Result<u8> {
         let ranking = Ranking::of(
             entrants(&self.record, &self.directory)?,
             &self.directory.display().to_string(),
@@ -306,11 +311,7 @@ impl Sweep<'_> {
                 .context("can't save the report")?;
         }
         self.console.finish();
-        print(
-            &format
-                .style()
-                .map_or_else(|| self.record.to_json(), |style| ranking.render(style)),
-        )?;
+        print(&style.map_or_else(|| self.record.to_json(), |style| ranking.render(style)))?;
         Ok(if ranking.best().is_some() {
             DONE
         } else if ranking.has_no_result() {

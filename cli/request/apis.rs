@@ -44,6 +44,9 @@ pub(super) fn batch_sizes(run: &Run) -> Vec<u32> {
 
 /// A grid of embeddings or reranks has several lengths, unless something else names them.
 pub(super) fn contexts(run: &Run, kind: Kind) -> Vec<Context> {
+    if kind == Kind::Profile {
+        return Vec::new();
+    }
     let has_lengths = !run.cells.contexts.is_empty()
         || run.traffic.workload.is_some()
         || run.traffic.dataset.is_some();

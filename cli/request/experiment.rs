@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
+use tokenswarm_common::bounds::MOST_TOKENS;
 use tokenswarm_common::bounds::RATES;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
 };
+use tokenswarm_coordinator::{Context, Profile};
 use tokenswarm_files::{Options, Spool, Summary};
 
 use super::apis::usual_mix;
@@ -40,6 +42,14 @@ pub(crate) fn experiment(run: &Run, folder: &Path) -> Result<Experiment> {
             loads: Loads::Stages(run.traffic.stages.clone().unwrap_or_default()),
         },
         Kind::Replay => replay(run, folder)?,
+        Kind::Profile => Experiment::Profile(Profile {
+            longest_prompt: match run.cells.contexts[..] {
+                [Context::Tokens(tokens)] => Some(tokens),
+                [_] => Some(MOST_TOKENS),
+                _ => None,
+            },
+            most_streams: run.cells.concurrency.first().copied(),
+        }),
         Kind::Search(axis) => Experiment::Search(Search {
             source: source(run, folder)?,
             range: search_range(run, axis),
@@ -76,7 +86,7 @@ pub(super) fn rates(run: &Run, kind: Kind) -> Vec<f64> {
 
 /// None if the requests are the speed matrix's, or a file's.
 pub(super) fn mix(run: &Run, kind: Kind) -> Option<Mix> {
-    if matches!(kind, Kind::Matrix | Kind::Replay)
+    if matches!(kind, Kind::Matrix | Kind::Replay | Kind::Profile)
         || run.traffic.dataset.is_some()
         || run.inputs.audio.is_some()
         || run.traffic.sessions.is_some()

@@ -14,13 +14,16 @@ pub(super) enum Kind {
     Stages,
     Replay,
     Search(Axis),
+    Profile,
 }
 
 impl Kind {
     /// The parser has already refused flags that rule each other out.
     pub(super) fn of(run: &Run) -> Self {
         let traffic = &run.traffic;
-        if traffic.trace.is_some() {
+        if traffic.profile {
+            Self::Profile
+        } else if traffic.trace.is_some() {
             Self::Replay
         } else if traffic.search && run.cells.concurrency.is_empty() && !traffic.has_sessions() {
             Self::Search(Axis::Rate)
@@ -46,7 +49,11 @@ impl Kind {
     pub(super) fn has_rates(self) -> bool {
         match self {
             Self::Rates | Self::Stages | Self::Search(Axis::Rate) => true,
-            Self::Matrix | Self::Streams | Self::Replay | Self::Search(Axis::Streams) => false,
+            Self::Matrix
+            | Self::Streams
+            | Self::Replay
+            | Self::Profile
+            | Self::Search(Axis::Streams) => false,
         }
     }
 }

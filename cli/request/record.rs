@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use tokenswarm_common::profile;
 use tokenswarm_common::protocol::Target;
 use tokenswarm_common::redact;
 use tokenswarm_common::result::Workload;
@@ -80,6 +81,7 @@ pub(super) fn workload(
         ("session-header", json!(server.session_header)),
         ("kv-capacity", json!(server.kv_capacity.map(capacity))),
         ("search", json!(traffic.search)),
+        (profile::NAME, json!(traffic.profile)),
         ("rate", json!(rates(run, kind))),
         (
             "stages",

@@ -1,6 +1,7 @@
 //! Flags that make no sense together, or that this kind of run would ignore.
 
 use anyhow::Result;
+use tokenswarm_common::api::Task;
 use tokenswarm_coordinator::{Context, Prefix};
 
 use super::kind::Kind;
@@ -18,6 +19,18 @@ pub(super) fn check(run: &Run, kind: Kind) -> Result<()> {
     }
     if is_search && cells.contexts.len() > 1 {
         return refuse("a search has one workload. Give one value of --contexts.");
+    }
+    if kind == Kind::Profile
+        && (run.server.endpoint.task() != Task::Generate || run.server.no_stream)
+    {
+        return refuse(
+            "a profile is for predictions, which need streamed text. Use `tokenswarm search` for this API.",
+        );
+    }
+    if kind == Kind::Profile && (cells.contexts.len() > 1 || cells.concurrency.len() > 1) {
+        return refuse(
+            "a profile chooses its own cells. Give only its longest prompt as --contexts, and its most streams as --concurrency.",
+        );
     }
     if has_thousands(&cells.contexts) || has_thousands(&cells.prefill_contexts) {
         return refuse("a comma parts two contexts, so write 8192 or 8k, and not 8,192.");

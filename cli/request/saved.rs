@@ -7,7 +7,8 @@ use tokenswarm_coordinator::Settings;
 use crate::config::Flags;
 
 /// Flags that are secret, or belong to one invocation.
-const UNSAVED: [&str; 11] = [
+const UNSAVED: [&str; 12] = [
+    "details",
     "log-result",
     "metrics-listen",
     "api-key",

@@ -79,7 +79,7 @@ impl Proxy {
     pub fn parse(text: &str) -> Result<Self, String> {
         let url = with_scheme(text)?;
         if url.scheme() != "http" || !matches!(&url[Position::BeforePath..], "/") {
-            return Err("write it like http://proxy:3128; it carries https too".into());
+            return Err("write it like http://proxy:3128; it is used for https too".into());
         }
         let login = has_login(&url).then(|| {
             let encoded = format!("{}:{}", url.username(), url.password().unwrap_or_default());

@@ -15,6 +15,7 @@ pub mod images;
 pub mod lasting;
 pub mod metric;
 pub mod mix;
+pub mod profile;
 pub mod protocol;
 pub mod redact;
 pub mod result;

@@ -18,6 +18,7 @@ pub enum Metric {
     TtftFromSchedule = v1::Metric::TtftFromSchedule as i32,
     LatencyFromSchedule = v1::Metric::LatencyFromSchedule as i32,
     SendLag = v1::Metric::SendLag as i32,
+    LongestGap = v1::Metric::LongestGap as i32,
 }
 
 impl Metric {
@@ -68,7 +69,8 @@ impl LimitedTime {
             Metric::Connect
             | Metric::TtftFromSchedule
             | Metric::LatencyFromSchedule
-            | Metric::SendLag => None,
+            | Metric::SendLag
+            | Metric::LongestGap => None,
         }
     }
 

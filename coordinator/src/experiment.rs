@@ -24,13 +24,22 @@ pub enum Experiment {
     Replay { file: File, replay: Replay },
     /// Each cell follows from those so far, until the highest load that meets the SLO is known.
     Search(Search),
+    /// A few cells, from one stream to saturation, that pin a model of the server.
+    Profile(Profile),
+}
+
+/// Its limits, where the user gave any.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Profile {
+    pub longest_prompt: Option<u32>,
+    pub most_streams: Option<u32>,
 }
 
 impl Experiment {
     /// The data set or trace, if the requests come from one.
     pub fn file(&self) -> Option<&File> {
         let source = match self {
-            Self::Matrix(_) => return None,
+            Self::Matrix(_) | Self::Profile(_) => return None,
             Self::Replay { file, .. } => return Some(file),
             Self::Cells { source, .. } | Self::Search(Search { source, .. }) => source,
         };

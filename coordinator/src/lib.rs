@@ -33,8 +33,8 @@ mod run;
 pub use error::Error;
 pub use execute::Stand;
 pub use experiment::{
-    Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Sessions,
-    Source,
+    Axis, Experiment, File, Loads, Matrix, PrefillRows, Profile, Replay, Search, SearchRange,
+    Sessions, Source,
 };
 pub use fleet::{Fleet, start_over_ssh};
 pub use output::{

@@ -1,5 +1,5 @@
 # The settings of the run: any flag of `tokenswarm run --help`, as in a config file. `url` is needed.
-# `search: true` makes it a search, and `trace: PATH` a replay of a file in coordinator.volumes.
+# `search: true` makes it a search, `profile: true` a profile, and `trace: PATH` a replay of a file in coordinator.volumes.
 #   run:
 #     url: http://vllm.inference:8000
 #     contexts: [8k, 32k]

@@ -83,7 +83,7 @@ pub(crate) fn parse(
 ) -> Result<i64, String> {
     let wrong = || {
         format!(
-            "\"{text:.60}\" is no time; write a number of seconds, or a date like 2024-05-10 \
+            "\"{text:.60}\" is not a time; write a number of seconds, or a date like 2024-05-10 \
              13:45:00.25"
         )
     };

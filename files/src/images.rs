@@ -56,7 +56,7 @@ pub(crate) fn urls(images: &Value, folder: &Path) -> Result<Vec<String>, String>
             }
             None => {
                 return Err(format!(
-                    "its image is no path, URL or base64, and no object with \"path\", \"url\" or \"bytes\". {REMEDY}"
+                    "its image is not a path, a URL, base64 or an object with \"path\", \"url\" or \"bytes\". {REMEDY}"
                 ));
             }
         };
@@ -93,10 +93,10 @@ fn of_file(path: &Path) -> Result<String, String> {
     };
     let file = fs::metadata(path).map_err(|error| wrong(&error))?;
     if !file.is_file() || file.len() > ROW_LIMIT as u64 {
-        return Err(wrong(&"it is no file of at most 16 MiB"));
+        return Err(wrong(&"it is not a file of at most 16 MiB"));
     }
     data_url(&fs::read(path).map_err(|error| wrong(&error))?)
-        .ok_or_else(|| wrong(&"it is no JPEG, PNG, GIF or WebP"))
+        .ok_or_else(|| wrong(&"it is not a JPEG, PNG, GIF or WebP"))
 }
 
 /// Adds them to the user's first message. A plain prompt becomes one.

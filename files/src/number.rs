@@ -56,7 +56,7 @@ pub(crate) fn count(
     };
     value
         .and_then(whole)
-        .ok_or_else(|| format!("\"{text:.40}\" is no count of tokens"))
+        .ok_or_else(|| format!("\"{text:.40}\" is not a count of tokens"))
 }
 
 pub(crate) fn whole(value: f64) -> Option<u32> {

@@ -9,10 +9,7 @@ use crate::picture::{Chart, Heat};
 /// What only a page can show. The other styles leave it out.
 pub(crate) enum Visual {
     Tiles(Vec<Tile>),
-    Banner {
-        is_good: bool,
-        text: String,
-    },
+
     Heat(Heat),
     Charts(Vec<Chart>),
     /// Shut until it is clicked.
@@ -36,13 +33,82 @@ impl Tile {
     }
 }
 
+/// How a verdict is coloured.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tone {
+    Good,
+    Mind,
+    Bad,
+}
+
+impl Tone {
+    /// Of a word in a table. None unless it is a verdict.
+    pub(crate) fn of_word(word: &str) -> Option<Self> {
+        match word.to_lowercase().as_str() {
+            "valid" | "met" | "better" => Some(Self::Good),
+            "saturated" | "inconclusive" | "undecided" => Some(Self::Mind),
+            "failed" | "suspect" | "client-limited" | "missed" | "worse" | "missing"
+            | "untrusted" => Some(Self::Bad),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn good_if(is_good: bool) -> Self {
+        if is_good { Self::Good } else { Self::Bad }
+    }
+}
+
+/// What a reader came for. A page begins with it, and a terminal ends with it.
+pub(crate) struct Answer {
+    pub(crate) sentences: Vec<String>,
+    pub(crate) verdict: Option<(Tone, String)>,
+    /// What a command is for, and the command.
+    pub(crate) next: Option<(String, String)>,
+}
+
+impl Answer {
+    pub(crate) fn of(sentences: Vec<String>) -> Self {
+        Self {
+            sentences,
+            verdict: None,
+            next: None,
+        }
+    }
+
+    pub(crate) fn judged(self, tone: Tone, verdict: impl Into<String>) -> Self {
+        Self {
+            verdict: Some((tone, verdict.into())),
+            ..self
+        }
+    }
+
+    /// The first command that is given stays.
+    pub(crate) fn then(self, purpose: &str, command: Option<String>) -> Self {
+        Self {
+            next: self
+                .next
+                .or(command.map(|command| (purpose.into(), command))),
+            ..self
+        }
+    }
+}
+
+impl From<Answer> for Block {
+    fn from(answer: Answer) -> Self {
+        Self::Answer(answer)
+    }
+}
+
 pub(crate) enum Block {
+    Answer(Answer),
     Visual(Visual),
     Title(String),
     Heading(String),
     Paragraph(String),
     Facts(Vec<(String, String)>),
     Code(String),
+    /// For a shell.
+    Command(String),
     List(Vec<String>),
     /// The first `labels` columns are words, and the rest figures. A line end in a cell is a line
     /// break.
@@ -165,11 +231,11 @@ pub(crate) fn tail_legend(run: &Run) -> &'static str {
             .any(|cell| cell.status.has_run() && cell.method.is_none() == is_first_method)
     };
     match (has_cell(true), has_cell(false)) {
-        (_, false) => "A * marks a percentile that so few samples can't carry.",
+        (_, false) => "A * marks a percentile that rests on too few samples.",
         (false, true) => "A * stands for a figure that is withheld.",
         (true, true) => {
             "A * stands for a figure that is withheld. After a number, it marks a percentile of \
-             the first release that so few samples can't carry."
+             the first release that rests on too few samples."
         }
     }
 }

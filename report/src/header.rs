@@ -36,23 +36,77 @@ pub(crate) fn first_wait(run: &Run) -> &'static str {
 }
 
 pub(crate) fn top(run: &Run) -> Vec<Block> {
-    let target = &run.target;
-    let meta = &run.setup.meta;
-    let mut model = format!("Model {}", meta.get("model").unwrap_or(&target.model));
-    if let Some(gpu) = meta.get("gpu") {
-        model += &format!(" on {gpu}");
-    }
-    let mut engine = vec![target.engine.clone()];
-    engine.extend(target.version.clone());
-    engine.extend(meta.get("quantization").cloned());
-
+    let on_gpu = run
+        .setup
+        .meta
+        .get("gpu")
+        .map(|gpu| format!(" on {gpu}"))
+        .unwrap_or_default();
     let mut blocks = vec![
         Block::Title(format!("{}{}", title(run), simulated_mark(run))),
-        paragraph(model),
-        paragraph(format!("Served by {}", engine.join(" · "))),
+        paragraph(format!("Model {}{on_gpu}", model(run))),
+        paragraph(format!("Served by {}", engine(run))),
         paragraph(extent(run)),
     ];
-    if target.simulated {
+    blocks.extend(warnings(run));
+    blocks
+}
+
+pub(crate) fn top_of_page(run: &Run) -> Vec<Block> {
+    let facts = [
+        ("Model", model(run).clone()),
+        ("Hardware", hardware(run)),
+        ("Engine", engine(run)),
+        ("Workload", extent(run)),
+    ];
+    let mut blocks = vec![
+        Block::Title(format!("{}{}", title(run), simulated_mark(run))),
+        Block::Facts(facts.map(|(name, value)| (name.into(), value)).into()),
+    ];
+    blocks.extend(warnings(run));
+    blocks
+}
+
+fn model(run: &Run) -> &String {
+    run.setup.meta.get("model").unwrap_or(&run.target.model)
+}
+
+fn hardware(run: &Run) -> String {
+    let mut parts = Vec::from_iter(
+        run.setup
+            .meta
+            .get("gpu")
+            .or(run.setup.meta.get("cpu"))
+            .cloned(),
+    );
+    parts.extend(
+        run.setup
+            .replicas
+            .map(|count| counted(count.into(), "replica")),
+    );
+    parts.extend(
+        run.setup
+            .gpus_per_replica
+            .map(|count| format!("GPUs a replica: {count}")),
+    );
+    if parts.is_empty() {
+        "Not recorded (--meta gpu=NAME)".into()
+    } else {
+        parts.join(" · ")
+    }
+}
+
+fn engine(run: &Run) -> String {
+    let mut parts = vec![run.target.engine.clone()];
+    parts.extend(run.target.version.clone());
+    parts.extend(run.setup.meta.get("quantization").cloned());
+    parts.join(" · ")
+}
+
+/// Why the figures aren't those of a whole run on a real server.
+fn warnings(run: &Run) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    if run.target.simulated {
         blocks.push(paragraph(SIMULATED));
     }
     blocks.extend(unchecked(run).map(paragraph));
@@ -79,6 +133,8 @@ pub(crate) fn top(run: &Run) -> Vec<Block> {
 fn title(run: &Run) -> &'static str {
     if run.workload.is_matrix() {
         "Speed test matrix"
+    } else if run.is_profile() {
+        "Server profile"
     } else if run.is_search() {
         "Saturation search"
     } else if run.cells.iter().any(|cell| cell.staged) {

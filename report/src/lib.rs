@@ -3,12 +3,15 @@
 //! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
 //! needs.
 
+mod answer;
 pub mod compare;
 mod csv;
 mod document;
+mod frontier;
 mod header;
 mod html;
 mod interop;
+mod live;
 mod load;
 mod markdown;
 mod matrix;
@@ -16,25 +19,35 @@ mod measurements;
 mod notes;
 mod outline;
 mod picture;
-mod plain;
+
 pub mod plan;
+mod prediction;
+mod rejudge;
 mod sessions;
 mod setup;
+mod sparkline;
 mod style;
 mod summary;
+mod terminal;
 mod timeline;
 
+pub use answer::Stored;
 pub use csv::csv;
 pub use interop::{hdr_log, import, to_llm_inference_bench, to_vllm};
+pub use live::{Health, LiveView};
+pub use prediction::Predictions;
+pub use rejudge::rejudge;
 pub use style::Style;
 pub use summary::{cell_summary, opening_summary};
+pub use terminal::Screen;
 use tokenswarm_common::result::Run;
 
-/// The report for people.
-pub fn report(run: &Run, style: Style) -> String {
+/// The report for people. If it is told where the result is, it suggests the next command.
+pub fn report(run: &Run, style: Style, stored: Option<Stored>) -> String {
     let mut blocks = match style {
         Style::Html => html::page(run),
-        Style::Table | Style::Markdown => outline::document(run),
+        Style::Table(_) => outline::document(run, style, stored),
+        Style::Markdown => outline::document(run, style, None),
     };
     if run.workload.whole_replies {
         blocks = blocks

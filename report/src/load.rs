@@ -8,9 +8,11 @@ use tokenswarm_common::units::{attained, grouped, rate};
 
 use crate::document::simulated_mark;
 use crate::document::{
-    Block, MISSING, capital, millis, number, paragraph, section, shown, table, tail, tail_legend,
+    Block, MISSING, WITHHELD, capital, millis, number, paragraph, section, shown, table, tail,
+    tail_legend,
 };
-use crate::measurements::{show, speed};
+use crate::header;
+use crate::measurements::{bare_speed, show, speed};
 
 /// The cells that have a mix or a file. A search's are put in order of their load, which makes them
 /// its curve.
@@ -26,13 +28,12 @@ pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
     cells
 }
 
-pub(crate) fn answer(run: &Run) -> Vec<Block> {
-    let sentences = match &run.search {
+pub(crate) fn search_answer(run: &Run) -> Vec<String> {
+    match &run.search {
         Some(search) => search.summary.clone(),
         None if run.is_search() => vec![answer_so_far(run)],
         None => Vec::new(),
-    };
-    section("Search", [Block::List(sentences)])
+    }
 }
 
 fn answer_so_far(run: &Run) -> String {
@@ -60,17 +61,75 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         format!("Latency against throughput{}", simulated_mark(run)),
         [paragraph(legend), latencies(run)],
     );
-    blocks.extend(section(
+    blocks.extend(slo_section(run));
+    blocks.extend(section("Classes", [classes(run)]));
+    blocks
+}
+
+/// The few figures that fit side by side in a terminal.
+pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
+    let wait = capital(header::first_wait(run));
+    let [median, p99] = ["p50", "p99"].map(|statistic| format!("{wait}\n{statistic} ms"));
+    let head = [
+        "Cell",
+        "Status",
+        "Done\nreq/s",
+        "Total\ntok/s",
+        &median,
+        &p99,
+        "TPOT\np50 ms",
+        "SLO",
+    ];
+    let row = |cell: &Cell| {
+        vec![
+            cell.label(),
+            capital(cell.status.words()),
+            show(cell, Figure::RequestRate),
+            bare_speed(cell),
+            tail(cell, cell.users_wait(), P50),
+            tail(cell, cell.users_wait(), P99),
+            tail(cell, cell.tpot_ms.as_ref(), P50),
+            if run.is_search() && !cell.slo.is_empty() {
+                outcome(cell)
+            } else {
+                MISSING
+            }
+            .into(),
+        ]
+    };
+    let rows: Vec<_> = curve(run).into_iter().map(row).collect();
+    let has_marks = rows.iter().flatten().any(|entry| entry.ends_with(WITHHELD));
+    let legend = has_marks.then(|| paragraph(format!("{} --details says why.", tail_legend(run))));
+    let mut blocks = section(
+        format!("Latency against throughput{}", simulated_mark(run)),
+        legend.into_iter().chain([table(&head, 2, rows)]),
+    );
+    if !run.is_search() {
+        blocks.extend(slo_section(run));
+    }
+    blocks
+}
+
+fn slo_section(run: &Run) -> Vec<Block> {
+    section(
         "SLO",
         [
             paragraph(
-                "The share of requests that met each limit. Goodput is of those that met all.",
+                "The share of requests that met each limit. Goodput counts those that met all.",
             ),
             objectives(run),
         ],
-    ));
-    blocks.extend(section("Classes", [classes(run)]));
-    blocks
+    )
+}
+
+pub(crate) fn outcome(cell: &Cell) -> &'static str {
+    if cell.slo_met == Some(true) {
+        "Met"
+    } else if cell.is_slo_undecided() {
+        "Undecided"
+    } else {
+        "Missed"
+    }
 }
 
 fn latencies(run: &Run) -> Block {
@@ -128,14 +187,7 @@ fn objectives(run: &Run) -> Block {
     }
     head.extend(["All", "Requests", "Goodput\nrequests/s", "Goodput\ntok/s"]);
     let row = |cell: &Cell| {
-        let outcome = if cell.slo_met == Some(true) {
-            "Met"
-        } else if cell.is_slo_undecided() {
-            "Undecided"
-        } else {
-            "Missed"
-        };
-        let mut row = vec![cell.label(), outcome.into()];
+        let mut row = vec![cell.label(), outcome(cell).into()];
         row.extend(cell.slo.iter().map(attainment));
         row.extend([
             cell.slo_attainment

@@ -1,6 +1,6 @@
 //! A document as GitHub-flavoured Markdown.
 
-use crate::document::{Block, lines};
+use crate::document::{Answer, Block, lines};
 
 pub(crate) fn render(blocks: &[Block]) -> String {
     let texts: Vec<_> = blocks
@@ -26,9 +26,23 @@ fn of_block(block: &Block) -> String {
             .iter()
             .map(|(name, value)| format!("- **{}:** {}\n", line(name), line(value)))
             .collect(),
-        Block::Code(text) => code(text),
+        Block::Code(text) | Block::Command(text) => code(text),
+        Block::Answer(answer) => of_answer(answer),
         Block::Table { head, rows, labels } => table(head, rows, *labels),
     }
+}
+
+fn of_answer(answer: &Answer) -> String {
+    let mut sentences = answer.sentences.clone();
+    sentences.extend(answer.verdict.iter().map(|(_, verdict)| verdict.clone()));
+    let mut blocks = vec![Block::Heading("Answer".into()), Block::List(sentences)];
+    if let Some((purpose, command)) = &answer.next {
+        blocks.extend([
+            Block::Paragraph(format!("{purpose}:")),
+            Block::Command(command.clone()),
+        ]);
+    }
+    render(&blocks)
 }
 
 /// Its fence is longer than any run of backticks in it.

@@ -137,6 +137,20 @@ pub(crate) fn prefill(run: &Run) -> Block {
 }
 
 pub(crate) fn grid(run: &Run) -> Block {
+    grid_of(run, entry)
+}
+
+/// Without the unit of each time, and with a status over two lines.
+pub(crate) fn narrow_grid(run: &Run) -> Block {
+    grid_of(run, |place| {
+        entry(place)
+            .replace(" ms", "")
+            .replace("Over ", "Over\n")
+            .replace(" ±", "\n±")
+    })
+}
+
+fn grid_of(run: &Run, entry: fn(&Place) -> String) -> Block {
     let places = rows(run, Phase::Decode);
     let levels = levels(&places);
     let mut head = vec!["Context".into()];

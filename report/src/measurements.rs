@@ -36,8 +36,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
             tails(&cells),
         ],
     ));
-    blocks.extend(section("Reasoning", [reasoning(&cells)]));
-    blocks.extend(section("Failed requests", [failures(run)]));
+    blocks.extend(brief_sections(run));
     blocks.extend(section(
         "What the server was doing",
         [
@@ -48,6 +47,13 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     blocks.extend(section("GPUs", [gpus(&cells)]));
     blocks.extend(section("Replicas", [replicas(&cells)]));
     blocks.extend(section("Agents' shares", [agents(&cells)]));
+    blocks
+}
+
+/// What changes the meaning of the main figures.
+pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
+    let mut blocks = section("Reasoning", [reasoning(&measured_cells(run))]);
+    blocks.extend(section("Failed requests", [failures(run)]));
     blocks
 }
 
@@ -89,8 +95,16 @@ pub(crate) fn measured_cells(run: &Run) -> Vec<&Cell> {
         .collect()
 }
 
-/// A cell's speed, marked if its tokens were estimated, with its interval.
+/// A cell's speed, with its interval.
 pub(crate) fn speed(cell: &Cell) -> String {
+    match cell.output_tokens_per_s.zip(cell.output_tokens_per_s_ci95) {
+        Some((speed, range)) => format!("{} ±{}", bare_speed(cell), figure(range.high - speed)),
+        None => bare_speed(cell),
+    }
+}
+
+/// Marked if its tokens were estimated.
+pub(crate) fn bare_speed(cell: &Cell) -> String {
     let Some(speed) = cell.output_tokens_per_s.or(cell.prompt_tokens_per_s) else {
         let is_withheld = [Figure::Throughput, Figure::PrefillSpeed]
             .iter()
@@ -102,11 +116,7 @@ pub(crate) fn speed(cell: &Cell) -> String {
     } else {
         ""
     };
-    let mut text = format!("{about}{}", figure(speed));
-    if let Some(range) = cell.output_tokens_per_s_ci95 {
-        text += &format!(" ±{}", figure(range.high - speed));
-    }
-    text
+    format!("{about}{}", figure(speed))
 }
 
 /// Of a distribution of times, its median.

@@ -32,6 +32,44 @@ pub(crate) fn failed_checks(run: &Run) -> Vec<Block> {
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
+    let all: Vec<_> = run.cells.iter().collect();
+    let mut blocks = findings_and_notes(run, Alike::InEveryWord);
+    blocks.extend(section(
+        "Withheld figures",
+        [Block::List(by_cells(&all, withheld, Alike::InEveryWord))],
+    ));
+    blocks.extend(section(
+        "Checks not measured",
+        [Block::List(by_cells(
+            &all,
+            unmeasured_checks,
+            Alike::InEveryWord,
+        ))],
+    ));
+    blocks
+}
+
+/// Each doubt is said once, in the words of the first cell that has it.
+pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
+    // A search saturates its heavier probes on purpose.
+    let doubted: Vec<_> = run
+        .cells
+        .iter()
+        .filter(|cell| !run.is_search() || cell.status.is_untrusted())
+        .collect();
+    let mut blocks = findings_and_notes(run, Alike::ButForFigures);
+    blocks.extend(section(
+        "Failed checks",
+        [Block::List(by_cells(
+            &doubted,
+            |cell| faults(cell).collect(),
+            Alike::InCheck,
+        ))],
+    ));
+    blocks
+}
+
+fn findings_and_notes(run: &Run, alike: Alike) -> Vec<Block> {
     let (mut skipped, others): (Vec<_>, Vec<_>) = run
         .cells
         .iter()
@@ -42,22 +80,15 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
 
     let mut notes: Vec<_> = legend(run).into_iter().map(str::to_owned).collect();
     notes.extend_from_slice(&run.notes);
-    notes.extend(by_cells(&skipped, |cell| cell.notes.clone()));
-    notes.extend(by_cells(&others, cell_notes));
+    notes.extend(by_cells(&skipped, |cell| cell.notes.clone(), alike));
+    notes.extend(by_cells(&others, cell_notes, alike));
 
     let mut blocks = section(
         "What limits this server",
         [Block::List(run.diagnosis.findings.clone())],
     );
     blocks.extend(section("Notes", [Block::List(notes)]));
-    blocks.extend(section(
-        "Withheld figures",
-        [Block::List(by_cells(&others, withheld))],
-    ));
-    blocks.extend(section(
-        "Checks not measured",
-        [Block::List(by_cells(&others, unmeasured_checks))],
-    ));
+
     blocks
 }
 
@@ -129,7 +160,7 @@ fn cell_notes(cell: &Cell) -> Vec<String> {
         ));
     }
     for reason in &cell.void_attempts {
-        notes.push(format!("An attempt was void: {reason}."));
+        notes.push(format!("An attempt was discarded and run again: {reason}."));
     }
     notes.extend_from_slice(&cell.notes);
     notes
@@ -184,29 +215,94 @@ fn unmeasured_checks(cell: &Cell) -> Vec<String> {
         .collect()
 }
 
+/// When two cells' sentences count as one.
+#[derive(Clone, Copy)]
+enum Alike {
+    InEveryWord,
+    ButForFigures,
+    /// They begin with the name of one check.
+    InCheck,
+}
+
+impl Alike {
+    fn key(self, sentence: &str) -> String {
+        match self {
+            Self::InEveryWord => sentence.into(),
+            // An s may be the plural of what a figure counts.
+            Self::ButForFigures => sentence.replace(|c: char| !c.is_alphabetic() || c == 's', ""),
+            Self::InCheck => sentence.split(':').next().unwrap_or_default().into(),
+        }
+    }
+}
+
 /// The cells that one sentence is said of.
 struct Mentions {
-    first: usize,
+    sentence: String,
     labels: Vec<String>,
+    /// Some of the cells have other figures in it.
+    varies: bool,
+}
+
+impl Mentions {
+    fn tell(self) -> String {
+        let cells = match self.labels.len() {
+            count if self.varies => format!("{}, and like it {} more", self.labels[0], count - 1),
+            ..=MOST_LABELS => self.labels.join(", "),
+            count => format!("{count} cells"),
+        };
+        format!("[{cells}] {}", self.sentence)
+    }
 }
 
 /// Each sentence once, with its cells, in the order of the first of them.
-fn by_cells(cells: &[&Cell], sentences: fn(&Cell) -> Vec<String>) -> Vec<String> {
-    let mut said = BTreeMap::new();
-    for (place, cell) in cells.iter().enumerate() {
+fn by_cells(cells: &[&Cell], sentences: fn(&Cell) -> Vec<String>, alike: Alike) -> Vec<String> {
+    let mut places = BTreeMap::new();
+    let mut said = Vec::new();
+    for cell in cells {
         for sentence in sentences(cell) {
-            let mentions = said.entry(sentence).or_insert(Mentions {
-                first: place,
-                labels: Vec::new(),
-            });
-            mentions.labels.push(cell.label());
+            let place = *places.entry(alike.key(&sentence)).or_insert(said.len());
+            if place == said.len() {
+                said.push(Mentions {
+                    sentence: sentence.clone(),
+                    labels: Vec::new(),
+                    varies: false,
+                });
+            }
+            said[place].varies |= said[place].sentence != sentence;
+            said[place].labels.push(cell.label());
         }
     }
-    let mut said: Vec<_> = said.into_iter().collect();
-    said.sort_by_key(|(_, mentions)| mentions.first);
-    let tell = |(sentence, mentions): (String, Mentions)| match mentions.labels.len() {
-        ..=MOST_LABELS => format!("[{}] {sentence}", mentions.labels.join(", ")),
-        count => format!("[{count} cells] {sentence}"),
-    };
-    said.into_iter().map(tell).collect()
+    said.into_iter().map(Mentions::tell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_doubt_that_cells_share_is_said_once_in_brief() {
+        let cell = |streams, note: &str| Cell {
+            phase: Phase::Decode,
+            context_tokens: 1024,
+            concurrency: Some(streams),
+            notes: vec![note.into()],
+            ..Cell::default()
+        };
+        let cells = [
+            cell(1, "1 request failed."),
+            cell(2, "The cache was full."),
+            cell(4, "1,200 requests failed."),
+        ];
+        assert_eq!(
+            by_cells(&cells.each_ref(), cell_notes, Alike::ButForFigures),
+            [
+                "[1K x 1, and like it 1 more] 1 request failed.",
+                "[1K x 2] The cache was full."
+            ]
+        );
+        assert_eq!(
+            by_cells(&cells.each_ref(), cell_notes, Alike::InEveryWord).len(),
+            3
+        );
+    }
 }

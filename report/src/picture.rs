@@ -1,6 +1,8 @@
 //! What a chart or a heat map shows, apart from how it is drawn.
 
-use tokenswarm_common::result::{Statistic, Status};
+use tokenswarm_common::metric::LimitedTime;
+use tokenswarm_common::result::{Cell, Range, Statistic, Status};
+use tokenswarm_common::slo::Slo;
 
 /// No measurement is this large, and an axis that held it could not be drawn.
 const ABSURD: f64 = 1e15;
@@ -10,6 +12,13 @@ pub(crate) struct Chart {
     pub(crate) x: Axis,
     pub(crate) y: Axis,
     pub(crate) lines: Vec<Line>,
+    pub(crate) limits: Vec<Limit>,
+}
+
+/// A level line, at what a clause of the SLO allows.
+pub(crate) struct Limit {
+    pub(crate) name: String,
+    pub(crate) y: f64,
 }
 
 impl Chart {
@@ -32,7 +41,25 @@ impl Chart {
             x,
             y,
             lines,
+            limits: Vec::new(),
         })
+    }
+
+    /// With a line for each limit that the cell's SLO sets on this time.
+    pub(crate) fn limited(mut self, cell: &Cell, time: LimitedTime) -> Self {
+        let slos = cell
+            .slo
+            .iter()
+            .filter_map(|objective| Slo::parse(&objective.clause).ok());
+        for clause in slos.flat_map(|slo| slo.clauses) {
+            if let Some(limit) = clause.limit.filter(|limit| limit.time == time) {
+                self.limits.push(Limit {
+                    name: clause.text,
+                    y: limit.millis(),
+                });
+            }
+        }
+        self
     }
 }
 
@@ -56,6 +83,8 @@ pub(crate) struct Point {
     pub(crate) y: f64,
     /// It is drawn as a ring: its figure is in doubt, or missed its mark.
     pub(crate) is_hollow: bool,
+    /// Holds the true `y` 95 times in 100.
+    pub(crate) interval: Option<Range>,
 }
 
 impl Point {
@@ -64,6 +93,7 @@ impl Point {
             x,
             y,
             is_hollow: false,
+            interval: None,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The formats that any document can be written in.
 
 use crate::document::Block;
+use crate::terminal::Screen;
 
 /// How a document is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {
-    /// For a terminal.
-    Table,
+    /// For a terminal or a pipe.
+    Table(Screen),
     /// GitHub's flavour.
     Markdown,
     /// One file that needs no network and runs no script.
@@ -16,9 +17,14 @@ pub enum Style {
 impl Style {
     pub(crate) fn render(self, blocks: &[Block]) -> String {
         match self {
-            Self::Table => crate::plain::render(blocks),
+            Self::Table(screen) => screen.render(blocks),
             Self::Markdown => crate::markdown::render(blocks),
             Self::Html => crate::html::render(blocks),
         }
+    }
+
+    /// It leaves out what `--details` has.
+    pub(crate) fn is_brief(self) -> bool {
+        matches!(self, Self::Table(screen) if !screen.details)
     }
 }

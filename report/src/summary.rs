@@ -88,6 +88,8 @@ fn plan(run: &Run) -> String {
             counted(due(Phase::Prefill), "prefill row"),
             counted(due(Phase::Decode), "decode cell")
         )
+    } else if run.is_profile() {
+        "a profile of about 8 cells".into()
     } else if run.is_search() {
         "a search of about 8 probes".into()
     } else {
@@ -161,7 +163,7 @@ fn slo(cell: &Cell) -> String {
         Some(true) => "; SLO met".into(),
         Some(false) => {
             let (outcome, holds) = if cell.is_slo_undecided() {
-                ("can't tell", None)
+                ("undecided:", None)
             } else {
                 ("missed", Some(false))
             };

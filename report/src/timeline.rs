@@ -1,18 +1,17 @@
 //! Cells over time: their stages, a sketch of their course, and when they missed the SLO.
 
+use crate::sparkline::Sparkline;
 use std::time::Duration;
 
 use tokenswarm_common::result::{Cell, Period, Phase, Run, StageFigures, Stretch};
-use tokenswarm_common::statistics::mean;
+
 use tokenswarm_common::units::{attained, figure, grouped, rate, rough_time};
 
 use crate::document::{Block, MISSING, capital, median, number, paragraph, section, shown, table};
 use crate::measurements::speed;
 
-/// From nothing up to a line's highest value.
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const NO_BAR: char = '·';
-const MOST_BARS: usize = 48;
+/// With its name, a sketch fits 80 columns.
+const MOST_BARS: usize = 40;
 /// A shorter cell at a steady load has no course worth the room in a terminal.
 const SKETCHED_FROM_S: f64 = 120.0;
 const MOST_SKETCHES: usize = 8;
@@ -157,24 +156,9 @@ pub(crate) fn sketches(run: &Run) -> Vec<Block> {
 
 /// None if it is never above 0.
 fn sketch(name: &str, value: Value, timeline: &[Period]) -> Option<String> {
-    let columns: Vec<_> = timeline
-        .chunks(timeline.len().div_ceil(MOST_BARS))
-        .map(|periods| mean(periods.iter().filter_map(value)))
-        .collect();
-    let highest = columns
-        .iter()
-        .flatten()
-        .copied()
-        .reduce(f64::max)
-        .filter(|highest| *highest > 0.0)?;
-    let bar = |value: f64| {
-        BARS[((value / highest * (BARS.len() - 1) as f64).round() as usize).min(BARS.len() - 1)]
-    };
-    let bars: String = columns
-        .iter()
-        .map(|column| column.map_or(NO_BAR, bar))
-        .collect();
-    Some(format!("{bars} {name}, up to {}", figure(highest)))
+    let values: Vec<_> = timeline.iter().map(value).collect();
+    let Sparkline { bars, highest } = Sparkline::of(&values, MOST_BARS)?;
+    (highest > 0.0).then(|| format!("{bars} {name}, up to {}", figure(highest)))
 }
 
 pub(crate) fn findings(run: &Run) -> Vec<Block> {

@@ -83,7 +83,7 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
     {
         return Err((
             401,
-            format!("\"{}\" is no valid key", incoming.authorization),
+            format!("\"{}\" is not a valid key", incoming.authorization),
         ));
     }
     let cloud_route = format!("/openai/deployments/{}/chat/completions", settings.model);

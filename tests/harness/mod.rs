@@ -168,6 +168,18 @@ pub(crate) fn said(words: &str) -> (i32, String, String) {
     (process.wait(), process.stdout(), process.stderr())
 }
 
+#[track_caller]
+pub(crate) fn assert_fits_a_pipe(text: &str) {
+    for line in text.lines() {
+        assert!(line.chars().count() <= 80, "{line}");
+    }
+}
+
+/// As one line, with single blanks.
+pub(crate) fn unwrapped(text: &str) -> String {
+    Vec::from_iter(text.replace("\\\n", "").split_whitespace()).join(" ")
+}
+
 /// A file that lasts as long as its folder.
 pub(crate) fn file(folder: &TempDir, name: &str, text: impl AsRef<[u8]>) -> String {
     std::fs::write(folder.path().join(name), text).unwrap();
@@ -228,6 +240,17 @@ impl Finished {
             self.stderr
         );
         self
+    }
+
+    /// Whether its report has these words, however they are wrapped.
+    pub(crate) fn prints(&self, words: &str) -> bool {
+        unwrapped(&self.stdout).contains(words)
+    }
+
+    /// Likewise, with `--details`.
+    pub(crate) fn details(&self, words: &str) -> bool {
+        unwrapped(&said(&format!("report {} --details", self.directory.display())).1)
+            .contains(words)
     }
 
     pub(crate) fn cells(&self) -> &[Value] {
@@ -291,7 +314,7 @@ impl Finished {
 pub(crate) fn number(value: &Value) -> f64 {
     value
         .as_f64()
-        .unwrap_or_else(|| panic!("{value} is no number"))
+        .unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 pub(crate) fn column<'a>(rows: impl IntoIterator<Item = &'a Value>, name: &str) -> Vec<Value> {

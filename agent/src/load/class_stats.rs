@@ -146,6 +146,7 @@ impl ClassStats {
             (Metric::Ttft, times.ttft_ns),
             (Metric::FirstAnswer, times.first_answer_ns),
             (Metric::Tpot, times.tpot_ns),
+            (Metric::LongestGap, request.longest_gap),
             (Metric::Latency, times.latency_ns),
             (Metric::TtftFromSchedule, from_schedule(times.ttft_ns)),
             (Metric::LatencyFromSchedule, from_schedule(times.latency_ns)),

@@ -179,7 +179,7 @@ impl Body {
             200 => Failure::new(
                 Cause::Malformed,
                 format!(
-                    "the reply is no stream, which --no-stream would measure: {}",
+                    "the reply is not a stream, which --no-stream would measure: {}",
                     failure::message_in(&self.start)
                 ),
             ),
@@ -218,7 +218,7 @@ fn take_event(
             let said = failure::message_in(event.data);
             output.fail(
                 Cause::Malformed,
-                format!("an event is no chunk ({error}): {said}"),
+                format!("an event is not a chunk ({error}): {said}"),
             );
         }
         Ok(Event::Error | Event::Delta(_)) | Err(_) => {

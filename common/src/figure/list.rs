@@ -234,6 +234,8 @@ impl Figure {
             Metric::TtftFromSchedule => &mut cell.ttft_from_schedule_ms,
             Metric::LatencyFromSchedule => &mut cell.latency_from_schedule_ms,
             Metric::SendLag => &mut cell.send_lag_ms,
+            // Only its histogram is kept.
+            Metric::LongestGap => return None,
         };
         times.as_mut()
     }

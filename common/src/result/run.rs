@@ -58,7 +58,7 @@ impl Run {
             format_version: u32,
         }
         let head: Head = serde_json::from_str(text)
-            .map_err(|error| format!("it is no tokenswarm result: {error}"))?;
+            .map_err(|error| format!("it is not a tokenswarm result: {error}"))?;
         if head.format_version > FORMAT_VERSION {
             let found = head.format_version;
             return Err(format!(
@@ -95,6 +95,11 @@ impl Run {
     /// Its cells are a search's probes.
     pub fn is_search(&self) -> bool {
         self.search.is_some() || self.workload.asked.contains_key("search")
+    }
+
+    /// Its cells were chosen to pin a model of the server.
+    pub fn is_profile(&self) -> bool {
+        self.workload.asked.contains_key(crate::profile::NAME)
     }
 
     /// The probe that confirms a search's answer.

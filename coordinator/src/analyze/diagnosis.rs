@@ -4,6 +4,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Activity, CacheMode, Cell, Diagnosis, Phase, Run, Status};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{self, figure, percent};
+use tokenswarm_model::decode;
 
 use super::evidence::FULL_CACHE;
 use super::token_time;
@@ -16,7 +17,7 @@ pub(crate) fn diagnose(run: &Run) -> Diagnosis {
     // With cold prompts, the time between tokens also holds other requests' prefill.
     if run.workload.has_cache(CacheMode::Warm) {
         let points = token_time::points(decode_cells(run, Status::Valid), run);
-        diagnosis.token_time = token_time::fit(&points);
+        diagnosis.token_time = decode::fit(&points);
         if let Some(fit) = &diagnosis.token_time {
             diagnosis.findings = token_time::explain(fit, &points);
         }
@@ -102,7 +103,7 @@ fn prefill(run: &Run) -> Option<String> {
     let (fastest, best_speed) = speeds.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     (its_speed < SLOW_PREFILL_SHARE * best_speed).then(|| {
         format!(
-            "Prefill at {} runs at {} of its speed at {}, so attention rules long prompts' TTFT.",
+            "Prefill at {} runs at {} of its speed at {}, so attention dominates the TTFT of long prompts.",
             units::tokens(longest),
             percent(its_speed / best_speed),
             units::tokens(fastest)

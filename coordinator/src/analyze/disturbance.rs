@@ -52,7 +52,7 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
         .find(|part| part.health.longest_pause_ns > LONGEST_PAUSE_NS)
     {
         return accident(format!(
-            "agent {} stood still for {} s",
+            "agent {} was paused for {} s",
             part.name,
             figure(seconds(part.health.longest_pause_ns))
         ));
@@ -79,7 +79,7 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
         return doubt("an agent fell behind");
     }
     if cell.has_fault(CheckId::Stalls) {
-        return doubt("the server's streams stood still");
+        return doubt("the server's streams stalled");
     }
     if cell.has_fault(CheckId::OtherTraffic) {
         return doubt("the server had other clients");

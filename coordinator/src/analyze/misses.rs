@@ -70,7 +70,7 @@ fn cause(evidence: &Evidence, cell: &Cell, cached: f64) -> String {
             format!("The likely cause is eviction, since the server was saturated. {EVICTION}.")
         }
         None => format!(
-            "The cause is routing or eviction, and the server doesn't tell its cache's \
+            "The cause is routing or eviction, and the server doesn't report its cache's \
                  size. If one session alone misses too, it is routing. {ROUTING}."
         ),
     }

@@ -75,7 +75,7 @@ fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
     let tokens = long.prompt_tokens_mean?;
     (tokens >= INTERFERING_RATIO * short.prompt_tokens_mean?).then(|| {
         format!(
-            "Beside prompts of {} tokens ({}), the streams of {} stood still for up to {} ms; \
+            "Beside prompts of {} tokens ({}), the streams of {} stalled for up to {} ms; \
              their usual gap is {} ms.",
             figure(tokens),
             long.name,
@@ -150,7 +150,7 @@ fn explained_stalls(evidence: &Evidence, _: &Cell) -> Option<String> {
     let stalled = Stalls::of(evidence).explained;
     (stalled > NOTABLE_SHARE).then(|| {
         format!(
-            "Streams stood still for {} of their time while others' prompts were prefilled.",
+            "Streams were stalled for {} of their time while others' prompts were prefilled.",
             percent(stalled)
         )
     })

@@ -1,99 +1,56 @@
-//! Fits the time for a token to a sum of three parts, and says which of them rules.
+//! Says which part of the time for a token rules a matrix.
 
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Run, Statistic, TokenTime};
-use tokenswarm_common::statistics::{least_squares, mean};
+use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{figure, percent};
+use tokenswarm_model::decode::Part::{self, Context, Fixed, Streams};
+use tokenswarm_model::decode::{Point, contexts_vary, streams_vary};
 
 /// A fit that misses a cell by more than this explains nothing.
 const GOOD_FIT: f64 = 0.15;
-/// Cells must differ by this factor to tell a part from the others.
-const LEAST_SPREAD: f64 = 1.5;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Part {
-    Fixed,
-    Streams,
-    Context,
+fn words(part: Part) -> &'static str {
+    match part {
+        Fixed => "fixed",
+        Streams => "for each stream",
+        Context => "for each 1K of the streams' context",
+    }
 }
 
-use Part::{Context, Fixed, Streams};
-
-impl Part {
-    const ALL: [Self; 3] = [Fixed, Streams, Context];
-
-    fn millis_in(self, fit: &TokenTime) -> Option<f64> {
-        match self {
-            Fixed => Some(fit.fixed_ms),
-            Streams => fit.per_stream_ms,
-            Context => fit.per_k_context_ms,
-        }
-    }
-
-    fn words(self) -> &'static str {
-        match self {
-            Fixed => "fixed",
-            Streams => "for each stream",
-            Context => "for each 1K of the streams' context",
-        }
-    }
-
-    fn advice(self) -> &'static str {
-        match self {
-            Fixed => {
-                "the fixed part, which is mostly reading the weights once a step. Look at \
+fn advice(part: Part) -> &'static str {
+    match part {
+        Fixed => {
+            "the fixed part, which is mostly reading the weights once a step. Look at \
                  quantization, tensor parallelism, speculation and CUDA graphs"
-            }
-            Streams => {
-                "the number of streams, so the batch is bound by compute. More replicas help; a \
+        }
+        Streams => {
+            "the number of streams, so the batch is bound by compute. More replicas help; a \
                  larger batch won't"
-            }
-            Context => {
-                "reading the context. Look at the attention backend and a quantized KV cache"
-            }
         }
+        Context => "reading the context. Look at the attention backend and a quantized KV cache",
     }
 }
 
-/// One cell, as one replica saw it.
-pub(super) struct Point {
-    label: String,
-    streams: f64,
-    /// Of all its streams together, in the middle of the window.
-    context_k: f64,
-    millis: f64,
-}
-
-impl Point {
-    fn of(cell: &Cell, run: &Run) -> Option<Self> {
-        let millis = cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?;
-        if millis <= 0.0 {
-            return None;
-        }
-        let replicas = run
-            .setup
-            .replicas
-            .unwrap_or(run.target.replicas.len() as u32)
-            .max(1);
-        let streams = f64::from(cell.streams().div_ceil(replicas));
-
-        Some(Self {
-            label: cell.label_without_repeat(),
-            streams,
-            context_k: streams * cell.mean_warm_context()? / 1024.0,
-            millis,
-        })
+fn point_of(cell: &Cell, run: &Run) -> Option<Point> {
+    let millis = cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?;
+    if millis <= 0.0 {
+        return None;
     }
+    let replicas = run
+        .setup
+        .replicas
+        .unwrap_or(run.target.replicas.len() as u32)
+        .max(1);
+    let streams = f64::from(cell.streams().div_ceil(replicas));
 
-    /// What the part's time is multiplied by.
-    fn term(&self, part: Part) -> f64 {
-        match part {
-            Fixed => 1.0,
-            Streams => self.streams,
-            Context => self.context_k,
-        }
-    }
+    Some(Point {
+        label: cell.label_without_repeat(),
+        streams,
+        context_k: streams * cell.mean_warm_context()? / 1024.0,
+        millis,
+    })
 }
 
 /// Repeats of a cell are one point: they test nothing of a fit's shape.
@@ -103,7 +60,7 @@ pub(super) fn points<'a>(cells: impl Iterator<Item = &'a Cell>, run: &Run) -> Ve
         repeats
             .entry((cell.context_tokens, cell.streams()))
             .or_default()
-            .extend(Point::of(cell, run));
+            .extend(point_of(cell, run));
     }
     let mean_point = |mut repeats: Vec<Point>| {
         let millis = mean(repeats.iter().map(|point| point.millis))?;
@@ -113,75 +70,6 @@ pub(super) fn points<'a>(cells: impl Iterator<Item = &'a Cell>, run: &Run) -> Ve
         })
     };
     repeats.into_values().filter_map(mean_point).collect()
-}
-
-fn varies(points: &[Point], value: fn(&Point) -> f64) -> bool {
-    let Some(first) = points.first().map(value) else {
-        return false;
-    };
-    points
-        .iter()
-        .map(value)
-        .any(|value| value > LEAST_SPREAD * first || value * LEAST_SPREAD < first)
-}
-
-fn streams_vary(points: &[Point]) -> bool {
-    varies(points, |point| point.streams)
-}
-
-fn contexts_vary(points: &[Point]) -> bool {
-    varies(points, |point| point.context_k / point.streams)
-}
-
-/// The best fit, with no more parts than the cells tell apart.
-pub(super) fn fit(points: &[Point]) -> Option<TokenTime> {
-    let choices: &[&[Part]] = match (streams_vary(points), contexts_vary(points)) {
-        (true, true) => &[&Part::ALL, &[Fixed, Streams], &[Fixed, Context], &[Fixed]],
-        (true, false) => &[&[Fixed, Streams], &[Fixed]],
-        (false, true) => &[&[Fixed, Context], &[Fixed]],
-        (false, false) => &[],
-    };
-    choices
-        .iter()
-        .filter_map(|parts| fit_parts(points, parts))
-        .min_by(|a, b| a.worst_error.total_cmp(&b.worst_error))
-}
-
-/// Minimizes the relative error. None if a part would be negative, or no cell is left to test the
-/// fit.
-fn fit_parts(points: &[Point], parts: &[Part]) -> Option<TokenTime> {
-    let relative_terms = |point: &Point| -> Vec<f64> {
-        parts
-            .iter()
-            .map(|part| point.term(*part) / point.millis)
-            .collect()
-    };
-    let rows: Vec<_> = points
-        .iter()
-        .map(|point| (relative_terms(point), 1.0))
-        .collect();
-    let weights = least_squares(&rows)?;
-    if points.len() <= parts.len() || !weights.iter().all(|weight| *weight >= 0.0) {
-        return None;
-    }
-
-    let mut worst_error = 0.0;
-    for (terms, target) in &rows {
-        let fitted: f64 = terms
-            .iter()
-            .zip(&weights)
-            .map(|(term, weight)| term * weight)
-            .sum();
-        worst_error = f64::max(worst_error, (fitted - target).abs());
-    }
-    let weight = |part| Some(weights[parts.iter().position(|other| *other == part)?]);
-    Some(TokenTime {
-        fixed_ms: weight(Fixed)?,
-        per_stream_ms: weight(Streams),
-        per_k_context_ms: weight(Context),
-        cells: points.len() as u32,
-        worst_error,
-    })
 }
 
 pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
@@ -195,7 +83,7 @@ pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
         Some(format!(
             "{} ms {}",
             figure(part.millis_in(fit)?),
-            part.words()
+            words(part)
         ))
     };
     let sum: Vec<_> = Part::ALL.into_iter().filter_map(summand).collect();
@@ -212,7 +100,7 @@ pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     let tells_parts_apart = streams_vary(points) && contexts_vary(points);
     if !tells_parts_apart && points.iter().any(|point| point.streams > 1.0) {
         sentences.push(
-            "It takes two contexts and two concurrency levels to tell the cost of streams from \
+            "It takes two contexts and two concurrency levels to separate the cost of streams from \
              that of their context."
                 .into(),
         );
@@ -241,7 +129,7 @@ fn ruling_parts(fit: &TokenTime, points: &[Point]) -> Vec<String> {
                 "At {}, {} of that time goes to {}.",
                 point.label,
                 percent(share),
-                part.advice()
+                advice(part)
             ));
         }
         told = largest;
@@ -251,6 +139,8 @@ fn ruling_parts(fit: &TokenTime, points: &[Point]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use tokenswarm_model::decode::fit;
+
     use super::*;
 
     #[test]

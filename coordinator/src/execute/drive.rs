@@ -177,10 +177,17 @@ pub(super) async fn drive(
         let (measured, so_far) = stopped.into_measured(measured, &readings.borrow());
         keep(measured, so_far)
     };
+    let scrape = || async {
+        let reading = target::scrape(deployment).await;
+        observe(Progress::Waiting(
+            reading.as_ref().and_then(|reading| reading.waiting),
+        ));
+        reading
+    };
     let watches_gpus = load.is_watched && !deployment.gpus.is_empty();
     tokio::select! {
         followed = follow(&mut attempt, &crew, load, events, start.at, observe, &keep_stopped) => followed?,
-        () = watch(start.at, &readings, || target::scrape(deployment)), if load.is_watched => {}
+        () = watch(start.at, &readings, scrape), if load.is_watched => {}
         () = watch(start.at, &gpus, || gpus::read_all(deployment)), if watches_gpus => {}
     }
 

@@ -136,7 +136,7 @@ impl Precision {
                 .filter(|chunks| chunks.gaps > 0 && chunks.tokens > 0)?;
             let gap_s = chunks.gaps_us as f64 / 1e6 / chunks.gaps as f64;
             let from = had;
-            had += a_stream(*so_far.units.get(&at).filter(|tokens| **tokens > 0)?);
+            had += a_stream(chunks.tokens);
             seconds.push(Second {
                 from,
                 to: had,

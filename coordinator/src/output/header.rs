@@ -87,7 +87,7 @@ fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<Stri
         );
     }
     if deployment.limits().context.is_none() {
-        notes.push("The server doesn't tell its context limit; --max-context gives it.".into());
+        notes.push("The server doesn't report its context limit; --max-context gives it.".into());
     }
     let mut servers = deployment.replicas.iter().map(|replica| &replica.server);
     if servers.any(|server| server.engine != first.engine || server.version != first.version) {

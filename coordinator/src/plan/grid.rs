@@ -67,7 +67,7 @@ pub(super) fn resolve(asked: &[Context], limits: &Limits, output: u32) -> Result
 pub(super) fn longest_context(limits: &Limits, output: u32) -> Result<u32, Error> {
     let Some(limit) = limits.context else {
         return Err(Error::Input(
-            "the server doesn't tell its context limit, so `max` has no value. Pass --max-context."
+            "the server doesn't report its context limit, so `max` has no value. Pass --max-context."
                 .into(),
         ));
     };

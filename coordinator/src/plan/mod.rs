@@ -8,6 +8,7 @@ mod grid;
 mod matrix;
 mod means;
 mod planner;
+mod profile;
 mod reuse;
 mod row_classes;
 mod rows;

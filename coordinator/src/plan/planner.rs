@@ -14,11 +14,13 @@ use super::cell_key::{CellKey, Load};
 use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Rules, Timed, Workload};
 use super::estimate::{self, Estimate};
 use super::means::Means;
+use super::profile;
 use super::rows::Rows;
 use super::sessions::Plays;
-use super::varied::{Varied, asked_context};
+use super::varied::Varied;
 use super::{grid, matrix, reuse, search};
 use crate::error::Error;
+use crate::experiment::Profile;
 use crate::experiment::{Experiment, Loads, Source};
 use crate::progress::Progress;
 use crate::settings::{KvCapacity, Length, Prefix, Settings};
@@ -114,6 +116,7 @@ impl<'a> Planner<'a> {
         };
         let varied = match experiment {
             Experiment::Matrix(_) => None,
+            Experiment::Profile(_) => Some(Varied::Profile),
             Experiment::Cells { source, .. } => Some(of_source(source)?),
             Experiment::Search(search) => Some(of_source(&search.source)?),
             Experiment::Replay { file, replay } => Some(rows(file, Some(*replay))?),
@@ -126,7 +129,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The cells of a new run. A search has only its first probe.
+    /// The cells of a new run. A search and a profile have only their first.
     pub(crate) fn first_cells(&self) -> Result<Vec<Cell>, Error> {
         let Self {
             settings, limits, ..
@@ -140,6 +143,9 @@ impl<'a> Planner<'a> {
         }
         let loads = match self.experiment {
             Experiment::Matrix(matrix) => return matrix::cells(matrix, &settings.cells, limits),
+            Experiment::Profile(profile) => {
+                return Ok(vec![self.sizer(*profile).first().to_cell()]);
+            }
             Experiment::Cells {
                 loads: Loads::Streams(asked),
                 ..
@@ -200,7 +206,36 @@ impl<'a> Planner<'a> {
             Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
                 matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
             }
-            Experiment::Matrix(_) | Experiment::Cells { .. } | Experiment::Replay { .. } => {}
+            Experiment::Profile(profile) if index + 1 == run.cells.len() => {
+                let next = self.sizer(*profile).next(&run.cells);
+                run.cells.extend(next.map(|key| key.to_cell()));
+            }
+            Experiment::Matrix(_)
+            | Experiment::Cells { .. }
+            | Experiment::Replay { .. }
+            | Experiment::Profile(_) => {}
+        }
+    }
+
+    fn is_profile(&self) -> bool {
+        matches!(self.experiment, Experiment::Profile(_))
+    }
+
+    fn sizer(&self, profile: Profile) -> profile::Sizer<'_> {
+        profile::Sizer {
+            profile,
+            limits: &self.limits,
+            replicas: self
+                .settings
+                .setup
+                .replicas
+                .unwrap_or(self.limits.capacities.len() as u32),
+            time: self
+                .settings
+                .cells
+                .length
+                .duration()
+                .unwrap_or(Length::USUAL_DURATION),
         }
     }
 
@@ -232,9 +267,7 @@ impl<'a> Planner<'a> {
         };
         let prompt_tokens = matrix::prompt_tokens(&key, &self.limits);
         let means = match &self.varied {
-            Some(varied) => {
-                varied.means(asked_context(&key, settings), self.settings, &self.limits)
-            }
+            Some(varied) => varied.means_in(&key, self.settings, &self.limits),
             None => Means::of_one_size(prompt_tokens, key.max_tokens),
         };
         // Under speculation the text decides the speed, so each row draws its own.
@@ -270,6 +303,7 @@ impl<'a> Planner<'a> {
 
     fn end(&self, key: &CellKey) -> End {
         match (key.load, self.settings.cells.length) {
+            _ if self.is_profile() => End::Requests(profile::requests(key)),
             (Load::Prefill, _) => PREFILL_END,
             (Load::Stages { .. }, _) => End::After(Timed {
                 duration: self.stages().length(),
@@ -337,14 +371,14 @@ impl<'a> Planner<'a> {
     fn rows(&self) -> Option<&Rows> {
         match self.varied.as_ref()? {
             Varied::Rows(rows) => Some(rows),
-            Varied::Mix(..) | Varied::Sessions(_) => None,
+            Varied::Mix(..) | Varied::Sessions(_) | Varied::Profile => None,
         }
     }
 
     fn plays(&self) -> Option<&Plays> {
         match self.varied.as_ref()? {
             Varied::Sessions(plays) => Some(plays),
-            Varied::Mix(..) | Varied::Rows(_) => None,
+            Varied::Mix(..) | Varied::Rows(_) | Varied::Profile => None,
         }
     }
 
@@ -407,7 +441,7 @@ impl<'a> Planner<'a> {
         match &self.varied {
             Some(Varied::Rows(rows)) => &rows.notes,
             Some(Varied::Sessions(plays)) => &plays.notes,
-            Some(Varied::Mix(..)) | None => &[],
+            Some(Varied::Mix(..) | Varied::Profile) | None => &[],
         }
     }
 
@@ -434,8 +468,8 @@ impl<'a> Planner<'a> {
             respect_eos: settings.respect_eos,
             ..self.settings.workload.clone()
         };
-        // A replay is as long as its trace.
-        if self.rows().is_none_or(|rows| rows.span.is_zero()) {
+        // A replay is as long as its trace, and a profile's cells as their requests.
+        if !self.is_profile() && self.rows().is_none_or(|rows| rows.span.is_zero()) {
             workload.duration_s = settings
                 .length
                 .duration()
@@ -464,7 +498,11 @@ impl<'a> Planner<'a> {
 
     /// For all cells that are yet to run, and for the probes that a search usually has left.
     pub(crate) fn time_left(&self, cells: &[Cell]) -> Duration {
-        self.time_at(self.settings.cells.precision, cells)
+        let of_cells = self.time_at(self.settings.cells.precision, cells);
+        match self.experiment {
+            Experiment::Profile(profile) => of_cells.max(self.sizer(*profile).time_left(cells)),
+            _ => of_cells,
+        }
     }
 
     /// None unless `--precision` could be added, and would shorten the run.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::{Class, Mix};
+use tokenswarm_common::profile;
 use tokenswarm_common::result::Cell;
 use tokenswarm_common::units::{self, grouped, percent};
 
@@ -25,6 +26,8 @@ pub(super) enum Varied<'a> {
     Mix(&'a Mix, RefCell<BTreeMap<Option<u32>, Means>>),
     Rows(Arc<Rows>),
     Sessions(Arc<Plays>),
+    /// Each cell has a mix of its own.
+    Profile,
 }
 
 impl Varied<'_> {
@@ -33,6 +36,7 @@ impl Varied<'_> {
             Self::Mix(mix, _) => &mix.name,
             Self::Rows(rows) => &rows.name,
             Self::Sessions(plays) => &plays.name,
+            Self::Profile => profile::NAME,
         }
     }
 
@@ -103,6 +107,13 @@ impl Varied<'_> {
         match self {
             Self::Rows(rows) => Workload::Rows(rows.clone()),
             Self::Sessions(plays) => Workload::Sessions(plays.clone()),
+            Self::Profile => {
+                let name = key.workload_name.clone().unwrap_or_default();
+                Workload::Mix {
+                    classes: profile::mix(&name, key.context_tokens, key.max_tokens).classes,
+                    name,
+                }
+            }
             Self::Mix(mix, _) => {
                 let context = asked_context(key, settings);
                 Workload::Mix {
@@ -113,15 +124,24 @@ impl Varied<'_> {
         }
     }
 
-    pub(super) fn means(
-        &self,
-        context: Option<u32>,
-        settings: &Settings,
-        limits: &Limits,
-    ) -> Means {
+    pub(super) fn means_in(&self, key: &CellKey, settings: &Settings, limits: &Limits) -> Means {
+        if matches!(self, Self::Profile) {
+            let workload = self.workload(key, &settings.cells);
+            return Means::of_mix(
+                workload.classes(),
+                limits.prompt_range(0),
+                settings.workload.seed,
+            );
+        }
+        self.means(asked_context(key, &settings.cells), settings, limits)
+    }
+
+    /// Of all its cells at this context.
+    fn means(&self, context: Option<u32>, settings: &Settings, limits: &Limits) -> Means {
         match self {
             Self::Rows(rows) => rows.means,
             Self::Sessions(plays) => plays.means,
+            Self::Profile => Means::default(),
             Self::Mix(mix, known) => *known.borrow_mut().entry(context).or_insert_with(|| {
                 let range = limits.prompt_range(0);
                 Means::of_mix(
@@ -135,7 +155,7 @@ impl Varied<'_> {
 }
 
 /// None if the cell has the workload's own lengths.
-pub(super) fn asked_context(key: &CellKey, settings: &CellSettings) -> Option<u32> {
+fn asked_context(key: &CellKey, settings: &CellSettings) -> Option<u32> {
     (!settings.contexts.is_empty()).then_some(key.context_tokens)
 }
 

@@ -181,7 +181,7 @@ impl Deployment<'_> {
         };
         let gpus = counted(self.gpus.len() as u64, "GPU");
         Some(format!(
-            "The GPU figures are of {gpus}, but {conflict}, so there is no energy a token. Name \
+            "The GPU figures are of {gpus}, but {conflict}, so energy per token is left out. Name \
              every serving GPU's exporter, and choose with --gpu-ids."
         ))
     }

@@ -29,7 +29,7 @@ pub(crate) async fn preflight(
     let infos: Vec<_> = members.iter().map(|member| &member.info).collect();
     let Some(shares) = place_streams(most_streams, &deployment.addresses(), &infos) else {
         return Err(Error::Failed(format!(
-            "the agents' --max-streams can't carry the plan's {most_streams} streams. Add agents, \
+            "the agents' --max-streams are too few for the plan's {most_streams} streams. Add agents, \
              or lower --concurrency."
         )));
     };
@@ -41,7 +41,7 @@ pub(crate) async fn preflight(
         }
         for lack in lacks(agent, streams) {
             warnings.push(format!(
-                "Agent {} is to carry {streams} streams and {lack}, so the largest cells may be \
+                "Agent {} needs {streams} streams and {lack}, so the largest cells may be \
                  client-limited. Add agents.",
                 agent.name
             ));

@@ -161,7 +161,7 @@ impl Row<'_> {
         } else if self.columns.of(Role::Prompt).is_some() {
             Format::JsonPrompts
         } else {
-            return Err(format!("the row is no request. {REMEDY}"));
+            return Err(format!("the row is not a request. {REMEDY}"));
         };
         Ok((format, Record::default()))
     }
@@ -240,7 +240,7 @@ fn count(value: &Value) -> Result<u32, String> {
         other => other
             .as_f64()
             .and_then(number::whole)
-            .ok_or_else(|| format!("{:.40} is no count of tokens", other.to_string())),
+            .ok_or_else(|| format!("{:.40} is not a count of tokens", other.to_string())),
     }
 }
 

@@ -176,7 +176,7 @@ impl TryFrom<Number> for Tokens {
             Ok(Self(count.round() as u32))
         } else {
             Err(format!(
-                "{count} is no count of tokens, which goes from 0 to {MOST_TOKENS}"
+                "{count} is not a count of tokens, which goes from 0 to {MOST_TOKENS}"
             ))
         }
     }

@@ -160,7 +160,7 @@ fn csv_rounds(file: &File, groups: &mut Groups<Round>) -> Result<(), String> {
                 .parse::<f64>()
                 .ok()
                 .filter(|number| number.is_finite())
-                .ok_or_else(|| place.fault(format!("its {name} is no number")))
+                .ok_or_else(|| place.fault(format!("its {name} is not a number")))
         };
         let tokens = |name: &str| {
             // A spreadsheet may part the thousands, which must not pass for a fraction.
@@ -168,7 +168,9 @@ fn csv_rounds(file: &File, groups: &mut Groups<Round>) -> Result<(), String> {
                 .trim_end_matches(".0")
                 .parse::<u32>()
                 .map_err(|_| {
-                    place.fault(format!("its {name} is no whole number without separators"))
+                    place.fault(format!(
+                        "its {name} is not a whole number without separators"
+                    ))
                 })?;
             Tokens::try_from(Number(count.into()))
                 .map(|tokens| tokens.0)

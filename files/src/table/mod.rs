@@ -153,7 +153,7 @@ fn block_ids(text: &str) -> Result<Vec<u64>, String> {
         .filter(|id| !id.is_empty());
     ids.map(|id| {
         id.parse()
-            .map_err(|_| format!("\"{id:.40}\" is no block's id"))
+            .map_err(|_| format!("\"{id:.40}\" is not a block id"))
     })
     .collect()
 }

@@ -214,21 +214,25 @@ fn what_is_broken_or_ambiguous_names_its_line_and_cause() {
         (
             "a.csv",
             "time,isl,osl\n1,2,3\n\n\n2,-4,3",
-            "5: \"-4\" is no count",
+            "5: \"-4\" is not a count",
         ),
         ("a.csv", "time,isl,osl\n1,5,2,3", "2: it has 4 fields"),
-        ("a.csv", "time,isl,osl\n1,2", "2: \"\" is no count"),
+        ("a.csv", "time,isl,osl\n1,2", "2: \"\" is not a count"),
         (
             "a.csv",
             "time,isl,osl\n#DIV/0!,2,3",
-            "2: \"#DIV/0!\" is no time",
+            "2: \"#DIV/0!\" is not a time",
         ),
         (
             "a.csv",
             "time,isl,osl\n15:46.7,2,3",
-            "2: \"15:46.7\" is no time",
+            "2: \"15:46.7\" is not a time",
         ),
-        ("a.csv", "time,isl,osl\n2023-02-30 10:00,2,3", "is no time"),
+        (
+            "a.csv",
+            "time,isl,osl\n2023-02-30 10:00,2,3",
+            "is not a time",
+        ),
         (
             "a.csv",
             "time,isl,osl\n01/02/2024 10:00,2,3\n01/03/2024 10:00,2,3",

@@ -24,6 +24,11 @@ pub(super) enum Verdict {
 }
 
 impl Verdict {
+    /// It is beyond the noise.
+    pub(super) fn is_a_change(self) -> bool {
+        matches!(self, Self::Better | Self::Worse)
+    }
+
     pub(super) const ALL: [Self; 4] = [Self::Better, Self::Worse, Self::Same, Self::Inconclusive];
 
     pub(super) fn word(self) -> &'static str {

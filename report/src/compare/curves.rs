@@ -1,21 +1,14 @@
 //! Several results' curves, in the same charts.
 
+use crate::frontier::{self, workload_of};
 use std::collections::BTreeSet;
 
 use tokenswarm_common::result::{Cell, Phase, Run, Statistic};
-use tokenswarm_common::units;
 
 use crate::picture::{Axis, Chart, Line, Point};
 
 /// More would make the page slow to open.
 const MOST_WORKLOADS: usize = 12;
-
-/// What cells of one curve have in common: a workload's name, or a context of the matrix.
-pub(super) fn workload_of(cell: &Cell) -> String {
-    cell.workload
-        .clone()
-        .unwrap_or_else(|| format!("{} context", units::tokens(cell.context_tokens)))
-}
 
 pub(super) fn loaded_cells(run: &Run) -> impl Iterator<Item = &Cell> {
     run.cells
@@ -36,6 +29,7 @@ pub(super) fn charts(results: &[(&str, &Run)]) -> Vec<Chart> {
         "streams"
     });
     let unit = all().find_map(Cell::work).map_or("tok/s", |(_, unit)| unit);
+    let is_per_gpu = results.iter().all(|(_, run)| frontier::gpus(run).is_some());
     let mut charts = Vec::new();
     for workload in workloads {
         let lines = |point: fn(&Cell) -> Option<Point>| {
@@ -47,16 +41,16 @@ pub(super) fn charts(results: &[(&str, &Run)]) -> Vec<Chart> {
                 Line::new(*name, cells.into_iter().filter_map(point))
             }))
         };
-        charts.extend(Chart::of(
-            format!("Throughput against each user's speed: {workload}"),
-            Axis::linear("tok/s for each user"),
-            Axis::linear("total tok/s"),
-            lines(|cell| {
-                Some(Point::solid(
-                    cell.request_tokens_per_s?,
-                    cell.output_tokens_per_s?,
-                ))
-            }),
+        let frontiers = results.iter().map(|(name, run)| {
+            let cells = loaded_cells(run)
+                .filter(|cell| workload_of(cell) == workload)
+                .collect();
+            frontier::line(name, cells, frontier::gpus(run).filter(|_| is_per_gpu))
+        });
+        charts.extend(frontier::chart(
+            &format!(": {workload}"),
+            is_per_gpu,
+            frontiers,
         ));
         charts.extend(Chart::of(
             format!("Throughput by load: {workload}"),

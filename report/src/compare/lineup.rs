@@ -9,7 +9,7 @@ use tokenswarm_common::units::figure;
 use super::change::{Verdict, signed};
 use super::comparison::Comparison;
 use super::{curves, render};
-use crate::document::{Block, MISSING, charts, paragraph, section, table};
+use crate::document::{Answer, Block, MISSING, charts, paragraph, section, table};
 use crate::header::SIMULATED;
 use crate::style::Style;
 
@@ -55,6 +55,7 @@ impl<'a> Lineup<'a> {
         notes.sort();
         notes.dedup();
         blocks.extend(notes.into_iter().map(paragraph));
+        blocks.push(self.answer(style).into());
         blocks.extend(section("What differs in the set-up", [self.setup_table()]));
         let named: Vec<_> = self
             .results
@@ -65,28 +66,55 @@ impl<'a> Lineup<'a> {
         blocks.extend(section(
             "Changes",
             [
-                paragraph(
-                    "Speeds are a second and times in ms. A change without a word beside it is \
-                     within the noise.",
-                ),
-                self.changes_table(),
+                paragraph(format!(
+                    "{} A change without a word beside it is within the noise.",
+                    render::UNITS
+                )),
+                self.changes_table(style),
             ],
         ));
         blocks.extend(section("Not compared", [Block::List(self.left_out())]));
+        style.render(&blocks)
+    }
+
+    fn answer(&self, style: Style) -> Answer {
+        let mut sentences = Vec::new();
         for comparison in self.comparisons {
+            let name = &comparison.new;
+            sentences.push(format!("{name}: {}.", comparison.counts_in_words()));
             if let Some(gate) = &comparison.gate {
-                blocks.extend(section(
-                    format!("The gate for {}", comparison.new),
-                    render::outcome(gate, style),
-                ));
+                sentences.extend(
+                    render::reasons(gate, style)
+                        .iter()
+                        .map(|reason| format!("{name}: {reason}")),
+                );
             }
         }
-        let counts = self
+        if style.is_brief() {
+            sentences.push("Add --details for the figures that didn't change.".into());
+        }
+        let gates: Vec<_> = self
             .comparisons
             .iter()
-            .map(|comparison| format!("{}: {}.", comparison.new, comparison.counts_in_words()));
-        blocks.extend(section("Answer", [Block::List(counts.collect())]));
-        style.render(&blocks)
+            .filter_map(|comparison| comparison.gate.as_ref())
+            .collect();
+        let answer = Answer::of(sentences);
+        if gates.is_empty() {
+            answer
+        } else {
+            render::judged(answer, gates.iter().all(|gate| gate.passed))
+        }
+    }
+
+    fn has_changed(&self, cell: &str, metric: &str) -> bool {
+        let pairs = self
+            .comparisons
+            .iter()
+            .flat_map(|comparison| &comparison.cells);
+        pairs
+            .filter(|pair| pair.cell == cell)
+            .flat_map(|pair| &pair.changes)
+            .any(|change| change.metric == metric && change.verdict.is_a_change())
     }
 
     fn head(&self, first: &[&'a str]) -> Vec<&'a str> {
@@ -116,7 +144,7 @@ impl<'a> Lineup<'a> {
         )
     }
 
-    fn changes_table(&self) -> Block {
+    fn changes_table(&self, style: Style) -> Block {
         const LABELS: usize = 2;
         let mut rows: Vec<Vec<String>> = Vec::new();
         for (place, comparison) in (1..).zip(self.comparisons) {
@@ -143,6 +171,9 @@ impl<'a> Lineup<'a> {
                         format!("{} ({}{word})", figure(change.new), signed(change.change));
                 }
             }
+        }
+        if style.is_brief() {
+            rows.retain(|row| self.has_changed(&row[0], &row[1]));
         }
         table(&self.head(&["Cell", "Figure"]), LABELS, rows)
     }

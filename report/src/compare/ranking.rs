@@ -1,14 +1,15 @@
 //! A sweep's trials, from the best to the worst.
 
+use crate::frontier::workload_of;
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::units::{counted, figure};
 
 use super::change::{Change, Verdict, signed};
-use super::curves::{self, loaded_cells, workload_of};
+use super::curves::{self, loaded_cells};
 use super::measure::Measure;
-use crate::document::{Block, MISSING, charts, paragraph, section, table};
+use crate::document::{Answer, Block, MISSING, charts, paragraph, section, table};
 use crate::header::SIMULATED;
 use crate::style::Style;
 
@@ -165,22 +166,30 @@ impl Ranking {
         if runs.iter().any(|(_, run)| run.target.simulated) {
             blocks.push(paragraph(SIMULATED));
         }
+        blocks.push(self.answer().into());
         blocks.extend(section("Ranking", [self.table()]));
         blocks.push(charts(curves::charts(&runs)));
-        blocks.extend(section(
-            "Throughput against each user's speed",
-            [
-                paragraph("No other cell of its workload beats one of these in both."),
-                front(&runs),
-            ],
-        ));
+        if !style.is_brief()
+            || self
+                .runs()
+                .iter()
+                .any(|(_, run)| loaded_cells(run).count() > 1)
+        {
+            blocks.extend(section(
+                "Throughput against each user's speed",
+                [
+                    paragraph("No other cell of its workload beats one of these in both."),
+                    front(&runs),
+                ],
+            ));
+        }
         for entrant in &self.entrants {
             blocks.extend(section(
                 format!("{} failed", entrant.name),
                 entrant.error.clone().map(Block::Code),
             ));
         }
-        blocks.extend(section("Answer", self.answer()));
+
         style.render(&blocks)
     }
 
@@ -239,15 +248,15 @@ impl Ranking {
         )
     }
 
-    fn answer(&self) -> Vec<Block> {
+    fn answer(&self) -> Answer {
         let Some((best, score)) = self
             .best()
             .and_then(|best| Some((&self.entrants[best], self.score(best)?)))
         else {
-            return vec![paragraph(format!(
+            return Answer::of(vec![format!(
                 "No set-up has a figure to rank. Their results and their servers' logs are in {}.",
                 self.folder
-            ))];
+            )]);
         };
         let (kind, unit) = score.kind();
         let mut text = format!(
@@ -278,7 +287,7 @@ impl Ranking {
                 doubtful.join("; ")
             );
         }
-        vec![paragraph(text), Block::Code(best.command.clone())]
+        Answer::of(vec![text]).then("To serve with it", Some(best.command.clone()))
     }
 }
 

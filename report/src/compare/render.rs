@@ -1,6 +1,7 @@
 //! A comparison for people.
 
 use tokenswarm_common::result::{Phase, Range, TokenTime};
+use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::figure;
 
 use super::change::{Verdict, signed};
@@ -9,7 +10,7 @@ use super::gate::Gate;
 use super::measure::Measure;
 use super::pair::Standing;
 use crate::document::{
-    Block, MISSING, Tile, Visual, capital, charts, number, paragraph, section, table,
+    Answer, Block, MISSING, Tile, Tone, Visual, capital, charts, number, paragraph, section, table,
 };
 use crate::header::SIMULATED;
 use crate::picture::{Axis, Chart, Line, Point};
@@ -17,6 +18,10 @@ use crate::style::Style;
 
 /// An interval whose ends are this many times apart says nothing.
 const USELESS_INTERVAL: f64 = 100.0;
+
+/// An answer names this many changes or reasons.
+const MOST_NAMED: usize = 3;
+pub(super) const UNITS: &str = "Speeds are per second, and times are in ms.";
 
 impl Comparison {
     /// The verdict first, as suits a pull request.
@@ -29,10 +34,8 @@ impl Comparison {
             blocks.push(paragraph(SIMULATED));
         }
         blocks.extend(self.notes.iter().map(paragraph));
-        blocks.push(self.verdict_counts(style));
-        if let Some(gate) = &self.gate {
-            blocks.extend(outcome(gate, style));
-        }
+        blocks.push(self.answer(style).into());
+        blocks.push(self.verdict_counts());
         blocks.extend(section("What differs in the set-up", [self.setup_table()]));
         if let Some([base, new]) = &self.token_times {
             blocks.extend(section(
@@ -52,8 +55,8 @@ impl Comparison {
         blocks.extend(section(
             "Changes",
             [
-                paragraph("Speeds are a second and times in ms. The interval is 95%."),
-                self.changes_table(),
+                paragraph(format!("{UNITS} The interval is 95%.")),
+                self.changes_table(style),
             ],
         ));
         style.render(&blocks)
@@ -73,13 +76,55 @@ impl Comparison {
             .join(", ")
     }
 
-    fn verdict_counts(&self, style: Style) -> Block {
-        if style == Style::Html {
-            let tiles = Verdict::ALL
-                .map(|verdict| Tile::new(self.count(verdict).to_string(), verdict.word(), ""));
-            return Block::Visual(Visual::Tiles(tiles.into()));
+    fn verdict_counts(&self) -> Block {
+        let tiles = Verdict::ALL
+            .map(|verdict| Tile::new(self.count(verdict).to_string(), verdict.word(), ""));
+        Block::Visual(Visual::Tiles(tiles.into()))
+    }
+
+    fn answer(&self, style: Style) -> Answer {
+        let mut sentences = vec![format!("Figures: {}.", self.counts_in_words())];
+        let mut answer = match &self.gate {
+            Some(gate) => {
+                sentences.extend(reasons(gate, style));
+                judged(Answer::of(sentences), gate.passed)
+            }
+            None => {
+                sentences.extend(self.largest_changes());
+                Answer::of(sentences)
+            }
+        };
+        if style.is_brief() {
+            let command = format!(
+                "tokenswarm compare {} {} --details",
+                shell_word(&self.base),
+                shell_word(&self.new)
+            );
+            answer = answer.then("To see every figure", Some(command));
         }
-        paragraph(format!("Figures: {}.", self.counts_in_words()))
+        answer
+    }
+
+    fn largest_changes(&self) -> Vec<String> {
+        let all = self
+            .cells
+            .iter()
+            .flat_map(|pair| pair.changes.iter().map(move |change| (&pair.cell, change)));
+        let mut changes: Vec<_> = all
+            .filter(|(_, change)| change.verdict.is_a_change())
+            .collect();
+        changes.sort_by(|(_, a), (_, b)| b.change.abs().total_cmp(&a.change.abs()));
+        let named = changes.into_iter().take(MOST_NAMED);
+        named
+            .map(|(cell, change)| {
+                format!(
+                    "{} at {cell}: {} {}.",
+                    capital(change.verdict.word()),
+                    change.metric,
+                    signed(change.change)
+                )
+            })
+            .collect()
     }
 
     fn setup_table(&self) -> Block {
@@ -119,10 +164,15 @@ impl Comparison {
         table(&["Cell", "Standing", "Why"], 3, rows)
     }
 
-    fn changes_table(&self) -> Block {
+    /// A brief one has only the figures that changed.
+    fn changes_table(&self, style: Style) -> Block {
         let mut rows = Vec::new();
         for pair in &self.cells {
-            for change in &pair.changes {
+            for change in pair
+                .changes
+                .iter()
+                .filter(|change| !style.is_brief() || change.verdict.is_a_change())
+            {
                 rows.push(vec![
                     pair.cell.clone(),
                     change.metric.clone(),
@@ -207,31 +257,30 @@ fn token_times(base: &TokenTime, new: &TokenTime) -> Block {
     table(&["Part", "Base", "New"], 1, rows)
 }
 
-pub(super) fn outcome(gate: &Gate, style: Style) -> Vec<Block> {
-    let text = if gate.passed {
-        "The gate passes."
-    } else {
-        "The gate FAILS."
-    };
-    let verdict = if style == Style::Html {
-        Block::Visual(Visual::Banner {
-            is_good: gate.passed,
-            text: text.into(),
-        })
-    } else {
-        paragraph(text)
-    };
+pub(super) fn judged(answer: Answer, has_passed: bool) -> Answer {
+    answer.judged(
+        Tone::good_if(has_passed),
+        if has_passed {
+            "The gate passes."
+        } else {
+            "The gate FAILS."
+        },
+    )
+}
+
+/// What fails the gate, and what nearly does.
+pub(super) fn reasons(gate: &Gate, style: Style) -> Vec<String> {
     let mut reasons = gate.missed.clone();
     reasons.extend_from_slice(&gate.untrusted);
     reasons.extend_from_slice(&gate.undecided);
     for doubt in &gate.doubtful {
         reasons.push(format!(
-            "{doubt}, which may be noise. A longer run or --repeat would tell."
+            "{doubt}, which may be noise. A longer run or --repeat would settle it."
         ));
     }
-    if reasons.is_empty() {
-        vec![verdict]
-    } else {
-        vec![verdict, Block::List(reasons)]
+    if style.is_brief() && reasons.len() > MOST_NAMED + 1 {
+        let others = reasons.split_off(MOST_NAMED);
+        reasons.push(format!("--details lists {} more.", others.len()));
     }
+    reasons
 }

@@ -1,6 +1,6 @@
-//! Line charts as SVG. Only our own words go into it: users' text is in the caption and the legend
-//! around it.
+//! Line charts as SVG. A browser shows the title of the point that is under the pointer.
 
+use super::markup::escape;
 use plotters::prelude::*;
 use tokenswarm_common::units::{self, figure};
 
@@ -23,6 +23,10 @@ const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
 const SIZE: (u32, u32) = (500, 280);
 /// A line with more points has no dots.
 const MOST_DOTS: usize = 26;
+/// So many points of a line tell their values.
+const MOST_TITLES: usize = 30;
+/// The style sheet knows a limit by this colour.
+const LIMIT: RGBColor = RGBColor(0xcc, 0x22, 0x22);
 /// A linear axis reaches this many times its highest value, and has about this many marks.
 const HEADROOM: f64 = 1.08;
 const LINEAR_MARKS: usize = 6;
@@ -53,13 +57,6 @@ impl Scale {
     }
 
     fn label(self, place: f64) -> String {
-        let plain = |value: f64| {
-            if value >= 1000.0 {
-                figure(value)
-            } else {
-                units::rate(value)
-            }
-        };
         match self {
             Self::Linear => plain(place),
             _ if (place - place.round()).abs() > 0.01 => String::new(),
@@ -73,6 +70,14 @@ impl Scale {
     }
 }
 
+fn plain(value: f64) -> String {
+    if value >= 1000.0 {
+        figure(value)
+    } else {
+        units::rate(value)
+    }
+}
+
 pub(super) fn colour_name(place: usize) -> String {
     let RGBColor(red, green, blue) = COLOURS[place % COLOURS.len()];
     format!("#{red:02x}{green:02x}{blue:02x}")
@@ -81,23 +86,50 @@ pub(super) fn colour_name(place: usize) -> String {
 impl Chart {
     pub(super) fn svg(&self) -> Option<String> {
         let mut svg = String::new();
-        self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area())?;
-        Some(svg)
+        let titles = self.draw(&SVGBackend::with_string(&mut svg, SIZE).into_drawing_area())?;
+        Some(svg.replace("</svg>", &format!("{titles}</svg>")))
     }
 
-    fn draw(&self, area: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Option<()> {
+    /// A point's values in words.
+    fn title_of(&self, line: &str, point: &Point) -> String {
+        let across = match self.x.scale {
+            Scale::Statistics(_) => self.x.scale.label(point.x),
+            Scale::Linear | Scale::Decades | Scale::Tokens => {
+                format!("{} {}", plain(point.x), self.x.name)
+            }
+        };
+        let name = if line.is_empty() {
+            String::new()
+        } else {
+            format!("{line}: ")
+        };
+        let interval = point
+            .interval
+            .map(|range| format!(" ({} to {})", figure(range.low), figure(range.high)))
+            .unwrap_or_default();
+        format!(
+            "{name}{} {}{interval} at {across}",
+            figure(point.y),
+            self.y.name
+        )
+    }
+
+    /// Gives the markup of the points' titles, which the drawing library can't write.
+
+    fn draw(&self, area: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Option<String> {
         let x = self.x.scale;
         let y = self.y.scale;
         let place = |point: &Point| (x.place(point.x), y.place(point.y));
         let all = self.lines.iter().flat_map(|line| &line.points).map(place);
         let (across, x_marks) = x.span(all.clone().map(|(x, _)| x));
-        let (up, y_marks) = y.span(all.map(|(_, y)| y));
+        let limits = self.limits.iter().map(|limit| y.place(limit.y));
+        let (up, y_marks) = y.span(all.map(|(_, y)| y).chain(limits.clone()));
         let mut chart = ChartBuilder::on(area)
             .margin(10)
             .margin_right(20)
             .x_label_area_size(42)
             .y_label_area_size(70)
-            .build_cartesian_2d(across, up)
+            .build_cartesian_2d(across.clone(), up)
             .ok()?;
         let x_label = |place: &f64| x.label(*place);
         let y_label = |place: &f64| y.label(*place);
@@ -114,6 +146,15 @@ impl Chart {
             .label_style(("sans-serif", 16))
             .draw()
             .ok()?;
+        for level in limits {
+            chart
+                .draw_series(LineSeries::new(
+                    [(across.start, level), (across.end, level)],
+                    LIMIT.stroke_width(2),
+                ))
+                .ok()?;
+        }
+        let mut titles = String::new();
         for (line, colour) in self.lines.iter().zip(COLOURS.iter().cycle()) {
             chart
                 .draw_series(LineSeries::new(
@@ -131,7 +172,27 @@ impl Chart {
             if line.points.len() <= MOST_DOTS {
                 chart.draw_series(line.points.iter().map(dot)).ok()?;
             }
+            let whisker = |point: &Point| {
+                let range = point.interval?;
+                let ends = [range.low, range.high].map(|end| place(&Point { y: end, ..*point }));
+                Some(PathElement::new(ends, colour.stroke_width(2)))
+            };
+            chart
+                .draw_series(line.points.iter().filter_map(whisker))
+                .ok()?;
+            for point in line
+                .points
+                .iter()
+                .step_by(line.points.len().div_ceil(MOST_TITLES))
+            {
+                let (left, top) = chart.backend_coord(&place(point));
+                let title = escape(&self.title_of(&line.name, point));
+                titles += &format!(
+                    r#"<circle class="spot" cx="{left}" cy="{top}" r="9"><title>{title}</title></circle>"#
+                );
+            }
         }
-        area.present().ok()
+        area.present().ok()?;
+        Some(titles)
     }
 }

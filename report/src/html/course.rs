@@ -1,5 +1,6 @@
 //! A cell's charts over time.
 
+use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Activity, Cell, Period};
 use tokenswarm_common::statistics::mean;
 
@@ -41,7 +42,8 @@ fn of_requests(cell: &Cell) -> Vec<Chart> {
                 line("p50", |period| period.ttft_ms.p50),
                 line("p99", |period| period.ttft_ms.p99),
             ],
-        ),
+        )
+        .map(|chart| chart.limited(cell, LimitedTime::Ttft)),
         chart(
             "Latency",
             Axis::MILLISECONDS,
@@ -50,7 +52,8 @@ fn of_requests(cell: &Cell) -> Vec<Chart> {
                 line("p99", |period| period.latency_ms.p99),
             ],
         )
-        .filter(|_| cell.ttft_ms.is_none()),
+        .filter(|_| cell.ttft_ms.is_none())
+        .map(|chart| chart.limited(cell, LimitedTime::Latency)),
         chart(
             "Time between tokens",
             Axis::linear("ms"),
@@ -58,7 +61,8 @@ fn of_requests(cell: &Cell) -> Vec<Chart> {
                 line("p50", |period| period.tpot_ms.p50),
                 line("p99", |period| period.tpot_ms.p99),
             ],
-        ),
+        )
+        .map(|chart| chart.limited(cell, LimitedTime::Tpot)),
         chart(
             "Requests that met the SLO",
             Axis::linear("%"),

@@ -3,7 +3,7 @@
 use tokenswarm_common::result::Status;
 
 use super::chart::colour_name;
-use crate::document::{Block, Tile, Visual, lines};
+use crate::document::{Answer, Block, Tile, Tone, Visual, lines};
 use crate::picture::{Chart, Heat, Patch};
 
 /// The page loads nothing, and runs no script.
@@ -14,6 +14,9 @@ const HEAD: &str = r#"<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,">
 "#;
+
+/// From this heat on, white text stands out more than black.
+const LIGHT_TEXT_FROM: f64 = 0.68;
 
 pub(crate) fn render(blocks: &[Block]) -> String {
     let title = blocks.iter().find_map(|block| match block {
@@ -29,7 +32,7 @@ pub(crate) fn render(blocks: &[Block]) -> String {
     )
 }
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     let line = |line: String| {
         line.replace('&', "&amp;")
             .replace('<', "&lt;")
@@ -60,7 +63,8 @@ fn of_block(block: &Block) -> String {
         Block::Title(text) => tag("h1", text),
         Block::Heading(text) => tag("h2", text),
         Block::Paragraph(text) => tag("p", text),
-        Block::Code(text) => tag("pre", text),
+        Block::Code(text) | Block::Command(text) => tag("pre", text),
+        Block::Answer(answer) => of_answer(answer),
         Block::List(items) => wrap("ul", items.iter().map(|item| tag("li", item))),
         Block::Facts(facts) => wrap("dl", facts.iter().map(fact)),
         Block::Table { head, rows, labels } => {
@@ -80,29 +84,38 @@ fn table_row(element: &str, entries: &[String], labels: usize) -> String {
     wrap("tr", entries.iter().enumerate().map(entry))
 }
 
-/// The colour of a word that is a verdict.
+/// The attribute that colours a word if it is a verdict.
 fn tone(word: &str) -> &'static str {
-    match word.to_lowercase().as_str() {
-        "valid" | "met" | "better" => r#" class="good""#,
-        "saturated" | "inconclusive" => r#" class="mind""#,
-        "failed" | "suspect" | "client-limited" | "missed" | "worse" | "missing" | "untrusted" => {
-            r#" class="bad""#
-        }
-        _ => "",
+    Tone::of_word(word).map_or("", class_of)
+}
+
+fn class_of(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => r#" class="good""#,
+        Tone::Mind => r#" class="mind""#,
+        Tone::Bad => r#" class="bad""#,
     }
+}
+
+fn of_answer(answer: &Answer) -> String {
+    let mut parts: Vec<_> = answer
+        .sentences
+        .iter()
+        .map(|sentence| tag("p", sentence))
+        .collect();
+    if let Some((tone, verdict)) = &answer.verdict {
+        parts.push(tag(&format!("p{}", class_of(*tone)), verdict));
+    }
+    if let Some((purpose, command)) = &answer.next {
+        parts.extend([tag("small", &format!("{purpose}:")), tag("pre", command)]);
+    }
+    wrap(r#"section class="answer""#, parts)
 }
 
 fn of_visual(visual: &Visual) -> String {
     match visual {
         Visual::Tiles(tiles) => wrap(r#"div class="tiles""#, tiles.iter().map(of_tile)),
-        Visual::Banner {
-            is_good: true,
-            text,
-        } => tag(r#"p class="banner good""#, text),
-        Visual::Banner {
-            is_good: false,
-            text,
-        } => tag(r#"p class="banner bad""#, text),
+
         Visual::Heat(heat) => of_heat(heat),
         Visual::Charts(charts) => wrap(r#"div class="charts""#, charts.iter().filter_map(of_chart)),
         Visual::Fold(title, blocks) => wrap("details", [tag("summary", title), body(blocks)]),
@@ -146,7 +159,15 @@ fn of_patch(patch: &Patch) -> String {
         parts.push(tag(&format!("em{}", tone(status)), status));
     }
     if patch.status.is_trusted() {
-        wrap(&format!(r#"td style="--heat:{:.2}""#, figure.heat), parts)
+        let shade = if figure.heat > LIGHT_TEXT_FROM {
+            "dark"
+        } else {
+            "light"
+        };
+        wrap(
+            &format!(r#"td class="{shade}" style="--heat:{:.2}""#, figure.heat),
+            parts,
+        )
     } else {
         wrap(UNCOLOURED, parts)
     }
@@ -161,6 +182,12 @@ fn of_chart(chart: &Chart) -> Option<String> {
                 &line.name,
             ));
         }
+    }
+    for limit in &chart.limits {
+        legend.push(tag(
+            r#"span class="limit""#,
+            &format!("SLO: {}", limit.name),
+        ));
     }
     Some(wrap(
         "figure",

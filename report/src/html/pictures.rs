@@ -1,10 +1,12 @@
 //! A run's heat map and charts.
 
+use crate::frontier;
 use std::collections::BTreeMap;
+use tokenswarm_common::metric::LimitedTime;
 
 use tokenswarm_common::result::Statistic::{self, Max, P50, P90, P95, P99};
 use tokenswarm_common::result::{Cell, Phase, Run, Summary};
-use tokenswarm_common::units::{self, grouped};
+use tokenswarm_common::units::grouped;
 
 use crate::document::millis;
 use crate::load::curve;
@@ -12,6 +14,8 @@ use crate::matrix::{self, Place};
 use crate::picture::{Axis, Chart, Heat, HeatRow, Line, Patch, PatchFigure, Point, Scale};
 
 const MOST_LINES: usize = 8;
+/// The colours span at least this ratio, so that cells of nearly one speed look alike.
+const LEAST_HEAT_RATIO: f64 = 2.0;
 
 type Times = fn(&Cell) -> Option<&Summary>;
 
@@ -29,13 +33,18 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
         .values()
         .flat_map(BTreeMap::values)
         .filter(|place| place.status().is_trusted());
-    let best = trusted
+    let speeds: Vec<_> = trusted
         .filter_map(throughput)
-        .fold(f64::MIN_POSITIVE, f64::max);
-    // The root keeps slow cells apart from each other.
+        .filter(|speed| *speed > 0.0)
+        .collect();
+    let best = speeds.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let ratio = speeds
+        .iter()
+        .map(|speed| best / speed)
+        .fold(LEAST_HEAT_RATIO, f64::max);
     let figure = |place: &Place| {
         Some(PatchFigure {
-            heat: (throughput(place)? / best).clamp(0.0, 1.0).sqrt(),
+            heat: (1.0 + (throughput(place)? / best).log(ratio)).clamp(0.0, 1.0),
             text: place.speed()?,
             line_below: millis(place.ttft()),
         })
@@ -63,31 +72,10 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
 }
 
 pub(super) fn speeds(run: &Run) -> Vec<Chart> {
-    [decode_speeds(run), prefill_speeds(run)]
+    [frontier::of_run(run), prefill_speeds(run)]
         .into_iter()
         .flatten()
         .collect()
-}
-
-fn decode_speeds(run: &Run) -> Option<Chart> {
-    let point = |place: &Place| {
-        Some(Point {
-            x: place.mean(|cell| cell.request_tokens_per_s)?,
-            y: throughput(place)?,
-            is_hollow: !place.status().is_trusted(),
-        })
-    };
-    let mut lines = Vec::new();
-    for (lengths, places) in matrix::rows(run, Phase::Decode) {
-        let name = format!("{} context", units::tokens(lengths.context));
-        lines.push(Line::new(name, places.values().filter_map(point)));
-    }
-    Chart::of(
-        "Throughput against each user's speed",
-        Axis::linear("tok/s a request"),
-        Axis::linear("total tok/s"),
-        lines,
-    )
 }
 
 fn prefill_speeds(run: &Run) -> Option<Chart> {
@@ -98,6 +86,7 @@ fn prefill_speeds(run: &Run) -> Option<Chart> {
                 x: lengths.context.into(),
                 y: place.mean(|cell| cell.prompt_tokens_per_s)?,
                 is_hollow: !place.status().is_trusted(),
+                interval: None,
             })
         };
         points.extend(places.values().find_map(point));
@@ -147,26 +136,37 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     } else {
         "streams"
     });
+    let point = |cell: &Cell, y: Option<f64>| {
+        Some(Point {
+            is_hollow: !cell.status.is_trusted() || cell.slo_met == Some(false),
+            ..Point::solid(cell.load(), y?)
+        })
+    };
     let line = |name: &str, value: &dyn Fn(&Cell) -> Option<f64>| {
-        let point = |cell: &&Cell| {
-            Some(Point {
-                x: cell.load(),
-                y: value(cell)?,
-                is_hollow: !cell.status.is_trusted() || cell.slo_met == Some(false),
+        Line::new(
+            name,
+            cells.iter().filter_map(|cell| point(cell, value(cell))),
+        )
+    };
+    let times = |title, time: LimitedTime| {
+        let lines = statistics_of(cells[0]).into_iter().map(|statistic| {
+            line(statistic.name(), &|cell| {
+                cell.told(cell.limited_times(time), statistic)
             })
-        };
-        Line::new(name, cells.iter().filter_map(point))
+        });
+        Some(Chart::of(title, across, Axis::MILLISECONDS, lines)?.limited(cells[0], time))
     };
-    let times = |title, times: Times| {
-        let lines = [P50, P99]
-            .map(|statistic| line(statistic.name(), &|cell| cell.told(times(cell), statistic)));
-        Chart::of(title, across, Axis::MILLISECONDS, lines)
-    };
+    let throughputs = cells.iter().filter_map(|cell| {
+        Some(Point {
+            interval: cell.output_tokens_per_s_ci95,
+            ..point(cell, cell.output_tokens_per_s)?
+        })
+    });
+    let shows_latency =
+        cells.iter().all(|cell| cell.ttft_ms.is_none()) || slo_names(cells[0], "latency");
     let charts = [
-        times("TTFT by load", Cell::users_ttft),
-        times("Latency by load", |cell| {
-            cell.users_latency().filter(|_| cell.ttft_ms.is_none())
-        }),
+        times("TTFT by load", LimitedTime::Ttft),
+        times("Latency by load", LimitedTime::Latency).filter(|_| shows_latency),
         Chart::of(
             "Inputs by load",
             across,
@@ -179,13 +179,13 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
             Axis::linear("audio seconds a second"),
             [line("", &|cell| cell.audio_seconds_per_s)],
         ),
-        times("Time between tokens by load", |cell| cell.tpot_ms.as_ref()),
+        times("Time between tokens by load", LimitedTime::Tpot),
         Chart::of(
             "Throughput by load",
             across,
             Axis::linear("output tok/s"),
             [
-                line("all", &|cell| cell.output_tokens_per_s),
+                Line::new("all", throughputs),
                 line("within the SLO", &|cell| cell.goodput_tokens_per_s),
             ],
         ),
@@ -197,6 +197,20 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
         ),
     ];
     charts.into_iter().flatten().collect()
+}
+
+fn slo_names(cell: &Cell, word: &str) -> bool {
+    cell.slo
+        .iter()
+        .any(|objective| objective.clause.contains(word))
+}
+
+/// The median, the tail, and those between that the SLO limits.
+fn statistics_of(cell: &Cell) -> Vec<Statistic> {
+    let limited = [P90, P95]
+        .into_iter()
+        .filter(|statistic| slo_names(cell, statistic.name()));
+    [P50].into_iter().chain(limited).chain([P99]).collect()
 }
 
 pub(super) fn percentiles(cells: &[&Cell]) -> Vec<Chart> {
@@ -226,6 +240,7 @@ fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
                 x: place as f64,
                 y: cell.told(Some(times), *statistic)?,
                 is_hollow: !times.carries(*statistic) || !cell.status.is_trusted(),
+                interval: None,
             })
         };
         lines.push(Line::new(

@@ -97,7 +97,7 @@ fn fail(cell: &mut Cell, reason: &str) {
 /// A failure makes the cell `status`, unless it is worse already.
 fn add(cell: &mut Cell, id: CheckId, status: Status, found: Option<Found>) {
     let check = match found {
-        None => Check::new(id, Outcome::NotMeasured, "the file doesn't tell".into()),
+        None => Check::new(id, Outcome::NotMeasured, "the file doesn't show it".into()),
         Some(Found {
             fails: false,
             detail,

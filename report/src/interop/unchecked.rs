@@ -240,7 +240,7 @@ fn cell(benchmark: Benchmark) -> Cell {
         Check::new(
             id,
             Outcome::NotMeasured,
-            "it is unchecked, since the file doesn't tell".into(),
+            "it is unchecked, since the file doesn't show it".into(),
         )
     }));
     cell

@@ -8,6 +8,7 @@ use tokenswarm_common::units::counted;
 
 use super::capacity::{Capacity, Refusal, refuse};
 use super::demand::Demand;
+use super::predicted;
 use super::question::{Candidate, Question};
 use super::remedy::remedy;
 use super::sizing::Sizing;
@@ -21,9 +22,10 @@ pub struct Plan {
     pub(super) demand: String,
     demand_peak: f64,
     /// Also that of each option's capacity.
-    demand_unit: &'static str,
+    pub(super) demand_unit: &'static str,
     pub(super) utilization: f64,
     pub(super) spare: u32,
+    pub(super) spare_nodes: u32,
     /// The cheapest first, or without prices the one with the fewest GPUs. Mere bounds come last.
     pub options: Vec<Sizing>,
     pub unanswered: Vec<Unanswered>,
@@ -46,7 +48,11 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
     let mut options = Vec::new();
     let mut unanswered = Vec::new();
     for candidate in candidates {
-        match capacity(candidate.run, &question.demand) {
+        let capacity = match &candidate.predicted {
+            Some(predicted) => predicted::capacity(predicted, &question.demand),
+            None => capacity(candidate.run, &question.demand),
+        };
+        match capacity {
             Ok(capacity) => options.push(Sizing::of(question, candidate, &capacity)),
             Err(refusal) => unanswered.push(Unanswered {
                 name: candidate.name.clone(),
@@ -63,9 +69,17 @@ pub fn plan(question: &Question, candidates: &[Candidate]) -> Plan {
         demand_unit: question.demand.unit(),
         utilization: question.utilization,
         spare: question.spare,
+        spare_nodes: question.spare_nodes,
         assumptions: assumptions(question, candidates, &options),
         options,
         unanswered,
+    }
+}
+
+impl Candidate<'_> {
+    /// Whether its own cells can answer.
+    pub fn has_measured(&self, demand: &Demand) -> bool {
+        capacity(self.run, demand).is_ok()
     }
 }
 
@@ -112,6 +126,11 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Sizing]
     assumptions.push(format!(
         "A node has {node}, and no replica that fits in one is split over two."
     ));
+    if question.spare_nodes > 0 {
+        assumptions.push(
+            "Nodes are filled one after another, and those that are lost are full ones.".into(),
+        );
+    }
     if options.iter().any(|option| option.gpu_kilowatts.is_some()) {
         assumptions.push(
             "Power is the GPUs' alone, each at the measured load: no hosts, network or cooling."
@@ -120,7 +139,7 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Sizing]
     }
     if question.demand.periods().is_some() {
         assumptions.push(
-            "Demand is even within a spell, and replicas start and stop at its edges. At least \
+            "Demand is even within a period, and replicas start and stop at its edges. At least \
              one always runs. The options are for the peak's fleet, held all the time."
                 .into(),
         );

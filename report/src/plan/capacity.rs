@@ -5,7 +5,8 @@ use tokenswarm_common::result::{Cell, Range, Status};
 
 /// Of all the replicas that were measured, in the demand's unit.
 pub(super) struct Capacity<'a> {
-    pub(super) cell: &'a Cell,
+    /// None for a prediction.
+    pub(super) cell: Option<&'a Cell>,
     /// A plan is sized from its low end.
     pub(super) range: Range,
     pub(super) is_upper_bound: bool,
@@ -62,7 +63,7 @@ pub(super) fn undecided(cell: &Cell) -> Refusal {
             reason.trim_end_matches('.')
         ),
         None => format!(
-            "cell {} was too short to tell whether it meets the SLO",
+            "cell {} was too short to show whether it meets the SLO",
             cell.label()
         ),
     })
@@ -78,12 +79,12 @@ pub(super) fn is_servers_limit(failing: &Cell) -> bool {
 /// For a capacity whose next heavier cell, if any, failed for another reason than the server.
 pub(super) fn may_hold_more(failing: Option<&Cell>) -> String {
     let why = match failing {
-        None => "No heavier load made the server give way".into(),
+        None => "No heavier load was seen to fail".into(),
         Some(cell) => {
             let what = if cell.status.is_untrusted() {
                 format!("is {} and should be run again", cell.status.words())
             } else if is_undecided(cell) {
-                "withholds the figures that would tell whether it holds".into()
+                "withholds the figures that would show whether it holds".into()
             } else if cell.has_fault(CheckId::Quota) {
                 "met a quota on the key".into()
             } else {

@@ -120,6 +120,12 @@ impl Demand {
         self.periods()?.lengths
     }
 
+    /// Of a trace: at its peak rate, prompts and outputs this long weigh as much as its heaviest period.
+    pub fn peak_lengths(&self) -> Option<[f64; 2]> {
+        self.lengths()
+            .map(|lengths| [lengths.peak_prompt, lengths.peak_output])
+    }
+
     fn values(&self) -> &[f64] {
         match self {
             Self::Requests(value)
@@ -170,7 +176,7 @@ impl fmt::Display for Demand {
                 f,
                 "{} {unit} at the peak of {}, and {} on average",
                 figure(self.peak()),
-                counted(periods.rates.len() as u64, "spell"),
+                counted(periods.rates.len() as u64, "period"),
                 figure(self.mean())
             ),
             Self::Requests(_)

@@ -43,7 +43,7 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     }
     if let Some(lengths) = demand.lengths() {
         basis.push(format!(
-            "No spell of the trace weighs more than its peak rate with {}.",
+            "No period of the trace has more tokens than its peak rate would with {}.",
             in_and_out(lengths)
         ));
     }
@@ -79,7 +79,7 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         )));
     }
     Ok(Capacity {
-        cell,
+        cell: Some(cell),
         range: Range {
             low: low * units_a_load,
             high: high * units_a_load,
@@ -159,6 +159,11 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
         {
             return Err(refuse(
                 "its cell was stopped early. Finish it with tokenswarm run --resume",
+            ));
+        }
+        if run.is_profile() {
+            return Err(refuse(
+                "it is a profile, and has no cells at given rates. Add --predict and an --slo",
             ));
         }
         let lacks = if demand.is_users() {
@@ -279,8 +284,8 @@ fn require_like_requests(cell: &Cell, demand: &Demand, remedy: &str) -> Result<(
             || lengths.peak_output > output * LONGER)
     {
         return Err(refuse(format!(
-            "the trace's heaviest spells weigh as much as its peak rate with {}, and the measured \
-             requests had only {} and {}. {remedy}, with --contexts {:.0} --max-tokens {:.0}",
+            "the trace's heaviest periods have as many tokens as its peak rate would with {}, and the measured \
+             requests had only {} and {}. {remedy}, with --contexts {:.0} --max-tokens {:.0}. Or add --predict",
             in_and_out(lengths),
             figure(prompt),
             figure(output),

@@ -39,7 +39,7 @@ impl PeriodCounter {
     pub fn new(span_s: f64, length_s: Option<f64>) -> Result<Self, &'static str> {
         let length_s = length_s.unwrap_or((span_s / USUAL_PERIODS).ceil().min(LONGEST_USUAL_S));
         if span_s / length_s > MOST_PERIODS {
-            return Err("that makes over a million spells. Raise --spell.");
+            return Err("that makes over a million periods. Raise --spell.");
         }
         let zeros = vec![0.0; (span_s / length_s).ceil() as usize];
         Ok(Self {

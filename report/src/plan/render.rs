@@ -5,10 +5,13 @@ use std::time::Duration;
 use tokenswarm_common::units::{counted, figure, grouped, percent, rate, rough_time};
 
 use super::answer::Plan;
+use super::sizing::Variant;
 use super::sizing::{OverTime, Sizing};
+use crate::document::{Answer, capital};
 use crate::document::{Block, Tile, Visual, charts, number, paragraph, section, shown, table};
 use crate::header::SIMULATED;
 use crate::picture::{Axis, Chart, Line, Point};
+use crate::prediction::PREDICTED;
 use crate::style::Style;
 
 /// Periods are cut down to this many in a table and in a chart, each the peak of those that it
@@ -30,6 +33,8 @@ impl Sizing {
     fn title(&self) -> String {
         if self.is_lower_bound {
             format!("{}, without prefill", self.name)
+        } else if self.predicted {
+            format!("{}, predicted", self.name)
         } else {
             self.name.clone()
         }
@@ -43,6 +48,30 @@ impl Sizing {
             (false, true) => format!("at least {low}"),
             (true, false) => format!("at most {high}"),
             (true, true) => "unknown".into(),
+        }
+    }
+
+    fn sensitivity_table(&self, unit: &str) -> Block {
+        let by_demand: Vec<_> = self
+            .sensitivity
+            .chunk_by(|a, b| a.demand_peak == b.demand_peak)
+            .collect();
+        let mut head = vec![capital(unit)];
+        head.extend(
+            by_demand[0]
+                .iter()
+                .map(|variant| format!("Replicas\nat {}", percent(variant.utilization))),
+        );
+        let row = |variants: &&[Variant]| {
+            [figure(variants[0].demand_peak)]
+                .into_iter()
+                .chain(variants.iter().map(|variant| grouped(variant.replicas)))
+                .collect()
+        };
+        Block::Table {
+            head,
+            rows: by_demand.iter().map(row).collect(),
+            labels: 1,
         }
     }
 
@@ -76,14 +105,18 @@ impl Plan {
         let mut blocks = vec![
             Block::Title("Capacity plan".into()),
             paragraph(format!(
-                "For {}, at {} utilization with {} spare.",
+                "For {}, at {} utilization, with {} and {}.",
                 self.demand,
                 percent(self.utilization),
-                self.spare
+                counted(self.spare.into(), "spare replica"),
+                counted(self.spare_nodes.into(), "spare node")
             )),
         ];
         if self.options.iter().any(|option| option.simulated) {
             blocks.push(paragraph(SIMULATED));
+        }
+        if self.options.iter().any(|option| option.predicted) {
+            blocks.push(paragraph(PREDICTED));
         }
         if self.options.iter().any(|option| option.is_lower_bound) {
             blocks.push(paragraph(
@@ -91,6 +124,7 @@ impl Plan {
             ));
         }
         if let Some(best) = self.options.first() {
+            blocks.push(self.answer(best));
             blocks.push(best.tiles());
         }
         blocks.extend(section("Options", [self.options_table()]));
@@ -100,17 +134,57 @@ impl Plan {
             .map(|result| format!("{}: {}.", result.name, result.reason));
         blocks.extend(section("Can't answer", [Block::List(unanswered.collect())]));
         blocks.extend(self.over_time(style));
-        for option in &self.options {
+        // A terminal shows the workings of the best option alone, unless it is asked for more.
+        let worked = if style.is_brief() {
+            1
+        } else {
+            self.options.len()
+        };
+        for option in self.options.iter().take(worked) {
+            blocks.extend(section(
+                format!("Other demands and utilizations: {}", option.title()),
+                [option.sensitivity_table(self.demand_unit)],
+            ));
             blocks.extend(section(
                 format!("Arithmetic for {}", option.name),
                 [Block::List(option.arithmetic.clone())],
             ));
         }
-        blocks.extend(section(
-            "Assumptions",
-            [Block::List(self.assumptions.clone())],
-        ));
+        if !style.is_brief() {
+            blocks.extend(section(
+                "Assumptions",
+                [Block::List(self.assumptions.clone())],
+            ));
+        }
         style.render(&blocks)
+    }
+
+    fn answer(&self, best: &Sizing) -> Block {
+        let at_least = if best.is_lower_bound { "at least " } else { "" };
+        let cost = best
+            .cost_per_hour
+            .map(|cost| format!(", for {} an hour", money(Some(cost))))
+            .unwrap_or_default();
+        let gpus = if best.gpus == 1.0 { "GPU" } else { "GPUs" };
+        let mut sentences = vec![format!(
+            "{}: {at_least}{} on {} {gpus} in {}{cost}.",
+            best.title(),
+            counted(best.replicas, "replica"),
+            rate(best.gpus),
+            counted(best.nodes, "node")
+        )];
+        if let Some(sessions) = best.sessions_per_gpu {
+            sentences.push(format!("A GPU holds {} sessions.", figure(sessions)));
+        }
+        if best.may_hold_more {
+            sentences.push("The server's limit wasn't reached, so fewer may do.".into());
+        }
+        if best.cost_per_hour.is_none() {
+            sentences.push("Add --gpu-price for the cost.".into());
+        }
+        Answer::of(sentences)
+            .then("To confirm the prediction", best.confirm.clone())
+            .into()
     }
 
     fn options_table(&self) -> Block {
@@ -222,7 +296,7 @@ fn means_table(options: &[Scaled]) -> Block {
 fn course_chart(options: &[Scaled], period_s: Option<f64>) -> Block {
     let (width, unit) = match period_s {
         Some(seconds) => (seconds / 3600.0, "hours"),
-        None => (1.0, "spell"),
+        None => (1.0, "period"),
     };
     let ends = |step: Step| {
         [step.from, step.to].map(|place| Point::solid(place as f64 * width, step.replicas as f64))
@@ -259,7 +333,7 @@ fn course_table(options: &[Scaled], period_s: Option<f64>) -> Block {
         }
         let from = match period_s {
             Some(seconds) => rough_time(Duration::from_secs_f64(seconds * step.from as f64)),
-            None => format!("spell {}", step.from + 1),
+            None => format!("period {}", step.from + 1),
         };
         let mut row = vec![from];
         row.extend(counts.iter().copied().map(grouped));

@@ -2,6 +2,8 @@
 
 use super::demand::{Demand, Work};
 use serde::Serialize;
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::units::counted;
 use tokenswarm_common::units::{figure, percent, rate};
 
 use super::capacity::Capacity;
@@ -11,14 +13,21 @@ use super::question::{Candidate, Question};
 /// A quotient that is whole on paper may come out this far off.
 const ROUNDING: f64 = 1e-9;
 const HOUR_S: f64 = 3600.0;
+/// A plan also gives the replicas for so many times the demand, and at these utilizations.
+const DEMAND_FACTORS: [f64; 4] = [0.5, 1.0, 1.5, 2.0];
+const UTILIZATIONS: [f64; 3] = [0.5, 0.7, 0.9];
 
 /// What one set-up would take. For a demand that varies, these are for its peak.
 #[derive(Debug, Serialize)]
 pub struct Sizing {
     pub(super) name: String,
     pub(super) simulated: bool,
-    /// The cell that it builds on.
+    /// The cell that it builds on, or `predicted`.
     cell: String,
+    /// It rests on a prediction, and not on a measurement.
+    pub(super) predicted: bool,
+    /// The command that would confirm that.
+    pub(super) confirm: Option<String>,
     /// The measurement leaves out prefill, so more may be needed.
     #[serde(rename = "lower_bound")]
     pub(super) is_lower_bound: bool,
@@ -41,7 +50,17 @@ pub struct Sizing {
     pub(super) sessions_per_megawatt: Option<f64>,
     /// Null unless the demand varies.
     pub(super) over_time: Option<OverTime>,
+    /// For other demands and utilizations, by demand and then by utilization.
+    pub(super) sensitivity: Vec<Variant>,
     pub(super) arithmetic: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Variant {
+    pub(super) demand_peak: f64,
+    pub(super) utilization: f64,
+    pub(super) replicas: u64,
+    pub(super) gpus: f64,
 }
 
 /// With the replicas scaled to each period.
@@ -67,7 +86,13 @@ impl Sizing {
         Self {
             name: candidate.name.clone(),
             simulated: candidate.run.target.simulated,
-            cell: capacity.cell.label(),
+            cell: capacity.cell.map_or("predicted".into(), Cell::label),
+            predicted: candidate.predicted.is_some(),
+            confirm: candidate
+                .predicted
+                .as_ref()
+                .map(|predicted| predicted.confirm.clone()),
+            sensitivity: sums.sensitivity(),
             is_lower_bound: capacity.is_upper_bound,
             may_hold_more: capacity.may_hold_more,
             capacity_per_replica: sums.per_replica(capacity.range.low),
@@ -110,8 +135,45 @@ impl Sums<'_> {
 
     /// The replicas for a demand, if those that were measured hold `capacity` together.
     fn needed(&self, demand: f64, capacity: f64) -> u64 {
-        let usable = self.per_replica(capacity) * self.question.utilization;
-        round_up(demand / usable).saturating_add(self.question.spare.into())
+        self.needed_at(self.question.utilization, demand, capacity)
+    }
+
+    fn needed_at(&self, utilization: f64, demand: f64, capacity: f64) -> u64 {
+        let usable = self.per_replica(capacity) * utilization;
+        round_up(demand / usable)
+            .saturating_add(self.question.spare.into())
+            .saturating_add(self.on_lost_nodes())
+    }
+
+    /// The replicas that go with the nodes that may be lost. One that spans nodes goes with any of them.
+    fn on_lost_nodes(&self) -> u64 {
+        self.replicas_a_node()
+            .max(1)
+            .saturating_mul(self.question.spare_nodes.into())
+    }
+
+    fn replicas_a_node(&self) -> u64 {
+        (f64::from(self.question.gpus_per_node) / self.candidate.gpus_per_replica + ROUNDING)
+            .floor() as u64
+    }
+
+    fn sensitivity(&self) -> Vec<Variant> {
+        let mut utilizations = [&UTILIZATIONS[..], &[self.question.utilization]].concat();
+        utilizations.sort_by(f64::total_cmp);
+        utilizations.dedup();
+        let mut variants = Vec::new();
+        for demand_peak in DEMAND_FACTORS.map(|factor| factor * self.question.demand.peak()) {
+            for utilization in utilizations.iter().copied() {
+                let replicas = self.needed_at(utilization, demand_peak, self.capacity.range.low);
+                variants.push(Variant {
+                    demand_peak,
+                    utilization,
+                    replicas,
+                    gpus: replicas as f64 * self.candidate.gpus_per_replica,
+                });
+            }
+        }
+        variants
     }
 
     fn replicas(&self) -> u64 {
@@ -130,8 +192,7 @@ impl Sums<'_> {
                 .replicas()
                 .saturating_mul(round_up(replica_gpus / node_gpus));
         }
-        let replicas_a_node = (node_gpus / replica_gpus + ROUNDING).floor();
-        round_up(self.replicas() as f64 / replicas_a_node)
+        self.replicas().div_ceil(self.replicas_a_node())
     }
 
     /// As given, or as measured if the watched GPUs were those that served.
@@ -140,7 +201,7 @@ impl Sums<'_> {
         if candidate.watts.is_some() {
             return candidate.watts;
         }
-        let measured = self.capacity.cell.gpu.as_ref()?;
+        let measured = self.capacity.cell?.gpu.as_ref()?;
         let watched = f64::from(measured.gpus);
         if measured.may_be_stale
             || watched != f64::from(candidate.replicas) * candidate.gpus_per_replica
@@ -242,9 +303,16 @@ impl Sums<'_> {
              {gpus}.",
             rate(question.demand.peak()),
             percent(question.utilization),
-            question.spare,
+            self.on_lost_nodes().saturating_add(question.spare.into()),
             candidate.gpus_per_replica
         ));
+        if question.spare_nodes > 0 {
+            sentences.push(format!(
+                "{} of those stand in for {}.",
+                self.on_lost_nodes(),
+                counted(question.spare_nodes.into(), "lost node")
+            ));
+        }
         if let Some((price, cost)) = candidate.price.zip(self.cost_per_hour()) {
             let tokens = self.tokens_per_hour();
             let output = if tokens > 0.0 {

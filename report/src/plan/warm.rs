@@ -104,7 +104,7 @@ pub(super) fn capacity(
         ),
     }
     Ok(Capacity {
-        cell,
+        cell: Some(cell),
         range: Range {
             low: users,
             high: most_users.unwrap_or(users),

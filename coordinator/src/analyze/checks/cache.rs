@@ -181,7 +181,7 @@ fn not_warm(evidence: &Evidence, found: &str) -> Finding {
     Spoils(
         Valid,
         Touches::Waits,
-        format!("{found}, so the TTFT is no cached prompt's. {remedy}."),
+        format!("{found}, so the TTFT isn't that of a cached prompt. {remedy}."),
     )
 }
 

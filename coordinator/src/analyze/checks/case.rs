@@ -96,7 +96,7 @@ impl Touches {
             Metric::FirstAnswer => &[Everything, Waits, Arrivals, Ends, FirstAnswer],
             Metric::Latency | Metric::LatencyFromSchedule => &[Everything, Waits, Ends],
             Metric::Tpot => &[Everything, Arrivals],
-            Metric::ChunkGap => &[Everything, Arrivals, Gaps],
+            Metric::ChunkGap | Metric::LongestGap => &[Everything, Arrivals, Gaps],
             Metric::Connect | Metric::SendLag => &[],
         };
         touched_by.contains(&self)

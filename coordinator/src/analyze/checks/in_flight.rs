@@ -36,7 +36,7 @@ pub(super) fn check(case: &Case) -> Finding {
         Fail(
             ClientLimited,
             format!(
-                "{found}, and it is what the agents can carry. Raise their limits, or add an \
+                "{found}, and that is all the agents can hold open. Raise their limits, or add an \
                  agent."
             ),
         )

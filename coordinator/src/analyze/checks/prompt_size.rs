@@ -72,7 +72,7 @@ pub(super) fn check(case: &Case) -> Finding {
         return Pass(found);
     }
     let remedy = if mean < asked {
-        "It may cut prompts to its context: raise that, or tell us its limit with --max-context"
+        "It may cut prompts to its context: raise that, or give its limit with --max-context"
     } else {
         "Something adds to them: measure the server itself, not a gateway"
     };

@@ -16,7 +16,7 @@ const MAX_STALLED_SHARE: f64 = 0.05;
 pub(super) fn check(case: &Case) -> Finding {
     let stalled = Stalls::of(case.evidence).unexplained;
     let mut found = format!(
-        "streams stood still for {} of their time, beyond what others' prefill explains",
+        "streams were stalled for {} of their time, beyond what others' prefill explains",
         percent(stalled)
     );
     if stalled <= MAX_STALLED_SHARE {

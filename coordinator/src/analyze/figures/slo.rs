@@ -32,7 +32,7 @@ pub(super) fn add_attainment(cell: &mut Cell, evidence: &Evidence) {
         let holds = (met + missed > 0).then(|| clause.holds(met, missed));
         if holds.is_none() {
             cell.notes.push(format!(
-                "No request got far enough to tell {}, so the SLO doesn't count as met. Raise \
+                "No request got far enough to judge {}, so the SLO doesn't count as met. Raise \
                  --duration.",
                 clause.text
             ));

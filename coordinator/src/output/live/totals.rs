@@ -36,7 +36,7 @@ impl Totals {
             }
             Progress::Began { cell, .. } => self.running = Some(cell.clone()),
             Progress::Interval { agent, interval } => self.add_interval(agent, interval),
-            Progress::Stage(_) | Progress::Speed(_) => {}
+            Progress::Stage(_) | Progress::Speed(_) | Progress::Waiting(_) => {}
         }
     }
 

@@ -234,10 +234,15 @@ fn between(axis: Axis, passed: Probe, failed: Probe, probes: &[Probe]) -> f64 {
     let closing = PRECISION
         .max(passed.chance.min(WIDEST_STEERED).sqrt())
         .min((high / low).sqrt());
+    // Past a cliff the times say too little of how far away it is, and each guess would fail again.
+    let has_overshot = probes.iter().rev().take(2).all(|probe| !probe.passes);
+    let highest = if has_overshot {
+        (low * high).sqrt()
+    } else {
+        high / closing
+    };
     let guess = match capacity {
-        _ if let Some(limit) = crossing(passed, failed) => {
-            limit.max(low * closing).min(high / closing)
-        }
+        _ if let Some(limit) = crossing(passed, failed) => limit.max(low * closing).min(highest),
         Some(capacity)
             if low < capacity * NEAR_SHARES.start && high > capacity * JUST_OVER_LIKELY_SHARE =>
         {

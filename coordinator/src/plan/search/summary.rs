@@ -148,7 +148,7 @@ fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
 
 fn on_the_failure(failing: &Cell) -> Vec<String> {
     let mut sentences = vec![format!(
-        "At {}, what gave way was {}.",
+        "At {}, it failed on {}.",
         load(failing),
         gave_way(failing).join(", ")
     )];

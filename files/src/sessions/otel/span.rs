@@ -208,7 +208,7 @@ impl Attributes {
             return Ok(None);
         };
         let count =
-            number_in(value).ok_or_else(|| format!("its gen_ai.{} is no number", names[0]))?;
+            number_in(value).ok_or_else(|| format!("its gen_ai.{} is not a number", names[0]))?;
         Ok(Some(Tokens::try_from(Number(count))?.0))
     }
 

@@ -1,0 +1,62 @@
+//! Reads what was measured, and fits the model to it.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use tokenswarm_common::result::Run;
+use tokenswarm_common::text;
+use tokenswarm_model::{Evidence, Predictor};
+
+use crate::exit::wrong;
+use crate::results;
+
+const TABLE_LIMIT: u64 = 1 << 20;
+
+/// None for a table of measurements, which its name tells.
+pub(crate) fn read_measured(path: &Path) -> Result<Option<Run>> {
+    let is_table = path
+        .extension()
+        .is_some_and(|kind| kind.eq_ignore_ascii_case("csv") || kind.eq_ignore_ascii_case("tsv"));
+    if is_table {
+        Ok(None)
+    } else {
+        results::read(path).map(Some)
+    }
+}
+
+/// Each path comes with what [`read_measured`] made of it.
+pub(crate) fn fit(
+    measured: &[(&Path, Option<&Run>)],
+    kv_capacity: Option<u64>,
+) -> Result<Predictor> {
+    let mut evidence = match measured {
+        [(path, None)] => text::read(File::open(path), TABLE_LIMIT)
+            .and_then(|table| Evidence::of_table(&table))
+            .map_err(|cause| wrong(format!("can't read {}: {cause}.", path.display())))?,
+        _ => {
+            let names: Vec<_> = measured
+                .iter()
+                .map(|(path, _)| path.display().to_string())
+                .collect();
+            let runs: Option<Vec<_>> = names
+                .iter()
+                .zip(measured)
+                .map(|(name, (_, run))| Some((name.as_str(), (*run)?)))
+                .collect();
+            let runs = runs.ok_or_else(|| {
+                wrong("a CSV can't be fitted together with other files. Give it alone.")
+            })?;
+            Evidence::of_runs(&runs).map_err(|cause| wrong(format!("can't predict: {cause}.")))?
+        }
+    };
+    if let Some(tokens) = kv_capacity {
+        evidence.set_kv_capacity(tokens);
+    }
+    Predictor::fit(evidence).map_err(|cause| {
+        wrong(format!(
+            "can't predict from {}: {cause}.",
+            measured[0].0.display()
+        ))
+    })
+}

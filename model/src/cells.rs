@@ -1,0 +1,262 @@
+//! What the trusted cells of our own results show.
+
+use tokenswarm_common::api::Task;
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::distribution::Distribution;
+use tokenswarm_common::mix::Mix;
+use tokenswarm_common::profile;
+use tokenswarm_common::result::{CacheMode, Cell, Phase, Run, Statistic, UNIQUE_PREFIX};
+use tokenswarm_common::statistics::mean;
+use tokenswarm_common::traffic::Gaps;
+
+use crate::evidence::{Evidence, Observation};
+use crate::outcome::{Extent, Figures};
+use crate::table::lasting_with;
+use crate::traffic::{Load, Workload};
+
+/// So many sessions stand for a lasting cell's, and no more are simulated of a whole run.
+const SAMPLE: u64 = 1000;
+const MOST_SESSIONS: u64 = 5000;
+/// A file's lengths are taken to vary within this share of their mean.
+const FILE_SPREAD: f64 = 0.5;
+/// A cell shows whether the server caches if this share of its prompts could be.
+const TELLING_SHARE: f64 = 0.1;
+/// Replies that are shorter than this share of their cap stopped by themselves.
+const FULL_LENGTH: f64 = 0.95;
+/// With more tokens a step, the server speculates.
+const ONE_TOKEN: f64 = 1.02;
+
+impl Evidence {
+    /// Each result comes with its name. They must be of one deployment.
+    pub fn of_runs(runs: &[(&str, &Run)]) -> Result<Self, String> {
+        let (first_name, first) = runs.first().ok_or("give a result")?;
+        let replicas = |run: &Run| {
+            run.setup
+                .replicas
+                .unwrap_or(run.target.replicas.len() as u32)
+                .max(1)
+        };
+        let identity = |run: &Run| {
+            (
+                run.target.engine.clone(),
+                run.target.model.clone(),
+                replicas(run),
+                run.setup.meta.get("gpu").cloned(),
+            )
+        };
+        let urls_each = first.target.replicas.len().max(1) as f64 / f64::from(replicas(first));
+        let flag = |names: [&str; 2]| {
+            names
+                .iter()
+                .find_map(|name| first.setup.server_flags.get(*name)?.parse().ok())
+                .filter(|number: &f64| *number >= 1.0)
+        };
+        let mut evidence = Self {
+            replicas: replicas(first),
+            // Behind a balancer, what one replica tells may be its own or all of theirs.
+            kv_tokens: first
+                .target
+                .kv_capacity_tokens
+                .filter(|_| urls_each == 1.0)
+                .map(|tokens| tokens as f64 / f64::from(replicas(first))),
+            running: first
+                .target
+                .replicas
+                .first()
+                .and_then(|replica| replica.running_limit)
+                .map(f64::from)
+                .or(flag(["max_num_seqs", "max_running_requests"]))
+                .filter(|_| urls_each == 1.0),
+            budget: flag(["max_num_batched_tokens", "chunked_prefill_size"]),
+            context_limit: first.target.max_context_tokens,
+            ..Self::default()
+        };
+        let mut output_shares = Vec::new();
+        for (name, run) in runs {
+            let has_other_flags = !run.setup.server_flags.is_empty()
+                && !first.setup.server_flags.is_empty()
+                && run.setup.server_flags != first.setup.server_flags;
+            if identity(run) != identity(first) || has_other_flags {
+                return Err(format!(
+                    "{name} is of another deployment than {first_name}. `tokenswarm compare` \
+                     shows what differs"
+                ));
+            }
+            if let Some(what) = beyond_the_model(run) {
+                return Err(format!(
+                    "{name} measured {what}, which the model doesn't describe. `tokenswarm \
+                     profile` measures what it needs"
+                ));
+            }
+            evidence.simulated |= run.target.simulated;
+            for cell in run.cells.iter().filter(|cell| {
+                cell.status.is_trusted()
+                    && !cell.has_fault(CheckId::Quota)
+                    && cell.failures.is_empty()
+            }) {
+                evidence.add(cell, run, &mut output_shares);
+            }
+        }
+        evidence.output_share = mean(output_shares).filter(|share| *share < FULL_LENGTH);
+        Ok(evidence)
+    }
+
+    fn add(&mut self, cell: &Cell, run: &Run, output_shares: &mut Vec<f64>) {
+        self.speculates |= cell
+            .server
+            .as_ref()
+            .is_some_and(|server| server.tokens_per_step > Some(ONE_TOKEN));
+        let is_warm = cell.phase == Phase::Decode
+            && cell.workload.is_none()
+            && run.workload.has_cache(CacheMode::Warm);
+        if is_warm {
+            if cell.has_passed(CheckId::Cache) {
+                self.caches = Some(true);
+            }
+            return self.observations.extend(of_warm(cell));
+        }
+        let Some(mut observation) = of_new_requests(cell, run) else {
+            return;
+        };
+        let mut workload = observation.workload;
+        if let Some(tokens) = cell
+            .output_tokens_mean
+            .filter(|_| !cell.has_passed(CheckId::OutputSize) && classes(cell, run).is_some())
+        {
+            let share = tokens / workload.output_tokens();
+            output_shares.push(share);
+            workload = workload.scaled(1.0, share);
+        }
+        let reusable = workload.reusable_share();
+        if reusable >= TELLING_SHARE {
+            // Without the server's word, such a cell's prefill is unknown.
+            let Some(cached) = cell.cached_share else {
+                return;
+            };
+            self.caches = Some(cached > reusable / 2.0);
+            if cached < reusable / 2.0 {
+                workload = workload.cached(cached);
+            }
+        }
+        observation.workload = workload;
+        self.observations.push(observation);
+    }
+}
+
+fn beyond_the_model(run: &Run) -> Option<&'static str> {
+    let workload = &run.workload;
+    if run.is_unchecked() {
+        Some("a load that can't be checked")
+    } else if workload.task() != Task::Generate || workload.whole_replies {
+        Some("replies that aren't streamed text")
+    } else if workload.sessions {
+        Some("agents' sessions")
+    } else if workload.asked.contains_key("images") {
+        Some("images")
+    } else {
+        None
+    }
+}
+
+/// Its streams decode in step, so one wave with the same mean context stands for it.
+fn of_warm(cell: &Cell) -> Option<Observation> {
+    let prompt = f64::from(cell.context_tokens);
+    let tpot_p50 = Some(cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?);
+    let workload =
+        Workload::one_size(prompt, 2.0 * (cell.mean_warm_context()? - prompt).max(1.0)).cached(1.0);
+    (!cell.has_fault(CheckId::Queue)).then(|| Observation {
+        workload,
+        load: Load::Streams(cell.streams()),
+        extent: Extent::Whole(cell.streams() as usize),
+        seen: Figures {
+            tpot_p50,
+            ..Figures::default()
+        },
+    })
+}
+
+fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
+    let told = |times, statistic| cell.told(times, statistic).filter(|time| *time > 0.0);
+    let seen = Figures {
+        throughput: cell
+            .output_tokens_per_s
+            .filter(|_| cell.phase == Phase::Decode),
+        ttft_mean: told(cell.users_ttft(), Statistic::Mean)
+            .filter(|_| cell.phase != Phase::Prefill),
+        ttft_p50: told(cell.users_ttft(), Statistic::P50),
+        ttft_p99: None,
+        tpot_mean: told(cell.tpot_ms.as_ref(), Statistic::Mean),
+        tpot_p50: told(cell.tpot_ms.as_ref(), Statistic::P50),
+    };
+    let load = match cell.phase {
+        Phase::Prefill | Phase::Decode => Load::Streams(cell.streams()),
+        Phase::Rate if cell.kept_up() => Load::Rate(
+            cell.offered_requests_per_s
+                .unwrap_or(cell.load())
+                .max(f64::EPSILON),
+            run.workload.gaps().unwrap_or(Gaps::POISSON),
+        ),
+        Phase::Rate | Phase::Replay => return None,
+    };
+    let sent = cell.requests?.started.clamp(2, MOST_SESSIONS);
+    let (extent, count) = match cell.warmup_s {
+        Some(_) => (
+            lasting_with(cell.active_requests_mean?.max(cell.streams().into())),
+            SAMPLE,
+        ),
+        None => {
+            let count = run.workload.requests.unwrap_or(sent).min(sent).max(2);
+            (Extent::Whole(count as usize), count)
+        }
+    };
+    let means = || {
+        Some(
+            Workload::one_size(
+                cell.prompt_tokens_mean?,
+                cell.output_tokens_mean.unwrap_or(cell.max_tokens.into()),
+            )
+            .cached(cell.cached_share.unwrap_or(0.0)),
+        )
+    };
+    let workload = match classes(cell, run) {
+        Some(mix) => Workload::drawn(
+            &mix.classes,
+            run.target.max_context_tokens,
+            run.workload.seed,
+            count,
+        ),
+        None if cell.workload.is_some() => means()?.spread(FILE_SPREAD),
+        None => means()?,
+    };
+    Some(Observation {
+        workload,
+        load,
+        extent,
+        seen,
+    })
+}
+
+/// None for the matrix and for a file.
+fn classes(cell: &Cell, run: &Run) -> Option<Mix> {
+    let asked = &run.workload.asked;
+    if run.is_profile() {
+        return Some(profile::mix(
+            cell.workload.as_deref()?,
+            cell.context_tokens,
+            cell.max_tokens,
+        ));
+    }
+    let mut mix = Mix::parse(asked.get("workload")?.as_str()?).ok()?;
+    for class in &mut mix.classes {
+        if asked.contains_key("contexts") {
+            class.prompt = Distribution::Fixed(cell.context_tokens.into());
+        }
+        if asked.contains_key("max-tokens") {
+            class.output = Distribution::Fixed(cell.max_tokens.into());
+        }
+        if run.workload.prefix != UNIQUE_PREFIX {
+            (class.prefix_tokens, class.prefix_share) = (0, cell.cached_share?);
+        }
+    }
+    Some(mix)
+}

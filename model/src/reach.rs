@@ -1,0 +1,135 @@
+//! How far the measured cells reach, and why a load beyond them is refused.
+
+use tokenswarm_common::units::grouped;
+
+use crate::evidence::{Evidence, Observation};
+use crate::outcome::Outcome;
+use crate::traffic::Load;
+use crate::traffic::Workload;
+
+/// Engines have cliffs at a number of requests and at a full cache, so the model is trusted only
+/// this far past the fullest cell.
+const FULLER: f64 = 1.3;
+/// Any engine takes so many requests.
+const FEW_STREAMS: f64 = 2.0;
+/// Attention grows with the square of a prompt, and shorter ones hardly show it.
+const LONGER: f64 = 2.0;
+/// A cell's mean lies under its fullest stretch, for which this quantile stands.
+const FULLEST: f64 = 0.9;
+const MEDIAN: f64 = 0.5;
+/// With less of its prompts reusable, a load is taken to have no cache, which is the safe side.
+pub(crate) const NOTABLE_SHARE: f64 = 0.15;
+
+/// On one replica.
+#[derive(Default)]
+pub(crate) struct Reach {
+    batch: f64,
+    context: f64,
+    prompt: f64,
+}
+
+fn whole(number: f64) -> String {
+    grouped(number.round() as u64)
+}
+
+impl Reach {
+    /// With the model's own account of that cell.
+    pub(crate) fn add(&mut self, observation: &Observation, outcome: &Outcome, replicas: u32) {
+        // A cell's own figures bound what it held, whatever the model makes of it.
+        let bounded = |simulated: f64, seen: Option<f64>| {
+            simulated.min(2.0 * seen.unwrap_or(simulated) / f64::from(replicas))
+        };
+        self.batch = self
+            .batch
+            .max(bounded(outcome.batch(FULLEST), observation.decoding()));
+        self.context = self
+            .context
+            .max(bounded(outcome.context(FULLEST), observation.context()));
+        if observation
+            .seen
+            .ttft_p50
+            .or(observation.seen.ttft_mean)
+            .is_some()
+        {
+            self.prompt = self.prompt.max(observation.workload.long_prompt());
+        }
+    }
+
+    /// Whatever the load.
+    pub(crate) fn refuse_requests(
+        &self,
+        workload: &Workload,
+        evidence: &Evidence,
+    ) -> Option<String> {
+        let long = workload.long_prompt();
+        if let Some(limit) = evidence.context_limit
+            && long > f64::from(limit)
+        {
+            Some(format!(
+                "prompts of {} tokens are over the model's limit of {}",
+                whole(long),
+                grouped(limit)
+            ))
+        } else if long > LONGER * self.prompt {
+            Some(format!(
+                "its prompts reach {} tokens, and no cell prefilled more than {}. Measure \
+                 `--cache cold --contexts {long:.0} --concurrency 1`",
+                whole(long),
+                whole(self.prompt)
+            ))
+        } else if evidence.speculates && workload.is_real_text {
+            Some(
+                "the server speculates, and your text has an acceptance rate of its own. Measure \
+                 it with `--dataset`"
+                    .into(),
+            )
+        } else if evidence.caches.is_none() && workload.reusable_share() > NOTABLE_SHARE {
+            Some(
+                "much of its prompts could be cached, and no cell shows whether the server does \
+                 that. Measure this workload at `--concurrency 4`"
+                    .into(),
+            )
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn refuse_load(
+        &self,
+        workload: &Workload,
+        load: &Load,
+        outcome: &Outcome,
+        evidence: &Evidence,
+    ) -> Option<String> {
+        // A trace's peaks are what it is asked for.
+        let share = if matches!(load, Load::Replay(_)) {
+            FULLEST
+        } else {
+            MEDIAN
+        };
+        let (batch, context) = (outcome.batch(share), outcome.context(share));
+        let cell = format!(
+            "`--cache cold --contexts {:.0} --max-tokens {:.0} --concurrency {:.0}`",
+            workload.prompt_tokens(),
+            workload.output_tokens(),
+            (batch * f64::from(evidence.replicas)).ceil()
+        );
+        if batch > FEW_STREAMS.max(FULLER * self.batch) {
+            Some(format!(
+                "a replica would run {} requests at once, and no cell had more than {}. Measure \
+                 {cell}",
+                whole(batch),
+                whole(self.batch)
+            ))
+        } else if context > FULLER * self.context && batch > FEW_STREAMS && !evidence.is_kv_given {
+            Some(format!(
+                "a replica would hold {} tokens of KV cache, and no cell held more than {}. \
+                 Give --kv-capacity, or measure {cell}",
+                whole(context),
+                whole(self.context)
+            ))
+        } else {
+            None
+        }
+    }
+}

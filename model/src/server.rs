@@ -1,0 +1,71 @@
+//! One replica, as the model sees it. Times are milliseconds.
+
+/// What is fitted. Each is above 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Term {
+    /// Of any step that decodes: mostly reading the weights.
+    Step,
+    /// For each request that it decodes.
+    Stream,
+    /// For the root of their number. A mixture of experts reads more of its weights for a larger
+    /// batch.
+    Experts,
+    /// For its square. In a large batch the host falls behind the GPU.
+    Crowd,
+    /// For each token of their contexts.
+    Context,
+    /// For each prompt token that it computes.
+    Prefill,
+    /// For the square of a prompt's length.
+    Attention,
+    /// For each prompt that it finishes.
+    Request,
+    /// Of a step that only prefills.
+    PrefillStep,
+    /// From the client and back, outside any step.
+    RoundTrip,
+    /// How many steps a busy server takes to notice a request.
+    Admission,
+}
+
+pub(crate) const TERMS: usize = Term::Admission as usize + 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Server {
+    pub(crate) terms: [f64; TERMS],
+    /// The most prompt tokens in one step.
+    pub(crate) budget: f64,
+    /// Prompts get steps of their own, in which no stream decodes.
+    pub(crate) prefills_first: bool,
+    /// These two are infinite where nothing shows a limit.
+    pub(crate) kv_tokens: f64,
+    pub(crate) running: f64,
+}
+
+impl Server {
+    pub(crate) fn term(&self, term: Term) -> f64 {
+        self.terms[term as usize]
+    }
+
+    /// `context` is summed over the streams.
+    pub(crate) fn decode_ms(&self, streams: f64, context: f64) -> f64 {
+        self.term(Term::Step)
+            + self.term(Term::Stream) * streams
+            + self.term(Term::Crowd) * streams * streams
+            + self.term(Term::Experts) * streams.sqrt()
+            + self.term(Term::Context) * context
+    }
+
+    /// To take a prompt from one length to another.
+    pub(crate) fn prefill_ms(&self, from: f64, to: f64) -> f64 {
+        (to - from) * (self.term(Term::Prefill) + self.term(Term::Attention) * (to + from))
+    }
+
+    /// With every step taking this many times as long.
+    pub(crate) fn slowed(mut self, factor: f64) -> Self {
+        for time in &mut self.terms[..Term::RoundTrip as usize] {
+            *time *= factor;
+        }
+        self
+    }
+}
