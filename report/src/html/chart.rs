@@ -115,7 +115,6 @@ impl Chart {
     }
 
     /// Gives the markup of the points' titles, which the drawing library can't write.
-
     fn draw(&self, area: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Option<String> {
         let x = self.x.scale;
         let y = self.y.scale;
