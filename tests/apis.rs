@@ -260,7 +260,7 @@ fn rerank_finds_its_dialect_and_is_planned_in_documents() {
         serde_json::from_str::<Value>(&plan).unwrap()["options"][0]["replicas"],
         10
     );
-    let (_, compared, _) = said(&format!("compare {directory} {directory}"));
+    let (_, compared, _) = said(&format!("compare {directory} {directory} --details"));
     assert!(
         compared.contains("throughput") && compared.contains("latency.p50"),
         "{compared}"

@@ -122,7 +122,7 @@ fn agents_limits_shape_the_shares_or_stop_the_run_before_any_load() {
             None => assert!(
                 run.finish()
                     .exits(1)
-                    .says("can't carry the plan's 4 streams")
+                    .says("too few for the plan's 4 streams")
                     .result
                     .is_null()
                     && sim.load().is_empty()

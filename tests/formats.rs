@@ -88,7 +88,7 @@ fn llm_inference_benchs_cells_are_put_through_our_checks() {
             .contains("the server counted 4,000 tokens, and the client 3,000")
     );
     assert!(
-        said(&format!("report {theirs}"))
+        said(&format!("report {theirs} --details"))
             .1
             .contains("llm-inference-bench 0.7.6")
     );

@@ -53,7 +53,7 @@ fn a_probe_whose_agent_pauses_is_run_again() {
     agents[0].signal(Signal::SIGSTOP);
     std::thread::sleep(Duration::from_secs(2));
     agents[0].signal(Signal::SIGCONT);
-    let run = run.finish().says("agent a stood still");
+    let run = run.finish().says("agent a was paused");
     assert_eq!(run.result["search"]["best_rate_per_s"], 10.0);
 }
 
@@ -186,7 +186,7 @@ fn a_signal_ends_a_run_whose_output_nobody_reads() {
         .map(|key| format!(" --meta k{key}={}", "x".repeat(9000)))
         .collect();
     let mut run = command(&format!(
-        "run --url {} {QUICK} --output {} {meta}",
+        "run --url {} {QUICK} --output {} --details {meta}",
         sim.url,
         folder.path().display()
     ));

@@ -125,11 +125,10 @@ fn stored_cells_are_judged_by_another_slo_as_their_own_records_say() {
     let run = sim.run(
         "--contexts 64 --max-tokens 6 --rate 40 --arrival constant --requests 40 --save-requests",
     );
-    let mut waits = Vec::from_iter(
-        run.records()
-            .iter()
-            .map(|record| number(&record["ttft_from_schedule_ms"])),
-    );
+    let mut waits = Vec::from_iter(run.records().iter().map(|record| {
+        number(&record["ttft_ms"])
+            + 1000.0 * (number(&record["sent_s"]) - number(&record["planned_s"]))
+    }));
     waits.sort_by(f64::total_cmp);
     // The queue lets four through at a time, so waits are far apart between two fours.
     let (met, pair) = (1..)

@@ -40,6 +40,9 @@ fn every_format_holds_the_figures_and_each_failed_check() {
             &std::fs::read_to_string(run.directory.join("report.md")).unwrap()
         )
     );
+    assert_fits_a_pipe(&table);
+    assert_eq!(table.matches("replies had").count(), 1, "{table}");
+    let table = unwrapped(&said(&format!("report {} --details", run.directory.display())).1);
     assert_eq!(
         serde_json::from_str::<serde_json::Value>(&json).unwrap(),
         run.result
@@ -132,9 +135,9 @@ fn what_is_no_result_is_refused_by_name() {
         ("{\"format_version\": 99}", "Upgrade"),
         (
             "{\"format_version\": 1, \"cells\": [",
-            "no tokenswarm result",
+            "not a tokenswarm result",
         ),
-        (&deep, "no tokenswarm result"),
+        (&deep, "not a tokenswarm result"),
     ] {
         std::fs::write(folder.path().join("result.json"), text).unwrap();
         let (code, _, message) = report(folder.path(), "table");

@@ -151,7 +151,7 @@ fn a_server_that_stalls() {
         "",
         "--fault stall",
         TIMED,
-        ("suspect", "stalls", "stood still"),
+        ("suspect", "stalls", "were stalled"),
     );
 }
 
@@ -487,8 +487,15 @@ fn selftest_stops_below_the_limit_on_files_and_names_it() {
     ]);
     let mut selftest = Process::start(limited);
     let code = selftest.wait();
-    let text = selftest.stdout();
-    let found: u32 = text.split(' ').nth(3).unwrap().parse().unwrap();
+    assert_fits_a_pipe(&selftest.stdout());
+    let text = unwrapped(&selftest.stdout());
+    let found: u32 = text
+        .split(' ')
+        .skip_while(|word| *word != "measures")
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(
         code == 0
             && (50..120).contains(&found)

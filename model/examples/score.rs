@@ -257,9 +257,11 @@ fn rate_at(sweep: &[(f64, f64)], limit: f64) -> Option<f64> {
 }
 
 fn is_queued(row: &Row, rows: &[Row]) -> bool {
+    let Some(streams) = row.get("concurrency") else {
+        return false;
+    };
     let half = rows.iter().find(|other| {
-        other.lengths() == row.lengths()
-            && other.get("concurrency").map(|streams| 2.0 * streams) == row.get("concurrency")
+        other.lengths() == row.lengths() && other.get("concurrency") == Some(streams / 2.0)
     });
     half.is_some_and(|half| {
         row.fields["ttft_ms_mean"] > QUEUED_FACTOR * half.fields["ttft_ms_mean"]

@@ -341,7 +341,6 @@ fn guesses(evidence: &Evidence) -> Guesses {
     let prefill = least(&|row| Some(0.8 * turn_ms(row)? / new_tokens(row)))
         .map_or(prefill, |bound| bound.min(prefill));
 
-    // Cells without prefill give the decoding terms at once.
     let replicas = f64::from(evidence.replicas);
     let point = |row: &Observation| {
         Some(decode::Point {
@@ -351,6 +350,19 @@ fn guesses(evidence: &Evidence) -> Guesses {
             millis: tpot(row)?,
         })
     };
+    // Less the prefill that falls into each step, any cells hint at what a stream adds to it.
+    let less_prefill = |row: &Observation| {
+        let mut point = point(row)?;
+        let prefill_ms = (point.streams - 1.0).max(0.0) * prefill * new_tokens(row)
+            / row.workload.output_tokens();
+        point.millis -= prefill_ms;
+        (prefill_ms < point.millis).then_some(point)
+    };
+    let rough = decode::fit(&Vec::from_iter(all.iter().filter_map(less_prefill)));
+    let stream = rough
+        .and_then(|fit| fit.per_stream_ms)
+        .map_or(prefill, |millis| millis.max(prefill));
+    // Cells without prefill give the decoding terms at once.
     let warm = decode::fit(&Vec::from_iter(
         all.iter()
             .filter(|row| ttft(row).is_none())
@@ -366,7 +378,7 @@ fn guesses(evidence: &Evidence) -> Guesses {
         (Term::Step, step, 1.0),
         (
             Term::Stream,
-            of_warm(decode::Part::Streams).unwrap_or(prefill),
+            of_warm(decode::Part::Streams).unwrap_or(stream),
             1.5,
         ),
         (Term::Experts, 0.005 * step, 2.5),

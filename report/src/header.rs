@@ -12,7 +12,7 @@ use crate::document::{Block, paragraph, simulated_mark};
 use crate::timeline;
 
 pub(crate) const SIMULATED: &str =
-    "SIMULATED: these figures come from tokenswarm's simulator, not from a model on a GPU.";
+    "SIMULATED: these figures come from tokenswarm's simulator, not from a GPU.";
 
 /// None unless it is another tool's result that allows no check.
 pub(crate) fn unchecked(run: &Run) -> Option<String> {

@@ -99,7 +99,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
     };
     let rows: Vec<_> = curve(run).into_iter().map(row).collect();
     let has_marks = rows.iter().flatten().any(|entry| entry.ends_with(WITHHELD));
-    let legend = has_marks.then(|| paragraph(format!("{} --details says why.", tail_legend(run))));
+    let legend = has_marks.then(|| paragraph(tail_legend(run)));
     let mut blocks = section(
         format!("Latency against throughput{}", simulated_mark(run)),
         legend.into_iter().chain([table(&head, 2, rows)]),

@@ -35,7 +35,7 @@ fn main_tables(run: &Run, style: Style) -> Vec<Block> {
         Style::Markdown | Style::Html => (matrix::grid(run), ""),
     };
     let legend = paragraph(format!(
-        "Total tok/s and median {}{unit}. Rows are context length; columns are requests at once.",
+        "Total tok/s and median {}{unit}. Rows are contexts; columns are streams.",
         header::first_wait(run)
     ));
     let mut blocks = section(

@@ -252,7 +252,7 @@ fn a_stall_that_prefill_explains_is_no_fault() {
             .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, waiting_ns))
     };
     expect(Valid, "", |case| stall(case, SECOND));
-    expect(Suspect, "stalls: streams stood still for 12%", |case| {
+    expect(Suspect, "stalls: streams were stalled for 12%", |case| {
         stall(case, 0)
     });
 }
@@ -313,7 +313,7 @@ fn a_lasting_queue_is_saturation_and_explains_no_drift() {
 
 #[test]
 fn a_stall_of_cached_prompts_is_not_put_down_to_prefill() {
-    expect(Suspect, "stalls: streams stood still", |case| {
+    expect(Suspect, "stalls: streams were stalled", |case| {
         case.counts.caches_counted = 10;
         case.counts.cached_tokens = 81_920;
         case.counts.cache_base_tokens = 81_920;

@@ -37,7 +37,9 @@ impl Comparison {
         blocks.push(self.answer(style).into());
         blocks.push(self.verdict_counts());
         blocks.extend(section("What differs in the set-up", [self.setup_table()]));
-        if let Some([base, new]) = &self.token_times {
+        if let Some([base, new]) = &self.token_times
+            && (!style.is_brief() || self.count(Verdict::Better) + self.count(Verdict::Worse) > 0)
+        {
             blocks.extend(section(
                 "The time for a token in ms, as fitted to each matrix",
                 [token_times(base, new)],

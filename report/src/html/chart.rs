@@ -1,6 +1,6 @@
 //! Line charts as SVG. A browser shows the title of the point that is under the pointer.
 
-use super::markup::escape;
+use super::escape::escape;
 use plotters::prelude::*;
 use tokenswarm_common::units::{self, figure};
 

@@ -1,9 +1,10 @@
 //! A document as HTML.
 
+use super::escape::escape;
 use tokenswarm_common::result::Status;
 
 use super::chart::colour_name;
-use crate::document::{Answer, Block, Tile, Tone, Visual, lines};
+use crate::document::{Answer, Block, Tile, Tone, Visual};
 use crate::picture::{Chart, Heat, Patch};
 
 /// The page loads nothing, and runs no script.
@@ -30,16 +31,6 @@ pub(crate) fn render(blocks: &[Block]) -> String {
         include_str!("style.css"),
         body(blocks)
     )
-}
-
-pub(super) fn escape(text: &str) -> String {
-    let line = |line: String| {
-        line.replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;")
-            .replace('"', "&quot;")
-    };
-    lines(text).map(line).collect::<Vec<_>>().join("<br>")
 }
 
 /// An element around plain text. `opening` is its name, and perhaps attributes.

@@ -2,6 +2,7 @@
 
 mod chart;
 mod course;
+mod escape;
 mod markup;
 mod page;
 mod pictures;

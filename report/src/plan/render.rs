@@ -105,11 +105,10 @@ impl Plan {
         let mut blocks = vec![
             Block::Title("Capacity plan".into()),
             paragraph(format!(
-                "For {}, at {} utilization, with {} and {}.",
+                "For {}, at {} utilization{}.",
                 self.demand,
                 percent(self.utilization),
-                counted(self.spare.into(), "spare replica"),
-                counted(self.spare_nodes.into(), "spare node")
+                self.spares()
             )),
         ];
         if self.options.iter().any(|option| option.simulated) {
@@ -124,7 +123,7 @@ impl Plan {
             ));
         }
         if let Some(best) = self.options.first() {
-            blocks.push(self.answer(best));
+            blocks.push(self.answer(best, style));
             blocks.push(best.tiles());
         }
         blocks.extend(section("Options", [self.options_table()]));
@@ -159,7 +158,18 @@ impl Plan {
         style.render(&blocks)
     }
 
-    fn answer(&self, best: &Sizing) -> Block {
+    fn spares(&self) -> String {
+        let each = [
+            (self.spare, "spare replica"),
+            (self.spare_nodes, "spare node"),
+        ]
+        .into_iter()
+        .filter(|(count, _)| *count > 0);
+        each.map(|(count, noun)| format!(", with {}", counted(count.into(), noun)))
+            .collect()
+    }
+
+    fn answer(&self, best: &Sizing, style: Style) -> Block {
         let at_least = if best.is_lower_bound { "at least " } else { "" };
         let cost = best
             .cost_per_hour
@@ -179,6 +189,9 @@ impl Plan {
         if best.may_hold_more {
             sentences.push("The server's limit wasn't reached, so fewer may do.".into());
         }
+        if style.is_brief() {
+            sentences.push("Add --details for what the plan assumes.".into());
+        }
         if best.cost_per_hour.is_none() {
             sentences.push("Add --gpu-price for the cost.".into());
         }
@@ -190,14 +203,14 @@ impl Plan {
     fn options_table(&self) -> Block {
         let head = [
             "Result",
-            "One replica\nholds",
+            "Each\nholds",
             "Replicas",
-            "Within the\ninterval",
+            "Within\nthe range",
             "GPUs",
             "Nodes",
             "GPU\nkW",
             "Cost\nan hour",
-            "Cost a million\noutput tokens",
+            "Cost per\n1M out",
         ];
         let row = |option: &Sizing| {
             vec![
@@ -235,7 +248,9 @@ impl Plan {
         } else {
             course_table(&options, period_s)
         };
-        section("Scaled to the demand", [means_table(&options), course])
+        let mut blocks = section("Scaled to the demand", [means_table(&options)]);
+        blocks.extend(section("Replicas over time", [course]));
+        blocks
     }
 }
 
@@ -277,7 +292,7 @@ fn means_table(options: &[Scaled]) -> Block {
         "Peak\nGPUs",
         "Mean\nGPUs",
         "Mean cost\nan hour",
-        "Cost a million\noutput tokens",
+        "Cost per\n1M out",
     ];
     let row = |Scaled { peak, course }: &Scaled| {
         vec![
@@ -340,7 +355,7 @@ fn course_table(options: &[Scaled], period_s: Option<f64>) -> Block {
         rows.push(row);
         before = counts;
     }
-    let mut head = vec!["Replicas from"];
+    let mut head = vec!["From"];
     head.extend(options.iter().map(|option| option.peak.name.as_str()));
     table(&head, 1, rows)
 }

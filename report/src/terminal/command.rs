@@ -61,7 +61,7 @@ mod tests {
             r#"vllm serve m --config '{"a":  1, "b": 2}' --name it\ is --max-num-seqs 64 -q"#;
         for width in 20..90 {
             assert_eq!(
-                shlex::split(&lines(command, width).join("\n")),
+                shlex::split(&lines(command, width).join("\n").replace("\\\n", "")),
                 shlex::split(command)
             );
         }
