@@ -159,6 +159,11 @@ fn verdict(run: &Run) -> (Tone, String) {
             "Another tool measured these cells, so they are unchecked".into(),
         ),
         (_, 0) => (Tone::Good, "Every cell that ran can be trusted".into()),
+        // A search's other probes only led the way to it.
+        _ if trusted_limit(run).is_some() => (
+            Tone::Mind,
+            format!("The answer can be trusted, and {untrusted} of the other probes can't"),
+        ),
         _ => (
             Tone::Bad,
             format!("{untrusted} of {} can't be trusted", counted(ran, "cell")),

@@ -35,8 +35,8 @@ const USUAL_PROBES: usize = 8;
 const USUAL_OPEN: f64 = 64.0;
 const USUAL_SLOWDOWN: f64 = 2.0;
 
-/// As in the probe at the nearest load. An overloaded one counts only if there is no other, since
-/// its pace may be anything.
+/// As in the probe at the nearest load. One that failed counts only if there is no other: its pace may be
+/// anything, and a load that is as slow fails before it is steady.
 fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) -> Pace {
     let load = plan.to_cell().load();
     let distance = |cell: &Cell| (cell.load() / load).ln().abs();
@@ -45,20 +45,23 @@ fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) 
         .rev()
         .filter_map(|cell| Some((cell, pace_of(cell)?)))
         .min_by(|(a, _), (b, _)| {
-            b.kept_up()
-                .cmp(&a.kept_up())
+            has_failed(a)
+                .cmp(&has_failed(b))
+                .then(b.kept_up().cmp(&a.kept_up()))
                 .then(distance(a).total_cmp(&distance(b)))
         })
         .map_or(guessed_pace(plan, token_time), |(_, pace)| pace)
 }
 
+fn has_failed(cell: &Cell) -> bool {
+    cell.slo
+        .iter()
+        .any(|objective| objective.holds == Some(false))
+        || !cell.kept_up()
+}
+
 fn has_failed_before(cells: &[Cell]) -> bool {
-    cells.iter().any(|cell| {
-        cell.slo
-            .iter()
-            .any(|objective| objective.holds == Some(false))
-            || !cell.kept_up()
-    })
+    cells.iter().any(has_failed)
 }
 
 /// An open loop's window is fixed beforehand, so that its arrivals can be held to the rate.
