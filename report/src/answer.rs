@@ -7,7 +7,7 @@ use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::{self, counted, figure};
 
-use crate::document::{Answer, MISSING, Tile, Tone};
+use crate::document::{Answer, MISSING, Tile, Tone, capital};
 use crate::load;
 use crate::matrix::Place;
 
@@ -23,7 +23,8 @@ pub enum Stored<'a> {
 type Value = fn(&Cell) -> Option<f64>;
 
 /// Each with its unit.
-const HEADLINES: [(&str, &str, Value); 7] = [
+const HEADLINES: [(&str, &str, Value); 8] = [
+    ("goodput", "requests/s", |cell| cell.goodput_requests_per_s),
     ("throughput", "inputs/s", |cell| cell.inputs_per_s),
     ("input speed", "input tok/s", |cell| cell.input_tokens_per_s),
     ("transcription", "audio s/s", |cell| {
@@ -70,7 +71,12 @@ fn bests(run: &Run) -> Vec<Best> {
             cell: label.trim_start_matches("prefill ").into(),
         })
     };
-    HEADLINES.into_iter().filter_map(best).collect()
+    // A search gives its load in place of the goodput.
+    HEADLINES
+        .into_iter()
+        .skip(run.is_search().into())
+        .filter_map(best)
+        .collect()
 }
 
 fn tokens_per_joule(cell: &Cell) -> Option<f64> {
@@ -115,11 +121,14 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
 pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
     let mut answer = beside_tiles(run);
     if !run.is_search() {
-        let sentence = |best: Best| {
-            format!(
-                "Best {}: {} {} ({}).",
-                best.what, best.figure, best.unit, best.cell
-            )
+        let sentence = |Best {
+                            what,
+                            unit,
+                            figure,
+                            cell,
+                        }| match run.cells.len() {
+            1 => format!("{}: {figure} {unit}.", capital(what)),
+            _ => format!("Best {what}: {figure} {unit} ({cell})."),
         };
         answer
             .sentences

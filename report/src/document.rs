@@ -122,15 +122,25 @@ pub(crate) enum Block {
 impl Block {
     /// A table without the figures that no row has. Any other block stays as it is.
     pub(crate) fn without_empty_columns(self) -> Self {
-        let Self::Table { head, rows, labels } = self else {
-            return self;
-        };
-        let is_kept = |place: usize| {
+        self.keep_columns(|place, _, rows, labels| {
             place < labels
                 || rows
                     .iter()
                     .any(|row| row.get(place).is_some_and(|entry| entry != MISSING))
+        })
+    }
+
+    /// Likewise, without those of these headings.
+    pub(crate) fn without(self, headings: &[&str]) -> Self {
+        self.keep_columns(|_, heading, _, _| !headings.contains(&heading))
+    }
+
+    /// `keeps` is given a column's place and heading, the rows, and the number of labels.
+    fn keep_columns(self, keeps: impl Fn(usize, &str, &[Vec<String>], usize) -> bool) -> Self {
+        let Self::Table { head, rows, labels } = self else {
+            return self;
         };
+        let is_kept = |place: usize| keeps(place, &head[place], &rows, labels);
         let kept = |row: &Vec<String>| {
             row.iter()
                 .enumerate()
@@ -141,7 +151,7 @@ impl Block {
         Self::Table {
             head: kept(&head),
             rows: rows.iter().map(kept).collect(),
-            labels,
+            labels: (0..labels).filter(|place| is_kept(*place)).count(),
         }
     }
 }

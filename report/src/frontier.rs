@@ -1,5 +1,6 @@
 //! The curve that the field publishes: tok/s for each GPU against tok/s for each user.
 
+use crate::load;
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Phase, Range, Run};
@@ -45,7 +46,7 @@ pub(crate) fn line(name: &str, mut cells: Vec<&Cell>, gpus: Option<f64>) -> Line
         Some(Point {
             x: cell.request_tokens_per_s?,
             y: cell.output_tokens_per_s? / gpus,
-            is_hollow: !cell.status.is_trusted() || cell.slo_met == Some(false),
+            is_hollow: load::is_doubted_or_missed(cell),
             interval: cell.output_tokens_per_s_ci95.map(|range| Range {
                 low: range.low / gpus,
                 high: range.high / gpus,

@@ -79,16 +79,15 @@ fn hardware(run: &Run) -> String {
             .or(run.setup.meta.get("cpu"))
             .cloned(),
     );
-    parts.extend(
-        run.setup
-            .replicas
-            .map(|count| counted(count.into(), "replica")),
-    );
-    parts.extend(
-        run.setup
-            .gpus_per_replica
-            .map(|count| format!("GPUs a replica: {count}")),
-    );
+    let replicas = run
+        .setup
+        .replicas
+        .map(|count| counted(count.into(), "replica"));
+    parts.extend(match (replicas, run.setup.gpus_per_replica) {
+        (Some(replicas), Some(1.0)) => Some(format!("{replicas} of 1 GPU")),
+        (Some(replicas), Some(gpus)) => Some(format!("{replicas} of {gpus} GPUs")),
+        (replicas, _) => replicas,
+    });
     if parts.is_empty() {
         "Not recorded (--meta gpu=NAME)".into()
     } else {

@@ -82,7 +82,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
     ];
     let row = |cell: &Cell| {
         vec![
-            cell.label(),
+            short_label(run, cell).replace(" (", "\n("),
             capital(cell.status.words()),
             show(cell, Figure::RequestRate),
             bare_speed(cell),
@@ -120,6 +120,26 @@ fn slo_section(run: &Run) -> Vec<Block> {
             objectives(run),
         ],
     )
+}
+
+/// A chart draws it as a ring.
+pub(crate) fn is_doubted_or_missed(cell: &Cell) -> bool {
+    !cell.status.is_trusted() || cell.slo_met == Some(false) && !cell.is_slo_undecided()
+}
+
+/// Without the name of the workload, where all cells have the same.
+fn short_label(run: &Run, cell: &Cell) -> String {
+    let label = cell.label();
+    let is_shared = run
+        .cells
+        .iter()
+        .all(|other| other.workload == cell.workload);
+    let load = cell
+        .workload
+        .as_deref()
+        .and_then(|name| label.strip_prefix(name))
+        .filter(|_| is_shared);
+    load.map_or(label.clone(), |load| load.trim_start().into())
 }
 
 pub(crate) fn outcome(cell: &Cell) -> &'static str {

@@ -33,7 +33,7 @@ pub(crate) fn failed_checks(run: &Run) -> Vec<Block> {
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
     let all: Vec<_> = run.cells.iter().collect();
-    let mut blocks = findings_and_notes(run, Alike::InEveryWord);
+    let mut blocks = findings_and_notes(run, &all, Alike::InEveryWord);
     blocks.extend(section(
         "Withheld figures",
         [Block::List(by_cells(&all, withheld, Alike::InEveryWord))],
@@ -51,13 +51,14 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
 
 /// Each doubt is said once, in the words of the first cell that has it.
 pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
-    // A search saturates its heavier probes on purpose.
-    let doubted: Vec<_> = run
-        .cells
-        .iter()
-        .filter(|cell| !run.is_search() || cell.status.is_untrusted())
-        .collect();
-    let mut blocks = findings_and_notes(run, Alike::ButForFigures);
+    // A search cuts its other probes short, and saturates some, on purpose.
+    let matters = |cell: &&Cell| {
+        !run.is_search()
+            || cell.status.is_untrusted()
+            || run.confirming_cell().or(run.cells.last()) == Some(cell)
+    };
+    let doubted: Vec<_> = run.cells.iter().filter(matters).collect();
+    let mut blocks = findings_and_notes(run, &doubted, Alike::ButForFigures);
     blocks.extend(section(
         "Failed checks",
         [Block::List(by_cells(
@@ -69,9 +70,8 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
     blocks
 }
 
-fn findings_and_notes(run: &Run, alike: Alike) -> Vec<Block> {
-    let (mut skipped, others): (Vec<_>, Vec<_>) = run
-        .cells
+fn findings_and_notes(run: &Run, cells: &[&Cell], alike: Alike) -> Vec<Block> {
+    let (mut skipped, others): (Vec<&Cell>, Vec<&Cell>) = cells
         .iter()
         .partition(|cell| matches!(cell.status, Status::OverCapacity | Status::OverContext));
     // The first skipped cell of a row speaks for the rest.
@@ -246,7 +246,7 @@ struct Mentions {
 impl Mentions {
     fn tell(self) -> String {
         let cells = match self.labels.len() {
-            count if self.varies => format!("{}, and like it {} more", self.labels[0], count - 1),
+            count if self.varies => format!("{}, and {} more like it", self.labels[0], count - 1),
             ..=MOST_LABELS => self.labels.join(", "),
             count => format!("{count} cells"),
         };
@@ -296,7 +296,7 @@ mod tests {
         assert_eq!(
             by_cells(&cells.each_ref(), cell_notes, Alike::ButForFigures),
             [
-                "[1K x 1, and like it 1 more] 1 request failed.",
+                "[1K x 1, and 1 more like it] 1 request failed.",
                 "[1K x 2] The cache was full."
             ]
         );

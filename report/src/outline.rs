@@ -13,14 +13,14 @@ pub(crate) fn document(run: &Run, style: Style, stored: Option<Stored>) -> Vec<B
     if style.is_brief() {
         blocks.extend(main_tables(run, style));
         blocks.extend(load::brief_sections(run));
-        blocks.extend(over_time(run));
+        blocks.extend(over_time(run, timeline::brief_stages));
         blocks.extend(measurements::brief_sections(run));
         blocks.extend(notes::brief_sections(run));
     } else {
         blocks.extend(setup::sections(run));
         blocks.extend(main_tables(run, style));
         blocks.extend(load::sections(run));
-        blocks.extend(over_time(run));
+        blocks.extend(over_time(run, timeline::stages));
         blocks.extend(notes::failed_checks(run));
         blocks.extend(notes::sections(run));
         blocks.extend(measurements::sections(run));
@@ -54,9 +54,9 @@ fn main_tables(run: &Run, style: Style) -> Vec<Block> {
     blocks
 }
 
-fn over_time(run: &Run) -> Vec<Block> {
+fn over_time(run: &Run, stages: fn(&Run) -> Vec<Block>) -> Vec<Block> {
     [
-        timeline::stages,
+        stages,
         timeline::sketches,
         timeline::findings,
         timeline::set_aside,

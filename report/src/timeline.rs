@@ -112,6 +112,25 @@ pub(crate) fn stages(run: &Run) -> Vec<Block> {
     section("Stages", [paragraph(legend), table(&head, 2, rows)])
 }
 
+/// The columns that fit side by side in a terminal.
+pub(crate) fn brief_stages(run: &Run) -> Vec<Block> {
+    let mut left_out = vec![
+        "Completed\nrequests/s",
+        "TTFT\np99 ms",
+        "Between tokens\np50 ms",
+    ];
+    if !run.workload.whole_replies {
+        left_out.push("Latency\np50 ms");
+    }
+    if run.cells.len() == 1 {
+        left_out.push("Cell");
+    }
+    stages(run)
+        .into_iter()
+        .map(|block| block.without(&left_out))
+        .collect()
+}
+
 fn describe(stage: &StageFigures) -> String {
     let length = time(stage.period.length_s);
     if stage.from_rate_per_s == stage.to_rate_per_s {

@@ -121,8 +121,13 @@ impl Chart {
         let place = |point: &Point| (x.place(point.x), y.place(point.y));
         let all = self.lines.iter().flat_map(|line| &line.points).map(place);
         let (across, x_marks) = x.span(all.clone().map(|(x, _)| x));
+        let tops = self
+            .lines
+            .iter()
+            .flat_map(|line| &line.points)
+            .filter_map(|point| Some(y.place(point.interval?.high)));
         let limits = self.limits.iter().map(|limit| y.place(limit.y));
-        let (up, y_marks) = y.span(all.map(|(_, y)| y).chain(limits.clone()));
+        let (up, y_marks) = y.span(all.map(|(_, y)| y).chain(tops).chain(limits.clone()));
         let mut chart = ChartBuilder::on(area)
             .margin(10)
             .margin_right(20)

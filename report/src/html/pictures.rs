@@ -9,7 +9,7 @@ use tokenswarm_common::result::{Cell, Phase, Run, Summary};
 use tokenswarm_common::units::grouped;
 
 use crate::document::millis;
-use crate::load::curve;
+use crate::load::{curve, is_doubted_or_missed};
 use crate::matrix::{self, Place};
 use crate::picture::{Axis, Chart, Heat, HeatRow, Line, Patch, PatchFigure, Point, Scale};
 
@@ -138,7 +138,7 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     });
     let point = |cell: &Cell, y: Option<f64>| {
         Some(Point {
-            is_hollow: !cell.status.is_trusted() || cell.slo_met == Some(false),
+            is_hollow: is_doubted_or_missed(cell),
             ..Point::solid(cell.load(), y?)
         })
     };

@@ -93,7 +93,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     let Bracket { low, high } = Bracket::of(probes);
     if probes.len() >= MOST_PROBES {
         return low.map_or(Step::Done { confirmed: None }, |low| {
-            back_off(range, low, probes[low].load, probes)
+            back_off(range, low, probes)
         });
     }
     let probe = |load| Step::Probe {
@@ -118,27 +118,28 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
             high.capacity
                 .map_or(high.load / DESCENT, |capacity| capacity * SAFE_SHARE),
         ),
-        Some(low) => match crossing(probes[low], high).filter(|_| probes[low].chance > 1.0) {
-            _ if is_narrow(range.axis, probes[low], high.load) => {
-                back_off(range, low, probes[low].load, probes)
-            }
-            Some(limit)
-                if high.load <= probes[low].load * probes[low].chance.min(WIDEST_STEERED) =>
-            {
-                back_off(range, low, limit, probes)
-            }
-            _ => probe(between(range.axis, probes[low], high, probes)),
-        },
+        Some(low)
+            if is_narrow(range.axis, probes[low], high.load)
+                || is_within_chance(probes[low], high) =>
+        {
+            back_off(range, low, probes)
+        }
+        Some(low) => probe(between(range.axis, probes[low], high, probes)),
     }
 }
 
-/// The probe at `place` is the heaviest that passed. It may have been lucky, and so may `limit` be
-/// too high.
-fn back_off(range: SearchRange, place: usize, limit: f64, probes: &[Probe]) -> Step {
+/// Another probe between the two would show luck more than the limit, and their times agree that it lies there.
+fn is_within_chance(low: Probe, high: Probe) -> bool {
+    crossing(low, high).is_some() && high.load <= low.load * low.chance.min(WIDEST_STEERED)
+}
+
+/// The probe at `place` is the heaviest that passed, and may have been lucky. The probes' times may point
+/// higher, but answers that follow them hold too seldom.
+fn back_off(range: SearchRange, place: usize, probes: &[Probe]) -> Step {
     let passed = probes[place];
     let safe = match range.axis {
-        Axis::Rate => limit / passed.chance,
-        Axis::Streams => (limit / passed.chance).round(),
+        Axis::Rate => passed.load / passed.chance,
+        Axis::Streams => (passed.load / passed.chance).round(),
     };
     if safe >= passed.load {
         return confirm(place, probes);
