@@ -160,7 +160,11 @@ impl Flags {
             // The rest of clap's message is the usage of a command that the user never typed.
             let message = without_secrets(error, &[]).to_string();
             let first_paragraph = message.split("\n\n").next().unwrap_or_default();
-            first_paragraph.trim_start_matches("error: ").into()
+            // Nor did the user type the flags that stand for these commands.
+            first_paragraph
+                .trim_start_matches("error: ")
+                .replace("the argument '--profile'", "profile")
+                .replace("'--profile'", "profile")
         })
     }
 

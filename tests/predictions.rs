@@ -65,6 +65,11 @@ fn a_table_predicts_other_loads_and_refuses_those_beyond_its_rows() {
         &answer(&format!("{predict} --slo tpot.p50<30ms"))["best_rate_per_s"],
         40.0 / 15.0,
     );
+    assert_near(
+        &answer(&format!("{predict} --rate 1"))["predictions"][0]["output_tokens_per_s"]["value"],
+        500.0,
+        1.0,
+    );
     for format in ["table", "markdown", "html"] {
         let text = unwrapped(&said(&format!("{predict} --rate 1 --format {format}")).1);
         assert!(
@@ -171,5 +176,37 @@ fn a_plan_takes_a_tighter_slo_and_spare_nodes() {
             option("--spare-nodes 1")["replicas"]
         ]),
         json!([30, 34])
+    );
+}
+
+#[test]
+fn a_probe_that_was_given_up_meets_no_looser_slo() {
+    // The probe at 20.2 requests a second was ended early, with a longest TTFT of under 0.5 s.
+    let judged = answer(&format!("report {SEARCH} --slo ttft.p50<3s"));
+    let probe = rows(&judged["cells"])
+        .iter()
+        .find(|cell| cell["rate_per_s"] == 20.2)
+        .unwrap();
+    assert_eq!(
+        json!([probe["slo_met"], probe["slo"][0]["holds"]]),
+        json!([false, null])
+    );
+}
+
+#[test]
+fn the_command_that_confirms_reads_a_trace_in_the_same_way() {
+    let folder = TempDir::new().unwrap();
+    let trace = file(
+        &folder,
+        "t.csv",
+        "at,input,output\n0,100,500\n2000,100,500\n",
+    );
+    let found = answer(&format!(
+        "predict {} --trace {trace} --time-unit ms --column time=at",
+        file(&folder, "rows.csv", table())
+    ));
+    assert_eq!(
+        found["predictions"][0]["confirm"],
+        format!("tokenswarm replay {trace} --column time=at --time-unit ms --url URL")
     );
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::time::Duration;
+use tokenswarm_common::text::shell_word;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -12,6 +13,15 @@ use tokenswarm_common::traffic::Gaps;
 use tokenswarm_files::{Options, Role, RowPrompts, TimeUnit, Turns};
 
 use super::values;
+
+const TIME_UNITS: [&str; 6] = ["ns", "us", "ms", "s", "min", "days"];
+const ROLES: [(&str, Role); 5] = [
+    ("time", Role::Time),
+    ("input", Role::InputTokens),
+    ("output", Role::OutputTokens),
+    ("prompt", Role::Prompt),
+    ("model", Role::Model),
+];
 
 /// The flags for what a profile chooses itself.
 pub(super) const NOT_FOR_PROFILE: [&str; 16] = [
@@ -137,6 +147,45 @@ impl Reading {
             || self.date_order.or(self.decimal).is_some()
     }
 
+    /// As they would be typed, each after a blank.
+    pub(crate) fn words(&self) -> String {
+        let role = |role: &Role| {
+            ROLES
+                .iter()
+                .find(|(_, known)| known == role)
+                .map_or("", |(name, _)| name)
+        };
+        let mut flags: Vec<_> = self
+            .column
+            .iter()
+            .map(|(which, name)| ("column", format!("{}={name}", role(which))))
+            .collect();
+        let unit = TIME_UNITS
+            .into_iter()
+            .find(|name| self.time_unit.is_some() && TimeUnit::parse(name) == self.time_unit);
+        let order = self
+            .date_order
+            .map(|day_first| if day_first { "dmy" } else { "mdy" });
+        let mark = self
+            .decimal
+            .map(|is_comma| if is_comma { "comma" } else { "point" });
+        let turns = self
+            .turns
+            .map(|turns| if turns == Turns::All { "all" } else { "first" });
+        for (flag, value) in [
+            ("time-unit", unit),
+            ("date-order", order),
+            ("decimal", mark),
+            ("turns", turns),
+        ] {
+            flags.extend(value.map(|value| (flag, value.into())));
+        }
+        flags
+            .iter()
+            .map(|(flag, value)| format!(" --{flag} {}", shell_word(value)))
+            .collect()
+    }
+
     pub(crate) fn options(&self) -> Options {
         Options {
             columns: self.column.clone(),
@@ -150,12 +199,11 @@ impl Reading {
 }
 
 fn column(text: &str) -> Result<(Role, String), &'static str> {
-    match text.split_once('=') {
-        Some(("time", name)) => Ok((Role::Time, name.into())),
-        Some(("input", name)) => Ok((Role::InputTokens, name.into())),
-        Some(("output", name)) => Ok((Role::OutputTokens, name.into())),
-        Some(("prompt", name)) => Ok((Role::Prompt, name.into())),
-        Some(("model", name)) => Ok((Role::Model, name.into())),
-        _ => Err("write time=NAME, input=NAME, output=NAME, prompt=NAME or model=NAME"),
-    }
+    let parsed = text.split_once('=').and_then(|(role, name)| {
+        Some((
+            ROLES.iter().find(|(known, _)| *known == role)?.1,
+            name.into(),
+        ))
+    });
+    parsed.ok_or("write time=NAME, input=NAME, output=NAME, prompt=NAME or model=NAME")
 }

@@ -51,6 +51,7 @@ pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
             .map(|facts| screen.facts(&facts))
             .collect();
         let file = shell_word(&args.file.to_string_lossy());
+        let reading = args.reading.words();
         let words = match (&trace, &sessions) {
             (Some(trace), _) if trace.span_s.is_some() => format!("replay {file}"),
             (_, Some(_)) => format!("run --sessions {file} --concurrency 8"),
@@ -59,7 +60,7 @@ pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
         print(&parts.join("\nAs sessions, with --sessions:\n"))?;
         print(&screen.next_step(
             "To send it to your server",
-            &format!("tokenswarm {words} --url HOST:PORT"),
+            &format!("tokenswarm {words}{reading} --url HOST:PORT"),
         ))?;
     }
     Ok(DONE)

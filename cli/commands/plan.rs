@@ -121,7 +121,7 @@ fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a
     };
     let unknown = |flag: &str| {
         wrong(format!(
-            "{name} doesn't say its --{flag}, and that is never assumed. Pass it here."
+            "{name} doesn't say its --{flag}, and that is never assumed. Pass --replicas and --gpus-per-replica of what you measured."
         ))
     };
     let own_replicas = run.setup.replicas.filter(|count| *count > 0);

@@ -30,6 +30,8 @@ pub(crate) struct Asked {
     requests: Requests,
     /// The flags that name the server which was measured.
     server: String,
+    /// And those for reading the file.
+    reading: String,
 }
 
 impl Asked {
@@ -57,6 +59,12 @@ impl Asked {
         } else {
             urls.join(" ")
         };
+        if let Some(model) = run
+            .map(|run| &run.target.model)
+            .filter(|model| !model.is_empty())
+        {
+            server += &format!(" --model {}", shell_word(model));
+        }
         if let Some(run) = run.filter(|run| !["", "chat"].contains(&run.workload.endpoint.as_str()))
         {
             server += &format!(" --endpoint {}", shell_word(&run.workload.endpoint));
@@ -68,6 +76,7 @@ impl Asked {
             times_s,
             requests,
             server,
+            reading: reading.words(),
         })
     }
 
@@ -157,6 +166,7 @@ impl Asked {
         flags
             .into_iter()
             .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(&value?))))
+            .chain([self.reading.clone()])
             .collect()
     }
 }

@@ -92,6 +92,13 @@ pub(crate) fn run(
         whole(all)
     };
     outcome.throughput *= copies;
+    // A server that keeps up delivers what it is asked for, whatever this draw of arrivals did.
+    if let Load::Rate(rate, _) = load
+        && is_lasting
+        && !outcome.is_overloaded
+    {
+        outcome.throughput = rate * workload.output_tokens();
+    }
     outcome
 }
 

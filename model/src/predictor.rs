@@ -300,6 +300,9 @@ impl Predictor {
                 clause.text
             ));
         }
+        if slo.limits().is_empty() {
+            return Err("the model has no failures. Limit ttft, tpot or latency too".into());
+        }
         if let Some(reason) = self.reach.refuse_requests(workload, &self.evidence) {
             return Err(reason);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::result::{Cell, Run, Status};
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::{self, counted, figure};
 
@@ -120,13 +120,14 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
 
 pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
     let mut answer = beside_tiles(run);
+    answer.sentences.extend(heaviest_within_the_slo(run));
     if !run.is_search() {
         let sentence = |Best {
                             what,
                             unit,
                             figure,
                             cell,
-                        }| match run.cells.len() {
+                        }| match count(run, |cell| cell.status.has_run()) {
             1 => format!("{}: {figure} {unit}.", capital(what)),
             _ => format!("Best {what}: {figure} {unit} ({cell})."),
         };
@@ -146,6 +147,27 @@ pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
     }
 }
 
+/// Of several loads of one workload. A search has its own answer.
+fn heaviest_within_the_slo(run: &Run) -> Option<String> {
+    let cells = load::curve(run);
+    let first = cells.first()?;
+    if run.is_search()
+        || cells.len() < 2
+        || cells.iter().any(|cell| cell.workload != first.workload)
+    {
+        return None;
+    }
+    let met = cells
+        .iter()
+        .filter(|cell| cell.status.is_trusted() && cell.slo_met == Some(true) && cell.kept_up());
+    let heaviest = met.max_by(|a, b| a.load().total_cmp(&b.load()))?;
+    Some(format!(
+        "The highest load that met the SLO is {} {}.",
+        units::rate(heaviest.load()),
+        load::unit(run, heaviest)
+    ))
+}
+
 fn count(run: &Run, is_it: fn(&Cell) -> bool) -> u64 {
     run.cells.iter().filter(|cell| is_it(cell)).count() as u64
 }
@@ -157,6 +179,7 @@ fn verdict(run: &Run) -> (Tone, String) {
     for cell in &run.cells {
         *by_status.entry(cell.status).or_default() += 1;
     }
+    let left = by_status.remove(&Status::NotRun);
     let each: Vec<_> = by_status
         .iter()
         .map(|(status, count)| format!("{count} {}", status.words()))
@@ -173,6 +196,7 @@ fn verdict(run: &Run) -> (Tone, String) {
             Tone::Mind,
             format!("The answer can be trusted, and {untrusted} of the other probes can't"),
         ),
+        (1, _) => (Tone::Bad, "The cell that ran can't be trusted".into()),
         _ => (
             Tone::Bad,
             format!("{untrusted} of {} can't be trusted", counted(ran, "cell")),
@@ -198,7 +222,12 @@ fn verdict(run: &Run) -> (Tone, String) {
         }
     }
     if ran > 0 && !run.complete {
-        text += " The run is unfinished.";
+        text += &left.map_or(" The run is unfinished.".into(), |left| {
+            format!(
+                " The run is unfinished, with {} left.",
+                counted(left, "cell")
+            )
+        });
         if tone == Tone::Good {
             tone = Tone::Mind;
         }

@@ -1,6 +1,7 @@
 //! The top of a report: what was measured, and its extent.
 
 use std::collections::BTreeSet;
+use tokenswarm_common::profile;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{
@@ -149,6 +150,9 @@ fn extent(run: &Run) -> String {
     let (Some(name), Some(first)) = (&run.workload.name, run.cells.first()) else {
         return matrix_extent(run);
     };
+    if run.is_profile() {
+        return counted(run.cells.len() as u64, "cell");
+    }
     let mut extent = format!("{} of {name}", counted(run.cells.len() as u64, "cell"));
     if run.workload.task() == Task::Generate
         && run.cells.iter().all(|cell| cell.workload == first.workload)
@@ -217,6 +221,9 @@ fn span(values: &BTreeSet<u32>, noun: &str, show: fn(u32) -> String) -> String {
 /// Whether the streams' prompts were shared and cached.
 pub(crate) fn prompts(workload: &Workload) -> String {
     let sharing = match workload.prefix.as_str() {
+        UNIQUE_PREFIX if workload.asked.contains_key(profile::NAME) => {
+            return "new prompts of several lengths".into();
+        }
         UNIQUE_PREFIX if let Some(name) = &workload.name => {
             return format!("the requests of {name}");
         }

@@ -7,12 +7,14 @@ use tokenswarm_common::result::{Cell, Phase, Run, Status};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::{self, figure, rough_time};
 
-use crate::document::{Block, Tone, capital, table};
+use crate::document::{Block, Tone, capital, number, table};
 use crate::load;
 use crate::sparkline::Sparkline;
 use crate::terminal::Screen;
 
 const SECONDS_SHOWN: usize = 180;
+/// An older value is no longer shown as the current one.
+const FRESH_SECONDS: usize = 3;
 const BAR_WIDTH: usize = 20;
 /// The columns beside a sparkline, for its name and its last value.
 const BESIDE_SPARKLINE: usize = 32;
@@ -59,8 +61,13 @@ impl History {
 
     fn line(&self, name: &str, unit: &str, screen: Screen) -> Option<String> {
         let bars = Sparkline::of(&self.0, screen.width.saturating_sub(BESIDE_SPARKLINE))?.bars;
-        let last = self.0.iter().rev().find_map(|value| *value)?;
-        Some(format!("{name:<11}{bars} {} {unit}", figure(last)))
+        let last = self
+            .0
+            .iter()
+            .rev()
+            .take(FRESH_SECONDS)
+            .find_map(|value| *value);
+        Some(format!("{name:<11}{bars} {} {unit}", number(last)))
     }
 }
 

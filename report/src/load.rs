@@ -37,6 +37,9 @@ pub(crate) fn search_answer(run: &Run) -> Vec<String> {
 }
 
 fn answer_so_far(run: &Run) -> String {
+    if !run.cells.iter().any(|cell| cell.status.has_run()) {
+        return "No probe has run yet.".into();
+    }
     let loads = |is_met| {
         let decided = run.cells.iter().filter(|cell| !cell.is_slo_undecided());
         decided
@@ -47,7 +50,7 @@ fn answer_so_far(run: &Run) -> String {
     let missed = loads(false).reduce(f64::min).map_or("none".into(), rate);
     format!(
         "It is unfinished, and nothing is confirmed. The highest load that met the SLO is \
-         {passed}, and the lowest that missed it {missed}."
+         {passed}, and the lowest that missed it is {missed}."
     )
 }
 

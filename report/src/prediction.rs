@@ -169,7 +169,11 @@ impl Predictions {
     }
 
     fn answer(&self) -> Block {
-        let last = self.predictions.last();
+        // The heaviest load that the server is predicted to hold.
+        let last = self
+            .predictions
+            .iter()
+            .rfind(|load| load.prediction.refused.is_none() && !load.prediction.overloaded);
         let mut sentences = Vec::new();
         for load in &self.predictions {
             let found = &load.prediction;
@@ -199,7 +203,11 @@ impl Predictions {
             }
         }
         Answer::of(sentences)
-            .then("To measure it", last.map(|load| load.confirm.clone()))
+            .then(
+                "To measure that load",
+                last.or(self.predictions.last())
+                    .map(|load| load.confirm.clone()),
+            )
             .into()
     }
 }

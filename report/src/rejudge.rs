@@ -12,6 +12,8 @@ use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::result::{Cell, Objective, Phase, Run, Statistic, Summary, Withheld};
 use tokenswarm_common::slo::{Clause, Limit, Slo};
 
+const GIVEN_UP: &str =
+    "the probe was ended as soon as it missed its own SLO. Run it with this --slo.";
 const APART: &str =
     "the saved counts don't show which requests met every limit. Run it with this --slo.";
 
@@ -39,13 +41,25 @@ Some(was) if run.is_search() => format!("These cells are the probes of a search 
 Some(was) => format!("These cells ran with {was}, and are judged again by {text}."),
 None => format!("These cells ran without an SLO, and are judged by {text}."),
 });
+    if run.is_search() {
+        run.cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
+    }
     run.search = None;
     run.workload.asked.remove("search");
     for cell in run.cells.iter_mut().chain(&mut run.partial_cells) {
+        let was_cut_short = cell
+            .notes
+            .iter()
+            .any(|note| note.starts_with(Cell::CUT_SHORT));
+        let was_given_up = was_cut_short
+            && cell
+                .slo
+                .iter()
+                .any(|objective| objective.holds == Some(false));
         let earlier = forget_the_slo(cell);
         if cell.phase != Phase::Prefill && cell.status.has_run() {
             let histograms = log_of(cell).map(|log| histograms(&log)).unwrap_or_default();
-            judge(cell, slo, &earlier, &histograms);
+            judge(cell, slo, &earlier, &histograms, was_given_up);
         }
     }
 }
@@ -96,14 +110,22 @@ fn forget_the_slo(cell: &mut Cell) -> Vec<Objective> {
         .retain(|withheld| !of_the_slo.contains(&withheld.figure.as_str()));
     let earlier = std::mem::take(&mut cell.slo);
     cell.notes.retain(|note| {
-        earlier
-            .iter()
-            .all(|objective| !note.contains(&objective.clause))
+        !note.starts_with(Cell::CUT_SHORT)
+            && earlier
+                .iter()
+                .all(|objective| !note.contains(&objective.clause))
     });
     earlier
 }
 
-fn judge(cell: &mut Cell, slo: &Slo, earlier: &[Objective], histograms: &Histograms) {
+/// A probe `was_given_up` if it ended as soon as it had missed its own SLO. Its times may have been rising.
+fn judge(
+    cell: &mut Cell,
+    slo: &Slo,
+    earlier: &[Objective],
+    histograms: &Histograms,
+    was_given_up: bool,
+) {
     let mut all = Vec::new();
     for clause in &slo.clauses {
         let counted_then = earlier
@@ -120,7 +142,11 @@ fn judge(cell: &mut Cell, slo: &Slo, earlier: &[Objective], histograms: &Histogr
             ),
             None => {
                 let counts = count(cell, clause, histograms);
-                let holds = decide(cell, clause, counts).inspect_err(|reason| {
+                let decided = match decide(cell, clause, counts) {
+                    Ok(true) if was_given_up => Err(GIVEN_UP.into()),
+                    decided => decided,
+                };
+                let holds = decided.inspect_err(|reason| {
                     cell.notes.push(format!(
                         "{} is undecided, so the SLO doesn't count as met: {reason}",
                         clause.text

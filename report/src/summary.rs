@@ -147,7 +147,7 @@ fn main_figures(cell: &Cell) -> String {
     match cell.phase {
         Phase::Prefill => format!("{speed} prompt tok/s, TTFT {ttft}"),
         Phase::Decode => format!(
-            "{speed} tok/s, {} a request, TTFT {ttft}",
+            "{speed} tok/s, {} tok/s a stream, TTFT {ttft}",
             number(cell.request_tokens_per_s)
         ),
         Phase::Rate | Phase::Replay => format!(

@@ -135,6 +135,9 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// How the note on a probe that ended early begins, in every release.
+    pub const CUT_SHORT: &str = "The window was cut short";
+
     /// Of the cells that this release measures. `docs/results.md` says what each method changed.
     pub const METHOD: u32 = 2;
 

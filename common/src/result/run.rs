@@ -220,6 +220,16 @@ pub struct TokenTime {
     pub worst_error: f64,
 }
 
+impl TokenTime {
+    /// A fit that misses a cell by more than this explains nothing.
+    const GOOD_FIT: f64 = 0.15;
+
+    /// It comes close to every cell.
+    pub fn explains_its_cells(&self) -> bool {
+        self.worst_error <= Self::GOOD_FIT
+    }
+}
+
 #[cfg(test)]
 mod tests {
     /// After a change to the types, `UPDATE_SNAPSHOTS=1 cargo test` writes it again.

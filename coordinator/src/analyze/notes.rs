@@ -47,10 +47,12 @@ pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
 }
 
 fn cut_short(evidence: &Evidence, _: &Cell) -> Option<String> {
-    evidence
-        .measured
-        .was_cut_short
-        .then(|| "The window was cut short, because it was clear whether the SLO holds.".into())
+    evidence.measured.was_cut_short.then(|| {
+        format!(
+            "{}, because it was clear whether the SLO holds.",
+            Cell::CUT_SHORT
+        )
+    })
 }
 
 fn staged_conversations(evidence: &Evidence, _: &Cell) -> Option<String> {

@@ -8,9 +8,6 @@ use tokenswarm_common::units::{figure, percent};
 use tokenswarm_model::decode::Part::{self, Context, Fixed, Streams};
 use tokenswarm_model::decode::{Point, contexts_vary, streams_vary};
 
-/// A fit that misses a cell by more than this explains nothing.
-const GOOD_FIT: f64 = 0.15;
-
 fn words(part: Part) -> &'static str {
     match part {
         Fixed => "fixed",
@@ -74,7 +71,10 @@ pub(super) fn points<'a>(cells: impl Iterator<Item = &'a Cell>, run: &Run) -> Ve
 
 pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     let error = percent(fit.worst_error);
-    if fit.worst_error > GOOD_FIT {
+    if !fit.explains_its_cells() && points.len() <= Part::ALL.len() {
+        return Vec::new();
+    }
+    if !fit.explains_its_cells() {
         return vec![format!(
             "The time for a token follows no simple sum: the best fit misses a cell by {error}."
         )];

@@ -106,6 +106,11 @@ impl Measure {
         ))
     }
 
+    /// It moves with the contexts that a warm cell's streams reach.
+    pub(super) fn follows_the_context(self) -> bool {
+        self.figure != Figure::Ttft
+    }
+
     /// For a cell of each of two runs with the same seed.
     pub(super) fn of_same_seed(self, base: &Cell, new: &Cell) -> Self {
         let shared_load = match (span_of_load(base), span_of_load(new)) {

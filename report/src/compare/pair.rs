@@ -1,7 +1,7 @@
 //! Finds each cell's twin in the other result, and says whether the two can be compared.
 
 use serde::Serialize;
-use tokenswarm_common::result::{Cell, Phase, Run};
+use tokenswarm_common::result::{CacheMode, Cell, Phase, Run};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
@@ -271,6 +271,7 @@ fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
             && measure.over(&base.cells).is_some();
         let doubt = is_unlike
             .then(|| unlike_methods(base, new))
+            .or_else(|| unlike_windows(base, new).filter(|_| measure.follows_the_context()))
             .or_else(|| base.why_withheld(*measure, "base"))
             .or_else(|| new.why_withheld(*measure, "new"));
         if let Some(reason) = doubt {
@@ -293,6 +294,21 @@ fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
         }
     }
     pair
+}
+
+/// A warm stream's context grows all through the window, so a longer window is a heavier load.
+fn unlike_windows(base: &Group, new: &Group) -> Option<String> {
+    let timed_and_warm = |group: &Group| {
+        let (cell, workload) = (group.cells[0], &group.run.workload);
+        let is_warm = cell.phase == Phase::Decode
+            && cell.workload.is_none()
+            && workload.has_cache(CacheMode::Warm)
+            && workload.requests.is_none();
+        is_warm.then_some((workload.duration_s?, cell.mean_warm_context()?))
+    };
+    let (before_s, before) = timed_and_warm(base)?;
+    let (after_s, after) = timed_and_warm(new)?;
+    (before_s != after_s && (after / before - 1.0).abs() > FIXED_PROMPT_TOLERANCE).then(|| format!("windows of {before_s} and {after_s} s let the contexts grow to {} and {} tokens on average. Run both with one --duration.", figure(before), figure(after)))
 }
 
 fn unlike_methods(base: &Group, new: &Group) -> String {

@@ -38,6 +38,8 @@ impl Comparison {
         blocks.push(self.verdict_counts());
         blocks.extend(section("What differs in the set-up", [self.setup_table()]));
         if let Some([base, new]) = &self.token_times
+            && base.explains_its_cells()
+            && new.explains_its_cells()
             && (!style.is_brief() || self.count(Verdict::Better) + self.count(Verdict::Worse) > 0)
         {
             blocks.extend(section(
@@ -45,7 +47,7 @@ impl Comparison {
                 [token_times(base, new)],
             ));
         }
-        blocks.extend(section("Not compared", [self.left_out_table()]));
+        blocks.extend(section("Not compared", [self.left_out_table(style)]));
         blocks.push(charts(
             [
                 self.chart(Measure::THROUGHPUT, "Throughput in tok/s"),
@@ -141,10 +143,15 @@ impl Comparison {
         table(&["What", "Base", "New"], 3, rows)
     }
 
-    fn left_out_table(&self) -> Block {
+    /// A brief one leaves out the tails that short cells withhold. A gate names those that it needs.
+    fn left_out_table(&self, style: Style) -> Block {
         let mut rows = Vec::new();
         for pair in &self.cells {
-            for undecided in &pair.undecided {
+            for undecided in pair
+                .undecided
+                .iter()
+                .filter(|undecided| !style.is_brief() || !undecided.metric.ends_with(".p99"))
+            {
                 rows.push(vec![
                     pair.cell.clone(),
                     "Undecided".into(),

@@ -304,3 +304,26 @@ fn an_unrecorded_launch_command_is_no_list_of_removed_flags() {
         [Some("not recorded")]
     );
 }
+
+#[test]
+fn warm_cells_whose_contexts_grew_apart_are_undecided_and_not_a_regression() {
+    let stored = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/stored/format-1-matrix.json"
+    );
+    let base = Run::from_json(&std::fs::read_to_string(stored).unwrap()).unwrap();
+    let mut longer = base.clone();
+    longer.workload.duration_s = Some(30.0);
+    for cell in &mut longer.cells {
+        // At 1K x 48, replies of 1,024 tokens end within 30 s, but not within 5.
+        if cell.context_tokens == 1024 && cell.concurrency == Some(48) {
+            cell.measured_s = Some(30.0);
+            cell.output_tokens_per_s = Some(2500.0);
+        }
+    }
+    let gate = gate(&base, &longer, "throughput:-5%").unwrap();
+    assert!(
+        !gate.passed && gate.missed.is_empty() && gate.undecided[0].contains("one --duration"),
+        "{gate:?}"
+    );
+}

@@ -92,7 +92,7 @@ fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal> 
     }
     if run.is_search() && run.search.is_none() {
         return Err(refuse(
-            "its search is unfinished. `tokenswarm run --resume DIR` finishes it",
+            "its search is unfinished. Finish it with `tokenswarm run --resume` and its folder",
         ));
     }
     let is_warm_matrix = run.workload.is_matrix() && run.workload.has_cache(CacheMode::Warm);

@@ -38,6 +38,12 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     let Range { low, high } = loads_held(run, cell, limit);
 
     let mut basis = describe(run, cell);
+    if low < cell.load() {
+        basis.push(format!(
+            "Its random arrivals may have been kind, so the plan counts on only {}.",
+            figure(low)
+        ));
+    }
     if limit.is_none() {
         basis.push(may_hold_more(failed));
     }

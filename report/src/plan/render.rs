@@ -203,9 +203,9 @@ impl Plan {
     fn options_table(&self) -> Block {
         let head = [
             "Result",
-            "Each\nholds",
+            "Load per\nreplica",
             "Replicas",
-            "Within\nthe range",
+            "Replicas,\nrange",
             "GPUs",
             "Nodes",
             "GPU\nkW",

@@ -124,6 +124,11 @@ struct Sums<'a> {
     capacity: &'a Capacity<'a>,
 }
 
+/// To four significant digits, without idle ones.
+fn shortened(value: f64) -> String {
+    rate(format!("{value:.3e}").parse().unwrap_or(value))
+}
+
 fn round_up(value: f64) -> u64 {
     (value - ROUNDING).ceil().max(1.0) as u64
 }
@@ -280,7 +285,7 @@ impl Sums<'_> {
             candidate,
             capacity,
         } = self;
-        let one = rate(self.per_replica(capacity.range.low));
+        let one = shortened(self.per_replica(capacity.range.low));
         let replicas = self.replicas();
         let gpus = rate(self.gpus());
         let mut sentences = capacity.basis.clone();
@@ -294,23 +299,24 @@ impl Sums<'_> {
         };
         sentences.push(format!(
             "One replica holds at least {} / {} = {one} {}{perhaps}.",
-            rate(capacity.range.low),
+            shortened(capacity.range.low),
             candidate.replicas,
             question.demand.unit(),
         ));
         sentences.push(format!(
             "Replicas = ceil({} / ({one} x {})) + {} = {replicas}, and GPUs = {replicas} x {} = \
              {gpus}.",
-            rate(question.demand.peak()),
+            shortened(question.demand.peak()),
             percent(question.utilization),
             self.on_lost_nodes().saturating_add(question.spare.into()),
             candidate.gpus_per_replica
         ));
         if question.spare_nodes > 0 {
             sentences.push(format!(
-                "{} of those stand in for {}.",
-                self.on_lost_nodes(),
-                counted(question.spare_nodes.into(), "lost node")
+                "That allows for {} on {} of {} GPUs (--gpus-per-node).",
+                counted(self.on_lost_nodes(), "replica"),
+                counted(question.spare_nodes.into(), "lost node"),
+                question.gpus_per_node
             ));
         }
         if let Some((price, cost)) = candidate.price.zip(self.cost_per_hour()) {

@@ -10,7 +10,7 @@ use super::chance::Chance;
 use crate::analyze::evidence::{Evidence, share};
 
 /// A run of a number of requests has no stretches to compare: its waves are part of it. It is taken to
-/// repeat within this share.
+/// repeat within this share at best.
 const WHOLE_RUN_MARGIN: f64 = 0.02;
 /// Two windows over the same requests differ by no more than this part of their own margins.
 const UNSHARED_PART: f64 = 0.25;
@@ -29,7 +29,9 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     } else if evidence.plan.is_lasting() {
         lasting_margin(cell, evidence, chance)
     } else if !evidence.is_timed() || evidence.is_open() {
-        whole_run_margin(evidence, chance).hypot(chance.of_speed)
+        whole_run_margin(evidence, chance)
+            .hypot(chance.of_speed)
+            .max(unevenness(cell, evidence))
     } else if let Some(of_seconds) = by_seconds(cell) {
         of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed)
     } else if chance.of_speed > 0.0 {
@@ -43,7 +45,8 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         high: value * (1.0 + margin),
     };
     cell.output_tokens_per_s_ci95 = Some(around(throughput, margin));
-    cell.same_seed_margin = Some(same_seed_margin(evidence, chance, margin));
+    cell.same_seed_margin =
+        Some(same_seed_margin(evidence, chance, margin).max(unevenness(cell, evidence)));
     cell.requests_per_s_ci95 = cell
         .requests_per_s
         .map(|rate| around(rate, requests_margin(evidence, chance, margin)));
@@ -109,6 +112,16 @@ fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
         0.0
     };
     WHOLE_RUN_MARGIN.max(chance.of_work.hypot(idle_share).hypot(chance.of_load))
+}
+
+/// In a number of requests of one size, what differs between their speeds is the server's own noise.
+fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
+    if evidence.is_timed() || evidence.is_open() || evidence.plan.has_chance() {
+        return 0.0;
+    }
+    let tpot = cell.tpot_ms.as_ref().filter(|tpot| tpot.count > 1);
+    tpot.and_then(|tpot| Some(tpot.interval(Statistic::Mean)?.high / tpot.mean - 1.0))
+        .unwrap_or(0.0)
 }
 
 /// What remains of a margin between two runs that send the same requests: the swings of the server's own

@@ -63,8 +63,7 @@ pub(super) fn summarize(
     }) = range
     {
         summary.push(format!(
-            "The load that holds for hours lies between {} and {}. Plan with the lower. A \
-             longer --duration narrows that.",
+            "A probe can pass or fail by luck, so the load that holds for hours lies between {} and {}. Plan with the lower. A longer --duration narrows that.",
             units::rate(low),
             figure(high)
         ));
@@ -103,13 +102,13 @@ pub(super) fn summarize(
 }
 
 /// The answer has its margin already. A failure may have been cut short, so its margin is the
-/// answer's.
+/// answer's. It gets half of that, since a short probe misses bursts more often than it meets too many.
 fn limit_range(answer: Probe, pass: Option<Probe>, failure: Option<Probe>) -> LimitRange {
     let above = |failure: Probe| {
         let limit = pass
             .and_then(|pass| crossing(pass, failure))
             .unwrap_or(failure.load);
-        failure.load.max(limit * answer.chance)
+        failure.load.max(limit * answer.chance.sqrt())
     };
     LimitRange {
         low: answer.load,
