@@ -1,5 +1,6 @@
 //! The trial of `compare --fail-on throughput:-5%`.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Run;
 use tokenswarm_report::compare::{Rules, compare};
 
@@ -39,12 +40,17 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
     if load.stops_after.is_some() {
         return None;
     }
+    // The trial sends no recordings, and a transcription's throughput is their seconds.
+    if deployment.service.api().task() == Task::Transcribe {
+        return None;
+    }
     // A warm cell that gets no cache is rightly in doubt.
     if load.is_warm() && matches!(deployment.engine.cache, Cache::Off | Cache::Hybrid) {
         deployment.engine.cache = Engine::USUAL.cache;
     }
     match &load.kind {
         Kind::Prefill(_) | Kind::Matrix { .. } => {}
+        Kind::Streams(mix, _) if load::mix(mix).is_agent_sessions() => return None,
         Kind::Streams(mix, _)
             if load::mix(mix)
                 .classes
@@ -68,8 +74,9 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
             .zip(cell.output_tokens_per_s_ci95)
             .map_or(0.0, |(value, range)| range.high / value - 1.0);
         format!(
-            "{}: {} for {:.0} s, ±{:.0}%: unchanged {unchanged:?}, regressed {regressed:?}",
+            "{} of {}: {} for {:.0} s, ±{:.0}%: unchanged {unchanged:?}, regressed {regressed:?}",
             load.kind_name(),
+            base.workload.endpoint,
             cell.label(),
             cell.measured_s.unwrap_or(0.0),
             100.0 * margin

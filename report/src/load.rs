@@ -3,7 +3,7 @@
 
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::Statistic::{P50, P99};
-use tokenswarm_common::result::{Cell, Objective, Run};
+use tokenswarm_common::result::{Cell, Objective, Phase, Run};
 use tokenswarm_common::units::{attained, grouped, rate};
 
 use crate::document::simulated_mark;
@@ -100,7 +100,13 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
             .into(),
         ]
     };
-    let rows: Vec<_> = curve(run).into_iter().map(row).collect();
+    let mut rows: Vec<_> = curve(run).into_iter().map(row).collect();
+    // A column of nothing but marks is left out, as an empty one is.
+    for column in 0..head.len() {
+        if rows.iter().all(|row| row[column] == WITHHELD) {
+            rows.iter_mut().for_each(|row| row[column] = MISSING.into());
+        }
+    }
     let has_marks = rows.iter().flatten().any(|entry| entry.ends_with(WITHHELD));
     let legend = has_marks.then(|| paragraph(tail_legend(run)));
     let mut blocks = section(
@@ -130,7 +136,7 @@ pub(crate) fn is_doubted_or_missed(cell: &Cell) -> bool {
     !cell.status.is_trusted() || cell.slo_met == Some(false) && !cell.is_slo_undecided()
 }
 
-/// Without the name of the workload, where all cells have the same.
+/// A rate is without the name of its workload, where all cells have the same.
 fn short_label(run: &Run, cell: &Cell) -> String {
     let label = cell.label();
     let is_shared = run
@@ -141,7 +147,7 @@ fn short_label(run: &Run, cell: &Cell) -> String {
         .workload
         .as_deref()
         .and_then(|name| label.strip_prefix(name))
-        .filter(|_| is_shared);
+        .filter(|_| is_shared && cell.phase == Phase::Rate);
     load.map_or(label.clone(), |load| load.trim_start().into())
 }
 

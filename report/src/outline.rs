@@ -50,7 +50,16 @@ fn main_tables(run: &Run, style: Style) -> Vec<Block> {
         [legend, grid],
     ));
     blocks.extend(measurements::work(run));
-    blocks.extend(sessions::sections(run));
+    let left_out: &[&str] = if style.is_brief() {
+        &["Status", "Own\nreplies"]
+    } else {
+        &[]
+    };
+    blocks.extend(
+        sessions::sections(run)
+            .into_iter()
+            .map(|block| block.without(left_out)),
+    );
     blocks
 }
 

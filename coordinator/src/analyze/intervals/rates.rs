@@ -127,6 +127,10 @@ fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
 /// What remains of a margin between two runs that send the same requests: the swings of the server's own
 /// step, and the requests that only one window holds.
 fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
+    // Sessions drift apart within minutes, so two windows share few requests.
+    if evidence.plan.starts_steady() {
+        return margin;
+    }
     let unshared = if evidence.is_timed() || chance.of_stopping > 0.0 {
         UNSHARED_PART * margin
     } else {
