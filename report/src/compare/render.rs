@@ -47,7 +47,7 @@ impl Comparison {
                 [token_times(base, new)],
             ));
         }
-        blocks.extend(section("Not compared", [self.left_out_table(style)]));
+
         blocks.push(charts(
             [
                 self.chart(Measure::THROUGHPUT, "Throughput in tok/s"),
@@ -63,6 +63,7 @@ impl Comparison {
                 self.changes_table(style),
             ],
         ));
+        blocks.extend(section("Not compared", [self.left_out_table(style)]));
         style.render(&blocks)
     }
 
