@@ -104,7 +104,9 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
     // A column of nothing but marks is left out, as an empty one is.
     for column in 0..head.len() {
         if rows.iter().all(|row| row[column] == WITHHELD) {
-            rows.iter_mut().for_each(|row| row[column] = MISSING.into());
+            for row in &mut rows {
+                row[column] = MISSING.into();
+            }
         }
     }
     let has_marks = rows.iter().flatten().any(|entry| entry.ends_with(WITHHELD));
