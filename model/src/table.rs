@@ -8,6 +8,8 @@ use crate::outcome::{Extent, Figures};
 use crate::traffic::{Load, Workload};
 
 const MOST_ROWS: usize = 1000;
+const MOST_LINES_ABOVE: usize = 100;
+const THOUSANDS_DIGITS: usize = 3;
 const MOST_STREAMS: f64 = 100_000.0;
 /// No length, rate or time is larger.
 const LARGEST: f64 = 1e8;
@@ -38,7 +40,12 @@ pub(crate) fn lasting_with(decoding: f64) -> Extent {
 impl Evidence {
     /// Of one deployment. An error names the line and the cause.
     pub fn of_table(text: &str) -> Result<Self, String> {
-        let text = text.trim_start();
+        let lines_above = text
+            .lines()
+            .take(MOST_LINES_ABOVE)
+            .position(|line| column_name(line).contains("input_tokens"))
+            .unwrap_or(0);
+        let text: String = text.split_inclusive('\n').skip(lines_above).collect();
         let head = text.lines().next().unwrap_or_default();
         let delimiter = b";\t,"
             .iter()
@@ -54,7 +61,7 @@ impl Evidence {
             .headers()
             .map_err(|error| error.to_string())?
             .iter()
-            .map(|name| name.to_lowercase().replace([' ', '-'], "_"))
+            .map(column_name)
             .collect();
         let mut evidence = Self {
             replicas: 1,
@@ -62,20 +69,25 @@ impl Evidence {
             ..Self::default()
         };
         let mut deployment = None;
-        for record in reader.records() {
-            let record = record.map_err(|error| error.to_string())?;
-            if record.iter().all(str::is_empty) {
+        let records: Vec<_> = reader
+            .records()
+            .collect::<Result<_, _>>()
+            .map_err(|error| error.to_string())?;
+        let decimal_mark = records.iter().flatten().find_map(decimal_mark_of);
+        for record in &records {
+            let first = record.iter().find(|field| !field.is_empty());
+            if first.is_none_or(|field| field.eq_ignore_ascii_case("total")) {
                 continue;
             }
             let row = Row {
                 names: &names,
-                record: &record,
-                has_decimal_commas: delimiter != b',',
+                record,
+                decimal_mark,
             };
             let at_line = |cause: String| {
                 format!(
                     "line {}: {cause}",
-                    record.position().map_or(0, csv::Position::line)
+                    lines_above as u64 + record.position().map_or(0, csv::Position::line)
                 )
             };
             if *deployment.get_or_insert(row.text("deployment").to_owned())
@@ -96,10 +108,27 @@ impl Evidence {
     }
 }
 
+fn column_name(text: &str) -> String {
+    text.to_lowercase().replace([' ', '-'], "_")
+}
+
+/// None for a word, and for a number like 1,250, whose mark may be between thousands.
+fn decimal_mark_of(field: &str) -> Option<char> {
+    let is_a_number = field
+        .chars()
+        .all(|c| c.is_ascii_digit() || c.is_whitespace() || ".,".contains(c));
+    let place = field.rfind(['.', ','])?;
+    let mark = field[place..].chars().next()?;
+    let has_both_marks = field.contains('.') && field.contains(',');
+    (is_a_number && (has_both_marks || field[place + 1..].len() != THOUSANDS_DIGITS))
+        .then_some(mark)
+}
+
 struct Row<'a> {
     names: &'a [String],
     record: &'a csv::StringRecord,
-    has_decimal_commas: bool,
+    /// None if no number in the file shows it.
+    decimal_mark: Option<char>,
 }
 
 impl Row<'_> {
@@ -116,11 +145,13 @@ impl Row<'_> {
         if text.is_empty() {
             return Ok(None);
         }
-        let number = if self.has_decimal_commas {
-            text.replace(',', ".").parse()
-        } else {
-            text.parse::<f64>()
-        };
+        let digits = text.replace(char::is_whitespace, "");
+        let number = match self.decimal_mark {
+            Some(',') => digits.replace('.', "").replace(',', "."),
+            Some(_) => digits.replace(',', ""),
+            None => digits,
+        }
+        .parse::<f64>();
         number
             .ok()
             .filter(|number| *number > 0.0 && *number < LARGEST)

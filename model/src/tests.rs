@@ -85,3 +85,29 @@ fn a_bad_row_is_refused_with_its_line() {
         );
     }
 }
+
+#[test]
+fn a_table_reads_alike_as_spreadsheets_save_it() {
+    let head = "Input tokens;Output tokens;Concurrency;TPOT ms mean";
+    for text in [
+        format!("Our H100\n\n{head}\n1.024;8;1;12,5\nTotal;8;1;12,5\n"),
+        format!("sep=;\n{head}\n1,024;8;1;12.5\n"),
+        format!("{head}\n1 024;8;1;12,50\n"),
+    ] {
+        let rows = Evidence::of_table(&text).unwrap().observations;
+        assert_eq!(
+            (
+                rows.len(),
+                rows[0].workload.prompt_tokens(),
+                rows[0].seen.tpot_mean
+            ),
+            (1, 1024.0, Some(12.5)),
+            "{text}"
+        );
+    }
+    assert!(
+        Evidence::of_table(&format!("title\n{head}\n1,024;8;1;12"))
+            .unwrap_err()
+            .starts_with("line 3: input_tokens")
+    );
+}
