@@ -11,7 +11,8 @@ const WATCHDOG_LOOK: Duration = Duration::from_millis(50);
 /// What the command is doing, and since when.
 static DOING: Mutex<Option<(Grace, Instant)>> = Mutex::new(None);
 
-/// How long a command may go on after a signal. Files are replaced whole, so ending it never damages one.
+/// How long a command may go on after a signal. Files are replaced whole, so ending it never
+/// damages one.
 #[derive(Clone, Copy)]
 pub(crate) enum Grace {
     /// It may be going through a large file, and has nothing to save.

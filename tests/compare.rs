@@ -8,7 +8,8 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
         let sim = Sim::at("127.0.0.1:0", &format!("--step-ms-per-k 0 {server}"));
         (
             Run::start(&format!(
-                "--url {} --no-prefill --contexts {context} --concurrency 4 --warmup 1 --duration 10 {flags}",
+                "--url {} --no-prefill --contexts {context} --concurrency 4 --warmup 1 --duration \
+                 10 {flags}",
                 sim.url
             )),
             sim,

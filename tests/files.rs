@@ -119,7 +119,12 @@ fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
 fn a_data_set_is_sent_as_it_is_by_agents_that_lack_it_and_begins_again_uncached() {
     let folder = TempDir::new().unwrap();
     let sim = Sim::start(SERVER);
-    let row = |words: usize| json!({"url": "/v1/chat/completions", "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]}});
+    let row = |words: usize| {
+        json!({
+            "url": "/v1/chat/completions",
+            "body": {"model": "other", "top_k": words, "max_completion_tokens": words, "messages": [{"role": "user", "content": format!("w{words} ").repeat(words)}]},
+        })
+    };
     let batch = file(
         &folder,
         "b.jsonl",

@@ -57,7 +57,14 @@ fn llm_inference_benchs_cells_are_put_through_our_checks() {
         cell(5, json!({"capacity_limited": true, "avg_running_reqs": 2})),
         cell(6, json!({"aggregate_tps": -3, "loop_detected": true})),
     ];
-    let metadata = json!({"version": "0.7.6", "model": "m", "max_tokens": 1808, "max_total_tokens": 70_000, "context_lengths": [8192], "concurrency_levels": [1, 2, 3, 4, 5, 6, 7, 8]});
+    let metadata = json!({
+        "version": "0.7.6",
+        "model": "m",
+        "max_tokens": 1808,
+        "max_total_tokens": 70_000,
+        "context_lengths": [8192],
+        "concurrency_levels": [1, 2, 3, 4, 5, 6, 7, 8],
+    });
     let folder = TempDir::new().unwrap();
     let theirs = file(&folder, "b.json", json!({"metadata": metadata, "prefill": {"8192": {"ttft_seconds": 0.25, "tok_per_sec": 32000.0}}, "results": results}).to_string());
     let run = as_json(&theirs);

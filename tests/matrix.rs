@@ -240,7 +240,15 @@ fn a_timed_cell_counts_requests_that_never_finish() {
     }));
     assert_eq!(
         cell["requests"],
-        json!({"started": 8, "completed": 0, "failed": 0, "unfinished": 8, "reopened": 0, "delayed": 0, "held_back": 0})
+        json!({
+            "started": 8,
+            "completed": 0,
+            "failed": 0,
+            "unfinished": 8,
+            "reopened": 0,
+            "delayed": 0,
+            "held_back": 0,
+        })
     );
     assert_eq!(
         (

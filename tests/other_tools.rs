@@ -61,7 +61,14 @@ fn a_percentile_that_the_file_lacks_is_withheld() {
 #[test]
 fn an_early_bench_result_with_a_queue_is_saturated() {
     let folder = TempDir::new().unwrap();
-    let result = |streams, share| json!({"concurrency": streams, "context_tokens": 0, "aggregate_tps": 90, "queue_fraction": share});
+    let result = |streams, share| {
+        json!({
+            "concurrency": streams,
+            "context_tokens": 0,
+            "aggregate_tps": 90,
+            "queue_fraction": share,
+        })
+    };
     let early = json!({"metadata": {}, "results": [result(1, 0.0), result(8, 0.8)]});
     let run = imported(&file(&folder, "early.json", early.to_string()));
     assert_eq!(

@@ -1,6 +1,7 @@
 //! The APIs beside streamed chat, held against a real llama.cpp's own counts.
 //!
-//! Each test needs an idle server, started with `--metrics`, at the URL in the variable that it names.
+//! Each test needs an idle server, started with `--metrics`, at the URL in the variable that it
+//! names.
 
 use crate::harness::*;
 

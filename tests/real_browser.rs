@@ -130,7 +130,14 @@ fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
             );
             assert_eq!(
                 found,
-                json!({"charts": found["charts"], "drawn": found["charts"], "ran": false, "active": 0, "shows": true, "overflows": false}),
+                json!({
+                    "charts": found["charts"],
+                    "drawn": found["charts"],
+                    "ran": false,
+                    "active": 0,
+                    "shows": true,
+                    "overflows": false,
+                }),
                 "{words}"
             );
         }

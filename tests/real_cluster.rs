@@ -1,7 +1,8 @@
-//! The chart on a real cluster, with the `kubectl` and `helm` on the PATH. It works in a namespace of its own, and only
-//! in the context that it is given:
+//! The chart on a real cluster, with the `kubectl` and `helm` on the PATH. It works in a namespace
+//! of its own, and only in the context that it is given:
 //!
-//! `TOKENSWARM_TEST_CONTEXT=kind-kind TOKENSWARM_TEST_IMAGE=tokenswarm:0.1.0 cargo test --test e2e real_cluster -- --ignored`
+//! `TOKENSWARM_TEST_CONTEXT=kind-kind TOKENSWARM_TEST_IMAGE=tokenswarm:0.1.0 cargo test --test e2e
+//! real_cluster -- --ignored`
 
 use std::process::Command;
 

@@ -18,7 +18,8 @@ fn report(result: &Path, format: &str) -> (i32, String, String) {
 fn every_format_holds_the_figures_and_each_failed_check() {
     let sim = Sim::start("--fault short-output --kv-capacity 2000 --model =a|b<i>");
     let mut flags = command(&format!(
-        "run --url {} --contexts 512 --concurrency 2,8 --requests 8 --max-tokens 40 --local-agents 2 --temperature 0.7",
+        "run --url {} --contexts 512 --concurrency 2,8 --requests 8 --max-tokens 40 \
+         --local-agents 2 --temperature 0.7",
         sim.url
     ));
     flags.args([

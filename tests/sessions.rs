@@ -54,7 +54,7 @@ fn a_session_is_played_in_its_order_with_its_pauses_lengths_and_sharing() {
     let run = sim
         .run(&format!(
             "--sessions {path} --concurrency 1 --requests 1 --max-think 1s --session-header \
-         x-session"
+             x-session"
         ))
         .exits(0);
     let [first, a1, a2, b1, b2, joined, later, compacted] =
@@ -213,7 +213,7 @@ fn a_timed_cell_starts_at_mixed_ages_with_a_warm_cache_and_is_planned_in_session
 
     let (code, plan, errors) = said(&format!(
         "plan {} --demand 100sessions --replicas 1 --gpus-per-replica 2 --gpu-watts 500 \
-             --utilization 100% --json",
+         --utilization 100% --json",
         run.directory.display()
     ));
     assert_eq!(code, 0, "{errors}");
@@ -265,7 +265,12 @@ fn inspect_counts_sessions_and_no_recorded_text_is_saved() {
     let row = |turn: u32, role: &str| {
         format!(
             "{}\n",
-            json!({"conversation_id": "a", "turn": turn, "role": role, "content": "PRIVATE!".repeat(50)})
+            json!({
+                "conversation_id": "a",
+                "turn": turn,
+                "role": role,
+                "content": "PRIVATE!".repeat(50),
+            })
         )
     };
     let path = file(

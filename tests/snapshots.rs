@@ -22,7 +22,8 @@ const RUNS: [(&str, &str); 12] = [
     ),
     (
         "matrix_cold",
-        "run --contexts 8k,max --prefill-contexts 1k,300k --concurrency 2,64 --prefix 50% --cache cold --repeat 2",
+        "run --contexts 8k,max --prefill-contexts 1k,300k --concurrency 2,64 --prefix 50% --cache \
+         cold --repeat 2",
     ),
     (
         "matrix_of_requests",
@@ -34,7 +35,8 @@ const RUNS: [(&str, &str); 12] = [
     ),
     (
         "rates",
-        "run --rate 10,2 --arrival gamma:0.5 --workload rag --contexts 2k,300k --slo ttft.p95<2s --max-in-flight 50",
+        "run --rate 10,2 --arrival gamma:0.5 --workload rag --contexts 2k,300k --slo ttft.p95<2s \
+         --max-in-flight 50",
     ),
     (
         "data_set",
@@ -99,7 +101,8 @@ fn each_kind_of_run_is_planned_as_in_its_snapshot() {
 
 #[test]
 fn a_seed_and_a_salt_give_the_requests_in_their_snapshot() {
-    let warm = "--contexts 700 --no-prefill --concurrency 2 --requests 2 --max-tokens 20 --seed 7 --salt 9";
+    let warm = "--contexts 700 --no-prefill --concurrency 2 --requests 2 --max-tokens 20 --seed \
+         7 --salt 9";
     let extra_body = r#"{"min_tokens":null,"stream_options":{"continuous_usage_stats":null},"metadata":{"user":null}}"#;
     let mut requests = String::new();
     for flags in [

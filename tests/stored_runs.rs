@@ -1,4 +1,5 @@
-//! Runs that an earlier release left unfinished. Their folders are never made again: they stand for what users have stored.
+//! Runs that an earlier release left unfinished. Their folders are never made again: they stand for
+//! what users have stored.
 
 use std::fs;
 use std::path::Path;
@@ -34,7 +35,8 @@ fn copy_with_address(from: &Path, to: &Path, address: &str) {
     }
 }
 
-/// Finishes a copy of the stored run, and returns its result. The cells that it had measured must be untouched.
+/// Finishes a copy of the stored run, and returns its result. The cells that it had measured must
+/// be untouched.
 fn resumed(name: &str, sim: &Sim, flags: &str) -> Value {
     let folder = TempDir::new().unwrap();
     copy_with_address(

@@ -99,7 +99,13 @@ fn without_usage_the_count_is_called_an_estimate() {
 fn a_strict_server_gets_only_the_fields_that_it_takes() {
     let sim = Sim::start("--fault strict");
     agrees(&sim, "--temperature 0.5");
-    let expected = json!({"model": "sim-8b", "stream": true, "max_tokens": 20, "temperature": 0.5, "stream_options": {"include_usage": true}});
+    let expected = json!({
+        "model": "sim-8b",
+        "stream": true,
+        "max_tokens": 20,
+        "temperature": 0.5,
+        "stream_options": {"include_usage": true},
+    });
     assert_eq!(sim.load()[0]["fields"], expected);
 }
 

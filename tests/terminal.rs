@@ -107,7 +107,8 @@ fn the_live_view_survives_a_resize_and_leaves_nothing_behind_when_interrupted() 
     let sim = Sim::start("");
     let folder = TempDir::new().unwrap();
     let mut run = command(&format!(
-        "run --url {} {ONE_CELL} --concurrency 2,4 --max-tokens 20 --warmup 1 --duration 200 --output r",
+        "run --url {} {ONE_CELL} --concurrency 2,4 --max-tokens 20 --warmup 1 --duration 200 \
+         --output r",
         sim.url
     ));
     run.current_dir(folder.path()).env_remove("NO_COLOR");

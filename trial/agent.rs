@@ -1,5 +1,5 @@
-//! An agent on the virtual clock. Its sessions and its books are the product's, and only the sockets
-//! and the timers are stood in for.
+//! An agent on the virtual clock. Its sessions and its books are the product's, and only the
+//! sockets and the timers are stood in for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

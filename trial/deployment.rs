@@ -56,7 +56,8 @@ pub(crate) enum Front {
     Direct,
     /// Likewise, but the usage comes only at a reply's end.
     Gateway,
-    /// One URL. A text that it has seen goes to the same replica again, and others go round in turn.
+    /// One URL. A text that it has seen goes to the same replica again, and others go round in
+    /// turn.
     Balancer,
     /// One URL, with waits that vary, replies that can't be forced to their length, and chunks that
     /// are sent so many at a time after the first.

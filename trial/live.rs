@@ -1,5 +1,5 @@
-//! Cases in real time, through the binary and `tokenswarm sim`. Their figures must agree with the truth
-//! and with the virtual run's.
+//! Cases in real time, through the binary and `tokenswarm sim`. Their figures must agree with the
+//! truth and with the virtual run's.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;

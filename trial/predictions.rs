@@ -1,4 +1,5 @@
-//! The trial of predictions: a profile of each deployment, and then other loads against their truth.
+//! The trial of predictions: a profile of each deployment, and then other loads against their
+//! truth.
 
 use tokenswarm_common::profile;
 use tokenswarm_common::result::Run;

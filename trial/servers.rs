@@ -211,8 +211,8 @@ impl Servers {
         }
     }
 
-    /// Goes on to the next thing that happens, and adds its news. False if nothing does up to `limit`,
-    /// which is then the time.
+    /// Goes on to the next thing that happens, and adds its news. False if nothing does up to
+    /// `limit`, which is then the time.
     pub(crate) fn advance(&mut self, limit: u64, news: &mut Vec<(usize, News)>) -> bool {
         let arrival = self.arrivals.peek().map_or(NEVER, |Reverse((at, _))| *at);
         let steps = self

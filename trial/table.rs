@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-/// A sample of a few hundred may miss a target by chance. It fails only if it lies this many standard
-/// errors off.
+/// A sample of a few hundred may miss a target by chance. It fails only if it lies this many
+/// standard errors off.
 const CHANCE_ERRORS: f64 = 3.0;
 
 /// How many of some things had a property.
@@ -51,8 +51,8 @@ impl Table {
         self.share_short_of_target(what, count, units, target.clone(), target);
     }
 
-    /// For a target that the product misses, as `docs/verdicts.md` says. The row still shows the miss,
-    /// and the trial fails if the result falls behind what has been `reached`.
+    /// For a target that the product misses, as `docs/verdicts.md` says. The row still shows the
+    /// miss, and the trial fails if the result falls behind what has been `reached`.
     pub(crate) fn share_short_of_target(
         &mut self,
         what: &str,

@@ -4,8 +4,8 @@ use crate::engine::prometheus::Page;
 use crate::reply::Expected;
 use crate::reply::digest::digest_of;
 
-/// Any response must decode alike whole and in reads of any size, in every API. The first byte chooses the size
-/// and the framing.
+/// Any response must decode alike whole and in reads of any size, in every API. The first byte
+/// chooses the size and the framing.
 pub fn stream(data: &[u8]) {
     let Some((choice, rest)) = data.split_first() else {
         return;

@@ -20,7 +20,8 @@ pub(crate) struct Inputs {
     /// The share of them that the server has seen before [default: 0%]
     #[arg(long, value_name = "SHARE", value_parser = images::parse_reuse)]
     pub(crate) image_reuse: Option<f64>,
-    /// Inputs in an embeddings request, or documents in a rerank request: 1,32 [default: 1; for rerank 16]
+    /// Inputs in an embeddings request, or documents in a rerank request: 1,32 [default: 1; for
+    /// rerank 16]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::count::<MOST_INPUTS>)]
     pub(crate) batch_size: Vec<u32>,
     /// For --endpoint transcriptions: a recording of speech, or a folder of them

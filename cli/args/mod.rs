@@ -149,7 +149,12 @@ pub(crate) struct Unpack {
 #[derive(Args)]
 pub(crate) struct Agent {
     /// The coordinator's --listen address
-    #[arg(long, value_name = "HOST:PORT", value_parser = values::host_and_port, required_unless_present = "stdio")]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        value_parser = values::host_and_port,
+        required_unless_present = "stdio"
+    )]
     pub(crate) join: Option<String>,
     /// Speak to the coordinator on standard input and output, as --ssh does
     #[arg(long, conflicts_with_all = ["join", "stay"])]

@@ -21,13 +21,26 @@ pub(crate) struct Predict {
     #[arg(long, value_delimiter = ',', value_parser = values::rate, help_heading = "Load")]
     pub(crate) rate: Vec<f64>,
     /// Streams in all: 8,64
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::streams, help_heading = "Load")]
+    #[arg(
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        value_parser = values::streams,
+        help_heading = "Load"
+    )]
     pub(crate) concurrency: Vec<u32>,
     /// Find the highest rate that meets this, such as 'ttft.p99<2s,tpot.p95<50ms'
     #[arg(long, value_parser = Slo::parse, help_heading = "Load")]
     pub(crate) slo: Option<Slo>,
     /// Play --trace this many times as fast [default: 1]
-    #[arg(long, value_name = "FACTOR", value_parser = values::rate, requires = "trace", conflicts_with_all = ["rate", "concurrency", "slo"], help_heading = "Load")]
+    #[arg(
+        long,
+        value_name = "FACTOR",
+        value_parser = values::rate,
+        requires = "trace",
+        conflicts_with_all = ["rate", "concurrency", "slo"],
+        help_heading = "Load"
+    )]
     pub(crate) speed: Option<f64>,
     /// The replicas that were behind the measured URLs [default: the result's]
     #[arg(long, value_name = "N", value_parser = values::count::<1_000_000>, help_heading = "Load")]

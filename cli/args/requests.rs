@@ -12,7 +12,12 @@ use super::values;
 #[command(next_help_heading = "Requests to predict")]
 pub(crate) struct Requests {
     /// One length for every prompt
-    #[arg(long, value_name = "TOKENS", value_parser = values::tokens, conflicts_with_all = ["dataset", "trace"])]
+    #[arg(
+        long,
+        value_name = "TOKENS",
+        value_parser = values::tokens,
+        conflicts_with_all = ["dataset", "trace"]
+    )]
     pub(crate) contexts: Option<u32>,
     /// One length for every reply
     #[arg(long, value_name = "TOKENS", value_parser = values::tokens)]

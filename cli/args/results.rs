@@ -126,8 +126,8 @@ pub(crate) struct Plan {
     pub(crate) results: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) printing: Printing,
-    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal periods
-    /// such as 10/s,50/s,20/s, or a trace's file
+    /// 400/s, 50000tok/s, 2000users, 5000sessions, 900inputs/s, 500audio-s/s, rates of equal
+    /// periods such as 10/s,50/s,20/s, or a trace's file
     #[arg(long, help_heading = "Demand")]
     pub(crate) demand: String,
     /// A trace's demand is counted in periods of this length [default: 5m, or a twelfth of a trace
@@ -141,7 +141,13 @@ pub(crate) struct Plan {
     #[arg(long, value_name = "N", value_parser = values::positive::<100_000>, help_heading = "Demand")]
     pub(crate) user_speed: Option<f64>,
     /// The share of a replica's capacity to use
-    #[arg(long, value_name = "SHARE", default_value = "70%", value_parser = values::share, help_heading = "Demand")]
+    #[arg(
+        long,
+        value_name = "SHARE",
+        default_value = "70%",
+        value_parser = values::share,
+        help_heading = "Demand"
+    )]
     pub(crate) utilization: f64,
     /// Replicas to add, for failures and upgrades
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Demand")]
@@ -175,7 +181,12 @@ pub(crate) struct Hardware {
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = values::positive::<100_000>)]
     pub(crate) gpus_per_replica: Vec<f64>,
     /// The price of a GPU-hour
-    #[arg(long, value_name = "PRICE", value_delimiter = ',', value_parser = values::positive::<1_000_000_000>)]
+    #[arg(
+        long,
+        value_name = "PRICE",
+        value_delimiter = ',',
+        value_parser = values::positive::<1_000_000_000>
+    )]
     pub(crate) gpu_price: Vec<f64>,
     /// A GPU's power [default: as measured]
     #[arg(long, value_name = "W", value_delimiter = ',', value_parser = values::positive::<100_000>)]

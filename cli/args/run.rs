@@ -148,10 +148,20 @@ pub(crate) struct Cells {
     pub(crate) duration: Option<Duration>,
     /// End each cell once its throughput is known this well, such as 1%. --duration is then the
     /// longest
-    #[arg(long, value_name = "SHARE", value_parser = values::precision, conflicts_with_all = ["requests", "stages", "search", "trace"])]
+    #[arg(
+        long,
+        value_name = "SHARE",
+        value_parser = values::precision,
+        conflicts_with_all = ["requests", "stages", "search", "trace"]
+    )]
     pub(crate) precision: Option<f64>,
     /// Send this many requests in each cell, and follow them to their end
-    #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = values::count::<1_000_000_000>)]
+    #[arg(
+        long,
+        value_name = "N",
+        conflicts_with = "duration",
+        value_parser = values::count::<1_000_000_000>
+    )]
     pub(crate) requests: Option<u32>,
     /// `auto` waits a bounded time for a steady state; a time is rounded up to whole seconds. Not
     /// with --requests
@@ -270,7 +280,12 @@ pub(crate) struct Monitoring {
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub(crate) metrics_listen: Option<SocketAddr>,
     /// With traces on, some requests of this many streams get a span and send traceparent
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(0..=256))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 4,
+        value_parser = clap::value_parser!(u32).range(0..=256)
+    )]
     pub(crate) otel_streams: u32,
     /// After the report, print the whole result directory as text, for `tokenswarm unpack`
     #[arg(long)]

@@ -55,20 +55,26 @@ pub(crate) struct Traffic {
     pub(crate) rate: Vec<f64>,
     /// One cell whose rate moves in a straight line to each target, from 0:
     /// 1m:10,5m:50,0s:200,30s:200. 0s is a step
-    #[arg(long, value_parser = Stages::parse, conflicts_with_all = ["rate", "concurrency", "duration", "requests", "search", "trace"])]
+    #[arg(
+        long,
+        value_parser = Stages::parse,
+        conflicts_with_all = ["rate", "concurrency", "duration", "requests", "search", "trace"]
+    )]
     pub(crate) stages: Option<Stages>,
     /// The gaps between them: poisson, constant, or gamma:SHAPE, which is burstier below 1
     /// [default: poisson]
     #[arg(long, value_parser = values::arrival)]
     pub(crate) arrival: Option<Gaps>,
-    /// chat, conversation, rag, coding-agent, long-prompt, agent-sessions, or a mix as JSON. --contexts and
+    /// chat, conversation, rag, coding-agent, long-prompt, agent-sessions, or a mix as JSON.
+    /// --contexts and
     /// --max-tokens override its lengths [default: chat, at a rate or in a search]
     #[arg(long, value_parser = Mix::parse)]
     pub(crate) workload: Option<Mix>,
     /// Real prompts: ShareGPT, an OpenAI batch, JSONL, Parquet, CSV or text
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "contexts", "prefix"])]
     pub(crate) dataset: Option<PathBuf>,
-    /// Recorded sessions of agents, in a file or a folder: Weka, OpenTelemetry, Mooncake, MLPerf, TraceLab or Bailian. --concurrency is then sessions at once
+    /// Recorded sessions of agents, in a file or a folder: Weka, OpenTelemetry, Mooncake, MLPerf,
+    /// TraceLab or Bailian. --concurrency is then sessions at once
     #[arg(long, value_name = "PATH", conflicts_with_all = ["workload", "dataset", "trace", "audio"])]
     pub(crate) sessions: Option<PathBuf>,
     /// A cap on each pause in a session, or none [default: 60s]
@@ -85,7 +91,11 @@ pub(crate) struct Traffic {
     #[arg(long, hide = true, conflicts_with_all = NOT_FOR_PROFILE)]
     pub(crate) profile: bool,
     /// Makes it a replay, likewise
-    #[arg(long, hide = true, conflicts_with_all = ["rate", "arrival", "workload", "dataset", "concurrency", "contexts", "prefix"])]
+    #[arg(
+        long,
+        hide = true,
+        conflicts_with_all = ["rate", "arrival", "workload", "dataset", "concurrency", "contexts", "prefix"]
+    )]
     pub(crate) trace: Option<PathBuf>,
     /// Play the trace this many times as fast [default: 1]
     #[arg(long, value_name = "FACTOR", value_parser = values::rate)]
@@ -104,27 +114,48 @@ pub(crate) struct Traffic {
 #[derive(Args)]
 #[command(next_help_heading = "Reading a file")]
 pub(crate) struct Reading {
-    /// The column or key for time, input, output, prompt or model, if its name is unusual; none leaves
-    /// the role out. May be repeated
+    /// The column or key for time, input, output, prompt or model, if its name is unusual; none
+    /// leaves the role out. May be repeated
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
     /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms in Mooncake's
     /// format, unless since 1970]
-    #[arg(long, value_name = "UNIT", value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days"))]
+    #[arg(
+        long,
+        value_name = "UNIT",
+        value_parser = |name: &str| TimeUnit::parse(name).ok_or("write ns, us, ms, s, min or days")
+    )]
     time_unit: Option<TimeUnit>,
     /// For dates like 01/02/2024, if the file doesn't show it
-    #[arg(long, value_name = "ORDER", value_parser = PossibleValuesParser::new(["dmy", "mdy"]).map(|order| order == "dmy"))]
+    #[arg(
+        long,
+        value_name = "ORDER",
+        value_parser = PossibleValuesParser::new(["dmy", "mdy"]).map(|order| order == "dmy")
+    )]
     date_order: Option<bool>,
     /// For numbers like 1,250, if the file doesn't show it
-    #[arg(long, value_name = "MARK", value_parser = PossibleValuesParser::new(["point", "comma"]).map(|mark| mark == "comma"))]
+    #[arg(
+        long,
+        value_name = "MARK",
+        value_parser = PossibleValuesParser::new(["point", "comma"]).map(|mark| mark == "comma")
+    )]
     decimal: Option<bool>,
     /// How much of each row's dialogue to send: its first request, or all its turns as a
     /// conversation [default: all of a list of the user's turns, the first of ShareGPT's, and
     /// `messages` as one request]
-    #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["first", "all"]).map(|which| if which == "all" { Turns::All } else { Turns::First }))]
+    #[arg(
+        long,
+        value_name = "WHICH",
+        value_parser = PossibleValuesParser::new(["first", "all"]).map(|which| if which == "all" { Turns::All } else { Turns::First })
+    )]
     turns: Option<Turns>,
-    /// What a session's later rows hold in Mooncake's format, if the file doesn't show it: only the new input, or the whole prompt
-    #[arg(long, value_name = "WHICH", value_parser = PossibleValuesParser::new(["new", "whole"]).map(|which| if which == "new" { RowPrompts::New } else { RowPrompts::Whole }))]
+    /// What a session's later rows hold in Mooncake's format, if the file doesn't show it: only the
+    /// new input, or the whole prompt
+    #[arg(
+        long,
+        value_name = "WHICH",
+        value_parser = PossibleValuesParser::new(["new", "whole"]).map(|which| if which == "new" { RowPrompts::New } else { RowPrompts::Whole })
+    )]
     pub(crate) session_prompts: Option<RowPrompts>,
 }
 

@@ -11,7 +11,8 @@ use crate::exit::{self, DONE};
 use crate::screen;
 
 const DEMO_SERVER: &str = "sim --kv-capacity 200000 --step-ms-per-stream 0.05";
-const DEMO_RUN: &str = "run --local-agents 3 --contexts 1k,8k --concurrency 1,8,48 --max-tokens 512 --warmup 1s --duration 3s --replicas 1 --gpus-per-replica 1";
+const DEMO_RUN: &str = "run --local-agents 3 --contexts 1k,8k --concurrency 1,8,48 --max-tokens 512 --warmup \
+     1s --duration 3s --replicas 1 --gpus-per-replica 1";
 
 pub(crate) fn demo(demo: &args::Demo, console: &Console) -> Result<u8> {
     let (listening, url) = std::sync::mpsc::channel();

@@ -22,7 +22,8 @@ use crate::what_if::{self, Asked};
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     if args.requests.is_given() && !args.predict {
         return Err(wrong(
-            "other requests than the measured ones need a prediction. Add --predict, or measure them with `tokenswarm search`.",
+            "other requests than the measured ones need a prediction. Add --predict, or measure \
+             them with `tokenswarm search`.",
         ));
     }
     let question = Question {
@@ -121,7 +122,8 @@ fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a
     };
     let unknown = |flag: &str| {
         wrong(format!(
-            "{name} doesn't say its --{flag}, and that is never assumed. Pass --replicas and --gpus-per-replica of what you measured."
+            "{name} doesn't say its --{flag}, and that is never assumed. Pass --replicas and \
+             --gpus-per-replica of what you measured."
         ))
     };
     let own_replicas = run.setup.replicas.filter(|count| *count > 0);
@@ -210,7 +212,7 @@ fn demand(args: &Plan) -> Result<Demand> {
         None if Path::new(&args.demand).exists() => periods(args).map(Demand::Periods),
         None => Err(wrong(format!(
             "--demand \"{}\" is neither a file nor a demand. Write 400/s, 50000tok/s, 2000users, \
-                 5000inputs/s, 900000input-tok/s or 300audio-s/s.",
+             5000inputs/s, 900000input-tok/s or 300audio-s/s.",
             one_line(&args.demand, 100)
         ))),
     }

@@ -182,7 +182,8 @@ fn report(args: &Selftest, good: u32, bad: Option<(u32, Obstacle)>, agent: &Agen
             .map(|detail| format!("At {}: {detail}", grouped(streams)))
             .collect(),
         Some((streams, Obstacle::SlowSimulator(got))) => vec![format!(
-            "At {} the simulator fell behind first, at {} tok/s a stream, so an agent may take more.",
+            "At {} the simulator fell behind first, at {} tok/s a stream, so an agent may take \
+             more.",
             grouped(streams),
             figure(got)
         )],

@@ -11,7 +11,8 @@ use crate::args;
 
 const KEY: &str = "file";
 const FILE_RULES: u32 = 2;
-const READ_ANEW: &str = "This run began with a release that misread parts of its file. The cells that were measured before it was resumed sent other requests than the later ones.";
+const READ_ANEW: &str = "This run began with a release that misread parts of its file. The cells that were \
+     measured before it was resumed sent other requests than the later ones.";
 
 fn identity(rows: &Spool) -> Value {
     format!("{} rows with checksum {:08x}", rows.count, rows.checksum).into()
@@ -38,8 +39,8 @@ pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
     }
 }
 
-/// The first release made other requests of some files. If this is the file that `earlier` began with,
-/// that run goes on as the file is read now, and says so.
+/// The first release made other requests of some files. If this is the file that `earlier` began
+/// with, that run goes on as the file is read now, and says so.
 pub(crate) fn migrate_file(earlier: &mut Run, now: &Workload, run: &args::Run, folder: &Path) {
     let path = run.traffic.dataset.as_ref().or(run.traffic.trace.as_ref());
     let (Some(path), Some(was), Some(is)) = (

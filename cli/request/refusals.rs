@@ -24,12 +24,14 @@ pub(super) fn check(run: &Run, kind: Kind) -> Result<()> {
         && (run.server.endpoint.task() != Task::Generate || run.server.no_stream)
     {
         return refuse(
-            "a profile is for predictions, which need streamed text. Use `tokenswarm search` for this API.",
+            "a profile is for predictions, which need streamed text. Use `tokenswarm search` for \
+             this API.",
         );
     }
     if kind == Kind::Profile && (cells.contexts.len() > 1 || cells.concurrency.len() > 1) {
         return refuse(
-            "a profile chooses its own cells. Give only its longest prompt as --contexts, and its most streams as --concurrency.",
+            "a profile chooses its own cells. Give only its longest prompt as --contexts, and its \
+             most streams as --concurrency.",
         );
     }
     if has_thousands(&cells.contexts) || has_thousands(&cells.prefill_contexts) {

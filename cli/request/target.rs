@@ -245,7 +245,8 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
         .find(|name| fields.contains_key(**name))
     {
         return Err(wrong(format!(
-            "--extra-body can't set \"{name}\": the cells would not be what they say. Leave it out; --model, --max-tokens, --no-stream and --concurrency set such things."
+            "--extra-body can't set \"{name}\": the cells would not be what they say. Leave it \
+             out; --model, --max-tokens, --no-stream and --concurrency set such things."
         )));
     }
     if let Some(temperature) = run.cells.temperature {

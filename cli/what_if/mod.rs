@@ -1,4 +1,5 @@
-//! From the flags of `predict` and `plan --predict` to a fitted model and the requests to ask it about.
+//! From the flags of `predict` and `plan --predict` to a fitted model and the requests to ask it
+//! about.
 
 mod fit;
 mod requests;

@@ -83,7 +83,8 @@ impl Asked {
     /// The trace on its own clock.
     pub(crate) fn replay(&self, speed: f64) -> Result<Load> {
         let times_s = self.times_s.as_ref().ok_or_else(|| wrong(format!(
-"to be replayed, a trace needs times and at most {} rows. Give a --rate or an --slo, to use only its lengths.", grouped(MOST_ROWS))))?;
+"to be replayed, a trace needs times and at most {} rows. Give a --rate or an --slo, \
+ to use only its lengths.", grouped(MOST_ROWS))))?;
         Ok(Load::Replay(times_s.iter().map(|at| at / speed).collect()))
     }
 
@@ -186,7 +187,8 @@ fn as_measured(run: &Run, requests: &Requests) -> Result<Requests> {
         .filter(|_| has_one_context && run.workload.prefix == UNIQUE_PREFIX)
     else {
         return Err(wrong(
-            "the result doesn't say which requests to predict. Give --contexts and --max-tokens, --workload, --dataset or --trace.",
+            "the result doesn't say which requests to predict. Give --contexts and --max-tokens, \
+             --workload, --dataset or --trace.",
         ));
     };
     let first = run.cells.first();
@@ -216,7 +218,8 @@ fn of_mix(requests: &Requests, limit: Option<u32>) -> Result<Workload> {
         .map_err(wrong)?;
     if mix.is_agent_sessions() {
         return Err(wrong(
-            "agents' sessions can't be predicted, since the model has no cache that evicts. Measure them with `tokenswarm search`.",
+            "agents' sessions can't be predicted, since the model has no cache that evicts. \
+             Measure them with `tokenswarm search`.",
         ));
     }
     if mix
@@ -225,7 +228,8 @@ fn of_mix(requests: &Requests, limit: Option<u32>) -> Result<Workload> {
         .any(|class| class.images.count > 0 || !class.models.is_empty())
     {
         return Err(wrong(
-            "a mix with images or models of its own can't be predicted. Measure it with `tokenswarm search`.",
+            "a mix with images or models of its own can't be predicted. Measure it with \
+             `tokenswarm search`.",
         ));
     }
     let needed = requests.contexts.unwrap_or(0) + requests.max_tokens.unwrap_or(0);
@@ -275,11 +279,13 @@ fn of_file(
     for (applies, note) in [
         (
             summary.tokens_are_estimates,
-            "The file's lengths are guessed, at four bytes a token. The ranges leave out the error of that.",
+            "The file's lengths are guessed, at four bytes a token. The ranges leave out the \
+             error of that.",
         ),
         (
             summary.rows_with_blocks > 0,
-            "The file's prompts share blocks, and are taken to be new. With a prefix cache the server may do better than the ranges.",
+            "The file's prompts share blocks, and are taken to be new. With a prefix cache the \
+             server may do better than the ranges.",
         ),
         (
             summary.later_turns > 0,

@@ -169,7 +169,8 @@ pub fn metrics_url(text: &str) -> Result<String, String> {
     Ok(url.into())
 }
 
-/// Where the OpenAI routes are: under `/v1`, unless the path names a version itself, as `/v1beta/openai` does.
+/// Where the OpenAI routes are: under `/v1`, unless the path names a version itself, as
+/// `/v1beta/openai` does.
 pub fn api_root(base: &str) -> String {
     let is_version = |part: &str| {
         part.strip_prefix('v')

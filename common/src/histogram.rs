@@ -16,8 +16,8 @@ const BUCKET_BITS: u32 = 11;
 const COARSE_BITS: u32 = 8;
 /// Up to this many times are kept as a list.
 const MOST_LISTED: usize = 256;
-/// Consecutive requests are correlated, since they meet the same queue. Where nothing tells how much,
-/// this many count as one independent sample.
+/// Consecutive requests are correlated, since they meet the same queue. Where nothing tells how
+/// much, this many count as one independent sample.
 pub const CORRELATED_SAMPLES: f64 = 4.0;
 
 /// Of one of a series' histograms; none without samples.

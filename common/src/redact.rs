@@ -101,7 +101,8 @@ pub fn command(text: &str) -> String {
             r#"(?:(?:{QUOTED})(?:{QUOTED}|[^\s"',\]}}])*|[^\s"']+(?:"[^\s"]*"|'[^\s']*'|[^\s"'])*)"#
         )
     });
-    // A list that is never closed goes whole. Looking for its end again from each name would be quadratic.
+    // A list that is never closed goes whole. Looking for its end again from each name would be
+    // quadratic.
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(&format!(
             r#"^(\s*[=:]\s*|[\s,]+["']?value["']?\s*[=:]\s*)(?:\[[^\]]*\]?|{})"#,
@@ -150,7 +151,8 @@ pub fn command(text: &str) -> String {
     done + rest
 }
 
-/// Redacts all that stands under a secret's name, at any depth, and the secrets within any other text.
+/// Redacts all that stands under a secret's name, at any depth, and the secrets within any other
+/// text.
 pub fn json(value: &Value) -> Value {
     hide(value, Place::Ordinary, &mut Vec::new())
 }
@@ -376,7 +378,12 @@ mod tests {
                 "{echo}"
             );
         }
-        let plain = json!({"top_k": 20, "stop": ["\n", "END"], "stop_token_ids": [1, 2], "chat_template_kwargs": {"enable_thinking": false}});
+        let plain = json!({
+            "top_k": 20,
+            "stop": ["\n", "END"],
+            "stop_token_ids": [1, 2],
+            "chat_template_kwargs": {"enable_thinking": false},
+        });
         assert_eq!(json(&plain), plain);
     }
 

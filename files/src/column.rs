@@ -12,11 +12,14 @@ pub struct Options {
     pub day_first: Option<bool>,
     /// Whether 1,234 is a little over one.
     pub decimal_comma: Option<bool>,
-    /// By default, all turns of a list of the user's messages, and one request of any other dialogue.
+    /// By default, all turns of a list of the user's messages, and one request of any other
+    /// dialogue.
     pub turns: Option<Turns>,
-    /// A trace in Mooncake's format counts seconds. The reader sets this, by what a first pass shows.
+    /// A trace in Mooncake's format counts seconds. The reader sets this, by what a first pass
+    /// shows.
     pub mooncake_counts_seconds: bool,
-    /// Where the paths of rows' images count from. Without it, the columns `image` and `images` are passed over.
+    /// Where the paths of rows' images count from. Without it, the columns `image` and `images` are
+    /// passed over.
     pub image_folder: Option<std::path::PathBuf>,
     /// Read it as the first release did, to tell whether it is the file of a run that began then.
     pub by_first_rules: bool,

@@ -56,7 +56,8 @@ pub(crate) fn urls(images: &Value, folder: &Path) -> Result<Vec<String>, String>
             }
             None => {
                 return Err(format!(
-                    "its image is not a path, a URL, base64 or an object with \"path\", \"url\" or \"bytes\". {REMEDY}"
+                    "its image is not a path, a URL, base64 or an object with \"path\", \"url\" \
+                     or \"bytes\". {REMEDY}"
                 ));
             }
         };
@@ -119,9 +120,10 @@ pub(crate) fn attach(fields: &str, urls: Vec<String>) -> String {
                 .into_iter()
                 .filter(|part| part["type"] != "image")
                 .collect(),
-            text => vec![
-                json!({"type": "text", "text": text.as_str().unwrap_or_default().replace(PLACEHOLDER, "").trim()}),
-            ],
+            text => vec![json!({
+                "type": "text",
+                "text": text.as_str().unwrap_or_default().replace(PLACEHOLDER, "").trim(),
+            })],
         };
         parts.extend(
             urls.into_iter()

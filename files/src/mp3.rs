@@ -1,4 +1,5 @@
-//! An MP3's length, by its frames. Its header need not tell that, and its first frame's bit rate may be far from the rest's.
+//! An MP3's length, by its frames. Its header need not tell that, and its first frame's bit rate
+//! may be far from the rest's.
 
 /// Of layer III, by their codes: in MPEG 1, and in MPEG 2 and 2.5.
 const KBITS_1: [u32; 15] = [

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::column::plain;
 
-/// What a field may hold. A column can have a field's name by chance, as `seed` does for the text that
-/// a prompt grew from, and is then left out.
+/// What a field may hold. A column can have a field's name by chance, as `seed` does for the text
+/// that a prompt grew from, and is then left out.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Number,

@@ -1,5 +1,5 @@
-//! Parquet, as the Hugging Face hub serves data sets. Its rows are read like JSON's, with one page of
-//! each column in memory.
+//! Parquet, as the Hugging Face hub serves data sets. Its rows are read like JSON's, with one page
+//! of each column in memory.
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -61,7 +61,8 @@ fn read_rows(file: File, options: &Options, each: Sink) -> Result<Format, Fault>
     Ok(rows.format())
 }
 
-/// Every struct of a column has all the fields that any has, so those that are null weren't written.
+/// Every struct of a column has all the fields that any has, so those that are null weren't
+/// written.
 fn object(row: &Row) -> Value {
     let fields = row
         .get_column_iter()

@@ -45,9 +45,11 @@ pub struct Summary {
     pub rows_with_images: u64,
     /// Rows by the model that they name, under `--column model`.
     pub models: BTreeMap<String, u64>,
-    /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are used.
+    /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are
+    /// used.
     pub text_is_left_out: bool,
-    /// It has Mooncake's keys, but its times were taken for seconds, since they would be too close as ms.
+    /// It has Mooncake's keys, but its times were taken for seconds, since they would be too close
+    /// as ms.
     pub times_seem_seconds: bool,
     /// By cause.
     pub unsendable: BTreeMap<&'static str, u64>,

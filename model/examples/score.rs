@@ -1,5 +1,5 @@
-//! Scores the predictor on tables of real measurements: `cargo run --example score -- [--extremes] FILE.csv…`.
-//! `docs/predictions.md` has the method and the results.
+//! Scores the predictor on tables of real measurements: `cargo run --example score -- [--extremes]
+//! FILE.csv…`. `docs/predictions.md` has the method and the results.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark may panic")]
 

@@ -70,7 +70,8 @@ impl<'a> Fitter<'a> {
             kv_tokens: evidence.kv_tokens.unwrap_or(f64::INFINITY),
             running: evidence.running.unwrap_or(f64::INFINITY),
         };
-        // Streams of one size move in waves, which is too far from the other fits to be reached from them.
+        // Streams of one size move in waves, which is too far from the other fits to be reached
+        // from them.
         let spreads: &[f64] = if evidence.is_table { &SPREADS } else { &[0.0] };
         let starts = spreads.iter().map(|spread| {
             self.improve(

@@ -46,7 +46,8 @@ struct Best {
     cell: String,
 }
 
-/// Only trusted cells make a headline, and repeats by their mean. Of a search, only its answer does.
+/// Only trusted cells make a headline, and repeats by their mean. Of a search, only its answer
+/// does.
 fn bests(run: &Run) -> Vec<Best> {
     let mut places = BTreeMap::<_, Place>::new();
     for cell in &run.cells {

@@ -223,8 +223,8 @@ pub(crate) fn median(cell: &Cell, times: Option<&Summary>) -> String {
     })
 }
 
-/// One of a cell's statistics. The first release withheld none, and marked those that so few samples
-/// can't carry.
+/// One of a cell's statistics. The first release withheld none, and marked those that so few
+/// samples can't carry.
 pub(crate) fn tail(cell: &Cell, times: Option<&Summary>, statistic: Statistic) -> String {
     shown(times, |times| match cell.told(Some(times), statistic) {
         Some(value) if times.carries(statistic) => figure(value),

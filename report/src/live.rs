@@ -110,7 +110,8 @@ impl LiveView {
         self.running = cell.label();
     }
 
-    /// Adds a second: its output tokens, its mean TTFT in ms, and the requests that wait in the server.
+    /// Adds a second: its output tokens, its mean TTFT in ms, and the requests that wait in the
+    /// server.
     pub fn add_second(&mut self, tokens: Option<f64>, ttft_ms: Option<f64>, waiting: Option<f64>) {
         self.throughput.push(tokens);
         self.ttft.push(ttft_ms);

@@ -125,7 +125,8 @@ impl Predictions {
             ],
         ));
         let mut notes = vec![format!(
-            "The model is fitted to {}. Left out of the fit, a cell's TPOT is missed by {} at the median, and its TTFT by {}.",
+            "The model is fitted to {}. Left out of the fit, a cell's TPOT is missed by {} at the \
+             median, and its TTFT by {}.",
             counted(self.fitted_cells as u64, "cell"),
             percent(self.tpot_error),
             percent(self.ttft_error)

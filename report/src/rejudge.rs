@@ -37,10 +37,13 @@ pub fn rejudge(run: &mut Run, slo: &Slo, log_of: impl Fn(&Cell) -> Option<String
     }
     let was = run.workload.slo.replace(text.clone());
     run.notes.push(match was {
-Some(was) if run.is_search() => format!("These cells are the probes of a search for {was}. They are judged again by {text}, whose limit may lie anywhere between two of them."),
-Some(was) => format!("These cells ran with {was}, and are judged again by {text}."),
-None => format!("These cells ran without an SLO, and are judged by {text}."),
-});
+        Some(was) if run.is_search() => format!(
+            "These cells are the probes of a search for {was}. They are judged again by {text}, \
+             whose limit may lie anywhere between two of them."
+        ),
+        Some(was) => format!("These cells ran with {was}, and are judged again by {text}."),
+        None => format!("These cells ran without an SLO, and are judged by {text}."),
+    });
     if run.is_search() {
         run.cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
     }
@@ -118,7 +121,8 @@ fn forget_the_slo(cell: &mut Cell) -> Vec<Objective> {
     earlier
 }
 
-/// A probe `was_given_up` if it ended as soon as it had missed its own SLO. Its times may have been rising.
+/// A probe `was_given_up` if it ended as soon as it had missed its own SLO. Its times may have been
+/// rising.
 fn judge(
     cell: &mut Cell,
     slo: &Slo,
@@ -195,8 +199,8 @@ fn count(cell: &Cell, clause: &Clause, histograms: &Histograms) -> Counts {
     };
     let mut counts = of_samples(cell, limit, histograms);
     counts.missed = counts.missed.saturating_add(lost(cell));
-    // A closed loop's window cuts requests off whatever their speed. An open loop waits for each, so
-    // those without a time were the slow ones.
+    // A closed loop's window cuts requests off whatever their speed. An open loop waits for each,
+    // so those without a time were the slow ones.
     if cell.phase.is_open() {
         let timed = if limit.time.includes_waiting() {
             cell.limited_times(limit.time)
@@ -302,13 +306,21 @@ fn decide(
         return Ok(false);
     }
     if !clause.holds(met, all - met) {
-        return Err("the saved counts don't show it. Keep the histograms folder beside result.json, or run it with this --slo.".into());
+        return Err(
+            "the saved counts don't show it. Keep the histograms folder beside \
+             result.json, or run it with this --slo."
+                .into(),
+        );
     }
     let Some(limit) = clause.limit else {
         return Ok(true);
     };
     if cell.adjusted.is_some() {
-        return Err("--precision ended the window early, before the contexts had grown. Run it with this --slo.".into());
+        return Err(
+            "--precision ended the window early, before the contexts had grown. Run it \
+             with this --slo."
+                .into(),
+        );
     }
     let is_a_tail = clause.share > 0.5 && clause.share < 1.0;
     let nearest = Statistic::PERCENTILES
@@ -330,7 +342,8 @@ fn decide(
     Ok(true)
 }
 
-/// Which requests met every limit is known only if at most one limit was missed by any that was served.
+/// Which requests met every limit is known only if at most one limit was missed by any that was
+/// served.
 fn add_goodput(cell: &mut Cell, slo: &Slo, all: &[Counts]) {
     let lost = lost(cell);
     let has_told_times = slo

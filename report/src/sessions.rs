@@ -48,7 +48,8 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         format!("Sessions{}", simulated_mark(run)),
         [
             paragraph(
-                "Shares are of the prompts' tokens. The reusable share includes the server's own last replies, which are sent back where the recording allows. TTFTs are medians.",
+                "Shares are of the prompts' tokens. The reusable share includes the server's own \
+                 last replies, which are sent back where the recording allows. TTFTs are medians.",
             ),
             table(&head, 2, measured_cells(run).into_iter().map(row)).without_empty_columns(),
         ],

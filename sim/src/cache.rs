@@ -1,4 +1,5 @@
-//! A KV cache in blocks. Whole blocks of prompts and replies are shared, and kept until their room is needed.
+//! A KV cache in blocks. Whole blocks of prompts and replies are shared, and kept until their room
+//! is needed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -73,7 +74,8 @@ impl Cache {
         self.blocks.len() - self.idle.len() + self.private
     }
 
-    /// Takes the named blocks and some private ones if all fit, and says how many of the first were there.
+    /// Takes the named blocks and some private ones if all fit, and says how many of the first were
+    /// there.
     pub(crate) fn take(&mut self, names: &[u64], private: usize) -> Option<usize> {
         let unused = names
             .iter()

@@ -41,13 +41,21 @@ pub(crate) struct Ended<'a> {
 /// The events before the first token, of Responses and Messages.
 pub(crate) fn opening(dialect: Dialect, entry: &Entry) -> Vec<Value> {
     match dialect {
-        Dialect::Responses => vec![
-            json!({"type": "response.created", "response": {"id": entry.id, "status": "in_progress", "usage": null}}),
-        ],
+        Dialect::Responses => vec![json!({
+            "type": "response.created",
+            "response": {"id": entry.id, "status": "in_progress", "usage": null},
+        })],
         // As in vLLM, the first count of the prompt doesn't yet know what is cached.
         _ => vec![
-            json!({"type": "message_start", "message": {"id": entry.id, "usage": {"input_tokens": entry.prompt_tokens, "output_tokens": 1}}}),
-            json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+            json!({
+                "type": "message_start",
+                "message": {"id": entry.id, "usage": {"input_tokens": entry.prompt_tokens, "output_tokens": 1}},
+            }),
+            json!({
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": ""},
+            }),
             json!({"type": "ping"}),
         ],
     }
@@ -74,7 +82,10 @@ pub(crate) fn delta(dialect: Dialect, kind: Kind, text: &str) -> Value {
 pub(crate) fn failure(dialect: Dialect, message: &str) -> Value {
     match dialect {
         Dialect::Responses => {
-            json!({"type": "response.failed", "response": {"status": "failed", "error": {"code": "server_error", "message": message}}})
+            json!({
+                "type": "response.failed",
+                "response": {"status": "failed", "error": {"code": "server_error", "message": message}},
+            })
         }
         _ => json!({"type": "error", "error": {"type": "api_error", "message": message}}),
     }
@@ -88,7 +99,11 @@ impl Ended<'_> {
                 vec![json!({"type": "response.incomplete", "response": self.whole(dialect)})]
             }
             _ => vec![
-                json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": self.usage(dialect)}),
+                json!({
+                    "type": "message_delta",
+                    "delta": {"stop_reason": "max_tokens"},
+                    "usage": self.usage(dialect),
+                }),
                 json!({"type": "message_stop"}),
             ],
         }
@@ -106,13 +121,30 @@ impl Ended<'_> {
         match dialect {
             _ if !self.has_usage => Value::Null,
             Dialect::Chat | Dialect::Completions => {
-                json!({"prompt_tokens": prompt_tokens, "completion_tokens": self.output_tokens, "total_tokens": total, "prompt_tokens_details": cached, "completion_tokens_details": reasoning})
+                json!({
+                    "prompt_tokens": prompt_tokens,
+                    "completion_tokens": self.output_tokens,
+                    "total_tokens": total,
+                    "prompt_tokens_details": cached,
+                    "completion_tokens_details": reasoning,
+                })
             }
             Dialect::Responses => {
-                json!({"input_tokens": prompt_tokens, "output_tokens": self.output_tokens, "total_tokens": total, "input_tokens_details": cached, "output_tokens_details": reasoning})
+                json!({
+                    "input_tokens": prompt_tokens,
+                    "output_tokens": self.output_tokens,
+                    "total_tokens": total,
+                    "input_tokens_details": cached,
+                    "output_tokens_details": reasoning,
+                })
             }
             Dialect::Messages => {
-                json!({"input_tokens": prompt_tokens - cached_tokens, "cache_read_input_tokens": cached_tokens, "cache_creation_input_tokens": 0, "output_tokens": self.output_tokens})
+                json!({
+                    "input_tokens": prompt_tokens - cached_tokens,
+                    "cache_read_input_tokens": cached_tokens,
+                    "cache_creation_input_tokens": 0,
+                    "output_tokens": self.output_tokens,
+                })
             }
             Dialect::Embeddings | Dialect::Rerank => {
                 json!({"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens})
@@ -144,7 +176,10 @@ impl Ended<'_> {
                 ],
             }),
             Dialect::Messages => {
-                json!({"content": [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": answer}], "stop_reason": "max_tokens"})
+                json!({
+                    "content": [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": answer}],
+                    "stop_reason": "max_tokens",
+                })
             }
             Dialect::Embeddings => json!({"data": self.vectors()}),
             Dialect::Rerank => {

@@ -79,7 +79,8 @@ pub(crate) enum Fault {
     LeastOutput,
     /// A conversation with an empty reply in it gets a 400
     NoEmptyTurns,
-    /// Only /openai/deployments/MODEL/chat/completions?api-version=... answers, and all else is a 403
+    /// Only /openai/deployments/MODEL/chat/completions?api-version=... answers, and all else is a
+    /// 403
     CloudRoute,
     /// /v1/models lists the model as models/MODEL
     PrefixedModel,

@@ -12,7 +12,8 @@ const SPECIAL_TOKENS: usize = 2;
 /// What a second of audio becomes, and the words that are spoken in it.
 const PROMPT_TOKENS_PER_S: f64 = 50.0;
 const WORDS_PER_S: f64 = 3.0;
-/// Where a WAV file tells its bytes a second, and the length of its header. Any other file is taken for 128 kbit/s.
+/// Where a WAV file tells its bytes a second, and the length of its header. Any other file is taken
+/// for 128 kbit/s.
 const WAV_BYTE_RATE: std::ops::Range<usize> = 28..32;
 const WAV_HEADER: usize = 44;
 const OTHER_BYTE_RATE: u32 = 16_000;

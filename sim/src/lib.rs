@@ -2,7 +2,8 @@
 //!
 //! It shares no parsing or statistics with the agent, so it can catch the agent's mistakes.
 //!
-//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's needs.
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
 
 mod cache;
 mod dialect;

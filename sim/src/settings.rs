@@ -21,19 +21,49 @@ pub struct Settings {
     )]
     pub(crate) adapters: Vec<String>,
     /// The most tokens of prompt and output in one request
-    #[arg(long, default_value_t = 262_144, value_name = "TOKENS", value_parser = tokens(16, 1 << 24), help_heading = "Shape")]
+    #[arg(
+        long,
+        default_value_t = 262_144,
+        value_name = "TOKENS",
+        value_parser = tokens(16, 1 << 24),
+        help_heading = "Shape"
+    )]
     pub(crate) max_context: usize,
     /// The size of the KV cache
-    #[arg(long, default_value_t = 505_872, value_name = "TOKENS", value_parser = tokens(16, 1 << 31), help_heading = "Shape")]
+    #[arg(
+        long,
+        default_value_t = 505_872,
+        value_name = "TOKENS",
+        value_parser = tokens(16, 1 << 31),
+        help_heading = "Shape"
+    )]
     pub(crate) kv_capacity: usize,
     /// The KV cache is handed out and shared in blocks of this size
-    #[arg(long, default_value_t = 16, value_name = "TOKENS", value_parser = tokens(1, 1 << 16), help_heading = "Shape")]
+    #[arg(
+        long,
+        default_value_t = 16,
+        value_name = "TOKENS",
+        value_parser = tokens(1, 1 << 16),
+        help_heading = "Shape"
+    )]
     pub(crate) block_size: usize,
     /// What an image adds to a prompt, whatever its size
-    #[arg(long, default_value_t = 256, value_name = "TOKENS", value_parser = tokens(1, 1 << 16), help_heading = "Shape")]
+    #[arg(
+        long,
+        default_value_t = 256,
+        value_name = "TOKENS",
+        value_parser = tokens(1, 1 << 16),
+        help_heading = "Shape"
+    )]
     pub(crate) image_tokens: usize,
     /// Requests that run at once; others wait
-    #[arg(long, default_value_t = 256, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
+    #[arg(
+        long,
+        default_value_t = 256,
+        value_name = "N",
+        value_parser = from(1, 1 << 24),
+        help_heading = "Shape"
+    )]
     pub(crate) running_limit: usize,
     /// Run this many at once after requests have been waiting for --scale-after-s, as when an
     /// autoscaler adds replicas
@@ -76,35 +106,95 @@ pub struct Settings {
     pub(crate) tls_client_ca: Option<PathBuf>,
 
     /// The fixed part of a decode step
-    #[arg(long, default_value_t = 7.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 7.0,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) step_ms: f64,
     /// Added to a step for each stream in it
-    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.0,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) step_ms_per_stream: f64,
     /// Added to a step for each 1,024 tokens of context, summed over its streams
-    #[arg(long, default_value_t = 0.1, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.1,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) step_ms_per_k: f64,
     /// Prefill of n tokens takes this times n ...
-    #[arg(long, default_value_t = 0.026, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.026,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) prefill_ms_per_token: f64,
     /// ... plus this times n squared
-    #[arg(long, default_value_t = 7.56e-7, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 7.56e-7,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) prefill_ms_per_token_squared: f64,
     /// The most prompt tokens in one step
-    #[arg(long, default_value_t = 8192, value_name = "TOKENS", value_parser = tokens(1, 1 << 31), help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 8192,
+        value_name = "TOKENS",
+        value_parser = tokens(1, 1 << 31),
+        help_heading = "Speed"
+    )]
     pub(crate) prefill_chunk: usize,
     /// A wait before each request reaches the scheduler
-    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.0,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) latency_ms: f64,
 
     /// Added to the first prefill of each new length, as when a kernel compiles
-    #[arg(long, default_value_t = 0.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.0,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) compile_ms: f64,
     /// Added to a request for each image that isn't in the cache
-    #[arg(long, default_value_t = 30.0, value_name = "MS", value_parser = millis, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 30.0,
+        value_name = "MS",
+        value_parser = millis,
+        help_heading = "Speed"
+    )]
     pub(crate) image_ms: f64,
     /// Each step's time is off by up to this share, at random
-    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share, help_heading = "Speed")]
+    #[arg(
+        long,
+        default_value_t = 0.0,
+        value_name = "SHARE",
+        value_parser = share,
+        help_heading = "Speed"
+    )]
     pub(crate) step_noise: f64,
     /// Speculate, for this many tokens a step, sent in one chunk
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = from(1, 64), help_heading = "Behaviour")]

@@ -102,7 +102,8 @@ impl World {
         loop {
             let mut deadline = Instant::now();
             while let Some(millis) = self.begin_step() {
-                // Deadlines are absolute, so late timers don't add up; but a long delay isn't made up in a burst.
+                // Deadlines are absolute, so late timers don't add up; but a long delay isn't made
+                // up in a burst.
                 let length = Duration::from_secs_f64((millis / 1000.0).min(1e6));
                 deadline = (deadline + length).max(Instant::now() + length / 2);
                 sleep_until(deadline).await;

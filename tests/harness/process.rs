@@ -37,7 +37,8 @@ pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
     }
 }
 
-/// A loopback address that nothing listens on. Its port is below those that the kernel hands out by itself.
+/// A loopback address that nothing listens on. Its port is below those that the kernel hands out by
+/// itself.
 pub(crate) fn free_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     wait_for("a free port", || {

@@ -17,7 +17,8 @@ use crate::load::{self, Kind, Load, Row};
 use crate::servers::{Ask, NEVER, News, Servers};
 
 const BACKOFF: u64 = 50 * MILLISECOND;
-/// A lasting load first runs until this share of its requests has ended, and this many for each stream.
+/// A lasting load first runs until this share of its requests has ended, and this many for each
+/// stream.
 const WARMUP_SHARE: f64 = 0.15;
 const WARMUP_REQUESTS_A_STREAM: f64 = 6.0;
 const LEAST_REQUESTS_A_STREAM: f64 = 20.0;
@@ -270,7 +271,8 @@ impl Client {
         self.plan_arrival(0);
     }
 
-    /// Poisson arrivals at the peak rate, each kept with the chance that the rate at its time gives.
+    /// Poisson arrivals at the peak rate, each kept with the chance that the rate at its time
+    /// gives.
     fn thinned(&self, stages: &Stages) -> Vec<u64> {
         let peak = stages.peak_rate();
         let rate_at = |at_s: f64| {

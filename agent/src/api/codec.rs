@@ -79,7 +79,8 @@ pub(crate) struct Frame {
     pub(crate) after_reply: &'static str,
     /// Closes the text and the whole body.
     pub(crate) closing: &'static str,
-    /// Stands for a reply that was all reasoning or tool calls, since some templates refuse an empty turn.
+    /// Stands for a reply that was all reasoning or tool calls, since some templates refuse an
+    /// empty turn.
     pub(crate) empty_reply: &'static str,
 }
 

@@ -54,7 +54,8 @@ pub(crate) struct Usage {
     pub(crate) prompt_parts: PromptParts,
 }
 
-/// Messages counts a prompt in three parts. Any event may have some of them, and the last of each wins.
+/// Messages counts a prompt in three parts. Any event may have some of them, and the last of each
+/// wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct PromptParts {
     pub(crate) uncached: Option<u64>,

@@ -228,7 +228,10 @@ impl RawUsage {
 fn message(message: &Value) -> Value {
     let content = &message["content"];
     if message["role"] == "tool" {
-        return json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": rows::text_of(content)}]});
+        return json!({
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": rows::text_of(content)}],
+        });
     }
     let calls = items(&message["tool_calls"]);
     let mut blocks: Vec<Value> = match content {
@@ -242,7 +245,12 @@ fn message(message: &Value) -> Value {
         let arguments = call["function"]["arguments"]
             .as_str()
             .and_then(|json| serde_json::from_str(json).ok());
-        blocks.push(json!({"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": arguments.unwrap_or(json!({}))}));
+        blocks.push(json!({
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": arguments.unwrap_or(json!({})),
+        }));
     }
     json!({"role": message["role"], "content": blocks})
 }

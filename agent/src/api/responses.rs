@@ -203,9 +203,11 @@ fn input_items(message: &Value) -> Vec<Value> {
     let content = &message["content"];
     let role = message["role"].as_str().unwrap_or_default();
     if role == "tool" {
-        return vec![
-            json!({"type": "function_call_output", "call_id": message["tool_call_id"], "output": rows::text_of(content)}),
-        ];
+        return vec![json!({
+            "type": "function_call_output",
+            "call_id": message["tool_call_id"],
+            "output": rows::text_of(content),
+        })];
     }
     let part = |part: &Value| match rows::image_url(part) {
         Some(url) => json!({"type": "input_image", "detail": "auto", "image_url": url}),
@@ -220,7 +222,12 @@ fn input_items(message: &Value) -> Vec<Value> {
         _ => converted.push(json!({"role": role, "content": rows::text_of(content)})),
     }
     for call in items(&message["tool_calls"]) {
-        converted.push(json!({"type": "function_call", "call_id": call["id"], "name": call["function"]["name"], "arguments": call["function"]["arguments"]}));
+        converted.push(json!({
+            "type": "function_call",
+            "call_id": call["id"],
+            "name": call["function"]["name"],
+            "arguments": call["function"]["arguments"],
+        }));
     }
     converted
 }

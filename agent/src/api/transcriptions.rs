@@ -102,7 +102,8 @@ impl Transcript<'_> {
     }
 }
 
-/// The body of a request. `file` among the fields names the recording, whose kind servers tell by that name's ending.
+/// The body of a request. `file` among the fields names the recording, whose kind servers tell by
+/// that name's ending.
 pub(crate) fn form(fields: &Value, recording: Bytes) -> Vec<Bytes> {
     let boundary = CONTENT_TYPE.rsplit('=').next().unwrap_or_default();
     let plain = |name: &str| name.replace(['"', '\r', '\n'], "");

@@ -166,13 +166,21 @@ fn sglang_counts_each_data_parallel_rank_once() {
 
 #[test]
 fn sglangs_server_info_adds_up_over_ranks() {
-    let rank = json!({"memory_usage": {"token_capacity": 9000}, "effective_max_running_requests_per_dp": 48});
+    let rank = json!({
+        "memory_usage": {"token_capacity": 9000},
+        "effective_max_running_requests_per_dp": 48,
+    });
     let mut server = ServerInfo {
         max_context_tokens: Some(32_768),
         ..ServerInfo::default()
     };
     sglang::take_info(
-        &json!({"version": "1.0.1", "max_total_num_tokens": 9000, "max_req_len": 8999, "internal_states": [rank, rank]}),
+        &json!({
+            "version": "1.0.1",
+            "max_total_num_tokens": 9000,
+            "max_req_len": 8999,
+            "internal_states": [rank, rank],
+        }),
         &mut server,
     );
     assert_eq!(

@@ -155,8 +155,8 @@ impl Events {
                 is_whole: true,
             });
         } else if name == Name::Error && !comment.is_empty() {
-            // The standard drops an event without data, but older releases of Dynamo tell of an error
-            // in its comment.
+            // The standard drops an event without data, but older releases of Dynamo tell of an
+            // error in its comment.
             take(Event {
                 data: &comment,
                 name,

@@ -75,7 +75,8 @@ impl OpenRequests {
     }
 }
 
-/// A copy of the open requests. Counting thousands takes milliseconds, so that is done off the load thread.
+/// A copy of the open requests. Counting thousands takes milliseconds, so that is done off the load
+/// thread.
 pub(super) struct Checkpoint {
     pub(super) stats: ThreadStats,
     pub(super) sent: Vec<(OpenRequest, Output)>,

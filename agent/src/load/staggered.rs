@@ -12,8 +12,8 @@ use tokenswarm_common::tally::Record;
 
 use super::open_request::OpenRequest;
 
-/// A request that is measured for one in so many parts of the window gives its TPOT, however long it
-/// is. So a window that is shorter than a request still has one.
+/// A request that is measured for one in so many parts of the window gives its TPOT, however long
+/// it is. So a window that is shorter than a request still has one.
 const WINDOW_PARTS: u64 = 3;
 
 /// The TTFT belongs to the first token, the latency to the last, and the TPOT to the middle one.

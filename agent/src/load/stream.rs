@@ -85,7 +85,8 @@ impl Stream {
         }
     }
 
-    /// Waits for a request's time, and connects just before it. Gives when the connection was ready.
+    /// Waits for a request's time, and connects just before it. Gives when the connection was
+    /// ready.
     pub(super) async fn pause_until(&mut self, due: u64) -> u64 {
         let thread = self.thread.clone();
         let connect_at = due.saturating_sub(nanos(thread.lead()));

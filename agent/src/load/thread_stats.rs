@@ -257,7 +257,8 @@ impl ThreadStats {
         timeliness
     }
 
-    /// One reply may span a warm stream's whole window, so the timeline takes its speed second by second.
+    /// One reply may span a warm stream's whole window, so the timeline takes its speed second by
+    /// second.
     fn is_warm(&self, request: &OpenRequest) -> bool {
         request.planned.is_none() && !self.is_staggered
     }

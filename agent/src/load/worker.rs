@@ -208,7 +208,8 @@ async fn monitor_lag(thread: Rc<Thread>, timer: Timer, closed_streams: usize) ->
         let due = thread.lag_monitor.borrow_mut().beat(now, gap, is_in_window);
         if thread.lag_monitor.borrow_mut().clearance(now) == Clearance::Never {
             return Err(io::Error::other(
-                "it was paused for so long that its coordinator may have given it up, so it sends nothing more",
+                "it was paused for so long that its coordinator may have given it up, so it sends \
+                 nothing more",
             ));
         }
         wake_batching::allow(wake_batching::suits(

@@ -21,7 +21,8 @@ impl Cgroup {
         )
     }
 
-    /// In a container the listed path may not exist, and the mount's root is the container's own cgroup.
+    /// In a container the listed path may not exist, and the mount's root is the container's own
+    /// cgroup.
     fn find(memberships: &str, mount: &Path) -> Self {
         let files = memberships
             .lines()

@@ -1,4 +1,5 @@
-//! The seam behind which lies whatever is Linux's alone. Elsewhere, reads are timed when they return.
+//! The seam behind which lies whatever is Linux's alone. Elsewhere, reads are timed when they
+//! return.
 
 mod cgroup;
 pub(crate) mod host;

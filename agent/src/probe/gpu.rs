@@ -54,8 +54,8 @@ fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
             .series(name)
             .filter(|sample| REAL_VALUES.contains(&sample.value))
             .collect();
-        // A shared GPU also has a series for each pod, which may hold only that pod's part. The GPU's
-        // own comes last and so stands, or else the largest.
+        // A shared GPU also has a series for each pod, which may hold only that pod's part. The
+        // GPU's own comes last and so stands, or else the largest.
         let is_gpus_own = |sample: &Sample| {
             POD_LABELS
                 .iter()

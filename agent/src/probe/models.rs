@@ -67,7 +67,8 @@ pub(super) enum Choice<'a> {
     Listed(&'a Value),
     /// The list leaves it open.
     Open,
-    /// The server may take the name all the same. `like` is the entry that it may stand for, or null.
+    /// The server may take the name all the same. `like` is the entry that it may stand for, or
+    /// null.
     Unlisted {
         like: &'a Value,
         listed: String,

@@ -16,7 +16,8 @@ use crate::reply::{Body, Expected, Output};
 const PATIENCE: Duration = Duration::from_secs(120);
 pub(super) const PROMPT_WORDS: usize = 8;
 pub(super) const SHORT_REPLY: u32 = 16;
-/// A server that drafts only now and then may not do so in a short reply, but does in this many tokens.
+/// A server that drafts only now and then may not do so in a short reply, but does in this many
+/// tokens.
 pub(super) const MIDDLE_REPLY: u32 = 64;
 const LONG_REPLY: u32 = 256;
 /// The largest least cap on output that is looked for. A budget for thinking can ask for this much.

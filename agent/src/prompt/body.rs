@@ -54,7 +54,8 @@ pub(super) fn image_parts(
     parts
 }
 
-/// The whole body of a request that tries a server out. A transcription gets a tone in place of the prompt.
+/// The whole body of a request that tries a server out. A transcription gets a tone in place of the
+/// prompt.
 pub(crate) fn of_trial(target: &Target, ask: Ask, prompt: &str, images: Images) -> Vec<u8> {
     if target.api.task() == Task::Transcribe {
         return of_tone(target, ask).concat();

@@ -19,40 +19,42 @@ pub(super) const CLASSES: [(&str, &str); 10] = [
     (
         "WHO",
         "farmer captain teacher doctor painter merchant sailor judge baker student nurse pilot writer hunter \
-             driver soldier singer neighbor stranger mayor lawyer banker priest scholar guard widow clerk tailor",
+         driver soldier singer neighbor stranger mayor lawyer banker priest scholar guard widow clerk tailor",
     ),
     (
         "THING",
         "letter basket map ladder blanket bottle camera ticket mirror wagon journal hammer candle package \
-               compass clock barrel jacket radio painting rope key bell chair report recipe coin lamp boat wheel",
+         compass clock barrel jacket radio painting rope key bell chair report recipe coin lamp boat wheel",
     ),
     (
         "PLACE",
         "harbor village market station library garden bridge valley kitchen factory school forest river \
-               castle museum farm church tower road square mill beach hospital theater workshop cellar",
+         castle museum farm church tower road square mill beach hospital theater workshop cellar",
     ),
     (
         "QUALITY",
         "small heavy quiet narrow bright famous modern strange simple distant broken wooden golden dusty \
-                 plain large familiar dark clean little precious forgotten curious common",
+         plain large familiar dark clean little precious forgotten curious common",
     ),
     (
         "MOOD",
         "tired young patient clever nervous gentle proud cheerful careful hungry brave polite serious lonely \
-              busy wise stubborn friendly",
+         busy wise stubborn friendly",
     ),
     (
         "DID",
         "carried found repaired borrowed painted opened studied sold bought measured described noticed moved \
-             cleaned lost ordered examined returned dropped wrapped delivered remembered hid lifted",
+         cleaned lost ordered examined returned dropped wrapped delivered remembered hid lifted",
     ),
     (
         "WENT",
-        "waited worked rested arrived stopped stayed appeared paused slept stood wandered lingered sang spoke",
+        "waited worked rested arrived stopped stayed appeared paused slept stood wandered \
+         lingered sang spoke",
     ),
     (
         "HOW",
-        "slowly quietly finally carefully suddenly often rarely gladly quickly calmly proudly secretly",
+        "slowly quietly finally carefully suddenly often rarely gladly quickly calmly proudly \
+         secretly",
     ),
     (
         "NEAR",

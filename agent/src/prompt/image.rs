@@ -1,6 +1,8 @@
 //! JPEG images that are each new, in their bytes and in their pixels, at almost no cost.
 //!
-//! With a restart marker after each row of blocks, a JPEG's rows don't depend on each other. So a few strips are encoded once, and an image is a random stack of them. Every piece is a multiple of three bytes long, so the pieces are shared in base64 too.
+//! With a restart marker after each row of blocks, a JPEG's rows don't depend on each other. So a
+//! few strips are encoded once, and an image is a random stack of them. Every piece is a multiple
+//! of three bytes long, so the pieces are shared in base64 too.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -43,8 +45,8 @@ struct Pieces {
 }
 
 impl Painter {
-    /// The image that is sent again and again at this place in a prompt. Sizing the prompts sends it
-    /// first, so that the server has seen it before the load.
+    /// The image that is sent again and again at this place in a prompt. Sizing the prompts sends
+    /// it first, so that the server has seen it before the load.
     pub(crate) fn reused(&self, size: Size, place: u32) -> Vec<Bytes> {
         self.image(size, place.into())
     }

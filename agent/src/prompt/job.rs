@@ -25,7 +25,8 @@ pub(crate) struct Asked {
     /// The part of that which is the server's own last reply.
     pub(crate) quoted_tokens: u32,
     pub(crate) max_tokens: u32,
-    /// A staggered stream's first request. It only puts the stream in its place, and isn't measured.
+    /// A staggered stream's first request. It only puts the stream in its place, and isn't
+    /// measured.
     pub(crate) is_lead_in: bool,
     /// The vectors or scores that it must get.
     pub(crate) results: u32,

@@ -16,7 +16,8 @@ use super::text::words_for;
 
 /// The instruction and the end of the chat template, which follow the text that prompts share.
 const CLOSING_TOKENS: u32 = 13;
-/// A reply is followed by another instruction, and in a chat template by the marks of two more turns.
+/// A reply is followed by another instruction, and in a chat template by the marks of two more
+/// turns.
 const INSTRUCTION_TOKENS: u32 = 7;
 const TURN_TOKENS: u32 = 10;
 
@@ -24,7 +25,8 @@ const TURN_TOKENS: u32 = 10;
 #[derive(Clone)]
 pub(crate) struct Heard {
     pub(crate) prompt_tokens: Option<u32>,
-    /// With its JSON escapes and its tokens. None if the server's cache holds other tokens than its text has.
+    /// With its JSON escapes and its tokens. None if the server's cache holds other tokens than its
+    /// text has.
     pub(crate) reply: Option<(Bytes, u32)>,
 }
 
@@ -138,7 +140,8 @@ impl Layout {
             .expect("a prompt is laid out before it is used")
     }
 
-    /// Notes that the server has this prompt, and gives how many of its tokens it could have had before.
+    /// Notes that the server has this prompt, and gives how many of its tokens it could have had
+    /// before.
     fn send(&mut self, place: usize) -> u32 {
         let missing: Vec<_> = std::iter::successors(Some(place), |place| self.base(*place))
             .take_while(|place| self.prompts[*place].is_none())

@@ -1,7 +1,7 @@
 //! Text that can be cut at any word, and costs no copy.
 //!
-//! An agent's prompts keep any part of earlier ones. So a passage's words depend only on its name and
-//! their places, and are slices of shared pages.
+//! An agent's prompts keep any part of earlier ones. So a passage's words depend only on its name
+//! and their places, and are slices of shared pages.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -14,7 +14,8 @@ use super::grammar::{PAGE_WORDS, tag};
 use super::text::shuffled;
 
 const POOL_PAGES: usize = 1024;
-/// Words trade places only within so many, so that any slice has about the tokens of the page's own.
+/// Words trade places only within so many, so that any slice has about the tokens of the page's
+/// own.
 const SHUFFLED_WORDS: usize = 60;
 /// A passage begins with a tag, which takes about as many tokens as the words that it replaces.
 pub(super) const TAG_WORDS: usize = 6;

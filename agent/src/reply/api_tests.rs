@@ -168,7 +168,10 @@ fn only_output_counts_as_a_chunk_and_reasoning_is_told_from_the_answer() {
     let messages = stream(
         Messages,
         &[
-            json!({"type": "content_block_start", "content_block": {"type": "thinking", "thinking": ""}}),
+            json!({
+                "type": "content_block_start",
+                "content_block": {"type": "thinking", "thinking": ""},
+            }),
             json!({"type": "ping"}),
             block(json!({"type": "thinking_delta", "thinking": "Hm"})),
             block(json!({"type": "signature_delta", "signature": "abc"})),
@@ -183,7 +186,10 @@ fn only_output_counts_as_a_chunk_and_reasoning_is_told_from_the_answer() {
             json!({"type": "response.reasoning_text.delta", "delta": "Hm"}),
             json!({"type": "response.output_text.delta", "delta": "Yes"}),
             json!({"type": "response.output_text.done", "text": "Yes"}),
-            json!({"type": "response.incomplete", "response": {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}}),
+            json!({
+                "type": "response.incomplete",
+                "response": {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}},
+            }),
         ],
     );
     for digest in [messages, responses] {

@@ -99,8 +99,8 @@ impl Output {
         self.usage.reasoning.unwrap_or(0)
     }
 
-    /// Its tokens, if its content is all of them. Reasoning, tool calls and the marks of a model that is
-    /// forced past its end are missing from that, and so a server wouldn't know it again.
+    /// Its tokens, if its content is all of them. Reasoning, tool calls and the marks of a model
+    /// that is forced past its end are missing from that, and so a server wouldn't know it again.
     pub(crate) fn tokens_of_content(&self) -> Option<u64> {
         const LEAST_BYTES_A_TOKEN: u64 = 2;
         let bytes = self.content.as_ref()?.len() as u64;

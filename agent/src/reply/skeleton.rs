@@ -1,4 +1,5 @@
-//! A JSON document without its bulk, as its bytes arrive. A batch of vectors has megabytes of numbers, and only their presence is checked.
+//! A JSON document without its bulk, as its bytes arrive. A batch of vectors has megabytes of
+//! numbers, and only their presence is checked.
 
 use memchr::{memchr, memchr2};
 

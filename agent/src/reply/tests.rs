@@ -174,8 +174,15 @@ fn an_error_event_without_data_fails_the_stream() {
 #[test]
 fn headers_comments_and_role_chunks_bear_no_token() {
     let mut reply = Response::new(Expected::stream(Api::Chat, 10));
-    let role = json!({"choices": [{"delta": {"role": "assistant", "content": "", "tool_calls": []}}], "usage": {"completion_tokens": 0}});
-    let stale = json!({"choices": [{"delta": {"content": null}}], "timings": {"predicted_n": 24}, "prompt_progress": {}});
+    let role = json!({
+        "choices": [{"delta": {"role": "assistant", "content": "", "tool_calls": []}}],
+        "usage": {"completion_tokens": 0},
+    });
+    let stale = json!({
+        "choices": [{"delta": {"content": null}}],
+        "timings": {"predicted_n": 24},
+        "prompt_progress": {},
+    });
     for read in [
         HEAD.into(),
         ": keep-alive\n\n".into(),
@@ -193,7 +200,12 @@ fn headers_comments_and_role_chunks_bear_no_token() {
 
 #[test]
 fn chunks_of_one_step_count_once() {
-    let counted = |text, count| json!({"choices": [{"delta": {"content": text}}], "usage": {"completion_tokens": count}});
+    let counted = |text, count| {
+        json!({
+            "choices": [{"delta": {"content": text}}],
+            "usage": {"completion_tokens": count},
+        })
+    };
     let decoded = stream(&[
         counted("a", 1),
         counted("b", 4),
@@ -358,12 +370,22 @@ fn whatever_the_standard_allows_between_chunks_is_no_failure() {
 fn usage_gives_the_whole_prompt_and_the_whole_output() {
     for (usage, prompt, output) in [
         (
-            json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69, "prompt_tokens_details": {"cached_tokens": 8}}),
+            json!({
+                "prompt_tokens": 9,
+                "completion_tokens": 15,
+                "total_tokens": 69,
+                "prompt_tokens_details": {"cached_tokens": 8},
+            }),
             9,
             60,
         ),
         (
-            json!({"input_tokens": 100, "cache_read_input_tokens": 91, "output_tokens": 15, "total_tokens": 115}),
+            json!({
+                "input_tokens": 100,
+                "cache_read_input_tokens": 91,
+                "output_tokens": 15,
+                "total_tokens": 115,
+            }),
             100,
             15,
         ),
@@ -373,12 +395,22 @@ fn usage_gives_the_whole_prompt_and_the_whole_output() {
             15,
         ),
         (
-            json!({"prompt_tokens": 9, "completion_tokens": 15, "total_tokens": 69, "completion_tokens_details": {"reasoning_tokens": 45}}),
+            json!({
+                "prompt_tokens": 9,
+                "completion_tokens": 15,
+                "total_tokens": 69,
+                "completion_tokens_details": {"reasoning_tokens": 45},
+            }),
             9,
             60,
         ),
         (
-            json!({"prompt_tokens": 9, "completion_tokens": 60, "total_tokens": 69, "completion_tokens_details": {"reasoning_tokens": 45}}),
+            json!({
+                "prompt_tokens": 9,
+                "completion_tokens": 60,
+                "total_tokens": 69,
+                "completion_tokens_details": {"reasoning_tokens": 45},
+            }),
             9,
             60,
         ),
@@ -394,7 +426,12 @@ fn usage_gives_the_whole_prompt_and_the_whole_output() {
             15,
         ),
         (
-            json!({"input_tokens": 9, "cache_read_input_tokens": 91, "output_tokens": 15, "total_tokens": 115}),
+            json!({
+                "input_tokens": 9,
+                "cache_read_input_tokens": 91,
+                "output_tokens": 15,
+                "total_tokens": 115,
+            }),
             100,
             15,
         ),

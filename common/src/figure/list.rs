@@ -240,8 +240,8 @@ impl Figure {
         times.as_mut()
     }
 
-    /// What users mean by this figure in this cell. The throughput may be of inputs, audio or prompt tokens,
-    /// and an open loop's times count from the planned send.
+    /// What users mean by this figure in this cell. The throughput may be of inputs, audio or
+    /// prompt tokens, and an open loop's times count from the planned send.
     pub fn as_meant_in(self, cell: &Cell) -> Self {
         const STAND_INS: [(Figure, Figure); 5] = [
             (Figure::Throughput, Figure::InputRate),

@@ -73,7 +73,8 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// When its sessions begin, in nanoseconds. None in a closed loop, and where each row has its own time.
+    /// When its sessions begin, in nanoseconds. None in a closed loop, and where each row has its
+    /// own time.
     pub fn times(&self) -> Option<Box<dyn Iterator<Item = u64> + Send>> {
         match self.arrivals? {
             Arrivals::Rate {

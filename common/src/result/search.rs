@@ -13,7 +13,8 @@ pub struct Search {
     pub best_concurrency: Option<u32>,
     /// Holds the true limit 95 times in 100. Null without an answer.
     pub range: Option<LimitRange>,
-    /// Places in `cells`: the probe that confirms the answer, and the lightest that failed above it.
+    /// Places in `cells`: the probe that confirms the answer, and the lightest that failed above
+    /// it.
     pub confirming_cell: Option<usize>,
     pub failing_cell: Option<usize>,
     /// The probe with the most throughput for its latency.

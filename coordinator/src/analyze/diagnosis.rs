@@ -103,7 +103,8 @@ fn prefill(run: &Run) -> Option<String> {
     let (fastest, best_speed) = speeds.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     (its_speed < SLOW_PREFILL_SHARE * best_speed).then(|| {
         format!(
-            "Prefill at {} runs at {} of its speed at {}, so attention dominates the TTFT of long prompts.",
+            "Prefill at {} runs at {} of its speed at {}, so attention dominates the TTFT of long \
+             prompts.",
             units::tokens(longest),
             percent(its_speed / best_speed),
             units::tokens(fastest)

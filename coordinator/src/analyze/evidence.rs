@@ -27,8 +27,8 @@ const SPECULATING_TOKENS_A_CHUNK: f64 = 1.5;
 const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
 /// A server that is well sends some token more often than this.
 const SILENCE_S: f64 = 2.0;
-/// One reply tells the tokens a chunk within this share. Its first and last chunks are short, and under
-/// speculation it has its own acceptance rate.
+/// One reply tells the tokens a chunk within this share. Its first and last chunks are short, and
+/// under speculation it has its own acceptance rate.
 const ONE_REPLYS_MARGIN: f64 = 0.15;
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,8 @@ pub(crate) struct Evidence {
     pub(crate) counts: Counts,
     /// In seconds since the start.
     pub(super) window: Range<f64>,
-    /// The plan's or, in an open loop and with sub-agents, a bound on the requests that were open at once.
+    /// The plan's or, in an open loop and with sub-agents, a bound on the requests that were open
+    /// at once.
     pub(super) streams: u32,
 }
 
@@ -121,8 +122,8 @@ impl Evidence {
         }
     }
 
-    /// Those that tell of its prompts. Where its own requests don't, the priming of a decode cell of the
-    /// matrix sent the same.
+    /// Those that tell of its prompts. Where its own requests don't, the priming of a decode cell
+    /// of the matrix sent the same.
     pub(super) fn prompt_counts(&self) -> &Counts {
         let was_primed_alike = !self.plan.is_prefill() && !self.is_varied();
         if self.counts.prompts_counted == 0 && was_primed_alike {
@@ -145,7 +146,8 @@ impl Evidence {
         !self.is_open() && !self.plan.workload.has_pauses()
     }
 
-    /// Streams had stalled by the window's end, or none of the open requests had had a token lately.
+    /// Streams had stalled by the window's end, or none of the open requests had had a token
+    /// lately.
     pub(crate) fn ends_in_silence(&self) -> bool {
         let silent_s = self.window.end - seconds(self.total.last_token_ns.unwrap_or(0));
         self.counts.silent > 0 || self.counts.unfinished > 0 && silent_s > SILENCE_S
@@ -380,8 +382,8 @@ impl Evidence {
         self.under_load(&self.readings.during)
     }
 
-    /// How many seconds the server's metrics may be behind: the longest that its count of tokens stood
-    /// still while we got some.
+    /// How many seconds the server's metrics may be behind: the longest that its count of tokens
+    /// stood still while we got some.
     pub(super) fn metrics_delay_s(&self) -> u32 {
         let mut longest = 0;
         let mut still = 0;

@@ -6,13 +6,14 @@ use tokenswarm_common::units::{figure, percent};
 
 use super::evidence::Evidence;
 
-/// Beyond a block of each prompt, a smaller shortfall is that of the chat template and of prompts that
-/// were sent together.
+/// Beyond a block of each prompt, a smaller shortfall is that of the chat template and of prompts
+/// that were sent together.
 const MOST_SHORTFALL: f64 = 0.02;
 const UNKNOWN_BLOCK_TOKENS: u32 = 64;
 /// With no more than this share cached, the cache may simply be off.
 const NO_HITS: f64 = 0.01;
-/// A cache also holds what ended sessions left, so it begins to forget before the open ones fill it.
+/// A cache also holds what ended sessions left, so it begins to forget before the open ones fill
+/// it.
 const CROWDED_SHARE: f64 = 0.4;
 
 pub(super) fn note(evidence: &Evidence, cell: &Cell) -> Option<String> {
@@ -55,7 +56,7 @@ fn cause(evidence: &Evidence, cell: &Cell, cached: f64) -> String {
         Some(capacity) if needed > CROWDED_SHARE * capacity || evidence.preemptions() > 0.0 => {
             format!(
                 "The likely cause is eviction: the sessions' contexts take about {} \
-                     tokens, of a cache of {}. {EVICTION}.",
+                 tokens, of a cache of {}. {EVICTION}.",
                 figure(needed),
                 figure(capacity)
             )
@@ -63,7 +64,7 @@ fn cause(evidence: &Evidence, cell: &Cell, cached: f64) -> String {
         _ if cached <= NO_HITS => "Its prefix cache seems to be off.".into(),
         Some(capacity) => format!(
             "The likely cause is routing, since the contexts take only {} of the cache. \
-                 {ROUTING}. A hybrid model's large blocks also lose hits.",
+             {ROUTING}. A hybrid model's large blocks also lose hits.",
             percent(needed / capacity)
         ),
         None if cell.has_fault(CheckId::Queue) => {
@@ -71,7 +72,7 @@ fn cause(evidence: &Evidence, cell: &Cell, cached: f64) -> String {
         }
         None => format!(
             "The cause is routing or eviction, and the server doesn't report its cache's \
-                 size. If one session alone misses too, it is routing. {ROUTING}."
+             size. If one session alone misses too, it is routing. {ROUTING}."
         ),
     }
 }

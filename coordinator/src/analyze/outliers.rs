@@ -55,8 +55,8 @@ struct Peer<'a> {
     series: Series,
 }
 
-/// Whether a prefill row's only sample is slower than its neighbours allow. The first row's neighbour
-/// is the request that went before it.
+/// Whether a prefill row's only sample is slower than its neighbours allow. The first row's
+/// neighbour is the request that went before it.
 pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
     let plan = &evidence.plan;
     let by_priming = || {

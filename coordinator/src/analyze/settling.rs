@@ -8,7 +8,8 @@ use tokenswarm_common::units::seconds;
 use super::evidence::{Evidence, share};
 use crate::plan::Pace;
 
-/// On a GPU, reading the weights costs a step about as much as this many tokens of context, or more.
+/// On a GPU, reading the weights costs a step about as much as this many tokens of context, or
+/// more.
 const WEIGHTS_AS_CONTEXT_TOKENS: f64 = 16_384.0;
 
 /// So many tell the speed of a server that is still nearly idle.
@@ -103,7 +104,8 @@ fn pace(evidence: &Evidence) -> Pace {
         summary(&evidence.total, Metric::Ttft).map_or(shortest_s, |ttft| ttft.mean / 1000.0);
     Pace {
         token_s: sent_share * decoding_s / evidence.window_tokens().max(1.0),
-        // An open loop's throughput is steady as soon as the server is full, however its queue grows.
+        // An open loop's throughput is steady as soon as the server is full, however its queue
+        // grows.
         wait_s: if evidence.is_open() {
             shortest_s
         } else {
@@ -137,8 +139,9 @@ pub(super) fn slowdown(evidence: &Evidence) -> f64 {
     }
 }
 
-/// The share of the streams' time that went to anything but steps of decoding: mostly their own prefill
-/// and each other's. A short window may lie between two prefills, so it is at least what the quickest suggests.
+/// The share of the streams' time that went to anything but steps of decoding: mostly their own
+/// prefill and each other's. A short window may lie between two prefills, so it is at least what
+/// the quickest suggests.
 pub(super) fn prefill_share(evidence: &Evidence) -> f64 {
     let open_s = seconds(evidence.in_window().open_ns);
     let Some(gaps) = summary(&evidence.total, Metric::ChunkGap).filter(|gaps| gaps.mean > 0.0)

@@ -18,12 +18,13 @@ const DOUBLING_CONTEXT: f64 = 30_000.0;
 /// A gap is a stall if it is longer than this, and than so many usual ones.
 const LEAST_STALL_MS: f64 = 1000.0;
 const STALL_PAUSES: f64 = 5.0;
-/// Steps also vary with the batch and its contexts, so their mean may be this many times their median.
+/// Steps also vary with the batch and its contexts, so their mean may be this many times their
+/// median.
 const STEP_SWING: f64 = 1.2;
 /// In a shorter window, many gaps of an open loop's requests come after its end.
 const LEAST_LIFETIMES: f64 = 2.0;
-/// A server that puts prefill first may do a few in a row. A gap of more times the longest wait for a
-/// first token is no prefill's.
+/// A server that puts prefill first may do a few in a row. A gap of more times the longest wait for
+/// a first token is no prefill's.
 const MOST_PREFILLS_IN_A_GAP: f64 = 2.0;
 
 /// Shares of the time that streams spent between their first token and their last.
@@ -120,7 +121,8 @@ fn most_beside_prefill_ns(evidence: &Evidence) -> u64 {
     };
     let cached_share = evidence.cached_share().unwrap_or(0.0).min(could_be_cached);
     let uncached = evidence.prompt_tokens() * (1.0 - cached_share);
-    // Prefills come when the server is busy, so the busy seconds weigh more. Replicas aren't equally busy.
+    // Prefills come when the server is busy, so the busy seconds weigh more. Replicas aren't
+    // equally busy.
     let replicas = evidence.server.replicas.len().max(1) as f64;
     let beside_it = (decoding_squares / decoding_s.max(1.0) / replicas + 1.0).min(others as f64);
     // In an overload, most of the requests that were sent never get that far.

@@ -257,7 +257,8 @@ fn withhold_numbers(cell: &mut Cell, reasons: &Reasons) {
     }
 }
 
-/// A clause that was missed stays missed. One that seems to hold does so only if its figure is told.
+/// A clause that was missed stays missed. One that seems to hold does so only if its figure is
+/// told.
 fn leave_clauses_undecided(cell: &mut Cell, reasons: &Reasons) {
     let Some(slo) = &reasons.evidence.plan.rules.slo else {
         return;

@@ -106,7 +106,8 @@ impl Crew {
         Ok(tickets)
     }
 
-    /// All or none do. With an agent of the first release, the streams start together as they did then.
+    /// All or none do. With an agent of the first release, the streams start together as they did
+    /// then.
     fn staggers(&self, load: &FleetLoad) -> bool {
         load.recipe.staggers && self.members.iter().all(|member| member.info.staggers)
     }
@@ -137,7 +138,8 @@ impl Drop for Crew {
     }
 }
 
-/// Is given what [`drive`] would return if the load stopped at a checkpoint. An error stops the load.
+/// Is given what [`drive`] would return if the load stopped at a checkpoint. An error stops the
+/// load.
 pub(super) type Keeper<'a> = &'a dyn Fn(Measured, Vec<Sampled<Reading>>) -> Result<(), Error>;
 
 /// Returns what the agents measured, and the server's metrics each second.

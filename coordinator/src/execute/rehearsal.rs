@@ -1,5 +1,5 @@
-//! An attempt on a virtual clock. It makes the same decisions as a real one, with a [`Stand`] in place
-//! of the agents and the server.
+//! An attempt on a virtual clock. It makes the same decisions as a real one, with a [`Stand`] in
+//! place of the agents and the server.
 
 use std::time::Duration;
 

@@ -111,7 +111,7 @@ fn require_sound_plan(earlier: &Run, fresh: &Run) -> Result<(), Error> {
         if let Some(flaw) = flaw(cell, fresh) {
             return Err(Error::Input(format!(
                 "can't resume: cell {number} of the result has {flaw}. The file was edited \
-                     or damaged; restore it, or start a new run."
+                 or damaged; restore it, or start a new run."
             )));
         }
     }
@@ -167,8 +167,8 @@ fn flaw(cell: &Cell, fresh: &Run) -> Option<String> {
     Some(format!("a {name} of {count}"))
 }
 
-/// The earlier run, with its failed and partial cells to be run again. `fresh` is the run that would otherwise
-/// begin.
+/// The earlier run, with its failed and partial cells to be run again. `fresh` is the run that
+/// would otherwise begin.
 pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &fresh.workload)?;
     require_same_server(&earlier.target, &fresh.target)?;

@@ -90,7 +90,8 @@ impl Store {
         &self.directory
     }
 
-    /// False once the directory has been deleted or moved. What then has its name may be another run's.
+    /// False once the directory has been deleted or moved. What then has its name may be another
+    /// run's.
     pub fn is_in_place(&self) -> bool {
         let identity =
             |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));

@@ -16,7 +16,8 @@ const MOST_CELLS: usize = 10_000;
 const LIMIT_MARGIN: u32 = 1024;
 /// A shorter prompt is little but the chat template.
 const LEAST_CONTEXT: u32 = 64;
-/// A query or a sentence, a passage, and a page. Where the limit is unknown, only what every model takes.
+/// A query or a sentence, a passage, and a page. Where the limit is unknown, only what every model
+/// takes.
 const USUAL_INPUTS: [u32; 3] = [128, 512, 2048];
 const BLIND_INPUTS: [u32; 2] = [64, 128];
 
@@ -67,7 +68,8 @@ pub(super) fn resolve(asked: &[Context], limits: &Limits, output: u32) -> Result
 pub(super) fn longest_context(limits: &Limits, output: u32) -> Result<u32, Error> {
     let Some(limit) = limits.context else {
         return Err(Error::Input(
-            "the server doesn't report its context limit, so `max` has no value. Pass --max-context."
+            "the server doesn't report its context limit, so `max` has no value. Pass \
+             --max-context."
                 .into(),
         ));
     };

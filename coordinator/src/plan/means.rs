@@ -131,7 +131,8 @@ impl Means {
         weighted_s / self.output
     }
 
-    /// For whole replies that take `reply_s` on average, where the quickest would take `alone_s`. A backlog's waits are no part of it.
+    /// For whole replies that take `reply_s` on average, where the quickest would take `alone_s`. A
+    /// backlog's waits are no part of it.
     pub(crate) fn whole_pace(&self, reply_s: f64, alone_s: Option<f64>) -> Pace {
         let reply_s = alone_s.map_or(reply_s, |alone_s| {
             reply_s.min(MOST_WHOLE_SLOWDOWN * alone_s)

@@ -53,7 +53,7 @@ impl Rows {
         {
             return Err(Error::Input(format!(
                 "{} has one text a row, which makes no batch and no query with documents. \
-                     Leave it out, or pass --endpoint embeddings without --batch-size.",
+                 Leave it out, or pass --endpoint embeddings without --batch-size.",
                 file.name
             )));
         }
@@ -205,8 +205,8 @@ fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'
             .max_tokens
             .unwrap_or(own_output)
             .max(limits.least_output);
-        // A made-up prompt can be half a percent over. Real text may have three bytes a token, where
-        // its length was guessed at four.
+        // A made-up prompt can be half a percent over. Real text may have three bytes a token,
+        // where its length was guessed at four.
         let prompt = u64::from(turn.prompt_tokens);
         let excess = if is_real_text {
             prompt / 3

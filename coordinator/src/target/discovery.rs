@@ -203,7 +203,8 @@ async fn ask_all(
         let mut target = replica.target.clone();
         if let Some(model) = model {
             target.model = Some(model.clone());
-            // With the quirks, a question without a trial would only look whether the server has changed.
+            // With the quirks, a question without a trial would only look whether the server has
+            // changed.
             if trial == Trial::None {
                 target.quirks = None;
             }

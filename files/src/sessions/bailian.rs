@@ -1,4 +1,5 @@
-//! Qwen's Bailian traces. A row is a request with its whole prompt, and names the one that it follows.
+//! Qwen's Bailian traces. A row is a request with its whole prompt, and names the one that it
+//! follows.
 
 use std::collections::HashMap;
 

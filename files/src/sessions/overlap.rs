@@ -45,9 +45,9 @@ impl Streams {
     /// Gives a call its stream, its waits and its pause. It must be the next that is added, and the
     /// calls must come by their starts.
     ///
-    /// It follows the request that its prompt grows from, or else the agent's latest. If that is still
-    /// running, it begins a sub-agent. The agent also waits for the sub-agents that had ended by then.
-    /// Returns the time from which its pause counts.
+    /// It follows the request that its prompt grows from, or else the agent's latest. If that is
+    /// still running, it begins a sub-agent. The agent also waits for the sub-agents that had ended
+    /// by then. Returns the time from which its pause counts.
     pub(super) fn place(
         &mut self,
         call: &mut Call,

@@ -199,8 +199,8 @@ impl Recorder {
         })
     }
 
-    /// Notes the next request's blocks. Gives how many of the first were seen before, with where the
-    /// last of those was.
+    /// Notes the next request's blocks. Gives how many of the first were seen before, with where
+    /// the last of those was.
     fn look_up(&mut self, blocks: impl Iterator<Item = Block>) -> Option<(usize, Place, u32)> {
         let own = self.place(self.next_step());
         let mut found = None;

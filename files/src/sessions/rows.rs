@@ -68,7 +68,8 @@ fn parse<T: DeserializeOwned>(bytes: &[u8], place: Place) -> Result<(T, Place), 
     match serde_json::from_str(utf8(bytes).map_err(|cause| place.fault(cause))?) {
         Ok(row) => Ok((row, place)),
         Err(error) => {
-            // The parser counts lines from the row's beginning, and quotes any text that it can't use.
+            // The parser counts lines from the row's beginning, and quotes any text that it can't
+            // use.
             let message = error.to_string();
             let cause = match message.split_once(", expected ") {
                 Some((_, expected)) => format!("expected {expected}"),

@@ -51,7 +51,15 @@ fn lengths(recording: &Recording) -> Value {
 }
 
 fn turn(t: f64, think: f64, ids: &[u64]) -> Value {
-    json!({"t": t, "type": "s", "in": ids.len() * 64, "out": 9, "api_time": 2, "think_time": think, "hash_ids": ids})
+    json!({
+        "t": t,
+        "type": "s",
+        "in": ids.len() * 64,
+        "out": 9,
+        "api_time": 2,
+        "think_time": think,
+        "hash_ids": ids,
+    })
 }
 
 fn sub_agent(t: f64, duration_ms: Option<u32>, requests: &[Value]) -> Value {
@@ -60,7 +68,13 @@ fn sub_agent(t: f64, duration_ms: Option<u32>, requests: &[Value]) -> Value {
     } else {
         "async_launched"
     };
-    json!({"t": t, "type": "subagent", "status": status, "duration_ms": duration_ms, "requests": requests})
+    json!({
+        "t": t,
+        "type": "subagent",
+        "status": status,
+        "duration_ms": duration_ms,
+        "requests": requests,
+    })
 }
 
 fn weka(requests: &[Value]) -> Value {
@@ -145,7 +159,13 @@ fn ids_hold_within_their_scope_and_a_compaction_keeps_only_its_leading_ones() {
     );
     assert!(!local.sessions[0][1].continues);
 
-    let global = |ids: &[u64]| json!({"id": "a", "hash_id_scope": "global", "requests": [turn(0.0, 0.0, ids)]});
+    let global = |ids: &[u64]| {
+        json!({
+            "id": "a",
+            "hash_id_scope": "global",
+            "requests": [turn(0.0, 0.0, ids)],
+        })
+    };
     let shared = read(&[global(&[1, 2, 3]), global(&[1, 2, 4])]);
     assert_eq!(lengths(&shared), json!([[192, 0], [192, 128]]));
     assert_eq!(shared.sessions[0][0].common, shared.sessions[1][0].common);
@@ -154,7 +174,15 @@ fn ids_hold_within_their_scope_and_a_compaction_keeps_only_its_leading_ones() {
 
 #[test]
 fn mooncakes_rows_are_new_input_unless_their_ids_say_otherwise() {
-    let row = |input: u32, ids: Value| json!({"session_id": 1, "input_length": input, "output_length": 10, "hash_ids": ids, "delay": 250});
+    let row = |input: u32, ids: Value| {
+        json!({
+            "session_id": 1,
+            "input_length": input,
+            "output_length": 10,
+            "hash_ids": ids,
+            "delay": 250,
+        })
+    };
     let new = read(&[row(1024, json!([1, 2])), row(512, json!([3]))]);
     assert_eq!(lengths(&new), json!([[1024, 0], [1546, 1024]]));
     assert_eq!(order(&new)[1], json!([0, [0], 250]));
@@ -186,7 +214,15 @@ fn mooncakes_rows_are_new_input_unless_their_ids_say_otherwise() {
 
 #[test]
 fn mlperfs_requests_hold_their_history() {
-    let row = |turn: u32, role: &str, characters: usize| json!({"conversation_id": "a", "turn": turn, "role": role, "content": "x".repeat(characters), "delay_seconds": f64::from(turn - 1) / 4.0});
+    let row = |turn: u32, role: &str, characters: usize| {
+        json!({
+            "conversation_id": "a",
+            "turn": turn,
+            "role": role,
+            "content": "x".repeat(characters),
+            "delay_seconds": f64::from(turn - 1) / 4.0,
+        })
+    };
     let recording = read(&[
         row(1, "user", 400),
         row(3, "tool", 80),
@@ -205,8 +241,22 @@ fn mlperfs_requests_hold_their_history() {
 
 #[test]
 fn tracelab_tells_a_miss_from_a_compaction_and_its_csv_pauses_after_a_row() {
-    let event = |kind: &str, second: u32| json!({"event_type": kind, "timestamp": format!("2026-01-01T00:00:{second:02}Z")});
-    let round = |index: u32, total: u32, prefix: u32| json!({"session_id": "a", "round_index": index, "input_tokens_total": total, "prefix_tokens": prefix, "output_tokens": 5, "timing_events": [event("tool_result", index * 10), event("text", index * 10 + 7)]});
+    let event = |kind: &str, second: u32| {
+        json!({
+            "event_type": kind,
+            "timestamp": format!("2026-01-01T00:00:{second:02}Z"),
+        })
+    };
+    let round = |index: u32, total: u32, prefix: u32| {
+        json!({
+            "session_id": "a",
+            "round_index": index,
+            "input_tokens_total": total,
+            "prefix_tokens": prefix,
+            "output_tokens": 5,
+            "timing_events": [event("tool_result", index * 10), event("text", index * 10 + 7)],
+        })
+    };
     let rounds = read(&[round(0, 900, 500), round(1, 1000, 0), round(2, 600, 500)]);
     assert_eq!(lengths(&rounds), json!([[900, 0], [1000, 900], [600, 500]]));
     assert_eq!(order(&rounds)[1], json!([0, [0], 3000]));
@@ -220,7 +270,14 @@ fn tracelab_tells_a_miss_from_a_compaction_and_its_csv_pauses_after_a_row() {
 }
 
 fn chat(id: i32, parent: i32, at: f64, ids: &[u64]) -> Value {
-    json!({"chat_id": id, "parent_chat_id": parent, "timestamp": at, "input_length": ids.len() * 16 - 3, "output_length": 4, "hash_ids": ids})
+    json!({
+        "chat_id": id,
+        "parent_chat_id": parent,
+        "timestamp": at,
+        "input_length": ids.len() * 16 - 3,
+        "output_length": 4,
+        "hash_ids": ids,
+    })
 }
 
 #[test]
@@ -247,13 +304,27 @@ fn spans_count_once_and_overlapping_ones_fork_and_join() {
         ("d", "", 8, 9, 200),
     ];
     let otlp = spans.map(|(id, parent, start, end, tokens)| {
-let usage = json!({"key": "gen_ai.usage.input_tokens", "value": {"intValue": tokens.to_string()}});
-json!({"traceId": "t", "spanId": id, "parentSpanId": parent, "startTimeUnixNano": format!("{start}000000000"), "endTimeUnixNano": format!("{end}000000000"), "attributes": [usage]})
-});
+        let usage =
+            json!({"key": "gen_ai.usage.input_tokens", "value": {"intValue": tokens.to_string()}});
+        json!({
+            "traceId": "t",
+            "spanId": id,
+            "parentSpanId": parent,
+            "startTimeUnixNano": format!("{start}000000000"),
+            "endTimeUnixNano": format!("{end}000000000"),
+            "attributes": [usage],
+        })
+    });
     let mut jaeger = spans.map(|(id, parent, start, end, tokens)| {
-let usage = json!({"key": "gen_ai.usage.prompt_tokens", "type": "int64", "value": tokens});
-json!({"spanID": id, "references": [{"refType": "CHILD_OF", "spanID": parent}], "startTime": start * 1_000_000, "duration": (end - start) * 1_000_000, "tags": [usage]})
-});
+        let usage = json!({"key": "gen_ai.usage.prompt_tokens", "type": "int64", "value": tokens});
+        json!({
+            "spanID": id,
+            "references": [{"refType": "CHILD_OF", "spanID": parent}],
+            "startTime": start * 1_000_000,
+            "duration": (end - start) * 1_000_000,
+            "tags": [usage],
+        })
+    });
     jaeger.reverse();
 
     let recording = read(&[json!({"resourceSpans": [{"scopeSpans": [{"spans": otlp}]}]})]);

@@ -10,7 +10,8 @@ const USUAL_BLOCK_TOKENS: u32 = 64;
 /// Times may be rounded to the second.
 const SLACK_S: f64 = 1.0;
 
-const KV_CACHE_TESTER: &str = "kv-cache-tester's dialect: a sub-agent's times count from its own start, and its marker is at its end";
+const KV_CACHE_TESTER: &str = "kv-cache-tester's dialect: a sub-agent's times count from its own start, and its \
+     marker is at its end";
 const SEMIANALYSIS: &str =
     "SemiAnalysis's dialect: all times are the session's, and a sub-agent's marker is at its start";
 
@@ -230,7 +231,8 @@ impl Session<'_> {
             since = since.max(last.span.end);
         }
 
-        // A recorded pause holds the run of any sub-agents, or counts from another stream's request.
+        // A recorded pause holds the run of any sub-agents, or counts from another stream's
+        // request.
         let is_own_pause =
             previous.is_some() && joined.is_empty() && (!self.has_one_clock || self.streams == 0);
         call.pause_s = match think_s {

@@ -308,7 +308,14 @@ fn unlike_windows(base: &Group, new: &Group) -> Option<String> {
     };
     let (before_s, before) = timed_and_warm(base)?;
     let (after_s, after) = timed_and_warm(new)?;
-    (before_s != after_s && (after / before - 1.0).abs() > FIXED_PROMPT_TOLERANCE).then(|| format!("windows of {before_s} and {after_s} s let the contexts grow to {} and {} tokens on average. Run both with one --duration.", figure(before), figure(after)))
+    (before_s != after_s && (after / before - 1.0).abs() > FIXED_PROMPT_TOLERANCE).then(|| {
+        format!(
+            "windows of {before_s} and {after_s} s let the contexts grow to {} and {} tokens \
+             on average. Run both with one --duration.",
+            figure(before),
+            figure(after)
+        )
+    })
 }
 
 fn unlike_methods(base: &Group, new: &Group) -> String {

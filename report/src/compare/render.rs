@@ -144,7 +144,8 @@ impl Comparison {
         table(&["What", "Base", "New"], 3, rows)
     }
 
-    /// A brief one leaves out the tails that short cells withhold. A gate names those that it needs.
+    /// A brief one leaves out the tails that short cells withhold. A gate names those that it
+    /// needs.
     fn left_out_table(&self, style: Style) -> Block {
         let mut rows = Vec::new();
         for pair in &self.cells {

@@ -81,7 +81,8 @@ impl Times {
             .map(|(_, value)| *value)
     }
 
-    /// A summary has every statistic, so a neighbour stands for one that is missing, and it is withheld.
+    /// A summary has every statistic, so a neighbour stands for one that is missing, and it is
+    /// withheld.
     fn summary(&self, path: &str, count: u32, withheld: &mut Vec<Withheld>) -> Option<Summary> {
         let p50 = self.get(Statistic::P50)?;
         let mean = self.get(Statistic::Mean)?;

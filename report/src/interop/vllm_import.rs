@@ -16,7 +16,11 @@ pub(super) fn read(objects: &[Value]) -> Option<Result<Run, String>> {
         .iter()
         .any(|object| object["model_id"] != first["model_id"])
     {
-        return Some(Err("it holds results of vllm bench serve for several models; save each in a file of its own".into()));
+        return Some(Err(
+            "it holds results of vllm bench serve for several models; save each in a file \
+             of its own"
+                .into(),
+        ));
     }
     let source = Source {
         tool: "vllm bench serve",

@@ -120,7 +120,8 @@ impl Demand {
         self.periods()?.lengths
     }
 
-    /// Of a trace: at its peak rate, prompts and outputs this long weigh as much as its heaviest period.
+    /// Of a trace: at its peak rate, prompts and outputs this long weigh as much as its heaviest
+    /// period.
     pub fn peak_lengths(&self) -> Option<[f64; 2]> {
         self.lengths()
             .map(|lengths| [lengths.peak_prompt, lengths.peak_output])

@@ -106,7 +106,8 @@ fn work_a_request(cell: &Cell, work: Work) -> Option<f64> {
     Some(per_s? / cell.requests_per_s?)
 }
 
-/// The highest load that lasts lies in this range. `limit` is the lightest cell that the server failed.
+/// The highest load that lasts lies in this range. `limit` is the lightest cell that the server
+/// failed.
 fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
     let search = run.search.as_ref();
     if let Some(range) = search.and_then(|search| search.range) {
@@ -143,7 +144,7 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
     if !run.workload.sessions && matches!(demand, Demand::Sessions(_)) {
         return Err(refuse(
             "it measured no agents' sessions. `tokenswarm search --url URL --slo SLO` \
-                 would answer, with --sessions PATH or --workload agent-sessions",
+             would answer, with --sessions PATH or --workload agent-sessions",
         ));
     }
 
@@ -188,7 +189,7 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand, remedy: &str) -> Result<Vec<&
     {
         return Err(refuse(format!(
             "it has several contexts or batch sizes, and a plan is for one. {remedy}, with one value of \
-                 --contexts and of --batch-size"
+             --contexts and of --batch-size"
         )));
     }
     if run.workload.prefix == SHARED_PREFIX {

@@ -36,7 +36,8 @@ pub(super) fn capacity<'a>(
         .and(&remedy));
     }
     let mut basis = vec![format!(
-        "PREDICTED, not measured: {} requests a second meet {}, with {} tokens in and {} out a request. The range is {} to {}, and the plan takes its low end.",
+        "PREDICTED, not measured: {} requests a second meet {}, with {} tokens in and {} out a \
+         request. The range is {} to {}, and the plan takes its low end.",
         figure(rate.value),
         predicted.slo,
         figure(predicted.prompt_tokens),

@@ -43,7 +43,8 @@ pub struct Sizing {
     pub(super) gpu_kilowatts: Option<f64>,
     pub(super) cost_per_hour: Option<f64>,
     pub(super) cost_per_million_output_tokens: Option<f64>,
-    /// Of embeddings and rerank: a million inputs, or their tokens. Of transcription: an hour of audio.
+    /// Of embeddings and rerank: a million inputs, or their tokens. Of transcription: an hour of
+    /// audio.
     pub(super) cost_per_unit_of_work: Option<f64>,
     /// What a GPU holds of agents' sessions, and a megawatt of GPUs, before any headroom.
     pub(super) sessions_per_gpu: Option<f64>,
@@ -150,7 +151,8 @@ impl Sums<'_> {
             .saturating_add(self.on_lost_nodes())
     }
 
-    /// The replicas that go with the nodes that may be lost. One that spans nodes goes with any of them.
+    /// The replicas that go with the nodes that may be lost. One that spans nodes goes with any of
+    /// them.
     fn on_lost_nodes(&self) -> u64 {
         self.replicas_a_node()
             .max(1)

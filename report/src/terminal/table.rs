@@ -1,4 +1,5 @@
-//! A table within a width. Its longest entries are wrapped, and if that isn't enough it is cut into parts.
+//! A table within a width. Its longest entries are wrapped, and if that isn't enough it is cut into
+//! parts.
 
 use std::collections::BTreeSet;
 

@@ -11,8 +11,8 @@ use super::usage::{RawUsage, Timings};
 use crate::api::event::{Delta, Event, Finish};
 use crate::api::json::inside;
 
-/// A reason with one of the first words, and none of the second, means that the model ended its reply
-/// or reached the cap. Any other is a failure.
+/// A reason with one of the first words, and none of the second, means that the model ended its
+/// reply or reached the cap. Any other is a failure.
 const COMPLETE_WORDS: [&str; 11] = [
     "stop",
     "length",

@@ -1,5 +1,5 @@
-//! Content that comes as a list of parts, as Mistral, Databricks and OpenRouter send reasoning. Only
-//! such a chunk costs an allocation.
+//! Content that comes as a list of parts, as Mistral, Databricks and OpenRouter send reasoning.
+//! Only such a chunk costs an allocation.
 
 use std::borrow::Cow;
 

@@ -1,8 +1,8 @@
 //! Did the server keep up with an open loop?
 //!
-//! What it can't serve stays open, so a backlog is a rise in the open requests that goes on. The window
-//! is cut into fifths, and both of the last two must hold more than both of the first two. Random
-//! arrivals give such rises too, so it must also be more than their chance can pile up.
+//! What it can't serve stays open, so a backlog is a rise in the open requests that goes on. The
+//! window is cut into fifths, and both of the last two must hold more than both of the first two.
+//! Random arrivals give such rises too, so it must also be more than their chance can pile up.
 
 use std::ops::Range;
 
@@ -28,8 +28,8 @@ const GROWTH: f64 = 1.2;
 const MIN_OVERLOAD: f64 = 0.02;
 /// A smaller rise of the wait comes and goes with the server's batching.
 const MIN_WAIT_RISE_S: f64 = 0.25;
-/// Without a backlog, the open requests are a Poisson count. A rise must be this many of its standard
-/// deviations, and a few requests more.
+/// Without a backlog, the open requests are a Poisson count. A rise must be this many of its
+/// standard deviations, and a few requests more.
 const OPEN_DEVIATIONS: f64 = 4.0;
 const OPEN_SLACK: f64 = 2.0;
 /// Of the work that arrives in the window. A rise of fewer may be one long burst.
@@ -69,7 +69,7 @@ pub(super) fn check(case: &Case) -> Finding {
     };
     let found = format!(
         "the mean wait for a first token went from {} to {at_least}{} s, and the open \
-             requests from {} to {}",
+         requests from {} to {}",
         figure(trend.waits_s[0]),
         figure(trend.waits_s[BATCHES - 1]),
         figure(trend.open[0]),
@@ -100,7 +100,8 @@ pub(super) fn check(case: &Case) -> Finding {
     }
 }
 
-/// A replay's waits, or those of a number of requests, are their run's. A lasting load's never settle.
+/// A replay's waits, or those of a number of requests, are their run's. A lasting load's never
+/// settle.
 fn overloaded(evidence: &Evidence, found: &str) -> Finding {
     if !evidence.plan.rules.stages.is_empty() {
         return Fail(

@@ -13,8 +13,8 @@ use crate::analyze::evidence::share;
 const MAX_BUNCHED_SHARE: f64 = 0.7;
 /// Some engines send a step's accepted tokens as separate chunks, but not dozens at a time.
 const MAX_BUNCHED_SHARE_WITH_SPECULATION: f64 = 0.92;
-/// With over ten chunks held for each read, the first among them, the replies are hardly the streams
-/// that were asked for.
+/// With over ten chunks held for each read, the first among them, the replies are hardly the
+/// streams that were asked for.
 const HARDLY_STREAMED_SHARE: f64 = 0.9;
 /// With more tokens a chunk, the engine is none of those.
 const SEPARATE_CHUNKS_TOKENS: f64 = 1.5;

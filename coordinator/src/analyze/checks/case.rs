@@ -64,7 +64,8 @@ pub(super) enum Finding {
     Fail(Status, String),
     /// A failure that withholds only the figures that it touches. Its status may be `valid`.
     Spoils(Status, Touches, String),
-    /// The evidence can't clear these figures, so they are withheld, though nothing is known to be wrong.
+    /// The evidence can't clear these figures, so they are withheld, though nothing is known to be
+    /// wrong.
     Unclear(Touches, String),
     /// With the evidence that was lacking.
     NotMeasured(String),

@@ -96,8 +96,8 @@ fn slowest_ttft_s(case: &Case) -> Option<f64> {
     }
 }
 
-/// A short window cuts every wait short. But by Little's law, the streams that wait at any moment are
-/// the rate times their wait.
+/// A short window cuts every wait short. But by Little's law, the streams that wait at any moment
+/// are the rate times their wait.
 fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
     let Case { evidence, cell, .. } = case;
     let answered = first_waits(case).map_or(0, |ttft| ttft.count);
@@ -109,8 +109,8 @@ fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
         .is_some_and(|rate| waiting > 1.0 + LOST_AFTER_TTFTS * rate * slowest_s.max(MIN_WAIT_S))
 }
 
-/// A queue serves in order. So once requests that were sent later have had their tokens, one that still
-/// waits is in none.
+/// A queue serves in order. So once requests that were sent later have had their tokens, one that
+/// still waits is in none.
 pub(super) fn may_be_queued(case: &Case) -> bool {
     let evidence = case.evidence;
     let answered = first_waits(case).map_or(0, |ttft| ttft.count);

@@ -1,6 +1,7 @@
 //! Did the server find more images or recordings in its cache than it was meant to?
 //!
-//! It knows them by their bytes or pixels, whatever the text and the salt, and its usage doesn't tell.
+//! It knows them by their bytes or pixels, whatever the text and the salt, and its usage doesn't
+//! tell.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::percent;
@@ -10,7 +11,8 @@ use super::case::{Case, Finding};
 use crate::analyze::evidence::Evidence;
 use crate::plan::Workload;
 
-/// More hits than were asked, by this share of all images, make prefill look faster than its tolerance.
+/// More hits than were asked, by this share of all images, make prefill look faster than its
+/// tolerance.
 const MAX_EXCESS_SHARE: f64 = 0.1;
 /// Of a few images, one more or less is reused.
 const SLACK_REQUESTS: f64 = 2.0;
@@ -70,7 +72,7 @@ fn of_made_up_images(evidence: &Evidence) -> Finding {
             Suspect,
             format!(
                 "{found}, so prefill looks faster than it is. Look for a gateway that \
-                     replaces images or sends requests twice."
+                 replaces images or sends requests twice."
             ),
         );
     }
@@ -102,8 +104,8 @@ fn of_rows(evidence: &Evidence, rows: u64) -> Finding {
             Suspect,
             format!(
                 "{found}, since they were sent before, so it looks faster than it is. Give \
-                     more of them than there are requests, or turn that cache off (vLLM: \
-                     --mm-processor-cache-gb 0)."
+                 more of them than there are requests, or turn that cache off (vLLM: \
+                 --mm-processor-cache-gb 0)."
             ),
         );
     }

@@ -43,7 +43,11 @@ pub(super) fn check(case: &Case) -> Finding {
         .collect();
     if crowded.len() >= MIN_GAUGE_READINGS.max(others.len() / CROWDED_ONE_IN) {
         if evidence.plan.rules.task == Task::Transcribe {
-            return NotMeasured("the server held more requests than we sent, which may be the pieces of long recordings".into());
+            return NotMeasured(
+                "the server held more requests than we sent, which may be the pieces of \
+                 long recordings"
+                    .into(),
+            );
         }
         let usual = median(crowded).unwrap_or(0.0);
         return Fail(

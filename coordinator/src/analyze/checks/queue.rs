@@ -56,7 +56,8 @@ pub(super) fn check(case: &Case) -> Finding {
         .iter()
         .filter_map(|reading| reading.value.waiting)
         .collect();
-    // vLLM counts each input of a batch as a request, and those of one batch may wait for each other.
+    // vLLM counts each input of a batch as a request, and those of one batch may wait for each
+    // other.
     let inputs = f64::from(evidence.plan.inputs());
     let harmless = (just_arrived(evidence) + 1.0) * inputs - 1.0;
     let queued = waiting

@@ -8,7 +8,8 @@ use super::case::Finding::{Fail, NotApplicable, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::Evidence;
 
-const REMEDY: &str = "so the figures are its cache's and not the model's. Turn its reply cache off, or send new prompts: --cache cold, or a --workload";
+const REMEDY: &str = "so the figures are its cache's and not the model's. Turn its reply cache off, or \
+     send new prompts: --cache cold, or a --workload";
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
@@ -26,7 +27,8 @@ pub(super) fn check(case: &Case) -> Finding {
         Some(Replays::Unmarked) if may_be_replayed(evidence) => Fail(
             Suspect,
             format!(
-                "a gateway answers a repeated request with a stored reply, and this cell may repeat its requests, {REMEDY}."
+                "a gateway answers a repeated request with a stored reply, and this cell may \
+                 repeat its requests, {REMEDY}."
             ),
         ),
         Some(Replays::Unmarked) => {

@@ -23,7 +23,8 @@ const MAX_DRIFT: f64 = 1.25;
 const NOISE_S: f64 = 3.0;
 /// A shorter gap is between chunks that left together.
 const MIN_STEP_MS: f64 = 0.5;
-/// If one prefill more or less in the window moves the throughput by more than this, it tells nothing.
+/// If one prefill more or less in the window moves the throughput by more than this, it tells
+/// nothing.
 const MAX_SHARE_OF_ONE_PREFILL: f64 = 0.5;
 /// Reading the weights costs a step no less than this many tokens of context do.
 const WEIGHTS_AS_CONTEXT_TOKENS: f64 = 2048.0;
@@ -96,7 +97,8 @@ fn of_part_of_a_request(case: &Case) -> Option<Finding> {
     ))
 }
 
-/// Prefill makes their throughput swing. It leaves the usual step alone, so that is what is compared.
+/// Prefill makes their throughput swing. It leaves the usual step alone, so that is what is
+/// compared.
 fn of_new_requests(evidence: &Evidence) -> Finding {
     of_medians(evidence, Metric::ChunkGap, "gap between chunks")
 }
@@ -141,7 +143,7 @@ fn drifted(found: &str) -> Finding {
         Suspect,
         format!(
             "{found}. Look for throttling or other work on the server, or give it a longer \
-                 --warmup."
+             --warmup."
         ),
     )
 }

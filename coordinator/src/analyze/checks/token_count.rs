@@ -106,7 +106,8 @@ fn compare_counts(case: &Case) -> Finding {
     // An estimate's own error is in the intervals.
     let tolerance = TOLERANCE + evidence.estimate_margin();
 
-    // Did it make tokens that we never saw? One that sends several at once holds that many at a cut.
+    // Did it make tokens that we never saw? One that sends several at once holds that many at a
+    // cut.
     let stream_speed = ours / seconds(attempt.open_ns).max(MIN_OPEN_S);
     let after_a_cut = if evidence.has_whole_replies() {
         // None of its tokens ever came.

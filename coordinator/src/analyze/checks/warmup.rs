@@ -1,7 +1,7 @@
 //! Had the load settled when the window began, and did the requests get far enough in it?
 //!
-//! A window that opens early holds the load's build-up. And the requests that end in it are the short
-//! ones, since the long ones haven't had the time.
+//! A window that opens early holds the load's build-up. And the requests that end in it are the
+//! short ones, since the long ones haven't had the time.
 
 use std::time::Duration;
 

@@ -36,7 +36,9 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
     Some(evidence.window_tokens() / evidence.length_s() / reply_tokens(evidence)?)
 }
 
-/// Where tokens don't flow evenly, or their number isn't ours to set, a closed loop's rate follows from Little's law. That doesn't depend on where its waves fall. Failed requests are open too, so it holds only without them.
+/// Where tokens don't flow evenly, or their number isn't ours to set, a closed loop's rate follows
+/// from Little's law. That doesn't depend on where its waves fall. Failed requests are open too, so
+/// it holds only without them.
 pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
     let has_no_flow = evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
     if !has_no_flow
@@ -48,7 +50,8 @@ pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
         return None;
     }
     let latency_ms = summary(&evidence.total, Metric::Latency)?.mean;
-    // Requests that hang are open too, and no work. The window's edges hide at most one for each stream.
+    // Requests that hang are open too, and no work. The window's edges hide at most one for each
+    // stream.
     let most =
         (evidence.counts.completed + u64::from(evidence.streams)) as f64 / evidence.length_s();
     let by_ends = evidence.counts.completed as f64 / evidence.length_s();
@@ -75,8 +78,8 @@ fn reply_tokens(evidence: &Evidence) -> Option<f64> {
     ratio(counts.request_tokens, counts.completed).filter(|_| counts.completed >= counts.unfinished)
 }
 
-/// The trace's own rate, less what failed, and slowed by as much as the server fell behind. The last
-/// reply's length says nothing of that.
+/// The trace's own rate, less what failed, and slowed by as much as the server fell behind. The
+/// last reply's length says nothing of that.
 fn of_replay(evidence: &Evidence, offered: f64) -> f64 {
     let planned_seconds = || {
         evidence

@@ -14,7 +14,8 @@ const EXCESS_SHARE: f64 = 0.1;
 /// The SLO holds again after this long without a bad second, if that time had so many requests.
 const QUIET_S: u32 = 5;
 const QUIET_REQUESTS: u64 = 3;
-/// A stretch has at least this many misses, and this many standard deviations more than are allowed.
+/// A stretch has at least this many misses, and this many standard deviations more than are
+/// allowed.
 const LEAST_MISSES: u64 = 3;
 const DEVIATIONS: f64 = 4.0;
 const MOST_KEPT: usize = 100;

@@ -1,6 +1,7 @@
 //! The figures of work that isn't generated text: inputs and audio.
 //!
-//! The analysis counts a reply without tokens as one token, so that its windows, checks and intervals hold for every API. This comes last, and takes those counts out again.
+//! The analysis counts a reply without tokens as one token, so that its windows, checks and
+//! intervals hold for every API. This comes last, and takes those counts out again.
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::figure::Figure;

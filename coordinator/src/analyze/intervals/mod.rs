@@ -1,9 +1,10 @@
 //! The 95% interval of each figure.
 //!
-//! An interval counts independent units, and requests are none: those in one batch share their speed,
-//! and those in one queue their wait. So each is the wider of two. One comes from what differs between
-//! stretches of the window. The other comes from the chance that is known to be in the load, and which
-//! a short window may not show. The trial measures how often they hold the truth.
+//! An interval counts independent units, and requests are none: those in one batch share their
+//! speed, and those in one queue their wait. So each is the wider of two. One comes from what
+//! differs between stretches of the window. The other comes from the chance that is known to be in
+//! the load, and which a short window may not show. The trial measures how often they hold the
+//! truth.
 
 mod chance;
 mod rates;

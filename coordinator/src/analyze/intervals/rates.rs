@@ -9,8 +9,8 @@ use tokenswarm_common::tally::Attainment;
 use super::chance::Chance;
 use crate::analyze::evidence::{Evidence, share};
 
-/// A run of a number of requests has no stretches to compare: its waves are part of it. It is taken to
-/// repeat within this share at best.
+/// A run of a number of requests has no stretches to compare: its waves are part of it. It is taken
+/// to repeat within this share at best.
 const WHOLE_RUN_MARGIN: f64 = 0.02;
 /// Two windows over the same requests differ by no more than this part of their own margins.
 const UNSHARED_PART: f64 = 0.25;
@@ -67,7 +67,8 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     }
 }
 
-/// A timed closed loop of whole replies has its rate from their mean latency. Its seconds show only its waves.
+/// A timed closed loop of whole replies has its rate from their mean latency. Its seconds show only
+/// its waves.
 fn latency_margin(cell: &Cell, evidence: &Evidence) -> Option<f64> {
     if !evidence.has_whole_replies()
         || evidence.is_open()
@@ -103,8 +104,8 @@ fn lasting_margin(cell: &Cell, evidence: &Evidence, chance: &Chance) -> f64 {
     margin + chance.bias
 }
 
-/// Other seeds draw other lengths and times. The last requests run on alone, for as long as the longest
-/// of them happens to take.
+/// Other seeds draw other lengths and times. The last requests run on alone, for as long as the
+/// longest of them happens to take.
 fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
     let idle_share = if evidence.has_constant_streams() && chance.of_replies > 0.0 {
         1.0 - evidence.mean_open() / f64::from(evidence.streams)
@@ -114,7 +115,8 @@ fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
     WHOLE_RUN_MARGIN.max(chance.of_work.hypot(idle_share).hypot(chance.of_load))
 }
 
-/// In a number of requests of one size, what differs between their speeds is the server's own noise.
+/// In a number of requests of one size, what differs between their speeds is the server's own
+/// noise.
 fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
     if evidence.is_timed() || evidence.is_open() || evidence.plan.has_chance() {
         return 0.0;
@@ -124,8 +126,8 @@ fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
         .unwrap_or(0.0)
 }
 
-/// What remains of a margin between two runs that send the same requests: the swings of the server's own
-/// step, and the requests that only one window holds.
+/// What remains of a margin between two runs that send the same requests: the swings of the
+/// server's own step, and the requests that only one window holds.
 fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
     // Sessions drift apart within minutes, so two windows share few requests.
     if evidence.plan.starts_steady() {
@@ -152,7 +154,8 @@ fn step_margin(evidence: &Evidence) -> Option<f64> {
     Some(half_width(&steps_ms)? / mean(steps_ms)?)
 }
 
-/// The rate is the throughput over a reply's length, which is the planned one where that can be had.
+/// The rate is the throughput over a reply's length, which is the planned one where that can be
+/// had.
 fn requests_margin(evidence: &Evidence, chance: &Chance, of_throughput: f64) -> f64 {
     if evidence.counts.failed > 0 {
         of_throughput.hypot(chance.of_replies) + chance.of_edges

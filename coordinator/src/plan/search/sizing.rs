@@ -35,8 +35,8 @@ const USUAL_PROBES: usize = 8;
 const USUAL_OPEN: f64 = 64.0;
 const USUAL_SLOWDOWN: f64 = 2.0;
 
-/// As in the probe at the nearest load. One that failed counts only if there is no other: its pace may be
-/// anything, and a load that is as slow fails before it is steady.
+/// As in the probe at the nearest load. One that failed counts only if there is no other: its pace
+/// may be anything, and a load that is as slow fails before it is steady.
 fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) -> Pace {
     let load = plan.to_cell().load();
     let distance = |cell: &Cell| (cell.load() / load).ln().abs();

@@ -128,13 +128,14 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
     }
 }
 
-/// Another probe between the two would show luck more than the limit, and their times agree that it lies there.
+/// Another probe between the two would show luck more than the limit, and their times agree that it
+/// lies there.
 fn is_within_chance(low: Probe, high: Probe) -> bool {
     crossing(low, high).is_some() && high.load <= low.load * low.chance.min(WIDEST_STEERED)
 }
 
-/// The probe at `place` is the heaviest that passed, and may have been lucky. The probes' times may point
-/// higher, but answers that follow them hold too seldom.
+/// The probe at `place` is the heaviest that passed, and may have been lucky. The probes' times may
+/// point higher, but answers that follow them hold too seldom.
 fn back_off(range: SearchRange, place: usize, probes: &[Probe]) -> Step {
     let passed = probes[place];
     let safe = match range.axis {

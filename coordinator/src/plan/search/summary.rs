@@ -50,7 +50,7 @@ pub(super) fn summarize(
         )],
         None => vec![format!(
             "Short probes met {slo}, but no long one showed that it holds, so there is no \
-                 answer. {}",
+             answer. {}",
             cells.last().and_then(Cell::why_waits_are_withheld).map_or(
                 "Raise --duration, and leave --warmup at auto.".into(),
                 |reason| format!("The last withholds its times: {reason}")
@@ -63,7 +63,8 @@ pub(super) fn summarize(
     }) = range
     {
         summary.push(format!(
-            "A probe can pass or fail by luck, so the load that holds for hours lies between {} and {}. Plan with the lower. A longer --duration narrows that.",
+            "A probe can pass or fail by luck, so the load that holds for hours lies between {} \
+             and {}. Plan with the lower. A longer --duration narrows that.",
             units::rate(low),
             figure(high)
         ));
@@ -102,7 +103,8 @@ pub(super) fn summarize(
 }
 
 /// The answer has its margin already. A failure may have been cut short, so its margin is the
-/// answer's. It gets half of that, since a short probe misses bursts more often than it meets too many.
+/// answer's. It gets half of that, since a short probe misses bursts more often than it meets too
+/// many.
 fn limit_range(answer: Probe, pass: Option<Probe>, failure: Option<Probe>) -> LimitRange {
     let above = |failure: Probe| {
         let limit = pass

@@ -25,8 +25,8 @@ const EXCESS_TOKENS: u32 = 16;
 pub(crate) struct Plays {
     pub(crate) name: String,
     sessions: Vec<Vec<Step>>,
-    /// It takes each step for a session of one turn, since no turn's time depends on its session's age
-    /// but by its length.
+    /// It takes each step for a session of one turn, since no turn's time depends on its session's
+    /// age but by its length.
     pub(crate) means: Means,
     /// The mean number of steps in a session.
     pub(crate) steps: f64,
@@ -57,7 +57,11 @@ impl Plays {
             .as_ref()
             .is_some_and(|recording| recording.summary.tokens_are_estimates)
         {
-            notes.push("The file lacks counts of tokens, so they are guessed from its text, at four characters each.".into());
+            notes.push(
+                "The file lacks counts of tokens, so they are guessed from its text, at \
+                 four characters each."
+                    .into(),
+            );
         }
         for step in sessions.iter_mut().flatten() {
             step.max_tokens = settings
@@ -124,14 +128,23 @@ fn leave_out_the_long(
     sessions.retain(|steps| needs(steps) <= limit);
     if sessions.is_empty() {
         return Err(Error::Input(format!(
-            "every session of {name} is too long for the model: the shortest needs {} tokens, and it takes {}. Raise the server's limit.",
+            "every session of {name} is too long for the model: the shortest needs {} tokens, and \
+             it takes {}. Raise the server's limit.",
             grouped(shortest),
             grouped(limit)
         )));
     }
 
     let lost = (all - sessions.len()) as u64;
-    Ok((lost > 0).then(|| format!("{} of {} would outgrow the model's {} tokens, and so are left out. The rest are lighter than the whole recording.", grouped(lost), counted(all as u64, "session"), grouped(limit))))
+    Ok((lost > 0).then(|| {
+        format!(
+            "{} of {} would outgrow the model's {} tokens, and so are left out. The rest are \
+             lighter than the whole recording.",
+            grouped(lost),
+            counted(all as u64, "session"),
+            grouped(limit)
+        )
+    }))
 }
 
 /// Gives a note if any is cut.
@@ -146,5 +159,13 @@ fn cap_pauses(sessions: &mut [Vec<Step>], longest: Duration) -> Option<String> {
         step.pause_ns = step.pause_ns.min(cap_ns);
         kept_ns += step.pause_ns as f64;
     }
-    (cut > 0).then(|| format!("--max-think cuts {} to {}, which leaves {} of the pauses' time. A session is then busier, and a cache forgets less.", counted(cut, "pause"), rough_time(longest), percent(kept_ns / recorded_ns)))
+    (cut > 0).then(|| {
+        format!(
+            "--max-think cuts {} to {}, which leaves {} of the pauses' time. A session is \
+             then busier, and a cache forgets less.",
+            counted(cut, "pause"),
+            rough_time(longest),
+            percent(kept_ns / recorded_ns)
+        )
+    })
 }

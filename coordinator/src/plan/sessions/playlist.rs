@@ -1,8 +1,9 @@
 //! Which session each play of a cell is, and where it begins.
 //!
-//! Sessions last for up to hours, and their prompts grow all the while. So a timed cell doesn't wait for them
-//! to spread out. Its first plays begin part of the way through, as a look at a server that had run for hours
-//! would find them, and their prompts so far are put in the cache beforehand.
+//! Sessions last for up to hours, and their prompts grow all the while. So a timed cell doesn't
+//! wait for them to spread out. Its first plays begin part of the way through, as a look at a
+//! server that had run for hours would find them, and their prompts so far are put in the cache
+//! beforehand.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -133,8 +134,9 @@ struct Stretch {
     context_tokens: u64,
 }
 
-/// Every second of every session is as likely as any other. They are taken evenly from the shortest context to
-/// the longest, so that even a few need about as much of the cache as the load usually does.
+/// Every second of every session is as likely as any other. They are taken evenly from the shortest
+/// context to the longest, so that even a few need about as much of the cache as the load usually
+/// does.
 fn ages(plays: &Plays, pace: Pace, count: u32, rng: &mut fastrand::Rng) -> Vec<Age> {
     let mut stretches: Vec<_> = plays
         .sessions

@@ -1,4 +1,5 @@
-//! Sessions like those of recorded coding agents. `docs/sessions.md` has the figures and their sources.
+//! Sessions like those of recorded coding agents. `docs/sessions.md` has the figures and their
+//! sources.
 
 use fastrand::Rng;
 use tokenswarm_common::sessions::{CommonText, Step};

@@ -66,7 +66,8 @@ pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String
         .try_for_each(|requests| session(requests, recorder))
 }
 
-/// Several spans around one call may each tell of it. The innermost stays, with what only the others knew.
+/// Several spans around one call may each tell of it. The innermost stays, with what only the
+/// others knew.
 fn keep_the_innermost(
     spans: &mut [(Span, Place)],
     by_id: &HashMap<(Id, Id), usize>,
@@ -193,7 +194,8 @@ fn without_text(
         .max_by_key(|step| (recorder.prompt_tokens(*step), *step));
     match (grown, request.usage.cached.filter(|tokens| *tokens > 0)) {
         (Some(step), _) if step == latest => recorder.keep(step, u32::MAX),
-        // After a compaction or a sub-agent, what the recorded server had cached is the better guide.
+        // After a compaction or a sub-agent, what the recorded server had cached is the better
+        // guide.
         (grown, Some(cached)) => recorder.keep(grown.unwrap_or(latest), cached),
         (grown, None) => recorder.keep(grown?, u32::MAX),
     }
