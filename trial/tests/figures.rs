@@ -31,8 +31,8 @@ fn assert_near(value: f64, right: f64, share: f64) {
 
 #[test]
 fn the_streams_common_start_is_not_in_a_mixs_ttft() {
-    let load = Load::of(Kind::Streams("rag".into(), 16));
-    let truth = truth::brief(&usual(), &load, TRUE_REQUESTS);
+    let load = Load::of(Kind::Streams("rag".into(), 16)); // Its p90 takes more requests to settle than other figures do.
+    let truth = truth::brief(&usual(), &load, 8.0 * TRUE_REQUESTS);
     let p90 = score(&cell(&usual(), &load), &truth, Percentile(Ttft, 90)).unwrap();
     assert!(!p90.is_wrong(1.0), "{}", p90.describe());
     assert_near(p90.told.value, p90.right, 0.5);
