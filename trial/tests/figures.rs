@@ -32,7 +32,7 @@ fn assert_near(value: f64, right: f64, share: f64) {
 #[test]
 fn the_streams_common_start_is_not_in_a_mixs_ttft() {
     let load = Load::of(Kind::Streams("rag".into(), 16)); // Its p90 takes more requests to settle than other figures do.
-    let truth = truth::brief(&usual(), &load, 8.0 * TRUE_REQUESTS);
+    let truth = super::seeded_truth(&usual(), &load, 8.0 * TRUE_REQUESTS);
     let p90 = score(&cell(&usual(), &load), &truth, Percentile(Ttft, 90)).unwrap();
     assert!(!p90.is_wrong(1.0), "{}", p90.describe());
     assert_near(p90.told.value, p90.right, 0.5);
@@ -49,7 +49,7 @@ fn the_streams_common_start_is_not_in_a_mixs_ttft() {
 #[test]
 fn a_short_window_does_not_fall_between_two_waves_of_prefill() {
     let load = timed(matrix(Cold, 8192, 700, 8), 8);
-    let truth = truth::brief(&usual(), &load, 100.0);
+    let truth = super::seeded_truth(&usual(), &load, 100.0);
     let throughput = score(&cell(&usual(), &load), &truth, Throughput).unwrap();
     assert!(throughput.is_within(1.0), "{}", throughput.describe());
     assert_near(throughput.told.value, throughput.right, 0.1);
@@ -169,7 +169,7 @@ fn the_interval_of_a_short_open_loops_tpot_holds_the_truth() {
         Kind::Rate(r#"{"prompt":512,"output":64}"#.into(), 7.0, Gaps::POISSON),
         7,
     );
-    let truth = truth::brief(&usual(), &load, 2000.0);
+    let truth = super::seeded_truth(&usual(), &load, 2000.0);
     let holds = |seed: &u64| {
         let cell = cell(
             &usual(),

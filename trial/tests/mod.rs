@@ -45,6 +45,12 @@ fn run(deployment: &Deployment, load: &Load, luck: u64) -> Run {
     measure(deployment, load).run
 }
 
+/// From so many requests, and the same in every run.
+fn seeded_truth(deployment: &Deployment, load: &Load, requests: f64) -> crate::truth::Truth {
+    fastrand::seed(0);
+    crate::truth::brief(deployment, load, requests)
+}
+
 fn cell(deployment: &Deployment, load: &Load) -> Cell {
     run(deployment, load, 1).cells.remove(0)
 }

@@ -64,8 +64,6 @@ pub(crate) fn capacity(deployment: &Deployment, mix: &str) -> f64 {
 
 /// From only so many requests.
 pub(crate) fn brief(deployment: &Deployment, load: &Load, requests: f64) -> Truth {
-    // Tests ask for it before they have seeded anything.
-    fastrand::seed(0);
     if let Some(count) = load.sessions() {
         return sessions::lasting(deployment, count, load.slo(), 0.0);
     }
