@@ -73,12 +73,8 @@ pub(crate) enum Command {
     /// Say what changed between two results, and whether that is more than noise
     Compare(Compare),
     /// Measure the few cells that predictions need, in about five minutes
-    #[command(after_help = "Example:\n  tokenswarm profile --url gpu-01:8000 --output profile")]
     Profile(Box<Run>),
     /// Predict another load from measured cells, with a range
-    #[command(
-        after_help = "Example:\n  tokenswarm predict profile --contexts 4k --max-tokens 256 --rate 2,4"
-    )]
     Predict(Box<Predict>),
     /// Work out the replicas, GPUs, power and cost for a demand
     Plan(Box<Plan>),

@@ -5,7 +5,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::profile;
-use tokenswarm_common::result::{CacheMode, Cell, Phase, Run, Statistic, UNIQUE_PREFIX};
+use tokenswarm_common::result::{Cell, Phase, Run, Statistic, UNIQUE_PREFIX};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::traffic::Gaps;
 
@@ -30,21 +30,17 @@ impl Evidence {
     /// Each result comes with its name. They must be of one deployment.
     pub fn of_runs(runs: &[(&str, &Run)]) -> Result<Self, String> {
         let (first_name, first) = runs.first().ok_or("give a result")?;
-        let replicas = |run: &Run| {
-            run.setup
-                .replicas
-                .unwrap_or(run.target.replicas.len() as u32)
-                .max(1)
-        };
+
         let identity = |run: &Run| {
             (
                 run.target.engine.clone(),
                 run.target.model.clone(),
-                replicas(run),
+                run.replica_count(),
                 run.setup.meta.get("gpu").cloned(),
             )
         };
-        let urls_each = first.target.replicas.len().max(1) as f64 / f64::from(replicas(first));
+        let urls_each =
+            first.target.replicas.len().max(1) as f64 / f64::from(first.replica_count());
         let flag = |names: [&str; 2]| {
             names
                 .iter()
@@ -52,13 +48,13 @@ impl Evidence {
                 .filter(|number: &f64| *number >= 1.0)
         };
         let mut evidence = Self {
-            replicas: replicas(first),
+            replicas: first.replica_count(),
             // Behind a balancer, what one replica tells may be its own or all of theirs.
             kv_tokens: first
                 .target
                 .kv_capacity_tokens
                 .filter(|_| urls_each == 1.0)
-                .map(|tokens| tokens as f64 / f64::from(replicas(first))),
+                .map(|tokens| tokens as f64 / f64::from(first.replica_count())),
             running: first
                 .target
                 .replicas
@@ -106,10 +102,7 @@ impl Evidence {
             .server
             .as_ref()
             .is_some_and(|server| server.tokens_per_step > Some(ONE_TOKEN));
-        let is_warm = cell.phase == Phase::Decode
-            && cell.workload.is_none()
-            && run.workload.has_cache(CacheMode::Warm);
-        if is_warm {
+        if run.is_warm(cell) {
             if cell.has_passed(CheckId::Cache) {
                 self.caches = Some(true);
             }

@@ -85,7 +85,8 @@ fn tokens_per_joule(cell: &Cell) -> Option<f64> {
     Some(1.0 / gpu.joules_per_output_token?)
 }
 
-fn trusted_limit(run: &Run) -> Option<&Cell> {
+/// A search's answer, if it can be trusted.
+pub(crate) fn trusted_limit(run: &Run) -> Option<&Cell> {
     run.confirming_cell()
         .filter(|cell| cell.status.is_trusted())
 }

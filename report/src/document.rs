@@ -82,12 +82,9 @@ impl Answer {
         }
     }
 
-    /// The first command that is given stays.
     pub(crate) fn then(self, purpose: &str, command: Option<String>) -> Self {
         Self {
-            next: self
-                .next
-                .or(command.map(|command| (purpose.into(), command))),
+            next: command.map(|command| (purpose.into(), command)),
             ..self
         }
     }
@@ -107,8 +104,7 @@ pub(crate) enum Block {
     Paragraph(String),
     Facts(Vec<(String, String)>),
     Code(String),
-    /// For a shell.
-    Command(String),
+
     List(Vec<String>),
     /// The first `labels` columns are words, and the rest figures. A line end in a cell is a line
     /// break.

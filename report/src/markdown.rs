@@ -26,7 +26,7 @@ fn of_block(block: &Block) -> String {
             .iter()
             .map(|(name, value)| format!("- **{}:** {}\n", line(name), line(value)))
             .collect(),
-        Block::Code(text) | Block::Command(text) => code(text),
+        Block::Code(text) => code(text),
         Block::Answer(answer) => of_answer(answer),
         Block::Table { head, rows, labels } => table(head, rows, *labels),
     }
@@ -39,7 +39,7 @@ fn of_answer(answer: &Answer) -> String {
     if let Some((purpose, command)) = &answer.next {
         blocks.extend([
             Block::Paragraph(format!("{purpose}:")),
-            Block::Command(command.clone()),
+            Block::Code(command.clone()),
         ]);
     }
     render(&blocks)

@@ -102,6 +102,21 @@ impl Run {
         self.workload.asked.contains_key(crate::profile::NAME)
     }
 
+    /// Whether it is a decode cell of the matrix whose prompts are cached.
+    pub fn is_warm(&self, cell: &Cell) -> bool {
+        cell.phase == Phase::Decode
+            && cell.workload.is_none()
+            && self.workload.has_cache(super::CacheMode::Warm)
+    }
+
+    /// As the user told them, or else one for each URL.
+    pub fn replica_count(&self) -> u32 {
+        self.setup
+            .replicas
+            .unwrap_or(self.target.replicas.len() as u32)
+            .max(1)
+    }
+
     /// The probe that confirms a search's answer.
     pub fn confirming_cell(&self) -> Option<&Cell> {
         let search = self.search.as_ref()?;

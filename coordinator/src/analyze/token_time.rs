@@ -35,12 +35,8 @@ fn point_of(cell: &Cell, run: &Run) -> Option<Point> {
     if millis <= 0.0 {
         return None;
     }
-    let replicas = run
-        .setup
-        .replicas
-        .unwrap_or(run.target.replicas.len() as u32)
-        .max(1);
-    let streams = f64::from(cell.streams().div_ceil(replicas));
+
+    let streams = f64::from(cell.streams().div_ceil(run.replica_count()));
 
     Some(Point {
         label: cell.label_without_repeat(),
@@ -71,10 +67,11 @@ pub(super) fn points<'a>(cells: impl Iterator<Item = &'a Cell>, run: &Run) -> Ve
 
 pub(super) fn explain(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     let error = percent(fit.worst_error);
-    if !fit.explains_its_cells() && points.len() <= Part::ALL.len() {
-        return Vec::new();
-    }
     if !fit.explains_its_cells() {
+        // So few cells can't show that no sum fits.
+        if points.len() <= Part::ALL.len() {
+            return Vec::new();
+        }
         return vec![format!(
             "The time for a token follows no simple sum: the best fit misses a cell by {error}."
         )];

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::units::figure;
 
-use super::change::{Verdict, signed};
+use super::change::signed;
 use super::comparison::Comparison;
 use super::{curves, render};
 use crate::document::{Answer, Block, MISSING, charts, paragraph, section, table};
@@ -163,9 +163,10 @@ impl<'a> Lineup<'a> {
                         rows.push(row);
                         rows.len() - 1
                     });
-                    let word = match change.verdict {
-                        Verdict::Better | Verdict::Worse => format!(" {}", change.verdict.word()),
-                        Verdict::Same | Verdict::Inconclusive => String::new(),
+                    let word = if change.verdict.is_a_change() {
+                        format!(" {}", change.verdict.word())
+                    } else {
+                        String::new()
                     };
                     rows[row][LABELS + place] =
                         format!("{} ({}{word})", figure(change.new), signed(change.change));

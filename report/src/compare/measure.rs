@@ -1,7 +1,7 @@
 //! One number that can be compared, and how far chance alone moves it.
 
 use tokenswarm_common::figure::{Better, Figure, Noise, Value};
-use tokenswarm_common::result::{CacheMode, Cell, Phase, Range, Run, Statistic, Summary};
+use tokenswarm_common::result::{Cell, Phase, Range, Run, Statistic, Summary};
 use tokenswarm_common::statistics::{Z_95, interval, mean};
 
 /// Two runs of one server differ by more than either shows within itself, so no figure is taken as
@@ -156,12 +156,12 @@ impl Measure {
     /// Whether the second method defines it otherwise than the first, in such a cell of such a run.
     pub(super) fn has_changed_in(self, cell: &Cell, run: &Run) -> bool {
         let is_timed = cell.warmup_s.is_some();
-        let is_warm = cell.workload.is_none() && run.workload.has_cache(CacheMode::Warm);
+
         if self.figure == Figure::Goodput {
             return is_timed || cell.phase == Phase::Replay;
         }
         // Streams of new requests are now spread over a lifetime, which changes all their figures.
-        cell.phase == Phase::Decode && is_timed && !is_warm
+        cell.phase == Phase::Decode && is_timed && !run.is_warm(cell)
     }
 
     /// The mean over repeats. From three on, their own spread tells the noise.

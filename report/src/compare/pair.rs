@@ -1,7 +1,7 @@
 //! Finds each cell's twin in the other result, and says whether the two can be compared.
 
 use serde::Serialize;
-use tokenswarm_common::result::{CacheMode, Cell, Phase, Run};
+use tokenswarm_common::result::{Cell, Phase, Run};
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
 
@@ -265,13 +265,14 @@ fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
         }
         return pair;
     }
+    let of_windows = unlike_windows(base, new);
     for measure in measures {
         let is_unlike = base.method() != new.method()
             && measure.has_changed_in(base.cells[0], base.run)
             && measure.over(&base.cells).is_some();
         let doubt = is_unlike
             .then(|| unlike_methods(base, new))
-            .or_else(|| unlike_windows(base, new).filter(|_| measure.follows_the_context()))
+            .or_else(|| of_windows.clone().filter(|_| measure.follows_the_context()))
             .or_else(|| base.why_withheld(*measure, "base"))
             .or_else(|| new.why_withheld(*measure, "new"));
         if let Some(reason) = doubt {
@@ -300,10 +301,7 @@ fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
 fn unlike_windows(base: &Group, new: &Group) -> Option<String> {
     let timed_and_warm = |group: &Group| {
         let (cell, workload) = (group.cells[0], &group.run.workload);
-        let is_warm = cell.phase == Phase::Decode
-            && cell.workload.is_none()
-            && workload.has_cache(CacheMode::Warm)
-            && workload.requests.is_none();
+        let is_warm = group.run.is_warm(cell) && workload.requests.is_none();
         is_warm.then_some((workload.duration_s?, cell.mean_warm_context()?))
     };
     let (before_s, before) = timed_and_warm(base)?;

@@ -47,9 +47,7 @@ fn measure_of(run: &Run) -> Measure {
 impl<'a> Score<'a> {
     fn of(run: &'a Run) -> Option<Self> {
         if run.is_search() {
-            let answer = run
-                .confirming_cell()
-                .filter(|cell| cell.status.is_trusted())?;
+            let answer = crate::answer::trusted_limit(run)?;
             return Some(Self {
                 run,
                 value: answer.load(),
@@ -169,12 +167,7 @@ impl Ranking {
         blocks.push(self.answer().into());
         blocks.extend(section("Ranking", [self.table()]));
         blocks.push(charts(curves::charts(&runs)));
-        if !style.is_brief()
-            || self
-                .runs()
-                .iter()
-                .any(|(_, run)| loaded_cells(run).count() > 1)
-        {
+        if !style.is_brief() || runs.iter().any(|(_, run)| loaded_cells(run).count() > 1) {
             blocks.extend(section(
                 "Throughput against each user's speed",
                 [

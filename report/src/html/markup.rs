@@ -54,7 +54,7 @@ fn of_block(block: &Block) -> String {
         Block::Title(text) => tag("h1", text),
         Block::Heading(text) => tag("h2", text),
         Block::Paragraph(text) => tag("p", text),
-        Block::Code(text) | Block::Command(text) => tag("pre", text),
+        Block::Code(text) => tag("pre", text),
         Block::Answer(answer) => of_answer(answer),
         Block::List(items) => wrap("ul", items.iter().map(|item| tag("li", item))),
         Block::Facts(facts) => wrap("dl", facts.iter().map(fact)),

@@ -75,7 +75,7 @@ impl Screen {
             Block::Code(text) => lines(text)
                 .flat_map(|line| self.flow(&line, INDENT, "    "))
                 .collect(),
-            Block::Command(text) => command::lines(text, self.width),
+
             Block::List(items) => items
                 .iter()
                 .flat_map(|item| self.flow(&joined(item), BULLET, "    "))

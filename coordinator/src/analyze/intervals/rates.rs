@@ -24,6 +24,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     else {
         return;
     };
+    let of_requests = unevenness(cell, evidence);
     let margin = if let Some(margin) = latency_margin(cell, evidence) {
         margin
     } else if evidence.plan.is_lasting() {
@@ -31,7 +32,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     } else if !evidence.is_timed() || evidence.is_open() {
         whole_run_margin(evidence, chance)
             .hypot(chance.of_speed)
-            .max(unevenness(cell, evidence))
+            .max(of_requests)
     } else if let Some(of_seconds) = by_seconds(cell) {
         of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed)
     } else if chance.of_speed > 0.0 {
@@ -45,8 +46,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         high: value * (1.0 + margin),
     };
     cell.output_tokens_per_s_ci95 = Some(around(throughput, margin));
-    cell.same_seed_margin =
-        Some(same_seed_margin(evidence, chance, margin).max(unevenness(cell, evidence)));
+    cell.same_seed_margin = Some(same_seed_margin(evidence, chance, margin).max(of_requests));
     cell.requests_per_s_ci95 = cell
         .requests_per_s
         .map(|rate| around(rate, requests_margin(evidence, chance, margin)));
