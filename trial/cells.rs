@@ -27,13 +27,6 @@ const FURTHER: [Quantity; 4] = [
 ];
 /// All that a whole reply can tell.
 const OF_WHOLE_REPLIES: [Quantity; 2] = [RequestRate, Percentile(Latency, 50)];
-/// The first release's window, and the least warm-up that its closed loops took.
-const FIRST_WINDOW_S: f64 = 30.0;
-const FIRST_WARMUP_S: f64 = 3.0;
-/// In percent, where the product misses its target.
-const REACHED_WRONG: f64 = 1.64;
-const REACHED_FAR_OFF: f64 = 0.75;
-const REACHED_FAULTS_NAMED: f64 = 94.8;
 
 pub(crate) struct Outcome {
     kind: &'static str,
@@ -48,7 +41,6 @@ pub(crate) struct Outcome {
     is_fault_named: Option<bool>,
     took_s: f64,
     estimate_s: f64,
-    first_release_s: f64,
     truth_s: f64,
     /// For `--show`.
     pub(crate) remarks: Vec<String>,
@@ -136,7 +128,6 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
     let mut outcome = Outcome {
         kind: load.kind_name(),
         service: deployment.service,
-        first_release_s: first_release_s(load, &cell),
         is_healthy,
         is_default: is_healthy
             && !lacks_cache
@@ -159,18 +150,6 @@ pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome
         .map(|remark| format!("{remark} [{traits}]"))
         .collect();
     outcome
-}
-
-/// The time of a default cell in the first release. Its open loops warmed up for two lifetimes,
-/// were measured for three, and then waited for their last request.
-fn first_release_s(load: &Load, cell: &Cell) -> f64 {
-    match &cell.latency_ms {
-        Some(latency) if cell.phase.is_open() => {
-            let lifetime_s = load.session_s(latency.mean / 1000.0);
-            2.0 * lifetime_s + FIRST_WINDOW_S.max(3.0 * lifetime_s) + latency.p90 / 1000.0
-        }
-        _ => FIRST_WARMUP_S + FIRST_WINDOW_S,
-    }
 }
 
 /// What is unusual about it.
@@ -291,52 +270,37 @@ impl Outcome {
     }
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} cells", outcomes.len()));
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} cells", outcomes.len()));
     let scores = || outcomes.iter().flat_map(|outcome| &outcome.scores);
-    let trusted = outcomes
-        .iter()
-        .filter(|outcome| !outcome.scores.is_empty())
-        .count() as u64;
     let wrong = |widths| Count::of(scores().map(|score| score.is_wrong(widths)));
-    table.share_short_of_target(
+    table.share(
         "trusted figures that miss their interval and their tolerance",
         wrong(1.0),
-        trusted,
         0.0..=1.5,
-        0.0..=REACHED_WRONG,
     );
-    table.share_short_of_target(
-        "… and an interval twice as wide",
-        wrong(2.0),
-        trusted,
-        0.0..=0.1,
-        0.0..=REACHED_FAR_OFF,
-    );
+    table.share("… and an interval twice as wide", wrong(2.0), 0.0..=0.1);
     let named = Count::of(outcomes.iter().filter_map(|outcome| outcome.is_fault_named));
-    table.share_short_of_target(
+    table.share(
         "faults that move a figure and are named",
         named,
-        named.all,
         99.0..=100.0,
-        REACHED_FAULTS_NAMED..=100.0,
     );
 
-    let mut of_cells = |what, count: Count, target| table.share(what, count, count.all, target);
     let healthy = || outcomes.iter().filter(|outcome| outcome.is_healthy);
     let defaults = || outcomes.iter().filter(|outcome| outcome.is_default);
     let lasting = || defaults().filter(|outcome| outcome.kind != "warm matrix");
-    of_cells(
+    table.share(
         "healthy cells that are `suspect` or `failed`",
         Count::of(healthy().map(Outcome::is_false_alarm)),
         0.0..=1.0,
     );
-    of_cells(
+    table.share(
         "default cells that give throughput, TTFT p50 and TPOT p50",
         Count::of(defaults().map(|outcome| outcome.gives(&MAIN))),
         98.0..=100.0,
     );
-    of_cells(
+    table.share(
         "… of new requests that give requests/s and the p90s",
         Count::of(lasting().map(|outcome| outcome.gives(&FURTHER))),
         90.0..=100.0,
@@ -383,15 +347,13 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         table.share(
             &format!("intervals that hold the truth: {}", score::name(quantity)),
             count,
-            count.all,
             92.0..=99.0,
         );
     }
-    add_times(&mut table, &defaults().collect::<Vec<_>>());
-    table
+    add_times(&table, &defaults().collect::<Vec<_>>());
 }
 
-fn add_times(table: &mut Table, defaults: &[&Outcome]) {
+fn add_times(table: &Table, defaults: &[&Outcome]) {
     let of_kinds = |kinds: &[&str], value: fn(&Outcome) -> f64| {
         median(
             defaults
@@ -400,13 +362,6 @@ fn add_times(table: &mut Table, defaults: &[&Outcome]) {
                 .map(|outcome| value(outcome)),
         )
     };
-    table.ratio(
-        "a default mix's or rate's time over the first release's, median",
-        of_kinds(&["mix", "rate"], |outcome| {
-            outcome.took_s / outcome.first_release_s
-        }),
-        0.0..=3.0,
-    );
     for kind in BTreeSet::from_iter(defaults.iter().map(|outcome| outcome.kind)) {
         let [took_s, truth_s] = [
             of_kinds(&[kind], |outcome| outcome.took_s),

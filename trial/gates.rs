@@ -12,8 +12,6 @@ use crate::table::{Count, Table};
 
 /// The slower server has this share of the throughput.
 const REGRESSED: f64 = 0.85;
-/// In percent. The product misses its target.
-const REACHED_CAUGHT: f64 = 92.4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
@@ -101,31 +99,18 @@ pub(crate) fn gate(base: &Run, new: &Run) -> Verdict {
     }
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} gates", outcomes.len()));
-    let pairs = outcomes.len() as u64;
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} gates", outcomes.len()));
     let unchanged = Count::of(
         outcomes
             .iter()
             .map(|outcome| outcome.unchanged != Verdict::Passes),
     );
-    table.share(
-        "unchanged pairs that don't pass",
-        unchanged,
-        pairs,
-        0.0..=2.0,
-    );
+    table.share("unchanged pairs that don't pass", unchanged, 0.0..=2.0);
     let caught = Count::of(
         outcomes
             .iter()
             .map(|outcome| outcome.regressed == Verdict::Fails),
     );
-    table.share_short_of_target(
-        "regressions of 15% that are caught",
-        caught,
-        pairs,
-        95.0..=100.0,
-        REACHED_CAUGHT..=100.0,
-    );
-    table
+    table.share("regressions of 15% that are caught", caught, 95.0..=100.0);
 }

@@ -149,13 +149,11 @@ fn compare(real: &Cell, rehearsed: &Cell) -> Vec<(String, bool)> {
     figures
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} cells in real time", outcomes.len()));
-    let cells = outcomes.len() as u64;
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} cells in real time", outcomes.len()));
     table.share(
         "cells with the virtual run's status",
         Count::of(outcomes.iter().map(|outcome| outcome.has_same_status)),
-        cells,
         95.0..=100.0,
     );
     let figures = Count::of(
@@ -166,8 +164,6 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
     table.share(
         "figures that agree with the virtual run's",
         figures,
-        cells,
         97.0..=100.0,
     );
-    table
 }

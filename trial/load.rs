@@ -10,8 +10,7 @@ use tokenswarm_common::result::{CacheMode, Setup, Workload};
 use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
-use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
-use tokenswarm_common::units::seconds;
+use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{
     Axis, CellSettings, Context, Experiment, File, KvCapacity, Length, Loads, Matrix, PrefillRows,
     Replay, Search, SearchRange, Sessions, Settings, Source,
@@ -117,32 +116,6 @@ impl Load {
                 self.kind,
                 Kind::Prefill(_) | Kind::Replay(_) | Kind::Stages(..)
             )
-    }
-
-    /// The mean time of a session whose requests take this long.
-    pub(crate) fn session_s(&self, request_s: f64) -> f64 {
-        const SAMPLE: u64 = 200;
-        let Kind::Rate(text, ..) = &self.kind else {
-            return request_s;
-        };
-        let classes = mix(text).classes;
-        let turns = (0..SAMPLE).flat_map(|index| {
-            draw_session(
-                &classes,
-                PromptRange {
-                    least: 0,
-                    most: None,
-                },
-                self.seed,
-                index,
-            )
-            .session
-            .turns
-        });
-        turns
-            .map(|turn| request_s + seconds(turn.think_ns))
-            .sum::<f64>()
-            / SAMPLE as f64
     }
 
     pub(crate) fn kind_name(&self) -> &'static str {

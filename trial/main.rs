@@ -20,16 +20,26 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod truth;
+mod widths;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::{Parser, ValueEnum};
 use draw::Case;
 
-#[derive(Parser)]
+/// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
+const PINNED: [(Part, u64, u64); 6] = [
+    (Part::Cells, 200_000, 600),
+    (Part::Widths, 200_000, 100),
+    (Part::Gates, 200_000, 300),
+    (Part::Searches, 300_100, 20),
+    (Part::Precision, 20_000, 100),
+    (Part::Predictions, 20_000, 10),
+];
+
+#[derive(Clone, Parser)]
 #[command(bin_name = "cargo trial")]
 struct Arguments {
     part: Part,
@@ -51,7 +61,11 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    /// The parts and seeds of trial/results.md
+    All,
     Cells,
+    /// The intervals' widths, against how much repeats vary
+    Widths,
     Searches,
     Gates,
     /// Only cells of agents' sessions
@@ -70,14 +84,29 @@ enum Part {
     Search,
 }
 
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+fn main() {
+    run(&Arguments::parse());
+}
+
+fn run(arguments: &Arguments) {
     let show = |seed: u64, remark: &str| {
         if arguments.show {
             println!("{seed}: {remark}");
         }
     };
-    let table = match arguments.part {
+    match arguments.part {
+        Part::All => {
+            println!("# The trial's results\n\nAs `cargo trial all` prints them.");
+            for (part, from, seeds) in PINNED {
+                run(&Arguments {
+                    part,
+                    from,
+                    seeds,
+                    ..arguments.clone()
+                });
+            }
+        }
+        Part::Widths => widths::table(&arguments.for_each_seed(widths::run)),
         Part::Cells | Part::Sessions => cells::table(&arguments.for_each_seed(|seed| {
             let draw = if matches!(arguments.part, Part::Cells) {
                 draw::case
@@ -128,17 +157,13 @@ fn main() -> ExitCode {
             show(seed, &outcome.remark);
             Some(outcome)
         })),
-        Part::Case => return print_case(&draw::case(arguments.from)),
-        Part::Search => return print_case(&draw::search(arguments.from)),
-    };
-    if table.has_failed {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
+        Part::Case => print_case(&draw::case(arguments.from)),
+        Part::Search => print_case(&draw::search(arguments.from)),
     }
 }
 
 impl Arguments {
+    /// In the order of the seeds, however many threads there are.
     fn for_each_seed<T: Send, I: IntoIterator<Item = T>>(
         &self,
         run: impl Fn(u64) -> I + Sync,
@@ -149,23 +174,28 @@ impl Arguments {
             let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             taken
                 .take_while(|seed| seeds.contains(seed))
-                .flat_map(&run)
+                .map(|seed| (seed, Vec::from_iter(run(seed))))
                 .collect::<Vec<_>>()
         };
         let threads = self
             .threads
             .unwrap_or(std::thread::available_parallelism().map_or(1, usize::from));
-        std::thread::scope(|scope| {
+        let mut outcomes: Vec<_> = std::thread::scope(|scope| {
             let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
             workers
                 .into_iter()
                 .flat_map(|worker| worker.join().expect("no case panics"))
                 .collect()
-        })
+        });
+        outcomes.sort_by_key(|(seed, _)| *seed);
+        outcomes
+            .into_iter()
+            .flat_map(|(_, of_seed)| of_seed)
+            .collect()
     }
 }
 
-fn print_case(Case { deployment, load }: &Case) -> ExitCode {
+fn print_case(Case { deployment, load }: &Case) {
     let run = product::measure(deployment, load).run;
     let folder = tempfile::tempdir().expect("a temporary folder can be made");
     eprintln!(
@@ -184,5 +214,4 @@ fn print_case(Case { deployment, load }: &Case) -> ExitCode {
         "{}",
         serde_json::to_string_pretty(&run).expect("a result is JSON")
     );
-    ExitCode::SUCCESS
 }

@@ -49,8 +49,8 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
     Some(outcome)
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} cells with --precision", outcomes.len()));
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} cells with --precision", outcomes.len()));
     for (kind, is_warm) in [("warm cells", true), ("mixes", false)] {
         let of_kind = || outcomes.iter().filter(|outcome| outcome.is_warm == is_warm);
         let within = Count::of(of_kind().filter_map(|outcome| outcome.is_within));
@@ -72,9 +72,7 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         table.share(
             "… and are within their precision of the truth",
             within,
-            within.all,
             95.0..=100.0,
         );
     }
-    table
 }

@@ -145,20 +145,17 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
     questions.into_iter().map(ask).collect()
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} questions", outcomes.len()));
-    let count = outcomes.len() as u64;
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} questions", outcomes.len()));
     table.share(
         "questions that are refused",
         Count::of(outcomes.iter().map(|outcome| outcome.figures.is_empty())),
-        count,
         0.0..=20.0,
     );
     let all = outcomes.iter().flat_map(|outcome| &outcome.figures);
     table.share(
         "ranges that hold the truth",
         Count::of(all.map(|figure| figure.is_held)),
-        count,
         90.0..=100.0,
     );
     for (place, (name, _)) in FIGURES.iter().enumerate() {
@@ -183,5 +180,4 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
     }
     let profile_s = median(outcomes.iter().map(|outcome| outcome.profile_s)).unwrap_or(0.0);
     table.fact("a profile, median", &format!("{profile_s:.0} s"));
-    table
 }

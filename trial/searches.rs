@@ -146,8 +146,8 @@ fn limit(axis: Axis, known: f64, does_hold: bool, holds: impl Fn(f64) -> bool) -
     low
 }
 
-pub(crate) fn table(outcomes: &[Outcome]) -> Table {
-    let mut table = Table::begin(&format!("{} searches", outcomes.len()));
+pub(crate) fn table(outcomes: &[Outcome]) {
+    let table = Table::begin(&format!("{} searches", outcomes.len()));
     let answers = || {
         outcomes
             .iter()
@@ -167,7 +167,6 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
     table.share(
         "answers that meet the SLO over twenty times as long",
         Count::of(answers().map(|answer| answer.holds)),
-        count,
         95.0..=100.0,
     );
     table.ratio(
@@ -178,7 +177,6 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
     table.share(
         "ranges that hold the true limit",
         Count::of(answers().map(is_in_range)),
-        count,
         92.0..=99.0,
     );
     table.ratio(
@@ -217,5 +215,4 @@ pub(crate) fn table(outcomes: &[Outcome]) -> Table {
         ),
         0.7..=1.3,
     );
-    table
 }

@@ -20,7 +20,7 @@ const REFERENCE: Engine = Engine {
     ..Engine::USUAL
 };
 
-/// Without a precision, it prefills as the first release did.
+/// Without a precision, each prefill row and each stream is prefilled by itself.
 fn usual_matrix(engine: Engine, precision: Option<f64>) -> Measured {
     fastrand::seed(1);
     let deployment = Deployment::of(engine);
