@@ -1,9 +1,9 @@
 # One image for the coordinator, the agents and the simulator.
 #
 # From source, at the top of the repository:
-#   docker build -f deploy/Dockerfile -t tokenswarm:0.1.0 .
+#   docker build -f deploy/Dockerfile -t tokenswarm:0.2.0 .
 # From a folder that holds a static `tokenswarm` and a `ca-certificates.crt`:
-#   docker build -f deploy/Dockerfile -t tokenswarm:0.1.0 --build-arg BINARY=ready FOLDER
+#   docker build -f deploy/Dockerfile -t tokenswarm:0.2.0 --build-arg BINARY=ready FOLDER
 ARG BINARY=source
 
 FROM rust:1.95-bookworm AS source

@@ -94,7 +94,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: sim
-          image: "tokenswarm:0.1.0"
+          image: "tokenswarm:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -165,7 +165,7 @@ spec:
               app.kubernetes.io/component: agent
       containers:
         - name: agent
-          image: "tokenswarm:0.1.0"
+          image: "tokenswarm:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -234,7 +234,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: coordinator
-          image: "tokenswarm:0.1.0"
+          image: "tokenswarm:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

@@ -1,7 +1,7 @@
 //! The chart on a real cluster, with the `kubectl` and `helm` on the PATH. It works in a namespace
 //! of its own, and only in the context that it is given:
 //!
-//! `TOKENSWARM_TEST_CONTEXT=kind-kind TOKENSWARM_TEST_IMAGE=tokenswarm:0.1.0 cargo test --test e2e
+//! `TOKENSWARM_TEST_CONTEXT=kind-kind TOKENSWARM_TEST_IMAGE=tokenswarm:0.2.0 cargo test --test e2e
 //! real_cluster -- --ignored`
 
 use std::process::Command;

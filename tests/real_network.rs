@@ -205,14 +205,14 @@ fn an_agent_whose_clocks_are_an_hour_off_gives_the_same_figures() {
 }
 
 /// An sshd on loopback, and a folder with an `ssh` whose config knows it. Each host has a home of
-/// its own there.
+/// its own there. The host `two` has another version on its PATH.
 fn sshd() -> (Process, TempDir) {
     let folder = TempDir::new().unwrap();
     let address = free_address();
     let at = folder.path().display();
     let port = address.rsplit(':').next().unwrap();
     must(&format!(
-        "cd {at}; mkdir -p /run/sshd bin arm; for key in host user other; do ssh-keygen -q -t \
+        "cd {at}; mkdir -p /run/sshd bin arm two; for key in host user other; do ssh-keygen -q -t \
          ed25519 -N '' -f $key; done"
     ));
     let write = |name: &str, text: String| {
@@ -228,6 +228,10 @@ fn sshd() -> (Process, TempDir) {
         ),
     );
     write("arm/uname", "#!/bin/sh\necho Linux riscv64\n".into());
+    write(
+        "two/tokenswarm",
+        "#!/bin/sh\necho tokenswarm 0.1.0\n".into(),
+    );
     write(
         "sshd_config",
         format!(

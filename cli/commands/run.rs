@@ -86,7 +86,7 @@ pub(super) fn run_as(role: Role, flags: Flags, console: &Console) -> Result<u8> 
     let experiment = request::experiment(&args, store.directory())?;
     request::record_file(&mut settings.workload, &experiment);
     if let Some(earlier) = &mut earlier {
-        request::migrate_file(earlier, &settings.workload, &args, store.directory());
+        request::adopt_unverifiable_file(earlier, &settings.workload);
     }
     store.settings = saved::config(&flags, &settings);
 

@@ -1,18 +1,15 @@
 //! What tells a run's data set or trace from any other, whatever its name.
 
-use std::path::Path;
-
 use serde_json::Value;
 use tokenswarm_common::result::{Run, Workload};
 use tokenswarm_coordinator::Experiment;
-use tokenswarm_files::{Options, Spool};
-
-use crate::args;
+use tokenswarm_files::Spool;
 
 const KEY: &str = "file";
+/// Rises when a file's rows become other requests, which changes its checksum.
 const FILE_RULES: u32 = 2;
-const READ_ANEW: &str = "This run began with a release that misread parts of its file. The cells that were \
-     measured before it was resumed sent other requests than the later ones.";
+const UNVERIFIED: &str = "This run began with a version that read files differently, so its file \
+    couldn't be verified. The cells from before it was resumed may have sent other requests.";
 
 fn identity(rows: &Spool) -> Value {
     format!("{} rows with checksum {:08x}", rows.count, rows.checksum).into()
@@ -39,27 +36,17 @@ pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
     }
 }
 
-/// The first release made other requests of some files. If this is the file that `earlier` began
-/// with, that run goes on as the file is read now, and says so.
-pub(crate) fn migrate_file(earlier: &mut Run, now: &Workload, run: &args::Run, folder: &Path) {
-    let path = run.traffic.dataset.as_ref().or(run.traffic.trace.as_ref());
-    let (Some(path), Some(was), Some(is)) = (
-        path,
-        earlier.workload.asked.get_mut(KEY),
-        now.asked.get(KEY),
-    ) else {
-        return;
-    };
-    if was == is || earlier.workload.file_rules.is_some() {
-        return;
-    }
-    let options = Options {
-        by_first_rules: true,
-        ..run.reading.options()
-    };
-    if Spool::load(path, &options, folder).is_ok_and(|(rows, _)| identity(&rows) == *was) {
-        *was = is.clone();
-        earlier.workload.file_rules = now.file_rules;
-        earlier.notes.push(READ_ANEW.into());
+/// A checksum that was made by other rules says nothing of today's file, so the run goes on with
+/// that file, and says so.
+pub(crate) fn adopt_unverifiable_file(earlier: &mut Run, now: &Workload) {
+    let workload = &mut earlier.workload;
+    if workload.file_rules != now.file_rules
+        && let (Some(was), Some(is)) = (workload.asked.get_mut(KEY), now.asked.get(KEY))
+        && was != is
+        && !workload.sessions
+    {
+        was.clone_from(is);
+        workload.file_rules = now.file_rules;
+        earlier.notes.push(UNVERIFIED.into());
     }
 }

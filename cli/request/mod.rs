@@ -13,5 +13,5 @@ mod settings;
 pub(crate) mod target;
 
 pub(crate) use experiment::experiment;
-pub(crate) use file_identity::{migrate_file, record_file};
+pub(crate) use file_identity::{adopt_unverifiable_file, record_file};
 pub(crate) use settings::settings;

@@ -19,7 +19,7 @@ pub enum Cause {
     Malformed = v1::Cause::Malformed as i32,
     Connect = v1::Cause::Connect as i32,
     ClientResources = v1::Cause::ClientResources as i32,
-    /// One that a newer agent knows, and this release doesn't.
+    /// A number or a name that stands for none of those.
     Unspecified = v1::Cause::Unspecified as i32,
 }
 

@@ -22,7 +22,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// From its number in a tally. None for one that only a newer release knows.
+    /// From its number in a tally.
     pub fn from_code(code: i32) -> Option<Self> {
         Self::from_repr(code)
     }

@@ -6,10 +6,8 @@ use tokenswarm_common::bounds::RATES;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::mix::{Mix, models_of};
-use tokenswarm_common::protocol::Ability;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
-use tokenswarm_common::traffic::BLOCK_TOKENS;
 use tokenswarm_files::{Recording, Spool, Summary};
 
 use crate::settings::{CellSettings, Context};
@@ -101,41 +99,6 @@ impl Experiment {
             .map(|class| class.images.with(settings.images))
             .filter(|images| images.count > 0)
             .collect()
-    }
-
-    /// What an agent must know to send its requests.
-    pub(crate) fn needs(&self, settings: &CellSettings) -> Vec<Ability> {
-        let summary = self.file().map(|file| &file.summary);
-        let block_tokens = summary.and_then(|summary| summary.block_tokens);
-        Ability::needed([
-            (Ability::Sessions, self.sessions().is_some()),
-            (Ability::Models, !self.models().names.is_empty()),
-            (
-                Ability::Images,
-                !self.images(settings).is_empty()
-                    || summary.is_some_and(|summary| {
-                        summary.rows_with_images > 0 && summary.later_turns > 0
-                    }),
-            ),
-            (
-                Ability::Stages,
-                matches!(
-                    self,
-                    Self::Cells {
-                        loads: Loads::Stages(_),
-                        ..
-                    }
-                ),
-            ),
-            (
-                Ability::RowConversations,
-                summary.is_some_and(|summary| summary.later_turns > 0),
-            ),
-            (
-                Ability::BlockSizes,
-                block_tokens.is_some_and(|tokens| tokens != BLOCK_TOKENS),
-            ),
-        ])
     }
 }
 

@@ -48,7 +48,6 @@ pub fn rehearse(
         calibration,
         gpus: Vec::new(),
         models: Models::default(),
-        needs: Vec::new(),
         vets_newcomers: false.into(),
     };
     let planner = Planner::new(experiment, settings, deployment.limits())?;

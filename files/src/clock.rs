@@ -34,10 +34,7 @@ impl Clock {
         options: &Options,
     ) -> TimeUnit {
         *self.mooncake_unit.get_or_init(|| {
-            if value >= RECENT_S
-                || columns.are_bailians() && !options.by_first_rules
-                || options.mooncake_counts_seconds
-            {
+            if value >= RECENT_S || columns.are_bailians() || options.mooncake_counts_seconds {
                 TimeUnit::SECOND
             } else {
                 TimeUnit::MILLISECOND

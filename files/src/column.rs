@@ -21,8 +21,6 @@ pub struct Options {
     /// Where the paths of rows' images count from. Without it, the columns `image` and `images` are
     /// passed over.
     pub image_folder: Option<std::path::PathBuf>,
-    /// Read it as the first release did, to tell whether it is the file of a run that began then.
-    pub by_first_rules: bool,
 }
 
 /// How much of a row's dialogue is sent.
@@ -216,7 +214,7 @@ impl Columns {
         let context = self.place_of("context")?;
         let is_free =
             options.name_of(Role::Prompt).is_none() && Some(context) != self.of(Role::InputTokens);
-        (is_a_question && is_free && !options.by_first_rules).then_some(context)
+        (is_a_question && is_free).then_some(context)
     }
 
     /// Qwen's Bailian traces have Mooncake's keys and these, and count seconds.

@@ -72,9 +72,6 @@ pub(crate) fn read_source(
 ) -> Result<Summary, Fault> {
     let mut options = options.clone();
     let mut read = read_once(source, &options, keeper);
-    if options.by_first_rules {
-        return read;
-    }
 
     // A gateway's log may have its prompts redacted, cut short or missing.
     let is_users_choice =
@@ -140,12 +137,12 @@ fn read_text(source: &Source, options: &Options, each: Sink) -> Result<Format, F
     } else if let Some(header) = table::find_header(&head, &source.extension(), options)? {
         table::read(source, &header, options, each)
     } else {
-        read_lines(source.open()?, options, each)
+        read_lines(source.open()?, each)
     }
 }
 
 /// A prompt on each line.
-fn read_lines(mut text: Text, options: &Options, each: Sink) -> Result<Format, Fault> {
+fn read_lines(mut text: Text, each: Sink) -> Result<Format, Fault> {
     let mut line = Vec::new();
     // It is a prompt only if another follows.
     let mut total = None;
@@ -166,7 +163,7 @@ fn read_lines(mut text: Text, options: &Options, each: Sink) -> Result<Format, F
         if let Some(record) = total.take() {
             each(record)?;
         }
-        if prompt.eq_ignore_ascii_case("total") && !options.by_first_rules {
+        if prompt.eq_ignore_ascii_case("total") {
             total = Some(Record::of_prompt(prompt));
         } else {
             each(Record::of_prompt(prompt))?;

@@ -17,8 +17,8 @@ pub mod v1 {
     }
 }
 
-/// Rises when a peer that ignored a new field would send other load or report other figures.
-pub const REVISION: u32 = 1;
+/// An agent must be of its coordinator's version, so the protocol may change with each.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// How often each side says that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);

@@ -1,8 +1,7 @@
 //! What an agent's operator decides, whatever the coordinator says.
 
 use tokenswarm_common::address::ServerUrl;
-use tokenswarm_common::api::Api;
-use tokenswarm_common::protocol::{Ability, AgentInfo, Problem, Secret, Target};
+use tokenswarm_common::protocol::{AgentInfo, Problem, Secret, Target};
 use url::Url;
 
 use crate::os::host;
@@ -31,8 +30,7 @@ pub struct Options {
 impl Options {
     pub(super) fn describe_agent(&self) -> AgentInfo {
         AgentInfo {
-            revision: tokenswarm_proto::REVISION,
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: tokenswarm_proto::VERSION.into(),
             name: self
                 .name
                 .clone()
@@ -46,9 +44,6 @@ impl Options {
             max_streams: self.max_streams,
             pinned_url: self.url.as_ref().map(|url| url.name.clone()),
             reads_gpus: self.reads_gpus,
-            apis: Api::ALL.to_vec(),
-            staggers: true,
-            abilities: Ability::ALL.to_vec(),
         }
     }
 

@@ -44,6 +44,6 @@ pub(super) async fn answer(
             let round_trip = reach::reach(&probe(target)?).await?;
             Ok(Answer::RoundTripNs(nanos(round_trip)))
         }
-        _ => Err(Problem::agent("it doesn't know this call. Upgrade it.")),
+        _ => Err(Problem::unreadable("this call")),
     }
 }

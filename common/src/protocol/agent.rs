@@ -2,21 +2,15 @@
 
 use tokenswarm_proto::v1;
 
-use super::ability::Ability;
 use super::zero::unless_zero;
-use crate::api::Api;
 use crate::text::one_line;
 
-/// An agent that names no APIs speaks these.
-const FIRST_APIS: [Api; 2] = [Api::Chat, Api::Completions];
 /// Names go into logs and reports, so they are cut to this many characters.
 const LONGEST_NAME: usize = 100;
 
 /// An agent, as it introduces itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentInfo {
-    /// Of the protocol.
-    pub revision: u32,
     pub version: String,
     /// Unique within a fleet.
     pub name: String,
@@ -36,16 +30,11 @@ pub struct AgentInfo {
     pub pinned_url: Option<String>,
     /// It is on a GPU host, and may run `nvidia-smi`.
     pub reads_gpus: bool,
-    pub apis: Vec<Api>,
-    /// It knows `Recipe::staggers`.
-    pub staggers: bool,
-    pub abilities: Vec<Ability>,
 }
 
 impl From<AgentInfo> for v1::Hello {
     fn from(agent: AgentInfo) -> Self {
         Self {
-            revision: agent.revision,
             version: agent.version,
             name: agent.name,
             instance: agent.instance,
@@ -57,30 +46,13 @@ impl From<AgentInfo> for v1::Hello {
             max_streams: agent.max_streams.unwrap_or(0),
             url: agent.pinned_url.unwrap_or_default(),
             reads_gpus: agent.reads_gpus,
-            staggers: agent.staggers,
-            abilities: agent
-                .abilities
-                .iter()
-                .map(|ability| *ability as i32)
-                .collect(),
-            apis: agent.apis.iter().map(|api| api.name().into()).collect(),
         }
     }
 }
 
 impl From<v1::Hello> for AgentInfo {
     fn from(hello: v1::Hello) -> Self {
-        let apis = if hello.apis.is_empty() {
-            FIRST_APIS.to_vec()
-        } else {
-            hello
-                .apis
-                .iter()
-                .filter_map(|name| name.parse().ok())
-                .collect()
-        };
         Self {
-            revision: hello.revision,
             version: one_line(&hello.version, LONGEST_NAME),
             name: one_line(&hello.name, LONGEST_NAME),
             instance: hello.instance,
@@ -92,13 +64,6 @@ impl From<v1::Hello> for AgentInfo {
             max_streams: unless_zero(hello.max_streams),
             pinned_url: unless_zero(hello.url),
             reads_gpus: hello.reads_gpus,
-            staggers: hello.staggers,
-            abilities: hello
-                .abilities
-                .into_iter()
-                .filter_map(Ability::from_repr)
-                .collect(),
-            apis,
         }
     }
 }

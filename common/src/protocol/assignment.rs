@@ -191,7 +191,7 @@ impl TryFrom<v1::Recipe> for Assignment {
 fn decode_limit(limit: &v1::Limit) -> Result<Limit, Problem> {
     let time = Metric::from_code(limit.metric).and_then(LimitedTime::of);
     Ok(Limit {
-        time: time.ok_or_else(|| Problem::too_old_for("a limit of this SLO"))?,
+        time: time.ok_or_else(|| Problem::unreadable("a limit of the SLO"))?,
         ns: limit.ns,
     })
 }

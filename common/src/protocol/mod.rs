@@ -4,7 +4,6 @@
 //! message is checked and converted once, at the link, by the conversions beside its type. Bulk
 //! data stays as protobuf has it: the counters in [`crate::tally`], and a file's rows.
 
-mod ability;
 mod agent;
 mod assignment;
 mod problem;
@@ -17,7 +16,6 @@ mod window;
 mod zero;
 
 pub use crate::secret::Secret;
-pub use ability::Ability;
 pub use agent::AgentInfo;
 pub use assignment::{Assignment, Slot};
 pub use problem::{Problem, ProblemKind};

@@ -40,9 +40,11 @@ impl Problem {
         Self::new(ProblemKind::Agent, message)
     }
 
-    /// The coordinator asked for something that only a later release knows.
-    pub(crate) fn too_old_for(what: &str) -> Self {
-        Self::agent(format!("it doesn't know {what}. Upgrade it."))
+    /// A message from the coordinator makes no sense.
+    pub fn unreadable(what: &str) -> Self {
+        Self::agent(format!(
+            "it can't read {what}. Run one build of tokenswarm on both sides."
+        ))
     }
 }
 

@@ -54,9 +54,6 @@ pub struct ServerInfo {
     pub simulated: bool,
     pub speculates: bool,
     pub extensions: Vec<Extension>,
-    /// The numbers of those that only a newer agent knows. They go back to it, so that its load is
-    /// like its trial.
-    pub newer_extensions: Vec<i32>,
     /// The engine is known to honour the extensions that force the output's length.
     pub forces_length: bool,
     /// Of the trial's reply, if that was counted only at its end.
@@ -220,7 +217,7 @@ impl From<ServerInfo> for v1::Server {
             cache_block_tokens: server.cache_block_tokens,
             simulated: server.simulated,
             speculates: server.speculates,
-            extensions: Extension::to_codes(&server.extensions, &server.newer_extensions),
+            extensions: Extension::to_codes(&server.extensions),
             forces_length: server.forces_length,
             tokens_per_chunk: server.density.map(|density| density.tokens),
             hidden_tokens_per_chunk: server.density.map_or(0.0, |density| density.hidden),
@@ -265,7 +262,6 @@ impl From<v1::Server> for ServerInfo {
             simulated: server.simulated,
             speculates: server.speculates,
             extensions: Extension::from_codes(&server.extensions),
-            newer_extensions: Extension::newer_among(&server.extensions),
             forces_length: server.forces_length,
             density,
             facts: server.facts,

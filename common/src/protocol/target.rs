@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokenswarm_proto::v1;
 
-use super::ability::Ability;
 use super::problem::Problem;
 use super::zero::{nanos_or_zero, time_unless_zero, unless_zero};
 use crate::address::{self, Proxy, ServerUrl};
@@ -34,8 +33,6 @@ pub struct Target {
     pub engine: Option<String>,
     /// The fields that discovery found the server to take.
     pub extensions: Vec<Extension>,
-    /// Those that only the agent knows, by their numbers.
-    pub newer_extensions: Vec<i32>,
     /// The user's own fields, which are merged into every request and win.
     pub extra_body: Map<String, Value>,
     pub api_key: Option<Secret>,
@@ -82,19 +79,6 @@ impl Target {
                 .quirks
                 .as_ref()
                 .is_some_and(|quirks| quirks.never_streams)
-    }
-
-    pub fn needs(&self) -> Vec<Ability> {
-        Ability::needed([
-            (
-                Ability::WholeRoute,
-                self.query.is_some() || self.route().is_some(),
-            ),
-            (Ability::Proxy, self.proxy.is_some()),
-            (Ability::WholeReplies, self.no_stream),
-            (Ability::ClientCertificate, self.client_identity.is_some()),
-            (Ability::LeastOutput, self.least_output() > 1),
-        ])
     }
 
     /// Replaces its secrets wherever they stand in the text.
@@ -206,16 +190,10 @@ impl Extension {
         self.into()
     }
 
-    pub(super) fn to_codes(known: &[Self], newer: &[i32]) -> Vec<i32> {
-        let known = known.iter().map(|extension| *extension as i32);
-        known.chain(newer.iter().copied()).collect()
-    }
-
-    pub(super) fn newer_among(codes: &[i32]) -> Vec<i32> {
-        codes
+    pub(super) fn to_codes(extensions: &[Self]) -> Vec<i32> {
+        extensions
             .iter()
-            .copied()
-            .filter(|code| Self::from_repr(*code).is_none())
+            .map(|extension| *extension as i32)
             .collect()
     }
 
@@ -249,10 +227,9 @@ impl From<Target> for v1::Target {
             client_certificates: client_certificates.unwrap_or_default(),
             client_key: client_key.map(secret),
             quirks: target.quirks.map(Into::into),
-            completions: target.api == Api::Completions,
             model: target.model.unwrap_or_default(),
             engine: target.engine.unwrap_or_default(),
-            extensions: Extension::to_codes(&target.extensions, &target.newer_extensions),
+            extensions: Extension::to_codes(&target.extensions),
             extra_body: Value::from(target.extra_body).to_string(),
             api_key: target.api_key.map(secret),
             headers: target.headers.into_iter().map(header).collect(),
@@ -268,13 +245,10 @@ impl TryFrom<v1::Target> for Target {
     type Error = Problem;
 
     fn try_from(target: v1::Target) -> Result<Self, Problem> {
-        let api = match target.api.as_str() {
-            "" if target.completions => Api::Completions,
-            "" => Api::Chat,
-            name => name
-                .parse()
-                .map_err(|_| Problem::too_old_for(&format!("--endpoint {name}")))?,
-        };
+        let api = target
+            .api
+            .parse()
+            .map_err(|_| Problem::unreadable("the --endpoint"))?;
         let secret = |secret: v1::Secret| Secret::new(secret.text);
         let header = |header: v1::Header| Header {
             name: header.name,
@@ -298,7 +272,6 @@ impl TryFrom<v1::Target> for Target {
             model: unless_zero(target.model),
             engine: unless_zero(target.engine),
             extensions: Extension::from_codes(&target.extensions),
-            newer_extensions: Extension::newer_among(&target.extensions),
             extra_body: serde_json::from_str(&target.extra_body).unwrap_or_default(),
             api_key: target.api_key.map(secret),
             headers: target.headers.into_iter().map(header).collect(),

@@ -1,13 +1,12 @@
-//! What crosses the link arrives as it was sent, and the first release's messages mean what they
-//! meant.
+//! What crosses the link arrives as it was sent.
 
 use std::time::Duration;
 
 use tokenswarm_proto::v1;
 
 use super::{
-    AgentInfo, Assignment, Density, Extension, Header, Lengths, Prompts, Recipe, Requests, Secret,
-    ServerInfo, Slot, Source, Target, Traffic,
+    Assignment, Density, Extension, Header, Lengths, Prompts, Recipe, Requests, Secret, Slot,
+    Source, Target, Traffic,
 };
 use crate::api::Api;
 use crate::mix::Mix;
@@ -108,50 +107,4 @@ fn a_slot_without_its_target_is_refused() {
         ..v1::Recipe::default()
     };
     assert!(Assignment::try_from(message).is_err());
-}
-
-#[test]
-fn peers_that_name_no_api_speak_chat_and_completions() {
-    assert_eq!(
-        AgentInfo::from(v1::Hello::default()).apis,
-        [Api::Chat, Api::Completions]
-    );
-    for (completions, api) in [(false, Api::Chat), (true, Api::Completions)] {
-        let received = Target::try_from(v1::Target {
-            completions,
-            ..v1::Target::default()
-        })
-        .unwrap();
-        assert_eq!(received.api, api);
-        assert_eq!(v1::Target::from(received).completions, completions);
-    }
-}
-
-#[test]
-fn an_api_that_this_release_lacks_is_refused_by_name() {
-    let target = v1::Target {
-        api: "telepathy".into(),
-        ..v1::Target::default()
-    };
-    assert!(
-        Target::try_from(target)
-            .unwrap_err()
-            .message
-            .contains("--endpoint telepathy")
-    );
-}
-
-#[test]
-fn a_field_that_only_a_newer_agent_knows_goes_back_to_it() {
-    let codes = vec![v1::Extension::IgnoreEos as i32, 99];
-    let server = ServerInfo::from(v1::Server {
-        extensions: codes.clone(),
-        ..v1::Server::default()
-    });
-    let target = Target {
-        extensions: server.extensions,
-        newer_extensions: server.newer_extensions,
-        ..Target::default()
-    };
-    assert_eq!(v1::Target::from(target).extensions, codes);
 }

@@ -44,7 +44,7 @@ pub struct Workload {
     /// `poisson`, `constant` or `gamma:SHAPE`, where there are rates.
     pub arrival: Option<String>,
     pub slo: Option<String>,
-    /// Rises when files are read otherwise. The first release's runs have none.
+    /// Rises when files are read otherwise. A file's checksum depends on it.
     pub file_rules: Option<u32>,
     /// The flags that shape the load, as given; a resumed run must have the same.
     pub asked: BTreeMap<String, Value>,

@@ -42,7 +42,7 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
 
 /// Their few long replies tell nothing of the window's parts, but the timeline does.
 fn of_warm_streams(evidence: &Evidence) -> Option<String> {
-    let timeline = evidence.measured.timeline.as_ref()?;
+    let timeline = &evidence.measured.timeline;
     let fifth_s = evidence.length_s() as u32 / BATCHES as u32;
     if fifth_s < LEAST_WARM_FIFTH_S {
         return None;

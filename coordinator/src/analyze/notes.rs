@@ -29,8 +29,6 @@ const NOTES: &[Note] = &[
     interference,
     partly_cached,
     wide_interval,
-    unstaggered,
-    without_timeline,
     few_chunks,
     harmless_loops,
     explained_stalls,
@@ -106,23 +104,6 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
             "The speed swung, so the total is known only to ±{}. Raise --duration.",
             percent(swing)
         )
-    })
-}
-
-fn unstaggered(evidence: &Evidence, _: &Cell) -> Option<String> {
-    let is_due = evidence.plan.staggers() && evidence.streams > 1;
-    (is_due && !evidence.measured.was_staggered).then(|| {
-        "An agent is of an older release, so the streams started together, and may come in \
-         waves. Upgrade it."
-            .into()
-    })
-}
-
-fn without_timeline(evidence: &Evidence, _: &Cell) -> Option<String> {
-    (evidence.plan.has_timeline() && evidence.measured.timeline.is_none()).then(|| {
-        "An agent is of an older release, so the cell has no timeline, and would have kept \
-         nothing if stopped early. Upgrade it."
-            .into()
     })
 }
 

@@ -246,7 +246,7 @@ impl Attempt {
             parts: self.accounts.into_iter().zip(crew).map(part).collect(),
             classes,
             slices: self.slices,
-            timeline: Some(self.timeline),
+            timeline: self.timeline,
             ramp_s: self.so_far.served_since_s.saturating_sub(1),
             window: self.window,
             gave_up: self.gave_up,

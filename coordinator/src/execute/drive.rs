@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::protocol::{Ability, Assignment, Recipe, Slot};
+use tokenswarm_common::protocol::{Assignment, Slot};
 use tokenswarm_common::tally::Reading;
 use tokenswarm_common::units::nanos;
 use tokio::sync::mpsc;
@@ -82,11 +82,7 @@ impl Crew {
             let targets: BTreeMap<_, _> = slots.iter().map(target_of).collect();
             let mut assignment = Assignment {
                 attempt: self.attempt,
-                recipe: Recipe {
-                    staggers: self.staggers(load),
-                    checkpoints: self.makes_checkpoints(load),
-                    ..load.recipe.clone()
-                },
+                recipe: load.recipe.clone(),
                 slots: slots.clone(),
                 fleet_slots,
                 targets: targets
@@ -104,22 +100,6 @@ impl Crew {
         }
         try_join_all(preparing).await?;
         Ok(tickets)
-    }
-
-    /// All or none do. With an agent of the first release, the streams start together as they did
-    /// then.
-    fn staggers(&self, load: &FleetLoad) -> bool {
-        load.recipe.staggers && self.members.iter().all(|member| member.info.staggers)
-    }
-
-    fn knows_timelines(&self) -> bool {
-        self.members
-            .iter()
-            .all(|member| member.info.abilities.contains(&Ability::Timeline))
-    }
-
-    fn makes_checkpoints(&self, load: &FleetLoad) -> bool {
-        load.recipe.checkpoints && self.knows_timelines()
     }
 
     fn order(&self, order: Order) {
@@ -170,8 +150,6 @@ pub(super) async fn drive(
         Measured {
             alignment: start.alignment,
             gpus: gpus.borrow().clone(),
-            was_staggered: crew.staggers(load),
-            timeline: measured.timeline.filter(|_| crew.knows_timelines()),
             ..measured
         }
     };
@@ -212,9 +190,7 @@ async fn follow(
     observe: Observer<'_>,
     keep: &dyn Fn(Stopped) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut checkpoints = crew
-        .makes_checkpoints(load)
-        .then(|| Checkpoints::new(attempt));
+    let mut checkpoints = load.recipe.checkpoints.then(|| Checkpoints::new(attempt));
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     let mut shown_s = 0;
     while attempt.ending.is_none() {

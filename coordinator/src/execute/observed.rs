@@ -26,14 +26,11 @@ pub(crate) struct Measured {
     /// By class, if a mix has several.
     pub(crate) classes: BTreeMap<u32, Series>,
     pub(crate) slices: Slices,
-    /// None if an agent is of a release without timelines.
-    pub(crate) timeline: Option<Timeline>,
+    pub(crate) timeline: Timeline,
     /// None unless these are the figures of a checkpoint.
     pub(crate) partial: Option<Partial>,
     /// The second in which the last of the streams had its first token.
     pub(crate) ramp_s: u32,
-    /// A lasting closed loop's streams were spread over a lifetime.
-    pub(crate) was_staggered: bool,
     /// None if it never opened.
     pub(crate) window: Option<Window>,
     /// It was cancelled because only failures came.

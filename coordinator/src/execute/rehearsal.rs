@@ -121,9 +121,8 @@ impl<'a> Rehearsal<'a> {
         self.stand.start(&load.recipe, &slots, Box::new(rows));
 
         let mut attempt = Attempt::new(0, 1, load.terms());
-        let measure = |attempt: Attempt| Measured {
-            was_staggered: load.recipe.staggers,
-            ..attempt.into_measured([(agent.name.clone(), slots.clone())].into_iter())
+        let measure = |attempt: Attempt| {
+            attempt.into_measured([(agent.name.clone(), slots.clone())].into_iter())
         };
         let mut checkpoints = Checkpoints::new(&attempt);
         let mut order = attempt.window.map(Order::Window);

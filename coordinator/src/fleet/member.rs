@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{
-    Ability, AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial,
-    Window,
+    AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial, Window,
 };
 use tokenswarm_common::tally::{Gpu, Interval, Reading};
 use tokenswarm_common::text::one_line;
@@ -61,7 +60,7 @@ impl Member {
         target: &Target,
         trial: Trial,
     ) -> Result<ServerInfo, Error> {
-        let question = Question::Discover(trial.to_question(self.spoken(target)?));
+        let question = Question::Discover(trial.to_question(target.clone().into()));
         match self.call(question, PATIENCE_WHILE_GENERATING).await? {
             Answer::Server(server) => Ok(server.into()),
             _ => Err(self.wrong_answer()),
@@ -77,7 +76,7 @@ impl Member {
         images: &[Images],
     ) -> Result<Calibration, Error> {
         let question = Question::Calibrate(v1::Calibrate {
-            target: Some(self.spoken(target)?),
+            target: Some(target.clone().into()),
             prompt_tokens: sizes.to_vec(),
             any_size,
             images: images.iter().copied().map(Into::into).collect(),
@@ -91,7 +90,7 @@ impl Member {
     /// Tries the key, and times a connection to the server.
     pub(crate) async fn reach(&self, target: &Target) -> Result<Duration, Error> {
         match self
-            .call(Question::Reach(self.spoken(target)?), PATIENCE)
+            .call(Question::Reach(target.clone().into()), PATIENCE)
             .await?
         {
             Answer::RoundTripNs(ns) => Ok(Duration::from_nanos(ns)),
@@ -101,7 +100,7 @@ impl Member {
 
     pub(crate) async fn scrape(&self, target: &Target) -> Result<Reading, Error> {
         match self
-            .call(Question::Scrape(self.spoken(target)?), PATIENCE)
+            .call(Question::Scrape(target.clone().into()), PATIENCE)
             .await?
         {
             Answer::Reading(reading) => Ok(reading),
@@ -112,7 +111,7 @@ impl Member {
     /// From the DCGM exporters among the target's metrics URLs or, without any, from `nvidia-smi`.
     pub(crate) async fn read_gpus(&self, target: &Target) -> Result<Vec<Gpu>, Error> {
         match self
-            .call(Question::Gpus(self.spoken(target)?), PATIENCE)
+            .call(Question::Gpus(target.clone().into()), PATIENCE)
             .await?
         {
             Answer::Gpus(found) => Ok(found.gpus),
@@ -199,32 +198,6 @@ impl Member {
         }
     }
 
-    /// An agent that lacks one of these would send other requests than were asked for.
-    pub(crate) fn require(&self, needs: &[Ability]) -> Result<(), Error> {
-        match needs
-            .iter()
-            .find(|need| !self.info.abilities.contains(need))
-        {
-            Some(lacking) => Err(self.too_old_for(lacking.words())),
-            None => Ok(()),
-        }
-    }
-
-    fn spoken(&self, target: &Target) -> Result<v1::Target, Error> {
-        if !self.info.apis.contains(&target.api) {
-            return Err(self.too_old_for(&format!("--endpoint {}", target.api.name())));
-        }
-        self.require(&target.needs())?;
-        Ok(target.clone().into())
-    }
-
-    fn too_old_for(&self, what: &str) -> Error {
-        let AgentInfo { name, version, .. } = &self.info;
-        Error::Input(format!(
-            "agent {name} is release {version}, which doesn't know {what}. Upgrade it."
-        ))
-    }
-
     fn send(&self, message: Message) {
         let _ = self.outbox.send(v1::JoinResponse {
             message: Some(message),
@@ -277,55 +250,5 @@ impl Member {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokenswarm_common::address::Proxy;
-    use tokenswarm_common::api::Api;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn an_agent_is_never_asked_for_an_api_that_it_lacks() {
-        let (outbox, mut sent) = mpsc::unbounded_channel();
-        let info = AgentInfo {
-            name: "gpu-02".into(),
-            apis: vec![Api::Chat],
-            ..AgentInfo::default()
-        };
-        let target = Target {
-            api: Api::Completions,
-            ..Target::default()
-        };
-        let refusal = Member::new(info, outbox)
-            .reach(&target)
-            .await
-            .unwrap_err()
-            .to_string();
-        assert!(
-            refusal.contains("gpu-02") && refusal.contains("--endpoint completions"),
-            "{refusal}"
-        );
-        assert!(sent.try_recv().is_err());
-    }
-
-    #[test]
-    fn an_agent_of_the_first_release_gets_no_target_that_it_would_misread() {
-        let info = AgentInfo::from(v1::Hello::default());
-        let member = Member::new(info, mpsc::unbounded_channel().0);
-        assert!(member.spoken(&Target::default()).is_ok());
-        let target = Target {
-            proxy: Proxy::parse("proxy:3128").ok(),
-            ..Target::default()
-        };
-        assert!(
-            member
-                .spoken(&target)
-                .unwrap_err()
-                .to_string()
-                .contains("doesn't know --proxy")
-        );
     }
 }

@@ -9,7 +9,7 @@ use tokenswarm_common::protocol::AgentInfo;
 use tokenswarm_proto::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use tokenswarm_proto::v1::join_request::Message;
 use tokenswarm_proto::v1::{JoinRequest, JoinResponse, RowsRequest, RowsResponse};
-use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT, REVISION};
+use tokenswarm_proto::{HEARTBEAT, LEASE, MESSAGE_LIMIT, VERSION};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -92,16 +92,14 @@ async fn await_hello(incoming: &mut Streaming<JoinRequest>) -> Option<AgentInfo>
 async fn admit(fleet: &Fleet, member: &Arc<Member>) -> Result<(), Status> {
     let AgentInfo {
         name,
-        revision,
         version,
         instance,
         ..
     } = &member.info;
-    if *revision != REVISION {
-        let ours = env!("CARGO_PKG_VERSION");
+    if version != VERSION {
         return Err(Status::failed_precondition(format!(
-            "{name} is release {version} with protocol revision {revision}, and the coordinator \
-             is {ours} with {REVISION}. Run the same release on both"
+            "{name} is version {version}, and the coordinator is {VERSION}. Install {VERSION} on \
+             the agent's host, or start the agent with --ssh, which sends the program"
         )));
     }
 

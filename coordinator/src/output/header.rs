@@ -36,14 +36,7 @@ pub(crate) fn begin(
         ..Run::default()
     };
     match earlier {
-        Some(mut earlier) => {
-            earlier.target.model = deployment.quote(&earlier.target.model);
-            earlier.target.version = earlier
-                .target
-                .version
-                .map(|version| deployment.quote(&version));
-            resume(earlier, &fresh)
-        }
+        Some(earlier) => resume(earlier, &fresh),
         None => Ok(fresh),
     }
 }

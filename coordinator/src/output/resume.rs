@@ -19,8 +19,7 @@ pub fn require_same_load(earlier: &Workload, now: &Workload) -> Result<(), Error
     for flag in earlier.asked.keys().chain(now.asked.keys()) {
         let was = earlier.asked.get(flag);
         let is = now.asked.get(flag);
-        // The first release redacted less of --extra-body.
-        if was != is && was.map(redact::json).as_ref() != is {
+        if was != is {
             let what = if flag == "file" {
                 "the file".into()
             } else {
@@ -183,16 +182,6 @@ pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
                 plan_again(cell, &fresh.cells);
             }
         }
-    }
-    if let Some(body) = fresh.workload.asked.get("extra-body") {
-        earlier
-            .workload
-            .asked
-            .insert("extra-body".into(), body.clone());
-        earlier
-            .workload
-            .extra_body
-            .clone_from(&fresh.workload.extra_body);
     }
     Ok(Run {
         complete: false,

@@ -1,6 +1,5 @@
 //! The agents that can load the deployment.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -74,7 +73,6 @@ pub(super) async fn try_out(
     deployment: &Deployment<'_>,
     member: &Member,
 ) -> Result<Option<Duration>, Error> {
-    member.require(&deployment.needs)?;
     let mut farthest = None;
     for replica in &deployment.replicas {
         if !replica.address.is_reached_by(&member.info) {
@@ -90,7 +88,7 @@ pub(super) async fn try_out(
     Ok(farthest)
 }
 
-/// Asks the newest agent that reaches the replica, and another if that one is lost.
+/// Asks an agent that reaches the replica, and another if that one is lost.
 pub(super) async fn ask<T>(
     deployment: &Deployment<'_>,
     replica: &Replica,
@@ -101,8 +99,7 @@ pub(super) async fn ask<T>(
         let members = crew(deployment, 0).await?;
         let Some(member) = members
             .iter()
-            .filter(|member| replica.address.is_reached_by(&member.info))
-            .min_by_key(|member| Reverse(member.info.abilities.len()))
+            .find(|member| replica.address.is_reached_by(&member.info))
         else {
             continue;
         };

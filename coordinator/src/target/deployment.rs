@@ -2,9 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use tokenswarm_common::protocol::{
-    Ability, Calibration, Capacity, Density, Extension, ServerInfo, Target,
-};
+use tokenswarm_common::protocol::{Calibration, Capacity, Density, Extension, ServerInfo, Target};
 use tokenswarm_common::result;
 use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Gpu;
@@ -34,8 +32,6 @@ pub(crate) struct Deployment<'a> {
     pub(crate) replicas: Vec<Replica>,
     pub(crate) calibration: Calibration,
     pub(crate) models: Models,
-    /// What an agent must know to send the run's requests.
-    pub(crate) needs: Vec<Ability>,
     /// Those that are watched, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,
     /// From the preflight check on, an agent that joins is tried before it gets work.

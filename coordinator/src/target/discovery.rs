@@ -37,7 +37,6 @@ pub(crate) async fn discover<'a>(
         replicas: list_replicas(settings, &members)?,
         calibration: Calibration::default(),
         models: Models::default(),
-        needs: experiment.needs(&settings.cells),
         gpus: Vec::new(),
         vets_newcomers: false.into(),
     };
@@ -76,10 +75,6 @@ pub(crate) async fn discover<'a>(
         replica.target.model = Some(server.model.clone());
         replica.target.engine = Some(server.engine.clone());
         replica.target.extensions.clone_from(&server.extensions);
-        replica
-            .target
-            .newer_extensions
-            .clone_from(&server.newer_extensions);
         replica.target.quirks = Some(server.quirks.clone());
         replica.server = server;
     }

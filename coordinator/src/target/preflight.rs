@@ -36,14 +36,6 @@ pub(crate) async fn preflight(
     let mut warnings = Vec::new();
     for (agent, slots) in infos.iter().zip(&shares) {
         let streams = slots.len() as u64;
-        if agent.abilities.is_empty() {
-            warnings.push(format!(
-                "Agent {} is of the first release. It doesn't notice a gateway's stored \
-                 replies, reasoning that is counted apart, or a reply that ends for \
-                 overload. Upgrade it.",
-                agent.name
-            ));
-        }
         for lack in lacks(agent, streams) {
             warnings.push(format!(
                 "Agent {} needs {streams} streams and {lack}, so the largest cells may be \

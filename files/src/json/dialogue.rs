@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::column::{Options, Turns};
+use crate::column::Turns;
 use crate::record::{LaterTurn, guess_tokens, text_bytes};
 
 /// As many as a mix's conversation may have.
@@ -26,23 +26,16 @@ struct Turn {
 }
 
 impl Turn {
-    fn of(turn: &Value, options: &Options) -> Self {
+    fn of(turn: &Value) -> Self {
         let role = field(turn, ["from", "role"]).as_str().unwrap_or_default();
         let text = match field(turn, ["value", "content"]) {
-            Value::Array(parts) if !options.by_first_rules => parts
+            Value::Array(parts) => parts
                 .iter()
                 .filter_map(|part| part["text"].as_str())
                 .collect::<Vec<_>>()
                 .join("\n"),
             text => text.as_str().unwrap_or_default().into(),
         };
-        if options.by_first_rules {
-            return Self {
-                role: role.to_lowercase(),
-                bytes: text.len(),
-                text,
-            };
-        }
         Self {
             role: role.trim().to_lowercase(),
             bytes: text.len() + text_bytes(&turn["tool_calls"]),
@@ -72,8 +65,8 @@ fn field<'a>(turn: &'a Value, names: [&str; 2]) -> &'a Value {
 impl Dialogue {
     /// The user's first message, after any system prompt, and with `Turns::All` the later ones. The
     /// reply to each gives the length of its output.
-    pub(super) fn of_turns(written: &[Value], wanted: Turns, options: &Options) -> Self {
-        let turns: Vec<_> = written.iter().map(|turn| Turn::of(turn, options)).collect();
+    pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Self {
+        let turns: Vec<_> = written.iter().map(Turn::of).collect();
         let Some(first) = turns.iter().position(Turn::is_users) else {
             return Self::default();
         };
@@ -87,7 +80,7 @@ impl Dialogue {
         let has_images = written_content
             .as_array()
             .is_some_and(|parts| parts.iter().any(|part| part.get("image_url").is_some()));
-        let content = if has_images && !options.by_first_rules {
+        let content = if has_images {
             written_content.clone()
         } else {
             turns[first].text.as_str().into()
@@ -125,11 +118,7 @@ impl Dialogue {
             Value::String(_) => json!({"role": "user", "content": text}),
             turn => turn.clone(),
         };
-        Self::of_turns(
-            &texts.iter().map(as_turn).collect::<Vec<_>>(),
-            wanted,
-            &Options::default(),
-        )
+        Self::of_turns(&texts.iter().map(as_turn).collect::<Vec<_>>(), wanted)
     }
 
     /// One request of all the messages. A reply at their end, as in a fine-tuning file, gives the

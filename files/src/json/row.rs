@@ -93,11 +93,7 @@ impl Row<'_> {
             .or(messages.filter(|turns| turns[0].get("from").is_some()));
         if let Some(turns) = dialogue {
             let turns = turns.as_array().ok_or("the conversation must be a list")?;
-            let dialogue = Dialogue::of_turns(
-                turns,
-                self.options.turns.unwrap_or(Turns::First),
-                self.options,
-            );
+            let dialogue = Dialogue::of_turns(turns, self.options.turns.unwrap_or(Turns::First));
             let fields = Map::from_iter([("messages".into(), dialogue.messages.clone())]);
             return Ok((
                 Format::Sharegpt,
@@ -107,7 +103,6 @@ impl Row<'_> {
         let prompt = self.of(Role::Prompt);
         if let Some(Value::Array(texts)) = self.named("turns")
             && self.options.name_of(Role::Prompt).is_none()
-            && !self.options.by_first_rules
         {
             let dialogue = Dialogue::of_texts(texts, self.options.turns.unwrap_or(Turns::All));
             return Ok((
@@ -131,11 +126,7 @@ impl Row<'_> {
             }
             let continues_reply = self.named("continuefinalmessage") == Some(&Value::Bool(true));
             let dialogue = match self.options.turns {
-                _ if self.options.by_first_rules => Dialogue {
-                    messages: list.clone().into(),
-                    ..Dialogue::default()
-                },
-                Some(turns) => Dialogue::of_turns(list, turns, self.options),
+                Some(turns) => Dialogue::of_turns(list, turns),
                 None => Dialogue::of_messages(list, continues_reply),
             };
             return Ok((Format::JsonPrompts, self.of_dialogue(place, dialogue)));
@@ -178,13 +169,9 @@ impl Row<'_> {
         for (at, (parameter, value)) in self.parameters.iter().zip(&self.values).enumerate() {
             if Some(at) == place {
                 fields.insert(name.into(), prompt.take().unwrap_or_default());
-            } else if *parameter == Some("tools")
-                && name == "messages"
-                && (value.is_array() || self.options.by_first_rules && !value.is_null())
-            {
+            } else if *parameter == Some("tools") && name == "messages" && value.is_array() {
                 fields.insert("tools".into(), value.clone());
-            } else if !self.options.by_first_rules
-                && let Some(parameter) = parameter
+            } else if let Some(parameter) = parameter
                 && let Some(value) = parameters::value(parameter, value)
             {
                 fields.insert((*parameter).into(), value);

@@ -28,15 +28,11 @@ pub(crate) fn read(
         source,
         header,
         format: Format::CsvTrace,
-        drops_totals: !options.by_first_rules,
     };
     rows.format = format(&rows);
     let values = Values::new(&rows, options);
     let names = &header.columns.names;
-    let parameters: Vec<_> = names
-        .iter()
-        .map(|name| parameters::name(name).filter(|_| !options.by_first_rules))
-        .collect();
+    let parameters: Vec<_> = names.iter().map(|name| parameters::name(name)).collect();
     rows.scan(|line, row| {
         each(record(&rows, &values, &parameters, row).map_err(|cause| Fault::at(line, cause))?)?;
         Ok(std::ops::ControlFlow::Continue(()))

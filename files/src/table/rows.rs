@@ -34,8 +34,6 @@ pub(super) struct Rows<'a> {
     pub(super) source: &'a Source<'a>,
     pub(super) header: &'a Header,
     pub(super) format: Format,
-    /// The last rows are left out if they sum up the others.
-    pub(super) drops_totals: bool,
 }
 
 impl Rows<'_> {
@@ -78,7 +76,7 @@ impl Rows<'_> {
             // The position before a row doesn't count the empty lines above it.
             let line_ends = memchr::memchr_iter(b'\n', row.as_slice()).count() as u64;
             let line = above + reader.position().line() - line_ends;
-            if self.drops_totals && totals.len() < TOTALS.len() && is_total(&row) {
+            if totals.len() < TOTALS.len() && is_total(&row) {
                 totals.push((line, row.clone()));
                 continue;
             }

@@ -189,28 +189,6 @@ fn parquet_and_zstd_read_like_the_plain_file() {
 }
 
 #[test]
-fn by_the_first_rules_a_row_is_what_the_first_release_sent() {
-    let options = Options {
-        by_first_rules: true,
-        ..Options::default()
-    };
-    let with_reply =
-        r#"{"messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":"Yes"}]}"#;
-    for (text, fields) in [
-        (with_reply, with_reply),
-        (
-            r#"{"input": "Who?", "context": "A tale.", "temperature": 0}"#,
-            r#"{"prompt":"Who?"}"#,
-        ),
-    ] {
-        assert_eq!(
-            read_with("", text.as_bytes(), &options).unwrap().1[0].fields,
-            fields
-        );
-    }
-}
-
-#[test]
 fn a_files_checksum_doesnt_depend_on_the_order_of_its_keys() {
     let checksum = |text: &str| {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -220,11 +198,11 @@ fn a_files_checksum_doesnt_depend_on_the_order_of_its_keys() {
             .0
             .checksum
     };
-    let of_the_first_release = 0x42dc_b76e;
+    let in_stored_runs = 0x42dc_b76e;
     assert_eq!(
         checksum(
             r#"{"messages": [{"role": "user", "content": "Hi"}], "tools": [{"z": 1, "a": 2}]}"#
         ),
-        of_the_first_release
+        in_stored_runs
     );
 }

@@ -58,13 +58,7 @@ pub(super) fn check(case: &Case) -> Finding {
     if evidence.is_open() {
         return Pass(found);
     }
-    // An agent of the first release measures the streams' first requests too.
-    let first_requests_share = if evidence.measured.was_staggered {
-        settling.ramp_share
-    } else {
-        settling.early_share
-    };
-    if first_requests_share > MAX_RAMP_SHARE {
+    if settling.ramp_share > MAX_RAMP_SHARE {
         return Unclear(
             Touches::Waits,
             format!("{found}, so the window holds the streams' common start. {cure}"),

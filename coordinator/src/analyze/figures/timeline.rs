@@ -18,9 +18,7 @@ const SHORTEST_ENTRY_S: f64 = 0.5;
 const MOST_UNDECIDED_SHARE: f64 = 0.05;
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
-    let Some(timeline) = &evidence.measured.timeline else {
-        return;
-    };
+    let timeline = &evidence.measured.timeline;
     if !evidence.plan.has_timeline() || evidence.length_s() <= 0.0 || evidence.measured.gave_up {
         return;
     }

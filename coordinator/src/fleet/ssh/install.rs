@@ -1,11 +1,11 @@
-//! Finds this release on another host, or else sends this binary to its cache.
+//! Finds this version on another host, or else sends this binary to its cache.
 
 use std::env::consts::{ARCH, OS};
 
+use tokenswarm_proto::VERSION;
+
 use super::command::{self, MARK};
 use crate::checksum::sha256;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Returns the remote command for the binary.
 pub(super) async fn install(destination: &str) -> Result<String, String> {
