@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Cell, Phase, Status};
-use tokenswarm_common::statistics::median;
 use tokenswarm_coordinator::Length;
+use tokenswarm_stats::median;
 
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
 use crate::draw::Case;

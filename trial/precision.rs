@@ -1,6 +1,6 @@
 //! The trial of `--precision`: cells that ended early, against the truth of their whole window.
 
-use tokenswarm_common::statistics::median;
+use tokenswarm_stats::median;
 
 use crate::draw::{self, Case};
 use crate::product::measure;

@@ -3,9 +3,9 @@
 
 use tokenswarm_common::profile;
 use tokenswarm_common::result::Run;
-use tokenswarm_common::statistics::median;
 use tokenswarm_coordinator::{Experiment, Profile};
 use tokenswarm_model::{self as model, Evidence, Predictor, Workload};
+use tokenswarm_stats::median;
 
 use crate::deployment::Deployment;
 use crate::draw;

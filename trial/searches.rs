@@ -1,9 +1,9 @@
 //! The trial of searches.
 
 use tokenswarm_common::result::{LimitRange, Run};
-use tokenswarm_common::statistics::median;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::Axis;
+use tokenswarm_stats::median;
 
 use crate::deployment::Deployment;
 use crate::draw::Case;

@@ -1,7 +1,7 @@
 //! The trial of the intervals' widths. An interval that is wide enough always holds the truth, so
 //! each is also held against how much its figure really varies from run to run.
 
-use tokenswarm_common::statistics::{Z_95, mean, median};
+use tokenswarm_stats::{Z_95, mean, median};
 
 use crate::draw::{self, Case};
 use crate::load::Load;

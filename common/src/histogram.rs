@@ -7,7 +7,7 @@ use tokenswarm_proto::v1::{Histogram as Sparse, Series};
 
 use crate::metric::Metric;
 use crate::result::{Statistic, Summary};
-use crate::statistics::{Range, Z_95};
+use tokenswarm_stats::{Range, Z_95};
 
 const HOUR_US: u64 = 3_600_000_000;
 /// At three digits, the values in a bucket have this many leading bits in common.

@@ -24,7 +24,6 @@ pub mod seed;
 pub mod sessions;
 pub mod slo;
 pub mod stages;
-pub mod statistics;
 pub mod tally;
 pub mod text;
 pub mod traffic;

@@ -6,8 +6,8 @@ use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::profile;
 use tokenswarm_common::result::{Cell, Phase, Run, Statistic, UNIQUE_PREFIX};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::traffic::Gaps;
+use tokenswarm_stats::mean;
 
 use crate::evidence::{Evidence, Observation};
 use crate::outcome::{Extent, Figures};

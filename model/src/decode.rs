@@ -2,7 +2,7 @@
 //! where a prediction's fit begins.
 
 use tokenswarm_common::result::TokenTime;
-use tokenswarm_common::statistics::least_squares;
+use tokenswarm_stats::least_squares;
 
 /// Cells must differ by this factor to tell a part from the others.
 const LEAST_SPREAD: f64 = 1.5;

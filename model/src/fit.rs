@@ -4,8 +4,8 @@
 //! a few cells still give a plausible server. What is no number is tried in turn, and kept if it
 //! fits clearly better.
 
-use tokenswarm_common::statistics::least_squares;
 use tokenswarm_common::traffic::Gaps;
+use tokenswarm_stats::least_squares;
 
 use crate::decode;
 use crate::evidence::{Evidence, Observation};

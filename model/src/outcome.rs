@@ -2,8 +2,8 @@
 
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::traffic::schedule;
+use tokenswarm_stats::mean;
 
 use crate::batching::{Script, Served, simulate};
 use crate::server::Server;

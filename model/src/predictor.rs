@@ -8,8 +8,8 @@
 use serde::Serialize;
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::statistics::median;
 use tokenswarm_common::traffic::Gaps;
+use tokenswarm_stats::median;
 
 use crate::evidence::{Evidence, Observation};
 use crate::fit::{Fitter, Model};

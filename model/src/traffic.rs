@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokenswarm_common::mix::Class;
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::traffic::{Gaps, PromptRange, draw_session};
+use tokenswarm_stats::mean;
 
 /// So many sessions stand for a mix, and are sent again and again.
 const SAMPLE: u64 = 4000;

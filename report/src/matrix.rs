@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokenswarm_common::result::{Cell, Phase, Run, Statistic, Status};
-use tokenswarm_common::statistics::{interval, mean};
 use tokenswarm_common::units::{self, figure};
+use tokenswarm_stats::{interval, mean};
 
 use crate::document::{Block, MISSING, WITHHELD, capital, millis, number, shown, table};
 

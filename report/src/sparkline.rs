@@ -1,6 +1,6 @@
 //! A series of values as one line of text.
 
-use tokenswarm_common::statistics::mean;
+use tokenswarm_stats::mean;
 
 /// From nothing up to the line's highest value.
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

@@ -70,7 +70,7 @@ impl Page {
     }
 
     pub(crate) fn mean(&self, name: &str) -> Option<f64> {
-        tokenswarm_common::statistics::mean(self.series(name).map(|sample| sample.value))
+        tokenswarm_stats::mean(self.series(name).map(|sample| sample.value))
     }
 }
 

@@ -7,8 +7,8 @@ use tokenswarm_common::protocol::Extension::{
     CacheSalt, ContinuousUsageStats, IgnoreEos, IncludeUsage,
 };
 use tokenswarm_common::protocol::{Capacity, Extension, ServerInfo};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Reading;
+use tokenswarm_stats::mean;
 
 use super::facts::{count, fact, flags, parallelism, text};
 use super::interface::Engine;

@@ -11,8 +11,8 @@ use super::verdict::{Check, Outcome, Status};
 use super::withheld::Withheld;
 use crate::check::CheckId;
 use crate::metric::LimitedTime;
-use crate::statistics::Range;
 use crate::units;
+use tokenswarm_stats::Range;
 
 /// With less of a warm prompt cached, the prefill of the rest shows in the TTFT.
 const SCANT_CACHED_SHARE: f64 = 0.8;

@@ -21,4 +21,4 @@ pub use verdict::*;
 pub use withheld::*;
 pub use workload::*;
 
-pub use crate::statistics::Range;
+pub use tokenswarm_stats::Range;

@@ -4,7 +4,7 @@ use tokenswarm_common::result::{Adjusted, Cell, Range, Summary};
 
 use super::evidence::Evidence;
 use crate::execute::Forecast;
-use crate::plan::End;
+use crate::plan::{End, Regime};
 
 /// No two runs of one server are closer than this share.
 const LEAST_MARGIN: f64 = 0.003;
@@ -15,7 +15,7 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
         return;
     };
     let (Some(forecast), Some(raw)) = (evidence.measured.forecast, cell.output_tokens_per_s) else {
-        if evidence.measured.was_precise_early && !evidence.plan.is_lasting() {
+        if evidence.measured.was_precise_early && evidence.regime == Regime::WarmStreams {
             cell.notes.push(
                 "The window ended early, and its last second was disturbed. So it isn't \
                  corrected for the growth of contexts, and may read a few percent high."

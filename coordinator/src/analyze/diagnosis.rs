@@ -2,9 +2,9 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Activity, CacheMode, Cell, Diagnosis, Phase, Run, Status};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{self, figure, percent};
 use tokenswarm_model::decode;
+use tokenswarm_stats::mean;
 
 use super::evidence::FULL_CACHE;
 use super::token_time;

@@ -3,10 +3,11 @@
 use tokenswarm_common::histogram::Times;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Statistic, Summary};
-use tokenswarm_common::statistics::BATCHES;
 use tokenswarm_common::units::figure;
+use tokenswarm_stats::{BATCHES, Trend, trend};
 
 use super::evidence::Evidence;
+use crate::plan::Regime;
 
 /// The medians of the last two fifths must both differ from those of the first two by this factor,
 /// and by more than their intervals.
@@ -18,8 +19,7 @@ const LEAST_REQUESTS_A_FIFTH: u64 = 20;
 const LEAST_WARM_FIFTH_S: u32 = 4;
 
 pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
-    let is_constant = evidence.plan.is_lasting() || evidence.is_timed() && !evidence.is_open();
-    if !is_constant {
+    if evidence.regime == Regime::Finite {
         return Vec::new();
     }
     let watched: &[_] = if evidence.has_whole_replies() {
@@ -57,7 +57,7 @@ fn of_warm_streams(evidence: &Evidence) -> Option<String> {
     let medians = (0..BATCHES as u32)
         .map(median)
         .collect::<Option<Vec<_>>>()?;
-    let moved = direction(&medians, |high, low| is_far_above(*high, *low))?;
+    let moved = trend(&medians, |high, low| is_far_above(*high, *low))?;
     Some(sentence(
         "time between tokens",
         moved,
@@ -67,7 +67,7 @@ fn of_warm_streams(evidence: &Evidence) -> Option<String> {
 }
 
 fn note(name: &str, fifths: &[Summary]) -> Option<String> {
-    let moved = direction(fifths, is_above)?;
+    let moved = trend(fifths, is_above)?;
     Some(sentence(
         name,
         moved,
@@ -76,25 +76,11 @@ fn note(name: &str, fifths: &[Summary]) -> Option<String> {
     ))
 }
 
-fn direction<T>(fifths: &[T], is_above: impl Fn(&T, &T) -> bool) -> Option<&'static str> {
-    let [first, second, _, fourth, last] = fifths else {
-        return None;
+fn sentence(name: &str, moved: Trend, first_ms: f64, last_ms: f64) -> String {
+    let moved = match moved {
+        Trend::Rose => "rose",
+        Trend::Fell => "fell",
     };
-    let all_above = |highs: [&T; 2], lows: [&T; 2]| {
-        highs
-            .iter()
-            .all(|high| lows.iter().all(|low| is_above(high, low)))
-    };
-    if all_above([fourth, last], [first, second]) {
-        Some("rose")
-    } else if all_above([first, second], [fourth, last]) {
-        Some("fell")
-    } else {
-        None
-    }
-}
-
-fn sentence(name: &str, moved: &str, first_ms: f64, last_ms: f64) -> String {
     format!(
         "Drift: the median {name} {moved} from {} to {} ms between the start and the end \
              of the window, under the same load.",

@@ -8,12 +8,12 @@ use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::result::Summary;
 use tokenswarm_common::slo::ROUNDING;
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Histogram, Merge, Reading, Second, Series};
 use tokenswarm_common::units::{SECOND, nanos, seconds};
+use tokenswarm_stats::ratio;
 
 use crate::execute::{Measured, Observed, Readings, Sampled};
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, Regime};
 use crate::target::ServerFacts;
 
 /// The share of a KV cache in use above which it counts as full.
@@ -34,6 +34,7 @@ const ONE_REPLYS_MARGIN: f64 = 0.15;
 #[derive(Clone, Debug)]
 pub(crate) struct Evidence {
     pub(super) plan: CellPlan,
+    pub(super) regime: Regime,
     pub(super) server: ServerFacts,
     pub(super) measured: Measured,
     /// These two are of the last of the loads that went before it.
@@ -103,6 +104,7 @@ impl Evidence {
         };
         let has_mixed_readings = server.is_balanced || !readings.are_consistent();
         Self {
+            regime: plan.regime(),
             plan,
             server,
             measured,
@@ -125,7 +127,7 @@ impl Evidence {
     /// Those that tell of its prompts. Where its own requests don't, the priming of a decode cell
     /// of the matrix sent the same.
     pub(super) fn prompt_counts(&self) -> &Counts {
-        let was_primed_alike = !self.plan.is_prefill() && !self.is_varied();
+        let was_primed_alike = self.regime != Regime::Prefill && !self.is_varied();
         if self.counts.prompts_counted == 0 && was_primed_alike {
             &self.primed
         } else {
@@ -174,7 +176,7 @@ impl Evidence {
         self.counts.unanswered - self.measured.partial.map_or(0, |partial| partial.waiting)
     }
 
-    /// It ran for a time, and not for a number of requests.
+    /// Its window has a set length. A stopped replay's has, and one for a number of requests hasn't.
     pub(super) fn is_timed(&self) -> bool {
         self.measured
             .window

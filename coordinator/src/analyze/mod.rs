@@ -25,6 +25,8 @@ pub(crate) use evidence::Evidence;
 pub(crate) use outliers::is_out_of_line;
 use tokenswarm_common::result::Cell;
 
+use crate::plan::Regime;
+
 /// The cell with its figures, checks, intervals and notes, less what it can't tell.
 pub(crate) fn cell(evidence: &Evidence) -> Cell {
     let mut cell = evidence.plan.to_cell();
@@ -40,7 +42,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     let doubts = checks::judge(&mut cell, evidence);
     intervals::add(&mut cell, evidence);
     adjust::apply(&mut cell, evidence);
-    if !evidence.plan.is_prefill() {
+    if evidence.regime != Regime::Prefill {
         cell.notes.extend(notes::notes(evidence, &cell));
         cell.notes.extend(outliers::notes(evidence));
         cell.notes.extend(drift::notes(evidence));

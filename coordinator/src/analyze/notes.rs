@@ -109,7 +109,8 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
 
 fn few_chunks(evidence: &Evidence, _: &Cell) -> Option<String> {
     let chunks = share(evidence.counts.chunks, evidence.streams.into());
-    (evidence.is_timed() && !evidence.is_varied() && !evidence.has_whole_replies() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
+    let is_timed_matrix = evidence.is_timed() && !evidence.is_varied();
+    (is_timed_matrix && !evidence.has_whole_replies() && chunks < FEW_CHUNKS_A_STREAM).then(|| {
         format!(
             "The window held only {} chunks a stream, so one more or less moves the total by {}. \
              Raise --duration.",

@@ -2,13 +2,13 @@
 
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::statistics::median;
 use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::figure;
+use tokenswarm_stats::median;
 
 use super::evidence::Evidence;
 use super::intervals::ONE_SAMPLE_MARGIN;
-use crate::plan::scaled_prefill_s;
+use crate::plan::{Regime, scaled_prefill_s};
 
 /// A median stands apart if it exceeds the others' both by a ratio and by a time.
 struct Test {
@@ -68,7 +68,7 @@ pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
     };
     let expected_s = plan.neighbours_prefill_s.or_else(by_priming);
     match (summary(&evidence.total, Metric::Ttft), expected_s) {
-        (Some(ttft), Some(expected_s)) if plan.is_prefill() && ttft.count == 1 => {
+        (Some(ttft), Some(expected_s)) if plan.regime() == Regime::Prefill && ttft.count == 1 => {
             ttft.p50 / 1000.0 > expected_s * (1.0 + ONE_SAMPLE_MARGIN)
         }
         _ => false,

@@ -6,7 +6,7 @@ use tokenswarm_common::tally::{Merge, Second};
 use tokenswarm_common::units::seconds;
 
 use super::evidence::{Evidence, share};
-use crate::plan::Pace;
+use crate::plan::{Pace, Regime};
 
 /// On a GPU, reading the weights costs a step about as much as this many tokens of context, or
 /// more.
@@ -35,19 +35,18 @@ pub(super) struct Settling {
 impl Settling {
     /// None unless the cell stands for a lasting load.
     pub(super) fn of(evidence: &Evidence) -> Option<Self> {
-        if !evidence.plan.is_lasting() {
+        if !evidence.regime.is_steady() {
             return None;
         }
         let pace = pace(evidence);
         let lifetime_s = evidence.plan.means.lifetime_s(pace);
         let length_s = evidence.length_s();
-        let ramp_s = if evidence.is_open() || evidence.plan.starts_steady() {
-            0.0
-        } else {
-            evidence.measured.ramp_s.into()
+        let ramp_s = match evidence.regime {
+            Regime::SteadyClosed => evidence.measured.ramp_s.into(),
+            _ => 0.0,
         };
         let share_before = |at_s: f64| ((at_s - evidence.window.start) / length_s).clamp(0.0, 1.0);
-        let early_share = if evidence.plan.starts_steady() {
+        let early_share = if evidence.regime == Regime::Sessions {
             0.0
         } else {
             share_before(ramp_s + lifetime_s)
@@ -164,7 +163,7 @@ pub(super) fn prefill_share(evidence: &Evidence) -> f64 {
     let suggested = shortest_s / cycle_s;
     let streams_a_replica = evidence.mean_open() / evidence.server.replicas.len().max(1) as f64;
     let is_short = evidence.length_s() < cycle_s;
-    if is_short && evidence.plan.is_lasting() {
+    if is_short && evidence.regime.is_steady() {
         seen.max(streams_a_replica * suggested).min(1.0)
     } else {
         seen

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Run, Statistic, TokenTime};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{figure, percent};
 use tokenswarm_model::decode::Part::{self, Context, Fixed, Streams};
 use tokenswarm_model::decode::{Point, contexts_vary, streams_vary};
+use tokenswarm_stats::mean;
 
 fn words(part: Part) -> &'static str {
     match part {

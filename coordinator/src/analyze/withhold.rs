@@ -12,7 +12,7 @@ use tokenswarm_common::units::rough_time;
 use super::checks::{Doubt, Touches};
 use super::evidence::Evidence;
 use super::settling::Settling;
-use crate::plan::lifetimes_for;
+use crate::plan::{Regime, lifetimes_for};
 
 /// With fewer requests of many sizes, even their median may be far off.
 const LEAST_VARIED_SAMPLES: u64 = 4;
@@ -83,7 +83,7 @@ impl Reasons<'_> {
     }
 
     fn cure(&self) -> &'static str {
-        if self.evidence.plan.is_prefill() {
+        if self.evidence.regime == Regime::Prefill {
             "A prefill row has only a few, so go by its median, or pass --no-prefill."
         } else if self.evidence.is_partial() {
             "Let the cell run for longer."
@@ -116,7 +116,7 @@ impl Reasons<'_> {
         statistic: Statistic,
     ) -> Option<String> {
         let mut least = statistic.least_samples();
-        if self.evidence.plan.has_chance() && self.evidence.plan.is_drawn() {
+        if self.evidence.plan.is_random() && self.evidence.plan.is_drawn() {
             least = least.max(LEAST_VARIED_SAMPLES);
         }
         let too_few =

@@ -10,7 +10,7 @@ use super::load::{FleetLoad, PromptSeed};
 use super::observed::{Observed, Readings, Sampled};
 use super::priming::Primer;
 use crate::error::Error;
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, Regime};
 use crate::progress::{Observer, Progress, Stage};
 use crate::target::{self, Deployment, Idle};
 
@@ -150,7 +150,7 @@ impl Executor {
         }
         // Only a decode cell of the matrix is primed with its own prompts.
         let has_failed = primed.counts.is_some_and(|counts| counts.all_failed > 0);
-        if has_failed && !plan.is_prefill() && !plan.workload.is_varied() {
+        if has_failed && plan.regime() != Regime::Prefill && !plan.workload.is_varied() {
             target::verify(deployment, Duration::ZERO).await?;
         }
         Ok(primed)

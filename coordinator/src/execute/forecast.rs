@@ -4,7 +4,7 @@
 //! time for a token is taken to rise in a straight line with its place in the reply, and to begin
 //! again with the next reply.
 
-use tokenswarm_common::statistics::{mean, students_t_95};
+use tokenswarm_stats::{mean, students_t_95};
 
 use crate::plan::Neighbour;
 

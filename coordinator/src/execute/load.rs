@@ -14,7 +14,7 @@ use super::precision::Precision;
 use super::probe_end::ProbeEnd;
 use super::warmup::WindowRule;
 use crate::fleet::Supply;
-use crate::plan::{CellPlan, End, Load, Playlist, Workload, guessed_pace};
+use crate::plan::{CellPlan, End, Load, Playlist, Regime, Workload, guessed_pace};
 use crate::target::Deployment;
 
 /// Without `--timeout`, a token is awaited for this long, plus the time for the prefills that may
@@ -95,7 +95,7 @@ impl FleetLoad {
         let recipe = Recipe {
             requests,
             prompts: prompts(plan, deployment, seed),
-            force_length: !rules.respects_eos || plan.is_prefill(),
+            force_length: !rules.respects_eos || plan.regime() == Regime::Prefill,
             sessions,
             last_send,
             deadline: window.deadline(),
@@ -104,7 +104,9 @@ impl FleetLoad {
             limits: rules.slo.as_ref().map(Slo::limits).unwrap_or_default(),
             traced_slots: deployment.settings.traced_streams,
             keep_records: deployment.settings.saves_requests,
-            staggers: plan.staggers(),
+            // A warm stream repeats its first request, so that can't be cut short.
+            staggers: matches!(plan.regime(), Regime::SteadyClosed | Regime::Sessions)
+                && !plan.workload.is_warm(),
             batch_size: plan.inputs(),
             least_output: deployment.limits().least_output,
             checkpoints: plan.has_checkpoints(),
@@ -121,7 +123,7 @@ impl FleetLoad {
             recipe,
             width,
             window,
-            is_watched: !plan.is_prefill(),
+            is_watched: plan.regime() != Regime::Prefill,
             rows,
             priming_rows,
             probe_end: ProbeEnd::of(plan),
@@ -140,7 +142,7 @@ fn supplies(plan: &CellPlan, deployment: &Deployment) -> (Option<Supply>, Option
     };
 
     let pace = guessed_pace(plan, deployment.limits().token_time);
-    let list = if plan.starts_steady() {
+    let list = if plan.regime() == Regime::Sessions {
         Playlist::steady(plays, pace, plan.load.streams(), plan.draw_seed)
     } else {
         Playlist::from_the_beginning(plays, pace)
@@ -151,7 +153,7 @@ fn supplies(plan: &CellPlan, deployment: &Deployment) -> (Option<Supply>, Option
     };
     (
         Some(supply(Playlist::play)),
-        plan.starts_steady().then(|| supply(Playlist::priming)),
+        (plan.regime() == Regime::Sessions).then(|| supply(Playlist::priming)),
     )
 }
 

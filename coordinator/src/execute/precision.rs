@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
-use tokenswarm_common::statistics::{Z_95, batch_means, half_width, mean};
 use tokenswarm_common::tally::{self, AFTER_WINDOW, Interval};
+use tokenswarm_stats::{Z_95, batch_means, half_width, mean};
 
 use super::forecast::{Forecast, Second, Streams};
 use super::warmup::{SoFar, WindowRule};
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, Regime};
 use crate::target::ServerFacts;
 
 /// The order to stop takes one more, and a window of five is the shortest whose steadiness can be
@@ -55,10 +55,13 @@ impl Precision {
             .density
             .is_some_and(|density| density.tokens > SINGLE_TOKEN_CHUNKS);
         // Each prompt has its own acceptance rate, and a session outlasts the window.
-        if server.speculates || is_estimated || plan.starts_steady() || plan.is_prefill() {
+        if server.speculates
+            || is_estimated
+            || matches!(plan.regime(), Regime::Sessions | Regime::Prefill)
+        {
             return None;
         }
-        let load = if plan.is_lasting() {
+        let load = if plan.regime().is_steady() {
             Load::Lasting {
                 variation: plan.means.turns()
                     * (plan.arrival_variation()

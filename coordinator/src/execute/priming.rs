@@ -4,7 +4,7 @@ use tokenswarm_common::protocol::{Lengths, Prompts, Recipe, Requests};
 
 use super::load::{FleetLoad, Width};
 use super::warmup::WindowRule;
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, Regime};
 
 /// A prompt this long is enough to compile the kernels and grow the buffers that longer ones use.
 const COMPILING_TOKENS: u32 = 8192;
@@ -49,7 +49,7 @@ impl Primer {
         let mut loads = Vec::new();
 
         // The first long prompt would otherwise pay for this.
-        if plan.is_prefill() && !self.has_compiled {
+        if plan.regime() == Regime::Prefill && !self.has_compiled {
             self.has_compiled = true;
             loads.push(once_each(1, plan.prompt_tokens.min(COMPILING_TOKENS)));
             // A longer row has no neighbour yet, so a second one shows what to expect of it.

@@ -26,7 +26,7 @@ impl ProbeEnd {
         let slo = plan.rules.slo.as_ref().filter(|_| plan.rules.is_probe)?;
         Some(Self {
             allowed_share: slo.allowed_misses(),
-            only_steers: !plan.confirms && plan.has_chance(),
+            only_steers: !plan.confirms && plan.is_random(),
         })
     }
 

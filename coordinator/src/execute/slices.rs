@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::statistics::BATCHES;
 use tokenswarm_common::tally::{Attainment, Histogram, Interval, Merge};
+use tokenswarm_stats::BATCHES;
 
 /// Beyond this many, neighbours are merged, so that a long cell takes no more memory.
 const MOST_SLICES: usize = 128;

@@ -12,7 +12,7 @@ use tokenswarm_common::tally::Merge;
 use tokenswarm_common::units::seconds;
 
 use super::ended::Ended;
-use crate::plan::{CellPlan, End, Pace, Sizing, Timed};
+use crate::plan::{CellPlan, End, Pace, Regime, Sizing, Timed};
 use crate::settings::Length;
 
 /// A rule's patience is a request's time-out and this. When it runs out, the window begins whatever
@@ -127,11 +127,11 @@ impl WindowRule {
         let patience_s = timeout.as_secs() as u32 + PATIENCE_BEYOND_TIMEOUT_S;
         match start_s {
             Some(start_s)
-                if !may_stretch && plan.rules.precision.is_none() || !plan.is_lasting() =>
+                if !may_stretch && plan.rules.precision.is_none() || !plan.regime().is_steady() =>
             {
                 Self::Fixed(Window::timed(start_s, duration))
             }
-            _ if plan.is_lasting() => Self::Lasting(Lasting {
+            _ if plan.regime().is_steady() => Self::Lasting(Lasting {
                 sizing: Sizing::of(plan),
                 start_s,
                 length: duration,
@@ -244,7 +244,7 @@ fn is_level(so_far: &SoFar) -> bool {
 impl Lasting {
     fn window(self, so_far: &SoFar, soonest_s: u32) -> Option<Window> {
         let pace = self.pace(so_far);
-        let ramp_s = if self.sizing.load.is_open() || self.sizing.starts_steady {
+        let ramp_s = if self.sizing.regime != Regime::SteadyClosed {
             0
         } else {
             so_far.served_since_s

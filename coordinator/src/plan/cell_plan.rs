@@ -15,6 +15,7 @@ use tokenswarm_common::traffic::Gaps;
 
 use super::cell_key::{CellKey, Load};
 use super::means::Means;
+use super::regime::Regime;
 use super::rows::Rows;
 
 /// Sums of squares leave this much, where all lengths are equal.
@@ -142,28 +143,21 @@ impl CellPlan {
         key.to_cell()
     }
 
-    pub(crate) fn is_prefill(&self) -> bool {
-        self.load == Load::Prefill
-    }
-
-    /// A timed cell of new requests or whole replies, whose figures stand for the same load going
-    /// on for hours. Any other describes its own run.
-    pub(crate) fn is_lasting(&self) -> bool {
-        let is_constant = !matches!(self.load, Load::Stages { .. });
-        matches!(self.end, End::After(_))
-            && is_constant
-            && (self.load.is_open() || !self.workload.is_warm() || self.rules.has_whole_replies)
-    }
-
-    /// Its streams are spread over a lifetime. A warm stream can't be, since it repeats its first
-    /// request.
-    pub(crate) fn staggers(&self) -> bool {
-        self.is_lasting() && !self.load.is_open() && !self.workload.is_warm()
-    }
-
-    /// Its streams begin at mixed ages with their caches filled, so it needs no time to spread out.
-    pub(crate) fn starts_steady(&self) -> bool {
-        self.is_lasting() && self.workload.plays().is_some()
+    pub(crate) fn regime(&self) -> Regime {
+        match (self.load, self.end) {
+            (Load::Prefill, _) => Regime::Prefill,
+            (Load::Rate(_), End::After(_)) => Regime::SteadyOpen,
+            (Load::Streams(_), End::After(_)) => match self.workload {
+                Workload::Sessions(_) => Regime::Sessions,
+                _ if self.workload.is_warm() && !self.rules.has_whole_replies => {
+                    Regime::WarmStreams
+                }
+                _ => Regime::SteadyClosed,
+            },
+            (Load::Rate(_) | Load::Streams(_) | Load::Stages { .. } | Load::Replay { .. }, _) => {
+                Regime::Finite
+            }
+        }
     }
 
     /// In each request.
@@ -181,8 +175,8 @@ impl CellPlan {
         self.has_timeline() && !self.rules.is_probe
     }
 
-    /// Its requests differ in their lengths, or come at random.
-    pub(crate) fn has_chance(&self) -> bool {
+    /// Its requests differ in their lengths or come at random, so a window is only a sample of them.
+    pub(crate) fn is_random(&self) -> bool {
         self.arrival_variation() + self.means.output_variation() + self.means.prompt_variation()
             > NO_VARIATION
     }

@@ -8,6 +8,7 @@ use tokenswarm_common::result::{CacheMode, Cell, Phase, Status};
 use super::cell_key::Load;
 use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Timed, Workload};
 use super::means::Pace;
+use super::regime::Regime;
 use super::sizing::Sizing;
 use crate::settings::CellSettings;
 
@@ -175,7 +176,7 @@ impl<'a> Estimate<'a> {
             (Load::Stages { .. }, _) => plan.rules.stages.length().as_secs_f64() + lifetime_s,
             (Load::Rate(rate), End::Requests(count)) => count as f64 / rate + lifetime_s,
             (Load::Rate(_), End::After(timed)) => self.lasting_s(plan, timed),
-            (Load::Streams(_), End::After(timed)) if plan.is_lasting() => {
+            (Load::Streams(_), End::After(timed)) if plan.regime().is_steady() => {
                 self.lasting_s(plan, timed)
             }
             (Load::Streams(_) | Load::Prefill, End::After(timed)) => {
@@ -219,7 +220,7 @@ impl<'a> Estimate<'a> {
             .cells
             .iter()
             .any(|cell| cell.request_tokens_per_s.is_some());
-        let prefills = if has_run || plan.load.is_open() || plan.starts_steady() {
+        let prefills = if has_run || plan.load.is_open() || plan.regime() == Regime::Sessions {
             1.0
         } else {
             (1.0 + f64::from(plan.load.streams())) / 2.0

@@ -6,6 +6,7 @@ use tokenswarm_common::slo::Slo;
 use super::cell_key::Load;
 use super::cell_plan::CellPlan;
 use super::means::{Means, Pace};
+use super::regime::Regime;
 
 /// A closed loop's warm-up, from when every stream has had a token. After one lifetime the streams'
 /// first requests are gone; the rest is for the longest.
@@ -43,12 +44,12 @@ pub(crate) struct Sizing {
     slo_requests: f64,
     slo_lifetimes: f64,
     has_one_size: bool,
-    pub(crate) starts_steady: bool,
+    pub(crate) regime: Regime,
 }
 
 /// The lifetimes that a window must hold for a percentile.
 pub(crate) fn lifetimes_for(plan: &CellPlan, quantile: f64) -> f64 {
-    if !plan.has_chance() || quantile <= 0.9 {
+    if !plan.is_random() || quantile <= 0.9 {
         0.0
     } else if quantile <= 0.95 {
         LIFETIMES_FOR_P95
@@ -70,8 +71,8 @@ impl Sizing {
             means: plan.means,
             slo_requests: needed + SPARE_DEVIATIONS * needed.sqrt(),
             slo_lifetimes: SPARE_LIFETIMES * lifetimes_for(plan, shares.fold(0.0, f64::max)),
-            has_one_size: !plan.has_chance(),
-            starts_steady: plan.starts_steady(),
+            has_one_size: !plan.is_random(),
+            regime: plan.regime(),
         }
     }
 
@@ -83,7 +84,11 @@ impl Sizing {
             slo_requests: 0.0,
             slo_lifetimes: 0.0,
             has_one_size: false,
-            starts_steady: false,
+            regime: if load.is_open() {
+                Regime::SteadyOpen
+            } else {
+                Regime::SteadyClosed
+            },
         }
     }
 
@@ -99,14 +104,11 @@ impl Sizing {
     /// For a cell whose duration the user left open.
     pub(crate) fn window_s(&self, pace: Pace) -> f64 {
         let lifetime_s = self.means.lifetime_s(pace);
-        let lifetimes = if self.starts_steady {
-            SESSION_LIFETIMES
-        } else if self.has_one_size {
-            ONE_SIZE_LIFETIMES
-        } else if self.load.is_open() {
-            OPEN_LIFETIMES
-        } else {
-            CLOSED_LIFETIMES
+        let lifetimes = match self.regime {
+            Regime::Sessions => SESSION_LIFETIMES,
+            _ if self.has_one_size => ONE_SIZE_LIFETIMES,
+            Regime::SteadyOpen => OPEN_LIFETIMES,
+            _ => CLOSED_LIFETIMES,
         };
         let least_requests = if self.load.is_open() {
             LEAST_ARRIVALS

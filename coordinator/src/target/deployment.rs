@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 
 use tokenswarm_common::protocol::{Calibration, Capacity, Density, Extension, ServerInfo, Target};
 use tokenswarm_common::result;
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::counted;
+use tokenswarm_stats::mean;
 
 use super::facts::{Limits, ReplicaFacts, ServerFacts};
 use super::models::Models;

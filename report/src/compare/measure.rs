@@ -2,7 +2,7 @@
 
 use tokenswarm_common::figure::{Better, Figure, Noise, Value};
 use tokenswarm_common::result::{Cell, Phase, Range, Run, Statistic, Summary};
-use tokenswarm_common::statistics::{Z_95, interval, mean};
+use tokenswarm_stats::{Z_95, interval, mean};
 
 /// Two runs of one server differ by more than either shows within itself, so no figure is taken as
 /// more exact than this share.

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use tokenswarm_common::result::{Cell, Phase, Run};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::figure;
+use tokenswarm_stats::mean;
 
 use super::change::Change;
 use super::measure::Measure;

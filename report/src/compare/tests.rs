@@ -2,7 +2,7 @@
 
 use tokenswarm_common::result::SearchOutcome::{EverythingPasses, Found};
 use tokenswarm_common::result::{Cell, Phase, Requests, Run, Search, Status, Summary, TokenTime};
-use tokenswarm_common::statistics::{batch_means, interval, mean};
+use tokenswarm_stats::{batch_means, interval, mean};
 
 use super::{Gate, Rules, compare};
 use crate::Style;

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Activity, Cell, Period};
-use tokenswarm_common::statistics::mean;
+use tokenswarm_stats::mean;
 
 use crate::picture::{Axis, Chart, Line, Point};
 use crate::timeline::{Value, failures_per_s};

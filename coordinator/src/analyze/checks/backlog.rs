@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Saturated;
-use tokenswarm_common::statistics::{BATCHES, batch_means};
 use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::{figure, seconds};
+use tokenswarm_stats::{BATCHES, batch_means};
 
 use super::case::Finding::{Fail, NotMeasured, Pass, Spoils, Unclear};
 use super::case::{Case, Finding, Touches};
@@ -86,7 +86,7 @@ pub(super) fn check(case: &Case) -> Finding {
     let burst = burst(evidence, trend.arrivals());
     if rise > burst {
         overloaded(evidence, &found)
-    } else if rise > UNCLEAR_BURSTS * burst && evidence.plan.is_lasting() {
+    } else if rise > UNCLEAR_BURSTS * burst && evidence.regime.is_steady() {
         Unclear(
             Touches::Waits,
             format!("{found}, which may be a burst or a backlog. Raise --duration."),
@@ -113,7 +113,7 @@ fn overloaded(evidence: &Evidence, found: &str) -> Finding {
         "{found}, so the server can't hold this rate, and its latencies depend on the cell's \
          length. Lower the rate."
     );
-    if evidence.plan.is_lasting() {
+    if evidence.regime.is_steady() {
         Spoils(Saturated, Touches::Waits, detail)
     } else {
         Fail(Saturated, detail)

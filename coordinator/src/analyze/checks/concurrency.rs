@@ -1,8 +1,8 @@
 //! Were as many requests open as was asked, by our count and by the server's?
 
 use tokenswarm_common::result::Status::Suspect;
-use tokenswarm_common::statistics::median;
 use tokenswarm_common::units::{figure, seconds};
+use tokenswarm_stats::median;
 
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};

@@ -9,6 +9,7 @@ use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::{Evidence, share};
 use crate::execute::timeout;
+use crate::plan::Regime;
 
 /// Fewer lost requests than this move no figure past its tolerance.
 const MAX_LOST_SHARE: f64 = 0.05;
@@ -101,7 +102,9 @@ fn slowest_ttft_s(case: &Case) -> Option<f64> {
 fn wait_in_crowds(case: &Case, slowest_s: f64) -> bool {
     let Case { evidence, cell, .. } = case;
     let answered = first_waits(case).map_or(0, |ttft| ttft.count);
-    if evidence.is_open() || !evidence.plan.is_lasting() || answered < MIN_ANSWERED {
+    if !matches!(evidence.regime, Regime::SteadyClosed | Regime::Sessions)
+        || answered < MIN_ANSWERED
+    {
         return false;
     }
     let waiting = seconds(evidence.counts.unanswered_ns) / evidence.length_s();
@@ -117,7 +120,7 @@ pub(super) fn may_be_queued(case: &Case) -> bool {
     let others_passed = if evidence.is_open() {
         answered > u64::from(evidence.streams).min(evidence.counts.unanswered)
     } else {
-        evidence.plan.is_lasting() || answered > evidence.most_decoding()
+        evidence.regime.is_steady() || answered > evidence.most_decoding()
     };
     // Nor does a queue keep a request for long after the others have ended.
     let unanswered = Unanswered::of(evidence);

@@ -2,8 +2,8 @@
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Status::Suspect;
-use tokenswarm_common::statistics::median;
 use tokenswarm_common::units::seconds;
+use tokenswarm_stats::median;
 
 use super::case::Finding::{Fail, NotMeasured, Pass};
 use super::case::{Case, Finding};

@@ -3,12 +3,13 @@
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Saturated;
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::units::{counted, figure, seconds};
+use tokenswarm_stats::mean;
 
 use super::case::Finding::{Fail, NotApplicable, Pass};
 use super::case::{Case, Finding};
 use crate::analyze::evidence::{Evidence, held};
+use crate::plan::Regime;
 
 /// Without any queue, a request that has just arrived waits for the server's step to end. A step is
 /// taken to last this long.
@@ -100,7 +101,7 @@ pub(super) fn check(case: &Case) -> Finding {
         );
     }
 
-    if evidence.plan.is_prefill() {
+    if evidence.regime == Regime::Prefill {
         // One request at a time can be refused, but has nothing to queue behind.
         NotApplicable
     } else if waiting.len() >= MIN_READINGS {
@@ -115,8 +116,13 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// How many requests may be waiting in a reading only because they have just arrived.
 fn just_arrived(evidence: &Evidence) -> f64 {
-    let turns_over = evidence.is_timed() && evidence.counts.completed > 0;
-    if evidence.is_open() || evidence.plan.is_lasting() || turns_over {
+    let keeps_arriving = match evidence.regime {
+        Regime::Prefill => false,
+        Regime::WarmStreams => evidence.counts.completed > 0,
+        Regime::Finite => evidence.is_open(),
+        Regime::SteadyClosed | Regime::SteadyOpen | Regime::Sessions => true,
+    };
+    if keeps_arriving {
         1.0 + STEP_S * evidence.started() as f64 / evidence.length_s()
     } else {
         0.0

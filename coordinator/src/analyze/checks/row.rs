@@ -5,7 +5,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::Status;
 
 use super::case::{Case, Finding};
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, Regime};
 
 pub(super) struct Row {
     pub(super) id: CheckId,
@@ -85,13 +85,15 @@ impl Applies {
     fn to(self, plan: &CellPlan) -> bool {
         match self {
             Self::Always => true,
-            Self::AllButPrefill => !plan.is_prefill(),
-            Self::Streams => !plan.rules.has_whole_replies && !plan.is_prefill(),
+            Self::AllButPrefill => plan.regime() != Regime::Prefill,
+            Self::Streams => !plan.rules.has_whole_replies && plan.regime() != Regime::Prefill,
             Self::Text => plan.rules.task == Task::Generate,
-            Self::TextReplies => plan.rules.task == Task::Generate && !plan.is_prefill(),
+            Self::TextReplies => {
+                plan.rules.task == Task::Generate && plan.regime() != Regime::Prefill
+            }
             Self::OpenLoops => plan.load.is_open(),
-            Self::ClosedLoops => !plan.load.is_open() && !plan.is_prefill(),
-            Self::ThinkingOff => plan.rules.is_thinking_off && !plan.is_prefill(),
+            Self::ClosedLoops => !plan.load.is_open() && plan.regime() != Regime::Prefill,
+            Self::ThinkingOff => plan.rules.is_thinking_off && plan.regime() != Regime::Prefill,
         }
     }
 }

@@ -1,14 +1,11 @@
 //! Does a closed loop's window stand for a longer one?
-//!
-//! The window is cut into fifths. The speed has drifted if both of the first two differ from both
-//! of the last two. One bad fifth can't do that.
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::Suspect;
-use tokenswarm_common::statistics::{BATCHES, batch_means};
 use tokenswarm_common::units::{figure, seconds};
+use tokenswarm_stats::{BATCHES, batch_means, trend};
 
 use super::case::Finding::{Fail, NotMeasured, Pass, Spoils};
 use super::case::{Case, Finding, Touches};
@@ -37,10 +34,11 @@ pub(super) fn check(case: &Case) -> Finding {
     if evidence.has_whole_replies() {
         return of_whole_replies(evidence);
     }
-    if evidence.plan.is_lasting() {
+    if evidence.regime.is_steady() {
         return of_part_of_a_request(case).unwrap_or_else(|| of_new_requests(evidence));
     }
-    let Some([first, second, _, fourth, last]) = batch_means(&evidence.tokens_by_second()) else {
+    let Some(fifths @ [first, second, _, fourth, last]) = batch_means(&evidence.tokens_by_second())
+    else {
         return NotMeasured("the window is under 5 s".into());
     };
     if evidence.counts.chunks < MIN_CHUNKS_A_STREAM * evidence.most_decoding() {
@@ -56,9 +54,7 @@ pub(super) fn check(case: &Case) -> Finding {
     );
     let allowed = allowed_drift(evidence);
     let decoding = 1.0 - pause_share(evidence);
-    let slowed_down = first.min(second) * decoding > fourth.max(last) * allowed;
-    let sped_up = fourth.min(last) * decoding > first.max(second) * allowed;
-    if slowed_down || sped_up {
+    if trend(&fifths, |high, low| high * decoding > low * allowed).is_some() {
         return drifted(&found);
     }
     Pass(found)
@@ -105,7 +101,7 @@ fn of_new_requests(evidence: &Evidence) -> Finding {
 
 /// Their latency is all that shows, and where lengths differ it swings with those.
 fn of_whole_replies(evidence: &Evidence) -> Finding {
-    if evidence.plan.has_chance()
+    if evidence.plan.is_random()
         || !evidence.server.forces_length && evidence.plan.rules.task != Task::Pool
     {
         return NotMeasured("whole replies of different lengths show no steady step".into());
@@ -119,7 +115,7 @@ fn of_medians(evidence: &Evidence, metric: Metric, name: &str) -> Finding {
         .iter()
         .map(|gaps| gaps.p50)
         .collect();
-    let [first, second, _, fourth, last] = steps_ms[..] else {
+    let [first, _, _, _, last] = steps_ms[..] else {
         return NotMeasured("chunks came in under five seconds of the window".into());
     };
     let found = format!(
@@ -129,9 +125,8 @@ fn of_medians(evidence: &Evidence, metric: Metric, name: &str) -> Finding {
     );
     let allowed = MAX_DRIFT + NOISE_S / evidence.length_s();
     let never_turns = steps_ms.is_sorted() || steps_ms.iter().rev().is_sorted();
-    let slowed_down = fourth.min(last) > first.max(second) * allowed;
-    let sped_up = first.min(second) > fourth.max(last) * allowed;
-    if never_turns && (slowed_down || sped_up) && first.min(last) > MIN_STEP_MS {
+    let has_moved = trend(&steps_ms, |high, low| *high > low * allowed).is_some();
+    if never_turns && has_moved && first.min(last) > MIN_STEP_MS {
         drifted(&found)
     } else {
         Pass(found)

@@ -12,6 +12,7 @@ use super::case::Finding::{Fail, NotApplicable, Pass, Spoils, Unclear};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::settling::Settling;
 use crate::execute::LONGEST_WARMUP_S;
+use crate::plan::Regime;
 
 /// A smaller bias only widens the intervals.
 const MAX_BIAS: f64 = 0.1;
@@ -76,7 +77,7 @@ pub(super) fn check(case: &Case) -> Finding {
 /// In the warm matrix, a time that only some streams have reached is that of the quickest.
 fn of_streams_in_step(case: &Case) -> Finding {
     let Case { evidence, cell, .. } = case;
-    if !evidence.is_timed() || evidence.is_open() {
+    if evidence.regime != Regime::WarmStreams {
         return NotApplicable;
     }
     let answered = (evidence.started() - evidence.counts.failed - evidence.counts.unanswered)

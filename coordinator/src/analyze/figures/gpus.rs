@@ -1,8 +1,8 @@
 //! All the watched GPUs together, over the window.
 
 use tokenswarm_common::result::{Cell, GpuFigures};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Gpu;
+use tokenswarm_stats::mean;
 
 use crate::analyze::evidence::Evidence;
 

@@ -14,10 +14,11 @@ mod work;
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Summary};
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::units::figure;
+use tokenswarm_stats::ratio;
 
 use super::evidence::Evidence;
+use crate::plan::Regime;
 
 pub(super) use work::finish;
 
@@ -41,7 +42,7 @@ pub(super) fn add_figures(cell: &mut Cell, evidence: &Evidence) {
     cell.agents = parts::agents(evidence);
     cell.replicas = parts::replicas(evidence);
 
-    if evidence.plan.is_prefill() {
+    if evidence.regime == Regime::Prefill {
         let prompt = cell
             .prompt_tokens_mean
             .unwrap_or(evidence.plan.prompt_tokens.into());

@@ -3,9 +3,9 @@
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{ClassFigures, Share};
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::seconds;
+use tokenswarm_stats::ratio;
 
 use super::requests::requests;
 use super::slo::attainment;

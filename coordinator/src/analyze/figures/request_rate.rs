@@ -3,12 +3,12 @@
 use tokenswarm_common::api::Task;
 use tokenswarm_common::histogram::summary;
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::seconds;
+use tokenswarm_stats::ratio;
 
 use crate::analyze::evidence::Evidence;
-use crate::plan::Load;
+use crate::plan::{Load, Regime};
 
 /// None if no reply ended, and nothing else tells how long they are.
 pub(super) fn of(evidence: &Evidence) -> Option<f64> {
@@ -23,14 +23,15 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
         return Some(rate);
     }
     let by_ends = evidence.in_window().completed as f64 / evidence.length_s();
-    let describes_its_run =
-        !evidence.is_timed() || evidence.is_open() && !evidence.plan.is_lasting();
     // These replies have no planned length to divide their tokens by.
     let has_only_ends = evidence.plan.workload.plays().is_some()
         || evidence.has_whole_replies()
         || evidence.plan.rules.task == Task::Transcribe;
     // The tokens of a request that failed are no work that was done.
-    if describes_its_run || has_only_ends || evidence.counts.failed > 0 && by_ends > 0.0 {
+    if evidence.regime == Regime::Finite
+        || has_only_ends
+        || evidence.counts.failed > 0 && by_ends > 0.0
+    {
         return Some(by_ends);
     }
     Some(evidence.window_tokens() / evidence.length_s() / reply_tokens(evidence)?)
@@ -43,8 +44,7 @@ pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
     let has_no_flow = evidence.has_whole_replies() || evidence.plan.rules.task == Task::Transcribe;
     if !has_no_flow
         || !evidence.has_constant_streams()
-        || evidence.is_open()
-        || !evidence.is_timed()
+        || evidence.regime == Regime::Finite
         || evidence.counts.failed > 0
     {
         return None;

@@ -1,8 +1,8 @@
 //! The server's own account of the window.
 
 use tokenswarm_common::result::{Activity, Cell};
-use tokenswarm_common::statistics::mean;
 use tokenswarm_common::tally::Reading;
+use tokenswarm_stats::mean;
 
 use crate::analyze::evidence::Evidence;
 use crate::execute::Sampled;

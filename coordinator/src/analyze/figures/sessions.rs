@@ -1,8 +1,8 @@
 //! The figures of agents' sessions.
 
 use tokenswarm_common::result::Cell;
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::units::seconds;
+use tokenswarm_stats::ratio;
 
 use crate::analyze::evidence::Evidence;
 

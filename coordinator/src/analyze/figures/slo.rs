@@ -1,8 +1,8 @@
 //! How a cell stands against the SLO.
 
 use tokenswarm_common::result::{Cell, Objective};
-use tokenswarm_common::statistics::ratio;
 use tokenswarm_common::tally::{Attainment, Counts};
+use tokenswarm_stats::ratio;
 
 use crate::analyze::evidence::{Evidence, share};
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use tokenswarm_common::histogram::Times;
 use tokenswarm_common::result::{Cell, Percentiles, Period, StageFigures};
-use tokenswarm_common::statistics::{mean, ratio};
 use tokenswarm_common::tally::{Histogram, Merge, Moment, Reading, Second};
+use tokenswarm_stats::{mean, ratio};
 
 use super::stretches;
 use crate::analyze::evidence::Evidence;

@@ -2,10 +2,11 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::Cell;
-use tokenswarm_common::statistics::Z_95;
+use tokenswarm_stats::Z_95;
 
 use crate::analyze::evidence::Evidence;
 use crate::analyze::settling::{Settling, prefill_share, slowdown};
+use crate::plan::Regime;
 
 /// The standard deviation of a speculating server's speed from one prompt to another, as a share.
 const PROMPT_DEVIATION: f64 = 0.12;
@@ -57,13 +58,13 @@ impl Chance {
         let plan = &evidence.plan;
         let settling = Settling::of(evidence);
         let requests = match cell.requests_per_s {
-            Some(rate) if plan.is_lasting() && rate > 0.0 => rate * evidence.length_s(),
+            Some(rate) if plan.regime().is_steady() && rate > 0.0 => rate * evidence.length_s(),
             _ => evidence.started() as f64,
         };
         let margin = |variation: f64| count_margin(variation, requests / plan.means.turns());
 
         // A run that sends a file's rows sends the same ones every time.
-        let is_drawn = plan.is_lasting() || plan.is_drawn();
+        let is_drawn = plan.regime().is_steady() || plan.is_drawn();
         let [of_lengths, of_prompts] =
             [plan.means.output_variation(), plan.means.prompt_variation()]
                 .map(|variation| if is_drawn { variation } else { 0.0 });
@@ -83,7 +84,7 @@ impl Chance {
         } else {
             0.0
         };
-        let of_edges = if plan.is_lasting() {
+        let of_edges = if plan.regime().is_steady() {
             1.0 / requests
         } else {
             0.0
@@ -175,7 +176,7 @@ fn speculation_margin(cell: &Cell, evidence: &Evidence) -> f64 {
 }
 
 fn sessions_margin(evidence: &Evidence) -> f64 {
-    if !evidence.plan.starts_steady() {
+    if evidence.regime != Regime::Sessions {
         return 0.0;
     }
     Z_95 * SESSION_DEVIATION / f64::from(evidence.plan.load.streams()).sqrt()

@@ -3,11 +3,12 @@
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Range, Statistic};
-use tokenswarm_common::statistics::{Z_95, batch_means, half_width, mean};
 use tokenswarm_common::tally::Attainment;
+use tokenswarm_stats::{batch_means, half_width, mean, wilson};
 
 use super::chance::Chance;
 use crate::analyze::evidence::{Evidence, share};
+use crate::plan::Regime;
 
 /// A run of a number of requests has no stretches to compare: its waves are part of it. It is taken
 /// to repeat within this share at best.
@@ -25,20 +26,19 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         return;
     };
     let of_requests = unevenness(cell, evidence);
-    let margin = if let Some(margin) = latency_margin(cell, evidence) {
-        margin
-    } else if evidence.plan.is_lasting() {
-        lasting_margin(cell, evidence, chance)
-    } else if !evidence.is_timed() || evidence.is_open() {
-        whole_run_margin(evidence, chance)
+    let margin = match evidence.regime {
+        Regime::SteadyOpen => steady_margin(cell, evidence, chance),
+        Regime::SteadyClosed | Regime::Sessions => {
+            latency_margin(cell, evidence).unwrap_or_else(|| steady_margin(cell, evidence, chance))
+        }
+        Regime::Prefill | Regime::Finite => whole_run_margin(evidence, chance)
             .hypot(chance.of_speed)
-            .max(of_requests)
-    } else if let Some(of_seconds) = by_seconds(cell) {
-        of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed)
-    } else if chance.of_speed > 0.0 {
-        chance.of_speed
-    } else {
-        return;
+            .max(of_requests),
+        Regime::WarmStreams => match by_seconds(cell) {
+            Some(of_seconds) => of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed),
+            None if chance.of_speed > 0.0 => chance.of_speed,
+            None => return,
+        },
     };
     let margin = margin.max(LEAST_MARGIN);
     let around = |value: f64, margin: f64| Range {
@@ -70,11 +70,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
 /// A timed closed loop of whole replies has its rate from their mean latency. Its seconds show only
 /// its waves.
 fn latency_margin(cell: &Cell, evidence: &Evidence) -> Option<f64> {
-    if !evidence.has_whole_replies()
-        || evidence.is_open()
-        || !evidence.is_timed()
-        || evidence.counts.failed > 0
-    {
+    if !evidence.has_whole_replies() || evidence.counts.failed > 0 {
         return None;
     }
     let latency = cell.latency_ms.as_ref()?;
@@ -91,7 +87,7 @@ fn edge_chunks(evidence: &Evidence) -> f64 {
     evidence.mean_open().min(evidence.streams.into()) / evidence.counts.chunks.max(1) as f64
 }
 
-fn lasting_margin(cell: &Cell, evidence: &Evidence, chance: &Chance) -> f64 {
+fn steady_margin(cell: &Cell, evidence: &Evidence, chance: &Chance) -> f64 {
     let of_seconds = by_seconds(cell).unwrap_or(0.0);
     let margin = if chance.follows_arrivals {
         (chance.of_work.hypot(evidence.estimate_margin()) + chance.of_edges).max(of_seconds)
@@ -118,7 +114,7 @@ fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
 /// In a number of requests of one size, what differs between their speeds is the server's own
 /// noise.
 fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
-    if evidence.is_timed() || evidence.is_open() || evidence.plan.has_chance() {
+    if evidence.regime != Regime::Finite || evidence.is_open() || evidence.plan.is_random() {
         return 0.0;
     }
     let tpot = cell.tpot_ms.as_ref().filter(|tpot| tpot.count > 1);
@@ -130,7 +126,7 @@ fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
 /// server's own step, and the requests that only one window holds.
 fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
     // Sessions drift apart within minutes, so two windows share few requests.
-    if evidence.plan.starts_steady() {
+    if evidence.regime == Regime::Sessions {
         return margin;
     }
     let unshared = if evidence.is_timed() || chance.of_stopping > 0.0 {
@@ -139,7 +135,7 @@ fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
         0.0
     };
     // Where the load swings, the step swings with it, and does so again in the next run.
-    let of_steps = if evidence.plan.has_chance() || !evidence.is_timed() {
+    let of_steps = if evidence.plan.is_random() || !evidence.is_timed() {
         None
     } else {
         step_margin(evidence)
@@ -168,7 +164,7 @@ fn requests_margin(evidence: &Evidence, chance: &Chance, of_throughput: f64) -> 
 
 fn attainment_range(attainment: f64, cell: &Cell, evidence: &Evidence, chance: &Chance) -> Range {
     // Behind a backlog, ever fewer requests meet a limit on waiting.
-    if evidence.plan.is_lasting() && cell.has_fault(CheckId::Backlog) {
+    if evidence.regime.is_steady() && cell.has_fault(CheckId::Backlog) {
         return Range {
             low: 0.0,
             high: attainment,
@@ -185,14 +181,12 @@ fn attainment_range(attainment: f64, cell: &Cell, evidence: &Evidence, chance: &
         .collect();
     let of_batches = half_width(&shares).unwrap_or(0.0) * chance.memory_factor;
 
-    // Wilson's, which isn't empty where none or all met the SLO.
-    let count = (evidence.counts.slo_met + evidence.counts.slo_missed) as f64;
-    let weight = Z_95.powi(2) / count;
-    let centre = (attainment + weight / 2.0) / (1.0 + weight);
-    let of_count =
-        (weight * (attainment * (1.0 - attainment) + weight / 4.0)).sqrt() / (1.0 + weight);
+    let of_count = wilson(
+        attainment,
+        evidence.counts.slo_met + evidence.counts.slo_missed,
+    );
     Range {
-        low: (centre - of_count).min(attainment - of_batches).max(0.0),
-        high: (centre + of_count).max(attainment + of_batches).min(1.0),
+        low: of_count.low.min(attainment - of_batches).max(0.0),
+        high: of_count.high.max(attainment + of_batches).min(1.0),
     }
 }

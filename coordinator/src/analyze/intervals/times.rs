@@ -4,11 +4,12 @@ use tokenswarm_common::figure::Figure;
 use tokenswarm_common::histogram::{CORRELATED_SAMPLES, Times};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Range, Statistic, Summary};
-use tokenswarm_common::statistics::{half_width, students_t_95};
+use tokenswarm_stats::{half_width, students_t_95};
 
 use super::ONE_SAMPLE_MARGIN;
 use super::chance::{Chance, count_margin};
 use crate::analyze::evidence::Evidence;
+use crate::plan::Regime;
 
 /// With fewer, even the smallest and the largest sample are no 95% interval of the median.
 const FEW_SAMPLES: u64 = 6;
@@ -55,7 +56,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         let batches = batch_summaries(evidence, metric);
         if let Some(histogram) = evidence.total.histograms.get(&metric.code()) {
             let is_batched = batches.len() >= LEAST_BATCHES;
-            let correlated = if metric == Metric::ChunkGap && evidence.plan.has_chance() {
+            let correlated = if metric == Metric::ChunkGap && evidence.plan.is_random() {
                 // All streams in a batch wait for the same step, and a long prefill takes several.
                 CORRELATED_SAMPLES * evidence.mean_open().max(1.0)
             } else if is_batched || evidence.streams == 1 {
@@ -108,18 +109,18 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
     let is_tail = statistic
         .quantile()
         .map_or(is_a_wait(metric), |quantile| quantile > 0.5);
-    let of_load = if is_tail && plan.has_chance() {
+    let of_load = if is_tail && plan.is_random() {
         TAIL_LEVERAGE * chance.of_load
     } else {
         chance.of_load
     };
-    let margin = if plan.is_prefill()
-        || metric == Metric::ChunkGap && !evidence.is_open() && !plan.starts_steady()
+    let margin = if plan.regime() == Regime::Prefill
+        || metric == Metric::ChunkGap && !evidence.is_open() && evidence.regime != Regime::Sessions
     {
         0.0
     } else if !is_a_wait(metric) {
         of_load.hypot(chance.of_speed)
-    } else if plan.is_lasting() || evidence.is_open() {
+    } else if plan.regime().is_steady() || evidence.is_open() {
         of_load.max(chance.prefill_share * chance.of_prompts)
     } else {
         WAVE_MARGIN.max(count_margin(
@@ -140,9 +141,8 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
 /// Streams of one size begin evenly spread, and stay so unless something moves them. If it does,
 /// they bunch over a longer time than a window's.
 fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
-    let is_even = evidence.plan.is_lasting()
-        && !evidence.is_open()
-        && !evidence.plan.has_chance()
+    let is_even = evidence.regime == Regime::SteadyClosed
+        && !evidence.plan.is_random()
         && evidence.streams > 1;
     let is_moved =
         evidence.may_speculate() || evidence.counts.failed > 0 || chance.of_stopping > 0.0;
@@ -167,7 +167,7 @@ fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
 /// The waves of a closed loop that started together are part of its run, and no noise. It has no
 /// batches.
 fn batch_summaries(evidence: &Evidence, metric: Metric) -> Vec<Summary> {
-    if !evidence.plan.is_lasting() && !evidence.is_open() {
+    if !evidence.regime.is_steady() && !evidence.is_open() {
         return Vec::new();
     }
     evidence.in_batches(metric)
@@ -192,7 +192,7 @@ fn few_samples_margin(summary: &Summary, evidence: &Evidence) -> f64 {
     let count = summary.count as f64;
     let admitted = ONE_SAMPLE_MARGIN / count.sqrt();
     // Streams that start together wait for different times by their order, and not by chance.
-    if evidence.streams > 1 && !evidence.plan.has_chance() {
+    if evidence.streams > 1 && !evidence.plan.is_random() {
         return admitted;
     }
     let standard_error = summary.stddev.unwrap_or(0.0) / (count - 1.0).sqrt() / summary.mean;

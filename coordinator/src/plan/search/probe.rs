@@ -4,6 +4,7 @@ use tokenswarm_common::lasting::KEPT_UP_SHARE;
 use tokenswarm_common::result::{Cell, Statistic, Status};
 use tokenswarm_common::slo::{Clause, Slo};
 
+use crate::plan::Regime;
 use crate::plan::cell_plan::CellPlan;
 
 /// Fewer completed requests than this give no rate worth steering by.
@@ -61,10 +62,10 @@ impl Probe {
             load: cell.load(),
             passes,
             confirms: cell.confirms,
-            is_costly: plan.starts_steady(),
+            is_costly: plan.regime() == Regime::Sessions,
             is_conclusive: cell.slo_met == Some(true)
                 && requests >= slo.requests_needed()
-                && (cell.confirms || !plan.has_chance()),
+                && (cell.confirms || !plan.is_random()),
             chance: chance(plan, requests),
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
@@ -75,11 +76,11 @@ impl Probe {
 }
 
 fn chance(plan: &CellPlan, requests: u64) -> f64 {
-    if !plan.has_chance() {
+    if !plan.is_random() {
         return 1.0;
     }
     let sessions = requests.max(1) as f64 / plan.means.turns();
-    let margin = if plan.starts_steady() {
+    let margin = if plan.regime() == Regime::Sessions {
         SESSIONS_MARGIN
     } else if plan.load.is_open() {
         OPEN_MARGIN

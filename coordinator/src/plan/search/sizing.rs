@@ -7,6 +7,7 @@ use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{PromptRange, draw_session, schedule};
 use tokenswarm_common::units::nanos;
 
+use crate::plan::Regime;
 use crate::plan::cell_key::Load;
 use crate::plan::cell_plan::{CellPlan, End, Timed};
 use crate::plan::estimate::{guessed_pace, pace_of};
@@ -84,9 +85,11 @@ fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
     }
     // A short probe of sessions would save little of its priming, and finds a cache that has
     // forgotten nothing yet.
-    if timed.may_stretch && (is_near_the_limit || plan.confirms || plan.starts_steady()) {
+    if timed.may_stretch
+        && (is_near_the_limit || plan.confirms || plan.regime() == Regime::Sessions)
+    {
         let mut whole_s = sizing.window_s(pace);
-        if plan.has_chance() {
+        if plan.is_random() {
             whole_s = whole_s.max((AIMED_REQUESTS / rate).min(LONGEST_AIM_S));
             if !plan.confirms {
                 whole_s = (STEERING_PART * whole_s).min(LONGEST_STEERING_S);
