@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::one_line;
-use tokenswarm_coordinator::{read_histograms, read_result_text};
+use tokenswarm_coordinator::{read_result_text, read_series};
 use tokenswarm_report as report;
 
 use crate::exit::wrong;
@@ -33,9 +33,7 @@ pub(crate) fn read(path: &Path) -> Result<Run> {
 /// histograms behind is judged by its percentiles.
 pub(crate) fn judged_by(slo: Option<&Slo>, mut run: Run, path: &Path) -> Run {
     if let Some(slo) = slo {
-        report::rejudge(&mut run, slo, |cell| {
-            read_histograms(path, cell).ok().flatten()
-        });
+        tokenswarm_decide::slo::rejudge(&mut run, slo, |cell| read_series(path, cell));
     }
     run
 }

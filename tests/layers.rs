@@ -94,10 +94,12 @@ fn no_modules_import_each_other() {
         "common",
         "coordinator",
         "credentials",
+        "decide",
         "files",
         "model",
         "report",
         "sim",
+        "stats",
         "telemetry",
     ] {
         check(&root.join(part).join("src"), "crate");

@@ -37,6 +37,7 @@ mod reports;
 mod search;
 mod security;
 mod sessions;
+mod slo;
 mod snapshots;
 mod stored_runs;
 mod streams;

@@ -71,7 +71,7 @@ pub(crate) fn name(quantity: Quantity) -> String {
 pub(crate) fn told(cell: &Cell, quantity: Quantity) -> Option<Told> {
     let of_time = |time, statistic| {
         let times = times(cell, time);
-        Some((cell.told(times, statistic)?, times?.interval(statistic)))
+        Some((times?.get(statistic)?, times?.interval(statistic)))
     };
     let (value, interval) = match quantity {
         Throughput => (cell.output_tokens_per_s?, cell.output_tokens_per_s_ci95),

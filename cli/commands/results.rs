@@ -11,7 +11,7 @@ use tokenswarm_report::{self as report, Stored, Style};
 
 use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
-use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
+use crate::exit::{self, DONE, MISSED, UNTRUSTED, wrong};
 use crate::results::{judged_by, read};
 use crate::sweep::SweepRecord;
 
@@ -62,9 +62,10 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
             "{untrusted} of its cells can't be trusted, and this format's readers won't show that"
         );
     }
-    print(&text)
-        .context("can't print the report")
-        .map(|()| DONE)
+    print(&text).context("can't print the report")?;
+    Ok(args.slo.as_ref().map_or(DONE, |_| {
+        exit::of_verdict(tokenswarm_decide::verdict::of_slo(&run))
+    }))
 }
 
 fn hdr_log(path: &Path, run: &Run) -> Result<Option<String>> {

@@ -19,7 +19,7 @@ use super::results::{printed, saved_report};
 use crate::args;
 use crate::config::Flags;
 use crate::console::{Console, print};
-use crate::exit::{DONE, MISSED, UNTRUSTED, wrong};
+use crate::exit::{self, DONE, wrong};
 use crate::progress::Display;
 use crate::request::{self, saved};
 use crate::signals::{self, Grace, Interruption, Signals};
@@ -360,23 +360,8 @@ pub(super) fn all_flags(mut flags: Flags) -> Result<Flags> {
     Ok(flags)
 }
 
-/// A search is judged by the cell that confirms its answer.
 fn exit_code(run: &Run) -> u8 {
-    let cells = match (&run.search, run.confirming_cell()) {
-        (None, _) => &run.cells,
-        (Some(_), Some(confirming)) => std::slice::from_ref(confirming),
-        (Some(_), None) => return MISSED,
-    };
-    if cells
-        .iter()
-        .any(|cell| cell.status.is_untrusted() || cell.partial)
-    {
-        UNTRUSTED
-    } else if cells.iter().any(|cell| cell.slo_met == Some(false)) {
-        MISSED
-    } else {
-        DONE
-    }
+    exit::of_verdict(tokenswarm_decide::verdict::of_run(run))
 }
 
 /// One that doesn't exist yet.

@@ -12,7 +12,7 @@ use tokenswarm_stats::{Range, Z_95};
 const HOUR_US: u64 = 3_600_000_000;
 /// At three digits, the values in a bucket have this many leading bits in common.
 const BUCKET_BITS: u32 = 11;
-/// Likewise in a coarse histogram, whose buckets' middles are within 0.4% of their values.
+/// The leading bits that a coarse bucket's values share. Its middle is within 0.4% of each.
 const COARSE_BITS: u32 = 8;
 /// Up to this many times are kept as a list.
 const MOST_LISTED: usize = 256;
@@ -23,6 +23,56 @@ pub const CORRELATED_SAMPLES: f64 = 4.0;
 /// Of one of a series' histograms; none without samples.
 pub fn summary(series: &Series, metric: Metric) -> Option<Summary> {
     Times::from(series.histograms.get(&metric.code())?).summary()
+}
+
+/// For the analysis, which withholds nothing from itself.
+pub fn statistics(series: &Series, metric: Metric) -> Option<Statistics> {
+    Times::from(series.histograms.get(&metric.code())?).statistics()
+}
+
+/// Of some samples, in milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics {
+    pub count: u64,
+    pub mean: f64,
+    pub min: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+/// A time is held to a limit at the histograms' three digits, so that a run and its saved
+/// histograms agree on every request.
+pub fn is_within(nanos: u64, limit_ns: u64) -> bool {
+    let time = micros(nanos);
+    time - time % bucket_width(time, BUCKET_BITS) <= micros(limit_ns)
+}
+
+/// How some samples lie against a limit.
+#[derive(Default)]
+pub struct Split {
+    pub within: u64,
+    pub over: u64,
+    /// They are in the hour's bucket, and the limit is an hour or more.
+    pub unknown: u64,
+}
+
+impl Split {
+    pub fn of(sparse: Option<&Sparse>, limit_ns: u64) -> Self {
+        let mut split = Self::default();
+        for bucket in sparse.into_iter().flat_map(unpack) {
+            let side = if bucket.micros > micros(limit_ns) {
+                &mut split.over
+            } else if is_within(HOUR_US * 1000, bucket.micros * 1000) {
+                &mut split.unknown
+            } else {
+                &mut split.within
+            };
+            *side = side.saturating_add(bucket.count);
+        }
+        split
+    }
 }
 
 /// Microseconds at three digits, with the exact sum and extremes. A time over an hour falls in the
@@ -93,19 +143,33 @@ impl Times {
         middle.max(self.min).min(self.max) as f64 / 1000.0
     }
 
-    /// The figures that a result keeps; none without samples.
-    pub fn summary(&self) -> Option<Summary> {
+    /// None without samples.
+    pub fn statistics(&self) -> Option<Statistics> {
         let count = self.buckets.len();
-        (count > 0).then(|| Summary {
+        (count > 0).then(|| Statistics {
             count,
             mean: self.sum as f64 / count as f64 / 1000.0,
             min: self.min as f64 / 1000.0,
             p50: self.quantile_ms(0.5),
             p90: self.quantile_ms(0.9),
-            p95: self.quantile_ms(0.95),
             p99: self.quantile_ms(0.99),
             max: self.max as f64 / 1000.0,
-            too_few_for: Summary::too_few(count),
+        })
+    }
+
+    /// The figures that a result keeps, before any is withheld. None without samples.
+    pub fn summary(&self) -> Option<Summary> {
+        let all = self.statistics()?;
+        Some(Summary {
+            count: all.count,
+            mean: Some(all.mean),
+            min: Some(all.min),
+            p50: Some(all.p50),
+            p90: Some(all.p90),
+            p95: Some(self.quantile_ms(0.95)),
+            p99: Some(all.p99),
+            max: Some(all.max),
+            too_few_for: Vec::new(),
             stddev: Some(self.buckets.stdev() / 1000.0),
             ci95: self.intervals(CORRELATED_SAMPLES),
         })
@@ -167,6 +231,20 @@ impl Times {
     pub fn hdr(&self) -> &hdrhistogram::Histogram<u64> {
         &self.buckets
     }
+}
+
+/// A log keeps no exact sum or extremes, so the buckets' stand for them.
+pub fn from_hdr(hdr: &hdrhistogram::Histogram<u64>) -> Sparse {
+    let buckets = hdr.iter_recorded().map(|at| Bucket {
+        micros: hdr.lowest_equivalent(at.value_iterated_to()).min(HOUR_US),
+        count: at.count_at_value(),
+    });
+    pack(
+        buckets,
+        (hdr.mean() * hdr.len() as f64) as u64,
+        hdr.min(),
+        hdr.max(),
+    )
 }
 
 impl From<&Sparse> for Times {
@@ -345,20 +423,18 @@ mod tests {
         let both = Times::from(&merged(&sparse([10_000; 9900]), &sparse([1_000_000; 100])));
         assert!((both.quantile_ms(0.95) - 10.0).abs() < 0.01);
         assert!((both.quantile_ms(0.995) - 1000.0).abs() < 1.0);
-        assert_eq!(both.summary().unwrap().mean, 19.9);
+        assert_eq!(both.summary().unwrap().mean, Some(19.9));
     }
 
     #[test]
-    fn a_percentile_that_the_sample_cannot_carry_is_marked() {
-        let marks = |count| {
-            Times::from(&sparse(0..count))
-                .summary()
-                .unwrap()
-                .too_few_for
+    fn a_percentile_needs_enough_samples() {
+        let lacking = |count| {
+            let times = Times::from(&sparse(0..count)).summary().unwrap();
+            Statistic::PERCENTILES.map(|percentile| times.lacks_samples(percentile).is_some())
         };
-        assert_eq!(marks(58), ["p95", "p99"]);
-        assert_eq!(marks(59), ["p99"]);
-        assert!(marks(299).is_empty());
+        assert_eq!(lacking(58), [false, false, true, true]);
+        assert_eq!(lacking(59), [false, false, false, true]);
+        assert_eq!(lacking(299), [false; 4]);
         assert_eq!(Times::default().summary(), None);
     }
 

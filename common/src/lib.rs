@@ -12,7 +12,6 @@ pub mod distribution;
 pub mod figure;
 pub mod histogram;
 pub mod images;
-pub mod lasting;
 pub mod metric;
 pub mod mix;
 pub mod profile;

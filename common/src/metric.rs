@@ -4,7 +4,16 @@ use tokenswarm_proto::v1;
 
 /// Each is described in `tally.proto`, whose numbers it has.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::FromRepr,
+    strum::EnumString,
+    strum::IntoStaticStr,
 )]
 #[strum(serialize_all = "snake_case")]
 #[repr(i32)]
@@ -35,6 +44,11 @@ impl Metric {
     pub fn name(self) -> &'static str {
         self.into()
     }
+
+    /// Of its summary in a cell of `result.json`.
+    pub fn path(self) -> String {
+        format!("{}_ms", self.name())
+    }
 }
 
 /// The times that a request can be held to.
@@ -49,6 +63,14 @@ pub enum LimitedTime {
 }
 
 impl LimitedTime {
+    pub const ALL: [Self; 5] = [
+        Self::Ttft,
+        Self::FirstAnswer,
+        Self::Tpot,
+        Self::ChunkGap,
+        Self::Latency,
+    ];
+
     pub fn metric(self) -> Metric {
         match self {
             Self::Ttft => Metric::Ttft,
@@ -60,18 +82,7 @@ impl LimitedTime {
     }
 
     pub(crate) fn of(metric: Metric) -> Option<Self> {
-        match metric {
-            Metric::Ttft => Some(Self::Ttft),
-            Metric::FirstAnswer => Some(Self::FirstAnswer),
-            Metric::Tpot => Some(Self::Tpot),
-            Metric::ChunkGap => Some(Self::ChunkGap),
-            Metric::Latency => Some(Self::Latency),
-            Metric::Connect
-            | Metric::TtftFromSchedule
-            | Metric::LatencyFromSchedule
-            | Metric::SendLag
-            | Metric::LongestGap => None,
-        }
+        Self::ALL.into_iter().find(|time| time.metric() == metric)
     }
 
     /// Whether it grows while a request stands in a queue.

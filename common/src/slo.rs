@@ -1,10 +1,11 @@
 //! Service-level objectives, such as `ttft.p99<2s,tpot.p95<50ms,error_rate<1%`.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::figure::Figure;
 use crate::metric::LimitedTime;
-use crate::units::{nanos, parse_duration};
+use crate::units::{nanos, parse_duration, rough_time};
 
 const MOST_CLAUSES: usize = 16;
 /// A claim is made with 95% confidence.
@@ -39,6 +40,66 @@ pub struct Limit {
     pub time: LimitedTime,
     pub ns: u64,
 }
+
+/// Why a clause neither holds nor fails.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Undecided {
+    NoRequests,
+    TooFewRequests {
+        needed: u64,
+        had: u64,
+    },
+    ShortWindow {
+        needed_s: f64,
+    },
+    /// With the reason for which its time is withheld.
+    Withheld(String),
+    CountsNotSaved,
+    ProbeGivenUp,
+    EndedByPrecision,
+}
+
+impl Undecided {
+    /// For the cell's notes, with the cure.
+    pub fn note(&self, clause: &str, cure_for_few: &str) -> String {
+        let reason = match self {
+            Self::NoRequests => format!("no request got far enough to judge it. {cure_for_few}"),
+            Self::TooFewRequests { needed, had } => {
+                format!("it takes {needed} requests, and the cell had {had}. {cure_for_few}")
+            }
+            Self::ShortWindow { needed_s } => short_window(*needed_s),
+            Self::Withheld(reason) => reason.clone(),
+            Self::CountsNotSaved => {
+                "the saved counts don't show it. Keep the histograms folder beside \
+                result.json, or run it with this --slo."
+                    .into()
+            }
+            Self::ProbeGivenUp => {
+                "the probe was ended as soon as it missed the search's SLO, and its \
+                times may have been rising. Run this load with this --slo."
+                    .into()
+            }
+            Self::EndedByPrecision => {
+                "--precision ended the window early, before the contexts had \
+                grown. Run it with this --slo."
+                    .into()
+            }
+        };
+        format!("{clause} is undecided, so the SLO doesn't count as met: {reason}")
+    }
+}
+
+/// Why a percentile is withheld from a window that is shorter than this, with the cure.
+pub fn short_window(needed_s: f64) -> String {
+    format!(
+        "the window is too short to have met the load's rare peaks. Raise --duration to over {}.",
+        rough_time(Duration::try_from_secs_f64(needed_s).unwrap_or_default())
+    )
+}
+
+/// Why goodput is withheld from a cell that is judged after its run.
+pub const GOODPUT_NOT_SAVED: &str =
+    "the saved counts don't show which requests met every limit. Run it with this --slo.";
 
 impl Limit {
     pub fn millis(self) -> f64 {

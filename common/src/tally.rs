@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 pub use tokenswarm_proto::v1::{
-    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Moment, Reading, Record,
-    Second, Series,
+    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Ledger, Moment, Reading,
+    Record, Second, Series,
 };
 
 /// The key in `Series.seconds` for all that came after the window.
@@ -55,6 +55,11 @@ merge_fields!(Second {
     planned_wait_ns
 });
 merge_fields!(Attainment { met, missed });
+merge_fields!(Ledger {
+    reached,
+    pending,
+    lost
+});
 merge_fields!(Moment {
     begun,
     failed,
@@ -120,7 +125,7 @@ merge_fields!(Counts {
 });
 merge_fields!(Failures { count }, sample: first_filled);
 merge_fields!(
-    Series { seconds, counts, histograms, failures, limits },
+    Series { seconds, counts, histograms, failures, ledgers },
     first_send_ns: least,
     last_token_ns: Option::max,
     shortest_ttft_ns: least, shortest_prefill_ns_a_token: least,

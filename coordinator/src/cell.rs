@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, Check, Outcome, Run, Status};
+use tokenswarm_common::result::{self, Cell, Check, Outcome, Run, Status, Topic};
 use tokenswarm_common::units::rough_time;
 
 use crate::analyze::{self, Disturbance, Evidence};
@@ -200,7 +200,7 @@ impl<'a> CellRunner<'a> {
             let mut cell = analyze::cell(&evidence);
             cell.attempts = entry.attempts;
             cell.void_attempts.clone_from(&entry.void_attempts);
-            cell.notes.splice(..0, entry.notes.iter().cloned());
+            cell.notes = entry.notes.iter().chain(cell.notes.iter()).collect();
             (cell, evidence)
         };
         let observe = |news: Progress| {
@@ -222,7 +222,7 @@ impl<'a> CellRunner<'a> {
         // Analyze.
         let gave_up = observed.measured.gave_up;
         let (mut cell, evidence) = judge(observed);
-        add_notes(&mut cell, entry, &evidence, &aftermath);
+        add_notes(&mut cell, &evidence, &aftermath);
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
             self.executor.allow_for_unseen_requests(&due.plan).await;
         }
@@ -317,19 +317,15 @@ fn without_a_fleet(due: &Due, entry: &Cell, run: &Run, last_lost: &str) -> Resul
     }
 }
 
-/// Those on the time before the attempt follow the plan's, and those on the time after it come
-/// last.
-fn add_notes(cell: &mut Cell, entry: &Cell, evidence: &Evidence, aftermath: &Aftermath) {
-    let notes = &mut cell.notes;
+/// On what the server did before the attempt, and after it.
+fn add_notes(cell: &mut Cell, evidence: &Evidence, aftermath: &Aftermath) {
     if aftermath.restarted_before {
-        notes.insert(
-            entry.notes.len(),
-            "The server restarted before this cell.".into(),
-        );
+        cell.notes
+            .add(Topic::Restart, "The server restarted before this cell.");
     }
     let went_on = aftermath.idle_wait > HANG_UP_TIME || aftermath.is_still_busy;
     if aftermath.was_idle_before && evidence.counts.all_cut > 0 && went_on {
-        notes.push(format!(
+        cell.notes.add(Topic::IgnoredHangUp, format!(
             "The server went on generating for {} after we hung up; a gateway may not pass that \
              on.",
             rough_time(aftermath.idle_wait)

@@ -38,8 +38,8 @@ pub use experiment::{
 };
 pub use fleet::{Fleet, start_over_ssh};
 pub use output::{
-    Live, SETTINGS_FILE, Store, read_histograms, read_result, read_result_text, require_same_load,
-    require_same_setup,
+    Live, SETTINGS_FILE, Store, read_histograms, read_result, read_result_text, read_series,
+    require_same_load, require_same_setup,
 };
 pub use plan::drawn_sessions;
 pub use progress::{Progress, Stage};

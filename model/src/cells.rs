@@ -5,7 +5,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::profile;
-use tokenswarm_common::result::{Cell, Phase, Run, Statistic, UNIQUE_PREFIX};
+use tokenswarm_common::result::{Cell, Phase, Run, Statistic, Summary, UNIQUE_PREFIX};
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_stats::mean;
 
@@ -154,7 +154,7 @@ fn beyond_the_model(run: &Run) -> Option<&'static str> {
 /// Its streams decode in step, so one wave with the same mean context stands for it.
 fn of_warm(cell: &Cell) -> Option<Observation> {
     let prompt = f64::from(cell.context_tokens);
-    let tpot_p50 = Some(cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?);
+    let tpot_p50 = Some(cell.tpot_ms.as_ref()?.p50?);
     let workload =
         Workload::one_size(prompt, 2.0 * (cell.mean_warm_context()? - prompt).max(1.0)).cached(1.0);
     (!cell.has_fault(CheckId::Queue)).then(|| Observation {
@@ -169,7 +169,8 @@ fn of_warm(cell: &Cell) -> Option<Observation> {
 }
 
 fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
-    let told = |times, statistic| cell.told(times, statistic).filter(|time| *time > 0.0);
+    let told =
+        |times: Option<&Summary>, statistic| times?.get(statistic).filter(|time| *time > 0.0);
     let seen = Figures {
         throughput: cell
             .output_tokens_per_s

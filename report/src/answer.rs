@@ -6,6 +6,7 @@ use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{Cell, Run, Status};
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::{self, counted, figure};
+use tokenswarm_decide::verdict::{heaviest_within_slo, trusted_limit};
 
 use crate::document::{Answer, MISSING, Tile, Tone, capital};
 use crate::load;
@@ -53,7 +54,7 @@ fn bests(run: &Run) -> Vec<Best> {
     for cell in &run.cells {
         if !run.is_search() || run.confirming_cell() == Some(cell) {
             places
-                .entry(cell.label_without_repeat())
+                .entry(cell.load_label())
                 .or_default()
                 .repeats
                 .push(cell);
@@ -83,12 +84,6 @@ fn bests(run: &Run) -> Vec<Best> {
 fn tokens_per_joule(cell: &Cell) -> Option<f64> {
     let gpu = cell.gpu.as_ref().filter(|gpu| !gpu.may_be_stale)?;
     Some(1.0 / gpu.joules_per_output_token?)
-}
-
-/// A search's answer, if it can be trusted.
-pub(crate) fn trusted_limit(run: &Run) -> Option<&Cell> {
-    run.confirming_cell()
-        .filter(|cell| cell.status.is_trusted())
 }
 
 pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
@@ -159,10 +154,7 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
     {
         return None;
     }
-    let met = cells
-        .iter()
-        .filter(|cell| cell.status.is_trusted() && cell.slo_met == Some(true) && cell.kept_up());
-    let heaviest = met.max_by(|a, b| a.load().total_cmp(&b.load()))?;
+    let heaviest = heaviest_within_slo(run)?;
     Some(format!(
         "The highest load that met the SLO is {} {}.",
         units::rate(heaviest.load()),

@@ -73,7 +73,7 @@ const LEFT_OUT: [Figure; 5] = [
     Figure::Alignment,
     Figure::OutputLength,
 ];
-/// These follow the first release's last column, in this order.
+/// These keep their places after the context and `withheld`.
 const LATER_PATHS: [&str; 9] = [
     "method",
     "requests_per_s_ci95.low",
@@ -200,7 +200,7 @@ fn context(run: &Run, cell: &Cell) -> [Field; 8] {
         field("cache", json!(cache)),
         field("agents", agents.collect()),
         field("failed_checks", faults(cell).collect()),
-        field("notes", json!(cell.notes)),
+        field("notes", json!(cell.notes.texts())),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! A report's content, apart from its format. All text in it is plain, and each format escapes it.
 
-use tokenswarm_common::result::{Cell, Run, Statistic, Summary};
+use tokenswarm_common::result::{Run, Statistic, Summary};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::figure;
 
@@ -212,39 +212,22 @@ pub(crate) fn millis(value: Option<f64>) -> String {
 }
 
 /// Of one of a cell's times, with its unit.
-pub(crate) fn median(cell: &Cell, times: Option<&Summary>) -> String {
+pub(crate) fn median(times: Option<&Summary>) -> String {
     shown(times, |times| {
-        cell.told(Some(times), Statistic::P50)
+        times
+            .p50
             .map_or(WITHHELD.into(), |median| millis(Some(median)))
     })
 }
 
-/// One of a cell's statistics. The first release withheld none, and marked those that so few
-/// samples can't carry.
-pub(crate) fn tail(cell: &Cell, times: Option<&Summary>, statistic: Statistic) -> String {
-    shown(times, |times| match cell.told(Some(times), statistic) {
-        Some(value) if times.carries(statistic) => figure(value),
-        Some(value) => figure(value) + "*",
-        None => WITHHELD.into(),
+/// One statistic of one of a cell's times.
+pub(crate) fn tail(times: Option<&Summary>, statistic: Statistic) -> String {
+    shown(times, |times| {
+        times.get(statistic).map_or(WITHHELD.into(), figure)
     })
 }
 
-/// What the marks of [`tail`] mean.
-pub(crate) fn tail_legend(run: &Run) -> &'static str {
-    let has_cell = |is_first_method| {
-        run.cells
-            .iter()
-            .any(|cell| cell.status.has_run() && cell.method.is_none() == is_first_method)
-    };
-    match (has_cell(true), has_cell(false)) {
-        (_, false) => "A * marks a percentile that rests on too few samples.",
-        (false, true) => "A * stands for a figure that is withheld.",
-        (true, true) => {
-            "A * stands for a figure that is withheld. After a number, it marks a percentile of \
-             the first release that rests on too few samples."
-        }
-    }
-}
+pub(crate) const WITHHELD_LEGEND: &str = "A * stands for a figure that is withheld.";
 
 /// With a capital first letter.
 pub(crate) fn capital(text: &str) -> String {

@@ -22,7 +22,6 @@ mod picture;
 
 pub mod plan;
 mod prediction;
-mod rejudge;
 mod sessions;
 mod setup;
 mod sparkline;
@@ -36,7 +35,6 @@ pub use csv::csv;
 pub use interop::{hdr_log, import, to_llm_inference_bench, to_vllm};
 pub use live::{Health, LiveView};
 pub use prediction::Predictions;
-pub use rejudge::rejudge;
 pub use style::Style;
 pub use summary::{cell_summary, opening_summary};
 pub use terminal::Screen;

@@ -8,8 +8,8 @@ use tokenswarm_common::units::{attained, grouped, rate};
 
 use crate::document::simulated_mark;
 use crate::document::{
-    Block, MISSING, WITHHELD, capital, millis, number, paragraph, section, shown, table, tail,
-    tail_legend,
+    Block, MISSING, WITHHELD, WITHHELD_LEGEND, capital, millis, number, paragraph, section, shown,
+    table, tail,
 };
 use crate::header;
 use crate::measurements::{bare_speed, show, speed};
@@ -59,7 +59,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     if !run.is_unchecked() && run.cells.iter().any(|cell| cell.phase.is_open()) {
         legend += "TTFT and latency count from the planned send. ";
     }
-    legend += tail_legend(run);
+    legend += WITHHELD_LEGEND;
     let mut blocks = section(
         format!("Latency against throughput{}", simulated_mark(run)),
         [paragraph(legend), latencies(run)],
@@ -89,9 +89,9 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
             capital(cell.status.words()),
             show(cell, Figure::RequestRate),
             bare_speed(cell),
-            tail(cell, cell.users_wait(), P50),
-            tail(cell, cell.users_wait(), P99),
-            tail(cell, cell.tpot_ms.as_ref(), P50),
+            tail(cell.users_wait(), P50),
+            tail(cell.users_wait(), P99),
+            tail(cell.tpot_ms.as_ref(), P50),
             if run.is_search() && !cell.slo.is_empty() {
                 outcome(cell)
             } else {
@@ -110,7 +110,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
         }
     }
     let has_marks = rows.iter().flatten().any(|entry| entry.ends_with(WITHHELD));
-    let legend = has_marks.then(|| paragraph(tail_legend(run)));
+    let legend = has_marks.then(|| paragraph(WITHHELD_LEGEND));
     let mut blocks = section(
         format!("Latency against throughput{}", simulated_mark(run)),
         legend.into_iter().chain([table(&head, 2, rows)]),
@@ -188,12 +188,12 @@ fn latencies(run: &Run) -> Block {
             number(cell.offered_requests_per_s.or(cell.rate_per_s)),
             show(cell, Figure::RequestRate),
             speed(cell),
-            tail(cell, cell.users_ttft(), P50),
-            tail(cell, cell.users_ttft(), P99),
-            tail(cell, cell.tpot_ms.as_ref(), P50),
-            tail(cell, cell.tpot_ms.as_ref(), P99),
-            tail(cell, cell.users_latency(), P50),
-            tail(cell, cell.users_latency(), P99),
+            tail(cell.users_ttft(), P50),
+            tail(cell.users_ttft(), P99),
+            tail(cell.tpot_ms.as_ref(), P50),
+            tail(cell.tpot_ms.as_ref(), P99),
+            tail(cell.users_latency(), P50),
+            tail(cell.users_latency(), P99),
             number(cell.prompt_tokens_mean),
             show(cell, Figure::CachedShare),
             shown(cell.requests, |requests| grouped(requests.failed)),
@@ -273,11 +273,11 @@ fn classes(run: &Run) -> Block {
                 grouped(class.requests.started),
                 number(class.prompt_tokens_mean),
                 number(Some(class.output_tokens_per_s)),
-                tail(cell, ttft, P50),
-                tail(cell, ttft, P99),
-                tail(cell, tpot, P50),
-                tail(cell, tpot, P99),
-                millis(class.chunk_gap_ms.as_ref().map(|gaps| gaps.max)),
+                tail(ttft, P50),
+                tail(ttft, P99),
+                tail(tpot, P50),
+                tail(tpot, P99),
+                millis(class.chunk_gap_ms.as_ref().and_then(|gaps| gaps.max)),
                 shown(class.slo_attainment, attained),
             ]);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tokenswarm_common::result::{Cell, Phase, Run, Statistic, Status};
+use tokenswarm_common::result::{Cell, Phase, Run, Status};
 use tokenswarm_common::units::{self, figure};
 use tokenswarm_stats::{interval, mean};
 
@@ -31,7 +31,7 @@ impl Place<'_> {
 
     /// Of whole replies, their latency.
     pub(crate) fn ttft(&self) -> Option<f64> {
-        self.mean(|cell| cell.told(cell.users_wait(), Statistic::P50))
+        self.mean(|cell| cell.users_wait()?.p50)
     }
 
     /// Stands before a figure whose tokens were estimated.

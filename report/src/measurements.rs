@@ -8,8 +8,8 @@ use tokenswarm_common::result::{Cell, Phase, Run, Share};
 use tokenswarm_common::units::{self, figure, grouped, percent};
 
 use crate::document::{
-    Block, MISSING, WITHHELD, capital, median, millis, number, paragraph, section, shown, table,
-    tail, tail_legend,
+    Block, MISSING, WITHHELD, WITHHELD_LEGEND, capital, median, millis, number, paragraph, section,
+    shown, table, tail,
 };
 
 /// Beyond this many, a cell's agents are told by their range.
@@ -31,7 +31,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         [
             paragraph(format!(
                 "In milliseconds from the send. {}",
-                tail_legend(run)
+                WITHHELD_LEGEND
             )),
             tails(&cells),
         ],
@@ -76,7 +76,7 @@ pub(crate) fn work(run: &Run) -> Vec<Block> {
                 Table::Work,
                 cell,
             );
-            entries.extend([P50, P99].map(|statistic| tail(cell, cell.users_latency(), statistic)));
+            entries.extend([P50, P99].map(|statistic| tail(cell.users_latency(), statistic)));
             entries
         });
     let mut head = head(&["Cell", "Status"], Table::Work);
@@ -129,7 +129,7 @@ pub(crate) fn show(cell: &Cell, what: Figure) -> String {
         return WITHHELD.into();
     }
     shown(spec.read(cell), |value| match value {
-        Value::Times(times) => median(cell, Some(times)),
+        Value::Times(times) => median(Some(times)),
         Value::Count(count) => grouped(count),
         Value::Number(number) => match spec.unit {
             Unit::Share => percent(number),
@@ -214,7 +214,7 @@ fn tails(cells: &[&Cell]) -> Block {
     head.extend(COLUMNS.map(|(heading, ..)| heading));
     let row = |cell: &&Cell| {
         let mut row = vec![cell.label()];
-        row.extend(COLUMNS.map(|(_, figure, statistic)| tail(cell, figure.times(cell), statistic)));
+        row.extend(COLUMNS.map(|(_, figure, statistic)| tail(figure.times(cell), statistic)));
         row
     };
     table(&head, 1, cells.iter().map(row))

@@ -1,15 +1,27 @@
 //! A report's words: failed checks, findings and notes.
 
-use std::collections::BTreeMap;
-
+use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::{
-    CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Status, Withheld,
+    CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Statistic, Status, Topic,
 };
 
 use crate::document::{Block, section};
 
 /// A sentence that is said of more cells than this gives only their number.
 const MOST_LABELS: usize = 4;
+
+/// What a sentence about a cell is about. A brief report says each subject once.
+#[derive(Clone, PartialEq)]
+enum Subject {
+    Note(Topic),
+    Check(String),
+    EstimatedTokens,
+    Precision,
+    /// Only the same sentence is like it.
+    Own,
+}
+
+type Sentences = Vec<(Subject, String)>;
 
 /// A sentence for each failed check.
 pub(crate) fn faults(cell: &Cell) -> impl Iterator<Item = String> {
@@ -58,14 +70,16 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
             || run.confirming_cell().or(run.cells.last()) == Some(cell)
     };
     let doubted: Vec<_> = run.cells.iter().filter(matters).collect();
-    let mut blocks = findings_and_notes(run, &doubted, Alike::ButForFigures);
+    let by_check = |cell: &Cell| {
+        let subjects = cell
+            .faults()
+            .map(|check| Subject::Check(check.name.clone()));
+        subjects.zip(faults(cell)).collect()
+    };
+    let mut blocks = findings_and_notes(run, &doubted, Alike::InSubject);
     blocks.extend(section(
         "Failed checks",
-        [Block::List(by_cells(
-            &doubted,
-            |cell| faults(cell).collect(),
-            Alike::InCheck,
-        ))],
+        [Block::List(by_cells(&doubted, by_check, Alike::InSubject))],
     ));
     blocks
 }
@@ -80,16 +94,28 @@ fn findings_and_notes(run: &Run, cells: &[&Cell], alike: Alike) -> Vec<Block> {
 
     let mut notes: Vec<_> = legend(run).into_iter().map(str::to_owned).collect();
     notes.extend_from_slice(&run.notes);
-    notes.extend(by_cells(&skipped, |cell| cell.notes.clone(), alike));
+    notes.extend(rejudged(run));
+    notes.extend(by_cells(&skipped, own_notes, alike));
     notes.extend(by_cells(&others, cell_notes, alike));
-
     let mut blocks = section(
         "What limits this server",
         [Block::List(run.diagnosis.findings.clone())],
     );
     blocks.extend(section("Notes", [Block::List(notes)]));
-
     blocks
+}
+
+fn rejudged(run: &Run) -> Option<String> {
+    let was = run.rejudged.as_ref()?;
+    let slo = run.workload.slo.as_ref()?;
+    Some(match &was.ran_with_slo {
+        Some(own) if was.was_search => format!(
+            "These cells are the probes of a search for {own}. They are judged again by {slo}, \
+             whose limit may lie anywhere between two of them."
+        ),
+        Some(own) => format!("These cells ran with {own}, and are judged again by {slo}."),
+        None => format!("These cells ran without an SLO, and are judged by {slo}."),
+    })
 }
 
 /// How to read this run's tables.
@@ -147,96 +173,110 @@ fn legend(run: &Run) -> Vec<&'static str> {
     notes
 }
 
-fn cell_notes(cell: &Cell) -> Vec<String> {
+fn own_notes(cell: &Cell) -> Sentences {
+    let with_subject = |(topic, text): (Topic, &str)| match topic {
+        Topic::Other => (Subject::Own, text.into()),
+        topic => (Subject::Note(topic), text.into()),
+    };
+    cell.notes.iter().map(with_subject).collect()
+}
+
+fn cell_notes(cell: &Cell) -> Sentences {
     let mut notes = Vec::new();
     if let Some(how) = &cell.output_tokens_estimated {
-        notes.push(format!("Output tokens are estimated (~) as {how}."));
+        notes.push((
+            Subject::EstimatedTokens,
+            format!("Output tokens are estimated (~) as {how}."),
+        ));
     }
     if let Some(adjusted) = &cell.adjusted {
-        notes.push(format!(
+        let note = format!(
             "--precision ended the window early. Its speeds are corrected to the contexts that \
              {} s would have reached, and result.json has the raw ones.",
             adjusted.window_s
-        ));
+        );
+        notes.push((Subject::Precision, note));
     }
     for reason in &cell.void_attempts {
-        notes.push(format!("An attempt was discarded and run again: {reason}."));
+        notes.push((
+            Subject::Own,
+            format!("An attempt was discarded and run again: {reason}."),
+        ));
     }
-    notes.extend_from_slice(&cell.notes);
+    notes.extend(own_notes(cell));
     notes
 }
 
 /// A sentence for each reason, with the figures that it withholds.
-pub(crate) fn withheld(cell: &Cell) -> Vec<String> {
-    let mut figures: Vec<(&str, Vec<&str>)> = Vec::new();
-    for Withheld { figure, reason } in &cell.withheld {
-        // Where the median goes, the whole time does.
-        let name = match figure.rsplit_once('.') {
-            _ if is_of_a_detail(figure) => continue,
-            // No table has a prefill row's tail.
-            Some((_, "p90" | "p99")) if cell.phase == Phase::Prefill => continue,
-            Some((times, _)) if cell.why_withheld(&format!("{times}.p50")) == Some(reason) => times,
-            _ => figure,
+fn withheld(cell: &Cell) -> Sentences {
+    let shown = shown_paths(cell);
+    let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+    for entry in &cell.withheld {
+        let Some((_, name)) = shown.iter().find(|(path, _)| *path == entry.figure) else {
+            continue;
         };
-        match figures.iter_mut().find(|(known, _)| known == reason) {
-            Some((_, names)) if names.contains(&name) => {}
-            Some((_, names)) => names.push(name),
-            None => figures.push((reason, vec![name])),
+        match reasons.iter_mut().find(|(known, _)| *known == entry.reason) {
+            Some((_, known)) => known.push(name),
+            None => reasons.push((&entry.reason, vec![name])),
         }
     }
-    figures
+    reasons
         .iter()
-        .map(|(reason, names)| format!("{}: {reason}", names.join(", ")))
+        .map(|(reason, names)| (Subject::Own, format!("{}: {reason}", names.join(", "))))
         .collect()
 }
 
-/// Only `result.json` lists these. No table has them, or they repeat the cell's own.
-fn is_of_a_detail(figure: &str) -> bool {
-    let is_p95 = figure.ends_with(".p95");
-    is_p95
-        || [
-            "classes.",
-            "connect_ms",
-            "send_lag_ms",
-            "first_answer_ms.p9",
-        ]
-        .iter()
-        .any(|start| figure.starts_with(start))
-        || figure.contains("_from_schedule")
+/// Those of the figures that a table may show, each with its name. Only `result.json` lists the others.
+fn shown_paths(cell: &Cell) -> Vec<(String, String)> {
+    use Statistic::{Max, P50, P90, P99};
+    let mut paths = Vec::new();
+    for figure in Figure::all() {
+        let spec = figure.spec();
+        let Some(metric) = spec.metric else {
+            paths.push((spec.path.into(), spec.path.into()));
+            continue;
+        };
+        let statistics: &[_] = match figure {
+            _ if spec.rule.is_none() => continue,
+            // Where the median goes, the whole time does.
+            _ if cell.withheld_time(metric, P50).is_some() => {
+                paths.push((P50.path_in(spec.path), spec.path.into()));
+                continue;
+            }
+            Figure::FirstAnswer => continue,
+            _ if cell.phase == Phase::Prefill => continue,
+            Figure::ChunkGap => &[P90, P99, Max],
+            _ => &[P90, P99],
+        };
+        paths.extend(
+            statistics
+                .iter()
+                .map(|statistic| (statistic.path_in(spec.path), statistic.path_in(spec.path))),
+        );
+    }
+    paths
 }
 
-fn unmeasured_checks(cell: &Cell) -> Vec<String> {
+fn unmeasured_checks(cell: &Cell) -> Sentences {
     let unmeasured = cell
         .checks
         .iter()
         .filter(|check| check.outcome == Outcome::NotMeasured);
     unmeasured
-        .map(|check| format!("{}: {}.", check.name, check.detail))
+        .map(|check| (Subject::Own, format!("{}: {}.", check.name, check.detail)))
         .collect()
 }
 
 /// When two cells' sentences count as one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Alike {
     InEveryWord,
-    ButForFigures,
-    /// They begin with the name of one check.
-    InCheck,
-}
-
-impl Alike {
-    fn key(self, sentence: &str) -> String {
-        match self {
-            Self::InEveryWord => sentence.into(),
-            // An s may be the plural of what a figure counts.
-            Self::ButForFigures => sentence.replace(|c: char| !c.is_alphabetic() || c == 's', ""),
-            Self::InCheck => sentence.split(':').next().unwrap_or_default().into(),
-        }
-    }
+    InSubject,
 }
 
 /// The cells that one sentence is said of.
 struct Mentions {
+    subject: Subject,
     sentence: String,
     labels: Vec<String>,
     /// Some of the cells have other figures in it.
@@ -255,21 +295,29 @@ impl Mentions {
 }
 
 /// Each sentence once, with its cells, in the order of the first of them.
-fn by_cells(cells: &[&Cell], sentences: fn(&Cell) -> Vec<String>, alike: Alike) -> Vec<String> {
-    let mut places = BTreeMap::new();
-    let mut said = Vec::new();
+fn by_cells(cells: &[&Cell], sentences: fn(&Cell) -> Sentences, alike: Alike) -> Vec<String> {
+    let mut said: Vec<Mentions> = Vec::new();
     for cell in cells {
-        for sentence in sentences(cell) {
-            let place = *places.entry(alike.key(&sentence)).or_insert(said.len());
-            if place == said.len() {
-                said.push(Mentions {
-                    sentence: sentence.clone(),
-                    labels: Vec::new(),
+        for (subject, sentence) in sentences(cell) {
+            let has_likes = alike == Alike::InSubject && subject != Subject::Own;
+            let label = cell.label();
+            // Two notes of one cell, such as on two clauses, are two matters.
+            let is_like = |known: &&mut Mentions| {
+                known.sentence == sentence
+                    || has_likes && known.subject == subject && known.labels.last() != Some(&label)
+            };
+            match said.iter_mut().find(is_like) {
+                Some(known) => {
+                    known.varies |= known.sentence != sentence;
+                    known.labels.push(label);
+                }
+                None => said.push(Mentions {
+                    subject,
+                    sentence,
+                    labels: vec![label],
                     varies: false,
-                });
+                }),
             }
-            said[place].varies |= said[place].sentence != sentence;
-            said[place].labels.push(cell.label());
         }
     }
     said.into_iter().map(Mentions::tell).collect()
@@ -281,28 +329,29 @@ mod tests {
 
     #[test]
     fn a_doubt_that_cells_share_is_said_once_in_brief() {
-        let cell = |streams, note: &str| Cell {
-            phase: Phase::Decode,
+        let cell = |streams, topic, note: &str| Cell {
             context_tokens: 1024,
             concurrency: Some(streams),
-            notes: vec![note.into()],
+            notes: [(topic, note)].into_iter().collect(),
             ..Cell::default()
         };
         let cells = [
-            cell(1, "1 request failed."),
-            cell(2, "The cache was full."),
-            cell(4, "1,200 requests failed."),
+            cell(1, Topic::Reopened, "1 request went out again."),
+            cell(2, Topic::Other, "Agent a1 stands apart."),
+            cell(4, Topic::Reopened, "1,200 requests went out again."),
+            cell(8, Topic::Other, "Agent a2 stands apart."),
         ];
         assert_eq!(
-            by_cells(&cells.each_ref(), cell_notes, Alike::ButForFigures),
+            by_cells(&cells.each_ref(), cell_notes, Alike::InSubject),
             [
-                "[1K x 1, and 1 more like it] 1 request failed.",
-                "[1K x 2] The cache was full."
+                "[1K x 1, and 1 more like it] 1 request went out again.",
+                "[1K x 2] Agent a1 stands apart.",
+                "[1K x 8] Agent a2 stands apart."
             ]
         );
         assert_eq!(
             by_cells(&cells.each_ref(), cell_notes, Alike::InEveryWord).len(),
-            3
+            4
         );
     }
 }

@@ -24,7 +24,6 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         ];
         row.extend(CLASSES.map(|name| {
             median(
-                cell,
                 cell.classes
                     .iter()
                     .find(|class| class.name == name)

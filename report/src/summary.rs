@@ -139,11 +139,11 @@ fn main_figures(cell: &Cell) -> String {
             "{} {}, latency {}",
             number(work),
             unit.unwrap_or("requests/s"),
-            median(cell, cell.users_latency())
+            median(cell.users_latency())
         );
     }
     let speed = measurements::speed(cell);
-    let ttft = median(cell, cell.users_ttft());
+    let ttft = median(cell.users_ttft());
     match cell.phase {
         Phase::Prefill => format!("{speed} prompt tok/s, TTFT {ttft}"),
         Phase::Decode => format!(

@@ -237,8 +237,8 @@ pub(crate) fn set_aside(run: &Run) -> Vec<Block> {
             grouped(cell.attempts),
             window_time(cell),
             speed(cell),
-            median(cell, cell.users_ttft()),
-            median(cell, cell.tpot_ms.as_ref()),
+            median(cell.users_ttft()),
+            median(cell.tpot_ms.as_ref()),
             shown(cell.requests, |requests| grouped(requests.failed)),
         ]
     };

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use tokenswarm_common::cause::Failure;
 use tokenswarm_common::histogram::Collector;
-use tokenswarm_common::metric::Metric;
+use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::protocol::Density;
 use tokenswarm_common::tally::{
-    AFTER_WINDOW, Counts, Merge, Record, Second, Series, least, prompt_tolerance,
+    AFTER_WINDOW, Counts, Ledger, Merge, Record, Second, Series, least, prompt_tolerance,
 };
 use tokenswarm_common::units::SECOND;
 
-use super::open_request::{OpenRequest, Standing};
+use super::open_request::{OpenRequest, Progress, Standing};
 use crate::reply::Output;
 
 /// An empty pair of tags is how some templates say that thinking is off, and takes up to this many
@@ -24,10 +24,19 @@ pub(super) struct ClassStats {
     pub(super) series: Series,
     pub(super) counts: Counts,
     times: BTreeMap<Metric, Collector>,
+    ledgers: BTreeMap<Metric, OpenLedger>,
     /// Of the whole attempt's replies that were counted only at their end.
     settled_tokens: u64,
     settled_hidden: u64,
     settled_chunks: u64,
+}
+
+/// A [`Ledger`] while it is filled.
+#[derive(Default)]
+struct OpenLedger {
+    reached: Collector,
+    pending: Collector,
+    lost: u64,
 }
 
 impl ClassStats {
@@ -242,27 +251,28 @@ impl ClassStats {
         counts.lone_first_chunks += u64::from(request.first_came_alone);
     }
 
-    /// Adds a request's standing against each limit, and returns its standing against the whole
-    /// SLO. A lost request misses it even if there are no limits.
+    pub(super) fn add_progress(&mut self, time: LimitedTime, progress: Progress) {
+        let ledger = self.ledgers.entry(time.metric()).or_default();
+        match progress {
+            Progress::Reached(time) => ledger.reached.record(time),
+            Progress::Pending(wait) => ledger.pending.record(wait),
+            Progress::Lost => ledger.lost += 1,
+        }
+    }
+
+    /// Adds a request by the worst of its standings against the limits, and returns that. A lost
+    /// request misses the SLO even if there are no limits.
     pub(super) fn add_standings(
         &mut self,
         standings: impl Iterator<Item = Standing>,
         is_lost: bool,
         tokens: u64,
     ) -> Standing {
-        let mut worst = if is_lost {
+        let worst = if is_lost {
             Standing::Missed
         } else {
-            Standing::Met
+            standings.min().unwrap_or(Standing::Met)
         };
-        for (place, standing) in (0..).zip(standings) {
-            match standing {
-                Standing::Met => self.series.limits.entry(place).or_default().met += 1,
-                Standing::Missed => self.series.limits.entry(place).or_default().missed += 1,
-                Standing::Undecided => {}
-            }
-            worst = worst.min(standing);
-        }
         match worst {
             Standing::Met => {
                 self.counts.slo_met += 1;
@@ -284,6 +294,16 @@ impl ClassStats {
         for (metric, times) in &mut self.times {
             if let Some(histogram) = times.take() {
                 series.histograms.insert(metric.code(), histogram);
+            }
+        }
+        for (metric, open) in &mut self.ledgers {
+            let ledger = Ledger {
+                reached: open.reached.take(),
+                pending: open.pending.take(),
+                lost: std::mem::take(&mut open.lost),
+            };
+            if ledger != Ledger::default() {
+                series.ledgers.insert(metric.code(), ledger);
             }
         }
         series

@@ -1,5 +1,6 @@
 //! One request's times so far, and how it stands against a limit.
 
+use tokenswarm_common::histogram::is_within;
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::protocol::Density;
 use tokenswarm_common::slo::Limit;
@@ -51,15 +52,26 @@ pub(super) enum Standing {
     Met,
 }
 
-impl Standing {
-    fn of(time: u64, limit: &Limit) -> Self {
-        if time <= limit.ns {
-            Self::Met
-        } else {
-            Self::Missed
+/// How far a request got towards one of its times.
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    Reached(u64),
+    /// It was cut off, after waiting for this long.
+    Pending(u64),
+    Lost,
+}
+
+impl Progress {
+    pub(super) fn standing(self, limit: &Limit) -> Standing {
+        match self {
+            Self::Reached(time) if is_within(time, limit.ns) => Standing::Met,
+            Self::Pending(wait) if is_within(wait, limit.ns) => Standing::Undecided,
+            Self::Reached(_) | Self::Pending(_) | Self::Lost => Standing::Missed,
         }
     }
+}
 
+impl Standing {
     pub(super) fn is_met(self) -> Option<bool> {
         match self {
             Self::Missed => Some(false),
@@ -116,31 +128,30 @@ impl OpenRequest {
         times
     }
 
-    /// How a request that didn't fail stands at `at`, given its [`Self::times`].
-    pub(super) fn standing(
+    /// How far a request that didn't fail had got by `at`, given its [`Self::times`].
+    pub(super) fn progress(
         &self,
-        limit: &Limit,
+        time: LimitedTime,
         output: &Output,
         times: &Record,
         at: u64,
-    ) -> Standing {
+    ) -> Progress {
         let is_complete = times.latency_ns.is_some();
-        // What hasn't come yet has missed the limit once the wait for it is longer.
         let arrival = |came: Option<u64>| match came {
-            Some(came) => Standing::of(came.saturating_sub(self.origin()), limit),
-            None => Standing::of(at.saturating_sub(self.origin()), limit).min(Standing::Undecided),
+            Some(came) => Progress::Reached(came.saturating_sub(self.origin())),
+            None => Progress::Pending(at.saturating_sub(self.origin())),
         };
-        match limit.time {
+        match time {
             LimitedTime::Ttft => arrival(self.first_token()),
             LimitedTime::FirstAnswer if is_complete && output.first_answer.is_none() => {
-                Standing::Missed
+                Progress::Lost
             }
             LimitedTime::FirstAnswer => arrival(output.first_answer),
             LimitedTime::Latency => arrival(is_complete.then_some(self.waiting_since())),
             LimitedTime::Tpot => match times.tpot_ns {
-                Some(tpot) => Standing::of(tpot, limit),
-                None if is_complete => Standing::Met,
-                None => Standing::Undecided,
+                Some(tpot) => Progress::Reached(tpot),
+                None if is_complete => Progress::Reached(0),
+                None => Progress::Pending(0),
             },
             LimitedTime::ChunkGap => match self.tokens {
                 Some(tokens) => {
@@ -149,9 +160,9 @@ impl OpenRequest {
                     } else {
                         at.saturating_sub(tokens.last)
                     };
-                    Standing::of(self.longest_gap.unwrap_or(0).max(silence), limit)
+                    Progress::Reached(self.longest_gap.unwrap_or(0).max(silence))
                 }
-                None => Standing::Undecided,
+                None => Progress::Pending(0),
             },
         }
     }

@@ -45,7 +45,7 @@ pub(super) fn fair_times(request: &OpenRequest, times: &Record, window: &Range<u
     fair
 }
 
-/// Whether a request that didn't fail is held against the SLO. With a limit on the latency it must
+/// Whether a request that didn't fail counts for the whole SLO. With a limit on the latency it must
 /// have ended, or have missed that limit already. Otherwise its first token decides.
 pub(super) fn is_judged(
     request: &OpenRequest,
@@ -63,6 +63,16 @@ pub(super) fn is_judged(
     match latencies.map(|limit| limit.ns).min() {
         Some(longest) => !request.asked.is_lead_in && (is_complete || at - request.sent > longest),
         None => began_inside(request, window),
+    }
+}
+
+/// Whether it counts for a limit on this time. A latency is judged wherever it began, since it may
+/// be longer than the window.
+pub(super) fn counts_for(time: LimitedTime, request: &OpenRequest, window: &Range<u64>) -> bool {
+    match time {
+        _ if request.tokens.is_none() => true,
+        LimitedTime::Latency => !request.asked.is_lead_in,
+        _ => began_inside(request, window),
     }
 }
 

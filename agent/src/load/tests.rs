@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokenswarm_common::api::Api;
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::{Split, summary};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::{Lengths, Prompts, Recipe, Requests};
 use tokenswarm_common::result::Summary;
@@ -116,7 +116,7 @@ impl Closed {
 
     fn range(&self, metric: Metric) -> (u64, f64, f64) {
         self.times(metric)
-            .map(|times| (times.count, times.min, times.max))
+            .map(|times| (times.count, times.min.unwrap(), times.max.unwrap()))
             .unwrap()
     }
 }
@@ -391,12 +391,14 @@ fn an_open_loop_counts_what_was_planned_in_the_window_and_from_when_it_was_plann
 fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
     let standing = |closed: Closed| {
         (
-            closed
-                .series
-                .limits
-                .values()
-                .map(|limit| (limit.met, limit.missed))
-                .collect::<Vec<_>>(),
+            [(Metric::Ttft, 1000), (Metric::Tpot, 50)]
+                .map(|(metric, limit_ms)| {
+                    let ledger = &closed.series.ledgers[&metric.code()];
+                    let [reached, pending] = [&ledger.reached, &ledger.pending]
+                        .map(|times| Split::of(times.as_ref(), limit_ms * 1_000_000));
+                    (reached.within, reached.over + pending.over + ledger.lost)
+                })
+                .to_vec(),
             closed.counts.slo_met,
             closed.counts.slo_missed,
         )
@@ -419,7 +421,7 @@ fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
     script.request(9500, []);
     assert_eq!(
         standing(script.close()),
-        (vec![(0, 1)], 0, 1),
+        (vec![(0, 1), (0, 1)], 0, 1),
         "it was never served"
     );
 }

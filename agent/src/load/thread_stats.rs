@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tokenswarm_common::metric::Metric;
+use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::protocol::{Density, Recipe, Window};
 use tokenswarm_common::slo::Limit;
 use tokenswarm_common::tally::{Counts, Interval, Merge, Record};
@@ -11,7 +11,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
 use super::class_stats::ClassStats;
 use super::moments::Moments;
-use super::open_request::{OpenRequest, Slice, Standing, TokenSpan};
+use super::open_request::{OpenRequest, Progress, Slice, Standing, TokenSpan};
 use super::staggered;
 use crate::reply::{Batch, Output};
 
@@ -434,17 +434,31 @@ impl ThreadStats {
                 &self.limits,
                 &self.window,
             );
-        let standings = self.limits.iter().map(|limit| {
+        let progress = |time| {
             if is_lost {
-                Standing::Missed
+                Progress::Lost
             } else {
-                request.standing(limit, output, &record, at)
+                request.progress(time, output, &record, at)
             }
-        });
+        };
         let class = self
             .classes
             .entry((request.replica, request.asked.class))
             .or_default();
+        for time in LimitedTime::ALL {
+            let has_it = !output.is_whole || time == LimitedTime::Latency;
+            if has_it
+                && (is_lost
+                    || !self.is_staggered
+                    || staggered::counts_for(time, request, &self.window))
+            {
+                class.add_progress(time, progress(time));
+            }
+        }
+        let standings = self
+            .limits
+            .iter()
+            .map(|limit| progress(limit.time).standing(limit));
         let standing = if is_judged {
             class.add_standings(standings, is_lost, record.output_tokens)
         } else {

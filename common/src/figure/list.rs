@@ -2,7 +2,7 @@
 
 use super::spec::Better::{Higher, Lower};
 use super::spec::Table::{Gpus, Measurements, Server, Work};
-use super::spec::{Noise, Spec, Table, Unit, Value};
+use super::spec::{Noise, Spec, Table, Unit};
 use crate::metric::{LimitedTime, Metric};
 use crate::result::{Cell, Summary};
 
@@ -53,38 +53,31 @@ figures! {
         }),
 
     // Times.
-    Ttft => Spec::times("ttft_ms", Metric::Ttft, |cell| cell.ttft_ms.as_ref())
+    Ttft => Spec::times("ttft_ms", Metric::Ttft)
         .rule("ttft", Lower)
         .slo(LimitedTime::Ttft, None)
         .column(Measurements, "TTFT")
         .live("Time to the first token, observed when the request ends."),
-    FirstAnswer => Spec::times("first_answer_ms", Metric::FirstAnswer, |cell| {
-            cell.first_answer_ms.as_ref()
-        })
+    FirstAnswer => Spec::times("first_answer_ms", Metric::FirstAnswer)
         .rule("first_answer", Lower)
         .slo(LimitedTime::FirstAnswer, None),
-    Tpot => Spec::times("tpot_ms", Metric::Tpot, |cell| cell.tpot_ms.as_ref())
+    Tpot => Spec::times("tpot_ms", Metric::Tpot)
         .rule("tpot", Lower)
         .slo(LimitedTime::Tpot, None)
         .column(Measurements, "Time between\ntokens")
         .live("A request's mean time between tokens, observed when it ends."),
-    ChunkGap => Spec::times("chunk_gap_ms", Metric::ChunkGap, |cell| cell.chunk_gap_ms.as_ref())
+    ChunkGap => Spec::times("chunk_gap_ms", Metric::ChunkGap)
         .rule("chunk_gap", Lower)
         .slo(LimitedTime::ChunkGap, Some("gap"))
         .live("Gaps between chunks that bear tokens."),
-    Latency => Spec::times("latency_ms", Metric::Latency, |cell| cell.latency_ms.as_ref())
+    Latency => Spec::times("latency_ms", Metric::Latency)
         .rule("latency", Lower)
         .slo(LimitedTime::Latency, Some("e2e"))
         .live("Time to the last token of completed requests."),
-    TtftFromSchedule => Spec::times("ttft_from_schedule_ms", Metric::TtftFromSchedule, |cell| {
-            cell.ttft_from_schedule_ms.as_ref()
-        }),
-    LatencyFromSchedule =>
-        Spec::times("latency_from_schedule_ms", Metric::LatencyFromSchedule, |cell| {
-            cell.latency_from_schedule_ms.as_ref()
-        }),
-    Connect => Spec::times("connect_ms", Metric::Connect, |cell| cell.connect_ms.as_ref()),
-    SendLag => Spec::times("send_lag_ms", Metric::SendLag, |cell| cell.send_lag_ms.as_ref()),
+    TtftFromSchedule => Spec::times("ttft_from_schedule_ms", Metric::TtftFromSchedule),
+    LatencyFromSchedule => Spec::times("latency_from_schedule_ms", Metric::LatencyFromSchedule),
+    Connect => Spec::times("connect_ms", Metric::Connect),
+    SendLag => Spec::times("send_lag_ms", Metric::SendLag),
 
     // The SLO.
     Attainment => Spec::number("slo_attainment", Unit::Share, |cell| cell.slo_attainment),
@@ -216,28 +209,7 @@ impl Figure {
 
     /// None unless it is a distribution of times that the cell has.
     pub fn times(self, cell: &Cell) -> Option<&Summary> {
-        match self.spec().read(cell)? {
-            Value::Times(times) => Some(times),
-            Value::Number(_) | Value::Count(_) => None,
-        }
-    }
-
-    /// For giving it its intervals, and for withholding it.
-    pub fn times_mut(self, cell: &mut Cell) -> Option<&mut Summary> {
-        let times = match self.spec().metric? {
-            Metric::Ttft => &mut cell.ttft_ms,
-            Metric::FirstAnswer => &mut cell.first_answer_ms,
-            Metric::Tpot => &mut cell.tpot_ms,
-            Metric::ChunkGap => &mut cell.chunk_gap_ms,
-            Metric::Latency => &mut cell.latency_ms,
-            Metric::Connect => &mut cell.connect_ms,
-            Metric::TtftFromSchedule => &mut cell.ttft_from_schedule_ms,
-            Metric::LatencyFromSchedule => &mut cell.latency_from_schedule_ms,
-            Metric::SendLag => &mut cell.send_lag_ms,
-            // Only its histogram is kept.
-            Metric::LongestGap => return None,
-        };
-        times.as_mut()
+        cell.times(self.spec().metric?)
     }
 
     /// What users mean by this figure in this cell. The throughput may be of inputs, audio or
@@ -264,6 +236,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::figure::spec::Value;
 
     /// Gives every number that the published schema allows a value of its own.
     fn filled(
@@ -304,7 +277,7 @@ mod tests {
             let (read, stored) = match spec.read(&cell).expect(spec.path) {
                 Value::Number(number) => (number, stored),
                 Value::Count(count) => (count as f64, stored),
-                Value::Times(times) => (times.p50, &stored["p50"]),
+                Value::Times(times) => (times.p50.unwrap(), &stored["p50"]),
             };
             assert_eq!(Some(read), stored.as_f64(), "{figure:?}");
         }

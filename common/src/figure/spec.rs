@@ -25,7 +25,7 @@ pub struct Spec {
 enum Reader {
     Number(fn(&Cell) -> Option<f64>),
     Count(fn(&Cell) -> Option<u64>),
-    Times(fn(&Cell) -> Option<&Summary>),
+    Times(Metric),
 }
 
 /// A figure as one cell has it.
@@ -133,15 +133,11 @@ impl Spec {
         Self::new(path, unit, Reader::Count(read))
     }
 
-    pub(super) fn times(
-        path: &'static str,
-        metric: Metric,
-        read: fn(&Cell) -> Option<&Summary>,
-    ) -> Self {
+    pub(super) fn times(path: &'static str, metric: Metric) -> Self {
         Self {
             metric: Some(metric),
             noise: Noise::OwnSamples,
-            ..Self::new(path, Unit::Milliseconds, Reader::Times(read))
+            ..Self::new(path, Unit::Milliseconds, Reader::Times(metric))
         }
     }
 
@@ -187,7 +183,7 @@ impl Spec {
         match self.reader {
             Reader::Number(read) => read(cell).map(Value::Number),
             Reader::Count(read) => read(cell).map(Value::Count),
-            Reader::Times(read) => read(cell).map(Value::Times),
+            Reader::Times(metric) => cell.times(metric).map(Value::Times),
         }
     }
 }

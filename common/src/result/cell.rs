@@ -2,15 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::notes::Notes;
 use super::parts::{
-    Activity, Adjusted, ClassFigures, Failure, GpuFigures, Objective, Requests, Share,
+    Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Requests, Share,
 };
 use super::summary::{Statistic, Summary};
 use super::timeline::{Period, StageFigures, Stretch};
 use super::verdict::{Check, Outcome, Status};
 use super::withheld::Withheld;
 use crate::check::CheckId;
-use crate::metric::LimitedTime;
+use crate::metric::{LimitedTime, Metric};
 use crate::units;
 use tokenswarm_stats::Range;
 
@@ -41,15 +42,24 @@ pub struct Cell {
     pub status: Status,
     /// It was stopped early, and is judged on the time that it ran.
     pub partial: bool,
+    /// Null unless it is a search's probe that was decided before its window was over.
+    pub ended_early: Option<EarlyEnd>,
     pub attempts: u32,
     /// Why each earlier attempt was void.
     pub void_attempts: Vec<String>,
     pub checks: Vec<Check>,
-    pub notes: Vec<String>,
-    /// What this cell can't tell. Each such figure is null, or is in its `too_few_for`.
+    #[serde(flatten)]
+    pub notes: Notes,
+    /// The figures that its samples can't support.
     pub withheld: Vec<Withheld>,
-    /// Rises when a figure's definition changes. The first release's cells have none.
+    /// Rises when a figure's definition changes.
     pub method: Option<u32>,
+    /// The figures that it measured by an earlier definition. Each compares only with its like.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redefined: Vec<String>,
+    /// Any intervals of its times take no account of how the load swung.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rough_intervals: bool,
     pub warmup_s: Option<f64>,
     pub measured_s: Option<f64>,
     /// Null unless `--precision` ended a warm window early, and its figures are corrected to the
@@ -72,11 +82,13 @@ pub struct Cell {
     pub requests_per_s_ci95: Option<Range>,
     /// In an open loop, the requests that were planned in the window, over its length.
     pub offered_requests_per_s: Option<f64>,
-    /// These two are of embeddings and rerank. A query's tokens count with each document.
+    /// Of embeddings and rerank.
     pub inputs_per_s: Option<f64>,
+    /// Of embeddings and rerank. A query's tokens count with each document.
     pub input_tokens_per_s: Option<f64>,
-    /// These two are of transcriptions. The factor is the latency over the recording's length.
+    /// Of transcriptions.
     pub audio_seconds_per_s: Option<f64>,
+    /// A transcription's latency over its recording's length.
     pub real_time_factor: Option<f64>,
     /// The part of the images or recordings that the server found in its cache, from 0 to 1.
     pub media_hit_share: Option<f64>,
@@ -130,24 +142,115 @@ pub struct Cell {
     pub stages: Vec<StageFigures>,
     /// The merged histograms, relative to the result's directory.
     pub histograms: Option<String>,
-    /// The record of each request, likewise.
+    /// The record of each request, relative to the result's directory.
     pub request_records: Option<String>,
 }
 
 impl Cell {
-    /// How the note on a probe that ended early begins, in every release.
-    pub const CUT_SHORT: &str = "The window was cut short";
-
-    /// Of the cells that this release measures. `docs/results.md` says what each method changed.
+    /// Of the cells that are measured now.
     pub const METHOD: u32 = 2;
 
     /// None unless the figure at this path is withheld.
-    pub fn why_withheld(&self, path: &str) -> Option<&str> {
-        let withheld = self
-            .withheld
+    pub fn withheld_at(&self, path: &str) -> Option<&Withheld> {
+        self.withheld
             .iter()
-            .find(|withheld| withheld.figure == path)?;
-        Some(&withheld.reason)
+            .find(|withheld| withheld.figure == path)
+    }
+
+    pub fn why_withheld(&self, path: &str) -> Option<&str> {
+        Some(&self.withheld_at(path)?.reason)
+    }
+
+    /// Each of its distributions of times, with its metric and its place in the cell.
+    pub fn summaries_mut(&mut self) -> Vec<(Metric, String, &mut Summary)> {
+        let mut all = vec![
+            (Metric::Ttft, String::new(), &mut self.ttft_ms),
+            (
+                Metric::FirstAnswer,
+                String::new(),
+                &mut self.first_answer_ms,
+            ),
+            (Metric::Tpot, String::new(), &mut self.tpot_ms),
+            (Metric::ChunkGap, String::new(), &mut self.chunk_gap_ms),
+            (Metric::Latency, String::new(), &mut self.latency_ms),
+            (
+                Metric::TtftFromSchedule,
+                String::new(),
+                &mut self.ttft_from_schedule_ms,
+            ),
+            (
+                Metric::LatencyFromSchedule,
+                String::new(),
+                &mut self.latency_from_schedule_ms,
+            ),
+            (Metric::Connect, String::new(), &mut self.connect_ms),
+            (Metric::SendLag, String::new(), &mut self.send_lag_ms),
+        ];
+        for (place, class) in self.classes.iter_mut().enumerate() {
+            let times = [
+                (Metric::Ttft, &mut class.ttft_ms),
+                (Metric::TtftFromSchedule, &mut class.ttft_from_schedule_ms),
+                (Metric::Tpot, &mut class.tpot_ms),
+                (Metric::ChunkGap, &mut class.chunk_gap_ms),
+                (Metric::Latency, &mut class.latency_ms),
+                (
+                    Metric::LatencyFromSchedule,
+                    &mut class.latency_from_schedule_ms,
+                ),
+            ];
+            all.extend(times.map(|(metric, times)| (metric, format!("classes.{place}."), times)));
+        }
+        if let Some(raw) = &mut self.adjusted {
+            all.push((Metric::Tpot, "adjusted.".into(), &mut raw.tpot_ms));
+            all.push((Metric::ChunkGap, "adjusted.".into(), &mut raw.chunk_gap_ms));
+        }
+        let placed = all.into_iter().filter_map(|(metric, parent, times)| {
+            Some((metric, parent + &metric.path(), times.as_mut()?))
+        });
+        placed.collect()
+    }
+
+    pub fn times(&self, metric: Metric) -> Option<&Summary> {
+        match metric {
+            Metric::Ttft => self.ttft_ms.as_ref(),
+            Metric::FirstAnswer => self.first_answer_ms.as_ref(),
+            Metric::Tpot => self.tpot_ms.as_ref(),
+            Metric::ChunkGap => self.chunk_gap_ms.as_ref(),
+            Metric::Latency => self.latency_ms.as_ref(),
+            Metric::Connect => self.connect_ms.as_ref(),
+            Metric::TtftFromSchedule => self.ttft_from_schedule_ms.as_ref(),
+            Metric::LatencyFromSchedule => self.latency_from_schedule_ms.as_ref(),
+            Metric::SendLag => self.send_lag_ms.as_ref(),
+            // Only its histogram is kept.
+            Metric::LongestGap => None,
+        }
+    }
+
+    pub fn withheld_time(&self, metric: Metric, statistic: Statistic) -> Option<&Withheld> {
+        self.withheld_at(&statistic.path_in(&metric.path()))
+    }
+
+    /// What the samples gave, even if that is withheld. It may steer a run or count requests, and is
+    /// never shown.
+    pub fn raw_time(&self, metric: Metric, statistic: Statistic) -> Option<f64> {
+        self.times(metric)?
+            .get(statistic)
+            .or_else(|| self.withheld_time(metric, statistic)?.value)
+    }
+
+    /// What to do about too few samples.
+    pub fn cure_for_few_samples(&self) -> &'static str {
+        if self.phase == Phase::Prefill {
+            "A prefill row has only a few, so go by its median, or pass --no-prefill."
+        } else if self.partial {
+            "Let the cell run for longer."
+        } else if self.staged {
+            "Lengthen the stages."
+        } else if self.warmup_s.is_some() {
+            "Raise --duration."
+        } else {
+            "Send more requests."
+        }
     }
 
     /// The SLO isn't met, though no clause is known to be missed.
@@ -159,57 +262,53 @@ impl Cell {
                 .all(|objective| objective.holds != Some(false))
     }
 
-    /// A statistic of one of this cell's times, unless it is withheld. The first release withheld
-    /// nothing, and only marked what too few samples can't carry.
-    pub fn told(&self, times: Option<&Summary>, statistic: Statistic) -> Option<f64> {
-        let times = times?;
-        let withholds = self.method.is_some() || !self.withheld.is_empty();
-        (!withholds || times.carries(statistic)).then(|| times.get(statistic))
-    }
-
-    /// One of this cell's times, unless even its median is withheld.
-    pub fn told_times<'a>(&self, times: Option<&'a Summary>) -> Option<&'a Summary> {
-        self.told(times, Statistic::P50).and(times)
-    }
-
     /// Why it withholds its TTFT or its latency altogether, with the cure.
     pub fn why_waits_are_withheld(&self) -> Option<&str> {
-        self.why_withheld("ttft_ms.p50")
-            .or(self.why_withheld("latency_ms.p50"))
+        let median = |metric| self.withheld_time(metric, Statistic::P50);
+        Some(&median(Metric::Ttft).or(median(Metric::Latency))?.reason)
     }
 
     /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
-        let context = self
-            .workload
-            .clone()
-            .unwrap_or_else(|| units::tokens(self.context_tokens));
-        let again = if self.confirms {
-            " (confirming)".into()
-        } else if self.repeat > 0 {
-            format!(" (repeat {})", u64::from(self.repeat) + 1)
-        } else {
-            String::new()
-        };
-        match self.phase {
-            Phase::Prefill => format!("prefill {context}{again}"),
-            Phase::Decode => format!("{context} x {}{again}", self.streams()),
-            Phase::Rate => format!(
-                "{context} at {}/s{again}",
-                units::rate(self.rate_per_s.unwrap_or(0.0))
-            ),
-            Phase::Replay if self.staged => format!("{context} in stages{again}"),
-            Phase::Replay => format!("replay{again}"),
+        match self.occasion() {
+            Some(occasion) => format!("{} ({occasion})", self.load_label()),
+            None => self.load_label(),
         }
     }
 
-    /// The same for all its repeats.
-    pub fn label_without_repeat(&self) -> String {
-        Self {
-            repeat: 0,
-            ..self.as_planned()
+    /// The label that all its repeats share.
+    pub fn load_label(&self) -> String {
+        let requests = self.requests_label();
+        match self.phase {
+            Phase::Prefill => format!("prefill {requests}"),
+            Phase::Decode => format!("{requests} x {}", self.streams()),
+            Phase::Rate => format!("{requests} at {}/s", units::rate(self.load())),
+            Phase::Replay if self.staged => format!("{requests} in stages"),
+            Phase::Replay => "replay".into(),
         }
-        .label()
+    }
+
+    /// Its workload's name, or else its context.
+    pub fn requests_label(&self) -> String {
+        self.workload
+            .clone()
+            .unwrap_or_else(|| units::tokens(self.context_tokens))
+    }
+
+    /// What sets it apart from the first cell at its load.
+    pub fn occasion(&self) -> Option<String> {
+        if self.confirms {
+            return Some("confirming".into());
+        }
+        (self.repeat > 0).then(|| format!("repeat {}", u64::from(self.repeat) + 1))
+    }
+
+    /// Both have one load, whichever repeats they are.
+    pub fn is_repeat_of(&self, other: &Self) -> bool {
+        Self {
+            repeat: other.repeat,
+            ..self.as_planned()
+        } == other.as_planned()
     }
 
     /// Its load, without anything that was measured.
@@ -272,22 +371,22 @@ impl Cell {
             .or(self.ttft_ms.as_ref())
     }
 
-    /// Likewise, to the last token.
+    /// The time to the last token that a user would see.
     pub fn users_latency(&self) -> Option<&Summary> {
         self.latency_from_schedule_ms
             .as_ref()
             .or(self.latency_ms.as_ref())
     }
 
-    /// Those that an SLO's limit is on. Of gaps it is all of them, though the limit is on each
+    /// The times that an SLO's limit is on. Of gaps it is all of them, though the limit is on each
     /// request's longest.
-    pub fn limited_times(&self, time: LimitedTime) -> Option<&Summary> {
+    pub fn limited_metric(&self, time: LimitedTime) -> Metric {
         match time {
-            LimitedTime::Ttft => self.users_ttft(),
-            LimitedTime::FirstAnswer => self.first_answer_ms.as_ref(),
-            LimitedTime::Tpot => self.tpot_ms.as_ref(),
-            LimitedTime::ChunkGap => self.chunk_gap_ms.as_ref(),
-            LimitedTime::Latency => self.users_latency(),
+            LimitedTime::Ttft if self.ttft_from_schedule_ms.is_some() => Metric::TtftFromSchedule,
+            LimitedTime::Latency if self.latency_from_schedule_ms.is_some() => {
+                Metric::LatencyFromSchedule
+            }
+            time => time.metric(),
         }
     }
 
@@ -319,10 +418,7 @@ impl Cell {
 
     /// Of a warm stream over the window, with its reply so far.
     pub fn mean_warm_context(&self) -> Option<f64> {
-        let token_s = self
-            .told(self.tpot_ms.as_ref(), Statistic::P50)
-            .filter(|millis| *millis > 0.0)?
-            / 1000.0;
+        let token_s = self.tpot_ms.as_ref()?.p50.filter(|millis| *millis > 0.0)? / 1000.0;
         let warmup_s = self.warmup_s.unwrap_or(0.0);
         let reply = f64::from(self.max_tokens);
         let last = (warmup_s + self.window_s()?) / token_s;

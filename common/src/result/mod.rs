@@ -1,10 +1,13 @@
-//! The schema of `result.json`. Fields are only ever added, and a missing value is null, never 0. A
-//! new status, phase or outcome raises the version, since an older release could not read it.
+//! The schema of `result.json`. A missing value is null, never 0. Within a format, fields are only
+//! added. Any other change raises its version, and has its step in `migrate.rs`.
 
 mod cell;
+mod migrate;
+mod notes;
 mod parts;
 mod run;
 mod search;
+mod steady;
 mod summary;
 mod timeline;
 mod verdict;
@@ -12,9 +15,11 @@ mod withheld;
 mod workload;
 
 pub use cell::*;
+pub use notes::*;
 pub use parts::*;
 pub use run::*;
 pub use search::*;
+pub use steady::*;
 pub use summary::*;
 pub use timeline::*;
 pub use verdict::*;

@@ -20,6 +20,19 @@ pub struct Requests {
     pub delayed: u64,
     /// Planned and never started, for the same reason.
     pub held_back: u64,
+    /// Of the unfinished, those that had no token.
+    pub unanswered: u64,
+    /// Of the unanswered, those that an open loop had stopped waiting for.
+    pub given_up: u64,
+}
+
+impl Requests {
+    /// They miss every clause of an SLO.
+    pub fn lost(self) -> u64 {
+        self.failed
+            .saturating_add(self.held_back)
+            .saturating_add(self.given_up)
+    }
 }
 
 /// The failed requests of one cause.
@@ -76,10 +89,12 @@ pub struct Activity {
 #[serde(default)]
 pub struct Objective {
     pub clause: String,
-    /// Null if no request could tell.
+    /// Null if it is undecided. A note says why.
     pub holds: Option<bool>,
     pub requests_met: u64,
     pub requests_missed: u64,
+    /// The saved counts don't show which these did. Only `report --slo` leaves any.
+    pub requests_unknown: u64,
 }
 
 /// One class of a mix.
@@ -98,6 +113,17 @@ pub struct ClassFigures {
     pub chunk_gap_ms: Option<Summary>,
     pub latency_ms: Option<Summary>,
     pub latency_from_schedule_ms: Option<Summary>,
+}
+
+/// Why a search ended a probe before its window was over.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum EarlyEnd {
+    /// It was sure to meet the search's SLO.
+    Passing,
+    /// It was sure to miss it, and its times may still have been rising.
+    Failing,
 }
 
 /// All the GPUs that were watched, together, over the window.

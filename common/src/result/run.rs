@@ -8,8 +8,8 @@ use super::cell::{Cell, Phase};
 use super::search::Search;
 use super::workload::Workload;
 
-/// The version of the format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The format that is written. Earlier ones are migrated when they are read.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// As in [`Run::imported_from`].
 pub const LLM_INFERENCE_BENCH: &str = "llm-inference-bench";
@@ -48,27 +48,20 @@ pub struct Run {
     pub diagnosis: Diagnosis,
     /// The outcome of a search.
     pub search: Option<Search>,
+    /// Null unless `--slo` has judged it by another SLO than it ran with.
+    pub rejudged: Option<Rejudged>,
+}
+
+/// What a run was, before it was judged by another SLO.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Rejudged {
+    pub ran_with_slo: Option<String>,
+    /// Its cells are that search's probes, in the order of their loads.
+    pub was_search: bool,
 }
 
 impl Run {
-    /// Reads a result, and refuses one from a newer release.
-    pub fn from_json(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Head {
-            format_version: u32,
-        }
-        let head: Head = serde_json::from_str(text)
-            .map_err(|error| format!("it is not a tokenswarm result: {error}"))?;
-        if head.format_version > FORMAT_VERSION {
-            let found = head.format_version;
-            return Err(format!(
-                "its format is {found}, and this release reads up to {FORMAT_VERSION}. Upgrade \
-                 tokenswarm"
-            ));
-        }
-        serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))
-    }
-
     /// The tool that measured it, with its version.
     pub fn tool(&self) -> String {
         format!(

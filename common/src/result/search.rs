@@ -21,6 +21,9 @@ pub struct Search {
     pub knee_cell: Option<usize>,
     /// The clauses and checks that failed in `failing_cell`.
     pub gave_way: Vec<String>,
+    /// Its probes were measured by an earlier definition, so its answer compares only with its like.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub redefined: bool,
     /// All this in sentences.
     pub summary: Vec<String>,
 }

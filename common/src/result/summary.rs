@@ -6,23 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use tokenswarm_stats::Range;
 
-/// A distribution of times, in milliseconds.
+use super::withheld::Withheld;
+
+/// A distribution of times, in milliseconds. A statistic that is withheld is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Summary {
     pub count: u64,
-    pub mean: f64,
-    #[serde(default)]
-    pub min: f64,
-    pub p50: f64,
-    pub p90: f64,
-    pub p95: f64,
-    pub p99: f64,
-    pub max: f64,
-    /// The statistics that these samples can't carry. The cell's `withheld` says why.
+    pub mean: Option<f64>,
+    pub min: Option<f64>,
+    pub p50: Option<f64>,
+    pub p90: Option<f64>,
+    pub p95: Option<f64>,
+    pub p99: Option<f64>,
+    pub max: Option<f64>,
+    /// The statistics that are withheld. The cell's `withheld` has their numbers, and says why.
     #[serde(default)]
     pub too_few_for: Vec<String>,
-    #[serde(default)]
     pub stddev: Option<f64>,
     /// Of the mean and the percentiles, by name.
     #[serde(default)]
@@ -43,12 +43,26 @@ pub enum Statistic {
 }
 
 impl Statistic {
+    pub const ALL: [Self; 7] = [
+        Self::Mean,
+        Self::Min,
+        Self::P50,
+        Self::P90,
+        Self::P95,
+        Self::P99,
+        Self::Max,
+    ];
     pub const PERCENTILES: [Self; 4] = [Self::P50, Self::P90, Self::P95, Self::P99];
     /// Those that stand for more than the samples themselves, and have an interval.
     pub const ESTIMATES: [Self; 5] = [Self::Mean, Self::P50, Self::P90, Self::P95, Self::P99];
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// Its place in a cell, given that of its summary.
+    pub fn path_in(self, summary: &str) -> String {
+        format!("{summary}.{}", self.name())
     }
 
     /// The share of samples at or below it, if it is a percentile.
@@ -74,7 +88,7 @@ impl Statistic {
 }
 
 impl Summary {
-    pub fn get(&self, statistic: Statistic) -> f64 {
+    pub fn get(&self, statistic: Statistic) -> Option<f64> {
         match statistic {
             Statistic::Mean => self.mean,
             Statistic::Min => self.min,
@@ -90,17 +104,45 @@ impl Summary {
         self.ci95.get(statistic.name()).copied()
     }
 
-    /// The names of the percentiles that this many samples can't carry.
-    pub fn too_few(count: u64) -> Vec<String> {
-        Statistic::PERCENTILES
-            .into_iter()
-            .filter(|percentile| count < percentile.least_samples())
-            .map(|percentile| percentile.name().into())
-            .collect()
+    pub fn get_mut(&mut self, statistic: Statistic) -> &mut Option<f64> {
+        match statistic {
+            Statistic::Mean => &mut self.mean,
+            Statistic::Min => &mut self.min,
+            Statistic::P50 => &mut self.p50,
+            Statistic::P90 => &mut self.p90,
+            Statistic::P95 => &mut self.p95,
+            Statistic::P99 => &mut self.p99,
+            Statistic::Max => &mut self.max,
+        }
     }
 
-    /// Whether there are enough samples for it.
-    pub fn carries(&self, statistic: Statistic) -> bool {
-        self.too_few_for.iter().all(|name| name != statistic.name())
+    /// Takes out each statistic for which there is a reason, and returns the entries for the cell.
+    /// `path` is this summary's place there.
+    pub fn withhold(
+        &mut self,
+        path: &str,
+        reason: impl Fn(&Self, Statistic) -> Option<Withheld>,
+    ) -> Vec<Withheld> {
+        let reasons = Statistic::ALL.map(|statistic| (statistic, reason(self, statistic)));
+        let mut withheld = Vec::new();
+        self.too_few_for.clear();
+        for (statistic, reason) in reasons {
+            if let Some(reason) = reason {
+                self.too_few_for.push(statistic.name().into());
+                withheld.push(reason.of(statistic.path_in(path), self.get_mut(statistic).take()));
+            }
+        }
+        withheld
+    }
+
+    /// Why there are too few samples for it, if there are.
+    pub fn lacks_samples(&self, statistic: Statistic) -> Option<Withheld> {
+        let least = statistic.least_samples();
+        (self.count < least).then(|| {
+            Withheld::because(format!(
+                "it takes {least} samples, and there were {}.",
+                self.count
+            ))
+        })
     }
 }

@@ -98,7 +98,7 @@ impl Check {
         }
     }
 
-    /// A result keeps the name, since it may come from a release that knows more checks.
+    /// A result keeps the name, since it may come from a version that knows more checks.
     pub fn is(&self, id: CheckId) -> bool {
         self.name == id.name()
     }

@@ -72,7 +72,7 @@ impl Workload {
         self.name.is_none()
     }
 
-    /// Another tool's endpoint, or a later release's, is taken to generate text.
+    /// Another tool's endpoint is taken to generate text.
     pub fn task(&self) -> Task {
         self.endpoint.parse().map_or(Task::Generate, Api::task)
     }

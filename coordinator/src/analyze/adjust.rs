@@ -1,6 +1,6 @@
 //! Corrects a warm cell that `--precision` ended early to its whole window.
 
-use tokenswarm_common::result::{Adjusted, Cell, Range, Summary};
+use tokenswarm_common::result::{Adjusted, Cell, Range, Statistic, Summary, Topic};
 
 use super::evidence::Evidence;
 use crate::execute::Forecast;
@@ -16,10 +16,10 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
     };
     let (Some(forecast), Some(raw)) = (evidence.measured.forecast, cell.output_tokens_per_s) else {
         if evidence.measured.was_precise_early && evidence.regime == Regime::WarmStreams {
-            cell.notes.push(
+            cell.notes.add(
+                Topic::Uncorrected,
                 "The window ended early, and its last second was disturbed. So it isn't \
-                 corrected for the growth of contexts, and may read a few percent high."
-                    .into(),
+                 corrected for the growth of contexts, and may read a few percent high.",
             );
         }
         return;
@@ -60,16 +60,10 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
 }
 
 fn slow_down(times: &mut Summary, forecast: Forecast) {
-    for value in [
-        &mut times.mean,
-        &mut times.min,
-        &mut times.p50,
-        &mut times.p90,
-        &mut times.p95,
-        &mut times.p99,
-        &mut times.max,
-    ] {
-        *value *= forecast.slowdown;
+    for statistic in Statistic::ALL {
+        if let Some(value) = times.get_mut(statistic) {
+            *value *= forecast.slowdown;
+        }
     }
     let widening = 1.0 + forecast.margin + forecast.spread;
     for range in times.ci95.values_mut() {

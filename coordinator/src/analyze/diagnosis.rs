@@ -140,7 +140,7 @@ mod tests {
             measured_s: Some(1.0),
             requests: Some(Requests::default()),
             tpot_ms: Some(Summary {
-                p50,
+                p50: Some(p50),
                 ..Summary::default()
             }),
             ..Cell::default()

@@ -71,8 +71,8 @@ fn note(name: &str, fifths: &[Summary]) -> Option<String> {
     Some(sentence(
         name,
         moved,
-        fifths[0].p50,
-        fifths[BATCHES - 1].p50,
+        fifths[0].p50?,
+        fifths[BATCHES - 1].p50?,
     ))
 }
 
@@ -99,7 +99,12 @@ fn is_above(high: &Summary, low: &Summary) -> bool {
         .zip(low.interval(Statistic::P50))
         .is_some_and(|(high, low)| high.low > low.high);
     let are_enough = high.count.min(low.count) >= LEAST_REQUESTS_A_FIFTH;
-    are_apart && are_enough && is_far_above(high.p50, low.p50)
+    are_apart
+        && are_enough
+        && high
+            .p50
+            .zip(low.p50)
+            .is_some_and(|(high, low)| is_far_above(high, low))
 }
 
 #[cfg(test)]

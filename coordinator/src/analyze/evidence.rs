@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tokenswarm_common::cause::Cause;
-use tokenswarm_common::histogram::{Times, summary};
+use tokenswarm_common::histogram::{Statistics, Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::result::Summary;
@@ -39,7 +39,7 @@ pub(crate) struct Evidence {
     pub(super) measured: Measured,
     /// These two are of the last of the loads that went before it.
     pub(super) primed: Counts,
-    pub(super) primed_ttft: Option<Summary>,
+    pub(super) primed_ttft: Option<Statistics>,
     /// Empty if they came from different processes.
     pub(crate) readings: Readings,
     pub(super) has_mixed_readings: bool,
@@ -109,7 +109,7 @@ impl Evidence {
             server,
             measured,
             primed: primed.counts.unwrap_or_default(),
-            primed_ttft: summary(&primed, Metric::Ttft),
+            primed_ttft: statistics(&primed, Metric::Ttft),
             readings: if has_mixed_readings {
                 Readings::default()
             } else {

@@ -25,30 +25,26 @@ pub(crate) use evidence::Evidence;
 pub(crate) use outliers::is_out_of_line;
 use tokenswarm_common::result::Cell;
 
-use crate::plan::Regime;
-
-/// The cell with its figures, checks, intervals and notes, less what it can't tell.
+/// The cell with its figures, checks, intervals and notes, less what its samples can't support.
 pub(crate) fn cell(evidence: &Evidence) -> Cell {
     let mut cell = evidence.plan.to_cell();
     cell.method = Some(Cell::METHOD);
     cell.partial = evidence.is_partial();
+    cell.ended_early = evidence.measured.ended_early;
     figures::add_requests(&mut cell, evidence);
-    if !evidence.has_figures() {
+    if evidence.has_figures() {
+        figures::add_figures(&mut cell, evidence);
+        let doubts = checks::judge(&mut cell, evidence);
+        intervals::add(&mut cell, evidence);
+        adjust::apply(&mut cell, evidence);
+        notes::add(&mut cell, evidence);
+        withhold::apply(&mut cell, evidence, &doubts);
+    } else {
         checks::judge_without_figures(&mut cell, evidence);
-        figures::finish(&mut cell, evidence);
-        return cell;
     }
-    figures::add_figures(&mut cell, evidence);
-    let doubts = checks::judge(&mut cell, evidence);
-    intervals::add(&mut cell, evidence);
-    adjust::apply(&mut cell, evidence);
-    if evidence.regime != Regime::Prefill {
-        cell.notes.extend(notes::notes(evidence, &cell));
-        cell.notes.extend(outliers::notes(evidence));
-        cell.notes.extend(drift::notes(evidence));
-        cell.notes.extend(misses::note(evidence, &cell));
+    if let Some(slo) = &evidence.plan.rules.slo {
+        tokenswarm_decide::slo::judge(&mut cell, slo, &evidence.total);
     }
-    withhold::apply(&mut cell, evidence, &doubts);
     figures::finish(&mut cell, evidence);
     cell
 }

@@ -3,11 +3,13 @@
 use std::cmp::Ordering;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{Cell, ClassFigures};
+use tokenswarm_common::result::{Cell, ClassFigures, Topic};
 use tokenswarm_common::units::{counted, figure, percent};
 
 use super::evidence::{Evidence, share};
 use super::stalls::Stalls;
+use super::{drift, misses, outliers};
+use crate::plan::Regime;
 
 /// Prompts this many times longer than another class's are long enough to hold up its streams.
 const INTERFERING_RATIO: f64 = 8.0;
@@ -23,33 +25,41 @@ const USUAL_UNANSWERED_SHARE: f64 = 0.1;
 
 type Note = fn(&Evidence, &Cell) -> Option<String>;
 
-const NOTES: &[Note] = &[
-    cut_short,
-    staged_conversations,
-    interference,
-    partly_cached,
-    wide_interval,
-    few_chunks,
-    harmless_loops,
-    explained_stalls,
-    unanswered,
-    reopened,
-    unstamped,
+const NOTES: &[(Topic, Note)] = &[
+    (Topic::EndedEarly, ended_early),
+    (Topic::StagedConversations, staged_conversations),
+    (Topic::Interference, interference),
+    (Topic::PartlyCached, partly_cached),
+    (Topic::WideInterval, wide_interval),
+    (Topic::FewChunks, few_chunks),
+    (Topic::Loops, harmless_loops),
+    (Topic::Stalls, explained_stalls),
+    (Topic::Unanswered, unanswered),
+    (Topic::Reopened, reopened),
+    (Topic::Unstamped, unstamped),
+    (Topic::CacheMisses, misses::note),
 ];
 
-pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
-    NOTES
-        .iter()
-        .filter_map(|note| note(evidence, cell))
-        .collect()
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
+    if evidence.regime == Regime::Prefill {
+        return;
+    }
+    for (topic, note) in NOTES {
+        if let Some(text) = note(evidence, cell) {
+            cell.notes.add(*topic, text);
+        }
+    }
+    for text in outliers::notes(evidence)
+        .into_iter()
+        .chain(drift::notes(evidence))
+    {
+        cell.notes.add(Topic::Other, text);
+    }
 }
 
-fn cut_short(evidence: &Evidence, _: &Cell) -> Option<String> {
-    evidence.measured.was_cut_short.then(|| {
-        format!(
-            "{}, because it was clear whether the SLO holds.",
-            Cell::CUT_SHORT
-        )
+fn ended_early(_: &Evidence, cell: &Cell) -> Option<String> {
+    cell.ended_early.map(|_| {
+        "The window was cut short, because it was clear whether the search's SLO holds.".into()
     })
 }
 
@@ -72,6 +82,7 @@ fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
     let short = cell.classes.iter().min_by(by_prompt)?;
     let long = cell.classes.iter().max_by(by_prompt)?;
     let gaps = short.chunk_gap_ms.as_ref()?;
+    let (max, p50) = gaps.max.zip(gaps.p50)?;
     let tokens = long.prompt_tokens_mean?;
     (tokens >= INTERFERING_RATIO * short.prompt_tokens_mean?).then(|| {
         format!(
@@ -80,8 +91,8 @@ fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
             figure(tokens),
             long.name,
             short.name,
-            figure(gaps.max),
-            figure(gaps.p50)
+            figure(max),
+            figure(p50)
         )
     })
 }

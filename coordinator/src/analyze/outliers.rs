@@ -1,6 +1,6 @@
 //! What stands apart from its peers: a replica, an agent, or a prefill row.
 
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::figure;
@@ -67,7 +67,7 @@ pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
         ))
     };
     let expected_s = plan.neighbours_prefill_s.or_else(by_priming);
-    match (summary(&evidence.total, Metric::Ttft), expected_s) {
+    match (statistics(&evidence.total, Metric::Ttft), expected_s) {
         (Some(ttft), Some(expected_s)) if plan.regime() == Regime::Prefill && ttft.count == 1 => {
             ttft.p50 / 1000.0 > expected_s * (1.0 + ONE_SAMPLE_MARGIN)
         }
@@ -128,7 +128,7 @@ fn outliers(peers: &[Peer], tests: &[Test], least_samples: u64) -> Vec<String> {
     let mut sentences = Vec::new();
     for test in tests {
         let median_of = |peer: &Peer| {
-            let times = summary(&peer.series, test.metric)?;
+            let times = statistics(&peer.series, test.metric)?;
             (times.count >= test.least_samples.max(least_samples)).then_some(times.p50)
         };
         let medians: Vec<_> = peers

@@ -1,6 +1,6 @@
 //! How far a lasting load had settled when its window began, and how much of it the window holds.
 
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::tally::{Merge, Second};
 use tokenswarm_common::units::seconds;
@@ -100,7 +100,7 @@ fn pace(evidence: &Evidence) -> Pace {
     };
     let shortest_s = seconds(evidence.total.shortest_ttft_ns.unwrap_or(0));
     let usual_wait_s =
-        summary(&evidence.total, Metric::Ttft).map_or(shortest_s, |ttft| ttft.mean / 1000.0);
+        statistics(&evidence.total, Metric::Ttft).map_or(shortest_s, |ttft| ttft.mean / 1000.0);
     Pace {
         token_s: sent_share * decoding_s / evidence.window_tokens().max(1.0),
         // An open loop's throughput is steady as soon as the server is full, however its queue
@@ -143,7 +143,7 @@ pub(super) fn slowdown(evidence: &Evidence) -> f64 {
 /// the quickest suggests.
 pub(super) fn prefill_share(evidence: &Evidence) -> f64 {
     let open_s = seconds(evidence.in_window().open_ns);
-    let Some(gaps) = summary(&evidence.total, Metric::ChunkGap).filter(|gaps| gaps.mean > 0.0)
+    let Some(gaps) = statistics(&evidence.total, Metric::ChunkGap).filter(|gaps| gaps.mean > 0.0)
     else {
         return 0.0;
     };

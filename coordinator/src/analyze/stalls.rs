@@ -1,6 +1,6 @@
 //! How long streams stood still, and how much of that others' prefill explains.
 
-use tokenswarm_common::histogram::{Times, summary};
+use tokenswarm_common::histogram::{Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::tally::AFTER_WINDOW;
 use tokenswarm_common::units::seconds;
@@ -71,7 +71,7 @@ fn in_gaps_over(evidence: &Evidence, millis: f64) -> f64 {
 
 /// The share of all gaps' time by which they exceed the usual one.
 fn beyond_the_usual_pause(evidence: &Evidence) -> f64 {
-    let gaps = summary(&evidence.total, Metric::ChunkGap);
+    let gaps = statistics(&evidence.total, Metric::ChunkGap);
     let Some((gaps, usual_ms)) = gaps.zip(evidence.usual_pause_ms()) else {
         return 0.0;
     };
@@ -79,7 +79,7 @@ fn beyond_the_usual_pause(evidence: &Evidence) -> f64 {
 }
 
 fn longest_prefill_gap_ms(evidence: &Evidence) -> f64 {
-    let Some(ttft) = summary(&evidence.total, Metric::Ttft) else {
+    let Some(ttft) = statistics(&evidence.total, Metric::Ttft) else {
         return f64::MAX;
     };
     // A gap lasts for as many steps as the server gathers before it sends.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::result::{Cell, Run, Statistic, TokenTime};
+use tokenswarm_common::result::{Cell, Run, TokenTime};
 use tokenswarm_common::units::{figure, percent};
 use tokenswarm_model::decode::Part::{self, Context, Fixed, Streams};
 use tokenswarm_model::decode::{Point, contexts_vary, streams_vary};
@@ -31,7 +31,7 @@ fn advice(part: Part) -> &'static str {
 }
 
 fn point_of(cell: &Cell, run: &Run) -> Option<Point> {
-    let millis = cell.told(cell.tpot_ms.as_ref(), Statistic::P50)?;
+    let millis = cell.tpot_ms.as_ref()?.p50?;
     if millis <= 0.0 {
         return None;
     }
@@ -39,7 +39,7 @@ fn point_of(cell: &Cell, run: &Run) -> Option<Point> {
     let streams = f64::from(cell.streams().div_ceil(run.replica_count()));
 
     Some(Point {
-        label: cell.label_without_repeat(),
+        label: cell.load_label(),
         streams,
         context_k: streams * cell.mean_warm_context()? / 1024.0,
         millis,

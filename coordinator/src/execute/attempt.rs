@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::protocol::{Slot, Window};
+use tokenswarm_common::result::EarlyEnd;
 use tokenswarm_common::tally::{AFTER_WINDOW, Attainment, Health, Interval, Merge, Series};
 use tokenswarm_common::units::{MILLISECOND, SECOND};
 
@@ -124,7 +125,7 @@ pub(super) struct Attempt {
     pub(super) ending: Option<Ending>,
     /// It was cancelled because only failures came.
     pub(super) gave_up: bool,
-    pub(super) was_cut_short: bool,
+    pub(super) ended_early: Option<EarlyEnd>,
     /// The whole window, if `--precision` has ended it early.
     unshortened: Option<Window>,
     so_far: SoFar,
@@ -144,7 +145,7 @@ impl Attempt {
             is_window_decided: known.is_some(),
             ending: None,
             gave_up: false,
-            was_cut_short: false,
+            ended_early: None,
             unshortened: None,
             so_far: SoFar::default(),
             slices: Slices::default(),
@@ -250,7 +251,7 @@ impl Attempt {
             ramp_s: self.so_far.served_since_s.saturating_sub(1),
             window: self.window,
             gave_up: self.gave_up,
-            was_cut_short: self.was_cut_short,
+            ended_early: self.ended_early,
             was_precise_early: self.unshortened.is_some(),
             forecast,
             ..Measured::default()
@@ -337,7 +338,7 @@ impl Attempt {
         let length = whole.length?;
         let elapsed_s = self.so_far.seconds.saturating_sub(whole.start_s);
         let shorter = Duration::from_secs(soonest_s.saturating_sub(whole.start_s).into());
-        if self.was_cut_short
+        if self.ended_early.is_some()
             || self.unshortened.is_some()
             || elapsed_s < LEAST_EVIDENCE_S
             || shorter >= length
@@ -345,7 +346,7 @@ impl Attempt {
             return None;
         }
         if let Some(probe_end) = self.terms.probe_end {
-            self.was_cut_short = probe_end.is_decided(
+            self.ended_early = probe_end.decision(
                 self.attainment(),
                 f64::from(elapsed_s) / length.as_secs_f64(),
             );
@@ -357,7 +358,7 @@ impl Attempt {
         {
             self.unshortened = Some(whole);
         }
-        (self.was_cut_short || self.unshortened.is_some())
+        (self.ended_early.is_some() || self.unshortened.is_some())
             .then_some(Window::timed(whole.start_s, shorter))
     }
 

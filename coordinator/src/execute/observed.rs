@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokenswarm_common::protocol::{Slot, Window};
+use tokenswarm_common::result::EarlyEnd;
 use tokenswarm_common::tally::{Gpu, Health, Merge, Reading, Series};
 
 use super::forecast::Forecast;
@@ -36,7 +37,7 @@ pub(crate) struct Measured {
     /// It was cancelled because only failures came.
     pub(crate) gave_up: bool,
     /// A probe ended early, because it was decided.
-    pub(crate) was_cut_short: bool,
+    pub(crate) ended_early: Option<EarlyEnd>,
     /// The window ended early, by `--precision`.
     pub(crate) was_precise_early: bool,
     /// What the whole window of such a warm cell would have given.

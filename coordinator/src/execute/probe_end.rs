@@ -1,5 +1,6 @@
 //! When a search's probe is decided, and need not run to the end of its window.
 
+use tokenswarm_common::result::EarlyEnd;
 use tokenswarm_common::tally::Attainment;
 
 use crate::plan::CellPlan;
@@ -31,7 +32,7 @@ impl ProbeEnd {
     }
 
     /// `part` of the window is over.
-    pub(super) fn is_decided(self, so_far: Attainment, part: f64) -> bool {
+    pub(super) fn decision(self, so_far: Attainment, part: f64) -> Option<EarlyEnd> {
         let allowed_so_far = self.allowed_share * (so_far.met + so_far.missed) as f64;
         let mut allowed = allowed_so_far / part;
         if self.only_steers {
@@ -41,6 +42,9 @@ impl ProbeEnd {
             && so_far.missed == 0
             && part >= EASY_PART
             && allowed_so_far >= UNUSED_MISSES;
-        so_far.missed as f64 > allowed + SPARE_MISSES || is_easy
+        if so_far.missed as f64 > allowed + SPARE_MISSES {
+            return Some(EarlyEnd::Failing);
+        }
+        is_easy.then_some(EarlyEnd::Passing)
     }
 }

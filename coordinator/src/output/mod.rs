@@ -2,6 +2,7 @@
 //! metrics.
 
 mod bundle;
+mod hdr_log;
 mod header;
 mod layout;
 mod live;
@@ -13,7 +14,7 @@ mod store;
 pub(crate) use header::{add_calibration, add_preflight, begin, refresh};
 pub use layout::SETTINGS_FILE;
 pub use live::Live;
-pub use read::{read_histograms, read_result, read_result_text};
+pub use read::{read_histograms, read_result, read_result_text, read_series};
 pub(crate) use records::Records;
 pub use resume::{require_same_load, require_same_setup};
 pub use store::Store;

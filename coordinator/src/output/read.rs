@@ -4,8 +4,10 @@ use std::fs::File;
 use std::path::Path;
 
 use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::tally::Series;
 use tokenswarm_common::text;
 
+use super::hdr_log;
 use super::layout::{RESULT_FILE, RESULT_LIMIT, is_ours};
 use crate::error::Error;
 
@@ -35,6 +37,12 @@ pub fn read_histograms(path: &Path, cell: &Cell) -> Result<Option<String>, Error
         Some(name) if is_ours(name) => read_result_text(&directory.join(name)).map(Some),
         _ => Ok(None),
     }
+}
+
+/// What can be read of that log's histograms and ledgers.
+pub fn read_series(path: &Path, cell: &Cell) -> Series {
+    let log = read_histograms(path, cell).ok().flatten();
+    log.and_then(|log| hdr_log::read(&log)).unwrap_or_default()
 }
 
 fn unreadable(path: &Path, cause: &str) -> Error {

@@ -193,8 +193,7 @@ pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
 
 /// Its failure becomes one more void attempt.
 fn plan_again(cell: &mut Cell, plan: &[Cell]) {
-    let is_same =
-        |planned: &&Cell| planned.label() == cell.label() && planned.max_tokens == cell.max_tokens;
+    let is_same = |planned: &&Cell| planned.as_planned() == cell.as_planned();
     let planned = plan
         .iter()
         .find(is_same)

@@ -7,10 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hdrhistogram::serialization::V2DeflateSerializer;
-use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-use tokenswarm_common::histogram::Times;
-use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::tally::Series;
 
@@ -19,7 +15,7 @@ use super::layout::{
 };
 use super::read::read_result;
 use super::records::Records;
-use super::{bundle, header};
+use super::{bundle, hdr_log, header};
 use crate::error::Error;
 use crate::plan::CellPlan;
 use crate::target::ServerFacts;
@@ -186,28 +182,15 @@ impl Store {
         }
     }
 
-    /// Writes an HdrHistogram log with a tag for each metric, and returns its name.
+    /// Returns the log's name.
     pub(crate) fn save_histograms(
         &self,
         index: usize,
         cell: &Cell,
         series: &Series,
     ) -> Result<String, Error> {
-        let mut text = Vec::new();
-        let mut serializer = V2DeflateSerializer::new();
-        let mut log = IntervalLogWriterBuilder::new()
-            .add_comment("Values are microseconds.")
-            .begin_log_with(&mut text, &mut serializer)
-            .map_err(|error| self.failed(error))?;
         let length = Duration::from_secs_f64(cell.measured_s.unwrap_or(0.0));
-        for (code, histogram) in &series.histograms {
-            let Some(metric) = Metric::from_code(*code) else {
-                continue;
-            };
-            let times = Times::from(histogram);
-            log.write_histogram(times.hdr(), Duration::ZERO, length, Tag::new(metric.name()))
-                .map_err(|error| self.failed(error))?;
-        }
+        let text = hdr_log::write(series, length).map_err(|error| self.failed(error))?;
         let name = layout::histograms_file(index, cell);
         self.write(&name, &text)?;
         Ok(name)

@@ -4,7 +4,7 @@
 //! plan is made from its key when its turn comes, so a resumed run goes on exactly as a fresh one
 //! would.
 
-use tokenswarm_common::result::{Cell, Phase, Status};
+use tokenswarm_common::result::{Cell, Phase, Status, Topic};
 
 /// When requests are sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,15 +125,15 @@ impl CellKey {
 
     /// Its entry in a new result.
     pub(super) fn listed(&self, fit: Fit) -> Cell {
-        let (status, notes) = match fit {
-            Fit::Whole => (Status::NotRun, Vec::new()),
-            Fit::Shortened(note) => (Status::NotRun, vec![note]),
-            Fit::OverContext(note) => (Status::OverContext, vec![note]),
-            Fit::OverCapacity(note) => (Status::OverCapacity, vec![note]),
+        let (status, note) = match fit {
+            Fit::Whole => (Status::NotRun, None),
+            Fit::Shortened(note) => (Status::NotRun, Some((Topic::Shortened, note))),
+            Fit::OverContext(note) => (Status::OverContext, Some((Topic::OverContext, note))),
+            Fit::OverCapacity(note) => (Status::OverCapacity, Some((Topic::OverCapacity, note))),
         };
         Cell {
             status,
-            notes,
+            notes: note.into_iter().collect(),
             ..self.to_cell()
         }
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{CacheMode, Cell, Phase, Status};
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::result::{CacheMode, Cell, Phase, Statistic, Status};
 
 use super::cell_key::Load;
 use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Timed, Workload};
@@ -39,7 +40,12 @@ fn nearest_rows(cells: &[Cell], tokens: u32) -> Vec<(u32, f64)> {
     let mut rows: Vec<_> = cells
         .iter()
         .filter(|cell| cell.phase == Phase::Prefill)
-        .filter_map(|cell| Some((cell.context_tokens, cell.ttft_ms.as_ref()?.p50 / 1000.0)))
+        .filter_map(|cell| {
+            Some((
+                cell.context_tokens,
+                cell.raw_time(Metric::Ttft, Statistic::P50)? / 1000.0,
+            ))
+        })
         .collect();
     rows.sort_by_key(|(context, _)| (context.abs_diff(tokens), *context));
     rows.dedup_by_key(|(context, _)| *context);
@@ -75,13 +81,15 @@ pub(super) fn by_neighbours(cells: &[Cell], tokens: u32) -> Option<f64> {
 /// As a cell showed it. A backlog's waits are no part of it.
 pub(super) fn pace_of(cell: &Cell) -> Option<Pace> {
     // A whole reply is all waiting.
-    let ttft = cell.ttft_ms.as_ref().or(cell.latency_ms.as_ref())?;
-    let wait_ms = if cell.has_fault(CheckId::Backlog) {
-        ttft.min
+    let statistic = if cell.has_fault(CheckId::Backlog) {
+        Statistic::Min
     } else {
-        ttft.mean
+        Statistic::Mean
     };
-    let tpot_ms = cell.tpot_ms.as_ref().map_or(0.0, |tpot| tpot.mean);
+    let wait_ms = cell
+        .raw_time(Metric::Ttft, statistic)
+        .or(cell.raw_time(Metric::Latency, statistic))?;
+    let tpot_ms = cell.raw_time(Metric::Tpot, Statistic::Mean).unwrap_or(0.0);
     let sent_share = match cell.output_tokens_mean {
         Some(tokens) if !cell.has_passed(CheckId::OutputSize) => {
             (tokens / f64::from(cell.max_tokens)).min(1.0)

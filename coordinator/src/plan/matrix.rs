@@ -2,7 +2,7 @@
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{Cell, Phase, Status};
+use tokenswarm_common::result::{Cell, Phase, Status, Topic};
 use tokenswarm_common::units::grouped;
 
 use super::cell_key::{CellKey, Fit, Load};
@@ -210,7 +210,7 @@ pub(super) fn end_row_if_full(cells: &mut [Cell], limits: &Limits) {
             && cell.repeat == last.repeat;
         if is_in_row && cell.status == Status::NotRun {
             cell.status = Status::OverCapacity;
-            cell.notes.push(format!(
+            cell.notes.add(Topic::OverCapacity, format!(
                 "The KV capacity isn't known, and the server couldn't hold {}. --kv-capacity none \
                  runs the cell anyway.",
                 last.label()

@@ -6,8 +6,9 @@
 
 use std::time::Duration;
 
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::profile::HALF_SHARED;
-use tokenswarm_common::result::{Cell, Status};
+use tokenswarm_common::result::{Cell, Statistic, Status};
 
 use super::cell_key::{CellKey, Load};
 use super::estimate::scaled_prefill_s;
@@ -86,14 +87,23 @@ pub(super) fn requests(key: &CellKey) -> u64 {
 fn prefill_s(cells: &[Cell], tokens: u32) -> Option<f64> {
     let alone = named(cells, LONG).chain(named(cells, MEDIUM));
     let known = alone
-        .filter_map(|cell| Some((cell.context_tokens, cell.ttft_ms.as_ref()?.p50 / 1000.0)))
+        .filter_map(|cell| {
+            Some((
+                cell.context_tokens,
+                cell.raw_time(Metric::Ttft, Statistic::P50)? / 1000.0,
+            ))
+        })
         .next()?;
     Some(scaled_prefill_s(tokens, known))
 }
 
 fn had_a_queue(cell: &Cell) -> bool {
-    let decoding_share =
-        || Some(1.0 - cell.ttft_ms.as_ref()?.mean / cell.latency_ms.as_ref()?.mean);
+    let decoding_share = || {
+        Some(
+            1.0 - cell.raw_time(Metric::Ttft, Statistic::Mean)?
+                / cell.raw_time(Metric::Latency, Statistic::Mean)?,
+        )
+    };
     cell.status != Status::Valid || decoding_share() < Some(LEAST_DECODING_SHARE)
 }
 
@@ -119,7 +129,7 @@ impl Sizer<'_> {
     /// None once the profile is done, or if its last cell had no figures to size another by.
     pub(super) fn next(&self, cells: &[Cell]) -> Option<CellKey> {
         let last = cells.last()?;
-        let token_s = last.tpot_ms.as_ref()?.mean / 1000.0;
+        let token_s = last.raw_time(Metric::Tpot, Statistic::Mean)? / 1000.0;
         let alone = |name, tokens: u32| {
             Some(key(
                 name,
@@ -234,7 +244,7 @@ impl Sizer<'_> {
         // A third of the time goes to decoding, and the rest to prefill.
         let output = self.output_within(
             round_s / 3.0,
-            BATCH_SLOWDOWN * like.tpot_ms.as_ref()?.mean / 1000.0,
+            BATCH_SLOWDOWN * like.raw_time(Metric::Tpot, Statistic::Mean)? / 1000.0,
         );
         let each_s = round_s * 2.0 / 3.0 / f64::from(streams.div_ceil(self.replicas));
         let room = self

@@ -1,6 +1,6 @@
 //! What a warm matrix's cells take from those before them: their prefill, and their speed.
 
-use tokenswarm_common::result::{Cell, Phase, Statistic, Status};
+use tokenswarm_common::result::{Cell, Phase, Status};
 
 use super::cell_plan::{Neighbour, PREFILL_BUDGET};
 use super::estimate;
@@ -80,6 +80,6 @@ pub(super) fn neighbour(cell: &Cell, cells: &[Cell]) -> Option<Neighbour> {
     let nearest = alike.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
     Some(Neighbour {
         context_tokens: nearest.mean_warm_context()?,
-        token_s: nearest.told(nearest.tpot_ms.as_ref(), Statistic::Mean)? / 1000.0,
+        token_s: nearest.tpot_ms.as_ref()?.mean? / 1000.0,
     })
 }

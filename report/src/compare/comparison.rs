@@ -58,14 +58,6 @@ pub fn compare(
         }
     }
     notes.extend(searches::understatement(base, new));
-    if let Some((before, after)) = method(base).zip(method(new))
-        && before != after
-    {
-        notes.push(format!(
-            "{base_name} was measured by method {before}, and {new_name} by method {after}. \
-             Only the figures that both define alike are compared."
-        ));
-    }
     let fit = |run: &Run| run.diagnosis.token_time.clone();
     Ok(Comparison {
         format_version: 1,
@@ -78,10 +70,4 @@ pub fn compare(
         cells,
         gate,
     })
-}
-
-/// Of its first cell that was measured.
-fn method(run: &Run) -> Option<u32> {
-    let cell = run.cells.iter().find(|cell| cell.measured_s.is_some())?;
-    Some(cell.method.unwrap_or(1))
 }

@@ -3,7 +3,7 @@
 use crate::frontier::{self, workload_of};
 use std::collections::BTreeSet;
 
-use tokenswarm_common::result::{Cell, Phase, Run, Statistic};
+use tokenswarm_common::result::{Cell, Phase, Run};
 
 use crate::picture::{Axis, Chart, Line, Point};
 
@@ -62,12 +62,7 @@ pub(super) fn charts(results: &[(&str, &Run)]) -> Vec<Chart> {
             format!("Median wait by load: {workload}"),
             load,
             Axis::MILLISECONDS,
-            lines(|cell| {
-                Some(Point::solid(
-                    cell.load(),
-                    cell.told(cell.users_wait(), Statistic::P50)?,
-                ))
-            }),
+            lines(|cell| Some(Point::solid(cell.load(), cell.users_wait()?.p50?))),
         ));
     }
     charts

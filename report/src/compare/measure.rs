@@ -1,7 +1,7 @@
 //! One number that can be compared, and how far chance alone moves it.
 
 use tokenswarm_common::figure::{Better, Figure, Noise, Value};
-use tokenswarm_common::result::{Cell, Phase, Range, Run, Statistic, Summary};
+use tokenswarm_common::result::{Cell, Phase, Range, Statistic, Summary};
 use tokenswarm_stats::{Z_95, interval, mean};
 
 /// Two runs of one server differ by more than either shows within itself, so no figure is taken as
@@ -9,7 +9,7 @@ use tokenswarm_stats::{Z_95, interval, mean};
 const LEAST_NOISE: f64 = 0.01;
 /// For a figure that has no interval.
 const ASSUMED_NOISE: f64 = 0.05;
-/// For a percentile that its sample can't carry.
+/// For a handful of TTFTs.
 const SCANT_NOISE: f64 = 0.25;
 /// A single wait comes and goes by this much with the hosts' scheduling.
 const SCHEDULING_MS: f64 = 1.0;
@@ -153,15 +153,11 @@ impl Measure {
         }
     }
 
-    /// Whether the second method defines it otherwise than the first, in such a cell of such a run.
-    pub(super) fn has_changed_in(self, cell: &Cell, run: &Run) -> bool {
-        let is_timed = cell.warmup_s.is_some();
-
-        if self.figure == Figure::Goodput {
-            return is_timed || cell.phase == Phase::Replay;
-        }
-        // Streams of new requests are now spread over a lifetime, which changes all their figures.
-        cell.phase == Phase::Decode && is_timed && !run.is_warm(cell)
+    /// Whether the cell measured it by an earlier definition.
+    pub(super) fn is_redefined_in(self, cell: &Cell) -> bool {
+        cell.redefined
+            .iter()
+            .any(|path| path == self.figure.spec().path)
     }
 
     /// The mean over repeats. From three on, their own spread tells the noise.
@@ -201,7 +197,7 @@ impl Measure {
         let value = match spec.read(cell)? {
             Value::Number(number) => number,
             Value::Count(count) => count as f64,
-            Value::Times(times) => cell.told(Some(times), statistic)?,
+            Value::Times(times) => times.get(statistic)?,
         };
         let noise = match spec.noise {
             Noise::Assumed => None,
@@ -234,31 +230,19 @@ impl Measure {
 
     /// The largest of what is known to move it, as a share.
     fn time_noise(self, cell: &Cell, times: &Summary, statistic: Statistic) -> Option<f64> {
-        let value = times.get(statistic);
-        if cell.method.is_some() {
-            return relative(value, times.interval(statistic));
+        let of_samples = relative(times.get(statistic)?, times.interval(statistic));
+        if !cell.rough_intervals {
+            return of_samples;
         }
-
-        // The first release's intervals took no account of what follows.
-        let mut noises = Vec::from_iter(relative(value, times.interval(statistic)));
-        // A closed loop's times swing with its speed. An open loop's speed swings with its
-        // arrivals.
-        if !cell.phase.is_open() {
-            noises.extend(throughput_noise(cell));
-        }
-
-        // A percentile that its sample can't carry is only the largest of a few, and the next run's
-        // may be far off. A prefill is alone, so a handful will do there.
+        // A closed loop's times swing with its speed. An open loop's speed swings with its arrivals.
+        let of_speed = throughput_noise(cell).filter(|_| !cell.phase.is_open());
+        // A prefill is alone, so a handful will do there.
         let is_handful =
             self.figure == Figure::Ttft && times.count < HANDFUL && cell.phase != Phase::Prefill;
-        if !times.carries(statistic) || is_handful {
-            noises.push(SCANT_NOISE);
-            noises.extend(relative(times.p50, times.interval(Statistic::P50)));
-            if times.p50 > 0.0 {
-                noises.push(1.0 - times.p50 / value);
-            }
-        }
-        noises.into_iter().reduce(f64::max)
+        [of_samples, of_speed, is_handful.then_some(SCANT_NOISE)]
+            .into_iter()
+            .flatten()
+            .reduce(f64::max)
     }
 }
 

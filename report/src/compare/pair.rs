@@ -89,7 +89,7 @@ impl Group<'_> {
     /// As a pair that has no changes yet.
     fn pair(&self, standing: Standing, reason: Option<String>) -> Pair {
         let cell = match self.load {
-            Some(_) => self.cells[0].label_without_repeat(),
+            Some(_) => self.cells[0].load_label(),
             None => "the search's answer".into(),
         };
         Pair {
@@ -134,10 +134,6 @@ impl Group<'_> {
             cell.status.words(),
             checks.join(", ")
         ))
-    }
-
-    fn method(&self) -> u32 {
-        self.cells[0].method.unwrap_or(1)
     }
 
     /// None if any repeat gives the figure.
@@ -255,23 +251,30 @@ fn unlike_prompts(base: &Group, new: &Group) -> Option<String> {
 fn compare(base: &Group, new: &Group, measures: &[Measure]) -> Pair {
     let mut pair = base.pair(Standing::Compared, None);
     if base.load.is_none() {
-        if base.method() == new.method() {
+        let is_redefined = |group: &Group| {
+            group
+                .run
+                .search
+                .as_ref()
+                .is_some_and(|search| search.redefined)
+        };
+        if is_redefined(base) == is_redefined(new) {
             pair.changes.extend(Change::of_answers(base.run, new.run));
         } else {
             pair.undecided.push(Undecided {
                 metric: Measure::THROUGHPUT.name(),
-                reason: unlike_methods(base, new),
+                reason: REDEFINED.into(),
             });
         }
         return pair;
     }
     let of_windows = unlike_windows(base, new);
     for measure in measures {
-        let is_unlike = base.method() != new.method()
-            && measure.has_changed_in(base.cells[0], base.run)
+        let is_unlike = measure.is_redefined_in(base.cells[0])
+            != measure.is_redefined_in(new.cells[0])
             && measure.over(&base.cells).is_some();
         let doubt = is_unlike
-            .then(|| unlike_methods(base, new))
+            .then(|| REDEFINED.into())
             .or_else(|| of_windows.clone().filter(|_| measure.follows_the_context()))
             .or_else(|| base.why_withheld(*measure, "base"))
             .or_else(|| new.why_withheld(*measure, "new"));
@@ -316,10 +319,4 @@ fn unlike_windows(base: &Group, new: &Group) -> Option<String> {
     })
 }
 
-fn unlike_methods(base: &Group, new: &Group) -> String {
-    format!(
-        "methods {} and {} define it differently. Run both with one release.",
-        base.method(),
-        new.method()
-    )
-}
+const REDEFINED: &str = "one result measured it by an earlier definition. Measure that again.";

@@ -47,7 +47,7 @@ fn measure_of(run: &Run) -> Measure {
 impl<'a> Score<'a> {
     fn of(run: &'a Run) -> Option<Self> {
         if run.is_search() {
-            let answer = crate::answer::trusted_limit(run)?;
+            let answer = tokenswarm_decide::verdict::trusted_limit(run)?;
             return Some(Self {
                 run,
                 value: answer.load(),
@@ -56,10 +56,7 @@ impl<'a> Score<'a> {
         }
         let mut loads = BTreeMap::<_, Vec<_>>::new();
         for cell in loaded_cells(run) {
-            loads
-                .entry(cell.label_without_repeat())
-                .or_default()
-                .push(cell);
+            loads.entry(cell.load_label()).or_default().push(cell);
         }
         let scores = loads.into_values().filter_map(|cells| {
             Some(Self {
@@ -204,7 +201,7 @@ impl Ranking {
             rows.push(vec![
                 rank,
                 self.entrants[*place].name.clone(),
-                score.cells[0].label_without_repeat(),
+                score.cells[0].load_label(),
                 figure(score.value),
                 change.map_or(MISSING.into(), |change| signed(change.change)),
             ]);

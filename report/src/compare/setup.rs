@@ -95,7 +95,7 @@ fn load_facts(run: &Run) -> Facts {
 pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
     let mut before = setup_facts(base);
     let mut after = setup_facts(new);
-    // A result of the first release has none, which is no difference.
+    // Not every result has them, which is no difference.
     if !base.setup.server_flags.is_empty() && !new.setup.server_flags.is_empty() {
         for (facts, run) in [(&mut before, base), (&mut after, new)] {
             facts.extend(

@@ -117,7 +117,7 @@ fn nothing_passes_in_silence() {
 }
 
 #[test]
-fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_does_not() {
+fn a_lost_figure_and_a_regression_in_every_repeat_fail() {
     let one = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1))
         .cells
         .remove(0);
@@ -147,14 +147,13 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_do
     let ttft = |p99: Option<f64>| {
         of(&[Cell {
             ttft_ms: p99.map(|p99| Summary {
-                p99,
-                too_few_for: Summary::too_few(6),
+                p99: Some(p99),
                 ..Summary::default()
             }),
             ..one.clone()
         }])
     };
-    let missed = [Some(120.0), Some(300.0), None].map(|p99| {
+    let missed = [Some(105.0), Some(300.0), None].map(|p99| {
         gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%")
             .unwrap()
             .missed
@@ -167,9 +166,10 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail_but_a_scant_percentile_do
 fn the_ttft_of_one_request_shows_only_a_large_change() {
     let with = |p50| {
         let mut run = measured(500.0, 0.0, &mut fastrand::Rng::with_seed(1));
+        run.cells[0].rough_intervals = true;
         run.cells[0].ttft_ms = Some(Summary {
             count: 1,
-            p50,
+            p50: Some(p50),
             ..Summary::default()
         });
         run

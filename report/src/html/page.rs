@@ -67,7 +67,7 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
     blocks.extend(section(
         "Latency percentiles",
         [
-            paragraph("A ring marks a percentile that rests on too few samples."),
+            paragraph("A ring marks a cell that can't be trusted."),
             charts(pictures::percentiles(&measured)),
         ],
     ));

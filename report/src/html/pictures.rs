@@ -151,7 +151,7 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     let times = |title, time: LimitedTime| {
         let lines = statistics_of(cells[0]).into_iter().map(|statistic| {
             line(statistic.name(), &|cell| {
-                cell.told(cell.limited_times(time), statistic)
+                cell.times(cell.limited_metric(time))?.get(statistic)
             })
         });
         Some(Chart::of(title, across, Axis::MILLISECONDS, lines)?.limited(cells[0], time))
@@ -238,8 +238,8 @@ fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
         let point = |(place, statistic): (usize, &Statistic)| {
             Some(Point {
                 x: place as f64,
-                y: cell.told(Some(times), *statistic)?,
-                is_hollow: !times.carries(*statistic) || !cell.status.is_trusted(),
+                y: times.get(*statistic)?,
+                is_hollow: !cell.status.is_trusted(),
                 interval: None,
             })
         };

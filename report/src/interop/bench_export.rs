@@ -114,7 +114,7 @@ fn metadata(run: &Run, results: &[&Cell]) -> Value {
 fn prefill(cell: &Cell) -> Option<Value> {
     let ttft = cell.ttft_ms.as_ref()?;
     let speed = cell.prompt_tokens_per_s?;
-    let seconds = ttft.p50 / 1000.0;
+    let seconds = ttft.p50? / 1000.0;
     Some(json!({
         "ttft_seconds": seconds,
         "prefill_seconds": seconds,
@@ -176,9 +176,9 @@ fn result(cell: &Cell, mode: &str) -> Value {
             p90,
             p99,
             ..
-        } = cell.told_times(times.as_ref()).cloned().unwrap_or_default();
+        } = times.clone().unwrap_or_default();
         for (name, millis) in [("avg", mean), ("p50", p50), ("p90", p90), ("p99", p99)] {
-            result[format!("{metric}_{name}")] = (millis / 1000.0).into();
+            result[format!("{metric}_{name}")] = (millis.unwrap_or(0.0) / 1000.0).into();
         }
     }
     result

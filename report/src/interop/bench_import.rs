@@ -4,12 +4,12 @@ use serde_json::Value;
 use tokenswarm_common::api::Api;
 use tokenswarm_common::result::{
     Activity, CacheMode, Cell, FORMAT_VERSION, LLM_INFERENCE_BENCH, Phase, Requests, Run,
-    SHARED_PREFIX, Statistic, Status, Summary, Target, Workload,
+    SHARED_PREFIX, Status, Summary, Target, Workload,
 };
 use tokenswarm_common::units::grouped;
 
 use super::bench_checks::{self, Signs};
-use super::values::{MOST_CELLS, list, positive, text, whole};
+use super::values::{MOST_CELLS, list, positive, text, whole, withhold_scant_times};
 
 /// None if the file isn't that tool's.
 pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
@@ -115,6 +115,9 @@ fn cells(file: &Value) -> Result<Vec<Cell>, String> {
             }
         }
     }
+    for cell in &mut cells {
+        withhold_scant_times(cell);
+    }
     cells.sort_by_key(|cell| (cell.phase, cell.context_tokens, cell.concurrency));
     Ok(cells)
 }
@@ -148,7 +151,11 @@ fn prefill(context_tokens: u32, row: &Value) -> Cell {
         measured_s: seconds,
         prompt_tokens_mean: positive(&row["prompt_tokens"]),
         prompt_tokens_per_s: positive(&row["tok_per_sec"]),
-        ttft_ms: seconds.map(|seconds| summary(count, [seconds; 4], &[])),
+        ttft_ms: seconds.map(|seconds| Summary {
+            count,
+            p50: Some(seconds * 1000.0),
+            ..Summary::default()
+        }),
         ..Cell::default()
     };
     bench_checks::judge_prefill(&mut cell);
@@ -234,51 +241,25 @@ fn requests(result: &Value) -> Requests {
     }
 }
 
-/// It has one name in the result's own fields, and another in its samples of requests.
+/// It has one name in the result's own fields, and another in its samples of requests. Only
+/// those give a p95 and the extremes.
 fn times(result: &Value, metric: &str, in_samples: &str, count: u64) -> Option<Summary> {
-    let samples: Vec<_> = list(&result["request_samples"])
+    let mut samples: Vec<_> = list(&result["request_samples"])
         .iter()
-        .filter_map(|sample| positive(&sample[in_samples]))
+        .filter_map(|sample| Some(positive(&sample[in_samples])? * 1000.0))
         .collect();
-    let get = |statistic: &str| positive(&result[format!("{metric}_{statistic}")]);
-    let p50 = get("p50")?;
-    let p99 = get("p99")?;
-    Some(summary(
-        count,
-        [
-            get("avg").unwrap_or(p50),
-            p50,
-            get("p90").unwrap_or(p99),
-            p99,
-        ],
-        &samples,
-    ))
-}
-
-/// From its mean, p50, p90 and p99. It keeps no p95 or extremes, so without samples the nearest
-/// above stand for them, and the p95 is marked.
-fn summary(count: u64, seconds: [f64; 4], samples: &[f64]) -> Summary {
-    let [mean, p50, p90, p99] = seconds.map(|seconds| seconds * 1000.0);
-    let mut samples: Vec<_> = samples.iter().map(|seconds| seconds * 1000.0).collect();
     samples.sort_by(f64::total_cmp);
+    let get = |statistic: &str| Some(positive(&result[format!("{metric}_{statistic}")])? * 1000.0);
     let p95_rank = (samples.len() * 95).div_ceil(100);
-    let p95 = samples
-        .get(p95_rank.saturating_sub(1))
-        .map_or(p99, |p95| p95.min(p99).max(p90));
-    let mut summary = Summary {
+    Some(Summary {
         count,
-        mean,
-        min: samples.first().copied().unwrap_or(p50.min(mean)),
-        p50,
-        p90,
-        p95,
-        p99,
-        max: samples.last().copied().unwrap_or(p99),
-        too_few_for: Summary::too_few(count),
+        mean: get("avg"),
+        min: samples.first().copied(),
+        p50: Some(get("p50")?),
+        p90: get("p90"),
+        p95: samples.get(p95_rank.saturating_sub(1)).copied(),
+        p99: get("p99"),
+        max: samples.last().copied(),
         ..Summary::default()
-    };
-    if samples.is_empty() && summary.carries(Statistic::P95) {
-        summary.too_few_for.insert(0, Statistic::P95.name().into());
-    }
-    summary
+    })
 }

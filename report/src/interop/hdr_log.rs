@@ -15,7 +15,14 @@ pub fn hdr_log(cells: &[(&Cell, String)]) -> String {
             .label()
             .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
         for interval in log.lines().filter_map(|line| line.strip_prefix("Tag=")) {
-            merged += &format!("Tag={label}.{interval}\n");
+            // A ledger's tags have a dot. They count requests, and are no times to plot.
+            if interval
+                .split(',')
+                .next()
+                .is_some_and(|tag| !tag.contains('.'))
+            {
+                merged += &format!("Tag={label}.{interval}\n");
+            }
         }
     }
     merged

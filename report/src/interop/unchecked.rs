@@ -4,11 +4,11 @@ use tokenswarm_common::api::Api;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{
     CacheMode, Cell, Check, FORMAT_VERSION, Outcome, Phase, Requests, Run, Statistic, Status,
-    Summary, Target, UNIQUE_PREFIX, Withheld, Workload,
+    Summary, Target, UNIQUE_PREFIX, Workload,
 };
 use tokenswarm_common::units::grouped;
 
-use super::values::MOST_CELLS;
+use super::values::{MOST_CELLS, withhold_scant_times};
 
 const UNCHECKED: [CheckId; 6] = [
     CheckId::ClientLag,
@@ -52,71 +52,22 @@ pub(super) struct Benchmark {
 
 /// Those of a time's statistics that the file has, in milliseconds.
 #[derive(Default)]
-pub(super) struct Times(Vec<(Statistic, f64)>);
+pub(super) struct Times(Summary);
 
 impl Times {
-    const ALL: [Statistic; 7] = [
-        Statistic::Mean,
-        Statistic::Min,
-        Statistic::P50,
-        Statistic::P90,
-        Statistic::P95,
-        Statistic::P99,
-        Statistic::Max,
-    ];
-
     pub(super) fn by(get: impl Fn(Statistic) -> Option<f64>) -> Self {
-        Self(
-            Self::ALL
-                .into_iter()
-                .filter_map(|statistic| Some((statistic, get(statistic)?)))
-                .collect(),
-        )
-    }
-
-    fn get(&self, wanted: Statistic) -> Option<f64> {
-        self.0
-            .iter()
-            .find(|(statistic, _)| *statistic == wanted)
-            .map(|(_, value)| *value)
-    }
-
-    /// A summary has every statistic, so a neighbour stands for one that is missing, and it is
-    /// withheld.
-    fn summary(&self, path: &str, count: u32, withheld: &mut Vec<Withheld>) -> Option<Summary> {
-        let p50 = self.get(Statistic::P50)?;
-        let mean = self.get(Statistic::Mean)?;
-        let largest = self.0.iter().map(|(_, value)| *value).fold(p50, f64::max);
-        let or_largest = |statistic| self.get(statistic).unwrap_or(largest);
-        let mut too_few_for = Vec::new();
-        for statistic in Self::ALL {
-            let reason = if self.get(statistic).is_none() {
-                "the file doesn't have it.".into()
-            } else if u64::from(count) < statistic.least_samples() {
-                format!(
-                    "it takes {} requests, and the file has {count}.",
-                    statistic.least_samples()
-                )
-            } else {
-                continue;
-            };
-            too_few_for.push(statistic.name().into());
-            withheld.push(Withheld {
-                figure: format!("{path}.{}", statistic.name()),
-                reason,
-            });
+        let mut summary = Summary::default();
+        for statistic in Statistic::ALL {
+            *summary.get_mut(statistic) = get(statistic);
         }
-        Some(Summary {
+        Self(summary)
+    }
+
+    /// None without a mean and a median.
+    fn summary(self, count: u32) -> Option<Summary> {
+        self.0.p50.and(self.0.mean).map(|_| Summary {
             count: count.into(),
-            mean,
-            min: self.get(Statistic::Min).unwrap_or(p50.min(mean)),
-            p50,
-            p90: or_largest(Statistic::P90),
-            p95: or_largest(Statistic::P95),
-            p99: or_largest(Statistic::P99),
-            max: or_largest(Statistic::Max),
-            too_few_for,
-            ..Summary::default()
+            ..self.0
         })
     }
 }
@@ -132,13 +83,10 @@ pub(super) fn run(source: Source, benchmarks: Vec<Benchmark>) -> Result<Run, Str
     let mut cells: Vec<Cell> = Vec::new();
     for benchmark in benchmarks {
         let mut cell = cell(benchmark);
-        let is_same_load = |other: &&Cell| {
-            Cell {
-                repeat: 0,
-                ..other.as_planned()
-            } == cell.as_planned()
-        };
-        cell.repeat = cells.iter().filter(is_same_load).count() as u32;
+        cell.repeat = cells
+            .iter()
+            .filter(|other| other.is_repeat_of(&cell))
+            .count() as u32;
         cells.push(cell);
     }
     Ok(Run {
@@ -175,7 +123,6 @@ fn cell(benchmark: Benchmark) -> Cell {
     } = benchmark;
     let [context_tokens, max_tokens] = [benchmark.prompt_tokens, benchmark.output_tokens]
         .map(|mean| mean.unwrap_or(0.0).round() as u32);
-    let mut withheld = Vec::new();
     let mut cell = Cell {
         phase: if rate_per_s.is_some() {
             Phase::Rate
@@ -204,18 +151,17 @@ fn cell(benchmark: Benchmark) -> Cell {
             unfinished: unfinished.into(),
             ..Requests::default()
         }),
-        ttft_ms: benchmark.ttft.summary("ttft_ms", completed, &mut withheld),
-        tpot_ms: benchmark.tpot.summary("tpot_ms", completed, &mut withheld),
-        chunk_gap_ms: benchmark
-            .chunk_gap
-            .summary("chunk_gap_ms", completed, &mut withheld),
-        latency_ms: benchmark
-            .latency
-            .summary("latency_ms", completed, &mut withheld),
-        withheld,
+        ttft_ms: benchmark.ttft.summary(completed),
+        tpot_ms: benchmark.tpot.summary(completed),
+        chunk_gap_ms: benchmark.chunk_gap.summary(completed),
+        latency_ms: benchmark.latency.summary(completed),
         ..Cell::default()
     };
-    cell.request_tokens_per_s = cell.tpot_ms.as_ref().map(|tpot| 1000.0 / tpot.p50);
+    withhold_scant_times(&mut cell);
+    cell.request_tokens_per_s = cell
+        .tpot_ms
+        .as_ref()
+        .and_then(|tpot| Some(1000.0 / tpot.p50?));
 
     let (status, outcome, detail) = if cell.output_tokens_per_s.is_none() {
         (

@@ -104,16 +104,16 @@ fn of_cell(run: &Run, cell: &Cell) -> Option<Value> {
         ),
     ];
     for (metric, times) in metrics {
-        let Some(times) = cell.told_times(times.as_ref()) else {
+        let Some(times) = times else {
             continue;
         };
         let values = [
-            ("mean", Some(times.mean)),
-            ("median", Some(times.p50)),
-            ("std", times.stddev),
-            ("p90", Some(times.p90)),
-            ("p95", Some(times.p95)),
-            ("p99", Some(times.p99)),
+            ("mean", times.mean),
+            ("median", times.p50),
+            ("std", times.mean.and(times.stddev)),
+            ("p90", times.p90),
+            ("p95", times.p95),
+            ("p99", times.p99),
         ];
         for (name, value) in values {
             if let Some(value) = value

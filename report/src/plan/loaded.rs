@@ -1,6 +1,6 @@
 //! The capacity that a search or a series of loads shows, with prefill included.
 
-use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Statistic, Status};
+use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Status};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{counted, figure, percent};
 
@@ -222,7 +222,7 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal> {
         cell.status.is_trusted()
             && cell.slo_met.unwrap_or(
                 cell.status == Status::Valid
-                    && cell.told(cell.users_wait(), Statistic::P50).is_some(),
+                    && cell.users_wait().is_some_and(|waits| waits.p50.is_some()),
             )
             && cell.kept_up()
     };

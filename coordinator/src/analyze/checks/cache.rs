@@ -1,5 +1,8 @@
 //! Had the server cached as much of the prompts as was meant, and no more?
 
+use tokenswarm_common::histogram::statistics;
+use tokenswarm_common::metric::Metric;
+use tokenswarm_common::result::Statistic;
 use tokenswarm_common::result::Status::{Suspect, Valid};
 use tokenswarm_common::units::{figure, percent, seconds};
 
@@ -127,9 +130,9 @@ pub(super) fn check(case: &Case) -> Finding {
 /// Whatever the server says, a cached prompt gets its first token much sooner than a new one did.
 fn as_slow_as_new(case: &Case) -> Option<String> {
     let Case { evidence, cell, .. } = case;
-    let ttft = cell.ttft_ms.as_ref()?;
+    let ttft = statistics(&evidence.total, Metric::Ttft)?;
     let primed = evidence.primed_ttft.as_ref()?;
-    let tpot_ms = cell.tpot_ms.as_ref()?.p50;
+    let tpot_ms = cell.tpot_ms.as_ref()?.p50?;
     let is_slow = ttft.max > MIN_COLD_TTFT_TOKENS * tpot_ms && ttft.max > MIN_UNCLEAR_TTFT_MS;
     let lasts_as_long = ttft.max > COLD_SHARE * primed.max || evidence.counts.unanswered > 0;
     let is_as_slow_as_new = lasts_as_long && ttft.min > COLD_SHARE * primed.min;
@@ -145,11 +148,12 @@ fn as_slow_as_new(case: &Case) -> Option<String> {
 /// Even the quickest first token took longer than a network or a step explains.
 fn is_beyond_a_round_trip(case: &Case) -> bool {
     let round_trip_ms = 1000.0 * case.evidence.server.round_trip.as_secs_f64();
-    let times = case.cell.ttft_ms.as_ref().zip(case.cell.tpot_ms.as_ref());
-    times.is_some_and(|(ttft, tpot)| {
-        ttft.min
+    let quickest_ms = case.cell.raw_time(Metric::Ttft, Statistic::Min);
+    let times = quickest_ms.zip(case.cell.raw_time(Metric::Tpot, Statistic::P50));
+    times.is_some_and(|(quickest_ms, tpot_ms)| {
+        quickest_ms
             > MIN_COLD_TTFT_MS
-                .max(MIN_COLD_TTFT_TOKENS * tpot.p50)
+                .max(MIN_COLD_TTFT_TOKENS * tpot_ms)
                 .max(MIN_COLD_ROUND_TRIPS * round_trip_ms)
     })
 }

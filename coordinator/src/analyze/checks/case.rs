@@ -29,14 +29,14 @@ impl Case<'_> {
             .any(|(_, finding)| finding.status() == Some(Status::Saturated))
     }
 
-    /// A sentence with what the server said of such a failure, if that holds a `Retry-After`.
-    pub(super) fn retry_after(&self, cause: Cause) -> String {
-        let failure = self
+    /// A sentence with what the server said of such a failure, which may hold a `Retry-After`.
+    pub(super) fn quote(&self, cause: Cause) -> String {
+        match self
             .cell
             .failures
             .iter()
-            .find(|failure| failure.cause() == cause);
-        match failure.filter(|failure| failure.sample.contains("Retry-After")) {
+            .find(|failure| failure.cause() == cause)
+        {
             Some(failure) => format!(" It said: {}.", failure.sample.trim_end_matches('.')),
             None => String::new(),
         }

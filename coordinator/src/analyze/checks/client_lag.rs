@@ -3,10 +3,9 @@
 //! The kernel's stamps hide a delay until it is as long as a gap between chunks. Only a longer one
 //! moves a figure.
 
-use tokenswarm_common::histogram::{Times, summary};
+use tokenswarm_common::histogram::{Statistics, Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::ClientLimited;
-use tokenswarm_common::result::Summary;
 use tokenswarm_common::tally::{Counts, Health, Merge, Series};
 use tokenswarm_common::units::{counted, figure, percent, seconds};
 
@@ -124,7 +123,7 @@ struct AgentView<'a> {
     series: Series,
     counts: Counts,
     /// How late its load threads woke.
-    lags: Option<Summary>,
+    lags: Option<Statistics>,
 }
 
 impl<'a> AgentView<'a> {
@@ -140,7 +139,7 @@ impl<'a> AgentView<'a> {
                 .health
                 .lag
                 .as_ref()
-                .and_then(|lags| Times::from(lags).summary()),
+                .and_then(|lags| Times::from(lags).statistics()),
         }
     }
 
@@ -166,7 +165,7 @@ impl<'a> AgentView<'a> {
     }
 
     fn sent_late(&self) -> Option<String> {
-        let sends = summary(&self.series, Metric::SendLag)?;
+        let sends = statistics(&self.series, Metric::SendLag)?;
         let ttft_ms = self.ttft_ms().unwrap_or(0.0);
         let many_were_late =
             sends.count >= MIN_SENDS && sends.p90 > MAX_P90_SEND_LAG.for_ttft(ttft_ms);
@@ -265,11 +264,11 @@ impl<'a> AgentView<'a> {
 
     fn ttft_ms(&self) -> Option<f64> {
         let cell = self.case.cell;
-        Some(cell.ttft_ms.as_ref().or(cell.latency_ms.as_ref())?.p50)
+        cell.ttft_ms.as_ref().or(cell.latency_ms.as_ref())?.p50
     }
 
     fn gap_ms(&self) -> Option<f64> {
-        Some(self.case.cell.chunk_gap_ms.as_ref()?.mean)
+        self.case.cell.chunk_gap_ms.as_ref()?.mean
     }
 
     fn p90_lag_ms(&self) -> Option<f64> {

@@ -1,6 +1,8 @@
 //! Did requests get no token at all, long after the others had theirs?
 
 use tokenswarm_common::cause::Cause;
+use tokenswarm_common::histogram::statistics;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::result::Summary;
 use tokenswarm_common::units::{counted, figure, nanos, percent, seconds};
@@ -87,7 +89,7 @@ fn first_waits<'a>(case: &Case<'a>) -> Option<&'a Summary> {
 /// A single stream waits for nobody, so its requests in the warm-up tell as well.
 fn slowest_ttft_s(case: &Case) -> Option<f64> {
     match first_waits(case) {
-        Some(ttft) => Some(ttft.max / 1000.0),
+        Some(ttft) => Some(ttft.max? / 1000.0),
         None if case.evidence.streams == 1 && !case.evidence.is_open() => {
             let means = &case.evidence.plan.means;
             let longest = f64::from(means.longest_prompt) * means.turns();
@@ -125,10 +127,7 @@ pub(super) fn may_be_queued(case: &Case) -> bool {
     // Nor does a queue keep a request for long after the others have ended.
     let unanswered = Unanswered::of(evidence);
     let mean_wait_s = seconds(unanswered.wait_ns) / unanswered.count.max(1) as f64;
-    let was_left_behind = case
-        .cell
-        .latency_ms
-        .as_ref()
+    let was_left_behind = statistics(&evidence.total, Metric::Latency)
         .is_some_and(|latency| mean_wait_s > LOST_AFTER_TTFTS * latency.max / 1000.0);
     !others_passed && !was_left_behind
 }

@@ -37,7 +37,7 @@ pub(super) fn check(case: &Case) -> Finding {
             format!(
                 "the server refused {}. {REMEDY}.{}",
                 counted(refused, "request"),
-                case.retry_after(Cause::Refused)
+                case.quote(Cause::Refused)
             ),
         );
     }

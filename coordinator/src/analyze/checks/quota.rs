@@ -16,7 +16,7 @@ pub(super) fn check(case: &Case) -> Finding {
                 "{} got a 429. That is a quota, and says nothing of the server's capacity. Raise \
                  it, or measure behind the gateway.{}",
                 counted(count, "request"),
-                case.retry_after(Cause::Quota)
+                case.quote(Cause::Quota)
             ),
         ),
     }

@@ -1,7 +1,7 @@
 //! Does a closed loop's window stand for a longer one?
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{figure, seconds};
@@ -72,7 +72,7 @@ fn allowed_drift(evidence: &Evidence) -> f64 {
 fn pause_share(evidence: &Evidence) -> f64 {
     let mean_wait_s = seconds(evidence.in_window().waiting_ns) / evidence.started() as f64;
     // Those that wait in a queue all the while hold nobody up.
-    let longest_s = summary(&evidence.total, Metric::Ttft).map_or(0.0, |ttft| ttft.max / 1000.0);
+    let longest_s = statistics(&evidence.total, Metric::Ttft).map_or(0.0, |ttft| ttft.max / 1000.0);
     let fifth_s = evidence.length_s() / BATCHES as f64;
     (mean_wait_s.min(longest_s) / fifth_s).min(1.0)
 }
@@ -113,7 +113,7 @@ fn of_medians(evidence: &Evidence, metric: Metric, name: &str) -> Finding {
     let steps_ms: Vec<f64> = evidence
         .in_batches(metric)
         .iter()
-        .map(|gaps| gaps.p50)
+        .filter_map(|gaps| gaps.p50)
         .collect();
     let [first, _, _, _, last] = steps_ms[..] else {
         return NotMeasured("chunks came in under five seconds of the window".into());

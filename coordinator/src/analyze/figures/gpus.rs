@@ -1,6 +1,6 @@
 //! All the watched GPUs together, over the window.
 
-use tokenswarm_common::result::{Cell, GpuFigures};
+use tokenswarm_common::result::{Cell, GpuFigures, Topic};
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_stats::mean;
 
@@ -58,9 +58,12 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
         } else {
             format!("The readings of {stale} of the {gpus} GPUs")
         };
-        cell.notes.push(format!(
-            "{whose} never changed, so they may be from before the cell. Start dcgm-exporter \
+        cell.notes.add(
+            Topic::StaleGpus,
+            format!(
+                "{whose} never changed, so they may be from before the cell. Start dcgm-exporter \
              with --collect-interval 1000."
-        ));
+            ),
+        );
     }
 }

@@ -25,7 +25,7 @@ pub(super) use work::finish;
 /// Fills in what even a failed cell has: its requests, their failures, the SLO and the timeline.
 pub(super) fn add_requests(cell: &mut Cell, evidence: &Evidence) {
     requests::add(cell, evidence);
-    slo::add_attainment(cell, evidence);
+    cell.slo_attainment = slo::attainment(&evidence.counts, evidence);
     timeline::add(cell, evidence);
 }
 
@@ -61,7 +61,7 @@ pub(super) fn add_figures(cell: &mut Cell, evidence: &Evidence) {
 
 /// The speed at which `tokens` take the median of these times.
 fn per_second(tokens: f64, times: Option<&Summary>) -> Option<f64> {
-    let median_ms = times?.p50;
+    let median_ms = times?.p50?;
     (median_ms > 0.0).then(|| tokens * 1000.0 / median_ms)
 }
 

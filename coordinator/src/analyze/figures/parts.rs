@@ -1,6 +1,6 @@
 //! The figures of each agent, replica and class.
 
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::{statistics, summary};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{ClassFigures, Share};
 use tokenswarm_common::tally::{Merge, Series};
@@ -40,7 +40,7 @@ pub(super) fn replicas(evidence: &Evidence) -> Vec<Share> {
 }
 
 fn share(evidence: &Evidence, name: &str, slots: usize, series: &Series) -> Share {
-    let requests = requests(&series.counts.unwrap_or_default());
+    let requests = requests(&series.counts.unwrap_or_default(), evidence);
     let streams = if evidence.is_open() {
         (seconds(evidence.window_of(series).open_ns) / evidence.length_s()).round() as u32
     } else {
@@ -52,8 +52,8 @@ fn share(evidence: &Evidence, name: &str, slots: usize, series: &Series) -> Shar
         requests: requests.started,
         output_tokens: evidence.tokens_of(series).round() as u64,
         failed_requests: requests.failed,
-        ttft_p50_ms: summary(series, Metric::Ttft).map(|ttft| ttft.p50),
-        tpot_p50_ms: summary(series, Metric::Tpot).map(|tpot| tpot.p50),
+        ttft_p50_ms: statistics(series, Metric::Ttft).map(|ttft| ttft.p50),
+        tpot_p50_ms: statistics(series, Metric::Tpot).map(|tpot| tpot.p50),
     }
 }
 
@@ -66,10 +66,10 @@ pub(super) fn classes(evidence: &Evidence) -> Vec<ClassFigures> {
         let counts = series.counts.unwrap_or_default();
         classes.push(ClassFigures {
             name: name.into(),
-            requests: requests(&counts),
+            requests: requests(&counts, evidence),
             prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
             output_tokens_per_s: evidence.tokens_of(series) / evidence.length_s(),
-            slo_attainment: evidence.plan.rules.slo.as_ref().and(attainment(&counts)),
+            slo_attainment: attainment(&counts, evidence),
             ttft_ms: summary(series, Metric::Ttft),
             ttft_from_schedule_ms: summary(series, Metric::TtftFromSchedule),
             tpot_ms: summary(series, Metric::Tpot),

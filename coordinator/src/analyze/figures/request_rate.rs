@@ -1,7 +1,7 @@
 //! Requests a second. That is a rate of work: counting the requests that end would count waves.
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::histogram::summary;
+use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::seconds;
@@ -49,7 +49,7 @@ pub(super) fn by_latency(evidence: &Evidence) -> Option<f64> {
     {
         return None;
     }
-    let latency_ms = summary(&evidence.total, Metric::Latency)?.mean;
+    let latency_ms = statistics(&evidence.total, Metric::Latency)?.mean;
     // Requests that hang are open too, and no work. The window's edges hide at most one for each
     // stream.
     let most =

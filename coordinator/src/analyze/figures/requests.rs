@@ -22,14 +22,14 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
         cell.failures = vec![failure(last.cause, failed, &last.message)];
         return;
     }
-    cell.requests = Some(requests(&evidence.counts));
+    cell.requests = Some(requests(&evidence.counts, evidence));
     for (cause, failures) in &evidence.total.failures {
         cell.failures
             .push(failure(*cause, failures.count, &failures.sample));
     }
 }
 
-pub(super) fn requests(counts: &Counts) -> Requests {
+pub(super) fn requests(counts: &Counts, evidence: &Evidence) -> Requests {
     Requests {
         started: counts.completed + counts.failed + counts.unfinished,
         completed: counts.completed,
@@ -38,6 +38,8 @@ pub(super) fn requests(counts: &Counts) -> Requests {
         reopened: counts.reopened,
         delayed: counts.delayed,
         held_back: counts.held_back,
+        unanswered: counts.unanswered,
+        given_up: evidence.given_up().min(counts.unanswered),
     }
 }
 

@@ -5,7 +5,7 @@
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::figure::Figure;
-use tokenswarm_common::result::{Cell, Withheld};
+use tokenswarm_common::result::Cell;
 
 use crate::analyze::evidence::Evidence;
 
@@ -33,12 +33,11 @@ fn add_inputs(cell: &mut Cell, evidence: &Evidence) {
 }
 
 fn add_audio(cell: &mut Cell, evidence: &Evidence) {
-    if let Some(latency) = cell
-        .told_times(cell.latency_ms.as_ref())
-        .filter(|_| evidence.counts.audio_ms > 0)
+    if let Some(latency) = &cell.latency_ms
+        && evidence.counts.audio_ms > 0
     {
         let recording_ms = evidence.counts.audio_ms as f64 / latency.count as f64;
-        cell.real_time_factor = Some(latency.mean / recording_ms);
+        cell.real_time_factor = latency.mean.map(|mean| mean / recording_ms);
     }
     let recordings = cell.latency_ms.as_ref().map(|latency| latency.count as f64);
     cell.audio_seconds_per_s = cell
@@ -49,14 +48,12 @@ fn add_audio(cell: &mut Cell, evidence: &Evidence) {
 }
 
 fn withhold_with_the_rate(cell: &mut Cell, figures: &[Figure]) {
-    if let Some(reason) = cell
-        .why_withheld(Figure::RequestRate.spec().path)
-        .map(str::to_owned)
-    {
-        cell.withheld.extend(figures.iter().map(|figure| Withheld {
-            figure: figure.spec().path.into(),
-            reason: reason.clone(),
-        }));
+    if let Some(rate) = cell.withheld_at(Figure::RequestRate.spec().path).cloned() {
+        cell.withheld.extend(
+            figures
+                .iter()
+                .map(|figure| rate.of(figure.spec().path, None)),
+        );
     }
 }
 

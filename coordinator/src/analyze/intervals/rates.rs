@@ -74,7 +74,7 @@ fn latency_margin(cell: &Cell, evidence: &Evidence) -> Option<f64> {
         return None;
     }
     let latency = cell.latency_ms.as_ref()?;
-    Some(latency.interval(Statistic::Mean)?.high / latency.mean - 1.0)
+    Some(latency.interval(Statistic::Mean)?.high / latency.mean? - 1.0)
 }
 
 /// As a share of the throughput. None in a window of under five seconds.
@@ -118,7 +118,7 @@ fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
         return 0.0;
     }
     let tpot = cell.tpot_ms.as_ref().filter(|tpot| tpot.count > 1);
-    tpot.and_then(|tpot| Some(tpot.interval(Statistic::Mean)?.high / tpot.mean - 1.0))
+    tpot.and_then(|tpot| Some(tpot.interval(Statistic::Mean)?.high / tpot.mean? - 1.0))
         .unwrap_or(0.0)
 }
 
@@ -146,7 +146,7 @@ fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
 
 fn step_margin(evidence: &Evidence) -> Option<f64> {
     let batches = evidence.in_batches(Metric::ChunkGap);
-    let steps_ms: Vec<f64> = batches.iter().map(|gaps| gaps.p50).collect();
+    let steps_ms: Vec<f64> = batches.iter().filter_map(|gaps| gaps.p50).collect();
     Some(half_width(&steps_ms)? / mean(steps_ms)?)
 }
 

@@ -1,6 +1,5 @@
 //! The intervals of the times' means and percentiles.
 
-use tokenswarm_common::figure::Figure;
 use tokenswarm_common::histogram::{CORRELATED_SAMPLES, Times};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Range, Statistic, Summary};
@@ -39,13 +38,11 @@ struct Factors {
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     let wave_step_ms = wave_step_ms(evidence);
-    for figure in Figure::all() {
-        let Some(metric) = figure.spec().metric else {
+    for (metric, path, summary) in cell.summaries_mut() {
+        // A class has only the intervals of its own samples.
+        if path != metric.path() {
             continue;
-        };
-        let Some(summary) = figure.times_mut(cell) else {
-            continue;
-        };
+        }
         let of_few = few_samples_margin(summary, evidence);
         let mut beyond = bunching(metric, evidence, chance);
         if chance.follows_arrivals {
@@ -67,15 +64,16 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
             summary.ci95 = Times::from(histogram).intervals(correlated);
         }
         for statistic in Statistic::ESTIMATES {
+            let Some(value) = summary.get(statistic) else {
+                continue;
+            };
             let known = known_margin(metric, statistic, evidence, chance);
             let of_batches = batches_margin(&batches, statistic, chance.memory_factor);
-            let mut range =
-                Range::around(summary.get(statistic), of_few.max(known).max(of_batches));
+            let mut range = Range::around(value, of_few.max(known).max(of_batches));
             if let Some(of_samples) = summary.interval(statistic) {
                 range = range.or(of_samples);
             }
             if is_a_wait(metric) {
-                let value = summary.get(statistic);
                 range = range.or(Range {
                     low: (value - wave_step_ms).max(0.0),
                     high: value + wave_step_ms,
@@ -180,13 +178,14 @@ fn batches_margin(batches: &[Summary], statistic: Statistic, factor: f64) -> f64
     }
     let logs: Vec<f64> = batches
         .iter()
-        .map(|batch| batch.get(statistic).max(BUCKET).ln())
+        .filter_map(|batch| Some(batch.get(statistic)?.max(BUCKET).ln()))
         .collect();
     half_width(&logs).map_or(0.0, |half_width| (factor * half_width).exp_m1())
 }
 
 fn few_samples_margin(summary: &Summary, evidence: &Evidence) -> f64 {
-    if summary.count >= FEW_SAMPLES || summary.mean <= 0.0 {
+    let mean = summary.mean.unwrap_or(0.0);
+    if summary.count >= FEW_SAMPLES || mean <= 0.0 {
         return 0.0;
     }
     let count = summary.count as f64;
@@ -195,6 +194,6 @@ fn few_samples_margin(summary: &Summary, evidence: &Evidence) -> f64 {
     if evidence.streams > 1 && !evidence.plan.is_random() {
         return admitted;
     }
-    let standard_error = summary.stddev.unwrap_or(0.0) / (count - 1.0).sqrt() / summary.mean;
+    let standard_error = summary.stddev.unwrap_or(0.0) / (count - 1.0).sqrt() / mean;
     students_t_95(count - 1.0).map_or(admitted, |t| admitted.max(t * standard_error))
 }

@@ -1,6 +1,6 @@
 //! What one cell of a search showed.
 
-use tokenswarm_common::lasting::KEPT_UP_SHARE;
+use tokenswarm_common::result::KEPT_UP_SHARE;
 use tokenswarm_common::result::{Cell, Statistic, Status};
 use tokenswarm_common::slo::{Clause, Slo};
 
@@ -105,7 +105,7 @@ fn headroom(cell: &Cell, slo: &Slo) -> Option<f64> {
         let nearest = Statistic::PERCENTILES
             .into_iter()
             .min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        Some(limit.millis() / cell.limited_times(limit.time)?.get(nearest))
+        Some(limit.millis() / cell.raw_time(cell.limited_metric(limit.time), nearest)?)
     };
     slo.clauses
         .iter()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome, Statistic};
+use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
@@ -98,6 +98,7 @@ pub(super) fn summarize(
         failing_cell: bracket.high,
         knee_cell,
         gave_way: failing.map(gave_way).unwrap_or_default(),
+        redefined: false,
         summary,
     }
 }
@@ -215,7 +216,6 @@ fn power(cell: &Cell) -> Option<f64> {
     if !cell.status.is_trusted() {
         return None;
     }
-    let latency_a_token =
-        cell.told(cell.users_latency(), Statistic::Mean)? / cell.output_tokens_mean.unwrap_or(1.0);
+    let latency_a_token = cell.users_latency()?.mean? / cell.output_tokens_mean.unwrap_or(1.0);
     Some(cell.work()?.0 / latency_a_token)
 }

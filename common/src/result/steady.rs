@@ -1,8 +1,10 @@
 //! What a cell shows about a load that goes on for hours. Searches, plans and comparisons all ask
 //! here.
 
+use super::cell::{Cell, Phase};
+use super::verdict::Status;
+use super::workload::Workload;
 use crate::check::CheckId;
-use crate::result::{Cell, Phase, Status, Workload};
 use crate::slo::Slo;
 use crate::traffic::Gaps;
 

@@ -1,0 +1,224 @@
+//! Reads a result of any format. This is the only code that knows an earlier one.
+
+use serde::Deserialize;
+
+use super::cell::{Cell, Phase};
+use super::notes::Topic;
+use super::parts::EarlyEnd;
+use super::run::{FORMAT_VERSION, Run};
+use super::summary::Statistic;
+use super::withheld::Withheld;
+use crate::metric::{LimitedTime, Metric};
+use crate::redact;
+use crate::units::parse_duration;
+
+/// Format 1 said these things only in its sentences.
+const ENDED_EARLY: &str = "The window was cut short";
+const UNDECIDED: &str = "so the SLO doesn't count as met";
+const UNANSWERED: &str = " had no token by the end";
+const SHORT_WINDOW: &str = "rare peaks. Raise --duration to over ";
+/// The lifetimes that its windows needed for a percentile.
+const LIFETIMES: [(Statistic, f64); 2] = [(Statistic::P95, 3.0), (Statistic::P99, 12.0)];
+
+impl Run {
+    /// Refuses a format that is newer than ours.
+    pub fn from_json(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format_version: u32,
+        }
+        let Head { format_version } = serde_json::from_str(text)
+            .map_err(|error| format!("it is not a tokenswarm result: {error}"))?;
+        if format_version > FORMAT_VERSION {
+            return Err(format!(
+                "its format is {format_version}, and this version reads up to {FORMAT_VERSION}. \
+                 Upgrade tokenswarm"
+            ));
+        }
+        let mut run =
+            serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))?;
+        if format_version < 2 {
+            from_format_1(&mut run);
+        }
+        Ok(run)
+    }
+}
+
+fn from_format_1(run: &mut Run) {
+    run.format_version = 2;
+    // Its first runs left some secrets in --extra-body.
+    let workload = &mut run.workload;
+    for body in workload
+        .asked
+        .get_mut("extra-body")
+        .into_iter()
+        .chain(&mut workload.extra_body)
+    {
+        *body = redact::json(body);
+    }
+    let is_of_method_1 = run
+        .confirming_cell()
+        .is_some_and(|cell| cell.method.is_none());
+    if let Some(search) = &mut run.search {
+        search.redefined = is_of_method_1;
+    }
+    let mut lists = [&mut run.cells, &mut run.partial_cells].map(std::mem::take);
+    for cell in lists.iter_mut().flatten() {
+        let is_warm = run.is_warm(cell);
+        name_topics(cell);
+        if run.imported_from.is_none() {
+            count_unanswered(cell, is_warm);
+        }
+        move_withheld_numbers(cell);
+        if cell.method.is_some() {
+            mark_short_windows(cell, is_warm);
+        } else if cell.status.has_run() {
+            from_method_1(cell, is_warm);
+        }
+    }
+    [run.cells, run.partial_cells] = lists;
+}
+
+fn name_topics(cell: &mut Cell) {
+    let topics = [
+        (ENDED_EARLY, Topic::EndedEarly),
+        (UNDECIDED, Topic::UndecidedSlo),
+        (UNANSWERED, Topic::Unanswered),
+    ];
+    let topic_of = |note: &str| {
+        topics
+            .iter()
+            .find(|(words, _)| note.contains(words))
+            .map_or(Topic::Other, |(_, topic)| *topic)
+    };
+    cell.notes = cell
+        .notes
+        .texts()
+        .iter()
+        .map(|note| (topic_of(note), note))
+        .collect();
+    if cell
+        .notes
+        .iter()
+        .any(|(topic, _)| topic == Topic::EndedEarly)
+    {
+        let has_missed = cell
+            .slo
+            .iter()
+            .any(|objective| objective.holds == Some(false));
+        cell.ended_early = Some(if has_missed {
+            EarlyEnd::Failing
+        } else {
+            EarlyEnd::Passing
+        });
+    }
+}
+
+/// Each request with a token had a wait among the samples, unless the streams were staggered. There
+/// a note counted those without, if they were many.
+fn count_unanswered(cell: &mut Cell, is_warm: bool) {
+    let is_staggered =
+        cell.method.is_some() && cell.phase == Phase::Decode && cell.warmup_s.is_some() && !is_warm;
+    let answered = cell.users_wait().map_or(0, |waits| waits.count);
+    let Some(requests) = &mut cell.requests else {
+        return;
+    };
+    let unanswered = if is_staggered && cell.ttft_ms.is_some() {
+        let note = cell
+            .notes
+            .iter()
+            .find(|(topic, _)| *topic == Topic::Unanswered);
+        note.and_then(|(_, note)| note.split(' ').next()?.replace(',', "").parse().ok())
+            .unwrap_or(0)
+    } else {
+        requests
+            .started
+            .saturating_sub(requests.failed)
+            .saturating_sub(answered)
+    };
+    requests.unanswered = unanswered.min(requests.unfinished);
+    if cell.phase.is_open() && !cell.partial {
+        requests.given_up = requests.unanswered;
+    }
+}
+
+/// A withheld statistic kept its number. Method 1 withheld none, and only marked them.
+fn move_withheld_numbers(cell: &mut Cell) {
+    let mut listed = std::mem::take(&mut cell.withheld);
+    for entry in &mut listed {
+        let mut names = cell.checks.iter().map(|check| &check.name);
+        entry.check = names
+            .find(|name| entry.reason.starts_with(&format!("{name}: ")))
+            .cloned();
+    }
+    for (_, path, times) in cell.summaries_mut() {
+        let taken = times.withhold(&path, |times, statistic| {
+            let is_marked = times
+                .too_few_for
+                .iter()
+                .any(|name| name == statistic.name());
+            is_marked.then(|| {
+                times
+                    .lacks_samples(statistic)
+                    .unwrap_or(Withheld::because("the file doesn't have it."))
+            })
+        });
+        for entry in taken {
+            match listed.iter_mut().find(|known| known.figure == entry.figure) {
+                Some(known) => known.value = entry.value,
+                None => listed.push(entry),
+            }
+        }
+    }
+    cell.withheld = listed;
+}
+
+/// A percentile with too few samples didn't say whether its window was too short as well. Another
+/// time's may show that, or else the latency stands for the lifetime.
+fn mark_short_windows(cell: &mut Cell, is_warm: bool) {
+    let is_steady = cell.warmup_s.is_some() && !cell.staged && !is_warm;
+    for (statistic, lifetimes) in LIFETIMES {
+        let is_of_it = |entry: &Withheld| entry.figure.ends_with(statistic.name());
+        let said = cell
+            .withheld
+            .iter()
+            .filter(|entry| is_of_it(entry))
+            .find_map(|entry| {
+                let (_, time) = entry.reason.split_once(SHORT_WINDOW)?;
+                Some(
+                    parse_duration(time.trim_end_matches('.'))
+                        .ok()?
+                        .as_secs_f64(),
+                )
+            });
+        let is_given = cell
+            .summaries_mut()
+            .iter()
+            .any(|(_, _, times)| times.get(statistic).is_some());
+        let guessed = cell
+            .raw_time(Metric::Latency, Statistic::Mean)
+            .map(|millis| lifetimes * millis / 1000.0)
+            .filter(|needed_s| is_steady && !is_given && cell.measured_s < Some(*needed_s));
+        for entry in cell.withheld.iter_mut().filter(|entry| is_of_it(entry)) {
+            entry.needs_window_s = said.or(guessed);
+        }
+    }
+}
+
+/// Its streams all started together, and its rate of requests counted their ends.
+fn from_method_1(cell: &mut Cell, is_warm: bool) {
+    let is_timed = cell.warmup_s.is_some();
+    cell.rough_intervals = true;
+    if is_timed || cell.phase == Phase::Replay {
+        cell.redefined.push("goodput_requests_per_s".into());
+    }
+    if is_timed && cell.phase == Phase::Decode && !is_warm {
+        let times = LimitedTime::ALL.map(|time| time.metric().path());
+        cell.redefined.extend(
+            ["output_tokens_per_s", "request_tokens_per_s"]
+                .map(String::from)
+                .into_iter()
+                .chain(times),
+        );
+    }
+}

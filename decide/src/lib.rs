@@ -1,0 +1,7 @@
+//! From results to typed answers. It is pure, and leaves the words to `report`.
+//!
+//! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
+//! needs.
+
+pub mod slo;
+pub mod verdict;

@@ -1,0 +1,164 @@
+//! How many of a cell's requests met a clause.
+
+use tokenswarm_common::histogram::Split;
+use tokenswarm_common::metric::{LimitedTime, Metric};
+use tokenswarm_common::result::{Cell, Objective, Statistic};
+use tokenswarm_common::slo::{Clause, Limit};
+use tokenswarm_common::tally::{Ledger, Series};
+
+/// A request that was cut off too soon to judge is in none of these.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub(super) met: u64,
+    pub(super) missed: u64,
+    /// What was saved doesn't show which these did.
+    pub(super) unknown: u64,
+}
+
+impl Counts {
+    pub(super) fn all(self) -> u64 {
+        self.met
+            .saturating_add(self.missed)
+            .saturating_add(self.unknown)
+    }
+}
+
+/// From the agents' ledger. A result that has lost it may have counted this clause `earlier`, or
+/// else has its times to go by.
+pub(super) fn count(
+    cell: &Cell,
+    clause: &Clause,
+    series: &Series,
+    earlier: &[Objective],
+) -> Counts {
+    let requests = cell.requests.unwrap_or_default();
+    let Some(limit) = clause.limit else {
+        return Counts {
+            met: requests
+                .started
+                .saturating_sub(requests.failed)
+                .saturating_sub(requests.unanswered),
+            missed: requests.lost(),
+            unknown: 0,
+        };
+    };
+    if let Some(ledger) = series.ledgers.get(&limit.time.metric().code()) {
+        return of_ledger(ledger, limit);
+    }
+    match earlier
+        .iter()
+        .find(|objective| objective.clause == clause.text)
+    {
+        Some(objective) => Counts {
+            met: objective.requests_met,
+            missed: objective.requests_missed,
+            unknown: objective.requests_unknown,
+        },
+        None => of_times(cell, limit, series),
+    }
+}
+
+fn of_ledger(ledger: &Ledger, limit: Limit) -> Counts {
+    let reached = Split::of(ledger.reached.as_ref(), limit.ns);
+    let pending = Split::of(ledger.pending.as_ref(), limit.ns);
+    Counts {
+        met: reached.within,
+        missed: reached
+            .over
+            .saturating_add(pending.over)
+            .saturating_add(ledger.lost),
+        unknown: reached.unknown.saturating_add(pending.unknown),
+    }
+}
+
+/// The times leave out the requests that never got so far.
+fn of_times(cell: &Cell, limit: Limit, series: &Series) -> Counts {
+    let requests = cell.requests.unwrap_or_default();
+    let samples = of_samples(cell, limit, series);
+    let served = requests
+        .started
+        .saturating_sub(requests.failed)
+        .saturating_sub(requests.given_up);
+    // A steady closed loop takes each time from some of its requests, as a fair sample. Any other
+    // load has only left out the slow ones.
+    let is_sampled = !cell.phase.is_open() && cell.warmup_s.is_some() && samples.all() > 0;
+    let untimed = match limit.time {
+        LimitedTime::Tpot | LimitedTime::ChunkGap if samples.all() > 0 => 0,
+        LimitedTime::FirstAnswer if is_sampled => {
+            let began = cell.ttft_ms.as_ref().map_or(0, |times| times.count);
+            began
+                .saturating_sub(samples.all())
+                .saturating_add(requests.unanswered)
+        }
+        _ if is_sampled => requests.unanswered,
+        _ => served.saturating_sub(samples.all()),
+    };
+    Counts {
+        met: samples.met,
+        missed: samples.missed.saturating_add(requests.lost()),
+        unknown: samples.unknown.saturating_add(untimed),
+    }
+}
+
+fn of_samples(cell: &Cell, limit: Limit, series: &Series) -> Counts {
+    let metric = match limit.time {
+        LimitedTime::ChunkGap => Metric::LongestGap,
+        time => cell.limited_metric(time),
+    };
+    if let Some(histogram) = series.histograms.get(&metric.code()) {
+        let Split {
+            within,
+            over,
+            unknown,
+        } = Split::of(Some(histogram), limit.ns);
+        return Counts {
+            met: within,
+            missed: over,
+            unknown,
+        };
+    }
+    if metric != Metric::LongestGap {
+        return of_percentiles(cell, metric, limit.millis());
+    }
+    // Each request with a TPOT has a longest gap, and the longest of all is known.
+    let count = cell.tpot_ms.as_ref().map_or(0, |times| times.count);
+    match cell.raw_time(Metric::ChunkGap, Statistic::Max) {
+        Some(longest) if longest <= limit.millis() => Counts {
+            met: count,
+            ..Counts::default()
+        },
+        Some(_) => Counts {
+            met: 0,
+            missed: 1,
+            unknown: count.saturating_sub(1),
+        },
+        None => Counts {
+            unknown: count,
+            ..Counts::default()
+        },
+    }
+}
+
+/// What the percentiles on either side of the limit show.
+fn of_percentiles(cell: &Cell, metric: Metric, limit_ms: f64) -> Counts {
+    let count = cell.times(metric).map_or(0, |times| times.count);
+    let (mut met, mut missed) = (0, 0);
+    for statistic in Statistic::ALL {
+        let rank = match statistic {
+            Statistic::Mean => continue,
+            Statistic::Min => 1,
+            _ => (statistic.quantile().unwrap_or(1.0) * count as f64).ceil() as u64,
+        };
+        match cell.raw_time(metric, statistic) {
+            Some(time) if time <= limit_ms => met = rank.min(count),
+            Some(_) => missed = missed.max(count.saturating_add(1).saturating_sub(rank)),
+            None => {}
+        }
+    }
+    let missed = missed.min(count - met);
+    Counts {
+        met,
+        missed,
+        unknown: count - met - missed,
+    }
+}

@@ -1,0 +1,164 @@
+//! Whether each clause holds.
+
+use tokenswarm_common::check::CheckId;
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
+use tokenswarm_common::slo::{Clause, ROUNDING, Slo, Undecided};
+use tokenswarm_common::tally::Series;
+
+use super::count::{Counts, count};
+
+/// Up to this share, a clause is decided by any number of requests, as its percentile is given.
+const MEDIAN: f64 = 0.5;
+
+#[derive(Debug, PartialEq)]
+enum Decision {
+    Holds,
+    Fails,
+    Undecided(Undecided),
+}
+
+/// Gives a cell its objectives, in place of any that it had. Its doubtful times must have been
+/// withheld already. `series` holds what there is of its ledgers and histograms.
+pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
+    let earlier = std::mem::take(&mut cell.slo);
+    cell.notes.remove(Topic::UndecidedSlo);
+    let decided = |clause| {
+        let counts = count(cell, clause, series, &earlier);
+        (clause, counts, decide(cell, clause, counts))
+    };
+    let decisions: Vec<_> = slo.clauses.iter().map(decided).collect();
+    let is_missed = decisions
+        .iter()
+        .any(|(.., decision)| *decision == Decision::Fails);
+    for (clause, counts, decision) in decisions {
+        let holds = match decision {
+            Decision::Holds => Some(true),
+            Decision::Fails => Some(false),
+            Decision::Undecided(Undecided::ProbeGivenUp) if is_missed => None,
+            Decision::Undecided(reason) => {
+                let note = reason.note(&clause.text, cell.cure_for_few_samples());
+                cell.notes.add(Topic::UndecidedSlo, note);
+                None
+            }
+        };
+        cell.slo.push(Objective {
+            clause: clause.text.clone(),
+            holds,
+            requests_met: counts.met,
+            requests_missed: counts.missed,
+            requests_unknown: counts.unknown,
+        });
+    }
+    cell.slo_met = Some(
+        cell.slo
+            .iter()
+            .all(|objective| objective.holds == Some(true)),
+    );
+    withhold_attainment(cell, slo);
+}
+
+/// A clause that was missed stays missed. One that seems to hold does so only if the cell can show it.
+fn decide(cell: &Cell, clause: &Clause, counts: Counts) -> Decision {
+    let all = counts.all();
+    if all == 0 {
+        Decision::Undecided(Undecided::NoRequests)
+    } else if !clause.holds(all - counts.missed, counts.missed) {
+        Decision::Fails
+    } else if let Some(doubt) = doubt(cell, clause, all) {
+        Decision::Undecided(doubt)
+    } else if !clause.holds(counts.met, all - counts.met) {
+        Decision::Undecided(Undecided::CountsNotSaved)
+    } else {
+        Decision::Holds
+    }
+}
+
+fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
+    if cell.ended_early == Some(EarlyEnd::Failing) {
+        return Some(Undecided::ProbeGivenUp);
+    }
+    // The error rate and a `max` are no percentiles, and speak of the requests that there were.
+    let metric = cell.limited_metric(clause.limit?.time);
+    if cell.adjusted.is_some() {
+        return Some(Undecided::EndedByPrecision);
+    }
+    if let Some(median) = cell.withheld_time(metric, Statistic::P50) {
+        return Some(Undecided::Withheld(median.reason.clone()));
+    }
+    if clause.share <= MEDIAN || clause.share >= 1.0 {
+        return None;
+    }
+    let needed = clause.requests_needed();
+    if requests < needed {
+        return Some(Undecided::TooFewRequests {
+            needed,
+            had: requests,
+        });
+    }
+    // It needs as long a window as the next percentile that a cell gives.
+    let next = Statistic::PERCENTILES
+        .into_iter()
+        .find(|statistic| statistic.quantile() >= Some(clause.share - ROUNDING))
+        .unwrap_or(Statistic::P99);
+    let needed_s = cell.withheld_time(metric, next)?.needs_window_s?;
+    Some(Undecided::ShortWindow { needed_s })
+}
+
+/// From the cell's attainment, which is of these many requests. `token_share` is their part of the
+/// tokens, if that is known.
+pub fn add_goodput(cell: &mut Cell, judged: u64, token_share: Option<f64>) {
+    let Some(attainment) = cell.slo_attainment else {
+        return;
+    };
+    // The rate is of the requests that were served, and the attainment of all.
+    let requests = cell.requests.unwrap_or_default();
+    let served = 1.0 - requests.failed.saturating_add(requests.held_back) as f64 / judged as f64;
+    let of_served = if attainment > 0.0 {
+        (attainment / served).clamp(0.0, 1.0)
+    } else {
+        0.0
+    };
+    cell.goodput_requests_per_s = cell.requests_per_s.map(|rate| rate * of_served);
+    cell.goodput_tokens_per_s = cell
+        .output_tokens_per_s
+        .zip(token_share)
+        .map(|(rate, share)| rate * share);
+}
+
+/// A doubt about a limited time is one about the attainment.
+pub(super) fn withhold_attainment(cell: &mut Cell, slo: &Slo) {
+    let Some(doubt) = doubt_on_attainment(cell, slo) else {
+        return;
+    };
+    cell.slo_attainment_ci95 = None;
+    cell.goodput_requests_per_s_ci95 = None;
+    for (figure, number) in [
+        (Figure::Attainment, cell.slo_attainment.take()),
+        (Figure::Goodput, cell.goodput_requests_per_s.take()),
+        (Figure::GoodputTokens, cell.goodput_tokens_per_s.take()),
+    ] {
+        if number.is_some() {
+            cell.withheld.push(doubt.of(figure.spec().path, number));
+        }
+    }
+}
+
+fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
+    // Behind a backlog, the attainment's interval reaches down to nothing. But a partial cell
+    // hasn't judged the requests in it.
+    if cell.has_fault(CheckId::Backlog) && !cell.partial {
+        return None;
+    }
+    let requests = cell.requests.unwrap_or_default();
+    let of_clause = |(clause, objective): (&Clause, &Objective)| {
+        let median = cell.withheld_time(cell.limited_metric(clause.limit?.time), Statistic::P50)?;
+        // A time that only leaves out requests says nothing against a count of them all.
+        let counts_all = objective
+            .requests_met
+            .saturating_add(objective.requests_missed)
+            >= requests.started;
+        (median.check.is_some() || !counts_all).then(|| median.clone())
+    };
+    slo.clauses.iter().zip(&cell.slo).find_map(of_clause)
+}

@@ -1,0 +1,106 @@
+//! Judges a stored run by another SLO than it ran with.
+
+use std::cmp::Reverse;
+
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::result::{Cell, Rejudged, Run, Withheld};
+use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, Slo};
+use tokenswarm_common::tally::Series;
+use tokenswarm_stats::ratio;
+
+use super::judge::{add_goodput, judge, withhold_attainment};
+
+const OF_THE_SLO: [Figure; 3] = [Figure::Attainment, Figure::Goodput, Figure::GoodputTokens];
+
+/// `saved` gives what there is of a cell's ledgers and histograms. A search becomes a series of loads.
+pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
+    let text = Some(slo.to_string());
+    if run.workload.slo == text {
+        return;
+    }
+    let was_search = run.is_search();
+    let ran_with_slo = std::mem::replace(&mut run.workload.slo, text);
+    run.rejudged.get_or_insert(Rejudged {
+        ran_with_slo,
+        was_search,
+    });
+    if was_search {
+        run.cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
+        run.search = None;
+        run.workload.asked.remove("search");
+    }
+    for cell in run.cells.iter_mut().chain(&mut run.partial_cells) {
+        forget_attainment(cell);
+        if cell.status.has_run() {
+            judge(cell, slo, &saved(cell));
+            add_attainment(cell);
+            withhold_attainment(cell, slo);
+            mark_unknown_figures(cell);
+        }
+    }
+}
+
+fn forget_attainment(cell: &mut Cell) {
+    cell.slo_attainment = None;
+    cell.slo_attainment_ci95 = None;
+    cell.goodput_requests_per_s = None;
+    cell.goodput_requests_per_s_ci95 = None;
+    cell.goodput_tokens_per_s = None;
+    cell.slo_missed_in.clear();
+    for period in &mut cell.timeline {
+        period.slo_attainment = None;
+    }
+    for class in &mut cell.classes {
+        class.slo_attainment = None;
+    }
+    for stage in &mut cell.stages {
+        stage.period.slo_attainment = None;
+        stage.missed_s = None;
+        stage.recovery_s = None;
+    }
+    let paths = OF_THE_SLO.map(|figure| figure.spec().path);
+    cell.withheld
+        .retain(|withheld| !paths.contains(&withheld.figure.as_str()));
+}
+
+/// Which requests met every limit is known only if those that were served missed at most one.
+fn add_attainment(cell: &mut Cell) {
+    let lost = cell.requests.unwrap_or_default().lost();
+    let missing = cell
+        .slo
+        .iter()
+        .filter(|objective| objective.requests_missed > lost);
+    if missing.count() > 1
+        || cell
+            .slo
+            .iter()
+            .any(|objective| objective.requests_unknown > 0)
+    {
+        return;
+    }
+    let worst = cell
+        .slo
+        .iter()
+        .min_by_key(|objective| (Reverse(objective.requests_missed), objective.requests_met));
+    if let Some((met, missed)) = worst.map(|worst| (worst.requests_met, worst.requests_missed)) {
+        let judged = met.saturating_add(missed);
+        cell.slo_attainment = ratio(met, judged);
+        let token_share = cell.slo_attainment.filter(|_| met == 0 || missed == 0);
+        add_goodput(cell, judged, token_share);
+    }
+}
+
+fn mark_unknown_figures(cell: &mut Cell) {
+    for figure in OF_THE_SLO {
+        let spec = figure.spec();
+        let has_its_rate = match figure {
+            Figure::Goodput => cell.requests_per_s.is_some(),
+            Figure::GoodputTokens => cell.output_tokens_per_s.is_some(),
+            _ => true,
+        };
+        if has_its_rate && spec.read(cell).is_none() && cell.withheld_at(spec.path).is_none() {
+            cell.withheld
+                .push(Withheld::because(GOODPUT_NOT_SAVED).of(spec.path, None));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! One judge of an SLO: what a run says of it, `report --slo` says too.
+
+use std::fmt::Display;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+const STORED: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/stored/format-1-method-2"
+);
+
+/// The exit code, and the result.
+fn judged(result: impl Display, slo: &str) -> (i32, Value) {
+    let (code, json, errors) = said(&format!("report {result} --slo {slo} --json"));
+    (code, serde_json::from_str(&json).expect(&errors))
+}
+
+fn holds_of(cell: &Value) -> Vec<Value> {
+    column(rows(&cell["slo"]), "holds")
+}
+
+#[test]
+fn a_window_that_is_too_short_for_a_percentile_stays_so_under_another_limit() {
+    let run = Sim::start("")
+        .run("--rate 25 --duration 8s --contexts 128 --max-tokens 30 --slo ttft.p98<20s")
+        .exits(4);
+    assert_eq!(holds_of(run.cell()), [Value::Null]);
+    for result in [
+        run.directory.display().to_string(),
+        format!("{STORED}/rate"),
+    ] {
+        let (code, again) = judged(&result, "ttft.p98<10s,ttft.p90<10s");
+        let cell = &again["cells"][0];
+        assert_eq!((code, holds_of(cell)), (4, vec![Value::Null, json!(true)]));
+        assert!(
+            rows(&cell["notes"]).len() == 1 && cell["notes"].to_string().contains("rare peaks"),
+            "{}",
+            cell["notes"]
+        );
+        assert_eq!(judged(&result, "ttft.p90<10s").0, 0);
+        assert_eq!(judged(&result, "tpot.p90<10ms").0, 4, "a token takes 50 ms");
+    }
+}
+
+#[test]
+fn streams_that_wait_for_the_whole_cell_are_counted() {
+    let slo = "ttft.p50<2s,latency.p50<2s,tpot.p50<1s,error_rate<1%";
+    let run = Sim::start("--running-limit 4")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 12 --duration 3 --slo {slo}"
+        ))
+        .exits(4);
+    let counts = |cell: &Value| {
+        ["requests_met", "requests_missed"].map(|name| column(rows(&cell["slo"]), name))
+    };
+    assert_eq!(counts(run.cell()), [[4, 0, 4, 4], [8, 12, 0, 0]]);
+    assert!(run.cell()["ttft_ms"]["p50"].is_null() && run.details("8 streams still had no token"));
+
+    let (code, again) = judged(run.directory.display(), &slo.replace("2s", "2001ms"));
+    assert_eq!((code, counts(&again["cells"][0])), (4, counts(run.cell())));
+    let (_, again) = judged(run.directory.display(), "ttft.p50<2s");
+    assert_near(&again["cells"][0]["slo_attainment"], 4.0 / 12.0, 1e-9);
+    // They may yet meet a longer limit, or not.
+    let (code, again) = judged(run.directory.display(), "ttft.p50<10m");
+    assert!(code == 4 && again["cells"][0]["slo_attainment"].is_null());
+
+    for without_ledgers in [
+        format!("{STORED}/queued"),
+        format!("{STORED}/queued/result.json"),
+    ] {
+        let (code, again) = judged(without_ledgers, "ttft.p50<1s");
+        assert_eq!(
+            (code, &again["cells"][0]["slo"][0]["requests_unknown"]),
+            (4, &json!(8))
+        );
+    }
+}
+
+#[test]
+fn a_search_is_judged_the_same_however_often() {
+    let desk = TempDir::new().unwrap();
+    let (code, once) = judged(format!("{STORED}/search"), "ttft.p50<1m");
+    let given_up = |result: &Value| {
+        let cells = rows(&result["cells"]).iter();
+        column(
+            cells.filter(|cell| cell["ended_early"] == "failing"),
+            "slo_met",
+        )
+    };
+    assert!(
+        code == 0 && !given_up(&once).is_empty() && given_up(&once).iter().all(|met| met == false)
+    );
+
+    let saved = file(&desk, "once.json", once.to_string());
+    assert_eq!(judged(&saved, "ttft.p50<1m"), (code, once.clone()));
+    let (code, twice) = judged(&saved, "ttft.p50<2m");
+    assert_eq!((code, given_up(&twice)), (0, given_up(&once)));
+    assert_eq!(
+        judged(&saved, "tpot.p50<10ms").0,
+        4,
+        "a token takes 50 ms at any load"
+    );
+}
+
+#[test]
+fn a_percentile_of_one_sample_is_in_no_format() {
+    let (_, csv, _) = said(&format!("report {STORED}/matrix --format csv"));
+    let lines: Vec<Vec<_>> = csv.lines().map(|line| line.split(',').collect()).collect();
+    let of_one_stream = |name| {
+        lines[3][lines[0]
+            .iter()
+            .position(|heading| *heading == name)
+            .unwrap()]
+    };
+    assert_eq!(
+        ["ttft_ms_count", "ttft_ms_p99"].map(of_one_stream),
+        ["1", ""]
+    );
+    assert!(!of_one_stream("ttft_ms_p50").is_empty());
+    let (_, vllm, _) = said(&format!("report {STORED}/matrix --format vllm"));
+    assert!(vllm.contains("median_ttft_ms") && !vllm.contains("p99_ttft_ms"));
+}
