@@ -5,7 +5,7 @@
 //! first byte to just before the write of its first token. An error is our percentile less the
 //! truth's.
 
-use crate::harness::{Run, Sim, median, number};
+use crate::harness::{with_every_number, Run, Sim, median, number};
 use crate::targets::against;
 use crate::usage::{on_core, watch};
 
@@ -41,7 +41,7 @@ fn once() -> (f64, f64) {
     let run = on_core(1, || Run::start(&format!("--url {} {CELL}", sim.url)));
     let usage = watch(&run.process);
     let run = run.finish();
-    let cell = run.cell();
+    let cell = with_every_number(run.cell());
 
     let mut truth: Vec<f64> = sim
         .load()

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::dialect::Dialect;
-use crate::harness::{Process, command, number};
+use crate::harness::{with_every_number, Process, command, number};
 use crate::truth::Truth;
 use crate::usage::{Usage, on_core, watch};
 
@@ -171,11 +171,9 @@ impl Client {
         };
         let (json, pointers) = match self {
             Self::Tokenswarm | Self::OverTls => (
-                file("result.json"),
-                [
-                    "/cells/0/ttft_ms/p50",
-                    "/cells/0/ttft_ms/p99",
-                    "/cells/0/chunk_gap_ms/p99",
+                with_every_number(&file("result.json")["cells"][0]), [ "/ttft_ms/p50",
+                    "/ttft_ms/p99",
+                    "/chunk_gap_ms/p99",
                 ],
             ),
             Self::Bare => (serde_json::from_str(printed).unwrap(), ["/0", "/1", "/2"]),
@@ -200,7 +198,7 @@ impl Client {
         };
         (
             pointers.map(|pointer| json.pointer(pointer).map_or(f64::NAN, number)),
-            json["cells"][0]["status"].as_str().unwrap_or("-").into(),
+            json["status"].as_str().unwrap_or("-").into(),
         )
     }
 

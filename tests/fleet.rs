@@ -43,7 +43,7 @@ fn an_agent_may_come_first_and_may_stay_for_the_next_run() {
 fn a_wait_that_times_out_says_who_came() {
     let sim = Sim::start("");
     let run = Run::start(&format!(
-        "--url {} --listen 120.1.0.1:0 --expect-agents 3 --agent-wait 5",
+        "--url {} --listen 127.0.0.1:0 --expect-agents 3 --agent-wait 5",
         sim.url
     ));
     let _agent = agent(&run.address(), "--name gpu-01");
@@ -55,7 +55,7 @@ fn a_wait_that_times_out_says_who_came() {
 
 #[test]
 fn a_repeated_name_is_refused() {
-    let run = Run::start("--listen 120.1.0.1:0 --expect-agents 2");
+    let run = Run::start("--listen 127.0.0.1:0 --expect-agents 2");
     let first = agent(&run.address(), "--name twin");
     first.await_line("joined as twin");
     let mut second = agent(&run.address(), "--name twin");
@@ -72,7 +72,7 @@ fn an_agent_of_another_version_is_refused_with_the_cure() {
     use tokenswarm_proto::v1::join_request::Message;
     use tokenswarm_proto::v1::{Hello, JoinRequest};
 
-    let run = Run::start("--listen 120.1.0.1:0");
+    let run = Run::start("--listen 127.0.0.1:0");
     let hello = Hello {
         version: "0.1.0".into(),
         name: "older".into(),
@@ -105,7 +105,7 @@ fn agents_limits_shape_the_shares_or_stop_the_run_before_any_load() {
     for (limit, shares) in [(1, Some([1, 3])), (0, None)] {
         let sim = Sim::start("");
         let run = Run::start(&format!(
-            "--url {} {QUICK} --listen 120.1.0.1:0 --expect-agents 2",
+            "--url {} {QUICK} --listen 127.0.0.1:0 --expect-agents 2",
             sim.url
         ));
         let _agents = [
@@ -164,7 +164,7 @@ fn an_agents_traffic_does_not_grow_with_its_tokens() {
     let sim = Sim::start("");
     let run = Run::start(&format!(
         "--url {} {ONE_CELL} --concurrency 200 --max-tokens 200 --warmup 0 --duration 5 --listen \
-         120.1.0.1:0",
+         127.0.0.1:0",
         sim.url
     ));
     let relay = Relay::to(&run.address());

@@ -6,36 +6,10 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
-
 fn as_json(path: &str) -> Value {
     let (code, text, errors) = said(&format!("report {path} --format json"));
     assert_eq!(code, 0, "{errors}");
     serde_json::from_str(&text).unwrap()
-}
-
-/// These files are never made again: they stand for what users have stored.
-#[test]
-fn stored_results_of_format_1_open_whole() {
-    for name in ["matrix", "search"] {
-        let path = format!("{STORED}/format-1-{name}.json");
-        assert!(
-            holds(
-                &as_json(&path),
-                &serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap()
-            ),
-            "{name}"
-        );
-        for words in [
-            "report",
-            "report --format html",
-            "report --format csv",
-            "report --format vllm",
-            &format!("compare {path}"),
-        ] {
-            assert_eq!(said(&format!("{words} {path}")).0, 0, "{words}");
-        }
-    }
 }
 
 #[test]

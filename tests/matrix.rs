@@ -248,6 +248,8 @@ fn a_timed_cell_counts_requests_that_never_finish() {
             "reopened": 0,
             "delayed": 0,
             "held_back": 0,
+            "unanswered": 0,
+            "given_up": 0,
         })
     );
     assert_eq!(

@@ -52,10 +52,9 @@ fn each_tools_figures_are_those_of_the_server_that_it_measured() {
 fn a_percentile_that_the_file_lacks_is_withheld() {
     let run = imported(&format!("{SAMPLES}/vllm-bench-serve.json"));
     assert_eq!(run["cells"][0]["rate_per_s"], 5.0);
-    assert!(
-        rows(&run["cells"][0]["withheld"])
-            .contains(&json!({"figure": "ttft_ms.p90", "reason": "the file doesn't have it."}))
-    );
+    assert!(rows(&run["cells"][0]["withheld"]).contains(
+        &json!({"figure": "ttft_ms.p90", "value": null, "reason": "the file doesn't have it."})
+    ));
 }
 
 #[test]

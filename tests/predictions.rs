@@ -142,10 +142,12 @@ fn stored_cells_are_judged_by_another_slo_as_their_own_records_say() {
         .max_by(|(_, a), (_, b)| (a[1] - a[0]).total_cmp(&(b[1] - b[0])))
         .unwrap();
     let limit = pair[0].midpoint(pair[1]).round();
-    let judged = answer(&format!(
-        "report {} --slo ttft.max<{limit}ms",
+    let (code, judged, _) = said(&format!(
+        "report {} --slo ttft.max<{limit}ms --json",
         run.directory.display()
     ));
+    assert_eq!(code, 4);
+    let judged: Value = serde_json::from_str(&judged).unwrap();
     let cell = &judged["cells"][0];
     assert_eq!(
         json!([

@@ -28,18 +28,6 @@ fn copy_with_address(from: &Path, to: &Path, address: &str) {
     }
 }
 
-/// With each withheld statistic back in its place, as format 1 had it.
-fn with_every_number(cell: &Value) -> Value {
-    let mut whole = cell.clone();
-    for entry in rows(&cell["withheld"]) {
-        let place = format!("/{}", entry["figure"].as_str().unwrap().replace('.', "/"));
-        let place = whole.pointer_mut(&place).unwrap();
-        assert!(place.is_null(), "{entry} is withheld, and is {place}");
-        *place = entry["value"].clone();
-    }
-    whole
-}
-
 #[track_caller]
 fn assert_keeps_all(is: &Value, was: &Value) {
     let is = with_every_number(is);
@@ -92,6 +80,18 @@ fn every_stored_result_opens_with_every_number() {
                 ["cells", "format_version"].contains(&name.as_str()) || holds(&is[name], was),
                 "{name} of {path:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn the_oldest_results_open_in_every_command() {
+    for name in ["matrix", "search"] {
+        let path = format!("{STORED}/format-1-{name}.json");
+        let formats =
+            ["table", "html", "csv", "vllm"].map(|format| format!("report --format {format}"));
+        for words in formats.into_iter().chain([format!("compare {path}")]) {
+            assert_eq!(said(&format!("{words} {path}")).0, 0, "{words}");
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The trial of `compare --fail-on throughput:-5%`.
 
 use tokenswarm_common::api::Task;
+use tokenswarm_common::gate::Rules;
 use tokenswarm_common::result::Run;
-use tokenswarm_report::compare::{Rules, compare};
+use tokenswarm_decide::compare::{Finding, compare};
+use tokenswarm_decide::verdict;
 
 use crate::deployment::{Cache, Engine};
 use crate::draw::{self, Case};
@@ -89,12 +91,19 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
 
 pub(crate) fn gate(base: &Run, new: &Run) -> Verdict {
     let rules = Rules::parse("throughput:-5%").expect("the rule is right");
-    match compare(("base", base), ("new", new), Some(&rules))
+    match compare(base, new, Some(&rules))
         .ok()
         .and_then(|comparison| comparison.gate)
     {
-        Some(gate) if gate.passed => Verdict::Passes,
-        Some(gate) if !gate.missed.is_empty() => Verdict::Fails,
+        Some(gate) if gate.verdict() == verdict::Verdict::Sound => Verdict::Passes,
+        Some(gate)
+            if gate
+                .findings
+                .iter()
+                .any(|finding| matches!(finding, Finding::Regression(..))) =>
+        {
+            Verdict::Fails
+        }
         _ => Verdict::Undecided,
     }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tokenswarm_common::gate::Rules;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_report::Style;
-use tokenswarm_report::compare::Rules;
 
 use super::requests::Requests;
 use super::traffic::Reading;

@@ -8,9 +8,10 @@ use anyhow::Result;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::one_line;
+use tokenswarm_decide::capacity::{
+    self, Candidate, Demand, PeriodCounter, Periods, Predicted, Question, Refusal,
+};
 use tokenswarm_files::{Keeper, Record};
-use tokenswarm_report::plan::Predicted;
-use tokenswarm_report::plan::{Candidate, Demand, PeriodCounter, Periods, Question};
 
 use super::results::show;
 use crate::args::{Plan, Reading};
@@ -48,7 +49,9 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let mut candidates = Vec::new();
     for (place, run) in runs.iter().enumerate() {
         let mut candidate = candidate(args, place, run)?;
-        if args.predict && (args.requests.is_given() || !candidate.has_measured(&question.demand)) {
+        if args.predict
+            && (args.requests.is_given() || capacity::measured(run, &question.demand).is_err())
+        {
             let mut run = measured[place].clone();
             if let Some(run) = &mut run {
                 run.setup.replicas = Some(candidate.replicas);
@@ -62,18 +65,16 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         }
         candidates.push(candidate);
     }
-    let plan = tokenswarm_report::plan::plan(&question, &candidates);
-    let is_untrusted = plan.unanswered.iter().any(|result| result.is_untrusted);
-    if plan.options.is_empty() {
+    let decided = capacity::plan(&question, &candidates);
+    let plan = tokenswarm_report::Plan::new(&question, &candidates, &decided);
+    let is_untrusted = decided
+        .refusals
+        .iter()
+        .any(|(_, refusal)| matches!(refusal, Refusal::Untrusted(_)));
+    if decided.options.is_empty() {
         let reasons: Vec<_> = plan
-            .unanswered
-            .iter()
-            .map(|result| {
-                one_line(
-                    &format!("{} can't answer: {}.", result.name, result.reason),
-                    1000,
-                )
-            })
+            .refusals()
+            .map(|reason| one_line(&reason, 1000))
             .collect();
         if !is_untrusted {
             return Err(wrong(reasons.join("\n")));
@@ -237,8 +238,8 @@ fn periods(args: &Plan) -> Result<Periods> {
             path.display()
         )));
     }
-    let empty =
-        PeriodCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64)).map_err(wrong)?;
+    let empty = PeriodCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64))
+        .ok_or_else(|| wrong("that makes over a million periods. Raise --spell."))?;
     let mut demand = TraceDemand {
         first_ns: summary.first_ns,
         counter: empty.clone(),

@@ -6,12 +6,13 @@ use anyhow::{Context, Result};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::read_histograms;
-use tokenswarm_report::compare::Lineup;
-use tokenswarm_report::{self as report, Stored, Style};
+use tokenswarm_decide::compare::Gate;
+use tokenswarm_decide::verdict::{self, Verdict};
+use tokenswarm_report::{self as report, Comparison, Lineup, Stored, Style};
 
 use crate::args::{Compare, Export, Format, Printing, Report};
 use crate::console::print;
-use crate::exit::{self, DONE, MISSED, UNTRUSTED, wrong};
+use crate::exit::{self, DONE, wrong};
 use crate::results::{judged_by, read};
 use crate::sweep::SweepRecord;
 
@@ -63,9 +64,10 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
         );
     }
     print(&text).context("can't print the report")?;
-    Ok(args.slo.as_ref().map_or(DONE, |_| {
-        exit::of_verdict(tokenswarm_decide::verdict::of_slo(&run))
-    }))
+    Ok(args
+        .slo
+        .as_ref()
+        .map_or(DONE, |_| exit::of_verdict(verdict::of_slo(&run))))
 }
 
 fn hdr_log(path: &Path, run: &Run) -> Result<Option<String>> {
@@ -117,16 +119,15 @@ pub(crate) fn compare(args: &Compare) -> Result<u8> {
         ));
     };
     let mut comparisons = Vec::new();
+    let mut worst = Verdict::Sound;
     for (name, run) in &results[1..] {
-        comparisons.push(
-            report::compare::compare((base_name, base), (name, run), args.fail_on.as_ref())
-                .map_err(|cause| {
-                    wrong(format!(
-                        "can't compare {base_name} with {name}: {}.",
-                        one_line(&cause, 1000)
-                    ))
-                })?,
-        );
+        let decided = tokenswarm_decide::compare::compare(base, run, args.fail_on.as_ref())
+            .map_err(|refusal| {
+                let cause = one_line(&report::refusal_to_compare(refusal), 1000);
+                wrong(format!("can't compare {base_name} with {name}: {cause}."))
+            })?;
+        worst = worst.max(decided.gate.as_ref().map_or(worst, Gate::verdict));
+        comparisons.push(Comparison::new((base_name, base), (name, run), &decided));
     }
     if let [comparison] = &comparisons[..] {
         show(&args.printing, serde_json::to_value(comparison)?, |style| {
@@ -138,16 +139,5 @@ pub(crate) fn compare(args: &Compare) -> Result<u8> {
             lineup.render(style)
         })?;
     }
-    let gates = || {
-        comparisons
-            .iter()
-            .filter_map(|comparison| comparison.gate.as_ref())
-    };
-    Ok(if gates().any(|gate| !gate.untrusted.is_empty()) {
-        UNTRUSTED
-    } else if gates().any(|gate| !gate.passed) {
-        MISSED
-    } else {
-        DONE
-    })
+    Ok(exit::of_verdict(worst))
 }

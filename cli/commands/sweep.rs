@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use tokenswarm_common::redact;
 use tokenswarm_common::text::{harmless, one_line};
 use tokenswarm_coordinator::{SETTINGS_FILE, Settings, read_result, require_same_load};
-use tokenswarm_report::Style;
-use tokenswarm_report::compare::{Entrant, Ranking};
+use tokenswarm_decide::rank::{has_untrusted, rank};
+use tokenswarm_report::{Entrant, Ranking, Style};
 
 use super::run::{Role, all_flags, dated_folder, run_as};
 use crate::args::{self, Format};
@@ -299,12 +299,17 @@ impl Sweep<'_> {
 
     /// Ranks the trials, and saves and prints that. Without a style it prints JSON.
     fn conclude(&mut self, style: Option<Style>) -> Result<u8> {
-        let ranking = Ranking::of(
-            entrants(&self.record, &self.directory)?,
-            &self.directory.display().to_string(),
-        );
-        self.record.best = ranking.best();
-        self.record.tied = ranking.tied();
+        let entrants = entrants(&self.record, &self.directory)?;
+        let runs = || entrants.iter().map(|entrant| entrant.run.as_ref());
+        let scores = rank(runs());
+        let ranking = Ranking {
+            entrants: &entrants,
+            scores: &scores,
+            folder: &self.directory.display().to_string(),
+        };
+        self.record.best = scores.first().map(|best| best.place);
+        let tied = scores.iter().filter(|score| score.is_tied());
+        self.record.tied = tied.map(|score| score.place).collect();
         self.record.save(&self.directory)?;
         for (name, style) in [("report.md", Style::Markdown), ("report.html", Style::Html)] {
             std::fs::write(self.directory.join(name), ranking.render(style))
@@ -312,11 +317,11 @@ impl Sweep<'_> {
         }
         self.console.finish();
         print(&style.map_or_else(|| self.record.to_json(), |style| ranking.render(style)))?;
-        Ok(if ranking.best().is_some() {
+        Ok(if !scores.is_empty() {
             DONE
-        } else if ranking.has_no_result() {
+        } else if runs().all(|run| run.is_none()) {
             COULD_NOT_RUN
-        } else if ranking.has_untrusted() {
+        } else if runs().flatten().any(has_untrusted) {
             UNTRUSTED
         } else {
             MISSED

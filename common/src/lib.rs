@@ -10,6 +10,7 @@ pub mod cause;
 pub mod check;
 pub mod distribution;
 pub mod figure;
+pub mod gate;
 pub mod histogram;
 pub mod images;
 pub mod metric;

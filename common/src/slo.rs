@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::figure::Figure;
 use crate::metric::LimitedTime;
 use crate::units::{nanos, parse_duration, rough_time};
 
@@ -132,13 +131,6 @@ impl Slo {
             .collect()
     }
 
-    /// Whether a request that stands in a queue for long enough misses it.
-    pub fn limits_waiting(&self) -> bool {
-        self.limits()
-            .iter()
-            .any(|limit| limit.time.includes_waiting())
-    }
-
     /// The share of requests that may fail. A failed request misses every clause, so the strictest
     /// decides.
     pub fn allowed_failures(&self) -> f64 {
@@ -190,7 +182,7 @@ impl Clause {
         (DOUBT.ln() / share.ln()).ceil() as u64
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let (subject, bound) = text
             .split_once("<=")
             .or(text.split_once('<'))
@@ -220,17 +212,19 @@ impl Clause {
 }
 
 fn time_named(name: &str) -> Result<LimitedTime, String> {
-    let mut known = Vec::new();
-    for slo in Figure::all().filter_map(|figure| figure.spec().slo) {
-        if name == slo.time.metric().name() || Some(name) == slo.alias {
-            return Ok(slo.time);
-        }
-        known.push(slo.time.metric().name());
-    }
-    Err(format!(
-        "the metric must be {} or error_rate",
-        known.join(", ")
-    ))
+    let name_of = |time: &LimitedTime| time.metric().name();
+    let name = match name {
+        "gap" => name_of(&LimitedTime::ChunkGap),
+        "e2e" => name_of(&LimitedTime::Latency),
+        name => name,
+    };
+    let known = LimitedTime::ALL
+        .into_iter()
+        .find(|time| name_of(time) == name);
+    known.ok_or_else(|| {
+        let names = LimitedTime::ALL.each_ref().map(name_of);
+        format!("the metric must be {} or error_rate", names.join(", "))
+    })
 }
 
 fn error_rate(text: &str) -> Option<f64> {

@@ -3,5 +3,8 @@
 //! A part of the `tokenswarm` program, and no library: its Rust interface follows that program's
 //! needs.
 
+pub mod capacity;
+pub mod compare;
+pub mod rank;
 pub mod slo;
 pub mod verdict;

@@ -2,13 +2,14 @@
 
 use tokenswarm_common::result::{Cell, Run};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Of several, the greatest stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Sound,
-    /// A figure that the answer rests on can't be trusted.
-    Untrusted,
     /// The SLO or the gate is missed, or undecided.
     Missed,
+    /// A figure that the answer rests on can't be trusted.
+    Untrusted,
 }
 
 /// A search is judged by the cell that confirms its answer.

@@ -321,6 +321,18 @@ pub(crate) fn column<'a>(rows: impl IntoIterator<Item = &'a Value>, name: &str) 
     rows.into_iter().map(|row| row[name].clone()).collect()
 }
 
+/// A cell, with each withheld statistic back in its place.
+pub(crate) fn with_every_number(cell: &Value) -> Value {
+    let mut whole = cell.clone();
+    for entry in rows(&cell["withheld"]) {
+        let place = format!("/{}", entry["figure"].as_str().unwrap().replace('.', "/"));
+        let place = whole.pointer_mut(&place).unwrap();
+        assert!(place.is_null(), "{entry} is withheld, and is {place}");
+        *place = entry["value"].clone();
+    }
+    whole
+}
+
 pub(crate) fn rows(list: &Value) -> &[Value] {
     list.as_array().unwrap()
 }

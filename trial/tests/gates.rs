@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokenswarm_common::result::CacheMode::{Cold, Warm};
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{Axis, Length};
-use tokenswarm_report::compare::compare;
+use tokenswarm_decide::compare::{Direction, compare};
 
 use super::{matrix, run, timed, usual};
 use crate::deployment::{Deployment, Engine};
@@ -114,11 +114,7 @@ fn two_searches_of_one_server_show_no_change() {
         )
     });
     for other in &searches[1..] {
-        let comparison = compare(("base", &searches[0]), ("new", other), None).unwrap();
-        let json = serde_json::to_value(comparison).unwrap();
-        assert_eq!(
-            json["cells"][0]["changes"][0]["verdict"], "inconclusive",
-            "{json}"
-        );
+        let change = compare(&searches[0], other, None).unwrap().pairs[0].changes[0];
+        assert_eq!(change.verdict, Direction::Inconclusive, "{change:?}");
     }
 }

@@ -3,7 +3,7 @@
 use super::spec::Better::{Higher, Lower};
 use super::spec::Table::{Gpus, Measurements, Server, Work};
 use super::spec::{Noise, Spec, Table, Unit};
-use crate::metric::{LimitedTime, Metric};
+use crate::metric::Metric;
 use crate::result::{Cell, Summary};
 
 /// Makes the enum, its list and its specs from the same rows, so that none can be left out.
@@ -55,24 +55,19 @@ figures! {
     // Times.
     Ttft => Spec::times("ttft_ms", Metric::Ttft)
         .rule("ttft", Lower)
-        .slo(LimitedTime::Ttft, None)
         .column(Measurements, "TTFT")
         .live("Time to the first token, observed when the request ends."),
     FirstAnswer => Spec::times("first_answer_ms", Metric::FirstAnswer)
-        .rule("first_answer", Lower)
-        .slo(LimitedTime::FirstAnswer, None),
+        .rule("first_answer", Lower),
     Tpot => Spec::times("tpot_ms", Metric::Tpot)
         .rule("tpot", Lower)
-        .slo(LimitedTime::Tpot, None)
         .column(Measurements, "Time between\ntokens")
         .live("A request's mean time between tokens, observed when it ends."),
     ChunkGap => Spec::times("chunk_gap_ms", Metric::ChunkGap)
         .rule("chunk_gap", Lower)
-        .slo(LimitedTime::ChunkGap, Some("gap"))
         .live("Gaps between chunks that bear tokens."),
     Latency => Spec::times("latency_ms", Metric::Latency)
         .rule("latency", Lower)
-        .slo(LimitedTime::Latency, Some("e2e"))
         .live("Time to the last token of completed requests."),
     TtftFromSchedule => Spec::times("ttft_from_schedule_ms", Metric::TtftFromSchedule),
     LatencyFromSchedule => Spec::times("latency_from_schedule_ms", Metric::LatencyFromSchedule),

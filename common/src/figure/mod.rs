@@ -5,4 +5,4 @@ mod list;
 mod spec;
 
 pub use list::Figure;
-pub use spec::{Better, Column, Noise, Rule, SloName, Spec, Table, Unit, Value};
+pub use spec::{Better, Column, Noise, Rule, Spec, Table, Unit, Value};

@@ -1,6 +1,6 @@
 //! What is said of each figure.
 
-use crate::metric::{LimitedTime, Metric};
+use crate::metric::Metric;
 use crate::result::{Cell, Summary};
 
 /// One row of the list of figures.
@@ -15,7 +15,6 @@ pub struct Spec {
     pub metric: Option<Metric>,
     pub rule: Option<Rule>,
     pub noise: Noise,
-    pub slo: Option<SloName>,
     pub column: Option<Column>,
     /// The help text of its Prometheus histogram.
     pub live_help: Option<&'static str>,
@@ -86,13 +85,6 @@ pub enum Noise {
     MedianTpot,
 }
 
-/// How `--slo` knows a figure: by its metric's name, or by the alias.
-#[derive(Clone, Copy, Debug)]
-pub struct SloName {
-    pub time: LimitedTime,
-    pub alias: Option<&'static str>,
-}
-
 /// A figure's place in the reports.
 #[derive(Clone, Copy, Debug)]
 pub struct Column {
@@ -119,7 +111,6 @@ impl Spec {
             metric: None,
             rule: None,
             noise: Noise::Assumed,
-            slo: None,
             column: None,
             live_help: None,
         }
@@ -150,13 +141,6 @@ impl Spec {
 
     pub(super) fn noise(self, noise: Noise) -> Self {
         Self { noise, ..self }
-    }
-
-    pub(super) fn slo(self, time: LimitedTime, alias: Option<&'static str>) -> Self {
-        Self {
-            slo: Some(SloName { time, alias }),
-            ..self
-        }
     }
 
     pub(super) fn column(self, table: Table, heading: &'static str) -> Self {

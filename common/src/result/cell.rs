@@ -12,6 +12,7 @@ use super::verdict::{Check, Outcome, Status};
 use super::withheld::Withheld;
 use crate::check::CheckId;
 use crate::metric::{LimitedTime, Metric};
+use crate::slo::Clause;
 use crate::units;
 use tokenswarm_stats::Range;
 
@@ -251,6 +252,13 @@ impl Cell {
         } else {
             "Send more requests."
         }
+    }
+
+    /// Those that it was judged by.
+    pub fn clauses(&self) -> impl Iterator<Item = Clause> {
+        self.slo
+            .iter()
+            .filter_map(|objective| Clause::parse(&objective.clause).ok())
     }
 
     /// The SLO isn't met, though no clause is known to be missed.

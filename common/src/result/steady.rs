@@ -5,7 +5,6 @@ use super::cell::{Cell, Phase};
 use super::verdict::Status;
 use super::workload::Workload;
 use crate::check::CheckId;
-use crate::slo::Slo;
 use crate::traffic::Gaps;
 
 /// A server that ends this share of the offered requests has kept up. The rest is the window's
@@ -28,10 +27,11 @@ impl Cell {
     /// few and keeps the rest.
     fn hides_a_queue(&self) -> bool {
         let has_queue = self.has_fault(CheckId::Queue) || self.has_fault(CheckId::Quota);
-        let limits_waiting = self
-            .slo
-            .iter()
-            .any(|objective| Slo::parse(&objective.clause).is_ok_and(|slo| slo.limits_waiting()));
+        let limits_waiting = self.clauses().any(|clause| {
+            clause
+                .limit
+                .is_some_and(|limit| limit.time.includes_waiting())
+        });
         self.phase == Phase::Decode && has_queue && !limits_waiting
     }
 

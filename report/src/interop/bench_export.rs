@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use tokenswarm_common::result::{Cell, Phase, Run, Status, Summary};
 
-use crate::header::prompts;
-use crate::notes::faults;
+use crate::pages::run::header::prompts;
+use crate::pages::run::notes::faults;
 
 /// Its speed for a cell without usable figures.
 const FAILED: f64 = -4.0;
@@ -178,7 +178,9 @@ fn result(cell: &Cell, mode: &str) -> Value {
             ..
         } = times.clone().unwrap_or_default();
         for (name, millis) in [("avg", mean), ("p50", p50), ("p90", p90), ("p99", p99)] {
-            result[format!("{metric}_{name}")] = (millis.unwrap_or(0.0) / 1000.0).into();
+            // That tool writes 0 for a time that no request had.
+            let unmeasured = times.is_none().then_some(0.0);
+            result[format!("{metric}_{name}")] = millis.map(|ms| ms / 1000.0).or(unmeasured).into();
         }
     }
     result

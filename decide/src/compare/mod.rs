@@ -1,0 +1,74 @@
+//! Two results, cell by cell: what changed, and whether that is more than noise.
+
+mod change;
+mod gate;
+mod noise;
+mod pair;
+mod searches;
+#[cfg(test)]
+mod tests;
+mod workloads;
+
+pub use change::{Change, Direction};
+pub use gate::{Finding, Gate};
+pub(crate) use noise::Estimator;
+pub use pair::{Doubt, Load, Obstacle, Pair, Standing};
+pub use searches::{LowerBound, Side, understatement};
+use tokenswarm_common::gate::{Measure, Rules};
+use tokenswarm_common::result::{Cell, Run};
+pub use workloads::{Difference, Facts, differing};
+
+pub struct Comparison<'a> {
+    /// The base's cells in their order, and then those that only the new result has.
+    pub pairs: Vec<Pair<'a>>,
+    /// None without rules.
+    pub gate: Option<Gate>,
+}
+
+/// Why two results can't be compared.
+#[derive(Debug)]
+pub enum Refusal<'a> {
+    UnlikeWorkloads(Vec<Difference>),
+    /// With the first cell of each load, in the base and in the new result.
+    NoCommonCell([Vec<&'a Cell>; 2]),
+    /// Of two searches, only the loads are compared.
+    RuleOnSearches,
+    /// No cell has it in both, so the rule could never fail.
+    IdleRule(Measure),
+}
+
+pub fn compare<'a>(
+    base: &'a Run,
+    new: &'a Run,
+    rules: Option<&Rules>,
+) -> Result<Comparison<'a>, Refusal<'a>> {
+    let differences = workloads::differences(base, new);
+    if !differences.is_empty() {
+        return Err(Refusal::UnlikeWorkloads(differences));
+    }
+    let mut measures = Measure::USUAL.to_vec();
+    if base.workload.whole_replies {
+        measures.extend(Measure::OF_WHOLE_REPLIES);
+    }
+    let ruled = || {
+        rules
+            .iter()
+            .flat_map(|rules| &rules.0)
+            .map(|rule| rule.measure)
+    };
+    for measure in ruled() {
+        if !measures.contains(&measure) {
+            measures.push(measure);
+        }
+    }
+    let pairs = pair::all(base, new, &measures).map_err(Refusal::NoCommonCell)?;
+    if base.is_search() && ruled().any(|measure| measure != Measure::THROUGHPUT) {
+        return Err(Refusal::RuleOnSearches);
+    }
+    let is_cut_short = base.complete && !new.complete;
+    let gate = rules
+        .map(|rules| Gate::of(rules, &pairs, is_cut_short))
+        .transpose()
+        .map_err(Refusal::IdleRule)?;
+    Ok(Comparison { pairs, gate })
+}

@@ -1,0 +1,314 @@
+//! Finds each cell's twin in the other result, and says whether the two can be compared.
+
+use serde::Serialize;
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::gate::Measure;
+use tokenswarm_common::result::{Cell, Phase, Run};
+use tokenswarm_stats::mean;
+
+use super::change::Change;
+use super::noise::Estimator;
+use super::searches::{self, LowerBound, Side};
+
+/// The share by which twins' mean prompts may differ. Drawn lengths differ by chance, and a chat
+/// template adds a few tokens.
+const FIXED_PROMPT_TOLERANCE: f64 = 0.05;
+const VARIED_PROMPT_TOLERANCE: f64 = 0.25;
+const TEMPLATE_TOKENS: f64 = 8.0;
+
+/// One load in both results.
+#[derive(Debug)]
+pub struct Pair<'a> {
+    /// The first at that load.
+    pub cell: &'a Cell,
+    /// None for the answers of two searches.
+    pub load: Option<Load>,
+    pub standing: Standing<'a>,
+    pub changes: Vec<Change>,
+    /// Figures that the base has and the new result lacks.
+    pub missing: Vec<Measure>,
+    pub undecided: Vec<(Measure, Doubt<'a>)>,
+}
+
+impl Pair<'_> {
+    pub fn change_of(&self, measure: Measure) -> Option<&Change> {
+        self.changes.iter().find(|change| change.metric == measure)
+    }
+}
+
+/// Why one figure can't be compared.
+#[derive(Clone, Copy, Debug)]
+pub enum Doubt<'a> {
+    /// One result measured it by an earlier definition.
+    Redefined,
+    /// The windows' lengths, and the mean contexts that warm streams reached in them.
+    UnlikeWindows {
+        seconds: [f64; 2],
+        contexts: [f64; 2],
+    },
+    /// With that cell's reason.
+    Withheld(Side, &'a str),
+}
+
+/// Why no figure can.
+#[derive(Debug)]
+pub enum Obstacle<'a> {
+    Partial(Side),
+    Untrusted(Side, &'a Cell),
+    /// It was too short to show that the server keeps up.
+    ShortSearch(Side),
+    LowerBound(LowerBound),
+    /// With their mean lengths.
+    UnlikePrompts([f64; 2]),
+}
+
+/// What makes two cells twins.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Load {
+    pub phase: Phase,
+    /// A mix's mean lengths differ a little with the seed, so its name stands for them and they
+    /// are null.
+    workload: Option<String>,
+    context_tokens: Option<u32>,
+    max_tokens: Option<u32>,
+    concurrency: Option<u32>,
+    rate_per_s: Option<f64>,
+}
+
+impl Load {
+    fn of(cell: &Cell) -> Self {
+        let length = |tokens| cell.workload.is_none().then_some(tokens);
+        Self {
+            phase: cell.phase,
+            workload: cell.workload.clone(),
+            context_tokens: length(cell.context_tokens),
+            max_tokens: length(cell.max_tokens),
+            concurrency: cell.concurrency,
+            rate_per_s: cell.rate_per_s,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Standing<'a> {
+    Compared,
+    /// The base measured it, and the new result didn't.
+    Missing,
+    /// The reverse.
+    Added,
+    Untrusted(Obstacle<'a>),
+}
+
+/// A cell that ran, with its repeats.
+struct Group<'a> {
+    run: &'a Run,
+    /// None for a search's answer.
+    load: Option<Load>,
+    cells: Vec<&'a Cell>,
+}
+
+impl<'a> Group<'a> {
+    /// As a pair that has no changes yet.
+    fn pair(&self, standing: Standing<'a>) -> Pair<'a> {
+        Pair {
+            cell: self.cells[0],
+            load: self.load.clone(),
+            standing,
+            changes: Vec::new(),
+            missing: Vec::new(),
+            undecided: Vec::new(),
+        }
+    }
+
+    fn twin_in<'b>(&self, groups: &'b [Self]) -> Option<&'b Self> {
+        let same = groups.iter().find(|other| other.load == self.load);
+        same.or_else(|| groups.iter().find(|other| self.is_like(other)))
+    }
+
+    /// Another tool's file has only the mean lengths that came about, so those need only be close.
+    fn is_like(&self, other: &Group) -> bool {
+        let (ours, theirs) = (self.cells[0], other.cells[0]);
+        let is_close = |a: u32, b: u32| {
+            f64::from(a.abs_diff(b))
+                <= FIXED_PROMPT_TOLERANCE * f64::from(a.max(b)) + TEMPLATE_TOKENS
+        };
+        (self.run.is_unchecked() || other.run.is_unchecked())
+            && (ours.phase, ours.concurrency, ours.rate_per_s)
+                == (theirs.phase, theirs.concurrency, theirs.rate_per_s)
+            && is_close(ours.context_tokens, theirs.context_tokens)
+            && is_close(ours.max_tokens, theirs.max_tokens)
+    }
+
+    fn distrust(&self, side: Side) -> Option<Obstacle<'a>> {
+        if self.cells.iter().any(|cell| cell.partial) {
+            return Some(Obstacle::Partial(side));
+        }
+        let cell = self.cells.iter().find(|cell| cell.status.is_untrusted())?;
+        Some(Obstacle::Untrusted(side, cell))
+    }
+
+    fn has(&self, measure: Measure) -> bool {
+        Estimator::new(measure).over(&self.cells).is_some()
+    }
+
+    /// None if any repeat gives the figure.
+    fn withholds(&self, measure: Measure, side: Side) -> Option<Doubt<'a>> {
+        let reason = self
+            .cells
+            .iter()
+            .find_map(|cell| measure.why_withheld(cell))?;
+        (!self.has(measure)).then_some(Doubt::Withheld(side, reason))
+    }
+
+    fn prompt_tokens(&self) -> Option<f64> {
+        mean(self.cells.iter().filter_map(|cell| cell.prompt_tokens_mean))
+    }
+}
+
+/// Without a load in common, it fails with the first cell of each on either side.
+pub(super) fn all<'a>(
+    base: &'a Run,
+    new: &'a Run,
+    measures: &[Measure],
+) -> Result<Vec<Pair<'a>>, [Vec<&'a Cell>; 2]> {
+    let before = groups(base, base.is_search());
+    let after = groups(new, base.is_search());
+    if !base.is_search() && before.iter().all(|group| group.twin_in(&after).is_none()) {
+        return Err(
+            [before, after].map(|groups| groups.iter().map(|group| group.cells[0]).collect())
+        );
+    }
+
+    let mut pairs = Vec::new();
+    for group in &before {
+        let Some(twin) = group.twin_in(&after) else {
+            pairs.push(group.pair(Standing::Missing));
+            continue;
+        };
+        let obstacle = group
+            .distrust(Side::Base)
+            .or_else(|| twin.distrust(Side::New))
+            .or_else(|| {
+                searches::sides(base, new)
+                    .into_iter()
+                    .find_map(doubt_on_search)
+            })
+            .or_else(|| unlike_prompts(group, twin));
+        pairs.push(match obstacle {
+            Some(obstacle) => group.pair(Standing::Untrusted(obstacle)),
+            None => compare(group, twin, measures),
+        });
+    }
+    let added = after
+        .iter()
+        .filter(|group| group.twin_in(&before).is_none());
+    pairs.extend(added.map(|group| group.pair(Standing::Added)));
+    Ok(pairs)
+}
+
+fn doubt_on_search<'a>((side, run, other): (Side, &Run, &Run)) -> Option<Obstacle<'a>> {
+    if !run.confirming_cell()?.shows_its_rate() {
+        return Some(Obstacle::ShortSearch(side));
+    }
+    let bound = searches::lower_bound(side, run)?;
+    (!searches::is_beyond(run, other)).then_some(Obstacle::LowerBound(bound))
+}
+
+/// A search has only its answer.
+fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
+    let mut groups: Vec<Group> = Vec::new();
+    if is_search {
+        if let Some(answer) = run.confirming_cell() {
+            groups.push(Group {
+                run,
+                load: None,
+                cells: vec![answer],
+            });
+        }
+        return groups;
+    }
+    for cell in run.cells.iter().filter(|cell| cell.status.has_run()) {
+        let load = Some(Load::of(cell));
+        match groups.iter_mut().find(|group| group.load == load) {
+            Some(group) => group.cells.push(cell),
+            None => groups.push(Group {
+                run,
+                load,
+                cells: vec![cell],
+            }),
+        }
+    }
+    groups
+}
+
+fn unlike_prompts<'a>(base: &Group, new: &Group) -> Option<Obstacle<'a>> {
+    let before = base.prompt_tokens()?;
+    let after = new.prompt_tokens()?;
+    let tolerance = if base.cells[0].workload.is_some() {
+        VARIED_PROMPT_TOLERANCE
+    } else {
+        FIXED_PROMPT_TOLERANCE
+    };
+    ((after - before).abs() > tolerance * before + TEMPLATE_TOKENS)
+        .then_some(Obstacle::UnlikePrompts([before, after]))
+}
+
+fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<'a> {
+    let mut pair = base.pair(Standing::Compared);
+    if base.load.is_none() {
+        let is_redefined = |group: &Group| {
+            group
+                .run
+                .search
+                .as_ref()
+                .is_some_and(|search| search.redefined)
+        };
+        if is_redefined(base) == is_redefined(new) {
+            pair.changes.extend(Change::of_answers(base.run, new.run));
+        } else {
+            pair.undecided.push((Measure::THROUGHPUT, Doubt::Redefined));
+        }
+        return pair;
+    }
+    let of_windows = unlike_windows(base, new);
+    for &measure in measures {
+        let is_unlike =
+            measure.is_redefined_in(base.cells[0]) != measure.is_redefined_in(new.cells[0]);
+        let doubt = (is_unlike && base.has(measure))
+            .then_some(Doubt::Redefined)
+            .or(of_windows.filter(|_| measure.figure != Figure::Ttft))
+            .or_else(|| base.withholds(measure, Side::Base))
+            .or_else(|| new.withholds(measure, Side::New));
+        if let Some(doubt) = doubt {
+            pair.undecided.push((measure, doubt));
+            continue;
+        }
+        let mut estimator = Estimator::new(measure);
+        if base.run.workload.seed == new.run.workload.seed {
+            estimator = estimator.of_same_seed(base.cells[0], new.cells[0]);
+        }
+        pair.changes
+            .extend(Change::of(estimator, &base.cells, &new.cells));
+        if base.has(measure) && !new.has(measure) {
+            pair.missing.push(measure);
+        }
+    }
+    pair
+}
+
+/// A warm stream's context grows all through the window, so a longer window is a heavier load.
+fn unlike_windows<'a>(base: &Group, new: &Group) -> Option<Doubt<'a>> {
+    let timed_and_warm = |group: &Group| {
+        let (cell, workload) = (group.cells[0], &group.run.workload);
+        let is_warm = group.run.is_warm(cell) && workload.requests.is_none();
+        is_warm.then_some((workload.duration_s?, cell.mean_warm_context()?))
+    };
+    let (before_s, before) = timed_and_warm(base)?;
+    let (after_s, after) = timed_and_warm(new)?;
+    (before_s != after_s && (after / before - 1.0).abs() > FIXED_PROMPT_TOLERANCE).then_some(
+        Doubt::UnlikeWindows {
+            seconds: [before_s, after_s],
+            contexts: [before, after],
+        },
+    )
+}

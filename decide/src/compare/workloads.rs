@@ -1,0 +1,82 @@
+//! Whether two runs sent the same requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use tokenswarm_common::result::Run;
+
+/// Two runs with other values for these sent other requests.
+const LOAD_FLAGS: [&str; 14] = [
+    "no-stream",
+    "images",
+    "image-size",
+    "image-reuse",
+    "stages",
+    "workload",
+    "file",
+    "arrival",
+    "speed",
+    "from",
+    "to",
+    "spread",
+    "max-in-flight",
+    "search",
+];
+/// In the speed matrix these only choose the cells, which are paired one by one.
+const LENGTH_FLAGS: [&str; 2] = ["max-tokens", "contexts"];
+
+/// Values by name.
+pub type Facts = BTreeMap<String, String>;
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub what: String,
+    pub base: Option<String>,
+    pub new: Option<String>,
+}
+
+pub fn differing(base: &Facts, new: &Facts) -> Vec<Difference> {
+    let names: BTreeSet<_> = base.keys().chain(new.keys()).collect();
+    let both = names.into_iter().map(|name| Difference {
+        what: name.clone(),
+        base: base.get(name).cloned(),
+        new: new.get(name).cloned(),
+    });
+    both.filter(|both| both.base != both.new).collect()
+}
+
+pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
+    let mut differences = differing(&load_facts(base), &load_facts(new));
+    // Another tool's file tells little else of its requests.
+    if base.is_unchecked() || new.is_unchecked() {
+        differences.retain(|difference| matches!(difference.what.as_str(), "cache" | "search"));
+    }
+    differences
+}
+
+fn load_facts(run: &Run) -> Facts {
+    let workload = &run.workload;
+    let mut facts = Facts::new();
+    let mut add = |name: &str, value: String| facts.insert(name.into(), value);
+    add("endpoint", workload.endpoint.clone());
+    add("prefix", workload.prefix.clone());
+    add("cache", workload.cache.clone());
+    add("respect-eos", workload.respect_eos.to_string());
+    if run.is_search() {
+        add("slo", workload.slo.clone().unwrap_or_default());
+        add(
+            "kind of load",
+            run.cells
+                .first()
+                .map_or("", |cell| cell.phase.name())
+                .into(),
+        );
+    }
+    for (flag, value) in &workload.asked {
+        let sets_lengths = !workload.is_matrix() && LENGTH_FLAGS.contains(&flag.as_str());
+        if sets_lengths || LOAD_FLAGS.contains(&flag.as_str()) {
+            add(flag, value.to_string());
+        }
+    }
+    facts
+}

@@ -1,0 +1,12 @@
+//! Comparisons and a sweep's ranking, for programs and for people.
+
+mod comparison;
+mod curves;
+mod lineup;
+mod page;
+mod ranking;
+mod setup;
+
+pub use comparison::{Comparison, refusal};
+pub use lineup::Lineup;
+pub use ranking::{Entrant, Ranking};

@@ -1,0 +1,302 @@
+//! A comparison for people.
+
+use tokenswarm_common::gate::Measure;
+use tokenswarm_common::result::{Phase, Range, Statistic, TokenTime};
+use tokenswarm_common::text::shell_word;
+use tokenswarm_common::units::figure;
+use tokenswarm_decide::compare::{Change, Direction};
+
+use super::comparison::{Comparison, Gate, Standing, signed, word};
+use crate::document::picture::{Axis, Chart, Line, Point};
+use crate::document::{
+    Answer, Block, Entry, Tile, Tone, Visual, capital, charts, number, paragraph, row, section,
+    shown, table,
+};
+use crate::pages::run::header::SIMULATED;
+use crate::render::Style;
+
+/// An interval whose ends are this many times apart says nothing.
+const USELESS_INTERVAL: f64 = 100.0;
+
+/// An answer names this many changes or reasons.
+const MOST_NAMED: usize = 3;
+pub(super) const UNITS: &str = "Speeds are per second, and times are in ms.";
+
+impl Comparison {
+    /// The verdict first, as suits a pull request.
+    pub fn render(&self, style: Style) -> String {
+        let mut blocks = vec![
+            Block::Title("Comparison".into()),
+            paragraph(format!("From {} (base) to {} (new)", self.base, self.new)),
+        ];
+        if self.simulated {
+            blocks.push(paragraph(SIMULATED));
+        }
+        blocks.extend(self.notes.iter().map(paragraph));
+        blocks.push(self.answer(style).into());
+        blocks.push(self.verdict_counts());
+        blocks.extend(section("What differs in the set-up", [self.setup_table()]));
+        if let Some([base, new]) = &self.token_times
+            && base.explains_its_cells()
+            && new.explains_its_cells()
+            && (!style.is_brief()
+                || self.count(Direction::Better) + self.count(Direction::Worse) > 0)
+        {
+            blocks.extend(section(
+                "The time for a token in ms, as fitted to each matrix",
+                [token_times(base, new)],
+            ));
+        }
+
+        blocks.push(charts(
+            [
+                self.chart(Measure::THROUGHPUT, "Throughput in tok/s"),
+                self.chart(Measure::MEDIAN_TPOT, "Time between tokens in ms"),
+            ]
+            .into_iter()
+            .flatten(),
+        ));
+        blocks.extend(section(
+            "Changes",
+            [
+                paragraph(format!("{UNITS} The interval is 95%.")),
+                self.changes_table(style),
+            ],
+        ));
+        blocks.extend(section("Not compared", [self.left_out_table(style)]));
+        style.render(&blocks)
+    }
+
+    fn count(&self, verdict: Direction) -> usize {
+        self.cells
+            .iter()
+            .flat_map(|pair| &pair.changes)
+            .filter(|change| change.verdict == verdict)
+            .count()
+    }
+
+    pub(super) fn counts_in_words(&self) -> String {
+        Direction::ALL
+            .map(|verdict| format!("{} {}", self.count(verdict), word(verdict)))
+            .join(", ")
+    }
+
+    fn verdict_counts(&self) -> Block {
+        let tiles = Direction::ALL
+            .map(|verdict| Tile::new(self.count(verdict).to_string(), word(verdict), ""));
+        Block::Visual(Visual::Tiles(tiles.into()))
+    }
+
+    fn answer(&self, style: Style) -> Answer {
+        let mut sentences = vec![format!("Figures: {}.", self.counts_in_words())];
+        let mut answer = match &self.gate {
+            Some(gate) => {
+                sentences.extend(reasons(gate, style));
+                judged(Answer::of(sentences), gate.passed)
+            }
+            None => {
+                sentences.extend(self.largest_changes());
+                Answer::of(sentences)
+            }
+        };
+        if style.is_brief() {
+            let command = format!(
+                "tokenswarm compare {} {} --details",
+                shell_word(&self.base),
+                shell_word(&self.new)
+            );
+            answer = answer.then("To see every figure", Some(command));
+        }
+        answer
+    }
+
+    fn largest_changes(&self) -> Vec<String> {
+        let all = self
+            .cells
+            .iter()
+            .flat_map(|pair| pair.changes.iter().map(move |change| (&pair.cell, change)));
+        let mut changes: Vec<_> = all
+            .filter(|(_, change)| change.verdict.is_a_change())
+            .collect();
+        changes.sort_by(|(_, a), (_, b)| b.change.abs().total_cmp(&a.change.abs()));
+        let named = changes.into_iter().take(MOST_NAMED);
+        named
+            .map(|(cell, change)| {
+                format!(
+                    "{} at {cell}: {} {}.",
+                    capital(word(change.verdict)),
+                    change.metric.name(),
+                    signed(change.change)
+                )
+            })
+            .collect()
+    }
+
+    fn setup_table(&self) -> Block {
+        let shown = |value: &Option<String>| shown(value.clone(), |value| value);
+        let rows = self.differences.iter().map(|difference| {
+            row![
+                difference.what.clone(),
+                shown(&difference.base),
+                shown(&difference.new),
+            ]
+        });
+        table(&["What", "Base", "New"], 3, rows)
+    }
+
+    /// A brief one leaves out the tails that short cells withhold. A gate names those that it
+    /// needs.
+    fn left_out_table(&self, style: Style) -> Block {
+        let mut rows = Vec::new();
+        for pair in &self.cells {
+            for undecided in pair.undecided.iter().filter(|undecided| {
+                !style.is_brief() || undecided.metric.statistic != Some(Statistic::P99)
+            }) {
+                rows.push(row![
+                    pair.cell.clone(),
+                    Entry::verdict(Tone::Mind, "Undecided"),
+                    format!("{}: {}", undecided.metric.name(), undecided.reason),
+                ]);
+            }
+            let standing = match pair.standing {
+                Standing::Compared => continue,
+                Standing::Missing => Entry::verdict(Tone::Bad, "Missing"),
+                Standing::Added => Entry::from("Added"),
+                Standing::Untrusted => Entry::verdict(Tone::Bad, "Untrusted"),
+            };
+            rows.push(row![
+                pair.cell.clone(),
+                standing,
+                pair.reason.clone().unwrap_or_default(),
+            ]);
+        }
+        table(&["Cell", "Standing", "Why"], 3, rows)
+    }
+
+    /// A brief one has only the figures that changed.
+    fn changes_table(&self, style: Style) -> Block {
+        let mut rows = Vec::new();
+        for pair in &self.cells {
+            for change in pair
+                .changes
+                .iter()
+                .filter(|change| !style.is_brief() || change.verdict.is_a_change())
+            {
+                rows.push(row![
+                    pair.cell.clone(),
+                    change.metric.name(),
+                    verdict(change.verdict),
+                    figure(change.base),
+                    figure(change.new),
+                    signed(change.change),
+                    interval(change.change_ci95),
+                ]);
+            }
+        }
+        table(
+            &[
+                "Cell", "Figure", "Verdict", "Base", "New", "Change", "Interval",
+            ],
+            3,
+            rows,
+        )
+    }
+
+    /// The new result against the base, with the line on which nothing has changed.
+    fn chart(&self, measure: Measure, title: &str) -> Option<Chart> {
+        let mut changes: Vec<&Change> = Vec::new();
+        for pair in &self.cells {
+            let is_prefill = pair
+                .load
+                .as_ref()
+                .is_some_and(|load| load.phase == Phase::Prefill);
+            if !is_prefill {
+                changes.extend(
+                    pair.changes
+                        .iter()
+                        .filter(|change| change.metric == measure),
+                );
+            }
+        }
+        changes.sort_by(|a, b| a.base.total_cmp(&b.base));
+        let new = changes
+            .iter()
+            .map(|change| Point::solid(change.base, change.new));
+        let unchanged = changes
+            .iter()
+            .map(|change| Point::solid(change.base, change.base));
+        Chart::of(
+            format!("{title}, cell by cell"),
+            Axis::linear("base"),
+            Axis::linear("new"),
+            [Line::new("new", new), Line::new("no change", unchanged)],
+        )
+    }
+}
+
+fn verdict(direction: Direction) -> Entry {
+    let text = capital(word(direction));
+    match direction {
+        Direction::Better => Entry::verdict(Tone::Good, text),
+        Direction::Worse => Entry::verdict(Tone::Bad, text),
+        Direction::Inconclusive => Entry::verdict(Tone::Mind, text),
+        Direction::Same => text.into(),
+    }
+}
+
+fn interval(Range { low, high }: Range) -> String {
+    if 1.0 + high > USELESS_INTERVAL * (1.0 + low) {
+        "too wide to tell".into()
+    } else {
+        format!("{} to {}", signed(low), signed(high))
+    }
+}
+
+/// A part that only one fit tells apart lies in the other's remaining parts, so such fits aren't
+/// set side by side.
+fn token_times(base: &TokenTime, new: &TokenTime) -> Block {
+    let parts = [
+        ("Fixed", Some(base.fixed_ms), Some(new.fixed_ms)),
+        ("For each stream", base.per_stream_ms, new.per_stream_ms),
+        (
+            "For each 1K of context, over all streams",
+            base.per_k_context_ms,
+            new.per_k_context_ms,
+        ),
+    ];
+    let are_alike = parts
+        .iter()
+        .all(|(_, base, new)| base.is_some() == new.is_some());
+    let mut rows = Vec::new();
+    for (part, base, new) in parts {
+        if are_alike && base.is_some() {
+            rows.push(row![part, number(base), number(new)]);
+        }
+    }
+    table(&["Part", "Base", "New"], 1, rows)
+}
+
+pub(super) fn judged(answer: Answer, has_passed: bool) -> Answer {
+    if has_passed {
+        answer.judged(Tone::Good, "The gate passes.")
+    } else {
+        answer.judged(Tone::Bad, "The gate FAILS.")
+    }
+}
+
+/// What fails the gate, and what nearly does.
+pub(super) fn reasons(gate: &Gate, style: Style) -> Vec<String> {
+    let mut reasons = gate.missed.clone();
+    reasons.extend_from_slice(&gate.untrusted);
+    reasons.extend_from_slice(&gate.undecided);
+    for doubt in &gate.doubtful {
+        reasons.push(format!(
+            "{doubt}, which may be noise. A longer run or --repeat would settle it."
+        ));
+    }
+    if style.is_brief() && reasons.len() > MOST_NAMED + 1 {
+        let others = reasons.split_off(MOST_NAMED);
+        reasons.push(format!("--details lists {} more.", others.len()));
+    }
+    reasons
+}

@@ -1,0 +1,183 @@
+//! A sweep's set-ups, from the best to the worst.
+
+use tokenswarm_common::result::Run;
+use tokenswarm_common::units::{counted, figure};
+use tokenswarm_decide::rank::{Score, frontier, has_untrusted, loaded_cells};
+
+use super::comparison::signed;
+use super::curves;
+use crate::document::{Answer, Block, Entry, Tone, charts, paragraph, row, section, shown, table};
+use crate::pages::run::header::SIMULATED;
+use crate::render::Style;
+
+/// One set-up that was tried. With neither a result nor an error, its turn hasn't come.
+pub struct Entrant {
+    pub name: String,
+    pub command: String,
+    pub run: Option<Run>,
+    pub error: Option<String>,
+}
+
+pub struct Ranking<'a> {
+    pub entrants: &'a [Entrant],
+    /// The best first.
+    pub scores: &'a [Score<'a>],
+    /// The sweep's.
+    pub folder: &'a str,
+}
+
+/// The name of what it is ranked by, and its unit.
+fn kind(score: &Score) -> (&'static str, &'static str) {
+    let cell = score.cells[0];
+    if score.run.is_search() {
+        (
+            "highest load that meets the SLO",
+            crate::pages::run::load::unit(score.run, cell),
+        )
+    } else if score.run.workload.slo.is_some() {
+        ("goodput", "requests/s")
+    } else {
+        ("throughput", cell.work().map_or("tok/s", |(_, unit)| unit))
+    }
+}
+
+impl Ranking<'_> {
+    fn runs(&self) -> Vec<(&str, &Run)> {
+        self.entrants
+            .iter()
+            .filter_map(|entrant| Some((entrant.name.as_str(), entrant.run.as_ref()?)))
+            .collect()
+    }
+
+    fn name(&self, score: &Score) -> &str {
+        &self.entrants[score.place].name
+    }
+
+    pub fn render(&self, style: Style) -> String {
+        let runs = self.runs();
+        let mut blocks = vec![
+            Block::Title("Sweep".into()),
+            paragraph(format!(
+                "{} of {} measured.",
+                runs.len(),
+                counted(self.entrants.len() as u64, "set-up")
+            )),
+        ];
+        if runs.iter().any(|(_, run)| run.target.simulated) {
+            blocks.push(paragraph(SIMULATED));
+        }
+        blocks.push(self.answer().into());
+        blocks.extend(section("Ranking", [self.table()]));
+        blocks.push(charts(curves::charts(&runs)));
+        if !style.is_brief() || runs.iter().any(|(_, run)| loaded_cells(run).count() > 1) {
+            let points = frontier(runs.iter().map(|(_, run)| *run)).into_iter();
+            let rows = points.map(|point| {
+                row![
+                    runs[point.place].0,
+                    point.cell.label(),
+                    figure(point.each),
+                    figure(point.total)
+                ]
+            });
+            blocks.extend(section(
+                "Throughput against each user's speed",
+                [
+                    paragraph("No other cell of its workload beats one of these in both."),
+                    table(
+                        &["Set-up", "Cell", "tok/s for\neach user", "Total\ntok/s"],
+                        2,
+                        rows,
+                    ),
+                ],
+            ));
+        }
+        for entrant in self.entrants {
+            blocks.extend(section(
+                format!("{} failed", entrant.name),
+                entrant.error.clone().map(Block::Code),
+            ));
+        }
+        style.render(&blocks)
+    }
+
+    fn table(&self) -> Block {
+        let has_tie = self.scores.iter().any(Score::is_tied);
+        let mut rows = Vec::new();
+        for (rank, score) in (1..).zip(self.scores) {
+            let rank = if score.is_tied() || rank == 1 && has_tie {
+                "1, tied".into()
+            } else {
+                rank.to_string()
+            };
+            let change = shown(score.against_best, |change| signed(change.change));
+            rows.push(row![
+                rank,
+                self.name(score),
+                score.cells[0].load_label(),
+                figure(score.value),
+                change
+            ]);
+        }
+        for (place, entrant) in self.entrants.iter().enumerate() {
+            let why: Entry = match &entrant.run {
+                _ if self.scores.iter().any(|score| score.place == place) => continue,
+                Some(run) if has_untrusted(run) => "its figures can't be trusted".into(),
+                Some(run) if run.workload.slo.is_some() => "nothing met the SLO".into(),
+                Some(_) => "no cell fits".into(),
+                None if entrant.error.is_some() => Entry::verdict(Tone::Bad, "failed"),
+                None => "not run".into(),
+            };
+            rows.push(row![
+                Entry::Missing,
+                entrant.name.clone(),
+                why,
+                Entry::Missing,
+                Entry::Missing
+            ]);
+        }
+        let unit = self.scores.first().map_or("Score", |best| kind(best).1);
+        table(
+            &["Rank", "Set-up", "Cell", unit, "Against\nthe best"],
+            3,
+            rows,
+        )
+    }
+
+    fn answer(&self) -> Answer {
+        let Some(best) = self.scores.first() else {
+            return Answer::of(vec![format!(
+                "No set-up has a figure to rank. Their results and their servers' logs are in {}.",
+                self.folder
+            )]);
+        };
+        let (kind, unit) = kind(best);
+        let mut text = format!(
+            "{} has the best {kind}: {} {unit}.",
+            self.name(best),
+            figure(best.value)
+        );
+        let tied = self.scores.iter().filter(|score| score.is_tied());
+        let tied: Vec<_> = tied.map(|score| self.name(score)).collect();
+        if !tied.is_empty() {
+            text += &format!(
+                " It is a tie with {}: they differ by less than the noise.",
+                tied.join("; ")
+            );
+        }
+        let doubtful = self
+            .runs()
+            .into_iter()
+            .filter(|(_, run)| has_untrusted(run));
+        let doubtful: Vec<_> = doubtful.map(|(name, _)| name).collect();
+        if !doubtful.is_empty() {
+            text += &format!(
+                " Cells that can't be trusted are left out, and might change this: see {}.",
+                doubtful.join("; ")
+            );
+        }
+        Answer::of(vec![text]).then(
+            "To serve with it",
+            Some(self.entrants[best.place].command.clone()),
+        )
+    }
+}

@@ -1,0 +1,139 @@
+//! Where an option's capacity comes from, in sentences.
+
+use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::units::{counted, figure, percent, tokens};
+use tokenswarm_decide::capacity::{
+    Basis, NextLoad, Sizing, Work, output_tokens, prompt_tokens, work_a_request,
+};
+
+/// A smaller cached share is the chat template.
+const NOTABLE_CACHED_SHARE: f64 = 0.05;
+
+pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
+    let run = sizing.candidate.run;
+    let mut sentences = Vec::new();
+    match sizing.capacity.basis {
+        Basis::Loaded(cell, lasting) => {
+            sentences = describe(run, cell);
+            if lasting < cell.load() {
+                sentences.push(format!(
+                    "Its random arrivals may have been kind, so the plan counts on only {}.",
+                    figure(lasting)
+                ));
+            }
+            sentences.extend(sizing.capacity.may_hold_more.map(may_hold_more));
+            sentences.extend(sizing.question.demand.lengths().map(|lengths| {
+                format!(
+                    "No period of the trace has more tokens than its peak rate would with {}.",
+                    in_and_out(lengths.peak_prompt, lengths.peak_output)
+                )
+            }));
+        }
+        Basis::Warm(cell, context, speed) => {
+            let slo = run
+                .workload
+                .slo
+                .as_ref()
+                .map_or(String::new(), |slo| format!(" and met {slo}"));
+            sentences.push(format!(
+                "Cell {} is the largest that gave each stream {speed} tok/s{slo}.",
+                cell.label()
+            ));
+            sentences.push(format!(
+                "A warm matrix leaves out prefill, so of the levels measured this is a bound: at \
+                 most {} users at {} and {speed} tok/s each.",
+                cell.streams(),
+                tokens(cell.context_tokens)
+            ));
+            if cell.context_tokens > context {
+                sentences.push(format!(
+                    "It has no row at {}, where the bound would be higher: --contexts {context} \
+                     measures it.",
+                    tokens(context)
+                ));
+            }
+            sentences.extend(sizing.capacity.may_hold_more.map(|next| match next {
+                NextLoad::NotRun => "No larger level was run. A higher --concurrency may raise the bound, and lower \
+                     the plan.".into(),
+                next => may_hold_more(next),
+            }));
+        }
+        Basis::Predicted(predicted, rate) => {
+            sentences.push(format!(
+                "PREDICTED, not measured: {} requests a second meet {}, with {} a request. The \
+                 range is {} to {}, and the plan takes its low end.",
+                figure(rate.value),
+                predicted.slo,
+                in_and_out(predicted.prompt_tokens, predicted.output_tokens),
+                figure(rate.low),
+                figure(rate.high)
+            ));
+            sentences.extend_from_slice(&predicted.notes);
+        }
+    }
+    sentences
+}
+
+fn may_hold_more(next: NextLoad) -> String {
+    let of_cell = |cell: &Cell, what: &str| format!("The next cell, {}, {what}", cell.label());
+    let why = match next {
+        NextLoad::NotRun => "No heavier load was seen to fail".into(),
+        NextLoad::Untrusted(cell) => of_cell(
+            cell,
+            &format!("is {} and should be run again", cell.status.words()),
+        ),
+        NextLoad::Undecided(cell) => of_cell(
+            cell,
+            "withholds the figures that would show whether it holds",
+        ),
+        NextLoad::Quota(cell) => of_cell(cell, "met a quota on the key"),
+        NextLoad::Capped(cell) => of_cell(cell, "met the cap on requests in flight"),
+    };
+    format!("{why}. So the server may hold more, and the plan may be too large.")
+}
+
+pub(super) fn in_and_out(prompt: f64, output: f64) -> String {
+    format!("{} tokens in and {} out", figure(prompt), figure(output))
+}
+
+fn describe(run: &Run, cell: &Cell) -> Vec<String> {
+    let slo = run.workload.slo.as_deref();
+    let held = match slo {
+        Some(slo) => format!("met {slo}"),
+        None => "ran without a queue, though no SLO was set".into(),
+    };
+    let request = match work_a_request(cell, Work::AudioSeconds) {
+        Some(seconds) => format!("{} s of audio", figure(seconds)),
+        None if cell.batch_size.is_some() => format!("{} tokens in", figure(prompt_tokens(cell))),
+        None => in_and_out(prompt_tokens(cell), output_tokens(cell)),
+    };
+    let mut sentences = vec![format!(
+        "Cell {} {held}, with {request} a request.",
+        cell.label()
+    )];
+    if let Some(Ok(slo)) = slo.map(Slo::parse)
+        && let Some(requests) = cell.requests
+        && requests.started < slo.requests_needed()
+    {
+        sentences.push(format!(
+            "It had {}, and it takes {} to be sure of that SLO.",
+            counted(requests.started, "request"),
+            slo.requests_needed()
+        ));
+    }
+    if let Some(how) = &cell.output_tokens_estimated {
+        sentences.push(format!("Its tokens are estimated: {how}."));
+    }
+    if let Some(share) = cell.cached_share
+        && share >= NOTABLE_CACHED_SHARE
+    {
+        sentences.push(format!(
+            "{} of its prompts' tokens were cached. With more replicas that holds only if the \
+             balancer sends each conversation and each shared prefix to one of them, and such \
+             sticky routing loads them unevenly.",
+            percent(share)
+        ));
+    }
+    sentences
+}

@@ -1,0 +1,171 @@
+//! One option of a plan, as `plan --json` gives it, with its arithmetic in words.
+
+use serde::Serialize;
+use tokenswarm_common::result::Cell;
+use tokenswarm_common::units::{counted, figure, percent, rate};
+use tokenswarm_decide::capacity::{Demand, OverTime, Sizing, Variant, Work};
+
+use super::basis::basis;
+use super::demand::unit;
+
+/// What one set-up would take. For a demand that varies, these are for its peak.
+#[derive(Debug, Serialize)]
+pub(super) struct Offer {
+    pub(super) name: String,
+    pub(super) simulated: bool,
+    /// The cell that it builds on, or `predicted`.
+    cell: String,
+    /// It rests on a prediction, and not on a measurement.
+    pub(super) predicted: bool,
+    /// The command that would confirm that.
+    pub(super) confirm: Option<String>,
+    /// The measurement leaves out prefill, so more may be needed.
+    #[serde(rename = "lower_bound")]
+    pub(super) is_lower_bound: bool,
+    /// No heavier load made the server give way, so fewer may do.
+    #[serde(rename = "server_may_hold_more")]
+    pub(super) may_hold_more: bool,
+    pub(super) capacity_per_replica: f64,
+    pub(super) replicas: u64,
+    /// At the two ends of the capacity's interval.
+    pub(super) replicas_range: [u64; 2],
+    pub(super) gpus: f64,
+    pub(super) nodes: u64,
+    pub(super) gpu_kilowatts: Option<f64>,
+    pub(super) cost_per_hour: Option<f64>,
+    pub(super) cost_per_million_output_tokens: Option<f64>,
+    /// Of embeddings and rerank: a million inputs, or their tokens. Of transcription: an hour of
+    /// audio.
+    pub(super) cost_per_unit_of_work: Option<f64>,
+    /// What a GPU holds of agents' sessions, and a megawatt of GPUs, before any headroom.
+    pub(super) sessions_per_gpu: Option<f64>,
+    pub(super) sessions_per_megawatt: Option<f64>,
+    /// Null unless the demand varies.
+    pub(super) over_time: Option<OverTime>,
+    /// For other demands and utilizations, by demand and then by utilization.
+    pub(super) sensitivity: Vec<Variant>,
+    pub(super) arithmetic: Vec<String>,
+}
+
+impl Offer {
+    pub(super) fn of(sums: &Sizing) -> Self {
+        let Sizing {
+            question,
+            candidate,
+            capacity,
+        } = sums;
+        let peak = question.demand.peak();
+        Self {
+            name: candidate.name.clone(),
+            simulated: candidate.run.target.simulated,
+            cell: capacity.cell().map_or("predicted".into(), Cell::label),
+            predicted: candidate.predicted.is_some(),
+            confirm: candidate
+                .predicted
+                .as_ref()
+                .map(|predicted| predicted.confirm.clone()),
+            sensitivity: sums.sensitivity(),
+            is_lower_bound: capacity.is_upper_bound(),
+            may_hold_more: capacity.may_hold_more.is_some(),
+            capacity_per_replica: sums.per_replica(capacity.range.low),
+            replicas: sums.replicas(),
+            replicas_range: [
+                sums.needed(peak, capacity.range.high),
+                sums.needed(peak, capacity.range.low),
+            ],
+            gpus: sums.gpus(),
+            nodes: sums.nodes(),
+            gpu_kilowatts: sums.watts_a_gpu().map(|watts| watts * sums.gpus() / 1000.0),
+            cost_per_hour: sums.cost_per_hour(),
+            cost_per_million_output_tokens: sums.cost_per_million_tokens(),
+            cost_per_unit_of_work: sums.cost_of_work(),
+            sessions_per_gpu: sums.sessions_per_gpu(),
+            sessions_per_megawatt: sums.sessions_per_megawatt(),
+            over_time: question
+                .demand
+                .periods()
+                .map(|periods| sums.over_time(periods)),
+            arithmetic: arithmetic(sums),
+        }
+    }
+}
+
+/// To four significant digits, without idle ones.
+fn shortened(value: f64) -> String {
+    rate(format!("{value:.3e}").parse().unwrap_or(value))
+}
+
+fn arithmetic(sums: &Sizing) -> Vec<String> {
+    let Sizing {
+        question,
+        candidate,
+        capacity,
+    } = sums;
+    let one = shortened(sums.per_replica(capacity.range.low));
+    let replicas = sums.replicas();
+    let gpus = rate(sums.gpus());
+    let mut sentences = basis(sums);
+    let perhaps = if capacity.range.high > capacity.range.low {
+        format!(
+            ", and perhaps {}",
+            figure(sums.per_replica(capacity.range.high))
+        )
+    } else {
+        String::new()
+    };
+    sentences.push(format!(
+        "One replica holds at least {} / {} = {one} {}{perhaps}.",
+        shortened(capacity.range.low),
+        candidate.replicas,
+        unit(&question.demand),
+    ));
+    sentences.push(format!(
+        "Replicas = ceil({} / ({one} x {})) + {} = {replicas}, and GPUs = {replicas} x {} = \
+             {gpus}.",
+        shortened(question.demand.peak()),
+        percent(question.utilization),
+        sums.on_lost_nodes().saturating_add(question.spare.into()),
+        candidate.gpus_per_replica
+    ));
+    if question.spare_nodes > 0 {
+        sentences.push(format!(
+            "That allows for {} on {} of {} GPUs (--gpus-per-node).",
+            counted(sums.on_lost_nodes(), "replica"),
+            counted(question.spare_nodes.into(), "lost node"),
+            question.gpus_per_node
+        ));
+    }
+    if let Some((price, cost)) = candidate.price.zip(sums.cost_per_hour()) {
+        let tokens = sums.tokens_per_hour();
+        let output = if tokens > 0.0 {
+            format!(", for {} output tokens", figure(tokens))
+        } else {
+            String::new()
+        };
+        sentences.push(format!(
+            "An hour costs {gpus} x {price} = {cost:.2}{output}."
+        ));
+    }
+    if let (Some(cost), Demand::Work(work, _)) = (sums.cost_of_work(), &question.demand) {
+        let what = match work {
+            Work::Inputs => "A million inputs cost",
+            Work::InputTokens => "A million input tokens cost",
+            Work::AudioSeconds => "An hour of audio costs",
+        };
+        sentences.push(format!("{what} {}.", figure(cost)));
+    }
+    if let Some(sessions) = sums.sessions_per_gpu() {
+        let by_power = sums.sessions_per_megawatt().map_or(
+            ". Give --gpu-watts for the sessions of a megawatt".into(),
+            |sessions| format!(", and a megawatt of GPUs {}", figure(sessions)),
+        );
+        sentences.push(format!(
+            "A GPU holds {} sessions{by_power}.",
+            figure(sessions)
+        ));
+    }
+    if let Some(watts) = sums.watts_a_gpu() {
+        sentences.push(format!("Power is {gpus} x {} W.", figure(watts)));
+    }
+    sentences
+}

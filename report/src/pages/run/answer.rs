@@ -1,0 +1,283 @@
+//! What a run found, in a few lines, and what to run next.
+
+use std::collections::BTreeMap;
+
+use tokenswarm_common::api::Task;
+use tokenswarm_common::result::{Cell, Phase, Run, Status};
+use tokenswarm_common::text::shell_word;
+use tokenswarm_common::units::{self, counted, figure};
+use tokenswarm_decide::verdict::{heaviest_within_slo, trusted_limit};
+
+use super::load;
+use super::matrix::Place;
+use crate::document::{Answer, Tile, Tone, capital};
+
+/// Where a result is kept, as its reader would type it.
+#[derive(Clone, Copy)]
+pub enum Stored<'a> {
+    /// A run's directory, which can be resumed.
+    Folder(&'a str),
+    /// A result by itself.
+    File(&'a str),
+}
+
+type Value = fn(&Cell) -> Option<f64>;
+
+/// Each with its unit.
+const HEADLINES: [(&str, &str, Value); 8] = [
+    ("goodput", "requests/s", |cell| cell.goodput_requests_per_s),
+    ("throughput", "inputs/s", |cell| cell.inputs_per_s),
+    ("input speed", "input tok/s", |cell| cell.input_tokens_per_s),
+    ("transcription", "audio s/s", |cell| {
+        cell.audio_seconds_per_s
+    }),
+    ("throughput", "tok/s", |cell| cell.output_tokens_per_s),
+    ("speed for each user", "tok/s", |cell| {
+        cell.request_tokens_per_s
+    }),
+    ("prefill", "tok/s", |cell| cell.prompt_tokens_per_s),
+    ("efficiency", "tokens/J", tokens_per_joule),
+];
+
+/// The highest value of one figure.
+struct Best {
+    what: &'static str,
+    unit: &'static str,
+    figure: String,
+    cell: String,
+}
+
+/// Only trusted cells make a headline, and repeats by their mean. Of a search, only its answer
+/// does.
+fn bests(run: &Run) -> Vec<Best> {
+    let mut places = BTreeMap::<_, Place>::new();
+    for cell in &run.cells {
+        if !run.is_search() || run.confirming_cell() == Some(cell) {
+            places
+                .entry(cell.load_label())
+                .or_default()
+                .repeats
+                .push(cell);
+        }
+    }
+    places.retain(|_, place| place.status().is_trusted());
+    let best = |(what, unit, value): (_, _, Value)| {
+        let means = places
+            .iter()
+            .filter_map(|(label, place)| Some((label, place.mean(value)?)));
+        let (label, best) = means.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        Some(Best {
+            what,
+            unit,
+            figure: format!("{}{}", places[label].estimate_mark(), figure(best)),
+            cell: match places[label].repeats[0] {
+                row if row.phase == Phase::Prefill => row.requests_label(),
+                _ => label.clone(),
+            },
+        })
+    };
+    // A search gives its load in place of the goodput.
+    HEADLINES
+        .into_iter()
+        .skip(run.is_search().into())
+        .filter_map(best)
+        .collect()
+}
+
+fn tokens_per_joule(cell: &Cell) -> Option<f64> {
+    let gpu = cell.gpu.as_ref().filter(|gpu| !gpu.may_be_stale)?;
+    Some(1.0 / gpu.joules_per_output_token?)
+}
+
+pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
+    let slo = run.workload.slo.as_deref().unwrap_or_default();
+    let limit = trusted_limit(run).map(|cell| {
+        Tile::new(
+            units::rate(cell.load()),
+            load::unit(run, cell),
+            format!("the most that meets {slo}"),
+        )
+    });
+    let tile = |best: Best| {
+        let caption = if run.is_search() {
+            format!("{} at that load", best.what)
+        } else {
+            format!("best {} ({})", best.what, best.cell)
+        };
+        Tile::new(best.figure, best.unit, caption)
+    };
+    limit
+        .into_iter()
+        .chain(bests(run).into_iter().map(tile))
+        .collect()
+}
+
+/// For a page, whose tiles have the figures.
+pub(crate) fn beside_tiles(run: &Run) -> Answer {
+    let (tone, verdict) = verdict(run);
+    Answer::of(load::search_answer(run)).judged(tone, verdict)
+}
+
+pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
+    let mut answer = beside_tiles(run);
+    answer.sentences.extend(heaviest_within_the_slo(run));
+    if !run.is_search() {
+        let sentence = |Best {
+                            what,
+                            unit,
+                            figure,
+                            cell,
+                        }| match count(run, |cell| cell.status.has_run()) {
+            1 => format!("{}: {figure} {unit}.", capital(what)),
+            _ => format!("Best {what}: {figure} {unit} ({cell})."),
+        };
+        answer
+            .sentences
+            .extend(bests(run).into_iter().map(sentence));
+    }
+    if run.target.simulated && !answer.sentences.is_empty() {
+        answer.sentences.push("These figures are simulated.".into());
+    }
+    match stored {
+        Some(stored) => {
+            let (purpose, command) = next_step(run, stored);
+            answer.then(purpose, Some(format!("tokenswarm {command}")))
+        }
+        None => answer,
+    }
+}
+
+/// Of several loads of one workload. A search has its own answer.
+fn heaviest_within_the_slo(run: &Run) -> Option<String> {
+    let cells = load::curve(run);
+    let first = cells.first()?;
+    if run.is_search()
+        || cells.len() < 2
+        || cells.iter().any(|cell| cell.workload != first.workload)
+    {
+        return None;
+    }
+    let heaviest = heaviest_within_slo(run)?;
+    Some(format!(
+        "The highest load that met the SLO is {} {}.",
+        units::rate(heaviest.load()),
+        load::unit(run, heaviest)
+    ))
+}
+
+fn count(run: &Run, is_it: fn(&Cell) -> bool) -> u64 {
+    run.cells.iter().filter(|cell| is_it(cell)).count() as u64
+}
+
+fn verdict(run: &Run) -> (Tone, String) {
+    let ran = count(run, |cell| cell.status.has_run());
+    let untrusted = count(run, |cell| cell.status.is_untrusted());
+    let mut by_status = BTreeMap::<_, u64>::new();
+    for cell in &run.cells {
+        *by_status.entry(cell.status).or_default() += 1;
+    }
+    let left = by_status.remove(&Status::NotRun);
+    let each: Vec<_> = by_status
+        .iter()
+        .map(|(status, count)| format!("{count} {}", status.words()))
+        .collect();
+    let (mut tone, mut text) = match (ran, untrusted) {
+        (0, _) => (Tone::Mind, "Nothing was measured".into()),
+        (_, 0) if run.is_unchecked() => (
+            Tone::Mind,
+            "Another tool measured these cells, so they are unchecked".into(),
+        ),
+        (_, 0) => (Tone::Good, "Every cell that ran can be trusted".into()),
+        // A search's other probes only led the way to it.
+        _ if trusted_limit(run).is_some() => (
+            Tone::Mind,
+            format!("The answer can be trusted, and {untrusted} of the other probes can't"),
+        ),
+        (1, _) => (Tone::Bad, "The cell that ran can't be trusted".into()),
+        _ => (
+            Tone::Bad,
+            format!("{untrusted} of {} can't be trusted", counted(ran, "cell")),
+        ),
+    };
+    if !each.is_empty() {
+        text += &format!(": {}", each.join(", "));
+    }
+    text += ".";
+    if !run.is_search() {
+        let undecided = count(run, Cell::is_slo_undecided);
+        let missed = count(run, |cell| {
+            cell.slo_met == Some(false) && !cell.is_slo_undecided()
+        });
+        let met = count(run, |cell| cell.slo_met == Some(true));
+        for (count, outcome) in [(met, "met"), (missed, "missed"), (undecided, "undecided")] {
+            if count > 0 {
+                text += &format!(" The SLO was {outcome} in {}.", counted(count, "cell"));
+            }
+        }
+        if missed + undecided > 0 {
+            tone = Tone::Bad;
+        }
+    }
+    if ran > 0 && !run.complete {
+        text += &left.map_or(" The run is unfinished.".into(), |left| {
+            format!(
+                " The run is unfinished, with {} left.",
+                counted(left, "cell")
+            )
+        });
+        if tone == Tone::Good {
+            tone = Tone::Mind;
+        }
+    }
+    (tone, text)
+}
+
+/// What it is for, and the words after `tokenswarm`.
+fn next_step(run: &Run, stored: Stored) -> (&'static str, String) {
+    let (Stored::Folder(path) | Stored::File(path)) = stored;
+    let path = shell_word(path);
+    if !run.complete && matches!(stored, Stored::Folder(_)) {
+        return (
+            "To run the cells that are left",
+            format!("run --resume {path}"),
+        );
+    }
+    if let Some(limit) = trusted_limit(run) {
+        return (
+            "To size a fleet, with your own demand and hardware",
+            format!("plan {path} {}", plan_flags(run, limit)),
+        );
+    }
+    if run.is_profile()
+        && run.workload.task() == Task::Generate
+        && count(run, |cell| cell.status.is_trusted()) > 0
+    {
+        return (
+            "To predict a load of your own",
+            format!("predict {path} --workload chat --slo 'ttft.p95<2s,tpot.p95<50ms'"),
+        );
+    }
+    (
+        "To see every figure and every check",
+        format!("report {path} --details"),
+    )
+}
+
+/// An example, at about ten times the measured load.
+fn plan_flags(run: &Run, limit: &Cell) -> String {
+    let unit = if limit.phase.is_open() {
+        "/s"
+    } else if run.workload.sessions {
+        "sessions"
+    } else {
+        "users"
+    };
+    let mut flags = format!("--demand {}{unit}", (10.0 * limit.load()).ceil());
+    if run.setup.replicas.is_none() {
+        flags += &format!(" --replicas {}", run.target.replicas.len().max(1));
+    }
+    if run.setup.gpus_per_replica.is_none() {
+        flags += " --gpus-per-replica 1";
+    }
+    flags
+}

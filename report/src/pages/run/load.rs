@@ -1,0 +1,299 @@
+//! Load beyond the speed matrix: rates, mixes, replays and searches, and how cells stand against
+//! the SLO.
+
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::result::Statistic::{P50, P99};
+use tokenswarm_common::result::{Cell, Objective, Phase, Run};
+use tokenswarm_common::units::{attained, grouped, rate};
+use tokenswarm_stats::ratio;
+
+use super::header;
+use super::measurements::{bare_speed, show, speed};
+use crate::document::{
+    Block, WITHHELD_LEGEND, capital, millis, number, paragraph, section, shown, table, tail,
+};
+use crate::document::{Entry, Tone, row, simulated_mark, status};
+
+/// The cells that have a mix or a file. A search's are put in order of their load, which makes them
+/// its curve.
+pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
+    let mut cells: Vec<_> = run
+        .cells
+        .iter()
+        .filter(|cell| cell.workload.is_some())
+        .collect();
+    if run.is_search() {
+        cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
+    }
+    cells
+}
+
+pub(crate) fn search_answer(run: &Run) -> Vec<String> {
+    match &run.search {
+        Some(search) => search.summary.clone(),
+        None if run.is_search() => vec![answer_so_far(run)],
+        None => Vec::new(),
+    }
+}
+
+fn answer_so_far(run: &Run) -> String {
+    if !run.cells.iter().any(|cell| cell.status.has_run()) {
+        return "No probe has run yet.".into();
+    }
+    let loads = |is_met| {
+        let decided = run.cells.iter().filter(|cell| !cell.is_slo_undecided());
+        decided
+            .filter(move |cell| cell.slo_met == Some(is_met))
+            .map(Cell::load)
+    };
+    let passed = loads(true).reduce(f64::max).map_or("none".into(), rate);
+    let missed = loads(false).reduce(f64::min).map_or("none".into(), rate);
+    format!(
+        "It is unfinished, and nothing is confirmed. The highest load that met the SLO is \
+         {passed}, and the lowest that missed it is {missed}."
+    )
+}
+
+pub(crate) fn sections(run: &Run) -> Vec<Block> {
+    let mut legend = String::new();
+    if !run.is_unchecked() && run.cells.iter().any(|cell| cell.phase.is_open()) {
+        legend += "TTFT and latency count from the planned send. ";
+    }
+    legend += WITHHELD_LEGEND;
+    let mut blocks = section(
+        format!("Latency against throughput{}", simulated_mark(run)),
+        [paragraph(legend), latencies(run)],
+    );
+    blocks.extend(slo_section(run));
+    blocks.extend(section("Classes", [classes(run)]));
+    blocks
+}
+
+/// The few figures that fit side by side in a terminal.
+pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
+    let wait = capital(header::first_wait(run));
+    let [median, p99] = ["p50", "p99"].map(|statistic| format!("{wait}\n{statistic} ms"));
+    let head = [
+        "Cell",
+        "Status",
+        "Done\nreq/s",
+        "Total\ntok/s",
+        &median,
+        &p99,
+        "TPOT\np50 ms",
+        "SLO",
+    ];
+    let row = |cell: &Cell| {
+        row![
+            short_label(run, cell),
+            status(cell.status),
+            show(cell, Figure::RequestRate),
+            bare_speed(cell),
+            tail(cell.users_wait(), P50),
+            tail(cell.users_wait(), P99),
+            tail(cell.tpot_ms.as_ref(), P50),
+            if run.is_search() && !cell.slo.is_empty() {
+                outcome(cell)
+            } else {
+                Entry::Missing
+            },
+        ]
+    };
+    let mut rows: Vec<_> = curve(run).into_iter().map(row).collect();
+    // A column of nothing but marks is left out, as an empty one is.
+    for column in 0..head.len() {
+        if rows.iter().all(|row| row[column] == Entry::Withheld) {
+            for row in &mut rows {
+                row[column] = Entry::Missing;
+            }
+        }
+    }
+    let has_marks = rows.iter().flatten().any(|entry| *entry == Entry::Withheld);
+    let legend = has_marks.then(|| paragraph(WITHHELD_LEGEND));
+    let mut blocks = section(
+        format!("Latency against throughput{}", simulated_mark(run)),
+        legend.into_iter().chain([table(&head, 2, rows)]),
+    );
+    if !run.is_search() {
+        blocks.extend(slo_section(run));
+    }
+    blocks
+}
+
+fn slo_section(run: &Run) -> Vec<Block> {
+    section(
+        "SLO",
+        [
+            paragraph(
+                "The share of requests that met each limit. Goodput counts those that met all.",
+            ),
+            objectives(run),
+        ],
+    )
+}
+
+/// A chart draws it as a ring.
+pub(crate) fn is_doubted_or_missed(cell: &Cell) -> bool {
+    !cell.status.is_trusted() || cell.slo_met == Some(false) && !cell.is_slo_undecided()
+}
+
+/// A rate is without the name of its workload, where all cells have the same.
+fn short_label(run: &Run, cell: &Cell) -> String {
+    let is_shared = run
+        .cells
+        .iter()
+        .all(|other| other.workload == cell.workload);
+    let load = if is_shared && cell.phase == Phase::Rate {
+        format!("at {}/s", rate(cell.load()))
+    } else {
+        cell.load_label()
+    };
+    cell.occasion()
+        .map_or(load.clone(), |occasion| format!("{load}\n({occasion})"))
+}
+
+pub(crate) fn outcome(cell: &Cell) -> Entry {
+    if cell.slo_met == Some(true) {
+        Entry::verdict(Tone::Good, "Met")
+    } else if cell.is_slo_undecided() {
+        Entry::verdict(Tone::Mind, "Undecided")
+    } else {
+        Entry::verdict(Tone::Bad, "Missed")
+    }
+}
+
+fn latencies(run: &Run) -> Block {
+    let head = [
+        "Cell",
+        "Status",
+        "Offered\nrequests/s",
+        "Completed\nrequests/s",
+        "Total\ntok/s",
+        "TTFT\np50 ms",
+        "TTFT\np99 ms",
+        "Between tokens\np50 ms",
+        "Between tokens\np99 ms",
+        "Latency\np50 ms",
+        "Latency\np99 ms",
+        "Prompt\ntokens",
+        "Cached",
+        "Failed",
+        "Held\nback",
+    ];
+    let row = |cell: &Cell| {
+        row![
+            cell.label(),
+            status(cell.status),
+            number(cell.offered_requests_per_s.or(cell.rate_per_s)),
+            show(cell, Figure::RequestRate),
+            speed(cell),
+            tail(cell.users_ttft(), P50),
+            tail(cell.users_ttft(), P99),
+            tail(cell.tpot_ms.as_ref(), P50),
+            tail(cell.tpot_ms.as_ref(), P99),
+            tail(cell.users_latency(), P50),
+            tail(cell.users_latency(), P99),
+            number(cell.prompt_tokens_mean),
+            show(cell, Figure::CachedShare),
+            shown(cell.requests, |requests| grouped(requests.failed)),
+            shown(cell.requests, |requests| grouped(requests.held_back)),
+        ]
+    };
+    table(&head, 2, curve(run).into_iter().map(row))
+}
+
+fn objectives(run: &Run) -> Block {
+    let mut cells: Vec<_> = run
+        .cells
+        .iter()
+        .filter(|cell| cell.workload.is_none())
+        .collect();
+    cells.extend(curve(run));
+    cells.retain(|cell| !cell.slo.is_empty());
+
+    let mut head = vec!["Cell", "SLO"];
+    if let Some(first) = cells.first() {
+        head.extend(first.slo.iter().map(|objective| objective.clause.as_str()));
+    }
+    head.extend(["All", "Requests", "Goodput\nrequests/s", "Goodput\ntok/s"]);
+    let row = |cell: &Cell| {
+        let mut row = row![cell.label(), outcome(cell)];
+        row.extend(cell.slo.iter().map(attainment));
+        row.extend([
+            cell.slo_attainment.map_or_else(
+                || show(cell, Figure::Attainment),
+                |share| attained(share).into(),
+            ),
+            shown(cell.requests, |requests| {
+                grouped(requests.started + requests.held_back)
+            }),
+            show(cell, Figure::Goodput),
+            show(cell, Figure::GoodputTokens),
+        ]);
+        row
+    };
+    table(&head, 2, cells.into_iter().map(row))
+}
+
+fn attainment(objective: &Objective) -> Entry {
+    let judged = objective.requests_met + objective.requests_missed + objective.requests_unknown;
+    shown(
+        ratio(objective.requests_met, judged).map(attained),
+        |share| match objective.holds {
+            Some(true) => share,
+            Some(false) => format!("{share} MISSED"),
+            None => format!("{share} undecided"),
+        },
+    )
+}
+
+fn classes(run: &Run) -> Block {
+    let head = [
+        "Cell",
+        "Class",
+        "Requests",
+        "Prompt\ntokens",
+        "Total\ntok/s",
+        "TTFT\np50 ms",
+        "TTFT\np99 ms",
+        "Between tokens\np50 ms",
+        "Between tokens\np99 ms",
+        "Longest\ngap",
+        "Met SLO",
+    ];
+    let mut rows = Vec::new();
+    for cell in curve(run) {
+        for class in &cell.classes {
+            let ttft = class
+                .ttft_from_schedule_ms
+                .as_ref()
+                .or(class.ttft_ms.as_ref());
+            let tpot = class.tpot_ms.as_ref();
+            rows.push(row![
+                cell.label(),
+                class.name.clone(),
+                grouped(class.requests.started),
+                number(class.prompt_tokens_mean),
+                number(Some(class.output_tokens_per_s)),
+                tail(ttft, P50),
+                tail(ttft, P99),
+                tail(tpot, P50),
+                tail(tpot, P99),
+                millis(class.chunk_gap_ms.as_ref().and_then(|gaps| gaps.max)),
+                shown(class.slo_attainment, attained),
+            ]);
+        }
+    }
+    table(&head, 2, rows)
+}
+
+/// Of a cell's load.
+pub(crate) fn unit(run: &Run, cell: &Cell) -> &'static str {
+    if cell.phase.is_open() {
+        "requests/s"
+    } else if run.workload.sessions {
+        "sessions"
+    } else {
+        "streams"
+    }
+}

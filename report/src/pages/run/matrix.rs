@@ -1,0 +1,191 @@
+//! The speed matrix: its prefill table and decode grid.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokenswarm_common::result::{Cell, Phase, Run, Status};
+use tokenswarm_common::units::{self, figure};
+use tokenswarm_stats::{interval, mean};
+
+use crate::document::{Block, Entry, Tone, millis, number, row, shown, status, table};
+
+/// One place of the matrix: a cell and its repeats.
+#[derive(Default)]
+pub(crate) struct Place<'a> {
+    pub(crate) repeats: Vec<&'a Cell>,
+}
+
+impl Place<'_> {
+    /// The worst repeat's.
+    pub(crate) fn status(&self) -> Status {
+        self.repeats
+            .iter()
+            .map(|cell| cell.status)
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// Over the repeats that have the value.
+    pub(crate) fn mean(&self, value: fn(&Cell) -> Option<f64>) -> Option<f64> {
+        mean(self.repeats.iter().copied().filter_map(value))
+    }
+
+    /// Of whole replies, their latency.
+    pub(crate) fn ttft(&self) -> Option<f64> {
+        self.mean(|cell| cell.users_wait()?.p50)
+    }
+
+    /// Stands before a figure whose tokens were estimated.
+    pub(crate) fn estimate_mark(&self) -> &'static str {
+        let is_estimated = self
+            .repeats
+            .iter()
+            .any(|cell| cell.output_tokens_estimated.is_some());
+        if is_estimated { "~" } else { "" }
+    }
+
+    /// The mean over repeats, with its 95% interval if there are several.
+    pub(crate) fn speed(&self, width: Width) -> Option<String> {
+        let speeds: Vec<_> = self
+            .repeats
+            .iter()
+            .filter_map(|cell| cell.output_tokens_per_s.or(cell.prompt_tokens_per_s))
+            .collect();
+        let speed = mean(speeds.iter().copied())?;
+        let mut text = format!("{}{}", self.estimate_mark(), figure(speed));
+        if let Some(range) = interval(speed, &speeds) {
+            text += &format!("{}±{}", width.gap(), figure(range.high - speed));
+        }
+        Some(text)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Width {
+    Wide,
+    /// Without the unit of each time, and with long entries over two lines.
+    Narrow,
+}
+
+impl Width {
+    fn gap(self) -> char {
+        if self == Self::Wide { ' ' } else { '\n' }
+    }
+}
+
+/// The tokens of a row's requests.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lengths {
+    pub(crate) context: u32,
+    output: u32,
+}
+
+impl Lengths {
+    /// The context, and the output where that had to be shorter than the run's.
+    pub(crate) fn name(self, run: &Run) -> String {
+        let context = units::tokens(self.context);
+        if self.output == run.workload.max_tokens {
+            context
+        } else {
+            format!("{context}\n({} out)", units::tokens(self.output))
+        }
+    }
+}
+
+/// Each row's places are by their number of streams.
+pub(crate) type Rows<'a> = BTreeMap<Lengths, BTreeMap<u32, Place<'a>>>;
+
+pub(crate) fn rows(run: &Run, phase: Phase) -> Rows<'_> {
+    let mut rows = Rows::new();
+    for cell in &run.cells {
+        if cell.phase == phase && cell.workload.is_none() {
+            let row = rows
+                .entry(Lengths {
+                    context: cell.context_tokens,
+                    output: cell.max_tokens,
+                })
+                .or_default();
+            row.entry(cell.streams()).or_default().repeats.push(cell);
+        }
+    }
+    rows
+}
+
+/// The numbers of streams that any row has.
+pub(crate) fn levels(rows: &Rows) -> BTreeSet<u32> {
+    rows.values().flat_map(BTreeMap::keys).copied().collect()
+}
+
+pub(crate) fn prefill(run: &Run) -> Block {
+    let mut entries = Vec::new();
+    for (lengths, row) in rows(run, Phase::Prefill) {
+        let Some(place) = row.values().next() else {
+            continue;
+        };
+        let samples = place
+            .repeats
+            .iter()
+            .filter_map(|cell| Some(cell.ttft_ms.as_ref()?.count))
+            .reduce(u64::saturating_add);
+        entries.push(row![
+            units::tokens(lengths.context),
+            status(place.status()),
+            shown(place.speed(Width::Wide), |speed| speed),
+            millis(place.ttft()),
+            number(place.mean(|cell| cell.prompt_tokens_mean)),
+            shown(samples, units::grouped),
+        ]);
+    }
+    table(
+        &[
+            "Context",
+            "Status",
+            "Prompt tok/s",
+            "TTFT",
+            "Prompt tokens",
+            "Samples",
+        ],
+        2,
+        entries,
+    )
+}
+
+pub(crate) fn grid(run: &Run, width: Width) -> Block {
+    let places = rows(run, Phase::Decode);
+    let levels = levels(&places);
+    let mut head = vec!["Context".into()];
+    head.extend(levels.iter().map(u32::to_string));
+    let mut rows = Vec::new();
+    for (lengths, places) in &places {
+        let mut row = row![lengths.name(run)];
+        row.extend(
+            levels
+                .iter()
+                .map(|level| shown(places.get(level), |place| entry(place, width))),
+        );
+        rows.push(row);
+    }
+    Block::Table {
+        head,
+        rows,
+        labels: 1,
+    }
+}
+
+fn entry(place: &Place, width: Width) -> Entry {
+    let ttft = match place.ttft() {
+        None if place.repeats.iter().any(|cell| cell.users_wait().is_some()) => Entry::Withheld,
+        ttft if width == Width::Narrow => number(ttft),
+        ttft => millis(ttft),
+    };
+    match (place.speed(width), place.status()) {
+        (None, Status::Valid) if place.ttft().is_some() => format!("no usage\n{ttft}").into(),
+        (None, Status::OverCapacity) => format!("Over{}capacity", width.gap()).into(),
+        (None, Status::OverContext) => format!("Over{}context", width.gap()).into(),
+        (None, other) => status(other),
+        (Some(speed), Status::Valid) => format!("{speed}\n{ttft}").into(),
+        (Some(speed), status) => Entry::verdict(
+            Tone::of(status),
+            format!("{speed}\n{ttft}\n{}", status.words().to_uppercase()),
+        ),
+    }
+}
