@@ -5,7 +5,7 @@
 //! first byte to just before the write of its first token. An error is our percentile less the
 //! truth's.
 
-use crate::harness::{with_every_number, Run, Sim, median, number};
+use crate::harness::{Run, Sim, median, number, with_every_number};
 use crate::targets::against;
 use crate::usage::{on_core, watch};
 

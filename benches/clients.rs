@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::dialect::Dialect;
-use crate::harness::{with_every_number, Process, command, number};
+use crate::harness::{Process, command, number, with_every_number};
 use crate::truth::Truth;
 use crate::usage::{Usage, on_core, watch};
 

@@ -132,7 +132,7 @@ impl Flags {
         self
     }
 
-    /// The same, over the settings of a run that is resumed.
+    /// Lays these settings over those of a run that is resumed.
     pub(crate) fn over_saved(self, mut saved: Self) -> Self {
         if AGENT_SOURCES.iter().any(|name| self.0.contains_key(*name)) {
             saved.0.retain(|name, _| !FLEET.contains(&name.as_str()));

@@ -59,7 +59,7 @@ fn imports_of(module: &Path, parent: &str, up: &str) -> BTreeSet<String> {
     names
 }
 
-/// Those that are left once all that import nothing more have been taken away.
+/// The modules that are left once all that import nothing more have been taken away.
 fn circles(mut imports: Imports) -> Imports {
     loop {
         let before = imports.len();

@@ -6,6 +6,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
+mod accidents;
 mod apis;
 mod bad_input;
 mod compare;
@@ -15,7 +16,6 @@ mod fleet;
 mod formats;
 mod gpus;
 mod harness;
-mod knocks;
 mod layers;
 mod long_runs;
 mod losses;

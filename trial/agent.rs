@@ -1,35 +1,37 @@
-//! An agent on the virtual clock. Its sessions and its books are the product's, and only the
+//! An agent on the virtual clock. Its sessions, rules and books are the product's, and only the
 //! sockets and the timers are stood in for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use crate::sessions;
-use tokenswarm_agent::rehearsal::{Books, Counted, Play, Request, Shown, Turn};
-use tokenswarm_common::cause::{Cause, Failure};
+use tokenswarm_agent::rehearsal::{
+    AFTER_A_FAILED_STEP, Backoff, Books, Counted, Play, Request, Shown, Turn,
+};
+use tokenswarm_common::cause::Failure;
 use tokenswarm_common::protocol::{Recipe, Slot, Source, Traffic, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::sessions::Waits;
 use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
-use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
+use tokenswarm_common::units::{SECOND, nanos};
 
 use crate::servers::{Ask, Chunk, NEVER, News, Servers};
 use crate::service::Service;
-
-/// A closed loop's pause after a failure.
-const BACKOFF: u64 = 50 * MILLISECOND;
+use crate::sessions;
 
 /// A session that has begun, or is due.
 struct Conversation {
     session: Session,
     turns: Vec<Turn>,
     next_turn: usize,
-    /// In an agent's session, the slot and the step that this is.
+    /// When that turn is due.
+    at: u64,
+    /// In an open loop, it has come to the cap.
+    is_admitted: bool,
+    /// In a coding agent's session, the slot and the step that this is.
     step: Option<(usize, usize)>,
 }
 
-/// An agent's session that has begun.
+/// A coding agent's session that has begun.
 struct Playing {
     play: Play,
     waits: Waits,
@@ -39,8 +41,6 @@ struct Playing {
 struct Flight {
     conversation: Conversation,
     request: Request,
-    sent: u64,
-    last_heard: u64,
     has_token: bool,
 }
 
@@ -48,7 +48,7 @@ struct Flight {
 pub(crate) struct Agent {
     recipe: Recipe,
     slots: Vec<Slot>,
-    books: Books,
+    books: Books<Conversation>,
     origin: u64,
     /// The server sends its usage only with a reply's end.
     counts_at_end: bool,
@@ -66,8 +66,11 @@ pub(crate) struct Agent {
     oldest: usize,
     /// By slot, or in an open loop by session.
     served: BTreeSet<u64>,
-    sessions_begun: u64,
-    sessions_ended: u64,
+    /// By slot.
+    backoffs: Vec<Backoff>,
+    sessions_planned: u64,
+    /// No flight times out before this.
+    next_deadline: u64,
     intervals: u32,
     pub(crate) is_cancelled: bool,
 }
@@ -88,11 +91,7 @@ impl Agent {
         let mut agent = Self {
             recipe: recipe.clone(),
             slots: slots.to_vec(),
-            books: Books::new(
-                recipe,
-                slots.len() as u32,
-                &servers.deployment.service.target(),
-            ),
+            books: Books::new(recipe, slots, &servers.deployment.service.target()),
             service: servers.deployment.service,
             origin: servers.now,
             counts_at_end: servers.deployment.counts_at_end(),
@@ -103,8 +102,9 @@ impl Agent {
             first_number: 0,
             oldest: 0,
             served: BTreeSet::new(),
-            sessions_begun: 0,
-            sessions_ended: 0,
+            backoffs: vec![Backoff::default(); slots.len()],
+            sessions_planned: 0,
+            next_deadline: NEVER,
             intervals: 0,
             is_cancelled: false,
         };
@@ -146,6 +146,8 @@ impl Agent {
                     session,
                     turns,
                     next_turn: 0,
+                    is_admitted: false,
+                    at,
                     step: None,
                 },
             );
@@ -190,6 +192,8 @@ impl Agent {
                     session,
                     turns: vec![turn],
                     next_turn: 0,
+                    is_admitted: false,
+                    at: now + turn.think_ns,
                     step: Some((slot, place)),
                 },
             );
@@ -203,8 +207,9 @@ impl Agent {
         if let Some((at, row)) = self.schedule.next() {
             self.plan(
                 at,
-                row.unwrap_or_else(|| self.books.session(self.sessions_begun)),
+                row.unwrap_or_else(|| self.books.session(self.sessions_planned)),
             );
+            self.sessions_planned += 1;
         }
     }
 
@@ -217,26 +222,28 @@ impl Agent {
         };
         let until = end.min(u64::from(self.intervals + 1) * SECOND);
         let mut news = Vec::new();
+        // The window may have changed, and the deadlines with it.
+        self.time_out(servers);
         while !self.is_cancelled {
             let next_due = self
                 .due
                 .first_key_value()
                 .map_or(NEVER, |((at, ..), _)| *at);
-            if servers.advance(self.origin + next_due.min(until), &mut news) {
+            let next = next_due.min(self.next_deadline);
+            if servers.advance(self.origin + next.min(until), &mut news) {
                 for (number, news) in news.drain(..) {
                     self.hear(number, news, servers.now - self.origin);
                 }
-            } else if next_due <= until
-                && let Some((_, conversation)) = self.due.pop_first()
-            {
-                self.send(conversation, servers);
-            } else {
+            } else if next > until {
                 break;
+            } else if next == self.next_deadline {
+                self.time_out(servers);
+            } else if let Some((_, conversation)) = self.due.pop_first() {
+                self.take_up(conversation, servers);
             }
         }
 
         let now = servers.now - self.origin;
-        self.time_out(now, servers);
         let is_last = self.is_cancelled || now >= end || self.is_over(now);
         if is_last {
             for place in self.oldest..self.flights.len() {
@@ -258,8 +265,6 @@ impl Agent {
             if_stopped: if_stopped.map(Box::new),
             last: is_last,
             slots_served: self.served.len() as u32,
-            sessions_begun: self.sessions_begun,
-            sessions_ended: self.sessions_ended,
             ..self.books.take()
         }
     }
@@ -272,13 +277,16 @@ impl Agent {
     }
 
     /// All is sent and answered, or an open loop's window is past and none of its requests is left.
-    fn is_over(&self, now: u64) -> bool {
+    fn is_over(&mut self, now: u64) -> bool {
         let window = self.books.window();
-        let mut times = self.flights[self.oldest..]
+        let flying = self.flights[self.oldest..]
             .iter()
             .flatten()
-            .map(|flight| flight.sent)
-            .chain(self.due.keys().map(|(at, ..)| *at));
+            .map(|flight| &flight.conversation);
+        let mut times = flying
+            .chain(self.due.values())
+            .map(|conversation| conversation.at)
+            .chain(self.books.still_waiting(now));
         if now < window.end {
             times.next().is_none()
         } else {
@@ -286,13 +294,31 @@ impl Agent {
         }
     }
 
+    fn slot_of(&self, conversation: &Conversation) -> usize {
+        let own = conversation.session.index as usize % self.slots.len();
+        conversation.step.map_or(own, |(slot, _)| slot)
+    }
+
+    /// An open loop's session must first find room under the cap.
+    fn take_up(&mut self, mut conversation: Conversation, servers: &mut Servers) {
+        if self.is_open() && !conversation.is_admitted {
+            self.plan_arrival();
+            conversation.is_admitted = true;
+            let (first, at) = (conversation.turns[0], conversation.at);
+            let replica = self.slots[self.slot_of(&conversation)].replica;
+            if let Some(admitted) = self.books.admit(conversation, first, replica, at) {
+                self.send(admitted, servers);
+            }
+        } else {
+            self.send(conversation, servers);
+        }
+    }
+
     fn send(&mut self, conversation: Conversation, servers: &mut Servers) {
         let now = servers.now - self.origin;
         let session = &conversation.session;
         let turn = conversation.turns[conversation.next_turn];
-        let slot = self.slots[conversation
-            .step
-            .map_or(session.index as usize % self.slots.len(), |(slot, _)| slot)];
+        let slot = self.slots[self.slot_of(&conversation)];
         let prompts = &self.recipe.prompts;
         let own = prompts
             .cold_salt
@@ -322,17 +348,13 @@ impl Agent {
         if self.flights.is_empty() {
             self.first_number = number;
         }
-        if self.is_open() && conversation.next_turn == 0 {
-            self.sessions_begun += 1;
-            self.plan_arrival();
-        }
-        let request = self.books.send(turn, slot.replica, now, self.is_open());
+        let planned = self.is_open().then_some(conversation.at);
+        let request = self.books.send(turn, slot.replica, planned, now);
+        self.next_deadline = self.next_deadline.min(self.books.deadline(&request));
 
         self.flights.push(Some(Box::new(Flight {
             conversation,
             request,
-            sent: now,
-            last_heard: now,
             has_token: false,
         })));
     }
@@ -372,7 +394,6 @@ impl Agent {
             });
         }
         flight.has_token = true;
-        flight.last_heard = now;
         let usage = Counted {
             prompt: Some(chunk.prompt_tokens.into()),
             output: (!self.service.pools()).then_some(chunk.generated.into()),
@@ -413,7 +434,9 @@ impl Agent {
         }
     }
 
-    fn time_out(&mut self, now: u64, servers: &mut Servers) {
+    fn time_out(&mut self, servers: &mut Servers) {
+        let now = servers.now - self.origin;
+        self.next_deadline = NEVER;
         while self.flights.get(self.oldest).is_some_and(Option::is_none) {
             self.oldest += 1;
         }
@@ -421,20 +444,12 @@ impl Agent {
             let Some(flight) = &self.flights[place] else {
                 continue;
             };
-            if now >= self.books.give_up_at(&flight.request) {
-                self.cut(place, None, now, servers);
-            } else if Duration::from_nanos(now - flight.last_heard) >= self.recipe.timeout {
-                let cause = if flight.has_token {
-                    Cause::NextTokenTimeout
-                } else {
-                    Cause::FirstTokenTimeout
-                };
-                self.cut(
-                    place,
-                    Some(Err(Failure::new(cause, "it timed out"))),
-                    now,
-                    servers,
-                );
+            let deadline = self.books.deadline(&flight.request);
+            if now >= deadline {
+                let failure = self.books.time_out(&flight.request, now);
+                self.cut(place, failure.map(Err), now, servers);
+            } else {
+                self.next_deadline = self.next_deadline.min(deadline);
             }
         }
     }
@@ -466,20 +481,31 @@ impl Agent {
         {
             playing.steps_open -= 1;
             let ready = playing.waits.end(place);
-            return self.plan_steps(slot, ready, now);
+            let pause = if is_complete {
+                0
+            } else {
+                nanos(AFTER_A_FAILED_STEP)
+            };
+            return self.plan_steps(slot, ready, now + pause);
         }
 
         conversation.next_turn += 1;
         let session = conversation.session.index;
         if is_complete && let Some(turn) = conversation.turns.get(conversation.next_turn) {
-            self.due
-                .insert((now + turn.think_ns, session, 0), conversation);
+            conversation.at = now + turn.think_ns;
+            self.due.insert((conversation.at, session, 0), conversation);
         } else if self.is_open() {
-            self.sessions_ended += 1;
+            // At the load's end, those that wait are dropped uncounted.
+            if !self.is_cancelled
+                && let Some(next) = self.books.release(now)
+            {
+                self.due.insert((now, next.session.index, 0), next);
+            }
         } else if self.recipe.last_send.is_none_or(|last| now < nanos(last)) {
-            let pause = if is_complete { 0 } else { BACKOFF };
+            let slot = self.slot_of(&conversation);
+            let pause = self.backoffs[slot].after(is_complete);
             self.plan(
-                now + pause,
+                now + nanos(pause),
                 self.books.session(session + self.slots.len() as u64),
             );
         }

@@ -9,9 +9,9 @@ use tokenswarm_stats::median;
 
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
 use crate::draw::Case;
-use crate::load::{DEFAULT_LENGTH, Kind, Load};
+use crate::load::{DEFAULT_LENGTH, Kind, TrialLoad};
 use crate::product::measure;
-use crate::score::{self, SCORED, Score, is_past_tolerance, told};
+use crate::score::{self, SCORED, Score, is_past_tolerance, reported};
 use crate::service::Service;
 use crate::table::{Count, Table};
 use crate::truth::Quantity::{Percentile, RequestRate, Throughput};
@@ -61,7 +61,7 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Vec<Outcome> {
     cells.map(outcome).collect()
 }
 
-pub(crate) fn judge(deployment: &Deployment, load: &Load, cell: Cell) -> Outcome {
+pub(crate) fn judge(deployment: &Deployment, load: &TrialLoad, cell: Cell) -> Outcome {
     let mut meant = deployment.healthy();
     let lacks_cache = load.is_warm() && matches!(meant.engine.cache, Cache::Off | Cache::Hybrid);
     if lacks_cache {
@@ -204,7 +204,7 @@ impl Outcome {
         self.cell.status.is_trusted()
             && quantities
                 .iter()
-                .all(|quantity| told(&self.cell, *quantity).is_some())
+                .all(|quantity| reported(&self.cell, *quantity).is_some())
     }
 
     fn is_false_alarm(&self) -> bool {
@@ -289,7 +289,7 @@ pub(crate) fn table(outcomes: &[Outcome]) {
 
     let healthy = || outcomes.iter().filter(|outcome| outcome.is_healthy);
     let defaults = || outcomes.iter().filter(|outcome| outcome.is_default);
-    let lasting = || defaults().filter(|outcome| outcome.kind != "warm matrix");
+    let steady_state = || defaults().filter(|outcome| outcome.kind != "warm matrix");
     table.share(
         "healthy cells that are `suspect` or `failed`",
         Count::of(healthy().map(Outcome::is_false_alarm)),
@@ -302,7 +302,7 @@ pub(crate) fn table(outcomes: &[Outcome]) {
     );
     table.share(
         "… of new requests that give requests/s and the p90s",
-        Count::of(lasting().map(|outcome| outcome.gives(&FURTHER))),
+        Count::of(steady_state().map(|outcome| outcome.gives(&FURTHER))),
         90.0..=100.0,
     );
 
@@ -341,8 +341,8 @@ pub(crate) fn table(outcomes: &[Outcome]) {
     }
 
     for quantity in SCORED {
-        let with_interval =
-            scores().filter(|score| score.quantity == quantity && score.told.interval.is_some());
+        let with_interval = scores()
+            .filter(|score| score.quantity == quantity && score.reported.interval.is_some());
         let count = Count::of(with_interval.map(|score| score.is_within(1.0)));
         table.share(
             &format!("intervals that hold the truth: {}", score::name(quantity)),

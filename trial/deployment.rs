@@ -54,7 +54,7 @@ const USUAL_BLOCK: u32 = 16;
 pub(crate) enum Front {
     /// Each replica has its own URL.
     Direct,
-    /// Likewise, but the usage comes only at a reply's end.
+    /// Each replica has its own URL, and the usage comes only at a reply's end.
     Gateway,
     /// One URL. A text that it has seen goes to the same replica again, and others go round in
     /// turn.

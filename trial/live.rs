@@ -12,7 +12,7 @@ use crate::deployment::{Deployment, Front};
 use crate::draw::{self, Case};
 use crate::load::Kind;
 use crate::product::measure;
-use crate::score::{SCORED, is_past_tolerance, name, told};
+use crate::score::{SCORED, is_past_tolerance, name, reported};
 use crate::table::{Count, Table};
 
 /// Longer or faster cases would take too much of a small machine.
@@ -133,7 +133,7 @@ fn compare(real: &Cell, rehearsed: &Cell) -> Vec<(String, bool)> {
     let mut figures = Vec::new();
     for quantity in SCORED {
         if real.status.is_trusted()
-            && let Some((a, b)) = told(real, quantity).zip(told(rehearsed, quantity))
+            && let Some((a, b)) = reported(real, quantity).zip(reported(rehearsed, quantity))
         {
             let meet = a
                 .interval

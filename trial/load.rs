@@ -25,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const SEARCHED_RATES: (f64, f64) = (0.001, 1e6);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Load {
+pub(crate) struct TrialLoad {
     pub(crate) kind: Kind,
     pub(crate) length: Length,
     pub(crate) slo: Option<String>,
@@ -71,7 +71,7 @@ pub(crate) fn mix(text: &str) -> Mix {
     Mix::parse(text).expect("the trial's own mixes are right")
 }
 
-impl Load {
+impl TrialLoad {
     pub(crate) fn of(kind: Kind) -> Self {
         Self {
             kind,
@@ -108,7 +108,7 @@ impl Load {
     }
 
     /// Its figures stand for the same load going on for hours.
-    pub(crate) fn is_lasting(&self) -> bool {
+    pub(crate) fn is_steady_state(&self) -> bool {
         let is_timed = matches!(self.length, Length::Timed { .. });
         is_timed
             && !self.is_warm()

@@ -80,7 +80,7 @@ enum Part {
     Live,
     /// The first seed's case as commands, and its result
     Case,
-    /// Likewise, its search
+    /// The first seed's search as commands, and its result
     Search,
 }
 

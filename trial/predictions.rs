@@ -9,7 +9,7 @@ use tokenswarm_stats::median;
 
 use crate::deployment::Deployment;
 use crate::draw;
-use crate::load::{Kind, Load, mix};
+use crate::load::{Kind, TrialLoad, mix};
 use crate::product::{Measured, measure_as};
 use crate::table::{Count, Table};
 use crate::truth::{self, Quantity, Time};
@@ -38,7 +38,7 @@ struct Scored {
 }
 
 fn measure_profile(deployment: &Deployment) -> Measured {
-    let load = Load::of(Kind::Streams("chat".into(), 1));
+    let load = TrialLoad::of(Kind::Streams("chat".into(), 1));
     let mut settings = load.settings(deployment.service);
     settings
         .workload
@@ -77,8 +77,8 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
             remarks: Vec::new(),
         };
         let (text, load) = match &kind {
-            Kind::Rate(text, rate, gaps) => (text, model::Load::Rate(*rate, *gaps)),
-            Kind::Streams(text, streams) => (text, model::Load::Streams(*streams)),
+            Kind::Rate(text, rate, gaps) => (text, model::Intensity::Rate(*rate, *gaps)),
+            Kind::Streams(text, streams) => (text, model::Intensity::Streams(*streams)),
             _ => unreachable!("no question is of another kind"),
         };
         let workload = Workload::of_mix(&mix(text).classes, Some(deployment.engine.max_context));
@@ -101,7 +101,7 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
             ));
             return outcome;
         }
-        let truth = truth::lasting(&deployment, &Load::of(kind.clone()), 0.0);
+        let truth = truth::steady_state(&deployment, &TrialLoad::of(kind.clone()), 0.0);
         let estimates = [
             found.output_tokens_per_s,
             found.ttft_ms_mean,

@@ -8,24 +8,21 @@ use tokenswarm_common::protocol::{Capacity, Density, Recipe, Replays, ServerInfo
 use tokenswarm_common::result::Run;
 use tokenswarm_common::tally::{Interval, Reading};
 use tokenswarm_common::traffic::Session;
-use tokenswarm_common::units::{MILLISECOND, SECOND, nanos, seconds};
-use tokenswarm_coordinator::{Experiment, Rehearsed, Settings, Stand, rehearse};
+use tokenswarm_common::units::{SECOND, nanos, seconds};
+use tokenswarm_coordinator::{Experiment, Rehearsed, Settings, Store, Testbed, rehearse};
 
 use crate::agent::Agent;
 use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
-use crate::load::Load;
+use crate::load::TrialLoad;
 use crate::servers::{Ask, News, Servers};
 
-/// These are as the coordinator and its discovery have them.
-const IDLE_LOOK: u64 = 100 * MILLISECOND;
-const STANDSTILL: u64 = 3 * SECOND;
-const BLIND_PAUSE: u64 = SECOND;
-const SHORT_TRIAL_TOKENS: u32 = 16;
-const MIDDLE_TRIAL_TOKENS: u32 = 64;
-const LONG_TRIAL_TOKENS: u32 = 256;
+/// Discovery's requests are of these sizes.
+const SHORT_PILOT_TOKENS: u32 = 16;
+const MIDDLE_PILOT_TOKENS: u32 = 64;
+const LONG_PILOT_TOKENS: u32 = 256;
 const ABOUT_ONE_TOKEN: f64 = 1.1;
-const TRIAL_PROMPT_TOKENS: u32 = 32;
-const TRIAL_PATIENCE: u64 = 60 * SECOND;
+const PILOT_PROMPT_TOKENS: u32 = 32;
+const PILOT_PATIENCE: u64 = 60 * SECOND;
 
 pub(crate) struct Measured {
     pub(crate) run: Run,
@@ -33,7 +30,7 @@ pub(crate) struct Measured {
     pub(crate) took_s: f64,
 }
 
-pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
+pub(crate) fn measure(deployment: &Deployment, load: &TrialLoad) -> Measured {
     let folder = tempfile::tempdir().expect("a temporary folder can be made");
     measure_as(
         deployment,
@@ -43,57 +40,55 @@ pub(crate) fn measure(deployment: &Deployment, load: &Load) -> Measured {
     )
 }
 
-/// For a run that no `Load` describes whole.
+/// For a run that no `TrialLoad` describes whole.
 pub(crate) fn measure_as(
     deployment: &Deployment,
-    load: &Load,
+    load: &TrialLoad,
     experiment: &Experiment,
     settings: &Settings,
 ) -> Measured {
-    let mut stand = VirtualStand {
+    let mut testbed = VirtualTestbed {
         servers: Servers::new(deployment),
         agent: None,
         stops_after: load.stops_after,
     };
-    let server = stand.discover();
-    let began = stand.servers.now;
+    let server = testbed.discover();
+    let began = testbed.servers.now;
     let service = deployment.service;
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    let (store, _) = Store::open(folder.path(), false).expect("a new folder can be taken");
     let Rehearsed { run, estimate } = rehearse(
         experiment,
         settings,
         vec![server; deployment.urls()],
         service.calibration(),
-        &mut stand,
+        &mut testbed,
+        &store,
     )
     .expect("the trial's own loads can be planned");
     Measured {
         run,
         estimate_s: estimate.as_secs_f64(),
-        took_s: seconds(stand.servers.now - began),
+        took_s: seconds(testbed.servers.now - began),
     }
 }
 
-struct VirtualStand {
+struct VirtualTestbed {
     servers: Servers,
     agent: Option<Agent>,
     stops_after: Option<Duration>,
 }
 
 /// One of discovery's requests.
-struct TrialReply {
+struct PilotReply {
     time: Duration,
     tokens: u32,
     chunks: u64,
 }
 
-impl VirtualStand {
+impl VirtualTestbed {
     fn agent(&mut self) -> &mut Agent {
         self.agent.as_mut().expect("a load has been started")
-    }
-
-    fn pause(&mut self, time: u64) {
-        let until = self.servers.now + time;
-        while self.servers.advance(until, &mut Vec::new()) {}
     }
 
     /// What an agent would find at any of the URLs.
@@ -104,7 +99,7 @@ impl VirtualStand {
             deployment.metrics != Metrics::Absent && engine.cache != Cache::Hybrid;
 
         let one = self.try_request(1);
-        let short = self.try_request(SHORT_TRIAL_TOKENS);
+        let short = self.try_request(SHORT_PILOT_TOKENS);
         let first_token_time = one.as_ref().map(|one| one.time);
         let token_time = one.zip(short.as_ref()).and_then(|(one, short)| {
             short
@@ -117,9 +112,9 @@ impl VirtualStand {
         if let Some(reply) = &counted {
             let is_dense = f64::from(reply.tokens) > ABOUT_ONE_TOKEN * reply.chunks as f64;
             let max_tokens = if is_dense {
-                LONG_TRIAL_TOKENS
+                LONG_PILOT_TOKENS
             } else {
-                MIDDLE_TRIAL_TOKENS
+                MIDDLE_PILOT_TOKENS
             };
             counted = self.try_request(max_tokens).or(counted);
         }
@@ -145,10 +140,10 @@ impl VirtualStand {
     }
 
     /// None if it failed.
-    fn try_request(&mut self, max_tokens: u32) -> Option<TrialReply> {
+    fn try_request(&mut self, max_tokens: u32) -> Option<PilotReply> {
         let began = self.servers.now;
         let ask = Ask {
-            prompt_tokens: TRIAL_PROMPT_TOKENS,
+            prompt_tokens: PILOT_PROMPT_TOKENS,
             max_tokens,
             shared_text: 0,
             shared_tokens: 0,
@@ -157,11 +152,11 @@ impl VirtualStand {
         };
         let number = self.servers.send(0, ask);
         let mut news = Vec::new();
-        while self.servers.advance(began + TRIAL_PATIENCE, &mut news) {
+        while self.servers.advance(began + PILOT_PATIENCE, &mut news) {
             match news.last() {
                 Some((_, News::Chunk(chunk))) if chunk.is_last => {
                     let time = Duration::from_nanos(self.servers.now - began);
-                    return Some(TrialReply {
+                    return Some(PilotReply {
                         time,
                         tokens: chunk.generated,
                         chunks: news.len() as u64,
@@ -176,7 +171,7 @@ impl VirtualStand {
     }
 }
 
-impl Stand for VirtualStand {
+impl Testbed for VirtualTestbed {
     fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Box<dyn Iterator<Item = Session>>) {
         let recipe = Recipe {
             checkpoints: recipe.checkpoints && self.stops_after.is_some(),
@@ -206,31 +201,12 @@ impl Stand for VirtualStand {
         self.servers.read()
     }
 
-    fn wait_until_idle(&mut self, patience: Duration) -> Option<Reading> {
-        let deadline = self.servers.now + nanos(patience);
-        let mut last_count = None;
-        let mut last_progress = self.servers.now;
-        loop {
-            let Some(reading) = self.servers.read() else {
-                self.pause(BLIND_PAUSE / 2);
-                return None;
-            };
-            let now = self.servers.now;
-            if reading.output_tokens != last_count {
-                last_count = reading.output_tokens;
-                last_progress = now;
-            }
-            if now > last_progress + STANDSTILL {
-                return Some(Reading {
-                    running: Some(0.0),
-                    waiting: Some(0.0),
-                    ..reading
-                });
-            }
-            if reading.running == Some(0.0) && reading.waiting == Some(0.0) || now >= deadline {
-                return Some(reading);
-            }
-            self.pause(IDLE_LOOK);
-        }
+    fn sleep(&mut self, time: Duration) {
+        let until = self.servers.now + nanos(time);
+        while self.servers.advance(until, &mut Vec::new()) {}
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.servers.now)
     }
 }

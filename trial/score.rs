@@ -37,7 +37,7 @@ pub(crate) const SCORED: [Quantity; 19] = [
 
 /// A figure that a cell gives.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Told {
+pub(crate) struct Reported {
     pub(crate) value: f64,
     pub(crate) interval: Option<Range>,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Told {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Score {
     pub(crate) quantity: Quantity,
-    pub(crate) told: Told,
+    pub(crate) reported: Reported,
     pub(crate) right: f64,
 }
 
@@ -68,7 +68,7 @@ pub(crate) fn name(quantity: Quantity) -> String {
 }
 
 /// None if it is withheld, or wasn't measured.
-pub(crate) fn told(cell: &Cell, quantity: Quantity) -> Option<Told> {
+pub(crate) fn reported(cell: &Cell, quantity: Quantity) -> Option<Reported> {
     let of_time = |time, statistic| {
         let times = times(cell, time);
         Some((times?.get(statistic)?, times?.interval(statistic)))
@@ -84,7 +84,7 @@ pub(crate) fn told(cell: &Cell, quantity: Quantity) -> Option<Told> {
         Mean(time) => of_time(time, Statistic::Mean)?,
         Percentile(time, percent) => of_time(time, format!("p{percent}").parse().ok()?)?,
     };
-    Some(Told { value, interval })
+    Some(Reported { value, interval })
 }
 
 fn times(cell: &Cell, time: Time) -> Option<&Summary> {
@@ -100,7 +100,7 @@ fn times(cell: &Cell, time: Time) -> Option<&Summary> {
     }
 }
 
-/// An overloaded open loop has no lasting figure but its throughput. A prefill row is its median.
+/// An overloaded open loop has no steady-state figure but its throughput. A prefill row is its median.
 pub(crate) fn scores(cell: &Cell, truth: &Truth) -> Vec<Score> {
     let quantities: &[Quantity] = if cell.phase == Phase::Prefill {
         &[Percentile(Ttft, 50)]
@@ -114,7 +114,7 @@ pub(crate) fn scores(cell: &Cell, truth: &Truth) -> Vec<Score> {
     let score = |quantity: &Quantity| {
         Some(Score {
             quantity: *quantity,
-            told: told(cell, *quantity)?,
+            reported: reported(cell, *quantity)?,
             right: truth.get(*quantity)?,
         })
     };
@@ -135,8 +135,8 @@ pub(crate) fn is_past_tolerance(quantity: Quantity, value: f64, right: f64) -> b
 impl Score {
     /// Whether its interval, made so many times as wide, holds the right value.
     pub(crate) fn is_within(&self, widths: f64) -> bool {
-        let value = self.told.value;
-        let Range { low, high } = self.told.interval.unwrap_or(Range {
+        let value = self.reported.value;
+        let Range { low, high } = self.reported.interval.unwrap_or(Range {
             low: value,
             high: value,
         });
@@ -151,17 +151,17 @@ impl Score {
 
     /// It misses both its tolerance and that interval.
     pub(crate) fn is_wrong(&self, widths: f64) -> bool {
-        is_past_tolerance(self.quantity, self.told.value, self.right) && !self.is_within(widths)
+        is_past_tolerance(self.quantity, self.reported.value, self.right) && !self.is_within(widths)
     }
 
     pub(crate) fn describe(&self) -> String {
-        let interval = self.told.interval.map_or(String::new(), |range| {
+        let interval = self.reported.interval.map_or(String::new(), |range| {
             format!(" ({:.3} to {:.3})", range.low, range.high)
         });
         format!(
             "{} {:.3}{interval} for {:.3}",
             name(self.quantity),
-            self.told.value,
+            self.reported.value,
             self.right
         )
     }

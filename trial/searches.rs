@@ -7,7 +7,7 @@ use tokenswarm_stats::median;
 
 use crate::deployment::Deployment;
 use crate::draw::Case;
-use crate::load::{Kind, Load};
+use crate::load::{Kind, TrialLoad};
 use crate::product::measure;
 use crate::table::{Count, Table};
 use crate::truth::{self, WINDOWS};
@@ -88,7 +88,7 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
     }
 }
 
-pub(crate) fn judge(deployment: &Deployment, search: &Load, run: &Run) -> Option<Answer> {
+pub(crate) fn judge(deployment: &Deployment, search: &TrialLoad, run: &Run) -> Option<Answer> {
     let Kind::Search(mix, axis) = &search.kind else {
         return None;
     };
@@ -98,9 +98,9 @@ pub(crate) fn judge(deployment: &Deployment, search: &Load, run: &Run) -> Option
             Axis::Rate => Kind::Rate(mix.clone(), load, Gaps::POISSON),
             Axis::Streams => Kind::Streams(mix.clone(), load as u32),
         };
-        let truth = truth::lasting(
+        let truth = truth::steady_state(
             deployment,
-            &Load {
+            &TrialLoad {
                 kind,
                 ..search.clone()
             },

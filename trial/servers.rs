@@ -15,7 +15,7 @@ use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
 pub(crate) const NEVER: u64 = u64::MAX;
 /// Even on loopback, a request that follows a reply misses the step that begins at once.
 const LEAST_LATENCY: u64 = MILLISECOND / 2;
-/// These five are as in the simulator's faults.
+/// The faults' sizes are the simulator's.
 const SPARED_TOKENS: u32 = 16;
 const TOKENS_BEFORE_BREAK: u32 = 5;
 const BUFFERED_CHUNKS: u32 = 16;
@@ -48,12 +48,13 @@ pub(crate) enum News {
 #[derive(Clone, Copy)]
 pub(crate) struct Chunk {
     pub(crate) tokens: u32,
-    /// Those of the whole reply so far.
+    /// Tokens of the whole reply so far.
     pub(crate) generated: u32,
     pub(crate) is_reasoning: bool,
     pub(crate) is_last: bool,
-    /// These two are as the server counts them.
+    /// As the server counts them.
     pub(crate) prompt_tokens: u32,
+    /// As the server counts them.
     pub(crate) cached_tokens: u32,
 }
 
@@ -87,7 +88,7 @@ pub(crate) struct Servers {
     replicas: Vec<Replica>,
     requests: Vec<Request>,
     arrivals: BinaryHeap<Reverse<(u64, usize)>>,
-    /// Those that a fault may hit.
+    /// The requests so far that a fault may hit.
     exposed: u32,
     /// A balancer's turns, and its memory of texts.
     turns: usize,

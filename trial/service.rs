@@ -17,8 +17,9 @@ pub(crate) enum Service {
     WholeReplies,
     /// Chat with a new image in each first prompt.
     Images,
-    /// These two have their batch size.
+    /// With the batch size.
     Embeddings(u32),
+    /// With the batch size.
     Rerank(u32),
     /// A mix's lengths stand for the recordings, so it has no flags and no figures of audio.
     Transcriptions,

@@ -4,9 +4,9 @@
 use tokenswarm_stats::{Z_95, mean, median};
 
 use crate::draw::{self, Case};
-use crate::load::Load;
+use crate::load::TrialLoad;
 use crate::product::measure;
-use crate::score::{self, SCORED, Told, told};
+use crate::score::{self, Reported, SCORED, reported};
 use crate::table::Table;
 use crate::truth::Quantity;
 
@@ -24,7 +24,7 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
     let Case { deployment, load } = draw::case(seed);
     let deployment = deployment.healthy();
     let repeat = |number| {
-        let load = Load {
+        let load = TrialLoad {
             seed: seed * REPEATS + number,
             ..load.clone()
         };
@@ -35,7 +35,7 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
     let outcome = |quantity| {
         let figures: Vec<_> = cells
             .iter()
-            .filter_map(|cell| told(cell, quantity))
+            .filter_map(|cell| reported(cell, quantity))
             .collect();
         let ratio = width_over_spread(&figures)?;
         Some(Outcome { quantity, ratio })
@@ -44,7 +44,7 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
 }
 
 /// None unless most repeats give the figure with an interval, and it varies.
-fn width_over_spread(figures: &[Told]) -> Option<f64> {
+fn width_over_spread(figures: &[Reported]) -> Option<f64> {
     let widths: Vec<_> = figures
         .iter()
         .filter_map(|figure| figure.interval)

@@ -184,7 +184,7 @@ pub(crate) struct Agent {
         help_heading = "Security"
     )]
     pub(crate) api_key: Option<String>,
-    /// The same, from a file. Without either, OPENAI_API_KEY serves if the coordinator sends no
+    /// A file with the API key. Without either, OPENAI_API_KEY serves if the coordinator sends no
     /// key
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub(crate) api_key_file: Option<PathBuf>,

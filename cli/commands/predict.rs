@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tokenswarm_common::result::Run;
-use tokenswarm_model::Load;
+use tokenswarm_model::Intensity;
 use tokenswarm_report::Predictions;
 
 use super::results::show;
@@ -40,9 +40,9 @@ pub(crate) fn predict(args: &Predict) -> Result<u8> {
     let mut loads: Vec<_> = args
         .rate
         .iter()
-        .map(|rate| Load::Rate(*rate, asked.gaps))
+        .map(|rate| Intensity::Rate(*rate, asked.gaps))
         .collect();
-    loads.extend(args.concurrency.iter().copied().map(Load::Streams));
+    loads.extend(args.concurrency.iter().copied().map(Intensity::Streams));
     if !has_a_load {
         loads.push(asked.replay(args.speed.unwrap_or(1.0))?);
     }
@@ -55,10 +55,9 @@ pub(crate) fn predict(args: &Predict) -> Result<u8> {
     }
     if let Some(slo) = &args.slo {
         let best = predictor.best_rate(&asked.workload, asked.gaps, slo);
-        let at_that_rate = best
-            .as_ref()
-            .ok()
-            .map(|rate| predictor.predict(&asked.workload, &Load::Rate(rate.value, asked.gaps)));
+        let at_that_rate = best.as_ref().ok().map(|rate| {
+            predictor.predict(&asked.workload, &Intensity::Rate(rate.value, asked.gaps))
+        });
         predictions.set_best_rate(slo, best, at_that_rate, asked.search_command(slo));
     }
     show(

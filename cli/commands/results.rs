@@ -94,7 +94,7 @@ pub(super) fn show(
     .context("can't print the answer")
 }
 
-/// With their names. A sweep's folder stands for its finished trials.
+/// With their names. A sweep's folder stands for its finished set-ups.
 fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String, Run)>> {
     let mut results = Vec::new();
     for path in paths {
@@ -102,9 +102,9 @@ fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String,
             results.push((path.display().to_string(), read(path)?));
             continue;
         };
-        for trial in &sweep.trials {
-            if let Some(folder) = trial.finished_in(path) {
-                results.push((trial.name(), read(&folder)?));
+        for setup in &sweep.trials {
+            if let Some(folder) = setup.finished_in(path) {
+                results.push((setup.name(), read(&folder)?));
             }
         }
     }

@@ -19,7 +19,7 @@ use crate::exit::{COULD_NOT_RUN, DONE, MISSED, UNTRUSTED, is_of_a_signal, wrong}
 use crate::request::{self, saved};
 use crate::signals::{self, Grace};
 use crate::sweep::{
-    Launch, Server, SweepRecord, Trial, Varied, await_free_port, combinations, is_port_taken,
+    Launch, Server, Setup, SweepRecord, Varied, await_free_port, combinations, is_port_taken,
 };
 
 /// For a server to load its model, unless `--wait-ready` says.
@@ -53,7 +53,7 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
         let commands: String = record
             .trials
             .iter()
-            .map(|trial| harmless(&trial.command) + "\n")
+            .map(|setup| harmless(&setup.command) + "\n")
             .collect();
         return Ok(print(&commands).map(|()| DONE)?);
     }
@@ -91,7 +91,7 @@ fn refuse_unfit(run: &args::Run) -> Result<()> {
     Err(wrong(refusal))
 }
 
-/// The trials that the flags ask for, with what an earlier sweep of the same ones has done.
+/// The set-ups that the flags ask for, with what an earlier sweep of the same ones has done.
 fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, SweepRecord)> {
     let varied = args
         .vary
@@ -103,7 +103,7 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
         Some(earlier) if varied.is_empty() => earlier
             .trials
             .iter()
-            .map(|trial| trial.values.clone())
+            .map(|setup| setup.values.clone())
             .collect(),
         _ => combinations(&varied).map_err(wrong)?,
     };
@@ -120,18 +120,18 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
         ));
     }
     let launch = Launch::parse(&args.launch, first).map_err(wrong)?;
-    let trial = |values| Trial {
+    let setup = |values| Setup {
         command: launch.shown(&values),
         values,
         result: None,
         error: None,
     };
     let fresh = SweepRecord {
-        trials: all.into_iter().map(trial).collect(),
+        trials: all.into_iter().map(setup).collect(),
         ..SweepRecord::default()
     };
     let commands = |record: &SweepRecord| {
-        Vec::from_iter(record.trials.iter().map(|trial| trial.command.clone()))
+        Vec::from_iter(record.trials.iter().map(|setup| setup.command.clone()))
     };
     if earlier
         .as_ref()
@@ -175,10 +175,10 @@ impl Sweep<'_> {
             .record
             .trials
             .iter()
-            .find_map(|trial| trial.finished_in(&self.directory))
+            .find_map(|setup| setup.finished_in(&self.directory))
         {
             let mut earlier = read_result(&folder)?.workload;
-            // Each trial reads the file, and holds it against its own.
+            // Each set-up reads the file, and holds it against its own.
             earlier.asked.remove("file");
             require_same_load(&earlier, &self.settings.workload)?;
         }
@@ -195,8 +195,8 @@ impl Sweep<'_> {
     fn run_all(&mut self) -> Result<Option<u8>> {
         let count = self.record.trials.len();
         for place in 0..count {
-            let trial = &self.record.trials[place];
-            if trial.finished_in(&self.directory).is_some() {
+            let setup = &self.record.trials[place];
+            if setup.finished_in(&self.directory).is_some() {
                 continue;
             }
             if let Some(url) = self.settings.urls.iter().find(|url| is_port_taken(url)) {
@@ -209,7 +209,7 @@ impl Sweep<'_> {
             self.console.line(format!(
                 "Server {} of {count}: {}",
                 place + 1,
-                trial.command
+                setup.command
             ));
             let signal = self.run_one(place)?;
             self.record.save(&self.directory)?;
@@ -227,16 +227,16 @@ impl Sweep<'_> {
         Ok(None)
     }
 
-    /// Likewise.
+    /// Gives an exit code if the sweep must end.
     fn run_one(&mut self, place: usize) -> Result<Option<u8>> {
         let folder = format!("{:03}", place + 1);
         let path = self.directory.join(&folder);
-        let trial = &self.record.trials[place];
+        let setup = &self.record.trials[place];
         let server =
-            Server::start(&self.launch.words(&trial.values)).context("can't start the server")?;
+            Server::start(&self.launch.words(&setup.values)).context("can't start the server")?;
         let ran = run_as(
             Role::InSweep(&|| server.why_ended()),
-            self.flags_for(trial, &path),
+            self.flags_for(setup, &path),
             self.console,
         );
         if !matches!(ran, Ok(DONE)) {
@@ -247,7 +247,7 @@ impl Sweep<'_> {
         server.stop();
         signals::allow(Grace::Planning);
 
-        let secrets = self.launch.secrets(&trial.values);
+        let secrets = self.launch.secrets(&setup.values);
         let log = redact::known(&server.end_of_log()?, secrets.iter().map(String::as_str));
         let log = harmless(&self.settings.target.redact(&redact::command(&log)));
         std::fs::write(self.directory.join(format!("{folder}.log")), &log)
@@ -269,17 +269,17 @@ impl Sweep<'_> {
         if let Some(error) = &error {
             self.console.line(format!(
                 "{} failed: {}",
-                trial.name(),
+                setup.name(),
                 error.replace('\n', "\n    ")
             ));
         }
-        let trial = &mut self.record.trials[place];
-        trial.result = read_result(&path).is_ok().then_some(folder);
-        trial.error = error;
+        let setup = &mut self.record.trials[place];
+        setup.result = read_result(&path).is_ok().then_some(folder);
+        setup.error = error;
         Ok(None)
     }
 
-    fn flags_for(&self, trial: &Trial, path: &Path) -> Flags {
+    fn flags_for(&self, setup: &Setup, path: &Path) -> Flags {
         let mut flags = self.flags.clone();
         flags
             .0
@@ -294,10 +294,10 @@ impl Sweep<'_> {
         }
         flags
             .with("resume", Some(path.into()))
-            .with("launch-command", Some(trial.command.clone().into()))
+            .with("launch-command", Some(setup.command.clone().into()))
     }
 
-    /// Ranks the trials, and saves and prints that. Without a style it prints JSON.
+    /// Ranks the set-ups, and saves and prints that. Without a style it prints JSON.
     fn conclude(&mut self, style: Option<Style>) -> Result<u8> {
         let entrants = entrants(&self.record, &self.directory)?;
         let runs = || entrants.iter().map(|entrant| entrant.run.as_ref());
@@ -346,15 +346,15 @@ fn with_end_of_log(cause: &str, log: &str) -> String {
 }
 
 fn entrants(record: &SweepRecord, directory: &Path) -> Result<Vec<Entrant>> {
-    let entrant = |trial: &Trial| {
+    let entrant = |setup: &Setup| {
         Ok(Entrant {
-            name: trial.name(),
-            command: trial.command.clone(),
-            run: trial
+            name: setup.name(),
+            command: setup.command.clone(),
+            run: setup
                 .finished_in(directory)
                 .map(|folder| read_result(&folder))
                 .transpose()?,
-            error: trial.error.clone(),
+            error: setup.error.clone(),
         })
     };
     record.trials.iter().map(entrant).collect()

@@ -6,5 +6,5 @@ mod record;
 mod server;
 
 pub(crate) use combinations::{Launch, Varied, combinations};
-pub(crate) use record::{SweepRecord, Trial};
+pub(crate) use record::{Setup, SweepRecord};
 pub(crate) use server::{Server, await_free_port, is_port_taken};

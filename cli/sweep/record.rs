@@ -16,7 +16,7 @@ const FILE_LIMIT: u64 = 16 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SweepRecord {
-    pub(crate) trials: Vec<Trial>,
+    pub(crate) trials: Vec<Setup>,
     /// A place in `trials`.
     pub(crate) best: Option<usize>,
     /// The places of the others that can't be told from it.
@@ -25,7 +25,7 @@ pub(crate) struct SweepRecord {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Trial {
+pub(crate) struct Setup {
     pub(crate) values: Values,
     /// Its folder within the sweep's, once that holds a result.
     pub(crate) result: Option<String>,
@@ -36,7 +36,7 @@ pub(crate) struct Trial {
     pub(crate) command: String,
 }
 
-impl Trial {
+impl Setup {
     /// `seqs=64 chunk=2048`.
     pub(crate) fn name(&self) -> String {
         Vec::from_iter(

@@ -10,7 +10,7 @@ use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_common::units::{grouped, rate};
-use tokenswarm_model::{Load, Workload};
+use tokenswarm_model::{Intensity, Workload};
 
 use super::rows::{self, MOST_ROWS};
 use crate::args::{Reading, Requests};
@@ -81,18 +81,20 @@ impl Asked {
     }
 
     /// The trace on its own clock.
-    pub(crate) fn replay(&self, speed: f64) -> Result<Load> {
+    pub(crate) fn replay(&self, speed: f64) -> Result<Intensity> {
         let times_s = self.times_s.as_ref().ok_or_else(|| wrong(format!(
 "to be replayed, a trace needs times and at most {} rows. Give a --rate or an --slo, \
  to use only its lengths.", grouped(MOST_ROWS))))?;
-        Ok(Load::Replay(times_s.iter().map(|at| at / speed).collect()))
+        Ok(Intensity::Replay(
+            times_s.iter().map(|at| at / speed).collect(),
+        ))
     }
 
     /// The command that measures this load.
-    pub(crate) fn run_command(&self, load: &Load, speed: Option<f64>) -> String {
+    pub(crate) fn run_command(&self, load: &Intensity, speed: Option<f64>) -> String {
         let server = &self.server;
         match load {
-            Load::Streams(streams)
+            Intensity::Streams(streams)
                 if self.requests.workload.is_none() && self.requests.file().is_none() =>
             {
                 format!(
@@ -100,17 +102,17 @@ impl Asked {
                     self.flags()
                 )
             }
-            Load::Streams(streams) => format!(
+            Intensity::Streams(streams) => format!(
                 "tokenswarm run {server}{} --concurrency {streams}",
                 self.flags()
             ),
-            Load::Rate(per_s, _) => format!(
+            Intensity::Rate(per_s, _) => format!(
                 "tokenswarm run {server}{}{} --rate {}",
                 self.flags(),
                 self.arrival(),
                 rate(*per_s)
             ),
-            Load::Replay(_) => {
+            Intensity::Replay(_) => {
                 let speed = speed
                     .map(|factor| format!(" --speed {}", rate(factor)))
                     .unwrap_or_default();

@@ -77,7 +77,7 @@ impl Measure {
         Self::MEDIAN_TPOT,
     ];
 
-    /// Those of whole replies also show these.
+    /// What a comparison of whole replies shows beside the usual.
     pub const OF_WHOLE_REPLIES: [Self; 2] = [
         Self::time(Figure::Latency, Statistic::P50),
         Self::time(Figure::Latency, Statistic::P99),

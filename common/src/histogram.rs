@@ -313,7 +313,7 @@ fn bucket_width(micros: u64, leading_bits: u32) -> u64 {
     1 << (u64::BITS - micros.leading_zeros()).saturating_sub(leading_bits)
 }
 
-/// The same samples in an eighth of the buckets.
+/// Merges the samples into an eighth of the buckets.
 pub fn coarse(sparse: &Sparse) -> Sparse {
     let middles = unpack(sparse).map(|bucket| {
         let width = bucket_width(bucket.micros, COARSE_BITS);

@@ -19,7 +19,7 @@ pub fn one_line(text: &str, limit: usize) -> String {
     }
 }
 
-/// The same lines, with a blank for whatever could steer a terminal.
+/// Keeps the lines, and puts a blank for whatever could steer a terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(|c| c != '\n' && steers(c), " ")
 }
@@ -59,7 +59,7 @@ pub fn read(source: io::Result<impl Read>, limit: u64) -> Result<String, String>
     Ok(with_plain_line_ends(&text))
 }
 
-/// The same for a log, in which other programs' lines may hold any bytes.
+/// Reads a log, in which other programs' lines may hold any bytes.
 pub fn read_lossy(source: io::Result<impl Read>, limit: u64) -> Result<String, String> {
     Ok(with_plain_line_ends(&String::from_utf8_lossy(&read_bytes(
         source, limit,
@@ -99,12 +99,8 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// As a shell would take it for one word.
 pub fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./:,=%+@".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(word);
+    quoted.expect("only a NUL can be refused").into()
 }
 
 #[cfg(test)]

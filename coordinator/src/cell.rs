@@ -10,12 +10,12 @@ use tokenswarm_common::units::rough_time;
 
 use crate::analyze::{self, Disturbance, Evidence};
 use crate::error::Error;
-use crate::execute::{Aftermath, Executor, Observed, PromptSeed};
+use crate::execute::{Aftermath, Executor, Observed, PromptSeed, Site};
 use crate::kept::{Kept, place};
 use crate::output::Store;
 use crate::plan::{CellPlan, Due, Workload};
 use crate::progress::{Observer, Progress};
-use crate::target::{self, Deployment};
+use crate::target::Deployment;
 
 /// A cell fails once it has lost an agent in each of this many attempts.
 const MOST_ATTEMPTS: u32 = 4;
@@ -29,9 +29,6 @@ const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
 /// A longer cell is worth more than what another attempt might mend.
 const LONGEST_REPEATED_S: f64 = 60.0;
-
-const OUT_OF_LINE: &str =
-    "its one sample was much slower than the rows beside it, as when a kernel compiles";
 
 struct Judged {
     cell: Cell,
@@ -49,25 +46,31 @@ pub(crate) enum CellEnd {
     Postponed,
 }
 
-pub(crate) struct CellRunner<'a> {
+pub(crate) struct CellRunner<'a, S> {
+    site: &'a S,
     pub(crate) deployment: Deployment<'a>,
-    executor: Executor,
+    executor: Executor<'a, S>,
     store: &'a Store,
     observe: Observer<'a>,
 }
 
-impl<'a> CellRunner<'a> {
+impl<'a, S: Site> CellRunner<'a, S> {
     pub(crate) fn new(
+        site: &'a S,
         deployment: Deployment<'a>,
         workload: &result::Workload,
         store: &'a Store,
         observe: Observer<'a>,
     ) -> Self {
-        let executor = Executor::new(PromptSeed {
-            seed: workload.seed,
-            salt: workload.salt,
-        });
+        let executor = Executor::new(
+            site,
+            PromptSeed {
+                seed: workload.seed,
+                salt: workload.salt,
+            },
+        );
         Self {
+            site,
             deployment,
             executor,
             store,
@@ -107,7 +110,7 @@ impl<'a> CellRunner<'a> {
 
     async fn await_server(&self) -> Result<(), Error> {
         let patience = self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT);
-        target::verify(&self.deployment, patience).await
+        self.site.verify(&self.deployment, patience).await
     }
 
     #[tracing::instrument(name = "cell", skip_all, fields(cell = entry.label(), status))]
@@ -119,19 +122,15 @@ impl<'a> CellRunner<'a> {
     ) -> Result<Cell, Error> {
         let mut losses = 0;
         let mut reruns = 0;
+        let mut was_out_of_line = false;
         loop {
             entry.attempts += 1;
             note_attempts(entry, &mut run.cells[due.index]);
             let mut lost_the_server = false;
             let reason = match self.attempt(due, entry, run).await {
-                Ok(judged)
-                    if judged.is_out_of_line
-                        && !entry
-                            .void_attempts
-                            .iter()
-                            .any(|reason| reason == OUT_OF_LINE) =>
-                {
-                    OUT_OF_LINE.into()
+                Ok(judged) if judged.is_out_of_line && !was_out_of_line => {
+                    was_out_of_line = true;
+                    "its one sample was much slower than the rows beside it, as when a kernel compiles".into()
                 }
                 Ok(Judged { cell, .. })
                     if self.asks_for_token_ids(&cell)
@@ -284,7 +283,7 @@ impl<'a> CellRunner<'a> {
             return None;
         }
         if let Err(Error::Unreachable(cause)) =
-            target::verify(&self.deployment, Duration::ZERO).await
+            self.site.verify(&self.deployment, Duration::ZERO).await
         {
             return Some(format!("the server was lost during the cell: {cause}"));
         }

@@ -31,7 +31,7 @@ mod rehearsal;
 mod run;
 
 pub use error::Error;
-pub use execute::Stand;
+pub use execute::Testbed;
 pub use experiment::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Profile, Replay, Search, SearchRange,
     Sessions, Source,

@@ -1,18 +1,20 @@
-//! A whole run on a virtual clock, for the trial: the real planner, windows, figures and verdicts,
-//! with a [`Stand`] in place of the agents and the servers.
+//! A whole run on a virtual clock, for the trial. It is a real run after its discovery, with a
+//! [`Testbed`] in place of the agents and the servers.
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokenswarm_common::protocol::{Calibration, ServerInfo, Target};
 use tokenswarm_common::result::Run;
 
-use crate::analyze::{self, Evidence};
-use crate::execute::{PromptSeed, Rehearsal, Stand};
+use crate::execute::{Rehearsal, Testbed};
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
-use crate::plan::{CellPlan, Planner};
+use crate::output::{self, Store};
+use crate::plan::Planner;
+use crate::run::Runner;
 use crate::target::{Deployment, Models, Replica};
-use crate::{Error, Experiment, Settings, output};
+use crate::{Error, Experiment, Settings};
 
 pub struct Rehearsed {
     pub run: Run,
@@ -26,7 +28,8 @@ pub fn rehearse(
     settings: &Settings,
     servers: Vec<ServerInfo>,
     calibration: Calibration,
-    stand: &mut dyn Stand,
+    testbed: &mut dyn Testbed,
+    store: &Store,
 ) -> Result<Rehearsed, Error> {
     let replica = |(place, server): (usize, ServerInfo)| Replica {
         address: Address {
@@ -54,30 +57,16 @@ pub fn rehearse(
     let mut run = output::begin(&deployment, &planner, None)?;
     let estimate = planner.time_left(&run.cells);
 
-    let seed = PromptSeed {
-        seed: run.workload.seed,
-        salt: run.workload.salt,
+    let runner = Runner {
+        experiment,
+        settings,
+        fleet: deployment.fleet,
+        store,
+        observe: &|_| {},
     };
-    let mut rehearsal = Rehearsal::new(&deployment, stand, seed);
-    while let Some(due) = planner.next(&run.cells) {
-        let mut attempt = |plan: &CellPlan| {
-            Evidence::new(
-                plan.clone(),
-                deployment.facts(),
-                rehearsal.attempt(plan),
-                None,
-            )
-        };
-        let mut evidence = attempt(&due.plan);
-        if analyze::is_out_of_line(&evidence) {
-            evidence = attempt(&CellPlan {
-                primes_its_row: false,
-                ..due.plan
-            });
-        }
-        run.cells[due.index] = analyze::cell(&evidence);
-        planner.follow_up(&mut run, due.index);
-    }
-    run.complete = true;
+    runner
+        .measure(&Rehearsal(testbed.into()), deployment, &planner, &mut run)
+        .now_or_never()
+        .expect("a rehearsal waits for nothing")?;
     Ok(Rehearsed { run, estimate })
 }

@@ -1,10 +1,14 @@
 //! A run, from its survey of the server to its last cell.
 
+use std::time::Instant;
+
 use tokenswarm_common::result::Run;
 
 use crate::cell::{CellEnd, CellRunner};
+use crate::execute::{RealSite, Site};
 use crate::output::{self, Store};
 use crate::plan::{self, Planner};
+use crate::target::Deployment;
 use crate::{Error, Experiment, Fleet, Progress, Settings, analyze, target};
 
 pub struct Runner<'a> {
@@ -35,10 +39,22 @@ impl Runner<'_> {
         target::calibrate(&mut deployment, planner.prompt_sizes(&run.cells)).await?;
         output::add_calibration(&mut run, &deployment, &planner);
         self.store.save(&run)?;
-        let run = result.insert(run);
+        let site = RealSite {
+            origin: Instant::now(),
+        };
+        self.measure(&site, deployment, &planner, result.insert(run))
+            .await
+    }
 
-        // Execute, analyze and store one cell after another.
-        let mut runner = CellRunner::new(deployment, &run.workload, self.store, self.observe);
+    /// Executes, analyzes and stores one cell after another.
+    pub(crate) async fn measure(
+        &self,
+        site: &impl Site,
+        deployment: Deployment<'_>,
+        planner: &Planner<'_>,
+        run: &mut Run,
+    ) -> Result<(), Error> {
+        let mut runner = CellRunner::new(site, deployment, &run.workload, self.store, self.observe);
         while let Some(due) = planner.next(&run.cells) {
             (self.observe)(planner.announce_cell(&run.cells, &due));
             if runner.run(&due, run).await? == CellEnd::Postponed {

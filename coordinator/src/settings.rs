@@ -19,9 +19,11 @@ pub struct Settings {
     /// How to speak to each replica; all but its URL.
     pub target: Target,
     pub cells: CellSettings,
-    /// These three replace what the server says.
+    /// Replaces what the server says.
     pub version: Option<String>,
+    /// Replaces what the server says.
     pub max_context: Option<u32>,
+    /// Replaces what the server says.
     pub kv_capacity: KvCapacity,
     pub reads_metrics: bool,
     /// DCGM exporters.
@@ -65,8 +67,9 @@ pub struct CellSettings {
     /// The longest wait for a request's next token.
     pub timeout: Option<Duration>,
     pub slo: Option<Slo>,
-    /// These two are for open loops.
+    /// For open loops.
     pub gaps: Gaps,
+    /// For open loops.
     pub max_in_flight: Option<u32>,
 }
 

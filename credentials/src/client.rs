@@ -20,7 +20,7 @@ pub fn client_config(pem: &[u8], with_system: bool) -> io::Result<ClientConfig> 
     Ok(for_http(trusting(pem, with_system)?.with_no_client_auth()))
 }
 
-/// The same, and it shows these certificates to a server that asks. All are PEM.
+/// A client that shows these certificates to a server that asks. All are PEM.
 pub fn mutual_client_config(
     pem: &[u8],
     with_system: bool,

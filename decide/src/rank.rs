@@ -81,7 +81,7 @@ impl<'a> Score<'a> {
     }
 }
 
-/// Those under load that can be trusted.
+/// The cells under load that can be trusted.
 pub fn loaded_cells(run: &Run) -> impl Iterator<Item = &Cell> {
     run.cells
         .iter()

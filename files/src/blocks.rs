@@ -21,7 +21,7 @@ pub(crate) struct BlockSizes {
     overfull: u64,
     /// By the size's exponent: rows with an id for each block, the last partial one too.
     with_partial: [u64; SIZES],
-    /// Likewise, with or without that one.
+    /// By the size's exponent: rows with an id for each whole block, and perhaps for a partial one.
     fitting: [u64; SIZES],
     counts: BTreeSet<u32>,
     /// Sizes of any kind that fit every row, the last partial block included.

@@ -52,7 +52,7 @@ impl Spool {
         Ok((writer.finish().map_err(failed)?, summary))
     }
 
-    /// The same for a recording, or a folder of them.
+    /// Loads a recording, or a folder of them.
     pub fn load_audio(path: &Path, folder: &Path) -> Result<(Self, Summary), String> {
         let failed = |error: io::Error| {
             format!(

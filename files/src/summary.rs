@@ -15,7 +15,7 @@ use crate::record::Record;
 const SECONDS_BLOCK_TOKENS: u32 = 16;
 /// Requests that come closer than this on average, in such a trace, are seconds apart and not ms.
 const MIN_MEAN_GAP_S: f64 = 0.005;
-/// The same, if its times also have fractions.
+/// The least mean gap in a trace whose times also have fractions.
 const MIN_MEAN_GAP_WITH_FRACTIONS_S: f64 = 0.1;
 /// Beyond a chat template, no text has over this many times the tokens that its length suggests.
 const MOST_TOKENS_A_GUESS: u64 = 4;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
-use tokenswarm_model::{Estimate, Evidence, Load, Predictor, Workload};
+use tokenswarm_model::{Estimate, Evidence, Intensity, Predictor, Workload};
 
 const EXTREMES: &str = "--extremes";
 const FITTED_ROWS: usize = 8;
@@ -199,13 +199,13 @@ fn score(name: &str, head: &str, rows: &[Row], scores: &mut Scores) {
     {
         let load = match (row.get("concurrency"), row.get("rate_per_s")) {
             (Some(_), _) if is_queued(row, rows) => continue,
-            (Some(streams), _) => Load::Streams(streams as u32),
+            (Some(streams), _) => Intensity::Streams(streams as u32),
             (None, Some(rate))
                 if sweep(row)
                     .iter()
                     .any(|(other, _)| rate <= UNSATURATED * other) =>
             {
-                Load::Rate(rate, Gaps::Constant)
+                Intensity::Rate(rate, Gaps::Constant)
             }
             (None, _) => continue,
         };
@@ -269,7 +269,7 @@ fn is_queued(row: &Row, rows: &[Row]) -> bool {
     })
 }
 
-/// Those that a profile would measure.
+/// The rows that a profile would measure.
 fn profile_rows(rows: &[Row]) -> Vec<usize> {
     let of_shape = |shape| {
         Vec::from_iter(

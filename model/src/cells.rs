@@ -11,10 +11,10 @@ use tokenswarm_stats::mean;
 
 use crate::evidence::{Evidence, Observation};
 use crate::outcome::{Extent, Figures};
-use crate::table::lasting_with;
-use crate::traffic::{Load, Workload};
+use crate::table::steady_state_with;
+use crate::traffic::{Intensity, Workload};
 
-/// So many sessions stand for a lasting cell's, and no more are simulated of a whole run.
+/// So many sessions stand for a steady-state cell's, and no more are simulated of a whole run.
 const SAMPLE: u64 = 1000;
 const MOST_SESSIONS: u64 = 5000;
 /// A file's lengths are taken to vary within this share of their mean.
@@ -159,7 +159,7 @@ fn of_warm(cell: &Cell) -> Option<Observation> {
         Workload::one_size(prompt, 2.0 * (cell.mean_warm_context()? - prompt).max(1.0)).cached(1.0);
     (!cell.has_fault(CheckId::Queue)).then(|| Observation {
         workload,
-        load: Load::Streams(cell.streams()),
+        load: Intensity::Streams(cell.streams()),
         extent: Extent::Whole(cell.streams() as usize),
         seen: Figures {
             tpot_p50,
@@ -169,22 +169,22 @@ fn of_warm(cell: &Cell) -> Option<Observation> {
 }
 
 fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
-    let told =
+    let reported =
         |times: Option<&Summary>, statistic| times?.get(statistic).filter(|time| *time > 0.0);
     let seen = Figures {
         throughput: cell
             .output_tokens_per_s
             .filter(|_| cell.phase == Phase::Decode),
-        ttft_mean: told(cell.users_ttft(), Statistic::Mean)
+        ttft_mean: reported(cell.users_ttft(), Statistic::Mean)
             .filter(|_| cell.phase != Phase::Prefill),
-        ttft_p50: told(cell.users_ttft(), Statistic::P50),
+        ttft_p50: reported(cell.users_ttft(), Statistic::P50),
         ttft_p99: None,
-        tpot_mean: told(cell.tpot_ms.as_ref(), Statistic::Mean),
-        tpot_p50: told(cell.tpot_ms.as_ref(), Statistic::P50),
+        tpot_mean: reported(cell.tpot_ms.as_ref(), Statistic::Mean),
+        tpot_p50: reported(cell.tpot_ms.as_ref(), Statistic::P50),
     };
     let load = match cell.phase {
-        Phase::Prefill | Phase::Decode => Load::Streams(cell.streams()),
-        Phase::Rate if cell.kept_up() => Load::Rate(
+        Phase::Prefill | Phase::Decode => Intensity::Streams(cell.streams()),
+        Phase::Rate if cell.kept_up() => Intensity::Rate(
             cell.offered_requests_per_s
                 .unwrap_or(cell.load())
                 .max(f64::EPSILON),
@@ -195,7 +195,7 @@ fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
     let sent = cell.requests?.started.clamp(2, MOST_SESSIONS);
     let (extent, count) = match cell.warmup_s {
         Some(_) => (
-            lasting_with(cell.active_requests_mean?.max(cell.streams().into())),
+            steady_state_with(cell.active_requests_mean?.max(cell.streams().into())),
             SAMPLE,
         ),
         None => {

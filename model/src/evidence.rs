@@ -1,13 +1,13 @@
 //! All that was measured of one deployment.
 
 use crate::outcome::{Extent, Figures};
-use crate::traffic::{Load, Workload};
+use crate::traffic::{Intensity, Workload};
 
 /// One cell or row.
 #[derive(Clone, Debug)]
 pub(crate) struct Observation {
     pub(crate) workload: Workload,
-    pub(crate) load: Load,
+    pub(crate) load: Intensity,
     pub(crate) extent: Extent,
     pub(crate) seen: Figures,
 }
@@ -19,12 +19,12 @@ impl Observation {
         let seen = self.seen;
         let decode_ms = self.workload.output_tokens() * seen.tpot_mean.or(seen.tpot_p50)?;
         match self.load {
-            Load::Streams(streams) => Some(
+            Intensity::Streams(streams) => Some(
                 f64::from(streams) * decode_ms
                     / (decode_ms + seen.ttft_mean.or(seen.ttft_p50).unwrap_or(0.0)),
             ),
-            Load::Rate(rate, _) => Some(rate * decode_ms / 1000.0),
-            Load::Replay(_) => None,
+            Intensity::Rate(rate, _) => Some(rate * decode_ms / 1000.0),
+            Intensity::Replay(_) => None,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::decode;
 use crate::evidence::{Evidence, Observation};
 use crate::outcome::{self, Figures};
 use crate::server::{Server, TERMS, Term};
-use crate::traffic::Load;
+use crate::traffic::Intensity;
 
 /// How far the model is expected to miss each kind of figure, as a logarithm.
 const TPOT_NOISE: f64 = 0.03;
@@ -115,7 +115,7 @@ impl<'a> Fitter<'a> {
         self.improve(best, all, FIRST_ROUNDS).0
     }
 
-    /// The same kind of server, fitted to these observations alone.
+    /// A server of this model's kind, fitted to these observations alone.
     pub(crate) fn refit(&self, model: Model, observations: &[Observation]) -> Model {
         self.improve(model, observations, LATER_ROUNDS).0
     }
@@ -158,7 +158,7 @@ impl<'a> Fitter<'a> {
             if evidence
                 .observations
                 .iter()
-                .any(|row| matches!(row.load, Load::Rate(..)))
+                .any(|row| matches!(row.load, Intensity::Rate(..)))
             {
                 changes.push(Box::new(|model| model.gaps = Gaps::POISSON));
             }
@@ -175,7 +175,9 @@ impl<'a> Fitter<'a> {
     /// As the model takes them to have been sent.
     pub(crate) fn as_sent(&self, model: &Model, observation: &Observation) -> Observation {
         let load = match &observation.load {
-            Load::Rate(rate, _) if self.evidence.is_table => Load::Rate(*rate, model.gaps),
+            Intensity::Rate(rate, _) if self.evidence.is_table => {
+                Intensity::Rate(*rate, model.gaps)
+            }
             load => load.clone(),
         };
         Observation {

@@ -22,4 +22,4 @@ mod traffic;
 
 pub use evidence::Evidence;
 pub use predictor::{BestRate, Estimate, Prediction, Predictor};
-pub use traffic::{Load, Workload};
+pub use traffic::{Intensity, Workload};

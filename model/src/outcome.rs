@@ -7,9 +7,9 @@ use tokenswarm_stats::mean;
 
 use crate::batching::{Script, Served, simulate};
 use crate::server::Server;
-use crate::traffic::{Load, Workload};
+use crate::traffic::{Intensity, Workload};
 
-/// Of a lasting load's sessions, this share at either end fills the server and drains it.
+/// Of a steady-state load's sessions, this share at either end fills the server and drains it.
 const EDGE_SHARE: f64 = 0.25;
 /// An open loop is overloaded if its open requests grow by this share of those sent, and by this
 /// factor.
@@ -24,7 +24,7 @@ pub(crate) enum Extent {
     /// From streams that start together to the last token.
     Whole(usize),
     /// As it would be for hours.
-    Lasting(usize),
+    SteadyState(usize),
 }
 
 /// What a cell tells, or would.
@@ -49,26 +49,26 @@ pub(crate) fn run(
     server: &Server,
     replicas: u32,
     workload: &Workload,
-    load: &Load,
+    load: &Intensity,
     extent: Extent,
 ) -> Outcome {
-    let (Extent::Whole(count) | Extent::Lasting(count)) = extent;
-    let is_lasting = matches!(extent, Extent::Lasting(_));
+    let (Extent::Whole(count) | Extent::SteadyState(count)) = extent;
+    let is_steady_state = matches!(extent, Extent::SteadyState(_));
     let every = replicas as usize;
     let (script, copies) = match load {
-        Load::Streams(all) => {
+        Intensity::Streams(all) => {
             let streams = all.div_ceil(replicas) as usize;
             let sessions = (count * streams / *all as usize).max(streams);
             (
                 Script::Closed {
                     streams,
                     sessions,
-                    is_staggered: is_lasting,
+                    is_staggered: is_steady_state,
                 },
                 f64::from(*all) / streams as f64,
             )
         }
-        Load::Rate(rate, gaps) => {
+        Intensity::Rate(rate, gaps) => {
             let times: Vec<_> = schedule(rate / workload.turns(), *gaps, SEED)
                 .take(count)
                 .map(|ns| ns as f64 / 1e6)
@@ -80,21 +80,21 @@ pub(crate) fn run(
                 replicas.into(),
             )
         }
-        Load::Replay(times) => (
+        Intensity::Replay(times) => (
             Script::Open(times.iter().step_by(every).map(|at| at * 1000.0).collect()),
             replicas.into(),
         ),
     };
     let all = simulate(server, workload, &script);
-    let mut outcome = if is_lasting {
+    let mut outcome = if is_steady_state {
         middle_of(all, &script)
     } else {
         whole(all)
     };
     outcome.throughput *= copies;
     // A server that keeps up delivers what it is asked for, whatever this draw of arrivals did.
-    if let Load::Rate(rate, _) = load
-        && is_lasting
+    if let Intensity::Rate(rate, _) = load
+        && is_steady_state
         && !outcome.is_overloaded
     {
         outcome.throughput = rate * workload.output_tokens();
@@ -209,7 +209,7 @@ impl Outcome {
         self.held(share, |request| request.batch)
     }
 
-    /// Likewise, the sum of their contexts.
+    /// The sum of the batch's contexts, at this quantile.
     pub(crate) fn context(&self, share: f64) -> f64 {
         self.held(share, |request| request.context)
     }

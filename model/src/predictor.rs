@@ -17,7 +17,7 @@ use crate::outcome::{self, Extent, Figures, Outcome};
 use crate::reach::Reach;
 use crate::server::Server;
 use crate::table::rounds_of;
-use crate::traffic::{Load, Workload};
+use crate::traffic::{Intensity, Workload};
 
 const LEAST_CELLS: usize = 3;
 /// Of more cells, so many are taken evenly.
@@ -35,7 +35,7 @@ const TAIL_FACTOR: f64 = 2.5;
 const SPEED_DOUBT: f64 = 1.05;
 /// Each prompt has its own acceptance rate.
 const SPECULATION_DOUBT: f64 = 1.1;
-/// A lasting load is simulated for this many sessions on a replica, or for so many times those that
+/// A steady-state load is simulated for this many sessions on a replica, or for so many times those that
 /// are open at once.
 const SESSIONS: usize = 4000;
 const LIFETIMES: f64 = 16.0;
@@ -53,7 +53,7 @@ pub struct Estimate {
     pub high: f64,
 }
 
-/// Of one load. A figure is null if the load is refused, or if it has no lasting value.
+/// Of one load. A figure is null if the load is refused, or if it has no steady-state value.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Prediction {
     pub rate_per_s: Option<f64>,
@@ -174,24 +174,24 @@ impl Predictor {
         }
     }
 
-    fn run(&self, server: &Server, workload: &Workload, load: &Load) -> Outcome {
+    fn run(&self, server: &Server, workload: &Workload, load: &Intensity) -> Outcome {
         let replicas = self.evidence.replicas;
         let run = |extent| outcome::run(server, replicas, workload, load, extent);
-        let lasting = |open: f64| {
-            Extent::Lasting(
+        let steady_state = |open: f64| {
+            Extent::SteadyState(
                 replicas as usize * ((LIFETIMES * open) as usize).clamp(SESSIONS, MOST_SESSIONS),
             )
         };
         match *load {
             // A table's rows are whole runs, and a question about them means the same.
-            Load::Streams(streams) if self.evidence.is_table => run(rounds_of(streams)),
-            Load::Streams(streams) => run(lasting(streams.div_ceil(replicas).into())),
-            Load::Replay(ref times) => run(Extent::Whole(times.len())),
-            Load::Rate(..) => {
-                let first = run(lasting(0.0));
+            Intensity::Streams(streams) if self.evidence.is_table => run(rounds_of(streams)),
+            Intensity::Streams(streams) => run(steady_state(streams.div_ceil(replicas).into())),
+            Intensity::Replay(ref times) => run(Extent::Whole(times.len())),
+            Intensity::Rate(..) => {
+                let first = run(steady_state(0.0));
                 let open = first.batch(0.5);
                 if LIFETIMES * open > SESSIONS as f64 {
-                    run(lasting(open))
+                    run(steady_state(open))
                 } else {
                     first
                 }
@@ -219,17 +219,17 @@ impl Predictor {
         [1.0 / doubt, doubt].map(|factor| self.model.server.slowed(factor))
     }
 
-    pub fn predict(&self, workload: &Workload, load: &Load) -> Prediction {
+    pub fn predict(&self, workload: &Workload, load: &Intensity) -> Prediction {
         let mut prediction = match load {
-            Load::Streams(streams) => Prediction {
+            Intensity::Streams(streams) => Prediction {
                 concurrency: Some(*streams),
                 ..Prediction::default()
             },
-            Load::Rate(rate, _) => Prediction {
+            Intensity::Rate(rate, _) => Prediction {
                 rate_per_s: Some(*rate),
                 ..Prediction::default()
             },
-            Load::Replay(_) => Prediction::default(),
+            Intensity::Replay(_) => Prediction::default(),
         };
         prediction.refused = self.reach.refuse_requests(workload, &self.evidence);
         if prediction.refused.is_some() {
@@ -309,7 +309,7 @@ impl Predictor {
         let workload = self.as_served(workload);
         let highest = |server: &Server, caution: f64| {
             let meets = |rate| {
-                self.run(server, &workload, &Load::Rate(rate, gaps))
+                self.run(server, &workload, &Intensity::Rate(rate, gaps))
                     .meets(slo, |time| self.margin(time).powf(caution))
             };
             highest_rate(self.evidence.replicas, meets)
@@ -318,7 +318,7 @@ impl Predictor {
         if value == 0.0 {
             return Err(format!("even one request at a time would miss {slo}"));
         }
-        let load = Load::Rate(value, gaps);
+        let load = Intensity::Rate(value, gaps);
         let at_that_rate = self.run(&self.model.server, &workload, &load);
         if let Some(reason) =
             self.reach

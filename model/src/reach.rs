@@ -4,7 +4,7 @@ use tokenswarm_common::units::grouped;
 
 use crate::evidence::{Evidence, Observation};
 use crate::outcome::Outcome;
-use crate::traffic::Load;
+use crate::traffic::Intensity;
 use crate::traffic::Workload;
 
 /// Engines have cliffs at a number of requests and at a full cache, so the model is trusted only
@@ -97,12 +97,12 @@ impl Reach {
     pub(crate) fn refuse_load(
         &self,
         workload: &Workload,
-        load: &Load,
+        load: &Intensity,
         outcome: &Outcome,
         evidence: &Evidence,
     ) -> Option<String> {
         // A trace's peaks are what it is asked for.
-        let share = if matches!(load, Load::Replay(_)) {
+        let share = if matches!(load, Intensity::Replay(_)) {
             FULLEST
         } else {
             MEDIAN

@@ -37,8 +37,9 @@ pub(crate) struct Server {
     pub(crate) budget: f64,
     /// Prompts get steps of their own, in which no stream decodes.
     pub(crate) prefills_first: bool,
-    /// These two are infinite where nothing shows a limit.
+    /// Infinite where nothing shows a limit.
     pub(crate) kv_tokens: f64,
+    /// Infinite where nothing shows a limit.
     pub(crate) running: f64,
 }
 

@@ -5,7 +5,7 @@ use tokenswarm_common::traffic::Gaps;
 
 use crate::evidence::{Evidence, Observation};
 use crate::outcome::{Extent, Figures};
-use crate::traffic::{Load, Workload};
+use crate::traffic::{Intensity, Workload};
 
 const MOST_ROWS: usize = 1000;
 const MOST_LINES_ABOVE: usize = 100;
@@ -33,8 +33,8 @@ pub(crate) fn rounds_of(streams: u32) -> Extent {
 }
 
 /// An open loop with so many requests decoding, for long enough to fit it.
-pub(crate) fn lasting_with(decoding: f64) -> Extent {
-    Extent::Lasting(((LIFETIMES * decoding) as usize).clamp(RATE_SESSIONS, MOST_SESSIONS))
+pub(crate) fn steady_state_with(decoding: f64) -> Extent {
+    Extent::SteadyState(((LIFETIMES * decoding) as usize).clamp(RATE_SESSIONS, MOST_SESSIONS))
 }
 
 impl Evidence {
@@ -184,15 +184,16 @@ impl Row<'_> {
             .or(seen.tpot_p50)
             .ok_or(format!("it has no TPOT. {COLUMNS}"))?;
         let (load, extent) = match (self.number("concurrency")?, self.number("rate_per_s")?) {
-            (Some(streams), None) if (1.0..=MOST_STREAMS).contains(&streams) => {
-                (Load::Streams(streams as u32), rounds_of(streams as u32))
-            }
+            (Some(streams), None) if (1.0..=MOST_STREAMS).contains(&streams) => (
+                Intensity::Streams(streams as u32),
+                rounds_of(streams as u32),
+            ),
             (None, Some(rate)) => {
                 // It follows the rate, and so tells nothing.
                 seen.throughput = None;
                 (
-                    Load::Rate(rate, Gaps::Constant),
-                    lasting_with(rate * tpot_ms * workload.output_tokens() / 1000.0),
+                    Intensity::Rate(rate, Gaps::Constant),
+                    steady_state_with(rate * tpot_ms * workload.output_tokens() / 1000.0),
                 )
             }
             _ => {

@@ -4,7 +4,7 @@ use tokenswarm_common::traffic::Gaps;
 
 use crate::outcome::{Extent, run};
 use crate::server::{Server, TERMS, Term};
-use crate::{Evidence, Load, Predictor, Workload};
+use crate::{Evidence, Intensity, Predictor, Workload};
 
 #[test]
 fn one_request_at_a_time_waits_as_in_a_queue_with_a_fixed_service_time() {
@@ -23,8 +23,8 @@ fn one_request_at_a_time_waits_as_in_a_queue_with_a_fixed_service_time() {
         &server,
         1,
         &Workload::one_size(1000.0, 1.0),
-        &Load::Rate(5.0, Gaps::POISSON),
-        Extent::Lasting(40_000),
+        &Intensity::Rate(5.0, Gaps::POISSON),
+        Extent::SteadyState(40_000),
     );
     assert!(
         (outcome.figures().ttft_mean.unwrap() / 150.0 - 1.0).abs() < 0.03 && !outcome.is_overloaded
@@ -34,8 +34,8 @@ fn one_request_at_a_time_waits_as_in_a_queue_with_a_fixed_service_time() {
             &server,
             1,
             &Workload::one_size(1000.0, 1.0),
-            &Load::Rate(11.0, Gaps::POISSON),
-            Extent::Lasting(4000)
+            &Intensity::Rate(11.0, Gaps::POISSON),
+            Extent::SteadyState(4000)
         )
         .is_overloaded
     );
@@ -51,7 +51,7 @@ fn predictor() -> Predictor {
 fn a_load_between_the_rows_is_predicted_and_one_beyond_them_refused() {
     let predictor = predictor();
     let tpot = predictor
-        .predict(&Workload::one_size(100.0, 1000.0), &Load::Streams(16))
+        .predict(&Workload::one_size(100.0, 1000.0), &Intensity::Streams(16))
         .tpot_ms_p50
         .unwrap();
     assert!(
@@ -63,8 +63,10 @@ fn a_load_between_the_rows_is_predicted_and_one_beyond_them_refused() {
         (2000.0, 32, "KV cache"),
         (9000.0, 1, "prompts reach"),
     ] {
-        let prediction =
-            predictor.predict(&Workload::one_size(prompt, 1000.0), &Load::Streams(streams));
+        let prediction = predictor.predict(
+            &Workload::one_size(prompt, 1000.0),
+            &Intensity::Streams(streams),
+        );
         assert!(prediction.refused.unwrap().contains(words) && prediction.tpot_ms_p50.is_none());
     }
 }

@@ -11,7 +11,7 @@ const SAMPLE: u64 = 4000;
 const SEED: u64 = 1;
 
 #[derive(Clone, Debug)]
-pub enum Load {
+pub enum Intensity {
     Streams(u32),
     /// Requests a second.
     Rate(f64, Gaps),

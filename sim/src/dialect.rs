@@ -32,8 +32,9 @@ pub(crate) struct Ended<'a> {
     pub(crate) entry: &'a Entry,
     pub(crate) output_tokens: usize,
     pub(crate) reasoning_tokens: usize,
-    /// These two are empty if it was streamed.
+    /// Empty if it was streamed.
     pub(crate) reasoning: &'a str,
+    /// Empty if it was streamed.
     pub(crate) answer: &'a str,
     pub(crate) has_usage: bool,
 }

@@ -47,7 +47,7 @@ pub(crate) enum Fault {
     OverloadedFinish,
     /// A request that was answered before gets that reply again, at 4 ms a token
     ReplyCache,
-    /// The same, with a header that says so
+    /// A request that was answered before gets that reply again, with a header that says so
     MarkedReplyCache,
     /// Every request gets a 500 at once
     Broken,
@@ -73,7 +73,7 @@ pub(crate) enum Fault {
     ShuffledMetrics,
     /// Fields that OpenAI's API lacks get a 400
     Strict,
-    /// The same, as an error event inside a 200
+    /// Fields that OpenAI's API lacks get an error event inside a 200
     StrictInStream,
     /// A max_tokens under 16 gets a 400
     LeastOutput,

@@ -26,7 +26,7 @@ pub(crate) struct Record {
     pub(crate) long_requests: usize,
     pub(crate) open: usize,
     pub(crate) most_open: usize,
-    /// Those that have ended, in that order.
+    /// The requests that have ended, in that order.
     requests: VecDeque<Entry>,
 }
 
@@ -44,8 +44,9 @@ pub(crate) struct Entry {
     pub(crate) route: String,
     /// To embed or rank.
     pub(crate) inputs: usize,
-    /// Those that it had, and those of them that weren't in the cache.
+    /// All that the request had.
     pub(crate) images: usize,
+    /// The images that weren't in the cache.
     pub(crate) new_images: usize,
     pub(crate) audio_s: f64,
     pub(crate) prompt_hash: u64,

@@ -83,8 +83,9 @@ struct Reply<'a> {
     events: usize,
     /// Events that are yet to be written.
     held: String,
-    /// These two are of a reply that isn't streamed.
+    /// Of a reply that isn't streamed.
     reasoning: String,
+    /// Of a reply that isn't streamed.
     answer: String,
 }
 

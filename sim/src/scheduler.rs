@@ -105,11 +105,12 @@ pub struct Scheduler {
     cache: Cache,
     pub counters: Counters,
     requests: u64,
-    /// Those that have hung up since the last step.
+    /// Requests whose clients have hung up since the last step.
     gone: HashSet<u64>,
     kernels: HashSet<usize>,
-    /// These two count from when it was last idle.
+    /// Since it was last idle.
     busy_steps: u64,
+    /// Since it was last idle.
     busy_ms: f64,
     /// For how long requests have been waiting without a break.
     queued_ms: f64,

@@ -66,7 +66,7 @@ impl Sim {
             .collect()
     }
 
-    /// The same, in the order of their arrival.
+    /// The load's requests, in the order of their arrival.
     pub(crate) fn arrivals(&self) -> Vec<Value> {
         let mut load = self.load();
         load.sort_by(|a, b| number(&a["received_s"]).total_cmp(&number(&b["received_s"])));
@@ -247,7 +247,7 @@ impl Finished {
         unwrapped(&self.stdout).contains(words)
     }
 
-    /// Likewise, with `--details`.
+    /// Whether the report with `--details` has these words.
     pub(crate) fn details(&self, words: &str) -> bool {
         unwrapped(&said(&format!("report {} --details", self.directory.display())).1)
             .contains(words)

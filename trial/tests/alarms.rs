@@ -6,7 +6,7 @@ use tokenswarm_coordinator::Length;
 
 use super::{cell, matrix, run, timed, usual};
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
-use crate::load::{Kind, Load};
+use crate::load::{Kind, TrialLoad};
 
 fn with_cache(cache: Cache) -> Deployment {
     Deployment::of(Engine {
@@ -78,7 +78,7 @@ fn random_arrivals_under_capacity_are_no_backlog() {
     for seed in 0..30 {
         let cell = cell(
             &usual(),
-            &Load {
+            &TrialLoad {
                 seed,
                 ..load.clone()
             },
@@ -114,13 +114,13 @@ fn neither_a_queue_nor_others_prefill_excuses_a_fault() {
         metrics: Metrics::Absent,
         ..usual()
     };
-    let counted = Load {
+    let counted = TrialLoad {
         length: Length::Requests(16),
-        ..Load::of(matrix(Cold, 1024, 100, 16))
+        ..TrialLoad::of(matrix(Cold, 1024, 100, 16))
     };
-    let long_prompts = Load {
+    let long_prompts = TrialLoad {
         length: Length::Requests(16),
-        ..Load::of(matrix(Cold, 8192, 100, 8))
+        ..TrialLoad::of(matrix(Cold, 8192, 100, 8))
     };
     for (deployment, fault, load, check) in [
         (

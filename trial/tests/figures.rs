@@ -7,8 +7,8 @@ use tokenswarm_coordinator::{Axis, Length};
 
 use super::{cell, matrix, run, timed, usual};
 use crate::deployment::{Deployment, Engine};
-use crate::load::{Kind, Load, Row};
-use crate::score::{Score, told};
+use crate::load::{Kind, Row, TrialLoad};
+use crate::score::{Score, reported};
 use crate::truth::Quantity::{Mean, Percentile, Throughput};
 use crate::truth::Time::{Latency, Tpot, Ttft};
 use crate::truth::{self, Quantity, Truth};
@@ -19,7 +19,7 @@ const TRUE_REQUESTS: f64 = 600.0;
 fn score(cell: &Cell, truth: &Truth, quantity: Quantity) -> Option<Score> {
     Some(Score {
         quantity,
-        told: told(cell, quantity)?,
+        reported: reported(cell, quantity)?,
         right: truth.get(quantity).unwrap(),
     })
 }
@@ -31,17 +31,17 @@ fn assert_near(value: f64, right: f64, share: f64) {
 
 #[test]
 fn the_streams_common_start_is_not_in_a_mixs_ttft() {
-    let load = Load::of(Kind::Streams("rag".into(), 16)); // Its p90 takes more requests to settle than other figures do.
+    let load = TrialLoad::of(Kind::Streams("rag".into(), 16)); // Its p90 takes more requests to settle than other figures do.
     let truth = super::seeded_truth(&usual(), &load, 8.0 * TRUE_REQUESTS);
     let p90 = score(&cell(&usual(), &load), &truth, Percentile(Ttft, 90)).unwrap();
     assert!(!p90.is_wrong(1.0), "{}", p90.describe());
-    assert_near(p90.told.value, p90.right, 0.5);
+    assert_near(p90.reported.value, p90.right, 0.5);
 
     let length = Length::Timed {
         duration: None,
         warmup: Some(Duration::from_secs(10)),
     };
-    let rushed = cell(&usual(), &Load { length, ..load });
+    let rushed = cell(&usual(), &TrialLoad { length, ..load });
     let p90 = score(&rushed, &truth, Percentile(Ttft, 90));
     assert!(p90.is_none_or(|p90| !p90.is_wrong(1.0)), "{p90:?}");
 }
@@ -52,7 +52,7 @@ fn a_short_window_does_not_fall_between_two_waves_of_prefill() {
     let truth = super::seeded_truth(&usual(), &load, 100.0);
     let throughput = score(&cell(&usual(), &load), &truth, Throughput).unwrap();
     assert!(throughput.is_within(1.0), "{}", throughput.describe());
-    assert_near(throughput.told.value, throughput.right, 0.1);
+    assert_near(throughput.reported.value, throughput.right, 0.1);
 }
 
 #[test]
@@ -63,9 +63,9 @@ fn short_requests_do_not_hide_an_overload() {
         ..Engine::USUAL
     });
     let mix = r#"[{"weight":4,"prompt":200,"output":40},{"prompt":200,"output":1100}]"#;
-    let load = Load {
+    let load = TrialLoad {
         slo: Some("ttft.p90<2s".into()),
-        ..Load::of(Kind::Rate(mix.into(), 5.5, Gaps::POISSON))
+        ..TrialLoad::of(Kind::Rate(mix.into(), 5.5, Gaps::POISSON))
     };
     let cell = cell(&deployment, &load);
     assert_eq!(
@@ -77,7 +77,7 @@ fn short_requests_do_not_hide_an_overload() {
 
 #[test]
 fn requests_a_second_are_a_rate_of_work_even_if_none_ends() {
-    let load = Load {
+    let load = TrialLoad {
         slo: Some("ttft.p50<1s".into()),
         ..timed(matrix(Warm, 1024, 4096, 4), 10)
     };
@@ -91,19 +91,19 @@ fn requests_a_second_are_a_rate_of_work_even_if_none_ends() {
 fn the_long_replies_are_not_left_out_of_the_latency() {
     let mix = r#"{"prompt":200,"output":"normal:1500,1000"}"#;
     for load in [
-        Load::of(Kind::Streams(mix.into(), 16)),
+        TrialLoad::of(Kind::Streams(mix.into(), 16)),
         timed(Kind::Streams(mix.into(), 16), 30),
     ] {
         let cell = cell(
             &usual(),
-            &Load {
+            &TrialLoad {
                 slo: Some("latency.p90<40s".into()),
                 ..load
             },
         );
         assert_eq!(cell.slo_met, Some(false));
         // One reply in ten has over 2,780 tokens, of 20 ms each.
-        if let Some(p90) = told(&cell, Percentile(Latency, 90)) {
+        if let Some(p90) = reported(&cell, Percentile(Latency, 90)) {
             assert_near(p90.value, 2780.0 * 20.0, 0.15);
         }
     }
@@ -118,7 +118,7 @@ fn a_traces_long_last_reply_does_not_lower_its_rate() {
     };
     let cell = cell(
         &usual(),
-        &Load::of(Kind::Replay((0..=30).map(row).collect())),
+        &TrialLoad::of(Kind::Replay((0..=30).map(row).collect())),
     );
     assert_near(cell.requests_per_s.unwrap(), 2.0, 0.01);
 }
@@ -132,7 +132,7 @@ fn a_traces_long_last_prompt_does_not_lower_its_rate() {
     };
     let cell = cell(
         &usual(),
-        &Load::of(Kind::Replay((0..10).map(row).collect())),
+        &TrialLoad::of(Kind::Replay((0..10).map(row).collect())),
     );
     assert_near(cell.requests_per_s.unwrap(), 2.0, 0.01);
 }
@@ -144,10 +144,18 @@ fn a_kernel_that_compiles_is_not_in_a_prefill_row() {
         ..Engine::USUAL
     });
     let contexts = [2048, 8192, 32_768];
-    let run = run(&deployment, &Load::of(Kind::Prefill(contexts.into())), 1);
+    let run = run(
+        &deployment,
+        &TrialLoad::of(Kind::Prefill(contexts.into())),
+        1,
+    );
     for (row, context) in run.cells.iter().zip(contexts) {
         let right = f64::from(context) * Engine::USUAL.prefill_ms_per_token;
-        assert_near(told(row, Percentile(Ttft, 50)).unwrap().value, right, 0.05);
+        assert_near(
+            reported(row, Percentile(Ttft, 50)).unwrap().value,
+            right,
+            0.05,
+        );
     }
 }
 
@@ -173,7 +181,7 @@ fn the_interval_of_a_short_open_loops_tpot_holds_the_truth() {
     let holds = |seed: &u64| {
         let cell = cell(
             &usual(),
-            &Load {
+            &TrialLoad {
                 seed: *seed,
                 ..load.clone()
             },
@@ -190,16 +198,16 @@ fn the_answer_of_a_search_with_short_probes_holds_for_far_longer() {
         ..Engine::USUAL
     });
     let mix = r#"{"prompt":64,"output":16}"#;
-    let load = Load {
+    let load = TrialLoad {
         slo: Some("ttft.p99<500ms".into()),
         ..timed(Kind::Search(mix.into(), Axis::Rate), 30)
     };
     let range = run(&deployment, &load, 1).search.unwrap().range.unwrap();
     let holds = |rate| {
         let kind = Kind::Rate(mix.into(), rate, Gaps::POISSON);
-        truth::lasting(
+        truth::steady_state(
             &deployment,
-            &Load {
+            &TrialLoad {
                 kind,
                 ..load.clone()
             },

@@ -8,10 +8,10 @@ use tokenswarm_decide::compare::{Direction, compare};
 use super::{matrix, run, timed, usual};
 use crate::deployment::{Deployment, Engine};
 use crate::gates::{Verdict, gate};
-use crate::load::{Kind, Load};
+use crate::load::{Kind, TrialLoad};
 
 /// Of so many pairs of runs on one server.
-fn passing(deployment: &Deployment, load: &Load, pairs: u64) -> usize {
+fn passing(deployment: &Deployment, load: &TrialLoad, pairs: u64) -> usize {
     let verdict = |pair| {
         gate(
             &run(deployment, load, 2 * pair),
@@ -44,7 +44,7 @@ fn slow_prefill_rows_of_a_noisy_server_pass_against_themselves() {
     assert!(
         passing(
             &deployment,
-            &Load::of(Kind::Prefill(vec![512, 1024, 2048])),
+            &TrialLoad::of(Kind::Prefill(vec![512, 1024, 2048])),
             12
         ) >= 11
     );
@@ -52,9 +52,9 @@ fn slow_prefill_rows_of_a_noisy_server_pass_against_themselves() {
 
 #[test]
 fn waves_are_no_noise_that_would_hide_a_regression() {
-    let load = Load {
+    let load = TrialLoad {
         length: Length::Requests(96),
-        ..Load::of(matrix(Cold, 4096, 100, 32))
+        ..TrialLoad::of(matrix(Cold, 4096, 100, 32))
     };
     let slower = run(&usual().slowed(1.3), &load, 2);
     assert_eq!(gate(&run(&usual(), &load, 1), &slower), Verdict::Fails);
@@ -78,9 +78,9 @@ fn windows_over_other_requests_of_one_seed_are_no_regression() {
         };
         run(
             &usual(),
-            &Load {
+            &TrialLoad {
                 length,
-                ..Load::of(kind)
+                ..TrialLoad::of(kind)
             },
             1,
         )
@@ -99,14 +99,14 @@ fn two_searches_of_one_server_show_no_change() {
         ..Engine::USUAL
     });
     let kind = Kind::Search(r#"{"prompt":64,"output":16}"#.into(), Axis::Rate);
-    let load = Load {
+    let load = TrialLoad {
         slo: Some("ttft.p95<500ms".into()),
         ..timed(kind, 30)
     };
     let searches = [1, 2, 3].map(|seed| {
         run(
             &deployment,
-            &Load {
+            &TrialLoad {
                 seed,
                 ..load.clone()
             },

@@ -5,7 +5,7 @@ use tokenswarm_coordinator::{Experiment, Matrix};
 
 use super::matrix;
 use crate::deployment::{Deployment, Engine};
-use crate::load::Load;
+use crate::load::TrialLoad;
 use crate::product::{Measured, measure_as};
 
 const REFERENCE: Engine = Engine {
@@ -24,9 +24,9 @@ const REFERENCE: Engine = Engine {
 fn usual_matrix(engine: Engine, precision: Option<f64>) -> Measured {
     fastrand::seed(1);
     let deployment = Deployment::of(engine);
-    let load = Load {
+    let load = TrialLoad {
         precision,
-        ..Load::of(matrix(CacheMode::Warm, 8192, 4096, 1))
+        ..TrialLoad::of(matrix(CacheMode::Warm, 8192, 4096, 1))
     };
     let mut settings = load.settings(deployment.service);
     settings.cells.contexts.clear();

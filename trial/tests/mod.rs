@@ -12,7 +12,7 @@ use tokenswarm_common::result::{CacheMode, Cell, Run};
 use tokenswarm_coordinator::Length;
 
 use crate::deployment::{Deployment, Engine};
-use crate::load::{Kind, Load};
+use crate::load::{Kind, TrialLoad};
 use crate::product::measure;
 
 fn usual() -> Deployment {
@@ -28,29 +28,29 @@ fn matrix(cache: CacheMode, context: u32, max_tokens: u32, streams: u32) -> Kind
     }
 }
 
-fn timed(kind: Kind, seconds: u64) -> Load {
+fn timed(kind: Kind, seconds: u64) -> TrialLoad {
     let length = Length::Timed {
         duration: Some(Duration::from_secs(seconds)),
         warmup: None,
     };
-    Load {
+    TrialLoad {
         length,
-        ..Load::of(kind)
+        ..TrialLoad::of(kind)
     }
 }
 
 /// `luck` decides the server's noise and the prompts' salt.
-fn run(deployment: &Deployment, load: &Load, luck: u64) -> Run {
+fn run(deployment: &Deployment, load: &TrialLoad, luck: u64) -> Run {
     fastrand::seed(luck);
     measure(deployment, load).run
 }
 
 /// From so many requests, and the same in every run.
-fn seeded_truth(deployment: &Deployment, load: &Load, requests: f64) -> crate::truth::Truth {
+fn seeded_truth(deployment: &Deployment, load: &TrialLoad, requests: f64) -> crate::truth::Truth {
     fastrand::seed(0);
     crate::truth::brief(deployment, load, requests)
 }
 
-fn cell(deployment: &Deployment, load: &Load) -> Cell {
+fn cell(deployment: &Deployment, load: &TrialLoad) -> Cell {
     run(deployment, load, 1).cells.remove(0)
 }

@@ -13,11 +13,11 @@ use tokenswarm_common::units::{MILLISECOND, SECOND, seconds};
 
 use super::record::{Record, Reply, Truth};
 use crate::deployment::{Deployment, Fault};
-use crate::load::{self, Kind, Load, Row};
+use crate::load::{self, Kind, Row, TrialLoad};
 use crate::servers::{Ask, NEVER, News, Servers};
 
 const BACKOFF: u64 = 50 * MILLISECOND;
-/// A lasting load first runs until this share of its requests has ended, and this many for each
+/// A steady-state load first runs until this share of its requests has ended, and this many for each
 /// stream.
 const WARMUP_SHARE: f64 = 0.15;
 const WARMUP_REQUESTS_A_STREAM: f64 = 6.0;
@@ -52,7 +52,7 @@ enum Pace {
 
 impl Traffic {
     /// `context` picks the prefill row.
-    pub(super) fn of(load: &Load, context: u32) -> Self {
+    pub(super) fn of(load: &TrialLoad, context: u32) -> Self {
         let classes = |text| Lengths::Mix(load::mix(text).classes);
         let (lengths, pace) = match &load.kind {
             Kind::Prefill(_) => (
@@ -190,7 +190,7 @@ impl Client {
     }
 
     /// A closed loop's streams begin spread over a request, as users who come one by one would.
-    pub(super) fn lasting(mut self, least_s: f64, least_requests: f64) -> Truth {
+    pub(super) fn steady_state(mut self, least_s: f64, least_requests: f64) -> Truth {
         let streams = self.streams();
         self.begin(|session| {
             let first = &mut session.turns[0];

@@ -9,11 +9,11 @@ use tokenswarm_common::result::Cell;
 use tokenswarm_coordinator::Length;
 
 use crate::deployment::Deployment;
-use crate::load::{Kind, Load};
+use crate::load::{Kind, TrialLoad};
 use client::{Client, Traffic};
 pub(crate) use record::{Quantity, Time, Truth};
 
-/// A lasting load runs for this many times the product's window, and for at least so many requests.
+/// A steady-state load runs for this many times the product's window, and for at least so many requests.
 pub(crate) const WINDOWS: f64 = 20.0;
 const LEAST_REQUESTS: f64 = 4000.0;
 /// So many runs make the mean of an experiment that describes its own run.
@@ -22,10 +22,10 @@ const RUNS: usize = 24;
 const CAPACITY_REQUESTS: f64 = 1500.0;
 
 /// Of the experiment that gave this cell.
-pub(crate) fn of(deployment: &Deployment, load: &Load, cell: &Cell) -> Truth {
+pub(crate) fn of(deployment: &Deployment, load: &TrialLoad, cell: &Cell) -> Truth {
     let window_s = cell.window_s().unwrap_or(0.0);
-    if load.is_lasting() {
-        return lasting(deployment, load, WINDOWS * window_s);
+    if load.is_steady_state() {
+        return steady_state(deployment, load, WINDOWS * window_s);
     }
     let run = |_| {
         let mut client = Client::new(
@@ -47,25 +47,26 @@ pub(crate) fn of(deployment: &Deployment, load: &Load, cell: &Cell) -> Truth {
     Truth::mean(&(0..RUNS).map(run).collect::<Vec<_>>())
 }
 
-pub(crate) fn lasting(deployment: &Deployment, load: &Load, least_s: f64) -> Truth {
+pub(crate) fn steady_state(deployment: &Deployment, load: &TrialLoad, least_s: f64) -> Truth {
     if let Some(count) = load.sessions() {
-        return sessions::lasting(deployment, count, load.slo(), least_s);
+        return sessions::steady_state(deployment, count, load.slo(), least_s);
     }
-    Client::new(deployment, Traffic::of(load, 0), load.slo()).lasting(least_s, LEAST_REQUESTS)
+    Client::new(deployment, Traffic::of(load, 0), load.slo()).steady_state(least_s, LEAST_REQUESTS)
 }
 
 /// The requests a second that the deployment serves with as many open as it will run.
 pub(crate) fn capacity(deployment: &Deployment, mix: &str) -> f64 {
     let streams = deployment.engine.running_limit * deployment.replicas as u32;
-    let traffic = Traffic::of(&Load::of(Kind::Streams(mix.into(), streams)), 0).without_pauses();
-    let truth = Client::new(deployment, traffic, None).lasting(0.0, CAPACITY_REQUESTS);
+    let traffic =
+        Traffic::of(&TrialLoad::of(Kind::Streams(mix.into(), streams)), 0).without_pauses();
+    let truth = Client::new(deployment, traffic, None).steady_state(0.0, CAPACITY_REQUESTS);
     truth.get(Quantity::RequestRate).unwrap_or(0.0)
 }
 
 /// From only so many requests.
-pub(crate) fn brief(deployment: &Deployment, load: &Load, requests: f64) -> Truth {
+pub(crate) fn brief(deployment: &Deployment, load: &TrialLoad, requests: f64) -> Truth {
     if let Some(count) = load.sessions() {
-        return sessions::lasting(deployment, count, load.slo(), 0.0);
+        return sessions::steady_state(deployment, count, load.slo(), 0.0);
     }
-    Client::new(deployment, Traffic::of(load, 0), load.slo()).lasting(0.0, requests)
+    Client::new(deployment, Traffic::of(load, 0), load.slo()).steady_state(0.0, requests)
 }

@@ -24,8 +24,9 @@ pub(crate) enum Quantity {
     RequestRate,
     Attainment,
     Goodput,
-    /// These two are in milliseconds.
+    /// In milliseconds.
     Mean(Time),
+    /// In milliseconds.
     Percentile(Time, u8),
 }
 

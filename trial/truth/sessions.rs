@@ -70,7 +70,7 @@ impl Players {
     }
 }
 
-pub(super) fn lasting(
+pub(super) fn steady_state(
     deployment: &Deployment,
     count: u32,
     slo: Option<Slo>,

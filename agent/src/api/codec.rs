@@ -16,7 +16,7 @@ pub(crate) trait Codec: Sync {
         &[]
     }
 
-    /// Those that every request needs.
+    /// The headers that every request needs.
     fn headers(&self) -> &'static [(&'static str, &'static str)] {
         &[]
     }
@@ -113,8 +113,9 @@ impl Frame {
 pub(crate) struct ImageFrame {
     /// Follows the other fields, and opens the text.
     pub(crate) opening: &'static str,
-    /// These two stand around a JPEG in base64.
+    /// What stands before a JPEG in base64.
     pub(crate) before_image: &'static str,
+    /// What stands after the JPEG.
     pub(crate) after_image: &'static str,
 }
 

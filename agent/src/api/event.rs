@@ -36,8 +36,9 @@ pub(crate) struct Delta<'a> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finish<'a> {
     Complete,
-    /// These two have the server's word for it.
+    /// With the server's word for the overload.
     Overloaded(&'a str),
+    /// With the server's word for the abort.
     Aborted(&'a str),
 }
 

@@ -1,4 +1,4 @@
-//! Servers that may refuse a field they don't know. The trial request finds out which they take.
+//! Servers that may refuse a field they don't know. The pilot request finds out which they take.
 
 use serde_json::Value;
 use tokenswarm_common::api::Api;

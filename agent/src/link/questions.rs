@@ -1,6 +1,6 @@
 //! Answers the coordinator's questions about a server.
 
-use tokenswarm_common::protocol::{Problem, Trial};
+use tokenswarm_common::protocol::{Pilot, Problem};
 use tokenswarm_common::units::nanos;
 use tokenswarm_proto::v1;
 use tokenswarm_proto::v1::call::Question;
@@ -17,9 +17,9 @@ pub(super) async fn answer(
     let probe = |target: v1::Target| Probe::new(options.admit(target.try_into()?)?);
     match question {
         Some(Question::Discover(asked)) => {
-            let trial = Trial::of_question(&asked);
+            let pilot = Pilot::of_question(&asked);
             let server =
-                discover::discover(probe(asked.target.unwrap_or_default())?, trial).await?;
+                discover::discover(probe(asked.target.unwrap_or_default())?, pilot).await?;
             Ok(Answer::Server(server.into()))
         }
         Some(Question::Calibrate(asked)) => {

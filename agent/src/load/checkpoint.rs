@@ -33,8 +33,6 @@ pub(super) struct Underway {
 #[derive(Default)]
 pub(super) struct OpenRequests {
     sent: Vec<Weak<RefCell<Underway>>>,
-    /// For room under the cap.
-    waiting: Vec<Weak<OpenRequest>>,
 }
 
 impl OpenRequests {
@@ -42,16 +40,16 @@ impl OpenRequests {
         self.sent.push(Rc::downgrade(underway));
     }
 
-    pub(super) fn add_waiting(&mut self, request: &Rc<OpenRequest>) {
-        self.waiting.push(Rc::downgrade(request));
-    }
-
     pub(super) fn forget_ended(&mut self) {
         self.sent.retain(|underway| underway.strong_count() > 0);
-        self.waiting.retain(|request| request.strong_count() > 0);
     }
 
-    pub(super) fn checkpoint(&self, stats: &ThreadStats, at: u64) -> Checkpoint {
+    pub(super) fn checkpoint(
+        &self,
+        stats: &ThreadStats,
+        waiting: Vec<OpenRequest>,
+        at: u64,
+    ) -> Checkpoint {
         let copy = |underway: Rc<RefCell<Underway>>| {
             let underway = underway.borrow();
             (underway.request, underway.response.output().without_text())
@@ -64,12 +62,7 @@ impl OpenRequests {
                 .filter_map(Weak::upgrade)
                 .map(copy)
                 .collect(),
-            waiting: self
-                .waiting
-                .iter()
-                .filter_map(Weak::upgrade)
-                .map(|request| *request)
-                .collect(),
+            waiting,
             at,
         }
     }
@@ -80,6 +73,7 @@ impl OpenRequests {
 pub(super) struct Checkpoint {
     pub(super) stats: ThreadStats,
     pub(super) sent: Vec<(OpenRequest, Output)>,
+    /// For room under the cap.
     pub(super) waiting: Vec<OpenRequest>,
     pub(super) at: u64,
 }

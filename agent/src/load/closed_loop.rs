@@ -1,20 +1,15 @@
 //! A closed loop's stream, which begins its next session when the last has ended.
 
-use super::play::Play;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use super::backoff::Backoff;
+use super::play::Play;
 use super::sample::Sample;
 use super::stream::{Destination, Stream};
 use crate::prompt::job::Job;
-
-/// The pause after a failure doubles from the first of these to the second, so that a failing
-/// stream doesn't spin.
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
 /// Where a slot's sessions come from.
 pub(super) enum Source {
@@ -39,7 +34,7 @@ pub(super) struct Slot {
 
 impl Slot {
     pub(super) async fn run(mut self, mut stream: Stream) {
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = Backoff::default();
         for ordinal in 0..self.sessions {
             let work = match &mut self.source {
                 Source::Same(job) => Work::Turns(job.clone(), None),
@@ -60,12 +55,9 @@ impl Slot {
                     continue;
                 }
             };
-            let has_completed = stream.send_session(job, None, sample).await;
-            if has_completed {
-                backoff = FIRST_BACKOFF;
-            } else if ordinal + 1 < self.sessions {
-                sleep(backoff).await;
-                backoff = (backoff * 2).min(LONGEST_BACKOFF);
+            let pause = backoff.after(stream.send_session(job, None, sample).await);
+            if !pause.is_zero() && ordinal + 1 < self.sessions {
+                sleep(pause).await;
                 // The pause is no idling of the agent's.
                 stream.free_since = None;
             }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
 
-use tokenswarm_common::cause::{Cause, Failure};
-use tokenswarm_common::units::{MILLISECOND, SECOND, seconds};
+use tokenswarm_common::cause::Failure;
+use tokenswarm_common::units::{MILLISECOND, SECOND};
 use tokio::time::{sleep_until, timeout_at};
 
 use super::checkpoint::Underway;
@@ -96,15 +96,9 @@ impl<'a> Exchange<'a> {
         if self.has_outcome() {
             return self.last_read + RESPONSE_END_NS;
         }
-        let timeout_at = self
-            .request()
-            .waiting_since()
-            .saturating_add(self.thread.timeout_ns);
-        timeout_at.min(self.give_up_at())
-    }
-
-    fn give_up_at(&self) -> u64 {
-        self.thread.stats.borrow().give_up_at(&self.request())
+        self.thread
+            .timeout
+            .deadline(&self.request(), &self.thread.stats.borrow())
     }
 
     /// An open loop's window can be shortened, which brings the deadline forward. So it looks each
@@ -223,26 +217,17 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// A request that is given up after the window hasn't failed. It is left unfinished.
     fn time_out(&mut self) {
-        if self.thread.now() >= self.give_up_at() {
-            return;
+        let thread = self.thread;
+        let failure = thread.timeout.failure(
+            &self.request(),
+            self.response().output(),
+            &thread.stats.borrow(),
+            thread.now(),
+        );
+        if let Some(failure) = failure {
+            self.fail(failure);
         }
-        let waited = seconds(self.thread.timeout_ns);
-        let failure = if self.request().tokens.is_some() {
-            Failure::new(
-                Cause::NextTokenTimeout,
-                format!("no further token for {waited} s"),
-            )
-        } else if self.response().output().is_whole {
-            Failure::new(Cause::FirstTokenTimeout, format!("no reply in {waited} s"))
-        } else {
-            Failure::new(
-                Cause::FirstTokenTimeout,
-                format!("no first token in {waited} s"),
-            )
-        };
-        self.fail(failure);
     }
 }
 

@@ -13,10 +13,11 @@ use tokenswarm_common::units::SECOND;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::closed_loop::{Slot, Source, Work};
-use super::open_loop::{Planned, Schedule};
+use super::open_loop::Schedule;
 use super::play::Play;
 use super::sample::{Sample, Sampler};
 use super::stream::Destination;
+use super::thread::Planned;
 use super::thread_stats::NEVER;
 use super::worker::{Orders, Share};
 use crate::prompt::factory::{Place, RequestFactory};
@@ -33,7 +34,7 @@ const RATE_A_THREAD: f64 = 50.0;
 const AHEAD_NS: u64 = 2 * SECOND;
 const MOST_AHEAD: usize = 4096;
 /// Of a file's text, in all of an agent's sessions that wait for the cap.
-const MOST_WAITING_BYTES: usize = 32 << 20;
+pub(super) const MOST_WAITING_BYTES: usize = 32 << 20;
 
 /// A file's rows as they come from the coordinator. None stands for a break in them.
 pub(crate) type Rows = BoxStream<'static, Option<Session>>;

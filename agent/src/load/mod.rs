@@ -7,6 +7,8 @@
 //! `thread_stats`.
 
 pub(crate) mod attempt;
+mod backoff;
+mod cap;
 mod checkpoint;
 mod class_stats;
 pub(crate) mod clock;
@@ -28,5 +30,6 @@ mod stream;
 mod tests;
 mod thread;
 mod thread_stats;
+mod timeout;
 mod wake_batching;
 mod worker;

@@ -1,42 +1,26 @@
 //! An open loop: begins each session at its planned time, whatever has become of the others.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::StreamExt;
-use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokenswarm_common::units::{MILLISECOND, nanos};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout_at;
 
+use super::cap::{Cap, Due};
 use super::open_request::OpenRequest;
 use super::pool::Pool;
-use super::sample::Sample;
 use super::stream::Destination;
-use super::thread::{CONNECTING, Pending, Thread};
+use super::thread::{CONNECTING, Pending, Planned, Thread};
 use super::thread_stats::NEVER;
 use crate::os::Timer;
-use crate::prompt::job::Job;
 
-/// At most this many sessions wait for the cap on one thread. Further ones are held back at once.
-const MOST_WAITING: u32 = 10_000;
 /// How often to look whether the end has come.
 const LOOK_NS: u64 = 20 * MILLISECOND;
-
-/// A session, and when it is due.
-pub(super) struct Planned {
-    pub(super) at: u64,
-    pub(super) replica: u32,
-    pub(super) job: Job,
-    pub(super) sample: Option<Sample>,
-    /// The size of a file's own text in it. Made-up prompts share theirs.
-    pub(super) bytes: usize,
-}
 
 /// One thread's part of the schedule.
 pub(super) struct Schedule {
@@ -51,26 +35,14 @@ pub(super) struct Schedule {
     pub(super) destinations: BTreeMap<u32, Arc<Destination>>,
 }
 
-/// The cap on sessions in flight.
-struct Cap {
-    room: Semaphore,
-    waiting: Cell<u32>,
-    waiting_bytes: Cell<usize>,
-    most_waiting_bytes: usize,
-}
-
-impl Cap {
-    fn has_room_to_wait(&self) -> bool {
-        self.waiting.get() < MOST_WAITING && self.waiting_bytes.get() < self.most_waiting_bytes
-    }
-}
+/// By replica.
+type Pools = BTreeMap<u32, Rc<Pool>>;
 
 pub(super) struct Pacer {
     thread: Rc<Thread>,
     schedule: Schedule,
     timer: Timer,
-    cap: Rc<Cap>,
-    pools: BTreeMap<u32, Rc<Pool>>,
+    pools: Rc<Pools>,
     /// Sessions that are so soon due that their connections are being opened.
     near: VecDeque<Box<Planned>>,
     /// The first session after those.
@@ -83,18 +55,14 @@ impl Pacer {
         for (replica, destination) in &schedule.destinations {
             pools.insert(*replica, Pool::new(thread.clone(), destination.clone()));
         }
-        let cap = Rc::new(Cap {
-            room: Semaphore::new(schedule.in_flight as usize),
-            waiting: Cell::new(0),
-            waiting_bytes: Cell::new(0),
-            most_waiting_bytes: schedule.most_waiting_bytes,
-        });
+        thread
+            .cap
+            .replace(Cap::new(schedule.in_flight, schedule.most_waiting_bytes));
         Ok(Self {
             thread,
             schedule,
             timer: Timer::new()?,
-            cap,
-            pools,
+            pools: Rc::new(pools),
             near: VecDeque::new(),
             far: None,
         })
@@ -125,7 +93,7 @@ impl Pacer {
             };
             let pool = &self.pools[&next.replica];
             pool.expected.update(|count| count + 1);
-            connecting.extend(pool.connect_another(self.cap.room.available_permits()));
+            connecting.extend(pool.connect_another(self.thread.cap.borrow().room as usize));
             self.near.push_back(next);
         }
     }
@@ -140,6 +108,10 @@ impl Pacer {
             let made_until = self.schedule.made_until.load(Ordering::Acquire);
             let now = thread.now();
             let end = thread.window_end();
+            thread
+                .cap
+                .borrow_mut()
+                .give_up_overdue(&mut thread.stats.borrow_mut(), now);
             for connecting in self.look_ahead(now) {
                 tasks.spawn_local(connecting);
             }
@@ -156,10 +128,10 @@ impl Pacer {
             }
 
             while let Some(due) = self.near.pop_front_if(|next| next.at <= now) {
-                let pool = self.pools[&due.replica].clone();
-                pool.expected.update(|count| count - 1);
-                let pending = thread.hold_open_for(Some(due.at));
-                tasks.spawn_local(send(thread.clone(), self.cap.clone(), pool, due, pending));
+                self.pools[&due.replica].expected.update(|count| count - 1);
+                if let Some(session) = admit(&thread, due) {
+                    tasks.spawn_local(send(thread.clone(), self.pools.clone(), session));
+                }
             }
             while let Some(ended) = tasks.try_join_next() {
                 ended?;
@@ -192,72 +164,41 @@ impl Pacer {
     }
 }
 
-/// Sends a session as soon as there is room under the cap.
-async fn send(
-    thread: Rc<Thread>,
-    cap: Rc<Cap>,
-    pool: Rc<Pool>,
-    due: Box<Planned>,
-    pending: Option<Pending>,
-) {
-    let Planned {
-        at,
-        replica,
-        job,
-        sample,
-        bytes,
-    } = *due;
+/// None if it must wait for room under the cap, or is held back.
+fn admit(thread: &Thread, planned: Box<Planned>) -> Option<(Box<Planned>, Option<Pending>)> {
     let request = OpenRequest {
-        replica,
-        asked: job.asked,
-        planned: Some(at),
+        replica: planned.replica,
+        asked: planned.job.asked,
+        planned: Some(planned.at),
         ..OpenRequest::default()
     };
-    thread.stats.borrow_mut().take_up(&request, thread.now());
-    thread.sessions_begun.update(|count| count + 1);
-
-    let mut permit = cap.room.try_acquire().ok();
-    if permit.is_none() && cap.has_room_to_wait() {
-        cap.waiting.update(|count| count + 1);
-        cap.waiting_bytes.update(|all| all + bytes);
-        permit = wait_for_room(&thread, &cap, &request).await;
-        cap.waiting.update(|count| count - 1);
-        cap.waiting_bytes.update(|all| all - bytes);
-        thread.stats.borrow_mut().count(&request, at, |counts| {
-            counts.delayed += u64::from(permit.is_some())
-        });
-    }
-    drop(pending);
-
-    if permit.is_some() {
-        let mut stream = pool.take();
-        // Boxed, so that a session that only waits takes little memory.
-        Box::pin(stream.send_session(job, Some(at), sample)).await;
-        pool.put(stream);
-    } else {
-        thread.stats.borrow_mut().hold_back(&request, thread.now());
-    }
-    thread.sessions_ended.update(|count| count + 1);
+    let pending = thread.hold_open_for(request.planned);
+    let due = Due {
+        request,
+        bytes: planned.bytes,
+        session: (planned, pending),
+    };
+    thread
+        .cap
+        .borrow_mut()
+        .admit(due, &mut thread.stats.borrow_mut(), thread.now())
 }
 
-/// None once the request is given up. That time is looked at each second, since the window can be
-/// shortened.
-async fn wait_for_room<'a>(
-    thread: &Thread,
-    cap: &'a Cap,
-    request: &OpenRequest,
-) -> Option<SemaphorePermit<'a>> {
-    let listed = Rc::new(*request);
-    thread.open.borrow_mut().add_waiting(&listed);
-    let mut turn = pin!(cap.room.acquire());
-    loop {
-        let give_up_at = thread.stats.borrow().give_up_at(request);
-        if thread.now() >= give_up_at {
-            return None;
-        }
-        let next_look = thread.instant(give_up_at.min(thread.now() + SECOND));
-        if let Ok(permit) = timeout_at(next_look.into(), &mut turn).await {
-            return permit.ok();
-        }
+/// Sends this session, and then those that wait for its place.
+async fn send(thread: Rc<Thread>, pools: Rc<Pools>, first: (Box<Planned>, Option<Pending>)) {
+    let mut next = Some(first);
+    while let Some((planned, pending)) = next {
+        // From here on, its stream keeps the loop going.
+        drop(pending);
+        let pool = &pools[&planned.replica];
+        let mut stream = pool.take();
+        stream
+            .send_session(planned.job, Some(planned.at), planned.sample)
+            .await;
+        pool.put(stream);
+        next = thread
+            .cap
+            .borrow_mut()
+            .release(&mut thread.stats.borrow_mut(), thread.now());
     }
 }

@@ -21,9 +21,11 @@ pub(super) struct OpenRequest {
     pub(super) first_was_late: bool,
     /// Its first chunk had a read to itself, and the second came well after it.
     pub(super) first_came_alone: bool,
-    /// These three cover only the chunks that are measured.
+    /// When the first measured chunk came.
     pub(super) first_measured: Option<u64>,
+    /// In the measured chunks after the first.
     pub(super) units_after_first: u64,
+    /// Between measured chunks.
     pub(super) longest_gap: Option<u64>,
     /// Of a warm stream, the measured chunks that the timeline doesn't have yet.
     pub(super) slice: Slice,

@@ -7,9 +7,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokenswarm_common::bounds::MOST_TOKENS;
 use tokenswarm_common::sessions::{StepState, Waits};
-use tokenswarm_common::units::MILLISECOND;
+use tokenswarm_common::units::nanos;
 use tokio::sync::{mpsc, oneshot};
 
+use super::backoff::AFTER_A_FAILED_STEP;
 use super::open_request::OpenRequest;
 use super::sample::{Sample, Sampler};
 use super::stream::{Reply, Stream};
@@ -17,9 +18,6 @@ use crate::prompt::factory::{Place, RequestFactory};
 use crate::prompt::head::Head;
 use crate::prompt::job::Job;
 use crate::prompt::layout::{Heard, Layout};
-
-/// So that a session whose steps all fail doesn't spin.
-const PAUSE_AFTER_A_FAILURE_NS: u64 = 100 * MILLISECOND;
 
 /// What the load thread tells the maker of the prompts.
 enum Order {
@@ -110,7 +108,7 @@ impl Play {
                 }
                 None => {
                     has_failed = true;
-                    ready_at = thread.now() + PAUSE_AFTER_A_FAILURE_NS;
+                    ready_at = thread.now() + nanos(AFTER_A_FAILED_STEP);
                 }
             }
             idle.push(stream);

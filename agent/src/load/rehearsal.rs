@@ -1,18 +1,22 @@
-//! An agent's sessions and statistics, without its sockets and its clock. The trial drives them on
-//! a virtual one.
+//! An agent's sessions, rules and statistics, without its sockets and its clock. The trial drives
+//! them on a virtual one.
 
 use std::ops::Range;
 
 use tokenswarm_common::cause::Failure;
-use tokenswarm_common::protocol::{Recipe, Target, Window};
+use tokenswarm_common::protocol::{Recipe, Slot, Target, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::Interval;
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::SECOND;
 
+pub use super::backoff::{AFTER_A_FAILED_STEP, Backoff};
+use super::cap::{Cap, Due};
 use super::checkpoint::{self, Checkpoint};
+use super::feed::MOST_WAITING_BYTES;
 use super::open_request::OpenRequest;
 use super::thread_stats::{Read, ThreadStats};
+use super::timeout::Timeout;
 use crate::api::{Delta, Usage};
 use crate::prompt::factory::RequestFactory;
 use crate::prompt::job::Asked;
@@ -22,7 +26,9 @@ use crate::reply::{Batch, Expected, Output};
 /// Reasoning is made of these, at random.
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz";
 
-pub struct Books {
+/// `S` is what the caller keeps of a session that waits for the cap.
+pub struct Books<S> {
+    cap: Cap<S>,
     factory: RequestFactory,
     stats: ThreadStats,
     target: Target,
@@ -85,12 +91,16 @@ pub enum Shown {
     Nothing,
 }
 
-impl Books {
-    pub fn new(recipe: &Recipe, fleet_slots: u32, target: &Target) -> Self {
+impl<S> Books<S> {
+    pub fn new(recipe: &Recipe, slots: &[Slot], target: &Target) -> Self {
         Self {
+            cap: Cap::new(
+                slots.iter().map(|slot| slot.in_flight).sum(),
+                MOST_WAITING_BYTES,
+            ),
             target: target.clone(),
             recipe: recipe.clone(),
-            factory: RequestFactory::new(recipe, fleet_slots),
+            factory: RequestFactory::new(recipe, slots.len() as u32),
             stats: ThreadStats::new(recipe),
         }
     }
@@ -124,13 +134,42 @@ impl Books {
         self.stats.window.clone()
     }
 
-    /// An open loop's request is sent when it was planned.
-    pub fn send(&mut self, turn: Turn, replica: u32, at: u64, is_planned: bool) -> Request {
+    /// Gives an open loop's session back if there is room for it now.
+    pub fn admit(&mut self, session: S, first: Turn, replica: u32, now: u64) -> Option<S> {
+        let request = OpenRequest {
+            replica,
+            asked: first.asked,
+            planned: Some(now),
+            ..OpenRequest::default()
+        };
+        self.cap.admit(
+            Due {
+                session,
+                request,
+                bytes: 0,
+            },
+            &mut self.stats,
+            now,
+        )
+    }
+
+    /// Ends an open loop's session, and gives the one that takes its place.
+    pub fn release(&mut self, now: u64) -> Option<S> {
+        self.cap.release(&mut self.stats, now)
+    }
+
+    /// Gives up the sessions that have waited too long, and returns when the others were planned.
+    pub fn still_waiting(&mut self, now: u64) -> Vec<u64> {
+        self.cap.give_up_overdue(&mut self.stats, now);
+        self.cap.waiting().map(|request| request.origin()).collect()
+    }
+
+    pub fn send(&mut self, turn: Turn, replica: u32, planned: Option<u64>, at: u64) -> Request {
         Request {
             open: OpenRequest {
                 replica,
                 asked: turn.asked,
-                planned: is_planned.then_some(at),
+                planned,
                 sent: at,
                 ..OpenRequest::default()
             },
@@ -175,9 +214,14 @@ impl Books {
         }
     }
 
-    /// When an open loop stops waiting for its first token.
-    pub fn give_up_at(&self, request: &Request) -> u64 {
-        self.stats.give_up_at(&request.open)
+    /// When it is no longer waited for, unless a token comes.
+    pub fn deadline(&self, request: &Request) -> u64 {
+        Timeout(self.recipe.timeout).deadline(&request.open, &self.stats)
+    }
+
+    /// For a request past its deadline. None if it is given up, and hasn't failed.
+    pub fn time_out(&self, request: &Request, now: u64) -> Option<Failure> {
+        Timeout(self.recipe.timeout).failure(&request.open, &request.output, &self.stats, now)
     }
 
     /// Without an outcome, it was cut off.
@@ -206,7 +250,7 @@ impl Books {
             Checkpoint {
                 stats: self.stats.stopping_at(at),
                 sent,
-                waiting: Vec::new(),
+                waiting: self.cap.waiting().collect(),
                 at,
             }
             .count(),
@@ -215,6 +259,10 @@ impl Books {
 
     /// All that was measured since the last call.
     pub fn take(&mut self) -> Interval {
-        self.stats.take()
+        Interval {
+            sessions_begun: self.cap.sessions_begun,
+            sessions_ended: self.cap.sessions_ended,
+            ..self.stats.take()
+        }
     }
 }

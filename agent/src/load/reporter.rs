@@ -119,15 +119,15 @@ impl Reporter {
     /// While it waits, it notes how late the window is named.
     async fn next_report(&mut self, thread: &mut Reports, health: &mut Health) -> Option<Report> {
         if let Some(orders) = &mut self.orders {
-            let told = tokio::select! {
+            let current = tokio::select! {
                 report = thread.recv() => return report,
-                told = orders.wait_for(|orders| orders.window.is_some() || orders.is_cancelled) => {
-                    told.map(|orders| *orders).unwrap_or_default()
+                current = orders.wait_for(|orders| orders.window.is_some() || orders.is_cancelled) => {
+                    current.map(|orders| *orders).unwrap_or_default()
                 }
             };
             self.orders = None;
-            self.window_start_s = told.window.map(|window| window.start_s);
-            if let (Some(start), Some(start_s)) = (told.start, self.window_start_s) {
+            self.window_start_s = current.window.map(|window| window.start_s);
+            if let (Some(start), Some(start_s)) = (current.start, self.window_start_s) {
                 let opened = start + Duration::from_secs(start_s.into());
                 health.window_late_ns = nanos(Instant::now().saturating_duration_since(opened));
             }

@@ -9,10 +9,14 @@ use tokenswarm_common::tally::Interval;
 use tokenswarm_common::units::{SECOND, nanos};
 use tokio::sync::Semaphore;
 
+use super::cap::Cap;
 use super::checkpoint::{self, Checkpoint, OpenRequests};
 use super::clock::Pairing;
 use super::lag_monitor::{Clearance, LagMonitor};
+use super::sample::Sample;
 use super::thread_stats::{NEVER, ThreadStats};
+use super::timeout::Timeout;
+use crate::prompt::job::Job;
 
 /// Connections are opened this many at a time, which stays under any server's backlog.
 pub(super) const CONNECTING: usize = 64;
@@ -23,6 +27,16 @@ const READ_BUFFER: usize = 64 * 1024;
 const LEAD_CONNECTS: u32 = 4;
 const SHORTEST_LEAD: Duration = Duration::from_millis(50);
 const LONGEST_LEAD: Duration = Duration::from_millis(1500);
+
+/// A session of an open loop, and when it is due.
+pub(super) struct Planned {
+    pub(super) at: u64,
+    pub(super) replica: u32,
+    pub(super) job: Job,
+    pub(super) sample: Option<Sample>,
+    /// The size of a file's own text in it. Made-up prompts share theirs.
+    pub(super) bytes: usize,
+}
 
 /// Held for a measured request of an open loop, from when it is planned until it has ended.
 pub(super) struct Pending {
@@ -37,8 +51,7 @@ pub(super) struct Report {
 }
 
 pub(super) struct Thread {
-    /// The longest wait for a request's next token.
-    pub(super) timeout_ns: u64,
+    pub(super) timeout: Timeout,
     last_send_ns: u64,
     pub(super) deadline_ns: u64,
     pub(super) stats: RefCell<ThreadStats>,
@@ -51,9 +64,8 @@ pub(super) struct Thread {
     pub(super) served: Cell<u32>,
     /// Whether the latest chunk had the kernel's stamp.
     pub(super) has_stamps: Cell<bool>,
-    /// These two are an open loop's.
-    pub(super) sessions_begun: Cell<u64>,
-    pub(super) sessions_ended: Cell<u64>,
+    /// An open loop's. Each session in it keeps the loop going if it is measured.
+    pub(super) cap: RefCell<Cap<(Box<Planned>, Option<Pending>)>>,
     sends: Semaphore,
     /// Each [`Pending`] holds a reference.
     pending: Rc<()>,
@@ -64,7 +76,7 @@ pub(super) struct Thread {
 impl Thread {
     pub(super) fn new(recipe: &Recipe) -> Self {
         Self {
-            timeout_ns: nanos(recipe.timeout),
+            timeout: Timeout(recipe.timeout),
             last_send_ns: recipe.last_send.map_or(NEVER, nanos),
             deadline_ns: recipe.deadline.map_or(NEVER, nanos),
             stats: RefCell::new(ThreadStats::new(recipe)),
@@ -75,8 +87,7 @@ impl Thread {
             buffer: RefCell::new(vec![0; READ_BUFFER]),
             served: Cell::new(0),
             has_stamps: Cell::new(false),
-            sessions_begun: Cell::new(0),
-            sessions_ended: Cell::new(0),
+            cap: RefCell::new(Cap::new(0, 0)),
             sends: Semaphore::new(SENDS_A_TURN),
             pending: Rc::default(),
             latest_connect_time: Cell::default(),
@@ -163,7 +174,9 @@ impl Thread {
         let is_checkpoint = self.makes_checkpoints && checkpoint::is_due(second, &stats.window);
         Report {
             interval,
-            checkpoint: is_checkpoint.then(|| open.checkpoint(&stats, self.now())),
+            checkpoint: is_checkpoint.then(|| {
+                open.checkpoint(&stats, self.cap.borrow().waiting().collect(), self.now())
+            }),
         }
     }
 
@@ -176,8 +189,8 @@ impl Thread {
         Interval {
             health: Some(self.lag_monitor.borrow_mut().take(now, is_in_window)),
             slots_served: self.served.get(),
-            sessions_begun: self.sessions_begun.get(),
-            sessions_ended: self.sessions_ended.get(),
+            sessions_begun: self.cap.borrow().sessions_begun,
+            sessions_ended: self.cap.borrow().sessions_ended,
             ..stats.take()
         }
     }

@@ -66,12 +66,12 @@ pub(super) fn run(
 }
 
 /// A share, with its connections.
-enum Load {
+enum Connected {
     Closed(Vec<(Slot, Stream)>),
     Open(Pacer),
 }
 
-impl Load {
+impl Connected {
     fn new(thread: &Rc<Thread>, share: Share) -> io::Result<Self> {
         match share {
             Share::Open(schedule) => Pacer::new(thread.clone(), schedule).map(Self::Open),
@@ -128,14 +128,14 @@ async fn work(
     reports: &mpsc::UnboundedSender<Report>,
 ) -> io::Result<()> {
     let timer = Timer::new()?;
-    let mut load = Load::new(thread, share)?;
+    let mut load = Connected::new(thread, share)?;
     tokio::select! {
         _ = timeout(CONNECTING_PATIENCE, load.connect()) => {}
         _ = orders.wait_for(|orders| orders.is_cancelled) => return Ok(()),
     }
     let _ = reports.send(Report::default());
 
-    let told = orders
+    let current = orders
         .wait_for(|orders| orders.start.is_some() || orders.is_cancelled)
         .await
         .map(|orders| *orders);
@@ -143,7 +143,7 @@ async fn work(
         start: Some(start),
         window,
         is_cancelled: false,
-    }) = told
+    }) = current
     else {
         return Ok(());
     };
@@ -155,7 +155,7 @@ async fn work(
     thread.lag_monitor.borrow_mut().take(0, false);
     timer.sleep_until(start).await?;
 
-    let is_open = matches!(load, Load::Open(_));
+    let is_open = matches!(load, Connected::Open(_));
     let mut monitor =
         tokio::task::spawn_local(monitor_lag(thread.clone(), timer, load.closed_streams()));
     let mut tasks = load.start();
@@ -172,11 +172,11 @@ async fn work(
                 None => break,
             },
             changed = orders.changed() => {
-                let told = *orders.borrow();
-                if changed.is_err() || told.is_cancelled {
+                let current = *orders.borrow();
+                if changed.is_err() || current.is_cancelled {
                     break;
                 }
-                if let Some(window) = told.window {
+                if let Some(window) = current.window {
                     thread.set_window(window);
                 }
             }

@@ -5,7 +5,7 @@ use tokenswarm_common::api::Api;
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{Calibration, CalibrationMethod, Problem};
 
-use super::trial;
+use super::pilot;
 use crate::client::Probe;
 use crate::engine;
 use crate::prompt::text::{PAGE_WORDS, Writer, words_for};
@@ -43,7 +43,7 @@ pub(crate) async fn calibrate(
             .await
     };
     let by_usage = |words: u32| async move {
-        trial::prompt_tokens(probe, words as usize)
+        pilot::prompt_tokens(probe, words as usize)
             .await?
             .checked_sub(query_tokens)
     };
@@ -96,7 +96,7 @@ async fn query_tokens(probe: &Probe) -> u32 {
     if probe.target.api != Api::Rerank {
         return 0;
     }
-    let exchange = trial::send_prompt(probe, ONE_TOKEN, Images::default(), 1).await;
+    let exchange = pilot::send_prompt(probe, ONE_TOKEN, Images::default(), 1).await;
     let tokens = exchange
         .ok()
         .and_then(|exchange| exchange.output.usage.prompt);
@@ -105,8 +105,8 @@ async fn query_tokens(probe: &Probe) -> u32 {
 
 /// What these images add to a prompt. None if the server counts nothing.
 async fn image_tokens(probe: &Probe, images: Images) -> Result<Option<u32>, Problem> {
-    let prompt = Writer::sample(trial::PROMPT_WORDS);
-    let with = trial::send_prompt(probe, &prompt, images, 1).await?.output;
+    let prompt = Writer::sample(pilot::PROMPT_WORDS);
+    let with = pilot::send_prompt(probe, &prompt, images, 1).await?.output;
     let url = target::describe(&probe.target);
     if let Some(failure) = with.failure() {
         let said = target::quote(&probe.target, &failure.message);
@@ -117,7 +117,7 @@ async fn image_tokens(probe: &Probe, images: Images) -> Result<Option<u32>, Prob
             said.trim_end_matches('.')
         )));
     }
-    let without = trial::send_prompt(probe, &prompt, Images::default(), 1)
+    let without = pilot::send_prompt(probe, &prompt, Images::default(), 1)
         .await?
         .output;
     match with.usage.prompt.zip(without.usage.prompt) {

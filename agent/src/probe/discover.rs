@@ -3,14 +3,14 @@
 use serde_json::Value;
 use tokenswarm_common::api::Task;
 use tokenswarm_common::protocol::{
-    Capacity, Extension, Problem, ProblemKind, Quirks, ServerInfo, Trial,
+    Capacity, Extension, Pilot, Problem, ProblemKind, Quirks, ServerInfo,
 };
 
 use super::models::{self, Choice};
 use super::negotiate::negotiate;
+use super::pilot::{self, Exchange};
 use super::replays;
 use super::scrape::{self, Worker};
-use super::trial::{self, Exchange};
 use crate::api;
 use crate::client::Probe;
 use crate::engine::{self, Engine};
@@ -27,14 +27,14 @@ const LIMIT_FIELDS: [&str; 4] = [
 /// processes.
 const BALANCER_READINGS: usize = 3;
 
-pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInfo, Problem> {
+pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInfo, Problem> {
     let is_known = probe.target.quirks.is_some();
     let listing = models::list(&probe).await;
     if is_known
-        && trial == Trial::None
+        && pilot == Pilot::None
         && let Err(problem) = &listing
     {
-        trial::confirm_serving(&probe, problem.clone()).await?;
+        pilot::confirm_serving(&probe, problem.clone()).await?;
     }
     let models = listing.as_deref().unwrap_or_default();
     let engine = identify(&probe, models).await?;
@@ -59,7 +59,7 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         .as_ref()
         .is_some_and(|quirks| !quirks.is_unlisted);
     if was_listed
-        && trial == Trial::None
+        && pilot == Pilot::None
         && let Choice::Unlisted { listed, .. } = &choice
     {
         return Err(not_served(&probe, listed, ""));
@@ -71,10 +71,10 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         || probe.target.api.task() == Task::Transcribe
         || matches!(choice, Choice::Unlisted { .. });
     let mut first = None;
-    if trial != Trial::None || !is_known {
+    if pilot != Pilot::None || !is_known {
         probe.target.extensions = api::codec(probe.target.api).extensions(engine.extensions());
     }
-    if trial != Trial::None || is_in_doubt && !is_known {
+    if pilot != Pilot::None || is_in_doubt && !is_known {
         let tried = negotiate(&mut probe).await;
         first = Some(settle_doubts(
             &mut probe,
@@ -104,16 +104,16 @@ pub(crate) async fn discover(mut probe: Probe, trial: Trial) -> Result<ServerInf
         ));
     }
     if let Some(first) = &first
-        && trial != Trial::None
+        && pilot != Pilot::None
     {
-        learn_from_replies(&probe, first, trial, &mut server).await;
+        learn_from_replies(&probe, first, pilot, &mut server).await;
     }
     engine.describe(&probe, entry, &mut server).await;
     let has_metrics = learn_from_metrics(&probe, &mut server).await?;
     // Where the engine's own metrics are in sight, `token_count` shows any reply that it didn't
     // make.
     if let Some(first) = &first
-        && trial != Trial::None
+        && pilot != Pilot::None
         && (engine.owner().is_none() || !has_metrics)
         && probe.target.api.task() == Task::Generate
     {
@@ -179,16 +179,16 @@ fn not_served(probe: &Probe, listed: &str, said: &str) -> Problem {
 async fn learn_from_replies(
     probe: &Probe,
     first: &Exchange,
-    trial: Trial,
+    pilot: Pilot,
     server: &mut ServerInfo,
 ) {
     let generates = probe.target.api.task() == Task::Generate;
     if generates {
-        server.density = trial::best_density(probe, &first.output, trial).await;
+        server.density = pilot::best_density(probe, &first.output, pilot).await;
     }
-    if trial == Trial::Short || !generates {
+    if pilot == Pilot::Short || !generates {
         server.first_token_time = Some(first.took);
-    } else if let Some(times) = trial::times(probe).await {
+    } else if let Some(times) = pilot::times(probe).await {
         server.first_token_time = Some(times.first_token);
         server.token_time = times.token;
     }

@@ -5,7 +5,7 @@ pub(crate) mod discover;
 pub(crate) mod gpu;
 mod models;
 mod negotiate;
+mod pilot;
 pub(crate) mod reach;
 mod replays;
 pub(crate) mod scrape;
-mod trial;

@@ -5,7 +5,7 @@ use tokenswarm_common::cause::{Cause, Failure};
 use tokenswarm_common::protocol::Extension::{IncludeUsage, MaxCompletionTokens, Texts};
 use tokenswarm_common::protocol::{Extension, Problem, ProblemKind, Quirks, Target};
 
-use super::trial::{self, Exchange, MOST_LEAST_OUTPUT, PROMPT_WORDS, SHORT_REPLY};
+use super::pilot::{self, Exchange, MOST_LEAST_OUTPUT, PROMPT_WORDS, SHORT_REPLY};
 use crate::api;
 use crate::client::Probe;
 use crate::target;
@@ -83,7 +83,7 @@ async fn suggest_another_api(
             quirks: None,
             ..probe.target.clone()
         };
-        let tried = trial::generate(&Probe::new(target).ok()?, PROMPT_WORDS, SHORT_REPLY).await;
+        let tried = pilot::generate(&Probe::new(target).ok()?, PROMPT_WORDS, SHORT_REPLY).await;
         if tried.is_ok_and(|exchange| exchange.output.is_complete()) {
             working.push(format!("--endpoint {}", api.name()));
         }
@@ -121,7 +121,7 @@ async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
     let mut cap = SHORT_REPLY;
     let mut unexplained = None;
     loop {
-        let exchange = trial::generate(probe, PROMPT_WORDS, cap).await?;
+        let exchange = pilot::generate(probe, PROMPT_WORDS, cap).await?;
         let Some(failure) = refusal_in(&exchange) else {
             if exchange.output.is_complete() && probe.target.api.task() == Task::Generate {
                 quirks(probe).least_output = least_output(probe, cap).await;
@@ -210,7 +210,7 @@ fn fewer(extensions: &[Extension]) -> Option<Vec<Extension>> {
 /// None if the server takes a cap of 1. It is known to take `taken`.
 async fn least_output(probe: &Probe, mut taken: u32) -> Option<u32> {
     let is_refused = async |cap| {
-        let exchange = trial::generate(probe, PROMPT_WORDS, cap).await;
+        let exchange = pilot::generate(probe, PROMPT_WORDS, cap).await;
         exchange.is_ok_and(|exchange| {
             refusal_in(&exchange).is_some_and(|failure| {
                 matches!(failure.cause, Cause::HttpError | Cause::StreamError)

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokenswarm_common::protocol::Problem;
 
-use super::{models, trial};
+use super::{models, pilot};
 use crate::client::Probe;
 use crate::http::connection::Route;
 use crate::target;
@@ -13,7 +13,7 @@ use crate::target;
 pub(crate) async fn reach(probe: &Probe) -> Result<Duration, Problem> {
     let target = &probe.target;
     if let Err(problem) = models::list(probe).await {
-        trial::confirm_serving(probe, problem).await?;
+        pilot::confirm_serving(probe, problem).await?;
     }
     let unreachable = |error: std::io::Error| target::unreachable(target, &error);
     let url = target::parse_url(&target.url)?;

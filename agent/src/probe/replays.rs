@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokenswarm_common::protocol::Replays;
 
-use super::trial::{self, Exchange, MIDDLE_REPLY, PROMPT_WORDS};
+use super::pilot::{self, Exchange, MIDDLE_REPLY, PROMPT_WORDS};
 use crate::client::Probe;
 
 /// A short reply that comes again in this share of the time calls for a second look. A prefix cache
@@ -20,7 +20,7 @@ const STORING_TIME: Duration = Duration::from_secs(1);
 
 async fn repeat(probe: &Probe, earlier: &Exchange) -> Option<Exchange> {
     tokio::time::sleep_until((earlier.ended + STORING_TIME).into()).await;
-    trial::send(probe, earlier.request.clone()).await.ok()
+    pilot::send(probe, earlier.request.clone()).await.ok()
 }
 
 /// `first` is a request that has been answered.
@@ -33,7 +33,7 @@ pub(super) async fn find(probe: &Probe, first: &Exchange) -> Option<Replays> {
         return None;
     }
 
-    let new = trial::generate(probe, PROMPT_WORDS, MIDDLE_REPLY)
+    let new = pilot::generate(probe, PROMPT_WORDS, MIDDLE_REPLY)
         .await
         .ok()?;
     let again = repeat(probe, &new).await?;

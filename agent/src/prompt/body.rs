@@ -56,7 +56,7 @@ pub(super) fn image_parts(
 
 /// The whole body of a request that tries a server out. A transcription gets a tone in place of the
 /// prompt.
-pub(crate) fn of_trial(target: &Target, ask: Ask, prompt: &str, images: Images) -> Vec<u8> {
+pub(crate) fn of_pilot(target: &Target, ask: Ask, prompt: &str, images: Images) -> Vec<u8> {
     if target.api.task() == Task::Transcribe {
         return of_tone(target, ask).concat();
     }

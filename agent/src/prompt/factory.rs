@@ -255,7 +255,7 @@ impl RequestFactory {
             .unwrap_or_default()
     }
 
-    /// Those that are reused are spread evenly over the cell, and each place in a prompt has one
+    /// Reused images are spread evenly over the cell, and each place in a prompt has one
     /// such image.
     fn image(&self, session: &Session, place: u32) -> Vec<Bytes> {
         let images = self.images(session);

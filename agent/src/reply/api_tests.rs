@@ -19,7 +19,7 @@ fn recording(name: &str) -> String {
     .unwrap()
 }
 
-/// The same comes of it however its bytes are cut.
+/// Also asserts that the body reads alike however its bytes are cut.
 fn read(api: Api, body: &str, results: u32) -> Digest {
     let is_whole = body.starts_with(['{', '[']);
     let expected = Expected {

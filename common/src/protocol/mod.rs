@@ -20,6 +20,6 @@ pub use agent::AgentInfo;
 pub use assignment::{Assignment, Slot};
 pub use problem::{Problem, ProblemKind};
 pub use recipe::{Lengths, Prompts, Recipe, Requests, Source, Traffic};
-pub use server::{Calibration, CalibrationMethod, Capacity, Density, Replays, ServerInfo, Trial};
+pub use server::{Calibration, CalibrationMethod, Capacity, Density, Pilot, Replays, ServerInfo};
 pub use target::{ClientIdentity, Extension, Header, Quirks, Target};
 pub use window::Window;

@@ -11,7 +11,7 @@ use crate::units::nanos;
 /// Whether discovery sends requests of its own, to learn which fields the server takes and how it
 /// streams.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trial {
+pub enum Pilot {
     None,
     Short,
     /// Also a longer one, if a chunk holds several tokens and no count. Timed cells cut their
@@ -19,19 +19,19 @@ pub enum Trial {
     LongIfNeeded,
 }
 
-impl Trial {
+impl Pilot {
     pub fn to_question(self, target: v1::Target) -> v1::Discover {
         v1::Discover {
             target: Some(target),
-            trial: self != Self::None,
-            long_trial: self == Self::LongIfNeeded,
+            pilot: self != Self::None,
+            long_pilot: self == Self::LongIfNeeded,
         }
     }
 
     pub fn of_question(question: &v1::Discover) -> Self {
-        if !question.trial {
+        if !question.pilot {
             Self::None
-        } else if question.long_trial {
+        } else if question.long_pilot {
             Self::LongIfNeeded
         } else {
             Self::Short
@@ -56,9 +56,9 @@ pub struct ServerInfo {
     pub extensions: Vec<Extension>,
     /// The engine is known to honour the extensions that force the output's length.
     pub forces_length: bool,
-    /// Of the trial's reply, if that was counted only at its end.
+    /// Of the pilot's reply, if that was counted only at its end.
     pub density: Option<Density>,
-    /// The time for a token in the trial's reply. It only serves to estimate how long a run takes.
+    /// The time for a token in the pilot's reply. It only serves to estimate how long a run takes.
     pub token_time: Option<Duration>,
     /// The most that a token takes after a prompt of a few words: the way to the server, and a
     /// step.

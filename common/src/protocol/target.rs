@@ -29,7 +29,7 @@ pub struct Target {
     pub no_stream: bool,
     /// None until discovery has found it, unless the user names it.
     pub model: Option<String>,
-    /// Likewise.
+    /// None until discovery has found it, unless the user names it.
     pub engine: Option<String>,
     /// The fields that discovery found the server to take.
     pub extensions: Vec<Extension>,
@@ -110,7 +110,7 @@ impl Target {
     }
 }
 
-/// Where a server differs from the usual, as its trial requests showed.
+/// Where a server differs from the usual, as its pilot requests showed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quirks {
     /// The path that takes the measured requests.

@@ -254,7 +254,7 @@ impl Cell {
         }
     }
 
-    /// Those that it was judged by.
+    /// The clauses that it was judged by.
     pub fn clauses(&self) -> impl Iterator<Item = Clause> {
         self.slo
             .iter()

@@ -102,7 +102,7 @@ impl Run {
             && self.workload.has_cache(super::CacheMode::Warm)
     }
 
-    /// As the user told them, or else one for each URL.
+    /// As the user gave them, or else one for each URL.
     pub fn replica_count(&self) -> u32 {
         self.setup
             .replicas
@@ -128,7 +128,7 @@ impl Run {
         serde_json::to_string_pretty(self).expect("a result has only text keys") + "\n"
     }
 
-    /// The same, without holding it in memory.
+    /// Writes its JSON without holding that in memory.
     pub fn write_json(&self, to: &mut dyn std::io::Write) -> std::io::Result<()> {
         serde_json::to_writer_pretty(&mut *to, self)?;
         to.write_all(b"\n")

@@ -53,7 +53,7 @@ impl Statistic {
         Self::Max,
     ];
     pub const PERCENTILES: [Self; 4] = [Self::P50, Self::P90, Self::P95, Self::P99];
-    /// Those that stand for more than the samples themselves, and have an interval.
+    /// The statistics that stand for more than the samples themselves, and have an interval.
     pub const ESTIMATES: [Self; 5] = [Self::Mean, Self::P50, Self::P90, Self::P95, Self::P99];
 
     pub fn name(self) -> &'static str {

@@ -12,7 +12,7 @@ pub struct Period {
     pub length_s: f64,
     /// The rates are null in a period of no length.
     pub offered_requests_per_s: Option<f64>,
-    /// Those that were completed.
+    /// Completed requests.
     pub requests_per_s: Option<f64>,
     pub output_tokens_per_s: Option<f64>,
     pub failed: u64,
@@ -23,9 +23,11 @@ pub struct Period {
     pub tpot_ms: Percentiles,
     pub latency_ms: Percentiles,
     pub slo_attainment: Option<f64>,
-    /// These three are means of the server's gauges.
+    /// The mean of the server's gauge.
     pub running: Option<f64>,
+    /// The mean of the server's gauge.
     pub waiting: Option<f64>,
+    /// The mean of the server's gauge.
     pub kv_usage: Option<f64>,
 }
 

@@ -37,8 +37,9 @@ pub(crate) struct Evidence {
     pub(super) regime: Regime,
     pub(super) server: ServerFacts,
     pub(super) measured: Measured,
-    /// These two are of the last of the loads that went before it.
+    /// Of the last priming load.
     pub(super) primed: Counts,
+    /// Of the last priming load.
     pub(super) primed_ttft: Option<Statistics>,
     /// Empty if they came from different processes.
     pub(crate) readings: Readings,
@@ -124,7 +125,7 @@ impl Evidence {
         }
     }
 
-    /// Those that tell of its prompts. Where its own requests don't, the priming of a decode cell
+    /// The counts that tell of its prompts. Where its own don't, the priming of a decode cell
     /// of the matrix sent the same.
     pub(super) fn prompt_counts(&self) -> &Counts {
         let was_primed_alike = self.regime != Regime::Prefill && !self.is_varied();
@@ -192,7 +193,7 @@ impl Evidence {
         self.counts.completed + self.counts.failed + self.counts.unfinished
     }
 
-    /// Those, and the ones that the cap kept from being sent.
+    /// The requests that were started, and those that the cap kept from being sent.
     pub(super) fn planned(&self) -> u64 {
         self.started() + self.counts.held_back
     }
@@ -271,7 +272,7 @@ impl Evidence {
         ONE_REPLYS_MARGIN / (self.in_attempt().completed.max(1) as f64).sqrt()
     }
 
-    /// Those that were counted, and an estimate for the other chunks.
+    /// The counted tokens, and an estimate for the other chunks.
     pub(super) fn tokens(&self, second: &Second) -> f64 {
         second.tokens as f64
             + second.uncounted_chunks as f64 * self.assumed_tokens_per_chunk().unwrap_or(1.0)
@@ -371,7 +372,7 @@ impl Evidence {
         counted.unwrap_or(self.plan.prompt_tokens.into()).max(1) as f64
     }
 
-    /// Those that were taken while all the window's load was on.
+    /// The samples that were taken while all the window's load was on.
     pub(super) fn under_load<'a, T>(&self, samples: &'a [Sampled<T>]) -> Vec<&'a Sampled<T>> {
         let span = self.window.start.max(FIRST_LOADED_S)..self.window.end;
         samples

@@ -1,4 +1,4 @@
-//! How far a lasting load had settled when its window began, and how much of it the window holds.
+//! How far a steady-state load had settled when its window began, and how much of it the window holds.
 
 use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
@@ -33,7 +33,7 @@ pub(super) struct Settling {
 }
 
 impl Settling {
-    /// None unless the cell stands for a lasting load.
+    /// None unless the cell stands for a steady-state load.
     pub(super) fn of(evidence: &Evidence) -> Option<Self> {
         if !evidence.regime.is_steady() {
             return None;

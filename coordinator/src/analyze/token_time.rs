@@ -112,14 +112,14 @@ fn ruling_parts(fit: &TokenTime, points: &[Point]) -> Vec<String> {
     let by_time = |a: &&Point, b: &&Point| a.millis.total_cmp(&b.millis);
     let extremes = [points.iter().min_by(by_time), points.iter().max_by(by_time)];
     let mut sentences = Vec::new();
-    let mut told = None;
+    let mut reported = None;
     for point in extremes.into_iter().flatten() {
         let millis = |part: Part| part.millis_in(fit).unwrap_or(0.0) * point.term(part);
         let largest = Part::ALL
             .into_iter()
             .max_by(|a, b| millis(*a).total_cmp(&millis(*b)));
         if let Some(part) = largest
-            && largest != told
+            && largest != reported
         {
             let share = millis(part) / Part::ALL.into_iter().map(millis).sum::<f64>();
             sentences.push(format!(
@@ -129,7 +129,7 @@ fn ruling_parts(fit: &TokenTime, points: &[Point]) -> Vec<String> {
                 advice(part)
             ));
         }
-        told = largest;
+        reported = largest;
     }
     sentences
 }

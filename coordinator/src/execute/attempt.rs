@@ -109,8 +109,9 @@ pub(super) struct Terms {
     pub(super) rule: WindowRule,
     /// None in an open loop.
     pub(super) streams: Option<u32>,
-    /// These two may end the window early.
+    /// Ends the window early once a probe is lost.
     pub(super) probe_end: Option<ProbeEnd>,
+    /// Ends the window early once the figure is exact enough.
     pub(super) precision: Option<Precision>,
     pub(super) stage_starts_s: Vec<u32>,
 }

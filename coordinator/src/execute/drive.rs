@@ -120,9 +120,8 @@ impl Drop for Crew {
 
 /// Is given what [`drive`] would return if the load stopped at a checkpoint. An error stops the
 /// load.
-pub(super) type Keeper<'a> = &'a dyn Fn(Measured, Vec<Sampled<Reading>>) -> Result<(), Error>;
+pub(crate) type Keeper<'a> = &'a dyn Fn(Measured, Vec<Sampled<Reading>>) -> Result<(), Error>;
 
-/// Returns what the agents measured, and the server's metrics each second.
 pub(super) async fn drive(
     deployment: &Deployment<'_>,
     load: &FleetLoad,

@@ -1,23 +1,25 @@
 //! The steps of one attempt, and what must be remembered from one to the next.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokenswarm_common::tally::{Reading, Series};
 use tracing::{Instrument, info_span};
 
-use super::drive::drive;
+use super::idle::{Idle, wait_until_idle};
 use super::load::{FleetLoad, PromptSeed};
 use super::observed::{Observed, Readings, Sampled};
 use super::priming::Primer;
+use super::site::Site;
 use crate::error::Error;
 use crate::plan::{CellPlan, Regime};
 use crate::progress::{Observer, Progress, Stage};
-use crate::target::{self, Deployment, Idle};
+use crate::target::{self, Deployment};
 
 /// What a server that doesn't tell when it is idle gets, to see that we have hung up.
 const BLIND_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Executor {
+pub(crate) struct Executor<'a, S> {
+    site: &'a S,
     seed: PromptSeed,
     primer: Primer,
     last_reading: Option<Reading>,
@@ -36,9 +38,10 @@ pub(crate) struct Aftermath {
     pub(crate) is_still_busy: bool,
 }
 
-impl Executor {
-    pub(crate) fn new(seed: PromptSeed) -> Self {
+impl<'a, S: Site> Executor<'a, S> {
+    pub(crate) fn new(site: &'a S, seed: PromptSeed) -> Self {
         Self {
+            site,
             seed,
             primer: Primer::default(),
             last_reading: None,
@@ -85,12 +88,16 @@ impl Executor {
             })
         };
         observe(Progress::Stage(Stage::Measuring));
-        let (measured, during) = drive(deployment, &load, observe, &keep_so_far)
+        let (measured, during) = self
+            .site
+            .drive(deployment, &load, observe, &keep_so_far)
             .instrument(info_span!("attempt"))
             .await?;
-        let ended = Instant::now();
-        let at_end = target::scrape(deployment).await.map(|value| Sampled {
-            at_s: ended.elapsed().as_secs_f64(),
+        let site = self.site;
+        let ended = site.now();
+        let since_end = || site.now().saturating_sub(ended);
+        let at_end = site.scrape(deployment).await.map(|value| Sampled {
+            at_s: since_end().as_secs_f64(),
             value,
         });
 
@@ -103,14 +110,18 @@ impl Executor {
                 .zip(after.as_ref())
                 .is_some_and(|(before, after)| has_restarted(&before.reading, &after.reading)),
             was_idle_before: before.as_ref().is_some_and(|idle| idle.still_held == 0.0),
-            idle_wait: ended.elapsed(),
+            idle_wait: since_end(),
             is_still_busy: after.as_ref().is_some_and(|idle| idle.still_held > 0.0),
         };
-        let readings = Readings {
-            during,
-            at_end,
-            after: after.map(|idle| idle.reading),
-            ..at_start
+        let readings = if measured.partial.is_some() {
+            at_start.so_far(during)
+        } else {
+            Readings {
+                during,
+                at_end,
+                after: after.map(|idle| idle.reading),
+                ..at_start
+            }
         };
         self.last_reading = readings.after.clone().or(readings.before.clone());
         Ok((
@@ -127,7 +138,7 @@ impl Executor {
     pub(crate) async fn allow_for_unseen_requests(&mut self, plan: &CellPlan) {
         // After a mix or a file, the server may still be working off long requests that had queued.
         self.primer.may_hold_a_queue = plan.workload.is_varied();
-        tokio::time::sleep(BLIND_PAUSE).await;
+        self.site.sleep(BLIND_PAUSE).await;
     }
 
     async fn prime(
@@ -143,7 +154,9 @@ impl Executor {
             .loads(plan, load, deployment.replicas.len() as u32)
         {
             observe(Progress::Stage(Stage::Priming));
-            let (measured, _) = drive(deployment, &priming, &|_| {}, &|_, _| Ok(()))
+            let (measured, _) = self
+                .site
+                .drive(deployment, &priming, &|_| {}, &|_, _| Ok(()))
                 .instrument(info_span!("prime"))
                 .await?;
             primed = measured.total();
@@ -151,7 +164,7 @@ impl Executor {
         // Only a decode cell of the matrix is primed with its own prompts.
         let has_failed = primed.counts.is_some_and(|counts| counts.all_failed > 0);
         if has_failed && plan.regime() != Regime::Prefill && !plan.workload.is_varied() {
-            target::verify(deployment, Duration::ZERO).await?;
+            self.site.verify(deployment, Duration::ZERO).await?;
         }
         Ok(primed)
     }
@@ -162,7 +175,7 @@ impl Executor {
         } else {
             deployment.settings.idle_wait
         };
-        let idle = target::wait_until_idle(deployment, patience).await?;
+        let idle = wait_until_idle(self.site, deployment, patience).await?;
         self.is_never_idle = idle.still_held > 0.0;
         Some(idle)
     }

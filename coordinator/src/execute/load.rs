@@ -36,7 +36,7 @@ pub(crate) struct PromptSeed {
 }
 
 /// Some load for the whole fleet.
-pub(super) struct FleetLoad {
+pub(crate) struct FleetLoad {
     pub(super) recipe: Recipe,
     pub(super) width: Width,
     pub(super) window: WindowRule,
@@ -45,8 +45,9 @@ pub(super) struct FleetLoad {
     pub(super) rows: Option<Supply>,
     /// What must be in the server's cache before the load begins, a session for each stream.
     pub(super) priming_rows: Option<Supply>,
-    /// These two may end the window early.
+    /// Ends the window early once a probe is lost.
     pub(super) probe_end: Option<ProbeEnd>,
+    /// Ends the window early once the figure is exact enough.
     pub(super) precision: Option<Precision>,
     /// When each stage begins, if there are any.
     pub(super) stage_starts_s: Vec<u32>,

@@ -17,23 +17,23 @@ use crate::target::ServerFacts;
 const LEAST_SECONDS: usize = 4;
 /// With more tokens a chunk in a stream that doesn't count them, the count is an estimate.
 const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
-/// Five batches that happen to agree would end a lasting load too soon. So their margin counts this
+/// Five batches that happen to agree would end a steady-state load too soon. So their margin counts this
 /// many times.
 const LOOKS_FACTOR: f64 = 1.5;
 
 #[derive(Clone)]
 pub(super) struct Precision {
     share: f64,
-    load: Load,
+    watched: Watched,
     /// By second.
     chunks: BTreeMap<u32, Chunks>,
 }
 
 #[derive(Clone, Copy)]
-enum Load {
+enum Watched {
     Warm(Streams),
     /// With the variance of the work that one request brings, over the square of its mean.
-    Lasting {
+    SteadyState {
         variation: f64,
     },
 }
@@ -61,15 +61,15 @@ impl Precision {
         {
             return None;
         }
-        let load = if plan.regime().is_steady() {
-            Load::Lasting {
+        let watched = if plan.regime().is_steady() {
+            Watched::SteadyState {
                 variation: plan.means.turns()
                     * (plan.arrival_variation()
                         + plan.means.output_variation()
                         + plan.means.prompt_variation()),
             }
         } else if server.forces_length && !plan.rules.respects_eos {
-            Load::Warm(Streams {
+            Watched::Warm(Streams {
                 count: plan.load.streams(),
                 prompt_tokens: plan.prompt_tokens.into(),
                 reply_tokens: plan.max_tokens.into(),
@@ -80,7 +80,7 @@ impl Precision {
         };
         Some(Self {
             share,
-            load,
+            watched,
             chunks: BTreeMap::new(),
         })
     }
@@ -105,11 +105,13 @@ impl Precision {
 
     /// `window` is the whole one.
     pub(super) fn is_reached(&self, rule: WindowRule, window: Window, so_far: &SoFar) -> bool {
-        let margin = match self.load {
-            Load::Warm(_) => self
+        let margin = match self.watched {
+            Watched::Warm(_) => self
                 .forecast(window, so_far, so_far.seconds)
                 .map(|forecast| forecast.margin),
-            Load::Lasting { variation } => lasting_margin(variation, rule, window, so_far),
+            Watched::SteadyState { variation } => {
+                steady_state_margin(variation, rule, window, so_far)
+            }
         };
         margin.is_some_and(|margin| margin <= self.share)
     }
@@ -117,7 +119,7 @@ impl Precision {
     /// Of the whole window, from its seconds before `end_s`. None unless every stream of a warm
     /// cell has been decoding all the while.
     pub(super) fn forecast(&self, window: Window, so_far: &SoFar, end_s: u32) -> Option<Forecast> {
-        let Load::Warm(streams) = self.load else {
+        let Watched::Warm(streams) = self.watched else {
             return None;
         };
         if so_far.served < streams.count || so_far.ended.values().any(|ended| ended.failed > 0) {
@@ -154,7 +156,12 @@ impl Precision {
 }
 
 /// None before the window is as long as a default one, which its percentiles need.
-fn lasting_margin(variation: f64, rule: WindowRule, window: Window, so_far: &SoFar) -> Option<f64> {
+fn steady_state_margin(
+    variation: f64,
+    rule: WindowRule,
+    window: Window,
+    so_far: &SoFar,
+) -> Option<f64> {
     let seconds = window.start_s..so_far.seconds;
     if (seconds.len() as f64) < rule.least_window_s(so_far)? {
         return None;
@@ -169,6 +176,6 @@ fn lasting_margin(variation: f64, rule: WindowRule, window: Window, so_far: &SoF
         .range(seconds)
         .map(|(_, ended)| ended.completed)
         .sum::<u64>() as f64;
-    let of_chance = Z_95 * (variation / requests).sqrt() + 1.0 / requests;
-    Some(of_chance.max(LOOKS_FACTOR * of_batches))
+    let sampling_error = Z_95 * (variation / requests).sqrt() + 1.0 / requests;
+    Some(sampling_error.max(LOOKS_FACTOR * of_batches))
 }

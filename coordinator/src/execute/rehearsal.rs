@@ -1,25 +1,27 @@
-//! An attempt on a virtual clock. It makes the same decisions as a real one, with a [`Stand`] in
-//! place of the agents and the server.
+//! A site on a virtual clock, with a [`Testbed`] in place of the agents and the servers.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use tokenswarm_common::protocol::{AgentInfo, Recipe, Slot, Window};
-use tokenswarm_common::tally::{Interval, Reading, Series};
+use tokenswarm_common::tally::{Interval, Reading};
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{SECOND, seconds};
 
 use super::attempt::{Attempt, Order};
 use super::checkpoints::Checkpoints;
-use super::load::{FleetLoad, PromptSeed, Width};
-use super::observed::{Measured, Observed, Readings, Sampled};
-use super::priming::Primer;
+use super::drive::Keeper;
+use super::load::{FleetLoad, Width};
+use super::observed::{Measured, Sampled};
+use super::site::Site;
+use crate::error::Error;
 use crate::fleet::Event;
 use crate::fleet::placement::{place_streams, place_stripes};
-use crate::plan::CellPlan;
+use crate::progress::Observer;
 use crate::target::Deployment;
 
 /// One agent and the servers that it loads.
-pub trait Stand {
+pub trait Testbed {
     /// `rows` are a file's or agents' sessions, and otherwise none.
     fn start(&mut self, recipe: &Recipe, slots: &[Slot], rows: Box<dyn Iterator<Item = Session>>);
 
@@ -36,75 +38,46 @@ pub trait Stand {
     /// The servers' metrics, if they show any.
     fn read(&mut self) -> Option<Reading>;
 
-    /// As the coordinator does between loads.
-    fn wait_until_idle(&mut self, patience: Duration) -> Option<Reading>;
+    fn sleep(&mut self, time: Duration);
+
+    fn now(&self) -> Duration;
 }
 
-pub(crate) struct Rehearsal<'a> {
-    deployment: &'a Deployment<'a>,
-    stand: &'a mut dyn Stand,
-    seed: PromptSeed,
-    primer: Primer,
-}
+/// Its futures are ready at once.
+pub(crate) struct Rehearsal<'a>(pub(crate) RefCell<&'a mut dyn Testbed>);
 
-impl<'a> Rehearsal<'a> {
-    pub(crate) fn new(
-        deployment: &'a Deployment<'a>,
-        stand: &'a mut dyn Stand,
-        seed: PromptSeed,
-    ) -> Self {
-        Self {
-            deployment,
-            stand,
-            seed,
-            primer: Primer::default(),
-        }
+impl Site for Rehearsal<'_> {
+    async fn scrape(&self, _: &Deployment<'_>) -> Option<Reading> {
+        self.0.borrow_mut().read()
     }
 
-    pub(crate) fn attempt(&mut self, plan: &CellPlan) -> Observed {
-        let patience = self.deployment.settings.idle_wait;
-        let load = FleetLoad::of(plan, self.deployment, self.seed);
-        let mut primed = Series::default();
-        for priming in self
-            .primer
-            .loads(plan, &load, self.deployment.replicas.len() as u32)
-        {
-            primed = self.drive(&priming).0.total();
-        }
-        let before = self.stand.wait_until_idle(patience);
-        let (measured, during) = self.drive(&load);
-        let held =
-            |reading: &Reading| reading.running.unwrap_or(0.0) + reading.waiting.unwrap_or(0.0);
-        let at_start = Readings {
-            busy_before: before.as_ref().map_or(0.0, held),
-            before,
-            ..Readings::default()
-        };
-        let readings = if measured.partial.is_some() {
-            at_start.so_far(during)
-        } else {
-            let at_end = self.stand.read().map(|value| Sampled { at_s: 0.0, value });
-            Readings {
-                during,
-                at_end,
-                after: self.stand.wait_until_idle(patience),
-                ..at_start
-            }
-        };
-        Observed {
-            measured,
-            primed,
-            readings,
-        }
+    /// A testbed's servers always answer.
+    async fn verify(&self, _: &Deployment<'_>, _: Duration) -> Result<(), Error> {
+        Ok(())
     }
 
-    fn drive(&mut self, load: &FleetLoad) -> (Measured, Vec<Sampled<Reading>>) {
+    async fn sleep(&self, time: Duration) {
+        self.0.borrow_mut().sleep(time);
+    }
+
+    fn now(&self) -> Duration {
+        self.0.borrow().now()
+    }
+
+    async fn drive(
+        &self,
+        deployment: &Deployment<'_>,
+        load: &FleetLoad,
+        _: Observer<'_>,
+        _: Keeper<'_>,
+    ) -> Result<(Measured, Vec<Sampled<Reading>>), Error> {
+        let mut testbed = self.0.borrow_mut();
         let agent = AgentInfo {
             cores: 1,
             open_files: u32::MAX.into(),
             ..AgentInfo::default()
         };
-        let replicas = self.deployment.addresses();
+        let replicas = deployment.addresses();
         let slots = match load.width {
             Width::Streams(streams) => {
                 place_streams(streams, &replicas, &[&agent]).unwrap_or_default()
@@ -118,7 +91,7 @@ impl<'a> Rehearsal<'a> {
             .clone()
             .into_iter()
             .flat_map(move |supply| supply.rows(sessions, |_| true).flatten());
-        self.stand.start(&load.recipe, &slots, Box::new(rows));
+        testbed.start(&load.recipe, &slots, Box::new(rows));
 
         let mut attempt = Attempt::new(0, 1, load.terms());
         let measure = |attempt: Attempt| {
@@ -130,12 +103,12 @@ impl<'a> Rehearsal<'a> {
         let mut now = 0;
         while attempt.ending.is_none() {
             match order {
-                Some(Order::Window(window)) => self.stand.set_window(window),
-                Some(Order::Cancel) => self.stand.cancel(),
+                Some(Order::Window(window)) => testbed.set_window(window),
+                Some(Order::Cancel) => testbed.cancel(),
                 None => {}
             }
             if load.is_watched
-                && let Some(value) = self.stand.read()
+                && let Some(value) = testbed.read()
             {
                 readings.push(Sampled {
                     at_s: seconds(now),
@@ -143,15 +116,15 @@ impl<'a> Rehearsal<'a> {
                 });
             }
             now += SECOND;
-            let interval = self.stand.next_interval();
-            if let Some(stop) = self.stand.stops_after()
+            let interval = testbed.next_interval();
+            if let Some(stop) = testbed.stops_after()
                 && let Some(stopped) = checkpoints.add(0, &interval, attempt.window)
                 && stopped.window() >= Some(stop)
             {
-                return stopped.into_measured(measure, &readings);
+                return Ok(stopped.into_measured(measure, &readings));
             }
             order = attempt.on_event(0, Event::Interval(interval), now);
         }
-        (measure(attempt), readings)
+        Ok((measure(attempt), readings))
     }
 }

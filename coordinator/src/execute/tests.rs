@@ -11,13 +11,13 @@ use tokenswarm_common::units::SECOND;
 
 use super::attempt::{Attempt, Ending, Order, Terms};
 use super::probe_end::ProbeEnd;
-use super::warmup::{Lasting, Steady, WindowRule};
+use super::warmup::{SteadyState, WarmStreams, WindowRule};
 use crate::fleet::Event;
 use crate::fleet::placement::{Address, place_streams};
 use crate::plan::{Load, Means, Sizing};
 
 const LENGTH: Duration = Duration::from_secs(30);
-const STEADY: WindowRule = WindowRule::Steady(Steady {
+const STEADY: WindowRule = WindowRule::WarmStreams(WarmStreams {
     length: LENGTH,
 
     patience_s: 20,
@@ -124,7 +124,7 @@ fn only_failures_end_an_attempt_early_but_refusals_beside_a_long_prefill_do_not(
 /// 10 tokens a second to each, and of those in the window `missing` in ten miss the SLO. It has
 /// ended only replies of `ended_tokens`.
 fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, u64)> {
-    let rule = WindowRule::Lasting(Lasting {
+    let rule = WindowRule::SteadyState(SteadyState {
         sizing: Sizing::without_slo(Load::Rate(10.0), means),
         start_s: None,
         length: LENGTH,

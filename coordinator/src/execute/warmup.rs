@@ -2,7 +2,7 @@
 //! the attempt's start.
 //!
 //! The coordinator decides, from what all agents have reported, and tells them the window. See
-//! [`Steady`] for the warm matrix, and [`Lasting`] for a load of new requests.
+//! [`WarmStreams`] for the warm matrix, and [`SteadyState`] for a load of new requests.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +30,7 @@ const SETTLING_S: u32 = 8;
 const RAMP_S: u32 = 4;
 /// An open loop's first request can be far off, so its patience is at least this.
 const LEAST_OPEN_PATIENCE_S: u32 = 300;
-/// A lasting load that still isn't steady is measured all the same, and the verdict says so.
+/// A steady-state load that still isn't steady is measured all the same, and the verdict says so.
 pub(crate) const LONGEST_WARMUP_S: u32 = 1800;
 /// For an agent's deadline, and for a window whose end isn't known yet.
 const LONGEST_STRETCH: Duration = Duration::from_secs(2700);
@@ -50,8 +50,8 @@ pub(super) enum WindowRule {
     Whole,
     /// The user gave both ends.
     Fixed(Window),
-    Steady(Steady),
-    Lasting(Lasting),
+    WarmStreams(WarmStreams),
+    SteadyState(SteadyState),
 }
 
 /// The warm matrix's warm-up ends once every stream has had a token and the speed is level.
@@ -59,16 +59,16 @@ pub(super) enum WindowRule {
 /// Neither is awaited for ever. Streams that have had no token are taken to be queued after
 /// [`RAMP_S`], and a speed that still swings is accepted after [`SETTLING_S`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Steady {
+pub(super) struct WarmStreams {
     pub(super) length: Duration,
 
     pub(super) patience_s: u32,
 }
 
-/// A lasting load's warm-up ends once it has gone on for as long as [`Sizing`] asks, at the pace
+/// A steady-state load's warm-up ends once it has gone on for as long as [`Sizing`] asks, at the pace
 /// that it has shown so far.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lasting {
+pub(super) struct SteadyState {
     pub(super) sizing: Sizing,
     /// From `--warmup`.
     pub(super) start_s: Option<u32>,
@@ -89,8 +89,9 @@ pub(super) struct SoFar {
     pub(super) served_since_s: u32,
     /// By the second in which they were reported.
     pub(super) ended: BTreeMap<u32, Ended>,
-    /// These two are an open loop's.
+    /// In an open loop.
     pub(super) sessions_begun: u64,
+    /// In an open loop.
     pub(super) sessions_ended: u64,
 }
 
@@ -131,7 +132,7 @@ impl WindowRule {
             {
                 Self::Fixed(Window::timed(start_s, duration))
             }
-            _ if plan.regime().is_steady() => Self::Lasting(Lasting {
+            _ if plan.regime().is_steady() => Self::SteadyState(SteadyState {
                 sizing: Sizing::of(plan),
                 start_s,
                 length: duration,
@@ -142,7 +143,7 @@ impl WindowRule {
                     patience_s
                 },
             }),
-            _ => Self::Steady(Steady {
+            _ => Self::WarmStreams(WarmStreams {
                 length: duration,
                 patience_s,
             }),
@@ -154,13 +155,13 @@ impl WindowRule {
         match self {
             Self::Whole => Some(Window::WHOLE),
             Self::Fixed(window) => Some(window),
-            Self::Lasting(_) | Self::Steady(_) => None,
+            Self::SteadyState(_) | Self::WarmStreams(_) => None,
         }
     }
 
     /// Where only the start is known beforehand, a window that is long enough for any stretch.
     pub(super) fn provisional(self) -> Option<Window> {
-        let Self::Lasting(rule) = self else {
+        let Self::SteadyState(rule) = self else {
             return None;
         };
         let stretch = if rule.may_stretch {
@@ -175,17 +176,17 @@ impl WindowRule {
     pub(super) fn decide(self, so_far: &SoFar, streams: u32, soonest_s: u32) -> Option<Window> {
         match self {
             Self::Whole | Self::Fixed(_) => self.known_beforehand(),
-            Self::Steady(rule) => {
+            Self::WarmStreams(rule) => {
                 let is_over = rule.is_steady(so_far, streams) || self.is_overdue(so_far);
                 is_over.then_some(Window::timed(soonest_s, rule.length))
             }
-            Self::Lasting(rule) => rule.window(so_far, soonest_s),
+            Self::SteadyState(rule) => rule.window(so_far, soonest_s),
         }
     }
 
-    /// That of a lasting load without `--duration`.
+    /// That of a steady-state load without `--duration`.
     pub(super) fn least_window_s(self, so_far: &SoFar) -> Option<f64> {
-        let Self::Lasting(rule) = self else {
+        let Self::SteadyState(rule) = self else {
             return None;
         };
         Some(
@@ -198,27 +199,26 @@ impl WindowRule {
     pub(super) fn is_overdue(self, so_far: &SoFar) -> bool {
         match self {
             Self::Whole | Self::Fixed(_) => false,
-            Self::Steady(Steady { patience_s, .. }) | Self::Lasting(Lasting { patience_s, .. }) => {
-                so_far.seconds >= patience_s
-            }
+            Self::WarmStreams(WarmStreams { patience_s, .. })
+            | Self::SteadyState(SteadyState { patience_s, .. }) => so_far.seconds >= patience_s,
         }
     }
 
     /// When agents stop a closed loop whose window never came.
     pub(super) fn deadline(self) -> Option<Duration> {
         let (warmup_s, length) = match self {
-            Self::Steady(rule) => (rule.patience_s, rule.length),
-            Self::Lasting(rule) if !rule.sizing.load.is_open() => (
+            Self::WarmStreams(rule) => (rule.patience_s, rule.length),
+            Self::SteadyState(rule) if !rule.sizing.load.is_open() => (
                 rule.start_s.unwrap_or(LONGEST_WARMUP_S),
                 rule.length + LONGEST_STRETCH,
             ),
-            Self::Whole | Self::Fixed(_) | Self::Lasting(_) => return None,
+            Self::Whole | Self::Fixed(_) | Self::SteadyState(_) => return None,
         };
         Some(Duration::from_secs((warmup_s + DEADLINE_SLACK_S).into()) + length)
     }
 }
 
-impl Steady {
+impl WarmStreams {
     fn is_steady(self, so_far: &SoFar, streams: u32) -> bool {
         if so_far.served == 0 {
             return false;
@@ -241,7 +241,7 @@ fn is_level(so_far: &SoFar) -> bool {
     latest > 0 && before > 0 && latest.abs_diff(before) <= allowed
 }
 
-impl Lasting {
+impl SteadyState {
     fn window(self, so_far: &SoFar, soonest_s: u32) -> Option<Window> {
         let pace = self.pace(so_far);
         let ramp_s = if self.sizing.regime != Regime::SteadyClosed {

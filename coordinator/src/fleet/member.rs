@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{
-    AgentInfo, Assignment, Calibration, Problem, ProblemKind, ServerInfo, Target, Trial, Window,
+    AgentInfo, Assignment, Calibration, Pilot, Problem, ProblemKind, ServerInfo, Target, Window,
 };
 use tokenswarm_common::tally::{Gpu, Interval, Reading};
 use tokenswarm_common::text::one_line;
@@ -58,9 +58,9 @@ impl Member {
     pub(crate) async fn discover(
         &self,
         target: &Target,
-        trial: Trial,
+        pilot: Pilot,
     ) -> Result<ServerInfo, Error> {
-        let question = Question::Discover(trial.to_question(target.clone().into()));
+        let question = Question::Discover(pilot.to_question(target.clone().into()));
         match self.call(question, PATIENCE_WHILE_GENERATING).await? {
             Answer::Server(server) => Ok(server.into()),
             _ => Err(self.wrong_answer()),

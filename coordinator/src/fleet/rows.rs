@@ -30,7 +30,7 @@ pub(crate) enum Supply {
 }
 
 impl Supply {
-    /// Those of the first `sessions` whose indexes are wanted.
+    /// The rows among the first `sessions` whose indexes are wanted.
     pub(crate) fn rows(
         &self,
         sessions: u64,

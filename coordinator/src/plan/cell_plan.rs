@@ -85,7 +85,7 @@ pub(crate) enum End {
     After(Timed),
     /// When this many have been sent, and have ended.
     Requests(u64),
-    /// Likewise, but no request begins once the budget is used up.
+    /// When the most have ended, or those that began within the budget.
     Samples {
         most: u64,
         budget: Duration,
@@ -97,7 +97,7 @@ pub(crate) struct Timed {
     pub(crate) duration: Duration,
     /// Without one, the warm-up lasts until the load is steady.
     pub(crate) warmup: Option<Duration>,
-    /// The user named no duration, so a lasting load's window may grow to what it needs.
+    /// The user named no duration, so a steady-state load's window may grow to what it needs.
     pub(crate) may_stretch: bool,
 }
 
@@ -116,9 +116,11 @@ pub(crate) struct Rules {
     /// The user's own fields turn the model's thinking off.
     pub(crate) is_thinking_off: bool,
     pub(crate) timeout: Option<Duration>,
-    /// These three are for open loops.
+    /// For open loops.
     pub(crate) stages: Stages,
+    /// For open loops.
     pub(crate) gaps: Gaps,
+    /// For open loops.
     pub(crate) max_in_flight: Option<u32>,
 }
 

@@ -19,7 +19,7 @@ const PREFILL_S_A_TOKEN_SQUARED: f64 = 8e-10;
 const DECODE_S_A_TOKEN: f64 = 0.015;
 /// A closed loop's warm-up, until one has shown its own.
 const WARMUP_S: f64 = 3.0;
-/// From a lasting load's being steady until its window opens.
+/// From a steady-state load's being steady until its window opens.
 const NOTICE_S: f64 = 2.0;
 /// An open loop goes on for about this many lifetimes after its window, until the longest request
 /// has ended.
@@ -65,7 +65,7 @@ pub(super) fn prefill_s(cells: &[Cell], tokens: u32) -> f64 {
     }
 }
 
-/// The same by the two nearest rows, between which the time for a token rises in a straight line.
+/// A prefill's time by the two nearest rows. Between them, a token's time rises in a straight line.
 pub(super) fn by_neighbours(cells: &[Cell], tokens: u32) -> Option<f64> {
     match nearest_rows(cells, tokens)[..] {
         [] => None,
@@ -183,9 +183,9 @@ impl<'a> Estimate<'a> {
             (Load::Replay { .. }, _) => replay_s(&plan.workload) + lifetime_s,
             (Load::Stages { .. }, _) => plan.rules.stages.length().as_secs_f64() + lifetime_s,
             (Load::Rate(rate), End::Requests(count)) => count as f64 / rate + lifetime_s,
-            (Load::Rate(_), End::After(timed)) => self.lasting_s(plan, timed),
+            (Load::Rate(_), End::After(timed)) => self.steady_state_s(plan, timed),
             (Load::Streams(_), End::After(timed)) if plan.regime().is_steady() => {
-                self.lasting_s(plan, timed)
+                self.steady_state_s(plan, timed)
             }
             (Load::Streams(_) | Load::Prefill, End::After(timed)) => {
                 let warmup_s = timed
@@ -220,7 +220,7 @@ impl<'a> Estimate<'a> {
     }
 
     /// The warm-up, the window, and an open loop's last request after it.
-    fn lasting_s(&self, plan: &CellPlan, timed: Timed) -> f64 {
+    fn steady_state_s(&self, plan: &CellPlan, timed: Timed) -> f64 {
         let sizing = Sizing::of(plan);
         // Streams also stand still for each other's prefill. A speed that was measured holds that
         // already.

@@ -23,8 +23,9 @@ pub(crate) struct Pace {
 pub(crate) struct Means {
     sessions: u64,
     turns: u64,
-    /// These two are of first turns.
+    /// Of first turns.
     prompt_tokens: u64,
+    /// Of first turns.
     max_tokens: u64,
     prompt_squares: f64,
     /// These are of all turns.
@@ -117,7 +118,7 @@ impl Means {
         (self.mean(self.weighted_output) / self.mean(self.output).powi(2) - 1.0).max(0.0)
     }
 
-    /// Likewise, of its first prompt.
+    /// The squared coefficient of variation of a session's first prompt.
     pub(crate) fn prompt_variation(&self) -> f64 {
         (self.mean(self.prompt_squares) / self.prompt_tokens().powi(2) - 1.0).max(0.0)
     }

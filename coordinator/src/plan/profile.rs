@@ -36,7 +36,7 @@ const LONE_REQUESTS: u32 = 4;
 /// Requests from each stream. Only those after the first meet a server that is already busy.
 const BATCH_ROUNDS: u32 = 3;
 const FULL_CACHE_ROUNDS: u32 = 2;
-/// These three are for each replica.
+/// Batches and streams are for each replica.
 const FIRST_BATCH: u32 = 8;
 const USUAL_LARGEST_BATCH: u32 = 512;
 const FULL_CACHE_STREAMS: u32 = 64;

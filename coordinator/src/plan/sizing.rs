@@ -1,4 +1,4 @@
-//! How long a lasting load needs to become steady, and to be measured. Both follow from the planned
+//! How long a steady-state load needs to become steady, and to be measured. Both follow from the planned
 //! lengths and the server's pace: the requests that happen to have ended are the short ones.
 
 use tokenswarm_common::slo::Slo;

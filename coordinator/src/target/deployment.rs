@@ -32,7 +32,7 @@ pub(crate) struct Deployment<'a> {
     pub(crate) replicas: Vec<Replica>,
     pub(crate) calibration: Calibration,
     pub(crate) models: Models,
-    /// Those that are watched, as they were at the start.
+    /// The watched GPUs, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,
     /// From the preflight check on, an agent that joins is tried before it gets work.
     pub(crate) vets_newcomers: AtomicBool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokenswarm_common::address::ServerUrl;
-use tokenswarm_common::protocol::{Calibration, ServerInfo, Trial};
+use tokenswarm_common::protocol::{Calibration, Pilot, ServerInfo};
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::rough_time;
 use tokio::time::Instant;
@@ -42,16 +42,16 @@ pub(crate) async fn discover<'a>(
     };
     let named = experiment.models();
 
-    let trial = match settings.cells.length {
-        _ if settings.dry_run => Trial::None,
-        Length::Timed { .. } => Trial::LongIfNeeded,
-        Length::Requests(_) => Trial::Short,
+    let pilot = match settings.cells.length {
+        _ if settings.dry_run => Pilot::None,
+        Length::Timed { .. } => Pilot::LongIfNeeded,
+        Length::Requests(_) => Pilot::Short,
     };
     let patience = settings.wait_ready.unwrap_or_default();
-    let mut servers = ask_all(&deployment, None, trial, patience).await;
+    let mut servers = ask_all(&deployment, None, pilot, patience).await;
     // Among a gateway's models, one that the load names can stand for the run's.
     if matches!(servers, Err(Error::Input(_))) && named.are_all && settings.target.model.is_none() {
-        servers = ask_all(&deployment, named.names.first(), trial, patience).await;
+        servers = ask_all(&deployment, named.names.first(), pilot, patience).await;
     }
     let servers = servers?;
     if let Some(other) = servers
@@ -86,17 +86,17 @@ pub(crate) async fn discover<'a>(
 /// Refuses a model that a replica doesn't serve. A first request also loads an adapter.
 async fn try_models(deployment: &mut Deployment<'_>, mut names: Vec<String>) -> Result<(), Error> {
     let settings = deployment.settings;
-    let trial = if settings.dry_run {
-        Trial::None
+    let pilot = if settings.dry_run {
+        Pilot::None
     } else {
-        Trial::Short
+        Pilot::Short
     };
     names.retain(|name| *name != deployment.replicas[0].server.model);
     for name in &names {
         let found = ask_all(
             deployment,
             Some(name),
-            trial,
+            pilot,
             settings.wait_ready.unwrap_or_default(),
         )
         .await?;
@@ -190,7 +190,7 @@ fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Rep
 async fn ask_all(
     deployment: &Deployment<'_>,
     model: Option<&String>,
-    trial: Trial,
+    pilot: Pilot,
     patience: Duration,
 ) -> Result<Vec<ServerInfo>, Error> {
     let deadline = Instant::now() + patience;
@@ -198,16 +198,16 @@ async fn ask_all(
         let mut target = replica.target.clone();
         if let Some(model) = model {
             target.model = Some(model.clone());
-            // With the quirks, a question without a trial would only look whether the server has
+            // With the quirks, a question without a pilot would only look whether the server has
             // changed.
-            if trial == Trial::None {
+            if pilot == Pilot::None {
                 target.quirks = None;
             }
         }
         let mut has_told = false;
         loop {
             match crew::ask(deployment, replica, async |member| {
-                member.discover(&target, trial).await
+                member.discover(&target, pilot).await
             })
             .await
             {
@@ -232,7 +232,7 @@ async fn ask_all(
 pub(crate) async fn verify(deployment: &Deployment<'_>, patience: Duration) -> Result<(), Error> {
     let changed =
         |what: String| Error::Failed(format!("the server changed during the run: {what}"));
-    let servers = match ask_all(deployment, None, Trial::None, patience).await {
+    let servers = match ask_all(deployment, None, Pilot::None, patience).await {
         Err(Error::Input(what)) => return Err(changed(what)),
         result => result?,
     };

@@ -71,7 +71,7 @@ pub(crate) struct ServerFacts {
     pub(crate) speculates: bool,
     /// Some replica's metrics come from different processes in turn.
     pub(crate) is_balanced: bool,
-    /// The mean over the trial replies that were counted only at their end.
+    /// The mean over the pilot replies that were counted only at their end.
     pub(crate) density: Option<Density>,
     /// The GPUs that are watched aren't those that serve, so their watts belong to other tokens
     /// than were counted.
@@ -83,6 +83,6 @@ pub(crate) struct ServerFacts {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReplicaFacts {
     pub(crate) name: String,
-    /// In its trial reply; 1 unless that was counted only at its end.
+    /// In its pilot reply; 1 unless that was counted only at its end.
     pub(crate) tokens_per_chunk: f64,
 }

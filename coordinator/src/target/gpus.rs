@@ -18,7 +18,7 @@ fn are_same(ours: &[Gpu], theirs: &[Gpu]) -> bool {
         .eq(theirs.iter().map(|gpu| &gpu.uuid))
 }
 
-/// Those that are to be watched. There are none unless the user has said where to look.
+/// The GPUs to watch. There are none unless the user has said where to look.
 pub(super) async fn find(deployment: &Deployment<'_>) -> Result<Vec<Gpu>, Error> {
     let read = async || {
         read(deployment).await.map_err(|error| {

@@ -20,4 +20,4 @@ pub(crate) use facts::ReplicaFacts;
 pub(crate) use facts::{Limits, ServerFacts};
 pub(crate) use models::Models;
 pub(crate) use preflight::{Preflight, describe_agent, preflight};
-pub(crate) use readings::{Idle, follows, scrape, wait_until_idle};
+pub(crate) use readings::{follows, scrape};

@@ -91,7 +91,7 @@ fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
     }
 }
 
-/// Those that ran the demand's kind of load. They must all have one workload.
+/// The cells that ran the demand's kind of load. They must all have one workload.
 fn usable_cells<'a>(run: &'a Run, demand: &Demand) -> Result<Vec<&'a Cell>, Refusal<'a>> {
     if run.workload.sessions && !demand.is_users() {
         return Err(Refusal::OnlySessions);

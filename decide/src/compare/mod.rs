@@ -12,7 +12,7 @@ mod workloads;
 pub use change::{Change, Direction};
 pub use gate::{Finding, Gate};
 pub(crate) use noise::Estimator;
-pub use pair::{Doubt, Load, Obstacle, Pair, Standing};
+pub use pair::{Doubt, LoadKey, Obstacle, Pair, Standing};
 pub use searches::{LowerBound, Side, understatement};
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};

@@ -22,7 +22,7 @@ pub struct Pair<'a> {
     /// The first at that load.
     pub cell: &'a Cell,
     /// None for the answers of two searches.
-    pub load: Option<Load>,
+    pub load: Option<LoadKey>,
     pub standing: Standing<'a>,
     pub changes: Vec<Change>,
     /// Figures that the base has and the new result lacks.
@@ -64,7 +64,7 @@ pub enum Obstacle<'a> {
 
 /// What makes two cells twins.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Load {
+pub struct LoadKey {
     pub phase: Phase,
     /// A mix's mean lengths differ a little with the seed, so its name stands for them and they
     /// are null.
@@ -75,7 +75,7 @@ pub struct Load {
     rate_per_s: Option<f64>,
 }
 
-impl Load {
+impl LoadKey {
     fn of(cell: &Cell) -> Self {
         let length = |tokens| cell.workload.is_none().then_some(tokens);
         Self {
@@ -103,7 +103,7 @@ pub enum Standing<'a> {
 struct Group<'a> {
     run: &'a Run,
     /// None for a search's answer.
-    load: Option<Load>,
+    load: Option<LoadKey>,
     cells: Vec<&'a Cell>,
 }
 
@@ -228,7 +228,7 @@ fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
         return groups;
     }
     for cell in run.cells.iter().filter(|cell| cell.status.has_run()) {
-        let load = Some(Load::of(cell));
+        let load = Some(LoadKey::of(cell));
         match groups.iter_mut().find(|group| group.load == load) {
             Some(group) => group.cells.push(cell),
             None => groups.push(Group {

@@ -98,8 +98,9 @@ struct Nesting {
     depth: u32,
     is_in_string: bool,
     is_escaped: bool,
-    /// These two are of the current row.
+    /// In the current row.
     brackets: usize,
+    /// In the current row.
     commas: usize,
     takes_any_count: bool,
 }

@@ -21,7 +21,7 @@ const LABELS: [&str; 6] = [
 #[derive(Default)]
 pub(super) struct Messages(Vec<Message>);
 
-/// Both are of all the messages up to this one.
+/// Its fields cover all the messages up to this one.
 struct Message {
     hash: u64,
     characters: usize,

@@ -184,7 +184,7 @@ impl Recorder {
         })
     }
 
-    /// The same, by its messages.
+    /// Finds what a call shares with earlier ones, by its messages.
     pub(super) fn share_blocks(
         &mut self,
         blocks: Vec<Block>,

@@ -46,7 +46,7 @@ pub struct SessionSummary {
     /// What an unlimited cache would serve, not counting replies.
     pub reusable_tokens: u64,
     pub reusable_share: f64,
-    /// The same, if it also held each reply for the request that continues from it.
+    /// What it would serve if it also held each reply for the request that continues from it.
     pub reusable_tokens_with_replies: u64,
     /// What the recording itself says was cached.
     pub recorded_cached_tokens: Option<u64>,

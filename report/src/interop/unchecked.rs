@@ -37,8 +37,9 @@ pub(super) struct Benchmark {
     pub(super) completed: u32,
     pub(super) failed: u32,
     pub(super) unfinished: u32,
-    /// These two are means.
+    /// A request's mean.
     pub(super) prompt_tokens: Option<f64>,
+    /// A request's mean.
     pub(super) output_tokens: Option<f64>,
     pub(super) output_tokens_per_s: Option<f64>,
     pub(super) requests_per_s: Option<f64>,
@@ -50,7 +51,7 @@ pub(super) struct Benchmark {
     pub(super) doubt: Option<String>,
 }
 
-/// Those of a time's statistics that the file has, in milliseconds.
+/// A time's statistics, as far as the file has them, in milliseconds.
 #[derive(Default)]
 pub(super) struct Times(Summary);
 

@@ -28,7 +28,8 @@ pub(in crate::api) struct RawUsage {
     output_tokens: Option<u64>,
     input_tokens_details: Option<Details>,
     output_tokens_details: Option<Details>,
-    /// These two are no part of `input_tokens`, unless the total shows that they are.
+    /// Tokens read from the cache or written to it are no part of `input_tokens`, unless the total
+    /// shows that they are.
     #[serde(default, deserialize_with = "count")]
     cache_read_input_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]

@@ -12,7 +12,7 @@ use tokenswarm_common::tally::{AFTER_WINDOW, Second};
 use tokenswarm_common::units::{figure, seconds};
 use tokenswarm_stats::{BATCHES, batch_means};
 
-use super::case::Finding::{Fail, NotMeasured, Pass, Spoils, Unclear};
+use super::case::Finding::{Fail, NotMeasured, Pass, Unclear, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::{Evidence, share};
 use crate::analyze::settling::Settling;
@@ -100,7 +100,7 @@ pub(super) fn check(case: &Case) -> Finding {
     }
 }
 
-/// A replay's waits, or those of a number of requests, are their run's. A lasting load's never
+/// A replay's waits, or those of a number of requests, are their run's. A steady-state load's never
 /// settle.
 fn overloaded(evidence: &Evidence, found: &str) -> Finding {
     if !evidence.plan.rules.stages.is_empty() {
@@ -114,7 +114,7 @@ fn overloaded(evidence: &Evidence, found: &str) -> Finding {
          length. Lower the rate."
     );
     if evidence.regime.is_steady() {
-        Spoils(Saturated, Touches::Waits, detail)
+        Withholds(Saturated, Touches::Waits, detail)
     } else {
         Fail(Saturated, detail)
     }

@@ -5,7 +5,7 @@
 use tokenswarm_common::result::Status::{Suspect, Valid};
 use tokenswarm_common::units::percent;
 
-use super::case::Finding::{Fail, NotMeasured, Pass, Spoils};
+use super::case::Finding::{Fail, NotMeasured, Pass, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::share;
 
@@ -59,7 +59,7 @@ pub(super) fn check(case: &Case) -> Finding {
     // A hosted API sends in its own rhythm, but it doesn't hold the first token back.
     let answered = evidence.started() - counts.failed - counts.unanswered;
     if share(counts.lone_first_chunks, answered) > MIN_LONE_SHARE {
-        return Spoils(
+        return Withholds(
             Valid,
             Touches::Gaps,
             format!(
@@ -73,7 +73,7 @@ pub(super) fn check(case: &Case) -> Finding {
     } else {
         Valid
     };
-    Spoils(
+    Withholds(
         status,
         Touches::Arrivals,
         format!(

@@ -6,7 +6,7 @@ use tokenswarm_common::result::Statistic;
 use tokenswarm_common::result::Status::{Suspect, Valid};
 use tokenswarm_common::units::{figure, percent, seconds};
 
-use super::case::Finding::{Fail, NotMeasured, Pass, Spoils, Unclear};
+use super::case::Finding::{Fail, NotMeasured, Pass, Unclear, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::{Evidence, FULL_CACHE, share};
 
@@ -49,13 +49,15 @@ pub(super) fn check(case: &Case) -> Finding {
         return not_warm(evidence, found);
     }
     let Some(cached_share) = evidence.cached_share() else {
-        const UNTOLD: &str = "the server doesn't say what it had cached";
+        const UNREPORTED: &str = "the server doesn't say what it had cached";
         return match as_slow_as_new {
             Some(found) => Unclear(
                 Touches::Waits,
-                format!("{UNTOLD}, and {found}. Turn its prefix cache on, or pass --cache cold."),
+                format!(
+                    "{UNREPORTED}, and {found}. Turn its prefix cache on, or pass --cache cold."
+                ),
             ),
-            None => NotMeasured(UNTOLD.into()),
+            None => NotMeasured(UNREPORTED.into()),
         };
     };
     let found = format!(
@@ -176,13 +178,13 @@ fn not_warm(evidence: &Evidence, found: &str) -> Finding {
     let by_prefills =
         prefills_s / evidence.length_s() / evidence.server.replicas.len().max(1) as f64;
     if by_waits.max(by_prefills) > MAX_PREFILL_SHARE {
-        return Spoils(
+        return Withholds(
             Suspect,
             Touches::Waits,
             format!("{found}, so prefill slowed the cell. {remedy}."),
         );
     }
-    Spoils(
+    Withholds(
         Valid,
         Touches::Waits,
         format!("{found}, so the TTFT isn't that of a cached prompt. {remedy}."),

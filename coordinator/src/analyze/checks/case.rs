@@ -63,7 +63,7 @@ pub(super) enum Finding {
     /// With what this makes the cell, the figure, and the remedy.
     Fail(Status, String),
     /// A failure that withholds only the figures that it touches. Its status may be `valid`.
-    Spoils(Status, Touches, String),
+    Withholds(Status, Touches, String),
     /// The evidence can't clear these figures, so they are withheld, though nothing is known to be
     /// wrong.
     Unclear(Touches, String),
@@ -114,7 +114,7 @@ pub(in crate::analyze) struct Doubt {
 impl Finding {
     pub(super) fn doubt(&self, check: CheckId) -> Option<Doubt> {
         match self {
-            Self::Spoils(_, touches, reason) | Self::Unclear(touches, reason) => Some(Doubt {
+            Self::Withholds(_, touches, reason) | Self::Unclear(touches, reason) => Some(Doubt {
                 check,
                 touches: *touches,
                 reason: reason.clone(),
@@ -126,7 +126,7 @@ impl Finding {
     /// None unless it is a failure.
     pub(super) fn status(&self) -> Option<Status> {
         match self {
-            Self::Fail(status, _) | Self::Spoils(status, ..) => Some(*status),
+            Self::Fail(status, _) | Self::Withholds(status, ..) => Some(*status),
             Self::Pass(_) | Self::Unclear(..) | Self::NotMeasured(_) | Self::NotApplicable => None,
         }
     }
@@ -134,7 +134,7 @@ impl Finding {
     pub(super) fn into_check(self, id: CheckId) -> Option<Check> {
         match self {
             Self::Pass(detail) => Some(Check::new(id, Outcome::Pass, detail)),
-            Self::Fail(_, detail) | Self::Spoils(_, _, detail) => {
+            Self::Fail(_, detail) | Self::Withholds(_, _, detail) => {
                 Some(Check::new(id, Outcome::Fail, detail))
             }
             Self::NotMeasured(detail) => Some(Check::new(id, Outcome::NotMeasured, detail)),

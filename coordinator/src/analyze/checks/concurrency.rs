@@ -66,9 +66,9 @@ pub(super) fn check(case: &Case) -> Finding {
 
 /// Requests at one reading.
 struct Count {
-    /// Those that the server held.
+    /// Requests that the server held.
     theirs: f64,
-    /// Those that it must have held, since they were getting tokens on both sides of the reading.
+    /// Requests that it must have held, since they got tokens on both sides of the reading.
     ours: f64,
 }
 

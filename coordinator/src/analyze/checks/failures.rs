@@ -6,7 +6,7 @@ use tokenswarm_common::result::Failure;
 use tokenswarm_common::result::Status::{ClientLimited, Failed, Saturated, Suspect, Valid};
 use tokenswarm_common::units::counted;
 
-use super::case::Finding::{Fail, Pass, Spoils};
+use super::case::Finding::{Fail, Pass, Withholds};
 use super::case::{Case, Finding, Touches};
 
 /// By the checks `queue`, `quota` and `client_resources`.
@@ -31,7 +31,7 @@ pub(super) fn check(case: &Case) -> Finding {
         }
         let in_the_warmup = evidence.counts.all_failed - evidence.counts.failed;
         if in_the_warmup > 0 && evidence.plan.workload.is_warm() {
-            return Spoils(
+            return Withholds(
                 Valid,
                 Touches::Waits,
                 format!(

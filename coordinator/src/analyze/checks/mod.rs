@@ -62,7 +62,7 @@ const CHECKS: &[Row] = &[
 
     // Had the load settled when the window began? If not, what that touches is withheld.
     row(Id::Warmup, AllButPrefill, warmup::check),
-    // Likewise if it was stopped early.
+    // What an early stop touches is withheld too.
     row(Id::Partial, AllButPrefill, partial::check),
 
     // Was the load what was asked? If not, the cell is `suspect`.
@@ -125,7 +125,7 @@ const AGENT_LAG: Excuse = Excuse {
     holds: |case| case.has_failed(Id::ClientLag),
     reason: "an agent fell behind, so the missing tokens may be its own",
 };
-/// The same, unless the count is in doubt for another reason.
+/// A late agent explains missing tokens, unless the count is in doubt for another reason.
 const UNREAD_TOKENS: Excuse = Excuse {
     holds: |case| case.has_failed(Id::ClientLag) && token_count::unlike_chunks(case).is_none(),
     ..AGENT_LAG

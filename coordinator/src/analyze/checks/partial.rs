@@ -9,7 +9,7 @@ use super::case::Finding::{NotApplicable, Pass, Unclear};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::share;
 
-/// Those that are cut off are the slow ones. Fewer than this move no percentile far.
+/// The requests that are cut off are the slow ones. Fewer than this move no percentile far.
 const MAX_CUT_OFF_SHARE: f64 = 0.05;
 
 pub(super) fn check(case: &Case) -> Finding {

@@ -31,7 +31,7 @@ pub(super) enum Applies {
     Streams,
     /// Where the API generates text from a prompt.
     Text,
-    /// The same, but for prefill rows.
+    /// Where the API generates text, except in prefill rows.
     TextReplies,
 }
 

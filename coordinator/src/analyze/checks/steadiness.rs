@@ -7,7 +7,7 @@ use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{figure, seconds};
 use tokenswarm_stats::{BATCHES, batch_means, trend};
 
-use super::case::Finding::{Fail, NotMeasured, Pass, Spoils};
+use super::case::Finding::{Fail, NotMeasured, Pass, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::Evidence;
 use crate::analyze::settling::prefill_share;
@@ -84,7 +84,7 @@ fn of_part_of_a_request(case: &Case) -> Option<Finding> {
     if requests >= 1.0 || prefill_share(evidence) <= MAX_SHARE_OF_ONE_PREFILL * requests {
         return None;
     }
-    Some(Spoils(
+    Some(Withholds(
         Suspect,
         Touches::Everything,
         "the window held only a part of a request, and prefill takes much of each. Raise \

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{counted, percent, rough_time};
 
-use super::case::Finding::{Fail, NotApplicable, Pass, Spoils, Unclear};
+use super::case::Finding::{Fail, NotApplicable, Pass, Unclear, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::settling::Settling;
 use crate::execute::LONGEST_WARMUP_S;
@@ -46,7 +46,7 @@ pub(super) fn check(case: &Case) -> Finding {
         );
     }
     if settling.bias > MAX_BIAS {
-        return Spoils(
+        return Withholds(
             Suspect,
             Touches::Everything,
             format!(

@@ -124,7 +124,7 @@ fn how_tokens_were_estimated(evidence: &Evidence) -> Option<String> {
     let source = if evidence.counts.settled_chunks > 0 {
         "the replies that ended"
     } else {
-        "a short trial reply"
+        "a short pilot reply"
     };
     Some(format!(
         "chunks x {} tokens, as in the usage of {source}",

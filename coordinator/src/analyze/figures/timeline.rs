@@ -69,7 +69,7 @@ impl<'a> View<'a> {
         (0..count).map(entry).collect()
     }
 
-    /// Those that had begun when the cell ended.
+    /// The stages that had begun when the cell ended.
     fn stages(&self, cell: &Cell) -> Vec<StageFigures> {
         let has_slo = self.evidence.plan.rules.slo.is_some();
         let mut stages = Vec::new();

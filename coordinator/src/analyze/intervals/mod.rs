@@ -6,11 +6,11 @@
 //! the load, and which a short window may not show. The trial measures how often they hold the
 //! truth.
 
-mod chance;
 mod rates;
+mod sampling_error;
 mod times;
 
-use chance::Chance;
+use sampling_error::SamplingError;
 use tokenswarm_common::result::Cell;
 
 use super::evidence::Evidence;
@@ -19,7 +19,7 @@ use super::evidence::Evidence;
 pub(super) const ONE_SAMPLE_MARGIN: f64 = 0.15;
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
-    let chance = Chance::of(cell, evidence);
-    times::add(cell, evidence, &chance);
-    rates::add(cell, evidence, &chance);
+    let sampling = SamplingError::of(cell, evidence);
+    times::add(cell, evidence, &sampling);
+    rates::add(cell, evidence, &sampling);
 }

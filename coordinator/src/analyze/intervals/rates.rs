@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Range, Statistic};
 use tokenswarm_common::tally::Attainment;
 use tokenswarm_stats::{batch_means, half_width, mean, wilson};
 
-use super::chance::Chance;
+use super::sampling_error::SamplingError;
 use crate::analyze::evidence::{Evidence, share};
 use crate::plan::Regime;
 
@@ -18,7 +18,7 @@ const UNSHARED_PART: f64 = 0.25;
 /// No two runs of one server are closer than this share.
 const LEAST_MARGIN: f64 = 0.002;
 
-pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence, sampling: &SamplingError) {
     let Some(throughput) = cell
         .output_tokens_per_s
         .filter(|throughput| *throughput > 0.0)
@@ -27,16 +27,17 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
     };
     let of_requests = unevenness(cell, evidence);
     let margin = match evidence.regime {
-        Regime::SteadyOpen => steady_margin(cell, evidence, chance),
-        Regime::SteadyClosed | Regime::Sessions => {
-            latency_margin(cell, evidence).unwrap_or_else(|| steady_margin(cell, evidence, chance))
-        }
-        Regime::Prefill | Regime::Finite => whole_run_margin(evidence, chance)
-            .hypot(chance.of_speed)
+        Regime::SteadyOpen => steady_margin(cell, evidence, sampling),
+        Regime::SteadyClosed | Regime::Sessions => latency_margin(cell, evidence)
+            .unwrap_or_else(|| steady_margin(cell, evidence, sampling)),
+        Regime::Prefill | Regime::Finite => whole_run_margin(evidence, sampling)
+            .hypot(sampling.of_speed)
             .max(of_requests),
         Regime::WarmStreams => match by_seconds(cell) {
-            Some(of_seconds) => of_seconds.max(edge_chunks(evidence)).hypot(chance.of_speed),
-            None if chance.of_speed > 0.0 => chance.of_speed,
+            Some(of_seconds) => of_seconds
+                .max(edge_chunks(evidence))
+                .hypot(sampling.of_speed),
+            None if sampling.of_speed > 0.0 => sampling.of_speed,
             None => return,
         },
     };
@@ -46,14 +47,14 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
         high: value * (1.0 + margin),
     };
     cell.output_tokens_per_s_ci95 = Some(around(throughput, margin));
-    cell.same_seed_margin = Some(same_seed_margin(evidence, chance, margin).max(of_requests));
+    cell.same_seed_margin = Some(same_seed_margin(evidence, sampling, margin).max(of_requests));
     cell.requests_per_s_ci95 = cell
         .requests_per_s
-        .map(|rate| around(rate, requests_margin(evidence, chance, margin)));
+        .map(|rate| around(rate, requests_margin(evidence, sampling, margin)));
 
     cell.slo_attainment_ci95 = cell
         .slo_attainment
-        .map(|attainment| attainment_range(attainment, cell, evidence, chance));
+        .map(|attainment| attainment_range(attainment, cell, evidence, sampling));
     if let (Some(goodput), Some(rate), Some(attainment)) = (
         cell.goodput_requests_per_s,
         cell.requests_per_s_ci95,
@@ -87,28 +88,28 @@ fn edge_chunks(evidence: &Evidence) -> f64 {
     evidence.mean_open().min(evidence.streams.into()) / evidence.counts.chunks.max(1) as f64
 }
 
-fn steady_margin(cell: &Cell, evidence: &Evidence, chance: &Chance) -> f64 {
+fn steady_margin(cell: &Cell, evidence: &Evidence, sampling: &SamplingError) -> f64 {
     let of_seconds = by_seconds(cell).unwrap_or(0.0);
-    let margin = if chance.follows_arrivals {
-        (chance.of_work.hypot(evidence.estimate_margin()) + chance.of_edges).max(of_seconds)
+    let margin = if sampling.follows_arrivals {
+        (sampling.of_work.hypot(evidence.estimate_margin()) + sampling.of_edges).max(of_seconds)
     } else {
-        (of_seconds * chance.memory_factor)
-            .max(chance.of_load)
+        (of_seconds * sampling.memory_factor)
+            .max(sampling.of_load)
             .max(edge_chunks(evidence))
-            .hypot(chance.of_speed)
+            .hypot(sampling.of_speed)
     };
-    margin + chance.bias
+    margin + sampling.bias
 }
 
 /// Other seeds draw other lengths and times. The last requests run on alone, for as long as the
 /// longest of them happens to take.
-fn whole_run_margin(evidence: &Evidence, chance: &Chance) -> f64 {
-    let idle_share = if evidence.has_constant_streams() && chance.of_replies > 0.0 {
+fn whole_run_margin(evidence: &Evidence, sampling: &SamplingError) -> f64 {
+    let idle_share = if evidence.has_constant_streams() && sampling.of_replies > 0.0 {
         1.0 - evidence.mean_open() / f64::from(evidence.streams)
     } else {
         0.0
     };
-    WHOLE_RUN_MARGIN.max(chance.of_work.hypot(idle_share).hypot(chance.of_load))
+    WHOLE_RUN_MARGIN.max(sampling.of_work.hypot(idle_share).hypot(sampling.of_load))
 }
 
 /// In a number of requests of one size, what differs between their speeds is the server's own
@@ -124,12 +125,12 @@ fn unevenness(cell: &Cell, evidence: &Evidence) -> f64 {
 
 /// What remains of a margin between two runs that send the same requests: the swings of the
 /// server's own step, and the requests that only one window holds.
-fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
+fn same_seed_margin(evidence: &Evidence, sampling: &SamplingError, margin: f64) -> f64 {
     // Sessions drift apart within minutes, so two windows share few requests.
     if evidence.regime == Regime::Sessions {
         return margin;
     }
-    let unshared = if evidence.is_timed() || chance.of_stopping > 0.0 {
+    let unshared = if evidence.is_timed() || sampling.of_stopping > 0.0 {
         UNSHARED_PART * margin
     } else {
         0.0
@@ -141,7 +142,7 @@ fn same_seed_margin(evidence: &Evidence, chance: &Chance, margin: f64) -> f64 {
         step_margin(evidence)
     };
     let of_server = of_steps.unwrap_or(0.0).max(WHOLE_RUN_MARGIN);
-    margin.min(unshared.max(of_server).hypot(chance.of_speed))
+    margin.min(unshared.max(of_server).hypot(sampling.of_speed))
 }
 
 fn step_margin(evidence: &Evidence) -> Option<f64> {
@@ -152,17 +153,22 @@ fn step_margin(evidence: &Evidence) -> Option<f64> {
 
 /// The rate is the throughput over a reply's length, which is the planned one where that can be
 /// had.
-fn requests_margin(evidence: &Evidence, chance: &Chance, of_throughput: f64) -> f64 {
+fn requests_margin(evidence: &Evidence, sampling: &SamplingError, of_throughput: f64) -> f64 {
     if evidence.counts.failed > 0 {
-        of_throughput.hypot(chance.of_replies) + chance.of_edges
-    } else if evidence.is_open() && !chance.follows_arrivals {
-        of_throughput.hypot(chance.of_replies)
+        of_throughput.hypot(sampling.of_replies) + sampling.of_edges
+    } else if evidence.is_open() && !sampling.follows_arrivals {
+        of_throughput.hypot(sampling.of_replies)
     } else {
-        of_throughput.hypot(chance.of_stopping)
+        of_throughput.hypot(sampling.of_stopping)
     }
 }
 
-fn attainment_range(attainment: f64, cell: &Cell, evidence: &Evidence, chance: &Chance) -> Range {
+fn attainment_range(
+    attainment: f64,
+    cell: &Cell,
+    evidence: &Evidence,
+    sampling: &SamplingError,
+) -> Range {
     // Behind a backlog, ever fewer requests meet a limit on waiting.
     if evidence.regime.is_steady() && cell.has_fault(CheckId::Backlog) {
         return Range {
@@ -179,7 +185,7 @@ fn attainment_range(attainment: f64, cell: &Cell, evidence: &Evidence, chance: &
         .iter()
         .map(|batch| share(batch.met, judged(batch)))
         .collect();
-    let of_batches = half_width(&shares).unwrap_or(0.0) * chance.memory_factor;
+    let of_batches = half_width(&shares).unwrap_or(0.0) * sampling.memory_factor;
 
     let of_count = wilson(
         attainment,

@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Range, Statistic, Summary};
 use tokenswarm_stats::{half_width, students_t_95};
 
 use super::ONE_SAMPLE_MARGIN;
-use super::chance::{Chance, count_margin};
+use super::sampling_error::{SamplingError, count_margin};
 use crate::analyze::evidence::Evidence;
 use crate::plan::Regime;
 
@@ -36,7 +36,7 @@ struct Factors {
     above: f64,
 }
 
-pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
+pub(super) fn add(cell: &mut Cell, evidence: &Evidence, sampling: &SamplingError) {
     let wave_step_ms = wave_step_ms(evidence);
     for (metric, path, summary) in cell.summaries_mut() {
         // A class has only the intervals of its own samples.
@@ -44,11 +44,11 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
             continue;
         }
         let of_few = few_samples_margin(summary, evidence);
-        let mut beyond = bunching(metric, evidence, chance);
-        if chance.follows_arrivals {
+        let mut beyond = bunching(metric, evidence, sampling);
+        if sampling.follows_arrivals {
             // A heavier load than the window's slows a server by more than a lighter one speeds it
             // up.
-            beyond.above += chance.of_load;
+            beyond.above += sampling.of_load;
         }
         let batches = batch_summaries(evidence, metric);
         if let Some(histogram) = evidence.total.histograms.get(&metric.code()) {
@@ -67,8 +67,8 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
             let Some(value) = summary.get(statistic) else {
                 continue;
             };
-            let known = known_margin(metric, statistic, evidence, chance);
-            let of_batches = batches_margin(&batches, statistic, chance.memory_factor);
+            let known = known_margin(metric, statistic, evidence, sampling);
+            let of_batches = batches_margin(&batches, statistic, sampling.memory_factor);
             let mut range = Range::around(value, of_few.max(known).max(of_batches));
             if let Some(of_samples) = summary.interval(statistic) {
                 range = range.or(of_samples);
@@ -79,7 +79,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence, chance: &Chance) {
                     high: value + wave_step_ms,
                 });
             }
-            let widening = 1.0 + chance.bias + BUCKET;
+            let widening = 1.0 + sampling.bias + BUCKET;
             let range = Range {
                 low: range.low / widening / beyond.below,
                 high: range.high * widening * beyond.above,
@@ -101,25 +101,30 @@ fn is_a_wait(metric: Metric) -> bool {
 }
 
 /// A window that happened to bring less work than usual finds a quicker server.
-fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chance: &Chance) -> f64 {
+fn known_margin(
+    metric: Metric,
+    statistic: Statistic,
+    evidence: &Evidence,
+    sampling: &SamplingError,
+) -> f64 {
     let plan = &evidence.plan;
     // A wait's mean is made by its tail.
     let is_tail = statistic
         .quantile()
         .map_or(is_a_wait(metric), |quantile| quantile > 0.5);
     let of_load = if is_tail && plan.is_random() {
-        TAIL_LEVERAGE * chance.of_load
+        TAIL_LEVERAGE * sampling.of_load
     } else {
-        chance.of_load
+        sampling.of_load
     };
     let margin = if plan.regime() == Regime::Prefill
         || metric == Metric::ChunkGap && !evidence.is_open() && evidence.regime != Regime::Sessions
     {
         0.0
     } else if !is_a_wait(metric) {
-        of_load.hypot(chance.of_speed)
+        of_load.hypot(sampling.of_speed)
     } else if plan.regime().is_steady() || evidence.is_open() {
-        of_load.max(chance.prefill_share * chance.of_prompts)
+        of_load.max(sampling.prefill_share * sampling.of_prompts)
     } else {
         WAVE_MARGIN.max(count_margin(
             plan.means.prompt_variation(),
@@ -127,10 +132,10 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
         ))
     };
     let of_lengths = match (metric, statistic) {
-        (Metric::Tpot, _) => chance.of_first_chunk,
+        (Metric::Tpot, _) => sampling.of_first_chunk,
         // A few requests may have missed the long ones, which make a mean.
-        (Metric::Latency | Metric::LatencyFromSchedule, Statistic::Mean) => chance.of_replies,
-        (Metric::Ttft | Metric::TtftFromSchedule, Statistic::Mean) => chance.of_prompts,
+        (Metric::Latency | Metric::LatencyFromSchedule, Statistic::Mean) => sampling.of_replies,
+        (Metric::Ttft | Metric::TtftFromSchedule, Statistic::Mean) => sampling.of_prompts,
         _ => 0.0,
     };
     margin.max(of_lengths).max(LEAST_MARGIN)
@@ -138,12 +143,12 @@ fn known_margin(metric: Metric, statistic: Statistic, evidence: &Evidence, chanc
 
 /// Streams of one size begin evenly spread, and stay so unless something moves them. If it does,
 /// they bunch over a longer time than a window's.
-fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
+fn bunching(metric: Metric, evidence: &Evidence, sampling: &SamplingError) -> Factors {
     let is_even = evidence.regime == Regime::SteadyClosed
         && !evidence.plan.is_random()
         && evidence.streams > 1;
     let is_moved =
-        evidence.may_speculate() || evidence.counts.failed > 0 || chance.of_stopping > 0.0;
+        evidence.may_speculate() || evidence.counts.failed > 0 || sampling.of_stopping > 0.0;
     let mut factors = Factors {
         below: 1.0,
         above: 1.0,
@@ -154,10 +159,10 @@ fn bunching(metric: Metric, evidence: &Evidence, chance: &Chance) -> Factors {
         } else {
             BUNCHED_WAITS
         };
-        factors.above += waits * chance.prefill_share;
+        factors.above += waits * sampling.prefill_share;
     } else if is_even && is_moved && metric == Metric::Tpot {
         // What a request then waits before its first token, it no longer waits after it.
-        factors.below += chance.prefill_share;
+        factors.below += sampling.prefill_share;
     }
     factors
 }

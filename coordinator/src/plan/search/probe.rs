@@ -9,7 +9,7 @@ use crate::plan::cell_plan::CellPlan;
 
 /// Fewer completed requests than this give no rate worth steering by.
 const LEAST_COMPLETED: f64 = 10.0;
-/// With fewer requests open on average, a low rate of completions is chance and no overload.
+/// With fewer requests open on average, a low rate of completions is sampling error and no overload.
 const LEAST_OPEN_IN_OVERLOAD: f64 = 2.0;
 
 /// Where a probe gives way varies by about the inverse root of its requests. The limit that lasts
@@ -17,7 +17,7 @@ const LEAST_OPEN_IN_OVERLOAD: f64 = 2.0;
 const OPEN_MARGIN: f64 = 3.0;
 /// A closed loop has no bursts of arrivals.
 const CLOSED_MARGIN: f64 = 3.0;
-/// Agents' sessions give way when they outgrow the cache, which chance moves less than it does a
+/// Agents' sessions give way when they outgrow the cache, which sampling error moves less than it does a
 /// queue.
 const SESSIONS_MARGIN: f64 = 1.5;
 const WIDEST_MARGIN: f64 = 1.0;
@@ -30,8 +30,8 @@ pub(super) struct Probe {
     /// It could decide every clause of the SLO, and is no first draw of a load that has chance in
     /// it.
     pub(super) is_conclusive: bool,
-    /// By this factor, chance may have put it on the wrong side of the limit.
-    pub(super) chance: f64,
+    /// By this factor, sampling error may have put it on the wrong side of the limit.
+    pub(super) error_factor: f64,
     /// The requests a second that an overloaded server completed.
     pub(super) capacity: Option<f64>,
     /// The mean number of open requests; none without figures.
@@ -66,7 +66,7 @@ impl Probe {
             is_conclusive: cell.slo_met == Some(true)
                 && requests >= slo.requests_needed()
                 && (cell.confirms || !plan.is_random()),
-            chance: chance(plan, requests),
+            error_factor: error_factor(plan, requests),
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),
@@ -75,7 +75,7 @@ impl Probe {
     }
 }
 
-fn chance(plan: &CellPlan, requests: u64) -> f64 {
+fn error_factor(plan: &CellPlan, requests: u64) -> f64 {
     if !plan.is_random() {
         return 1.0;
     }

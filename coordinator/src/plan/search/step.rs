@@ -1,5 +1,5 @@
 //! Which load to try next: bracket the limit, narrow the bracket, and confirm a load that lies
-//! below it by as much as chance may have moved it.
+//! below it by as much as sampling error may have moved it.
 
 use super::crossing::crossing;
 use super::probe::Probe;
@@ -13,9 +13,9 @@ const MOST_PROBES: usize = 24;
 /// What a confirmation needs can only be guessed beforehand, so one that was too short gets more
 /// tries.
 const MOST_CONFIRMATIONS: usize = 3;
-/// Narrowing stops at this part of what chance moves a probe by, or at all of it where the probes'
+/// Narrowing stops at this part of what sampling error moves a probe by, or at all of it where the probes'
 /// times show where in the bracket the limit lies.
-const PARTS_OF_CHANCE: f64 = 2.0;
+const PARTS_OF_ERROR: f64 = 2.0;
 /// However wide that is, a straight line holds no further than this.
 const WIDEST_STEERED: f64 = 1.4;
 /// After each refuted confirmation the step down doubles, this many times at most.
@@ -120,7 +120,7 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
         ),
         Some(low)
             if is_narrow(range.axis, probes[low], high.load)
-                || is_within_chance(probes[low], high) =>
+                || is_within_error(probes[low], high) =>
         {
             back_off(range, low, probes)
         }
@@ -130,8 +130,8 @@ pub(super) fn next(range: SearchRange, probes: &[Probe]) -> Step {
 
 /// Another probe between the two would show luck more than the limit, and their times agree that it
 /// lies there.
-fn is_within_chance(low: Probe, high: Probe) -> bool {
-    crossing(low, high).is_some() && high.load <= low.load * low.chance.min(WIDEST_STEERED)
+fn is_within_error(low: Probe, high: Probe) -> bool {
+    crossing(low, high).is_some() && high.load <= low.load * low.error_factor.min(WIDEST_STEERED)
 }
 
 /// The probe at `place` is the heaviest that passed, and may have been lucky. The probes' times may
@@ -139,8 +139,8 @@ fn is_within_chance(low: Probe, high: Probe) -> bool {
 fn back_off(range: SearchRange, place: usize, probes: &[Probe]) -> Step {
     let passed = probes[place];
     let safe = match range.axis {
-        Axis::Rate => passed.load / passed.chance,
-        Axis::Streams => (passed.load / passed.chance).round(),
+        Axis::Rate => passed.load / passed.error_factor,
+        Axis::Streams => (passed.load / passed.error_factor).round(),
     };
     if safe >= passed.load {
         return confirm(place, probes);
@@ -165,7 +165,7 @@ fn after_confirmation(range: SearchRange, probes: &[Probe]) -> Step {
     if last.load <= range.least || refuted > MOST_DOUBLINGS + 1 {
         return Step::Done { confirmed: None };
     }
-    let step = last.chance.max(PRECISION.powi(1 << (refuted - 1)));
+    let step = last.error_factor.max(PRECISION.powi(1 << (refuted - 1)));
     Step::Probe {
         load: round(range, last.load / step),
         confirms: true,
@@ -220,7 +220,7 @@ fn climb(axis: Axis, passed: Probe) -> f64 {
 
 fn is_narrow(axis: Axis, low: Probe, high: f64) -> bool {
     let are_neighbours = axis == Axis::Streams && high - low.load < 2.0;
-    let precision = PRECISION.max(low.chance.powf(1.0 / PARTS_OF_CHANCE));
+    let precision = PRECISION.max(low.error_factor.powf(1.0 / PARTS_OF_ERROR));
     high <= low.load * precision + ROUNDING || are_neighbours
 }
 
@@ -234,7 +234,7 @@ fn between(axis: Axis, passed: Probe, failed: Probe, probes: &[Probe]) -> f64 {
         .and_then(|probe| probe.capacity);
     // A load that is far enough from either end closes the bracket if it comes out as expected.
     let closing = PRECISION
-        .max(passed.chance.min(WIDEST_STEERED).sqrt())
+        .max(passed.error_factor.min(WIDEST_STEERED).sqrt())
         .min((high / low).sqrt());
     // Past a cliff the times say too little of how far away it is, and each guess would fail again.
     let has_overshot = probes.iter().rev().take(2).all(|probe| !probe.passes);

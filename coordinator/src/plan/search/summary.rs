@@ -111,7 +111,7 @@ fn limit_range(answer: Probe, pass: Option<Probe>, failure: Option<Probe>) -> Li
         let limit = pass
             .and_then(|pass| crossing(pass, failure))
             .unwrap_or(failure.load);
-        failure.load.max(limit * answer.chance.sqrt())
+        failure.load.max(limit * answer.error_factor.sqrt())
     };
     LimitRange {
         low: answer.load,

@@ -63,7 +63,7 @@ fn queue(capacity: f64, is_random: bool, limit: f64) -> impl FnMut(f64, bool) ->
             passes: attainment >= 0.9,
             confirms,
             is_conclusive: confirms,
-            chance: 1.0,
+            error_factor: 1.0,
             capacity: (served < 0.9 * load).then_some(served),
             open: Some(stayed / free_at),
             attainment,
@@ -101,7 +101,7 @@ fn threshold(short: f64, long: f64) -> impl FnMut(f64, bool) -> Probe {
             passes,
             confirms,
             is_conclusive: confirms,
-            chance: 1.0,
+            error_factor: 1.0,
             capacity: None,
             open: Some(load),
             attainment: f64::from(u8::from(passes)),
@@ -119,7 +119,7 @@ fn an_answer_is_one_that_a_long_probe_confirmed() {
 fn an_answer_lies_under_the_heaviest_pass_by_what_chance_may_have_added() {
     let mut server = threshold(100.0, 100.0);
     let (found, _) = search(RATES, |load, confirms| Probe {
-        chance: 1.25,
+        error_factor: 1.25,
         ..server(load, confirms)
     });
     assert!((70.0..=80.0).contains(&found.unwrap()), "{found:?}");

@@ -100,7 +100,7 @@ impl Plays {
     }
 }
 
-/// Those of `--workload agent-sessions`, for the trial's own client.
+/// The sessions of `--workload agent-sessions`, for the trial's own client.
 pub fn drawn_sessions(limit: u32) -> Vec<Vec<Step>> {
     preset::draw(Some(limit)).0
 }

@@ -38,7 +38,7 @@ pub(super) struct Node {
     start_time_unix_nano: Option<Number>,
     #[serde(alias = "endTimeUnixNano")]
     end_time_unix_nano: Option<Number>,
-    /// These two are Jaeger's, in microseconds.
+    /// Jaeger's start and duration are in microseconds.
     #[serde(rename = "startTime")]
     start_micros: Option<Number>,
     duration: Option<Number>,
@@ -170,7 +170,7 @@ impl Node {
     }
 }
 
-/// Those of `gen_ai`, by the rest of their names.
+/// The attributes under `gen_ai`, by the rest of their names.
 struct Attributes(BTreeMap<String, Value>);
 
 impl Attributes {

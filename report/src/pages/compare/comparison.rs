@@ -5,7 +5,7 @@ use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome, TokenTime};
 use tokenswarm_common::units::figure;
 use tokenswarm_decide::compare::{
-    self as decided, Change, Difference, Direction, Doubt, Finding, Load, LowerBound, Obstacle,
+    self as decided, Change, Difference, Direction, Doubt, Finding, LoadKey, LowerBound, Obstacle,
     Refusal, Side,
 };
 use tokenswarm_decide::verdict::Verdict;
@@ -35,7 +35,7 @@ pub struct Comparison {
 pub(super) struct Pair {
     pub(super) cell: String,
     /// Null for the answers of two searches.
-    pub(super) load: Option<Load>,
+    pub(super) load: Option<LoadKey>,
     pub(super) standing: Standing,
     /// Why it has no changes.
     pub(super) reason: Option<String>,

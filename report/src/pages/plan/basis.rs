@@ -14,12 +14,12 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
     let run = sizing.candidate.run;
     let mut sentences = Vec::new();
     match sizing.capacity.basis {
-        Basis::Loaded(cell, lasting) => {
+        Basis::Loaded(cell, sustained) => {
             sentences = describe(run, cell);
-            if lasting < cell.load() {
+            if sustained < cell.load() {
                 sentences.push(format!(
                     "Its random arrivals may have been kind, so the plan counts on only {}.",
-                    figure(lasting)
+                    figure(sustained)
                 ));
             }
             sentences.extend(sizing.capacity.may_hold_more.map(may_hold_more));

@@ -28,7 +28,7 @@ pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
     )
 }
 
-/// Those that make a search send this run's requests.
+/// The flags that make a search send this run's requests.
 fn workload_flags(run: &Run, demand: &Demand) -> String {
     let workload = &run.workload;
     let asked = |flag| workload.asked.get(flag);

@@ -8,7 +8,7 @@ use tokenswarm_common::units;
 
 use crate::document::picture::{Axis, Chart, Line, Point};
 
-/// The GPUs behind the measured URLs, if the user told them. An exporter may see idle ones too.
+/// The GPUs behind the measured URLs, if the user gave them. An exporter may see idle ones too.
 pub(crate) fn gpus(run: &Run) -> Option<f64> {
     let gpus = f64::from(run.setup.replicas?) * run.setup.gpus_per_replica?;
     (gpus > 0.0).then_some(gpus)

@@ -11,7 +11,7 @@ use crate::document::{
     simulated_mark, status, table, tail,
 };
 
-/// Beyond this many, a cell's agents are told by their range.
+/// Beyond this many, a cell's agents are shown by their range.
 const MOST_SHARES: usize = 8;
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
@@ -82,7 +82,7 @@ pub(crate) fn work(run: &Run) -> Vec<Block> {
     )
 }
 
-/// Those with figures, but for prefill rows.
+/// The cells with figures, except prefill rows.
 pub(crate) fn measured_cells(run: &Run) -> Vec<&Cell> {
     run.cells
         .iter()

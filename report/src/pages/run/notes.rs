@@ -226,7 +226,7 @@ fn withheld(cell: &Cell) -> Sentences {
         .collect()
 }
 
-/// Those of the figures that a table may show, each with its name. Only `result.json` lists the others.
+/// The figures that a table may show, each with its name. Only `result.json` lists the others.
 fn shown_paths(cell: &Cell) -> Vec<(String, String)> {
     use Statistic::{Max, P50, P90, P99};
     let mut paths = Vec::new();

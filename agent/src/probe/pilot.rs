@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokenswarm_common::images::Images;
-use tokenswarm_common::protocol::{Density, Problem, Trial};
+use tokenswarm_common::protocol::{Density, Pilot, Problem};
 
 use crate::api::Ask;
 use crate::client::Probe;
@@ -61,7 +61,7 @@ pub(super) async fn send_prompt(
         cache_salt: Some(fastrand::u64(..)),
         wants_cache: true,
     };
-    send(probe, body::of_trial(&probe.target, ask, prompt, images)).await
+    send(probe, body::of_pilot(&probe.target, ask, prompt, images)).await
 }
 
 pub(super) async fn send(probe: &Probe, request: Vec<u8>) -> Result<Exchange, Problem> {
@@ -147,7 +147,7 @@ pub(super) async fn times(probe: &Probe) -> Option<Times> {
 pub(super) async fn best_density(
     probe: &Probe,
     short_reply: &Output,
-    trial: Trial,
+    pilot: Pilot,
 ) -> Option<Density> {
     let of_short = density(short_reply)?;
     let max_tokens = if of_short.tokens > ABOUT_ONE_TOKEN {
@@ -155,7 +155,7 @@ pub(super) async fn best_density(
     } else {
         MIDDLE_REPLY
     };
-    if trial == Trial::LongIfNeeded
+    if pilot == Pilot::LongIfNeeded
         && let Ok(long_reply) = generate(probe, PROMPT_WORDS, max_tokens).await
     {
         return density(&long_reply.output).or(Some(of_short));

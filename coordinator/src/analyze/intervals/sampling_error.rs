@@ -26,7 +26,7 @@ const LOST_LIFETIMES: f64 = 3.0;
 /// share. Its context and its sub-agents outlast the window, so its turns are no independent draws.
 const SESSION_DEVIATION: f64 = 0.22;
 
-pub(super) struct Chance {
+pub(super) struct SamplingError {
     /// The server took what it was offered, so the throughput is that of the arrivals.
     pub(super) follows_arrivals: bool,
     /// Of the mean length of the replies, and of the part of it that the model chose.
@@ -38,7 +38,7 @@ pub(super) struct Chance {
     pub(super) of_prompts: f64,
     /// One request more or less, at the window's edges.
     pub(super) of_edges: f64,
-    /// What all those do to the time for a token.
+    /// What the draw of arrivals and lengths does to the time for a token.
     pub(super) of_load: f64,
     /// What speculation and an estimate of the tokens do to it.
     pub(super) of_speed: f64,
@@ -53,7 +53,7 @@ pub(super) struct Chance {
     pub(super) memory_factor: f64,
 }
 
-impl Chance {
+impl SamplingError {
     pub(super) fn of(cell: &Cell, evidence: &Evidence) -> Self {
         let plan = &evidence.plan;
         let settling = Settling::of(evidence);

@@ -1,0 +1,264 @@
+//! Which cell comes next, given those so far.
+
+mod cell;
+mod describe;
+mod time;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tokenswarm_common::metric::LimitedTime;
+use tokenswarm_common::result::{Cell, Run, Status};
+
+use crate::error::Error;
+use crate::experiment::Profile;
+use crate::experiment::{Experiment, Loads, Source};
+use crate::plan::cell_key::Load;
+use crate::plan::cell_plan::CellPlan;
+use crate::plan::profile;
+use crate::plan::rows::Rows;
+use crate::plan::sessions::Plays;
+use crate::plan::varied::Varied;
+use crate::plan::{grid, matrix, reuse, search};
+use crate::settings::{KvCapacity, Length, Settings};
+use crate::target::Limits;
+
+/// A search's first sessions fill this share of the KV cache, or are the usual number if its size
+/// is unknown.
+const FIRST_SHARE_OF_CACHE: f64 = 0.5;
+const USUAL_SESSIONS: f64 = 4.0;
+const MOST_FIRST_SESSIONS: f64 = 64.0;
+
+pub(crate) struct Planner<'a> {
+    experiment: &'a Experiment,
+    settings: &'a Settings,
+    limits: Limits,
+    /// None for the speed matrix.
+    varied: Option<Varied<'a>>,
+}
+
+/// The cell whose turn it is.
+pub(crate) struct Due {
+    /// Its place in the result.
+    pub(crate) index: usize,
+    pub(crate) plan: CellPlan,
+    pub(crate) cells_done: usize,
+}
+
+fn is_due(cell: &&Cell) -> bool {
+    cell.status == Status::NotRun
+}
+
+fn require_measurable_slo(settings: &Settings, limits: &Limits) -> Result<(), Error> {
+    let mut clauses = settings.cells.slo.iter().flat_map(|slo| &slo.clauses);
+    match clauses.find(|clause| {
+        clause
+            .limit
+            .is_some_and(|limit| limit.time != LimitedTime::Latency)
+    }) {
+        Some(clause) if limits.has_whole_replies => Err(Error::Input(format!(
+            "these replies aren't streamed, so {} can't be measured. Limit the latency, \
+                 such as latency.p99<2s.",
+            clause.text
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Of any cell that is yet to run.
+pub(crate) fn most_streams(cells: &[Cell]) -> u32 {
+    cells
+        .iter()
+        .filter(is_due)
+        .map(Cell::streams)
+        .max()
+        .unwrap_or(0)
+}
+
+impl<'a> Planner<'a> {
+    /// Fits any file's rows to the server.
+    pub(crate) fn new(
+        experiment: &'a Experiment,
+        settings: &'a Settings,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        if let Some(cap) = settings.cells.max_tokens
+            && cap < limits.least_output
+        {
+            return Err(Error::Input(format!(
+                "the server takes no cap on output under {}, and --max-tokens is {cap}. Raise it.",
+                limits.least_output
+            )));
+        }
+        require_measurable_slo(settings, &limits)?;
+        let rows = |file, replay| {
+            Ok(Varied::Rows(Arc::new(Rows::select(
+                file, replay, settings, &limits,
+            )?)))
+        };
+        let of_source = |source: &'a Source| match source {
+            Source::Mix(mix) => Ok(Varied::Mix(mix, RefCell::default())),
+            Source::File(file) => rows(file, None),
+            Source::Sessions(sessions) => Ok(Varied::Sessions(Arc::new(Plays::select(
+                sessions, settings, &limits,
+            )?))),
+        };
+        let varied = match experiment {
+            Experiment::Matrix(_) => None,
+            Experiment::Profile(_) => Some(Varied::Profile),
+            Experiment::Cells { source, .. } => Some(of_source(source)?),
+            Experiment::Search(search) => Some(of_source(&search.source)?),
+            Experiment::Replay { file, replay } => Some(rows(file, Some(*replay))?),
+        };
+        Ok(Self {
+            experiment,
+            settings,
+            limits,
+            varied,
+        })
+    }
+
+    /// The cells of a new run. A search and a profile have only their first.
+    pub(crate) fn first_cells(&self) -> Result<Vec<Cell>, Error> {
+        let Self {
+            settings, limits, ..
+        } = self;
+        if let Some(cap) = settings.cells.max_in_flight
+            && (cap as usize) < limits.capacities.len()
+        {
+            return Err(Error::Input(format!(
+                "--max-in-flight {cap} leaves a replica without load. Give at least one for each."
+            )));
+        }
+        let loads = match self.experiment {
+            Experiment::Matrix(matrix) => return matrix::cells(matrix, &settings.cells, limits),
+            Experiment::Profile(profile) => {
+                return Ok(vec![self.sizer(*profile).first().to_cell()]);
+            }
+            Experiment::Cells {
+                loads: Loads::Streams(asked),
+                ..
+            } => grid::levels(asked, &settings.cells, limits)?
+                .into_iter()
+                .map(Load::Streams)
+                .collect(),
+            Experiment::Cells {
+                loads: Loads::Rates(rates),
+                ..
+            } => rates.iter().copied().map(Load::Rate).collect(),
+            Experiment::Cells {
+                loads: Loads::Stages(stages),
+                ..
+            } => vec![Load::Stages {
+                mean_rate: stages.mean_rate(),
+            }],
+            Experiment::Replay { .. } => vec![Load::Replay {
+                mean_rate: self.rows().and_then(Rows::mean_rate),
+            }],
+            Experiment::Search(search) => {
+                let first = self
+                    .sessions_that_fit()
+                    .filter(|_| search.range.is_open())
+                    .unwrap_or(search.range.first);
+                vec![search::load_at(search.range.axis, first)]
+            }
+        };
+        self.varied.as_ref().map_or(Ok(Vec::new()), |varied| {
+            varied.cells(&loads, settings, limits)
+        })
+    }
+
+    pub(crate) fn next(&self, cells: &[Cell]) -> Option<Due> {
+        let mut index = cells.iter().position(|cell| is_due(&cell))?;
+        if self.reuses_prefill() {
+            index = reuse::in_turn(index, cells);
+        }
+        let mut plan = self.plan(&cells[index], cells);
+        if matches!(self.experiment, Experiment::Search(_)) {
+            search::size_probe(&mut plan, cells, self.limits.token_time);
+            plan.draw_seed = search::seed_true_to_label(&plan, self.limits.context);
+        }
+        Some(Due {
+            index,
+            plan,
+            cells_done: cells.iter().filter(|cell| cell.status.has_run()).count(),
+        })
+    }
+
+    /// Changes the list by what the cell at `index` has shown.
+    pub(crate) fn follow_up(&self, run: &mut Run, index: usize) {
+        match self.experiment {
+            Experiment::Search(search) => {
+                let plan = self.plan(&run.cells[index], &run.cells);
+                search::advance(search, &plan, run);
+            }
+            Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
+                matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
+            }
+            Experiment::Profile(profile) if index + 1 == run.cells.len() => {
+                let next = self.sizer(*profile).next(&run.cells);
+                run.cells.extend(next.map(|key| key.to_cell()));
+            }
+            Experiment::Matrix(_)
+            | Experiment::Cells { .. }
+            | Experiment::Replay { .. }
+            | Experiment::Profile(_) => {}
+        }
+    }
+
+    fn is_profile(&self) -> bool {
+        matches!(self.experiment, Experiment::Profile(_))
+    }
+
+    fn sizer(&self, profile: Profile) -> profile::Sizer<'_> {
+        profile::Sizer {
+            profile,
+            limits: &self.limits,
+            replicas: self
+                .settings
+                .setup
+                .replicas
+                .unwrap_or(self.limits.capacities.len() as u32),
+            time: self
+                .settings
+                .cells
+                .length
+                .duration()
+                .unwrap_or(Length::USUAL_DURATION),
+        }
+    }
+
+    fn rows(&self) -> Option<&Rows> {
+        match self.varied.as_ref()? {
+            Varied::Rows(rows) => Some(rows),
+            Varied::Mix(..) | Varied::Sessions(_) | Varied::Profile => None,
+        }
+    }
+
+    fn plays(&self) -> Option<&Plays> {
+        match self.varied.as_ref()? {
+            Varied::Sessions(plays) => Some(plays),
+            Varied::Mix(..) | Varied::Rows(_) | Varied::Profile => None,
+        }
+    }
+
+    /// Where a search of sessions begins. Each probe must first fill the cache, so a good guess
+    /// saves much time.
+    fn sessions_that_fit(&self) -> Option<f64> {
+        let context_tokens = self.plays()?.means.prompt_tokens();
+        let capacities = self
+            .limits
+            .capacities
+            .iter()
+            .map(|capacity| Some(capacity.as_ref()?.tokens));
+        let fitting = capacities
+            .sum::<Option<u64>>()
+            .map(|tokens| FIRST_SHARE_OF_CACHE * tokens as f64 / context_tokens);
+        Some(
+            fitting
+                .unwrap_or(USUAL_SESSIONS)
+                .clamp(1.0, MOST_FIRST_SESSIONS)
+                .floor(),
+        )
+    }
+}
