@@ -1,17 +1,13 @@
 //! Reads what was measured, and fits the model to it.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
 use tokenswarm_common::result::Run;
-use tokenswarm_common::text;
 use tokenswarm_model::{Evidence, Predictor};
 
 use crate::exit::wrong;
 use crate::results;
-
-const TABLE_LIMIT: u64 = 1 << 20;
 
 /// None for a table of measurements, which its name tells.
 pub(crate) fn read_measured(path: &Path) -> Result<Option<Run>> {
@@ -31,9 +27,10 @@ pub(crate) fn fit(
     kv_capacity: Option<u64>,
 ) -> Result<Predictor> {
     let mut evidence = match measured {
-        [(path, None)] => text::read(File::open(path), TABLE_LIMIT)
-            .and_then(|table| Evidence::of_table(&table))
-            .map_err(|cause| wrong(format!("can't read {}: {cause}.", path.display())))?,
+        [(path, None)] => {
+            Evidence::of_table(&tokenswarm_files::read_sheet(path, "input_tokens").map_err(wrong)?)
+                .map_err(|cause| wrong(format!("can't read {}: {cause}.", path.display())))?
+        }
         _ => {
             let names: Vec<_> = measured
                 .iter()

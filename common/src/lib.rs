@@ -22,6 +22,7 @@ pub mod result;
 mod secret;
 pub mod seed;
 pub mod sessions;
+pub mod sheet;
 pub mod slo;
 pub mod stages;
 pub mod tally;

@@ -8,8 +8,8 @@ use lofty::config::ParseOptions;
 use lofty::file::{AudioFile, FileType, TaggedFileExt};
 use lofty::probe::Probe;
 use serde_json::json;
-use tokenswarm_common::text::one_line;
 
+use crate::fault::Fault;
 use crate::format::Format;
 use crate::mp3;
 use crate::progress::Progress;
@@ -22,16 +22,13 @@ const ENDINGS: [&str; 8] = ["wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "
 const DEEPEST_FOLDER: u32 = 8;
 /// Of brisk speech. It only guides the first guess at a request's time.
 const TOKENS_PER_S: u64 = 4;
-const LONGEST_ERROR: usize = 1000;
 
 /// Hands over each recording, in the order of their paths.
 pub(crate) fn read(
     path: &Path,
     mut each: impl FnMut(Record) -> Result<(), String>,
 ) -> Result<Summary, String> {
-    let at = |path: &Path, cause: String| {
-        one_line(&format!("{}: {cause}.", path.display()), LONGEST_ERROR)
-    };
+    let at = |path: &Path, cause: String| Fault::whole(cause).in_file(path);
     let mut paths = Vec::new();
     if path.is_dir() {
         list(path, DEEPEST_FOLDER, &mut paths).map_err(|error| at(path, error.to_string()))?;

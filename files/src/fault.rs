@@ -1,6 +1,12 @@
 //! What is wrong with a file.
 
+use std::path::Path;
+
+use tokenswarm_common::text::one_line;
+
 use crate::record::Record;
+
+const LONGEST_ERROR: usize = 1000;
 
 pub(crate) struct Fault {
     pub(crate) line: Option<u64>,
@@ -13,6 +19,16 @@ impl Fault {
             line: Some(line),
             cause: cause.to_string(),
         }
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> String {
+        let line = self
+            .line
+            .map_or(String::new(), |line| format!(", line {line}"));
+        one_line(
+            &format!("{}{line}: {}.", path.display(), self.cause),
+            LONGEST_ERROR,
+        )
     }
 
     /// Of the file as a whole.

@@ -39,3 +39,4 @@ pub use sessions::{
 };
 pub use spool::Spool;
 pub use summary::Summary;
+pub use table::read_sheet;

@@ -3,8 +3,6 @@
 use std::io::{self, BufRead};
 use std::path::Path;
 
-use tokenswarm_common::text::one_line;
-
 use crate::column::{Options, Role};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
@@ -13,8 +11,6 @@ use crate::record::Record;
 use crate::source::{Source, Text, utf8};
 use crate::summary::Summary;
 use crate::{json, parquet, table};
-
-const LONGEST_ERROR: usize = 1000;
 
 /// Takes a file's rows. They may be read a second time, in another way.
 pub trait Keeper {
@@ -45,15 +41,7 @@ pub fn read_into(
     options: &Options,
     keeper: &mut dyn Keeper,
 ) -> Result<Summary, String> {
-    read_source(&Source::File(path), options, keeper).map_err(|fault| {
-        let line = fault
-            .line
-            .map_or(String::new(), |line| format!(", line {line}"));
-        one_line(
-            &format!("{}{line}: {}.", path.display(), fault.cause),
-            LONGEST_ERROR,
-        )
-    })
+    read_source(&Source::File(path), options, keeper).map_err(|fault| fault.in_file(path))
 }
 
 /// Reads any bytes as a file. Whatever they are, it must not panic.

@@ -184,7 +184,10 @@ fn score(name: &str, head: &str, rows: &[Row], scores: &mut Scores) {
         .iter()
         .map(|place| format!("\n{}", rows[*place].line))
         .collect();
-    let predictor = Predictor::fit(Evidence::of_table(&format!("{head}{table}")).unwrap()).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{head}{table}")).unwrap();
+    let sheet = tokenswarm_files::read_sheet(file.path(), "input_tokens").unwrap();
+    let predictor = Predictor::fit(Evidence::of_table(&sheet).unwrap()).unwrap();
     let sweep = |row: &Row| {
         Vec::from_iter(
             rows.iter()

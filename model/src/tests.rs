@@ -41,10 +41,16 @@ fn one_request_at_a_time_waits_as_in_a_queue_with_a_fixed_service_time() {
     );
 }
 
+fn evidence(table: &str) -> Result<Evidence, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, table).unwrap();
+    Evidence::of_table(&tokenswarm_files::read_sheet(file.path(), "input_tokens")?)
+}
+
 /// A token takes 10 ms and 0.5 ms for each stream. A prompt takes 0.05 ms a token.
 fn predictor() -> Predictor {
     let table = "input_tokens;output_tokens;concurrency;ttft_ms_p50;tpot_ms_p50\n100;1000;1;15;10,5\n2000;1000;1;110;10,5\n100;1000;8;;14\n\n100;1000;32;;26\n";
-    Predictor::fit(Evidence::of_table(table).unwrap()).unwrap()
+    Predictor::fit(evidence(table).unwrap()).unwrap()
 }
 
 #[test]
@@ -80,36 +86,10 @@ fn a_bad_row_is_refused_with_its_line() {
         ("a,1,1,,1", "line 3: give it either"),
     ] {
         assert!(
-            Evidence::of_table(&format!("{head}{row}"))
+            evidence(&format!("{head}{row}"))
                 .unwrap_err()
                 .contains(words),
             "{row}"
         );
     }
-}
-
-#[test]
-fn a_table_reads_alike_as_spreadsheets_save_it() {
-    let head = "Input tokens;Output tokens;Concurrency;TPOT ms mean";
-    for text in [
-        format!("Our H100\n\n{head}\n1.024;8;1;12,5\nTotal;8;1;12,5\n"),
-        format!("sep=;\n{head}\n1,024;8;1;12.5\n"),
-        format!("{head}\n1 024;8;1;12,50\n"),
-    ] {
-        let rows = Evidence::of_table(&text).unwrap().observations;
-        assert_eq!(
-            (
-                rows.len(),
-                rows[0].workload.prompt_tokens(),
-                rows[0].seen.tpot_mean
-            ),
-            (1, 1024.0, Some(12.5)),
-            "{text}"
-        );
-    }
-    assert!(
-        Evidence::of_table(&format!("title\n{head}\n1,024;8;1;12"))
-            .unwrap_err()
-            .starts_with("line 3: input_tokens")
-    );
 }

@@ -59,7 +59,7 @@ impl Agent {
     ) -> Result<(), LinkError> {
         let (sender, outgoing) = mpsc::unbounded_channel();
         let outbox = Outbox(sender);
-        outbox.send(join_request::Message::Hello(self.info.clone().into()));
+        outbox.send(join_request::Message::Hello(self.info.clone()));
         let Ok(joined) = timeout(LEASE * 2, open(link, outgoing)).await else {
             return Err(LinkError::NotJoined("it doesn't answer".into()));
         };

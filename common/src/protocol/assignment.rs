@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokenswarm_proto::v1;
+use tokenswarm_proto::v1::{self, Slot};
 
 use super::problem::Problem;
 use super::recipe::{Lengths, Prompts, Recipe, Requests, Source, Traffic};
@@ -32,17 +32,6 @@ pub struct Assignment {
     pub rows_ticket: Option<u64>,
 }
 
-/// In a closed loop, one stream. In an open loop, a stripe of the schedule.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slot {
-    /// In the whole fleet.
-    pub number: u32,
-    pub replica: u32,
-    /// The most sessions that it may have in flight: 1 for a stream, and for a stripe its part of
-    /// the cap.
-    pub in_flight: u32,
-}
-
 impl From<Assignment> for v1::Recipe {
     fn from(assignment: Assignment) -> Self {
         let recipe = assignment.recipe;
@@ -53,18 +42,13 @@ impl From<Assignment> for v1::Recipe {
                 Some(encode_traffic(traffic, assignment.rows_ticket)),
             ),
         };
-        let slot = |slot: Slot| v1::Slot {
-            number: slot.number,
-            replica: slot.replica,
-            in_flight: slot.in_flight,
-        };
         let limit = |limit: Limit| v1::Limit {
             metric: limit.time.metric().code(),
             ns: limit.ns,
         };
         Self {
             attempt: assignment.attempt,
-            slots: assignment.slots.into_iter().map(slot).collect(),
+            slots: assignment.slots,
             fleet_slots: assignment.fleet_slots,
             targets: assignment
                 .targets
@@ -133,13 +117,9 @@ impl TryFrom<v1::Recipe> for Assignment {
                 output: message.max_tokens,
             }),
         };
-        let density = if message.tokens_per_chunk > 0.0 {
-            Density {
-                tokens: message.tokens_per_chunk,
-                hidden: message.hidden_tokens_per_chunk,
-            }
-        } else {
-            Density::ONE
+        let density = Density {
+            tokens: message.tokens_per_chunk,
+            hidden: message.hidden_tokens_per_chunk,
         };
         let recipe = Recipe {
             requests,
@@ -167,21 +147,16 @@ impl TryFrom<v1::Recipe> for Assignment {
             traced_slots: message.traced_slots,
             keep_records: message.keep_records,
             staggers: message.stagger,
-            least_output: message.least_output.max(1),
+            least_output: message.least_output,
             checkpoints: message.checkpoints,
-            batch_size: message.batch_size.max(1),
+            batch_size: message.batch_size,
         };
 
-        let slot = |slot: v1::Slot| Slot {
-            number: slot.number,
-            replica: slot.replica,
-            in_flight: slot.in_flight.max(1),
-        };
         Ok(Self {
             attempt: message.attempt,
             recipe,
-            slots: message.slots.into_iter().map(slot).collect(),
-            fleet_slots: message.fleet_slots.max(1),
+            slots: message.slots,
+            fleet_slots: message.fleet_slots,
             targets,
             rows_ticket,
         })
@@ -289,7 +264,7 @@ fn decode_class(class: v1::Class) -> Class {
         think: class.think.map(decode_distribution),
         prefix_tokens: class.prefix_tokens,
         prefix_share: class.prefix_share,
-        groups: class.groups.max(1),
+        groups: class.groups,
         images: class.images.map(Into::into).unwrap_or_default(),
         models: class.models,
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokenswarm_proto::v1;
+use tokenswarm_proto::v1::{self, Capacity, Quirks};
 
-use super::target::{Extension, Quirks};
+use super::target::Extension;
 use crate::units::nanos;
 
 /// Whether discovery sends requests of its own, to learn which fields the server takes and how it
@@ -88,16 +88,6 @@ pub enum Replays {
     Marked,
     /// Only its speed does.
     Unmarked,
-}
-
-/// The size of a KV cache.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Capacity {
-    pub tokens: u64,
-    /// Where the figure comes from, for the user.
-    pub source: String,
-    /// Less may fit.
-    pub is_upper_bound: bool,
 }
 
 /// The tokens that a chunk stands for, in a stream that doesn't count its own.
@@ -197,11 +187,6 @@ impl From<v1::Calibration> for Calibration {
 
 impl From<ServerInfo> for v1::Server {
     fn from(server: ServerInfo) -> Self {
-        let capacity = server.capacity.map(|capacity| v1::Capacity {
-            tokens: capacity.tokens,
-            source: capacity.source,
-            upper_bound: capacity.is_upper_bound,
-        });
         let replays = match server.replays {
             None => v1::Replays::Unspecified,
             Some(Replays::Marked) => v1::Replays::Marked,
@@ -212,7 +197,7 @@ impl From<ServerInfo> for v1::Server {
             version: server.version,
             model: server.model,
             max_context_tokens: server.max_context_tokens,
-            capacity,
+            capacity: server.capacity,
             running_limit: server.running_limit,
             cache_block_tokens: server.cache_block_tokens,
             simulated: server.simulated,
@@ -224,7 +209,7 @@ impl From<ServerInfo> for v1::Server {
             token_ns: server.token_time.map(nanos),
             first_token_ns: server.first_token_time.map(nanos),
             has_metrics_by_model: server.has_metrics_by_model,
-            quirks: Some(server.quirks.into()),
+            quirks: Some(server.quirks),
             replays: replays.into(),
             notes: server.notes,
             facts: server.facts,
@@ -242,11 +227,6 @@ impl From<v1::Server> for ServerInfo {
             v1::Replays::Marked => Some(Replays::Marked),
             v1::Replays::Unmarked => Some(Replays::Unmarked),
         };
-        let capacity = server.capacity.map(|capacity| Capacity {
-            tokens: capacity.tokens,
-            source: capacity.source,
-            is_upper_bound: capacity.upper_bound,
-        });
         let density = server.tokens_per_chunk.map(|tokens| Density {
             tokens,
             hidden: server.hidden_tokens_per_chunk,
@@ -256,7 +236,7 @@ impl From<v1::Server> for ServerInfo {
             version: server.version,
             model: server.model,
             max_context_tokens: server.max_context_tokens,
-            capacity,
+            capacity: server.capacity,
             running_limit: server.running_limit,
             cache_block_tokens: server.cache_block_tokens,
             simulated: server.simulated,
@@ -269,7 +249,7 @@ impl From<v1::Server> for ServerInfo {
             token_time: server.token_ns.map(Duration::from_nanos),
             first_token_time: server.first_token_ns.map(Duration::from_nanos),
             has_metrics_by_model: server.has_metrics_by_model,
-            quirks: server.quirks.unwrap_or_default().into(),
+            quirks: server.quirks.unwrap_or_default(),
             replays,
             notes: server.notes,
             offers_token_ids: server.offers_token_ids,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use tokenswarm_proto::v1;
+use tokenswarm_proto::v1::{self, Quirks};
 
 use super::problem::Problem;
 use super::zero::{nanos_or_zero, time_unless_zero, unless_zero};
@@ -110,45 +110,6 @@ impl Target {
     }
 }
 
-/// Where a server differs from the usual, as its pilot requests showed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Quirks {
-    /// The path that takes the measured requests.
-    pub route: Option<String>,
-    /// The smallest cap on output that it takes.
-    pub least_output: Option<u32>,
-    /// URLs that never answered, and aren't waited for again.
-    pub silent_urls: Vec<String>,
-    /// It answers to the model's name, though its list lacks it.
-    pub is_unlisted: bool,
-    /// It sends a whole reply even when it is asked for a stream.
-    pub never_streams: bool,
-}
-
-impl From<Quirks> for v1::Quirks {
-    fn from(quirks: Quirks) -> Self {
-        Self {
-            route: quirks.route.unwrap_or_default(),
-            least_output: quirks.least_output.unwrap_or(0),
-            silent_urls: quirks.silent_urls,
-            is_unlisted: quirks.is_unlisted,
-            never_streams: quirks.never_streams,
-        }
-    }
-}
-
-impl From<v1::Quirks> for Quirks {
-    fn from(quirks: v1::Quirks) -> Self {
-        Self {
-            route: unless_zero(quirks.route),
-            least_output: unless_zero(quirks.least_output),
-            silent_urls: quirks.silent_urls,
-            is_unlisted: quirks.is_unlisted,
-            never_streams: quirks.never_streams,
-        }
-    }
-}
-
 /// What is shown to a server that asks for mutual TLS, as PEM.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClientIdentity {
@@ -226,7 +187,7 @@ impl From<Target> for v1::Target {
             proxy_login: proxy_login.flatten().map(secret),
             client_certificates: client_certificates.unwrap_or_default(),
             client_key: client_key.map(secret),
-            quirks: target.quirks.map(Into::into),
+            quirks: target.quirks,
             model: target.model.unwrap_or_default(),
             engine: target.engine.unwrap_or_default(),
             extensions: Extension::to_codes(&target.extensions),
@@ -267,7 +228,7 @@ impl TryFrom<v1::Target> for Target {
                 certificates: target.client_certificates,
                 key: secret(key),
             }),
-            quirks: target.quirks.map(Into::into),
+            quirks: target.quirks,
             api,
             model: unless_zero(target.model),
             engine: unless_zero(target.engine),

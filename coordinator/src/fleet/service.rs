@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokenswarm_common::protocol::AgentInfo;
+use tokenswarm_common::text::one_line;
 use tokenswarm_proto::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use tokenswarm_proto::v1::join_request::Message;
 use tokenswarm_proto::v1::{JoinRequest, JoinResponse, RowsRequest, RowsResponse};
@@ -79,6 +80,9 @@ impl FleetService for Service {
     }
 }
 
+/// An agent's words go into logs and reports, so they are cut to this many characters.
+const LONGEST_NAME: usize = 100;
+
 async fn await_hello(incoming: &mut Streaming<JoinRequest>) -> Option<AgentInfo> {
     let Ok(Ok(Some(request))) = timeout(LEASE, incoming.message()).await else {
         return None;
@@ -86,7 +90,14 @@ async fn await_hello(incoming: &mut Streaming<JoinRequest>) -> Option<AgentInfo>
     let Some(Message::Hello(hello)) = request.message else {
         return None;
     };
-    Some(hello.into())
+    let [version, name, platform] =
+        [&hello.version, &hello.name, &hello.platform].map(|text| one_line(text, LONGEST_NAME));
+    Some(AgentInfo {
+        version,
+        name,
+        platform,
+        ..hello
+    })
 }
 
 async fn admit(fleet: &Fleet, member: &Arc<Member>) -> Result<(), Status> {

@@ -2,7 +2,7 @@
 
 use csv::ReaderBuilder;
 
-use crate::column::{Columns, Options, REMEDY, Role};
+use crate::column::{Columns, Options, REMEDY, Role, plain};
 use crate::fault::Fault;
 
 /// A title may take this many lines above the header.
@@ -61,6 +61,21 @@ pub(crate) fn find_header(
         )),
         _ => Ok(None),
     }
+}
+
+/// The first line that has this column.
+pub(super) fn find_header_with(head: &str, column: &str) -> Option<Header> {
+    let mut lines = head.lines().take(MOST_TITLE_LINES).enumerate();
+    lines.find_map(|(line, text)| {
+        SEPARATORS.into_iter().find_map(|separator| {
+            let columns = columns(text, separator, &Options::default())?;
+            columns.has(&plain(column)).then_some(Header {
+                line,
+                separator,
+                columns,
+            })
+        })
+    })
 }
 
 /// A line without any separator is a table of one column, with commas.

@@ -3,12 +3,14 @@
 
 mod header;
 mod rows;
+mod sheet;
 mod values;
 
 use csv::ByteRecord;
 pub(crate) use header::{Header, find_header};
 use rows::Rows;
 use serde_json::Map;
+pub use sheet::read_sheet;
 use values::Values;
 
 use crate::column::{Options, Role};

@@ -1,0 +1,95 @@
+//! A small table of named figures, such as measurements from elsewhere.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use tokenswarm_common::sheet::{Field, Row};
+
+use super::header::find_header_with;
+use super::rows::Rows;
+use crate::fault::Fault;
+use crate::format::Format;
+use crate::number;
+use crate::source::Source;
+
+const MOST_ROWS: usize = 1000;
+const MOST_BYTES: usize = 1 << 20;
+
+/// The header is the first line that has this column. An error names the file, the line and the cause.
+pub fn read_sheet(path: &Path, column: &str) -> Result<Vec<Row>, String> {
+    read(&Source::File(path), column).map_err(|fault| fault.in_file(path))
+}
+
+fn read(source: &Source, column: &str) -> Result<Vec<Row>, Fault> {
+    let header = find_header_with(&source.head()?, column)
+        .ok_or_else(|| Fault::whole(format!("it has no column {column}")))?;
+    let mut lines = Vec::new();
+    let mut bytes = 0;
+    let rows = Rows {
+        source,
+        header: &header,
+        format: Format::CsvTrace,
+    };
+    rows.scan(|line, row| {
+        bytes += row.as_slice().len() + row.len();
+        if lines.len() == MOST_ROWS || bytes > MOST_BYTES {
+            return Err(Fault::whole("it has over 1,000 rows or 1 MiB"));
+        }
+        let text = |field| String::from_utf8_lossy(field).trim().to_owned();
+        lines.push((line, Vec::from_iter(row.iter().map(text))));
+        Ok(ControlFlow::Continue(()))
+    })?;
+
+    let numbers = lines
+        .iter()
+        .flat_map(|(_, texts)| texts)
+        .filter(|text| number::parse(text, false).is_some());
+    let usual = (header.separator == b',').then_some(false);
+    let decimal_comma = numbers
+        .filter_map(|text| number::shows_decimal_comma(text))
+        .chain(usual)
+        .next();
+    let field = |(name, text): (&String, String)| {
+        let is_clear = decimal_comma.is_some() || !text.contains(',');
+        let number = number::parse(&text, decimal_comma.unwrap_or(false)).filter(|_| is_clear);
+        Field {
+            column: name.clone(),
+            text,
+            number,
+        }
+    };
+    let row = |(line, texts)| Row {
+        line,
+        fields: header.columns.names.iter().zip(texts).map(field).collect(),
+    };
+    Ok(lines.into_iter().map(row).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn figures(text: &str) -> Vec<(u64, [Option<f64>; 2])> {
+        let rows = read(&Source::Bytes("", text.as_bytes()), "input_tokens")
+            .ok()
+            .unwrap();
+        let of_row = |row: &Row| ["input_tokens", "tpot_ms"].map(|name| row.field(name)?.number);
+        rows.iter().map(|row| (row.line, of_row(row))).collect()
+    }
+
+    #[test]
+    fn a_sheet_reads_alike_as_spreadsheets_save_it() {
+        let head = "Input tokens;TPOT ms";
+        for (text, line) in [
+            (format!("Our H100\n\n{head}\n1.024;12,5\nTotal;12,5\n"), 4),
+            (format!("sep=;\n{head}\n1,024;12.5\n"), 3),
+            (format!("{head}\n1 024;12,50\n"), 2),
+        ] {
+            assert_eq!(figures(&text), [(line, [Some(1024.0), Some(12.5)])]);
+        }
+        assert_eq!(
+            figures(&format!("{head}\n1,024;12")),
+            [(2, [None, Some(12.0)])]
+        );
+    }
+}
