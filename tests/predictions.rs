@@ -209,6 +209,6 @@ fn the_command_that_confirms_reads_a_trace_in_the_same_way() {
     ));
     assert_eq!(
         found["predictions"][0]["confirm"],
-        format!("tokenswarm replay {trace} --column time=at --time-unit ms --url URL")
+        format!("tokenswarm replay {trace} --column 'time=at' --time-unit ms --url URL")
     );
 }

@@ -138,11 +138,6 @@ impl Summary {
     /// Why there are too few samples for it, if there are.
     pub fn lacks_samples(&self, statistic: Statistic) -> Option<Withheld> {
         let least = statistic.least_samples();
-        (self.count < least).then(|| {
-            Withheld::because(format!(
-                "it takes {least} samples, and there were {}.",
-                self.count
-            ))
-        })
+        (self.count < least).then(|| Withheld::because(format!("it takes {least} samples.")))
     }
 }

@@ -248,15 +248,9 @@ fn shown_paths(cell: &Cell) -> Vec<(String, String)> {
             Figure::ChunkGap => &[P90, P99, Max],
             _ => &[P90, P99],
         };
-        // The tables' legend speaks of those with too few samples.
-        let has_samples = |statistic: &&Statistic| {
-            cell.times(metric)
-                .is_none_or(|times| times.lacks_samples(**statistic).is_none())
-        };
         paths.extend(
             statistics
                 .iter()
-                .filter(has_samples)
                 .map(|statistic| (statistic.path_in(spec.path), statistic.path_in(spec.path))),
         );
     }
