@@ -31,9 +31,11 @@ pub(crate) fn read(path: &Path) -> Result<Run> {
 
 /// The run that was read from `path`, as if it had had this SLO. A `result.json` that has left its
 /// histograms behind is judged by its percentiles.
-pub(crate) fn judged_by(slo: Option<&Slo>, mut run: Run, path: &Path) -> Run {
+pub(crate) fn judged_by(slo: Option<&Slo>, mut run: Run, path: &Path) -> Result<Run> {
     if let Some(slo) = slo {
+        slo.require_measurable(run.workload.whole_replies)
+            .map_err(wrong)?;
         tokenswarm_decide::slo::rejudge(&mut run, slo, |cell| read_series(path, cell));
     }
-    run
+    Ok(run)
 }

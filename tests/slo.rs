@@ -80,6 +80,47 @@ fn streams_that_wait_for_the_whole_cell_are_counted() {
 }
 
 #[test]
+fn failures_that_an_slo_allows_are_no_fault_whenever_it_is_given() {
+    // Every fourth reply is cut.
+    let run = Sim::start("--fault cut")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 8 --requests 40 --max-tokens 20"
+        ))
+        .exits(3);
+    let desk = TempDir::new().unwrap();
+    let (code, loose) = judged(run.directory.display(), "error_rate<40%");
+    let cell = &loose["cells"][0];
+    assert_eq!(
+        json!([code, cell["status"], cell["slo_requests"]]),
+        json!([0, "valid", 40])
+    );
+    let (code, strict) = judged(
+        file(&desk, "loose.json", loose.to_string()),
+        "error_rate<5%",
+    );
+    assert_eq!(
+        json!([code, strict["cells"][0]["status"]]),
+        json!([3, "suspect"])
+    );
+}
+
+#[test]
+fn a_stored_cell_is_judged_only_by_what_it_can_show() {
+    let (_, queued) = judged(format!("{STORED}/queued"), "ttft.p50<1h");
+    assert!(
+        queued["cells"][0]["ttft_ms"]["p50"].is_null(),
+        "8 of its 12 streams had no token"
+    );
+    assert_eq!(
+        judged(format!("{STORED}/matrix"), "tpot.p50<200ms").0,
+        0,
+        "a token takes 50 ms"
+    );
+    let (code, _, errors) = said(&format!("report {STORED}/embeddings --slo ttft.p50<3s"));
+    assert!(code == 2 && errors.contains("aren't streamed"), "{errors}");
+}
+
+#[test]
 fn a_search_is_judged_the_same_however_often() {
     let desk = TempDir::new().unwrap();
     let (code, once) = judged(format!("{STORED}/search"), "ttft.p50<1m");

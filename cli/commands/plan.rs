@@ -45,7 +45,8 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let judged = |(run, path): (&Option<Run>, &PathBuf)| {
         results::judged_by(args.slo.as_ref(), run.clone().unwrap_or_default(), path)
     };
-    let runs: Vec<_> = measured.iter().zip(&args.results).map(judged).collect();
+    let runs = measured.iter().zip(&args.results).map(judged);
+    let runs = runs.collect::<Result<Vec<_>>>()?;
     let mut candidates = Vec::new();
     for (place, run) in runs.iter().enumerate() {
         let mut candidate = candidate(args, place, run)?;

@@ -39,7 +39,7 @@ pub(super) fn printed(run: &Run, format: Format, details: bool, path: Option<&Pa
 }
 
 pub(crate) fn report(args: &Report) -> Result<u8> {
-    let run = judged_by(args.slo.as_ref(), read(&args.result)?, &args.result);
+    let run = judged_by(args.slo.as_ref(), read(&args.result)?, &args.result)?;
     let as_text = |format| Ok(printed(&run, format, args.details, Some(&args.result)));
     let text = match if args.json { Export::Json } else { args.format } {
         Export::Table => as_text(Format::Table),

@@ -27,10 +27,10 @@ pub(crate) fn fit(
     kv_capacity: Option<u64>,
 ) -> Result<Predictor> {
     let mut evidence = match measured {
-        [(path, None)] => {
-            Evidence::of_table(&tokenswarm_files::read_sheet(path, "input_tokens").map_err(wrong)?)
-                .map_err(|cause| wrong(format!("can't read {}: {cause}.", path.display())))?
-        }
+        [(path, None)] => Evidence::of_table(
+            &tokenswarm_files::read_sheet(path, Evidence::COLUMNS).map_err(wrong)?,
+        )
+        .map_err(|cause| wrong(format!("can't read {}: {cause}.", path.display())))?,
         _ => {
             let names: Vec<_> = measured
                 .iter()

@@ -69,8 +69,8 @@ impl Undecided {
             Self::ShortWindow { needed_s } => short_window(*needed_s),
             Self::Withheld(reason) => reason.clone(),
             Self::CountsNotSaved => {
-                "the saved counts don't show it. Keep the histograms folder beside \
-                result.json, or run it with this --slo."
+                "the saved counts don't show it. Run it with this --slo, or judge it with its \
+                 histograms folder if that was left behind."
                     .into()
             }
             Self::ProbeGivenUp => {
@@ -121,6 +121,23 @@ impl Slo {
             ));
         }
         Ok(Self { clauses })
+    }
+
+    /// Refuses a limit on a time that whole replies don't have.
+    pub fn require_measurable(&self, has_whole_replies: bool) -> Result<(), String> {
+        let needs_a_stream = |clause: &&Clause| {
+            clause
+                .limit
+                .is_some_and(|limit| limit.time != LimitedTime::Latency)
+        };
+        match self.clauses.iter().find(needs_a_stream) {
+            Some(clause) if has_whole_replies => Err(format!(
+                "these replies aren't streamed, so {} can't be measured. Limit the latency, \
+             such as latency.p99<2s.",
+                clause.text
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// What each request is held against, in the order of the clauses that have a limit.

@@ -186,7 +186,7 @@ fn score(name: &str, head: &str, rows: &[Row], scores: &mut Scores) {
         .collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("{head}{table}")).unwrap();
-    let sheet = tokenswarm_files::read_sheet(file.path(), "input_tokens").unwrap();
+    let sheet = tokenswarm_files::read_sheet(file.path(), Evidence::COLUMNS).unwrap();
     let predictor = Predictor::fit(Evidence::of_table(&sheet).unwrap()).unwrap();
     let sweep = |row: &Row| {
         Vec::from_iter(

@@ -36,6 +36,20 @@ pub(crate) fn steady_state_with(decoding: f64) -> Extent {
 }
 
 impl Evidence {
+    /// The columns of a table that hold its numbers.
+    pub const COLUMNS: &[&str] = &[
+        "input_tokens",
+        "output_tokens",
+        "concurrency",
+        "rate_per_s",
+        "output_tokens_per_s",
+        "ttft_ms_mean",
+        "ttft_ms_p50",
+        "ttft_ms_p99",
+        "tpot_ms_mean",
+        "tpot_ms_p50",
+    ];
+
     /// Of one deployment. An error names the line and the cause.
     pub fn of_table(rows: &[Row]) -> Result<Self, String> {
         let deployment = |row: &Row| row.field("deployment").map(|field| field.text.clone());

@@ -44,7 +44,10 @@ fn one_request_at_a_time_waits_as_in_a_queue_with_a_fixed_service_time() {
 fn evidence(table: &str) -> Result<Evidence, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, table).unwrap();
-    Evidence::of_table(&tokenswarm_files::read_sheet(file.path(), "input_tokens")?)
+    Evidence::of_table(&tokenswarm_files::read_sheet(
+        file.path(),
+        Evidence::COLUMNS,
+    )?)
 }
 
 /// A token takes 10 ms and 0.5 ms for each stream. A prompt takes 0.05 ms a token.

@@ -8,7 +8,7 @@ use super::parts::{
 };
 use super::summary::{Statistic, Summary};
 use super::timeline::{Period, StageFigures, Stretch};
-use super::verdict::{Check, Outcome, Status};
+use super::verdict::{Check, Outcome, Status, VerdictAt};
 use super::withheld::Withheld;
 use crate::check::CheckId;
 use crate::metric::{LimitedTime, Metric};
@@ -49,6 +49,9 @@ pub struct Cell {
     /// Why each earlier attempt was void.
     pub void_attempts: Vec<String>,
     pub checks: Vec<Check>,
+    /// For other SLOs, from the strictest. Empty unless requests failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_verdicts: Vec<VerdictAt>,
     #[serde(flatten)]
     pub notes: Notes,
     /// The figures that its samples can't support.
@@ -103,6 +106,8 @@ pub struct Cell {
     pub active_requests_mean: Option<f64>,
     pub slo_attainment: Option<f64>,
     pub slo_attainment_ci95: Option<Range>,
+    /// The requests that `slo_attainment` is a share of.
+    pub slo_requests: Option<u64>,
     pub slo_met: Option<bool>,
     pub slo: Vec<Objective>,
     /// Of the requests that met every limit.
@@ -252,6 +257,12 @@ impl Cell {
         } else {
             "Send more requests."
         }
+    }
+
+    /// The requests that its SLO could be judged by.
+    pub fn judged_requests(&self) -> Option<u64> {
+        self.slo_requests
+            .or(self.slo.iter().map(Objective::requests).min())
     }
 
     /// The clauses that it was judged by.

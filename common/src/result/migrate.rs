@@ -10,7 +10,7 @@ use super::summary::Statistic;
 use super::withheld::Withheld;
 use crate::metric::{LimitedTime, Metric};
 use crate::redact;
-use crate::units::parse_duration;
+use crate::units::{counted, parse_duration};
 
 /// Format 1 said these things only in its sentences.
 const ENDED_EARLY: &str = "The window was cut short";
@@ -70,6 +70,9 @@ fn from_format_1(run: &mut Run) {
             count_unanswered(cell, is_warm);
         }
         move_withheld_numbers(cell);
+        if is_warm {
+            withhold_waits_of_a_queue(cell);
+        }
         if cell.method.is_some() {
             mark_short_windows(cell, is_warm);
         } else if cell.status.has_run() {
@@ -171,6 +174,30 @@ fn move_withheld_numbers(cell: &mut Cell) {
         }
     }
     cell.withheld = listed;
+}
+
+/// Format 1 gave the TTFT of the warm streams that got in, while the others waited all the time.
+fn withhold_waits_of_a_queue(cell: &mut Cell) {
+    let requests = cell.requests.unwrap_or_default();
+    if requests.unanswered == 0 || requests.completed + requests.failed > 0 {
+        return;
+    }
+    let reason = Withheld::because(format!(
+        "{} still had no token, so it is only of the quickest.",
+        counted(requests.unanswered, "stream")
+    ));
+    let mut withheld = Vec::new();
+    for (metric, path, times) in cell.summaries_mut() {
+        for statistic in Statistic::ESTIMATES {
+            if matches!(metric, Metric::Ttft | Metric::FirstAnswer)
+                && let Some(value) = times.get_mut(statistic).take()
+            {
+                times.too_few_for.push(statistic.name().into());
+                withheld.push(reason.of(statistic.path_in(&path), Some(value)));
+            }
+        }
+    }
+    cell.withheld.extend(withheld);
 }
 
 /// A percentile with too few samples didn't say whether its window was too short as well. Another

@@ -97,6 +97,14 @@ pub struct Objective {
     pub requests_unknown: u64,
 }
 
+impl Objective {
+    pub fn requests(&self) -> u64 {
+        self.requests_met
+            .saturating_add(self.requests_missed)
+            .saturating_add(self.requests_unknown)
+    }
+}
+
 /// One class of a mix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -79,6 +79,16 @@ pub struct Check {
     pub detail: String,
 }
 
+/// Failures that an SLO allows are no fault, so the verdict of a cell with failures depends on its SLO.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct VerdictAt {
+    /// It holds under an SLO that allows at least this share of the requests to fail.
+    pub allowed_failures: f64,
+    pub status: Status,
+    pub checks: Vec<Check>,
+}
+
 /// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

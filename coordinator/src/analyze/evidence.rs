@@ -7,7 +7,6 @@ use tokenswarm_common::histogram::{Statistics, Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::result::Summary;
-use tokenswarm_common::slo::ROUNDING;
 use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Histogram, Merge, Reading, Second, Series};
 use tokenswarm_common::units::{SECOND, nanos, seconds};
 use tokenswarm_stats::ratio;
@@ -356,11 +355,6 @@ impl Evidence {
             .failures
             .get(&cause.code())
             .map_or(0, |failures| failures.count)
-    }
-
-    pub(super) fn slo_allows(&self, failures: u64) -> bool {
-        let slo = self.plan.rules.slo.as_ref();
-        slo.is_some_and(|slo| share(failures, self.started()) <= slo.allowed_failures() + ROUNDING)
     }
 
     /// A prompt's mean size, by the server's count if it gave one.

@@ -79,6 +79,14 @@ fn of_times(cell: &Cell, limit: Limit, series: &Series) -> Counts {
         .started
         .saturating_sub(requests.failed)
         .saturating_sub(requests.given_up);
+    // A reply of one token has no time between tokens that could be too long.
+    if cell.max_tokens == 1 && !limit.time.includes_waiting() {
+        return Counts {
+            met: served.saturating_sub(requests.unanswered),
+            missed: requests.lost(),
+            unknown: 0,
+        };
+    }
     // A steady closed loop takes each time from some of its requests, as a fair sample. Any other
     // load has only left out the slow ones.
     let is_sampled = !cell.phase.is_open() && cell.warmup_s.is_some() && samples.all() > 0;

@@ -154,10 +154,7 @@ fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
     let of_clause = |(clause, objective): (&Clause, &Objective)| {
         let median = cell.withheld_time(cell.limited_metric(clause.limit?.time), Statistic::P50)?;
         // A time that only leaves out requests says nothing against a count of them all.
-        let counts_all = objective
-            .requests_met
-            .saturating_add(objective.requests_missed)
-            >= requests.started;
+        let counts_all = objective.requests() - objective.requests_unknown >= requests.started;
         (median.check.is_some() || !counts_all).then(|| median.clone())
     };
     slo.clauses.iter().zip(&cell.slo).find_map(of_clause)

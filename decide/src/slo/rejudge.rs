@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::{Cell, Rejudged, Run, Withheld};
-use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, Slo};
+use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, ROUNDING, Slo};
 use tokenswarm_common::tally::Series;
 use tokenswarm_stats::ratio;
 
@@ -16,6 +17,10 @@ const OF_THE_SLO: [Figure; 3] = [Figure::Attainment, Figure::Goodput, Figure::Go
 pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
     let text = Some(slo.to_string());
     if run.workload.slo == text {
+        // Its attainment and its search stand.
+        for cell in run.cells.iter_mut().filter(|cell| cell.status.has_run()) {
+            judge(cell, slo, &saved(cell));
+        }
         return;
     }
     let was_search = run.is_search();
@@ -32,6 +37,7 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
     for cell in run.cells.iter_mut().chain(&mut run.partial_cells) {
         forget_attainment(cell);
         if cell.status.has_run() {
+            take_verdict(cell, slo);
             judge(cell, slo, &saved(cell));
             add_attainment(cell);
             withhold_attainment(cell, slo);
@@ -40,8 +46,23 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
     }
 }
 
+/// The one that a run with this SLO would have had.
+fn take_verdict(cell: &mut Cell, slo: &Slo) {
+    let mut verdicts = cell.other_verdicts.iter();
+    if let Some(verdict) =
+        verdicts.rfind(|verdict| verdict.allowed_failures <= slo.allowed_failures() + ROUNDING)
+    {
+        cell.status = verdict.status;
+        // What ended a partial cell is no matter of its SLO.
+        cell.checks
+            .retain(|check| check.is(CheckId::Server) || check.is(CheckId::Fleet));
+        cell.checks.splice(..0, verdict.checks.clone());
+    }
+}
+
 fn forget_attainment(cell: &mut Cell) {
     cell.slo_attainment = None;
+    cell.slo_requests = None;
     cell.slo_attainment_ci95 = None;
     cell.goodput_requests_per_s = None;
     cell.goodput_requests_per_s_ci95 = None;
@@ -85,6 +106,7 @@ fn add_attainment(cell: &mut Cell) {
     if let Some((met, missed)) = worst.map(|worst| (worst.requests_met, worst.requests_missed)) {
         let judged = met.saturating_add(missed);
         cell.slo_attainment = ratio(met, judged);
+        cell.slo_requests = Some(judged);
         let token_share = cell.slo_attainment.filter(|_| met == 0 || missed == 0);
         add_goodput(cell, judged, token_share);
     }

@@ -7,6 +7,7 @@ use tokenswarm_common::sheet::{Field, Row};
 
 use super::header::find_header_with;
 use super::rows::Rows;
+use crate::column::plain;
 use crate::fault::Fault;
 use crate::format::Format;
 use crate::number;
@@ -15,14 +16,15 @@ use crate::source::Source;
 const MOST_ROWS: usize = 1000;
 const MOST_BYTES: usize = 1 << 20;
 
-/// The header is the first line that has this column. An error names the file, the line and the cause.
-pub fn read_sheet(path: &Path, column: &str) -> Result<Vec<Row>, String> {
-    read(&Source::File(path), column).map_err(|fault| fault.in_file(path))
+/// The header is the first line that has the first of these columns of numbers. Only they tell the
+/// decimal mark. An error names the file, the line and the cause.
+pub fn read_sheet(path: &Path, columns: &[&str]) -> Result<Vec<Row>, String> {
+    read(&Source::File(path), columns).map_err(|fault| fault.in_file(path))
 }
 
-fn read(source: &Source, column: &str) -> Result<Vec<Row>, Fault> {
-    let header = find_header_with(&source.head()?, column)
-        .ok_or_else(|| Fault::whole(format!("it has no column {column}")))?;
+fn read(source: &Source, columns: &[&str]) -> Result<Vec<Row>, Fault> {
+    let header = find_header_with(&source.head()?, columns[0])
+        .ok_or_else(|| Fault::whole(format!("it has no column {}", columns[0])))?;
     let mut lines = Vec::new();
     let mut bytes = 0;
     let rows = Rows {
@@ -42,7 +44,13 @@ fn read(source: &Source, column: &str) -> Result<Vec<Row>, Fault> {
 
     let numbers = lines
         .iter()
-        .flat_map(|(_, texts)| texts)
+        .flat_map(|(_, texts)| header.columns.names.iter().zip(texts))
+        .filter_map(|(name, text)| {
+            columns
+                .iter()
+                .any(|column| plain(column) == *name)
+                .then_some(text)
+        })
         .filter(|text| number::parse(text, false).is_some());
     let usual = (header.separator == b',').then_some(false);
     let decimal_comma = numbers
@@ -70,9 +78,12 @@ mod tests {
     use super::*;
 
     fn figures(text: &str) -> Vec<(u64, [Option<f64>; 2])> {
-        let rows = read(&Source::Bytes("", text.as_bytes()), "input_tokens")
-            .ok()
-            .unwrap();
+        let rows = read(
+            &Source::Bytes("", text.as_bytes()),
+            &["input_tokens", "tpot_ms"],
+        )
+        .ok()
+        .unwrap();
         let of_row = |row: &Row| ["input_tokens", "tpot_ms"].map(|name| row.field(name)?.number);
         rows.iter().map(|row| (row.line, of_row(row))).collect()
     }
@@ -87,6 +98,10 @@ mod tests {
         ] {
             assert_eq!(figures(&text), [(line, [Some(1024.0), Some(12.5)])]);
         }
+        assert_eq!(
+            figures("gpus,input_tokens,tpot_ms\n\"0,1\",100,7.226"),
+            [(2, [Some(100.0), Some(7.226)])]
+        );
         assert_eq!(
             figures(&format!("{head}\n1,024;12")),
             [(2, [None, Some(12.0)])]

@@ -4,18 +4,25 @@ use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Check, Outcome, Status};
+use tokenswarm_common::slo::ROUNDING;
 
-use crate::analyze::evidence::Evidence;
+use crate::analyze::evidence::{Evidence, share};
 
 pub(super) struct Case<'a> {
     pub(super) evidence: &'a Evidence,
     /// With its figures.
     pub(super) cell: &'a Cell,
+    /// The share of requests that the SLO lets fail.
+    pub(super) allowed_failures: f64,
     /// Of the checks above this one in the table.
     pub(super) earlier: &'a [(CheckId, Finding)],
 }
 
 impl Case<'_> {
+    pub(super) fn slo_allows(&self, failures: u64) -> bool {
+        share(failures, self.evidence.started()) <= self.allowed_failures + ROUNDING
+    }
+
     pub(super) fn has_failed(&self, check: CheckId) -> bool {
         self.earlier
             .iter()

@@ -8,16 +8,21 @@ use tokenswarm_common::units::counted;
 
 use super::case::Finding::{Fail, Pass, Withholds};
 use super::case::{Case, Finding, Touches};
+use crate::analyze::evidence::Evidence;
 
 /// By the checks `queue`, `quota` and `client_resources`.
 const NAMED_ELSEWHERE: [Cause; 3] = [Cause::Refused, Cause::Quota, Cause::ClientResources];
 
-pub(super) fn check(case: &Case) -> Finding {
-    let evidence = case.evidence;
-    let elsewhere: u64 = NAMED_ELSEWHERE
+pub(super) fn named_elsewhere(evidence: &Evidence) -> u64 {
+    NAMED_ELSEWHERE
         .into_iter()
         .map(|cause| evidence.failures(cause))
-        .sum();
+        .sum()
+}
+
+pub(super) fn check(case: &Case) -> Finding {
+    let evidence = case.evidence;
+    let elsewhere = named_elsewhere(evidence);
     let failed = evidence.counts.failed - elsewhere;
     let started = evidence.started();
     let ours = case
@@ -44,7 +49,7 @@ pub(super) fn check(case: &Case) -> Finding {
         return Pass(format!("none of {} failed", counted(started, "request")));
     };
 
-    if evidence.slo_allows(failed) {
+    if case.slo_allows(failed) {
         return Pass(format!(
             "{failed} of {started} requests failed, which the SLO allows. Most were {commonest}"
         ));

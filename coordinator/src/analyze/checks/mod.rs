@@ -38,9 +38,10 @@ use row::Applies::{
 };
 use row::{Excuse, Row, row};
 use tokenswarm_common::check::CheckId as Id;
-use tokenswarm_common::result::{Cell, Status};
+use tokenswarm_common::result::{Cell, Status, VerdictAt};
+use tokenswarm_common::slo::Slo;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, share};
 
 /// In the order in which they are made: a check and its excuse can ask what those above it found.
 #[rustfmt::skip]
@@ -133,43 +134,69 @@ const UNREAD_TOKENS: Excuse = Excuse {
 
 /// Gives a cell that has its figures its checks and its status, and returns the doubts about single
 /// figures.
+
 pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
-    let mut findings = make(CHECKS, cell, evidence);
+    let failed = evidence.counts.failed;
+    if failed > 0 {
+        let mut counts = vec![0, failed - failures::named_elsewhere(evidence), failed];
+        counts.dedup();
+        let at = |count| verdict(CHECKS, cell, evidence, share(count, evidence.started())).0;
+        cell.other_verdicts = counts.into_iter().map(at).collect();
+    }
+    conclude(CHECKS, cell, evidence)
+}
+
+pub(super) fn judge_without_figures(cell: &mut Cell, evidence: &Evidence) {
+    conclude(WITHOUT_FIGURES, cell, evidence);
+}
+
+fn conclude(table: &[Row], cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
+    let allowed_failures = evidence
+        .plan
+        .rules
+        .slo
+        .as_ref()
+        .map_or(0.0, Slo::allowed_failures);
+    let (verdict, doubts) = verdict(table, cell, evidence, allowed_failures);
+    cell.status = verdict.status;
+    cell.checks = verdict.checks;
+    doubts
+}
+
+fn verdict(
+    table: &[Row],
+    cell: &Cell,
+    evidence: &Evidence,
+    allowed_failures: f64,
+) -> (VerdictAt, Vec<Doubt>) {
+    let mut findings: Vec<(Id, Finding)> = Vec::new();
+    for row in table {
+        let finding = row.make(&Case {
+            evidence,
+            cell,
+            allowed_failures,
+            earlier: &findings,
+        });
+        findings.push((row.id, finding));
+    }
     findings.sort_by_key(|(id, _)| *id);
     let doubts = findings
         .iter()
         .filter_map(|(id, finding)| finding.doubt(*id))
         .collect();
-    conclude(cell, findings);
-    doubts
-}
-
-pub(super) fn judge_without_figures(cell: &mut Cell, evidence: &Evidence) {
-    let findings = make(WITHOUT_FIGURES, cell, evidence);
-    conclude(cell, findings);
-}
-
-fn make(table: &[Row], cell: &Cell, evidence: &Evidence) -> Vec<(Id, Finding)> {
-    let mut findings = Vec::new();
-    for row in table {
-        let finding = row.make(&Case {
-            evidence,
-            cell,
-            earlier: &findings,
-        });
-        findings.push((row.id, finding));
-    }
-    findings
-}
-
-fn conclude(cell: &mut Cell, findings: Vec<(Id, Finding)>) {
     let worst = findings
         .iter()
         .filter_map(|(_, finding)| finding.status())
         .min();
-    cell.status = worst.unwrap_or(Status::Valid);
-    cell.checks = findings
+    let checks = findings
         .into_iter()
-        .filter_map(|(id, finding)| finding.into_check(id))
-        .collect();
+        .filter_map(|(id, finding)| finding.into_check(id));
+    (
+        VerdictAt {
+            allowed_failures,
+            status: worst.unwrap_or(Status::Valid),
+            checks: checks.collect(),
+        },
+        doubts,
+    )
 }

@@ -26,6 +26,9 @@ pub(super) use work::finish;
 pub(super) fn add_requests(cell: &mut Cell, evidence: &Evidence) {
     requests::add(cell, evidence);
     cell.slo_attainment = slo::attainment(&evidence.counts, evidence);
+    cell.slo_requests = cell
+        .slo_attainment
+        .map(|_| evidence.counts.slo_met + evidence.counts.slo_missed);
     timeline::add(cell, evidence);
 }
 

@@ -7,7 +7,6 @@ mod time;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, Run, Status};
 
 use crate::error::Error;
@@ -49,22 +48,6 @@ fn is_due(cell: &&Cell) -> bool {
     cell.status == Status::NotRun
 }
 
-fn require_measurable_slo(settings: &Settings, limits: &Limits) -> Result<(), Error> {
-    let mut clauses = settings.cells.slo.iter().flat_map(|slo| &slo.clauses);
-    match clauses.find(|clause| {
-        clause
-            .limit
-            .is_some_and(|limit| limit.time != LimitedTime::Latency)
-    }) {
-        Some(clause) if limits.has_whole_replies => Err(Error::Input(format!(
-            "these replies aren't streamed, so {} can't be measured. Limit the latency, \
-                 such as latency.p99<2s.",
-            clause.text
-        ))),
-        _ => Ok(()),
-    }
-}
-
 /// Of any cell that is yet to run.
 pub(crate) fn most_streams(cells: &[Cell]) -> u32 {
     cells
@@ -90,7 +73,10 @@ impl<'a> Planner<'a> {
                 limits.least_output
             )));
         }
-        require_measurable_slo(settings, &limits)?;
+        if let Some(slo) = &settings.cells.slo {
+            slo.require_measurable(limits.has_whole_replies)
+                .map_err(Error::Input)?;
+        }
         let rows = |file, replay| {
             Ok(Varied::Rows(Arc::new(Rows::select(
                 file, replay, settings, &limits,

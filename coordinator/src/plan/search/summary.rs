@@ -125,10 +125,7 @@ fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
         "{} meets {slo}: {} of {} met every limit, at {} {unit}.",
         load(best),
         attained(best.slo_attainment.unwrap_or(0.0)),
-        counted(
-            best.requests.map_or(0, |requests| requests.started),
-            "request"
-        ),
+        counted(best.judged_requests().unwrap_or(0), "request"),
         figure(work)
     )];
     if !best.status.is_trusted() {

@@ -224,9 +224,7 @@ fn objectives(run: &Run) -> Block {
                 || show(cell, Figure::Attainment),
                 |share| attained(share).into(),
             ),
-            shown(cell.requests, |requests| {
-                grouped(requests.started + requests.held_back)
-            }),
+            shown(cell.judged_requests(), grouped),
             show(cell, Figure::Goodput),
             show(cell, Figure::GoodputTokens),
         ]);
@@ -236,9 +234,8 @@ fn objectives(run: &Run) -> Block {
 }
 
 fn attainment(objective: &Objective) -> Entry {
-    let judged = objective.requests_met + objective.requests_missed + objective.requests_unknown;
     shown(
-        ratio(objective.requests_met, judged).map(attained),
+        ratio(objective.requests_met, objective.requests()).map(attained),
         |share| match objective.holds {
             Some(true) => share,
             Some(false) => format!("{share} MISSED"),
