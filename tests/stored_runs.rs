@@ -28,6 +28,15 @@ fn copy_with_address(from: &Path, to: &Path, address: &str) {
     }
 }
 
+/// A migration may withhold more of a time's statistics.
+fn without_marks(figure: &Value) -> Value {
+    let mut figure = figure.clone();
+    if let Some(times) = figure.as_object_mut() {
+        times.remove("too_few_for");
+    }
+    figure
+}
+
 #[track_caller]
 fn assert_keeps_all(is: &Value, was: &Value) {
     let is = with_every_number(is);
@@ -38,7 +47,7 @@ fn assert_keeps_all(is: &Value, was: &Value) {
                 .iter()
                 .zip(rows(&is[name]))
                 .all(|(was, is)| holds(is, was)),
-            _ => holds(&is[name], was),
+            _ => holds(&is[name], &without_marks(was)),
         };
         assert!(is_kept, "{name}: {was} became {}", is[name]);
     }

@@ -64,10 +64,12 @@ fn short_output() {
 
 #[test]
 fn a_warm_cell_without_a_cache() {
+    // Its streams turn over together, a few times only. With quick steps, one stall of the machine
+    // at such a moment would make the cell `client_limited`.
     both_ways(
-        "--prefill-ms-per-token 0.5",
+        "--step-ms 400 --prefill-ms-per-token 0.5",
         "--fault no-cache",
-        &format!("{TIMED} --max-tokens 20"),
+        "--concurrency 4 --warmup 1 --duration 8 --max-tokens 10",
         ("suspect", "cache", "--cache cold"),
     );
 }

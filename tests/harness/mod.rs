@@ -25,7 +25,12 @@ pub(crate) struct Sim {
 impl Sim {
     /// With slow streams.
     pub(crate) fn start(flags: &str) -> Self {
-        Self::at("127.0.0.1:0", &format!("{SLOW} {flags}"))
+        let slow = if flags.contains("--step-ms ") {
+            ""
+        } else {
+            SLOW
+        };
+        Self::at("127.0.0.1:0", &format!("{slow} {flags}"))
     }
 
     pub(crate) fn at(address: &str, flags: &str) -> Self {

@@ -134,7 +134,6 @@ const UNREAD_TOKENS: Excuse = Excuse {
 
 /// Gives a cell that has its figures its checks and its status, and returns the doubts about single
 /// figures.
-
 pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
     let failed = evidence.counts.failed;
     if failed > 0 {
