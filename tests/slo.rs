@@ -105,6 +105,22 @@ fn failures_that_an_slo_allows_are_no_fault_whenever_it_is_given() {
 }
 
 #[test]
+fn hung_requests_are_no_backlog_under_any_slo() {
+    // Every fourth request hangs.
+    let slo = "ttft.p50<1h,error_rate<60%";
+    let run = Sim::start("--fault hang")
+        .run(&format!(
+            "{ONE_CELL} --rate 8 --timeout 3s --max-tokens 20 --duration 8s --slo {slo}"
+        ))
+        .exits(0);
+    let (code, strict) = judged(run.directory.display(), "ttft.p50<1h,error_rate<1%");
+    assert_eq!(
+        json!([code, strict["cells"][0]["slo"][0]["holds"]]),
+        json!([3, true])
+    );
+}
+
+#[test]
 fn a_stored_cell_is_judged_only_by_what_it_can_show() {
     let (_, queued) = judged(format!("{STORED}/queued"), "ttft.p50<1h");
     assert!(

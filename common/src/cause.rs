@@ -24,6 +24,9 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Those are `queue`, `quota` and `client_resources`.
+    pub const WITH_OWN_CHECKS: [Self; 3] = [Self::Refused, Self::Quota, Self::ClientResources];
+
     /// From its number in a tally.
     pub fn from_code(code: i32) -> Self {
         Self::from_repr(code).unwrap_or(Self::Unspecified)

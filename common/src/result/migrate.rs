@@ -2,12 +2,16 @@
 
 use serde::Deserialize;
 
+use super::Failure;
 use super::cell::{Cell, Phase};
 use super::notes::Topic;
 use super::parts::EarlyEnd;
 use super::run::{FORMAT_VERSION, Run};
 use super::summary::Statistic;
+use super::verdict::{Check, Outcome, Status, VerdictAt};
 use super::withheld::Withheld;
+use crate::cause::Cause;
+use crate::check::CheckId;
 use crate::metric::{LimitedTime, Metric};
 use crate::redact;
 use crate::units::{counted, parse_duration};
@@ -70,6 +74,7 @@ fn from_format_1(run: &mut Run) {
             count_unanswered(cell, is_warm);
         }
         move_withheld_numbers(cell);
+        add_strict_verdict(cell);
         if is_warm {
             withhold_waits_of_a_queue(cell);
         }
@@ -176,10 +181,41 @@ fn move_withheld_numbers(cell: &mut Cell) {
     cell.withheld = listed;
 }
 
+/// Format 1 kept only the verdict under its own SLO, which may have allowed its failures.
+fn add_strict_verdict(cell: &mut Cell) {
+    let is_a_fault = |failure: &&Failure| !Cause::WITH_OWN_CHECKS.contains(&failure.cause());
+    let failures = cell.failures.iter().filter(is_a_fault);
+    let failed = failures.fold(0, |sum, failure| failure.count.saturating_add(sum));
+    if failed == 0 || !cell.has_passed(CheckId::Failures) {
+        return;
+    }
+    let started = cell.requests.unwrap_or_default().started.max(failed);
+    let own = VerdictAt {
+        allowed_failures: failed as f64 / started as f64,
+        status: cell.status,
+        checks: cell.checks.clone(),
+    };
+    let mut strict = VerdictAt {
+        allowed_failures: 0.0,
+        status: cell.status.min(Status::Suspect),
+        ..own.clone()
+    };
+    for check in strict
+        .checks
+        .iter_mut()
+        .filter(|check| check.is(CheckId::Failures))
+    {
+        let detail = format!("{failed} of {started} requests failed. Look at the server's log.");
+        *check = Check::new(CheckId::Failures, Outcome::Fail, detail);
+    }
+    cell.other_verdicts = vec![strict, own];
+}
+
 /// Format 1 gave the TTFT of the warm streams that got in, while the others waited all the time.
 fn withhold_waits_of_a_queue(cell: &mut Cell) {
     let requests = cell.requests.unwrap_or_default();
-    if requests.unanswered == 0 || requests.completed + requests.failed > 0 {
+    // One that followed a request that ended may only just have been sent.
+    if requests.unanswered <= requests.completed.saturating_add(requests.failed) {
         return;
     }
     let reason = Withheld::because(format!(

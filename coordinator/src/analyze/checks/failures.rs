@@ -10,11 +10,8 @@ use super::case::Finding::{Fail, Pass, Withholds};
 use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::Evidence;
 
-/// By the checks `queue`, `quota` and `client_resources`.
-const NAMED_ELSEWHERE: [Cause; 3] = [Cause::Refused, Cause::Quota, Cause::ClientResources];
-
 pub(super) fn named_elsewhere(evidence: &Evidence) -> u64 {
-    NAMED_ELSEWHERE
+    Cause::WITH_OWN_CHECKS
         .into_iter()
         .map(|cause| evidence.failures(cause))
         .sum()
@@ -29,7 +26,7 @@ pub(super) fn check(case: &Case) -> Finding {
         .cell
         .failures
         .iter()
-        .filter(|failure| !NAMED_ELSEWHERE.contains(&failure.cause()));
+        .filter(|failure| !Cause::WITH_OWN_CHECKS.contains(&failure.cause()));
     let Some(commonest) = describe_commonest(ours) else {
         if elsewhere > 0 {
             return Pass("no request failed for a cause that other checks don't name".into());

@@ -9,7 +9,7 @@ use tokenswarm_common::units::{counted, figure, nanos, percent, seconds};
 
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::evidence::share;
+use crate::analyze::evidence::{Evidence, share};
 use crate::execute::timeout;
 use crate::plan::Regime;
 
@@ -29,13 +29,11 @@ struct Unanswered {
 }
 
 impl Unanswered {
-    fn of(case: &Case) -> Self {
-        let evidence = case.evidence;
-        // Failures that the SLO allows are part of what the user asked to measure.
-        let timed_out = if case.slo_allows(evidence.counts.failed) {
-            0
-        } else {
+    fn of(evidence: &Evidence, counts_timeouts: bool) -> Self {
+        let timed_out = if counts_timeouts {
             evidence.failures(Cause::FirstTokenTimeout)
+        } else {
+            0
         };
 
         Self {
@@ -46,12 +44,22 @@ impl Unanswered {
 }
 
 pub(super) fn check(case: &Case) -> Finding {
+    // Failures that the SLO allows are part of what the user asked to measure.
+    find(case, !case.slo_allows(case.evidence.counts.failed))
+}
+
+/// Whatever the SLO allows, so that no other check depends on the SLO.
+pub(super) fn are_seen(case: &Case) -> bool {
+    find(case, true).status().is_some()
+}
+
+fn find(case: &Case, counts_timeouts: bool) -> Finding {
     let evidence = case.evidence;
 
     let Unanswered {
         count: unanswered,
         wait_ns: unanswered_ns,
-    } = Unanswered::of(case);
+    } = Unanswered::of(evidence, counts_timeouts);
     let mean_wait_s = seconds(unanswered_ns) / unanswered.max(1) as f64;
     let waited_too_long = slowest_ttft_s(case).is_some_and(|slowest_s| {
         mean_wait_s > MIN_WAIT_S.max(LOST_AFTER_TTFTS * slowest_s)
@@ -126,7 +134,7 @@ pub(super) fn may_be_queued(case: &Case) -> bool {
         evidence.regime.is_steady() || answered > evidence.most_decoding()
     };
     // Nor does a queue keep a request for long after the others have ended.
-    let unanswered = Unanswered::of(case);
+    let unanswered = Unanswered::of(evidence, true);
     let mean_wait_s = seconds(unanswered.wait_ns) / unanswered.count.max(1) as f64;
     let was_left_behind = statistics(&evidence.total, Metric::Latency)
         .is_some_and(|latency| mean_wait_s > LOST_AFTER_TTFTS * latency.max / 1000.0);

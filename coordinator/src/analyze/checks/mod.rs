@@ -109,7 +109,7 @@ const EVICTION: Excuse = Excuse {
 };
 /// Requests that were lost pile up too, beside others that are served at once.
 const HANGS: Excuse = Excuse {
-    holds: |case| case.has_failed(Id::Hangs),
+    holds: |case| hangs::are_seen(case) && !(QUEUE.holds)(case),
     reason: "requests hung",
 };
 const PREEMPTION: Excuse = Excuse {
