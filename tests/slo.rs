@@ -80,6 +80,17 @@ fn streams_that_wait_for_the_whole_cell_are_counted() {
 }
 
 #[test]
+fn a_median_that_waiting_streams_would_move_is_withheld() {
+    // Four get in at once, four after 4 s, and four more have waited for 3 s at the end.
+    let run = Sim::start("--running-limit 4")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 8 --max-tokens 80 --warmup 1 --duration 6"
+        ))
+        .exits(0);
+    assert!(run.cell()["ttft_ms"]["p50"].is_null() && run.details("4 streams still had no token"));
+}
+
+#[test]
 fn failures_that_an_slo_allows_are_no_fault_whenever_it_is_given() {
     // Every fourth reply is cut.
     let run = Sim::start("--fault cut")

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 
-use super::Failure;
 use super::cell::{Cell, Phase};
 use super::notes::Topic;
-use super::parts::EarlyEnd;
+use super::parts::{EarlyEnd, Failure};
 use super::run::{FORMAT_VERSION, Run};
 use super::summary::Statistic;
 use super::verdict::{Check, Outcome, Status, VerdictAt};
@@ -195,9 +194,16 @@ fn add_strict_verdict(cell: &mut Cell) {
         status: cell.status,
         checks: cell.checks.clone(),
     };
+    let mut faults = cell.failures.iter().filter(is_a_fault);
+    let is_overload =
+        cell.status == Status::Saturated && faults.all(|failure| failure.cause().is_timeout());
     let mut strict = VerdictAt {
         allowed_failures: 0.0,
-        status: cell.status.min(Status::Suspect),
+        status: if is_overload {
+            cell.status
+        } else {
+            cell.status.min(Status::Suspect)
+        },
         ..own.clone()
     };
     for check in strict
@@ -215,7 +221,9 @@ fn add_strict_verdict(cell: &mut Cell) {
 fn withhold_waits_of_a_queue(cell: &mut Cell) {
     let requests = cell.requests.unwrap_or_default();
     // One that followed a request that ended may only just have been sent.
-    if requests.unanswered <= requests.completed.saturating_add(requests.failed) {
+    let outnumber_ends = requests.unanswered > requests.completed.saturating_add(requests.failed);
+    let are_many = requests.unanswered > requests.started / 10;
+    if !(outnumber_ends || are_many && cell.has_fault(CheckId::Queue)) {
         return;
     }
     let reason = Withheld::because(format!(

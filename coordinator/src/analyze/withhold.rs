@@ -1,7 +1,7 @@
 //! Takes out of a cell the figures that its samples can't support, and says why.
 
 use tokenswarm_common::figure::Figure;
-use tokenswarm_common::histogram::{Split, statistics};
+use tokenswarm_common::histogram::{Split, Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{Cell, Statistic, Summary, Withheld};
 use tokenswarm_common::slo::short_window;
@@ -52,12 +52,25 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence, doubts: &[Doubt]) {
 fn streams_left_waiting(evidence: &Evidence) -> Option<Withheld> {
     let answered = statistics(&evidence.total, Metric::Ttft)?;
     let ledger = evidence.total.ledgers.get(&Metric::Ttft.code())?;
-    let least_ms = answered.max + OUTLASTING_MS;
-    let waiting = Split::of(ledger.pending.as_ref(), (least_ms * 1e6) as u64).over;
+    let waiting_beyond = |answered_ms: f64| {
+        Split::of(
+            ledger.pending.as_ref(),
+            ((answered_ms + OUTLASTING_MS) * 1e6) as u64,
+        )
+        .over
+    };
     let longest_s = ledger.pending.as_ref()?.max as f64 / 1e6;
     // The most that they have added to the mean so far.
-    let rise_ms = longest_s * 1000.0 * share(waiting, answered.count + waiting);
-    (evidence.regime == Regime::WarmStreams && rise_ms > TOLERANCE * answered.mean).then(|| {
+    let outlasting = waiting_beyond(answered.max);
+    let rise_ms = longest_s * 1000.0 * share(outlasting, answered.count + outlasting);
+    // With them, the median lies this far up among the answered.
+    let waiting = waiting_beyond(answered.p50);
+    let level = 0.5 * (1.0 + share(waiting, answered.count));
+    let median_ms = Times::from(evidence.total.histograms.get(&Metric::Ttft.code())?)
+        .quantile_ms(level.min(1.0));
+    let moves_median = waiting > 0 && (level > 1.0 || median_ms > (1.0 + TOLERANCE) * answered.p50);
+    let is_moved = moves_median || rise_ms > TOLERANCE * answered.mean;
+    (evidence.regime == Regime::WarmStreams && is_moved).then(|| {
         Withheld::because(format!(
             "{} still had no token, after up to {} s, so it is only of the quickest. Lower \
              --concurrency, or raise the server's limit on running requests.",
