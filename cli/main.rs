@@ -61,6 +61,7 @@ fn main() -> ExitCode {
         Command::Inspect(inspect) => commands::inspect(&inspect),
         Command::Report(report) => commands::report(&report),
         Command::Compare(compare) => commands::compare(&compare),
+        Command::History(history) => commands::history(&history),
         Command::Plan(plan) => commands::plan(&plan, &console),
         Command::Unpack(unpack) => commands::unpack(&unpack, &console),
         Command::Agent(agent) => commands::agent(agent),

@@ -16,6 +16,7 @@ mod fleet;
 mod formats;
 mod gpus;
 mod harness;
+mod history;
 mod layers;
 mod long_runs;
 mod losses;

@@ -47,17 +47,20 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 /// Holds the files that the examples name.
 fn desk() -> TempDir {
     let folder = TempDir::new().unwrap();
-    for (name, kind) in [
-        ("h100", "search"),
-        ("limit", "search"),
-        ("profile", "search"),
-        ("soak", "search"),
-        ("matrix", "matrix"),
-        ("before", "matrix"),
-        ("after", "matrix"),
+    std::fs::create_dir(folder.path().join("nightly")).unwrap();
+    for (name, stored) in [
+        ("h100", "1-search"),
+        ("limit", "1-search"),
+        ("profile", "1-search"),
+        ("soak", "1-search"),
+        ("matrix", "1-matrix"),
+        ("before", "2-matrix"),
+        ("after", "2-matrix"),
+        ("nightly/monday.json", "2-matrix"),
+        ("nightly/tuesday.json", "2-matrix"),
     ] {
         std::fs::copy(
-            format!("{ROOT}/tests/stored/format-1-{kind}.json"),
+            format!("{ROOT}/tests/stored/format-{stored}.json"),
             folder.path().join(name),
         )
         .unwrap();

@@ -338,10 +338,10 @@ fn a_signal_stops_the_load_and_keeps_a_readable_result() {
             continue;
         }
         let run = Run::start(&format!(
-            "--url {} --contexts 512 --concurrency 4 --duration 10m",
+            "--url {} --contexts 512 --concurrency 5 --duration 10m",
             sim.url
         ));
-        sim.await_load(4);
+        sim.await_load(5);
         run.process.signal(signal);
         let run = run.finish().exits(code).says("--resume");
         assert_eq!(
@@ -351,6 +351,22 @@ fn a_signal_stops_the_load_and_keeps_a_readable_result() {
         assert!(run.prints("Incomplete: the run was interrupted"));
         sim.await_load(0);
     }
+}
+
+#[test]
+fn a_run_resumes_on_a_server_that_is_too_slow_for_its_reference_load() {
+    let address = free_address();
+    let quick = Sim::at(&address, "--step-ms 10 --step-ms-per-k 0");
+    let run = Run::start(&format!(
+        "--url {address} {ONE_CELL} --concurrency 5 --warmup 1 --duration 10"
+    ));
+    quick.await_load(5);
+    run.process.signal(Signal::SIGINT);
+    let stopped = run.finish().exits(130);
+    drop(quick);
+    let _slow = Sim::at(&address, SLOW);
+    let resumed = stopped.resume("");
+    assert_eq!(resumed.result["stability"]["changed_at"], 1);
 }
 
 #[test]

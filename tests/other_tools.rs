@@ -44,7 +44,10 @@ fn each_tools_figures_are_those_of_the_server_that_it_measured() {
             );
         }
         let (code, output, _) = said(&format!("compare {path} {path} --fail-on throughput:-50%"));
-        assert!(code == 0 && output.contains("is unchecked"), "{output}");
+        assert!(
+            code == 4 && output.contains("is unchecked") && output.contains("UNDECIDED"),
+            "{output}"
+        );
     }
 }
 

@@ -118,16 +118,17 @@ fn failures_that_an_slo_allows_are_no_fault_whenever_it_is_given() {
 #[test]
 fn hung_requests_are_no_backlog_under_any_slo() {
     // Every fourth request hangs.
-    let slo = "ttft.p50<1h,error_rate<60%";
+    let slo = "error_rate<60%";
     let run = Sim::start("--fault hang")
         .run(&format!(
             "{ONE_CELL} --rate 8 --timeout 3s --max-tokens 20 --duration 8s --slo {slo}"
         ))
         .exits(0);
-    let (code, strict) = judged(run.directory.display(), "ttft.p50<1h,error_rate<1%");
+    assert!(run.cell()["status"] == "valid" && run.cell()["ttft_ms"]["p50"].is_number());
+    let (code, strict) = judged(run.directory.display(), "error_rate<1%");
     assert_eq!(
-        json!([code, strict["cells"][0]["slo"][0]["holds"]]),
-        json!([3, true])
+        (code, &strict["cells"][0]["ttft_ms"]),
+        (3, &run.cell()["ttft_ms"])
     );
 }
 

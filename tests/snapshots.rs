@@ -154,7 +154,7 @@ fn stored_results_are_reported_as_in_their_snapshots() {
         ("search_for_vllm", format!("report {search} --format vllm")),
         (
             "compare",
-            format!("compare {matrix} {matrix} --fail-on request_speed:-5%,chunk_gap.p90:+5%"),
+                        "compare format-2-matrix.json format-2-matrix.json --fail-on request_speed:-5%,chunk_gap.p90:+5%".into(),
         ),
         (
             "capacity_plan",

@@ -71,18 +71,20 @@ fn results_under(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn every_stored_result_opens_with_every_number() {
     let results = results_under(Path::new(STORED));
-    assert_eq!(results.len(), 21);
+    assert_eq!(results.len(), 22);
     for path in results {
-        let mut was: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let was: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         let is: Value =
             serde_json::from_str(&said(&format!("report {} --json", path.display())).1).unwrap();
-        assert_eq!(
-            [was["format_version"].take(), is["format_version"].clone()],
-            [1, 2]
-        );
+        assert_eq!(is["format_version"], 2);
+        let is_current = was["format_version"] == 2;
         assert_eq!(rows(&is["cells"]).len(), rows(&was["cells"]).len());
         for (is, was) in rows(&is["cells"]).iter().zip(rows(&was["cells"])) {
-            assert_keeps_all(is, was);
+            if is_current {
+                assert_eq!(is, was);
+            } else {
+                assert_keeps_all(is, was);
+            }
         }
         for (name, was) in was.as_object().unwrap() {
             assert!(

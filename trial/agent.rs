@@ -224,7 +224,7 @@ impl Agent {
         let mut news = Vec::new();
         // The window may have changed, and the deadlines with it.
         self.time_out(servers);
-        while !self.is_cancelled {
+        while !self.is_cancelled && !self.has_nothing_left() {
             let next_due = self
                 .due
                 .first_key_value()
@@ -267,6 +267,12 @@ impl Agent {
             slots_served: self.served.len() as u32,
             ..self.books.take()
         }
+    }
+
+    fn has_nothing_left(&self) -> bool {
+        !self.is_open()
+            && self.due.is_empty()
+            && self.flights[self.oldest..].iter().all(Option::is_none)
     }
 
     fn closed_loops_end(&self) -> u64 {

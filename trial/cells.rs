@@ -9,6 +9,7 @@ use tokenswarm_stats::median;
 
 use crate::deployment::{Cache, Deployment, Engine, Fault, Front, Metrics};
 use crate::draw::Case;
+use crate::habits::Habits;
 use crate::load::{DEFAULT_LENGTH, Kind, TrialLoad};
 use crate::product::measure;
 use crate::score::{self, SCORED, Score, is_past_tolerance, reported};
@@ -31,6 +32,7 @@ const OF_WHOLE_REPLIES: [Quantity; 2] = [RequestRate, Percentile(Latency, 50)];
 pub(crate) struct Outcome {
     kind: &'static str,
     service: Service,
+    habits: Habits,
     is_healthy: bool,
     /// A healthy cell, at the defaults, of a load that has such figures.
     is_default: bool,
@@ -48,6 +50,10 @@ pub(crate) struct Outcome {
 
 pub(crate) fn run(Case { deployment, load }: Case) -> Vec<Outcome> {
     let measured = measure(&deployment, &load);
+    let long_run = Deployment {
+        habits: deployment.habits.in_the_long_run(measured.took_s),
+        ..deployment
+    };
     let cells = measured
         .run
         .cells
@@ -56,7 +62,7 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Vec<Outcome> {
     let outcome = |cell| Outcome {
         took_s: measured.took_s,
         estimate_s: measured.estimate_s,
-        ..judge(&deployment, &load, cell)
+        ..judge(&long_run, &load, cell)
     };
     cells.map(outcome).collect()
 }
@@ -114,7 +120,7 @@ pub(crate) fn judge(deployment: &Deployment, load: &TrialLoad, cell: Cell) -> Ou
             ..
         }
     ) && cell.has_fault(CheckId::Warmup);
-    let is_healthy = is_healthy && !is_rushed;
+    let is_healthy = is_healthy && !is_rushed && !deployment.habits.has_events();
 
     let scores = if cell.status.is_trusted() {
         score::scores(&cell, &truth)
@@ -128,6 +134,7 @@ pub(crate) fn judge(deployment: &Deployment, load: &TrialLoad, cell: Cell) -> Ou
     let mut outcome = Outcome {
         kind: load.kind_name(),
         service: deployment.service,
+        habits: deployment.habits,
         is_healthy,
         is_default: is_healthy
             && !lacks_cache
@@ -174,6 +181,7 @@ fn traits(deployment: &Deployment) -> String {
         format!("{} replicas", deployment.replicas),
     );
     add(engine.speculate > 1, "speculation".into());
+    add(true, deployment.habits.name().into());
     add(
         deployment.service != Service::Chat,
         deployment.service.name().into(),
@@ -340,6 +348,28 @@ pub(crate) fn table(outcomes: &[Outcome]) {
         );
     }
 
+    for habit in BTreeSet::from_iter(outcomes.iter().map(|outcome| outcome.habits.name())) {
+        let of_habit = || {
+            outcomes
+                .iter()
+                .filter(|outcome| outcome.habits.name() == habit)
+                .flat_map(|outcome| &outcome.scores)
+        };
+        let wrong = Count::of(of_habit().map(|score| score.is_wrong(1.0)));
+        let held = Count::of(
+            of_habit()
+                .filter(|score| score.reported.interval.is_some())
+                .map(|score| score.is_within(1.0)),
+        );
+        table.fact(
+            &format!("{habit}: wrong figures, and intervals that hold the truth"),
+            &format!(
+                "{} of {}, {} of {}",
+                wrong.some, wrong.all, held.some, held.all
+            ),
+        );
+    }
+
     for quantity in SCORED {
         let with_interval = scores()
             .filter(|score| score.quantity == quantity && score.reported.interval.is_some());
@@ -347,7 +377,7 @@ pub(crate) fn table(outcomes: &[Outcome]) {
         table.share(
             &format!("intervals that hold the truth: {}", score::name(quantity)),
             count,
-            92.0..=99.0,
+            92.0..=98.0,
         );
     }
     add_times(&table, &defaults().collect::<Vec<_>>());

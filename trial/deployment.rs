@@ -1,5 +1,6 @@
 //! What a case is run against: engines, and what stands before them.
 
+use crate::habits::{Habits, normal};
 use crate::service::{IMAGE_TOKENS, Service};
 use clap::Parser;
 use tokenswarm_common::check::CheckId;
@@ -12,6 +13,7 @@ pub(crate) struct Deployment {
     pub(crate) metrics: Metrics,
     pub(crate) fault: Option<Fault>,
     pub(crate) service: Service,
+    pub(crate) habits: Habits,
 }
 
 /// The simulator's flags of the same names.
@@ -185,6 +187,7 @@ impl Deployment {
             metrics: Metrics::Live,
             fault: None,
             service: Service::Chat,
+            habits: Habits::default(),
         }
     }
 
@@ -194,6 +197,17 @@ impl Deployment {
         healthy.fault = None;
         healthy.engine.compile_ms = 0.0;
         healthy
+    }
+
+    pub(crate) fn steady(&self) -> Self {
+        Self {
+            habits: Habits::default(),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn started_again(&self) -> Self {
+        self.slowed((self.habits.between_starts * normal()).exp())
     }
 
     /// With everything taking this many times as long.
@@ -272,6 +286,13 @@ impl Deployment {
             .iter()
             .map(|(name, value)| format!("--{name}={value}"))
             .collect();
+
+        if let Some(after_s) = self.habits.scales_after_s {
+            flags.extend([
+                format!("--scale-to={}", 2 * engine.running_limit),
+                format!("--scale-after-s={after_s}"),
+            ]);
+        }
 
         let mut faults = Vec::from_iter(self.fault.map(Fault::name));
         match engine.cache {

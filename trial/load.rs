@@ -39,6 +39,8 @@ pub(crate) struct TrialLoad {
 pub(crate) enum Kind {
     /// Rows at these contexts.
     Prefill(Vec<u32>),
+    /// A default matrix, of these contexts and streams.
+    Grid(Vec<u32>, Vec<u32>),
     /// One decode cell.
     Matrix {
         context: u32,
@@ -124,6 +126,7 @@ impl TrialLoad {
             _ if self.sessions().is_some() => "sessions",
             (Kind::Stages(..), _) => "stages",
             (Kind::Prefill(_), _) => "prefill rows",
+            (Kind::Grid(..), _) => "matrix",
             (Kind::Replay(_), _) => "replay",
             (Kind::Search(..), _) => "search",
             (_, Length::Requests(_)) => "--requests",
@@ -136,14 +139,17 @@ impl TrialLoad {
 
     /// With the subcommand. A trace is written to `folder`.
     pub(crate) fn flags(&self, folder: &Path) -> Vec<String> {
+        let list = |numbers: &[u32]| Vec::from_iter(numbers.iter().map(u32::to_string)).join(",");
         let mut flags: Vec<String> = match &self.kind {
-            Kind::Prefill(contexts) => {
-                let contexts: Vec<_> = contexts.iter().map(u32::to_string).collect();
-                vec![
-                    "run".into(),
-                    format!("--prefill-contexts={}", contexts.join(",")),
-                ]
-            }
+            Kind::Prefill(contexts) => vec![
+                "run".into(),
+                format!("--prefill-contexts={}", list(contexts)),
+            ],
+            Kind::Grid(contexts, streams) => vec![
+                "run".into(),
+                format!("--contexts={}", list(contexts)),
+                format!("--concurrency={}", list(streams)),
+            ],
             Kind::Matrix {
                 context,
                 max_tokens,
@@ -215,6 +221,10 @@ impl TrialLoad {
             Kind::Prefill(contexts) => Experiment::Matrix(Matrix {
                 prefill: PrefillRows::At(contexts.iter().copied().map(Context::Tokens).collect()),
                 concurrency: vec![1],
+            }),
+            Kind::Grid(_, streams) => Experiment::Matrix(Matrix {
+                prefill: PrefillRows::Usual,
+                concurrency: streams.clone(),
             }),
             Kind::Matrix { streams, .. } => Experiment::Matrix(Matrix {
                 prefill: PrefillRows::None,
@@ -290,6 +300,10 @@ impl TrialLoad {
                 cells.contexts = vec![Context::Tokens(context)];
                 cells.max_tokens = Some(max_tokens);
                 cells.cache = cache;
+            }
+            Kind::Grid(ref contexts, _) => {
+                cells.contexts = contexts.iter().copied().map(Context::Tokens).collect();
+                cells.cache = CacheMode::Warm;
             }
             // Its one decode cell is too long to be run.
             Kind::Prefill(_) => cells.contexts = vec![Context::Tokens(1 << 24)],

@@ -6,6 +6,7 @@ mod cells;
 mod deployment;
 mod draw;
 mod gates;
+mod habits;
 mod live;
 mod load;
 mod precision;
@@ -16,6 +17,8 @@ mod searches;
 mod servers;
 mod service;
 mod sessions;
+mod slos;
+mod starts;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -30,10 +33,12 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 6] = [
+const PINNED: [(Part, u64, u64); 8] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
+    (Part::Slos, 200_000, 300),
+    (Part::Starts, 200_000, 45),
     (Part::Searches, 300_100, 20),
     (Part::Precision, 20_000, 100),
     (Part::Predictions, 20_000, 10),
@@ -67,7 +72,12 @@ enum Part {
     /// The intervals' widths, against how much repeats vary
     Widths,
     Searches,
+    /// Two runs of one start
     Gates,
+    /// Limits that a load meets with room, and that it misses
+    Slos,
+    /// Sweeps and histories
+    Starts,
     /// Only cells of agents' sessions
     Sessions,
     /// Only searches of them
@@ -132,7 +142,21 @@ fn run(arguments: &Arguments) {
             }))
         }
         Part::Gates => gates::table(&arguments.for_each_seed(|seed| {
-            let outcome = gates::run(seed)?;
+            let outcomes = gates::run(seed);
+            for remark in outcomes.iter().flat_map(|outcome| &outcome.remark) {
+                show(seed, remark);
+            }
+            outcomes
+        })),
+        Part::Starts => starts::table(&arguments.for_each_seed(|seed| {
+            let outcome = starts::run(seed);
+            if let Some(remark) = &outcome.remark() {
+                show(seed, remark);
+            }
+            Some(outcome)
+        })),
+        Part::Slos => slos::table(&arguments.for_each_seed(|seed| {
+            let outcome = slos::run(seed)?;
             if let Some(remark) = &outcome.remark {
                 show(seed, remark);
             }

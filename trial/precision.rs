@@ -1,9 +1,12 @@
 //! The trial of `--precision`: cells that ended early, against the truth of their whole window.
 
+use tokenswarm_coordinator::Context;
 use tokenswarm_stats::median;
 
+use crate::deployment::Deployment;
 use crate::draw::{self, Case};
-use crate::product::measure;
+use crate::load::Kind;
+use crate::product::{Measured, measure_as};
 use crate::table::{Count, Table};
 use crate::truth::{self, Quantity};
 
@@ -18,11 +21,24 @@ pub(crate) struct Outcome {
 
 pub(crate) fn run(seed: u64) -> Option<Outcome> {
     let Case { deployment, load } = draw::precise(seed);
-    let cell = measure(&deployment, &load)
-        .run
-        .cells
-        .pop()
-        .filter(|cell| cell.status.is_trusted())?;
+    let mut settings = load.settings(deployment.service);
+    if let Kind::Matrix { context, .. } = load.kind {
+        // A run's first warm cell keeps its whole window, to show the server's noise.
+        settings
+            .cells
+            .contexts
+            .insert(0, Context::Tokens(context / 2));
+    }
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    let Measured {
+        mut run, took_s, ..
+    } = measure_as(
+        &deployment,
+        &load,
+        &load.experiment(folder.path()),
+        &settings,
+    );
+    let cell = run.cells.pop().filter(|cell| cell.status.is_trusted())?;
     let part = cell.measured_s? / load.length.duration()?.as_secs_f64();
     let mut outcome = Outcome {
         is_warm: load.is_warm(),
@@ -31,8 +47,12 @@ pub(crate) fn run(seed: u64) -> Option<Outcome> {
         remark: None,
     };
     if part < 1.0 {
+        let long_run = Deployment {
+            habits: deployment.habits.in_the_long_run(took_s),
+            ..deployment
+        };
         let error = cell.output_tokens_per_s?
-            / truth::of(&deployment, &load, &cell).get(Quantity::Throughput)?
+            / truth::of(&long_run, &load, &cell).get(Quantity::Throughput)?
             - 1.0;
         let is_within = error.abs() <= load.precision?;
         outcome.is_within = Some(is_within);

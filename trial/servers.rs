@@ -11,6 +11,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND};
 use tokenswarm_sim::{Prompt, Scheduler, Tokens};
 
 use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
+use crate::habits::Speed;
 
 pub(crate) const NEVER: u64 = u64::MAX;
 /// Even on loopback, a request that follows a reply misses the step that begins at once.
@@ -77,6 +78,7 @@ struct Request {
 
 struct Replica {
     scheduler: Scheduler,
+    speed: Speed,
     step_ends_at: u64,
     /// By the scheduler's numbers.
     requests: Vec<usize>,
@@ -104,6 +106,7 @@ impl Servers {
         // Each looks for work at once, since it may have other clients.
         let replica = |_| Replica {
             scheduler: Scheduler::new(&settings),
+            speed: Speed::new(deployment.habits),
             step_ends_at: 0,
             requests: Vec::new(),
         };
@@ -311,7 +314,7 @@ impl Servers {
     fn begin_step(&mut self, place: usize) {
         let replica = &mut self.replicas[place];
         replica.step_ends_at = match replica.scheduler.begin_step() {
-            Some(millis) => self.now + (millis * 1e6) as u64 + 1,
+            Some(millis) => self.now + (replica.speed.step_ms(self.now, millis) * 1e6) as u64 + 1,
             None => NEVER,
         };
     }

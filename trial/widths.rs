@@ -23,6 +23,10 @@ pub(crate) struct Outcome {
 pub(crate) fn run(seed: u64) -> Vec<Outcome> {
     let Case { deployment, load } = draw::case(seed);
     let deployment = deployment.healthy();
+    // What a throttle costs is no spread between repeats.
+    if deployment.habits.throttle.is_some() {
+        return Vec::new();
+    }
     let repeat = |number| {
         let load = TrialLoad {
             seed: seed * REPEATS + number,

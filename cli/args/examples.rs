@@ -48,6 +48,10 @@ pub(super) fn of(command: &str) -> String {
             "tokenswarm compare before after",
             "tokenswarm compare before after --fail-on 'throughput:-5%,ttft.p50:+10%'",
         ],
+        "history" => &[
+            "tokenswarm history nightly/ --format html > history.html",
+            "tokenswarm history nightly/ --fail-on 'throughput:-5%,tpot.p50:+10%'",
+        ],
         "profile" => &["tokenswarm profile --url gpu-01:8000 --output profile"],
         "predict" => &[
             "tokenswarm predict profile --contexts 4k --max-tokens 256 --rate 2,4",

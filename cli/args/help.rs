@@ -15,7 +15,7 @@ Exit codes:
   1  could not run
   2  wrong usage or input
   3  a cell is client-limited, suspect or failed
-  4  an SLO or a --fail-on rule was missed
+  4  an SLO or a --fail-on rule was missed, or is undecided
   129, 130, 143  interrupted";
 
 /// Of the commands that send load, by task. `-h` shows only these.

@@ -22,7 +22,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use mistakes::without_secrets;
 pub(crate) use predict::Predict;
 pub(crate) use requests::Requests;
-pub(crate) use results::{Compare, Export, Format, Plan, Printing, Report};
+pub(crate) use results::{Compare, Export, Format, History, Plan, Printing, Report};
 pub(crate) use run::{Cache, Run, Server};
 pub(crate) use security::Security;
 pub(crate) use traffic::Reading;
@@ -72,6 +72,8 @@ pub(crate) enum Command {
     Report(Report),
     /// Say what changed between two results, and whether that is more than noise
     Compare(Compare),
+    /// Follow many runs over time: what changed with which run, and a gate on the newest
+    History(History),
     /// Measure the few cells that predictions need, in about five minutes
     Profile(Box<Run>),
     /// Predict another load from measured cells, with a range
@@ -118,6 +120,9 @@ pub(crate) struct Sweep {
     /// A name and the values to try for it; may be repeated
     #[arg(long, value_name = "NAME=A,B,C", help_heading = "Sweep")]
     pub(crate) vary: Vec<String>,
+    /// The most starts of one set-up, to settle the order of the leaders [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100), help_heading = "Sweep")]
+    pub(crate) starts: Option<u8>,
     #[command(flatten)]
     run: Run,
 }

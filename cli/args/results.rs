@@ -110,12 +110,32 @@ pub(crate) struct Compare {
     pub(crate) base: PathBuf,
     /// The result after it. Of several, each is held against the first
     pub(crate) new: Vec<PathBuf>,
-    /// Exit with 4 on a change beyond these and beyond the noise, such as
+    /// Exit with 4 unless each change is shown to be within these, such as
     /// 'throughput:-5%,ttft.p50:+10%', or on a missing cell; and with 3 on an untrusted one
     #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
     pub(crate) fail_on: Option<Rules>,
     #[command(flatten)]
     pub(crate) printing: Printing,
+}
+
+#[derive(Args)]
+pub(crate) struct History {
+    /// Results, or folders of them
+    #[arg(required = true, value_name = "DIR")]
+    pub(crate) results: Vec<PathBuf>,
+    /// Exit with 4 unless the newest run is shown to be within these of those before, such as
+    /// 'throughput:-5%,tpot.p50:+10%'
+    #[arg(long, value_name = "RULES", value_parser = Rules::parse)]
+    pub(crate) fail_on: Option<Rules>,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub(crate) json: bool,
+    /// Give every reason of the gate's, not only the first
+    #[arg(long)]
+    pub(crate) details: bool,
 }
 
 #[derive(Args)]

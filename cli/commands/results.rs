@@ -94,7 +94,7 @@ pub(super) fn show(
     .context("can't print the answer")
 }
 
-/// With their names. A sweep's folder stands for its finished set-ups.
+/// With their names. A sweep's folder stands for the first start of each finished set-up.
 fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String, Run)>> {
     let mut results = Vec::new();
     for path in paths {
@@ -103,8 +103,8 @@ fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String,
             continue;
         };
         for setup in &sweep.trials {
-            if let Some(folder) = setup.finished_in(path) {
-                results.push((setup.name(), read(&folder)?));
+            if let Some(folder) = setup.finished_in(path).first() {
+                results.push((setup.name(), read(folder)?));
             }
         }
     }

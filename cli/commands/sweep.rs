@@ -1,14 +1,17 @@
 //! `tokenswarm sweep`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use tokenswarm_common::redact;
+use tokenswarm_common::result::{Phase, Run};
 use tokenswarm_common::text::{harmless, one_line};
-use tokenswarm_coordinator::{SETTINGS_FILE, Settings, read_result, require_same_load};
-use tokenswarm_decide::rank::{has_untrusted, rank};
+use tokenswarm_common::units::{counted, rough_time};
+use tokenswarm_coordinator::{SETTINGS_FILE, Settings, guess_time, read_result, require_same_load};
+use tokenswarm_decide::rank::{self, has_untrusted, rank};
 use tokenswarm_report::{Entrant, Ranking, Style};
 
 use super::run::{Role, all_flags, dated_folder, run_as};
@@ -24,6 +27,9 @@ use crate::sweep::{
 
 /// For a server to load its model, unless `--wait-ready` says.
 const USUAL_WAIT: &str = "20m";
+const USUAL_STARTS: u8 = 3;
+/// The best and the next are always started again.
+const LEAST_LEADERS: usize = 2;
 /// A row has this many of the log's last lines.
 const ROW_LINES: usize = 12;
 const LONGEST_LINE: usize = 300;
@@ -55,6 +61,7 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
             .iter()
             .map(|setup| harmless(&setup.command) + "\n")
             .collect();
+        console.line(expected_time(&run, &settings, &record)?);
         return Ok(print(&commands).map(|()| DONE)?);
     }
 
@@ -72,6 +79,35 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
     let stopped = sweep.run_all();
     let code = sweep.conclude(results.format.style(results.details))?;
     Ok(stopped?.unwrap_or(code))
+}
+
+/// For a server that isn't known yet, and without the time that it takes to start.
+fn expected_time(run: &args::Run, settings: &Settings, record: &SweepRecord) -> Result<String> {
+    let spool = tempfile::tempdir().context("can't make a temporary folder")?;
+    let experiment = request::experiment(run, spool.path())?;
+    let Ok(one) = guess_time(&experiment, settings) else {
+        return Ok("Its time can't be told before a server has shown its limits.".into());
+    };
+    let setups = record.trials.len();
+    let starts = most_starts(record);
+    let again = if setups > 1 && starts > 1 {
+        LEAST_LEADERS
+    } else {
+        0
+    };
+    let [least, most] = [setups + again, setups * if setups > 1 { starts } else { 1 }];
+    Ok(format!(
+        "In total about {}, for {} of about {} each, besides the time that a server takes to \
+         start. If all tie, up to {}.",
+        rough_time(one * least as u32),
+        counted(least as u64, "start"),
+        rough_time(one),
+        rough_time(one * most as u32)
+    ))
+}
+
+fn most_starts(record: &SweepRecord) -> usize {
+    record.starts.unwrap_or(USUAL_STARTS).into()
 }
 
 fn refuse_unfit(run: &args::Run) -> Result<()> {
@@ -124,6 +160,8 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
         command: launch.shown(&values),
         values,
         result: None,
+        results: Vec::new(),
+        restart_error: None,
         error: None,
     };
     let fresh = SweepRecord {
@@ -142,7 +180,9 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
              its sweep.json. Give the same, or start a new sweep.",
         ));
     }
-    Ok((launch, earlier.unwrap_or(fresh)))
+    let mut record = earlier.unwrap_or(fresh);
+    record.starts = args.starts.or(record.starts);
+    Ok((launch, record))
 }
 
 struct Sweep<'a> {
@@ -175,12 +215,19 @@ impl Sweep<'_> {
             .record
             .trials
             .iter()
-            .find_map(|setup| setup.finished_in(&self.directory))
+            .find_map(|setup| setup.finished_in(&self.directory).into_iter().next())
         {
             let mut earlier = read_result(&folder)?.workload;
             // Each set-up reads the file, and holds it against its own.
             earlier.asked.remove("file");
-            require_same_load(&earlier, &self.settings.workload)?;
+            let mut now = self.settings.workload.clone();
+            // The flags that hold the set-ups to the same cells are the sweep's own doing.
+            for workload in [&mut earlier, &mut now] {
+                workload
+                    .asked
+                    .retain(|flag, _| !self.record.same_cells.contains_key(flag));
+            }
+            require_same_load(&earlier, &now)?;
         }
         std::fs::write(
             self.directory.join(SETTINGS_FILE),
@@ -193,45 +240,74 @@ impl Sweep<'_> {
 
     /// Gives the exit code of a signal that stopped it.
     fn run_all(&mut self) -> Result<Option<u8>> {
-        let count = self.record.trials.len();
-        for place in 0..count {
-            let setup = &self.record.trials[place];
-            if setup.finished_in(&self.directory).is_some() {
-                continue;
-            }
-            if let Some(url) = self.settings.urls.iter().find(|url| is_port_taken(url)) {
-                return Err(wrong(format!(
-                    "something already listens at {}, and would be measured in place of the \
-                     sweep's server. Stop it first.",
-                    url.name
-                )));
-            }
-            self.console.line(format!(
-                "Server {} of {count}: {}",
-                place + 1,
-                setup.command
-            ));
-            let signal = self.run_one(place)?;
-            self.record.save(&self.directory)?;
-            if signal.is_some() {
-                return Ok(signal);
-            }
-            if let Some(url) = self.settings.urls.iter().find(|url| !await_free_port(url)) {
-                bail!(
-                    "{} still listens after its server was stopped. The command must end its \
-                     server when it gets SIGTERM.",
-                    url.name
-                );
+        for place in 0..self.record.trials.len() {
+            if self.record.trials[place]
+                .finished_in(&self.directory)
+                .is_empty()
+                && let Some(signal) = self.start(place)?
+            {
+                return Ok(Some(signal));
             }
         }
-        Ok(None)
+        loop {
+            let entrants = entrants(&self.record, &self.directory)?;
+            let Some(place) = self.rank(&entrants).next_start else {
+                return Ok(None);
+            };
+            let signal = self.start(place)?;
+            if signal.is_some() || self.record.trials[place].restart_error.is_some() {
+                return Ok(signal);
+            }
+        }
+    }
+
+    fn rank<'e>(&self, entrants: &'e [Entrant]) -> rank::Ranking<'e> {
+        let setups: Vec<_> = entrants.iter().map(|entrant| &entrant.starts[..]).collect();
+        rank(&setups, most_starts(&self.record))
+    }
+
+    /// One more start of a set-up. Gives the exit code of a signal that stopped it.
+    fn start(&mut self, place: usize) -> Result<Option<u8>> {
+        if let Some(url) = self.settings.urls.iter().find(|url| is_port_taken(url)) {
+            return Err(wrong(format!(
+                "something already listens at {}, and would be measured in place of the \
+             sweep's server. Stop it first.",
+                url.name
+            )));
+        }
+        let setup = &self.record.trials[place];
+        let again = match setup.results.len() {
+            0 => String::new(),
+            earlier => format!(", start {}", earlier + 1),
+        };
+        self.console.line(format!(
+            "Server {} of {}{again}: {}",
+            place + 1,
+            self.record.trials.len(),
+            setup.command
+        ));
+        let signal = self.run_one(place)?;
+        self.record.save(&self.directory)?;
+        if signal.is_none()
+            && let Some(url) = self.settings.urls.iter().find(|url| !await_free_port(url))
+        {
+            bail!(
+                "{} still listens after its server was stopped. The command must end its \
+             server when it gets SIGTERM.",
+                url.name
+            );
+        }
+        Ok(signal)
     }
 
     /// Gives an exit code if the sweep must end.
     fn run_one(&mut self, place: usize) -> Result<Option<u8>> {
-        let folder = format!("{:03}", place + 1);
-        let path = self.directory.join(&folder);
         let setup = &self.record.trials[place];
+        let folder = match setup.results.len() {
+            0 => format!("{:03}", place + 1),
+            earlier => format!("{:03}-{}", place + 1, earlier + 1),
+        };
+        let path = self.directory.join(&folder);
         let server =
             Server::start(&self.launch.words(&setup.values)).context("can't start the server")?;
         let ran = run_as(
@@ -273,9 +349,21 @@ impl Sweep<'_> {
                 error.replace('\n', "\n    ")
             ));
         }
+        let result = read_result(&path).ok();
         let setup = &mut self.record.trials[place];
-        setup.result = read_result(&path).is_ok().then_some(folder);
-        setup.error = error;
+        let finished = result.as_ref().filter(|_| error.is_none());
+        if setup.results.is_empty() {
+            setup.result = result.as_ref().map(|_| folder.clone());
+            setup.error = error;
+        } else {
+            setup.restart_error = error.or(result.is_none().then(|| "it left no result.".into()));
+        }
+        if let Some(run) = finished {
+            setup.results.push(folder);
+            if self.record.same_cells.is_empty() {
+                self.record.same_cells = flags_of_cells(run);
+            }
+        }
         Ok(None)
     }
 
@@ -292,6 +380,12 @@ impl Sweep<'_> {
             let left_s = deadline.saturating_duration_since(Instant::now()).as_secs() + 1;
             flags = flags.with("max-time", Some(left_s.to_string().into()));
         }
+        // A start that is resumed keeps the cells that it began with.
+        if !path.join("result.json").exists() {
+            for (flag, value) in &self.record.same_cells {
+                flags = flags.with(flag, Some(value.into()));
+            }
+        }
         flags
             .with("resume", Some(path.into()))
             .with("launch-command", Some(setup.command.clone().into()))
@@ -300,15 +394,15 @@ impl Sweep<'_> {
     /// Ranks the set-ups, and saves and prints that. Without a style it prints JSON.
     fn conclude(&mut self, style: Option<Style>) -> Result<u8> {
         let entrants = entrants(&self.record, &self.directory)?;
-        let runs = || entrants.iter().map(|entrant| entrant.run.as_ref());
-        let scores = rank(runs());
+        let runs = || entrants.iter().flat_map(|entrant| &entrant.starts);
+        let scores = self.rank(&entrants).scores;
         let ranking = Ranking {
             entrants: &entrants,
             scores: &scores,
             folder: &self.directory.display().to_string(),
         };
         self.record.best = scores.first().map(|best| best.place);
-        let tied = scores.iter().filter(|score| score.is_tied());
+        let tied = scores.iter().filter(|score| score.is_tied);
         self.record.tied = tied.map(|score| score.place).collect();
         self.record.save(&self.directory)?;
         for (name, style) in [("report.md", Style::Markdown), ("report.html", Style::Html)] {
@@ -319,14 +413,32 @@ impl Sweep<'_> {
         print(&style.map_or_else(|| self.record.to_json(), |style| ranking.render(style)))?;
         Ok(if !scores.is_empty() {
             DONE
-        } else if runs().all(|run| run.is_none()) {
+        } else if runs().next().is_none() {
             COULD_NOT_RUN
-        } else if runs().flatten().any(has_untrusted) {
+        } else if runs().any(has_untrusted) {
             UNTRUSTED
         } else {
             MISSED
         })
     }
+}
+
+/// A matrix's default lengths depend on its server's limits.
+fn flags_of_cells(run: &Run) -> BTreeMap<String, String> {
+    let rows = run
+        .cells
+        .iter()
+        .filter(|cell| cell.phase == Phase::Decode && cell.workload.is_none());
+    let contexts: BTreeSet<_> = rows.map(|cell| cell.context_tokens).collect();
+    if contexts.is_empty() {
+        return BTreeMap::new();
+    }
+    let contexts: Vec<_> = contexts.iter().map(u32::to_string).collect();
+    [
+        ("contexts".into(), contexts.join(",")),
+        ("max-tokens".into(), run.workload.max_tokens.to_string()),
+    ]
+    .into()
 }
 
 fn with_end_of_log(cause: &str, log: &str) -> String {
@@ -350,11 +462,12 @@ fn entrants(record: &SweepRecord, directory: &Path) -> Result<Vec<Entrant>> {
         Ok(Entrant {
             name: setup.name(),
             command: setup.command.clone(),
-            run: setup
+            starts: setup
                 .finished_in(directory)
-                .map(|folder| read_result(&folder))
-                .transpose()?,
-            error: setup.error.clone(),
+                .iter()
+                .map(|folder| read_result(folder))
+                .collect::<Result<_, _>>()?,
+            error: setup.error.clone().or(setup.restart_error.clone()),
         })
     };
     record.trials.iter().map(entrant).collect()

@@ -1,5 +1,6 @@
 //! `sweep.json`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
@@ -22,6 +23,11 @@ pub(crate) struct SweepRecord {
     /// The places of the others that can't be told from it.
     #[serde(default)]
     pub(crate) tied: Vec<usize>,
+    /// As `--starts` gave it.
+    pub(crate) starts: Option<u8>,
+    /// Flags that hold every set-up to the cells of the first that was measured.
+    #[serde(default)]
+    pub(crate) same_cells: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,8 +35,13 @@ pub(crate) struct Setup {
     pub(crate) values: Values,
     /// Its folder within the sweep's, once that holds a result.
     pub(crate) result: Option<String>,
+    /// The folder of each start that ran to its end. The first is `result`.
+    #[serde(default)]
+    pub(crate) results: Vec<String>,
     /// With the end of the server's log.
     pub(crate) error: Option<String>,
+    /// Why a later start failed.
+    pub(crate) restart_error: Option<String>,
     /// Without its secrets. It is never run from here.
     #[serde(default)]
     pub(crate) command: String,
@@ -47,13 +58,18 @@ impl Setup {
         .join(" ")
     }
 
-    /// None unless it has run to its end. No name leads out of the sweep's folder.
-    pub(crate) fn finished_in(&self, directory: &Path) -> Option<PathBuf> {
-        let folder = Path::new(self.result.as_ref().filter(|_| self.error.is_none())?);
-        folder
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)))
-            .then(|| directory.join(folder))
+    /// Its starts that ran to their end. No name leads out of the sweep's folder.
+    pub(crate) fn finished_in(&self, directory: &Path) -> Vec<PathBuf> {
+        let is_inside = |folder: &&String| {
+            Path::new(folder)
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        };
+        self.results
+            .iter()
+            .filter(is_inside)
+            .map(|folder| directory.join(folder))
+            .collect()
     }
 }
 
@@ -66,7 +82,17 @@ impl SweepRecord {
         }
         let record = text::read(File::open(&path), FILE_LIMIT)
             .and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string()));
-        record.map(Some).map_err(|cause| {
+        let with_first_starts = |mut record: Self| {
+            for setup in record
+                .trials
+                .iter_mut()
+                .filter(|setup| setup.results.is_empty() && setup.error.is_none())
+            {
+                setup.results.extend(setup.result.clone());
+            }
+            Some(record)
+        };
+        record.map(with_first_starts).map_err(|cause| {
             wrong(format!(
                 "can't read {}: {}.",
                 path.display(),

@@ -1,24 +1,18 @@
 //! Histograms of times: HDR where they are filled and read, sparse where they travel and merge.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use tokenswarm_proto::v1::{Histogram as Sparse, Series};
 
 use crate::metric::Metric;
 use crate::result::{Statistic, Summary};
+use crate::sparse::{Bucket, HOUR_US, bucket_width, pack, unpack};
 use tokenswarm_stats::{Range, Z_95};
 
-const HOUR_US: u64 = 3_600_000_000;
 /// At three digits, the values in a bucket have this many leading bits in common.
 const BUCKET_BITS: u32 = 11;
-/// The leading bits that a coarse bucket's values share. Its middle is within 0.4% of each.
-const COARSE_BITS: u32 = 8;
 /// Up to this many times are kept as a list.
 const MOST_LISTED: usize = 256;
-/// Consecutive requests are correlated, since they meet the same queue. Where nothing tells how
-/// much, this many count as one independent sample.
-pub const CORRELATED_SAMPLES: f64 = 4.0;
 
 /// Of one of a series' histograms; none without samples.
 pub fn summary(series: &Series, metric: Metric) -> Option<Summary> {
@@ -171,18 +165,18 @@ impl Times {
             max: Some(all.max),
             too_few_for: Vec::new(),
             stddev: Some(self.buckets.stdev() / 1000.0),
-            ci95: self.intervals(CORRELATED_SAMPLES),
+            ci95: self.intervals(),
         })
     }
 
-    /// Of the mean and the percentiles, by name, if `correlated` samples count as one.
-    pub fn intervals(&self, correlated: f64) -> BTreeMap<String, Range> {
+    /// Of the mean and the percentiles, by name, if the samples are independent.
+    fn intervals(&self) -> BTreeMap<String, Range> {
         let mut intervals = BTreeMap::new();
         if self.buckets.len() < 2 {
             return intervals;
         }
         let count = self.buckets.len() as f64;
-        let standard_errors = Z_95 / (count / correlated).max(1.0).sqrt();
+        let standard_errors = Z_95 / (count).max(1.0).sqrt();
 
         let mean = self.sum as f64 / count / 1000.0;
         let half_width = standard_errors * self.buckets.stdev() / 1000.0;
@@ -309,106 +303,13 @@ fn micros(nanos: u64) -> u64 {
     nanos.saturating_add(500) / 1000
 }
 
-fn bucket_width(micros: u64, leading_bits: u32) -> u64 {
-    1 << (u64::BITS - micros.leading_zeros()).saturating_sub(leading_bits)
-}
-
-/// Merges the samples into an eighth of the buckets.
-pub fn coarse(sparse: &Sparse) -> Sparse {
-    let middles = unpack(sparse).map(|bucket| {
-        let width = bucket_width(bucket.micros, COARSE_BITS);
-        Bucket {
-            micros: bucket.micros - bucket.micros % width + width / 2,
-            ..bucket
-        }
-    });
-    pack(middles, sparse.sum, sparse.min, sparse.max)
-}
-
-/// The histogram of both sets of samples.
-pub(crate) fn merged(left: &Sparse, right: &Sparse) -> Sparse {
-    if left.counts.is_empty() {
-        return right.clone();
-    }
-    if right.counts.is_empty() {
-        return left.clone();
-    }
-    let mut ours = unpack(left).peekable();
-    let mut theirs = unpack(right).peekable();
-    let mut buckets = Vec::new();
-    while let (Some(our), Some(their)) = (ours.peek().copied(), theirs.peek().copied()) {
-        match our.micros.cmp(&their.micros) {
-            Ordering::Less => buckets.extend(ours.next()),
-            Ordering::Greater => buckets.extend(theirs.next()),
-            Ordering::Equal => {
-                buckets.push(Bucket {
-                    count: our.count.saturating_add(their.count),
-                    ..our
-                });
-                ours.next();
-                theirs.next();
-            }
-        }
-    }
-    buckets.extend(ours.chain(theirs));
-    pack(
-        buckets,
-        left.sum.saturating_add(right.sum),
-        left.min.min(right.min),
-        left.max.max(right.max),
-    )
-}
-
-#[derive(Clone, Copy)]
-struct Bucket {
-    micros: u64,
-    count: u64,
-}
-
-/// Each bucket travels as its distance from the one before. Equal ones become one.
-fn pack(buckets: impl IntoIterator<Item = Bucket>, sum: u64, min: u64, max: u64) -> Sparse {
-    let mut sparse = Sparse {
-        sum,
-        min,
-        max,
-        ..Sparse::default()
-    };
-    let mut before = 0;
-    for bucket in buckets {
-        if bucket.micros == before
-            && let Some(count) = sparse.counts.last_mut()
-        {
-            *count = count.saturating_add(bucket.count);
-            continue;
-        }
-        sparse.steps.push((bucket.micros - before) as u32);
-        sparse.counts.push(bucket.count);
-        before = bucket.micros;
-    }
-    sparse
-}
-
-fn unpack(sparse: &Sparse) -> impl Iterator<Item = Bucket> {
-    let mut micros = 0;
-    sparse
-        .steps
-        .iter()
-        .zip(&sparse.counts)
-        .map(move |(step, count)| {
-            micros = (micros + u64::from(*step)).min(HOUR_US);
-            Bucket {
-                micros,
-                count: *count,
-            }
-        })
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::sparse::{coarse, merged};
 
     fn sparse(micros: impl IntoIterator<Item = u64>) -> Sparse {
         let mut times = Times::default();

@@ -24,6 +24,7 @@ pub mod seed;
 pub mod sessions;
 pub mod sheet;
 pub mod slo;
+pub mod sparse;
 pub mod stages;
 pub mod tally;
 pub mod text;

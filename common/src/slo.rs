@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use tokenswarm_stats::Range;
+
 use crate::metric::LimitedTime;
-use crate::units::{nanos, parse_duration, rough_time};
+use crate::units::{figure, nanos, parse_duration, rough_time};
 
 const MOST_CLAUSES: usize = 16;
 /// A claim is made with 95% confidence.
@@ -56,6 +58,10 @@ pub enum Undecided {
     CountsNotSaved,
     ProbeGivenUp,
     EndedByPrecision,
+    /// The percentile's interval, in milliseconds, reaches both sides of the limit.
+    Straddles(Range),
+    /// That of the share of failures does.
+    UnsureErrorRate,
 }
 
 impl Undecided {
@@ -68,6 +74,20 @@ impl Undecided {
             }
             Self::ShortWindow { needed_s } => short_window(*needed_s),
             Self::Withheld(reason) => reason.clone(),
+            Self::Straddles(Range { low, high }) => {
+                let high = if high.is_finite() {
+                    format!("to {} ms", figure(*high))
+                } else {
+                    "ms up".into()
+                };
+                format!(
+                    "over hours that percentile may be anywhere from {} {high}. {cure_for_few}",
+                    figure(*low)
+                )
+            }
+            Self::UnsureErrorRate => format!(
+                "over hours the share of failures may be on either side of it. {cure_for_few}"
+            ),
             Self::CountsNotSaved => {
                 "the saved counts don't show it. Run it with this --slo, or judge it with its \
                  histograms folder if that was left behind."

@@ -67,7 +67,8 @@ merge_fields!(Moment {
     slo,
     ttft,
     latency,
-    tpot
+    tpot,
+    tokens
 });
 merge_fields!(Counts {
     completed,
@@ -163,7 +164,7 @@ impl Merge for u64 {
 
 impl Merge for Histogram {
     fn merge(&mut self, other: &Self) {
-        *self = crate::histogram::merged(self, other);
+        *self = crate::sparse::merged(self, other);
     }
 }
 

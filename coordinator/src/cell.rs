@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, Check, Outcome, Run, Status, Topic};
+use tokenswarm_common::result::{self, Cell, Check, Outcome, Pass, Run, Status, Topic};
 use tokenswarm_common::units::rough_time;
 
 use crate::analyze::{self, Disturbance, Evidence};
@@ -14,7 +14,7 @@ use crate::execute::{Aftermath, Executor, Observed, PromptSeed, Site};
 use crate::kept::{Kept, place};
 use crate::output::Store;
 use crate::plan::{CellPlan, Due, Workload};
-use crate::progress::{Observer, Progress};
+use crate::progress::{Observer, Progress, Stage};
 use crate::target::Deployment;
 
 /// A cell fails once it has lost an agent in each of this many attempts.
@@ -47,7 +47,7 @@ pub(crate) enum CellEnd {
 }
 
 pub(crate) struct CellRunner<'a, S> {
-    site: &'a S,
+    pub(crate) site: &'a S,
     pub(crate) deployment: Deployment<'a>,
     executor: Executor<'a, S>,
     store: &'a Store,
@@ -95,6 +95,22 @@ impl<'a, S: Site> CellRunner<'a, S> {
                 place(run, due.index, entry);
                 Ok(CellEnd::Postponed)
             }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One pass of the reference load. None if it showed nothing: the next cell will meet whatever was in
+    /// its way.
+    pub(crate) async fn pass(&mut self, plan: &CellPlan) -> Result<Option<(f64, Pass)>, Error> {
+        (self.observe)(Progress::Stage(Stage::Reference));
+        match self.executor.unwatched(&self.deployment, plan).await {
+            Ok(observed) => Ok(analyze::pass(&Evidence::new(
+                plan.clone(),
+                self.deployment.facts(),
+                observed,
+                None,
+            ))),
+            Err(Error::AgentLost(_) | Error::Unreachable(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }

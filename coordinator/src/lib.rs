@@ -27,6 +27,7 @@ mod output;
 // What leads through them.
 mod cell;
 mod kept;
+mod reference;
 mod rehearsal;
 mod run;
 
@@ -43,6 +44,6 @@ pub use output::{
 };
 pub use plan::drawn_sessions;
 pub use progress::{Progress, Stage};
-pub use rehearsal::{Rehearsed, rehearse};
+pub use rehearsal::{Rehearsed, guess_time, rehearse};
 pub use run::Runner;
 pub use settings::{CellSettings, Context, KvCapacity, Length, Prefix, Settings};

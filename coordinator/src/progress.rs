@@ -47,6 +47,7 @@ pub enum Stage {
     WarmingUp,
     Measuring,
     AwaitingIdle,
+    Reference,
 }
 
 impl Stage {
@@ -57,6 +58,7 @@ impl Stage {
             Self::WarmingUp => "warming up",
             Self::Measuring => "measuring",
             Self::AwaitingIdle => "waiting for the server to be idle",
+            Self::Reference => "checking the server's speed",
         }
     }
 }

@@ -22,15 +22,25 @@ pub struct Rehearsed {
     pub estimate: Duration,
 }
 
-/// `servers` are what discovery would have found of each replica.
-pub fn rehearse(
-    experiment: &Experiment,
-    settings: &Settings,
+/// What a run will take on a server of which nothing is known yet.
+pub fn guess_time(experiment: &Experiment, settings: &Settings) -> Result<Duration, Error> {
+    let fleet = Fleet::without_agents();
+    let deployment = deployment(
+        &fleet,
+        settings,
+        vec![ServerInfo::default()],
+        Calibration::default(),
+    );
+    let planner = Planner::new(experiment, settings, deployment.limits())?;
+    Ok(planner.time_left(&planner.first_cells()?))
+}
+
+fn deployment<'a>(
+    fleet: &'a Fleet,
+    settings: &'a Settings,
     servers: Vec<ServerInfo>,
     calibration: Calibration,
-    testbed: &mut dyn Testbed,
-    store: &Store,
-) -> Result<Rehearsed, Error> {
+) -> Deployment<'a> {
     let replica = |(place, server): (usize, ServerInfo)| Replica {
         address: Address {
             url: format!("http://replica-{place}"),
@@ -44,15 +54,28 @@ pub fn rehearse(
         },
         server,
     };
-    let deployment = Deployment {
-        fleet: &Fleet::without_agents(),
+    Deployment {
+        fleet,
         settings,
         replicas: servers.into_iter().enumerate().map(replica).collect(),
         calibration,
         gpus: Vec::new(),
         models: Models::default(),
         vets_newcomers: false.into(),
-    };
+    }
+}
+
+/// `servers` are what discovery would have found of each replica.
+pub fn rehearse(
+    experiment: &Experiment,
+    settings: &Settings,
+    servers: Vec<ServerInfo>,
+    calibration: Calibration,
+    testbed: &mut dyn Testbed,
+    store: &Store,
+) -> Result<Rehearsed, Error> {
+    let fleet = Fleet::without_agents();
+    let deployment = deployment(&fleet, settings, servers, calibration);
     let planner = Planner::new(experiment, settings, deployment.limits())?;
     let mut run = output::begin(&deployment, &planner, None)?;
     let estimate = planner.time_left(&run.cells);

@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use tokenswarm_common::result::Run;
+use tokenswarm_decide::intervals::settle;
 
 use crate::cell::{CellEnd, CellRunner};
 use crate::execute::{RealSite, Site};
 use crate::output::{self, Store};
 use crate::plan::{self, Planner};
+use crate::reference::Passes;
 use crate::target::Deployment;
 use crate::{Error, Experiment, Fleet, Progress, Settings, analyze, target};
 
@@ -55,11 +57,21 @@ impl Runner<'_> {
         run: &mut Run,
     ) -> Result<(), Error> {
         let mut runner = CellRunner::new(site, deployment, &run.workload, self.store, self.observe);
-        while let Some(due) = planner.next(&run.cells) {
+        let mut passes = Passes::new(planner.reference(run), site);
+        passes.send(&mut runner, run, true).await?;
+        if run.is_search() && run.search.is_none() && planner.next(run).is_none() {
+            // It was stopped between a probe and the choice of the next.
+            planner.follow_up(run, run.cells.len() - 1);
+        }
+        while let Some(due) = planner.next(run) {
             (self.observe)(planner.announce_cell(&run.cells, &due));
             if runner.run(&due, run).await? == CellEnd::Postponed {
                 continue;
             }
+            settle(run, |place| place == due.index);
+            let may_be_last = planner.may_end_with(run, due.index);
+            self.store.save(run)?;
+            passes.send(&mut runner, run, may_be_last).await?;
             planner.follow_up(run, due.index);
             output::refresh(run, &runner.deployment);
             run.diagnosis = analyze::diagnose(run);

@@ -5,6 +5,8 @@
 
 pub mod capacity;
 pub mod compare;
+pub mod history;
+pub mod intervals;
 pub mod rank;
 pub mod slo;
 pub mod verdict;

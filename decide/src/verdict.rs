@@ -28,8 +28,10 @@ pub fn of_slo(run: &Run) -> Verdict {
         heaviest_within_slo(run).map_or(Verdict::Missed, |_| Verdict::Sound)
     } else if run.cells.iter().all(|cell| !cell.status.has_run()) {
         Verdict::Missed
-    } else {
+    } else if run.complete {
         of_run(run)
+    } else {
+        of_run(run).max(Verdict::Missed)
     }
 }
 

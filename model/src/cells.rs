@@ -85,7 +85,7 @@ impl Evidence {
                 ));
             }
             evidence.simulated |= run.target.simulated;
-            for cell in run.cells.iter().filter(|cell| {
+            for cell in run.current_cells().filter(|cell| {
                 cell.status.is_trusted()
                     && !cell.has_fault(CheckId::Quota)
                     && cell.failures.is_empty()

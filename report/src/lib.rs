@@ -12,8 +12,10 @@ mod pages;
 
 mod interop;
 
-pub use interop::{csv, hdr_log, import, to_llm_inference_bench, to_vllm};
-pub use pages::compare::{Comparison, Entrant, Lineup, Ranking, refusal as refusal_to_compare};
+pub use interop::{csv, csv_of_runs, hdr_log, import, to_llm_inference_bench, to_vllm};
+pub use pages::compare::{
+    Comparison, Entrant, History, LeftOut, Lineup, Ranking, refusal as refusal_to_compare,
+};
 pub use pages::live::{Health, LiveView};
 pub use pages::plan::Plan;
 pub use pages::prediction::Predictions;

@@ -16,12 +16,8 @@ pub struct Range {
 }
 
 impl Range {
-    /// From `value` over `1 + margin` to `value` times that.
-    pub fn around(value: f64, margin: f64) -> Self {
-        Self {
-            low: value / (1.0 + margin),
-            high: value * (1.0 + margin),
-        }
+    pub fn holds(self, value: f64) -> bool {
+        (self.low..=self.high).contains(&value)
     }
 
     /// The least that holds both.
@@ -59,13 +55,20 @@ pub fn half_width(samples: &[f64]) -> Option<f64> {
 /// To three decimals, as tables give it, so that an interval is the same on every machine and can
 /// be checked by hand.
 pub fn students_t_95(freedom: f64) -> Option<f64> {
-    let exact = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975);
+    students_t(freedom, 0.05)
+}
+
+/// The value that Student's t passes, on either side, with this chance.
+pub fn students_t(freedom: f64, chance: f64) -> Option<f64> {
+    let exact = StudentsT::new(0.0, 1.0, freedom)
+        .ok()?
+        .inverse_cdf(1.0 - chance / 2.0);
     Some((exact * 1000.0).round() / 1000.0)
 }
 
 /// Wilson's 95% interval of a share of `count` independent samples. It isn't empty at 0 or 1.
-pub fn wilson(share: f64, count: u64) -> Range {
-    let weight = Z_95.powi(2) / count as f64;
+pub fn wilson(share: f64, count: f64) -> Range {
+    let weight = Z_95.powi(2) / count;
     let centre = (share + weight / 2.0) / (1.0 + weight);
     let half_width = (weight * (share * (1.0 - share) + weight / 4.0)).sqrt() / (1.0 + weight);
     Range {
@@ -89,7 +92,7 @@ mod tests {
     #[test]
     fn wilsons_interval_is_the_tables() {
         // Newcombe (1998) gives 0.2553 to 0.3662 for 81 of 263.
-        let range = wilson(81.0 / 263.0, 263);
+        let range = wilson(81.0 / 263.0, 263.0);
         assert!((range.low - 0.2553).abs() < 1e-4 && (range.high - 0.3662).abs() < 1e-4);
     }
 }

@@ -46,6 +46,18 @@ pub(super) fn prefill_rows(hardware: Hardware, deployment: &mut Deployment) -> K
     Kind::Prefill(contexts(hardware)[1..].to_vec())
 }
 
+pub(super) fn grid(hardware: Hardware) -> Kind {
+    let contexts = contexts(hardware).iter().step_by(2).copied();
+    Kind::Grid(
+        contexts.collect(),
+        if hardware == Hardware::Cpu {
+            vec![1, 2]
+        } else {
+            vec![1, 4, 16]
+        },
+    )
+}
+
 /// One that fits in the KV cache.
 pub(super) fn matrix_cell(hardware: Hardware, deployment: &Deployment, cache: CacheMode) -> Kind {
     let context = pick(contexts(hardware));
@@ -185,7 +197,7 @@ pub(super) fn length(kind: &Kind) -> Length {
 }
 
 /// Some times what one stream alone gets.
-pub(super) fn slo(deployment: &Deployment, kind: &Kind) -> String {
+pub(crate) fn slo(deployment: &Deployment, kind: &Kind) -> String {
     let alone = match kind.clone() {
         Kind::Matrix {
             context,

@@ -15,12 +15,14 @@ use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{Axis, Length};
 
 use crate::deployment::{Cache, Deployment, Engine, Fault};
+use crate::habits::Habits;
 use crate::load::{DEFAULT_LENGTH, Kind, TrialLoad};
 use crate::truth::{self};
 
 use deployments::{AGENTS_LEAST_BLOCK, Hardware, begin, draw_service, engine, enlarge_blocks};
 use faults::fault;
-use loads::{length, matrix_cell, prefill_rows, rate, slo, spike, streams, trace, workload};
+pub(crate) use loads::slo;
+use loads::{grid, length, matrix_cell, prefill_rows, rate, spike, streams, trace, workload};
 use random::{chance, even, pick, scale};
 
 const FAULTY_SHARE: f64 = 1.0 / 3.0;
@@ -87,6 +89,9 @@ pub(crate) fn case(seed: u64) -> Case {
     {
         load.precision = Some(0.01);
     }
+    if deployment.fault.is_none() {
+        deployment.habits = Habits::draw(seed);
+    }
     Case { deployment, load }
 }
 
@@ -147,9 +152,35 @@ pub(crate) fn precise(seed: u64) -> Case {
             ))
         }
     };
+    deployment.habits = Habits::draw(seed);
     Case {
         deployment,
         load: TrialLoad { seed, ..load },
+    }
+}
+
+/// What a team would decide by: a default matrix, a mix or a rate, on a healthy deployment.
+pub(crate) fn decision(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    if matches!(deployment.engine.cache, Cache::Off | Cache::Hybrid) {
+        deployment.engine.cache = Engine::USUAL.cache;
+    }
+    let kind = match seed % 3 {
+        0 => grid(hardware),
+        1 => Kind::Streams(workload(hardware, &mut deployment), streams(hardware)),
+        _ => {
+            let mix = workload(hardware, &mut deployment);
+            let rate = even(0.1..0.7) * truth::capacity(&deployment, &mix);
+            Kind::Rate(mix, rate, Gaps::POISSON)
+        }
+    };
+    deployment.habits = Habits::draw(seed);
+    Case {
+        deployment,
+        load: TrialLoad {
+            seed,
+            ..TrialLoad::of(kind)
+        },
     }
 }
 

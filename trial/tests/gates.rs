@@ -1,52 +1,56 @@
 use std::time::Duration;
 
 use tokenswarm_common::result::CacheMode::{Cold, Warm};
+use tokenswarm_common::result::Run;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{Axis, Length};
-use tokenswarm_decide::compare::{Direction, compare};
+use tokenswarm_decide::compare::{Direction, Outcome, compare};
 
 use super::{matrix, run, timed, usual};
 use crate::deployment::{Deployment, Engine};
-use crate::gates::{Verdict, gate};
+use crate::gates;
 use crate::load::{Kind, TrialLoad};
 
-/// Of so many pairs of runs on one server.
-fn passing(deployment: &Deployment, load: &TrialLoad, pairs: u64) -> usize {
-    let verdict = |pair| {
+fn gate(base: &Run, new: &Run) -> Outcome {
+    gates::gate(base, new, "throughput:-5%")
+}
+
+/// Of twelve pairs of runs on one server.
+fn failing(deployment: &Deployment, load: &TrialLoad) -> usize {
+    let outcome = |pair: u64| {
         gate(
             &run(deployment, load, 2 * pair),
             &run(deployment, load, 2 * pair + 1),
         )
     };
-    (0..pairs)
-        .map(verdict)
-        .filter(|verdict| *verdict == Verdict::Passes)
+    (0..12)
+        .map(outcome)
+        .filter(|outcome| *outcome == Outcome::Fail)
         .count()
 }
 
 #[test]
-fn one_speculating_stream_passes_against_itself() {
+fn one_speculating_stream_does_not_fail_against_itself() {
     let deployment = Deployment::of(Engine {
         speculate: 3,
         acceptance: 0.7,
         ..Engine::USUAL
     });
-    assert!(passing(&deployment, &timed(matrix(Warm, 1024, 4096, 1), 10), 12) >= 11);
+    assert!(failing(&deployment, &timed(matrix(Warm, 1024, 4096, 1), 10)) <= 1);
 }
 
 #[test]
-fn slow_prefill_rows_of_a_noisy_server_pass_against_themselves() {
+fn slow_prefill_rows_of_a_noisy_server_do_not_fail_against_themselves() {
     let deployment = Deployment::of(Engine {
         prefill_ms_per_token: 4.0,
         step_noise: 0.1,
         ..Engine::USUAL
     });
     assert!(
-        passing(
+        failing(
             &deployment,
-            &TrialLoad::of(Kind::Prefill(vec![512, 1024, 2048])),
-            12
-        ) >= 11
+            &TrialLoad::of(Kind::Prefill(vec![512, 1024, 2048]))
+        ) <= 1
     );
 }
 
@@ -57,7 +61,7 @@ fn waves_are_no_noise_that_would_hide_a_regression() {
         ..TrialLoad::of(matrix(Cold, 4096, 100, 32))
     };
     let slower = run(&usual().slowed(1.3), &load, 2);
-    assert_eq!(gate(&run(&usual(), &load, 1), &slower), Verdict::Fails);
+    assert_eq!(gate(&run(&usual(), &load, 1), &slower), Outcome::Fail);
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn a_mix_with_the_same_seed_shows_a_regression_that_its_interval_holds() {
     let load = timed(Kind::Streams("chat".into(), 1), 60);
     let base = run(&usual(), &load, 1);
     let slower = run(&usual().slowed(1.15), &load, 2);
-    assert_eq!(gate(&base, &slower), Verdict::Fails);
+    assert_eq!(gate(&base, &slower), Outcome::Fail);
 }
 
 #[test]
@@ -87,7 +91,7 @@ fn windows_over_other_requests_of_one_seed_are_no_regression() {
     };
     let runs = [2, 12, 22, 32, 42].map(after);
     for base in &runs {
-        assert!(runs.iter().all(|new| gate(base, new) == Verdict::Passes));
+        assert!(runs.iter().all(|new| gate(base, new) != Outcome::Fail));
     }
 }
 

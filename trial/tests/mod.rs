@@ -2,6 +2,7 @@
 //! or from the trial's own client.
 
 mod alarms;
+mod decisions;
 mod figures;
 mod gates;
 mod gpu_time;

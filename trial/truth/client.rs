@@ -80,7 +80,9 @@ impl Traffic {
             Kind::Rate(mix, rate, gaps) => (classes(mix), Pace::Rate(*rate, *gaps)),
             Kind::Stages(mix, stages) => (classes(mix), Pace::Stages(stages.clone())),
             Kind::Replay(rows) => (Lengths::Rows(rows.clone()), Pace::Recorded),
-            Kind::Search(..) => unreachable!("a search is judged by loads that it names"),
+            Kind::Search(..) | Kind::Grid(..) => {
+                unreachable!("it is judged by the loads that it names")
+            }
         };
         Self {
             lengths,

@@ -30,7 +30,7 @@ pub(crate) enum Quantity {
     Percentile(Time, u8),
 }
 
-const PERCENTILES: [u8; 4] = [50, 90, 95, 99];
+const PERCENTILES: [u8; 6] = [50, 80, 90, 95, 98, 99];
 /// An open loop is overloaded if it leaves this many requests behind for each that it serves.
 const OVERLOAD_SHARE: f64 = 0.03;
 

@@ -51,6 +51,7 @@ impl Moments {
         }
 
         counts.begun += 1;
+        counts.tokens += record.output_tokens;
         counts.unanswered += u64::from(record.failure.is_none() && request.tokens.is_none());
         let sent_late = request.sent.saturating_sub(request.origin());
         if let Some(ttft) = record.ttft_ns {

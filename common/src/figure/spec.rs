@@ -68,11 +68,11 @@ pub enum Better {
     Lower,
 }
 
-/// What tells `compare` how far chance alone moves a figure.
+/// Where a figure's interval comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Noise {
-    /// Nothing does, so a usual amount is assumed.
-    Assumed,
+    /// It has none.
+    Unknown,
     /// The interval of its own statistic.
     OwnSamples,
     /// The interval of the cell's throughput.
@@ -110,7 +110,7 @@ impl Spec {
             reader,
             metric: None,
             rule: None,
-            noise: Noise::Assumed,
+            noise: Noise::Unknown,
             column: None,
             live_help: None,
         }

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::notes::Notes;
 use super::parts::{
     Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Requests, Share,
+    SloOutcome,
 };
+use super::sampling::Sampling;
 use super::summary::{Statistic, Summary};
 use super::timeline::{Period, StageFigures, Stretch};
 use super::verdict::{Check, Outcome, Status, VerdictAt};
@@ -77,8 +79,9 @@ pub struct Cell {
     pub output_tokens_estimated: Option<String>,
     pub output_tokens_per_s: Option<f64>,
     pub output_tokens_per_s_ci95: Option<Range>,
-    /// The share within which a run with the same seed repeats the throughput. It draws the same
-    /// lengths and times, so this leaves out most of their chance.
+    /// Only in a cell of format 1: the share within which it expected a run of its seed to repeat
+    /// the throughput.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub same_seed_margin: Option<f64>,
     pub request_tokens_per_s: Option<f64>,
     pub prompt_tokens_per_s: Option<f64>,
@@ -108,7 +111,9 @@ pub struct Cell {
     pub slo_attainment_ci95: Option<Range>,
     /// The requests that `slo_attainment` is a share of.
     pub slo_requests: Option<u64>,
+    /// True only if `slo_outcome` is `met`.
     pub slo_met: Option<bool>,
+    pub slo_outcome: Option<SloOutcome>,
     pub slo: Vec<Objective>,
     /// Of the requests that met every limit.
     pub goodput_requests_per_s: Option<f64>,
@@ -146,6 +151,8 @@ pub struct Cell {
     pub timeline: Vec<Period>,
     pub slo_missed_in: Vec<Stretch>,
     pub stages: Vec<StageFigures>,
+    /// Null if its intervals weren't measured from its own slices.
+    pub sampling: Option<Sampling>,
     /// The merged histograms, relative to the result's directory.
     pub histograms: Option<String>,
     /// The record of each request, relative to the result's directory.
@@ -272,13 +279,36 @@ impl Cell {
             .filter_map(|objective| Clause::parse(&objective.clause).ok())
     }
 
-    /// The SLO isn't met, though no clause is known to be missed.
+    /// Sets the SLO's outcome by that of its clauses.
+    pub fn conclude_slo(&mut self) {
+        let has = |holds| self.slo.iter().any(|objective| objective.holds == holds);
+        let outcome = if has(Some(false)) {
+            SloOutcome::Missed
+        } else if has(None) {
+            SloOutcome::Undecided
+        } else {
+            SloOutcome::Met
+        };
+        self.slo_outcome = Some(outcome);
+        self.slo_met = Some(outcome == SloOutcome::Met);
+    }
+
     pub fn is_slo_undecided(&self) -> bool {
-        self.slo_met == Some(false)
-            && self
-                .slo
-                .iter()
-                .all(|objective| objective.holds != Some(false))
+        self.slo_outcome == Some(SloOutcome::Undecided)
+    }
+
+    /// The objectives that too few of its requests met, whether or not that was luck.
+    pub fn shortfalls(&self) -> impl Iterator<Item = &Objective> {
+        self.slo.iter().filter(|objective| {
+            Clause::parse(&objective.clause).is_ok_and(|clause| {
+                !clause.holds(
+                    objective
+                        .requests_met
+                        .saturating_add(objective.requests_unknown),
+                    objective.requests_missed,
+                )
+            })
+        })
     }
 
     /// Why it withholds its TTFT or its latency altogether, with the cure.

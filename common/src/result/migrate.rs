@@ -69,6 +69,9 @@ fn from_format_1(run: &mut Run) {
     for cell in lists.iter_mut().flatten() {
         let is_warm = run.is_warm(cell);
         name_topics(cell);
+        if cell.slo_met.is_some() {
+            cell.conclude_slo();
+        }
         if run.imported_from.is_none() {
             count_unanswered(cell, is_warm);
         }
@@ -222,10 +225,15 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
     let requests = cell.requests.unwrap_or_default();
     // One that followed a request that ended may only just have been sent.
     let outnumber_ends = requests.unanswered > requests.completed.saturating_add(requests.failed);
-    let are_many = requests.unanswered > requests.started / 10;
-    if !(outnumber_ends || are_many && cell.has_fault(CheckId::Queue)) {
+    // In a queue that turns over, all wait about as long, and those that are left change nothing.
+    let is_skewed = cell
+        .ttft_ms
+        .as_ref()
+        .is_some_and(|ttft| ttft.max > ttft.p50.map(|usual| 2.0 * usual));
+    if !(outnumber_ends || requests.unanswered > 0 && is_skewed && cell.has_fault(CheckId::Queue)) {
         return;
     }
+    let moves_median = outnumber_ends || requests.unanswered > requests.started / 10;
     let reason = Withheld::because(format!(
         "{} still had no token, so it is only of the quickest.",
         counted(requests.unanswered, "stream")
@@ -234,6 +242,7 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
     for (metric, path, times) in cell.summaries_mut() {
         for statistic in Statistic::ESTIMATES {
             if matches!(metric, Metric::Ttft | Metric::FirstAnswer)
+                && (moves_median || statistic != Statistic::P50)
                 && let Some(value) = times.get_mut(statistic).take()
             {
                 times.too_few_for.push(statistic.name().into());

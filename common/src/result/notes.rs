@@ -23,6 +23,8 @@ pub enum Topic {
     IgnoredHangUp,
     EndedEarly,
     UndecidedSlo,
+    /// A clause's interval reaches both sides of its limit.
+    SloInDoubt,
     Uncorrected,
     StagedConversations,
     Interference,

@@ -105,6 +105,17 @@ impl Objective {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SloOutcome {
+    Met,
+    Missed,
+    /// No clause is known to be missed, and one isn't known to hold.
+    Undecided,
+}
+
 /// One class of a mix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{Cell, Phase};
 use super::search::Search;
+use super::stability::Stability;
 use super::workload::Workload;
 
 /// The format that is written. Earlier ones are migrated when they are read.
@@ -46,6 +47,8 @@ pub struct Run {
     pub notes: Vec<String>,
     #[serde(default)]
     pub diagnosis: Diagnosis,
+    /// Null if the run had no reference load.
+    pub stability: Option<Stability>,
     /// The outcome of a search.
     pub search: Option<Search>,
     /// Null unless `--slo` has judged it by another SLO than it ran with.
@@ -62,6 +65,26 @@ pub struct Rejudged {
 }
 
 impl Run {
+    /// False if the server changed its speed while this cell ran, or later.
+    pub fn is_after_any_change(&self, cell: &Cell) -> bool {
+        let changed_at = self
+            .stability
+            .as_ref()
+            .and_then(|stability| stability.changed_at);
+        changed_at.is_none()
+            || cell
+                .sampling
+                .as_ref()
+                .is_none_or(|sampling| sampling.pass >= changed_at)
+    }
+
+    /// The cells that tell of the server as it was at the end.
+    pub fn current_cells(&self) -> impl Iterator<Item = &Cell> + Clone {
+        self.cells
+            .iter()
+            .filter(|cell| self.is_after_any_change(cell))
+    }
+
     /// The tool that measured it, with its version.
     pub fn tool(&self) -> String {
         format!(

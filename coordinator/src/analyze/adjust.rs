@@ -1,15 +1,11 @@
 //! Corrects a warm cell that `--precision` ended early to its whole window.
 
-use tokenswarm_common::result::{Adjusted, Cell, Range, Statistic, Summary, Topic};
+use tokenswarm_common::result::{Adjusted, Cell, Statistic, Summary, Topic};
 
 use super::evidence::Evidence;
 use crate::execute::Forecast;
 use crate::plan::{End, Regime};
 
-/// No two runs of one server are closer than this share.
-const LEAST_MARGIN: f64 = 0.003;
-
-/// For a cell that has its intervals.
 pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
     let End::After(timed) = evidence.plan.end else {
         return;
@@ -36,18 +32,8 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
     let window = evidence.in_window();
     let tokens_a_unit = evidence.window_tokens() / (window.tokens + window.uncounted_chunks) as f64;
     let throughput = forecast.tokens_per_s * tokens_a_unit;
-    // Only a server without metrics can hide that it speculates, and its measured interval holds
-    // that.
-    let of_speculation = cell
-        .output_tokens_per_s_ci95
-        .filter(|_| evidence.may_speculate())
-        .map_or(0.0, |range| range.high / raw - 1.0);
-    let margin = forecast.margin.max(of_speculation).max(LEAST_MARGIN);
     cell.output_tokens_per_s = Some(throughput);
-    cell.output_tokens_per_s_ci95 = Some(Range::around(throughput, margin));
-    cell.same_seed_margin = Some(margin);
     cell.requests_per_s = cell.requests_per_s.map(|rate| rate * throughput / raw);
-    cell.requests_per_s_ci95 = cell.requests_per_s.map(|rate| Range::around(rate, margin));
     cell.request_tokens_per_s = cell
         .request_tokens_per_s
         .map(|speed| speed / forecast.slowdown);
@@ -64,10 +50,5 @@ fn slow_down(times: &mut Summary, forecast: Forecast) {
         if let Some(value) = times.get_mut(statistic) {
             *value *= forecast.slowdown;
         }
-    }
-    let widening = 1.0 + forecast.margin + forecast.spread;
-    for range in times.ci95.values_mut() {
-        range.low *= forecast.slowdown / widening;
-        range.high *= forecast.slowdown * widening;
     }
 }

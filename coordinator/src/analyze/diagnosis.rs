@@ -28,7 +28,7 @@ pub(crate) fn diagnose(run: &Run) -> Diagnosis {
 }
 
 fn decode_cells(run: &Run, status: Status) -> impl Iterator<Item = &Cell> {
-    run.cells.iter().filter(move |cell| {
+    run.current_cells().filter(move |cell| {
         cell.phase == Phase::Decode && cell.workload.is_none() && cell.status == status
     })
 }
@@ -97,7 +97,9 @@ fn speculation(run: &Run) -> Option<String> {
 }
 
 fn prefill(run: &Run) -> Option<String> {
-    let valid = run.cells.iter().filter(|cell| cell.status == Status::Valid);
+    let valid = run
+        .current_cells()
+        .filter(|cell| cell.status == Status::Valid);
     let speeds = valid.filter_map(|cell| Some((cell.context_tokens, cell.prompt_tokens_per_s?)));
     let (longest, its_speed) = speeds.clone().max_by_key(|(context, _)| *context)?;
     let (fastest, best_speed) = speeds.max_by(|(_, a), (_, b)| a.total_cmp(b))?;

@@ -10,7 +10,7 @@ use super::evidence::Evidence;
 use crate::plan::Regime;
 
 /// The medians of the last two fifths must both differ from those of the first two by this factor,
-/// and by more than their intervals.
+/// and by more than twice their intervals, which take the requests for independent.
 const LEAST_FACTOR: f64 = 1.2;
 /// A smaller change comes and goes with the hosts' scheduling.
 const LEAST_CHANGE_MS: f64 = 2.0;
@@ -97,7 +97,9 @@ fn is_above(high: &Summary, low: &Summary) -> bool {
     let are_apart = high
         .interval(Statistic::P50)
         .zip(low.interval(Statistic::P50))
-        .is_some_and(|(high, low)| high.low > low.high);
+        .is_some_and(|(high, low)| {
+            high.low - low.high > (high.high - high.low + low.high - low.low) / 2.0
+        });
     let are_enough = high.count.min(low.count) >= LEAST_REQUESTS_A_FIFTH;
     are_apart
         && are_enough

@@ -7,7 +7,7 @@ use tokenswarm_common::histogram::{Statistics, Times, statistics};
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::result::Summary;
-use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Histogram, Merge, Reading, Second, Series};
+use tokenswarm_common::tally::{AFTER_WINDOW, Counts, Merge, Reading, Second, Series};
 use tokenswarm_common::units::{SECOND, nanos, seconds};
 use tokenswarm_stats::ratio;
 
@@ -271,6 +271,14 @@ impl Evidence {
         ONE_REPLYS_MARGIN / (self.in_attempt().completed.max(1) as f64).sqrt()
     }
 
+    pub(super) fn tokens_in(&self, seconds: Range<u32>) -> f64 {
+        self.total
+            .seconds
+            .range(seconds)
+            .map(|(_, second)| self.tokens(second))
+            .sum()
+    }
+
     /// The counted tokens, and an estimate for the other chunks.
     pub(super) fn tokens(&self, second: &Second) -> f64 {
         second.tokens as f64
@@ -299,12 +307,9 @@ impl Evidence {
 
     /// A time in up to five batches, by when its requests ended.
     pub(super) fn in_batches(&self, metric: Metric) -> Vec<Summary> {
-        let size = |histogram: &Histogram| histogram.counts.iter().sum();
-        let batches = self
-            .measured
+        self.measured
             .slices
-            .batches(|slice| slice.histograms.get(&metric.code()), size);
-        batches
+            .batches(metric)
             .iter()
             .filter_map(|batch| Times::from(batch).summary())
             .collect()

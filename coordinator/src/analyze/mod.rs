@@ -8,10 +8,11 @@ mod disturbance;
 mod drift;
 mod evidence;
 mod figures;
-mod intervals;
 mod misses;
 mod notes;
 mod outliers;
+mod pass;
+mod sampling;
 mod settling;
 mod stalls;
 #[cfg(test)]
@@ -23,7 +24,9 @@ pub(crate) use diagnosis::diagnose;
 pub(crate) use disturbance::{Disturbance, disturbance};
 pub(crate) use evidence::Evidence;
 pub(crate) use outliers::is_out_of_line;
+pub(crate) use pass::pass;
 use tokenswarm_common::result::Cell;
+use tokenswarm_decide::intervals::{self, Repeats};
 
 /// The cell with its figures, checks, intervals and notes, less what its samples can't support.
 pub(crate) fn cell(evidence: &Evidence) -> Cell {
@@ -35,15 +38,18 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     if evidence.has_figures() {
         figures::add_figures(&mut cell, evidence);
         let doubts = checks::judge(&mut cell, evidence);
-        intervals::add(&mut cell, evidence);
+        cell.sampling = Some(sampling::of(&cell, evidence));
         adjust::apply(&mut cell, evidence);
-        notes::add(&mut cell, evidence);
         withhold::apply(&mut cell, evidence, &doubts);
     } else {
         checks::judge_without_figures(&mut cell, evidence);
     }
     if let Some(slo) = &evidence.plan.rules.slo {
         tokenswarm_decide::slo::judge(&mut cell, slo, &evidence.total);
+    }
+    intervals::add(&mut cell, &Repeats::default());
+    if evidence.has_figures() {
+        notes::add(&mut cell, evidence);
     }
     figures::finish(&mut cell, evidence);
     cell

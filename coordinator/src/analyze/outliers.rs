@@ -7,7 +7,6 @@ use tokenswarm_common::units::figure;
 use tokenswarm_stats::median;
 
 use super::evidence::Evidence;
-use super::intervals::ONE_SAMPLE_MARGIN;
 use crate::plan::{Regime, scaled_prefill_s};
 
 /// A median stands apart if it exceeds the others' both by a ratio and by a time.
@@ -55,6 +54,9 @@ struct Peer<'a> {
     series: Series,
 }
 
+/// A prefill row that is slower than expected by this share is worth another try.
+const OUT_OF_LINE: f64 = 0.15;
+
 /// Whether a prefill row's only sample is slower than its neighbours allow. The first row's
 /// neighbour is the request that went before it.
 pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
@@ -69,7 +71,7 @@ pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
     let expected_s = plan.neighbours_prefill_s.or_else(by_priming);
     match (statistics(&evidence.total, Metric::Ttft), expected_s) {
         (Some(ttft), Some(expected_s)) if plan.regime() == Regime::Prefill && ttft.count == 1 => {
-            ttft.p50 / 1000.0 > expected_s * (1.0 + ONE_SAMPLE_MARGIN)
+            ttft.p50 / 1000.0 > expected_s * (1.0 + OUT_OF_LINE)
         }
         _ => false,
     }

@@ -26,8 +26,6 @@ pub(super) struct Settling {
     pub(super) early_share: f64,
     /// The share that passed before every stream of a closed loop had had a token.
     pub(super) ramp_share: f64,
-    /// The share of a stream's time in which its user thinks.
-    pub(super) pause_share: f64,
     /// The most by which those two move the throughput, as a share of it.
     pub(super) bias: f64,
 }
@@ -71,7 +69,6 @@ impl Settling {
             lifetimes: length_s / lifetime_s,
             early_share,
             ramp_share,
-            pause_share: evidence.plan.means.pause_share(pace),
             bias,
         })
     }

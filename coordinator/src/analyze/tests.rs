@@ -23,6 +23,7 @@ fn plan() -> CellPlan {
     let rules = Rules {
         slo: None,
         is_probe: false,
+        runs_on: false,
         precision: None,
         respects_eos: false,
         is_thinking_off: false,
@@ -57,6 +58,7 @@ fn plan() -> CellPlan {
         neighbour: None,
         primes_its_row: false,
         text_row: 8192,
+        shown: crate::plan::Shown::default(),
         means: Means::of_one_size(8192, 4096),
     }
 }

@@ -14,7 +14,7 @@ use crate::plan::{Regime, lifetimes_for};
 
 /// With fewer requests of many sizes, even their median may be far off.
 const LEAST_VARIED_SAMPLES: u64 = 4;
-/// A request that has waited this much longer than any that was answered is not just the next in turn.
+/// A request that has waited this much longer than most that were answered is not just the next in turn.
 const OUTLASTING_MS: f64 = 1000.0;
 /// The share by which a time may be off.
 const TOLERANCE: f64 = 0.15;
@@ -24,7 +24,7 @@ struct Reasons<'a> {
     evidence: &'a Evidence,
     doubts: &'a [Doubt],
     settling: Option<Settling>,
-    of_waits: Option<Withheld>,
+    left_waiting: Option<LeftWaiting>,
     cure: &'static str,
 }
 
@@ -33,7 +33,7 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence, doubts: &[Doubt]) {
         evidence,
         doubts,
         settling: Settling::of(evidence),
-        of_waits: streams_left_waiting(evidence),
+        left_waiting: streams_left_waiting(evidence),
         cure: cell.cure_for_few_samples(),
     };
     let mut withheld = Vec::new();
@@ -49,34 +49,37 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence, doubts: &[Doubt]) {
 
 /// Warm streams beyond the server's limit may wait for the whole cell. The TTFT is then only of
 /// those that got in.
-fn streams_left_waiting(evidence: &Evidence) -> Option<Withheld> {
+struct LeftWaiting {
+    reason: Withheld,
+    moves_median: bool,
+}
+
+/// None unless they would move the median or the mean.
+fn streams_left_waiting(evidence: &Evidence) -> Option<LeftWaiting> {
     let answered = statistics(&evidence.total, Metric::Ttft)?;
-    let ledger = evidence.total.ledgers.get(&Metric::Ttft.code())?;
-    let waiting_beyond = |answered_ms: f64| {
-        Split::of(
-            ledger.pending.as_ref(),
-            ((answered_ms + OUTLASTING_MS) * 1e6) as u64,
-        )
-        .over
-    };
-    let longest_s = ledger.pending.as_ref()?.max as f64 / 1e6;
+    let pending = evidence
+        .total
+        .ledgers
+        .get(&Metric::Ttft.code())?
+        .pending
+        .as_ref()?;
+    let waiting = Split::of(Some(pending), ((answered.p50 + OUTLASTING_MS) * 1e6) as u64).over;
+    let longest_s = pending.max as f64 / 1e6;
     // The most that they have added to the mean so far.
-    let outlasting = waiting_beyond(answered.max);
-    let rise_ms = longest_s * 1000.0 * share(outlasting, answered.count + outlasting);
+    let rise_ms = longest_s * 1000.0 * share(waiting, answered.count + waiting);
     // With them, the median lies this far up among the answered.
-    let waiting = waiting_beyond(answered.p50);
     let level = 0.5 * (1.0 + share(waiting, answered.count));
-    let median_ms = Times::from(evidence.total.histograms.get(&Metric::Ttft.code())?)
-        .quantile_ms(level.min(1.0));
-    let moves_median = waiting > 0 && (level > 1.0 || median_ms > (1.0 + TOLERANCE) * answered.p50);
-    let is_moved = moves_median || rise_ms > TOLERANCE * answered.mean;
-    (evidence.regime == Regime::WarmStreams && is_moved).then(|| {
-        Withheld::because(format!(
+    let times = Times::from(evidence.total.histograms.get(&Metric::Ttft.code())?);
+    let moves_median = level > 1.0 || times.quantile_ms(level) > (1.0 + TOLERANCE) * answered.p50;
+    let is_moved = waiting > 0 && (moves_median || rise_ms > TOLERANCE * answered.mean);
+    (evidence.regime == Regime::WarmStreams && is_moved).then(|| LeftWaiting {
+        reason: Withheld::because(format!(
             "{} still had no token, after up to {} s, so it is only of the quickest. Lower \
              --concurrency, or raise the server's limit on running requests.",
             counted(waiting, "stream"),
             figure(longest_s)
-        ))
+        )),
+        moves_median,
     })
 }
 
@@ -119,9 +122,9 @@ impl Reasons<'_> {
         let reason = self
             .of_doubt(|touches| touches.time(metric))
             .or_else(|| {
-                self.of_waits
-                    .clone()
-                    .filter(|_| Touches::Waits.time(metric))
+                let left = self.left_waiting.as_ref()?;
+                let is_moved = left.moves_median || statistic != Statistic::P50;
+                (is_moved && Touches::Waits.time(metric)).then(|| left.reason.clone())
             })
             .or_else(too_few)
             .or_else(|| needs_window_s.map(short_window).map(Withheld::because))?;
@@ -199,8 +202,5 @@ fn withhold_numbers(cell: &mut Cell, reasons: &Reasons) {
             .and_then(|gpu| gpu.joules_per_output_token.take());
         cell.withheld
             .extend(joules.map(|_| reason.of(Figure::EnergyPerToken.spec().path, joules)));
-        cell.output_tokens_per_s_ci95 = None;
-        cell.requests_per_s_ci95 = None;
-        cell.goodput_requests_per_s_ci95 = None;
     }
 }

@@ -15,6 +15,7 @@ use super::forecast::Forecast;
 use super::observed::{Measured, Part};
 use super::precision::Precision;
 use super::probe_end::ProbeEnd;
+use super::run_on::RunOn;
 use super::slices::Slices;
 use super::timeline::Timeline;
 use super::warmup::{SoFar, WindowRule};
@@ -113,7 +114,17 @@ pub(super) struct Terms {
     pub(super) probe_end: Option<ProbeEnd>,
     /// Ends the window early once the figure is exact enough.
     pub(super) precision: Option<Precision>,
+    pub(super) run_on: Option<RunOn>,
     pub(super) stage_starts_s: Vec<u32>,
+}
+
+impl Terms {
+    /// The window to give the agents, for the one that was planned.
+    fn stretch(&mut self, window: Window) -> Window {
+        self.run_on
+            .as_mut()
+            .map_or(window, |run_on| run_on.begin(window))
+    }
 }
 
 #[derive(Clone)]
@@ -136,8 +147,11 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(id: u64, agents: usize, terms: Terms) -> Self {
-        let known = terms.rule.known_beforehand();
+    pub(super) fn new(id: u64, agents: usize, mut terms: Terms) -> Self {
+        let known = terms
+            .rule
+            .known_beforehand()
+            .map(|window| terms.stretch(window));
         Self {
             id,
             timeline: Timeline::new(terms.stage_starts_s.clone()),
@@ -190,7 +204,9 @@ impl Attempt {
         let account = &mut self.accounts[agent];
         Merge::merge(&mut account.series, &interval.series);
         Merge::merge(&mut account.classes, &interval.classes);
-        self.slices.add(interval);
+        if let Some(window) = self.window {
+            self.slices.add(interval, window.start_s);
+        }
         self.timeline.add(interval);
         if let Some(precision) = &mut self.terms.precision {
             precision.add(interval);
@@ -323,10 +339,11 @@ impl Attempt {
         if self.is_window_decided {
             window = self.shorter_window(soonest_s)?;
         } else {
-            window =
+            let planned =
                 self.terms
                     .rule
                     .decide(&self.so_far, self.terms.streams.unwrap_or(0), soonest_s)?;
+            window = self.terms.stretch(planned);
             self.is_window_decided = true;
         }
         self.window = Some(window);
@@ -346,21 +363,37 @@ impl Attempt {
         {
             return None;
         }
-        if let Some(probe_end) = self.terms.probe_end {
-            self.ended_early = probe_end.decision(
-                self.attainment(),
-                f64::from(elapsed_s) / length.as_secs_f64(),
-            );
-        } else if self
+        let shorter_window = Window::timed(whole.start_s, shorter);
+        let planned = self
             .terms
-            .precision
-            .as_ref()?
-            .is_reached(self.terms.rule, whole, &self.so_far)
+            .run_on
+            .as_ref()
+            .map_or(length, |run_on| run_on.planned);
+        if let Some(run_on) = &mut self.terms.run_on {
+            let so_far = || {
+                Series::total(
+                    self.accounts
+                        .iter()
+                        .flat_map(|account| account.series.values()),
+                )
+            };
+            if run_on.may_end(whole.start_s, shorter, &self.slices, so_far) {
+                return Some(shorter_window);
+            }
+        }
+        if let Some(probe_end) = self.terms.probe_end {
+            let part = (f64::from(elapsed_s) / planned.as_secs_f64()).min(1.0);
+            self.ended_early = probe_end.decision(self.attainment(), part);
+        } else if self.terms.run_on.is_none()
+            && self
+                .terms
+                .precision
+                .as_ref()?
+                .is_reached(self.terms.rule, whole, &self.so_far)
         {
             self.unshortened = Some(whole);
         }
-        (self.ended_early.is_some() || self.unshortened.is_some())
-            .then_some(Window::timed(whole.start_s, shorter))
+        (self.ended_early.is_some() || self.unshortened.is_some()).then_some(shorter_window)
     }
 
     fn attainment(&self) -> Attainment {

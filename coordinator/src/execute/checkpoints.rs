@@ -91,6 +91,7 @@ impl Checkpoints {
         unsettled.intervals.push_back(interval.clone());
         unsettled.has_ended |= interval.last;
 
+        self.settled.window = window;
         let mut latest = None;
         while let Some(open) = self.settle_a_second() {
             if !open.is_empty() {
@@ -209,6 +210,7 @@ mod tests {
             streams: Some(2),
             probe_end: None,
             precision: None,
+            run_on: None,
             stage_starts_s: Vec::new(),
         };
         let mut checkpoints = Checkpoints::new(&Attempt::new(0, 2, terms));

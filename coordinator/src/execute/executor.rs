@@ -134,6 +134,29 @@ impl<'a, S: Site> Executor<'a, S> {
         ))
     }
 
+    /// A load between two cells, of which only the agents' counts are wanted.
+    pub(crate) async fn unwatched(
+        &mut self,
+        deployment: &Deployment<'_>,
+        plan: &CellPlan,
+    ) -> Result<Observed, Error> {
+        let load = FleetLoad {
+            is_watched: false,
+            ..FleetLoad::of(plan, deployment, self.seed)
+        };
+        self.wait_until_idle(deployment).await;
+        self.prime(deployment, plan, &load, &|_| {}).await?;
+        let (measured, _) = self
+            .site
+            .drive(deployment, &load, &|_| {}, &|_, _| Ok(()))
+            .instrument(info_span!("reference"))
+            .await?;
+        Ok(Observed {
+            measured,
+            ..Observed::default()
+        })
+    }
+
     /// For after an attempt that cut requests off, on a server that doesn't tell when it is idle.
     pub(crate) async fn allow_for_unseen_requests(&mut self, plan: &CellPlan) {
         // After a mix or a file, the server may still be working off long requests that had queued.

@@ -4,15 +4,14 @@
 //! time for a token is taken to rise in a straight line with its place in the reply, and to begin
 //! again with the next reply.
 
+use tokenswarm_decide::intervals::sum_of_places;
 use tokenswarm_stats::{mean, students_t_95};
 
 use crate::plan::Neighbour;
 
 /// Of many looks at a window, the first that seems narrow enough is a lucky one. So its noise
 /// counts this many times.
-const LOOKS_FACTOR: f64 = 1.3;
-/// A few seconds may agree by chance. They are taken to differ by at least this share.
-const LEAST_NOISE: f64 = 0.0003;
+pub(super) const LOOKS_FACTOR: f64 = 1.3;
 /// A slope between two rows holds within this share at the end of the longer one.
 const NEIGHBOUR_MARGIN: f64 = 0.2;
 /// Two cells' times for a token differ by this share for other reasons than their contexts.
@@ -29,6 +28,8 @@ pub(super) struct Streams {
     pub(super) prompt_tokens: f64,
     pub(super) reply_tokens: f64,
     pub(super) neighbour: Option<Neighbour>,
+    /// How much the seconds of an earlier, whole window differed, as a share. A few may agree by chance.
+    pub(super) least_deviation: f64,
 }
 
 /// One second of the window, as the mean stream saw it.
@@ -48,8 +49,6 @@ pub(crate) struct Forecast {
     pub(crate) margin: f64,
     /// The whole window's time for a token over the short one's.
     pub(crate) slowdown: f64,
-    /// The share by which that time may differ from its mean within the whole window.
-    pub(crate) spread: f64,
 }
 
 /// Seconds a token, for each token further into a reply.
@@ -89,11 +88,6 @@ impl Line {
         }
         low
     }
-}
-
-/// Of a stream's first so many tokens, each in its own reply.
-fn sum_of_places(tokens: f64, reply_tokens: f64) -> f64 {
-    ((tokens / reply_tokens).floor() * reply_tokens.powi(2) + (tokens % reply_tokens).powi(2)) / 2.0
 }
 
 impl Streams {
@@ -153,9 +147,6 @@ impl Streams {
                 .hypot(flatter.max(steeper))
                 .hypot(of_waits),
             slowdown: whole_token_s / token_s,
-            spread: line(slope.value + slope.margin).slope * (to - from).min(self.reply_tokens)
-                / 2.0
-                / token_s,
         })
     }
 
@@ -178,7 +169,7 @@ impl Streams {
         let residuals: f64 = points().map(|(x, y)| (y - value * x).powi(2)).sum();
         let deviation = (residuals / (count - 2.0))
             .sqrt()
-            .max(LEAST_NOISE * token_s);
+            .max(self.least_deviation * token_s);
         let noise = LOOKS_FACTOR * students_t_95(count - 2.0)? * deviation;
         Some((
             Slope {
@@ -233,6 +224,7 @@ mod tests {
                 prompt_tokens: 1000.0,
                 reply_tokens: reply_tokens.into(),
                 neighbour: None,
+                least_deviation: 0.0003,
             };
             let forecast = streams
                 .forecast(&Vec::from_iter((3..8).map(second)), 8.0, 30.0)

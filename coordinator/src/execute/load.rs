@@ -12,6 +12,7 @@ use tokenswarm_common::traffic::{Arrivals, PromptRange, Session};
 use super::attempt::Terms;
 use super::precision::Precision;
 use super::probe_end::ProbeEnd;
+use super::run_on::RunOn;
 use super::warmup::WindowRule;
 use crate::fleet::Supply;
 use crate::plan::{CellPlan, End, Load, Playlist, Regime, Workload, guessed_pace};
@@ -49,6 +50,7 @@ pub(crate) struct FleetLoad {
     pub(super) probe_end: Option<ProbeEnd>,
     /// Ends the window early once the figure is exact enough.
     pub(super) precision: Option<Precision>,
+    pub(super) run_on: Option<RunOn>,
     /// When each stage begins, if there are any.
     pub(super) stage_starts_s: Vec<u32>,
 }
@@ -73,6 +75,7 @@ impl FleetLoad {
             streams,
             probe_end: self.probe_end,
             precision: self.precision.clone(),
+            run_on: self.run_on.clone(),
             stage_starts_s: self.stage_starts_s.clone(),
         }
     }
@@ -128,6 +131,7 @@ impl FleetLoad {
             rows,
             priming_rows,
             probe_end: ProbeEnd::of(plan),
+            run_on: RunOn::of(plan),
             precision: Precision::of(plan, &deployment.facts()),
             stage_starts_s: rules.stages.ramps().map(|ramp| ramp.start_s).collect(),
         }

@@ -14,6 +14,7 @@ mod precision;
 mod priming;
 mod probe_end;
 mod rehearsal;
+mod run_on;
 mod site;
 mod slices;
 mod start;

@@ -1,15 +1,17 @@
 //! When a window's throughput is known as well as `--precision` asks.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokenswarm_common::metric::Metric;
 use tokenswarm_common::protocol::Window;
 use tokenswarm_common::tally::{self, AFTER_WINDOW, Interval};
-use tokenswarm_stats::{Z_95, batch_means, half_width, mean};
+use tokenswarm_stats::{Z_95, ratio_margin};
 
-use super::forecast::{Forecast, Second, Streams};
+use super::forecast::{Forecast, LOOKS_FACTOR, Second, Streams};
 use super::warmup::{SoFar, WindowRule};
-use crate::plan::{CellPlan, Regime};
+use crate::plan::{CellPlan, Regime, Shown};
+use crate::settings::Length;
 use crate::target::ServerFacts;
 
 /// The order to stop takes one more, and a window of five is the shortest whose steadiness can be
@@ -17,13 +19,11 @@ use crate::target::ServerFacts;
 const LEAST_SECONDS: usize = 4;
 /// With more tokens a chunk in a stream that doesn't count them, the count is an estimate.
 const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
-/// Five batches that happen to agree would end a steady-state load too soon. So their margin counts this
-/// many times.
-const LOOKS_FACTOR: f64 = 1.5;
 
 #[derive(Clone)]
 pub(super) struct Precision {
     share: f64,
+    shown: Shown,
     watched: Watched,
     /// By second.
     chunks: BTreeMap<u32, Chunks>,
@@ -74,12 +74,14 @@ impl Precision {
                 prompt_tokens: plan.prompt_tokens.into(),
                 reply_tokens: plan.max_tokens.into(),
                 neighbour: plan.neighbour,
+                least_deviation: plan.shown.second_deviation.unwrap_or(0.0),
             })
         } else {
             return None;
         };
         Some(Self {
             share,
+            shown: plan.shown,
             watched,
             chunks: BTreeMap::new(),
         })
@@ -105,6 +107,11 @@ impl Precision {
 
     /// `window` is the whole one.
     pub(super) fn is_reached(&self, rule: WindowRule, window: Window, so_far: &SoFar) -> bool {
+        // Only a window of the usual length shows a server's habits, such as a pause now and then.
+        let elapsed = Duration::from_secs(so_far.seconds.saturating_sub(window.start_s).into());
+        if self.shown.second_deviation.is_none() && elapsed < Length::USUAL_DURATION {
+            return false;
+        }
         let margin = match self.watched {
             Watched::Warm(_) => self
                 .forecast(window, so_far, so_far.seconds)
@@ -113,7 +120,7 @@ impl Precision {
                 steady_state_margin(variation, rule, window, so_far)
             }
         };
-        margin.is_some_and(|margin| margin <= self.share)
+        margin.is_some_and(|margin| margin.hypot(self.shown.wander) <= self.share)
     }
 
     /// Of the whole window, from its seconds before `end_s`. None unless every stream of a warm
@@ -166,11 +173,13 @@ fn steady_state_margin(
     if (seconds.len() as f64) < rule.least_window_s(so_far)? {
         return None;
     }
-    let tokens: Vec<f64> = seconds
-        .clone()
-        .map(|at| so_far.units.get(&at).map_or(0.0, |tokens| *tokens as f64))
-        .collect();
-    let of_batches = half_width(&batch_means(&tokens)?)? / mean(tokens)?;
+    let tokens = seconds.clone().map(|at| {
+        (
+            so_far.units.get(&at).map_or(0.0, |tokens| *tokens as f64),
+            1.0,
+        )
+    });
+    let of_batches = ratio_margin(&Vec::from_iter(tokens))?;
     let requests = so_far
         .ended
         .range(seconds)

@@ -107,6 +107,7 @@ fn once_each(recipe: &Recipe, streams: u32, lengths: Lengths) -> FleetLoad {
         priming_rows: None,
         probe_end: None,
         precision: None,
+        run_on: None,
         stage_starts_s: Vec::new(),
     }
 }

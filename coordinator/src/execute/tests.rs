@@ -29,6 +29,7 @@ fn closed_loop(streams: u32, rule: WindowRule) -> Terms {
         streams: Some(streams),
         probe_end: None,
         precision: None,
+        run_on: None,
         stage_starts_s: Vec::new(),
     }
 }
@@ -142,6 +143,7 @@ fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, 
                 only_steers: false,
             }),
             precision: None,
+            run_on: None,
             stage_starts_s: Vec::new(),
         },
     );

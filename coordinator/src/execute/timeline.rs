@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokenswarm_common::histogram::coarse;
+use tokenswarm_common::sparse::coarse;
 use tokenswarm_common::tally::{Attainment, Interval, Merge, Moment};
 
 /// Beyond this many, neighbours are merged, so that a long cell takes no more room.

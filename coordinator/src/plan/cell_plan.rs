@@ -15,8 +15,8 @@ use tokenswarm_common::traffic::Gaps;
 
 use super::cell_key::{CellKey, Load};
 use super::means::Means;
-use super::regime::Regime;
 use super::rows::Rows;
+use crate::plan::Regime;
 
 /// Sums of squares leave this much, where all lengths are equal.
 const NO_VARIATION: f64 = 1e-6;
@@ -52,6 +52,20 @@ pub(crate) struct CellPlan {
     pub(crate) primes_its_row: bool,
     /// The context of the row whose text its prompts have, or extend.
     pub(crate) text_row: u32,
+    pub(crate) shown: Shown,
+}
+
+/// What the run has shown of the server's noise so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Shown {
+    /// The place of the reference load's last pass.
+    pub(crate) pass: Option<usize>,
+    /// The most tokens that it made.
+    pub(crate) pass_tokens: f64,
+    /// The 95% margin of the server's speed.
+    pub(crate) wander: f64,
+    /// Of the speed in one second of the last warm window that was long enough to tell.
+    pub(crate) second_deviation: Option<f64>,
 }
 
 /// What a warm cell showed.
@@ -110,6 +124,8 @@ pub(crate) struct Rules {
     pub(crate) slo: Option<Slo>,
     /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
     pub(crate) is_probe: bool,
+    /// A steady-state window may go on until the SLO is decided.
+    pub(crate) runs_on: bool,
     /// A timed cell may end once its throughput is known within this share.
     pub(crate) precision: Option<f64>,
     pub(crate) respects_eos: bool,

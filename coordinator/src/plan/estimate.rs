@@ -9,14 +9,14 @@ use tokenswarm_common::result::{CacheMode, Cell, Phase, Statistic, Status};
 use super::cell_key::Load;
 use super::cell_plan::{CellPlan, End, PREFILL_BUDGET, Timed, Workload};
 use super::means::Pace;
-use super::regime::Regime;
 use super::sizing::Sizing;
-use crate::settings::CellSettings;
+use crate::plan::Regime;
+use crate::settings::{CellSettings, Length};
 
 /// Until a cell has run, the server is taken for a large GPU with an 8B model.
 const PREFILL_S_A_TOKEN: f64 = 3e-5;
 const PREFILL_S_A_TOKEN_SQUARED: f64 = 8e-10;
-const DECODE_S_A_TOKEN: f64 = 0.015;
+pub(super) const DECODE_S_A_TOKEN: f64 = 0.015;
 /// A closed loop's warm-up, until one has shown its own.
 const WARMUP_S: f64 = 3.0;
 /// From a steady-state load's being steady until its window opens.
@@ -127,6 +127,8 @@ pub(super) struct Estimate<'a> {
     warmup_s: f64,
     /// The decode cell before this one, whose prompts are still in the cache.
     previous: Option<&'a Cell>,
+    /// A warm window has shown the server's habits, so later ones may end early.
+    has_whole_window: bool,
     seconds: f64,
 }
 
@@ -154,6 +156,7 @@ impl<'a> Estimate<'a> {
                 .find_map(|cell| cell.warmup_s)
                 .unwrap_or(WARMUP_S),
             previous: None,
+            has_whole_window: latest_first().any(|cell| cell.measured_s.is_some()),
             seconds: 0.0,
         }
     }
@@ -193,7 +196,12 @@ impl<'a> Estimate<'a> {
                     .map_or(self.warmup_s, |warmup| warmup.as_secs_f64());
                 let mut window_s = timed.duration.as_secs_f64();
                 if plan.rules.precision.is_some() {
-                    window_s = window_s.min(PRECISE_WINDOW_S);
+                    let is_first = !std::mem::replace(&mut self.has_whole_window, true);
+                    window_s = window_s.min(if is_first {
+                        Length::USUAL_DURATION.as_secs_f64()
+                    } else {
+                        PRECISE_WINDOW_S
+                    });
                 }
                 self.priming_s(plan) + window_s + warmup_s
             }

@@ -149,11 +149,6 @@ impl Means {
         self.reply_tokens() * pace.token_s + pace.wait_s + self.think_s / self.turns as f64
     }
 
-    /// The share of that in which the user thinks.
-    pub(crate) fn pause_share(&self, pace: Pace) -> f64 {
-        self.think_s / self.turns as f64 / self.cycle_s(pace)
-    }
-
     /// The share of sessions that had to be changed to fit the limits.
     pub(super) fn fitted_share(&self) -> f64 {
         self.mean(self.fitted as f64)

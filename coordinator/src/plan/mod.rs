@@ -9,7 +9,6 @@ mod matrix;
 mod means;
 mod planner;
 mod profile;
-mod regime;
 mod reuse;
 mod row_classes;
 mod rows;
@@ -22,14 +21,14 @@ mod varied;
 pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
-pub(crate) use cell_plan::{CellPlan, End, Neighbour, Timed, Workload};
+pub(crate) use cell_plan::{CellPlan, End, Neighbour, Shown, Timed, Workload};
 pub(crate) use estimate::guessed_pace;
 pub(crate) use estimate::scaled_prefill_s;
 #[cfg(test)]
 pub(crate) use means::Means;
 pub(crate) use means::Pace;
-pub(crate) use planner::{Due, Planner, most_streams};
-pub(crate) use regime::Regime;
+pub(crate) use planner::{Due, Planner, Reference, most_streams};
 pub(crate) use sessions::Playlist;
 pub use sessions::drawn_sessions;
-pub(crate) use sizing::{Sizing, lifetimes_for};
+pub(crate) use sizing::{LONGEST_WINDOW_S, Sizing, lifetimes_for};
+pub(crate) use tokenswarm_common::result::Regime;

@@ -6,7 +6,7 @@ use tokenswarm_common::slo::Slo;
 use super::cell_key::Load;
 use super::cell_plan::CellPlan;
 use super::means::{Means, Pace};
-use super::regime::Regime;
+use crate::plan::Regime;
 
 /// A closed loop's warm-up, from when every stream has had a token. After one lifetime the streams'
 /// first requests are gone; the rest is for the longest.
@@ -28,7 +28,7 @@ const LEAST_ARRIVALS: f64 = 45.0;
 const SPARE_DEVIATIONS: f64 = 3.0;
 /// A window grows to no more than this, unless that is under the fewest lifetimes that give an
 /// interval at all.
-const LONGEST_WINDOW_S: f64 = 600.0;
+pub(crate) const LONGEST_WINDOW_S: f64 = 600.0;
 const FEWEST_LIFETIMES: f64 = 3.0;
 /// The rarer a percentile, the more of the load's ups and downs a window must hold to have seen it.
 const LIFETIMES_FOR_P99: f64 = 12.0;

@@ -69,6 +69,8 @@ pub enum Refusal<'a> {
     Unchecked,
     UnfinishedSearch,
     StoppedEarly,
+    /// During its last cell.
+    ServerChanged,
     Untrusted(&'a Cell),
     Undecided(&'a Cell),
 

@@ -106,8 +106,7 @@ fn usable_cells<'a>(run: &'a Run, demand: &Demand) -> Result<Vec<&'a Cell>, Refu
         Phase::Rate
     };
     let cells: Vec<_> = run
-        .cells
-        .iter()
+        .current_cells()
         .filter(|cell| cell.status.has_run() && !cell.partial && cell.phase == phase)
         .collect();
     let Some(first) = cells.first() else {

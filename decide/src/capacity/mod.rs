@@ -56,6 +56,11 @@ pub fn measured<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refus
     if run.is_search() && run.search.is_none() {
         return Err(Refusal::UnfinishedSearch);
     }
+    if run.cells.iter().any(|cell| cell.status.has_run())
+        && run.current_cells().all(|cell| !cell.status.has_run())
+    {
+        return Err(Refusal::ServerChanged);
+    }
     let is_warm_matrix = run.workload.is_matrix() && run.workload.has_cache(CacheMode::Warm);
     match demand {
         Demand::Users { context, speed, .. } if is_warm_matrix => {

@@ -16,8 +16,7 @@ pub(super) fn capacity(
 
     // The shortest row that is long enough.
     let mut cells: Vec<_> = run
-        .cells
-        .iter()
+        .current_cells()
         .filter(|cell| cell.phase == Phase::Decode && cell.status.has_run())
         .collect();
     let rows = cells.iter().map(|cell| cell.context_tokens);

@@ -5,13 +5,14 @@ use std::f64::consts::SQRT_2;
 use serde::Serialize;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, LimitRange, Range, Run};
-use tokenswarm_stats::{Estimate, Ratio};
+use tokenswarm_stats::{Estimate, mean};
 
-use super::noise::Estimator;
+use super::estimate::Estimated;
+use super::paired::paired;
 
-/// The answer of a search without a range is known to its last step, and to its arrivals' chance.
+/// The answer of a search without a range is known to its last step, and to its arrivals' luck.
 const SEARCH_NOISE: f64 = 0.035;
-/// An interval that holds no change and is no wider than this on either side means "same".
+/// A change within the noise is none, if neither it nor its margin is larger than this.
 const SAME: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -41,73 +42,163 @@ pub struct Change {
     pub change: f64,
     pub change_ci95: Range,
     pub verdict: Direction,
+    /// Its figures are of the requests that both runs sent.
+    pub paired: bool,
+    /// Its interval isn't assumed.
+    pub measured: bool,
+    /// The verdict stands if any one of these stands out from the noise.
+    #[serde(skip)]
+    ratios: [Estimate; 2],
 }
 
 impl Change {
     /// Each side is a cell's repeats.
-    pub(crate) fn of(estimator: Estimator, base: &[&Cell], new: &[&Cell]) -> Option<Self> {
+    pub(crate) fn of(
+        measure: Measure,
+        base: &[&Cell],
+        new: &[&Cell],
+        has_one_seed: bool,
+    ) -> Option<Self> {
+        let (before, after) = (
+            Estimated::over(measure, base)?,
+            Estimated::over(measure, new)?,
+        );
+        let ratio = Estimated {
+            estimate: after.estimate.over(before.estimate),
+            is_measured: before.is_measured && after.is_measured,
+        };
+        let mut change = Self::new(measure, before.estimate.value, ratio)?;
+        if has_one_seed
+            && let Some(paired) = Self::paired(measure, base, new)
+            && (!ratio.is_measured || paired.ratios[0].margin() < ratio.estimate.margin())
+        {
+            change = paired;
+        }
         // One wild repeat widens the interval, but can't undo a change that every repeat shows.
-        let before = estimator.reach(base);
-        let after = estimator.reach(new);
-        let are_apart = after.high < before.low || before.high < after.low;
-        let shows_in_every_repeat = base.len() > 1 && new.len() > 1 && are_apart;
-        Self::between(
-            estimator.measure(),
-            estimator.over(base)?,
-            estimator.over(new)?,
-            shows_in_every_repeat,
-        )
+        if base.len() > 1 && new.len() > 1 {
+            change.ratios[1] = weakest_ratio(measure, base, new).unwrap_or(change.ratios[0]);
+        }
+        Some(change)
+    }
+
+    /// Each repeat has its own seed, which is the same in both.
+    fn paired(measure: Measure, base: &[&Cell], new: &[&Cell]) -> Option<Self> {
+        let pair = |(base, new): (&&Cell, &&Cell)| {
+            paired(measure, base, new).filter(|_| base.repeat == new.repeat)
+        };
+        let pairs = base.iter().zip(new).map(pair).collect::<Option<Vec<_>>>()?;
+        let ratios = pairs.iter().map(|pair| Estimated {
+            estimate: pair.ratio,
+            is_measured: true,
+        });
+        let change = Self::new(
+            measure,
+            mean(pairs.iter().map(|pair| pair.base))?,
+            Estimated::mean(&Vec::from_iter(ratios))?,
+        )?;
+        Some(Self {
+            paired: true,
+            ..change
+        })
     }
 
     /// Of two searches, only the loads that they found are compared, as "throughput".
     pub(crate) fn of_answers(base: &Run, new: &Run) -> Option<Self> {
-        let estimate = |run: &Run| {
-            let cell = run.confirming_cell()?;
-            let value = cell.load();
-            // The true limit may lie anywhere in the range, of which the answer is the low end.
-            let noise = match run.search.as_ref()?.range {
-                Some(LimitRange {
-                    low,
-                    high: Some(high),
-                }) => (high / low).ln() / SQRT_2,
-                _ => cell.sampling_factor(&run.workload) - 1.0,
-            };
-            Some(Estimate {
-                value,
-                margin: value * noise.max(SEARCH_NOISE),
-            })
-        };
-        Self::between(Measure::THROUGHPUT, estimate(base)?, estimate(new)?, false)
+        let (before, after) = (answer(base)?, answer(new)?);
+        Self::new(
+            Measure::THROUGHPUT,
+            before.value,
+            Estimated {
+                estimate: after.over(before),
+                is_measured: true,
+            },
+        )
     }
 
-    fn between(
-        measure: Measure,
-        base: Estimate,
-        new: Estimate,
-        shows_in_every_repeat: bool,
-    ) -> Option<Self> {
-        let ratio = Ratio::of(new, base)?;
-        let is_real = shows_in_every_repeat || ratio.is_significant();
-        let is_for_the_better = (ratio.value < 1.0) == measure.is_better_lower();
-        let verdict = if is_real && is_for_the_better {
+    /// As the only test. None unless the base is above 0.
+    pub(crate) fn new(metric: Measure, base: f64, ratio: Estimated) -> Option<Self> {
+        let Range { low, high } = ratio.estimate.interval();
+        let change = Self {
+            metric,
+            base,
+            new: base * ratio.estimate.value,
+            change: ratio.estimate.value - 1.0,
+            change_ci95: Range {
+                low: low - 1.0,
+                high: high - 1.0,
+            },
+            verdict: Direction::Inconclusive,
+            paired: false,
+            measured: ratio.is_measured,
+            ratios: [ratio.estimate; 2],
+        };
+        (base > 0.0).then(|| change.among(1))
+    }
+
+    /// With its verdict as one of so many tests.
+    pub(crate) fn among(self, tests: usize) -> Self {
+        let is_real = self.ratios.iter().any(|ratio| ratio.is_significant(tests));
+        let verdict = if is_real && self.worsening(self.change) < 0.0 {
             Direction::Better
         } else if is_real {
             Direction::Worse
-        } else if ratio.log_margin <= SAME {
+        } else if self.ratios[0].margin().max(self.change.abs()) <= SAME {
             Direction::Same
         } else {
             Direction::Inconclusive
         };
-        Some(Self {
-            metric: measure,
-            base: base.value,
-            new: new.value,
-            change: ratio.value - 1.0,
-            change_ci95: Range {
-                low: ratio.interval().low - 1.0,
-                high: ratio.interval().high - 1.0,
-            },
-            verdict,
-        })
+        Self { verdict, ..self }
     }
+
+    /// A change of this figure, with its sign turned so that worse is more.
+    pub fn worsening(&self, change: f64) -> f64 {
+        if self.metric.is_better_lower() {
+            change
+        } else {
+            -change
+        }
+    }
+
+    /// The most worsening that its interval holds.
+    pub fn worst(&self) -> f64 {
+        self.worsening(self.change_ci95.low)
+            .max(self.worsening(self.change_ci95.high))
+    }
+}
+
+/// A search's answer. The true limit may lie anywhere in its range, of which it is the low end.
+pub(crate) fn answer(run: &Run) -> Option<Estimate> {
+    let cell = run.confirming_cell()?;
+    let noise = match run.search.as_ref()?.range {
+        Some(LimitRange {
+            low,
+            high: Some(high),
+        }) => (high / low).ln() / SQRT_2,
+        _ => cell.sampling_factor(&run.workload) - 1.0,
+    };
+    Some(Estimate::new(cell.load(), noise.max(SEARCH_NOISE)))
+}
+
+/// Of any new repeat over any of the base, the nearest to 1. None unless all lie on one side of 1.
+fn weakest_ratio(measure: Measure, base: &[&Cell], new: &[&Cell]) -> Option<Estimate> {
+    let estimates = |cells: &[&Cell]| {
+        Vec::from_iter(
+            cells
+                .iter()
+                .filter_map(|cell| Some(Estimated::of(measure, cell)?.estimate)),
+        )
+    };
+    let before = estimates(base);
+    let after = estimates(new);
+    let ratios: Vec<_> = after
+        .iter()
+        .flat_map(|new| before.iter().map(|base| new.over(*base)))
+        .collect();
+    let agree = ratios
+        .windows(2)
+        .all(|pair| (pair[0].value > 1.0) == (pair[1].value > 1.0));
+    ratios
+        .into_iter()
+        .min_by(|a, b| a.value.ln().abs().total_cmp(&b.value.ln().abs()))
+        .filter(|_| agree)
 }

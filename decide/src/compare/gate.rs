@@ -21,14 +21,39 @@ pub enum Finding {
     MissingFigure(usize, Measure),
     /// Beyond both the rule and the noise.
     Regression(usize, Change),
-    /// Beyond the rule, but it may be noise. This alone fails nothing.
-    Doubtful(usize, Change),
+    /// Its interval reaches past the rule, and it is no regression for sure. With what the rule allows.
+    Unproven(usize, Change, f64),
     IncompleteRun,
 }
 
+/// Of several, the greatest stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pass,
+    Undecided,
+    Fail,
+}
+
 impl Gate {
+    pub fn outcome(&self) -> Outcome {
+        let is_open = |finding: &Finding| {
+            matches!(
+                finding,
+                Finding::Untrusted(_) | Finding::Undecided(..) | Finding::Unproven(..)
+            )
+        };
+        if self.findings.is_empty() {
+            Outcome::Pass
+        } else if self.findings.iter().all(is_open) {
+            Outcome::Undecided
+        } else {
+            Outcome::Fail
+        }
+    }
+
     /// Fails with the measure of a rule that nothing could miss.
-    pub(super) fn of(rules: &Rules, pairs: &[Pair], is_cut_short: bool) -> Result<Self, Measure> {
+    pub(crate) fn of(rules: &Rules, pairs: &[Pair], is_cut_short: bool) -> Result<Self, Measure> {
         let of_pair = |(place, pair): (usize, &Pair)| match pair.standing {
             Standing::Missing => Some(Finding::MissingCell(place)),
             Standing::Untrusted(_) => Some(Finding::Untrusted(place)),
@@ -56,7 +81,6 @@ impl Gate {
     pub fn verdict(&self) -> Verdict {
         let of_finding = |finding: &Finding| match finding {
             Finding::Untrusted(_) => Verdict::Untrusted,
-            Finding::Doubtful(..) => Verdict::Sound,
             _ => Verdict::Missed,
         };
         self.findings
@@ -79,13 +103,9 @@ fn apply(rule: Rule, place: usize, pair: &Pair) -> Option<Finding> {
         return Some(Finding::MissingFigure(place, rule.measure));
     }
     let change = *pair.change_of(rule.measure)?;
-    let worsening = if rule.measure.is_better_lower() {
-        change.change
-    } else {
-        -change.change
-    };
-    (worsening > rule.allowed).then_some(match change.verdict {
-        Direction::Worse => Finding::Regression(place, change),
-        _ => Finding::Doubtful(place, change),
-    })
+    if change.worsening(change.change) > rule.allowed && change.verdict == Direction::Worse {
+        return Some(Finding::Regression(place, change));
+    }
+    let is_proven = change.measured && change.worst() <= rule.allowed;
+    (!is_proven).then_some(Finding::Unproven(place, change, rule.allowed))
 }

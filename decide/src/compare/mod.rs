@@ -1,22 +1,25 @@
 //! Two results, cell by cell: what changed, and whether that is more than noise.
 
 mod change;
+mod estimate;
 mod gate;
-mod noise;
 mod pair;
+mod paired;
 mod searches;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
+pub(crate) use change::answer;
 pub use change::{Change, Direction};
-pub use gate::{Finding, Gate};
-pub(crate) use noise::Estimator;
+pub(crate) use estimate::{Estimated, value};
+pub use gate::{Finding, Gate, Outcome};
+pub(crate) use pair::trusted_loads;
 pub use pair::{Doubt, LoadKey, Obstacle, Pair, Standing};
 pub use searches::{LowerBound, Side, understatement};
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
-pub use workloads::{Difference, Facts, differing};
+pub use workloads::{Difference, Facts, differences as unlike_loads, differing};
 
 pub struct Comparison<'a> {
     /// The base's cells in their order, and then those that only the new result has.
@@ -46,21 +49,13 @@ pub fn compare<'a>(
     if !differences.is_empty() {
         return Err(Refusal::UnlikeWorkloads(differences));
     }
-    let mut measures = Measure::USUAL.to_vec();
-    if base.workload.whole_replies {
-        measures.extend(Measure::OF_WHOLE_REPLIES);
-    }
+    let measures = measures(base, rules);
     let ruled = || {
         rules
             .iter()
             .flat_map(|rules| &rules.0)
             .map(|rule| rule.measure)
     };
-    for measure in ruled() {
-        if !measures.contains(&measure) {
-            measures.push(measure);
-        }
-    }
     let pairs = pair::all(base, new, &measures).map_err(Refusal::NoCommonCell)?;
     if base.is_search() && ruled().any(|measure| measure != Measure::THROUGHPUT) {
         return Err(Refusal::RuleOnSearches);
@@ -71,4 +66,18 @@ pub fn compare<'a>(
         .transpose()
         .map_err(Refusal::IdleRule)?;
     Ok(Comparison { pairs, gate })
+}
+
+/// The usual ones, and those that the rules name.
+pub(crate) fn measures(run: &Run, rules: Option<&Rules>) -> Vec<Measure> {
+    let mut measures = Measure::USUAL.to_vec();
+    if run.workload.whole_replies {
+        measures.extend(Measure::OF_WHOLE_REPLIES);
+    }
+    for rule in rules.iter().flat_map(|rules| &rules.0) {
+        if !measures.contains(&rule.measure) {
+            measures.push(rule.measure);
+        }
+    }
+    measures
 }

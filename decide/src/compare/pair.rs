@@ -7,7 +7,7 @@ use tokenswarm_common::result::{Cell, Phase, Run};
 use tokenswarm_stats::mean;
 
 use super::change::Change;
-use super::noise::Estimator;
+use super::estimate::Estimated;
 use super::searches::{self, LowerBound, Side};
 
 /// The share by which twins' mean prompts may differ. Drawn lengths differ by chance, and a chat
@@ -76,7 +76,7 @@ pub struct LoadKey {
 }
 
 impl LoadKey {
-    fn of(cell: &Cell) -> Self {
+    pub(crate) fn of(cell: &Cell) -> Self {
         let length = |tokens| cell.workload.is_none().then_some(tokens);
         Self {
             phase: cell.phase,
@@ -148,7 +148,7 @@ impl<'a> Group<'a> {
     }
 
     fn has(&self, measure: Measure) -> bool {
-        Estimator::new(measure).over(&self.cells).is_some()
+        Estimated::over(measure, &self.cells).is_some()
     }
 
     /// None if any repeat gives the figure.
@@ -203,6 +203,10 @@ pub(super) fn all<'a>(
         .iter()
         .filter(|group| group.twin_in(&before).is_none());
     pairs.extend(added.map(|group| group.pair(Standing::Added)));
+    let tests = pairs.iter().map(|pair| pair.changes.len()).sum();
+    for change in pairs.iter_mut().flat_map(|pair| &mut pair.changes) {
+        *change = change.among(tests);
+    }
     Ok(pairs)
 }
 
@@ -239,6 +243,14 @@ fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
         }
     }
     groups
+}
+
+/// Each with its repeats. A search has only its answer, which has no load.
+pub(crate) fn trusted_loads(run: &Run) -> impl Iterator<Item = (Option<LoadKey>, Vec<&Cell>)> {
+    let groups = groups(run, run.is_search()).into_iter();
+    groups
+        .filter(|group| group.distrust(Side::New).is_none())
+        .map(|group| (group.load, group.cells))
 }
 
 fn unlike_prompts<'a>(base: &Group, new: &Group) -> Option<Obstacle<'a>> {
@@ -283,12 +295,9 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
             pair.undecided.push((measure, doubt));
             continue;
         }
-        let mut estimator = Estimator::new(measure);
-        if base.run.workload.seed == new.run.workload.seed {
-            estimator = estimator.of_same_seed(base.cells[0], new.cells[0]);
-        }
+        let has_one_seed = base.run.workload.seed == new.run.workload.seed;
         pair.changes
-            .extend(Change::of(estimator, &base.cells, &new.cells));
+            .extend(Change::of(measure, &base.cells, &new.cells, has_one_seed));
         if base.has(measure) && !new.has(measure) {
             pair.missing.push(measure);
         }

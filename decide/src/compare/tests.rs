@@ -2,10 +2,11 @@
 
 use tokenswarm_common::result::SearchOutcome::{EverythingPasses, Found};
 use tokenswarm_common::result::{Cell, Phase, Requests, Run, Search, Status, Summary};
-use tokenswarm_stats::{batch_means, interval, mean};
+use tokenswarm_stats::{Estimate, mean, ratio_margin};
 
+use super::Outcome::{self, Fail, Pass, Undecided};
 use super::{Doubt, Finding, Refusal, Rules, compare, understatement};
-use crate::verdict::Verdict::{self, Missed, Sound, Untrusted};
+use crate::verdict::Verdict::{Missed, Sound, Untrusted};
 
 /// 30 seconds around `speed`, with noise of 2% of which each second keeps `memory` from the one
 /// before.
@@ -19,7 +20,8 @@ fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
         .map(|noise| speed * (1.0 + 0.02 * noise))
         .collect();
     let speed = mean(seconds.iter().copied()).unwrap();
-    let output_tokens_per_s_ci95 = interval(speed, &batch_means(&seconds).unwrap());
+    let margin = ratio_margin(&Vec::from_iter(seconds.iter().map(|tokens| (*tokens, 1.0))));
+    let output_tokens_per_s_ci95 = Some(Estimate::new(speed, margin.unwrap()).interval());
     let cell = Cell {
         context_tokens: 8192,
         status: Status::Valid,
@@ -38,28 +40,29 @@ fn findings(base: &Run, new: &Run, rules: &str) -> Vec<Finding> {
     compared.unwrap().gate.unwrap().findings
 }
 
-fn gate(base: &Run, new: &Run, rules: &str) -> Verdict {
+fn gate(base: &Run, new: &Run, rules: &str) -> Outcome {
     let findings = findings(base, new, rules);
-    super::Gate { findings }.verdict()
+    super::Gate { findings }.outcome()
 }
 
 #[test]
 fn under_correlated_noise_the_gate_spares_the_unchanged_and_catches_a_tenth() {
     let mut rng = fastrand::Rng::with_seed(7);
     for memory in [0.0, 0.8, 0.95] {
-        let [unchanged, slower] = [1000.0, 900.0].map(|speed| {
-            let mut fails = || {
-                let base = measured(1000.0, memory, &mut rng);
-                gate(&base, &measured(speed, memory, &mut rng), "throughput:-5%") == Missed
+        let mut count = |speed, outcome| {
+            let mut gated = || {
+                gate(
+                    &measured(1000.0, memory, &mut rng),
+                    &measured(speed, memory, &mut rng),
+                    "throughput:-5%",
+                )
             };
-            (0..1000).filter(|_| fails()).count()
-        });
-        println!(
-            "memory {memory}: {unchanged} of 1,000 unchanged pairs and {slower} slower ones fail"
-        );
+            (0..1000).filter(|_| gated() == outcome).count()
+        };
+        let counts = [count(1000.0, Fail), count(900.0, Pass), count(900.0, Fail)];
         assert!(
-            unchanged < 50 && slower > 950,
-            "{memory}: {unchanged}, {slower}"
+            counts[0] < 20 && counts[1] < 10 && counts[2] > 900,
+            "{memory}: {counts:?}"
         );
     }
 }
@@ -130,7 +133,7 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail() {
             &speeds([400.0, 400.0, 100.0]),
             "throughput:-5%"
         ),
-        Missed
+        Fail
     );
 
     let ttft = |p99: Option<f64>| {
@@ -144,7 +147,7 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail() {
     };
     let missed = [Some(105.0), Some(300.0), None]
         .map(|p99| gate(&ttft(Some(100.0)), &ttft(p99), "ttft.p99:+10%"));
-    assert_eq!(missed, [Sound, Missed, Missed]);
+    assert_eq!(missed, [Undecided, Fail, Fail]);
 }
 
 #[test]
@@ -161,7 +164,7 @@ fn the_ttft_of_one_request_shows_only_a_large_change() {
     };
     assert_eq!(
         [120.0, 300.0].map(|p50| gate(&with(100.0), &with(p50), "ttft:+10%")),
-        [Sound, Missed]
+        [Undecided, Fail]
     );
 }
 
@@ -197,7 +200,12 @@ fn a_search_that_met_its_upper_end_is_compared_only_with_one_that_gave_way_below
         (&large, &capped),
         (&capped, &capped),
     ]
-    .map(|(base, new)| gate(base, new, "throughput:-5%"));
+    .map(|(base, new)| {
+        super::Gate {
+            findings: findings(base, new, "throughput:-5%"),
+        }
+        .verdict()
+    });
     assert_eq!(found, [Missed, Sound, Untrusted, Untrusted]);
     assert_eq!(
         understatement(&capped, &small).map(|bound| bound.load),
@@ -220,7 +228,7 @@ fn goodput_allows_for_the_chance_in_which_requests_meet_the_slo() {
     // 50 against 42 of 100 is 1.1 standard errors, and of 10,000 it is 11.
     let passed =
         [100, 10_000].map(|count| gate(&with(0.5, count), &with(0.42, count), "goodput:-5%"));
-    assert_eq!(passed, [Sound, Missed]);
+    assert_eq!(passed, [Undecided, Fail]);
 }
 
 #[test]
@@ -258,7 +266,8 @@ fn warm_cells_whose_contexts_grew_apart_are_undecided_and_not_a_regression() {
             cell.output_tokens_per_s = Some(2500.0);
         }
     }
-    let found = findings(&base, &longer, "throughput:-5%");
+    let mut found = findings(&base, &longer, "throughput:-5%");
+    found.retain(|finding| !matches!(finding, Finding::Unproven(..)));
     let [Finding::Undecided(pair, doubt)] = found[..] else {
         panic!("{found:?}")
     };

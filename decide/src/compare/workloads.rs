@@ -45,7 +45,7 @@ pub fn differing(base: &Facts, new: &Facts) -> Vec<Difference> {
     both.filter(|both| both.base != both.new).collect()
 }
 
-pub(super) fn differences(base: &Run, new: &Run) -> Vec<Difference> {
+pub fn differences(base: &Run, new: &Run) -> Vec<Difference> {
     let mut differences = differing(&load_facts(base), &load_facts(new));
     // Another tool's file tells little else of its requests.
     if base.is_unchecked() || new.is_unchecked() {

@@ -58,7 +58,7 @@ pub(super) fn count(
     }
 }
 
-fn of_ledger(ledger: &Ledger, limit: Limit) -> Counts {
+pub(super) fn of_ledger(ledger: &Ledger, limit: Limit) -> Counts {
     let reached = Split::of(ledger.reached.as_ref(), limit.ns);
     let pending = Split::of(ledger.pending.as_ref(), limit.ns);
     Counts {

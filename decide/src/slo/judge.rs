@@ -2,11 +2,13 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
+use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
 use tokenswarm_common::slo::{Clause, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
 
 use super::count::{Counts, count};
+use super::long_run;
 
 /// Up to this share, a clause is decided by any number of requests, as its percentile is given.
 const MEDIAN: f64 = 0.5;
@@ -23,6 +25,7 @@ enum Decision {
 pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
     let earlier = std::mem::take(&mut cell.slo);
     cell.notes.remove(Topic::UndecidedSlo);
+    cell.notes.remove(Topic::SloInDoubt);
     let decided = |clause| {
         let counts = count(cell, clause, series, &earlier);
         (clause, counts, decide(cell, clause, counts))
@@ -38,7 +41,16 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
             Decision::Undecided(Undecided::ProbeGivenUp) if is_missed => None,
             Decision::Undecided(reason) => {
                 let note = reason.note(&clause.text, cell.cure_for_few_samples());
-                cell.notes.add(Topic::UndecidedSlo, note);
+                let is_in_doubt =
+                    matches!(reason, Undecided::Straddles(_) | Undecided::UnsureErrorRate);
+                cell.notes.add(
+                    if is_in_doubt {
+                        Topic::SloInDoubt
+                    } else {
+                        Topic::UndecidedSlo
+                    },
+                    note,
+                );
                 None
             }
         };
@@ -50,28 +62,51 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
             requests_unknown: counts.unknown,
         });
     }
-    cell.slo_met = Some(
-        cell.slo
-            .iter()
-            .all(|objective| objective.holds == Some(true)),
-    );
+    cell.conclude_slo();
     withhold_attainment(cell, slo);
 }
 
-/// A clause that was missed stays missed. One that seems to hold does so only if the cell can show it.
+/// A clause holds or fails only if the cell can show it.
 fn decide(cell: &Cell, clause: &Clause, counts: Counts) -> Decision {
     let all = counts.all();
     if all == 0 {
-        Decision::Undecided(Undecided::NoRequests)
-    } else if !clause.holds(all - counts.missed, counts.missed) {
-        Decision::Fails
-    } else if let Some(doubt) = doubt(cell, clause, all) {
-        Decision::Undecided(doubt)
-    } else if !clause.holds(counts.met, all - counts.met) {
-        Decision::Undecided(Undecided::CountsNotSaved)
-    } else {
-        Decision::Holds
+        return Decision::Undecided(Undecided::NoRequests);
     }
+    if !clause.holds(all - counts.missed, counts.missed) {
+        // A load that the server can't keep up with only gets worse.
+        let is_lost =
+            cell.has_fault(CheckId::Backlog) || cell.ended_early == Some(EarlyEnd::Failing);
+        return luck(cell, clause, counts)
+            .filter(|_| !is_lost)
+            .map_or(Decision::Fails, Decision::Undecided);
+    }
+    doubt(cell, clause, all)
+        .or((!clause.holds(counts.met, all - counts.met)).then_some(Undecided::CountsNotSaved))
+        .or_else(|| luck(cell, clause, counts))
+        .map_or(Decision::Holds, Decision::Undecided)
+}
+
+/// A steady-state cell's counts may be a lucky window's, or an unlucky one's. Any other cell speaks
+/// of its own requests.
+fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
+    if let Some(sampling) = &cell.sampling {
+        return sampling
+            .regime
+            .is_steady()
+            .then(|| long_run::doubt(sampling, clause, counts, 1.0))?;
+    }
+    // Without its slices, it has only the interval that it was saved with.
+    let limit = clause.limit.filter(|_| {
+        cell.warmup_s.is_some() && cell.workload.is_some() && !cell.staged && !cell.rough_intervals
+    })?;
+    let statistic = Statistic::PERCENTILES
+        .into_iter()
+        .find(|statistic| statistic.quantile() == Some(clause.share))?;
+    let range = cell
+        .times(cell.limited_metric(limit.time))?
+        .interval(statistic)?;
+    (limit.time != LimitedTime::ChunkGap && (range.low..range.high).contains(&limit.millis()))
+        .then_some(Undecided::Straddles(range))
 }
 
 fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {

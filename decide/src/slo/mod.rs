@@ -2,7 +2,10 @@
 
 mod count;
 mod judge;
+mod long_run;
 mod rejudge;
 
 pub use judge::{add_goodput, judge};
+pub use long_run::is_settled;
+pub(crate) use long_run::limited_samples;
 pub use rejudge::rejudge;

@@ -105,25 +105,46 @@ struct Field {
 
 /// A row for each cell.
 pub fn csv(run: &Run) -> String {
+    let rows = run.cells.iter().map(|cell| row(run, cell));
+    table(row(run, &Cell::default()), rows)
+}
+
+/// A row for each cell of each run, which comes with its path.
+pub fn csv_of_runs(runs: &[(String, Run)]) -> String {
+    let whole_row = |path: &str, run: &Run, cell: &Cell| {
+        let meta = run
+            .setup
+            .meta
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let facts = [
+            ("date", json!(run.started_at)),
+            ("path", json!(path)),
+            ("version", json!(run.target.version)),
+            ("meta", meta.collect()),
+        ];
+        let facts = facts.map(|(heading, value)| Field {
+            heading: heading.into(),
+            value,
+        });
+        facts.into_iter().chain(row(run, cell)).collect()
+    };
+    let rows = runs
+        .iter()
+        .flat_map(|(path, run)| run.cells.iter().map(move |cell| whole_row(path, run, cell)));
+    table(whole_row("", &Run::default(), &Cell::default()), rows)
+}
+
+fn table(headings: Vec<Field>, rows: impl Iterator<Item = Vec<Field>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     let mut write = |record: Vec<String>| {
         writer
             .write_record(record)
             .expect("rows of one length can be written to memory")
     };
-    write(
-        row(run, &Cell::default())
-            .into_iter()
-            .map(|field| field.heading)
-            .collect(),
-    );
-    for cell in &run.cells {
-        write(
-            row(run, cell)
-                .iter()
-                .map(|field| text(&field.value))
-                .collect(),
-        );
+    write(headings.into_iter().map(|field| field.heading).collect());
+    for row in rows {
+        write(row.iter().map(|field| text(&field.value)).collect());
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
@@ -152,6 +173,7 @@ fn row(run: &Run, cell: &Cell) -> Vec<Field> {
             row.extend(fields_at(&json, path));
         }
     }
+    row.extend(fields_at(&json, "slo_outcome"));
     row
 }
 

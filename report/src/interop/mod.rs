@@ -14,7 +14,7 @@ mod vllm;
 mod vllm_import;
 
 pub use bench_export::to_llm_inference_bench;
-pub use csv::csv;
+pub use csv::{csv, csv_of_runs};
 pub use hdr_log::hdr_log;
 pub use import::import;
 pub use vllm::to_vllm;

@@ -118,7 +118,12 @@ fn compare_counts(case: &Case) -> Finding {
     // Metrics that are late may lack this many of ours, or hold as many from before.
     let late =
         f64::from(evidence.metrics_delay_s()) * ours / evidence.total.seconds.len().max(1) as f64;
-    if theirs_at_end > ours * (1.0 + tolerance) + cut as f64 * after_a_cut + late {
+    let of_last_pass = if late > 0.0 {
+        evidence.plan.shown.pass_tokens
+    } else {
+        0.0
+    };
+    if theirs_at_end > ours * (1.0 + tolerance) + cut as f64 * after_a_cut + late + of_last_pass {
         return Fail(
             Suspect,
             format!(

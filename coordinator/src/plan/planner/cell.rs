@@ -8,7 +8,7 @@ use tokenswarm_common::stages::Stages;
 
 use crate::experiment::{Experiment, Loads};
 use crate::plan::cell_key::{CellKey, Load};
-use crate::plan::cell_plan::{CellPlan, End, PREFILL_BUDGET, Rules, Timed, Workload};
+use crate::plan::cell_plan::{CellPlan, End, PREFILL_BUDGET, Rules, Shown, Timed, Workload};
 use crate::plan::estimate::{self};
 use crate::plan::means::Means;
 use crate::plan::profile;
@@ -17,10 +17,9 @@ use crate::settings::{Length, Prefix};
 
 use super::Planner;
 
-/// A quick prefill row takes enough samples for its median to have an interval. A slow one takes
-/// one.
+/// A quick prefill row takes enough samples for a gate to tell a few percent. A slow one takes one.
 const PREFILL_END: End = End::Samples {
-    most: 8,
+    most: 32,
     budget: PREFILL_BUDGET,
 };
 
@@ -80,7 +79,8 @@ impl Planner<'_> {
             neighbours_prefill_s: estimate::by_neighbours(all, key.context_tokens),
             repeat: key.repeat,
             confirms: key.confirms,
-            rules: self.rules(),
+            rules: self.rules(&key),
+            shown: Shown::default(),
             draw_seed: self.draw_seed(&key),
             prefill_s: estimate::prefill_s(all, key.context_tokens)
                 * f64::from(key.batch_size.unwrap_or(1)),
@@ -121,14 +121,20 @@ impl Planner<'_> {
         }
     }
 
-    fn rules(&self) -> Rules {
+    pub(super) fn rules(&self, key: &CellKey) -> Rules {
+        let is_probe = matches!(self.experiment, Experiment::Search(_));
         let settings = &self.settings.cells;
         let switches = self.settings.target.extra_body.get("chat_template_kwargs");
         Rules {
             task: self.limits.api.task(),
             has_whole_replies: self.limits.has_whole_replies,
             slo: settings.slo.clone(),
-            is_probe: matches!(self.experiment, Experiment::Search(_)),
+            is_probe,
+            runs_on: if is_probe {
+                key.confirms
+            } else {
+                matches!(settings.length, Length::Timed { duration: None, .. })
+            },
             respects_eos: settings.respect_eos,
             precision: settings.precision,
             is_thinking_off: switches.is_some_and(|switches| {

@@ -2,7 +2,10 @@
 
 mod cell;
 mod describe;
+mod reference;
 mod time;
+
+pub(crate) use reference::Reference;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -154,12 +157,14 @@ impl<'a> Planner<'a> {
         })
     }
 
-    pub(crate) fn next(&self, cells: &[Cell]) -> Option<Due> {
+    pub(crate) fn next(&self, run: &Run) -> Option<Due> {
+        let cells = &run.cells;
         let mut index = cells.iter().position(|cell| is_due(&cell))?;
         if self.reuses_prefill() {
             index = reuse::in_turn(index, cells);
         }
         let mut plan = self.plan(&cells[index], cells);
+        plan.shown = reference::shown(run);
         if matches!(self.experiment, Experiment::Search(_)) {
             search::size_probe(&mut plan, cells, self.limits.token_time);
             plan.draw_seed = search::seed_true_to_label(&plan, self.limits.context);
@@ -169,6 +174,13 @@ impl<'a> Planner<'a> {
             plan,
             cells_done: cells.iter().filter(|cell| cell.status.has_run()).count(),
         })
+    }
+
+    /// Whether no cell may follow the one at `index`, which has just run.
+    pub(crate) fn may_end_with(&self, run: &Run, index: usize) -> bool {
+        let mut after = run.clone();
+        self.follow_up(&mut after, index);
+        !after.cells.iter().any(|cell| is_due(&cell))
     }
 
     /// Changes the list by what the cell at `index` has shown.

@@ -33,7 +33,9 @@ impl Planner<'_> {
 
     /// For all cells that are yet to run, and for the probes that a search usually has left.
     pub(crate) fn time_left(&self, cells: &[Cell]) -> Duration {
-        let of_cells = self.time_at(self.settings.cells.precision, cells);
+        let of_cells = self
+            .time_at(self.settings.cells.precision, cells)
+            .mul_f64(1.0 + self.reference_share());
         match self.experiment {
             Experiment::Profile(profile) => of_cells.max(self.sizer(*profile).time_left(cells)),
             _ => of_cells,
@@ -45,10 +47,11 @@ impl Planner<'_> {
         let settings = &self.settings.cells;
         let time = self.time_at(Some(SUGGESTED_PRECISION), cells);
         let fits = self.varied.is_none() && settings.slo.is_none() && !settings.respect_eos;
-        (fits && time < self.time_left(cells)).then_some(time)
+        (fits && time < self.time_at(None, cells) && settings.precision.is_none())
+            .then(|| time.mul_f64(1.0 + self.reference_share()))
     }
 
-    fn time_at(&self, precision: Option<f64>, cells: &[Cell]) -> Duration {
+    pub(super) fn time_at(&self, precision: Option<f64>, cells: &[Cell]) -> Duration {
         let mut estimate = Estimate::new(&self.settings.cells, cells, self.limits.token_time);
         for cell in cells {
             if is_due(&cell) {

@@ -18,6 +18,9 @@ use super::cell_key::{CellKey, Load};
 use super::cell_plan::CellPlan;
 use crate::experiment::{Axis, Search};
 
+/// A server that keeps changing would keep a search going for ever.
+const MOST_CELLS: usize = 80;
+
 pub(super) fn load_at(axis: Axis, load: f64) -> Load {
     match axis {
         Axis::Rate => Load::Rate(load),
@@ -27,12 +30,25 @@ pub(super) fn load_at(axis: Axis, load: f64) -> Load {
 
 /// Adds the next probe to the run, or else the answer. `plan` is any probe's.
 pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run) {
-    let probes: Vec<_> = run
+    // Probes from before the server changed say nothing of it now.
+    let first = run
         .cells
+        .iter()
+        .rposition(|cell| !run.is_after_any_change(cell))
+        .map_or(0, |last| last + 1);
+    let probes: Vec<_> = run.cells[first..]
         .iter()
         .map(|cell| Probe::of(cell, &search.slo, plan))
         .collect();
-    match step::next(search.range, &probes) {
+    let step = match run.cells.last() {
+        _ if run.cells.len() >= MOST_CELLS => Step::Done { confirmed: None },
+        Some(last) if probes.is_empty() => Step::Probe {
+            load: last.load(),
+            confirms: false,
+        },
+        _ => step::next(search.range, &probes),
+    };
+    match step {
         Step::Probe { load, confirms } => {
             let key = CellKey {
                 load: load_at(search.range.axis, load),
@@ -42,7 +58,9 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run) {
             run.cells.push(key.to_cell());
         }
         Step::Done { confirmed } => {
-            run.search = Some(summary::summarize(search, run, &probes, confirmed))
+            run.search = Some(summary::summarize(
+                search, &run.cells, first, &probes, confirmed,
+            ))
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What one cell of a search showed.
 
 use tokenswarm_common::result::KEPT_UP_SHARE;
-use tokenswarm_common::result::{Cell, Statistic, Status};
+use tokenswarm_common::result::{Cell, Statistic, Status, Topic};
 use tokenswarm_common::slo::{Clause, Slo};
 
 use crate::plan::Regime;
@@ -21,6 +21,8 @@ const CLOSED_MARGIN: f64 = 3.0;
 /// queue.
 const SESSIONS_MARGIN: f64 = 1.5;
 const WIDEST_MARGIN: f64 = 1.0;
+/// A load just below one that stayed in doubt would stay so too, and take as long.
+const STEP_OUT_OF_DOUBT: f64 = 1.15;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
@@ -44,6 +46,15 @@ pub(super) struct Probe {
     pub(super) is_costly: bool,
 }
 
+/// A confirmation has run on for as long as it may, so one that is still in doubt can't be the answer.
+pub(super) fn is_in_doubt(cell: &Cell) -> bool {
+    cell.confirms
+        && cell
+            .notes
+            .iter()
+            .any(|(topic, _)| topic == Topic::SloInDoubt)
+}
+
 impl Probe {
     pub(super) fn of(cell: &Cell, slo: &Slo, plan: &CellPlan) -> Self {
         let is_servers = !matches!(cell.status, Status::Failed | Status::ClientLimited);
@@ -56,7 +67,11 @@ impl Probe {
                 objective.requests_met > 0
                     && clause.holds(objective.requests_met, objective.requests_missed)
             });
-        let passes = seems_to_hold && !cell.slo.is_empty() && cell.kept_up() && is_servers;
+        let passes = seems_to_hold
+            && !is_in_doubt(cell)
+            && !cell.slo.is_empty()
+            && cell.kept_up()
+            && is_servers;
         let requests = cell.requests.map_or(0, |requests| requests.started);
         Self {
             load: cell.load(),
@@ -66,7 +81,11 @@ impl Probe {
             is_conclusive: cell.slo_met == Some(true)
                 && requests >= slo.requests_needed()
                 && (cell.confirms || !plan.is_random()),
-            error_factor: error_factor(plan, requests),
+            error_factor: error_factor(plan, requests).max(if is_in_doubt(cell) {
+                STEP_OUT_OF_DOUBT
+            } else {
+                1.0
+            }),
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),

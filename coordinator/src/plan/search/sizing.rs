@@ -55,10 +55,7 @@ fn expected_pace(plan: &CellPlan, cells: &[Cell], token_time: Option<Duration>) 
 }
 
 fn has_failed(cell: &Cell) -> bool {
-    cell.slo
-        .iter()
-        .any(|objective| objective.holds == Some(false))
-        || !cell.kept_up()
+    cell.shortfalls().next().is_some() || !cell.kept_up()
 }
 
 fn has_failed_before(cells: &[Cell]) -> bool {

@@ -3,22 +3,25 @@
 use std::cmp::Reverse;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, LimitRange, Run, SearchOutcome};
+use tokenswarm_common::result::{self, Cell, LimitRange, SearchOutcome};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
 use super::crossing::crossing;
-use super::probe::Probe;
+use super::probe::{Probe, is_in_doubt};
 use super::step::Bracket;
 use crate::experiment::{Axis, Search};
 
+/// The probes are those of the cells from `first` on.
 pub(super) fn summarize(
     search: &Search,
-    run: &Run,
+    cells: &[Cell],
+    first: usize,
     probes: &[Probe],
     confirmed: Option<usize>,
 ) -> result::Search {
-    let cells = &run.cells;
+    let cells = &cells[first..];
+    let in_the_run = |place: Option<usize>| place.map(|place| first + place);
     let slo = &search.slo;
     let bracket = Bracket::of(probes);
     let best = confirmed.map(|place| &cells[place]);
@@ -35,11 +38,18 @@ pub(super) fn summarize(
     };
 
     let range = confirmed.map(|place| {
+        // A load that was only left in doubt may well hold, so it doesn't bound the range.
+        let sure = probes
+            .iter()
+            .zip(cells)
+            .filter(|(_, cell)| !is_in_doubt(cell));
+        let sure = Vec::from_iter(sure.map(|(probe, _)| *probe));
+        let bracket = Bracket::of(&sure);
         let failure = bracket.high.filter(|_| outcome == SearchOutcome::Found);
         limit_range(
             probes[place],
-            bracket.low.map(|place| probes[place]),
-            failure.map(|place| probes[place]),
+            bracket.low.map(|place| sure[place]),
+            failure.map(|place| sure[place]),
         )
     });
     let mut summary = match best {
@@ -94,9 +104,9 @@ pub(super) fn summarize(
         best_rate_per_s: best.and_then(|best| best.rate_per_s),
         best_concurrency: best.and_then(|best| best.concurrency),
         range,
-        confirming_cell: confirmed,
-        failing_cell: bracket.high,
-        knee_cell,
+        confirming_cell: in_the_run(confirmed),
+        failing_cell: in_the_run(bracket.high),
+        knee_cell: in_the_run(knee_cell),
         gave_way: failing.map(gave_way).unwrap_or_default(),
         redefined: false,
         summary,
@@ -185,7 +195,11 @@ fn gave_way(cell: &Cell) -> Vec<String> {
     let mut missed: Vec<_> = cell
         .slo
         .iter()
-        .filter(|objective| objective.holds == Some(false) || objective.requests_met == 0)
+        .filter(|objective| {
+            objective.requests_met == 0
+                || cell.shortfalls().any(|short| short == *objective)
+                || cell.confirms && objective.holds.is_none()
+        })
         .collect();
     missed.sort_by_key(|objective| Reverse(objective.requests_missed));
     let clauses = missed.into_iter().map(|objective| objective.clause.clone());

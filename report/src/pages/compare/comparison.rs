@@ -6,12 +6,14 @@ use tokenswarm_common::result::{Cell, Run, SearchOutcome, TokenTime};
 use tokenswarm_common::units::figure;
 use tokenswarm_decide::compare::{
     self as decided, Change, Difference, Direction, Doubt, Finding, LoadKey, LowerBound, Obstacle,
-    Refusal, Side,
+    Outcome, Refusal, Side,
 };
-use tokenswarm_decide::verdict::Verdict;
 
 use super::setup;
+use crate::pages::run::stability;
 
+pub(super) const ONE_START: &str = "Each side is one start of its server, and a restart alone may move a \
+    figure by several percent. `tokenswarm history` allows for that.";
 /// In an error message.
 const MOST_LISTED: usize = 6;
 
@@ -59,15 +61,16 @@ pub(super) struct Undecided {
     pub(super) reason: String,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub(super) struct Gate {
+    pub(super) outcome: Outcome,
     /// Nothing is missed, untrusted or undecided.
     pub(super) passed: bool,
     /// Regressions beyond both the rule and the noise, and what is missing.
     pub(super) missed: Vec<String>,
     pub(super) untrusted: Vec<String>,
     pub(super) undecided: Vec<String>,
-    /// Changes beyond the rule that may be noise.
+    /// Of the undecided, the changes beyond their rule that may be noise.
     pub(super) doubtful: Vec<String>,
 }
 
@@ -86,6 +89,7 @@ impl Comparison {
                     run.tool()
                 ));
             }
+            notes.extend(stability::change(run).map(|change| format!("In {name}: {change}")));
             if !run.complete {
                 notes.push(format!("The run of {name} is incomplete."));
             }
@@ -96,6 +100,16 @@ impl Comparison {
                 .map(|bound| format!("The true change is larger: {}.", lower_bound(bound))),
         );
         let cells: Vec<_> = decided.pairs.iter().map(pair).collect();
+        if cells
+            .iter()
+            .flat_map(|pair| &pair.changes)
+            .any(|change| change.paired)
+        {
+            notes.push(
+                "The runs have one seed, so some figures are of the requests that both sent."
+                    .into(),
+            );
+        }
         let fit = |run: &Run| run.diagnosis.token_time.clone();
         Self {
             format_version: 1,
@@ -148,7 +162,7 @@ pub fn refusal(refusal: Refusal) -> String {
     }
 }
 
-fn pair(pair: &decided::Pair) -> Pair {
+pub(super) fn pair(pair: &decided::Pair) -> Pair {
     let (standing, reason) = match &pair.standing {
         decided::Standing::Compared => (Standing::Compared, None),
         decided::Standing::Missing => (
@@ -244,10 +258,14 @@ fn doubt(doubt: Doubt) -> String {
     }
 }
 
-fn gate(decided: &decided::Gate, pairs: &[Pair]) -> Gate {
+pub(super) fn gate(decided: &decided::Gate, pairs: &[Pair]) -> Gate {
     let mut gate = Gate {
-        passed: decided.verdict() == Verdict::Sound,
-        ..Gate::default()
+        outcome: decided.outcome(),
+        passed: decided.outcome() == Outcome::Pass,
+        missed: Vec::new(),
+        untrusted: Vec::new(),
+        undecided: Vec::new(),
+        doubtful: Vec::new(),
     };
     let of_cell = |place: usize, what: &str| format!("{}: {what}", pairs[place].cell);
     let left_out =
@@ -280,11 +298,36 @@ fn gate(decided: &decided::Gate, pairs: &[Pair]) -> Gate {
                 &format!("the new result has no {}", measure.name()),
             )),
             Finding::Regression(place, change) => gate.missed.push(changed(place, change)),
-            Finding::Doubtful(place, change) => gate.doubtful.push(changed(place, change)),
+            Finding::Unproven(place, change, allowed) => {
+                let found = changed(place, change);
+                gate.undecided.push(format!(
+                    "{found}{}",
+                    why_unproven(change, allowed, pairs[place].load.is_none())
+                ));
+                gate.doubtful
+                    .extend((change.worsening(change.change) > allowed).then_some(found));
+            }
             Finding::IncompleteRun => gate.missed.push("the new run is incomplete".into()),
         }
     }
     gate
+}
+
+/// With the cure.
+fn why_unproven(change: Change, allowed: f64, is_search: bool) -> String {
+    let rule = signed(change.worsening(allowed));
+    if !change.measured {
+        return format!(
+            ", but that interval is assumed, and can't show that it is within {rule}. Measure both \
+             with this version, at the default --duration or with --repeat 3."
+        );
+    }
+    let cure = if is_search {
+        "Search for a longer --duration, or gate a fixed --rate"
+    } else {
+        "Run both with one --seed, and a longer --duration or --repeat 3"
+    };
+    format!(", which may or may not be within {rule}. {cure}.")
 }
 
 pub(super) fn signed(share: f64) -> String {

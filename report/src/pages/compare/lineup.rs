@@ -7,7 +7,7 @@ use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::Run;
 use tokenswarm_common::units::figure;
 
-use super::comparison::{Comparison, signed, word};
+use super::comparison::{Comparison, ONE_START, signed, word};
 use super::{curves, page};
 use crate::document::{Answer, Block, Entry, charts, paragraph, row, section, shown, table};
 use crate::pages::run::header::SIMULATED;
@@ -93,16 +93,15 @@ impl<'a> Lineup<'a> {
         if style.is_brief() {
             sentences.push("Add --details for the figures that didn't change.".into());
         }
-        let gates: Vec<_> = self
+        sentences.push(ONE_START.into());
+        let answer = Answer::of(sentences);
+        let gates = self
             .comparisons
             .iter()
-            .filter_map(|comparison| comparison.gate.as_ref())
-            .collect();
-        let answer = Answer::of(sentences);
-        if gates.is_empty() {
-            answer
-        } else {
-            page::judged(answer, gates.iter().all(|gate| gate.passed))
+            .filter_map(|comparison| comparison.gate.as_ref());
+        match gates.map(|gate| gate.outcome).max() {
+            Some(outcome) => page::judged(answer, outcome),
+            None => answer,
         }
     }
 

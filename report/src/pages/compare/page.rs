@@ -4,9 +4,9 @@ use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Phase, Range, Statistic, TokenTime};
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::figure;
-use tokenswarm_decide::compare::{Change, Direction};
+use tokenswarm_decide::compare::{Change, Direction, Outcome};
 
-use super::comparison::{Comparison, Gate, Standing, signed, word};
+use super::comparison::{Comparison, Gate, ONE_START, Standing, signed, word};
 use crate::document::picture::{Axis, Chart, Line, Point};
 use crate::document::{
     Answer, Block, Entry, Tile, Tone, Visual, capital, charts, number, paragraph, row, section,
@@ -59,7 +59,7 @@ impl Comparison {
         blocks.extend(section(
             "Changes",
             [
-                paragraph(format!("{UNITS} The interval is 95%.")),
+                paragraph(format!("{UNITS} The interval is 95%. A verdict allows for how many figures are compared.")),
                 self.changes_table(style),
             ],
         ));
@@ -92,13 +92,14 @@ impl Comparison {
         let mut answer = match &self.gate {
             Some(gate) => {
                 sentences.extend(reasons(gate, style));
-                judged(Answer::of(sentences), gate.passed)
+                judged(Answer::of(sentences), gate.outcome)
             }
             None => {
                 sentences.extend(self.largest_changes());
                 Answer::of(sentences)
             }
         };
+        answer.sentences.push(ONE_START.into());
         if style.is_brief() {
             let command = format!(
                 "tokenswarm compare {} {} --details",
@@ -276,24 +277,21 @@ fn token_times(base: &TokenTime, new: &TokenTime) -> Block {
     table(&["Part", "Base", "New"], 1, rows)
 }
 
-pub(super) fn judged(answer: Answer, has_passed: bool) -> Answer {
-    if has_passed {
-        answer.judged(Tone::Good, "The gate passes.")
-    } else {
-        answer.judged(Tone::Bad, "The gate FAILS.")
+pub(super) fn judged(answer: Answer, outcome: Outcome) -> Answer {
+    match outcome {
+        Outcome::Pass => answer.judged(Tone::Good, "The gate passes."),
+        Outcome::Undecided => {
+            answer.judged(Tone::Mind, "The gate is UNDECIDED, so it doesn't pass.")
+        }
+        Outcome::Fail => answer.judged(Tone::Bad, "The gate FAILS."),
     }
 }
 
-/// What fails the gate, and what nearly does.
+/// What keeps the gate from passing.
 pub(super) fn reasons(gate: &Gate, style: Style) -> Vec<String> {
     let mut reasons = gate.missed.clone();
     reasons.extend_from_slice(&gate.untrusted);
     reasons.extend_from_slice(&gate.undecided);
-    for doubt in &gate.doubtful {
-        reasons.push(format!(
-            "{doubt}, which may be noise. A longer run or --repeat would settle it."
-        ));
-    }
     if style.is_brief() && reasons.len() > MOST_NAMED + 1 {
         let others = reasons.split_off(MOST_NAMED);
         reasons.push(format!("--details lists {} more.", others.len()));

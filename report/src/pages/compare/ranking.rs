@@ -1,8 +1,9 @@
 //! A sweep's set-ups, from the best to the worst.
 
-use tokenswarm_common::result::Run;
+use tokenswarm_common::gate::Measure;
+use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::units::{counted, figure};
-use tokenswarm_decide::rank::{Score, frontier, has_untrusted, loaded_cells};
+use tokenswarm_decide::rank::{Score, frontier, has_shorter_requests, has_untrusted, loaded_cells};
 
 use super::comparison::signed;
 use super::curves;
@@ -14,7 +15,8 @@ use crate::render::Style;
 pub struct Entrant {
     pub name: String,
     pub command: String,
-    pub run: Option<Run>,
+    /// The result of each.
+    pub starts: Vec<Run>,
     pub error: Option<String>,
 }
 
@@ -34,7 +36,9 @@ fn kind(score: &Score) -> (&'static str, &'static str) {
             "highest load that meets the SLO",
             crate::pages::run::load::unit(score.run, cell),
         )
-    } else if score.run.workload.slo.is_some() {
+    } else if score.held_rate().is_some() {
+        ("mean latency at the highest rate that it held", "ms")
+    } else if score.measure == Measure::GOODPUT {
         ("goodput", "requests/s")
     } else {
         ("throughput", cell.work().map_or("tok/s", |(_, unit)| unit))
@@ -45,7 +49,7 @@ impl Ranking<'_> {
     fn runs(&self) -> Vec<(&str, &Run)> {
         self.entrants
             .iter()
-            .filter_map(|entrant| Some((entrant.name.as_str(), entrant.run.as_ref()?)))
+            .filter_map(|entrant| Some((entrant.name.as_str(), entrant.starts.first()?)))
             .collect()
     }
 
@@ -82,7 +86,7 @@ impl Ranking<'_> {
             blocks.extend(section(
                 "Throughput against each user's speed",
                 [
-                    paragraph("No other cell of its workload beats one of these in both."),
+                    paragraph("No other cell of its workload beats one of these in both. Cells in which users queued, or that didn't meet the SLO, are left out."),
                     table(
                         &["Set-up", "Cell", "tok/s for\neach user", "Total\ntok/s"],
                         2,
@@ -101,27 +105,44 @@ impl Ranking<'_> {
     }
 
     fn table(&self) -> Block {
-        let has_tie = self.scores.iter().any(Score::is_tied);
+        let setups: Vec<_> = self
+            .entrants
+            .iter()
+            .map(|entrant| &entrant.starts[..])
+            .collect();
+        let unit = self.scores.first().map_or("Score", |best| kind(best).1);
+        let has_tie = self.scores.iter().any(|score| score.is_tied);
         let mut rows = Vec::new();
         for (rank, score) in (1..).zip(self.scores) {
-            let rank = if score.is_tied() || rank == 1 && has_tie {
+            let rank = if score.is_tied || rank == 1 && has_tie {
                 "1, tied".into()
             } else {
                 rank.to_string()
             };
-            let change = shown(score.against_best, |change| signed(change.change));
+            let change = shown(score.against_best, signed);
             rows.push(row![
                 rank,
                 self.name(score),
                 score.cells[0].load_label(),
-                figure(score.value),
-                change
+                if kind(score).1 == unit {
+                    figure(score.value())
+                } else {
+                    format!("{} {}", figure(score.value()), kind(score).1)
+                },
+                change,
+                self.entrants[score.place].starts.len().to_string()
             ]);
         }
         for (place, entrant) in self.entrants.iter().enumerate() {
-            let why: Entry = match &entrant.run {
+            let why: Entry = match entrant.starts.first() {
                 _ if self.scores.iter().any(|score| score.place == place) => continue,
                 Some(run) if has_untrusted(run) => "its figures can't be trusted".into(),
+                Some(run) if has_shorter_requests(run, &setups) => {
+                    "its context limit cut its requests shorter".into()
+                }
+                Some(run) if run.cells.iter().any(Cell::is_slo_undecided) => {
+                    "nothing was shown to meet the SLO".into()
+                }
                 Some(run) if run.workload.slo.is_some() => "nothing met the SLO".into(),
                 Some(_) => "no cell fits".into(),
                 None if entrant.error.is_some() => Entry::verdict(Tone::Bad, "failed"),
@@ -132,12 +153,19 @@ impl Ranking<'_> {
                 entrant.name.clone(),
                 why,
                 Entry::Missing,
+                Entry::Missing,
                 Entry::Missing
             ]);
         }
-        let unit = self.scores.first().map_or("Score", |best| kind(best).1);
         table(
-            &["Rank", "Set-up", "Cell", unit, "Against\nthe best"],
+            &[
+                "Rank",
+                "Set-up",
+                "Cell",
+                unit,
+                "Against\nthe best",
+                "Starts",
+            ],
             3,
             rows,
         )
@@ -145,8 +173,17 @@ impl Ranking<'_> {
 
     fn answer(&self) -> Answer {
         let Some(best) = self.scores.first() else {
+            let has_slo = self
+                .runs()
+                .iter()
+                .any(|(_, run)| run.workload.slo.is_some());
+            let lack = if has_slo {
+                "has a trusted cell that met the SLO"
+            } else {
+                "has a figure to rank"
+            };
             return Answer::of(vec![format!(
-                "No set-up has a figure to rank. Their results and their servers' logs are in {}.",
+                "No set-up {lack}. Their results and their servers' logs are in {}.",
                 self.folder
             )]);
         };
@@ -154,15 +191,18 @@ impl Ranking<'_> {
         let mut text = format!(
             "{} has the best {kind}: {} {unit}.",
             self.name(best),
-            figure(best.value)
+            figure(best.value())
         );
-        let tied = self.scores.iter().filter(|score| score.is_tied());
+        let tied = self.scores.iter().filter(|score| score.is_tied);
         let tied: Vec<_> = tied.map(|score| self.name(score)).collect();
         if !tied.is_empty() {
             text += &format!(
                 " It is a tie with {}: they differ by less than the noise.",
                 tied.join("; ")
             );
+        }
+        if self.scores.len() > 1 && best.values.len() == 1 {
+            text += " It rests on one start, and a restart alone may change the order.";
         }
         let doubtful = self
             .runs()

@@ -26,6 +26,9 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         Refusal::StoppedEarly => {
             "its cell was stopped early. Finish it with tokenswarm run --resume".into()
         }
+        Refusal::ServerChanged => format!(
+            "the server changed its speed during the last cell, so none shows it as it is now. {remedy}"
+        ),
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }

@@ -8,8 +8,8 @@ use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::{self, counted, figure};
 use tokenswarm_decide::verdict::{heaviest_within_slo, trusted_limit};
 
-use super::load;
 use super::matrix::Place;
+use super::{load, stability};
 use crate::document::{Answer, Tile, Tone, capital};
 
 /// Where a result is kept, as its reader would type it.
@@ -48,10 +48,15 @@ struct Best {
 }
 
 /// Only trusted cells make a headline, and repeats by their mean. Of a search, only its answer
-/// does.
+/// does. If the server changed, only the cells after that do, if there are any.
 fn bests(run: &Run) -> Vec<Best> {
     let mut places = BTreeMap::<_, Place>::new();
-    for cell in &run.cells {
+    let is_one_sided = run.current_cells().all(|cell| !cell.status.has_run());
+    for cell in run
+        .cells
+        .iter()
+        .filter(|cell| is_one_sided || run.is_after_any_change(cell))
+    {
         if !run.is_search() || run.confirming_cell() == Some(cell) {
             places
                 .entry(cell.load_label())
@@ -115,7 +120,17 @@ pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
 /// For a page, whose tiles have the figures.
 pub(crate) fn beside_tiles(run: &Run) -> Answer {
     let (tone, verdict) = verdict(run);
-    Answer::of(load::search_answer(run)).judged(tone, verdict)
+    let mut sentences = load::search_answer(run);
+    sentences.extend(stability::sentence(run));
+    let has_changed = stability::change(run).is_some();
+    Answer::of(sentences).judged(
+        if has_changed && tone == Tone::Good {
+            Tone::Mind
+        } else {
+            tone
+        },
+        verdict,
+    )
 }
 
 pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {

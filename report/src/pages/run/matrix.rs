@@ -8,6 +8,9 @@ use tokenswarm_stats::{interval, mean};
 
 use crate::document::{Block, Entry, Tone, millis, number, row, shown, status, table};
 
+/// A cell whose throughput is less sure than this share shows its interval in the grid.
+const NOISY: f64 = 0.05;
+
 /// One place of the matrix: a cell and its repeats.
 #[derive(Default)]
 pub(crate) struct Place<'a> {
@@ -43,7 +46,18 @@ impl Place<'_> {
         if is_estimated { "~" } else { "" }
     }
 
-    /// The mean over repeats, with its 95% interval if there are several.
+    /// Half the 95% interval of a lone cell's throughput, if that is too wide to pass unmarked.
+    pub(crate) fn noise(&self) -> Option<f64> {
+        let [cell] = self.repeats[..] else {
+            return None;
+        };
+        let (speed, range) = cell
+            .output_tokens_per_s
+            .zip(cell.output_tokens_per_s_ci95)?;
+        Some((range.high - range.low) / 2.0).filter(|margin| *margin > NOISY * speed)
+    }
+
+    /// The mean over repeats, with its 95% interval if there are several, or if it is noisy.
     pub(crate) fn speed(&self, width: Width) -> Option<String> {
         let speeds: Vec<_> = self
             .repeats
@@ -52,8 +66,11 @@ impl Place<'_> {
             .collect();
         let speed = mean(speeds.iter().copied())?;
         let mut text = format!("{}{}", self.estimate_mark(), figure(speed));
-        if let Some(range) = interval(speed, &speeds) {
-            text += &format!("{}±{}", width.gap(), figure(range.high - speed));
+        if let Some(margin) = interval(speed, &speeds)
+            .map(|range| range.high - speed)
+            .or(self.noise())
+        {
+            text += &format!("{}±{}", width.gap(), figure(margin));
         }
         Some(text)
     }

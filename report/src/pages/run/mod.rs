@@ -13,6 +13,7 @@ mod page;
 mod pictures;
 mod sessions;
 mod setup;
+pub(crate) mod stability;
 mod summary;
 mod timeline;
 

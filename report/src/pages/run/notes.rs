@@ -5,6 +5,7 @@ use tokenswarm_common::result::{
     CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Statistic, Status, Topic,
 };
 
+use super::matrix;
 use crate::document::{Block, section};
 
 /// A sentence that is said of more cells than this gives only their number.
@@ -156,6 +157,12 @@ fn legend(run: &Run) -> Vec<&'static str> {
              mostly leaves out prefill, and its speed is that of decoding from the row's \
              context.",
         );
+    }
+    let mut places = matrix::rows(run, Phase::Decode)
+        .into_values()
+        .flat_map(|row| row.into_values());
+    if places.any(|place| place.noise().is_some()) {
+        notes.push("A ± in the grid marks a noisy cell, whose 95% interval is wider than 5% to either side.");
     }
     if has_grid && run.workload.prefix == SHARED_PREFIX {
         notes.push("Streams that share one prompt share its KV cache, which flatters concurrency.");

@@ -35,6 +35,9 @@ pub fn opening_summary(
         "Estimated time: {}, and more if the server is slow to prefill",
         rough_time(estimate)
     ));
+    if run.workload.slo.is_some() && !run.is_search() {
+        lines.push("Without --duration, a mix or a rate runs on until its SLO is decided, for up to 10 minutes.".into());
+    }
     if let Some(time) = with_precision {
         lines.push(format!(
             "With --precision 1% it would take about {}.",

@@ -1,0 +1,80 @@
+//! A steady-state window that goes on until its SLO is decided. The agents are given the longest
+//! that it may be, and it is cut short.
+
+use std::time::Duration;
+
+use tokenswarm_common::protocol::Window;
+use tokenswarm_common::result::Sampling;
+use tokenswarm_common::slo::Slo;
+use tokenswarm_common::tally::Series;
+use tokenswarm_decide::slo::is_settled;
+
+use super::slices::Slices;
+use crate::plan::{CellPlan, LONGEST_WINDOW_S};
+
+/// Each look is a chance to be lucky, so the next comes only when the window is this much longer.
+const GROWTH: f64 = 1.25;
+
+#[derive(Clone)]
+pub(super) struct RunOn {
+    slo: Slo,
+    is_open: bool,
+    /// Without its slices.
+    sampling: Sampling,
+    /// The length that it would have without this.
+    pub(super) planned: Duration,
+    next_look: Duration,
+}
+
+impl RunOn {
+    /// None for a cell that keeps to its window.
+    pub(super) fn of(plan: &CellPlan) -> Option<Self> {
+        let slo = plan
+            .rules
+            .slo
+            .clone()
+            .filter(|_| plan.rules.runs_on && plan.regime().is_steady())?;
+        Some(Self {
+            slo,
+            is_open: plan.load.is_open(),
+            sampling: Sampling {
+                wander: plan.shown.wander,
+                leverage: 1.0,
+                ..Sampling::default()
+            },
+            planned: Duration::ZERO,
+            next_look: Duration::ZERO,
+        })
+    }
+
+    /// The window to give the agents, for the one that was planned.
+    pub(super) fn begin(&mut self, window: Window) -> Window {
+        self.planned = window.length.unwrap_or_default();
+        self.next_look = self.planned;
+        Window::timed(
+            window.start_s,
+            self.planned.max(Duration::from_secs_f64(LONGEST_WINDOW_S)),
+        )
+    }
+
+    /// Whether the window, which began at `start_s`, may end at this length.
+    pub(super) fn may_end(
+        &mut self,
+        start_s: u32,
+        length: Duration,
+        slices: &Slices,
+        so_far: impl FnOnce() -> Series,
+    ) -> bool {
+        if length < self.next_look {
+            return false;
+        }
+        self.next_look = length.mul_f64(GROWTH);
+        let start_s = f64::from(start_s);
+        self.sampling.slices = slices.kept(
+            &(start_s..start_s + length.as_secs_f64()),
+            self.is_open,
+            |_| 0.0,
+        );
+        is_settled(&self.slo, &self.sampling, &so_far())
+    }
+}

@@ -1,0 +1,175 @@
+//! The reference load: a few short streams, sent again and again to see whether the server's speed
+//! holds.
+
+use std::time::Duration;
+
+use tokenswarm_common::api::Task;
+use tokenswarm_common::result::{CacheMode, Cell, Run};
+use tokenswarm_decide::intervals::{second_deviation, wander};
+
+use super::Planner;
+use crate::experiment::{Experiment, Loads};
+use crate::plan::cell_key::{CellKey, Load};
+use crate::plan::cell_plan::{CellPlan, End, Rules, Shown, Workload};
+use crate::plan::estimate::DECODE_S_A_TOKEN;
+use crate::plan::means::Means;
+use crate::settings::Length;
+
+const STREAMS: u32 = 4;
+/// Enough for each prompt to have its own text, and too few to push a cell's out of the cache.
+const PROMPT_TOKENS: u32 = 64;
+const REPLY_TOKENS: std::ops::RangeInclusive<u32> = 8..=128;
+/// A pass may take this share of a timed cell, or of a run that has only one. With the pass that
+/// begins the run, that keeps them under a tenth of it.
+const SHARE_OF_A_CELL: f64 = 0.06;
+const SHARE_OF_A_RUN: f64 = 0.04;
+const LONGEST_PASS_S: f64 = 5.0;
+/// To start and end one.
+const OVERHEAD_S: f64 = 0.15;
+/// Its streams may be this many times slower than the pilot request was alone.
+const SLOWDOWN: f64 = 1.25;
+/// Each stream then sends one request. An agent would take no time at all for no limit.
+const LEAST_SENDING_S: f64 = 0.001;
+/// A pass gives up on a token after this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Reference {
+    pub(crate) plan: CellPlan,
+}
+
+impl Reference {
+    /// Whether there is time for one more pass, after so much for passes and for cells.
+    pub(crate) fn is_due(passes: Duration, cells: Duration) -> bool {
+        passes <= cells.mul_f64(SHARE_OF_A_CELL)
+    }
+}
+
+impl Planner<'_> {
+    /// None for a finite run, and for one that is too short to spare the time.
+    pub(crate) fn reference(&self, run: &Run) -> Option<Reference> {
+        let cell_s = self.timed_cell()?.as_secs_f64();
+        let run_s = self
+            .time_at(self.settings.cells.precision, &run.cells)
+            .as_secs_f64();
+        let is_lone = run.cells.len() == 1 && !run.is_search();
+        let mut pass_s = (SHARE_OF_A_RUN * run_s).min(LONGEST_PASS_S);
+        if !is_lone {
+            pass_s = pass_s.min(SHARE_OF_A_CELL * cell_s);
+        }
+        pass_s -= OVERHEAD_S;
+
+        let token_s = SLOWDOWN
+            * self
+                .limits
+                .token_time
+                .map_or(DECODE_S_A_TOKEN, |time| time.as_secs_f64());
+        // The first token takes about as long as two more.
+        let fitting = ((pass_s / token_s - 2.0) as u32).min(*REPLY_TOKENS.end());
+        let max_tokens = match &run.stability {
+            Some(earlier) => earlier.max_tokens.clamp(1, *REPLY_TOKENS.end()),
+            None if fitting < self.limits.least_output.max(*REPLY_TOKENS.start()) => return None,
+            None if self.limits.api.task() == Task::Pool => 1,
+            // Each whole reply is only one sample.
+            None if self.limits.has_whole_replies => {
+                self.limits.least_output.max(*REPLY_TOKENS.start())
+            }
+            None => fitting,
+        };
+        if self
+            .limits
+            .context
+            .is_some_and(|context| context < PROMPT_TOKENS + max_tokens)
+        {
+            return None;
+        }
+
+        let streams = STREAMS
+            .min(self.limits.running.unwrap_or(STREAMS))
+            .max(self.limits.capacities.len() as u32);
+        let key = CellKey::new(Load::Streams(streams), PROMPT_TOKENS, max_tokens);
+        let last_send_s = (pass_s - f64::from(max_tokens + 2) * token_s).max(LEAST_SENDING_S);
+        let plan = CellPlan {
+            load: key.load,
+            workload: Workload::Fixed {
+                shared_tokens: 0,
+                cache: CacheMode::Cold,
+            },
+            end: End::Samples {
+                most: u32::MAX.into(),
+                budget: Duration::from_secs_f64(last_send_s),
+            },
+            context_tokens: PROMPT_TOKENS,
+            max_tokens,
+            prompt_tokens: PROMPT_TOKENS,
+            batch_size: None,
+            repeat: 0,
+            confirms: false,
+            rules: Rules {
+                slo: None,
+                is_probe: false,
+                runs_on: false,
+                precision: None,
+                respects_eos: false,
+                timeout: Some(PATIENCE),
+                ..self.rules(&key)
+            },
+            draw_seed: 0,
+            prefill_s: 0.0,
+            neighbours_prefill_s: None,
+            means: Means::of_one_size(PROMPT_TOKENS, max_tokens),
+            neighbour: None,
+            primes_its_row: false,
+            text_row: 0,
+            shown: Shown::default(),
+        };
+        Some(Reference { plan })
+    }
+
+    /// What the passes add to a run's time.
+    pub(super) fn reference_share(&self) -> f64 {
+        self.timed_cell().map_or(0.0, |_| SHARE_OF_A_RUN)
+    }
+
+    /// The least window of a cell. None if the run is finite, or can't be sent made-up text.
+    fn timed_cell(&self) -> Option<Duration> {
+        let is_finite = matches!(
+            self.experiment,
+            Experiment::Replay { .. }
+                | Experiment::Profile(_)
+                | Experiment::Cells {
+                    loads: Loads::Stages(_),
+                    ..
+                }
+        );
+        let has_text = self.limits.api.task() != Task::Transcribe;
+        self.settings
+            .cells
+            .length
+            .duration()
+            .filter(|_| !is_finite && has_text)
+    }
+}
+
+pub(super) fn shown(run: &Run) -> Shown {
+    let is_telling = |cell: &&Cell| {
+        cell.adjusted.is_none() || cell.measured_s >= Some(Length::USUAL_DURATION.as_secs_f64())
+    };
+    Shown {
+        pass: run
+            .stability
+            .as_ref()
+            .and_then(|stability| stability.values.len().checked_sub(1)),
+        pass_tokens: run
+            .stability
+            .as_ref()
+            .and_then(|stability| stability.values.last())
+            .map_or(0.0, |tokens_per_s| tokens_per_s * LONGEST_PASS_S),
+        wander: wander(run, true),
+        second_deviation: run
+            .cells
+            .iter()
+            .rev()
+            .filter(is_telling)
+            .find_map(second_deviation),
+    }
+}

@@ -1,0 +1,245 @@
+//! Many runs of one load, in the order of time. Each is a start of its own, so their spread is all
+//! the noise that there is.
+
+use tokenswarm_common::gate::{Measure, Rules};
+use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_stats::{Estimate, Levels, levels, mean, students_t_95};
+
+use crate::compare::{self, Change, Comparison, Estimated, Gate, LoadKey, Refusal, answer, value};
+
+/// The chance that a history without any change shows one, in any of its figures.
+const FALSE_ALARMS: f64 = 0.025;
+/// A smaller change isn't worth a look, however sure it is.
+const LEAST_CHANGE: f64 = 0.02;
+/// With fewer, the runs show too little of their spread, and the gate is that of two runs.
+pub const LEAST_EARLIER_RUNS: usize = 3;
+
+/// One figure of one load over time.
+pub struct Series<'a> {
+    /// The latest at that load.
+    pub cell: &'a Cell,
+    /// None for a search's answer.
+    pub load: Option<LoadKey>,
+    pub measure: Measure,
+    /// The place of each run that has it, and its value there.
+    pub points: Vec<(usize, f64)>,
+    pub steps: Vec<Step>,
+}
+
+/// A figure moved to another level, and stayed there.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// The places of the last run before it, and of the first after.
+    pub last_before: usize,
+    pub first_run: usize,
+    /// As a share of the level before.
+    pub change: f64,
+}
+
+/// Why a run doesn't belong to a history of the other's load. None if it does.
+pub fn misfit<'a>(usual: &'a Run, run: &'a Run) -> Option<Refusal<'a>> {
+    let differences = compare::unlike_loads(usual, run);
+    if !differences.is_empty() {
+        return Some(Refusal::UnlikeWorkloads(differences));
+    }
+    let has_twin = |cell: &Cell| {
+        usual
+            .cells
+            .iter()
+            .any(|other| LoadKey::of(other) == LoadKey::of(cell))
+    };
+    let firsts = |run: &'a Run| run.cells.iter().filter(|cell| cell.repeat == 0).collect();
+    (!run.is_search() && !run.cells.iter().any(has_twin))
+        .then(|| Refusal::NoCommonCell([usual, run].map(firsts)))
+}
+
+/// The run whose load the history is of. That is the newest, unless it alone has its load.
+pub fn usual<'a>(runs: &[&'a Run]) -> Option<&'a Run> {
+    let has_its_like = |place: &usize| {
+        runs[..*place]
+            .iter()
+            .rev()
+            .any(|run| misfit(runs[*place], run).is_none())
+    };
+    let place = (0..runs.len()).rfind(has_its_like);
+    place.map(|place| runs[place]).or(runs.last().copied())
+}
+
+/// Of each usual figure, and of those that the rules name.
+pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
+    let Some(newest) = runs.last() else {
+        return Vec::new();
+    };
+    let measures = compare::measures(newest, rules);
+    let mut all: Vec<Series> = Vec::new();
+    for (place, run) in runs.iter().enumerate() {
+        for (load, cells) in compare::trusted_loads(run) {
+            for measure in &measures {
+                let figure = match load {
+                    None => answer(run)
+                        .filter(|_| *measure == Measure::THROUGHPUT)
+                        .map(|answer| answer.value),
+                    Some(_) => mean(
+                        cells
+                            .iter()
+                            .filter(|cell| !measure.is_redefined_in(cell))
+                            .filter_map(|cell| value(*measure, cell)),
+                    ),
+                };
+                let Some(figure) = figure.filter(|figure| *figure > 0.0) else {
+                    continue;
+                };
+                match all
+                    .iter_mut()
+                    .find(|series| series.measure == *measure && series.load == load)
+                {
+                    Some(series) => {
+                        series.cell = cells[0];
+                        series.points.push((place, figure));
+                    }
+                    None => all.push(Series {
+                        cell: cells[0],
+                        load: load.clone(),
+                        measure: *measure,
+                        points: vec![(place, figure)],
+                        steps: Vec::new(),
+                    }),
+                }
+            }
+        }
+    }
+    let tests = all.len();
+    for series in &mut all {
+        series.steps = Course::of(&series.points, tests).steps();
+    }
+    all
+}
+
+/// The newest run against those before it, since their last change. None with fewer than two runs.
+pub fn gate<'a>(
+    runs: &[&'a Run],
+    series: &[Series],
+    rules: &Rules,
+) -> Option<Result<Comparison<'a>, Refusal<'a>>> {
+    let (newest, earlier) = runs.split_last()?;
+    // The latest whole run says which cells the newest must have, unless it lacks some that others have.
+    let is_sound = |run: &&&Run| {
+        run.complete
+            && run
+                .cells
+                .iter()
+                .all(|cell| run.is_search() || !cell.status.is_untrusted())
+    };
+    let loads = Vec::from_iter(compare::trusted_loads(newest).map(|(load, _)| load));
+    let shared_loads = |run: &&&Run| {
+        compare::trusted_loads(run)
+            .filter(|(load, _)| loads.contains(load))
+            .count()
+    };
+    let base = earlier
+        .iter()
+        .filter(is_sound)
+        .max_by_key(shared_loads)
+        .or(earlier.last())?;
+    Some(
+        compare::compare(base, newest, Some(rules)).and_then(|mut comparison| {
+            let tests = comparison.pairs.len() * rules.0.len();
+            for pair in &mut comparison.pairs {
+                for change in &mut pair.changes {
+                    let own = series
+                        .iter()
+                        .find(|series| series.measure == change.metric && series.load == pair.load);
+                    if let Some(over_time) =
+                        own.and_then(|own| own.newest_change(earlier.len(), series.len()))
+                    {
+                        *change = over_time.among(tests);
+                    }
+                }
+            }
+            comparison.gate = Some(
+                Gate::of(rules, &comparison.pairs, base.complete && !newest.complete)
+                    .map_err(Refusal::IdleRule)?,
+            );
+            Ok(comparison)
+        }),
+    )
+}
+
+impl Series<'_> {
+    /// With Student's interval for one more run.
+    fn newest_change(&self, newest: usize, tests: usize) -> Option<Change> {
+        let ((_, value), before) = self
+            .points
+            .split_last()
+            .filter(|((place, _), _)| *place == newest)?;
+        let mut course = Course::of(before, tests);
+        // One run at a level of its own is no base.
+        while course
+            .levels
+            .steps
+            .last()
+            .is_some_and(|step| step + 1 == course.logs.len())
+        {
+            let end = before.partition_point(|(place, _)| Some(place) < course.places.last());
+            course = Course::of(&before[..end], tests);
+        }
+        let Course { logs, levels, .. } = course;
+        let level = &logs[levels.steps.last().copied().unwrap_or(0)..];
+        let t = students_t_95(levels.freedom).filter(|_| before.len() >= LEAST_EARLIER_RUNS)?;
+        let margin = t * levels.deviation * (1.0 + 1.0 / level.len() as f64).sqrt();
+        let base = mean(level.iter().copied())?.exp();
+        Change::new(
+            self.measure,
+            base,
+            Estimated {
+                estimate: Estimate::new(value / base, margin),
+                is_measured: true,
+            },
+        )
+    }
+}
+
+/// A series without its odd runs, cut into levels.
+struct Course {
+    places: Vec<usize>,
+    logs: Vec<f64>,
+    levels: Levels,
+}
+
+impl Course {
+    fn of(points: &[(usize, f64)], tests: usize) -> Self {
+        let (mut places, mut logs): (Vec<_>, Vec<_>) = points
+            .iter()
+            .map(|(place, value)| (*place, value.ln()))
+            .unzip();
+        loop {
+            let levels = levels(&logs, LEAST_CHANGE, FALSE_ALARMS / tests.max(1) as f64);
+            // A level of one run didn't last, unless that run is the newest.
+            let starts = [0].into_iter().chain(levels.steps.iter().copied());
+            let Some((odd, _)) = starts
+                .zip(&levels.steps)
+                .find(|(start, end)| start + 1 == **end)
+            else {
+                return Self {
+                    places,
+                    logs,
+                    levels,
+                };
+            };
+            places.remove(odd);
+            logs.remove(odd);
+        }
+    }
+
+    fn steps(&self) -> Vec<Step> {
+        let edges = [&[0], &self.levels.steps[..], &[self.logs.len()]].concat();
+        let level =
+            |from: usize, to: usize| mean(self.logs[from..to].iter().copied()).unwrap_or(0.0);
+        let step = |edges: &[usize]| Step {
+            last_before: self.places[edges[1] - 1],
+            first_run: self.places[edges[1]],
+            change: (level(edges[1], edges[2]) - level(edges[0], edges[1])).exp_m1(),
+        };
+        edges.windows(3).map(step).collect()
+    }
+}

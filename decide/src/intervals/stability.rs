@@ -1,0 +1,104 @@
+//! What the passes of the reference load show of the server's speed.
+
+use tokenswarm_common::result::{Pass, Run, Stability};
+use tokenswarm_stats::{Z_95, levels, mean, pooled_deviation};
+
+/// A smaller step in the speed is left to the intervals.
+const LEAST_CHANGE: f64 = 0.05;
+/// One this large is a change even where too few passes show how much the speed usually varies.
+const PLAIN_CHANGE: f64 = 0.15;
+const FALSE_ALARMS: f64 = 0.01;
+
+/// `reads_per_s` is of all its streams.
+pub fn add_pass(stability: &mut Stability, reads_per_s: f64, pass: Pass) {
+    stability.passes.push(pass);
+    stability
+        .values
+        .push(reads_per_s * stability.passes[0].tokens_per_chunk);
+    let logs: Vec<f64> = stability.values.iter().map(|value| value.ln()).collect();
+    stability.spread = spread(stability, None);
+
+    let is_plain = |place: &usize| {
+        let (before, after) = logs.split_at(*place);
+        let [(low, high), (later_low, later_high)] = [before, after].map(|logs| {
+            logs.iter().fold((f64::MAX, f64::MIN), |(low, high), log| {
+                (low.min(*log), high.max(*log))
+            })
+        });
+        (later_low - high).max(low - later_high) > PLAIN_CHANGE
+    };
+    stability.changed_at = levels(&logs, LEAST_CHANGE, FALSE_ALARMS)
+        .steps
+        .pop()
+        .or((1..logs.len()).rfind(is_plain));
+}
+
+/// The 95% margin of the server's speed at any one time. A change counts against the cells that
+/// came before it, and not against those after.
+pub fn wander(run: &Run, is_after_any_change: bool) -> f64 {
+    run.stability.as_ref().map_or(0.0, |stability| {
+        Z_95 * spread(
+            stability,
+            stability.changed_at.filter(|_| is_after_any_change),
+        )
+    })
+}
+
+/// What the passes' own errors don't explain, nor a step at this place.
+fn spread(stability: &Stability, step: Option<usize>) -> f64 {
+    let logs: Vec<f64> = stability.values.iter().map(|value| value.ln()).collect();
+    let (before, after) = logs.split_at(step.unwrap_or(0).min(logs.len()));
+    let (deviation, _) = pooled_deviation(&[before, after]);
+    let own_variance = mean(stability.passes.iter().map(|pass| pass.error.powi(2))).unwrap_or(0.0);
+    (deviation.powi(2) - own_variance).max(0.0).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(values: &[f64], error: f64) -> Stability {
+        let mut stability = Stability::default();
+        for value in values {
+            add_pass(
+                &mut stability,
+                *value,
+                Pass {
+                    error,
+                    tokens_per_chunk: 1.0,
+                    ..Pass::default()
+                },
+            );
+        }
+        stability
+    }
+
+    #[test]
+    fn the_spread_is_what_the_passes_own_errors_leave() {
+        // The logarithms have a standard deviation of 0.05.
+        let values = [-0.05, 0.0, 0.05].map(f64::exp);
+        assert!((after(&values, 0.03).spread - 0.04).abs() < 1e-9);
+        assert_eq!(after(&values, 0.06).spread, 0.0);
+    }
+
+    #[test]
+    fn a_change_widens_only_the_cells_before_it() {
+        let run = Run {
+            stability: Some(after(&[160.0, 160.0, 100.0, 100.0], 0.0)),
+            ..Run::default()
+        };
+        assert!(wander(&run, false) > 0.5 && wander(&run, true) < 1e-9);
+    }
+
+    #[test]
+    fn a_step_is_a_change_and_wandering_is_none() {
+        let changes = [
+            &[100.0, 101.0, 100.0, 99.0, 92.0, 91.0, 92.0, 91.5][..],
+            &[100.0, 80.0],
+            &[100.0, 94.0],
+            &[100.0, 103.0, 98.0, 95.0, 99.0, 102.0, 96.0],
+        ]
+        .map(|values| after(values, 0.0).changed_at);
+        assert_eq!(changes, [Some(4), Some(1), None, None]);
+    }
+}

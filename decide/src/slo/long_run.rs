@@ -1,0 +1,96 @@
+//! Whether a clause would hold if a steady-state load went on for hours.
+
+use tokenswarm_common::metric::{LimitedTime, Metric};
+use tokenswarm_common::result::{Range, Sampling};
+use tokenswarm_common::slo::{Clause, Limit, Slo, Undecided};
+use tokenswarm_common::tally::{Counts as Tally, Series};
+use tokenswarm_stats::{Estimate, Samples, wilson};
+
+use super::count::{Counts, of_ledger};
+
+/// A window that may run on is looked at again and again, and its last requests are yet to end. So
+/// it ends only on an answer that this part of its evidence would give.
+const TRUST_WHILE_RUNNING: f64 = 0.7;
+
+/// The times that a limit is on.
+pub(crate) fn limited_samples(sampling: &Sampling, limit: Limit) -> Option<Samples> {
+    sampling.samples(match limit.time {
+        LimitedTime::ChunkGap => Metric::LongestGap,
+        time => time.metric(),
+    })
+}
+
+/// None if the clause's interval lies on one side of its limit. A `max` has no interval, and speaks
+/// of the requests that there were.
+pub(super) fn doubt(
+    sampling: &Sampling,
+    clause: &Clause,
+    counts: Counts,
+    trust: f64,
+) -> Option<Undecided> {
+    if clause.share >= 1.0 {
+        return None;
+    }
+    let all = counts.all() as f64;
+    let missed = counts.missed as f64 / all;
+    let Some(limit) = clause.limit else {
+        let Range { low, high } = wilson(missed, trust * all);
+        let is_flawless = counts.missed == 0 && counts.all() >= clause.requests_needed();
+        return (!is_flawless && (low..high).contains(&(1.0 - clause.share)))
+            .then_some(Undecided::UnsureErrorRate);
+    };
+
+    // A request that never got so far has missed any limit.
+    let timed = limited_samples(sampling, limit)?;
+    let over = timed.share_over(limit.millis());
+    let samples = timed.with_infinite(((missed - over) / (1.0 - over)).max(0.0))?;
+    let unknown = Range {
+        low: 0.0,
+        high: f64::INFINITY,
+    };
+    let mut range = samples
+        .quantile_interval(clause.share, trust)
+        .unwrap_or(unknown);
+    let value = samples.quantile(clause.share);
+    if value.is_finite() {
+        range = range.or(Estimate::within(value, range)
+            .widened(sampling.wander_of_times())
+            .widened(sampling.unseen)
+            .interval());
+    }
+    (range.low <= limit.millis() && limit.millis() < range.high)
+        .then_some(Undecided::Straddles(range))
+}
+
+/// Whether a window that is still open has shown the SLO met or missed. `so_far` are its agents'
+/// tallies.
+pub fn is_settled(slo: &Slo, sampling: &Sampling, so_far: &Series) -> bool {
+    let Tally {
+        completed,
+        failed,
+        held_back,
+        ..
+    } = so_far.counts.unwrap_or_default();
+    let mut is_met = true;
+    for clause in &slo.clauses {
+        let counts = match clause.limit {
+            None => Counts {
+                met: completed,
+                missed: failed + held_back,
+                unknown: 0,
+            },
+            Some(limit) => so_far
+                .ledgers
+                .get(&limit.time.metric().code())
+                .map(|ledger| of_ledger(ledger, limit))
+                .unwrap_or_default(),
+        };
+        let is_sure =
+            counts.all() > 0 && doubt(sampling, clause, counts, TRUST_WHILE_RUNNING).is_none();
+        if is_sure && !clause.holds(counts.met, counts.missed) {
+            return true;
+        }
+        is_met &= is_sure && counts.all() >= clause.requests_needed();
+    }
+    is_met
+}

@@ -1,0 +1,152 @@
+use tokenswarm_common::result::{Run, SloOutcome};
+use tokenswarm_common::traffic::Gaps;
+use tokenswarm_decide::compare::Outcome;
+use tokenswarm_decide::rank::rank;
+
+use super::{cell, run, timed, usual};
+use crate::deployment::Deployment;
+use crate::gates::{RULES, gate};
+use crate::habits::{Habits, Throttle};
+use crate::load::{Kind, TrialLoad};
+use crate::truth::{Quantity, Time};
+
+const SHORT: &str = r#"{"prompt":"256..2048","output":"16..64"}"#;
+
+fn at_a_rate() -> Kind {
+    Kind::Rate(SHORT.into(), 4.0, Gaps::POISSON)
+}
+
+#[test]
+fn a_gate_at_a_rate_proves_a_pass_and_sees_a_regression() {
+    let load = timed(at_a_rate(), 60);
+    let base = run(&usual(), &load, 1);
+    let outcomes =
+        [1.0, 1.2].map(|factor| gate(&base, &run(&usual().slowed(factor), &load, 2), RULES));
+    assert_eq!(outcomes, [Outcome::Pass, Outcome::Fail]);
+}
+
+#[test]
+fn runs_of_other_seeds_that_are_too_short_prove_nothing() {
+    let [base, new] = [1, 2].map(|seed| {
+        run(
+            &usual(),
+            &TrialLoad {
+                seed,
+                ..timed(at_a_rate(), 10)
+            },
+            seed,
+        )
+    });
+    assert_eq!(gate(&base, &new, RULES), Outcome::Undecided);
+}
+
+#[test]
+fn a_server_that_throttles_is_named_and_its_earlier_cells_are_set_apart() {
+    let throttle = Some(Throttle {
+        after_s: 80.0,
+        factor: 1.2,
+    });
+    let deployment = Deployment {
+        habits: Habits {
+            throttle,
+            ..Habits::default()
+        },
+        ..usual()
+    };
+    let load = TrialLoad::of(Kind::Grid(vec![1024, 2048], vec![1, 2]));
+    let [steady, throttled] = [usual(), deployment].map(|deployment| run(&deployment, &load, 1));
+    assert_eq!(steady.current_cells().count(), steady.cells.len());
+    // Each cell takes about 35 s, so the third meets the change.
+    assert_eq!(
+        Vec::from_iter(throttled.current_cells().map(|cell| cell.label())),
+        ["2K x 2"]
+    );
+}
+
+#[test]
+fn an_slo_at_the_true_percentile_is_not_met_by_luck() {
+    let load = TrialLoad::of(at_a_rate());
+    let truth = super::seeded_truth(&usual(), &load, 4000.0);
+    let with_limit = |percent, factor: f64| {
+        let limit_ms = factor
+            * truth
+                .get(Quantity::Percentile(Time::Ttft, percent))
+                .unwrap();
+        cell(
+            &usual(),
+            &TrialLoad {
+                slo: Some(format!("ttft.p90<{limit_ms:.0}ms")),
+                ..load.clone()
+            },
+        )
+    };
+    let [too_tight, close, roomy] = [
+        with_limit(80, 1.0),
+        with_limit(90, 1.0),
+        with_limit(99, 3.0),
+    ];
+    assert_eq!(
+        [&too_tight, &close, &roomy].map(|cell| cell.slo_outcome.unwrap()),
+        [SloOutcome::Missed, SloOutcome::Undecided, SloOutcome::Met]
+    );
+    assert!(close.measured_s == Some(600.0) && roomy.measured_s < Some(120.0));
+}
+
+#[test]
+fn at_a_rate_that_all_hold_the_quickest_wins_once_it_has_been_started_again() {
+    let load = timed(at_a_rate(), 20);
+    let starts = |factors: [f64; 3]| factors.map(|factor| run(&usual().slowed(factor), &load, 1));
+    let [slow, quick, alike] =
+        [[1.3, 1.31, 1.29], [1.0, 1.01, 0.99], [1.01, 0.98, 1.0]].map(starts);
+    let order = |setups: &[&[Run]]| {
+        let ranking = rank(setups, 3);
+        (
+            Vec::from_iter(
+                ranking
+                    .scores
+                    .iter()
+                    .map(|score| (score.place, score.is_tied)),
+            ),
+            ranking.next_start,
+        )
+    };
+    assert_eq!(
+        order(&[&slow[..1], &quick[..1]]),
+        (vec![(1, false), (0, true)], Some(1))
+    );
+    assert_eq!(
+        order(&[&slow, &quick]),
+        (vec![(1, false), (0, false)], None)
+    );
+    assert!(order(&[&quick, &alike]).0[1].1);
+}
+
+#[test]
+fn a_start_that_missed_the_slo_rules_its_load_out_and_an_undecided_one_is_started_again() {
+    let load = TrialLoad {
+        slo: Some("ttft.p50<10s".into()),
+        ..timed(at_a_rate(), 20)
+    };
+    let met = run(&usual(), &load, 1);
+    let with = |outcome| {
+        let mut run = met.clone();
+        run.cells[0].slo_outcome = Some(outcome);
+        run.cells[0].slo_met = Some(false);
+        run
+    };
+    let twice_met = [met.clone(), met.clone()];
+    let once_missed = [met.clone(), with(SloOutcome::Missed)];
+    assert_eq!(
+        Vec::from_iter(
+            rank(&[&once_missed, &twice_met], 2)
+                .scores
+                .iter()
+                .map(|score| score.place)
+        ),
+        [1]
+    );
+    assert_eq!(
+        rank(&[&twice_met[..1], &[with(SloOutcome::Undecided)]], 3).next_start,
+        Some(1)
+    );
+}
