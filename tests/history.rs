@@ -123,6 +123,24 @@ fn a_cell_that_the_night_before_lacked_is_gated() {
 }
 
 #[test]
+fn a_figure_that_the_night_before_withheld_is_gated() {
+    let folder = TempDir::new().unwrap();
+    let times = USUAL
+        .map(|speed| json!(speed / 20.0))
+        .into_iter()
+        .chain([Value::Null, json!(100.0)]);
+    for (night, tpot_ms) in times.enumerate() {
+        add_night(&folder, night, |run| {
+            run["cells"][0]["tpot_ms"]["p50"] = tpot_ms
+        });
+    }
+    assert_eq!(
+        as_json(&folder, "--fail-on tpot:+10%").1["gate"]["outcome"],
+        "fail"
+    );
+}
+
+#[test]
 fn a_newest_result_that_is_cut_short_does_not_pass() {
     let (folder, _) = nights(&USUAL);
     let cut =

@@ -88,6 +88,7 @@ fn a_median_that_waiting_streams_would_move_is_withheld() {
         ))
         .exits(0);
     assert!(run.cell()["ttft_ms"]["p50"].is_null() && run.details("4 streams still had no token"));
+    assert!(run.cell()["ttft_ms"]["max"].is_null());
 }
 
 #[test]

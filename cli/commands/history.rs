@@ -86,13 +86,21 @@ pub(crate) fn history(args: &args::History) -> Result<u8> {
         .map_or(DONE, |gate| exit::of_verdict(gate.verdict())))
 }
 
-/// Of a file, or of what a run leaves in its folder. None for any other folder.
+/// Of a file, an empty folder, or what a run leaves in its folder. None for any other folder.
 fn last_written(path: &str) -> Option<SystemTime> {
-    let files = ["result.json", "settings.toml"].map(|name| Path::new(path).join(name));
-    let facts = files
-        .into_iter()
-        .chain([path.into()])
-        .filter_map(|file| file.metadata().ok());
+    let path = Path::new(path);
+    if path
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none())
+    {
+        return path.metadata().ok()?.modified().ok();
+    }
+    let files = [
+        path.join("result.json"),
+        path.join("settings.toml"),
+        path.into(),
+    ];
+    let facts = files.into_iter().filter_map(|file| file.metadata().ok());
     facts
         .filter(|facts| facts.is_file() && facts.len() > 0)
         .filter_map(|facts| facts.modified().ok())

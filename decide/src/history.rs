@@ -122,7 +122,7 @@ pub fn gate<'a>(
     rules: &Rules,
 ) -> Option<Result<Comparison<'a>, Refusal<'a>>> {
     let (newest, earlier) = runs.split_last()?;
-    // The latest whole run says which cells the newest must have, unless it lacks some that others have.
+    // The latest whole run says which cells the newest must have, unless it lacks figures that others have.
     let is_sound = |run: &&&Run| {
         run.complete
             && run
@@ -130,16 +130,25 @@ pub fn gate<'a>(
                 .iter()
                 .all(|cell| run.is_search() || !cell.status.is_untrusted())
     };
-    let loads = Vec::from_iter(compare::trusted_loads(newest).map(|(load, _)| load));
-    let shared_loads = |run: &&&Run| {
-        compare::trusted_loads(run)
-            .filter(|(load, _)| loads.contains(load))
-            .count()
+    let is_gated = |series: &&Series| {
+        let has_load = |cell| series.load.is_none() || series.load == Some(LoadKey::of(cell));
+        rules.0.iter().any(|rule| rule.measure == series.measure)
+            && newest.cells.iter().any(has_load)
     };
-    let base = earlier
-        .iter()
-        .filter(is_sound)
-        .max_by_key(shared_loads)
+    let gated = Vec::from_iter(series.iter().filter(is_gated));
+    let figures_of = |place: usize| {
+        let has_it = |series: &&&Series| {
+            series
+                .points
+                .binary_search_by_key(&place, |point| point.0)
+                .is_ok()
+        };
+        gated.iter().filter(has_it).count()
+    };
+    let sound = earlier.iter().enumerate().filter(|(_, run)| is_sound(run));
+    let base = sound
+        .max_by_key(|(place, _)| figures_of(*place))
+        .map(|(_, run)| run)
         .or(earlier.last())?;
     Some(
         compare::compare(base, newest, Some(rules)).and_then(|mut comparison| {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
-use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome, Statistic, Status};
+use tokenswarm_common::result::{Cell, Phase, Run, SearchOutcome, SloOutcome, Statistic, Status};
 use tokenswarm_stats::{Estimate, mean, pooled_deviation, students_t};
 
 use crate::compare::{Change, Direction, value};
@@ -110,6 +110,14 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
         };
     }
 
+    for score in &mut *others {
+        // It would win if its SLO turned out to be met at a higher rate.
+        let is_higher = |cell: &&Cell| best.held_rate().is_some_and(|rate| cell.load() > rate);
+        let mut higher = loaded_cells(score.run).filter(is_higher);
+        score.is_tied |= higher
+            .any(|cell| is_held(cell) && setups[score.place].iter().all(|run| may_hold(run, cell)));
+    }
+
     let mut leaders: Vec<_> = others
         .iter()
         .filter(|score| score.is_tied)
@@ -180,6 +188,14 @@ impl<'a> Score<'a> {
             })
         };
         if run.is_search() {
+            let met_nothing = |run: &Run| {
+                run.search
+                    .as_ref()
+                    .is_some_and(|search| search.outcome == SearchOutcome::NothingPasses)
+            };
+            if starts.iter().any(met_nothing) {
+                return None;
+            }
             let answers: Vec<_> = starts.iter().filter_map(trusted_limit).collect();
             return score(
                 Measure::THROUGHPUT,
@@ -191,12 +207,14 @@ impl<'a> Score<'a> {
             let cells = |run: &'a Run| {
                 Vec::from_iter(loaded_cells(run).filter(|cell| cell.is_repeat_of(first)))
             };
-            let mut all = starts.iter().flat_map(cells);
-            if all.any(|cell| cell.slo_outcome == Some(SloOutcome::Missed)) {
-                return None;
-            }
             // At a rate that it holds, a server's throughput is only what it was offered.
             let holds_its_rate = cells(run).into_iter().all(is_held);
+            let gave_way = |cell: &Cell| {
+                cell.slo_outcome == Some(SloOutcome::Missed) || holds_its_rate && !is_held(cell)
+            };
+            if starts.iter().flat_map(cells).any(gave_way) {
+                return None;
+            }
             let measure = match (holds_its_rate, first.slo_met) {
                 (true, _) => USERS_TIME,
                 (false, Some(_)) => Measure::GOODPUT,

@@ -150,3 +150,13 @@ fn a_start_that_missed_the_slo_rules_its_load_out_and_an_undecided_one_is_starte
         Some(1)
     );
 }
+
+#[test]
+fn a_set_up_that_fell_behind_in_one_start_does_not_win() {
+    let load = timed(at_a_rate(), 20);
+    let mut narrow = usual();
+    narrow.engine.running_limit = 2;
+    let erratic = [run(&usual(), &load, 1), run(&narrow, &load, 2)];
+    let slower = [3, 4].map(|luck| run(&usual().slowed(1.1), &load, luck));
+    assert_eq!(rank(&[&erratic, &slower], 2).scores[0].place, 1);
+}

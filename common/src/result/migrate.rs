@@ -240,7 +240,7 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
     ));
     let mut withheld = Vec::new();
     for (metric, path, times) in cell.summaries_mut() {
-        for statistic in Statistic::ESTIMATES {
+        for statistic in Statistic::ESTIMATES.into_iter().chain([Statistic::Max]) {
             if matches!(metric, Metric::Ttft | Metric::FirstAnswer)
                 && (moves_median || statistic != Statistic::P50)
                 && let Some(value) = times.get_mut(statistic).take()

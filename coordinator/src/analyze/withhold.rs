@@ -106,9 +106,13 @@ impl Reasons<'_> {
         metric: Metric,
         statistic: Statistic,
     ) -> Option<Withheld> {
-        // The extremes speak only of the samples that there were.
+        let of_waits = self.left_waiting.as_ref().filter(|left| {
+            Touches::Waits.time(metric) && (left.moves_median || statistic != Statistic::P50)
+        });
+        let of_waits = of_waits.map(|left| left.reason.clone());
+        // The extremes speak only of the samples that there were, unless longer waits are known of.
         if !Statistic::ESTIMATES.contains(&statistic) {
-            return None;
+            return of_waits.filter(|_| statistic == Statistic::Max);
         }
         let mut least = statistic.least_samples();
         if self.evidence.plan.is_random() && self.evidence.plan.is_drawn() {
@@ -121,11 +125,7 @@ impl Reasons<'_> {
         let needs_window_s = self.needed_window_s(statistic);
         let reason = self
             .of_doubt(|touches| touches.time(metric))
-            .or_else(|| {
-                let left = self.left_waiting.as_ref()?;
-                let is_moved = left.moves_median || statistic != Statistic::P50;
-                (is_moved && Touches::Waits.time(metric)).then(|| left.reason.clone())
-            })
+            .or(of_waits)
             .or_else(too_few)
             .or_else(|| needs_window_s.map(short_window).map(Withheld::because))?;
         Some(Withheld {
