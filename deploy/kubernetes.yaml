@@ -207,7 +207,7 @@ metadata:
     app.kubernetes.io/instance: "tokenswarm"
     app.kubernetes.io/component: coordinator
   annotations:
-    tokenswarm/values: "c2d8bf4daaff206d"
+    tokenswarm/values: "78c4820ee34d991c"
 spec:
   # Without a volume, another pod would send all the load again.
   backoffLimit: 0
