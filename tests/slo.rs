@@ -80,6 +80,17 @@ fn streams_that_wait_for_the_whole_cell_are_counted() {
 }
 
 #[test]
+fn no_limit_on_the_longest_wait_is_met_while_a_stream_still_waits() {
+    let run = Sim::start("--running-limit 8")
+        .run(&format!(
+            "{ONE_CELL} --concurrency 9 --duration 3 --slo ttft.max<1h"
+        ))
+        .exits(4);
+    assert_eq!(run.cell()["slo_outcome"], "undecided");
+    assert_eq!(judged(run.directory.display(), "ttft.p50<1h").0, 0);
+}
+
+#[test]
 fn a_median_that_waiting_streams_would_move_is_withheld() {
     // Four get in at once, four after 4 s, and four more have waited for 3 s at the end.
     let run = Sim::start("--running-limit 4")

@@ -121,6 +121,16 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     if let Some(median) = cell.withheld_time(metric, Statistic::P50) {
         return Some(Undecided::Withheld(median.reason.clone()));
     }
+    // Streams that still wait are the tail, however long the limit is.
+    let has_waiting = cell
+        .requests
+        .is_some_and(|requests| requests.unanswered > 0);
+    if let Some(longest) = cell
+        .withheld_time(metric, Statistic::Max)
+        .filter(|_| has_waiting && clause.share > MEDIAN)
+    {
+        return Some(Undecided::Withheld(longest.reason.clone()));
+    }
     if clause.share <= MEDIAN || clause.share >= 1.0 {
         return None;
     }
