@@ -158,7 +158,7 @@ pub fn add_goodput(cell: &mut Cell, judged: u64, token_share: Option<f64>) {
     };
     // The rate is of the requests that were served, and the attainment of all.
     let requests = cell.requests.unwrap_or_default();
-    let served = 1.0 - requests.failed.saturating_add(requests.held_back) as f64 / judged as f64;
+    let served = 1.0 - requests.lost() as f64 / judged as f64;
     let of_served = if attainment > 0.0 {
         (attainment / served).clamp(0.0, 1.0)
     } else {
@@ -203,4 +203,29 @@ fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
         (median.check.is_some() || !counts_all).then(|| median.clone())
     };
     slo.clauses.iter().zip(&cell.slo).find_map(of_clause)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokenswarm_common::result::Requests;
+
+    use super::*;
+
+    #[test]
+    fn requests_that_were_given_up_are_not_taken_from_the_goodput_twice() {
+        // Each of the 60 that were served met the SLO.
+        let mut cell = Cell {
+            requests: Some(Requests {
+                started: 80,
+                completed: 60,
+                given_up: 20,
+                ..Requests::default()
+            }),
+            requests_per_s: Some(7.5),
+            slo_attainment: Some(0.75),
+            ..Cell::default()
+        };
+        add_goodput(&mut cell, 80, None);
+        assert_eq!(cell.goodput_requests_per_s, Some(7.5));
+    }
 }
