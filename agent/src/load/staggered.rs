@@ -10,7 +10,7 @@ use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::slo::Limit;
 use tokenswarm_common::tally::Record;
 
-use super::open_request::OpenRequest;
+use super::open_request::{OpenRequest, Progress};
 
 /// A request that is measured for one in so many parts of the window gives its TPOT, however long
 /// it is. So a window that is shorter than a request still has one.
@@ -66,13 +66,33 @@ pub(super) fn is_judged(
     }
 }
 
-/// Whether it counts for a limit on this time. A latency is judged wherever it began, since it may
-/// be longer than the window.
+/// Whether it is a sample of this time. A latency is judged wherever it began, since it may be
+/// longer than the window.
 pub(super) fn counts_for(time: LimitedTime, request: &OpenRequest, window: &Range<u64>) -> bool {
     match time {
         _ if request.tokens.is_none() => true,
         LimitedTime::Latency => !request.asked.is_lead_in,
         _ => began_inside(request, window),
+    }
+}
+
+/// A request that is no sample of a time can't meet a limit on it, but what was seen of it may have
+/// missed one already.
+pub(super) fn lower_bound(
+    time: LimitedTime,
+    request: &OpenRequest,
+    seen: Progress,
+) -> Option<Progress> {
+    let (Progress::Reached(seen) | Progress::Pending(seen)) = seen else {
+        return None;
+    };
+    match time {
+        // A lead-in is the rest of a longer request. Its wait was that of the streams' common start.
+        LimitedTime::Latency => Some(Progress::Pending(
+            seen.saturating_sub(request.first_token()? - request.sent),
+        )),
+        LimitedTime::ChunkGap => Some(Progress::Pending(seen)),
+        _ => None,
     }
 }
 

@@ -22,6 +22,7 @@ struct Script {
     stats: ThreadStats,
     lag: u64,
     planned: Option<u64>,
+    is_lead_in: bool,
 }
 
 impl Script {
@@ -30,7 +31,12 @@ impl Script {
     }
 
     fn under(window: std::ops::Range<u64>, slo: &str) -> Self {
+        Self::of(window, slo, false)
+    }
+
+    fn of(window: std::ops::Range<u64>, slo: &str, staggers: bool) -> Self {
         let mut stats = ThreadStats::new(&Recipe {
+            staggers,
             limits: Slo::parse(slo).unwrap().limits(),
             ..Recipe::new(
                 Requests::Fixed(Lengths::default()),
@@ -43,6 +49,7 @@ impl Script {
             stats,
             lag: 0,
             planned: None,
+            is_lead_in: false,
         }
     }
 
@@ -54,6 +61,7 @@ impl Script {
             planned: self.planned.map(|at| at * MS),
             ..OpenRequest::default()
         };
+        request.asked.is_lead_in = self.is_lead_in;
         let mut reply = Response::new(crate::reply::Expected::stream(Api::Chat, 4096));
         reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
         let events: Vec<_> = events.into_iter().collect();
@@ -424,6 +432,25 @@ fn requests_that_fail_or_still_wait_past_the_limit_are_misses() {
         (vec![(0, 1), (0, 1)], 0, 1),
         "it was never served"
     );
+}
+
+#[test]
+fn a_request_from_before_the_window_can_miss_a_limit_but_not_meet_it() {
+    for (slo, missed) in [
+        ("latency.max<4s", 1),
+        ("latency.max<6s", 0),
+        ("chunk_gap.p50<500ms", 1),
+        ("chunk_gap.p50<2s", 0),
+    ] {
+        let mut script = Script {
+            is_lead_in: true,
+            ..Script::of(4000..10_000, slo, true)
+        };
+        // It waits 2 s at the common start, and then streams for 5 s.
+        script.request(0, chunks(2000, 1000, 6, 1).chain([(7000, DONE.into())]));
+        let counts = script.close().counts;
+        assert_eq!((counts.slo_met, counts.slo_missed), (0, missed), "{slo}");
+    }
 }
 
 #[test]

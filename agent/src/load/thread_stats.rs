@@ -441,6 +441,17 @@ impl ThreadStats {
                 request.progress(time, output, &record, at)
             }
         };
+        let is_sample = |time| {
+            is_lost || !self.is_staggered || staggered::counts_for(time, request, &self.window)
+        };
+        let lower_bound = |time| {
+            staggered::lower_bound(time, request, progress(time)).filter(|_| !is_sample(time))
+        };
+        let has_missed = |limit: &Limit| {
+            lower_bound(limit.time).is_some_and(|seen| seen.standing(limit) == Standing::Missed)
+        };
+        let is_judged = is_judged || self.limits.iter().any(has_missed);
+
         let class = self
             .classes
             .entry((request.replica, request.asked.class))
@@ -448,11 +459,11 @@ impl ThreadStats {
         for time in LimitedTime::ALL {
             let has_it = !output.is_whole || time == LimitedTime::Latency;
             if has_it
-                && (is_lost
-                    || !self.is_staggered
-                    || staggered::counts_for(time, request, &self.window))
+                && let Some(progress) = is_sample(time)
+                    .then(|| progress(time))
+                    .or(lower_bound(time))
             {
-                class.add_progress(time, progress(time));
+                class.add_progress(time, progress);
             }
         }
         let standings = self

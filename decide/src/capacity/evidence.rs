@@ -72,6 +72,8 @@ pub enum Refusal<'a> {
     /// During its last cell.
     ServerChanged,
     Untrusted(&'a Cell),
+    /// The fewest streams were already too many.
+    Queued(&'a Cell),
     Undecided(&'a Cell),
 
     // It measured another kind of load.

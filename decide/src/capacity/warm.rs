@@ -43,6 +43,7 @@ pub(super) fn capacity(
     let Some(cell) = cells.into_iter().max_by_key(|cell| cell.streams()) else {
         return Err(match failed {
             Some(failed) if failed.status.is_untrusted() => Refusal::Untrusted(failed),
+            Some(failed) if failed.status == Status::Saturated => Refusal::Queued(failed),
             Some(failed)
                 if failed.is_slo_undecided() && failed.request_tokens_per_s >= Some(speed) =>
             {

@@ -1,10 +1,11 @@
 //! How many of a cell's requests met a clause.
 
-use tokenswarm_common::histogram::Split;
+use tokenswarm_common::histogram::{Split, is_within};
 use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::result::{Cell, Objective, Statistic};
 use tokenswarm_common::slo::{Clause, Limit};
 use tokenswarm_common::tally::{Ledger, Series};
+use tokenswarm_common::units::MILLISECOND;
 
 /// A request that was cut off too soon to judge is in none of these.
 #[derive(Clone, Copy, Default)]
@@ -43,7 +44,16 @@ pub(super) fn count(
         };
     };
     if let Some(ledger) = series.ledgers.get(&limit.time.metric().code()) {
-        return of_ledger(ledger, limit);
+        let mut counts = of_ledger(ledger, limit);
+        // The figures may hold a request that the ledger's sample doesn't, and one is too many for a `max`.
+        let longest = cell.raw_time(cell.limited_metric(limit.time), Statistic::Max);
+        if clause.share >= 1.0
+            && longest
+                .is_some_and(|longest| !is_within((longest * MILLISECOND as f64) as u64, limit.ns))
+        {
+            counts.missed = counts.missed.max(1);
+        }
+        return counts;
     }
     match earlier
         .iter()

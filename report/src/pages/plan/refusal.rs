@@ -32,6 +32,10 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }
+        Refusal::Queued(cell) => format!(
+            "cell {} already kept a queue. Measure it again with a lower --concurrency.",
+            cell.label()
+        ),
         Refusal::Undecided(cell) => match cell.why_waits_are_withheld() {
             Some(reason) => format!(
                 "cell {} withholds its times: {reason} {remedy}",
