@@ -17,6 +17,9 @@ const SHARE_FOR_MAX: f64 = 0.99;
 const LEAST_REQUESTS: u64 = 20;
 /// A share that is met exactly may come out a hair short in floating point.
 pub const ROUNDING: f64 = 1e-9;
+/// After an open loop's window, a first token is awaited for the window's length again, for at
+/// least this long, and until it has missed every limit.
+pub const LEAST_DRAIN: Duration = Duration::from_secs(10);
 
 /// All its clauses must hold.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +59,9 @@ pub enum Undecided {
     /// With the reason for which its time is withheld.
     Withheld(String),
     CountsNotSaved,
+    /// Under the shorter limits that the run had.
+    RequestsGivenUp,
+    Backlog,
     ProbeGivenUp,
     EndedByPrecision,
     /// The percentile's interval, in milliseconds, reaches both sides of the limit.
@@ -93,7 +99,9 @@ impl Undecided {
                  histograms folder if that was left behind."
                     .into()
             }
-            Self::ProbeGivenUp => {
+            Self::RequestsGivenUp => "the run gave requests up that might still have met it. Run this load with this --slo.".into(),
+Self::Backlog => "the server can't hold this rate, so ever fewer requests are served. Lower the rate.".into(),
+Self::ProbeGivenUp => {
                 "the probe was ended as soon as it missed the search's SLO, and its \
                 times may have been rising. Run this load with this --slo."
                     .into()
@@ -166,6 +174,26 @@ impl Slo {
             .iter()
             .filter_map(|clause| clause.limit)
             .collect()
+    }
+
+    /// However the clauses are ordered and spelt.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let has_all = |slo: &Self, of: &Self| {
+            of.clauses.iter().all(|clause| {
+                slo.clauses.iter().any(|own| {
+                    own.limit == clause.limit && (own.share - clause.share).abs() < ROUNDING
+                })
+            })
+        };
+        has_all(self, other) && has_all(other, self)
+    }
+
+    /// 0 without any.
+    pub fn longest_limit_s(&self) -> f64 {
+        self.limits()
+            .iter()
+            .map(|limit| limit.millis() / 1000.0)
+            .fold(0.0, f64::max)
     }
 
     /// The share of requests that may fail. A failed request misses every clause, so the strictest

@@ -54,6 +54,10 @@ pub(super) fn is_judged(
     limits: &[Limit],
     window: &Range<u64>,
 ) -> bool {
+    // Without a limit, all that counts is how it ends.
+    if limits.is_empty() {
+        return is_complete;
+    }
     if request.tokens.is_none() {
         return true;
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::protocol::{Density, Recipe, Window};
-use tokenswarm_common::slo::Limit;
+use tokenswarm_common::slo::{LEAST_DRAIN, Limit};
 use tokenswarm_common::tally::{Counts, Interval, Merge, Record};
 use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 
@@ -27,9 +27,6 @@ const STALL_GAPS: u64 = 10;
 /// The usual gap of a stream, before any has been seen. It is long, so that no stall is claimed on
 /// a guess.
 const UNKNOWN_USUAL_GAP_NS: u64 = SECOND / 2;
-/// After an open loop's window, a first token is awaited for the window's length again, and at
-/// least this long.
-const LEAST_DRAIN_NS: u64 = 10 * SECOND;
 
 /// One read of token-bearing chunks.
 #[derive(Clone, Copy)]
@@ -168,7 +165,7 @@ impl ThreadStats {
         if request.tokens.is_some() || !self.window.contains(&planned) {
             return NEVER;
         }
-        let drain = (self.window.end - self.window.start).max(LEAST_DRAIN_NS);
+        let drain = (self.window.end - self.window.start).max(nanos(LEAST_DRAIN));
         let missed_at = self
             .limits
             .iter()

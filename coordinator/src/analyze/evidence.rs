@@ -192,6 +192,14 @@ impl Evidence {
         self.counts.completed + self.counts.failed + self.counts.unfinished
     }
 
+    /// The requests of which failures are a share. Of staggered streams, those that are still open may yet fail.
+    pub(super) fn may_have_failed(&self) -> u64 {
+        match self.regime {
+            Regime::SteadyClosed | Regime::Sessions => self.counts.completed + self.counts.failed,
+            _ => self.started(),
+        }
+    }
+
     /// The requests that were started, and those that the cap kept from being sent.
     pub(super) fn planned(&self) -> u64 {
         self.started() + self.counts.held_back

@@ -85,8 +85,16 @@ fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
     let high = limit.map_or(label, |limit| {
         label.max(limit.load() * limit.sampling_factor(&run.workload))
     });
+    // A search's confirmation was sent true to its label, and for long enough.
+    let confirmed = run.current_cells().filter(|cell| {
+        cell.confirms
+            && cell.slo_met == Some(true)
+            && cell.status.is_trusted()
+            && cell.load() <= label
+    });
+    let sustained = offered.min(label / held.sampling_factor(&run.workload));
     Range {
-        low: offered.min(label / held.sampling_factor(&run.workload)),
+        low: confirmed.map(Cell::load).fold(sustained, f64::max),
         high,
     }
 }

@@ -3,7 +3,7 @@
 use tokenswarm_common::histogram::{Split, is_within};
 use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::result::{Cell, Objective, Statistic};
-use tokenswarm_common::slo::{Clause, Limit};
+use tokenswarm_common::slo::{Clause, Limit, Slo};
 use tokenswarm_common::tally::{Ledger, Series};
 use tokenswarm_common::units::MILLISECOND;
 
@@ -28,44 +28,88 @@ impl Counts {
 /// else has its times to go by.
 pub(super) fn count(
     cell: &Cell,
+    slo: &Slo,
     clause: &Clause,
     series: &Series,
     earlier: &[Objective],
 ) -> Counts {
-    let requests = cell.requests.unwrap_or_default();
-    let Some(limit) = clause.limit else {
-        return Counts {
-            met: requests
-                .started
-                .saturating_sub(requests.failed)
-                .saturating_sub(requests.unanswered),
-            missed: requests.lost(),
-            unknown: 0,
-        };
-    };
-    if let Some(ledger) = series.ledgers.get(&limit.time.metric().code()) {
-        let mut counts = of_ledger(ledger, limit);
-        // The figures may hold a request that the ledger's sample doesn't, and one is too many for a `max`.
-        let longest = cell.raw_time(cell.limited_metric(limit.time), Statistic::Max);
-        if clause.share >= 1.0
-            && longest
-                .is_some_and(|longest| !is_within((longest * MILLISECOND as f64) as u64, limit.ns))
-        {
-            counts.missed = counts.missed.max(1);
-        }
-        return counts;
-    }
-    match earlier
+    let has_ledger = |limit: Limit| series.ledgers.contains_key(&limit.time.metric().code());
+    let counted = earlier
         .iter()
-        .find(|objective| objective.clause == clause.text)
+        .find(|objective| objective.clause == clause.text);
+    let mut counts = match (clause.limit, counted) {
+        (None, _) => of_failures(cell),
+        (Some(limit), Some(objective)) if !has_ledger(limit) => {
+            return Counts {
+                met: objective.requests_met,
+                missed: objective.requests_missed,
+                unknown: objective.requests_unknown,
+            };
+        }
+        (Some(limit), _) => of_limit(cell, clause, limit, series),
+    };
+    let too_soon = given_up_too_soon(cell, slo).min(counts.missed);
+    counts.missed -= too_soon;
+    counts.unknown = counts.unknown.saturating_add(too_soon);
+    counts
+}
+
+/// The requests for which a run with this SLO would have waited longer.
+pub(super) fn given_up_too_soon(cell: &Cell, slo: &Slo) -> u64 {
+    let requests = cell.requests.filter(|requests| {
+        requests
+            .given_up_after_s
+            .is_some_and(|waited_s| waited_s < slo.longest_limit_s())
+    });
+    requests.map_or(0, |requests| requests.lost() - requests.failed)
+}
+
+/// A request that is still open may yet fail, if any does.
+fn of_failures(cell: &Cell) -> Counts {
+    let requests = cell.requests.unwrap_or_default();
+    let open = requests.unfinished.saturating_sub(requests.unanswered);
+    let ended = Counts {
+        met: requests.completed,
+        missed: requests.lost(),
+        unknown: 0,
+    };
+    if requests.failed == 0 {
+        Counts {
+            met: ended.met.saturating_add(open),
+            ..ended
+        }
+    } else if cell
+        .sampling
+        .as_ref()
+        .map_or(cell.workload.is_some(), |sampling| {
+            sampling.regime.is_steady()
+        })
+        && !cell.phase.is_open()
     {
-        Some(objective) => Counts {
-            met: objective.requests_met,
-            missed: objective.requests_missed,
-            unknown: objective.requests_unknown,
-        },
-        None => of_times(cell, limit, series),
+        // Of staggered streams, those that ended are a fair sample.
+        ended
+    } else {
+        Counts {
+            unknown: open,
+            ..ended
+        }
     }
+}
+
+fn of_limit(cell: &Cell, clause: &Clause, limit: Limit, series: &Series) -> Counts {
+    let Some(ledger) = series.ledgers.get(&limit.time.metric().code()) else {
+        return of_times(cell, limit, series);
+    };
+    let mut counts = of_ledger(ledger, limit);
+    // The figures may hold a request that the ledger's sample doesn't, and one is too many for a `max`.
+    let longest = cell.raw_time(cell.limited_metric(limit.time), Statistic::Max);
+    if clause.share >= 1.0
+        && longest
+            .is_some_and(|longest| !is_within((longest * MILLISECOND as f64) as u64, limit.ns))
+    {
+        counts.missed = counts.missed.max(1);
+    }
+    counts
 }
 
 pub(super) fn of_ledger(ledger: &Ledger, limit: Limit) -> Counts {

@@ -7,7 +7,7 @@ use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Wit
 use tokenswarm_common::slo::{Clause, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
 
-use super::count::{Counts, count};
+use super::count::{Counts, count, given_up_too_soon};
 use super::long_run;
 
 /// Up to this share, a clause is decided by any number of requests, as its percentile is given.
@@ -27,8 +27,8 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
     cell.notes.remove(Topic::UndecidedSlo);
     cell.notes.remove(Topic::SloInDoubt);
     let decided = |clause| {
-        let counts = count(cell, clause, series, &earlier);
-        (clause, counts, decide(cell, clause, counts))
+        let counts = count(cell, slo, clause, series, &earlier);
+        (clause, counts, decide(cell, slo, clause, counts))
     };
     let decisions: Vec<_> = slo.clauses.iter().map(decided).collect();
     let is_missed = decisions
@@ -67,7 +67,7 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
 }
 
 /// A clause holds or fails only if the cell can show it.
-fn decide(cell: &Cell, clause: &Clause, counts: Counts) -> Decision {
+fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
     let all = counts.all();
     if all == 0 {
         return Decision::Undecided(Undecided::NoRequests);
@@ -80,8 +80,17 @@ fn decide(cell: &Cell, clause: &Clause, counts: Counts) -> Decision {
             .filter(|_| !is_lost)
             .map_or(Decision::Fails, Decision::Undecided);
     }
+    let why_unknown = if given_up_too_soon(cell, slo) > 0 {
+        Undecided::RequestsGivenUp
+    } else if clause.limit.is_none() {
+        Undecided::UnsureErrorRate
+    } else {
+        Undecided::CountsNotSaved
+    };
+    let falls_behind = cell.has_fault(CheckId::Backlog) && cell.warmup_s.is_some() && !cell.staged;
     doubt(cell, clause, all)
-        .or((!clause.holds(counts.met, all - counts.met)).then_some(Undecided::CountsNotSaved))
+        .or((!clause.holds(counts.met, all - counts.met)).then_some(why_unknown))
+        .or(falls_behind.then_some(Undecided::Backlog))
         .or_else(|| luck(cell, clause, counts))
         .map_or(Decision::Holds, Decision::Undecided)
 }

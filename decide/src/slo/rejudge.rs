@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::{Cell, Rejudged, Run, Withheld};
-use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, ROUNDING, Slo};
+use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, LEAST_DRAIN, ROUNDING, Slo};
 use tokenswarm_common::tally::Series;
 use tokenswarm_stats::ratio;
 
@@ -15,16 +15,21 @@ const OF_THE_SLO: [Figure; 3] = [Figure::Attainment, Figure::Goodput, Figure::Go
 
 /// `saved` gives what there is of a cell's ledgers and histograms. A search becomes a series of loads.
 pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
-    let text = Some(slo.to_string());
-    if run.workload.slo == text {
+    let own = run
+        .workload
+        .slo
+        .as_deref()
+        .and_then(|text| Slo::parse(text).ok())
+        .unwrap_or_default();
+    if own.is_like(slo) {
         // Its attainment and its search stand.
         for cell in run.cells.iter_mut().filter(|cell| cell.status.has_run()) {
-            judge(cell, slo, &saved(cell));
+            judge(cell, &own, &saved(cell));
         }
         return;
     }
     let was_search = run.is_search();
-    let ran_with_slo = std::mem::replace(&mut run.workload.slo, text);
+    let ran_with_slo = run.workload.slo.replace(slo.to_string());
     run.rejudged.get_or_insert(Rejudged {
         ran_with_slo,
         was_search,
@@ -37,12 +42,29 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
     for cell in run.cells.iter_mut().chain(&mut run.partial_cells) {
         forget_attainment(cell);
         if cell.status.has_run() {
+            note_patience(cell, &own);
             take_verdict(cell, slo);
             judge(cell, slo, &saved(cell));
             add_attainment(cell);
             withhold_attainment(cell, slo);
             mark_unknown_figures(cell);
         }
+    }
+}
+
+fn note_patience(cell: &mut Cell, ran_with: &Slo) {
+    let drain_s = cell
+        .measured_s
+        .unwrap_or(0.0)
+        .max(LEAST_DRAIN.as_secs_f64());
+    if let Some(requests) = cell
+        .requests
+        .as_mut()
+        .filter(|requests| requests.lost() > requests.failed)
+    {
+        requests
+            .given_up_after_s
+            .get_or_insert(drain_s.max(ran_with.longest_limit_s()));
     }
 }
 
@@ -91,7 +113,11 @@ fn add_attainment(cell: &mut Cell) {
         .slo
         .iter()
         .filter(|objective| objective.requests_missed > lost);
-    if missing.count() > 1
+    let has_none_met = cell
+        .slo
+        .iter()
+        .any(|objective| objective.requests_met == 0 && objective.requests_missed > 0);
+    if missing.count() > 1 && !has_none_met
         || cell
             .slo
             .iter()
@@ -102,6 +128,7 @@ fn add_attainment(cell: &mut Cell) {
     let worst = cell
         .slo
         .iter()
+        .filter(|objective| !has_none_met || objective.requests_met == 0)
         .min_by_key(|objective| (Reverse(objective.requests_missed), objective.requests_met));
     if let Some((met, missed)) = worst.map(|worst| (worst.requests_met, worst.requests_missed)) {
         let judged = met.saturating_add(missed);

@@ -20,7 +20,7 @@ pub(super) struct Case<'a> {
 
 impl Case<'_> {
     pub(super) fn slo_allows(&self, failures: u64) -> bool {
-        share(failures, self.evidence.started()) <= self.allowed_failures + ROUNDING
+        share(failures, self.evidence.may_have_failed()) <= self.allowed_failures + ROUNDING
     }
 
     pub(super) fn has_failed(&self, check: CheckId) -> bool {

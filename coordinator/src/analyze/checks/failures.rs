@@ -21,7 +21,7 @@ pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     let elsewhere = named_elsewhere(evidence);
     let failed = evidence.counts.failed - elsewhere;
-    let started = evidence.started();
+    let started = evidence.may_have_failed();
     let ours = case
         .cell
         .failures
@@ -43,7 +43,10 @@ pub(super) fn check(case: &Case) -> Finding {
                 ),
             );
         }
-        return Pass(format!("none of {} failed", counted(started, "request")));
+        return Pass(format!(
+            "none of {} failed",
+            counted(evidence.started(), "request")
+        ));
     };
 
     if case.slo_allows(failed) {

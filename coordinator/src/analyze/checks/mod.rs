@@ -139,7 +139,15 @@ pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
     if failed > 0 {
         let mut counts = vec![0, failed - failures::named_elsewhere(evidence), failed];
         counts.dedup();
-        let at = |count| verdict(CHECKS, cell, evidence, share(count, evidence.started())).0;
+        let at = |count| {
+            verdict(
+                CHECKS,
+                cell,
+                evidence,
+                share(count, evidence.may_have_failed()),
+            )
+            .0
+        };
         cell.other_verdicts = counts.into_iter().map(at).collect();
     }
     conclude(CHECKS, cell, evidence)

@@ -40,6 +40,7 @@ pub(super) fn requests(counts: &Counts, evidence: &Evidence) -> Requests {
         held_back: counts.held_back,
         unanswered: counts.unanswered,
         given_up: evidence.given_up().min(counts.unanswered),
+        given_up_after_s: None,
     }
 }
 

@@ -130,11 +130,8 @@ impl Planner<'_> {
             has_whole_replies: self.limits.has_whole_replies,
             slo: settings.slo.clone(),
             is_probe,
-            runs_on: if is_probe {
-                key.confirms
-            } else {
-                matches!(settings.length, Length::Timed { duration: None, .. })
-            },
+            runs_on: (key.confirms || !is_probe)
+                && matches!(settings.length, Length::Timed { duration: None, .. }),
             respects_eos: settings.respect_eos,
             precision: settings.precision,
             is_thinking_off: switches.is_some_and(|switches| {

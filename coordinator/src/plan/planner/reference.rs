@@ -28,8 +28,6 @@ const LONGEST_PASS_S: f64 = 5.0;
 const OVERHEAD_S: f64 = 0.15;
 /// Its streams may be this many times slower than the pilot request was alone.
 const SLOWDOWN: f64 = 1.25;
-/// Each stream then sends one request. An agent would take no time at all for no limit.
-const LEAST_SENDING_S: f64 = 0.001;
 /// A pass gives up on a token after this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -87,7 +85,7 @@ impl Planner<'_> {
             .min(self.limits.running.unwrap_or(STREAMS))
             .max(self.limits.capacities.len() as u32);
         let key = CellKey::new(Load::Streams(streams), PROMPT_TOKENS, max_tokens);
-        let last_send_s = (pass_s - f64::from(max_tokens + 2) * token_s).max(LEAST_SENDING_S);
+        let last_send_s = (pass_s - f64::from(max_tokens + 2) * token_s).max(0.0);
         let plan = CellPlan {
             load: key.load,
             workload: Workload::Fixed {

@@ -76,7 +76,7 @@ pub(super) fn summarize(
             "A probe can pass or fail by luck, so the load that holds for hours lies between {} \
              and {}. Plan with the lower. A longer --duration narrows that.",
             units::rate(low),
-            figure(high)
+            units::rate(high)
         ));
     }
     if let Some(failing) = failing {
@@ -156,8 +156,13 @@ fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
 }
 
 fn on_the_failure(failing: &Cell) -> Vec<String> {
+    let how = if failing.is_slo_undecided() && failing.kept_up() {
+        "was undecided"
+    } else {
+        "failed"
+    };
     let mut sentences = vec![format!(
-        "At {}, it failed on {}.",
+        "At {}, it {how} on {}.",
         load(failing),
         gave_way(failing).join(", ")
     )];

@@ -83,10 +83,7 @@ fn may_hold_more(next: NextLoad) -> String {
             cell,
             &format!("is {} and should be run again", cell.status.words()),
         ),
-        NextLoad::Undecided(cell) => of_cell(
-            cell,
-            "withholds the figures that would show whether it holds",
-        ),
+        NextLoad::Undecided(cell) => of_cell(cell, "doesn't show whether it holds"),
         NextLoad::Quota(cell) => of_cell(cell, "met a quota on the key"),
         NextLoad::Capped(cell) => of_cell(cell, "met the cap on requests in flight"),
     };

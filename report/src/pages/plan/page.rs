@@ -191,7 +191,7 @@ impl Plan {
             sentences.push(format!("A GPU holds {} sessions.", figure(sessions)));
         }
         if best.may_hold_more {
-            sentences.push("The server's limit wasn't reached, so fewer may do.".into());
+            sentences.push("The next heavier load wasn't shown to fail, so fewer may do.".into());
         }
         if style.is_brief() {
             sentences.push("Add --details for what the plan assumes.".into());

@@ -35,7 +35,10 @@ pub fn opening_summary(
         "Estimated time: {}, and more if the server is slow to prefill",
         rough_time(estimate)
     ));
-    if run.workload.slo.is_some() && !run.is_search() {
+    if run.workload.slo.is_some()
+        && !run.is_search()
+        && !run.workload.asked.contains_key("duration")
+    {
         lines.push("Without --duration, a mix or a rate runs on until its SLO is decided, for up to 10 minutes.".into());
     }
     if let Some(time) = with_precision {
