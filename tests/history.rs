@@ -152,6 +152,19 @@ fn a_newest_result_that_is_cut_short_does_not_pass() {
 }
 
 #[test]
+fn a_newest_folder_without_a_result_does_not_pass() {
+    let (folder, _) = nights(&USUAL);
+    let tonight = folder.path().join("tonight");
+    std::fs::create_dir(&tonight).unwrap();
+    std::fs::File::open(tonight)
+        .unwrap()
+        .set_modified(SystemTime::now() + Duration::from_secs(60))
+        .unwrap();
+    let (code, _, errors) = history(&folder, "--fail-on throughput:-5%");
+    assert!(code == 2 && errors.contains("tonight"), "{errors}");
+}
+
+#[test]
 fn what_is_no_result_or_has_another_load_is_named_and_left_out() {
     let (folder, paths) = nights(&USUAL[..3]);
     std::fs::create_dir(folder.path().join("logs")).unwrap();

@@ -413,15 +413,15 @@ impl Agent {
             let shown = if self.service.pools() {
                 Shown::Nothing
             } else {
-                Shown::Answer
+                Shown::Answer(chunk.tokens)
             };
             return self.books.chunk(&mut flight.request, shown, usage, now);
         }
 
         let shown = if chunk.is_reasoning {
-            Shown::Reasoning
+            Shown::Reasoning(chunk.tokens)
         } else {
-            Shown::Answer
+            Shown::Answer(chunk.tokens)
         };
         let on_the_way = if self.counts_at_end {
             Counted::default()

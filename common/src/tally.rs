@@ -52,7 +52,10 @@ merge_fields!(Second {
     stalled_ns,
     completed,
     planned,
-    planned_wait_ns
+    planned_wait_ns,
+    held_ns,
+    sent_prompt_tokens,
+    answered_prompt_tokens
 });
 merge_fields!(Attainment { met, missed });
 merge_fields!(Ledger {

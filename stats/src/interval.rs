@@ -1,6 +1,6 @@
 //! 95% intervals of means and of shares.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{Continuous, ContinuousCDF, Normal, StudentsT};
 
 use crate::average::mean;
 
@@ -66,6 +66,12 @@ pub fn students_t(freedom: f64, chance: f64) -> Option<f64> {
     Some((exact * 1000.0).round() / 1000.0)
 }
 
+/// Of normal samples, how many times as far a quantile strays as their mean does.
+pub fn quantile_error_ratio(level: f64) -> f64 {
+    let normal = Normal::standard();
+    (level * (1.0 - level)).sqrt() / normal.pdf(normal.inverse_cdf(level))
+}
+
 /// Wilson's 95% interval of a share of `count` independent samples. It isn't empty at 0 or 1.
 pub fn wilson(share: f64, count: f64) -> Range {
     let weight = Z_95.powi(2) / count;
@@ -87,6 +93,11 @@ mod tests {
         let range = interval(100.0, &[98.0, 99.0, 100.0, 101.0, 102.0]).unwrap();
         assert!((range.low - 98.037).abs() < 0.001 && (range.high - 101.963).abs() < 0.001);
         assert_eq!(interval(1.0, &[1.0]), None);
+    }
+
+    #[test]
+    fn a_median_strays_by_the_root_of_half_pi() {
+        assert!((quantile_error_ratio(0.5) - std::f64::consts::FRAC_PI_2.sqrt()).abs() < 1e-9);
     }
 
     #[test]

@@ -16,7 +16,9 @@ mod trend;
 pub use average::{mean, median, ratio};
 pub use batches::{BATCHES, batch_means};
 pub use difference::{Estimate, jackknife_margin};
-pub use interval::{Range, Z_95, half_width, interval, students_t, students_t_95, wilson};
+pub use interval::{
+    Range, Z_95, half_width, interval, quantile_error_ratio, students_t, students_t_95, wilson,
+};
 pub use least_squares::least_squares;
 pub use long_run::{long_run_margin, ratio_margin, ratio_residuals};
 pub use samples::{Sample, Samples, design_effect};

@@ -152,6 +152,35 @@ fn a_start_that_missed_the_slo_rules_its_load_out_and_an_undecided_one_is_starte
 }
 
 #[test]
+fn a_rival_that_is_undecided_at_a_higher_rate_ties() {
+    let at = |rate, outcome| {
+        let load = TrialLoad {
+            slo: Some("ttft.p50<10s".into()),
+            ..timed(Kind::Rate(SHORT.into(), rate, Gaps::POISSON), 20)
+        };
+        let mut run = run(&usual(), &load, 1);
+        run.cells[0].slo_outcome = Some(outcome);
+        run.cells[0].slo_met = Some(outcome == SloOutcome::Met);
+        run
+    };
+    let is_tied = |higher| {
+        let [quick, mut slow] = [1.0, 2.0].map(|factor| {
+            let mut run = at(2.0, SloOutcome::Met);
+            let latency = run.cells[0].latency_from_schedule_ms.as_mut().unwrap();
+            latency.mean = latency.mean.map(|mean| mean * factor);
+            run
+        });
+        slow.cells.extend(at(4.0, higher).cells);
+        let [quick, slow] = [quick, slow].map(|run| vec![run; 3]);
+        rank(&[&quick, &slow], 3).scores[1].is_tied
+    };
+    assert_eq!(
+        [SloOutcome::Undecided, SloOutcome::Missed].map(is_tied),
+        [true, false]
+    );
+}
+
+#[test]
 fn a_set_up_that_fell_behind_in_one_start_does_not_win() {
     let load = timed(at_a_rate(), 20);
     let mut narrow = usual();

@@ -12,6 +12,7 @@ use tokenswarm_common::tally::{
 };
 use tokenswarm_common::units::SECOND;
 
+use super::chunk_sizes::{ChunkSizes, MiddleChunks};
 use super::open_request::{OpenRequest, Progress, Standing};
 use crate::reply::Output;
 
@@ -29,6 +30,7 @@ pub(super) struct ClassStats {
     settled_tokens: u64,
     settled_hidden: u64,
     settled_chunks: u64,
+    middle_chunks: MiddleChunks,
 }
 
 /// A [`Ledger`] while it is filled.
@@ -46,6 +48,7 @@ impl ClassStats {
             settled_tokens: self.settled_tokens,
             settled_hidden: self.settled_hidden,
             settled_chunks: self.settled_chunks,
+            middle_chunks: self.middle_chunks,
             ..Self::default()
         }
     }
@@ -94,6 +97,10 @@ impl ClassStats {
             &mut second.waiting_ns
         });
         self.spread(stall, window_end, |second| &mut second.stalled_ns);
+        let prompt_tokens = u64::from(request.asked.prompt_tokens);
+        self.second(sent, window_end).sent_prompt_tokens += prompt_tokens;
+        self.second(first_token.unwrap_or(at), window_end)
+            .answered_prompt_tokens += prompt_tokens;
         self.series.first_send_ns = least(self.series.first_send_ns, Some(sent));
         self.series.shortest_ttft_ns = least(
             self.series.shortest_ttft_ns,
@@ -143,6 +150,25 @@ impl ClassStats {
                 self.settled_chunks,
             )
         })
+    }
+
+    /// `density` is what [`Self::learn_density`] gave, or else the assumed one.
+    pub(super) fn learn_sizes(
+        &mut self,
+        output: &Output,
+        density: Density,
+        is_settled: bool,
+    ) -> ChunkSizes {
+        let even = ChunkSizes::even(density.shown());
+        if output.is_counted {
+            return even;
+        }
+        if !is_settled {
+            return self.middle_chunks.sizes().unwrap_or(even);
+        }
+        let sizes = ChunkSizes::of(output, (density.shown() * output.units as f64).round());
+        self.middle_chunks.add(output, sizes);
+        sizes
     }
 
     pub(super) fn record_times(&mut self, request: &OpenRequest, times: &Record) {

@@ -10,6 +10,7 @@ pub(crate) mod attempt;
 mod backoff;
 mod cap;
 mod checkpoint;
+mod chunk_sizes;
 mod class_stats;
 pub(crate) mod clock;
 mod closed_loop;

@@ -2,10 +2,10 @@
 
 use tokenswarm_common::histogram::is_within;
 use tokenswarm_common::metric::LimitedTime;
-use tokenswarm_common::protocol::Density;
 use tokenswarm_common::slo::Limit;
 use tokenswarm_common::tally::Record;
 
+use super::chunk_sizes::ChunkSizes;
 use crate::prompt::job::Asked;
 use crate::reply::Output;
 
@@ -18,6 +18,9 @@ pub(super) struct OpenRequest {
     pub(super) sent: u64,
     pub(super) tokens: Option<TokenSpan>,
     pub(super) chunks: u64,
+    pub(super) units: u64,
+    /// When the stall began that its latest read ended, if that ended one.
+    pub(super) stalled_since: Option<u64>,
     pub(super) first_was_late: bool,
     /// Its first chunk had a read to itself, and the second came well after it.
     pub(super) first_came_alone: bool,
@@ -36,6 +39,8 @@ pub(super) struct OpenRequest {
 pub(super) struct Slice {
     pub(super) ns: u64,
     pub(super) units: u64,
+    /// When the stall began that its latest read ended, if that ended one.
+    pub(super) stalled_since: Option<u64>,
 }
 
 /// When the first token came, and the latest.
@@ -102,7 +107,7 @@ impl OpenRequest {
     pub(super) fn times(
         &self,
         output: &Output,
-        density: Density,
+        sizes: ChunkSizes,
         is_complete: bool,
         at: u64,
     ) -> Record {
@@ -121,7 +126,7 @@ impl OpenRequest {
         if let Some(first) = self.first_measured
             && self.units_after_first > 0
         {
-            let later_tokens = self.units_after_first as f64 * density.shown();
+            let later_tokens = sizes.tokens_in(self.units_after_first);
             times.tpot_ns = Some(((tokens.last - first) as f64 / later_tokens) as u64);
         }
         if is_complete {

@@ -23,8 +23,8 @@ use crate::prompt::job::Asked;
 use crate::prompt::layout::Layout;
 use crate::reply::{Batch, Expected, Output};
 
-/// Reasoning is made of these, at random.
-const LETTERS: &str = "abcdefghijklmnopqrstuvwxyz";
+/// A token is one of these, at random.
+const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
 
 /// `S` is what the caller keeps of a session that waits for the cap.
 pub struct Books<S> {
@@ -83,11 +83,11 @@ pub struct Counted {
     pub cached: Option<u64>,
 }
 
-/// What a chunk shows.
+/// What a chunk shows, of so many tokens.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shown {
-    Reasoning,
-    Answer,
+    Reasoning(u32),
+    Answer(u32),
     Nothing,
 }
 
@@ -178,15 +178,19 @@ impl<S> Books<S> {
     }
 
     pub fn chunk(&mut self, request: &mut Request, shown: Shown, counted: Counted, at: u64) {
-        let letter = mix(&[at]) as usize % LETTERS.len();
+        let text = |tokens: u32| {
+            let length = (tokens as usize).min(LETTERS.len() / 2);
+            &LETTERS[mix(&[at]) as usize % (LETTERS.len() / 2)..][..length]
+        };
         let delta = Delta {
-            // A piece of a tool call is an answer without any text, which could be taken for a
-            // loop.
-            tool_call: (shown == Shown::Answer).then_some(""),
-            reasoning: if shown == Shown::Reasoning {
-                LETTERS[letter..=letter].into()
-            } else {
-                "".into()
+            // A piece of a tool call is an answer that isn't searched for thinking.
+            tool_call: match shown {
+                Shown::Answer(tokens) => Some(text(tokens)),
+                _ => None,
+            },
+            reasoning: match shown {
+                Shown::Reasoning(tokens) => text(tokens).into(),
+                _ => "".into(),
             },
             usage: Usage {
                 prompt: counted.prompt,

@@ -267,6 +267,26 @@ fn usage_at_the_end_settles_what_a_chunk_held() {
 }
 
 #[test]
+fn a_lone_first_token_and_a_short_last_chunk_do_not_lengthen_the_time_between_tokens() {
+    // A token every 10 ms. The first goes at once, and the rest in twenties.
+    let chunk = |at, tokens| {
+        (
+            at,
+            format!(r#"{{"choices":[{{"text":"{}"}}]}}"#, " word".repeat(tokens)),
+        )
+    };
+    let begun = || [chunk(100, 1), chunk(300, 20), chunk(500, 20)].into_iter();
+    let usage = r#"{"choices":[],"usage":{"completion_tokens":44}}"#;
+    let mut script = Script::new(0..600);
+    script.request(
+        0,
+        begun().chain([chunk(530, 3), (530, usage.into()), (530, DONE.into())]),
+    );
+    script.request(0, begun());
+    assert_eq!(script.close().range(Metric::Tpot), (2, 10.0, 10.0));
+}
+
+#[test]
 fn tokens_of_unfinished_requests_count() {
     let mut script = Script::new(2000..32_000);
     for sent in [0, 20_000].repeat(8) {

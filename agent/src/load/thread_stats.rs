@@ -194,6 +194,9 @@ impl ThreadStats {
         }
 
         let stall = self.stall(request, at);
+        let is_held_back = batch.units * request.chunks > STALL_GAPS * request.units;
+        request.units += batch.units;
+        request.stalled_since = (!stall.is_empty() && !is_held_back).then_some(stall.start);
         let is_measured = self.measures(request, at);
         if let Some(gap) = request.first_measured.and(since_last)
             && self.is_warm(request)
@@ -206,6 +209,9 @@ impl ThreadStats {
             second.tokens += batch.units;
         } else {
             second.uncounted_chunks += batch.units;
+        }
+        if is_held_back {
+            class.spread(stall.clone(), end, |second| &mut second.held_ns);
         }
         class.spread(stall, end, |second| &mut second.stalled_ns);
         class.series.last_token_ns = class.series.last_token_ns.max(Some(at));
@@ -358,10 +364,18 @@ impl ThreadStats {
         let density = class
             .learn_density(output, final_count)
             .unwrap_or(assumed_density);
+        let sizes = class.learn_sizes(output, density, final_count.is_some());
         let output_tokens = density.tokens_in(output.units);
 
         // These cover the warm-up too.
         class.add_open_time(request, at, stall.clone(), end);
+        if let Some(since) = request.stalled_since
+            && output.ended_with_a_heap(final_count)
+        {
+            class.spread(since..request.waiting_since(), end, |second| {
+                &mut second.held_ns
+            });
+        }
         if is_complete && output.is_whole {
             class.add_whole_reply(request, output);
         }
@@ -385,7 +399,7 @@ impl ThreadStats {
             class.counts.unanswered += 1;
             class.counts.unanswered_ns += at.saturating_sub(request.sent.max(start));
         } else {
-            times = request.times(output, density, is_complete, at);
+            times = request.times(output, sizes, is_complete, at);
             if is_staggered {
                 class.record_times(
                     request,

@@ -39,6 +39,8 @@ pub(crate) struct Output {
     pub(crate) units: u64,
     pub(crate) reasoning_units: u64,
     pub(crate) text_bytes: u64,
+    pub(crate) first_chunk_bytes: u64,
+    pub(crate) last_chunk_bytes: u64,
     /// When the first token came that wasn't reasoning.
     pub(crate) first_answer: Option<u64>,
     pub(crate) usage: Usage,
@@ -110,6 +112,18 @@ impl Output {
         })
     }
 
+    /// Whether the last chunk of a stream that was counted only at its end stood for most of its
+    /// tokens: it held most of the text, or the text is too short for them.
+    pub(crate) fn ended_with_a_heap(&self, final_count: Option<u64>) -> bool {
+        let shown = final_count
+            .filter(|_| !self.is_counted)
+            .map(|tokens| tokens.saturating_sub(self.hidden_tokens()));
+        shown.is_some_and(|tokens| {
+            tokens > 2 * self.text_bytes
+                || self.units > 2 && 2 * self.last_chunk_bytes > self.text_bytes
+        })
+    }
+
     pub(crate) fn has_looped(&self) -> bool {
         self.repetition.is_found()
     }
@@ -167,7 +181,14 @@ impl Output {
             batch.chunks += 1;
             batch.units += units;
         }
+        let bytes_before = self.text_bytes;
         self.classify(delta, units, at);
+        if units > 0 {
+            self.last_chunk_bytes = self.text_bytes - bytes_before;
+            if self.units == 0 {
+                self.first_chunk_bytes = self.last_chunk_bytes;
+            }
+        }
         self.units += units;
 
         match delta.finish {

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::histogram::{Times, statistics};
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::tally::AFTER_WINDOW;
+use tokenswarm_common::tally::{AFTER_WINDOW, Merge, Second, Series};
 use tokenswarm_common::units::seconds;
 
 use super::evidence::{Evidence, share};
@@ -26,6 +26,9 @@ const LEAST_LIFETIMES: f64 = 2.0;
 /// A server that puts prefill first may do a few in a row. A gap of more times the longest wait for
 /// a first token is no prefill's.
 const MOST_PREFILLS_IN_A_GAP: f64 = 2.0;
+
+/// A second is frozen if the streams were stalled for this share of it.
+const FROZEN_SHARE: f64 = 0.95;
 
 /// Shares of the time that streams spent between their first token and their last.
 pub(super) struct Stalls {
@@ -52,12 +55,62 @@ impl Stalls {
         let too_long = in_gaps_over(evidence, longest_prefill_gap_ms(evidence));
         // Prefill that made shorter gaps can't also account for the stalls.
         let delayed = stalled.max(beyond_the_usual_pause(evidence));
-        let unexplained = (delayed - beside_prefill).min(stalled).max(too_long);
+        let replicas = 0..evidence.server.replicas.len().max(1) as u32;
+        let frozen_ns = replicas
+            .map(|replica| frozen_ns(evidence, &evidence.measured.of_replica(replica)))
+            .sum();
+        let surely_not = share(frozen_ns, decoding_ns)
+            .max(held_share(evidence))
+            .max(too_long);
+        let unexplained = (delayed - beside_prefill)
+            .max(surely_not)
+            .min(stalled.max(too_long));
         Self {
             explained: stalled - unexplained,
             unexplained,
         }
     }
+}
+
+/// Of the streams' time, the stalls during which the server went on making their tokens.
+pub(super) fn held_share(evidence: &Evidence) -> f64 {
+    let window = evidence.in_window();
+    share(
+        window.held_ns,
+        window.open_ns.saturating_sub(window.waiting_ns),
+    )
+}
+
+/// The streams' time in those standstills of a replica that lasted longer than the prefill of all
+/// the prompts that it can have worked on meanwhile.
+fn frozen_ns(evidence: &Evidence, replica: &Series) -> u64 {
+    let at = |second: u32| replica.seconds.get(&second).copied().unwrap_or_default();
+    let is_frozen = |second: &Second| {
+        share(
+            second.stalled_ns,
+            second.open_ns.saturating_sub(second.waiting_ns),
+        ) >= FROZEN_SHARE
+    };
+    let s_a_token = longest_prefill_s_a_token(evidence);
+    let seconds = Vec::from_iter(replica.seconds.range(..AFTER_WINDOW));
+    let mut waiting_tokens: u64 = 0;
+    let mut frozen_ns = 0;
+    for span in seconds.chunk_by(|a, b| is_frozen(a.1) == is_frozen(b.1)) {
+        let (first, after) = (*span[0].0, span[span.len() - 1].0 + 1);
+        let sum = Second::total(span.iter().map(|(_, second)| *second));
+        waiting_tokens += sum.sent_prompt_tokens;
+        // Behind a queue, it got no further than the prompt after those that it answered.
+        let reached_tokens = sum.answered_prompt_tokens
+            + at(after).answered_prompt_tokens
+            + u64::from(evidence.plan.means.longest_prompt);
+        let prefill_s = waiting_tokens.min(reached_tokens) as f64 * s_a_token;
+        if is_frozen(&sum) && prefill_s < span.len() as f64 {
+            let whole = first.saturating_sub(1).max(evidence.window.start as u32)..=after;
+            frozen_ns += whole.map(|second| at(second).stalled_ns).sum::<u64>();
+        }
+        waiting_tokens = waiting_tokens.saturating_sub(sum.answered_prompt_tokens);
+    }
+    frozen_ns
 }
 
 /// The share of all gaps' time that is in stalls longer than this.

@@ -52,6 +52,15 @@ impl Measured {
     pub(crate) fn total(&self) -> Series {
         Series::total(self.parts.iter().flat_map(|part| part.series.values()))
     }
+
+    /// Over all agents.
+    pub(crate) fn of_replica(&self, replica: u32) -> Series {
+        Series::total(
+            self.parts
+                .iter()
+                .filter_map(|part| part.series.get(&replica)),
+        )
+    }
 }
 
 /// How an attempt stood at a checkpoint.

@@ -29,6 +29,8 @@ const SPARE_DEVIATIONS: f64 = 3.0;
 /// A window grows to no more than this, unless that is under the fewest lifetimes that give an
 /// interval at all.
 pub(crate) const LONGEST_WINDOW_S: f64 = 600.0;
+/// Or unless a window of up to this holds the requests that its SLO takes.
+const LONGEST_SLO_WINDOW_S: f64 = 1200.0;
 const FEWEST_LIFETIMES: f64 = 3.0;
 /// The rarer a percentile, the more of the load's ups and downs a window must hold to have seen it.
 const LIFETIMES_FOR_P99: f64 = 12.0;
@@ -115,10 +117,16 @@ impl Sizing {
         } else {
             LEAST_STREAMED_REQUESTS
         };
+        let for_slo_s = self.slo_window_s(pace);
         let wanted_s = (lifetimes * lifetime_s)
             .max(least_requests / self.requests_per_s(pace))
-            .max(self.slo_window_s(pace));
-        wanted_s.min(LONGEST_WINDOW_S.max(FEWEST_LIFETIMES * lifetime_s))
+            .max(for_slo_s);
+        let longest_s = if for_slo_s <= LONGEST_SLO_WINDOW_S {
+            LONGEST_WINDOW_S.max(for_slo_s)
+        } else {
+            LONGEST_WINDOW_S
+        };
+        wanted_s.min(longest_s.max(FEWEST_LIFETIMES * lifetime_s))
     }
 
     /// The shortest that can decide the SLO.

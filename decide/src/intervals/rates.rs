@@ -10,8 +10,10 @@ use crate::slo::limited_samples;
 pub(super) fn add(cell: &mut Cell, sampling: &Sampling, speed: Option<f64>) {
     let margins = if follows_arrivals(cell) {
         [
-            of_slices(sampling, |slice| slice.served_tokens),
-            of_slices(sampling, |slice| slice.served),
+            of_arrivals(sampling, cell.output_tokens_per_s, |slice| {
+                slice.served_tokens
+            }),
+            of_arrivals(sampling, cell.requests_per_s, |slice| slice.served),
         ]
     } else {
         [of_servers_work(cell, sampling, speed).map(|margin| margin.hypot(sampling.wander)); 2]
@@ -34,6 +36,18 @@ pub(super) fn add(cell: &mut Cell, sampling: &Sampling, speed: Option<f64>) {
 /// The server took what it was offered, so its speed doesn't move the throughput.
 pub(crate) fn follows_arrivals(cell: &Cell) -> bool {
     cell.phase.is_open() && cell.warmup_s.is_some() && cell.kept_up()
+}
+
+/// The slices count a request where it was planned, and the figure where its tokens fell. So the
+/// two differ by the window's edges.
+fn of_arrivals(
+    sampling: &Sampling,
+    measured: Option<f64>,
+    amount: fn(&Slice) -> f64,
+) -> Option<f64> {
+    let sum = |of: fn(&Slice) -> f64| sampling.slices.iter().map(of).sum::<f64>();
+    let of_edges = (measured? * sum(|slice| slice.seconds) / sum(amount)).ln();
+    Some(of_slices(sampling, amount)?.max(of_edges.abs()))
 }
 
 fn of_slices(sampling: &Sampling, amount: fn(&Slice) -> f64) -> Option<f64> {

@@ -6,7 +6,7 @@ use tokenswarm_common::metric::Metric;
 use tokenswarm_common::result::{
     Cell, Range, Regime, SLICE_RESOLUTION, Sampling, Statistic, Summary,
 };
-use tokenswarm_stats::{Estimate, Samples, students_t_95};
+use tokenswarm_stats::{Estimate, Samples, quantile_error_ratio, students_t_95};
 
 use super::repeats::Repeats;
 
@@ -54,7 +54,7 @@ impl Source<'_> {
         let interval = |statistic: Statistic| {
             let value = summary.get(statistic)?;
             let within_window = match self.sampling.regime {
-                Regime::Prefill => Estimate::new(value, self.of_prefill_row(summary)?),
+                Regime::Prefill => Estimate::new(value, self.of_prefill_row(summary, statistic)?),
                 _ => self.of_load(metric, samples.as_ref()?, statistic, value)?,
             };
             let whole = within_window
@@ -78,15 +78,17 @@ impl Source<'_> {
     }
 
     /// Its prompts go one after another, so they are independent.
-    fn of_prefill_row(&self, times: &Summary) -> Option<f64> {
+    fn of_prefill_row(&self, times: &Summary, statistic: Statistic) -> Option<f64> {
         let count = times.count as f64;
         let of_own = || {
             Some(students_t_95(count - 1.0)? * times.stddev? / times.mean? / (count - 1.0).sqrt())
         };
         let of_others = self.repeats.prefill.filter(|_| times.count <= 2);
-        of_others
+        let of_mean = of_others
             .map(|margin| margin / count.sqrt())
-            .or_else(of_own)
+            .or_else(of_own)?;
+        let level = statistic.quantile().filter(|_| times.count > 1);
+        Some(of_mean * level.map_or(1.0, quantile_error_ratio))
     }
 
     fn of_load(

@@ -79,7 +79,7 @@ const CHECKS: &[Row] = &[
     // Did the streams flow as streams should? If not, it is `suspect` too.
     row(Id::Failures, Always, failures::check),
     row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS]),
-    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTION, AGENT_LAG]),
+    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG]),
     row(Id::Loops, TextReplies, loops::check),
     row(Id::Buffering, Streams, buffering::check),
     row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[PREEMPTION, UNSEEN_PREEMPTION]),
@@ -115,6 +115,11 @@ const HANGS: Excuse = Excuse {
 const PREEMPTION: Excuse = Excuse {
     holds: |case| case.evidence.preemptions() > 0.0,
     reason: "the server preempted requests, which excuses this",
+};
+/// A preempted stream makes no tokens while it waits.
+const PREEMPTED_STREAMS: Excuse = Excuse {
+    holds: |case| (PREEMPTION.holds)(case) && !stalls::were_tokens_held(case.evidence),
+    ..PREEMPTION
 };
 /// A saturated server without metrics may do the same.
 const UNSEEN_PREEMPTION: Excuse = Excuse {

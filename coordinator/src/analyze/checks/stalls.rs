@@ -8,10 +8,15 @@ use tokenswarm_common::units::{counted, percent};
 
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::stalls::Stalls;
+use crate::analyze::evidence::Evidence;
+use crate::analyze::stalls::{Stalls, held_share};
 
 /// The throughput is too low by as much as the streams stood still.
 const MAX_STALLED_SHARE: f64 = 0.05;
+
+pub(super) fn were_tokens_held(evidence: &Evidence) -> bool {
+    held_share(evidence) > MAX_STALLED_SHARE
+}
 
 pub(super) fn check(case: &Case) -> Finding {
     let stalled = Stalls::of(case.evidence).unexplained;

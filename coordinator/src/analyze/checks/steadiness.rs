@@ -37,6 +37,13 @@ pub(super) fn check(case: &Case) -> Finding {
     if evidence.regime.is_steady() {
         return of_part_of_a_request(case).unwrap_or_else(|| of_new_requests(evidence));
     }
+    if evidence.counts.chunks <= evidence.most_decoding() {
+        return Fail(
+            Suspect,
+            "no stream got a second chunk in the window, so it shows no speed. Raise --duration."
+                .into(),
+        );
+    }
     let Some(fifths @ [first, second, _, fourth, last]) = batch_means(&evidence.tokens_by_second())
     else {
         return NotMeasured("the window is under 5 s".into());

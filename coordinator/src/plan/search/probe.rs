@@ -21,8 +21,6 @@ const CLOSED_MARGIN: f64 = 3.0;
 /// queue.
 const SESSIONS_MARGIN: f64 = 1.5;
 const WIDEST_MARGIN: f64 = 1.0;
-/// A load just below one that stayed in doubt would stay so too, and take as long.
-const STEP_OUT_OF_DOUBT: f64 = 1.15;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Probe {
@@ -81,11 +79,7 @@ impl Probe {
             is_conclusive: cell.slo_met == Some(true)
                 && requests >= slo.requests_needed()
                 && (cell.confirms || !plan.is_random()),
-            error_factor: error_factor(plan, requests).max(if is_in_doubt(cell) {
-                STEP_OUT_OF_DOUBT
-            } else {
-                1.0
-            }),
+            error_factor: error_factor(plan, requests),
             capacity: if passes { None } else { overloaded_rate(cell) },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),

@@ -39,7 +39,7 @@ pub fn opening_summary(
         && !run.is_search()
         && !run.workload.asked.contains_key("duration")
     {
-        lines.push("Without --duration, a mix or a rate runs on until its SLO is decided, for up to 10 minutes.".into());
+        lines.push("Without --duration, a mix or a rate runs on until its SLO is decided, for up to 10 minutes, or 20 if it is slow.".into());
     }
     if let Some(time) = with_precision {
         lines.push(format!(

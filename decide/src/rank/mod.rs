@@ -1,0 +1,167 @@
+//! A sweep's set-ups, from the best to the worst. A server's speed differs from one start to the
+//! next, so only several starts can show an order.
+
+mod frontier;
+mod score;
+
+pub use frontier::{FrontierPoint, frontier};
+pub use score::Score;
+use score::is_held;
+use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome};
+use tokenswarm_stats::{Estimate, pooled_deviation, students_t};
+
+use crate::compare::Direction;
+
+/// The chance that two alike set-ups are told apart: while they may be started again, and at last.
+const EARLY_FALSE_WINS: f64 = 0.005;
+const LAST_FALSE_WINS: f64 = 0.025;
+/// Two set-ups whose mixes were fitted to other lengths than this ran other loads.
+const LIKE_LENGTHS: f64 = 0.02;
+pub struct Ranking<'a> {
+    /// The best first. Set-ups without a score are left out.
+    pub scores: Vec<Score<'a>>,
+    /// The set-up whose next start might settle the order.
+    pub next_start: Option<usize>,
+}
+
+/// Each set-up has the results of its starts, and may have up to `most_starts`.
+pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
+    let mut scores: Vec<_> = setups
+        .iter()
+        .enumerate()
+        .filter(|(_, starts)| {
+            starts
+                .first()
+                .is_some_and(|run| !has_shorter_requests(run, setups))
+        })
+        .filter_map(|(place, starts)| Score::of(place, starts))
+        .collect();
+    scores.sort_by(|a, b| {
+        b.merit()
+            .partial_cmp(&a.merit())
+            .unwrap_or(std::cmp::Ordering::Equal)
+    });
+    let [best, others @ ..] = &mut scores[..] else {
+        return Ranking {
+            scores,
+            next_start: None,
+        };
+    };
+
+    let alike = others
+        .iter()
+        .chain([&*best])
+        .filter(|score| score.measure == best.measure);
+    let spread = pooled_deviation(&Vec::from_iter(alike.map(Score::logs)));
+    for score in others {
+        let starts = setups[score.place];
+        score.is_tied = if score.held_rate() == best.held_rate() {
+            score.against_best = Some(score.value() / best.value() - 1.0);
+            !is_surely_behind(score, best, spread, most_starts)
+        } else {
+            // It was ranked at a lower rate, and is behind if the best's was surely too much for it.
+            starts.iter().any(|run| may_hold(run, best.cells[0]))
+        } || may_hold_more(starts, best);
+    }
+    let next_start = next_start(&scores, setups, most_starts);
+    Ranking { scores, next_start }
+}
+
+/// `spread` is the deviation between starts, with its degrees of freedom.
+fn is_surely_behind(score: &Score, best: &Score, spread: (f64, f64), most_starts: usize) -> bool {
+    if most_starts == 1 {
+        return score
+            .within_one_start(best)
+            .is_some_and(|change| change.verdict == Direction::Worse);
+    }
+    let (deviation, freedom) = spread;
+    let [own, bests] = [score, best].map(|score| score.values.len());
+    let chance = if own.min(bests) >= most_starts {
+        LAST_FALSE_WINS
+    } else {
+        EARLY_FALSE_WINS
+    };
+    let error = deviation * (1.0 / own as f64 + 1.0 / bests as f64).sqrt();
+    students_t(freedom, chance).is_some_and(|t| {
+        !Estimate::new(score.value() / best.value(), t * error)
+            .interval()
+            .holds(1.0)
+    })
+}
+
+/// It would win if its SLO turned out to be met at a higher rate than the best's.
+fn may_hold_more(starts: &[Run], best: &Score) -> bool {
+    let is_higher = |cell: &&Cell| best.held_rate().is_some_and(|rate| cell.load() > rate);
+    loaded_cells(&starts[0])
+        .filter(is_higher)
+        .any(|cell| is_held(cell) && starts.iter().all(|run| may_hold(run, cell)))
+}
+
+/// Of the set-ups that may be the best, one with the fewest starts.
+fn next_start(scores: &[Score], setups: &[&[Run]], most_starts: usize) -> Option<usize> {
+    let best = scores.first()?;
+    let mut leaders = Vec::from_iter(
+        scores
+            .iter()
+            .filter(|score| score.is_tied)
+            .map(|score| score.place),
+    );
+    if !leaders.is_empty() {
+        leaders.insert(0, best.place);
+    }
+    // One whose SLO was only undecided has no score yet.
+    let is_open = |place: &usize| {
+        scores.iter().all(|score| score.place != *place)
+            && setups[*place]
+                .iter()
+                .all(|run| !run.is_search() && may_hold(run, best.cells[0]))
+            && setups[*place]
+                .first()
+                .is_some_and(|run| !has_shorter_requests(run, setups))
+    };
+    leaders.extend((0..setups.len()).filter(is_open));
+    let starts = |place: &usize| setups[*place].len();
+    leaders
+        .into_iter()
+        .filter(|place| starts(place) < most_starts)
+        .min_by_key(starts)
+}
+
+/// Its mix was cut to fit a smaller context than another set-up has.
+pub fn has_shorter_requests(run: &Run, setups: &[&[Run]]) -> bool {
+    let lengths = |run: &Run| {
+        let cell = run.cells.first().filter(|cell| cell.workload.is_some())?;
+        Some(f64::from(cell.context_tokens) + f64::from(cell.max_tokens))
+    };
+    let longest = setups
+        .iter()
+        .filter_map(|starts| lengths(starts.first()?))
+        .fold(0.0, f64::max);
+    lengths(run).is_some_and(|own| own < longest * (1.0 - LIKE_LENGTHS))
+}
+
+fn counts(cell: &Cell) -> bool {
+    cell.slo_met != Some(false)
+}
+
+fn may_hold(run: &Run, like: &Cell) -> bool {
+    let mut same = run.cells.iter().filter(|cell| cell.is_repeat_of(like));
+    same.any(|cell| {
+        cell.status.is_trusted() && cell.kept_up() && cell.slo_outcome != Some(SloOutcome::Missed)
+    })
+}
+
+/// The cells under load that can be trusted.
+pub fn loaded_cells(run: &Run) -> impl Iterator<Item = &Cell> {
+    run.cells
+        .iter()
+        .filter(|cell| cell.phase != Phase::Prefill && cell.status.is_trusted() && !cell.partial)
+}
+
+/// A search fails its heavier probes on purpose.
+pub fn has_untrusted(run: &Run) -> bool {
+    match run.confirming_cell() {
+        Some(answer) => answer.status.is_untrusted(),
+        None => run.cells.iter().any(|cell| cell.status.is_untrusted()),
+    }
+}

@@ -1,0 +1,154 @@
+//! What one set-up is ranked by.
+
+use tokenswarm_common::figure::Figure;
+use tokenswarm_common::gate::Measure;
+use tokenswarm_common::result::{Cell, Run, SearchOutcome, SloOutcome, Statistic};
+use tokenswarm_stats::mean;
+
+use super::{counts, loaded_cells};
+use crate::compare::{Change, value};
+use crate::intervals::follows_arrivals;
+use crate::verdict::trusted_limit;
+
+const USERS_TIME: Measure = Measure {
+    figure: Figure::Latency,
+    statistic: Some(Statistic::Mean),
+};
+
+/// What a set-up is ranked by: a search's answer, or else its best load.
+pub struct Score<'a> {
+    /// Among the set-ups.
+    pub place: usize,
+    /// Its first.
+    pub run: &'a Run,
+    pub measure: Measure,
+    /// One for each start.
+    pub values: Vec<f64>,
+    /// At that load, in the first start.
+    pub cells: Vec<&'a Cell>,
+    /// As a share of the best's value. None for the best, and where that held a higher rate.
+    pub against_best: Option<f64>,
+    /// Nothing shows that the best is better.
+    pub is_tied: bool,
+}
+
+impl<'a> Score<'a> {
+    pub(super) fn of(place: usize, starts: &'a [Run]) -> Option<Self> {
+        let run = starts.first()?;
+        let score = |measure, values: Vec<f64>, cells| {
+            // A start that gave no answer doesn't undo the others.
+            let has_most =
+                2 * values.len() >= starts.len() && values.iter().all(|value| *value > 0.0);
+            has_most.then_some(Self {
+                place,
+                run,
+                measure,
+                values,
+                cells,
+                against_best: None,
+                is_tied: false,
+            })
+        };
+        if run.is_search() {
+            let met_nothing = |run: &Run| {
+                run.search
+                    .as_ref()
+                    .is_some_and(|search| search.outcome == SearchOutcome::NothingPasses)
+            };
+            if starts.iter().any(met_nothing) {
+                return None;
+            }
+            let answers: Vec<_> = starts.iter().filter_map(trusted_limit).collect();
+            return score(
+                Measure::THROUGHPUT,
+                answers.iter().map(|answer| answer.load()).collect(),
+                vec![*answers.first()?],
+            );
+        }
+        let at_load_of = |first: &'a Cell| {
+            let cells = |run: &'a Run| {
+                Vec::from_iter(loaded_cells(run).filter(|cell| cell.is_repeat_of(first)))
+            };
+            // At a rate that it holds, a server's throughput is only what it was offered.
+            let holds_its_rate = cells(run).into_iter().all(is_held);
+            let gave_way = |cell: &Cell| {
+                cell.slo_outcome == Some(SloOutcome::Missed) || holds_its_rate && !is_held(cell)
+            };
+            if starts.iter().flat_map(cells).any(gave_way) {
+                return None;
+            }
+            let measure = match (holds_its_rate, first.slo_met) {
+                (true, _) => USERS_TIME,
+                (false, Some(_)) => Measure::GOODPUT,
+                (false, None) => Measure::THROUGHPUT,
+            };
+            let of_start = |run| {
+                let cells = cells(run);
+                let all_count = cells
+                    .iter()
+                    .all(|cell| counts(cell) && is_held(cell) == holds_its_rate);
+                mean(
+                    cells
+                        .into_iter()
+                        .filter(|_| all_count)
+                        .filter_map(|cell| value(measure, cell)),
+                )
+            };
+            score(
+                measure,
+                starts.iter().filter_map(of_start).collect(),
+                cells(run),
+            )
+        };
+        loaded_cells(run).filter_map(at_load_of).max_by(|a, b| {
+            a.merit()
+                .partial_cmp(&b.merit())
+                .unwrap_or(std::cmp::Ordering::Equal)
+        })
+    }
+
+    pub fn value(&self) -> f64 {
+        mean(self.logs()).map_or(0.0, f64::exp)
+    }
+
+    pub(super) fn logs(&self) -> Vec<f64> {
+        self.values.iter().map(|value| value.ln()).collect()
+    }
+
+    /// None unless it is ranked by its users' time at that rate.
+    pub fn held_rate(&self) -> Option<f64> {
+        (self.measure == USERS_TIME).then(|| self.cells[0].load())
+    }
+
+    /// The higher the better.
+    pub(super) fn merit(&self) -> (Option<f64>, f64) {
+        (
+            self.held_rate(),
+            if self.measure.is_better_lower() {
+                -self.value()
+            } else {
+                self.value()
+            },
+        )
+    }
+
+    pub(super) fn within_one_start(&self, best: &Self) -> Option<Change> {
+        if self.run.is_search() {
+            return Change::of_answers(best.run, self.run);
+        }
+        Change::of(
+            self.measure,
+            &best.cells,
+            &self.cells,
+            self.cells[0].is_repeat_of(best.cells[0]),
+        )
+    }
+}
+
+pub(super) fn is_held(cell: &Cell) -> bool {
+    let is_whole_run = cell.phase.is_open() && cell.warmup_s.is_none() && cell.kept_up();
+    (follows_arrivals(cell) || is_whole_run)
+        && cell
+            .requests
+            .is_some_and(|requests| requests.lost() == 0 || cell.slo_met == Some(true))
+}
