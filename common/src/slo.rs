@@ -61,6 +61,8 @@ pub enum Undecided {
     CountsNotSaved,
     /// Under the shorter limits that the run had.
     RequestsGivenUp,
+    FailedInWarmup,
+    StillOpen,
     Backlog,
     ProbeGivenUp,
     EndedByPrecision,
@@ -99,9 +101,15 @@ impl Undecided {
                  histograms folder if that was left behind."
                     .into()
             }
-            Self::RequestsGivenUp => "the run gave requests up that might still have met it. Run this load with this --slo.".into(),
-Self::Backlog => "the server can't hold this rate, so ever fewer requests are served. Lower the rate.".into(),
-Self::ProbeGivenUp => {
+            Self::RequestsGivenUp => "the run gave requests up that might still have met it. Run \
+                this load with this --slo."
+                .into(),
+            Self::FailedInWarmup => FAILED_IN_WARMUP.into(),
+            Self::StillOpen => {
+                format!("the requests that are still open may fail too. {cure_for_few}")
+            }
+            Self::Backlog => "the server can't hold this rate. Lower it.".into(),
+            Self::ProbeGivenUp => {
                 "the probe was ended as soon as it missed the search's SLO, and its \
                 times may have been rising. Run this load with this --slo."
                     .into()
@@ -123,6 +131,8 @@ pub fn short_window(needed_s: f64) -> String {
         rough_time(Duration::try_from_secs_f64(needed_s).unwrap_or_default())
     )
 }
+
+pub const FAILED_IN_WARMUP: &str = "requests failed in the warm-up, so only the survivors were measured. Look at the server's log.";
 
 /// Why goodput is withheld from a cell that is judged after its run.
 pub const GOODPUT_NOT_SAVED: &str =

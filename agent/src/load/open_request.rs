@@ -37,7 +37,8 @@ pub(super) struct OpenRequest {
 /// A stream's chunks of about one second.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slice {
-    pub(super) ns: u64, pub(super) units: u64,
+    pub(super) ns: u64,
+    pub(super) units: u64,
 }
 
 /// When the first token came, and the latest.

@@ -24,6 +24,9 @@ pub struct Requests {
     pub unanswered: u64,
     /// Of the unanswered, those that an open loop had stopped waiting for.
     pub given_up: u64,
+    /// Of warm streams, those that failed before the window. They are in no other count, though others of their wave are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_in_warmup: Option<u64>,
     /// Once the run has been judged by another SLO, the least time that those and the held back had waited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given_up_after_s: Option<f64>,

@@ -129,7 +129,6 @@ impl Summary {
         for (statistic, reason) in reasons {
             if let Some(reason) = reason {
                 self.too_few_for.push(statistic.name().into());
-                self.ci95.remove(statistic.name());
                 withheld.push(reason.of(statistic.path_in(path), self.get_mut(statistic).take()));
             }
         }

@@ -253,7 +253,16 @@ fn a_stall_that_prefill_explains_is_no_fault() {
             .iter_mut()
             .for_each(|second| (second.stalled_ns, second.waiting_ns) = (9 * SECOND, waiting_ns))
     };
-    expect(Valid, "", |case| stall(case, SECOND));
+    let beside_a_prompt = |case: &mut Case, tokens| {
+        stall(case, SECOND);
+        case.seconds[9].sent_prompt_tokens = tokens;
+        case.seconds[14].answered_prompt_tokens = tokens;
+    };
+    expect(Valid, "", |case| beside_a_prompt(case, 8192));
+    // Even a CPU doesn't take 4 s for it.
+    expect(Suspect, "stalls: streams were stalled for 12%", |case| {
+        beside_a_prompt(case, 16)
+    });
     expect(Suspect, "stalls: streams were stalled for 12%", |case| {
         stall(case, 0)
     });

@@ -48,51 +48,51 @@ pub(super) fn count(
         }
         (Some(limit), _) => of_limit(cell, clause, limit, series),
     };
-    let too_soon = given_up_too_soon(cell, slo).min(counts.missed);
+    let too_soon = given_up_too_soon(cell, slo, clause).min(counts.missed);
     counts.missed -= too_soon;
-    counts.unknown = counts.unknown.saturating_add(too_soon);
+    counts.unknown = counts
+        .unknown
+        .saturating_add(too_soon)
+        .saturating_add(failed_in_warmup(cell));
     counts
 }
 
-/// The requests for which a run with this SLO would have waited longer.
-pub(super) fn given_up_too_soon(cell: &Cell, slo: &Slo) -> u64 {
-    let requests = cell.requests.filter(|requests| {
-        requests
-            .given_up_after_s
-            .is_some_and(|waited_s| waited_s < slo.longest_limit_s())
-    });
-    requests.map_or(0, |requests| requests.lost() - requests.failed)
+pub(super) fn failed_in_warmup(cell: &Cell) -> u64 {
+    cell.requests
+        .and_then(|requests| requests.failed_in_warmup)
+        .unwrap_or(0)
 }
 
-/// A request that is still open may yet fail, if any does.
+/// The requests that might have met the clause, if they had been awaited as a run with this SLO does.
+pub(super) fn given_up_too_soon(cell: &Cell, slo: &Slo, clause: &Clause) -> u64 {
+    let requests = cell.requests.unwrap_or_default();
+    let own_limit = clause.limit.filter(|limit| limit.time.includes_waiting());
+    let limit_s = own_limit.map_or(slo.longest_limit_s(), |limit| limit.millis() / 1000.0);
+    match requests.given_up_after_s {
+        Some(waited_s) if waited_s < limit_s => requests.lost() - requests.failed,
+        _ => 0,
+    }
+}
+
+/// Of staggered streams, the requests that ended are a fair sample. Elsewhere the failures may
+/// only have ended sooner than those that are still open.
 fn of_failures(cell: &Cell) -> Counts {
     let requests = cell.requests.unwrap_or_default();
-    let open = requests.unfinished.saturating_sub(requests.unanswered);
-    let ended = Counts {
-        met: requests.completed,
-        missed: requests.lost(),
-        unknown: 0,
-    };
-    if requests.failed == 0 {
-        Counts {
-            met: ended.met.saturating_add(open),
-            ..ended
-        }
-    } else if cell
+    let is_steady = cell
         .sampling
         .as_ref()
         .map_or(cell.workload.is_some(), |sampling| {
             sampling.regime.is_steady()
-        })
-        && !cell.phase.is_open()
-    {
-        // Of staggered streams, those that ended are a fair sample.
-        ended
-    } else {
-        Counts {
-            unknown: open,
-            ..ended
-        }
+        });
+    let is_fair = requests.failed == 0 || is_steady && !cell.phase.is_open();
+    Counts {
+        met: requests.completed,
+        missed: requests.lost(),
+        unknown: if is_fair {
+            0
+        } else {
+            requests.unfinished.saturating_sub(requests.unanswered)
+        },
     }
 }
 

@@ -4,10 +4,10 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
-use tokenswarm_common::slo::{Clause, ROUNDING, Slo, Undecided};
+use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
 
-use super::count::{Counts, count, given_up_too_soon};
+use super::count::{Counts, count, failed_in_warmup, given_up_too_soon};
 use super::long_run;
 
 /// Up to this share, a clause is decided by any number of requests, as its percentile is given.
@@ -80,10 +80,12 @@ fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
             .filter(|_| !is_lost)
             .map_or(Decision::Fails, Decision::Undecided);
     }
-    let why_unknown = if given_up_too_soon(cell, slo) > 0 {
+    let why_unknown = if given_up_too_soon(cell, slo, clause) > 0 {
         Undecided::RequestsGivenUp
+    } else if failed_in_warmup(cell) > 0 {
+        Undecided::FailedInWarmup
     } else if clause.limit.is_none() {
-        Undecided::UnsureErrorRate
+        Undecided::StillOpen
     } else {
         Undecided::CountsNotSaved
     };
@@ -205,6 +207,10 @@ fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
         return None;
     }
     let requests = cell.requests.unwrap_or_default();
+    // They would take more than its tolerance from the attainment.
+    if failed_in_warmup(cell) * 20 > requests.started {
+        return Some(Withheld::because(FAILED_IN_WARMUP));
+    }
     let of_clause = |(clause, objective): (&Clause, &Objective)| {
         let median = cell.withheld_time(cell.limited_metric(clause.limit?.time), Statistic::P50)?;
         // A time that only leaves out requests says nothing against a count of them all.

@@ -6,6 +6,7 @@ use tokenswarm_common::tally::Counts;
 use tokenswarm_common::text::one_line;
 
 use crate::analyze::evidence::Evidence;
+use crate::plan::Regime;
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
     // An attempt that was given up before its window has only the warm-up's failures to show.
@@ -41,6 +42,8 @@ pub(super) fn requests(counts: &Counts, evidence: &Evidence) -> Requests {
         unanswered: counts.unanswered,
         given_up: evidence.given_up().min(counts.unanswered),
         given_up_after_s: None,
+        failed_in_warmup: Some(evidence.counts.all_failed - evidence.counts.failed)
+            .filter(|failed| *failed > 0 && evidence.regime == Regime::WarmStreams),
     }
 }
 

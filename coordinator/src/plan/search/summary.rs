@@ -76,7 +76,7 @@ pub(super) fn summarize(
             "A probe can pass or fail by luck, so the load that holds for hours lies between {} \
              and {}. Plan with the lower. A longer --duration narrows that.",
             units::rate(low),
-            units::rate(high)
+            figure(high)
         ));
     }
     if let Some(failing) = failing {
