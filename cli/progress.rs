@@ -18,6 +18,8 @@ use crate::screen;
 const SILENT_AFTER: Duration = Duration::from_secs(3);
 /// An idle machine's timers are late by less.
 const NOTABLE_LAG: Duration = Duration::from_millis(20);
+/// A log is told that no token comes after this many seconds, and then at each doubling.
+const FIRST_REMINDER_S: u32 = 16;
 
 /// What has been heard since the view's last second.
 #[derive(Default)]
@@ -38,6 +40,7 @@ pub(crate) struct Display<'a> {
     speed: Option<f64>,
     waiting: Option<f64>,
     heard: Heard,
+    silent_s: u32,
     agents: BTreeMap<String, Health>,
     /// Of the agents that have load now.
     last_reports: BTreeMap<String, Instant>,
@@ -56,6 +59,7 @@ impl<'a> Display<'a> {
             speed: None,
             waiting: None,
             heard: Heard::default(),
+            silent_s: 0,
             agents: BTreeMap::new(),
             last_reports: BTreeMap::new(),
         }
@@ -118,6 +122,18 @@ impl<'a> Display<'a> {
         let ttft_ms = (heard.first_tokens > 0)
             .then(|| heard.ttft_sum_us as f64 / heard.first_tokens as f64 / 1000.0);
         self.view.add_second(self.speed, ttft_ms, self.waiting);
+        self.silent_s = if self.speed == Some(0.0) {
+            self.silent_s + 1
+        } else {
+            0
+        };
+        if !self.console.is_terminal
+            && self.silent_s >= FIRST_REMINDER_S
+            && self.silent_s.is_power_of_two()
+        {
+            self.console
+                .line(format!("{}: no token for {} s", self.cell, self.silent_s));
+        }
         for (agent, at) in &self.last_reports {
             if at.elapsed() > SILENT_AFTER {
                 self.agents.insert(agent.clone(), Health::Silent);

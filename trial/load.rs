@@ -321,6 +321,7 @@ impl TrialLoad {
         Settings {
             urls: Vec::new(),
             target: service.target(),
+            key_file: None,
             cells,
             version: None,
             max_context: None,

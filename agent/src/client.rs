@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Method};
@@ -28,6 +28,8 @@ pub(crate) struct Answer {
     pub(crate) status: u16,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Vec<u8>,
+    /// The body's length after each read, and when that was.
+    pub(crate) reads: Vec<(usize, Instant)>,
 }
 
 impl Answer {
@@ -212,8 +214,10 @@ fn exchange(
 
 async fn read(mut response: reqwest::Response) -> Result<Answer, BoxError> {
     let mut body = Vec::new();
+    let mut reads = Vec::new();
     while let Some(piece) = response.chunk().await? {
         body.extend_from_slice(&piece);
+        reads.push((body.len(), Instant::now()));
         if body.len() > ANSWER_LIMIT {
             return Err("its answer is over 32 MiB".into());
         }
@@ -222,5 +226,6 @@ async fn read(mut response: reqwest::Response) -> Result<Answer, BoxError> {
         status: response.status().as_u16(),
         headers: response.headers().clone(),
         body,
+        reads,
     })
 }

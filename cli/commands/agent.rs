@@ -15,6 +15,7 @@ pub(crate) fn agent(args: args::Agent) -> Result<u8> {
         name: args.name,
         url: server_urls(args.url.as_slice(), "--url")?.pop(),
         api_key: api_key(args.api_key.as_deref(), args.api_key_file.as_deref())?,
+        key_file: args.api_key_file.clone(),
         fallback_api_key: api_key_from_environment()?,
         allowed_targets: server_urls(&args.allow_target, "--allow-target")?
             .into_iter()

@@ -30,6 +30,8 @@ const USUAL_WAIT: &str = "20m";
 const USUAL_STARTS: u8 = 3;
 /// The best and the next are always started again.
 const LEAST_LEADERS: usize = 2;
+/// Of set-ups that have run before.
+const MOST_FAILED_STARTS: usize = 2;
 /// A row has this many of the log's last lines.
 const ROW_LINES: usize = 12;
 const LONGEST_LINE: usize = 300;
@@ -47,7 +49,11 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
         .or(results.output.clone())
         .unwrap_or_else(|| dated_folder(Path::new("")));
     let earlier = SweepRecord::read(&directory)?;
-    if directory.join("result.json").exists() || earlier.is_some() && results.resume.is_none() {
+    let is_taken = match earlier {
+        Some(_) => results.resume.is_none(),
+        None => holds_starts(&directory),
+    };
+    if directory.join("result.json").exists() || is_taken {
         return Err(wrong(format!(
             "{} already holds a result. Choose another --output, or finish a sweep with --resume.",
             directory.display()
@@ -79,6 +85,18 @@ pub(crate) fn sweep(args: &args::Sweep, flags: Flags, console: &Console) -> Resu
     let stopped = sweep.run_all();
     let code = sweep.conclude(results.format.style(results.details))?;
     Ok(stopped?.unwrap_or(code))
+}
+
+/// Without their sweep.json, nothing tells which values they are of.
+fn holds_starts(directory: &Path) -> bool {
+    let mut entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.any(|entry| {
+        entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(|c: char| c.is_ascii_digit())
+            && entry.path().join("result.json").exists()
+    })
 }
 
 /// For a server that isn't known yet, and without the time that it takes to start.
@@ -147,15 +165,12 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
         .first()
         .filter(|values| !values.is_empty())
         .ok_or_else(|| wrong("a sweep needs a --vary, such as seqs=64,128,256."))?;
-    if first
-        .iter()
-        .any(|(name, value)| redact::is_secret_name(name) || redact::command(value) != *value)
-    {
+    let launch = Launch::parse(&args.launch, first).map_err(wrong)?;
+    if all.iter().any(|values| launch.varies_a_secret(values)) {
         return Err(wrong(
             "--vary's values are saved and printed, so none can be a secret.",
         ));
     }
-    let launch = Launch::parse(&args.launch, first).map_err(wrong)?;
     let setup = |values| Setup {
         command: launch.shown(&values),
         values,
@@ -249,13 +264,15 @@ impl Sweep<'_> {
                 return Ok(Some(signal));
             }
         }
+        let mut failed_starts = 0;
         loop {
             let entrants = entrants(&self.record, &self.directory)?;
             let Some(place) = self.rank(&entrants).next_start else {
                 return Ok(None);
             };
             let signal = self.start(place)?;
-            if signal.is_some() || self.record.trials[place].restart_error.is_some() {
+            failed_starts += usize::from(self.record.trials[place].restart_error.is_some());
+            if signal.is_some() || failed_starts > MOST_FAILED_STARTS {
                 return Ok(signal);
             }
         }
@@ -324,7 +341,7 @@ impl Sweep<'_> {
         signals::allow(Grace::Planning);
 
         let secrets = self.launch.secrets(&setup.values);
-        let log = redact::known(&server.end_of_log()?, secrets.iter().map(String::as_str));
+        let log = redact::known(&server.end_of_log(), secrets.iter().map(String::as_str));
         let log = harmless(&self.settings.target.redact(&redact::command(&log)));
         std::fs::write(self.directory.join(format!("{folder}.log")), &log)
             .context("can't save the server's log")?;

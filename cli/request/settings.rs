@@ -36,6 +36,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         urls,
         workload: record::workload(run, kind, &with_secrets, &cells),
         target,
+        key_file: server.api_key_file.clone(),
         cells,
         version: server.engine_version.clone(),
         max_context: server.max_context,

@@ -13,7 +13,6 @@ use tokenswarm_common::{address, redact, text};
 use crate::args::{Run, Server};
 use crate::exit::wrong;
 
-const KEY_FILE_LIMIT: u64 = 1 << 20;
 /// A result holds it a few levels down, and JSON readers stop at about 128.
 const DEEPEST_BODY: usize = 64;
 /// What HTTP allows in a header's name, beside letters and digits.
@@ -152,7 +151,7 @@ pub(crate) fn api_key(flag: Option<&str>, file: Option<&Path>) -> Result<Option<
     let Some(path) = file else {
         return flag.map(checked_key).transpose();
     };
-    let text = text::read(File::open(path), KEY_FILE_LIMIT).map_err(|cause| {
+    let text = text::read(File::open(path), Secret::FILE_LIMIT).map_err(|cause| {
         // A path that isn't there may be the key itself.
         let is_a_path =
             path.exists() || path.components().count() > 1 || path.extension().is_some();
@@ -173,17 +172,8 @@ pub(crate) fn api_key_from_environment() -> Result<Option<Secret>> {
     }
 }
 
-/// Without the blanks around it.
 fn checked_key(text: &str) -> Result<Secret> {
-    match text.trim() {
-        "" => Err(wrong(
-            "the API key is empty. Give one, or leave the flag out.",
-        )),
-        key if key.contains(char::is_control) => Err(wrong(
-            "the API key has more than one line. Give the key alone.",
-        )),
-        key => Ok(Secret::new(key)),
-    }
+    Secret::api_key(text).map_err(wrong)
 }
 
 fn header(text: &str) -> Result<Header> {

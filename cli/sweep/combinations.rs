@@ -160,6 +160,21 @@ impl Launch {
         redact::command(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
     }
 
+    /// Whether a value is a secret, by its name, its shape or its place in the command.
+    pub(crate) fn varies_a_secret(&self, values: &Values) -> bool {
+        const STAND_IN: &str = "varied";
+        values.iter().any(|(name, value)| {
+            let mut with_stand_in = values.clone();
+            with_stand_in.insert(name.clone(), STAND_IN.into());
+            let command = self.words(&with_stand_in).join(" ");
+            let is_in_a_secrets_place = redact::command(&command).matches(STAND_IN).count()
+                < command.matches(STAND_IN).count();
+            redact::is_secret_name(name)
+                || redact::command(value) != *value
+                || is_in_a_secrets_place
+        })
+    }
+
     /// The parts of its words that [`Self::shown`] hides.
     pub(crate) fn secrets(&self, values: &Values) -> Vec<String> {
         let words = self.words(values);

@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
@@ -67,6 +67,8 @@ fn keep(words: &[OsString]) -> std::io::Result<u8> {
         .stdin(Stdio::null())
         .process_group(0)
         .spawn()?;
+    // A signal to every tokenswarm process must leave this one to end the server.
+    SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let mut family = Family {
         first: Pid::from_raw(first.id() as i32),
         code: None,

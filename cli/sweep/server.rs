@@ -1,12 +1,13 @@
 //! A server that a sweep has started, and its port.
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, Write};
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::address::ServerUrl;
@@ -14,7 +15,7 @@ use tokenswarm_common::address::ServerUrl;
 use super::keeper::KEEP;
 
 /// Of the end of its log.
-const KEPT_BYTES: u64 = 256 << 10;
+const KEPT_BYTES: usize = 256 << 10;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const PORT_PATIENCE: Duration = Duration::from_secs(60);
 const LOOK: Duration = Duration::from_millis(100);
@@ -22,25 +23,40 @@ const LOOK: Duration = Duration::from_millis(100);
 /// It is stopped when dropped.
 pub(crate) struct Server {
     keeper: RefCell<Child>,
-    /// It has no name, since it may hold secrets.
-    log: File,
+    /// Its end. It may hold secrets, so it stays off the disk.
+    log: Arc<Mutex<VecDeque<u8>>>,
+    reader: JoinHandle<()>,
 }
 
 impl Server {
     pub(crate) fn start(words: &[String]) -> io::Result<Self> {
-        let log = tempfile::tempfile()?;
+        let (mut output, input) = io::pipe()?;
         // In a group of its own, the keeper outlasts a signal to the sweep's.
         let keeper = Command::new(std::env::current_exe()?)
             .arg(KEEP)
             .args(words)
             .stdin(Stdio::piped())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?)
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .env_remove("OPENAI_API_KEY")
             .process_group(0)
             .spawn()?;
+
+        let log = Arc::new(Mutex::new(VecDeque::new()));
+        let kept = log.clone();
+        let reader = std::thread::spawn(move || {
+            let mut buffer = vec![0; KEPT_BYTES];
+            while let Ok(length @ 1..) = output.read(&mut buffer) {
+                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                kept.extend(&buffer[..length]);
+                let excess = kept.len().saturating_sub(KEPT_BYTES);
+                kept.drain(..excess);
+            }
+        });
         Ok(Self {
             keeper: RefCell::new(keeper),
             log,
+            reader,
         })
     }
 
@@ -65,12 +81,14 @@ impl Server {
         let _ = keeper.wait();
     }
 
-    pub(crate) fn end_of_log(&self) -> io::Result<String> {
-        let length = self.log.metadata()?.len();
-        let mut bytes = vec![0; length.min(KEPT_BYTES) as usize];
-        self.log
-            .read_exact_at(&mut bytes, length.saturating_sub(KEPT_BYTES))?;
-        Ok(String::from_utf8_lossy(&bytes).into())
+    /// Once it has been stopped. A process that has escaped may hold the log open for ever.
+    pub(crate) fn end_of_log(&self) -> String {
+        let deadline = Instant::now() + CONNECT_PATIENCE;
+        while !self.reader.is_finished() && Instant::now() < deadline {
+            std::thread::sleep(LOOK);
+        }
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        String::from_utf8_lossy(log.make_contiguous()).into()
     }
 }
 

@@ -125,6 +125,7 @@ merge_fields!(Counts {
     settled_tokens,
     all_completed_tokens,
     all_failed,
+    thought_unseen,
     all_cut
 });
 merge_fields!(Failures { count }, sample: first_filled);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::time::Duration;
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{self, Cell, Check, Outcome, Pass, Run, Status, Topic};
 use tokenswarm_common::units::rough_time;
@@ -13,7 +14,7 @@ use crate::error::Error;
 use crate::execute::{Aftermath, Executor, Observed, PromptSeed, Site};
 use crate::kept::{Kept, place};
 use crate::output::Store;
-use crate::plan::{CellPlan, Due, Workload};
+use crate::plan::{CellPlan, Due};
 use crate::progress::{Observer, Progress, Stage};
 use crate::target::Deployment;
 
@@ -36,6 +37,8 @@ struct Judged {
     is_out_of_line: bool,
     /// What may have failed a search's probe in place of its load.
     disturbance: Option<Disturbance>,
+    /// Requests got an error status that tells of no overload.
+    was_refused: bool,
 }
 
 #[derive(PartialEq)]
@@ -81,6 +84,7 @@ impl<'a, S: Site> CellRunner<'a, S> {
     /// Replaces the cell in the result with what was measured. Until then it counts the attempts
     /// there, and holds the figures so far, so that a run that is stopped keeps them.
     pub(crate) async fn run(&mut self, due: &Due, run: &mut Run) -> Result<CellEnd, Error> {
+        self.deployment.renew_key();
         self.await_server().await?;
         let mut entry = run.cells[due.index].clone();
         match self.attempt_until_judged(due, &mut entry, run).await {
@@ -108,7 +112,7 @@ impl<'a, S: Site> CellRunner<'a, S> {
                 plan.clone(),
                 self.deployment.facts(),
                 observed,
-                None,
+                false,
             ))),
             Err(Error::AgentLost(_) | Error::Unreachable(_)) => Ok(None),
             Err(error) => Err(error),
@@ -143,7 +147,18 @@ impl<'a, S: Site> CellRunner<'a, S> {
             entry.attempts += 1;
             note_attempts(entry, &mut run.cells[due.index]);
             let mut lost_the_server = false;
-            let reason = match self.attempt(due, entry, run).await {
+            let attempt = self.attempt(due, entry, run).await;
+            let was_refused = attempt.as_ref().is_ok_and(|judged| judged.was_refused);
+            let has_new_key =
+                was_refused && entry.attempts < MOST_ATTEMPTS && self.deployment.renew_key();
+            if was_refused && !has_new_key {
+                self.require_service(due, entry, run).await?;
+            }
+            let reason = match attempt {
+                Ok(_) if has_new_key => {
+                    void_checkpoint(due, entry, run);
+                    "its key was refused, and its file holds a new one".into()
+                }
                 Ok(judged) if judged.is_out_of_line && !was_out_of_line => {
                     was_out_of_line = true;
                     "its one sample was much slower than the rows beside it, as when a kernel compiles".into()
@@ -185,6 +200,26 @@ impl<'a, S: Site> CellRunner<'a, S> {
         }
     }
 
+    /// A server that refuses even a few words, as for an expired key, has said nothing of the load. The
+    /// run then ends, and the cell stays due.
+    async fn require_service(
+        &self,
+        due: &Due,
+        entry: &mut Cell,
+        run: &mut Run,
+    ) -> Result<(), Error> {
+        let Err(Error::Input(cause)) = self.site.try_request(&self.deployment).await else {
+            return Ok(());
+        };
+        entry
+            .void_attempts
+            .push("the server refused every request".into());
+        void_checkpoint(due, entry, run);
+        Err(Error::Failed(format!(
+            "the server has begun to refuse every request: {cause}"
+        )))
+    }
+
     /// vLLM sends the tokens that its parsers hold back only with their ids. It then also echoes
     /// the ids of the whole prompt, which delays the first token, so they are asked for only once
     /// streams have gone silent.
@@ -202,7 +237,7 @@ impl<'a, S: Site> CellRunner<'a, S> {
             ..due.plan.clone()
         };
         let server = self.deployment.facts();
-        let unseen_rows = self.unseen_rows(due, entry);
+        let sends_known_rows = self.executor.first_marked_lap(&self.deployment, &plan) > Some(0);
         let records = self
             .deployment
             .settings
@@ -211,7 +246,8 @@ impl<'a, S: Site> CellRunner<'a, S> {
             .transpose()?;
         let kept = RefCell::new(Kept::new(run, due.index, self.store, records));
         let judge = |observed: Observed| {
-            let evidence = Evidence::new(due.plan.clone(), server.clone(), observed, unseen_rows);
+            let evidence =
+                Evidence::new(due.plan.clone(), server.clone(), observed, sends_known_rows);
             let mut cell = analyze::cell(&evidence);
             cell.attempts = entry.attempts;
             cell.void_attempts.clone_from(&entry.void_attempts);
@@ -239,7 +275,8 @@ impl<'a, S: Site> CellRunner<'a, S> {
         let (mut cell, evidence) = judge(observed);
         add_notes(&mut cell, &evidence, &aftermath);
         if evidence.readings.after.is_none() && evidence.counts.all_cut > 0 {
-            self.executor.allow_for_unseen_requests(&due.plan).await;
+            self.executor
+                .expect_unseen_requests(&due.plan, evidence.usual_pause_ms());
         }
         let mut total = Cow::Borrowed(&evidence.total);
         let server_fault = self.server_fault(&cell, &evidence, &aftermath).await;
@@ -259,7 +296,13 @@ impl<'a, S: Site> CellRunner<'a, S> {
 
         // Store.
         let cell = kept.with_files(cell, &total)?;
+        let last_cause = evidence
+            .total
+            .last_failure
+            .as_ref()
+            .map(|failure| Cause::from_code(failure.cause));
         Ok(Judged {
+            was_refused: last_cause == Some(Cause::HttpError),
             is_out_of_line: analyze::is_out_of_line(&evidence),
             disturbance: if due.plan.rules.is_probe {
                 analyze::disturbance(&cell, &evidence)
@@ -268,19 +311,6 @@ impl<'a, S: Site> CellRunner<'a, S> {
             },
             cell,
         })
-    }
-
-    /// Of real prompts that the server can't be told to forget, how many it hasn't been sent yet.
-    fn unseen_rows(&self, due: &Due, entry: &Cell) -> Option<u64> {
-        let Workload::Rows(rows) = &due.plan.workload else {
-            return None;
-        };
-        if !rows.is_real_text || self.deployment.can_forget() {
-            return None;
-        }
-        let is_first_load = due.cells_done == 0 && entry.attempts <= 1;
-        let requests = (rows.spool.count as f64 * rows.means.turns()).round() as u64;
-        Some(if is_first_load { requests } else { 0 })
     }
 
     /// After any sign of trouble, looks whether the server was lost or restarted.
@@ -314,6 +344,13 @@ fn note_attempts(entry: &Cell, listed: &mut Cell) {
     if !listed.partial {
         listed.clone_from(entry);
     }
+}
+
+/// Makes the cell due again. What it had measured so far is kept apart.
+fn void_checkpoint(due: &Due, entry: &Cell, run: &mut Run) {
+    let checkpoint = std::mem::replace(&mut run.cells[due.index], entry.clone());
+    run.partial_cells
+        .extend(Some(checkpoint).filter(|cell| cell.partial));
 }
 
 /// A probe that no fleet could finish says nothing of its load, so it ends the run.

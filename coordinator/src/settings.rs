@@ -2,6 +2,7 @@
 //! server.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokenswarm_common::address::ServerUrl;
@@ -18,6 +19,8 @@ pub struct Settings {
     pub urls: Vec<ServerUrl>,
     /// How to speak to each replica; all but its URL.
     pub target: Target,
+    /// Where the target's key came from.
+    pub key_file: Option<PathBuf>,
     pub cells: CellSettings,
     /// Replaces what the server says.
     pub version: Option<String>,

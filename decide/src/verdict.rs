@@ -51,8 +51,7 @@ fn of_cells(cells: &[Cell]) -> Verdict {
 /// The cell with the highest load that met the SLO and could go on.
 pub fn heaviest_within_slo(run: &Run) -> Option<&Cell> {
     let met = run
-        .cells
-        .iter()
+        .current_cells()
         .filter(|cell| cell.status.is_trusted() && cell.slo_met == Some(true) && cell.kept_up());
     met.max_by(|a, b| a.load().total_cmp(&b.load()))
 }

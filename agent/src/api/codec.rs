@@ -39,6 +39,17 @@ pub(crate) trait Codec: Sync {
         None
     }
 
+    /// What ends a block of text that prompts share and opens the next, within the
+    /// [`image_frame`](Self::image_frame). None unless the server caches only whole blocks.
+    fn after_shared_text(&self, _: &Target) -> Option<&'static str> {
+        None
+    }
+
+    /// A stream that ends without saying why was aborted.
+    fn needs_finish_reason(&self) -> bool {
+        false
+    }
+
     /// The fields for a row of a data set, which has `prompt` or `messages`, and perhaps others.
     /// A prompt that is sent to be counted goes through this too.
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value>;

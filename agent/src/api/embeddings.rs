@@ -59,7 +59,10 @@ impl Codec for Embeddings {
         Ok(batch_reply(
             inside(reply.id),
             answered,
-            reply.usage.and_then(BatchUsage::tokens),
+            reply
+                .usage
+                .and_then(BatchUsage::tokens)
+                .or(reply.meta.and_then(Meta::tokens)),
         ))
     }
 }
@@ -71,6 +74,7 @@ struct Reply<'a> {
     #[serde(default)]
     data: Vec<Item<'a>>,
     usage: Option<BatchUsage>,
+    meta: Option<Meta>,
     error: Option<&'a RawValue>,
 }
 
@@ -88,11 +92,29 @@ pub(super) struct BatchUsage {
     prompt_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]
     total_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
+    input_tokens: Option<u64>,
+}
+
+/// Where Cohere has the usage.
+#[derive(Deserialize)]
+pub(super) struct Meta {
+    tokens: Option<BatchUsage>,
+    billed_units: Option<BatchUsage>,
+}
+
+impl Meta {
+    pub(super) fn tokens(self) -> Option<u64> {
+        [self.tokens, self.billed_units]
+            .into_iter()
+            .flatten()
+            .find_map(BatchUsage::tokens)
+    }
 }
 
 impl BatchUsage {
     pub(super) fn tokens(self) -> Option<u64> {
-        [self.prompt_tokens, self.total_tokens]
+        [self.prompt_tokens, self.input_tokens, self.total_tokens]
             .into_iter()
             .flatten()
             .find(|tokens| *tokens > 0)

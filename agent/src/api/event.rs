@@ -28,6 +28,8 @@ pub(crate) struct Delta<'a> {
     pub(crate) token_ids: u64,
     /// How many inputs got their vector or score.
     pub(crate) results: Option<u64>,
+    /// A block of thinking begins, whether or not its text will be sent.
+    pub(crate) opens_thinking: bool,
     pub(crate) usage: Usage,
     pub(crate) finish: Option<Finish<'a>>,
 }
@@ -36,6 +38,8 @@ pub(crate) struct Delta<'a> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finish<'a> {
     Complete,
+    /// A part of a transcript is whole, and the stream may end after it without a word.
+    Segment,
     /// With the server's word for the overload.
     Overloaded(&'a str),
     /// With the server's word for the abort.

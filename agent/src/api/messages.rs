@@ -51,9 +51,22 @@ impl Codec for Messages {
         })
     }
 
+    fn after_shared_text(&self, target: &Target) -> Option<&'static str> {
+        caches_by_block(target)
+            .then_some(r#"","cache_control":{"type":"ephemeral"}},{"type":"text","text":""#)
+    }
+
+    fn needs_finish_reason(&self) -> bool {
+        true
+    }
+
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value> {
         let mut fields = Map::new();
-        for (name, value) in rows::as_chat(row) {
+        let mut row = rows::as_chat(row);
+        let config = output_config(&mut row);
+        fields.extend(config.map(|config| ("output_config".into(), config)));
+        let is_serial = row.shift_remove("parallel_tool_calls") == Some(false.into());
+        for (name, value) in row {
             let (name, value) = match name.as_str() {
                 "messages" => {
                     let (system, others): (Vec<_>, Vec<_>) =
@@ -77,11 +90,22 @@ impl Codec for Messages {
             };
             fields.insert(name, value);
         }
+        if is_serial && fields.contains_key("tools") {
+            let choice = fields
+                .entry("tool_choice")
+                .or_insert(json!({"type": "auto"}));
+            if let Some(choice) = choice.as_object_mut() {
+                choice.insert("disable_parallel_tool_use".into(), true.into());
+            }
+        }
         fields
     }
 
     fn set_options(&self, fields: &mut Value, target: &Target, ask: Ask) {
         openai::set_options_with_cap(fields, target, ask, "max_tokens");
+        if ask.wants_cache && caches_by_block(target) {
+            mark_what_rows_share(fields);
+        }
     }
 
     fn decode<'a>(&self, data: &'a str) -> Result<Event<'a>, serde_json::Error> {
@@ -132,6 +156,47 @@ impl Codec for Messages {
         }
         Ok(Event::Delta(delta))
     }
+}
+
+/// Anthropic does. An engine caches any beginning that prompts share.
+fn caches_by_block(target: &Target) -> bool {
+    target.extensions.contains(&CacheControl) && crate::engine::of(target).owner().is_none()
+}
+
+/// A mark covers all before it, and tools come before the system prompt.
+fn mark_what_rows_share(fields: &mut Value) {
+    let mark = json!({"type": "ephemeral"});
+    if let Some(system) = fields.get_mut("system").filter(|system| system.is_string()) {
+        *system = json!([{"type": "text", "text": system.take(), "cache_control": mark}]);
+    } else if let Some(Value::Object(tool)) = fields
+        .get_mut("tools")
+        .and_then(|tools| tools.as_array_mut()?.last_mut())
+    {
+        tool.insert("cache_control".into(), mark);
+    }
+}
+
+/// Takes chat's schema and effort out of a row.
+fn output_config(row: &mut Map<String, Value>) -> Option<Value> {
+    let schema =
+        row.shift_remove("response_format")
+            .and_then(|format| match format["type"].as_str()? {
+                "json_schema" => Some(format["json_schema"]["schema"].clone()),
+                "json_object" => Some(json!({"type": "object"})),
+                _ => None,
+            });
+    let format = schema.map(|schema| {
+        (
+            "format".into(),
+            json!({"type": "json_schema", "schema": schema}),
+        )
+    });
+    let effort = row
+        .shift_remove("reasoning_effort")
+        .map(|effort| ("effort".into(), effort));
+    Some(Map::from_iter(format.into_iter().chain(effort)))
+        .filter(|config| !config.is_empty())
+        .map(Value::from)
 }
 
 fn finish(reason: &str) -> Option<Finish<'_>> {
@@ -185,6 +250,7 @@ impl<'a> Block<'a> {
     fn add_to(self, delta: &mut Delta<'a>) {
         delta.content += inside(self.text);
         delta.reasoning += inside(self.thinking);
+        delta.opens_thinking |= inside(self.kind).ends_with("thinking");
         let arguments = inside(self.partial_json);
         if inside(self.kind).ends_with("tool_use") || !arguments.is_empty() {
             delta.tool_call = Some(arguments);
@@ -202,6 +268,13 @@ struct RawUsage {
     cache_creation_input_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]
     output_tokens: Option<u64>,
+    output_tokens_details: Option<OutputDetails>,
+}
+
+#[derive(Deserialize)]
+struct OutputDetails {
+    #[serde(default, deserialize_with = "count", alias = "reasoning_tokens")]
+    thinking_tokens: Option<u64>,
 }
 
 impl RawUsage {
@@ -219,6 +292,10 @@ impl RawUsage {
         }
         Usage {
             output: self.output_tokens.filter(|tokens| *tokens > 0),
+            reasoning: self
+                .output_tokens_details
+                .and_then(|details| details.thinking_tokens)
+                .filter(|tokens| *tokens > 0),
             prompt_parts,
             ..Usage::default()
         }

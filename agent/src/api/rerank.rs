@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use tokenswarm_common::protocol::{Extension, Target};
 
 use super::codec::{Ask, Codec, Frame};
-use super::embeddings::{BatchUsage, batch_reply};
+use super::embeddings::{BatchUsage, Meta, batch_reply};
 use super::event::Event;
 use super::json::inside;
 use super::openai;
@@ -73,7 +73,11 @@ impl Codec for Rerank {
                 .map(|item| item.meta_info.as_ref()?.prompt_tokens)
                 .try_fold(0, |sum: u64, tokens| sum.checked_add(tokens?))
         };
-        let tokens = reply.usage.and_then(BatchUsage::tokens).or_else(of_items);
+        let tokens = reply
+            .usage
+            .and_then(BatchUsage::tokens)
+            .or(reply.meta.and_then(Meta::tokens))
+            .or_else(of_items);
         let scored = (0..)
             .zip(&reply.results)
             .filter(|(_, item)| item.relevance_score.or(item.score).is_some());
@@ -92,6 +96,7 @@ struct Reply<'a> {
     #[serde(default, alias = "data")]
     results: Vec<Item>,
     usage: Option<BatchUsage>,
+    meta: Option<Meta>,
     error: Option<&'a RawValue>,
 }
 

@@ -38,6 +38,10 @@ impl Codec for Responses {
         })
     }
 
+    fn needs_finish_reason(&self) -> bool {
+        true
+    }
+
     fn row_fields(&self, row: Map<String, Value>) -> Map<String, Value> {
         let convert = |(name, value): (String, Value)| match name.as_str() {
             "messages" => (
@@ -92,6 +96,9 @@ impl Codec for Responses {
             }
             ("output_item.added", _, Some(item)) if inside(item.kind).ends_with("_call") => {
                 delta.tool_call = Some("")
+            }
+            ("output_item.added", _, Some(item)) => {
+                delta.opens_thinking = inside(item.kind) == "reasoning"
             }
             ("created", Some(response), _) => delta.id = inside(response.id),
             ("completed" | "incomplete", Some(response), _) => return Ok(response.ending()),

@@ -62,6 +62,21 @@ impl Codec for Transcriptions {
                 _ => {}
             }
         }
+        if !data.contains("\"choices\"")
+            && let Ok(
+                segment @ Transcript {
+                    text: Some(_),
+                    error: None,
+                    ..
+                },
+            ) = serde_json::from_str(data)
+        {
+            return Ok(Event::Delta(Delta {
+                content: inside(segment.text).into(),
+                finish: Some(Finish::Segment),
+                ..segment.ending()
+            }));
+        }
         // Engines send chat's chunks, with a finish reason for each 30 s of the recording.
         let mut event = openai::decode(data)?;
         if let Event::Delta(delta) = &mut event {

@@ -34,6 +34,15 @@ const OVERLOAD_WORDS: [&str; 10] = [
     "context size has been exceeded",
 ];
 
+/// What OpenAI, Azure, Anthropic, Google and Bedrock call the error of a 429.
+const QUOTA_NAMES: [&str; 5] = [
+    "ratelimit",
+    "quota",
+    "toomanyrequests",
+    "resourceexhausted",
+    "throttl",
+];
+
 /// A status other than 200.
 pub(crate) fn of_status(head: &Notices, body: &[u8]) -> Failure {
     let status = head.status;
@@ -56,9 +65,16 @@ pub(crate) fn of_event(data: &[u8]) -> Failure {
     let error = error_in(data);
     let code = error["code"]
         .as_u64()
-        .or_else(|| error["code"].as_str()?.parse().ok());
+        .or_else(|| error["code"].as_str()?.parse().ok())
+        .or(names_a_quota(&error).then_some(429));
     let cause = by_code(code, data).unwrap_or(Cause::StreamError);
     Failure::new(cause, message)
+}
+
+fn names_a_quota(error: &Value) -> bool {
+    let names = ["code", "type", "status"].map(|field| error[field].as_str().unwrap_or_default());
+    let plain = names.join(" ").to_lowercase().replace('_', "");
+    QUOTA_NAMES.iter().any(|name| plain.contains(name))
 }
 
 /// A failed try to connect.

@@ -85,6 +85,11 @@ impl Framing {
         self.state == State::Ended
     }
 
+    /// The connection's end is the body's.
+    pub(crate) fn ends_by_closing(&self) -> bool {
+        self.state == State::UntilClose
+    }
+
     /// The connection can carry another request.
     pub(crate) fn is_reusable(&self) -> bool {
         self.has_ended() && self.keep_alive

@@ -1,5 +1,7 @@
 //! What an agent's operator decides, whatever the coordinator says.
 
+use std::path::PathBuf;
+
 use tokenswarm_common::address::ServerUrl;
 use tokenswarm_common::protocol::{AgentInfo, Problem, Secret, Target};
 use url::Url;
@@ -16,6 +18,8 @@ pub struct Options {
     pub url: Option<ServerUrl>,
     /// Used in place of the coordinator's key.
     pub api_key: Option<Secret>,
+    /// Where that came from. It is read again for each order.
+    pub key_file: Option<PathBuf>,
     /// Used if the coordinator sends none.
     pub fallback_api_key: Option<Secret>,
     /// If there are any, the agent speaks to no URL that isn't one of them or under one.
@@ -78,8 +82,10 @@ impl Options {
             }
         }
         target.api_key = self
-            .api_key
-            .clone()
+            .key_file
+            .as_deref()
+            .and_then(Secret::renewed_from)
+            .or(self.api_key.clone())
             .or(target.api_key)
             .or_else(|| self.fallback_api_key.clone());
         Ok(target)

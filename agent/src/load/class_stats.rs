@@ -160,7 +160,7 @@ impl ClassStats {
         is_settled: bool,
     ) -> ChunkSizes {
         let even = ChunkSizes::even(density.shown());
-        if output.is_counted {
+        if output.is_counted || density.hidden > 0.0 && output.reasoning_units > 0 {
             return even;
         }
         if !is_settled {
@@ -269,6 +269,12 @@ impl ClassStats {
             .unwrap_or(density.tokens_in(output.reasoning_units))
             .min(tokens);
         counts.reasoning_tokens += reasoning;
+        let is_unexplained = density.hidden == 0.0 && density.tokens > Density::ABOUT_ONE_TOKEN;
+        counts.thought_unseen += u64::from(
+            is_unexplained
+                && output.usage.reasoning.is_none()
+                && output.shows_too_little_thinking(),
+        );
         counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
         counts.replayed += u64::from(output.is_replayed);
         counts.looped += u64::from(output.has_looped());

@@ -133,6 +133,15 @@ impl OpenRequest {
         times
     }
 
+    /// For a reply whose thinking came as a summary, which says nothing of its pace.
+    pub(super) fn tpot_of_answer(&self, output: &Output, sizes: ChunkSizes) -> Option<u64> {
+        let later_units = (output.units - output.reasoning_units)
+            .checked_sub(1)
+            .filter(|units| *units > 0)?;
+        let time = self.waiting_since().checked_sub(output.first_answer?)?;
+        Some((time as f64 / sizes.tokens_in(later_units)) as u64)
+    }
+
     /// How far a request that didn't fail had got by `at`, given its [`Self::times`].
     pub(super) fn progress(
         &self,
@@ -155,7 +164,7 @@ impl OpenRequest {
             LimitedTime::Latency => arrival(is_complete.then_some(self.waiting_since())),
             LimitedTime::Tpot => match times.tpot_ns {
                 Some(tpot) => Progress::Reached(tpot),
-                None if is_complete => Progress::Reached(0),
+                None if is_complete && self.units_after_first == 0 => Progress::Reached(0),
                 None => Progress::Pending(0),
             },
             LimitedTime::ChunkGap => match self.tokens {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::cause::Failure;
-use tokenswarm_common::units::{SECOND, nanos};
+use tokenswarm_common::units::nanos;
 use tokio::time::sleep_until;
 
 use super::exchange::{ConnectionState, Exchange};
@@ -20,6 +20,9 @@ use crate::reply::Expected;
 
 /// Servers close a connection that has been idle for five seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
+/// A close that crossed a request on its way comes within a round trip of it. This is for the
+/// hosts' own delays.
+const CROSSING_SLACK: Duration = Duration::from_millis(100);
 
 /// How to reach one replica.
 pub(super) struct Destination {
@@ -35,6 +38,8 @@ pub(super) struct Destination {
 pub(super) struct KeptConnection {
     connection: Connection,
     opened: Instant,
+    /// Its handshake's time, which is a round trip or more.
+    took: Duration,
     idle_since: Instant,
 }
 
@@ -121,6 +126,7 @@ impl Stream {
         Ok(KeptConnection {
             connection,
             opened,
+            took,
             idle_since: opened,
         })
     }
@@ -219,12 +225,11 @@ impl Stream {
                 .follow(&mut kept.connection, &job.request, &mut self.is_served)
                 .await;
 
-            if was_idle && state == ConnectionState::Closed && !exchange.has_bytes {
-                // The server closed the connection as the request set out. If that took long it had
-                // the request, and the wait is part of the latency.
-                if thread.now() - now > SECOND {
-                    first_sent = Some(now);
-                }
+            let has_crossed =
+                exchange.last_read.saturating_sub(now) < nanos(2 * kept.took + CROSSING_SLACK);
+            if was_idle && state == ConnectionState::Closed && !exchange.has_bytes && has_crossed {
+                // The server closed the connection as the request set out, and never had it.
+                first_sent = Some(now);
                 thread
                     .stats
                     .borrow_mut()

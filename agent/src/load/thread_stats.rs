@@ -193,7 +193,7 @@ impl ThreadStats {
             None => request.first_was_late = timeliness == Timeliness::Late,
         }
 
-        let stall = self.stall(request, at);
+        let stall = self.stall(request, at, batch.drafts);
         let is_held_back = batch.units * request.chunks > STALL_GAPS * request.units;
         request.units += batch.units;
         request.stalled_since = (!stall.is_empty() && !is_held_back).then_some(stall.start);
@@ -307,8 +307,9 @@ impl ThreadStats {
         }
     }
 
-    /// The time since the last token if that is a stall, and else an empty span.
-    fn stall(&self, request: &OpenRequest, now: u64) -> Range<u64> {
+    /// The time since the last token if that is a stall, and else an empty span. A step that
+    /// verified drafts may take as long as their tokens would have.
+    fn stall(&self, request: &OpenRequest, now: u64, drafts: u64) -> Range<u64> {
         let Some(TokenSpan { first, last }) = request.tokens else {
             return 0..0;
         };
@@ -319,7 +320,7 @@ impl ThreadStats {
             .checked_div(request.chunks - 1)
             .or(self.typical_gap())
             .unwrap_or(UNKNOWN_USUAL_GAP_NS);
-        if now - last > usual_gap * STALL_GAPS {
+        if now - last > usual_gap.saturating_mul(STALL_GAPS.saturating_add(drafts)) {
             last..now
         } else {
             0..0
@@ -356,7 +357,7 @@ impl ThreadStats {
         };
         let at = at.min(cut_at);
 
-        let stall = self.stall(request, at);
+        let stall = self.stall(request, at, 0);
         let is_measured = self.measures(request, at.min(end - 1));
         let assumed_density = self.assumed_density;
         let is_staggered = self.is_staggered;
@@ -400,6 +401,9 @@ impl ThreadStats {
             class.counts.unanswered_ns += at.saturating_sub(request.sent.max(start));
         } else {
             times = request.times(output, sizes, is_complete, at);
+            if density.hidden > 0.0 && output.reasoning_units > 0 {
+                times.tpot_ns = request.tpot_of_answer(output, sizes);
+            }
             if is_staggered {
                 class.record_times(
                     request,

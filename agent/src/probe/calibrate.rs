@@ -27,6 +27,10 @@ const MOST_TOKENS_OF_NO_IMAGE: u64 = 2;
 const MOST_SHORTFALL: u32 = 2;
 /// So many more words make a longer prompt with any tokenizer.
 const SURELY_A_TOKEN_WORDS: u32 = 8;
+/// No tokenizer makes fewer or more tokens of a word of this text, which has over five characters.
+const TOKENS_A_WORD: std::ops::Range<f64> = 0.7..4.0;
+/// So few fit any model.
+const TRIAL_WORDS: u32 = 32;
 
 /// With `any_size`, it also counts enough of the text for the sizes in between.
 pub(crate) async fn calibrate(
@@ -43,14 +47,25 @@ pub(crate) async fn calibrate(
             .await
     };
     let by_usage = |words: u32| async move {
-        pilot::prompt_tokens(probe, words as usize)
-            .await?
-            .checked_sub(query_tokens)
+        Some(
+            pilot::prompt_tokens(probe, words as usize)
+                .await?
+                .saturating_sub(query_tokens),
+        )
     };
 
     // A gateway may add a system prompt that the tokenizer's route never sees. Usage is what the
     // checks go by.
-    let mut calibration = match (by_tokenizer(0).await, by_usage(0).await) {
+    let (counted, mut used) = (by_tokenizer(0).await, by_usage(0).await);
+    let mut miscounts_prompts = false;
+    if let Some(empty) = used.filter(|_| used != counted)
+        && let Some(longer) = by_usage(TRIAL_WORDS).await
+    {
+        miscounts_prompts = !TOKENS_A_WORD
+            .contains(&(f64::from(longer.saturating_sub(empty)) / f64::from(TRIAL_WORDS)));
+        used = used.filter(|_| !miscounts_prompts);
+    }
+    let mut calibration = match (counted, used) {
         (Some(empty), used) if used.is_none_or(|used| used == empty) => {
             fit(
                 CalibrationMethod::Tokenizer,
@@ -79,8 +94,9 @@ pub(crate) async fn calibrate(
              has {least}. Raise --contexts."
         )));
     }
-    calibration.query_tokens = query_tokens;
-    for images in images {
+    calibration.miscounts_prompts = miscounts_prompts;
+    calibration.query_tokens = if miscounts_prompts { 0 } else { query_tokens };
+    for images in images.iter().filter(|_| !miscounts_prompts) {
         calibration.image_tokens.extend(
             image_tokens(probe, *images)
                 .await?

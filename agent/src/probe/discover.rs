@@ -17,11 +17,14 @@ use crate::engine::{self, Engine};
 use crate::target;
 
 /// Where servers put the context limit in a model's entry.
-const LIMIT_FIELDS: [&str; 4] = [
+const LIMIT_FIELDS: [&str; 7] = [
     "max_model_len",
     "context_length",
     "context_window",
     "max_context_length",
+    "max_total_tokens",
+    "max_input_tokens",
+    "max_input_length",
 ];
 /// The metrics are read this many more times, to see whether a balancer answers them from different
 /// processes.
@@ -87,15 +90,19 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
     let mut server = ServerInfo {
         engine: engine.name().into(),
         model: probe.model().into(),
-        max_context_tokens: LIMIT_FIELDS
-            .iter()
-            .find_map(|name| engine::count(&entry[name])),
+        max_context_tokens: context_limit(entry),
         simulated: entry["simulated"] == true,
         forces_length: engine.forces_length(probe.target.api)
             && probe.target.extensions.contains(&Extension::IgnoreEos),
         extensions: probe.target.extensions.clone(),
         ..ServerInfo::default()
     };
+    if server.max_context_tokens.is_none()
+        && engine.name() == engine::OTHER.name()
+        && let Some(info) = models::info(&probe).await
+    {
+        server.max_context_tokens = context_limit(&info);
+    }
     if let Choice::Unlisted { listed, .. } = &choice {
         let asked = target::quote(&probe.target, probe.model());
         server.notes.push(format!(
@@ -133,6 +140,12 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
         *text = target::quote(&probe.target, text);
     }
     Ok(server)
+}
+
+fn context_limit(entry: &Value) -> Option<u32> {
+    LIMIT_FIELDS
+        .iter()
+        .find_map(|name| engine::count(&entry[name]))
 }
 
 /// Holds the first request against what the list of models left in doubt. Where both failed, the
@@ -191,6 +204,7 @@ async fn learn_from_replies(
     } else if let Some(times) = pilot::times(probe).await {
         server.first_token_time = Some(times.first_token);
         server.token_time = times.token;
+        server.plays_back = times.was_played_back;
     }
 }
 

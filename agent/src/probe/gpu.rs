@@ -20,6 +20,7 @@ const NVIDIA_SMI_PATIENCE: Duration = Duration::from_secs(10);
 const REAL_VALUES: std::ops::Range<f64> = 0.0..1e9;
 const POD_LABELS: [&str; 2] = ["pod", "pod_name"];
 const LONGEST_NAME: usize = 100;
+const MIB_A_BYTE: f64 = 1.0 / (1 << 20) as f64;
 
 pub(crate) async fn from_exporters(probe: &Probe) -> Result<Vec<Gpu>, Problem> {
     let mut all = Vec::new();
@@ -49,10 +50,10 @@ struct Instance {
 
 fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
     let mut instances: BTreeMap<[String; 5], Instance> = BTreeMap::new();
-    let mut read = |name, field: fn(&mut Instance) -> &mut Option<f64>| {
+    let mut read = |name, scale: f64, field: fn(&mut Instance) -> &mut Option<f64>| {
         let mut samples: Vec<_> = page
             .series(name)
-            .filter(|sample| REAL_VALUES.contains(&sample.value))
+            .filter(|sample| REAL_VALUES.contains(&(sample.value * scale)))
             .collect();
         // A shared GPU also has a series for each pod, which may hold only that pod's part. The
         // GPU's own comes last and so stands, or else the largest.
@@ -67,16 +68,37 @@ fn of_page(page: &Page, url: &str) -> Vec<Gpu> {
                 .then(a.value.total_cmp(&b.value))
         });
         for sample in samples {
+            let label = |name: &str| {
+                sample
+                    .label(name)
+                    .or_else(|| sample.label(&name.to_lowercase()))
+            };
             let key = ["UUID", "Hostname", "gpu", "modelName", "GPU_I_ID"]
-                .map(|label| one_line(sample.label(label).unwrap_or_default(), LONGEST_NAME));
-            *field(instances.entry(key).or_default()) = Some(sample.value);
+                .map(|name| one_line(label(name).unwrap_or_default(), LONGEST_NAME));
+            *field(instances.entry(key).or_default()) = Some(sample.value * scale);
         }
     };
-    read("DCGM_FI_DEV_GPU_UTIL", |part| &mut part.busy_percent);
-    read("DCGM_FI_DEV_POWER_USAGE", |part| &mut part.watts);
-    read("DCGM_FI_DEV_FB_USED", |part| &mut part.used_mib);
-    read("DCGM_FI_DEV_FB_FREE", |part| &mut part.free_mib);
-    read("DCGM_FI_DEV_FB_RESERVED", |part| &mut part.reserved_mib);
+    read("DCGM_FI_DEV_GPU_UTIL", 1.0, |part| &mut part.busy_percent);
+    read("DCGM_FI_DEV_POWER_USAGE", 1.0, |part| &mut part.watts);
+    read("DCGM_FI_DEV_FB_USED", 1.0, |part| &mut part.used_mib);
+    read("DCGM_FI_DEV_FB_FREE", 1.0, |part| &mut part.free_mib);
+    read("DCGM_FI_DEV_FB_RESERVED", 1.0, |part| {
+        &mut part.reserved_mib
+    });
+    // The names of dcgm-exporter 4.9 and later.
+    read("DCGM_FI_DEV_GPU_UTIL_RATIO", 100.0, |part| {
+        &mut part.busy_percent
+    });
+    read("DCGM_FI_DEV_BOARD_POWER_WATTS", 1.0, |part| &mut part.watts);
+    read("DCGM_FI_DEV_FB_USED_BYTES", MIB_A_BYTE, |part| {
+        &mut part.used_mib
+    });
+    read("DCGM_FI_DEV_FB_FREE_BYTES", MIB_A_BYTE, |part| {
+        &mut part.free_mib
+    });
+    read("DCGM_FI_DEV_FB_RESERVED_BYTES", MIB_A_BYTE, |part| {
+        &mut part.reserved_mib
+    });
 
     let mut gpus: BTreeMap<String, Gpu> = BTreeMap::new();
     for ([uuid, host, index, name, _], instance) in instances {

@@ -27,6 +27,13 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
             .collect());
     }
 
+    if answer.status == 404
+        && probe.target.model.is_none()
+        && let Some(entry) = info(probe).await
+    {
+        return Ok(vec![entry]);
+    }
+
     let target = &probe.target;
     let url = &describe(target);
     let status = answer.status;
@@ -60,6 +67,17 @@ pub(super) async fn list(probe: &Probe) -> Result<Vec<Value>, Problem> {
              --model."
         ))),
     }
+}
+
+/// TEI and TGI describe their one model at `/info`. This gives that as an entry of the list.
+pub(super) async fn info(probe: &Probe) -> Option<Value> {
+    let mut info = probe.get("/info").await?;
+    let name = info["served_model_name"]
+        .as_str()
+        .or(info["model_id"].as_str())?
+        .to_owned();
+    info["id"] = name.into();
+    Some(info)
 }
 
 /// What a list says of the model to measure.

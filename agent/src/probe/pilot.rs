@@ -1,10 +1,12 @@
 //! Short requests that show what a server accepts and how it counts.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{Density, Pilot, Problem};
+use tokenswarm_common::units::nanos;
 
 use crate::api::Ask;
 use crate::client::Probe;
@@ -22,9 +24,11 @@ pub(super) const MIDDLE_REPLY: u32 = 64;
 const LONG_REPLY: u32 = 256;
 /// The largest least cap on output that is looked for. A budget for thinking can ask for this much.
 pub(super) const MOST_LEAST_OUTPUT: u32 = 4096;
-/// A short reply's first and last chunks are unlike the others, so more tokens a chunk than this
-/// call for a longer one.
-const ABOUT_ONE_TOKEN: f64 = 1.1;
+/// A first token that comes this much later for a longer reply is no noise.
+const LEAST_HOLD: Duration = Duration::from_millis(40);
+/// Chunks that are further apart than this didn't leave together.
+const LEAST_PACE: Duration = Duration::from_micros(500);
+const HOLD_TRIES: usize = 3;
 
 /// One request that was sent, and what came of it.
 pub(super) struct Exchange {
@@ -32,6 +36,8 @@ pub(super) struct Exchange {
     pub(super) status: u16,
     pub(super) output: Output,
     pub(super) took: Duration,
+    /// When its first and last tokens came.
+    tokens: Range<Duration>,
     pub(super) ended: Instant,
     /// Where a redirect leads.
     pub(super) location: Option<String>,
@@ -67,16 +73,26 @@ pub(super) async fn send_prompt(
 pub(super) async fn send(probe: &Probe, request: Vec<u8>) -> Result<Exchange, Problem> {
     let began = Instant::now();
     let answer = probe.generate(request.clone(), PATIENCE).await?;
+    let took = began.elapsed();
+    let mut start = 0;
+    let pieces = answer.reads.iter().map(|(end, at)| {
+        (
+            &answer.body[std::mem::replace(&mut start, *end)..*end],
+            nanos(*at - began),
+        )
+    });
+    let (output, tokens) = Body::read_whole(
+        Expected::of(&probe.target, MOST_LEAST_OUTPUT),
+        answer.notices(),
+        pieces,
+    );
     Ok(Exchange {
-        took: began.elapsed(),
+        took,
+        tokens: Duration::from_nanos(tokens.start)..Duration::from_nanos(tokens.end),
         ended: Instant::now(),
         request,
         status: answer.status,
-        output: Body::read_whole(
-            Expected::of(&probe.target, MOST_LEAST_OUTPUT),
-            answer.notices(),
-            &answer.body,
-        ),
+        output,
         location: answer.header("location").map(Into::into),
         model: model_in(&answer.body),
     })
@@ -122,17 +138,43 @@ pub(super) struct Times {
     pub(super) first_token: Duration,
     /// How much longer a short reply takes, for each further token.
     pub(super) token: Option<Duration>,
+    /// The longer reply was held back, and then played at a pace of its own.
+    pub(super) was_played_back: bool,
 }
 
+/// Only what every try shows is taken for a playback.
 pub(super) async fn times(probe: &Probe) -> Option<Times> {
+    let mut times = times_once(probe).await?;
+    for _ in 1..HOLD_TRIES {
+        if times.was_played_back {
+            times = times_once(probe).await?;
+        }
+    }
+    Some(times)
+}
+
+fn was_played_back(short: &Exchange, long: &Exchange) -> bool {
+    let later = long.tokens.start.saturating_sub(short.tokens.start);
+    let streaming = long.tokens.end - long.tokens.start;
+    let has_thought_unseen =
+        long.output.hidden_tokens() > 0 || long.output.shows_too_little_thinking();
+    let is_paced =
+        long.output.units > u64::from(SHORT_REPLY / 4) && streaming > LEAST_PACE * SHORT_REPLY;
+    later > LEAST_HOLD.max(streaming / 2) && is_paced && !has_thought_unseen
+}
+
+async fn times_once(probe: &Probe) -> Option<Times> {
     let timed = async |max_tokens| {
-        let Exchange { output, took, .. } = generate(probe, PROMPT_WORDS, max_tokens).await.ok()?;
-        let tokens = output.usage.output.unwrap_or(output.units);
-        output.is_complete().then_some((took, tokens as u32))
+        generate(probe, PROMPT_WORDS, max_tokens)
+            .await
+            .ok()
+            .filter(|exchange| exchange.output.is_complete())
     };
     let least = probe.target.least_output();
-    let (shortest, _) = timed(least).await?;
-    let (all, tokens) = timed(least - 1 + SHORT_REPLY).await?;
+    let short = timed(least).await?;
+    let long = timed(least - 1 + SHORT_REPLY).await?;
+    let (shortest, all) = (short.took, long.took);
+    let tokens = long.output.usage.output.unwrap_or(long.output.units) as u32;
     let further = all.checked_sub(shortest).zip(tokens.checked_sub(least));
     let token = further.and_then(|(time, tokens)| time.checked_div(tokens));
     Some(Times {
@@ -140,6 +182,7 @@ pub(super) async fn times(probe: &Probe) -> Option<Times> {
             .min(all)
             .saturating_sub(token.unwrap_or_default() * (least - 1)),
         token,
+        was_played_back: was_played_back(&short, &long),
     })
 }
 
@@ -150,7 +193,7 @@ pub(super) async fn best_density(
     pilot: Pilot,
 ) -> Option<Density> {
     let of_short = density(short_reply)?;
-    let max_tokens = if of_short.tokens > ABOUT_ONE_TOKEN {
+    let max_tokens = if of_short.tokens > Density::ABOUT_ONE_TOKEN {
         LONG_REPLY
     } else {
         MIDDLE_REPLY

@@ -15,9 +15,10 @@ use super::head::Head;
 use super::image::Painter;
 use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
 use super::layout::{Layout, Text};
+use super::marks::{mark_recording, mark_text};
 use super::passages::Passages;
 use super::text::{CLOSING_TOKENS, INSTRUCTION, OPENING, Passage, Writer, words_for};
-use crate::api::{self, Ask, Frame};
+use crate::api::{self, Ask, Frame, ImageFrame};
 
 /// Between two texts of a batch.
 const NEXT_INPUT: &str = r#"",""#;
@@ -277,7 +278,11 @@ impl RequestFactory {
         let body = if row.audio.is_empty() {
             body::of_tone(target, ask)
         } else {
-            body::of_recording(target, ask, &row.fields, row.audio.clone().into())
+            let mut audio = row.audio.to_vec();
+            if let Some(mark) = self.mark(row) {
+                mark_recording(&mut audio, mark);
+            }
+            body::of_recording(target, ask, &row.fields, audio.into())
         };
         Job {
             request: assemble(&lines, Bytes::new(), &body, ""),
@@ -297,14 +302,25 @@ impl RequestFactory {
         }
     }
 
+    /// The same for all rows of one pass through a file, and for no other pass.
+    fn salt(&self, row: &Session) -> u64 {
+        mix(&[self.prompts().cold_salt.unwrap_or(0), row.lap.into()])
+    }
+
+    fn mark(&self, row: &Session) -> Option<u64> {
+        (row.lap >= self.prompts().first_marked_lap?).then(|| self.salt(row))
+    }
+
     /// Real prompts keep what they share with each other, but find nothing from an earlier pass in
     /// the cache.
     fn real(&self, target: &Target, lines: HeadLines, row: &Session, asked: Asked) -> Job {
-        let salt = mix(&[self.prompts().cold_salt.unwrap_or(0), row.lap.into()]);
+        let salt = self.salt(row);
+        let marked = self.mark(row).map(|mark| mark_text(&row.fields, mark));
+        let fields = marked.as_ref().unwrap_or(&row.fields);
         let ask = |asked| self.ask(row, asked, Some(salt));
         let later_turns = self.later_turns(row);
         if later_turns.is_empty() {
-            let body = body::of_row(target, ask(asked), &row.fields);
+            let body = body::of_row(target, ask(asked), fields);
             return Job {
                 request: assemble(&lines, body.into(), &[], ""),
                 asked,
@@ -313,7 +329,7 @@ impl RequestFactory {
             };
         }
 
-        let first = body::first_turn(target, &row.fields);
+        let first = body::first_turn(target, fields);
         let opening = |asked| Bytes::from(body::opening(target, ask(asked), first.own.clone()));
         let follow_up = |(turn, asked): (&Turn, Asked)| {
             let quoted = Bytes::from(Value::from(turn.text.as_str()).to_string());
@@ -346,7 +362,7 @@ impl RequestFactory {
             self.place_of(session.index).slot.into()
         };
         let words = words_for(self.prompts().calibration_of(&session.model), text_tokens);
-        let beginning = self.beginning(session, is_all_shared);
+        let beginning = self.beginning(target, session, is_all_shared);
         let mut prompt = self.writer.prompt(words, &beginning, text_seed);
         for input in 1..self.recipe.batch_size {
             prompt.push(NEXT_INPUT.into());
@@ -359,7 +375,15 @@ impl RequestFactory {
         prompt.extend(body::image_parts(target, images, |place| {
             self.image(session, place)
         }));
-        let frame = body::first_frame(target, images);
+        let mut frame = body::first_frame(target, images);
+        let has_blocks = beginning.iter().any(|passage| passage.after.is_some());
+        if let Some(of_blocks) = api::codec(target.api)
+            .image_frame()
+            .filter(|_| has_blocks && images.count == 0)
+        {
+            prompt.push(ImageFrame::AFTER_TEXT.into());
+            frame = of_blocks.frame();
+        }
 
         let shares_nothing =
             !self.is_warm() && asked.cacheable_tokens == 0 && session.turns.len() == 1;
@@ -375,7 +399,7 @@ impl RequestFactory {
     }
 
     /// The passages that other prompts have too.
-    fn beginning(&self, session: &Session, is_all_shared: bool) -> Vec<Passage> {
+    fn beginning(&self, target: &Target, session: &Session, is_all_shared: bool) -> Vec<Passage> {
         let words_until = |tokens: u32| {
             words_for(
                 self.prompts().calibration_of(&session.model),
@@ -390,6 +414,7 @@ impl RequestFactory {
                 end_word: words_until(session.shared_tokens),
                 name: session.group,
                 is_short_block: false,
+                after: api::codec(target.api).after_shared_text(target),
             });
         }
         let block_tokens = match session.block_tokens {
@@ -400,6 +425,7 @@ impl RequestFactory {
             passages.push(Passage {
                 end_word: words_until(count.saturating_mul(block_tokens)),
                 is_short_block: block_tokens < BLOCK_TOKENS,
+                after: None,
                 name: mix(&[session.lap.into(), *block]),
             });
         }

@@ -7,6 +7,7 @@ pub(crate) mod head;
 pub(crate) mod image;
 pub(crate) mod job;
 pub(crate) mod layout;
+mod marks;
 mod passages;
 #[cfg(test)]
 mod tests;

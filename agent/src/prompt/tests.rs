@@ -29,6 +29,7 @@ fn recipe(requests: Requests, seed: u64, cold_salt: Option<u64>) -> Recipe {
             calibration,
             seed,
             cold_salt,
+            first_marked_lap: None,
         },
         Duration::ZERO,
     )

@@ -34,6 +34,8 @@ pub(super) struct Passage {
     pub(super) name: u64,
     /// A few words have too few orders for all such passages to differ, so they are drawn afresh.
     pub(super) is_short_block: bool,
+    /// The JSON that follows it, where it must be a block of its own.
+    pub(super) after: Option<&'static str>,
 }
 
 /// Keeps the draws for each purpose apart, under one seed.
@@ -77,6 +79,7 @@ impl Writer {
                 } else {
                     self.write(written..end, &mut rng, &mut pieces);
                 }
+                pieces.extend(passage.after.map(Bytes::from));
                 written = end;
             }
             pieces.push(short_blocks.into());
@@ -220,6 +223,7 @@ mod tests {
                         end_word: shared,
                         name: 0,
                         is_short_block: false,
+                        after: None,
                     }],
                     own,
                 )

@@ -1,6 +1,7 @@
 //! A response's body: a stream of events, one document, or whatever the server sent in its place.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::{Cause, Failure};
@@ -46,13 +47,25 @@ impl Body {
         }
     }
 
-    /// Reads a body that is there whole.
-    pub(crate) fn read_whole(expected: Expected, head: Notices, bytes: &[u8]) -> Output {
+    /// Reads a body that is there whole, in the pieces in which it came and with their times. Also
+    /// gives when its first and last tokens came.
+    pub(crate) fn read_whole<'a>(
+        expected: Expected,
+        head: Notices,
+        pieces: impl Iterator<Item = (&'a [u8], u64)>,
+    ) -> (Output, Range<u64>) {
         let mut body = Self::new(expected);
         body.begin(head);
-        body.feed(bytes, 0, &mut Batch::default());
-        body.end(0, &mut Batch::default());
-        body.output
+        let mut tokens = None;
+        for (bytes, at) in pieces {
+            let mut batch = Batch::default();
+            body.feed(bytes, at, &mut batch);
+            if batch.chunks > 0 {
+                tokens.get_or_insert(at..at).end = at;
+            }
+        }
+        body.end_in_order(0, &mut Batch::default());
+        (body.output, tokens.unwrap_or_default())
     }
 
     pub(super) fn begin(&mut self, head: Notices) {
@@ -139,12 +152,21 @@ impl Body {
         if delta.finish.is_none() && delta.content.is_empty() && delta.usage.output.is_none() {
             return Err(malformed("the reply isn't this API's"));
         }
+        if delta.finish.is_none() && self.codec.needs_finish_reason() {
+            return Err(aborted());
+        }
         delta.usage.prompt = delta
             .usage
             .prompt
             .or(self.head.as_ref().and_then(|head| head.input_tokens));
         self.output.add_whole(&delta, at, batch);
         Ok(())
+    }
+
+    /// The response has ended where its framing says.
+    pub(super) fn end_in_order(&mut self, at: u64, batch: &mut Batch) {
+        self.output.has_finish_reason |= self.output.has_segments;
+        self.end(at, batch);
     }
 
     pub(super) fn end(&mut self, at: u64, batch: &mut Batch) {
@@ -206,6 +228,9 @@ fn take_event(
     };
     let is_error = event.name == Name::Error;
     match codec.decode(&data) {
+        Ok(Event::Done) if codec.needs_finish_reason() && !output.has_finish_reason => {
+            output.end(Err(aborted()))
+        }
         Ok(Event::Done) => {
             output.count_if_empty(batch);
             output.end(Ok(()))
@@ -226,6 +251,13 @@ fn take_event(
         }
     }
     Taken::Whole
+}
+
+fn aborted() -> Failure {
+    Failure::new(
+        Cause::StreamError,
+        "the reply ended without a stop reason, as an aborted one does",
+    )
 }
 
 fn is_keep_alive(data: &str) -> bool {

@@ -7,6 +7,7 @@
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::{Cause, Failure};
+use tokenswarm_stats::ratio;
 
 use super::expected::Expected;
 use super::repetition::Repetition;
@@ -20,6 +21,10 @@ const LONGEST_ID: usize = 200;
 /// the slack.
 const OVERRUN_FACTOR: u64 = 4;
 const OVERRUN_SLACK: u64 = 1024;
+/// Thinking is a summary if it has less than this share of the answer's bytes for each token.
+const SUMMARY_SHARE: f64 = 0.6;
+/// No ordinary text has fewer.
+const LEAST_BYTES_A_TOKEN: u64 = 2;
 
 /// The token-bearing chunks of one read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,6 +32,8 @@ pub(crate) struct Batch {
     pub(crate) chunks: u64,
     pub(crate) units: u64,
     pub(crate) first_chunk_units: u64,
+    /// The tokens that the server says it drafted for them.
+    pub(crate) drafts: u64,
 }
 
 /// What a reply has held so far. Times are the caller's.
@@ -54,6 +61,9 @@ pub(crate) struct Output {
     pub(crate) content: Option<String>,
     pub(super) has_events: bool,
     pub(super) has_finish_reason: bool,
+    pub(super) has_segments: bool,
+    reasoning_bytes: u64,
+    opened_thinking: bool,
     most_units: u64,
     /// A recording of silence has no words.
     may_be_empty: bool,
@@ -93,18 +103,43 @@ impl Output {
         self.content = Some(String::new());
     }
 
-    /// Reasoning that the server counted and never sent.
+    /// Reasoning that the server counted and never sent. A summary's chunks stand for as many tokens
+    /// as the answer's do.
     pub(crate) fn hidden_tokens(&self) -> u64 {
-        if self.is_counted || self.reasoning_units > 0 {
+        let thought = self
+            .usage
+            .reasoning
+            .filter(|_| !self.is_counted)
+            .unwrap_or(0);
+        if self.reasoning_units == 0 || thought == 0 {
+            return thought;
+        }
+        let answer = self.usage.output.unwrap_or(0).saturating_sub(thought);
+        let least_bytes_a_token = ratio(self.text_bytes - self.reasoning_bytes, answer)
+            .map_or(LEAST_BYTES_A_TOKEN as f64, |bytes| SUMMARY_SHARE * bytes);
+        if thought <= self.reasoning_units
+            || self.reasoning_bytes as f64 >= least_bytes_a_token * thought as f64
+        {
             return 0;
         }
-        self.usage.reasoning.unwrap_or(0)
+        let tokens_a_chunk = ratio(answer, self.units - self.reasoning_units).unwrap_or(1.0);
+        thought
+            .saturating_sub((self.reasoning_units as f64 * tokens_a_chunk) as u64)
+            .max(1)
+    }
+
+    /// Whether it had thinking that was left out, or whose text is too short for the reply's tokens.
+    pub(crate) fn shows_too_little_thinking(&self) -> bool {
+        let is_short = self
+            .usage
+            .output
+            .is_some_and(|tokens| self.text_bytes < LEAST_BYTES_A_TOKEN * tokens);
+        self.opened_thinking && (self.reasoning_units == 0 || is_short)
     }
 
     /// Its tokens, if its content is all of them. Reasoning, tool calls and the marks of a model
     /// that is forced past its end are missing from that, and so a server wouldn't know it again.
     pub(crate) fn tokens_of_content(&self) -> Option<u64> {
-        const LEAST_BYTES_A_TOKEN: u64 = 2;
         let bytes = self.content.as_ref()?.len() as u64;
         let has_reasoned = self.reasoning_units > 0 || self.usage.reasoning > Some(0);
         self.usage.output.filter(|tokens| {
@@ -155,6 +190,12 @@ impl Output {
 
     /// Takes one chunk, which arrived at `at`, and adds it to the read's batch if it bears a token.
     pub(crate) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
+        batch.drafts += delta
+            .usage
+            .drafted
+            .unwrap_or(0)
+            .saturating_sub(self.usage.drafted.unwrap_or(0));
+        self.opened_thinking |= delta.opens_thinking;
         self.usage = delta.usage.or(self.usage).settled();
         self.keep(delta);
         // The first token-bearing chunk shows which kind of stream this is.
@@ -194,6 +235,7 @@ impl Output {
         match delta.finish {
             None => {}
             Some(Finish::Complete) => self.has_finish_reason = true,
+            Some(Finish::Segment) => self.has_segments = true,
             Some(Finish::Overloaded(reason)) => {
                 self.fail(Cause::Refused, format!("finish reason \"{reason}\""))
             }
@@ -220,6 +262,7 @@ impl Output {
                 chunks: 1,
                 units: 1,
                 first_chunk_units: 1,
+                drafts: 0,
             };
         }
     }
@@ -256,6 +299,7 @@ impl Output {
 
     /// Tells reasoning from the answer. A token without text is of the same kind as the one before.
     fn classify(&mut self, delta: &Delta, units: u64, at: u64) {
+        let bytes_before = self.text_bytes;
         for text in [
             &delta.reasoning,
             &delta.content,
@@ -277,6 +321,7 @@ impl Output {
             let kind = self.thinking.feed(&delta.content);
             if kind.retracts {
                 self.reasoning_units = self.units;
+                self.reasoning_bytes = bytes_before;
                 self.first_answer = None;
             }
             answers |= kind.answers;
@@ -290,6 +335,7 @@ impl Output {
         }
         if self.is_reasoning {
             self.reasoning_units += units;
+            self.reasoning_bytes += self.text_bytes - bytes_before;
         }
     }
 }

@@ -43,7 +43,7 @@ impl Response {
             }
         }
         if self.framing.has_ended() {
-            self.body.end(at, &mut batch);
+            self.body.end_in_order(at, &mut batch);
         }
         batch
     }
@@ -51,7 +51,11 @@ impl Response {
     /// Takes the end of the connection.
     pub(crate) fn close(&mut self, at: u64) -> Batch {
         let mut batch = Batch::default();
-        self.body.end(at, &mut batch);
+        if self.framing.ends_by_closing() {
+            self.body.end_in_order(at, &mut batch);
+        } else {
+            self.body.end(at, &mut batch);
+        }
         batch
     }
 

@@ -109,6 +109,8 @@ pub struct Prompts {
     /// If present, the rest also depends on this and on the request's number, so that no request
     /// is sent twice.
     pub cold_salt: Option<u64>,
+    /// From this lap on, each pass through a file is marked, so that no cache knows its rows.
+    pub first_marked_lap: Option<u32>,
 }
 
 impl Prompts {

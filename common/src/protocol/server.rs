@@ -72,6 +72,8 @@ pub struct ServerInfo {
     /// Its metrics came from different processes in turn, so they describe neither one of them nor
     /// the whole.
     pub is_balanced: bool,
+    /// A first token comes only once the whole reply has been made.
+    pub plays_back: bool,
     /// It serves several models, and its metrics were read for this one alone.
     pub has_metrics_by_model: bool,
     pub quirks: Quirks,
@@ -105,6 +107,9 @@ impl Density {
         hidden: 0.0,
     };
 
+    /// A short reply's first and last chunks are unlike the others, so up to this many may be one.
+    pub const ABOUT_ONE_TOKEN: f64 = 1.1;
+
     pub fn of(tokens: u64, hidden: u64, chunks: u64) -> Self {
         Self {
             tokens: tokens as f64 / chunks as f64,
@@ -134,6 +139,8 @@ pub struct Calibration {
     pub image_tokens: BTreeMap<String, u32>,
     /// What a rerank request's query and template add to each document.
     pub query_tokens: u32,
+    /// What the usage gives for a prompt can be no count of its tokens.
+    pub miscounts_prompts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
@@ -170,6 +177,7 @@ impl From<Calibration> for v1::Calibration {
             tokens_by_words: calibration.tokens_by_words,
             image_tokens: calibration.image_tokens,
             query_tokens: calibration.query_tokens,
+            miscounts_prompts: calibration.miscounts_prompts,
         }
     }
 }
@@ -181,6 +189,7 @@ impl From<v1::Calibration> for Calibration {
             tokens_by_words: calibration.tokens_by_words,
             image_tokens: calibration.image_tokens,
             query_tokens: calibration.query_tokens,
+            miscounts_prompts: calibration.miscounts_prompts,
         }
     }
 }
@@ -216,6 +225,7 @@ impl From<ServerInfo> for v1::Server {
             flags: server.flags,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
+            plays_back: server.plays_back,
         }
     }
 }
@@ -254,6 +264,7 @@ impl From<v1::Server> for ServerInfo {
             notes: server.notes,
             offers_token_ids: server.offers_token_ids,
             is_balanced: server.is_balanced,
+            plays_back: server.plays_back,
         }
     }
 }

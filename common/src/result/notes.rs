@@ -35,6 +35,7 @@ pub enum Topic {
     Loops,
     Stalls,
     Unanswered,
+    OnlyThought,
     Reopened,
     Unstamped,
     StaleGpus,

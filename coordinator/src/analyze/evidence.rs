@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::histogram::{Statistics, Times, statistics};
 use tokenswarm_common::metric::Metric;
@@ -24,6 +25,8 @@ const FIRST_LOADED_S: f64 = 0.5;
 /// More tokens a chunk than this suggest speculation.
 const SPECULATING_TOKENS_A_CHUNK: f64 = 1.5;
 const SINGLE_TOKEN_CHUNKS: f64 = 1.02;
+/// Fewer of other loads' prompt tokens than this don't move the cached share.
+const OTHER_PROMPTS_SHARE: f64 = 0.04;
 /// A server that is well sends some token more often than this.
 const SILENCE_S: f64 = 2.0;
 /// One reply tells the tokens a chunk within this share. Its first and last chunks are short, and
@@ -43,9 +46,8 @@ pub(crate) struct Evidence {
     /// Empty if they came from different processes.
     pub(crate) readings: Readings,
     pub(super) has_mixed_readings: bool,
-    /// Of real prompts that the server can't be told to forget, how many it hadn't been sent
-    /// before.
-    pub(super) unseen_rows: Option<u64>,
+    /// Real prompts go out unmarked, so the server may know them from an earlier run.
+    pub(super) sends_known_rows: bool,
     /// Over all agents and replicas.
     pub(crate) total: Series,
     pub(crate) counts: Counts,
@@ -66,12 +68,23 @@ pub(super) fn held(reading: &Reading) -> Option<f64> {
     Some(reading.running? + reading.waiting.unwrap_or(0.0))
 }
 
+fn without_prompt_usage(counts: Counts) -> Counts {
+    Counts {
+        prompts_counted: 0,
+        prompt_tokens: 0,
+        prompts_off: 0,
+        prompts_sized: 0,
+        sized_prompt_tokens: 0,
+        ..counts
+    }
+}
+
 impl Evidence {
     pub(crate) fn new(
         plan: CellPlan,
         server: ServerFacts,
         observed: Observed,
-        unseen_rows: Option<u64>,
+        sends_known_rows: bool,
     ) -> Self {
         let Observed {
             measured,
@@ -102,13 +115,22 @@ impl Evidence {
         } else {
             plan.load.streams()
         };
+        let believed = |counts: Option<Counts>| {
+            let counts = counts.unwrap_or_default();
+            if server.miscounts_prompts {
+                without_prompt_usage(counts)
+            } else {
+                counts
+            }
+        };
+        let [primed_counts, counts] = [primed.counts, total.counts].map(believed);
         let has_mixed_readings = server.is_balanced || !readings.are_consistent();
         Self {
             regime: plan.regime(),
             plan,
             server,
             measured,
-            primed: primed.counts.unwrap_or_default(),
+            primed: primed_counts,
             primed_ttft: statistics(&primed, Metric::Ttft),
             readings: if has_mixed_readings {
                 Readings::default()
@@ -116,8 +138,8 @@ impl Evidence {
                 readings
             },
             has_mixed_readings,
-            unseen_rows,
-            counts: total.counts.unwrap_or_default(),
+            sends_known_rows,
+            counts,
             total,
             window,
             streams,
@@ -161,6 +183,24 @@ impl Evidence {
 
     pub(super) fn has_whole_replies(&self) -> bool {
         self.plan.rules.has_whole_replies
+    }
+
+    /// Their chunks may be whole sentences, so they tell nothing of tokens.
+    pub(super) fn has_uncounted_transcripts(&self) -> bool {
+        self.plan.rules.task == Task::Transcribe
+            && self.counts.settled_chunks == 0
+            && self.in_attempt().tokens == 0
+    }
+
+    /// The replies that ended while they were still thinking.
+    pub(super) fn only_thought(&self) -> u64 {
+        let lost = |metric: Metric| {
+            self.total
+                .ledgers
+                .get(&metric.code())
+                .map_or(0, |ledger| ledger.lost)
+        };
+        lost(Metric::FirstAnswer).saturating_sub(lost(Metric::Ttft))
     }
 
     pub(super) fn is_partial(&self) -> bool {
@@ -348,7 +388,7 @@ impl Evidence {
     }
 
     /// The median gap, leaving out those between chunks that came together.
-    pub(super) fn usual_pause_ms(&self) -> Option<f64> {
+    pub(crate) fn usual_pause_ms(&self) -> Option<f64> {
         let gaps = Times::from(self.total.histograms.get(&Metric::ChunkGap.code())?);
         Some(gaps.quantile_ms((1.0 + self.together_share()) / 2.0))
     }
@@ -439,7 +479,10 @@ impl Evidence {
             .into_iter()
             .flatten()
             .find(|tokens| *tokens >= self.prompt_tokens() / 2.0)?;
-        Some(hits / queried)
+        // Metrics that are late count the load before this one with it.
+        let ours = self.in_attempt().sent_prompt_tokens as f64;
+        let is_mixed = self.metrics_delay_s() > 0 && queried > ours * (1.0 + OTHER_PROMPTS_SHARE);
+        (!is_mixed).then_some(hits / queried)
     }
 
     /// Of the images and recordings that the server looked for in its cache, by its metrics.

@@ -35,6 +35,7 @@ const NOTES: &[(Topic, Note)] = &[
     (Topic::Loops, harmless_loops),
     (Topic::Stalls, explained_stalls),
     (Topic::Unanswered, unanswered),
+    (Topic::OnlyThought, only_thought),
     (Topic::Reopened, reopened),
     (Topic::Unstamped, unstamped),
     (Topic::CacheMisses, misses::note),
@@ -172,6 +173,16 @@ fn unanswered(evidence: &Evidence, _: &Cell) -> Option<String> {
             } else {
                 "TTFT"
             }
+        )
+    })
+}
+
+fn only_thought(evidence: &Evidence, _: &Cell) -> Option<String> {
+    let count = evidence.only_thought();
+    (share(count, evidence.counts.completed) > NOTABLE_SHARE).then(|| {
+        format!(
+            "{} thought until the end, and never began to answer.",
+            counted(count, "request")
         )
     })
 }

@@ -45,14 +45,17 @@ impl Stalls {
 
         let are_gaps_inside = !evidence.is_open()
             || Settling::of(evidence).is_none_or(|settling| settling.lifetimes > LEAST_LIFETIMES);
-        let by_gaps = if are_gaps_inside {
+        // Only the agents know which gaps were steps that verified a long draft.
+        let knows_gaps = evidence.counts.speculated == 0;
+        let by_gaps = if are_gaps_inside && knows_gaps {
             in_gaps_over(evidence, 0.0)
         } else {
             0.0
         };
         let stalled = by_agents.max(by_gaps).min(1.0);
         let beside_prefill = share(most_beside_prefill_ns(evidence), decoding_ns);
-        let too_long = in_gaps_over(evidence, longest_prefill_gap_ms(evidence));
+        let too_long = in_gaps_over(evidence, longest_prefill_gap_ms(evidence))
+            .min(if knows_gaps { 1.0 } else { stalled });
         // Prefill that made shorter gaps can't also account for the stalls.
         let delayed = stalled.max(beyond_the_usual_pause(evidence));
         let replicas = 0..evidence.server.replicas.len().max(1) as u32;

@@ -158,7 +158,7 @@ fn check(change: impl FnOnce(&mut Case)) -> (Status, Vec<String>) {
         readings,
         ..Observed::default()
     };
-    let cell = super::cell(&Evidence::new(plan(), server, observed, None));
+    let cell = super::cell(&Evidence::new(plan(), server, observed, false));
     (
         cell.status,
         cell.faults()

@@ -1,5 +1,6 @@
 //! Takes out of a cell the figures that its samples can't support, and says why.
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::histogram::{Split, Times, statistics};
 use tokenswarm_common::metric::Metric;
@@ -18,6 +19,8 @@ const LEAST_VARIED_SAMPLES: u64 = 4;
 const OUTLASTING_MS: f64 = 1000.0;
 /// The share by which a time may be off.
 const TOLERANCE: f64 = 0.15;
+/// A percentile stands if the missing requests are less than this share of those beyond it.
+const MAX_SHARE_OF_THE_TAIL: f64 = 0.2;
 
 /// Why a statistic of a time is withheld.
 struct Reasons<'a> {
@@ -100,6 +103,33 @@ impl Reasons<'_> {
         (self.evidence.length_s() < needed_s).then_some(needed_s)
     }
 
+    /// The requests that never got so far would have been the slowest.
+    fn of_the_rest(
+        &self,
+        times: &Summary,
+        metric: Metric,
+        statistic: Statistic,
+    ) -> Option<Withheld> {
+        let evidence = self.evidence;
+        let timed_out = evidence.failures(Cause::FirstTokenTimeout);
+        let (rest, fate, cure) = match metric {
+            Metric::FirstAnswer if evidence.only_thought() > timed_out => (
+                evidence.only_thought(),
+                "thought until the end",
+                "Raise --max-tokens",
+            ),
+            _ if Touches::Waits.time(metric) => (timed_out, "timed out", "Raise --timeout"),
+            _ => return None,
+        };
+        let beyond = 1.0 - statistic.quantile().unwrap_or(0.5);
+        (share(rest, rest + times.count) > MAX_SHARE_OF_THE_TAIL * beyond).then(|| {
+            Withheld::because(format!(
+                "{} {fate}, so it is only of the quickest. {cure}.",
+                counted(rest, "request")
+            ))
+        })
+    }
+
     fn of_statistic(
         &self,
         times: &Summary,
@@ -126,6 +156,7 @@ impl Reasons<'_> {
         let reason = self
             .of_doubt(|touches| touches.time(metric))
             .or(of_waits)
+            .or_else(|| self.of_the_rest(times, metric, statistic))
             .or_else(too_few)
             .or_else(|| needs_window_s.map(short_window).map(Withheld::because))?;
         Some(Withheld {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::tally::{Reading, Series};
 use tracing::{Instrument, info_span};
 
@@ -10,18 +11,21 @@ use super::load::{FleetLoad, PromptSeed};
 use super::observed::{Observed, Readings, Sampled};
 use super::priming::Primer;
 use super::site::Site;
+use super::unseen::{Cut, Unseen};
 use crate::error::Error;
-use crate::plan::{CellPlan, Regime};
+use crate::plan::{CellPlan, End, Regime, Workload};
 use crate::progress::{Observer, Progress, Stage};
 use crate::target::{self, Deployment};
 
-/// What a server that doesn't tell when it is idle gets, to see that we have hung up.
-const BLIND_PAUSE: Duration = Duration::from_secs(1);
+/// The prefill of shorter prompts is too little to matter, if an earlier run left them cached.
+const LONG_PROMPT_TOKENS: f64 = 256.0;
 
 pub(crate) struct Executor<'a, S> {
     site: &'a S,
     seed: PromptSeed,
     primer: Primer,
+    unseen: Unseen,
+    has_sent_rows: bool,
     last_reading: Option<Reading>,
     /// A wait for an idle server has run out, so later ones are short.
     is_never_idle: bool,
@@ -44,6 +48,8 @@ impl<'a, S: Site> Executor<'a, S> {
             site,
             seed,
             primer: Primer::default(),
+            unseen: Unseen::default(),
+            has_sent_rows: false,
             last_reading: None,
             is_never_idle: false,
         }
@@ -57,14 +63,24 @@ impl<'a, S: Site> Executor<'a, S> {
         observe: Observer<'_>,
         keep: &dyn Fn(Observed) -> Result<(), Error>,
     ) -> Result<(Observed, Aftermath), Error> {
-        let load = FleetLoad::of(plan, deployment, self.seed);
+        let mut load = FleetLoad::of(plan, deployment, self.seed);
+        load.recipe.prompts.first_marked_lap = self.first_marked_lap(deployment, plan);
+        self.has_sent_rows = true;
+        self.unseen.await_end(self.site, deployment, &load).await?;
         // Behind a balancer, any two readings may come from different processes.
         let is_balanced = deployment.facts().is_balanced;
         let has_restarted =
             |earlier: &Reading, later: &Reading| !is_balanced && !target::follows(earlier, later);
 
+        let idle = self.wait_until_idle(deployment).await;
+        let has_steps = plan.rules.task == Task::Generate && !plan.rules.has_whole_replies;
+        if idle.is_none() && has_steps && matches!(plan.end, End::After(_)) {
+            self.unseen
+                .time_idle_server(self.site, deployment, &load)
+                .await?;
+        }
         let mut restarted_before = false;
-        if let Some(idle) = self.wait_until_idle(deployment).await
+        if let Some(idle) = idle
             && let Some(last) = self.last_reading.take()
         {
             restarted_before = has_restarted(&last, &idle.reading);
@@ -144,6 +160,7 @@ impl<'a, S: Site> Executor<'a, S> {
             is_watched: false,
             ..FleetLoad::of(plan, deployment, self.seed)
         };
+        self.unseen.await_end(self.site, deployment, &load).await?;
         self.wait_until_idle(deployment).await;
         self.prime(deployment, plan, &load, &|_| {}).await?;
         let (measured, _) = self
@@ -158,10 +175,29 @@ impl<'a, S: Site> Executor<'a, S> {
     }
 
     /// For after an attempt that cut requests off, on a server that doesn't tell when it is idle.
-    pub(crate) async fn allow_for_unseen_requests(&mut self, plan: &CellPlan) {
+    pub(crate) fn expect_unseen_requests(&mut self, plan: &CellPlan, step_ms: Option<f64>) {
         // After a mix or a file, the server may still be working off long requests that had queued.
         self.primer.may_hold_a_queue = plan.workload.is_varied();
-        self.site.sleep(BLIND_PAUSE).await;
+        self.unseen.cut = Some(Cut {
+            step_ms,
+            max_tokens: plan.means.longest_reply.max(plan.max_tokens),
+        });
+    }
+
+    /// Of the next attempt, for real prompts that the server can't be told to forget. A run's first
+    /// pass through short ones is sent as the file has it.
+    pub(crate) fn first_marked_lap(
+        &self,
+        deployment: &Deployment<'_>,
+        plan: &CellPlan,
+    ) -> Option<u32> {
+        let Workload::Rows(rows) = &plan.workload else {
+            return None;
+        };
+        let is_audio = plan.rules.task == Task::Transcribe;
+        let are_long = !is_audio && rows.means.prompt_tokens() > LONG_PROMPT_TOKENS;
+        (is_audio || rows.is_real_text && !deployment.can_forget())
+            .then_some(u32::from(!self.has_sent_rows && !are_long))
     }
 
     async fn prime(

@@ -217,6 +217,7 @@ fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompt
         model_calibrations: deployment.models.calibrations.clone(),
         seed: mix(&[seed.seed, seed.salt.into(), row, plan.repeat.into()]),
         cold_salt,
+        first_marked_lap: None,
     }
 }
 

@@ -21,6 +21,7 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod unseen;
 mod warmup;
 mod watch;
 

@@ -8,6 +8,7 @@ use crate::plan::{CellPlan, Regime};
 
 /// A prompt this long is enough to compile the kernels and grow the buffers that longer ones use.
 const COMPILING_TOKENS: u32 = 8192;
+const SHORT_REPLY: u32 = 16;
 
 #[derive(Default)]
 pub(super) struct Primer {
@@ -82,6 +83,21 @@ impl Primer {
 
         loads
     }
+}
+
+/// A reply of a few tokens from each, to a new prompt of a few words.
+pub(super) fn short_streams(recipe: &Recipe, streams: u32) -> FleetLoad {
+    let mut load = once_each(
+        recipe,
+        streams,
+        Lengths {
+            prompt: 0,
+            shared: 0,
+            output: SHORT_REPLY,
+        },
+    );
+    load.recipe.prompts.cold_salt = Some(fastrand::u64(..));
+    load
 }
 
 /// One request from each stream. In a cold cell they get a salt of their own, so that the cell's

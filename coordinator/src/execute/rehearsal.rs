@@ -56,6 +56,10 @@ impl Site for Rehearsal<'_> {
         Ok(())
     }
 
+    async fn try_request(&self, _: &Deployment<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
     async fn sleep(&self, time: Duration) {
         self.0.borrow_mut().sleep(time);
     }

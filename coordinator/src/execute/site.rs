@@ -27,6 +27,9 @@ pub(crate) trait Site {
     /// Fails unless the servers answer within this time, and are the ones that the run began with.
     async fn verify(&self, deployment: &Deployment<'_>, patience: Duration) -> Result<(), Error>;
 
+    /// Fails if the servers refuse even a request of a few words.
+    async fn try_request(&self, deployment: &Deployment<'_>) -> Result<(), Error>;
+
     async fn sleep(&self, time: Duration);
 
     /// Since some fixed moment.
@@ -55,6 +58,10 @@ impl Site for RealSite {
 
     async fn verify(&self, deployment: &Deployment<'_>, patience: Duration) -> Result<(), Error> {
         target::verify(deployment, patience).await
+    }
+
+    async fn try_request(&self, deployment: &Deployment<'_>) -> Result<(), Error> {
+        target::try_request(deployment).await
     }
 
     async fn sleep(&self, time: Duration) {

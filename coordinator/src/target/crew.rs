@@ -14,6 +14,8 @@ use crate::fleet::placement::place_streams;
 
 /// A question goes to another agent this many times, if the one that was asked is lost.
 const MOST_LOSSES: u32 = 3;
+/// The user is told of a question that is still open after this long, and then at each doubling.
+const FIRST_REMINDER: Duration = Duration::from_secs(8);
 
 /// Whoever is there, as soon as they reach every replica and have room for the streams.
 pub(crate) async fn crew(
@@ -103,9 +105,25 @@ pub(super) async fn ask<T>(
         else {
             continue;
         };
-        match question(member).await {
+        match with_reminders(&replica.name, question(member)).await {
             Err(Error::AgentLost(_)) if losses < MOST_LOSSES => losses += 1,
             result => return result,
         }
+    }
+}
+
+async fn with_reminders<T>(server: &str, question: impl Future<Output = T>) -> T {
+    let mut question = std::pin::pin!(question);
+    let began = tokio::time::Instant::now();
+    let mut waited = FIRST_REMINDER;
+    loop {
+        if let Ok(answer) = tokio::time::timeout_at(began + waited, &mut question).await {
+            return answer;
+        }
+        tracing::info!(
+            "still waiting for {server} to answer, after {}",
+            rough_time(waited)
+        );
+        waited *= 2;
     }
 }

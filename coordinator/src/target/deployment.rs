@@ -2,7 +2,9 @@
 
 use std::sync::atomic::AtomicBool;
 
-use tokenswarm_common::protocol::{Calibration, Capacity, Density, Extension, ServerInfo, Target};
+use tokenswarm_common::protocol::{
+    Calibration, Capacity, Density, Extension, Secret, ServerInfo, Target,
+};
 use tokenswarm_common::result;
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::text::one_line;
@@ -74,6 +76,20 @@ impl Deployment<'_> {
                 || server.extensions.contains(&Extension::CachePrompt);
             has_field && server.replays.is_none()
         })
+    }
+
+    /// Takes the key that its file holds by now. False if that is the same.
+    pub(crate) fn renew_key(&mut self) -> bool {
+        let key = self
+            .settings
+            .key_file
+            .as_deref()
+            .and_then(Secret::renewed_from);
+        let is_new = key.is_some() && key != self.replicas[0].target.api_key;
+        for replica in self.replicas.iter_mut().filter(|_| is_new) {
+            replica.target.api_key.clone_from(&key);
+        }
+        is_new
     }
 
     /// From now on, asks for token ids where the engine offers them. False if that changes nothing.
@@ -157,6 +173,8 @@ impl Deployment<'_> {
             density: tokens
                 .zip(hidden)
                 .map(|(tokens, hidden)| Density { tokens, hidden }),
+            plays_back: self.servers().any(|server| server.plays_back),
+            miscounts_prompts: self.calibration.miscounts_prompts,
             replays: self.servers().filter_map(|server| server.replays).max(),
             watches_other_gpus: self.gpu_mismatch().is_some(),
         }

@@ -244,6 +244,13 @@ pub(crate) async fn verify(deployment: &Deployment<'_>, patience: Duration) -> R
     Ok(())
 }
 
+/// Has each replica answer a few words.
+pub(crate) async fn try_request(deployment: &Deployment<'_>) -> Result<(), Error> {
+    ask_all(deployment, None, Pilot::Short, Duration::ZERO)
+        .await
+        .map(drop)
+}
+
 /// Only what the server told both times counts.
 fn difference(before: &ServerInfo, now: &ServerInfo) -> Option<String> {
     let identity = |server: &ServerInfo| {

@@ -76,6 +76,10 @@ pub(crate) struct ServerFacts {
     /// The GPUs that are watched aren't those that serve, so their watts belong to other tokens
     /// than were counted.
     pub(crate) watches_other_gpus: bool,
+    /// A first token comes only once the whole reply has been made.
+    pub(crate) plays_back: bool,
+    /// What its usage gives for a prompt can be no count of its tokens.
+    pub(crate) miscounts_prompts: bool,
     /// A repeated request got a stored reply.
     pub(crate) replays: Option<Replays>,
 }

@@ -14,7 +14,7 @@ mod readings;
 pub(crate) use calibration::{PromptSizes, calibrate};
 pub(crate) use crew::crew;
 pub(crate) use deployment::{Deployment, Replica};
-pub(crate) use discovery::{discover, is_other_capacity, verify};
+pub(crate) use discovery::{discover, is_other_capacity, try_request, verify};
 #[cfg(test)]
 pub(crate) use facts::ReplicaFacts;
 pub(crate) use facts::{Limits, ServerFacts};

@@ -69,7 +69,7 @@ pub enum Refusal<'a> {
     Unchecked,
     UnfinishedSearch,
     StoppedEarly,
-    /// During its last cell.
+    /// No cell after that held.
     ServerChanged,
     Untrusted(&'a Cell),
     /// The fewest streams were already too many.

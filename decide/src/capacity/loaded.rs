@@ -200,6 +200,7 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal<'a>> {
             Err(Refusal::Untrusted(lightest))
         }
         (None, Some(lightest)) if is_undecided(lightest) => Err(Refusal::Undecided(lightest)),
+        (None, _) if run.current_cells().count() < run.cells.len() => Err(Refusal::ServerChanged),
         (None, _) => Err(Refusal::LightestFailed),
     }
 }

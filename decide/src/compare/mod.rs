@@ -16,6 +16,7 @@ pub(crate) use estimate::{Estimated, value};
 pub use gate::{Finding, Gate, Outcome};
 pub(crate) use pair::trusted_loads;
 pub use pair::{Doubt, LoadKey, Obstacle, Pair, Standing};
+pub(crate) use paired::{has_luck, shared_ratio};
 pub use searches::{LowerBound, Side, understatement};
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};

@@ -20,16 +20,38 @@ pub(super) struct Paired {
     pub(super) ratio: Estimate,
 }
 
-/// For two cells of one load and one seed.
-pub(super) fn paired(measure: Measure, base: &Cell, new: &Cell) -> Option<Paired> {
-    let samplings = [base.sampling.as_ref()?, new.sampling.as_ref()?];
-    // Warm streams have no luck to lose, and coding agents' sessions soon drift apart.
-    if !samplings.iter().all(|sampling| {
+/// Warm streams have none, and coding agents' sessions soon drift apart whatever their seed.
+pub(crate) fn has_luck(cell: &Cell) -> bool {
+    cell.sampling.as_ref().is_some_and(|sampling| {
         matches!(
             sampling.regime,
             Regime::SteadyOpen | Regime::SteadyClosed | Regime::Finite
         )
-    }) {
+    })
+}
+
+/// For two cells of one load and one seed.
+pub(super) fn paired(measure: Measure, base: &Cell, new: &Cell) -> Option<Paired> {
+    pair(measure, base, new, |parts, log_ratio| {
+        let left_out = (0..parts).map(log_ratio).collect::<Option<Vec<_>>>()?;
+        jackknife_margin(&left_out)
+    })
+}
+
+/// The same without its interval, which takes far longer.
+pub(crate) fn shared_ratio(measure: Measure, base: &Cell, new: &Cell) -> Option<f64> {
+    pair(measure, base, new, |_, _| Some(0.0)).map(|paired| paired.ratio.value)
+}
+
+/// `of_parts` gives the margin from the number of parts, and the ratio's logarithm without any one of them.
+fn pair(
+    measure: Measure,
+    base: &Cell,
+    new: &Cell,
+    of_parts: impl Fn(usize, &dyn Fn(usize) -> Option<f64>) -> Option<f64>,
+) -> Option<Paired> {
+    let samplings = [base.sampling.as_ref()?, new.sampling.as_ref()?];
+    if !has_luck(base) || !has_luck(new) {
         return None;
     }
     let is_offered = follows_arrivals(base) && follows_arrivals(new);
@@ -53,11 +75,8 @@ pub(super) fn paired(measure: Measure, base: &Cell, new: &Cell) -> Option<Paired
     let [before, after] = samplings.map(|sampling| Side::new(sampling, &parts, quantity));
 
     let log_ratio = |left_out| Some((after.smooth(left_out)? / before.smooth(left_out)?).ln());
-    let left_out = (0..parts.len())
-        .map(|part| log_ratio(Some(part)))
-        .collect::<Option<Vec<_>>>()?;
     let unsmoothed = (after.value()? / before.value()?).ln() - log_ratio(None)?;
-    let mut margin = jackknife_margin(&left_out)?.hypot(unsmoothed);
+    let mut margin = of_parts(parts.len(), &|part| log_ratio(Some(part)))?.hypot(unsmoothed);
     for sampling in samplings {
         let of_server = match quantity {
             Quantity::Time(..) | Quantity::Speed => {

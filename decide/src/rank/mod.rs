@@ -8,9 +8,9 @@ pub use frontier::{FrontierPoint, frontier};
 pub use score::Score;
 use score::is_held;
 use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome};
-use tokenswarm_stats::{Estimate, pooled_deviation, students_t};
+use tokenswarm_stats::{Estimate, Z_95, pooled_deviation, students_t};
 
-use crate::compare::Direction;
+use crate::compare::{Direction, answer};
 
 /// The chance that two alike set-ups are told apart: while they may be started again, and at last.
 const EARLY_FALSE_WINS: f64 = 0.005;
@@ -69,12 +69,15 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
 
 /// `spread` is the deviation between starts, with its degrees of freedom.
 fn is_surely_behind(score: &Score, best: &Score, spread: (f64, f64), most_starts: usize) -> bool {
+    let (deviation, freedom) = spread;
     if most_starts == 1 {
         return score
             .within_one_start(best)
             .is_some_and(|change| change.verdict == Direction::Worse);
     }
-    let (deviation, freedom) = spread;
+    // A search's answers come in steps, so starts that differ may give the same.
+    let deviation =
+        answer(best.run).map_or(deviation, |answer| deviation.max(answer.margin() / Z_95));
     let [own, bests] = [score, best].map(|score| score.values.len());
     let chance = if own.min(bests) >= most_starts {
         LAST_FALSE_WINS
@@ -151,10 +154,9 @@ fn may_hold(run: &Run, like: &Cell) -> bool {
     })
 }
 
-/// The cells under load that can be trusted.
+/// The cells under load that can be trusted, and that tell of the server as it ended up.
 pub fn loaded_cells(run: &Run) -> impl Iterator<Item = &Cell> {
-    run.cells
-        .iter()
+    run.current_cells()
         .filter(|cell| cell.phase != Phase::Prefill && cell.status.is_trusted() && !cell.partial)
 }
 

@@ -87,6 +87,7 @@ pub(super) fn parse(json: &str, is_whole: bool) -> Result<Event<'_>, serde_json:
         token_ids: choice.token_ids.map_or(0, |ids| ids.count),
         usage: usage.counts().or(timings.counts()),
         results: None,
+        opens_thinking: false,
         finish: finish(inside(choice.finish_reason)),
     }))
 }

@@ -42,6 +42,9 @@ struct Details {
     cached_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]
     reasoning_tokens: Option<u64>,
+    /// Anthropic's name.
+    #[serde(default, deserialize_with = "count")]
+    thinking_tokens: Option<u64>,
 }
 
 impl RawUsage {
@@ -75,7 +78,12 @@ impl RawUsage {
             .cached_tokens
             .or(self.prompt_cache_hit_tokens)
             .or(self.cache_read_input_tokens);
-        let reasoning = positive(output_details.reasoning_tokens.or(self.reasoning_tokens));
+        let reasoning = positive(
+            output_details
+                .reasoning_tokens
+                .or(output_details.thinking_tokens)
+                .or(self.reasoning_tokens),
+        );
 
         // xAI and Gemini leave reasoning out of the completion, and only the total shows that.
         let output_tokens = output.unwrap_or(0);

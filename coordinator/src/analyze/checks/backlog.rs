@@ -28,9 +28,9 @@ const GROWTH: f64 = 1.2;
 const MIN_OVERLOAD: f64 = 0.02;
 /// A smaller rise of the wait comes and goes with the server's batching.
 const MIN_WAIT_RISE_S: f64 = 0.25;
-/// Without a backlog, the open requests are a Poisson count. A rise must be this many of its
-/// standard deviations, and a few requests more.
-const OPEN_DEVIATIONS: f64 = 4.0;
+/// Without a backlog, the open requests are a Poisson count. A rise must be this many
+/// standard deviations of the difference of two such counts, and a few requests more.
+const OPEN_DEVIATIONS: f64 = 3.0;
 const OPEN_SLACK: f64 = 2.0;
 /// Of the work that arrives in the window. A rise of fewer may be one long burst.
 const BURST_DEVIATIONS: f64 = 1.0;
@@ -176,7 +176,8 @@ impl Trend {
 
     /// For a server that admits everything, and gets slower.
     fn rise_of_open_requests(&self) -> f64 {
-        let by_chance = OPEN_DEVIATIONS * self.open[0].sqrt() + OPEN_SLACK;
+        let by_chance =
+            OPEN_DEVIATIONS * (self.open[0] + self.open[BATCHES - 1]).sqrt() + OPEN_SLACK;
         rise_beyond(self.open, by_chance.max(MIN_OVERLOAD * self.arrivals()))
     }
 }

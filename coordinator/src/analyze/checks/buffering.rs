@@ -38,6 +38,15 @@ pub(super) fn check(case: &Case) -> Finding {
                 .into(),
         );
     }
+    if evidence.server.plays_back {
+        return Withholds(
+            Suspect,
+            Touches::Arrivals,
+            "a longer reply's first token comes later, so something holds each reply and then \
+             plays it back. Turn off any guardrail on the output, or measure behind it."
+                .into(),
+        );
+    }
     if counts.chunks < MIN_CHUNKS {
         return NotMeasured(format!("the window held under {MIN_CHUNKS} chunks"));
     }

@@ -17,8 +17,6 @@ const UNKNOWN_BLOCK: u32 = 256;
 const EXCESS_PARTS: f64 = 20.0;
 /// Beyond its last block, one in so many parts of a prompt may be missing from the cache.
 const SHORTFALL_PARTS: f64 = 10.0;
-/// One in so many of a file's rows may be sent a second time.
-const RESENT_ONE_IN: u64 = 20;
 /// Real prompts that are cached beyond this share were sent by an earlier run.
 const NEARLY_WHOLE_HITS: f64 = 0.9;
 /// With no more than this share cached, the cache may simply be off.
@@ -49,7 +47,7 @@ pub(super) fn check(case: &Case) -> Finding {
         return not_warm(evidence, found);
     }
     let Some(cached_share) = evidence.cached_share() else {
-        const UNREPORTED: &str = "the server doesn't say what it had cached";
+        const UNREPORTED: &str = "the server doesn't say what it had cached for this cell";
         return match as_slow_as_new {
             Some(found) => Unclear(
                 Touches::Waits,
@@ -74,7 +72,7 @@ pub(super) fn check(case: &Case) -> Finding {
     let asked = percent(expected / prompt);
 
     let is_new = !evidence.plan.workload.is_warm()
-        && evidence.unseen_rows.is_none()
+        && !evidence.sends_known_rows
         && expected < prompt * WHOLE_PROMPT;
     // A session's few new tokens take no time that would show.
     let has_prefilled =
@@ -88,13 +86,12 @@ pub(super) fn check(case: &Case) -> Finding {
             ),
         );
     }
-    if were_rows_resent(evidence, cached_share) && cached > allowed_excess {
+    if evidence.sends_known_rows && cached_share > NEARLY_WHOLE_HITS && cached > allowed_excess {
         return Fail(
             Suspect,
             format!(
-                "rows were sent again and {found}, so prefill looks faster than it is. Turn the \
-                 server's prefix cache off, or restart it and run one cell with more rows than \
-                 requests."
+                "{found}, as if an earlier run had sent these rows, so prefill looks faster than \
+                 it is. Restart the server, or turn its prefix cache off."
             ),
         );
     }
@@ -210,15 +207,6 @@ fn expected_tokens(evidence: &Evidence) -> f64 {
     } else {
         workload.shared_tokens().into()
     }
-}
-
-/// To a server that can't be told to forget them.
-fn were_rows_resent(evidence: &Evidence, cached_share: f64) -> bool {
-    let Some(unseen) = evidence.unseen_rows else {
-        return false;
-    };
-    let sent = evidence.in_attempt().completed + evidence.counts.all_cut;
-    sent > unseen + unseen / RESENT_ONE_IN || cached_share > NEARLY_WHOLE_HITS
 }
 
 /// Whether the server may have dropped warm prompts for want of room. With nothing cached and room

@@ -91,6 +91,8 @@ pub(in crate::analyze) enum Touches {
     Ends,
     FirstAnswer,
     Gaps,
+    /// The time between tokens, and each user's speed.
+    Tpot,
     /// All that depends on when the first chunks came: any time but the latency.
     Arrivals,
     CachedShare,
@@ -98,12 +100,12 @@ pub(in crate::analyze) enum Touches {
 
 impl Touches {
     pub(in crate::analyze) fn time(self, metric: Metric) -> bool {
-        use Touches::{Arrivals, Ends, Everything, FirstAnswer, Gaps, Waits};
+        use Touches::{Arrivals, Ends, Everything, FirstAnswer, Gaps, Tpot, Waits};
         let touched_by: &[Self] = match metric {
             Metric::Ttft | Metric::TtftFromSchedule => &[Everything, Waits, Arrivals],
             Metric::FirstAnswer => &[Everything, Waits, Arrivals, Ends, FirstAnswer],
             Metric::Latency | Metric::LatencyFromSchedule => &[Everything, Waits, Ends],
-            Metric::Tpot => &[Everything, Arrivals],
+            Metric::Tpot => &[Everything, Arrivals, Tpot],
             Metric::ChunkGap | Metric::LongestGap => &[Everything, Arrivals, Gaps],
             Metric::Connect | Metric::SendLag => &[],
         };

@@ -3,6 +3,7 @@
 //! It knows them by their bytes or pixels, whatever the text and the salt, and its usage doesn't
 //! tell.
 
+use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::percent;
 
@@ -83,7 +84,16 @@ fn of_made_up_images(evidence: &Evidence) -> Finding {
 fn of_rows(evidence: &Evidence, rows: u64) -> Finding {
     let are_resent =
         sent(evidence) > rows as f64 * evidence.plan.means.turns() * (1.0 + MAX_EXCESS_SHARE);
-    let Some(hits) = evidence.media_hit_share() else {
+    // A recording is all of its prompt, so the prefix cache may know it too.
+    let as_prefix = evidence
+        .cached_share()
+        .filter(|_| evidence.plan.rules.task == Task::Transcribe);
+    let Some(hits) = evidence
+        .media_hit_share()
+        .into_iter()
+        .chain(as_prefix)
+        .reduce(f64::max)
+    else {
         let again = if are_resent {
             "the file was sent more than once, and "
         } else {
@@ -104,8 +114,8 @@ fn of_rows(evidence: &Evidence, rows: u64) -> Finding {
             Suspect,
             format!(
                 "{found}, since they were sent before, so it looks faster than it is. Give \
-                 more of them than there are requests, or turn that cache off (vLLM: \
-                 --mm-processor-cache-gb 0)."
+                 more of them than there are requests, or turn its caches off (vLLM: \
+                 --mm-processor-cache-gb 0 --no-enable-prefix-caching)."
             ),
         );
     }

@@ -44,7 +44,9 @@ pub(super) fn check(case: &Case) -> Finding {
     }
 
     if counts.prompts_sized == 0 {
-        let reason = if evidence.counts.prompts_counted > 0 {
+        let reason = if evidence.server.miscounts_prompts {
+            "the server's usage isn't in tokens"
+        } else if evidence.counts.prompts_counted > 0 {
             "real prompts have no size that was asked"
         } else {
             "the server reported no prompt's size"

@@ -42,7 +42,7 @@ fn may_be_replayed(evidence: &Evidence) -> bool {
     let workload = &evidence.plan.workload;
     let completed = evidence.in_attempt().completed;
     // A file may repeat a row, and an earlier run may have sent it.
-    let resends_rows = evidence.unseen_rows.is_some();
+    let resends_rows = evidence.sends_known_rows;
     let shares_whole_prompts = workload
         .classes()
         .iter()

@@ -4,8 +4,8 @@
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{figure, grouped, percent, seconds};
 
-use super::case::Finding::{Fail, NotApplicable, NotMeasured, Pass};
-use super::case::{Case, Finding};
+use super::case::Finding::{Fail, NotApplicable, NotMeasured, Pass, Unclear};
+use super::case::{Case, Finding, Touches};
 use crate::analyze::evidence::{Evidence, share};
 
 /// The share by which two counts of tokens may differ.
@@ -20,14 +20,30 @@ const HANG_UP_S: f64 = 0.1;
 const TOKENS_UNDER_WAY: f64 = 2.0;
 /// Keeps a stream's speed finite in an attempt that had hardly begun.
 const MIN_OPEN_S: f64 = 0.1;
+/// Fewer requests whose time between tokens is too short move no percentile.
+const MAX_UNSEEN_SHARE: f64 = 0.05;
 
 pub(super) fn check(case: &Case) -> Finding {
     if case.evidence.has_whole_replies() && case.evidence.in_attempt().tokens == 0 {
         return NotApplicable;
     }
-    unlike_chunks(case)
+    if case.evidence.has_uncounted_transcripts() {
+        return NotApplicable;
+    }
+    let finding = unlike_chunks(case)
         .or_else(|| overlong_tokens(case.evidence))
-        .unwrap_or_else(|| compare_counts(case))
+        .unwrap_or_else(|| compare_counts(case));
+    if finding.status().is_none()
+        && share(case.evidence.counts.thought_unseen, case.evidence.started()) > MAX_UNSEEN_SHARE
+    {
+        return Unclear(
+            Touches::Tpot,
+            "the model's thinking is left out or summarized, and the usage doesn't count it \
+             apart, so the tokens that were streamed are unknown. Turn thinking off."
+                .into(),
+        );
+    }
+    finding
 }
 
 pub(super) fn unlike_chunks(case: &Case) -> Option<Finding> {

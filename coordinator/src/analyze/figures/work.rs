@@ -16,7 +16,7 @@ pub(in crate::analyze) fn finish(cell: &mut Cell, evidence: &Evidence) {
         Task::Transcribe => add_audio(cell, evidence),
     }
     let are_counted = evidence.in_attempt().tokens > 0 && evidence.plan.rules.task != Task::Pool;
-    if evidence.has_whole_replies() && !are_counted {
+    if evidence.has_whole_replies() && !are_counted || evidence.has_uncounted_transcripts() {
         remove_tokens(cell);
     }
 }
@@ -59,6 +59,8 @@ fn withhold_with_the_rate(cell: &mut Cell, figures: &[Figure]) {
 
 fn remove_tokens(cell: &mut Cell) {
     cell.output_tokens = None;
+    cell.tpot_ms = None;
+    cell.request_tokens_per_s = None;
     cell.output_tokens_estimated = None;
     cell.output_tokens_per_s = None;
     cell.output_tokens_per_s_ci95 = None;
@@ -71,10 +73,12 @@ fn remove_tokens(cell: &mut Cell) {
         .chain(cell.stages.iter_mut().map(|stage| &mut stage.period))
     {
         period.output_tokens_per_s = None;
+        period.tpot_ms = Default::default();
     }
     // These numbers can't be null.
     for share in cell.agents.iter_mut().chain(&mut cell.replicas) {
         share.output_tokens = 0;
+        share.tpot_p50_ms = None;
     }
     for class in &mut cell.classes {
         class.output_tokens_per_s = 0.0;

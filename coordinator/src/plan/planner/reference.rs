@@ -63,15 +63,19 @@ impl Planner<'_> {
                 .map_or(DECODE_S_A_TOKEN, |time| time.as_secs_f64());
         // The first token takes about as long as two more.
         let fitting = ((pass_s / token_s - 2.0) as u32).min(*REPLY_TOKENS.end());
+        let least = self.limits.least_output.max(*REPLY_TOKENS.start());
         let max_tokens = match &run.stability {
             Some(earlier) => earlier.max_tokens.clamp(1, *REPLY_TOKENS.end()),
-            None if fitting < self.limits.least_output.max(*REPLY_TOKENS.start()) => return None,
+            // A slow server's shortest pass is sent less often than after each cell.
+            None if fitting < least
+                && f64::from(least + 2) * token_s + OVERHEAD_S > SHARE_OF_A_RUN * run_s =>
+            {
+                return None;
+            }
             None if self.limits.api.task() == Task::Pool => 1,
             // Each whole reply is only one sample.
-            None if self.limits.has_whole_replies => {
-                self.limits.least_output.max(*REPLY_TOKENS.start())
-            }
-            None => fitting,
+            None if self.limits.has_whole_replies => least,
+            None => fitting.max(least),
         };
         if self
             .limits

@@ -1,7 +1,7 @@
 //! A sweep's set-ups, from the best to the worst.
 
 use tokenswarm_common::gate::Measure;
-use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::result::{Cell, Run, SearchOutcome};
 use tokenswarm_common::units::{counted, figure};
 use tokenswarm_decide::rank::{Score, frontier, has_shorter_requests, has_untrusted, loaded_cells};
 
@@ -33,7 +33,7 @@ fn kind(score: &Score) -> (&'static str, &'static str) {
     let cell = score.cells[0];
     if score.run.is_search() {
         (
-            "highest load that meets the SLO",
+            "load that meets the SLO",
             crate::pages::run::load::unit(score.run, cell),
         )
     } else if score.held_rate().is_some() {
@@ -43,6 +43,10 @@ fn kind(score: &Score) -> (&'static str, &'static str) {
     } else {
         ("throughput", cell.work().map_or("tok/s", |(_, unit)| unit))
     }
+}
+
+fn has_changed(run: &Run) -> bool {
+    run.current_cells().count() < run.cells.len()
 }
 
 impl Ranking<'_> {
@@ -137,6 +141,7 @@ impl Ranking<'_> {
             let why: Entry = match entrant.starts.first() {
                 _ if self.scores.iter().any(|score| score.place == place) => continue,
                 Some(run) if has_untrusted(run) => "its figures can't be trusted".into(),
+                Some(run) if has_changed(run) => "its speed changed during its run".into(),
                 Some(run) if has_shorter_requests(run, &setups) => {
                     "its context limit cut its requests shorter".into()
                 }
@@ -195,14 +200,37 @@ impl Ranking<'_> {
         );
         let tied = self.scores.iter().filter(|score| score.is_tied);
         let tied: Vec<_> = tied.map(|score| self.name(score)).collect();
+        let reached_the_end = best
+            .run
+            .search
+            .as_ref()
+            .is_some_and(|search| search.outcome == SearchOutcome::EverythingPasses);
+        let has_one_start = self.scores.len() > 1 && best.values.len() == 1;
         if !tied.is_empty() {
-            text += &format!(
-                " It is a tie with {}: they differ by less than the noise.",
-                tied.join("; ")
-            );
-        }
-        if self.scores.len() > 1 && best.values.len() == 1 {
+            let why = if reached_the_end {
+                "no higher load was tried"
+            } else if has_one_start {
+                "one start each can't tell them apart"
+            } else {
+                "they differ by less than the noise"
+            };
+            text += &format!(" It is a tie with {}: {why}.", tied.join("; "));
+        } else if has_one_start {
             text += " It rests on one start, and a restart alone may change the order.";
+        }
+        if reached_the_end {
+            text += " That is the search's upper end, so raise it.";
+        }
+        let changed = self
+            .entrants
+            .iter()
+            .filter(|entrant| entrant.starts.iter().any(has_changed));
+        let changed = Vec::from_iter(changed.map(|entrant| entrant.name.as_str()));
+        if !changed.is_empty() {
+            text += &format!(
+                " The speed of {} changed during a run, and the cells before that are left out.",
+                changed.join("; ")
+            );
         }
         let doubtful = self
             .runs()

@@ -27,7 +27,7 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             "its cell was stopped early. Finish it with tokenswarm run --resume".into()
         }
         Refusal::ServerChanged => format!(
-            "the server changed its speed during the last cell, so none shows it as it is now. {remedy}"
+            "the server changed its speed during the run, and no cell after that shows a load that it holds. {remedy}"
         ),
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())

@@ -1,6 +1,9 @@
-//! Many runs of one load, in the order of time. Each is a start of its own, so their spread is all
-//! the noise that there is.
+//! Many runs of one load, in the order of time. Each is a start of its own, so their spread is the
+//! server's noise.
 
+mod luck;
+
+use luck::Point;
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_stats::{Estimate, Levels, levels, mean, students_t_95};
@@ -24,6 +27,9 @@ pub struct Series<'a> {
     /// The place of each run that has it, and its value there.
     pub points: Vec<(usize, f64)>,
     pub steps: Vec<Step>,
+    /// For each of the points: its repeats, and what is compared in its place.
+    cells: Vec<Vec<&'a Cell>>,
+    compared: Vec<Point>,
 }
 
 /// A figure moved to another level, and stayed there.
@@ -96,6 +102,7 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
                     Some(series) => {
                         series.cell = cells[0];
                         series.points.push((place, figure));
+                        series.cells.push(cells.clone());
                     }
                     None => all.push(Series {
                         cell: cells[0],
@@ -103,6 +110,8 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
                         measure: *measure,
                         points: vec![(place, figure)],
                         steps: Vec::new(),
+                        cells: vec![cells.clone()],
+                        compared: Vec::new(),
                     }),
                 }
             }
@@ -110,7 +119,8 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
     }
     let tests = all.len();
     for series in &mut all {
-        series.steps = Course::of(&series.points, tests).steps();
+        series.compared = luck::points(series.measure, &series.points, &series.cells, runs);
+        series.steps = Course::of(&series.compared, tests).steps();
     }
     all
 }
@@ -177,10 +187,10 @@ pub fn gate<'a>(
 impl Series<'_> {
     /// With Student's interval for one more run.
     fn newest_change(&self, newest: usize, tests: usize) -> Option<Change> {
-        let ((_, value), before) = self
-            .points
+        let (last, before) = self
+            .compared
             .split_last()
-            .filter(|((place, _), _)| *place == newest)?;
+            .filter(|(last, _)| last.place == newest)?;
         let mut course = Course::of(before, tests);
         // One run at a level of its own is no base.
         while course
@@ -189,11 +199,18 @@ impl Series<'_> {
             .last()
             .is_some_and(|step| step + 1 == course.logs.len())
         {
-            let end = before.partition_point(|(place, _)| Some(place) < course.places.last());
+            let end = before.partition_point(|point| {
+                Some(point.place) < course.points.last().map(|odd| odd.place)
+            });
             course = Course::of(&before[..end], tests);
         }
-        let Course { logs, levels, .. } = course;
-        let level = &logs[levels.steps.last().copied().unwrap_or(0)..];
+        let Course {
+            points,
+            logs,
+            levels,
+        } = course;
+        let start = levels.steps.last().copied().unwrap_or(0);
+        let level = &logs[start..];
         let t = students_t_95(levels.freedom).filter(|_| before.len() >= LEAST_EARLIER_RUNS)?;
         let margin = t * levels.deviation * (1.0 + 1.0 / level.len() as f64).sqrt();
         let base = mean(level.iter().copied())?.exp();
@@ -201,7 +218,8 @@ impl Series<'_> {
             self.measure,
             base,
             Estimated {
-                estimate: Estimate::new(value / base, margin),
+                estimate: Estimate::new(last.value / base, margin)
+                    .widened(luck::margin(&points[start..], *last)),
                 is_measured: true,
             },
         )
@@ -210,17 +228,15 @@ impl Series<'_> {
 
 /// A series without its odd runs, cut into levels.
 struct Course {
-    places: Vec<usize>,
+    points: Vec<Point>,
     logs: Vec<f64>,
     levels: Levels,
 }
 
 impl Course {
-    fn of(points: &[(usize, f64)], tests: usize) -> Self {
-        let (mut places, mut logs): (Vec<_>, Vec<_>) = points
-            .iter()
-            .map(|(place, value)| (*place, value.ln()))
-            .unzip();
+    fn of(points: &[Point], tests: usize) -> Self {
+        let mut points = points.to_vec();
+        let mut logs = Vec::from_iter(points.iter().map(|point| point.value.ln()));
         loop {
             let levels = levels(&logs, LEAST_CHANGE, FALSE_ALARMS / tests.max(1) as f64);
             // A level of one run didn't last, unless that run is the newest.
@@ -230,12 +246,12 @@ impl Course {
                 .find(|(start, end)| start + 1 == **end)
             else {
                 return Self {
-                    places,
+                    points,
                     logs,
                     levels,
                 };
             };
-            places.remove(odd);
+            points.remove(odd);
             logs.remove(odd);
         }
     }
@@ -244,11 +260,15 @@ impl Course {
         let edges = [&[0], &self.levels.steps[..], &[self.logs.len()]].concat();
         let level =
             |from: usize, to: usize| mean(self.logs[from..to].iter().copied()).unwrap_or(0.0);
-        let step = |edges: &[usize]| Step {
-            last_before: self.places[edges[1] - 1],
-            first_run: self.places[edges[1]],
-            change: (level(edges[1], edges[2]) - level(edges[0], edges[1])).exp_m1(),
+        let step = |edges: &[usize]| {
+            let (before, first) = (&self.points[edges[0]..edges[1]], self.points[edges[1]]);
+            let rise = level(edges[1], edges[2]) - level(edges[0], edges[1]);
+            (rise.abs() > luck::margin(before, first)).then(|| Step {
+                last_before: before[before.len() - 1].place,
+                first_run: first.place,
+                change: rise.exp_m1(),
+            })
         };
-        edges.windows(3).map(step).collect()
+        edges.windows(3).filter_map(step).collect()
     }
 }

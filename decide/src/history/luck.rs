@@ -1,0 +1,88 @@
+//! Runs of one seed send the same requests, so their spread leaves out the luck of those. It then
+//! says nothing of a run that had others: by another seed, or by a longer or shorter window.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokenswarm_common::gate::Measure;
+use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_stats::mean;
+
+use crate::compare::{Estimated, has_luck, shared_ratio, value};
+
+/// One run's figure.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    pub(super) place: usize,
+    /// As it would have been with the window of its seed's latest run.
+    pub(super) value: f64,
+    /// The same for all that had the same requests. None if no other had its own.
+    draw: Option<u64>,
+    /// Of its own interval.
+    margin: f64,
+}
+
+/// `measured` has each run's place and figure, and `cells` its repeats.
+pub(super) fn points(
+    measure: Measure,
+    measured: &[(usize, f64)],
+    cells: &[Vec<&Cell>],
+    runs: &[&Run],
+) -> Vec<Point> {
+    let seed = |place: usize| runs[place].workload.seed;
+    let latest = BTreeMap::from_iter(
+        measured
+            .iter()
+            .zip(cells)
+            .map(|((place, _), cells)| (seed(*place), cells)),
+    );
+    let point = |(&(place, figure), cells): (&(usize, f64), &Vec<&Cell>)| {
+        if runs[place].is_search() || !has_luck(cells[0]) {
+            return Point {
+                place,
+                value: figure,
+                draw: Some(0),
+                margin: 0.0,
+            };
+        }
+        let as_in_latest = |(latest, cell): (&&Cell, &&Cell)| {
+            if (latest.warmup_s, latest.measured_s) == (cell.warmup_s, cell.measured_s) {
+                return value(measure, cell);
+            }
+            Some(value(measure, latest)? * shared_ratio(measure, latest, cell)?)
+        };
+        let values: Option<Vec<_>> = latest[&seed(place)]
+            .iter()
+            .zip(cells)
+            .map(as_in_latest)
+            .collect();
+        let value = values.and_then(mean);
+        Point {
+            place,
+            value: value.unwrap_or(figure),
+            draw: value.map(|_| seed(place)),
+            margin: Estimated::over(measure, cells).map_or(0.0, |own| own.estimate.margin()),
+        }
+    };
+    measured.iter().zip(cells).map(point).collect()
+}
+
+/// The 95% margin for the luck by which a run may differ from those before it, where their own
+/// spread doesn't hold that.
+pub(super) fn margin(before: &[Point], next: Point) -> f64 {
+    let Some(last) = before.last() else {
+        return 0.0;
+    };
+    let shared = BTreeSet::from_iter(before.iter().filter_map(|point| point.draw));
+    let draws = shared.len() + before.iter().filter(|point| point.draw.is_none()).count();
+    let is_like_most = before
+        .iter()
+        .filter(|point| next.draw.is_some() && point.draw == next.draw)
+        .count()
+        * 2
+        > before.len();
+    if is_like_most || draws * 2 > before.len() {
+        0.0
+    } else {
+        last.margin.hypot(next.margin)
+    }
+}
