@@ -93,7 +93,7 @@ fn equal_block_ids_are_equal_text_on_every_agent() {
 }
 
 #[test]
-fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
+fn each_pass_is_new_to_a_server_that_cant_be_told_to_forget() {
     let folder = TempDir::new().unwrap();
     let rows = file(
         &folder,
@@ -105,14 +105,12 @@ fn rows_that_a_server_remembers_from_an_earlier_cell_are_suspect() {
     let flags =
         format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
     let sim = Sim::start("");
-    let run = sim.run(&flags).exits(3);
-    assert_eq!(column(run.cells(), "status"), ["valid", "suspect"]);
-    assert!(check(run.cell(), "cache").contains("rows were sent again"));
-    assert_eq!(
-        column(sim.run(&flags).cells(), "status"),
-        ["suspect", "suspect"],
-        "nor from an earlier run"
-    );
+    for _ in 0..2 {
+        let run = sim.run(&flags).exits(0);
+        for cell in run.cells() {
+            assert!(number(&cell["cached_share"]) < 0.1, "{cell}");
+        }
+    }
 }
 
 #[test]

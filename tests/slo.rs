@@ -56,7 +56,7 @@ fn streams_that_wait_for_the_whole_cell_are_counted() {
     let counts = |cell: &Value| {
         ["requests_met", "requests_missed"].map(|name| column(rows(&cell["slo"]), name))
     };
-    assert_eq!(counts(run.cell()), [[4, 0, 4, 4], [8, 12, 0, 0]]);
+    assert_eq!(counts(run.cell()), [[4, 0, 4, 0], [8, 12, 0, 0]]);
     assert!(run.cell()["ttft_ms"]["p50"].is_null() && run.details("8 streams still had no token"));
 
     let (code, again) = judged(run.directory.display(), &slo.replace("2s", "2001ms"));
@@ -136,7 +136,8 @@ fn hung_requests_are_no_backlog_under_any_slo() {
             "{ONE_CELL} --rate 8 --timeout 3s --max-tokens 20 --duration 8s --slo {slo}"
         ))
         .exits(0);
-    assert!(run.cell()["status"] == "valid" && run.cell()["ttft_ms"]["p50"].is_number());
+    assert_eq!(run.cell()["status"], "valid");
+    assert!(run.details("timed out, so it is only of the quickest"));
     let (code, strict) = judged(run.directory.display(), "error_rate<1%");
     assert_eq!(
         (code, &strict["cells"][0]["ttft_ms"]),

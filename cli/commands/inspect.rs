@@ -7,7 +7,7 @@ use tokenswarm_common::text::shell_word;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tokenswarm_common::units::{figure, grouped, rough_time};
-use tokenswarm_files::{SessionSummary, Summary};
+use tokenswarm_files::{Format, SessionSummary, Summary};
 
 use crate::args;
 use crate::console::print;
@@ -57,10 +57,16 @@ pub(crate) fn inspect(args: &args::Inspect) -> Result<u8> {
             (_, Some(_)) => format!("run --sessions {file} --concurrency 8"),
             _ => format!("run --dataset {file} --concurrency 8"),
         };
+        let endpoint = match trace.map(|trace| trace.format) {
+            Some(format @ (Format::Embeddings | Format::Rerank)) => {
+                format!(" --endpoint {}", format.name())
+            }
+            _ => String::new(),
+        };
         print(&parts.join("\nAs sessions, with --sessions:\n"))?;
         print(&screen.next_step(
             "To send it to your server",
-            &format!("tokenswarm {words}{reading} --url HOST:PORT"),
+            &format!("tokenswarm {words}{endpoint}{reading} --url HOST:PORT"),
         ))?;
     }
     Ok(DONE)
@@ -219,6 +225,9 @@ fn describe(summary: &Summary) -> Vec<(String, String)> {
         ("With block ids", summary.rows_with_blocks),
         ("Out of order", summary.rows_out_of_order),
         ("Later turns", summary.later_turns),
+        ("With images", summary.rows_with_images),
+        ("With audio or video", summary.rows_with_audio_or_video),
+        ("Texts in batches", summary.inputs),
         ("Models", summary.models.len() as u64),
     ] {
         if rows > 0 {
@@ -227,6 +236,9 @@ fn describe(summary: &Summary) -> Vec<(String, String)> {
     }
     if let Some(tokens) = summary.block_tokens {
         add("Tokens a block", grouped(tokens));
+    }
+    if !summary.unused_columns.is_empty() {
+        add("Not sent", summary.unused_columns.join(", "));
     }
     if summary.times_seem_seconds {
         add(

@@ -12,7 +12,7 @@ use tokenswarm_coordinator::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
 };
 use tokenswarm_coordinator::{Context, Profile};
-use tokenswarm_files::{Options, Spool, Summary};
+use tokenswarm_files::{Media, Options, Spool, Summary};
 
 use super::apis::usual_mix;
 use super::kind::Kind;
@@ -123,15 +123,28 @@ fn source(run: &Run, folder: &Path) -> Result<Source> {
 }
 
 fn load(run: &Run, path: &Path, folder: &Path) -> Result<File> {
-    let sends_images = run.server.endpoint.takes_messages() && run.inputs.images != Some(0);
     let options = Options {
-        image_folder: sends_images.then(|| path.with_file_name("")),
+        media: match run.inputs.images {
+            Some(0) => Media::LeftOut,
+            _ => Media::From(path.with_file_name("")),
+        },
+        api: Some(run.server.endpoint),
         ..run.reading.options()
     };
-    Ok(named(
-        path,
-        Spool::load(path, &options, folder).map_err(wrong)?,
-    ))
+    let file = named(path, Spool::load(path, &options, folder).map_err(wrong)?);
+    if file.summary.tokens_are_estimates
+        && run
+            .inputs
+            .batch_size
+            .iter()
+            .any(|size| *size != 1 || file.summary.inputs > 0)
+    {
+        return Err(wrong(format!(
+            "each row of {} is one request, with its own texts. Leave --batch-size out.",
+            file.name
+        )));
+    }
+    Ok(file)
 }
 
 fn name_of(path: &Path) -> String {

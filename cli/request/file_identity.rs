@@ -7,7 +7,7 @@ use tokenswarm_files::Spool;
 
 const KEY: &str = "file";
 /// Rises when a file's rows become other requests, which changes its checksum.
-const FILE_RULES: u32 = 2;
+const FILE_RULES: u32 = 3;
 const UNVERIFIED: &str = "This run began with a version that read files differently, so its file \
     couldn't be verified. The cells from before it was resumed may have sent other requests.";
 
@@ -24,6 +24,7 @@ pub(crate) fn record_file(workload: &mut Workload, experiment: &Experiment) {
         .sessions()
         .and_then(|sessions| sessions.recording.as_ref())
     {
+        workload.file_rules = Some(FILE_RULES);
         workload.asked.insert(
             KEY.into(),
             format!(
@@ -43,7 +44,6 @@ pub(crate) fn adopt_unverifiable_file(earlier: &mut Run, now: &Workload) {
     if workload.file_rules != now.file_rules
         && let (Some(was), Some(is)) = (workload.asked.get_mut(KEY), now.asked.get(KEY))
         && was != is
-        && !workload.sessions
     {
         was.clone_from(is);
         workload.file_rules = now.file_rules;

@@ -260,7 +260,7 @@ fn of_file(
     notes: &mut Vec<String>,
 ) -> Result<(Workload, Option<Vec<f64>>)> {
     let (rows, summary) = rows::read(path, &reading.options())?;
-    if summary.rows_with_images > 0 {
+    if summary.has_media() {
         return Err(wrong(format!(
             "{} has images, which can't be predicted. Measure it with `tokenswarm search`.",
             path.display()

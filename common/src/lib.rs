@@ -30,3 +30,4 @@ pub mod tally;
 pub mod text;
 pub mod traffic;
 pub mod units;
+pub mod wav;

@@ -118,6 +118,7 @@ merge_fields!(Counts {
     lone_first_chunks,
     replayed,
     audio_ms,
+    inputs,
     quoted_tokens,
     whole_sessions,
     whole_sessions_ns,

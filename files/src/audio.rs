@@ -8,6 +8,7 @@ use lofty::config::ParseOptions;
 use lofty::file::{AudioFile, FileType, TaggedFileExt};
 use lofty::probe::Probe;
 use serde_json::json;
+use tokenswarm_common::wav::Wav;
 
 use crate::fault::Fault;
 use crate::format::Format;
@@ -94,10 +95,7 @@ fn recording(path: &Path) -> Result<Record, String> {
     }
     let audio = fs::read(path).map_err(|error| error.to_string())?;
     let audio_ms = length_ms(&audio).map_err(|cause| {
-        format!(
-            "its length can't be read ({cause}); convert it to PCM WAV, FLAC, MP3, Ogg or M4A, \
-             into a file and not through a pipe"
-        )
+        format!("its length can't be read ({cause});  convert it to PCM WAV, FLAC, MP3, Ogg or M4A")
     })?;
     // The user's own name for it is none of the server's business.
     let ending = Some(ending(path)).filter(|ending| ENDINGS.contains(&ending.as_str()));
@@ -117,18 +115,23 @@ fn recording(path: &Path) -> Result<Record, String> {
 }
 
 fn length_ms(audio: &[u8]) -> Result<u64, String> {
-    let probe = Probe::new(Cursor::new(audio)).options(ParseOptions::new().read_tags(false));
-    let file = probe
-        .guess_file_type()
-        .map_err(|error| error.to_string())?
-        .read()
-        .map_err(|error| error.to_string())?;
-    let millis = match file.file_type() {
-        FileType::Mpeg => (mp3::length_s(audio) * 1000.0) as u128,
-        _ => file.properties().duration().as_millis(),
+    let millis = match Wav::of(audio) {
+        Some(wav) => {
+            (wav.samples.len() * 1000 + wav.second_bytes / 2) as u128 / wav.second_bytes as u128
+        }
+        None => compressed_ms(audio).map_err(|error| error.to_string())?,
     };
     match millis {
         0 => Err("it has no sound".into()),
         millis => Ok(millis as u64),
     }
+}
+
+fn compressed_ms(audio: &[u8]) -> Result<u128, Box<dyn std::error::Error>> {
+    let probe = Probe::new(Cursor::new(audio)).options(ParseOptions::new().read_tags(false));
+    let file = probe.guess_file_type()?.read()?;
+    Ok(match file.file_type() {
+        FileType::Mpeg => (mp3::length_s(audio) * 1000.0) as u128,
+        _ => file.properties().duration().as_millis(),
+    })
 }

@@ -1,6 +1,12 @@
 //! What a column or a key holds, by its name.
 
+use tokenswarm_common::api::Api;
+
+use crate::lengths::Beside;
 use crate::record::TimeUnit;
+use crate::row::media::{self, Media};
+use crate::row::parameters;
+use crate::usage::CachedApart;
 
 /// What the user says where a file can't.
 #[derive(Clone, Debug, Default)]
@@ -18,9 +24,11 @@ pub struct Options {
     /// A trace in Mooncake's format counts seconds. The reader sets this, by what a first pass
     /// shows.
     pub mooncake_counts_seconds: bool,
-    /// Where the paths of rows' images count from. Without it, the columns `image` and `images` are
-    /// passed over.
-    pub image_folder: Option<std::path::PathBuf>,
+    /// The reader sets this too.
+    pub cached_apart: CachedApart,
+    pub media: Media,
+    /// That the rows will be sent to, where that is known.
+    pub api: Option<Api>,
 }
 
 /// How much of a row's dialogue is sent.
@@ -71,16 +79,17 @@ const NAMES: [(Role, &str); 7] = [
     (
         Role::InputTokens,
         "inputlength contexttokens requesttokens inputtokens prompttokens inputlen promptlen \
-         promptlength numprefilltokens tokensprompt isl",
+         promptlength numprefilltokens tokensprompt isl prompttokencount inputtokencount",
     ),
     (
         Role::OutputTokens,
         "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen \
-         numdecodetokens tokenscompletion osl maxcompletiontokens maxtokens",
+         numdecodetokens tokenscompletion osl candidatestokencount outputtokencount \
+         maxcompletiontokens maxtokens",
     ),
     (
         Role::Prompt,
-        "prompt textinput question instruction query text content",
+        "prompt textinput question instruction query text content texts",
     ),
     (Role::Blocks, "hashids"),
     // Logs name the models of another deployment, so only the user can ask for this.
@@ -115,13 +124,19 @@ fn unit_in(name: &str) -> Option<TimeUnit> {
 /// Where each role is among some names.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Columns {
+    /// In plain letters.
     pub(crate) names: Vec<String>,
+    pub(crate) written: Vec<String>,
+    /// For each column, the request's field that it is.
+    pub(crate) parameters: Vec<Option<&'static str>>,
+    pub(crate) media: Vec<Option<media::Column>>,
+    pub(crate) beside: Beside,
     places: [Option<usize>; NAMES.len()],
     /// The user's, or the one in the time's name.
     pub(crate) unit: Option<TimeUnit>,
     /// Alpaca's `input` or Dolly's `context`, which follows the `instruction`.
     pub(crate) rest_of_prompt: Option<usize>,
-    /// LongBench's `context`, which comes before the question.
+    /// LongBench's `context`, or retrieved documents, which come before the question.
     pub(crate) context: Option<usize>,
 }
 
@@ -134,8 +149,16 @@ struct Found {
 
 impl Columns {
     pub(crate) fn among<'a>(names: impl IntoIterator<Item = &'a str>, options: &Options) -> Self {
+        let written: Vec<String> = names.into_iter().map(|name| name.trim().into()).collect();
+        let names: Vec<_> = written.iter().map(|name| plain(name)).collect();
         let mut columns = Self {
-            names: names.into_iter().map(plain).collect(),
+            parameters: names.iter().map(|name| parameters::name(name)).collect(),
+            media: names
+                .iter()
+                .map(|name| media::Column::named(name))
+                .collect(),
+            names,
+            written,
             unit: options.time_unit,
             ..Self::default()
         };
@@ -164,6 +187,7 @@ impl Columns {
                 columns.set(role, None);
             }
         }
+        columns.beside = Beside::among(&columns);
         columns
     }
 
@@ -211,7 +235,8 @@ impl Columns {
             self.names[self.of(Role::Prompt)?].as_str(),
             "input" | "question" | "query"
         );
-        let context = self.place_of("context")?;
+        let names = ["context", "contexts", "documents", "passages"];
+        let context = names.iter().find_map(|name| self.place_of(name))?;
         let is_free =
             options.name_of(Role::Prompt).is_none() && Some(context) != self.of(Role::InputTokens);
         (is_a_question && is_free).then_some(context)
@@ -267,7 +292,10 @@ impl Columns {
 
     pub(crate) fn make_requests(&self) -> bool {
         let has = |role| self.of(role).is_some();
-        has(Role::Prompt) || has(Role::InputTokens) && has(Role::OutputTokens)
+        has(Role::Prompt)
+            || self.has("messages")
+            || self.has("conversations")
+            || has(Role::InputTokens) && has(Role::OutputTokens)
     }
 }
 

@@ -11,6 +11,8 @@ pub enum Format {
     OpenaiBatch,
     Sharegpt,
     Conversations,
+    Embeddings,
+    Rerank,
     Mooncake,
     JsonTrace,
     CsvPrompts,

@@ -11,15 +11,15 @@ mod column;
 mod date;
 mod fault;
 mod format;
-mod images;
 mod json;
+mod lengths;
 mod mp3;
 mod number;
-mod parameters;
 mod parquet;
 mod progress;
 mod read;
 mod record;
+mod row;
 mod sessions;
 mod source;
 mod spool;
@@ -27,6 +27,7 @@ mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use column::{Options, Role, Turns};
 pub use format::Format;
@@ -34,6 +35,7 @@ pub use format::Format;
 pub use read::fuzz;
 pub use read::{Keeper, read, read_into};
 pub use record::{Record, TimeUnit};
+pub use row::media::Media;
 pub use sessions::{
     Recording, RowPrompts, SessionFormat, SessionSummary, read_sessions, session_format,
 };

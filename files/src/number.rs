@@ -1,5 +1,7 @@
 //! Numbers, with either decimal mark and with marks between thousands.
 
+use serde_json::Value;
+
 /// Digits without the blanks and apostrophes that group them.
 fn bare(text: &str) -> String {
     text.chars()
@@ -57,6 +59,16 @@ pub(crate) fn count(
     value
         .and_then(whole)
         .ok_or_else(|| format!("\"{text:.40}\" is not a count of tokens"))
+}
+
+pub(crate) fn count_in(value: &Value) -> Result<u32, String> {
+    match value {
+        Value::String(text) => count(text.trim(), || Ok(false)),
+        other => other
+            .as_f64()
+            .and_then(whole)
+            .ok_or_else(|| format!("{:.40} is not a count of tokens", other.to_string())),
+    }
 }
 
 pub(crate) fn whole(value: f64) -> Option<u32> {

@@ -41,7 +41,15 @@ pub fn read_into(
     options: &Options,
     keeper: &mut dyn Keeper,
 ) -> Result<Summary, String> {
-    read_source(&Source::File(path), options, keeper).map_err(|fault| fault.in_file(path))
+    read_source(&Source::File(path), options, keeper).map_err(|fault| {
+        let fault = match crate::session_format(path) {
+            Some(format) if !format.may_be_a_trace() => Fault::whole(
+                "it holds recorded sessions. Play them with `tokenswarm run --sessions`",
+            ),
+            _ => fault,
+        };
+        fault.in_file(path)
+    })
 }
 
 /// Reads any bytes as a file. Whatever they are, it must not panic.
@@ -71,6 +79,17 @@ pub(crate) fn read_source(
         {
             options = lengths_only;
             read = read_once(source, &options, keeper).map(Summary::without_its_text);
+        }
+    }
+
+    if let Ok(first) = &read
+        && first.cached_apart != options.cached_apart
+    {
+        options.cached_apart = first.cached_apart.clone();
+        let text_is_left_out = first.text_is_left_out;
+        read = read_once(source, &options, keeper);
+        if text_is_left_out {
+            read = read.map(Summary::without_its_text);
         }
     }
 

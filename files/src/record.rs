@@ -1,6 +1,11 @@
 //! One row, whatever the format.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
+
+use crate::row::media::Kind;
+use crate::usage::Apart;
 
 /// What a chat template may add to a prompt.
 const TEMPLATE_TOKENS: u32 = 128;
@@ -21,8 +26,16 @@ pub struct Record {
     /// A real prompt: a JSON object with `messages` or `prompt`, and any other fields of the
     /// request.
     pub(crate) fields: String,
-    /// It is for embeddings or another route that generates nothing.
-    pub(crate) is_no_completion: bool,
+    pub(crate) media: BTreeSet<Kind>,
+    /// Of a batch to embed or to rank; 0 for any other row.
+    pub(crate) inputs: u32,
+    pub(crate) longest_input_tokens: u32,
+    /// A row of an OpenAI batch that isn't for the run's API.
+    pub(crate) is_for_another_route: bool,
+    /// Columns that hold much and aren't sent, with their bytes.
+    pub(crate) unused: Vec<(String, usize)>,
+    /// What the row shows of how its model's cached tokens are counted, where that is news.
+    pub(crate) shows_apart: Option<(String, Apart)>,
     /// Empty for the run's.
     pub(crate) model: String,
     pub(crate) later_turns: Vec<LaterTurn>,
@@ -37,6 +50,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LaterTurn {
     pub(crate) text: String,
+    pub(crate) think_ns: u64,
     pub(crate) output_tokens: Option<u32>,
 }
 
@@ -70,19 +84,16 @@ impl Record {
         Self {
             prompt_tokens: guess_tokens(bytes),
             text_tokens: guess_tokens(bytes),
+            media: fields.get("messages").map(Kind::all_in).unwrap_or_default(),
             fields: Value::from(fields).to_string(),
             ..Self::default()
         }
     }
 
-    pub(crate) fn has_images(&self) -> bool {
-        self.fields.contains(r#""image_url":"#)
-    }
-
     /// Why no server could take it.
     pub fn flaw(&self) -> Option<&'static str> {
-        if self.is_no_completion {
-            Some("no completion request")
+        if self.is_for_another_route {
+            Some("for another endpoint")
         } else if self.prompt_tokens == 0 {
             Some("no prompt")
         } else if self.output_tokens == Some(0) {
@@ -91,19 +102,6 @@ impl Record {
             None
         }
     }
-}
-
-/// A prompt whose parts are in columns of their own.
-pub(crate) fn joined(context: Option<&str>, prompt: &str, rest: Option<&str>) -> String {
-    let is_text = |part: &&str| !part.is_empty() && part.parse::<f64>().is_err();
-    let context = context.map(str::trim).filter(is_text);
-    let rest = rest.map(str::trim).filter(|rest| !rest.is_empty());
-    let prompt = (context.is_none() || !prompt.trim().is_empty()).then_some(prompt);
-    [context, prompt, rest]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("\n\n")
 }
 
 pub(crate) fn guess_tokens(bytes: usize) -> u32 {
@@ -119,7 +117,7 @@ pub(crate) fn text_bytes(value: &Value) -> usize {
         Value::Array(items) => items.iter().map(text_bytes).sum(),
         Value::Object(fields) => fields
             .iter()
-            .filter(|(name, _)| *name != "role" && *name != "type")
+            .filter(|(name, _)| !matches!(name.as_str(), "role" | "type" | "input_audio"))
             .map(|(_, value)| text_bytes(value))
             .sum(),
         _ => 0,

@@ -19,6 +19,8 @@ const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// A frame, and the skippable one with which pzstd begins.
 const ZSTD_MAGIC: [&[u8]; 2] = [b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"];
+/// As `zstd --long=31` writes. The window takes no more memory than the text has bytes.
+const ZSTD_WINDOW_LOG: u32 = 31;
 const PARQUET_MAGIC: &[u8] = b"PAR1";
 const MAGIC_BYTES: u64 = 4;
 /// How zip and new workbooks, old workbooks, and Arrow's streams begin.
@@ -89,7 +91,9 @@ impl<'a> Source<'a> {
         let unzipped: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
             Box::new(MultiGzDecoder::new(raw))
         } else if ZSTD_MAGIC.contains(&start.as_slice()) {
-            Box::new(zstd::Decoder::new(raw)?)
+            let mut decoder = zstd::Decoder::new(raw)?;
+            decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+            Box::new(decoder)
         } else {
             Box::new(raw)
         };

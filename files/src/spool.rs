@@ -280,13 +280,15 @@ impl Keeper for Writer {
             prompt_tokens: guess_tokens(turn.text.len()),
             max_tokens: turn.output_tokens.unwrap_or(0),
             text: turn.text,
-            think_ns: 0,
+            think_ns: turn.think_ns,
         });
         let mut session = Session {
             turns: [first].into_iter().chain(later).collect(),
             blocks: record.blocks,
             audio: record.audio,
             audio_ms: record.audio_ms,
+            inputs: record.inputs,
+            longest_input_tokens: record.longest_input_tokens,
             model: record.model,
             fields: with_sorted_keys(&record.fields),
             ..Session::default()

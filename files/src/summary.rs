@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tokenswarm_common::mix::MOST_MODELS;
+use tokenswarm_common::text::one_line;
 use tokenswarm_common::traffic::BLOCK_TOKENS;
 use tokenswarm_common::units::MILLISECOND;
 
 use crate::blocks::BlockSizes;
 use crate::format::Format;
-use crate::record::Record;
+use crate::record::{Record, guess_tokens};
+use crate::row::media::Kind;
+use crate::usage::CachedApart;
 
 /// Bailian's, and those that vLLM's `timed_trace` expects. Both count seconds.
 const SECONDS_BLOCK_TOKENS: u32 = 16;
@@ -20,6 +23,10 @@ const MIN_MEAN_GAP_WITH_FRACTIONS_S: f64 = 0.1;
 /// Beyond a chat template, no text has over this many times the tokens that its length suggests.
 const MOST_TOKENS_A_GUESS: u64 = 4;
 const TEMPLATE_TOKENS: u64 = 32;
+/// A column is large if the prompts have no more than this many times its text.
+const PROMPTS_A_LARGE_COLUMN: u64 = 5;
+const MOST_UNUSED_COLUMNS: usize = 100;
+const LONGEST_NAME: usize = 60;
 
 /// The output of `tokenswarm inspect --json`. Sums cover every row, sendable or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -43,6 +50,11 @@ pub struct Summary {
     /// Requests that follow a row's first, in a conversation. They are in no other figure here.
     pub later_turns: u64,
     pub rows_with_images: u64,
+    pub rows_with_audio_or_video: u64,
+    /// The texts of rows that are a batch to embed, or a query's documents.
+    pub inputs: u64,
+    /// Large columns that are no part of the requests.
+    pub unused_columns: Vec<String>,
     /// Rows by the model that they name, under `--column model`.
     pub models: BTreeMap<String, u64>,
     /// It is a log whose prompts are missing, redacted or cut, so only its times and lengths are
@@ -57,6 +69,10 @@ pub struct Summary {
     #[serde(skip)]
     pub first_ns: i64,
 
+    #[serde(skip)]
+    pub(crate) cached_apart: CachedApart,
+    #[serde(skip)]
+    unused_tokens: BTreeMap<String, u64>,
     #[serde(skip)]
     times: Option<Times>,
     #[serde(skip)]
@@ -101,7 +117,20 @@ impl Summary {
                 .add(record.prompt_tokens, record.blocks.len() as u32);
         }
         self.later_turns += record.later_turns.len() as u64;
-        self.rows_with_images += u64::from(record.has_images());
+        self.rows_with_images += u64::from(record.media.contains(&Kind::Image));
+        self.rows_with_audio_or_video += u64::from(record.media.last() > Some(&Kind::Image));
+        self.inputs += u64::from(record.inputs);
+        for (name, bytes) in &record.unused {
+            let name = one_line(name, LONGEST_NAME);
+            if self.unused_tokens.len() < MOST_UNUSED_COLUMNS
+                || self.unused_tokens.contains_key(&name)
+            {
+                *self.unused_tokens.entry(name).or_default() += u64::from(guess_tokens(*bytes));
+            }
+        }
+        if let Some((model, apart)) = &record.shows_apart {
+            self.cached_apart.learn(model, *apart);
+        }
         self.text_tokens += u64::from(record.text_tokens);
         self.rows_with_lengths_only +=
             u64::from(record.text_tokens == 0 && record.prompt_tokens > 0);
@@ -115,6 +144,10 @@ impl Summary {
             ));
         }
         Ok(())
+    }
+
+    pub fn has_media(&self) -> bool {
+        self.rows_with_images + self.rows_with_audio_or_video > 0
     }
 
     /// It has real text, but far less than its stated lengths, or not in every row.
@@ -174,6 +207,11 @@ impl Summary {
             self.distinct_times = (self.rows_out_of_order == 0).then_some(times.changes + 1);
         }
         self.block_tokens = self.blocks.size();
+        self.unused_columns = std::mem::take(&mut self.unused_tokens)
+            .into_iter()
+            .filter(|(_, tokens)| PROMPTS_A_LARGE_COLUMN * tokens >= self.text_tokens)
+            .map(|(name, _)| name)
+            .collect();
 
         Ok(Self { format, ..self })
     }

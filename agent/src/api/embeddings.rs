@@ -10,7 +10,7 @@ use tokenswarm_common::protocol::{Extension, Target};
 use super::codec::{Ask, Codec, Frame};
 use super::event::{Delta, Event, Finish, Usage};
 use super::json::{count, inside};
-use super::openai;
+use super::{openai, rows};
 
 pub(super) struct Embeddings;
 
@@ -28,7 +28,7 @@ impl Codec for Embeddings {
     }
 
     fn row_fields(&self, mut row: Map<String, Value>) -> Map<String, Value> {
-        Map::from_iter([("input".into(), row.remove("prompt").into_iter().collect())])
+        Map::from_iter([("input".into(), rows::inputs(&mut row))])
     }
 
     fn set_options(&self, fields: &mut Value, target: &Target, ask: Ask) {

@@ -160,7 +160,11 @@ impl Codec for Messages {
 
 /// Anthropic does. An engine caches any beginning that prompts share.
 fn caches_by_block(target: &Target) -> bool {
-    target.extensions.contains(&CacheControl) && crate::engine::of(target).owner().is_none()
+    let is_engine = target
+        .engine
+        .as_deref()
+        .is_some_and(|name| name != "openai");
+    target.extensions.contains(&CacheControl) && !is_engine
 }
 
 /// A mark covers all before it, and tools come before the system prompt.

@@ -9,7 +9,7 @@ use super::codec::{Ask, Codec, Frame};
 use super::embeddings::{BatchUsage, Meta, batch_reply};
 use super::event::Event;
 use super::json::inside;
-use super::openai;
+use super::{openai, rows};
 
 /// The model reads it again with each document.
 const QUERY: &str = "Where does the river run?";
@@ -39,15 +39,25 @@ impl Codec for Rerank {
     }
 
     fn row_fields(&self, mut row: Map<String, Value>) -> Map<String, Value> {
-        Map::from_iter([(
-            "documents".into(),
-            row.remove("prompt").into_iter().collect(),
-        )])
+        let documents = ("documents".into(), rows::inputs(&mut row));
+        row.remove_entry("query")
+            .into_iter()
+            .chain([documents])
+            .collect()
     }
 
     fn set_options(&self, fields: &mut Value, target: &Target, ask: Ask) {
         openai::set_model(fields, target, ask);
-        fields["query"] = QUERY.into();
+        if fields["query"].is_null() {
+            fields["query"] = QUERY.into();
+        }
+        if target.extensions.contains(&Extension::Texts)
+            && let Some(documents) = fields
+                .as_object_mut()
+                .and_then(|own| own.remove("documents"))
+        {
+            fields["texts"] = documents;
+        }
     }
 
     fn decode<'a>(&self, data: &'a str) -> Result<Event<'a>, serde_json::Error> {

@@ -14,6 +14,14 @@ pub(super) fn as_chat(row: Map<String, Value>) -> Map<String, Value> {
     row.into_iter().map(as_message).collect()
 }
 
+/// What a row has to embed or to rank: one text, or its own batch.
+pub(super) fn inputs(row: &mut Map<String, Value>) -> Value {
+    match row.remove("prompt") {
+        Some(batch @ Value::Array(_)) => batch,
+        one => one.into_iter().collect(),
+    }
+}
+
 pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

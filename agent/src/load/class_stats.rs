@@ -174,6 +174,7 @@ impl ClassStats {
     pub(super) fn record_times(&mut self, request: &OpenRequest, times: &Record) {
         if times.latency_ns.is_some() {
             self.counts.audio_ms += request.asked.audio_ms;
+            self.counts.inputs += u64::from(request.asked.inputs);
         }
         let from_schedule =
             |time: Option<u64>| Some(time? + request.sent.saturating_sub(request.planned?));

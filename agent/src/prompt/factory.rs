@@ -218,13 +218,22 @@ impl RequestFactory {
         if images.reuse > 0.0 && cacheable_tokens >= prompt_tokens {
             cacheable_tokens += image_tokens;
         }
-        let inputs = self.recipe.batch_size;
+        let (inputs, prompt_tokens) = match session.inputs {
+            0 => {
+                let each = prompt_tokens + calibration.query_tokens + image_tokens;
+                (
+                    self.recipe.batch_size,
+                    each.saturating_mul(self.recipe.batch_size),
+                )
+            }
+            own => (own, prompt_tokens),
+        };
         Asked {
             session: session.index,
             turn: 0,
             class: session.class,
-            prompt_tokens: (prompt_tokens + calibration.query_tokens + image_tokens)
-                .saturating_mul(inputs),
+            prompt_tokens,
+            inputs,
             results: inputs,
             audio_ms: session.audio_ms,
             quoted_tokens: 0,

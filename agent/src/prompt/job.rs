@@ -32,6 +32,8 @@ pub(crate) struct Asked {
     pub(crate) results: u32,
     /// The length of its recording.
     pub(crate) audio_ms: u64,
+    /// The texts of a batch; 1 for any other request.
+    pub(crate) inputs: u32,
 }
 
 impl Asked {

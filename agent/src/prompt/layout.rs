@@ -109,6 +109,7 @@ impl Layout {
             max_tokens: step.max_tokens.max(self.least_output),
             is_lead_in: step.state() == StepState::UnderWay,
             results: 1,
+            inputs: 1,
             audio_ms: 0,
         }
     }

@@ -176,6 +176,7 @@ fn only_output_counts_as_a_chunk_and_reasoning_is_told_from_the_answer() {
             block(json!({"type": "thinking_delta", "thinking": "Hm"})),
             block(json!({"type": "signature_delta", "signature": "abc"})),
             block(json!({"type": "text_delta", "text": "Yes"})),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
             json!({"type": "message_stop"}),
         ],
     );

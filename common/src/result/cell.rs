@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::notes::Notes;
 use super::parts::{
-    Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Requests, Share,
-    SloOutcome,
+    Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Overdue, Requests,
+    Share, SloOutcome,
 };
 use super::sampling::Sampling;
 use super::summary::{Statistic, Summary};
@@ -58,6 +58,8 @@ pub struct Cell {
     pub notes: Notes,
     /// The figures that its samples can't support.
     pub withheld: Vec<Withheld>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overdue: Vec<Overdue>,
     /// Rises when a figure's definition changes.
     pub method: Option<u32>,
     /// The figures that it measured by an earlier definition. Each compares only with its like.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::cell::{Cell, Phase};
 use super::notes::Topic;
-use super::parts::{EarlyEnd, Failure};
+use super::parts::{EarlyEnd, Failure, Overdue};
 use super::run::{FORMAT_VERSION, Run};
 use super::summary::Statistic;
 use super::verdict::{Check, Outcome, Status, VerdictAt};
@@ -19,6 +19,7 @@ use crate::units::{counted, parse_duration};
 const ENDED_EARLY: &str = "The window was cut short";
 const UNDECIDED: &str = "so the SLO doesn't count as met";
 const UNANSWERED: &str = " had no token by the end";
+const FAILED_IN_WARMUP: &str = " failed in the warm-up";
 const SHORT_WINDOW: &str = "rare peaks. Raise --duration to over ";
 /// The lifetimes that its windows needed for a percentile.
 const LIFETIMES: [(Statistic, f64); 2] = [(Statistic::P95, 3.0), (Statistic::P99, 12.0)];
@@ -74,6 +75,8 @@ fn from_format_1(run: &mut Run) {
         }
         if run.imported_from.is_none() {
             count_unanswered(cell, is_warm);
+            count_failed_in_warmup(cell);
+            allow_for_overdue(cell);
         }
         move_withheld_numbers(cell);
         add_strict_verdict(cell);
@@ -149,6 +152,37 @@ fn count_unanswered(cell: &mut Cell, is_warm: bool) {
     requests.unanswered = unanswered.min(requests.unfinished);
     if cell.phase.is_open() && !cell.partial {
         requests.given_up = requests.unanswered;
+    }
+}
+
+fn count_failed_in_warmup(cell: &mut Cell) {
+    let said = |check: &Check| {
+        let (requests, _) = check.detail.split_once(FAILED_IN_WARMUP)?;
+        requests.split(' ').next()?.replace(',', "").parse().ok()
+    };
+    if let Some(requests) = &mut cell.requests {
+        requests.failed_in_warmup = cell.checks.iter().find_map(said);
+    }
+}
+
+/// Format 1 didn't keep how long its open requests had run, or had been silent. No check would have
+/// seen one that had stopped, and in an untrusted cell all may have.
+fn allow_for_overdue(cell: &mut Cell) {
+    let requests = cell.requests.unwrap_or_default();
+    let open = requests.unfinished.saturating_sub(requests.unanswered);
+    let requests = if cell.status == Status::Suspect {
+        open
+    } else {
+        open.min(1)
+    };
+    for metric in [Metric::ChunkGap, Metric::Latency] {
+        if requests > 0 {
+            cell.overdue.push(Overdue {
+                figure: metric.path(),
+                requests,
+                longest_ms: None,
+            });
+        }
     }
 }
 

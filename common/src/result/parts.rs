@@ -41,6 +41,19 @@ impl Requests {
     }
 }
 
+/// The requests that were still open at the end, and had already taken longer than any in a time's
+/// figures.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Overdue {
+    /// The time's place in the cell, such as `latency_ms`.
+    pub figure: String,
+    /// At most.
+    pub requests: u64,
+    /// Null if the result doesn't tell, and then there may have been none.
+    pub longest_ms: Option<f64>,
+}
+
 /// The failed requests of one cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -353,6 +353,15 @@ impl Evidence {
         }
     }
 
+    /// The texts in a request. A file's batches differ in size.
+    pub(super) fn inputs(&self) -> f64 {
+        let ended = statistics(&self.total, Metric::Latency).map_or(0, |latency| latency.count);
+        match self.counts.inputs {
+            0 => self.plan.inputs().into(),
+            inputs => share(inputs, ended),
+        }
+    }
+
     /// A time in up to five batches, by when its requests ended.
     pub(super) fn in_batches(&self, metric: Metric) -> Vec<Summary> {
         self.measured

@@ -38,6 +38,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     if evidence.has_figures() {
         figures::add_figures(&mut cell, evidence);
         let doubts = checks::judge(&mut cell, evidence);
+        cell.overdue = figures::overdue(&cell, evidence);
         cell.sampling = Some(sampling::of(&cell, evidence));
         adjust::apply(&mut cell, evidence);
         withhold::apply(&mut cell, evidence, &doubts);

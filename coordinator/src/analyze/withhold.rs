@@ -122,8 +122,9 @@ impl Reasons<'_> {
             _ => return None,
         };
         let beyond = 1.0 - statistic.quantile().unwrap_or(0.5);
-        (share(rest, rest + times.count) > MAX_SHARE_OF_THE_TAIL * beyond).then(|| {
-            Withheld::because(format!(
+        (share(rest, rest + times.count) > MAX_SHARE_OF_THE_TAIL * beyond).then(|| Withheld {
+            lacks_timeouts: rest == timed_out,
+            ..Withheld::because(format!(
                 "{} {fate}, so it is only of the quickest. {cure}.",
                 counted(rest, "request")
             ))
@@ -156,9 +157,9 @@ impl Reasons<'_> {
         let reason = self
             .of_doubt(|touches| touches.time(metric))
             .or(of_waits)
-            .or_else(|| self.of_the_rest(times, metric, statistic))
             .or_else(too_few)
-            .or_else(|| needs_window_s.map(short_window).map(Withheld::because))?;
+            .or_else(|| needs_window_s.map(short_window).map(Withheld::because))
+            .or_else(|| self.of_the_rest(times, metric, statistic))?;
         Some(Withheld {
             needs_window_s,
             ..reason

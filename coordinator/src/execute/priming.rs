@@ -91,7 +91,7 @@ pub(super) fn short_streams(recipe: &Recipe, streams: u32) -> FleetLoad {
         recipe,
         streams,
         Lengths {
-            prompt: 0,
+            prompt: 1,
             shared: 0,
             output: SHORT_REPLY,
         },

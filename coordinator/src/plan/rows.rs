@@ -30,6 +30,8 @@ pub(crate) struct Rows {
     pub(crate) is_real_text: bool,
     /// They hold images or recordings, which a server may cache.
     pub(crate) has_media: bool,
+    /// Each has its own number of texts to embed or to rank.
+    pub(crate) are_batches: bool,
     pub(crate) means: Means,
     /// From the first row of a replay to its last.
     pub(super) span: Duration,
@@ -47,16 +49,6 @@ impl Rows {
         settings: &Settings,
         limits: &Limits,
     ) -> Result<Self, Error> {
-        if file.summary.tokens_are_estimates
-            && limits.api.task() == Task::Pool
-            && (limits.api == Api::Rerank || settings.cells.batch_sizes != [1])
-        {
-            return Err(Error::Input(format!(
-                "{} has one text a row, which makes no batch and no query with documents. \
-                 Leave it out, or pass --endpoint embeddings without --batch-size.",
-                file.name
-            )));
-        }
         let mut left_out = file.summary.unsendable.clone();
         let mut wanted = replay
             .and(settings.cells.length.requests())
@@ -134,6 +126,12 @@ impl Rows {
                 counted(shortened, "conversation")
             ));
         }
+        if !file.summary.unused_columns.is_empty() {
+            notes.push(format!(
+                "These columns of the file aren't sent: {}.",
+                file.summary.unused_columns.join(", ")
+            ));
+        }
         if file.summary.times_seem_seconds {
             notes.push(
                 "The file's times are taken for seconds. If they aren't, pass --time-unit.".into(),
@@ -150,7 +148,8 @@ impl Rows {
             name: file.name.clone(),
             spool,
             is_real_text: file.summary.tokens_are_estimates,
-            has_media: file.summary.rows_with_images > 0 || limits.api.task() == Task::Transcribe,
+            has_media: file.summary.has_media() || limits.api.task() == Task::Transcribe,
+            are_batches: file.summary.inputs > 0,
             means,
             span: Duration::from_nanos(span_ns),
             notes,
@@ -207,7 +206,10 @@ fn fit(row: &mut Session, settings: &Settings, limits: &Limits) -> Result<(), &'
             .max(limits.least_output);
         // A made-up prompt can be half a percent over. Real text may have three bytes a token,
         // where its length was guessed at four.
-        let prompt = u64::from(turn.prompt_tokens);
+        let prompt = u64::from(match row.inputs {
+            0 => turn.prompt_tokens,
+            _ => row.longest_input_tokens,
+        });
         let excess = if is_real_text {
             prompt / 3
         } else {

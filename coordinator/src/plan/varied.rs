@@ -59,14 +59,15 @@ impl Varied<'_> {
             contexts.into_iter().map(Some).collect()
         };
         let asked_batches = &settings.cells.batch_sizes;
-        let batch_sizes: Vec<_> = if asked_batches.is_empty() {
-            vec![None]
-        } else {
-            grid::sorted(asked_batches.iter().copied())
-                .into_iter()
-                .map(Some)
-                .collect()
-        };
+        let batch_sizes: Vec<_> =
+            if asked_batches.is_empty() || matches!(self, Self::Rows(rows) if rows.are_batches) {
+                vec![None]
+            } else {
+                grid::sorted(asked_batches.iter().copied())
+                    .into_iter()
+                    .map(Some)
+                    .collect()
+            };
         grid::require_few(
             contexts.len() * batch_sizes.len() * loads.len(),
             &settings.cells,

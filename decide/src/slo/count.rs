@@ -2,7 +2,7 @@
 
 use tokenswarm_common::histogram::{Split, is_within};
 use tokenswarm_common::metric::{LimitedTime, Metric};
-use tokenswarm_common::result::{Cell, Objective, Statistic};
+use tokenswarm_common::result::{Cell, Objective, Overdue, Statistic};
 use tokenswarm_common::slo::{Clause, Limit, Slo};
 use tokenswarm_common::tally::{Ledger, Series};
 use tokenswarm_common::units::MILLISECOND;
@@ -155,10 +155,40 @@ fn of_times(cell: &Cell, limit: Limit, series: &Series) -> Counts {
         _ if is_sampled => requests.unanswered,
         _ => served.saturating_sub(samples.all()),
     };
+    let overdue = of_overdue(cell, limit);
+    // An open request's gaps so far are among the samples.
+    let seemed_met = if limit.time == LimitedTime::ChunkGap {
+        overdue.all()
+    } else {
+        0
+    };
+    let untimed = untimed.saturating_sub(overdue.missed).max(overdue.unknown);
     Counts {
-        met: samples.met,
-        missed: samples.missed.saturating_add(requests.lost()),
+        met: samples.met.saturating_sub(seemed_met),
+        missed: samples
+            .missed
+            .max(overdue.missed)
+            .saturating_add(requests.lost()),
         unknown: samples.unknown.saturating_add(untimed),
+    }
+}
+
+fn of_overdue(cell: &Cell, limit: Limit) -> Counts {
+    let path = limit.time.metric().path();
+    let may_miss = |overdue: &&Overdue| {
+        overdue.figure == path
+            && overdue
+                .longest_ms
+                .is_none_or(|longest| longest > limit.millis())
+    };
+    let Some(overdue) = cell.overdue.iter().find(may_miss) else {
+        return Counts::default();
+    };
+    let missed = overdue.longest_ms.is_some().into();
+    Counts {
+        met: 0,
+        missed,
+        unknown: overdue.requests.saturating_sub(missed),
     }
 }
 

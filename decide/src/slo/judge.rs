@@ -129,16 +129,18 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     if cell.adjusted.is_some() {
         return Some(Undecided::EndedByPrecision);
     }
-    if let Some(median) = cell.withheld_time(metric, Statistic::P50) {
+    let doubted = |statistic| {
+        cell.withheld_time(metric, statistic)
+            .filter(|figure| !figure.lacks_timeouts)
+    };
+    if let Some(median) = doubted(Statistic::P50) {
         return Some(Undecided::Withheld(median.reason.clone()));
     }
     // Streams that still wait are the tail, however long the limit is.
     let has_waiting = cell
         .requests
         .is_some_and(|requests| requests.unanswered > 0);
-    if let Some(longest) = cell
-        .withheld_time(metric, Statistic::Max)
-        .filter(|_| has_waiting && clause.share > MEDIAN)
+    if let Some(longest) = doubted(Statistic::Max).filter(|_| has_waiting && clause.share > MEDIAN)
     {
         return Some(Undecided::Withheld(longest.reason.clone()));
     }

@@ -1,10 +1,8 @@
 //! JSON lines and JSON arrays: Mooncake's traces, ShareGPT, OpenAI's batches, and plain prompts.
 
-mod dialogue;
 mod row;
 mod splitter;
 
-use row::Row;
 use serde_json::{Map, Value};
 pub(crate) use splitter::Splitter;
 
@@ -12,16 +10,18 @@ use crate::clock::Clock;
 use crate::column::{Columns, Options};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
-use crate::parameters;
 use crate::record::Record;
+use crate::row::Row;
 use crate::source::{Text, utf8};
+use crate::usage;
 
-const NESTED: [(&str, &str); 5] = [
-    ("usage", "prompt_tokens"),
-    ("usage", "completion_tokens"),
-    ("usage", "input_tokens"),
-    ("usage", "output_tokens"),
-    ("body", "model"),
+/// Where logs have a request's usage.
+const USAGE: [&str; 5] = [
+    "usageDetails",
+    "usage_details",
+    "usage",
+    "usage_metadata",
+    "usageMetadata",
 ];
 
 /// A line of plain text may begin with a bracket too, as in "[INST]".
@@ -54,7 +54,6 @@ pub(crate) struct Rows<'a> {
     /// Most rows have the keys of the row before, so the keys' roles are kept.
     keys: Vec<String>,
     columns: Columns,
-    parameters: Vec<Option<&'static str>>,
     clock: Clock,
 }
 
@@ -65,7 +64,6 @@ impl<'a> Rows<'a> {
             first_format: None,
             keys: Vec::new(),
             columns: Columns::default(),
-            parameters: Vec::new(),
             clock: Clock::default(),
         }
     }
@@ -87,35 +85,36 @@ impl<'a> Rows<'a> {
     }
 
     fn of_object(&mut self, mut fields: Map<String, Value>) -> Result<(Format, Record), String> {
-        // A log has its lengths under `usage`, and a batch its model under `body`.
-        for (outer, inner) in NESTED {
-            if let Some(value) = fields
-                .get(outer)
-                .and_then(|nested| nested.get(inner))
-                .cloned()
-            {
-                fields.entry(inner).or_insert(value);
-            }
+        for (name, value) in nested(&fields) {
+            fields.entry(name).or_insert(value);
         }
         if !fields.keys().eq(&self.keys) {
             self.keys = fields.keys().cloned().collect();
             self.columns = Columns::among(fields.keys().map(String::as_str), self.options);
-            self.parameters = self
-                .columns
-                .names
-                .iter()
-                .map(|name| parameters::name(name))
-                .collect();
         }
-        let row = Row {
-            values: fields.into_values().collect(),
-            columns: &self.columns,
-            parameters: &self.parameters,
-            options: self.options,
-            clock: &self.clock,
-        };
-        row.record()
+        let row = Row::new(fields.into_values().collect(), &self.columns, self.options);
+        row::record(&row, &self.clock)
     }
+}
+
+/// A log has its lengths under `usage`, and a batch its model under `body`.
+fn nested(fields: &Map<String, Value>) -> Vec<(String, Value)> {
+    let usage = USAGE
+        .iter()
+        .find_map(|name| fields.get(*name).filter(|usage| usage.is_object()));
+    let usage = usage.or_else(|| fields.get("response")?.get("usage"));
+    let as_column = |(name, _, count): (String, _, &Value)| {
+        let is_bare = name.bytes().all(|byte| byte.is_ascii_lowercase());
+        (if is_bare { name + "_tokens" } else { name }, count.clone())
+    };
+    let model = fields.get("body").and_then(|body| body.get("model"));
+    usage
+        .map(usage::counts_in)
+        .into_iter()
+        .flatten()
+        .map(as_column)
+        .chain(model.map(|model| ("model".into(), model.clone())))
+        .collect()
 }
 
 fn parse(row: &[u8], line: u64) -> Result<Value, Fault> {

@@ -69,7 +69,7 @@ pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String
                     .into_iter()
                     .collect(),
                 pause_s: parent.map_or(0.0, |parent| row.timestamp.0 - rows[parent].0.timestamp.0),
-                stream: 0,
+                ..Call::default()
             };
             steps[index] = Some(recorder.add(call).map_err(|cause| place.fault(cause))?);
             due.extend(children[index].iter().map(|child| (*child, Some(index))));

@@ -1,6 +1,7 @@
 //! Recordings of agents' sessions. Each format's reader tells a `Recorder` of its requests.
 
 mod bailian;
+mod claude_code;
 mod messages;
 mod mlperf;
 mod mooncake;

@@ -10,14 +10,14 @@ use super::mooncake::RowPrompts;
 use super::recorder::{Recorder, Recording};
 use super::rows::File;
 use super::summary::SessionFormat;
-use super::{bailian, mlperf, mooncake, otel, tracelab, weka};
+use super::{bailian, claude_code, mlperf, mooncake, otel, tracelab, weka};
 use crate::json::is_json;
 use crate::source::Source;
 
 const LONGEST_ERROR: usize = 1000;
 const ENDINGS: [&str; 4] = ["json", "jsonl", "ndjson", "csv"];
-const UNKNOWN: &str = "it holds no sessions in a format that is known: Weka, OpenTelemetry spans, Mooncake with \
-     session_id, MLPerf agentic, TraceLab or Bailian. For a trace, use `tokenswarm replay`";
+const UNKNOWN: &str = "it holds no sessions in a format that is known: Claude Code, \
+     OpenTelemetry spans, Langfuse, Weka, Mooncake with session_id, MLPerf agentic, TraceLab or Bailian. For a trace, use `tokenswarm replay`";
 
 /// Reads a file, or all those in a folder. An error names the file, the line and the cause.
 pub fn read_sessions(path: &Path, prompts: Option<RowPrompts>) -> Result<Recording, String> {
@@ -59,12 +59,25 @@ fn file(path: &Path) -> File<'_> {
     }
 }
 
-/// In the order of their names. Hidden files and those of other kinds are passed over.
+/// Claude Code keeps a session's sub-agents in a folder beside its file.
 fn paths(path: &Path) -> Result<Vec<PathBuf>, String> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
+    let mut paths = if path.is_dir() {
+        files_in(path)?
+    } else {
+        vec![path.into()]
+    };
+    let folders = paths
+        .iter()
+        .map(|path| path.with_extension("").join("subagents"));
+    let of_sub_agents: Vec<_> = folders
+        .flat_map(|folder| files_in(&folder).unwrap_or_default())
+        .collect();
+    paths.extend(of_sub_agents);
+    Ok(paths)
+}
 
+/// In the order of their names. Hidden files and those of other kinds are passed over.
+fn files_in(path: &Path) -> Result<Vec<PathBuf>, String> {
     let fault = |cause: String| format!("{}: {cause}", path.display());
     let mut paths = Vec::new();
     for entry in path.read_dir().map_err(|error| fault(error.to_string()))? {
@@ -104,6 +117,19 @@ fn format_of(file: &File) -> Result<SessionFormat, String> {
     let has = |names: &[&str]| names.iter().any(|name| keys.contains_key(*name));
     if has(&["requests"]) && has(&["block_size", "hash_id_scope", "id"]) {
         Ok(SessionFormat::Weka)
+    } else if has(&["type"])
+        && has(&["parentUuid", "leafUuid", "snapshot", "sessionId"])
+        && !has(&["traceId"])
+    {
+        Ok(SessionFormat::ClaudeCode)
+    } else if has(&["observations"]) && has(&["id", "trace"])
+        || has(&["type"])
+            && has(&["traceId", "trace_id"])
+            && has(&["startTime", "start_time"])
+            && !has(&["span_id", "spanId"])
+        || has(&["data"]) && has(&["meta"]) && head.contains("\"traceId\"")
+    {
+        Ok(SessionFormat::Langfuse)
     } else if has(&[
         "resourceSpans",
         "resource_spans",
@@ -111,7 +137,8 @@ fn format_of(file: &File) -> Result<SessionFormat, String> {
         "spans",
         "span_id",
         "spanId",
-    ]) || has(&["data"]) && head.contains("\"traceID\"")
+    ]) || has(&["context"]) && has(&["start_time"]) && head.contains("\"span_id\"")
+        || has(&["data"]) && head.contains("\"traceID\"")
     {
         Ok(SessionFormat::Otel)
     } else if has(&["conversation_id"]) && has(&["role"]) && has(&["turn"]) {
@@ -139,7 +166,8 @@ fn read_files(files: &[File], prompts: Option<RowPrompts>) -> Result<Recording, 
     recorder.summary.format = format;
     match format {
         SessionFormat::Weka => weka::read(files, &mut recorder),
-        SessionFormat::Otel => otel::read(files, &mut recorder),
+        SessionFormat::Otel | SessionFormat::Langfuse => otel::read(files, &mut recorder),
+        SessionFormat::ClaudeCode => claude_code::read(files, &mut recorder),
         SessionFormat::MooncakeSessions => mooncake::read(files, prompts, &mut recorder),
         SessionFormat::MlperfAgentic => mlperf::read(files, &mut recorder),
         SessionFormat::Tracelab => tracelab::read_rounds(files, &mut recorder),

@@ -45,6 +45,8 @@ pub(super) struct Call {
     pub(super) stream: u32,
     pub(super) waits_for: Vec<u32>,
     pub(super) pause_s: f64,
+    /// What the recorded server had cached of its prompt.
+    pub(super) recorded_hits: Option<u32>,
 }
 
 /// The beginning that a prompt has in common with an earlier one.
@@ -236,6 +238,9 @@ impl Recorder {
             ..Step::default()
         };
         self.count(&step, shared);
+        if let Some(hits) = call.recorded_hits {
+            *self.summary.recorded_cached_tokens.get_or_insert(0) += u64::from(hits);
+        }
 
         let entry = Entry {
             step,
@@ -262,6 +267,12 @@ impl Recorder {
             Err("its pause is over a year; check the unit of the file's times".into())
         } else if call.prompt_tokens.max(call.output_tokens) > MOST_TOKENS {
             Err(format!("it has over {} tokens", grouped(MOST_TOKENS)))
+        } else if let Some(hits) = call.recorded_hits.filter(|hits| *hits > call.prompt_tokens) {
+            Err(format!(
+                "it has {} cached tokens, in a prompt of {}",
+                grouped(hits),
+                grouped(call.prompt_tokens)
+            ))
         } else if self.current().len() >= MOST_REQUESTS_A_SESSION {
             Err(format!(
                 "a session may have {} requests; split it",

@@ -12,6 +12,7 @@ use super::recorder::{MOST_REQUESTS, too_large};
 use crate::json::Splitter;
 use crate::progress::Progress;
 use crate::source::{Source, utf8};
+use crate::usage::{Usage, counts_in};
 
 /// A whole session, or a whole export of spans, may be one JSON value.
 const ROW_LIMIT: usize = 128 << 20;
@@ -181,6 +182,16 @@ impl TryFrom<Number> for Tokens {
             ))
         }
     }
+}
+
+/// From an object that has the counts by their names.
+pub(super) fn usage_in(written: &Value) -> Result<Usage, String> {
+    let mut usage = Usage::default();
+    for (name, count, value) in counts_in(written) {
+        let tokens = number_in(value).ok_or_else(|| format!("its {name} is not a number"))?;
+        usage.add(count, Some(Tokens::try_from(Number(tokens))?.0));
+    }
+    Ok(usage)
 }
 
 /// A block's id. It may be a hash with a sign.

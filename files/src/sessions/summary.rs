@@ -16,6 +16,8 @@ pub enum SessionFormat {
     Tracelab,
     TracelabCsv,
     Bailian,
+    ClaudeCode,
+    Langfuse,
 }
 
 impl SessionFormat {
@@ -25,7 +27,10 @@ impl SessionFormat {
 
     /// Its rows may also be a trace's, each with its own time.
     pub fn may_be_a_trace(self) -> bool {
-        matches!(self, Self::MooncakeSessions | Self::Bailian)
+        matches!(
+            self,
+            Self::MooncakeSessions | Self::Bailian | Self::Langfuse
+        )
     }
 }
 
@@ -73,8 +78,9 @@ pub struct Amounts {
 }
 
 impl SessionSummary {
-    pub(super) fn add_recorded_hits(&mut self, tokens: u32) {
-        *self.recorded_cached_tokens.get_or_insert(0) += u64::from(tokens);
+    /// From a session's first request to the end of a later one.
+    pub(super) fn add_span(&mut self, seconds: f64) {
+        self.longest_session_s = Some(self.longest_session_s.unwrap_or(0.0).max(seconds));
     }
 
     pub(super) fn add_entry(&mut self) {

@@ -1,19 +1,19 @@
 //! TraceLab's rounds, as they were recorded, and the CSV that it replays.
 
-use std::io::BufRead;
-
 use serde::Deserialize;
 
 use super::recorder::{Call, Recorder};
 use super::rows::{File, Groups, Id, Number, Tokens, each_json_row};
-use crate::date;
+use crate::column::plain;
+use crate::fault::Fault;
+use crate::{date, number, table};
 
 /// These come before a request. All other events are its reply's.
 const INPUT_EVENTS: [&str; 2] = ["user_message", "tool_result"];
 const CSV_COLUMNS: [&str; 4] = ["round_idx", "prefix_len", "input_len", "output_len"];
 const CSV_PAUSE: &str = "tool_wait_after_ms";
 
-const GROWTH: &str = "a prompt that is no shorter than the last holds all of it, even where the recorded cache \
+pub(super) const GROWTH: &str = "a prompt that is no shorter than the last holds all of it, even where the recorded cache \
      missed";
 
 #[derive(Deserialize)]
@@ -94,19 +94,25 @@ pub(super) fn read_rounds(files: &[File], recorder: &mut Recorder) -> Result<(),
 }
 
 pub(super) fn is_csv(head: &str) -> bool {
-    let header = head
-        .trim_start()
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .to_lowercase();
-    CSV_COLUMNS.iter().all(|name| header.contains(name))
+    table::has_columns(head, &CSV_COLUMNS)
 }
 
 pub(super) fn read_csv(files: &[File], recorder: &mut Recorder) -> Result<(), String> {
     let mut groups = Groups::new();
     for file in files {
-        csv_rounds(file, &mut groups)?;
+        table::each_row(&file.source, CSV_COLUMNS[0], |line, names, texts| {
+            let field =
+                |name: &str| texts.get(names.iter().position(|other| *other == plain(name))?);
+            let id = field("session_id").or(field("id"));
+            let id = id.ok_or_else(|| Fault::whole("it has no column session_id"))?;
+            csv_round(|name| field(name).map_or("", String::as_str))
+                .and_then(|round| groups.add(Some(Id(id.clone())), round, &file.at(line)))
+                .map_err(|cause| Fault::at(line, cause))
+        })
+        .map_err(|fault| match fault.line {
+            Some(line) => file.at(line).fault(fault.cause),
+            None => file.fault(fault.cause),
+        })?;
     }
     let amounts = recorder.summary.new_input.insert(Default::default());
     for (round, _) in groups.sessions.iter().flatten() {
@@ -116,88 +122,41 @@ pub(super) fn read_csv(files: &[File], recorder: &mut Recorder) -> Result<(), St
     add_sessions(groups, recorder, |round, _| round.prefix)
 }
 
-fn csv_rounds(file: &File, groups: &mut Groups<Round>) -> Result<(), String> {
-    let mut text = file.source.open().map_err(|error| file.fault(error))?;
-    let start = text.fill_buf().map_err(|error| file.fault(error))?;
-    let delimiter = start
-        .iter()
-        .copied()
-        .find(|byte| b",;\t|".contains(byte))
-        .unwrap_or(b',');
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .trim(csv::Trim::All)
-        .flexible(true)
-        .from_reader(text);
-    let header = reader.headers().map_err(|error| file.fault(error))?.clone();
-    let column = |name: &str| {
-        header
-            .iter()
-            .position(|heading| heading.eq_ignore_ascii_case(name))
+fn csv_round<'a>(field: impl Fn(&str) -> &'a str) -> Result<Round, String> {
+    let count = |name: &str| {
+        let unclear = || {
+            Err(format!(
+                "\"{:.40}\" may have a decimal mark or one between thousands",
+                field(name)
+            ))
+        };
+        let count = number::count(field(name), unclear)
+            .map_err(|cause| format!("in its {name}, {cause}"))?;
+        Ok::<_, String>(Tokens::try_from(Number(count.into()))?.0)
     };
-    let id_column = column("session_id")
-        .or(column("id"))
-        .ok_or_else(|| file.fault("it has no column session_id"))?;
-
-    let mut record = csv::StringRecord::new();
-    while reader
-        .read_record(&mut record)
-        .map_err(|error| file.fault(error))?
-    {
-        reader.get_ref().get_ref().begin_row();
-        if record.iter().all(str::is_empty) {
-            continue;
-        }
-        let place = file.at(record.position().map_or(0, csv::Position::line));
-        let field = |name: &str| {
-            column(name)
-                .and_then(|column| record.get(column))
-                .unwrap_or_default()
-        };
-        let number = |name: &str| {
-            field(name)
-                .replace(',', ".")
-                .parse::<f64>()
-                .ok()
-                .filter(|number| number.is_finite())
-                .ok_or_else(|| place.fault(format!("its {name} is not a number")))
-        };
-        let tokens = |name: &str| {
-            // A spreadsheet may part the thousands, which must not pass for a fraction.
-            let count = field(name)
-                .trim_end_matches(".0")
-                .parse::<u32>()
-                .map_err(|_| {
-                    place.fault(format!(
-                        "its {name} is not a whole number without separators"
-                    ))
-                })?;
-            Tokens::try_from(Number(count.into()))
-                .map(|tokens| tokens.0)
-                .map_err(|cause| place.fault(cause))
-        };
-
-        let [index, prefix, new, output] = CSV_COLUMNS;
-        let round = Round {
-            index: number(index)?,
-            prefix: tokens(prefix)?,
-            input: tokens(prefix)? + tokens(new)?,
-            output: tokens(output)?,
-            tools_ms: if field(CSV_PAUSE).is_empty() {
-                0.0
-            } else {
-                number(CSV_PAUSE)?
-            },
-            ..Round::default()
-        };
-        if round.tools_ms < 0.0 {
-            return Err(place.fault("its pause is negative"));
-        }
-        groups
-            .add(record.get(id_column).map(|id| Id(id.into())), round, &place)
-            .map_err(|cause| place.fault(cause))?;
+    let pause = field(CSV_PAUSE);
+    if pause.contains(',') && number::is_ambiguous(pause) {
+        return Err(format!(
+            "its {CSV_PAUSE}, {pause}, may have a decimal mark or one between thousands"
+        ));
     }
-    Ok(())
+    let tools_ms = match pause {
+        "" => 0.0,
+        text => number::parse(text, false).ok_or(format!("its {CSV_PAUSE} is not a number"))?,
+    };
+    if tools_ms < 0.0 {
+        return Err("its pause is negative".into());
+    }
+
+    let [index, prefix, new, output] = CSV_COLUMNS;
+    Ok(Round {
+        index: count(index)?.into(),
+        prefix: count(prefix)?,
+        input: count(prefix)? + count(new)?,
+        output: count(output)?,
+        tools_ms,
+        ..Round::default()
+    })
 }
 
 /// `kept` tells how much of the last round's input a round has.
@@ -211,10 +170,10 @@ fn add_sessions(
         rounds.sort_by(|(a, _), (b, _)| a.index.total_cmp(&b.index));
         let mut previous: Option<(u32, &Round)> = None;
         for (round, place) in &rounds {
-            recorder.summary.add_recorded_hits(round.prefix);
             let mut call = Call {
                 prompt_tokens: round.input,
                 output_tokens: round.output,
+                recorded_hits: Some(round.prefix),
                 ..Call::default()
             };
             if let Some((step, before)) = previous {

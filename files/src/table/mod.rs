@@ -9,16 +9,19 @@ mod values;
 use csv::ByteRecord;
 pub(crate) use header::{Header, find_header};
 use rows::Rows;
-use serde_json::Map;
+use serde_json::Value;
 pub use sheet::read_sheet;
+pub(crate) use sheet::{each_row, has_columns};
 use values::Values;
 
 use crate::column::{Options, Role};
 use crate::fault::{Fault, Sink};
 use crate::format::Format;
-use crate::record::{Record, joined};
+use crate::lengths::Stated;
+use crate::number;
+use crate::record::Record;
+use crate::row::Row;
 use crate::source::{Source, utf8};
-use crate::{number, parameters};
 
 pub(crate) fn read(
     source: &Source,
@@ -33,10 +36,8 @@ pub(crate) fn read(
     };
     rows.format = format(&rows);
     let values = Values::new(&rows, options);
-    let names = &header.columns.names;
-    let parameters: Vec<_> = names.iter().map(|name| parameters::name(name)).collect();
     rows.scan(|line, row| {
-        each(record(&rows, &values, &parameters, row).map_err(|cause| Fault::at(line, cause))?)?;
+        each(record(&rows, &values, options, row).map_err(|cause| Fault::at(line, cause))?)?;
         Ok(std::ops::ControlFlow::Continue(()))
     })?;
 
@@ -49,7 +50,10 @@ fn format(rows: &Rows) -> Format {
     // Beside times and output lengths, a "prompt" column that holds only numbers is a length too.
     let may_be_lengths = has(Role::Time) && has(Role::OutputTokens);
     let is_text = |value: &str| number::parse(value, false).is_none();
-    if has(Role::Prompt) && (!may_be_lengths || rows.any(&[Role::Prompt], is_text)) {
+    if columns.has("messages") && !has(Role::InputTokens)
+        || columns.has("conversations")
+        || has(Role::Prompt) && (!may_be_lengths || rows.any(&[Role::Prompt], is_text))
+    {
         Format::CsvPrompts
     } else if columns.has("contexttokens") {
         Format::Azure
@@ -63,7 +67,7 @@ fn format(rows: &Rows) -> Format {
 fn record(
     rows: &Rows,
     values: &Values,
-    parameters: &[Option<&str>],
+    options: &Options,
     row: &ByteRecord,
 ) -> Result<Record, String> {
     let columns = &rows.header.columns;
@@ -85,7 +89,7 @@ fn record(
 
     let has_prompts = rows.format == Format::CsvPrompts;
     let mut record = if has_prompts {
-        real_prompt(rows, parameters, row)?
+        real_prompt(rows, options, row)?
     } else {
         Record::default()
     };
@@ -106,8 +110,14 @@ fn record(
     } else {
         Role::InputTokens
     };
-    record.state_length(count(input)?)?;
-    record.output_tokens = count(Role::OutputTokens)?;
+    let text_at = |place: usize| Some(utf8(row.get(place)?).ok()?.trim());
+    let stated = Stated {
+        input: count(input)?,
+        output: count(Role::OutputTokens)?,
+        model: columns.beside.model.and_then(text_at).unwrap_or_default(),
+        count_at: &|place| values.count(text_at(place)?).ok(),
+    };
+    stated.apply(&mut record, columns, options)?;
     if let Some(ids) = rows.field(row, Role::Blocks)? {
         record.blocks = block_ids(ids)?;
     }
@@ -117,32 +127,12 @@ fn record(
     Ok(record)
 }
 
-/// With the request's other fields, in the columns' order.
-fn real_prompt(
-    rows: &Rows,
-    parameters: &[Option<&str>],
-    row: &ByteRecord,
-) -> Result<Record, String> {
+fn real_prompt(rows: &Rows, options: &Options, row: &ByteRecord) -> Result<Record, String> {
     let columns = &rows.header.columns;
-    let part = |place: Option<usize>| place.and_then(|place| row.get(place)).map(utf8).transpose();
-    let prompt = rows.field(row, Role::Prompt)?.unwrap_or_default();
-    let mut fields = Map::new();
-    for (place, parameter) in parameters.iter().enumerate() {
-        if Some(place) == columns.of(Role::Prompt) {
-            let text = joined(
-                part(columns.context)?,
-                prompt,
-                part(columns.rest_of_prompt)?,
-            );
-            fields.insert("prompt".into(), text.into());
-        } else if let Some(name) = parameter
-            && let Some(text) = part(Some(place))?
-            && let Some(value) = parameters::value(name, &text.trim().into())
-        {
-            fields.insert((*name).into(), value);
-        }
-    }
-    Ok(Record::of_fields(fields))
+    let value = |place: usize| Ok(utf8(row.get(place).unwrap_or_default())?.trim().into());
+    let values: Result<Vec<Value>, String> = (0..columns.names.len()).map(value).collect();
+    let request = Row::new(values?, columns, options).request()?;
+    Ok(request.map(|(_, record)| record).unwrap_or_default())
 }
 
 fn block_ids(text: &str) -> Result<Vec<u64>, String> {

@@ -1,11 +1,11 @@
-//! A small table of named figures, such as measurements from elsewhere.
+//! A table of named figures, such as measurements from elsewhere or the rounds of sessions.
 
 use std::ops::ControlFlow;
 use std::path::Path;
 
 use tokenswarm_common::sheet::{Field, Row};
 
-use super::header::find_header_with;
+use super::header::{Header, find_header_with};
 use super::rows::Rows;
 use crate::column::plain;
 use crate::fault::Fault;
@@ -22,24 +22,43 @@ pub fn read_sheet(path: &Path, columns: &[&str]) -> Result<Vec<Row>, String> {
     read(&Source::File(path), columns).map_err(|fault| fault.in_file(path))
 }
 
-fn read(source: &Source, columns: &[&str]) -> Result<Vec<Row>, Fault> {
-    let header = find_header_with(&source.head()?, columns[0])
-        .ok_or_else(|| Fault::whole(format!("it has no column {}", columns[0])))?;
-    let mut lines = Vec::new();
-    let mut bytes = 0;
+pub(crate) fn has_columns(head: &str, columns: &[&str]) -> bool {
+    find_header_with(head, columns[0])
+        .is_some_and(|header| columns.iter().all(|name| header.columns.has(&plain(name))))
+}
+
+/// Hands over each row's line, the columns' plain names and its texts. The header is the first line
+/// that has this column.
+pub(crate) fn each_row(
+    source: &Source,
+    column: &str,
+    mut each: impl FnMut(u64, &[String], Vec<String>) -> Result<(), Fault>,
+) -> Result<Header, Fault> {
+    let header = find_header_with(&source.head()?, column)
+        .ok_or_else(|| Fault::whole(format!("it has no column {column}")))?;
     let rows = Rows {
         source,
         header: &header,
         format: Format::CsvTrace,
     };
     rows.scan(|line, row| {
-        bytes += row.as_slice().len() + row.len();
+        let text = |field| String::from_utf8_lossy(field).trim().to_owned();
+        each(line, &header.columns.names, row.iter().map(text).collect())?;
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(header)
+}
+
+fn read(source: &Source, columns: &[&str]) -> Result<Vec<Row>, Fault> {
+    let mut lines = Vec::new();
+    let mut bytes = 0;
+    let header = each_row(source, columns[0], |line, _, texts| {
+        bytes += texts.iter().map(|text| text.len() + 1).sum::<usize>();
         if lines.len() == MOST_ROWS || bytes > MOST_BYTES {
             return Err(Fault::whole("it has over 1,000 rows or 1 MiB"));
         }
-        let text = |field| String::from_utf8_lossy(field).trim().to_owned();
-        lines.push((line, Vec::from_iter(row.iter().map(text))));
-        Ok(ControlFlow::Continue(()))
+        lines.push((line, texts));
+        Ok(())
     })?;
 
     let numbers = lines

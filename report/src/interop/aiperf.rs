@@ -1,9 +1,9 @@
 //! Reads AIPerf's `profile_export_aiperf.json`.
 
 use serde_json::Value;
-use tokenswarm_common::api::Api;
 use tokenswarm_common::result::{Run, Statistic};
 
+use super::shape::Asked;
 use super::unchecked::{self, Benchmark, Source, Times};
 use super::values::{at, list, positive, text, whole};
 
@@ -19,11 +19,7 @@ pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
             at(config, &["/models/items/0/name", "/endpoint/model_names/0"]),
             "unknown",
         ),
-        api: if config["endpoint"]["type"] == "completions" {
-            Api::Completions
-        } else {
-            Api::Chat
-        },
+        api: unchecked::api_named(&text(&config["endpoint"]["type"], "chat")),
         is_complete: file["was_cancelled"] != true,
     };
     let mut phases = list(&config["phases"]).iter();
@@ -42,12 +38,26 @@ pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
             positive(&times[name]).filter(|_| times["unit"] == "ms")
         })
     };
+    let streams = positive(&load["concurrency"]).map(|streams| streams as u32);
+    let kind = text(
+        at(load, &["/type", "/request_rate_mode", "/arrival_pattern"]),
+        "poisson",
+    );
+    let is_scheduled = kind == "fixed_schedule"
+        || config["input"]["fixed_schedule"] == true
+        || !at(load, &["/rate_ramp", "/rateRamp"]).is_null();
+    let rate = positive(at(load, &["/rate", "/request_rate"]));
     let benchmark = Benchmark {
-        rate_per_s: positive(at(load, &["/rate", "/request_rate"])),
-        streams: whole(&load["concurrency"]),
+        asked: match (rate, streams) {
+            _ if is_scheduled => Asked::Schedule,
+            (Some(per_s), cap) => Asked::Rate { per_s, cap },
+            (None, Some(streams)) => Asked::Streams(streams),
+            (None, None) => Asked::Schedule,
+        },
+        arrivals: (rate.is_some() && kind != "poisson").then(|| format!("{kind:.20}")),
         duration_s: mean("benchmark_duration"),
         completed: whole(&file["request_count"]["avg"]),
-        failed: whole(&file["error_request_count"]["avg"]),
+        failed: Some(whole(&file["error_request_count"]["avg"])),
         prompt_tokens: mean("input_sequence_length"),
         output_tokens: mean("output_sequence_length"),
         output_tokens_per_s: mean("output_token_throughput"),

@@ -1,9 +1,9 @@
 //! Reads GuideLLM's `benchmarks.json`.
 
 use serde_json::Value;
-use tokenswarm_common::api::Api;
 use tokenswarm_common::result::{Run, Statistic};
 
+use super::shape::Asked;
 use super::unchecked::{self, Benchmark, Source, Times};
 use super::values::{at, list, positive, text, whole};
 
@@ -21,11 +21,7 @@ pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
             at(first, &["/config/backend/model", "/worker/backend_model"]),
             "unknown",
         ),
-        api: if route.contains("chat") {
-            Api::Chat
-        } else {
-            Api::Completions
-        },
+        api: unchecked::api_named(&route),
         is_complete: true,
     };
     Some(unchecked::run(
@@ -57,11 +53,16 @@ fn benchmark(object: &Value) -> Benchmark {
         _ => positive(&strategy["streams"]).or(mean("request_concurrency", "total")),
     };
     Benchmark {
-        rate_per_s: positive(&strategy["rate"]),
-        streams: streams.unwrap_or(1.0).round() as u32,
+        asked: match positive(&strategy["rate"]) {
+            Some(per_s) => Asked::Rate {
+                per_s,
+                cap: positive(&strategy["max_concurrency"]).map(|cap| cap as u32),
+            },
+            None => Asked::Streams(streams.unwrap_or(1.0).round() as u32),
+        },
         duration_s: positive(&object["duration"]),
         completed: whole(&totals["successful"]),
-        failed: whole(&totals["errored"]),
+        failed: Some(whole(&totals["errored"])),
         unfinished: whole(&totals["incomplete"]),
         prompt_tokens: mean("prompt_token_count", "successful"),
         output_tokens: mean("output_token_count", "successful"),

@@ -8,6 +8,7 @@ mod csv;
 mod guidellm;
 mod hdr_log;
 mod import;
+mod shape;
 mod unchecked;
 mod values;
 mod vllm;

@@ -1,13 +1,14 @@
 //! A result made of another tool's figures, from a file that allows none of our checks.
 
-use tokenswarm_common::api::Api;
+use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{
     CacheMode, Cell, Check, FORMAT_VERSION, Outcome, Phase, Requests, Run, Statistic, Status,
-    Summary, Target, UNIQUE_PREFIX, Workload,
+    Summary, Target, Topic, UNIQUE_PREFIX, Workload,
 };
 use tokenswarm_common::units::grouped;
 
+use super::shape::{self, Asked, Shape};
 use super::values::{MOST_CELLS, withhold_scant_times};
 
 const UNCHECKED: [CheckId; 6] = [
@@ -18,6 +19,9 @@ const UNCHECKED: [CheckId; 6] = [
     CheckId::TokenCount,
     CheckId::Steadiness,
 ];
+
+const UNCOUNTED: &str =
+    "The file doesn't say whether requests failed, and its figures are only of those that didn't.";
 
 /// What the file says of the whole run.
 pub(super) struct Source {
@@ -31,11 +35,13 @@ pub(super) struct Source {
 /// One load, in the terms that all these tools share.
 #[derive(Default)]
 pub(super) struct Benchmark {
-    pub(super) rate_per_s: Option<f64>,
-    pub(super) streams: u32,
+    pub(super) asked: Asked,
+    /// How its arrivals differ from Poisson's.
+    pub(super) arrivals: Option<String>,
     pub(super) duration_s: Option<f64>,
     pub(super) completed: u32,
-    pub(super) failed: u32,
+    /// None if the file doesn't tell.
+    pub(super) failed: Option<u32>,
     pub(super) unfinished: u32,
     /// A request's mean.
     pub(super) prompt_tokens: Option<f64>,
@@ -49,6 +55,27 @@ pub(super) struct Benchmark {
     pub(super) latency: Times,
     /// Why the file itself calls it untrusted.
     pub(super) doubt: Option<String>,
+    /// We wrote the file, so our checks have judged its load.
+    pub(super) is_ours: bool,
+}
+
+impl Benchmark {
+    fn shape(&self) -> Shape {
+        let of_parts = || Some(self.ttft.0.mean? + self.tpot.0.mean? * (self.output_tokens? - 1.0));
+        let requests = self.completed.saturating_add(self.failed.unwrap_or(0));
+        let with_failed = f64::from(requests) / f64::from(self.completed.max(1));
+        let outcome = shape::Outcome {
+            requests,
+            requests_per_s: self.requests_per_s.map(|rate| rate * with_failed),
+            mean_latency_s: self
+                .latency
+                .0
+                .mean
+                .or_else(of_parts)
+                .map(|millis| millis / 1000.0),
+        };
+        Shape::of(self.asked, &outcome)
+    }
 }
 
 /// A time's statistics, as far as the file has them, in milliseconds.
@@ -73,6 +100,20 @@ impl Times {
     }
 }
 
+/// By a route's or a backend's name.
+pub(super) fn api_named(name: &str) -> Api {
+    let words = [
+        ("embedding", Api::Embeddings),
+        ("rank", Api::Rerank),
+        ("score", Api::Rerank),
+        ("audio", Api::Transcriptions),
+        ("responses", Api::Responses),
+        ("chat", Api::Chat),
+    ];
+    let found = words.into_iter().find(|(word, _)| name.contains(word));
+    found.map_or(Api::Completions, |(_, api)| api)
+}
+
 pub(super) fn run(source: Source, benchmarks: Vec<Benchmark>) -> Result<Run, String> {
     if !(1..=MOST_CELLS).contains(&benchmarks.len()) {
         return Err(format!(
@@ -83,7 +124,7 @@ pub(super) fn run(source: Source, benchmarks: Vec<Benchmark>) -> Result<Run, Str
     }
     let mut cells: Vec<Cell> = Vec::new();
     for benchmark in benchmarks {
-        let mut cell = cell(benchmark);
+        let mut cell = cell(benchmark, source.api);
         cell.repeat = cells
             .iter()
             .filter(|other| other.is_repeat_of(&cell))
@@ -106,6 +147,7 @@ pub(super) fn run(source: Source, benchmarks: Vec<Benchmark>) -> Result<Run, Str
             prefix: UNIQUE_PREFIX.into(),
             cache: CacheMode::Cold.name().into(),
             max_tokens: cells[0].max_tokens,
+            whole_replies: cells.iter().all(|cell| cell.ttft_ms.is_none()),
             name: cells[0].workload.clone(),
             ..Workload::default()
         },
@@ -114,27 +156,35 @@ pub(super) fn run(source: Source, benchmarks: Vec<Benchmark>) -> Result<Run, Str
     })
 }
 
-fn cell(benchmark: Benchmark) -> Cell {
+fn cell(benchmark: Benchmark, api: Api) -> Cell {
     let Benchmark {
         completed,
-        failed,
         unfinished,
-        rate_per_s,
         ..
     } = benchmark;
+    let failed = benchmark.failed.unwrap_or(0);
+    let shape = benchmark.shape();
     let [context_tokens, max_tokens] = [benchmark.prompt_tokens, benchmark.output_tokens]
         .map(|mean| mean.unwrap_or(0.0).round() as u32);
+    let lengths = match api.task() {
+        Task::Pool => format!("{context_tokens} in"),
+        _ => format!("{context_tokens} in, {max_tokens} out"),
+    };
+    let name: Vec<_> = [Some(lengths), benchmark.arrivals, shape.name]
+        .into_iter()
+        .flatten()
+        .collect();
     let mut cell = Cell {
-        phase: if rate_per_s.is_some() {
+        phase: if shape.streams.is_none() {
             Phase::Rate
         } else {
             Phase::Decode
         },
         context_tokens,
         max_tokens,
-        concurrency: rate_per_s.is_none().then_some(benchmark.streams.max(1)),
-        rate_per_s,
-        workload: Some(format!("{context_tokens} in, {max_tokens} out")),
+        concurrency: shape.streams,
+        rate_per_s: shape.rate_per_s,
+        workload: Some(name.join(", ")),
         status: Status::Valid,
         attempts: 1,
         measured_s: benchmark.duration_s,
@@ -145,6 +195,11 @@ fn cell(benchmark: Benchmark) -> Cell {
             .map(|mean| (mean * f64::from(completed)).round() as u64),
         output_tokens_per_s: benchmark.output_tokens_per_s,
         requests_per_s: benchmark.requests_per_s,
+        input_tokens_per_s: benchmark
+            .requests_per_s
+            .zip(benchmark.prompt_tokens)
+            .filter(|_| api.task() == Task::Pool)
+            .map(|(rate, tokens)| rate * tokens),
         requests: Some(Requests {
             started: u64::from(completed) + u64::from(failed) + u64::from(unfinished),
             completed: completed.into(),
@@ -164,7 +219,12 @@ fn cell(benchmark: Benchmark) -> Cell {
         .as_ref()
         .and_then(|tpot| Some(1000.0 / tpot.p50?));
 
-    let (status, outcome, detail) = if cell.output_tokens_per_s.is_none() {
+    if let Some(note) = shape.note {
+        cell.notes.add(Topic::Other, note);
+    }
+
+    let doubt = shape.doubt.filter(|_| !benchmark.is_ours);
+    let (status, outcome, detail) = if cell.work().is_none() {
         (
             Status::Failed,
             Outcome::Fail,
@@ -178,10 +238,22 @@ fn cell(benchmark: Benchmark) -> Cell {
             Outcome::Fail,
             format!("{failed} of its requests failed, and are left out of the latencies."),
         )
+    } else if benchmark.failed.is_none() {
+        cell.notes.add(Topic::Other, UNCOUNTED);
+        (
+            Status::Valid,
+            Outcome::NotMeasured,
+            "the file doesn't count them".into(),
+        )
     } else {
         (Status::Valid, Outcome::Pass, "no request failed".into())
     };
     cell.status = status;
+    if let Some(doubt) = doubt {
+        cell.status = status.min(Status::Suspect);
+        cell.checks
+            .push(Check::new(CheckId::Backlog, Outcome::Fail, doubt));
+    }
     cell.checks
         .push(Check::new(CheckId::Failures, outcome, detail));
     cell.checks.extend(UNCHECKED.map(|id| {

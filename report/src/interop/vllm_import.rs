@@ -1,36 +1,44 @@
-//! Reads the JSON of `vllm bench serve`, which has an object for each run that was appended.
+//! Reads the JSON of `vllm bench serve`, and SGLang's, which is nearly the same. It has an object
+//! for each run that was appended.
 
 use serde_json::Value;
-use tokenswarm_common::api::Api;
 use tokenswarm_common::result::{Run, Statistic};
 
+use super::shape::Asked;
 use super::unchecked::{self, Benchmark, Source, Times};
-use super::values::{positive, text, whole};
+use super::values::{at, positive, text, whole};
 
 /// None if the objects aren't that tool's.
 pub(super) fn read(objects: &[Value]) -> Option<Result<Run, String>> {
-    let is_its =
-        |object: &Value| object["output_throughput"].is_number() && object["completed"].is_number();
+    let is_its = |object: &Value| {
+        (object["request_throughput"].is_number() || object["output_throughput"].is_number())
+            && object["completed"].is_number()
+    };
     let first = objects.first().filter(|_| objects.iter().all(is_its))?;
-    if objects
-        .iter()
-        .any(|object| object["model_id"] != first["model_id"])
-    {
-        return Some(Err(
-            "it holds results of vllm bench serve for several models; save each in a file \
-             of its own"
-                .into(),
-        ));
+    let model = |object: &Value| {
+        text(
+            at(object, &["/model_id", "/server_info/model_path"]),
+            "unknown",
+        )
+    };
+    let backend = |object: &Value| unchecked::api_named(&text(&object["backend"], ""));
+    let tool = if first.get("mean_e2e_latency_ms").is_some() {
+        "SGLang's benchmark"
+    } else {
+        "vllm bench serve"
+    };
+    if objects.iter().any(|object| {
+        model(object) != model(first) || backend(object).task() != backend(first).task()
+    }) {
+        return Some(Err(format!(
+            "it holds results of {tool} for several models; save each in a file of its own"
+        )));
     }
     let source = Source {
-        tool: "vllm bench serve",
+        tool,
         version: String::new(),
-        model: text(&first["model_id"], "unknown"),
-        api: if text(&first["backend"], "").contains("chat") {
-            Api::Chat
-        } else {
-            Api::Completions
-        },
+        model: model(first),
+        api: backend(first),
         is_complete: true,
     };
     let mut run = unchecked::run(source, objects.iter().map(benchmark).collect());
@@ -57,20 +65,50 @@ fn benchmark(object: &Value) -> Benchmark {
             positive(&object[format!("{name}_{metric}_ms")])
         })
     };
-    let prompts = whole(&object["num_prompts"]);
+    let listed = object["errors"]
+        .as_array()
+        .map(|errors| errors.len() as u32);
+    let prompts = positive(&object["num_prompts"])
+        .map(|prompts| prompts as u32)
+        .or(listed);
+    let failed = object
+        .get("failed")
+        .map(whole)
+        .or(prompts.map(|prompts| prompts.saturating_sub(completed)));
+    let cap = positive(&object["max_concurrency"]).map(|cap| cap as u32);
+    let is_ours = object["tokenswarm_status"].is_string();
+    let asked = match positive(&object["request_rate"]) {
+        _ if object["request_rate"] == "trace" || object["ramp_up_strategy"].is_string() => {
+            Asked::Schedule
+        }
+        Some(per_s) => Asked::Rate {
+            per_s,
+            cap: cap.filter(|_| !is_ours),
+        },
+        // Without a cap or a rate, it sends all at once.
+        None => Asked::Streams(
+            cap.unwrap_or(u32::MAX)
+                .min(prompts.filter(|_| !is_ours).or(cap).unwrap_or(completed)),
+        ),
+    };
+    let burstiness = positive(&object["burstiness"])
+        .filter(|burstiness| *burstiness != 1.0 && matches!(asked, Asked::Rate { .. }));
+    let latency = if object.get("mean_e2e_latency_ms").is_some() {
+        "e2e_latency"
+    } else {
+        "e2el"
+    };
     // Only a file that we exported has this.
     let status = object["tokenswarm_status"]
         .as_str()
         .filter(|status| !matches!(*status, "valid" | "saturated"));
     Benchmark {
-        rate_per_s: positive(&object["request_rate"]),
-        // Without a cap or a rate, it sends all at once.
-        streams: positive(&object["max_concurrency"]).map_or(prompts, |cap| cap as u32),
+        asked,
+        arrivals: burstiness.map(|burstiness| format!("burstiness {burstiness}")),
+        is_ours,
         duration_s: positive(&object["duration"]),
         completed,
-        failed: object
-            .get("failed")
-            .map_or(prompts.saturating_sub(completed), whole),
+        failed,
         unfinished: 0,
         prompt_tokens: mean("total_input_tokens"),
         output_tokens: mean("total_output_tokens"),
@@ -79,7 +117,7 @@ fn benchmark(object: &Value) -> Benchmark {
         ttft: times("ttft"),
         tpot: times("tpot"),
         chunk_gap: times("itl"),
-        latency: times("e2el"),
+        latency: times(latency),
         doubt: status.map(|status| format!("the file calls it {status}.")),
     }
 }

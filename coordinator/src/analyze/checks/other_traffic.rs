@@ -23,7 +23,7 @@ const REMEDY: &str =
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
     // vLLM counts each input of a batch as a request.
-    let inputs = f64::from(evidence.plan.inputs());
+    let inputs = evidence.inputs();
     let ours = f64::from(evidence.streams) * inputs;
     let matters = |others: f64| others > MAX_OTHERS_SHARE * ours;
 

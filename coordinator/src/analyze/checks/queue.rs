@@ -59,7 +59,7 @@ pub(super) fn check(case: &Case) -> Finding {
         .collect();
     // vLLM counts each input of a batch as a request, and those of one batch may wait for each
     // other.
-    let inputs = f64::from(evidence.plan.inputs());
+    let inputs = evidence.inputs();
     let harmless = (just_arrived(evidence) + 1.0) * inputs - 1.0;
     let queued = waiting
         .iter()

@@ -20,6 +20,7 @@ use tokenswarm_stats::ratio;
 use super::evidence::Evidence;
 use crate::plan::Regime;
 
+pub(super) use requests::overdue;
 pub(super) use work::finish;
 
 /// Fills in what even a failed cell has: its requests, their failures, the SLO and the timeline.

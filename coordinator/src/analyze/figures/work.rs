@@ -22,9 +22,7 @@ pub(in crate::analyze) fn finish(cell: &mut Cell, evidence: &Evidence) {
 }
 
 fn add_inputs(cell: &mut Cell, evidence: &Evidence) {
-    cell.inputs_per_s = cell
-        .requests_per_s
-        .map(|rate| rate * f64::from(evidence.plan.inputs()));
+    cell.inputs_per_s = cell.requests_per_s.map(|rate| rate * evidence.inputs());
     cell.input_tokens_per_s = cell
         .requests_per_s
         .zip(cell.prompt_tokens_mean)

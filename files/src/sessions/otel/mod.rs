@@ -1,14 +1,18 @@
-//! OpenTelemetry's GenAI spans. A session is a conversation, or else a trace.
+//! OpenTelemetry's spans, and Langfuse's observations, which are much the same. A session is a conversation, or else a trace.
 
+mod langfuse;
 mod span;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use span::{Node, Request, Span};
+use span::{Request, Span};
 
+use super::messages::Messages;
 use super::overlap::{self, Streams};
 use super::recorder::{Call, MOST_REQUESTS, Recorder, Shared, too_large};
 use super::rows::{File, Groups, Id, Place, each_json_row};
+use super::summary::SessionFormat;
+use crate::usage::{CachedApart, Count};
 
 const USUAL_OUTPUT: u32 = 256;
 /// Most spans are of tools and HTTP.
@@ -18,27 +22,35 @@ const DEEPEST_SPAN: usize = 1000;
 const SLACK_S: f64 = 0.005;
 
 const OVERLAPS: &str = "requests that overlap are taken for sub-agents";
+const CUT: &str = "messages that the tracer cut short are left out";
 const NO_TEXT: &str =
     "a prompt without text is taken to continue the longest recent one that it could hold";
 
 pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String> {
     let mut spans: Vec<(Span, Place)> = Vec::new();
     let mut by_id = HashMap::new();
-    each_json_row(files, |node: Node, place| {
-        node.each_span(None, &mut |span| {
-            if spans.len() >= MOST_SPANS {
-                return Err(too_large());
-            }
-            // An exporter may send a span twice.
-            by_id
-                .entry((span.trace.clone(), span.id.clone()))
-                .or_insert_with(|| {
-                    spans.push((span, place.clone()));
-                    spans.len() - 1
-                });
-            Ok(())
+    let mut add = |span: Span, place: &Place| {
+        if spans.len() >= MOST_SPANS {
+            return Err(too_large());
+        }
+        // An exporter may send a span twice.
+        by_id
+            .entry((span.trace.clone(), span.id.clone()))
+            .or_insert_with(|| {
+                spans.push((span, place.clone()));
+                spans.len() - 1
+            });
+        Ok(())
+    };
+    if recorder.summary.format == SessionFormat::Langfuse {
+        each_json_row(files, |node: langfuse::Node, place| {
+            node.each_span(None, &mut |span| add(span, place))
         })
-    })?;
+    } else {
+        each_json_row(files, |node: span::Node, place| {
+            node.each_span(None, &mut |span| add(span, place))
+        })
+    }?;
     recorder.summary.entries = Some(spans.len() as u64);
     keep_the_innermost(&mut spans, &by_id)?;
 
@@ -51,8 +63,10 @@ pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String
         }
     }
     let mut groups = Groups::new();
+    let mut apart = CachedApart::default();
     for (span, place) in spans {
         if let Some(request) = span.request {
+            apart.learn(&request.model, request.usage.shown_apart());
             let session = span
                 .conversation
                 .or_else(|| of_traces.get(&span.trace).cloned())
@@ -63,7 +77,7 @@ pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String
     groups
         .sessions
         .into_iter()
-        .try_for_each(|requests| session(requests, recorder))
+        .try_for_each(|requests| session(requests, &apart, recorder))
 }
 
 /// Several spans around one call may each tell of it. The innermost stays, with what only the
@@ -93,7 +107,14 @@ fn keep_the_innermost(
                 span.id.0
             )));
         }
-        for outer in ancestors {
+        // A turn may name the turn before as its parent.
+        let precedes = |outer: &usize| {
+            let both = spans[*outer].0.request.as_ref().zip(span.request.as_ref());
+            both.is_some_and(|(outer, inner)| {
+                outer.end_s <= inner.start_s + SLACK_S && outer.start_s < inner.start_s - SLACK_S
+            })
+        };
+        for outer in ancestors.into_iter().take_while(|outer| !precedes(outer)) {
             inside.entry(outer).or_default().push(index);
         }
     }
@@ -111,8 +132,7 @@ fn keep_the_innermost(
         if let [only] = calls[..]
             && let Some(call) = &mut spans[*only].0.request
         {
-            call.usage.input = call.usage.input.or(wrapper.usage.input);
-            call.usage.output = call.usage.output.or(wrapper.usage.output);
+            call.usage.complete(wrapper.usage);
         }
     }
     Ok(())
@@ -120,17 +140,25 @@ fn keep_the_innermost(
 
 fn session(
     mut requests: Vec<(Box<Request>, Place)>,
+    apart: &CachedApart,
     recorder: &mut Recorder,
 ) -> Result<(), String> {
     recorder.begin_session();
     requests.sort_by(|(a, _), (b, _)| a.start_s.total_cmp(&b.start_s));
+    leave_out_cut_messages(&mut requests, apart);
     let mut streams = Streams::new(SLACK_S);
     let mut last_stream = 0;
     for (index, (request, place)) in requests.iter().enumerate() {
         let Request {
             usage, messages, ..
         } = &**request;
-        let counted = usage.input.filter(|tokens| *tokens > 0);
+        let counted = usage
+            .prompt_tokens(apart.of(&request.model))
+            .filter(|tokens| *tokens > 0);
+        // Langfuse has 0 for a count that it wasn't told.
+        let output = usage
+            .output_tokens()
+            .filter(|tokens| *tokens > 0 || counted.is_some());
         let prompt_tokens = counted.or(messages.guessed_tokens()).unwrap_or(0);
         let shared = match messages.guessed_tokens() {
             Some(_) => recorder.share_blocks(messages.blocks(prompt_tokens), prompt_tokens),
@@ -138,11 +166,9 @@ fn session(
         };
         let mut call = Call {
             prompt_tokens,
-            output_tokens: usage
-                .output
-                .or(request.guessed_output)
-                .unwrap_or(USUAL_OUTPUT),
+            output_tokens: output.or(request.guessed_output).unwrap_or(USUAL_OUTPUT),
             shared,
+            recorded_hits: usage.get(Count::CacheRead).filter(|_| counted.is_some()),
             ..Call::default()
         };
         streams.place(
@@ -157,15 +183,10 @@ fn session(
         last_stream = last_stream.max(call.stream);
 
         let summary = &mut recorder.summary;
-        summary.tokens_are_estimates |= counted.is_none() || usage.output.is_none();
-        summary.longest_session_s = Some(
-            summary
-                .longest_session_s
-                .unwrap_or(0.0)
-                .max(request.end_s - requests[0].0.start_s),
-        );
-        if let Some(cached) = usage.cached {
-            summary.add_recorded_hits(cached);
+        summary.tokens_are_estimates |= counted.is_none() || output.is_none();
+        summary.add_span(request.end_s - requests[0].0.start_s);
+        if messages.were_cut {
+            summary.readings.insert(CUT);
         }
         if last_stream > 0 {
             summary.readings.insert(OVERLAPS);
@@ -173,6 +194,26 @@ fn session(
         recorder.add(call).map_err(|cause| place.fault(cause))?;
     }
     Ok(())
+}
+
+/// Prompts of different lengths can't have the same text, so that is only their beginning.
+fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &CachedApart) {
+    let mut lengths: HashMap<_, HashSet<u32>> = HashMap::new();
+    let text = |request: &Request| Some((request.model.clone(), request.messages.hash()?));
+    for (request, _) in &*requests {
+        if let Some(text) = text(request) {
+            let tokens = request.usage.prompt_tokens(apart.of(&request.model));
+            lengths
+                .entry(text)
+                .or_default()
+                .extend(tokens.filter(|tokens| *tokens > 0));
+        }
+    }
+    for (request, _) in requests {
+        if text(request).is_some_and(|text| lengths[&text].len() > 1) {
+            request.messages = Messages::cut();
+        }
+    }
 }
 
 fn without_text(
@@ -192,7 +233,13 @@ fn without_text(
     let grown = ended
         .filter(|step| recorder.prompt_tokens(*step) <= prompt_tokens)
         .max_by_key(|step| (recorder.prompt_tokens(*step), *step));
-    match (grown, request.usage.cached.filter(|tokens| *tokens > 0)) {
+    match (
+        grown,
+        request
+            .usage
+            .get(Count::CacheRead)
+            .filter(|tokens| *tokens > 0),
+    ) {
         (Some(step), _) if step == latest => recorder.keep(step, u32::MAX),
         // After a compaction or a sub-agent, what the recorded server had cached is the better
         // guide.

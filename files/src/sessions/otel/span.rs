@@ -1,17 +1,21 @@
-//! One span, from OTLP's JSON, Jaeger's, or a flat list.
+//! One span, from OTLP's JSON, Jaeger's, or a flat list. Its attributes have the names of the GenAI
+//! conventions, or OpenInference's.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::date;
-use crate::record::guess_tokens;
-use crate::sessions::messages::{Messages, characters};
-use crate::sessions::rows::{Id, Number, Tokens, number_in};
+use crate::sessions::messages::Messages;
+use crate::sessions::rows::{Id, Number, usage_in};
+use crate::usage::{Apart, Usage};
 
 /// Spans of these operations may have usage too, and generate no text themselves.
 const OTHER_OPERATIONS: [&str; 4] = ["embeddings", "execute_tool", "create_agent", "retrieval"];
+
+/// What the names of the attributes that are read begin with.
+const PREFIXES: [&str; 3] = ["gen_ai.", "llm.", "openinference."];
 
 /// Any level of an export, down to a span. Each spelling of each field is here once.
 #[derive(Deserialize)]
@@ -33,6 +37,8 @@ pub(super) struct Node {
     span_id: Option<Id>,
     #[serde(alias = "parentSpanId", alias = "parent_id")]
     parent_span_id: Option<Id>,
+    /// The Python SDK has the ids in here.
+    context: Option<Context>,
     references: Option<Vec<Reference>>,
     #[serde(alias = "startTimeUnixNano")]
     start_time_unix_nano: Option<Number>,
@@ -46,6 +52,12 @@ pub(super) struct Node {
     end_time: Option<String>,
     #[serde(default, alias = "tags")]
     attributes: Value,
+}
+
+#[derive(Deserialize)]
+struct Context {
+    trace_id: Option<Id>,
+    span_id: Option<Id>,
 }
 
 #[derive(Deserialize)]
@@ -68,17 +80,30 @@ pub(super) struct Span {
 pub(super) struct Request {
     pub(super) start_s: f64,
     pub(super) end_s: f64,
+    pub(super) model: String,
     pub(super) usage: Usage,
     pub(super) messages: Messages,
     /// From the reply's text.
     pub(super) guessed_output: Option<u32>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Usage {
-    pub(super) input: Option<u32>,
-    pub(super) output: Option<u32>,
-    pub(super) cached: Option<u32>,
+impl Request {
+    pub(super) fn if_it_has_a_prompt(self) -> Result<Option<Box<Self>>, String> {
+        let is_counted = self.usage.prompt_tokens(Apart::All) > Some(0);
+        if !is_counted && self.messages.were_cut {
+            Err("its messages are cut short, and it has no count of their tokens. Raise the tracer's limit for an attribute".into())
+        } else if !is_counted && self.messages.guessed_tokens().is_none() {
+            Ok(None)
+        } else if self.end_s < self.start_s {
+            Err("it ends before it starts".into())
+        } else {
+            Ok(Some(Box::new(self)))
+        }
+    }
+}
+
+pub(super) fn seconds(date: &str) -> Result<f64, String> {
+    Ok(date::parse(date, || Ok(false))? as f64 / 1e9)
 }
 
 impl Node {
@@ -87,6 +112,10 @@ impl Node {
         trace: Option<Id>,
         each: &mut impl FnMut(Span) -> Result<(), String>,
     ) -> Result<(), String> {
+        if let Some(context) = self.context.take() {
+            self.trace_id = self.trace_id.or(context.trace_id);
+            self.span_id = self.span_id.or(context.span_id);
+        }
         let trace = self.trace_id.take().or(trace);
         for node in self.spans.take().unwrap_or_default() {
             node.each_span(trace.clone(), each)?;
@@ -111,66 +140,54 @@ impl Node {
                 .parent_span_id
                 .or(child_of.map(|reference| reference.span_id)),
             conversation: attributes
-                .get(&["conversation.id"])
+                .get(&["conversation.id", "session.id"])
                 .and_then(|id| Id::deserialize(id).ok()),
             request,
         })
     }
 
     fn request(&self, attributes: &Attributes) -> Result<Option<Box<Request>>, String> {
-        let usage = Usage {
-            input: attributes.tokens(&["usage.input_tokens", "usage.prompt_tokens"])?,
-            output: attributes.tokens(&["usage.output_tokens", "usage.completion_tokens"])?,
-            cached: attributes.tokens(&[
-                "usage.cache_read_input_tokens",
-                "usage.cache_read.input_tokens",
-            ])?,
-        };
-        let messages = Messages::of(&attributes.input_messages());
-        let operation = attributes
-            .get(&["operation.name"])
-            .and_then(Value::as_str)
-            .unwrap_or_default();
-        let has_prompt = usage.input > Some(0) || messages.guessed_tokens().is_some();
-        if !has_prompt || OTHER_OPERATIONS.contains(&operation) {
+        let text = |names| attributes.get(names).and_then(Value::as_str);
+        let is_no_call = text(&["span.kind"]).is_some_and(|kind| !kind.eq_ignore_ascii_case("llm"));
+        if is_no_call || OTHER_OPERATIONS.contains(&text(&["operation.name"]).unwrap_or_default()) {
             return Ok(None);
         }
-
-        let (start_s, end_s) = self.times_s()?;
-        if end_s < start_s {
-            return Err("it ends before it starts".into());
-        }
-        let output = attributes
-            .listed("output.messages")
-            .iter()
-            .chain(&attributes.numbered("completion."))
-            .chain(attributes.get(&["output.text"]))
-            .map(characters)
-            .sum();
-        Ok(Some(Box::new(Request {
+        let output = Messages::recorded(&[
+            attributes
+                .get(&["output.messages", "output.text"])
+                .unwrap_or(&Value::Null),
+            &attributes.numbered(&["completion.", "output_messages."]),
+        ]);
+        let times = self.times_s();
+        let (start_s, end_s) = times.clone().unwrap_or_default();
+        let request = Request {
             start_s,
             end_s,
-            usage,
-            messages,
-            guessed_output: (output > 0).then(|| guess_tokens(output)),
-        })))
+            model: text(&["request.model", "response.model", "model_name"])
+                .unwrap_or_default()
+                .into(),
+            usage: attributes.usage()?,
+            messages: attributes.prompt(),
+            guessed_output: output.guessed_tokens(),
+        };
+        let request = request.if_it_has_a_prompt()?;
+        request.map(|request| times.map(|_| request)).transpose()
     }
 
     fn times_s(&self) -> Result<(f64, f64), String> {
-        let of_text = |text: &str| date::parse(text, || Ok(false)).map(|nanos| nanos as f64 / 1e9);
         if let Some((start, end)) = self.start_time_unix_nano.zip(self.end_time_unix_nano) {
             Ok((start.0 / 1e9, end.0 / 1e9))
         } else if let Some((start, duration)) = self.start_micros.zip(self.duration) {
             Ok((start.0 / 1e6, (start.0 + duration.0) / 1e6))
         } else if let Some((start, end)) = self.start_time.as_ref().zip(self.end_time.as_ref()) {
-            Ok((of_text(start)?, of_text(end)?))
+            Ok((seconds(start)?, seconds(end)?))
         } else {
             Err("it has no start and end".into())
         }
     }
 }
 
-/// The attributes under `gen_ai`, by the rest of their names.
+/// The attributes that tell of a model's call, by the rest of their names.
 struct Attributes(BTreeMap<String, Value>);
 
 impl Attributes {
@@ -189,12 +206,14 @@ impl Attributes {
                 .collect(),
             _ => Vec::new(),
         };
-        Self(
-            pairs
-                .into_iter()
-                .filter_map(|(name, value)| Some((name.strip_prefix("gen_ai.")?.to_owned(), value)))
-                .collect(),
-        )
+        let shortened = |(name, value): (String, Value)| {
+            let rest = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
+            Some((
+                rest.or((name == "session.id").then_some(&name))?.to_owned(),
+                value,
+            ))
+        };
+        Self(pairs.into_iter().filter_map(shortened).collect())
     }
 
     fn get(&self, names: &[&str]) -> Option<&Value> {
@@ -203,48 +222,42 @@ impl Attributes {
             .find_map(|name| self.0.get(*name).filter(|value| !value.is_null()))
     }
 
-    fn tokens(&self, names: &[&str]) -> Result<Option<u32>, String> {
-        let Some(value) = self.get(names) else {
-            return Ok(None);
+    fn usage(&self) -> Result<Usage, String> {
+        let count = |(name, value): (&String, &Value)| {
+            let rest = name
+                .strip_prefix("usage.")
+                .or(name.strip_prefix("token_count."))?;
+            Some((rest.to_owned(), value.clone()))
         };
-        let count =
-            number_in(value).ok_or_else(|| format!("its gen_ai.{} is not a number", names[0]))?;
-        Ok(Some(Tokens::try_from(Number(count))?.0))
+        usage_in(&self.0.iter().filter_map(count).collect())
     }
 
-    fn input_messages(&self) -> Vec<Value> {
-        [
-            self.listed("system_instructions"),
-            self.listed("input.messages"),
-            self.numbered("prompt."),
-        ]
-        .concat()
-    }
-
-    /// A list, which may be JSON inside a string.
-    fn listed(&self, name: &str) -> Vec<Value> {
-        match self.0.get(name) {
-            Some(Value::Array(items)) => items.clone(),
-            Some(Value::String(text)) => {
-                serde_json::from_str(text).unwrap_or_else(|_| vec![json!(text)])
-            }
-            _ => Vec::new(),
-        }
+    /// A chat template puts the tools in front.
+    fn prompt(&self) -> Messages {
+        let named = |name| self.get(&[name]).unwrap_or(&Value::Null);
+        Messages::recorded(&[
+            named("tool.definitions"),
+            &self.numbered(&["tools.", "request.functions."]),
+            named("system_instructions"),
+            named("input.messages"),
+            &self.numbered(&["prompt.", "input_messages."]),
+        ])
     }
 
     /// Messages whose fields are attributes, such as `prompt.0.content`.
-    fn numbered(&self, prefix: &str) -> Vec<Value> {
+    fn numbered(&self, prefixes: &[&str]) -> Value {
         let mut messages: BTreeMap<u32, Map<String, Value>> = BTreeMap::new();
         for (name, value) in &self.0 {
-            if let Some((number, field)) = name
-                .strip_prefix(prefix)
+            if let Some((number, field)) = prefixes
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix))
                 .and_then(|rest| rest.split_once('.'))
                 && let Ok(number) = number.parse()
             {
                 messages
                     .entry(number)
                     .or_default()
-                    .insert(field.into(), value.clone());
+                    .insert(field.trim_start_matches("message.").into(), value.clone());
             }
         }
         messages.into_values().map(Value::Object).collect()

@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::column::Turns;
+use super::media::{self, Kind};
+use crate::column::{Turns, plain};
 use crate::record::{LaterTurn, guess_tokens, text_bytes};
 
 /// As many as a mix's conversation may have.
 const MOST_TURNS: usize = 1000;
+/// A day.
+const LONGEST_DELAY_MS: f64 = 86_400_000.0;
 
 /// What is sent of a dialogue.
 #[derive(Default)]
@@ -23,24 +26,54 @@ struct Turn {
     text: String,
     /// Of its text and its tool calls.
     bytes: usize,
+    /// As it is written, if it has more than text.
+    with_media: Option<Value>,
+    /// AIPerf's own, for the reply and for the pause before the turn.
+    output_tokens: Option<u32>,
+    delay_ms: f64,
 }
 
 impl Turn {
-    fn of(turn: &Value) -> Self {
-        let role = field(turn, ["from", "role"]).as_str().unwrap_or_default();
-        let text = match field(turn, ["value", "content"]) {
+    /// A string, or an object without a role, is the user's.
+    fn of(turn: &Value) -> Result<Self, String> {
+        let role = field(turn, &["from", "role"]).as_str().unwrap_or("user");
+        let content = if turn.is_string() {
+            turn
+        } else {
+            field(turn, &["value", "content", "text", "texts"])
+        };
+        let text = match content {
             Value::Array(parts) => parts
                 .iter()
-                .filter_map(|part| part["text"].as_str())
+                .filter_map(|part| part.as_str().or(part["text"].as_str()))
                 .collect::<Vec<_>>()
                 .join("\n"),
             text => text.as_str().unwrap_or_default().into(),
         };
-        Self {
+        let is_media = |(key, value): &(&String, &Value)| {
+            media::Column::named(&plain(key)).is_some() && text_bytes(value) > 0
+        };
+        if let Some((key, _)) = turn.as_object().into_iter().flatten().find(is_media) {
+            return Err(format!(
+                "a turn's {key} can't be sent. Put it in a column of the row, or in the turn's content"
+            ));
+        }
+        let mut parts = content.as_array().into_iter().flatten();
+        Ok(Self {
             role: role.trim().to_lowercase(),
             bytes: text.len() + text_bytes(&turn["tool_calls"]),
             text,
-        }
+            with_media: parts
+                .any(|part| Kind::of_part(part).is_some())
+                .then(|| content.clone()),
+            output_tokens: turn["output_length"]
+                .as_f64()
+                .and_then(crate::number::whole),
+            delay_ms: turn["delay"]
+                .as_f64()
+                .unwrap_or(0.0)
+                .clamp(0.0, LONGEST_DELAY_MS),
+        })
     }
 
     fn is_users(&self) -> bool {
@@ -48,7 +81,7 @@ impl Turn {
     }
 }
 
-fn field<'a>(turn: &'a Value, names: [&str; 2]) -> &'a Value {
+fn field<'a>(turn: &'a Value, names: &[&str]) -> &'a Value {
     let is_it = |key: &str| {
         names
             .iter()
@@ -62,13 +95,22 @@ fn field<'a>(turn: &'a Value, names: [&str; 2]) -> &'a Value {
     found.map_or(&Value::Null, |(_, value)| value)
 }
 
+/// VisionArena has each message in a list of its own.
+pub(super) fn flattened(list: &[Value]) -> Vec<Value> {
+    let messages = |item: &Value| match item {
+        Value::Array(messages) => messages.clone(),
+        message => vec![message.clone()],
+    };
+    list.iter().flat_map(messages).collect()
+}
+
 impl Dialogue {
     /// The user's first message, after any system prompt, and with `Turns::All` the later ones. The
     /// reply to each gives the length of its output.
-    pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Self {
-        let turns: Vec<_> = written.iter().map(Turn::of).collect();
+    pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Result<Self, String> {
+        let turns: Vec<_> = written.iter().map(Turn::of).collect::<Result<_, _>>()?;
         let Some(first) = turns.iter().position(Turn::is_users) else {
-            return Self::default();
+            return Ok(Self::default());
         };
         let mut messages = Vec::new();
         for turn in &turns[..first] {
@@ -76,23 +118,23 @@ impl Dialogue {
                 messages.push(json!({"role": "system", "content": turn.text}));
             }
         }
-        let written_content = field(&written[first], ["value", "content"]);
-        let has_images = written_content
-            .as_array()
-            .is_some_and(|parts| parts.iter().any(|part| part.get("image_url").is_some()));
-        let content = if has_images {
-            written_content.clone()
-        } else {
-            turns[first].text.as_str().into()
-        };
+        let content = turns[first]
+            .with_media
+            .clone()
+            .unwrap_or(turns[first].text.as_str().into());
         messages.push(json!({"role": "user", "content": content}));
         let reply_to = |place: usize| {
             let reply = turns.get(place + 1).filter(|turn| !turn.is_users());
-            reply.map(|reply| guess_tokens(reply.bytes))
+            turns[place]
+                .output_tokens
+                .or(reply.map(|reply| guess_tokens(reply.bytes)))
         };
         let mut later_turns = Vec::new();
         if wanted == Turns::All {
             for (place, turn) in turns.iter().enumerate().skip(first + 1) {
+                if turn.is_users() && turn.with_media.is_some() {
+                    return Err("only a conversation's first turn can have images or other media. --turns first sends that one".into());
+                }
                 if turn.is_users()
                     && !turn.text.trim().is_empty()
                     && later_turns.len() + 1 < MOST_TURNS
@@ -100,31 +142,22 @@ impl Dialogue {
                     later_turns.push(LaterTurn {
                         text: turn.text.clone(),
                         output_tokens: reply_to(place),
+                        think_ns: (turn.delay_ms * 1e6) as u64,
                     });
                 }
             }
         }
 
-        Self {
+        Ok(Self {
             messages: messages.into(),
             output_tokens: reply_to(first),
             later_turns,
-        }
-    }
-
-    /// Of the user's messages alone, as in MT-Bench.
-    pub(super) fn of_texts(texts: &[Value], wanted: Turns) -> Self {
-        let as_turn = |text: &Value| match text {
-            Value::String(_) => json!({"role": "user", "content": text}),
-            turn => turn.clone(),
-        };
-        Self::of_turns(&texts.iter().map(as_turn).collect::<Vec<_>>(), wanted)
+        })
     }
 
     /// One request of all the messages. A reply at their end, as in a fine-tuning file, gives the
     /// length of the output, unless the model is to go on with it.
-    pub(super) fn of_messages(written: &[Value], continues_reply: bool) -> Self {
-        let mut messages = written.to_vec();
+    pub(super) fn of_messages(mut messages: Vec<Value>, continues_reply: bool) -> Self {
         for role in messages
             .iter_mut()
             .filter_map(|message| message.get_mut("role"))

@@ -1,0 +1,283 @@
+//! The images, recordings and clips that a row has beside its text, as in LLaVA's files and the
+//! Hugging Face hub's.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+use strum::IntoEnumIterator;
+use tokenswarm_common::api::Api;
+
+use super::{Row, messages_of};
+use crate::column::Options;
+use crate::source::ROW_LIMIT;
+
+/// After a kind's name, these say that the column tells where the media are.
+const LOCATIONS: [&str; 5] = ["url", "path", "file", "filepath", "filename"];
+const REMEDY: &str = "--images 0 sends the text alone";
+
+/// What becomes of the columns that hold media.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Media {
+    /// They are only counted.
+    #[default]
+    Unread,
+    LeftOut,
+    /// Their paths count from this folder.
+    From(PathBuf),
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Kind {
+    Image,
+    Audio,
+    Video,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Those among the parts of these messages.
+    pub(crate) fn all_in(messages: &Value) -> BTreeSet<Self> {
+        let messages = messages.as_array().into_iter().flatten();
+        let parts = messages.filter_map(|message| message["content"].as_array());
+        parts.flatten().filter_map(Self::of_part).collect()
+    }
+
+    /// None for text, and for a part that only marks a place.
+    pub(super) fn of_part(part: &Value) -> Option<Self> {
+        let keys = ["image_url", "audio_url", "input_audio", "video_url"];
+        let key = keys.into_iter().find(|key| !part[key].is_null())?;
+        Self::iter().find(|kind| key.contains(kind.name()))
+    }
+
+    fn of_data(url: &str) -> Option<Self> {
+        let media_type = url.strip_prefix("data:")?.split_once('/')?.0;
+        Self::iter().find(|kind| kind.name() == media_type)
+    }
+}
+
+/// A column that holds media, by its name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Column {
+    kind: Kind,
+    /// It may only tell where another column's media came from.
+    is_location: bool,
+}
+
+impl Column {
+    /// `image`, `videos`, `image2` or `audiopath`, in plain letters.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Kind::iter().find_map(|kind| {
+            let rest = name.strip_prefix(kind.name())?;
+            let rest = rest.trim_matches(|c: char| c.is_ascii_digit() || c == 's');
+            let is_location = LOCATIONS.contains(&rest);
+            (is_location || rest.is_empty()).then_some(Self { kind, is_location })
+        })
+    }
+}
+
+/// None unless the bytes are an image, a recording or a clip.
+pub(crate) fn data_url(bytes: &[u8]) -> Option<String> {
+    let start = format!("data:{};base64,", infer::get(bytes)?.mime_type());
+    Kind::of_data(&start).map(|_| start + &BASE64_STANDARD.encode(bytes))
+}
+
+pub(super) fn require_api<'a>(
+    kinds: impl IntoIterator<Item = &'a Kind>,
+    column: &str,
+    options: &Options,
+) -> Result<(), String> {
+    let is_refused = |kind: &&Kind| {
+        options
+            .api
+            .is_some_and(|api| api != Api::Chat && (**kind != Kind::Image || !api.takes_messages()))
+    };
+    match kinds.into_iter().find(is_refused) {
+        Some(kind) => Err(format!(
+            "the {} in its {column} needs --endpoint chat",
+            kind.name()
+        )),
+        None => Ok(()),
+    }
+}
+
+impl Row<'_> {
+    /// Adds them to the user's first message, and gives their kinds.
+    pub(super) fn attach_media(
+        &self,
+        fields: &mut Map<String, Value>,
+    ) -> Result<Vec<Kind>, String> {
+        let columns = self.media_columns();
+        for (place, _) in &columns {
+            self.is_used[*place].set(true);
+        }
+        let kinds = columns.iter().map(|(_, kind)| *kind).collect();
+        let folder = match &self.options.media {
+            Media::Unread => return Ok(kinds),
+            Media::LeftOut => return Ok(Vec::new()),
+            Media::From(folder) => folder,
+        };
+
+        let mut parts = Vec::new();
+        let mut bytes = 0;
+        for (place, kind) in columns {
+            let name = self.name(place);
+            require_api([&kind], name, self.options)
+                .map_err(|cause| format!("{cause}. {REMEDY}"))?;
+            for item in items(&self.values[place]) {
+                let url = url(&item, folder)
+                    .map_err(|cause| format!("its {name} can't be sent: {cause}. {REMEDY}"))?;
+                bytes += url.len();
+                if bytes > ROW_LIMIT {
+                    return Err(format!("its {name} is over 16 MiB in base64. {REMEDY}"));
+                }
+                let key = format!("{}_url", kind.name());
+                parts.push(json!({"type": key, &key: {"url": url}}));
+            }
+        }
+        if !parts.is_empty() {
+            attach(fields, parts);
+        }
+        Ok(kinds)
+    }
+
+    /// By their names, or by what they hold.
+    fn media_columns(&self) -> Vec<(usize, Kind)> {
+        let column = |place: usize| {
+            let value = &self.values[place];
+            let first = value.get(0).unwrap_or(value);
+            let holds = location(first).and_then(Kind::of_data).map(|kind| Column {
+                kind,
+                is_location: false,
+            });
+            let column = self.columns.media[place]
+                .filter(|named| holds.is_none() || !named.is_location)
+                .or(holds)?;
+            (!self.is_used[place].get() && !items(value).is_empty()).then_some((place, column))
+        };
+        let all: Vec<_> = (0..self.values.len()).filter_map(column).collect();
+        let is_held = |kind| {
+            all.iter()
+                .any(|(_, other)| other.kind == kind && !other.is_location)
+        };
+        all.iter()
+            .filter(|(_, column)| !column.is_location || !is_held(column.kind))
+            .map(|(place, column)| (*place, column.kind))
+            .collect()
+    }
+}
+
+/// One or a list, which a table holds as JSON. Those that are empty are left out.
+fn items(value: &Value) -> Vec<Value> {
+    match value {
+        Value::Array(list) => list.iter().flat_map(items).collect(),
+        Value::String(text) if let Ok(list @ Value::Array(_)) = serde_json::from_str(text) => {
+            items(&list)
+        }
+        Value::Object(fields) if fields.values().all(Value::is_null) => Vec::new(),
+        Value::Null | Value::Bool(false) => Vec::new(),
+        _ if location(value) == Some("") => Vec::new(),
+        _ => vec![value.clone()],
+    }
+}
+
+/// A URL, a path or base64.
+fn location(item: &Value) -> Option<&str> {
+    let url = &item["image_url"];
+    let places = [
+        item,
+        &item["bytes"],
+        &item["url"],
+        &item["path"],
+        url,
+        &url["url"],
+    ];
+    places.into_iter().find_map(Value::as_str).map(str::trim)
+}
+
+fn url(item: &Value, folder: &Path) -> Result<String, String> {
+    let named = location(item).ok_or(
+        "it is not a path, a URL, base64 or an object with \"path\", \"url\" or \"bytes\"",
+    )?;
+    if ["data:", "http://", "https://"]
+        .iter()
+        .any(|start| named.starts_with(start))
+    {
+        return Ok(named.into());
+    }
+    if let Some(url) = BASE64_STANDARD
+        .decode(named)
+        .ok()
+        .as_deref()
+        .and_then(data_url)
+    {
+        return Ok(url);
+    }
+    let path = folder.join(named);
+    of_file(&path).map_err(|cause| format!("{:.200}: {cause}", path.display().to_string()))
+}
+
+fn of_file(path: &Path) -> Result<String, String> {
+    let file = fs::metadata(path).map_err(|error| error.to_string())?;
+    if !file.is_file() || file.len() > ROW_LIMIT as u64 {
+        return Err("it is not a file of at most 16 MiB".into());
+    }
+    data_url(&fs::read(path).map_err(|error| error.to_string())?)
+        .ok_or("it is no image, recording or clip of a known kind".into())
+}
+
+/// What marks their places in the text goes.
+fn attach(fields: &mut Map<String, Value>, media: Vec<Value>) {
+    let mut messages = messages_of(fields).into_iter().flatten();
+    let Some(message) = messages.find(|message| message["role"] == "user") else {
+        return;
+    };
+    let mut parts = match message["content"].take() {
+        Value::Array(mut parts) => {
+            parts.retain(|part| Kind::iter().all(|kind| part["type"] != kind.name()));
+            parts
+        }
+        text => {
+            let unmarked = Kind::iter().fold(
+                text.as_str().unwrap_or_default().to_owned(),
+                |text, kind| text.replace(&format!("<{}>", kind.name()), ""),
+            );
+            vec![json!({"type": "text", "text": unmarked.trim()})]
+        }
+    };
+    parts.extend(media);
+    message["content"] = parts.into();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_found_in_any_usual_shape_and_never_dropped() {
+        let png = BASE64_STANDARD.encode(b"\x89PNG and so on");
+        let data = format!("data:image/png;base64,{png}");
+        let urls = |image: Value| -> Result<Vec<_>, _> {
+            items(&image)
+                .iter()
+                .map(|item| url(item, Path::new("")))
+                .collect()
+        };
+        for image in [
+            json!({"bytes": png}),
+            json!([{"image_url": {"url": data}}]),
+            json!([null, data]),
+        ] {
+            assert_eq!(urls(image), Ok(vec![data.clone()]));
+        }
+        assert!(urls(json!({"src": data})).is_err());
+    }
+}

@@ -1,0 +1,100 @@
+//! The load that another tool really sent, from the one that it was asked for.
+
+use tokenswarm_common::units::figure;
+
+/// Of Poisson arrivals, the number open is above its mean by this many deviations once in a hundred.
+const RARE_DEVIATIONS: f64 = 2.33;
+/// The least share of its rate that a load must complete to count as a steady one, beyond chance.
+const LEAST_COMPLETED: f64 = 0.85;
+
+/// What the tool was told.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Asked {
+    Streams(u32),
+    /// It holds a request back while `cap` others are open, and leaves that wait out of its times.
+    Rate {
+        per_s: f64,
+        cap: Option<u32>,
+    },
+    /// By a trace's times, or at a rate that changes.
+    #[default]
+    Schedule,
+}
+
+/// What a file says of how that went.
+pub(super) struct Outcome {
+    pub(super) requests: u32,
+    pub(super) requests_per_s: Option<f64>,
+    pub(super) mean_latency_s: Option<f64>,
+}
+
+#[derive(Default)]
+pub(super) struct Shape {
+    /// None for a closed loop.
+    pub(super) rate_per_s: Option<f64>,
+    pub(super) streams: Option<u32>,
+    /// What tells it from other loads of the same lengths.
+    pub(super) name: Option<String>,
+    pub(super) note: Option<String>,
+    /// Why its figures aren't those of that load.
+    pub(super) doubt: Option<String>,
+}
+
+impl Shape {
+    pub(super) fn of(asked: Asked, outcome: &Outcome) -> Self {
+        match asked {
+            Asked::Streams(streams) => Self::closed(streams),
+            Asked::Rate { per_s, cap } => Self::of_rate(per_s, cap, outcome),
+            Asked::Schedule => Self {
+                rate_per_s: outcome.requests_per_s,
+                name: Some("on a schedule".into()),
+                note: Some(
+                    "Its requests came by a schedule, of which only the mean rate is known.".into(),
+                ),
+                ..Self::default()
+            },
+        }
+    }
+
+    fn closed(streams: u32) -> Self {
+        Self {
+            streams: Some(streams.max(1)),
+            ..Self::default()
+        }
+    }
+
+    fn of_rate(per_s: f64, cap: Option<u32>, outcome: &Outcome) -> Self {
+        let rate = figure(per_s);
+        let open = outcome.mean_latency_s.map(|latency_s| per_s * latency_s);
+        let cap = cap.filter(|cap| *cap < outcome.requests);
+        if let Some(cap) = cap.filter(|cap| open >= Some((*cap).into())) {
+            return Self {
+                note: Some(format!(
+                    "It was asked for {rate} requests/s, but its cap of {cap} held them back, so it ran as a closed loop."
+                )),
+                ..Self::closed(cap)
+            };
+        }
+
+        let peak = open.map(|open| open + RARE_DEVIATIONS * open.sqrt());
+        let binding = cap.filter(|cap| peak.is_none_or(|peak| peak > (*cap).into()));
+        let chance = RARE_DEVIATIONS / f64::from(outcome.requests.max(1)).sqrt();
+        let too_few = |done: &f64| *done < LEAST_COMPLETED * per_s / (1.0 + chance);
+        let doubt = match (binding, outcome.requests_per_s.filter(too_few)) {
+            (Some(cap), _) => Some(format!(
+                "its cap of {cap} open requests will have held some back, and their wait is in no figure."
+            )),
+            (None, Some(done)) => Some(format!(
+                "it completed {} of its {rate} requests/s: the server fell behind, or the run was too short for its replies.",
+                figure(done)
+            )),
+            (None, None) => None,
+        };
+        Self {
+            rate_per_s: Some(per_s),
+            name: binding.map(|cap| format!("at most {cap} open")),
+            doubt,
+            ..Self::default()
+        }
+    }
+}
