@@ -22,6 +22,7 @@ mod long_runs;
 mod losses;
 mod manual;
 mod matrix;
+mod misreads;
 mod monitoring;
 mod open_loop;
 mod other_tools;

@@ -60,6 +60,63 @@ fn a_percentile_that_the_file_lacks_is_withheld() {
     ));
 }
 
+/// 400 requests of 2 s each, in the keys that vLLM and SGLang share.
+fn served(per_s: f64, more: &str) -> Value {
+    let folder = TempDir::new().unwrap();
+    let common = json!({
+        "backend": "vllm", "completed": 400, "duration": 400.0 / per_s, "request_throughput": per_s,
+        "total_input_tokens": 40_000, "total_output_tokens": 40_400, "output_throughput": 101.0 * per_s,
+        "mean_ttft_ms": 100, "median_ttft_ms": 100, "mean_tpot_ms": 19, "median_tpot_ms": 19,
+    });
+    let text = common.to_string().replace('}', &format!(", {more}}}"));
+    let (_, output, errors) = said(&format!(
+        "report {} --json",
+        file(&folder, "result.json", text)
+    ));
+    serde_json::from_str::<Value>(&output).expect(&errors)["cells"][0].take()
+}
+
+#[test]
+fn an_import_has_the_load_that_was_really_sent() {
+    for (per_s, more, right) in [
+        (
+            2.0,
+            r#""request_rate": 20, "max_concurrency": 4"#,
+            json!({"status": "valid", "concurrency": 4}),
+        ),
+        (
+            19.0,
+            r#""request_rate": 20, "max_concurrency": 44"#,
+            json!({"status": "suspect"}),
+        ),
+        (
+            19.0,
+            r#""request_rate": 20, "max_concurrency": 200"#,
+            json!({"status": "valid", "rate_per_s": 20.0}),
+        ),
+        (9.0, r#""request_rate": 20"#, json!({"status": "suspect"})),
+        (
+            16.0,
+            r#""request_rate": Infinity, "max_concurrency": 32"#,
+            json!({"concurrency": 32}),
+        ),
+        (
+            7.0,
+            r#""request_rate": "trace""#,
+            json!({"concurrency": null, "rate_per_s": 7.0}),
+        ),
+        (
+            5.0,
+            r#""request_rate": 5, "num_prompts": 430"#,
+            json!({"status": "suspect", "requests": {"failed": 30}}),
+        ),
+    ] {
+        let cell = served(per_s, more);
+        assert!(holds(&cell, &right), "{more}: {cell}");
+    }
+    assert!(check(&served(5.0, r#""request_rate": 5"#), "failures").starts_with("not_measured"));
+}
+
 #[test]
 fn an_early_bench_result_with_a_queue_is_saturated() {
     let folder = TempDir::new().unwrap();

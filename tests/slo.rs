@@ -128,6 +128,19 @@ fn failures_that_an_slo_allows_are_no_fault_whenever_it_is_given() {
 }
 
 #[test]
+fn a_stream_that_has_stopped_misses_its_limit_in_the_json_alone_too() {
+    let run = Sim::start("--fault silent").run(&format!(
+        "{ONE_CELL} --concurrency 4 --warmup 1 --duration 4"
+    ));
+    let desk = TempDir::new().unwrap();
+    let alone = file(&desk, "alone.json", run.result.to_string());
+    for result in [run.directory.display().to_string(), alone] {
+        let (_, again) = judged(result, "chunk_gap.max<2s");
+        assert_eq!(holds_of(&again["cells"][0]), [false]);
+    }
+}
+
+#[test]
 fn hung_requests_are_no_backlog_under_any_slo() {
     // Every fourth request hangs.
     let slo = "error_rate<60%";

@@ -90,7 +90,7 @@ fn winner(setups: [&[Run]; 3]) -> Option<usize> {
                 .map(|(runs, count)| &runs[..count]),
         );
         let ranking = rank(&started, MOST_STARTS);
-        match (ranking.next_start, &ranking.scores[..]) {
+        match (ranking.next_starts.first().copied(), &ranking.scores[..]) {
             (Some(place), _) => counts[place] += 1,
             (None, [best, others @ ..]) if others.iter().all(|score| !score.is_tied) => {
                 return Some(best.place);

@@ -16,6 +16,8 @@ use crate::exit::{self, DONE, wrong};
 use crate::results::read;
 
 const MOST_RESULTS: usize = 10_000;
+/// Their slices pair the runs whose windows differ. More would take too much memory.
+const MOST_WITH_SLICES: usize = 400;
 const LONGEST_REASON: usize = 500;
 
 pub(crate) fn history(args: &args::History) -> Result<u8> {
@@ -168,7 +170,7 @@ fn may_be_a_result(path: &Path) -> bool {
 
 /// On every core.
 fn read_all(paths: &[PathBuf]) -> (Vec<(String, Run)>, Vec<LeftOut>) {
-    let keeps_slices = paths.len() <= 2 * history::LEAST_EARLIER_RUNS;
+    let keeps_slices = paths.len() <= MOST_WITH_SLICES;
     let read_one = |path: &PathBuf| {
         let name = path.display().to_string();
         match read(path) {
@@ -203,7 +205,7 @@ fn read_all(paths: &[PathBuf]) -> (Vec<(String, Run)>, Vec<LeftOut>) {
     (results, left_out)
 }
 
-/// Most of a result's size is in its seconds. Only a gate between two runs needs any of them.
+/// Most of a result's size is in its seconds.
 fn without_detail(mut run: Run, keeps_slices: bool) -> Run {
     run.partial_cells = Vec::new();
     for cell in &mut run.cells {

@@ -30,7 +30,7 @@ const USUAL_WAIT: &str = "20m";
 const USUAL_STARTS: u8 = 3;
 /// The best and the next are always started again.
 const LEAST_LEADERS: usize = 2;
-/// Of set-ups that have run before.
+/// Of one set-up that has run before.
 const MOST_FAILED_STARTS: usize = 2;
 /// A row has this many of the log's last lines.
 const ROW_LINES: usize = 12;
@@ -264,15 +264,17 @@ impl Sweep<'_> {
                 return Ok(Some(signal));
             }
         }
-        let mut failed_starts = 0;
+        let mut failed_starts = vec![0; self.record.trials.len()];
         loop {
             let entrants = entrants(&self.record, &self.directory)?;
-            let Some(place) = self.rank(&entrants).next_start else {
+            let mut wanted = self.rank(&entrants).next_starts.into_iter();
+            let Some(place) = wanted.find(|place| failed_starts[*place] < MOST_FAILED_STARTS)
+            else {
                 return Ok(None);
             };
             let signal = self.start(place)?;
-            failed_starts += usize::from(self.record.trials[place].restart_error.is_some());
-            if signal.is_some() || failed_starts > MOST_FAILED_STARTS {
+            failed_starts[place] += usize::from(self.record.trials[place].restart_error.is_some());
+            if signal.is_some() {
                 return Ok(signal);
             }
         }

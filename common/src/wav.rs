@@ -46,3 +46,25 @@ fn chunk(file: &[u8], name: &[u8; 4]) -> Option<Range<usize>> {
         at = start.checked_add(length + length % 2)?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mu_law_from_a_pipe_has_all_its_sound() {
+        let format = b"\x07\0\x01\0\x40\x1f\0\0\x40\x1f\0\0\x01\0\x08\0";
+        for length in [[0; 4], [0xff; 4]] {
+            let file = [
+                &b"RIFF\xff\xff\xff\xffWAVEfmt \x10\0\0\0"[..],
+                format,
+                b"data",
+                &length,
+                &[0; 4000],
+            ]
+            .concat();
+            let wav = Wav::of(&file).unwrap();
+            assert_eq!((wav.samples.len(), wav.second_bytes), (4000, 8000));
+        }
+    }
+}

@@ -37,6 +37,14 @@ pub(crate) enum Fault {
     ErrorMidstream,
     /// Every fourth stream is cut off
     Cut,
+    /// Every fourth request is held for 600 ms, and its connection closed without a reply
+    DropTaken,
+    /// Every fourth stream of Messages ends early, without a stop reason
+    Abort,
+    /// Every fourth request gets a rate limit's error inside a 200
+    QuotaInStream,
+    /// A reply is held back to its end, and then played at 10 ms a token
+    Playback,
     /// Every fourth request gets a 503
     Refuse,
     /// Every fourth request gets a 429
@@ -123,6 +131,9 @@ impl Fault {
             Self::Silent | Self::Withhold => 2,
             Self::ErrorMidstream
             | Self::Cut
+            | Self::DropTaken
+            | Self::Abort
+            | Self::QuotaInStream
             | Self::Refuse
             | Self::Quota
             | Self::Shed

@@ -20,6 +20,10 @@ const BUFFERED_STEPS: usize = 16;
 
 /// Under the fault `reply-cache`.
 const REPLAYED_TOKEN_TIME: Duration = Duration::from_millis(4);
+/// Under the fault `playback`.
+const PLAYED_TOKEN_TIME: Duration = Duration::from_millis(10);
+/// Under the fault `drop-taken`.
+const HELD_BEFORE_DROP: Duration = Duration::from_millis(600);
 const CACHE_HIT: &str = "x-vsr-cache-hit: true\r\n";
 const JSON: &str = "application/json";
 
@@ -103,6 +107,10 @@ impl Reply<'_> {
         self.entry.replayed =
             self.request.hash != 0 && self.world.answered.borrow().contains(&self.request.hash);
         let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
+        if self.strikes(Fault::DropTaken) {
+            sleep(HELD_BEFORE_DROP).await;
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
         if self.request.streams {
             connection
                 .begin_stream(if is_marked { CACHE_HIT } else { "" })
@@ -111,8 +119,13 @@ impl Reply<'_> {
         if let Some(message) = self.request.late_refusal.take() {
             return self.fail(connection, 400, &message).await;
         }
+        if self.strikes(Fault::QuotaInStream) {
+            return self
+                .fail(connection, 429, "Rate limit reached for tokens per min")
+                .await;
+        }
         if self.entry.replayed {
-            return self.replay(connection).await;
+            return self.replay(connection, REPLAYED_TOKEN_TIME).await;
         }
         self.never_answer(connection).await?;
         if self.has_typed_events() {
@@ -143,6 +156,10 @@ impl Reply<'_> {
             hash: self.request.prompt_hash,
         };
         let mut steps = self.world.submit(prompt, max_tokens);
+        if self.has(Fault::Playback) {
+            while steps.recv().await.is_some_and(|tokens| !tokens.are_last) {}
+            return self.replay(connection, PLAYED_TOKEN_TIME).await;
+        }
         let goes_silent =
             self.strikes(Fault::Silent) || self.strikes(Fault::Withhold) && !self.request.token_ids;
         for step in 1.. {
@@ -169,8 +186,14 @@ impl Reply<'_> {
                 self.event(format_args!("[DONE]"));
                 return connection.stream(&self.held, true).await;
             }
+            if self.generated >= TOKENS_BEFORE_BREAK && self.strikes(Fault::Abort) {
+                self.events([serde_json::json!({"type": "message_stop"})]);
+                return connection.stream(&self.held, true).await;
+            }
             let is_last = self.generated + tokens.count == max_tokens;
-            if goes_silent && self.generated >= TOKENS_BEFORE_BREAK && !is_last {
+            let is_hidden = self.world.settings.reasoning_style == ReasoningStyle::Hidden
+                && self.generated < self.request.reasoning;
+            if (is_hidden || goes_silent && self.generated >= TOKENS_BEFORE_BREAK) && !is_last {
                 self.generated += tokens.count;
                 continue;
             }
@@ -210,9 +233,13 @@ impl Reply<'_> {
     }
 
     /// The engine has no part in it.
-    async fn replay(&mut self, connection: &mut Connection) -> io::Result<()> {
+    async fn replay(
+        &mut self,
+        connection: &mut Connection,
+        token_time: Duration,
+    ) -> io::Result<()> {
         for left in (0..self.request.max_tokens).rev() {
-            sleep(REPLAYED_TOKEN_TIME).await;
+            sleep(token_time).await;
             self.tokens(1, left == 0);
             if self.request.streams || left == 0 {
                 self.flush(connection, left == 0).await?;
@@ -414,9 +441,10 @@ impl Reply<'_> {
         let total = prompt + self.generated;
         let mut output = self.generated;
         let mut details = details.to_owned();
-        if self.has(Fault::ReasoningApart) {
+        let is_apart = self.has(Fault::ReasoningApart);
+        if is_apart || self.world.settings.reasoning_style == ReasoningStyle::Hidden {
             let reasoning = output.min(self.request.reasoning);
-            output -= reasoning;
+            output -= if is_apart { reasoning } else { 0 };
             details +=
                 &format!(r#","completion_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);
         }

@@ -77,8 +77,7 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
     let is_gateway = settings.has(Fault::HtmlGateway);
     if is_api
         && settings
-            .api_key
-            .as_ref()
+            .key()
             .is_some_and(|key| incoming.authorization != format!("Bearer {key}"))
     {
         return Err((

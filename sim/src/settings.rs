@@ -84,6 +84,14 @@ pub struct Settings {
     /// Ask for this key on /v1
     #[arg(long, value_name = "KEY", help_heading = "Shape")]
     pub(crate) api_key: Option<String>,
+    /// Ask for the key that this file holds at the time, as where keys expire
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "api_key",
+        help_heading = "Shape"
+    )]
+    pub(crate) api_key_file: Option<PathBuf>,
     /// Serve HTTPS with this certificate
     #[arg(long, value_name = "PEM", requires = "tls_key", help_heading = "Shape")]
     pub(crate) tls_cert: Option<PathBuf>,
@@ -242,6 +250,18 @@ impl Settings {
         self.faults.contains(&fault)
     }
 
+    pub(crate) fn key(&self) -> Option<String> {
+        let read = |path| {
+            std::fs::read_to_string(path)
+                .unwrap_or_default()
+                .trim()
+                .to_owned()
+        };
+        self.api_key
+            .clone()
+            .or(self.api_key_file.as_ref().map(read))
+    }
+
     pub(crate) fn kv_blocks(&self) -> usize {
         (self.kv_capacity / self.block_size).max(1)
     }
@@ -254,6 +274,8 @@ pub(crate) enum ReasoningStyle {
     ReasoningContent,
     ThinkTags,
     Parts,
+    /// It isn't sent, and only the usage counts it
+    Hidden,
 }
 
 fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {

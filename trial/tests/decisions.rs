@@ -1,9 +1,12 @@
+use tokenswarm_common::gate::Rules;
+use tokenswarm_common::result::CacheMode::Warm;
 use tokenswarm_common::result::{Run, SloOutcome};
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_decide::compare::Outcome;
 use tokenswarm_decide::rank::rank;
+use tokenswarm_decide::{history, intervals};
 
-use super::{cell, run, timed, usual};
+use super::{cell, matrix, run, timed, usual};
 use crate::deployment::Deployment;
 use crate::gates::{RULES, gate};
 use crate::habits::{Habits, Throttle};
@@ -107,7 +110,7 @@ fn at_a_rate_that_all_hold_the_quickest_wins_once_it_has_been_started_again() {
                     .iter()
                     .map(|score| (score.place, score.is_tied)),
             ),
-            ranking.next_start,
+            ranking.next_starts.first().copied(),
         )
     };
     assert_eq!(
@@ -146,7 +149,10 @@ fn a_start_that_missed_the_slo_rules_its_load_out_and_an_undecided_one_is_starte
         [1]
     );
     assert_eq!(
-        rank(&[&twice_met[..1], &[with(SloOutcome::Undecided)]], 3).next_start,
+        rank(&[&twice_met[..1], &[with(SloOutcome::Undecided)]], 3)
+            .next_starts
+            .first()
+            .copied(),
         Some(1)
     );
 }
@@ -188,4 +194,50 @@ fn a_set_up_that_fell_behind_in_one_start_does_not_win() {
     let erratic = [run(&usual(), &load, 1), run(&narrow, &load, 2)];
     let slower = [3, 4].map(|luck| run(&usual().slowed(1.1), &load, luck));
     assert_eq!(rank(&[&erratic, &slower], 2).scores[0].place, 1);
+}
+
+#[test]
+fn a_start_whose_speed_changed_neither_rules_a_set_up_out_nor_wins_by_less_than_the_change() {
+    let load = timed(at_a_rate(), 20);
+    let changed = |factor: f64| {
+        let mut run = run(&usual().slowed(factor), &load, 1);
+        let stability = run.stability.as_mut().unwrap();
+        stability.values = vec![100.0, 125.0];
+        stability.changed_at = Some(1);
+        run
+    };
+    let starts =
+        |factor: f64| [1.0, 1.01, 0.99].map(|start| run(&usual().slowed(factor * start), &load, 1));
+    let winner = |setups: &[&[Run]]| {
+        let scores = rank(setups, 3).scores;
+        (!scores[1].is_tied).then_some(scores[0].place)
+    };
+    let mut warming = starts(1.0);
+    warming[0] = changed(1.0);
+    let restless = [1.0, 1.01, 0.99].map(changed);
+    assert_eq!(winner(&[&warming, &starts(2.0)]), Some(0));
+    assert_eq!(winner(&[&restless, &starts(2.0)]), Some(0));
+    assert_eq!(winner(&[&restless, &starts(1.12)]), None);
+}
+
+#[test]
+fn a_history_compares_only_what_its_runs_measured_alike() {
+    let gate = |runs: &[Run]| {
+        let runs = Vec::from_iter(runs);
+        let rules = Rules::parse("tpot.p50:+10%").unwrap();
+        let series = history::series(&runs, Some(&rules));
+        let comparison = history::gate(&runs, &series, &rules).unwrap().ok().unwrap();
+        comparison.gate.unwrap().outcome()
+    };
+    let mut growing = usual();
+    growing.engine.step_ms_per_k *= 100.0;
+    let warm = |seconds| run(&growing, &timed(matrix(Warm, 512, 8192, 2), seconds), 1);
+    assert_eq!(gate(&[15, 15, 15, 15, 45, 45].map(warm)), Outcome::Pass);
+
+    let mut nights =
+        [20, 20, 20, 20, 90].map(|seconds| run(&usual(), &timed(at_a_rate(), seconds), 1));
+    let stability = nights[4].stability.as_mut().unwrap();
+    (stability.values, stability.changed_at) = (vec![160.0, 100.0], Some(1));
+    intervals::settle(&mut nights[4], |_| true);
+    assert_ne!(gate(&nights), Outcome::Pass);
 }

@@ -65,6 +65,12 @@ pub struct Rejudged {
 }
 
 impl Run {
+    pub fn has_changed_speed(&self) -> bool {
+        self.stability
+            .as_ref()
+            .is_some_and(|stability| stability.changed_at.is_some())
+    }
+
     /// False if the server changed its speed while this cell ran, or later.
     pub fn is_after_any_change(&self, cell: &Cell) -> bool {
         let changed_at = self

@@ -1,6 +1,8 @@
 //! Finds each cell's twin in the other result, and says whether the two can be compared.
 
 use serde::Serialize;
+use std::collections::BTreeSet;
+
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Phase, Run};
@@ -41,6 +43,8 @@ impl Pair<'_> {
 pub enum Doubt<'a> {
     /// One result measured it by an earlier definition.
     Redefined,
+    /// The figure counts the requests that met the SLO, and the two have different ones.
+    UnlikeSlos,
     /// The windows' lengths, and the mean contexts that warm streams reached in them.
     UnlikeWindows {
         seconds: [f64; 2],
@@ -253,6 +257,39 @@ pub(crate) fn trusted_loads(run: &Run) -> impl Iterator<Item = (Option<LoadKey>,
         .map(|group| (group.load, group.cells))
 }
 
+/// Whether a figure means the same in two runs' repeats of a load.
+pub(crate) fn measure_alike(measure: Measure, sides: [(&Run, &[&Cell]); 2]) -> bool {
+    let [base, new] = sides.map(|(run, cells)| Group {
+        run,
+        load: None,
+        cells: cells.to_vec(),
+    });
+    unlike_prompts(&base, &new).is_none() && unlike_figures(measure, &base, &new).is_none()
+}
+
+fn unlike_figures<'a>(measure: Measure, base: &Group, new: &Group) -> Option<Doubt<'a>> {
+    let clauses = |group: &Group| {
+        BTreeSet::from_iter(
+            group.cells[0]
+                .slo
+                .iter()
+                .map(|objective| objective.clause.clone()),
+        )
+    };
+    let is_by_slo =
+        [Figure::Attainment, Figure::Goodput, Figure::GoodputTokens].contains(&measure.figure);
+    if is_by_slo && base.has(measure) && new.has(measure) && clauses(base) != clauses(new) {
+        return Some(Doubt::UnlikeSlos);
+    }
+    unlike_windows(base, new).filter(|_| measure.figure != Figure::Ttft)
+}
+
+/// Its answer is its server's limit, and no end of its range.
+pub(crate) fn shows_its_limit(search: &Run) -> bool {
+    search.confirming_cell().is_some_and(Cell::shows_its_rate)
+        && searches::lower_bound(Side::New, search).is_none()
+}
+
 fn unlike_prompts<'a>(base: &Group, new: &Group) -> Option<Obstacle<'a>> {
     let before = base.prompt_tokens()?;
     let after = new.prompt_tokens()?;
@@ -282,13 +319,12 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
         }
         return pair;
     }
-    let of_windows = unlike_windows(base, new);
     for &measure in measures {
         let is_unlike =
             measure.is_redefined_in(base.cells[0]) != measure.is_redefined_in(new.cells[0]);
         let doubt = (is_unlike && base.has(measure))
             .then_some(Doubt::Redefined)
-            .or(of_windows.filter(|_| measure.figure != Figure::Ttft))
+            .or_else(|| unlike_figures(measure, base, new))
             .or_else(|| base.withholds(measure, Side::Base))
             .or_else(|| new.withholds(measure, Side::New));
         if let Some(doubt) = doubt {

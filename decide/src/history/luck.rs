@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::seed::mix;
 use tokenswarm_stats::mean;
 
 use crate::compare::{Estimated, has_luck, shared_ratio, value};
@@ -15,8 +16,8 @@ pub(super) struct Point {
     pub(super) place: usize,
     /// As it would have been with the window of its seed's latest run.
     pub(super) value: f64,
-    /// The same for all that had the same requests. None if no other had its own.
-    draw: Option<u64>,
+    /// The same for all that had the same requests.
+    draw: u64,
     /// Of its own interval.
     margin: f64,
 }
@@ -33,6 +34,8 @@ pub(super) fn points(
         measured
             .iter()
             .zip(cells)
+            // What a server did after it changed says nothing of the earlier runs.
+            .filter(|((place, _), _)| !runs[*place].has_changed_speed())
             .map(|((place, _), cells)| (seed(*place), cells)),
     );
     let point = |(&(place, figure), cells): (&(usize, f64), &Vec<&Cell>)| {
@@ -40,7 +43,7 @@ pub(super) fn points(
             return Point {
                 place,
                 value: figure,
-                draw: Some(0),
+                draw: 0,
                 margin: 0.0,
             };
         }
@@ -50,16 +53,24 @@ pub(super) fn points(
             }
             Some(value(measure, latest)? * shared_ratio(measure, latest, cell)?)
         };
-        let values: Option<Vec<_>> = latest[&seed(place)]
-            .iter()
-            .zip(cells)
-            .map(as_in_latest)
-            .collect();
-        let value = values.and_then(mean);
+        let values = |latest: &&Vec<&Cell>| {
+            latest
+                .iter()
+                .zip(cells)
+                .map(as_in_latest)
+                .collect::<Option<Vec<_>>>()
+        };
+        let steady = latest
+            .get(&seed(place))
+            .filter(|_| !runs[place].has_changed_speed());
+        let value = steady.and_then(values).and_then(mean);
+        // One that can't be paired had the requests of those with its own window.
+        let window =
+            [cells[0].warmup_s, cells[0].measured_s].map(|time| time.unwrap_or(0.0).round() as u64);
         Point {
             place,
             value: value.unwrap_or(figure),
-            draw: value.map(|_| seed(place)),
+            draw: value.map_or(mix(&[seed(place), window[0], window[1]]), |_| seed(place)),
             margin: Estimated::over(measure, cells).map_or(0.0, |own| own.estimate.margin()),
         }
     };
@@ -72,11 +83,10 @@ pub(super) fn margin(before: &[Point], next: Point) -> f64 {
     let Some(last) = before.last() else {
         return 0.0;
     };
-    let shared = BTreeSet::from_iter(before.iter().filter_map(|point| point.draw));
-    let draws = shared.len() + before.iter().filter(|point| point.draw.is_none()).count();
+    let draws = BTreeSet::from_iter(before.iter().map(|point| point.draw)).len();
     let is_like_most = before
         .iter()
-        .filter(|point| next.draw.is_some() && point.draw == next.draw)
+        .filter(|point| point.draw == next.draw)
         .count()
         * 2
         > before.len();

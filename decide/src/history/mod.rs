@@ -83,7 +83,9 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
             for measure in &measures {
                 let figure = match load {
                     None => answer(run)
-                        .filter(|_| *measure == Measure::THROUGHPUT)
+                        .filter(|_| {
+                            *measure == Measure::THROUGHPUT && compare::shows_its_limit(run)
+                        })
                         .map(|answer| answer.value),
                     Some(_) => mean(
                         cells
@@ -119,7 +121,8 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
     }
     let tests = all.len();
     for series in &mut all {
-        series.compared = luck::points(series.measure, &series.points, &series.cells, runs);
+        let (points, cells) = series.like_the_latest(runs);
+        series.compared = luck::points(series.measure, &points, &cells, runs);
         series.steps = Course::of(&series.compared, tests).steps();
     }
     all
@@ -168,6 +171,8 @@ pub fn gate<'a>(
                     let own = series
                         .iter()
                         .find(|series| series.measure == change.metric && series.load == pair.load);
+                    // The earlier runs' spread doesn't hold a change within the newest.
+                    let own = own.filter(|_| !newest.has_changed_speed());
                     if let Some(over_time) =
                         own.and_then(|own| own.newest_change(earlier.len(), series.len()))
                     {
@@ -184,7 +189,19 @@ pub fn gate<'a>(
     )
 }
 
-impl Series<'_> {
+impl<'a> Series<'a> {
+    /// The points that measure what the latest does, with their repeats.
+    fn like_the_latest(&self, runs: &[&'a Run]) -> (Vec<(usize, f64)>, Vec<Vec<&'a Cell>>) {
+        let all = self.points.iter().copied().zip(self.cells.iter().cloned());
+        let last = self.points.len() - 1;
+        let latest = (runs[self.points[last].0], &self.cells[last][..]);
+        all.filter(|((place, _), cells)| {
+            self.load.is_none()
+                || compare::measure_alike(self.measure, [(runs[*place], cells), latest])
+        })
+        .unzip()
+    }
+
     /// With Student's interval for one more run.
     fn newest_change(&self, newest: usize, tests: usize) -> Option<Change> {
         let (last, before) = self

@@ -20,8 +20,8 @@ const LIKE_LENGTHS: f64 = 0.02;
 pub struct Ranking<'a> {
     /// The best first. Set-ups without a score are left out.
     pub scores: Vec<Score<'a>>,
-    /// The set-up whose next start might settle the order.
-    pub next_start: Option<usize>,
+    /// The set-ups whose next start might settle the order, with the fewest starts first.
+    pub next_starts: Vec<usize>,
 }
 
 /// Each set-up has the results of its starts, and may have up to `most_starts`.
@@ -44,7 +44,7 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
     let [best, others @ ..] = &mut scores[..] else {
         return Ranking {
             scores,
-            next_start: None,
+            next_starts: Vec::new(),
         };
     };
 
@@ -57,14 +57,19 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
         let starts = setups[score.place];
         score.is_tied = if score.held_rate() == best.held_rate() {
             score.against_best = Some(score.value() / best.value() - 1.0);
-            !is_surely_behind(score, best, spread, most_starts)
+            let is_within_swing =
+                (score.value() / best.value()).ln().abs() < (score.swing * best.swing).ln();
+            is_within_swing || !is_surely_behind(score, best, spread, most_starts)
         } else {
             // It was ranked at a lower rate, and is behind if the best's was surely too much for it.
-            starts.iter().any(|run| may_hold(run, best.cells[0]))
+            best.swing > 1.0 || starts.iter().any(|run| may_hold(run, best.cells[0]))
         } || may_hold_more(starts, best);
     }
-    let next_start = next_start(&scores, setups, most_starts);
-    Ranking { scores, next_start }
+    let next_starts = next_starts(&scores, setups, most_starts);
+    Ranking {
+        scores,
+        next_starts,
+    }
 }
 
 /// `spread` is the deviation between starts, with its degrees of freedom.
@@ -100,9 +105,9 @@ fn may_hold_more(starts: &[Run], best: &Score) -> bool {
         .any(|cell| is_held(cell) && starts.iter().all(|run| may_hold(run, cell)))
 }
 
-/// Of the set-ups that may be the best, one with the fewest starts.
-fn next_start(scores: &[Score], setups: &[&[Run]], most_starts: usize) -> Option<usize> {
-    let best = scores.first()?;
+/// The set-ups that may be the best. There is a score.
+fn next_starts(scores: &[Score], setups: &[&[Run]], most_starts: usize) -> Vec<usize> {
+    let best = &scores[0];
     let mut leaders = Vec::from_iter(
         scores
             .iter()
@@ -124,10 +129,9 @@ fn next_start(scores: &[Score], setups: &[&[Run]], most_starts: usize) -> Option
     };
     leaders.extend((0..setups.len()).filter(is_open));
     let starts = |place: &usize| setups[*place].len();
+    leaders.retain(|place| starts(place) < most_starts);
+    leaders.sort_by_key(starts);
     leaders
-        .into_iter()
-        .filter(|place| starts(place) < most_starts)
-        .min_by_key(starts)
 }
 
 /// Its mix was cut to fit a smaller context than another set-up has.
@@ -156,8 +160,11 @@ fn may_hold(run: &Run, like: &Cell) -> bool {
 
 /// The cells under load that can be trusted, and that tell of the server as it ended up.
 pub fn loaded_cells(run: &Run) -> impl Iterator<Item = &Cell> {
-    run.current_cells()
-        .filter(|cell| cell.phase != Phase::Prefill && cell.status.is_trusted() && !cell.partial)
+    run.current_cells().filter(is_loaded)
+}
+
+fn is_loaded(cell: &&Cell) -> bool {
+    cell.phase != Phase::Prefill && cell.status.is_trusted() && !cell.partial
 }
 
 /// A search fails its heavier probes on purpose.

@@ -5,7 +5,7 @@ use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome, SloOutcome, Statistic};
 use tokenswarm_stats::mean;
 
-use super::{counts, loaded_cells};
+use super::{counts, is_loaded, loaded_cells};
 use crate::compare::{Change, value};
 use crate::intervals::follows_arrivals;
 use crate::verdict::trusted_limit;
@@ -24,17 +24,34 @@ pub struct Score<'a> {
     pub measure: Measure,
     /// One for each start.
     pub values: Vec<f64>,
-    /// At that load, in the first start.
+    /// At that load, in the first start that has it.
     pub cells: Vec<&'a Cell>,
     /// As a share of the best's value. None for the best, and where that held a higher rate.
     pub against_best: Option<f64>,
     /// Nothing shows that the best is better.
     pub is_tied: bool,
+    /// The factor by which its server's speed changed, where no cell of any start came after that.
+    /// Otherwise 1.
+    pub(super) swing: f64,
 }
 
 impl<'a> Score<'a> {
     pub(super) fn of(place: usize, starts: &'a [Run]) -> Option<Self> {
         let run = starts.first()?;
+        let is_unsteady =
+            !run.is_search() && starts.iter().all(|run| loaded_cells(run).next().is_none());
+        let usable = |run: &'a Run| -> Vec<&'a Cell> {
+            if is_unsteady {
+                run.cells.iter().filter(is_loaded).collect()
+            } else {
+                loaded_cells(run).collect()
+            }
+        };
+        let swing = starts
+            .iter()
+            .filter(|_| is_unsteady)
+            .map(swing)
+            .fold(1.0, f64::max);
         let score = |measure, values: Vec<f64>, cells| {
             // A start that gave no answer doesn't undo the others.
             let has_most =
@@ -47,6 +64,7 @@ impl<'a> Score<'a> {
                 cells,
                 against_best: None,
                 is_tied: false,
+                swing,
             })
         };
         if run.is_search() {
@@ -67,17 +85,22 @@ impl<'a> Score<'a> {
         }
         let at_load_of = |first: &'a Cell| {
             let cells = |run: &'a Run| {
-                Vec::from_iter(loaded_cells(run).filter(|cell| cell.is_repeat_of(first)))
+                Vec::from_iter(
+                    usable(run)
+                        .into_iter()
+                        .filter(|cell| cell.is_repeat_of(first)),
+                )
             };
+            let shown = starts.iter().map(cells).find(|cells| !cells.is_empty())?;
             // At a rate that it holds, a server's throughput is only what it was offered.
-            let holds_its_rate = cells(run).into_iter().all(is_held);
+            let holds_its_rate = shown.iter().copied().all(is_held);
             let gave_way = |cell: &Cell| {
                 cell.slo_outcome == Some(SloOutcome::Missed) || holds_its_rate && !is_held(cell)
             };
             if starts.iter().flat_map(cells).any(gave_way) {
                 return None;
             }
-            let measure = match (holds_its_rate, first.slo_met) {
+            let measure = match (holds_its_rate, shown[0].slo_met) {
                 (true, _) => USERS_TIME,
                 (false, Some(_)) => Measure::GOODPUT,
                 (false, None) => Measure::THROUGHPUT,
@@ -94,17 +117,17 @@ impl<'a> Score<'a> {
                         .filter_map(|cell| value(measure, cell)),
                 )
             };
-            score(
-                measure,
-                starts.iter().filter_map(of_start).collect(),
-                cells(run),
-            )
+            score(measure, starts.iter().filter_map(of_start).collect(), shown)
         };
-        loaded_cells(run).filter_map(at_load_of).max_by(|a, b| {
-            a.merit()
-                .partial_cmp(&b.merit())
-                .unwrap_or(std::cmp::Ordering::Equal)
-        })
+        starts
+            .iter()
+            .flat_map(usable)
+            .filter_map(at_load_of)
+            .max_by(|a, b| {
+                a.merit()
+                    .partial_cmp(&b.merit())
+                    .unwrap_or(std::cmp::Ordering::Equal)
+            })
     }
 
     pub fn value(&self) -> f64 {
@@ -143,6 +166,17 @@ impl<'a> Score<'a> {
             self.cells[0].is_repeat_of(best.cells[0]),
         )
     }
+}
+
+/// The reference load's highest speed over its lowest.
+fn swing(run: &Run) -> f64 {
+    let speeds = || {
+        run.stability
+            .iter()
+            .flat_map(|stability| &stability.values)
+            .copied()
+    };
+    speeds().fold(0.0, f64::max) / speeds().fold(f64::MAX, f64::min)
 }
 
 pub(super) fn is_held(cell: &Cell) -> bool {

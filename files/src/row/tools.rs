@@ -32,9 +32,11 @@ pub(super) fn definitions(written: &Value) -> Result<Vec<Value>, &'static str> {
                 .collect();
             Ok(vec![json!({"type": "function", "function": function})])
         }
-        Value::Object(_) if written["type"].is_string() => Ok(vec![written.clone()]),
-        Value::Object(_) if written["function"].is_object() => definitions(&written["function"]),
-        Value::Object(fields) if !fields.is_empty() => Err("holds a tool without a name"),
+        Value::Object(_) if written["type"].is_null() && written["function"].is_object() => {
+            definitions(&written["function"])
+        }
+        // The server knows what it takes.
+        Value::Object(fields) if !fields.is_empty() => Ok(vec![written.clone()]),
         _ => Ok(Vec::new()),
     }
 }

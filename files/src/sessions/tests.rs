@@ -375,3 +375,128 @@ fn bad_input_is_refused_with_its_place() {
         "no sessions in a format that is known",
     );
 }
+
+/// A call of 2 s in the Python SDK's form, which names the one before as its parent.
+fn chained_span(turn: u32, attributes: Value) -> Value {
+    let time = |seconds: u32| format!("2026-10-01T10:00:{seconds:02}Z");
+    json!({
+        "context": {"trace_id": "t", "span_id": turn + 1}, "parent_id": turn,
+        "start_time": time(3 * turn), "end_time": time(3 * turn + 2), "attributes": attributes,
+    })
+}
+
+#[test]
+fn spans_count_cached_tokens_that_are_apart_by_either_convention() {
+    for [input, cached, written] in [
+        [
+            "gen_ai.usage.input_tokens",
+            "gen_ai.usage.cache_read.input_tokens",
+            "gen_ai.usage.cache_creation.input_tokens",
+        ],
+        [
+            "llm.token_count.prompt",
+            "llm.token_count.prompt_details.cache_read",
+            "llm.token_count.prompt_details.cache_write",
+        ],
+    ] {
+        let recording = read(&[
+            chained_span(0, json!({input: 900, cached: 0, written: 100})),
+            chained_span(1, json!({input: 3, cached: 1000, written: 200})),
+        ]);
+        assert_eq!(lengths(&recording), json!([[1000, 0], [1203, 1000]]));
+    }
+}
+
+#[test]
+fn messages_that_were_cut_say_nothing_of_what_prompts_share() {
+    let cut_json = json!({"gen_ai.input.messages": r#"[{"role":"system","content":"You are"#});
+    let cut_text = json!({"gen_ai.prompt.0.content": "You are"});
+    for messages in [cut_json, cut_text] {
+        let span = |turn| {
+            let mut attributes = messages.clone();
+            attributes["gen_ai.usage.input_tokens"] = json!(1000 * (turn + 1));
+            chained_span(turn, attributes)
+        };
+        assert_eq!(
+            lengths(&read(&[0, 1, 2].map(span))),
+            json!([[1000, 0], [2000, 1000], [3000, 2000]])
+        );
+    }
+}
+
+#[test]
+fn an_inline_image_counts_as_an_image_and_not_as_its_bytes() {
+    let parts = json!([{"type": "text", "content": "four"}, {"type": "blob", "content": "iVBORw0K".repeat(50_000)}]);
+    let span = chained_span(
+        0,
+        json!({"gen_ai.input.messages": [{"role": "user", "parts": parts}]}),
+    );
+    assert_eq!(lengths(&read(&[span])), json!([[1001, 0]]));
+}
+
+#[test]
+fn claude_codes_rows_of_one_reply_are_one_request() {
+    let row = |uuid: &str, parent: &str, seconds: u32, message: Value| {
+        json!({
+            "type": "assistant", "sessionId": "s", "uuid": uuid, "parentUuid": parent, "message": message,
+            "isSidechain": uuid.starts_with("sub"), "timestamp": format!("2026-10-01T10:00:{seconds:02}Z"),
+        })
+    };
+    let reply = |id: &str, read: u32, output: u32| json!({"id": id, "usage": {"input_tokens": 500, "cache_read_input_tokens": read, "output_tokens": output}});
+    let recording = read(&[
+        json!({"type": "summary", "leafUuid": "e"}),
+        row("a", "", 0, json!({})),
+        row("b", "a", 1, reply("first", 400, 1)),
+        row("c", "b", 2, reply("first", 400, 80)),
+        row("sub1", "", 3, json!({})),
+        row("sub2", "sub1", 5, reply("helper", 0, 7)),
+        row("d", "c", 9, json!({})),
+        row("e", "d", 10, reply("second", 900, 20)),
+    ]);
+    assert_eq!(
+        lengths(&recording),
+        json!([[900, 0], [500, 0], [1400, 900]])
+    );
+    assert_eq!(
+        order(&recording),
+        json!([[0, [], 0], [2, [0], 1000], [0, [0, 1], 4000]])
+    );
+    assert_eq!(recording.summary.output_tokens, 107);
+}
+
+#[test]
+fn only_langfuses_generations_are_requests() {
+    let observation = |id: u32, kind: &str| {
+        json!({
+            "id": id, "traceId": "t", "type": kind, "startTime": format!("2026-10-01T10:00:0{id}Z"),
+            "usageDetails": {"input": 600, "input_cached_tokens": 300, "output": 50, "total": 950},
+        })
+    };
+    let all = [observation(1, "SPAN"), observation(2, "GENERATION")];
+    for rows in [
+        all.to_vec(),
+        vec![json!({"id": "t", "observations": all})],
+        vec![json!({"data": all, "meta": {}})],
+    ] {
+        assert_eq!(lengths(&read(&rows)), json!([[900, 0]]));
+    }
+}
+
+#[test]
+fn more_cached_tokens_than_a_prompt_has_are_refused() {
+    refuses(
+        &[
+            json!({"session_id": 1, "round_index": 0, "input_tokens_total": 15, "prefix_tokens": 9000}),
+        ],
+        "9,000 cached tokens, in a prompt of 15",
+    );
+}
+
+#[test]
+fn a_session_table_reads_alike_as_spreadsheets_save_it() {
+    let table = "Our sessions;;\nsession_id;round_idx;prefix_len;input_len;output_len\na;0;0;1.200;9\na;1;1.200;300;9\nTotal;1;1.200;1.500;18\n";
+    assert_eq!(
+        lengths(&try_as(table, None).unwrap()),
+        json!([[1200, 0], [1500, 1200]])
+    );
+}

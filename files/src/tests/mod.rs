@@ -1,6 +1,7 @@
 //! Files as people save them read like clean ones, and broken ones name their fault.
 
 mod kinds;
+mod whole_requests;
 
 use std::io::Write;
 

@@ -241,6 +241,9 @@ fn lower_bound(
 
 fn doubt(doubt: Doubt) -> String {
     match doubt {
+        Doubt::UnlikeSlos => {
+            "the results have different SLOs. Judge both by one, with `report --slo`.".into()
+        }
         Doubt::Redefined => {
             "one result measured it by an earlier definition. Measure that again.".into()
         }
