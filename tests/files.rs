@@ -105,12 +105,12 @@ fn each_pass_is_new_to_a_server_that_cant_be_told_to_forget() {
     let flags =
         format!("--engine openai --dataset {rows} --concurrency 1,2 --requests 4 --max-tokens 17");
     let sim = Sim::start("");
-    for _ in 0..2 {
-        let run = sim.run(&flags).exits(0);
-        for cell in run.cells() {
-            assert!(number(&cell["cached_share"]) < 0.1, "{cell}");
-        }
+    for cell in sim.run(&flags).exits(0).cells() {
+        assert!(number(&cell["cached_share"]) < 0.1, "{cell}");
     }
+    // The next run's first pass is the file as it is.
+    let again = sim.run(&flags).exits(3);
+    assert!(check(&again.cells()[0], "cache").starts_with("fail"));
 }
 
 #[test]

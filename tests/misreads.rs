@@ -16,11 +16,16 @@ fn hidden_thinking_is_in_the_throughput_and_in_no_time_between_tokens() {
             sim.url
         ))
     });
-    for run in runs.map(Run::finish) {
+    let [chat, responses, messages] = runs.map(Run::finish);
+    for run in [&chat, &responses, &messages] {
         assert_eq!(run.cell()["output_tokens"], 180);
-        // A step takes 50 ms. Over all 45 tokens it would seem 16.
+    }
+    // A step takes 50 ms. Over all 45 tokens it would seem 16.
+    for run in [chat, responses] {
         assert_near(&with_every_number(run.cell())["tpot_ms"]["p50"], 50.0, 12.0);
     }
+    // Its usage doesn't say how many of the tokens were thinking.
+    assert!(messages.cell()["tpot_ms"]["p50"].is_null());
 }
 
 #[test]

@@ -202,6 +202,11 @@ fn another_checksum_is_refused_unless_it_was_made_by_other_rules() {
         &copy,
         sim.address(),
     );
+    let fresh = sim.run(&format!("{flags} --concurrency 1 --requests 1"));
+    let path = copy.join("result.json");
+    let mut stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    stored["workload"]["file_rules"] = fresh.result["workload"]["file_rules"].clone();
+    std::fs::write(path, stored.to_string()).unwrap();
     let (code, _, errors) = said(&format!("run --resume {} {flags}", copy.display()));
     assert!(code == 2 && errors.contains("the file was"), "{errors}");
 }

@@ -2,11 +2,11 @@
 
 use tokenswarm_common::api::Api;
 
-use crate::lengths::Beside;
+use crate::media::{self, Media};
+use crate::name::plain;
+use crate::parameters;
 use crate::record::TimeUnit;
-use crate::row::media::{self, Media};
-use crate::row::parameters;
-use crate::usage::CachedApart;
+use crate::usage::{CachedApart, Count};
 
 /// What the user says where a file can't.
 #[derive(Clone, Debug, Default)]
@@ -95,15 +95,6 @@ const NAMES: [(Role, &str); 7] = [
     // Logs name the models of another deployment, so only the user can ask for this.
     (Role::Model, ""),
 ];
-
-/// Letters and digits alone, in lower case.
-pub(crate) fn plain(name: &str) -> String {
-    name.chars()
-        .filter(|c| c.is_alphanumeric())
-        .flat_map(char::to_lowercase)
-        .map(|c| if matches!(c, 'µ' | 'μ') { 'u' } else { c })
-        .collect()
-}
 
 /// The `ms` of `sent_ms`, `sentMs` or `Sent (ms)`.
 fn unit_in(name: &str) -> Option<TimeUnit> {
@@ -301,3 +292,52 @@ impl Columns {
 
 pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths; name them with \
                                  --column prompt=NAME, or input=, output= and time=";
+
+/// A usage export has a row for each minute or day, and the number of its requests in one of these.
+const REQUESTS: [&str; 11] = [
+    "nummodelrequests",
+    "numrequests",
+    "nrequests",
+    "requestcount",
+    "totalrequests",
+    "apirequests",
+    "requests",
+    "numcalls",
+    "calls",
+    "invocations",
+    "count",
+];
+/// Anthropic's and Bedrock's. Beside `input_tokens`, they aren't part of that.
+const NAMED_APART: [&str; 3] = [
+    "cachereadinputtokens",
+    "cachecreationinputtokens",
+    "cachewriteinputtokens",
+];
+
+/// The columns that bear on the lengths, besides those of the input and the output.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Beside {
+    pub(crate) counts: Vec<(Count, usize)>,
+    pub(crate) are_named_apart: bool,
+    pub(crate) requests: Option<usize>,
+    pub(crate) images: Option<usize>,
+    pub(crate) model: Option<usize>,
+}
+
+impl Beside {
+    pub(crate) fn among(columns: &Columns) -> Self {
+        let is_beside = |count: &Count| !matches!(count, Count::Input | Count::Output);
+        let named =
+            |(place, name): (usize, &String)| Some((Count::named(name).filter(is_beside)?, place));
+        let input = columns.of(Role::InputTokens);
+        let is_named_apart = |name: &String| NAMED_APART.iter().any(|known| name.ends_with(known));
+        Self {
+            counts: columns.names.iter().enumerate().filter_map(named).collect(),
+            are_named_apart: input.is_some_and(|at| columns.names[at].ends_with("inputtokens"))
+                && columns.names.iter().any(is_named_apart),
+            requests: REQUESTS.iter().find_map(|name| columns.place_of(name)),
+            images: columns.place_of("numimages"),
+            model: columns.place_of("model"),
+        }
+    }
+}

@@ -1,57 +1,8 @@
 //! The lengths that a row states, in a table or in JSON.
 
-use crate::column::{Columns, Options, Role};
+use crate::column::{Columns, Options};
 use crate::record::Record;
 use crate::usage::{Apart, Count, Usage};
-
-/// A usage export has a row for each minute or day, and the number of its requests in one of these.
-const REQUESTS: [&str; 11] = [
-    "nummodelrequests",
-    "numrequests",
-    "nrequests",
-    "requestcount",
-    "totalrequests",
-    "apirequests",
-    "requests",
-    "numcalls",
-    "calls",
-    "invocations",
-    "count",
-];
-/// Anthropic's and Bedrock's. Beside `input_tokens`, they aren't part of that.
-const NAMED_APART: [&str; 3] = [
-    "cachereadinputtokens",
-    "cachecreationinputtokens",
-    "cachewriteinputtokens",
-];
-
-/// The columns that bear on the lengths, besides those of the input and the output.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Beside {
-    counts: Vec<(Count, usize)>,
-    are_named_apart: bool,
-    requests: Option<usize>,
-    images: Option<usize>,
-    pub(crate) model: Option<usize>,
-}
-
-impl Beside {
-    pub(crate) fn among(columns: &Columns) -> Self {
-        let is_beside = |count: &Count| !matches!(count, Count::Input | Count::Output);
-        let named =
-            |(place, name): (usize, &String)| Some((Count::named(name).filter(is_beside)?, place));
-        let input = columns.of(Role::InputTokens);
-        let is_named_apart = |name: &String| NAMED_APART.iter().any(|known| name.ends_with(known));
-        Self {
-            counts: columns.names.iter().enumerate().filter_map(named).collect(),
-            are_named_apart: input.is_some_and(|at| columns.names[at].ends_with("inputtokens"))
-                && columns.names.iter().any(is_named_apart),
-            requests: REQUESTS.iter().find_map(|name| columns.place_of(name)),
-            images: columns.place_of("numimages"),
-            model: columns.place_of("model"),
-        }
-    }
-}
 
 /// What a row says of its request.
 pub(crate) struct Stated<'a> {

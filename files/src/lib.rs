@@ -13,8 +13,11 @@ mod fault;
 mod format;
 mod json;
 mod lengths;
+mod media;
 mod mp3;
+mod name;
 mod number;
+mod parameters;
 mod parquet;
 mod progress;
 mod read;
@@ -31,11 +34,11 @@ mod usage;
 
 pub use column::{Options, Role, Turns};
 pub use format::Format;
+pub use media::Media;
 #[cfg(any(test, fuzzing))]
 pub use read::fuzz;
 pub use read::{Keeper, read, read_into};
 pub use record::{Record, TimeUnit};
-pub use row::media::Media;
 pub use sessions::{
     Recording, RowPrompts, SessionFormat, SessionSummary, read_sessions, session_format,
 };

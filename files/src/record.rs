@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use crate::row::media::Kind;
+use crate::media::Kind;
 use crate::usage::Apart;
 
 /// What a chat template may add to a prompt.

@@ -10,8 +10,8 @@ use tokenswarm_common::units::MILLISECOND;
 
 use crate::blocks::BlockSizes;
 use crate::format::Format;
+use crate::media::Kind;
 use crate::record::{Record, guess_tokens};
-use crate::row::media::Kind;
 use crate::usage::CachedApart;
 
 /// Bailian's, and those that vLLM's `timed_trace` expects. Both count seconds.

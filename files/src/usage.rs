@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::column::plain;
+use crate::name::plain;
 
 /// So many models' ways of counting are kept.
 const MOST_MODELS: usize = 1000;

@@ -40,7 +40,7 @@ pub(crate) struct Ended<'a> {
 }
 
 /// The events before the first token, of Responses and Messages.
-pub(crate) fn opening(dialect: Dialect, entry: &Entry) -> Vec<Value> {
+pub(crate) fn opening(dialect: Dialect, entry: &Entry, hides_thinking: bool) -> Vec<Value> {
     match dialect {
         Dialect::Responses => vec![json!({
             "type": "response.created",
@@ -55,7 +55,7 @@ pub(crate) fn opening(dialect: Dialect, entry: &Entry) -> Vec<Value> {
             json!({
                 "type": "content_block_start",
                 "index": 0,
-                "content_block": {"type": "text", "text": ""},
+                "content_block": {"type": if hides_thinking { "thinking" } else { "text" }},
             }),
             json!({"type": "ping"}),
         ],

@@ -129,7 +129,11 @@ impl Reply<'_> {
         }
         self.never_answer(connection).await?;
         if self.has_typed_events() {
-            self.events(dialect::opening(self.request.dialect, &self.entry));
+            self.events(dialect::opening(
+                self.request.dialect,
+                &self.entry,
+                self.hides_thinking(),
+            ));
         } else if self.request.streams && self.request.dialect == Dialect::Chat {
             self.chunk(r#""delta":{"role":"assistant","content":""}"#, "null");
         }
@@ -191,9 +195,9 @@ impl Reply<'_> {
                 return connection.stream(&self.held, true).await;
             }
             let is_last = self.generated + tokens.count == max_tokens;
-            let is_hidden = self.world.settings.reasoning_style == ReasoningStyle::Hidden
-                && self.generated < self.request.reasoning;
-            if (is_hidden || goes_silent && self.generated >= TOKENS_BEFORE_BREAK) && !is_last {
+            if (self.hides_thinking() || goes_silent && self.generated >= TOKENS_BEFORE_BREAK)
+                && !is_last
+            {
                 self.generated += tokens.count;
                 continue;
             }
@@ -368,6 +372,11 @@ impl Reply<'_> {
         if is_last {
             self.world.scheduler.borrow_mut().keep(&request.blocks);
         }
+    }
+
+    fn hides_thinking(&self) -> bool {
+        self.world.settings.reasoning_style == ReasoningStyle::Hidden
+            && self.generated < self.request.reasoning
     }
 
     fn has_typed_events(&self) -> bool {

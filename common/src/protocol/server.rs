@@ -10,32 +10,28 @@ use crate::units::nanos;
 
 /// Whether discovery sends requests of its own, to learn which fields the server takes and how it
 /// streams.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
+#[repr(i32)]
 pub enum Pilot {
-    None,
-    Short,
+    None = v1::Pilot::Unspecified as i32,
+    Short = v1::Pilot::Short as i32,
+    /// Also two that time a token, and show whether replies are played back.
+    Timed = v1::Pilot::Timed as i32,
     /// Also a longer one, if a chunk holds several tokens and no count. Timed cells cut their
     /// replies off, and then need a good estimate.
-    LongIfNeeded,
+    LongIfNeeded = v1::Pilot::LongIfNeeded as i32,
 }
 
 impl Pilot {
     pub fn to_question(self, target: v1::Target) -> v1::Discover {
         v1::Discover {
             target: Some(target),
-            pilot: self != Self::None,
-            long_pilot: self == Self::LongIfNeeded,
+            pilot: self as i32,
         }
     }
 
     pub fn of_question(question: &v1::Discover) -> Self {
-        if !question.pilot {
-            Self::None
-        } else if question.long_pilot {
-            Self::LongIfNeeded
-        } else {
-            Self::Short
-        }
+        Self::from_repr(question.pilot).unwrap_or(Self::None)
     }
 }
 

@@ -67,8 +67,8 @@ fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<Stri
         && deployment.settings.target.api.task() == Task::Generate
     {
         notes.push(
-            "This server can't be told to forget a prompt, so one that is sent again may be \
-             served from its cache."
+            "This server can't be told to forget a prompt, so each repeat of the file's prompts \
+             begins with a mark of its own."
                 .into(),
         );
     }

@@ -45,7 +45,7 @@ pub(crate) async fn discover<'a>(
     let pilot = match settings.cells.length {
         _ if settings.dry_run => Pilot::None,
         Length::Timed { .. } => Pilot::LongIfNeeded,
-        Length::Requests(_) => Pilot::Short,
+        Length::Requests(_) => Pilot::Timed,
     };
     let patience = settings.wait_ready.unwrap_or_default();
     let mut servers = ask_all(&deployment, None, pilot, patience).await;

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::media::{self, Kind};
-use crate::column::{Turns, plain};
+use crate::column::Turns;
+use crate::media::{self, Kind};
+use crate::name::plain;
 use crate::record::{LaterTurn, guess_tokens, text_bytes};
 
 /// As many as a mix's conversation may have.

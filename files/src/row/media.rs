@@ -1,9 +1,8 @@
 //! The images, recordings and clips that a row has beside its text, as in LLaVA's files and the
 //! Hugging Face hub's.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
@@ -12,77 +11,10 @@ use tokenswarm_common::api::Api;
 
 use super::{Row, messages_of};
 use crate::column::Options;
+use crate::media::{Column, Kind, Media};
 use crate::source::ROW_LIMIT;
 
-/// After a kind's name, these say that the column tells where the media are.
-const LOCATIONS: [&str; 5] = ["url", "path", "file", "filepath", "filename"];
 const REMEDY: &str = "--images 0 sends the text alone";
-
-/// What becomes of the columns that hold media.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Media {
-    /// They are only counted.
-    #[default]
-    Unread,
-    LeftOut,
-    /// Their paths count from this folder.
-    From(PathBuf),
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum Kind {
-    Image,
-    Audio,
-    Video,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        self.into()
-    }
-
-    /// Those among the parts of these messages.
-    pub(crate) fn all_in(messages: &Value) -> BTreeSet<Self> {
-        let messages = messages.as_array().into_iter().flatten();
-        let parts = messages.filter_map(|message| message["content"].as_array());
-        parts.flatten().filter_map(Self::of_part).collect()
-    }
-
-    /// None for text, and for a part that only marks a place.
-    pub(super) fn of_part(part: &Value) -> Option<Self> {
-        let keys = ["image_url", "audio_url", "input_audio", "video_url"];
-        let key = keys.into_iter().find(|key| !part[key].is_null())?;
-        Self::iter().find(|kind| key.contains(kind.name()))
-    }
-
-    fn of_data(url: &str) -> Option<Self> {
-        let media_type = url.strip_prefix("data:")?.split_once('/')?.0;
-        Self::iter().find(|kind| kind.name() == media_type)
-    }
-}
-
-/// A column that holds media, by its name.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Column {
-    kind: Kind,
-    /// It may only tell where another column's media came from.
-    is_location: bool,
-}
-
-impl Column {
-    /// `image`, `videos`, `image2` or `audiopath`, in plain letters.
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Kind::iter().find_map(|kind| {
-            let rest = name.strip_prefix(kind.name())?;
-            let rest = rest.trim_matches(|c: char| c.is_ascii_digit() || c == 's');
-            let is_location = LOCATIONS.contains(&rest);
-            (is_location || rest.is_empty()).then_some(Self { kind, is_location })
-        })
-    }
-}
 
 /// None unless the bytes are an image, a recording or a clip.
 pub(crate) fn data_url(bytes: &[u8]) -> Option<String> {

@@ -4,7 +4,6 @@
 mod batch;
 mod dialogue;
 pub(crate) mod media;
-pub(crate) mod parameters;
 mod tools;
 
 use std::borrow::Cow;
@@ -16,6 +15,7 @@ use tokenswarm_common::api::Api;
 
 use crate::column::{Columns, Options, Role, Turns};
 use crate::format::Format;
+use crate::parameters;
 use crate::record::{Record, text_bytes};
 
 /// An id or a label is shorter.

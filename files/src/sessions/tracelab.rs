@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::recorder::{Call, Recorder};
 use super::rows::{File, Groups, Id, Number, Tokens, each_json_row};
-use crate::column::plain;
 use crate::fault::Fault;
+use crate::name::plain;
 use crate::{date, number, table};
 
 /// These come before a request. All other events are its reply's.

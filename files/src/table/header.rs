@@ -2,8 +2,9 @@
 
 use csv::ReaderBuilder;
 
-use crate::column::{Columns, Options, REMEDY, Role, plain};
+use crate::column::{Columns, Options, REMEDY, Role};
 use crate::fault::Fault;
+use crate::name::plain;
 
 /// A title may take this many lines above the header.
 const MOST_TITLE_LINES: usize = 100;

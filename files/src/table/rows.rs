@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use csv::ByteRecord;
 
 use super::header::{Header, dialect};
-use crate::column::{Role, plain};
+use crate::column::Role;
 use crate::fault::Fault;
 use crate::format::Format;
+use crate::name::plain;
 use crate::source::{MOST_VALUES_A_ROW, Source, utf8};
 
 /// A row put after the last. The CSV reader takes an open quote for a field that runs to the end,

@@ -7,9 +7,9 @@ use tokenswarm_common::sheet::{Field, Row};
 
 use super::header::{Header, find_header_with};
 use super::rows::Rows;
-use crate::column::plain;
 use crate::fault::Fault;
 use crate::format::Format;
+use crate::name::plain;
 use crate::number;
 use crate::source::Source;
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::column::plain;
+use crate::name::plain;
 
 /// What a field may hold. A column can have a field's name by chance, as `seed` does for the text
 /// that a prompt grew from, and is then left out.
