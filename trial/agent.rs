@@ -330,6 +330,15 @@ impl Agent {
             .cold_salt
             .map_or(slot.number.into(), |salt| mix(&[salt, session.index]));
         let ask = Ask {
+            // An open loop's connections come and go.
+            connection: mix(&[
+                self.origin,
+                if self.is_open() {
+                    session.index
+                } else {
+                    slot.number.into()
+                },
+            ]),
             prompt_tokens: turn.prompt_tokens(),
             max_tokens: turn.max_tokens(),
             shared_text: mix(&[prompts.seed, session.group, 0]),
@@ -355,7 +364,10 @@ impl Agent {
             self.first_number = number;
         }
         let planned = self.is_open().then_some(conversation.at);
-        let request = self.books.send(turn, slot.replica, planned, now);
+        let mut request = self.books.send(turn, slot, planned, now);
+        if let Some(name) = servers.worker_of(number) {
+            request.name_worker(name);
+        }
         self.next_deadline = self.next_deadline.min(self.books.deadline(&request));
 
         self.flights.push(Some(Box::new(Flight {

@@ -4,6 +4,7 @@ use crate::habits::{Habits, normal};
 use crate::service::{IMAGE_TOKENS, Service};
 use clap::Parser;
 use tokenswarm_common::check::CheckId;
+use tokenswarm_sim::Routing;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Deployment {
@@ -14,6 +15,46 @@ pub(crate) struct Deployment {
     pub(crate) fault: Option<Fault>,
     pub(crate) service: Service,
     pub(crate) habits: Habits,
+    /// What stands in place of a `Front::Balancer`.
+    pub(crate) cluster: Option<Cluster>,
+}
+
+/// A router before the replicas, whose metrics are each read apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cluster {
+    pub(crate) routing: Routing,
+    /// Each reply names its worker.
+    pub(crate) names_workers: bool,
+    /// The first worker takes this many times as long.
+    pub(crate) slowness: f64,
+    /// This share of the requests goes to the first worker, whatever the routing.
+    pub(crate) skew: f64,
+    pub(crate) prefill_workers: usize,
+    /// An autoscaler adds a worker or takes one away, at this second.
+    pub(crate) scaling: Option<(u64, Scaling)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scaling {
+    Up,
+    Down,
+}
+
+impl Cluster {
+    pub(crate) fn healthy(routing: Routing) -> Self {
+        Self {
+            routing,
+            names_workers: true,
+            slowness: 1.0,
+            skew: 0.0,
+            prefill_workers: 0,
+            scaling: None,
+        }
+    }
+
+    pub(crate) fn has_list(&self) -> bool {
+        self.routing != Routing::Connection
+    }
 }
 
 /// The simulator's flags of the same names.
@@ -188,6 +229,7 @@ impl Deployment {
             fault: None,
             service: Service::Chat,
             habits: Habits::default(),
+            cluster: None,
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod agent;
 mod cells;
+mod clusters;
 mod deployment;
 mod draw;
 mod gates;
@@ -33,12 +34,13 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 8] = [
+const PINNED: [(Part, u64, u64); 9] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
     (Part::Slos, 200_000, 300),
     (Part::Starts, 200_000, 45),
+    (Part::Clusters, 200_000, 150),
     (Part::Searches, 300_100, 20),
     (Part::Precision, 20_000, 100),
     (Part::Predictions, 20_000, 10),
@@ -78,6 +80,8 @@ enum Part {
     Slos,
     /// Sweeps and histories
     Starts,
+    /// Workers behind a router
+    Clusters,
     /// Only cells of agents' sessions
     Sessions,
     /// Only searches of them
@@ -143,6 +147,13 @@ fn run(arguments: &Arguments) {
         }
         Part::Gates => gates::table(&arguments.for_each_seed(|seed| {
             let outcomes = gates::run(seed);
+            for remark in outcomes.iter().flat_map(|outcome| &outcome.remark) {
+                show(seed, remark);
+            }
+            outcomes
+        })),
+        Part::Clusters => clusters::table(&arguments.for_each_seed(|seed| {
+            let outcomes = clusters::run(seed);
             for remark in outcomes.iter().flat_map(|outcome| &outcome.remark) {
                 show(seed, remark);
             }

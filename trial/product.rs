@@ -4,9 +4,11 @@
 use std::time::Duration;
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::protocol::{Capacity, Density, Recipe, Replays, ServerInfo, Slot, Window};
+use tokenswarm_common::protocol::{
+    Capacity, Density, Quirks, Recipe, Replays, ServerInfo, Slot, Window,
+};
 use tokenswarm_common::result::Run;
-use tokenswarm_common::tally::{Interval, Reading};
+use tokenswarm_common::tally::{Census, Interval, Worker, pools};
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{SECOND, nanos, seconds};
 use tokenswarm_coordinator::{Experiment, Rehearsed, Settings, Store, Testbed, rehearse};
@@ -118,10 +120,18 @@ impl VirtualTestbed {
             };
             counted = self.try_request(max_tokens).or(counted);
         }
+        let workers = self.servers.take_census().remove(0).workers;
+        let pools = pools(workers.iter().map(Worker::role));
+        let has_list = deployment.cluster.is_some_and(|cluster| cluster.has_list());
         ServerInfo {
+            pools,
+            quirks: Quirks {
+                worker_list: has_list.then(|| "/workers".into()),
+                ..Quirks::default()
+            },
             max_context_tokens: Some(engine.max_context),
             capacity: tells_its_cache.then(|| Capacity {
-                tokens: engine.kv_capacity.into(),
+                tokens: u64::from(engine.kv_capacity) * u64::from(pools.serving.max(1)),
                 ..Capacity::default()
             }),
             cache_block_tokens: tells_its_cache.then(|| engine.cache.block_size()),
@@ -134,7 +144,9 @@ impl VirtualTestbed {
             replays: deployment
                 .has(Fault::ReplyCache)
                 .then_some(Replays::Unmarked),
-            is_balanced: deployment.front == Front::Balancer && deployment.replicas > 1,
+            is_balanced: deployment.front == Front::Balancer
+                && deployment.replicas > 1
+                && workers.is_empty(),
             ..ServerInfo::default()
         }
     }
@@ -143,6 +155,7 @@ impl VirtualTestbed {
     fn try_request(&mut self, max_tokens: u32) -> Option<PilotReply> {
         let began = self.servers.now;
         let ask = Ask {
+            connection: fastrand::Rng::with_seed(began).u64(..),
             prompt_tokens: PILOT_PROMPT_TOKENS,
             max_tokens,
             shared_text: 0,
@@ -197,8 +210,8 @@ impl Testbed for VirtualTestbed {
         agent.next_interval(&mut self.servers)
     }
 
-    fn read(&mut self) -> Option<Reading> {
-        self.servers.read()
+    fn take_census(&mut self) -> Vec<Census> {
+        self.servers.take_census()
     }
 
     fn sleep(&mut self, time: Duration) {

@@ -6,11 +6,11 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::seed::mix;
-use tokenswarm_common::tally::{Reading, sum_readings};
+use tokenswarm_common::tally::{Census, Reading, Role, Worker};
 use tokenswarm_common::units::{MILLISECOND, SECOND};
-use tokenswarm_sim::{Prompt, Scheduler, Tokens};
+use tokenswarm_sim::{Prompt, Router, Scheduler, Tokens};
 
-use crate::deployment::{Cache, Deployment, Fault, Front, Metrics};
+use crate::deployment::{Cache, Deployment, Fault, Front, Metrics, Scaling};
 use crate::habits::Speed;
 
 pub(crate) const NEVER: u64 = u64::MAX;
@@ -37,6 +37,7 @@ pub(crate) struct Ask {
     pub(crate) own_text: u64,
     /// The rest is sent again, or quoted. Otherwise it needs no place in the prefix cache.
     pub(crate) recurs: bool,
+    pub(crate) connection: u64,
 }
 
 /// What reaches the client.
@@ -61,6 +62,9 @@ pub(crate) struct Chunk {
 
 struct Request {
     ask: Ask,
+    /// Where it is decoded.
+    worker: usize,
+    /// Where it is now.
     replica: usize,
     /// The scheduler's number for it, once it has arrived.
     place: Option<u64>,
@@ -79,6 +83,9 @@ struct Request {
 struct Replica {
     scheduler: Scheduler,
     speed: Speed,
+    slowness: f64,
+    /// The requests that were routed to it, and haven't ended.
+    open: usize,
     step_ends_at: u64,
     /// By the scheduler's numbers.
     requests: Vec<usize>,
@@ -87,7 +94,9 @@ struct Replica {
 pub(crate) struct Servers {
     pub(crate) deployment: Deployment,
     pub(crate) now: u64,
+    /// Those that decode come first.
     replicas: Vec<Replica>,
+    router: Router,
     requests: Vec<Request>,
     arrivals: BinaryHeap<Reverse<(u64, usize)>>,
     /// The requests so far that a fault may hit.
@@ -97,23 +106,36 @@ pub(crate) struct Servers {
     homes: HashMap<u64, usize>,
     /// The keys of the requests whose replies a gateway has stored.
     answered: HashSet<u64>,
-    shown_metrics: Option<(u64, Reading)>,
+    shown_metrics: Option<(u64, Vec<Reading>)>,
 }
 
 impl Servers {
     pub(crate) fn new(deployment: &Deployment) -> Self {
         let settings = deployment.settings();
         // Each looks for work at once, since it may have other clients.
-        let replica = |_| Replica {
-            scheduler: Scheduler::new(&settings),
-            speed: Speed::new(deployment.habits),
-            step_ends_at: 0,
-            requests: Vec::new(),
+        let cluster = deployment.cluster;
+        let prefill_workers = cluster.map_or(0, |cluster| cluster.prefill_workers);
+        let replica = |place| {
+            let mut scheduler = Scheduler::new(&settings);
+            scheduler.only_decodes = prefill_workers > 0 && place < deployment.replicas;
+            Replica {
+                scheduler,
+                speed: Speed::new(deployment.habits),
+                slowness: cluster
+                    .filter(|_| place == 0)
+                    .map_or(1.0, |cluster| cluster.slowness),
+                open: 0,
+                step_ends_at: 0,
+                requests: Vec::new(),
+            }
         };
         Self {
             deployment: deployment.clone(),
             now: 0,
-            replicas: (0..deployment.replicas).map(replica).collect(),
+            replicas: (0..deployment.replicas + prefill_workers)
+                .map(replica)
+                .collect(),
+            router: Router::new(cluster.map(|cluster| cluster.routing).unwrap_or_default()),
             requests: Vec::new(),
             arrivals: BinaryHeap::new(),
             exposed: 0,
@@ -150,10 +172,16 @@ impl Servers {
         }
 
         let number = self.requests.len();
-        let replica = self.route(url, &ask);
+        let worker = self.route(url, &ask);
+        self.replicas[worker].open += 1;
+        let held = |place: &usize| {
+            self.replicas[*place].scheduler.running() + self.replicas[*place].scheduler.waiting()
+        };
+        let prefill_worker = (self.deployment.replicas..self.replicas.len()).min_by_key(held);
         self.requests.push(Request {
             ask,
-            replica,
+            worker,
+            replica: prefill_worker.unwrap_or(worker),
             place: None,
             is_open: true,
             fault,
@@ -192,7 +220,37 @@ impl Servers {
         self.exposed.is_multiple_of(every).then_some(fault)
     }
 
+    /// The workers that decode and are there now. An autoscaler's is the last.
+    fn serving(&self) -> usize {
+        let lacks_one = match self.deployment.cluster.and_then(|cluster| cluster.scaling) {
+            Some((at_s, scaling)) => (self.now >= at_s * SECOND) == (scaling == Scaling::Down),
+            None => false,
+        };
+        self.deployment.replicas - usize::from(lacks_one)
+    }
+
+    /// As a reply names it.
+    pub(crate) fn worker_of(&self, number: usize) -> Option<String> {
+        self.deployment
+            .cluster
+            .filter(|cluster| cluster.names_workers)?;
+        Some(worker_name(self.requests[number].worker))
+    }
+
     fn route(&mut self, url: usize, ask: &Ask) -> usize {
+        if let Some(cluster) = self.deployment.cluster {
+            if fastrand::f64() < cluster.skew {
+                return 0;
+            }
+            let loads = Vec::from_iter(
+                self.replicas[..self.serving()]
+                    .iter()
+                    .map(|replica| replica.open),
+            );
+            return self
+                .router
+                .choose(&loads, ask.recurs.then_some(ask.own_text), ask.connection);
+        }
         if self.deployment.urls() == self.replicas.len() {
             return url;
         }
@@ -209,7 +267,9 @@ impl Servers {
 
     pub(crate) fn hang_up(&mut self, number: usize) {
         let request = &mut self.requests[number];
-        request.is_open = false;
+        if std::mem::take(&mut request.is_open) && request.generated < request.ask.max_tokens {
+            self.replicas[request.worker].open -= 1;
+        }
         if let Some(place) = request.place {
             self.replicas[request.replica].scheduler.hang_up(place);
         }
@@ -259,11 +319,12 @@ impl Servers {
         }
         let place = request.replica;
         let replica = &mut self.replicas[place];
-        request.place = Some(
-            replica
-                .scheduler
-                .submit(prompt, request.ask.max_tokens as usize),
-        );
+        let tokens = if place == request.worker {
+            request.ask.max_tokens
+        } else {
+            1
+        };
+        request.place = Some(replica.scheduler.submit(prompt, tokens as usize));
         replica.requests.push(number);
         if replica.step_ends_at == NEVER {
             self.begin_step(place);
@@ -314,27 +375,36 @@ impl Servers {
     fn begin_step(&mut self, place: usize) {
         let replica = &mut self.replicas[place];
         replica.step_ends_at = match replica.scheduler.begin_step() {
-            Some(millis) => self.now + (replica.speed.step_ms(self.now, millis) * 1e6) as u64 + 1,
+            Some(millis) => {
+                self.now
+                    + (replica.speed.step_ms(self.now, millis * replica.slowness) * 1e6) as u64
+                    + 1
+            }
             None => NEVER,
         };
     }
 
     fn end_step(&mut self, place: usize, news: &mut Vec<(usize, News)>) {
+        let is_gone = (self.serving()..self.deployment.replicas).contains(&place);
         let Replica {
             scheduler,
             requests: numbers,
+            open,
             ..
         } = &mut self.replicas[place];
         let mut cut = Vec::new();
         scheduler.end_step(|place, tokens| {
             let number = numbers[place as usize];
             let request = &mut self.requests[number];
-            if request.is_open
-                && request.fault == Some(Fault::Cut)
-                && request.generated >= TOKENS_BEFORE_BREAK
-            {
+            let breaks =
+                request.fault == Some(Fault::Cut) && request.generated >= TOKENS_BEFORE_BREAK;
+            if request.is_open && (breaks || is_gone) {
                 cut.push(number);
+            } else if request.is_open && request.replica != request.worker {
+                (request.replica, request.place) = (request.worker, None);
+                self.arrivals.push(Reverse((self.now, number)));
             } else if request.is_open {
+                *open -= usize::from(tokens.are_last);
                 if tokens.are_last && request.fault == Some(Fault::ReplyCache) {
                     self.answered.insert(request.key);
                 }
@@ -349,10 +419,44 @@ impl Servers {
         }
     }
 
-    /// `/metrics`, summed over the replicas.
-    pub(crate) fn read(&mut self) -> Option<Reading> {
+    /// For each URL.
+    pub(crate) fn take_census(&mut self) -> Vec<Census> {
+        let mut readings = self.read().into_iter();
+        let Some(cluster) = self.deployment.cluster else {
+            let of_url = |_| Census {
+                whole: readings.next(),
+                ..Census::default()
+            };
+            return (0..self.deployment.urls()).map(of_url).collect();
+        };
+        let mut workers = Vec::new();
+        for place in 0..self.replicas.len() {
+            let reading = readings.next();
+            let is_gone = (self.serving()..self.deployment.replicas).contains(&place);
+            let role = if place < self.deployment.replicas {
+                Role::Unspecified
+            } else {
+                Role::Prefill
+            };
+            if !is_gone && (reading.is_some() || cluster.has_list()) {
+                workers.push(Worker {
+                    name: worker_name(place),
+                    role: role.into(),
+                    address: String::new(),
+                    reading,
+                });
+            }
+        }
+        vec![Census {
+            workers,
+            ..Census::default()
+        }]
+    }
+
+    /// Each replica's `/metrics`, if they show any.
+    fn read(&mut self) -> Vec<Reading> {
         let period = match self.deployment.metrics {
-            Metrics::Absent => return None,
+            Metrics::Absent => return Vec::new(),
             Metrics::Live => 0,
             Metrics::Late(seconds) => seconds * SECOND,
         };
@@ -366,11 +470,12 @@ impl Servers {
                 .iter()
                 .map(|replica| self.reading(&replica.scheduler))
                 .collect();
-            self.shown_metrics = Some((self.now, sum_readings(&readings)));
+            self.shown_metrics = Some((self.now, readings));
         }
         self.shown_metrics
             .as_ref()
-            .map(|(_, reading)| reading.clone())
+            .map(|(_, readings)| readings.clone())
+            .unwrap_or_default()
     }
 
     fn reading(&self, scheduler: &Scheduler) -> Reading {
@@ -393,6 +498,10 @@ impl Servers {
             ..Reading::default()
         }
     }
+}
+
+pub(crate) fn worker_name(place: usize) -> String {
+    format!("worker-{place}")
 }
 
 impl Request {

@@ -39,6 +39,7 @@ pub(crate) fn send(
     blocks.reverse();
 
     let ask = Ask {
+        connection: 0,
         prompt_tokens: steps[place].prompt_tokens,
         max_tokens,
         shared_text: 0,

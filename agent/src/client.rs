@@ -22,7 +22,7 @@ use crate::target;
 /// both fit.
 const ANSWER_LIMIT: usize = 32 * 1024 * 1024;
 /// For routes that generate nothing.
-const QUICK: Duration = Duration::from_secs(10);
+pub(crate) const QUICK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Answer {
     pub(crate) status: u16,
@@ -50,9 +50,18 @@ impl Answer {
     }
 }
 
+/// Why a page didn't come.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Miss {
+    Refused,
+    Silent,
+}
+
 /// Speaks to one target.
 pub(crate) struct Probe {
     pub(crate) target: Target,
+    /// As `--allow-target`.
+    pub(crate) allowed_targets: Vec<String>,
     headers: HeaderMap,
     /// The server's own URLs that have let a request time out. They aren't asked again.
     silent_urls: Mutex<Vec<String>>,
@@ -63,6 +72,7 @@ impl Probe {
         let quirks = target.quirks.clone().unwrap_or_default();
         Ok(Self {
             headers: target::headers(&target)?,
+            allowed_targets: Vec::new(),
             silent_urls: quirks.silent_urls.into(),
             target,
         })
@@ -122,29 +132,35 @@ impl Probe {
         answer.map_err(|error| target::unreachable(&self.target, error.as_ref()))
     }
 
-    /// A GET of a URL that the user named, from one of the name's addresses if given.
-    pub(crate) async fn fetch(&self, url: &str, at: Option<SocketAddr>) -> Result<Answer, Problem> {
-        self.send(self.request(target::parse_url(url)?, None)?, at, QUICK)
-            .await
+    /// A GET of a page of metrics, from one of its name's addresses if given.
+    pub(crate) async fn fetch(
+        &self,
+        url: &str,
+        at: Option<SocketAddr>,
+        limit: Duration,
+    ) -> Result<Answer, Miss> {
+        let prepared = target::parse_url(url)
+            .and_then(|url| self.request(url, None))
+            .and_then(|request| Ok((self.client_for(request.url(), at)?, request)));
+        let (client, request) = prepared.map_err(|_| Miss::Refused)?;
+        exchange(client, request, limit).await.map_err(|error| {
+            if error.is::<Elapsed>() {
+                Miss::Silent
+            } else {
+                Miss::Refused
+            }
+        })
+    }
+
+    /// Whether the agent's operator lets it read a URL that a server names.
+    pub(crate) fn may_read(&self, url: &str) -> bool {
+        target::parse_url(url).is_ok_and(|url| target::is_allowed(&url, &self.allowed_targets))
     }
 
     /// A POST to the measured route.
     pub(crate) async fn generate(&self, body: Vec<u8>, limit: Duration) -> Result<Answer, Problem> {
-        self.send(
-            self.request(target::request_url(&self.target)?, Some(body))?,
-            None,
-            limit,
-        )
-        .await
-    }
-
-    async fn send(
-        &self,
-        request: reqwest::Request,
-        at: Option<SocketAddr>,
-        limit: Duration,
-    ) -> Result<Answer, Problem> {
-        exchange(self.client_for(request.url(), at)?, request, limit)
+        let request = self.request(target::request_url(&self.target)?, Some(body))?;
+        exchange(self.client_for(request.url(), None)?, request, limit)
             .await
             .map_err(|error| target::unreachable(&self.target, error.as_ref()))
     }

@@ -85,6 +85,16 @@ pub(crate) fn quote_without(secrets: &[Secret], words: &str) -> String {
     )
 }
 
+/// It is one of these URLs or under one, or there are none.
+pub(crate) fn is_allowed(url: &Url, allowed: &[String]) -> bool {
+    let is_under = |allowed: &String| {
+        url.as_str()
+            .strip_prefix(allowed)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    allowed.is_empty() || allowed.iter().any(is_under)
+}
+
 pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
     Url::parse(text).map_err(|error| Problem::input(format!("the URL {text} is wrong: {error}")))
 }

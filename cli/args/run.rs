@@ -103,6 +103,15 @@ pub(crate) struct Server {
     /// read. `none` reads none
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     pub(crate) metrics_url: Vec<String>,
+    /// Like --metrics-url, for workers that only prefill
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub(crate) prefill_metrics_url: Vec<String>,
+    /// Also read the metrics at the addresses that the router lists. They get no key
+    #[arg(long)]
+    pub(crate) discover_workers: bool,
+    /// The reply's header that names its worker [default: those of known routers]
+    #[arg(long, value_name = "NAME", value_parser = values::header_name)]
+    pub(crate) worker_header: Option<String>,
     /// How long to wait for a server that is loading [default: not at all; 2m for one that is lost
     /// during the run]
     #[arg(long, value_name = "TIME", value_parser = values::time)]

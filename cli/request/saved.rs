@@ -62,6 +62,10 @@ pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
             .collect(),
     );
     replace("gpu-metrics-url", hidden(&settings.gpu_urls));
+    replace(
+        "prefill-metrics-url",
+        hidden(&settings.target.prefill_metrics_urls),
+    );
     if settings.reads_metrics {
         replace("metrics-url", hidden(&settings.target.metrics_urls));
     }

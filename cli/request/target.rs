@@ -51,8 +51,10 @@ pub(super) fn target(run: &Run) -> Result<Target> {
     let mut pages = Vec::new();
     if reads_metrics(run) {
         pages = metrics_urls(&server.metrics_url, "--metrics-url")?;
-        pages.sort();
-        pages.dedup();
+    } else if server.discover_workers || !server.prefill_metrics_url.is_empty() {
+        return Err(wrong(
+            "--metrics-url none reads no metrics, so leave out --discover-workers and --prefill-metrics-url.",
+        ));
     }
     Ok(Target {
         api: server.endpoint,
@@ -66,6 +68,9 @@ pub(super) fn target(run: &Run) -> Result<Target> {
         ca_certificates,
         extra_body,
         metrics_urls: pages,
+        prefill_metrics_urls: metrics_urls(&server.prefill_metrics_url, "--prefill-metrics-url")?,
+        discovers_workers: server.discover_workers,
+        worker_header: server.worker_header.clone(),
         session_header: server.session_header.clone(),
         connection_max_age: server.connection_max_age,
         ..Target::default()

@@ -169,6 +169,29 @@ pub fn metrics_url(text: &str) -> Result<String, String> {
     Ok(url.into())
 }
 
+/// A worker's name, the same whether a list, a reply or the URL of its metrics gives it. It is a
+/// server's text, so it is cut short.
+pub fn worker_name(text: &str) -> String {
+    const LONGEST: usize = 100;
+    let place = match text.split_once("://") {
+        Some((_, rest)) => {
+            let rest = rest.split(['?', '#']).next().unwrap_or_default();
+            // A router marks a data-parallel rank with `@0`, and a login has the same sign.
+            match rest.split_once('@') {
+                Some((_, host)) if host.parse::<u32>().is_err() => host,
+                _ => rest,
+            }
+        }
+        None => text,
+    };
+    let place = place.trim().trim_end_matches('/');
+    let place = ["/v1/metrics", "/metrics"]
+        .iter()
+        .find_map(|page| place.strip_suffix(page))
+        .unwrap_or(place);
+    crate::text::one_line(&place.to_lowercase(), LONGEST)
+}
+
 /// Where the OpenAI routes are: under `/v1`, unless the path names a version itself, as
 /// `/v1beta/openai` does.
 pub fn api_root(base: &str) -> String {

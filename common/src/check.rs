@@ -27,6 +27,7 @@ pub enum CheckId {
     ReplyCache,
     MediaCache,
     Partial,
+    Workers,
     /// The server was lost or restarted, so the attempt was never judged.
     Server,
     /// Every attempt lost an agent, likewise.

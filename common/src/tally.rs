@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 pub use tokenswarm_proto::v1::{
-    Attainment, Counts, Failures, Gpu, Health, Histogram, Interval, Ledger, Moment, Reading,
-    Record, Second, Series,
+    Attainment, Census, Counts, Failures, Flow, Gpu, Health, Histogram, Interval, Ledger, Moment,
+    Pace, Pools, Reading, Record, Role, Second, Series, Served, Work, Worker,
 };
 
 /// The key in `Series.seconds` for all that came after the window.
@@ -58,6 +58,25 @@ merge_fields!(Second {
     answered_prompt_tokens
 });
 merge_fields!(Attainment { met, missed });
+merge_fields!(Flow { tokens, broken });
+merge_fields!(Pace {
+    requests,
+    sum,
+    squares
+});
+merge_fields!(Work {
+    requests,
+    tokens,
+    token_squares,
+    new_prompt_tokens,
+    cached_tokens,
+    cache_base_tokens,
+    steps,
+    steps_ns,
+    context_seconds,
+    ttft,
+    tpot
+});
 merge_fields!(Ledger {
     reached,
     pending,
@@ -150,6 +169,8 @@ pub fn add_measurements(interval: &mut Interval, other: &Interval) {
     Merge::merge(&mut interval.series, &other.series);
     Merge::merge(&mut interval.classes, &other.classes);
     Merge::merge(&mut interval.moments, &other.moments);
+    Merge::merge(&mut interval.paces, &other.paces);
+    interval.served.extend_from_slice(&other.served);
 }
 
 fn first_filled(ours: String, theirs: String) -> String {
@@ -164,6 +185,12 @@ pub fn least(ours: Option<u64>, theirs: Option<u64>) -> Option<u64> {
 impl Merge for u64 {
     fn merge(&mut self, other: &Self) {
         *self = self.saturating_add(*other);
+    }
+}
+
+impl Merge for f64 {
+    fn merge(&mut self, other: &Self) {
+        *self += other;
     }
 }
 
@@ -196,6 +223,7 @@ pub fn sum_readings(readings: &[Reading]) -> Reading {
     Reading {
         running: sum(|reading| reading.running),
         waiting: sum(|reading| reading.waiting),
+        in_prefill: sum(|reading| reading.in_prefill),
         kv_usage: mean(|reading| reading.kv_usage),
         prompt_tokens: sum(|reading| reading.prompt_tokens),
         output_tokens: sum(|reading| reading.output_tokens),
@@ -220,4 +248,41 @@ pub fn sum_readings(readings: &[Reading]) -> Reading {
             .trim()
             .into(),
     }
+}
+
+/// The fields of a reading that only rise.
+pub fn counters(reading: &mut Reading) -> [&mut Option<f64>; 11] {
+    [
+        &mut reading.prompt_tokens,
+        &mut reading.output_tokens,
+        &mut reading.ended_output_tokens,
+        &mut reading.cache_hit_tokens,
+        &mut reading.cache_query_tokens,
+        &mut reading.media_queries,
+        &mut reading.media_hits,
+        &mut reading.preemptions,
+        &mut reading.drafts,
+        &mut reading.draft_tokens,
+        &mut reading.accepted_tokens,
+    ]
+}
+
+/// More workers than this aren't told apart.
+pub const MOST_WORKERS: usize = 1024;
+
+/// The requests that a server had, running or waiting.
+pub fn held(reading: &Reading) -> Option<f64> {
+    Some(reading.running? + reading.waiting.unwrap_or(0.0))
+}
+
+/// How many workers there are of each kind.
+pub fn pools(roles: impl IntoIterator<Item = Role>) -> Pools {
+    let mut pools = Pools::default();
+    for role in roles {
+        match role {
+            Role::Prefill => pools.prefill += 1,
+            Role::Unspecified | Role::Decode => pools.serving += 1,
+        }
+    }
+    pools
 }

@@ -25,6 +25,8 @@ const MOST_ATTEMPTS: u32 = 4;
 const MOST_VOID_ATTEMPTS: usize = 8;
 /// How long a server that was lost is waited for, unless `--wait-ready` says.
 const SERVER_WAIT: Duration = Duration::from_secs(120);
+/// Between two looks at workers that have changed.
+const WORKER_LOOK: Duration = Duration::from_secs(1);
 /// A server that sees us hang up is idle sooner than this.
 const HANG_UP_TIME: Duration = Duration::from_secs(4);
 
@@ -107,6 +109,9 @@ impl<'a, S: Site> CellRunner<'a, S> {
     /// its way.
     pub(crate) async fn pass(&mut self, plan: &CellPlan) -> Result<Option<(f64, Pass)>, Error> {
         (self.observe)(Progress::Stage(Stage::Reference));
+        if !self.has_its_workers().await {
+            return Ok(None);
+        }
         match self.executor.unwatched(&self.deployment, plan).await {
             Ok(observed) => Ok(analyze::pass(&Evidence::new(
                 plan.clone(),
@@ -133,6 +138,42 @@ impl<'a, S: Site> CellRunner<'a, S> {
         self.site.verify(&self.deployment, patience).await
     }
 
+    /// They are as many as the run began with.
+    async fn has_its_workers(&self) -> bool {
+        if self.deployment.first_workers().is_some() {
+            self.site.scrape(&self.deployment).await;
+        }
+        self.deployment.other_workers().is_none()
+    }
+
+    /// Cells that were measured on different numbers of workers would not belong together.
+    async fn await_workers(&self) -> Result<(), Error> {
+        let patience = self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT);
+        let began = self.site.now();
+        let mut has_told = false;
+        while !self.has_its_workers().await {
+            let [first, now] = [
+                self.deployment.first_workers(),
+                self.deployment.other_workers(),
+            ]
+            .map(Option::unwrap_or_default);
+            if self.site.now() > began + patience {
+                return Err(Error::Failed(format!(
+                    "the run began with {first}, and has had {now} for {}. Restore them, and keep their number fixed.",
+                    rough_time(patience)
+                )));
+            }
+            if !std::mem::replace(&mut has_told, true) {
+                tracing::info!(
+                    "waiting up to {} for {first}, where there are {now}",
+                    rough_time(patience)
+                );
+            }
+            self.site.sleep(WORKER_LOOK).await;
+        }
+        Ok(())
+    }
+
     #[tracing::instrument(name = "cell", skip_all, fields(cell = entry.label(), status))]
     async fn attempt_until_judged(
         &mut self,
@@ -144,6 +185,11 @@ impl<'a, S: Site> CellRunner<'a, S> {
         let mut reruns = 0;
         let mut was_out_of_line = false;
         loop {
+            if due.plan.may_scale() {
+                self.has_its_workers().await;
+            } else {
+                self.await_workers().await?;
+            }
             entry.attempts += 1;
             note_attempts(entry, &mut run.cells[due.index]);
             let mut lost_the_server = false;
@@ -158,6 +204,20 @@ impl<'a, S: Site> CellRunner<'a, S> {
                 Ok(_) if has_new_key => {
                     void_checkpoint(due, entry, run);
                     "its key was refused, and its file holds a new one".into()
+                }
+                Ok(Judged {
+                    cell,
+                    disturbance: Some(disturbance),
+                    ..
+                }) if cell.has_fault(CheckId::Workers)
+                    && (reruns >= disturbance.most_reruns
+                        || self.deployment.first_workers().is_none()) =>
+                {
+                    let check = cell.faults().find(|check| check.is(CheckId::Workers));
+                    return Err(Error::Failed(format!(
+                        "the search can't go on: {}",
+                        check.map_or("", |check| &check.detail)
+                    )));
                 }
                 Ok(judged) if judged.is_out_of_line && !was_out_of_line => {
                     was_out_of_line = true;
@@ -328,9 +388,18 @@ impl<'a, S: Site> CellRunner<'a, S> {
         if evidence.counts.all_failed == 0 && !fell_silent {
             return None;
         }
-        if let Err(Error::Unreachable(cause)) =
-            self.site.verify(&self.deployment, Duration::ZERO).await
+        // A router whose workers shed load opens its circuit breakers, and turns all away until they close.
+        let was_only_refused = evidence.counts.failed > 0
+            && evidence.failures(Cause::Refused) == evidence.counts.failed;
+        let patience = if was_only_refused
+            && self.deployment.facts().has_router
+            && self.has_its_workers().await
         {
+            self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT)
+        } else {
+            Duration::ZERO
+        };
+        if let Err(Error::Unreachable(cause)) = self.site.verify(&self.deployment, patience).await {
             return Some(format!("the server was lost during the cell: {cause}"));
         }
         aftermath
@@ -403,6 +472,7 @@ fn without_figures(cell: &Cell, check: CheckId, detail: String) -> Cell {
         requests: cell.requests,
         failures: cell.failures.clone(),
         timeline: cell.timeline.clone(),
+        cluster: cell.cluster.clone(),
         ..cell.as_planned()
     }
 }

@@ -53,6 +53,7 @@ fn deployment<'a>(
             ..settings.target.clone()
         },
         server,
+        workers: Default::default(),
     };
     Deployment {
         fleet,

@@ -73,6 +73,8 @@ pub(crate) enum Fault {
     Miscount,
     /// The gauge of running requests shows a third of them
     FewerRunning,
+    /// No reply names its worker
+    Anonymous,
     /// /metrics is not found
     HideMetrics,
     /// Whatever isn't under /v1 is a page of HTML, and the model's entry tells nothing

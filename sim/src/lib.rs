@@ -14,15 +14,18 @@ mod metrics;
 mod record;
 mod reply;
 mod request;
+mod router;
 mod routes;
 mod scheduler;
 mod settings;
+mod worker;
 mod world;
 
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+pub use router::{Router, Routing};
 pub use scheduler::{Counters, Prompt, Scheduler, Tokens};
 pub use settings::Settings;
 use tokio::net::TcpSocket;
@@ -52,13 +55,16 @@ pub fn serve(
         http::stamp_arrivals(&socket);
         socket.bind(address)?;
         let listener = socket.listen(4096)?;
-        listening(format!(
+        let url = format!(
             "{}://{}",
             if tls.is_some() { "https" } else { "http" },
             listener.local_addr()?
-        ));
-        let world = Rc::new(World::new(settings));
-        spawn_local(world.clone().run());
+        );
+        listening(url.clone());
+        let world = Rc::new(World::new(settings, url));
+        if let Some(most) = world.settings.max_workers {
+            spawn_local(world.clone().autoscale(most));
+        }
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => drop(spawn_local(routes::attend(

@@ -4,28 +4,32 @@ use std::time::{Duration, Instant};
 
 use crate::fault::Fault;
 use crate::scheduler::Scheduler;
+use crate::worker::Worker;
 use crate::world::World;
 
 /// What vLLM's metrics say of a hybrid model's blocks, whatever their size.
 const STALE_BLOCK_SIZE: usize = 16;
 
-pub(crate) fn page(world: &World) -> String {
+pub(crate) fn page(world: &World, worker: &Worker) -> String {
     let period = Duration::from_secs_f64(world.settings.metrics_every_ms / 1000.0);
-    let mut shown = world.shown_metrics.borrow_mut();
+    let mut shown = worker.shown_metrics.borrow_mut();
     match &*shown {
         Some((made, page)) if made.elapsed() < period => page.clone(),
-        _ => shown.insert((Instant::now(), fresh_page(world))).1.clone(),
+        _ => shown
+            .insert((Instant::now(), fresh_page(world, worker)))
+            .1
+            .clone(),
     }
 }
 
-fn fresh_page(world: &World) -> String {
+fn fresh_page(world: &World, worker: &Worker) -> String {
     let settings = &world.settings;
     let mut record = world.record.borrow_mut();
     record.scrapes += 1;
     if settings.has(Fault::ShuffledMetrics) && record.scrapes.is_multiple_of(2) {
-        render(world, &Scheduler::new(settings), record.started_s - 60.0)
+        render(world, &Scheduler::new(settings), worker.started_s - 60.0)
     } else {
-        render(world, &world.scheduler.borrow(), record.started_s)
+        render(world, &worker.scheduler.borrow(), worker.started_s)
     }
 }
 
@@ -100,7 +104,12 @@ fn render(world: &World, scheduler: &Scheduler, started_s: f64) -> String {
 
 /// One GPU, as NVIDIA's DCGM exporter would show it: about 400 W at work and 80 W at rest.
 pub(crate) fn gpu(world: &World) -> String {
-    let is_busy = f64::from(u8::from(world.scheduler.borrow().running() > 0));
+    let is_busy = f64::from(u8::from(
+        world
+            .all_workers()
+            .iter()
+            .any(|worker| worker.scheduler.borrow().running() > 0),
+    ));
     let series = [
         ("POWER_USAGE", 79.5 + 320.0 * is_busy + fastrand::f64()),
         ("GPU_UTIL", 100.0 * is_busy),

@@ -36,6 +36,7 @@ pub(crate) struct Entry {
     pub(crate) id: String,
     pub(crate) received_s: f64,
     pub(crate) connection: usize,
+    pub(crate) worker: usize,
     /// The body's fields but for the prompt.
     pub(crate) fields: Map<String, Value>,
     /// The header `x-session`.

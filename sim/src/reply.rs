@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -13,6 +14,7 @@ use crate::record::{Entry, now};
 use crate::request::Request;
 use crate::scheduler::Prompt;
 use crate::settings::ReasoningStyle;
+use crate::worker::Worker;
 use crate::world::World;
 
 /// Under the fault `buffer`.
@@ -46,7 +48,10 @@ pub(crate) async fn stream(
     turn: Option<usize>,
 ) -> io::Result<()> {
     world.record.borrow_mut().open();
+    let worker = world.choose_worker(request.blocks.first().copied(), connection.number);
+    worker.open.update(|open| open + 1);
     let entry = Entry {
+        worker: worker.number,
         id: format!("chatcmpl-{:016x}", fastrand::u64(..)),
         quoted_hash: request.quoted_hash,
         received_s: incoming.received_s,
@@ -63,6 +68,7 @@ pub(crate) async fn stream(
         ..Entry::default()
     };
     let mut reply = Reply {
+        worker,
         world,
         request,
         turn,
@@ -74,12 +80,14 @@ pub(crate) async fn stream(
         answer: String::new(),
     };
     let result = reply.run(connection, &incoming.authorization).await;
+    reply.worker.open.update(|open| open - 1);
     world.record.borrow_mut().close(reply.entry);
     result
 }
 
 struct Reply<'a> {
     world: &'a World,
+    worker: Rc<Worker>,
     request: Request,
     turn: Option<usize>,
     entry: Entry,
@@ -98,6 +106,21 @@ impl Reply<'_> {
         self.world.settings.has(fault)
     }
 
+    /// As whole lines.
+    fn headers(&self) -> String {
+        let mut headers = String::new();
+        if self.entry.replayed && self.has(Fault::MarkedReplyCache) {
+            headers += CACHE_HIT;
+        }
+        if self.world.settings.is_router() && !self.has(Fault::Anonymous) {
+            headers += &format!(
+                "x-smg-routed-worker-id: {}\r\n",
+                self.world.url_of(&self.worker)
+            );
+        }
+        headers
+    }
+
     fn strikes(&self, fault: Fault) -> bool {
         self.has(fault) && self.turn.is_some_and(|turn| fault.hits(turn))
     }
@@ -106,15 +129,12 @@ impl Reply<'_> {
         let has_reply_cache = self.has(Fault::ReplyCache) || self.has(Fault::MarkedReplyCache);
         self.entry.replayed =
             self.request.hash != 0 && self.world.answered.borrow().contains(&self.request.hash);
-        let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
         if self.strikes(Fault::DropTaken) {
             sleep(HELD_BEFORE_DROP).await;
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         if self.request.streams {
-            connection
-                .begin_stream(if is_marked { CACHE_HIT } else { "" })
-                .await?;
+            connection.begin_stream(&self.headers()).await?;
         }
         if let Some(message) = self.request.late_refusal.take() {
             return self.fail(connection, 400, &message).await;
@@ -159,7 +179,14 @@ impl Reply<'_> {
             blocks: self.request.blocks.clone(),
             hash: self.request.prompt_hash,
         };
-        let mut steps = self.world.submit(prompt, max_tokens);
+        if let Some(prefill) = self.world.choose_prefill_worker() {
+            let mut first = prefill.submit(prompt.clone(), 1);
+            tokio::select! {
+            _ = first.recv() => {}
+            error = connection.hang_up() => return Err(error),
+            }
+        }
+        let mut steps = self.worker.submit(prompt, max_tokens);
         if self.has(Fault::Playback) {
             while steps.recv().await.is_some_and(|tokens| !tokens.are_last) {}
             return self.replay(connection, PLAYED_TOKEN_TIME).await;
@@ -370,7 +397,7 @@ impl Reply<'_> {
             self.world.settings.block_size,
         ));
         if is_last {
-            self.world.scheduler.borrow_mut().keep(&request.blocks);
+            self.worker.scheduler.borrow_mut().keep(&request.blocks);
         }
     }
 
@@ -432,11 +459,7 @@ impl Reply<'_> {
                 bare,
             );
         }
-        let is_marked = self.entry.replayed && self.has(Fault::MarkedReplyCache);
-        (
-            if is_marked { CACHE_HIT } else { "" }.into(),
-            reply.to_string(),
-        )
+        (self.headers(), reply.to_string())
     }
 
     fn events(&mut self, events: impl IntoIterator<Item = serde_json::Value>) {

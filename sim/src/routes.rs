@@ -12,7 +12,7 @@ use crate::dialect::Dialect;
 use crate::fault::{Fault, SPARED_TOKENS};
 use crate::http::{Connection, Incoming, Transport};
 use crate::request::{Refusal, Request, tokenize};
-use crate::settings::Settings;
+use crate::settings::{MOST_WORKERS, Settings};
 use crate::world::World;
 use crate::{inputs, metrics, reply};
 
@@ -46,7 +46,7 @@ pub(crate) async fn attend(
             return Ok(());
         }
         let body = std::mem::take(&mut incoming.body);
-        match route(&world, &incoming, body) {
+        match route(&world, &incoming, connection.number, body) {
             Ok(Answer::Page(kind, text)) => connection.answer(200, kind, &text).await?,
             Ok(Answer::Stream(request, turn)) => {
                 reply::stream(&world, &mut connection, &incoming, *request, turn).await?;
@@ -70,7 +70,12 @@ enum Answer {
     Stream(Box<Request>, Option<usize>),
 }
 
-fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Refusal> {
+fn route(
+    world: &World,
+    incoming: &Incoming,
+    connection: usize,
+    body: Vec<u8>,
+) -> Result<Answer, Refusal> {
     let settings = &world.settings;
     let json = |value: Value| Ok(Answer::Page(JSON, value.to_string()));
     let is_api = incoming.path.starts_with("/v1/");
@@ -92,6 +97,15 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
             JSON,
             serde_json::to_string(&*world.record.borrow()).unwrap_or_default(),
         )),
+        "/sim/scale" => {
+            let count = incoming
+                .query
+                .strip_prefix("workers=")
+                .and_then(|count| count.parse().ok());
+            let count = count.filter(|count| (1..=MOST_WORKERS).contains(count));
+            world.scale(count.ok_or((400, format!("give ?workers=N, from 1 to {MOST_WORKERS}")))?);
+            json(json!({}))
+        }
         "/sim/dcgm" => Ok(Answer::Page(METRICS, metrics::gpu(world))),
         path if is_cloud && path == cloud_route && incoming.query.contains("api-version=") => {
             admit(world, Request::read(&body, Dialect::Chat, settings)?)
@@ -136,8 +150,23 @@ fn route(world: &World, incoming: &Incoming, body: Vec<u8>) -> Result<Answer, Re
         "/health" => Ok(Answer::Page("text/plain", String::new())),
         "/server_info" if !settings.has(Fault::HideMetrics) => json(server_info(settings)),
         "/version" => json(json!({"version": concat!("sim-", env!("CARGO_PKG_VERSION"))})),
-        "/metrics" if !settings.has(Fault::HideMetrics) => {
-            Ok(Answer::Page(METRICS, metrics::page(world)))
+        "/metrics" if !settings.has(Fault::HideMetrics) && !settings.is_router() => {
+            Ok(Answer::Page(
+                METRICS,
+                metrics::page(world, &world.choose_worker(None, connection)),
+            ))
+        }
+        "/workers" if settings.is_router() => json(worker_list(world)),
+        path if !settings.has(Fault::HideMetrics)
+            && let Some(number) = path
+                .strip_prefix("/workers/")
+                .and_then(|rest| rest.strip_suffix("/metrics")?.parse::<usize>().ok())
+            && let Some(worker) = world
+                .all_workers()
+                .iter()
+                .find(|worker| worker.number == number) =>
+        {
+            Ok(Answer::Page(METRICS, metrics::page(world, worker)))
         }
         "/tokenize" if !settings.has(Fault::NoTokenize) => {
             let request = serde_json::from_slice(&body)
@@ -157,10 +186,13 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
         turn = Some(record.long_requests);
     }
     let strikes = |fault: Fault| settings.has(fault) && turn.is_some_and(|turn| fault.hits(turn));
-    if settings
-        .queue_limit
-        .is_some_and(|limit| record.open >= settings.running_limit.saturating_add(limit))
-    {
+    if settings.queue_limit.is_some_and(|limit| {
+        record.open
+            >= settings
+                .running_limit
+                .saturating_add(limit)
+                .saturating_mul(world.workers.borrow().len())
+    }) {
         Err((503, "the queue is full".into()))
     } else if strikes(Fault::Refuse) {
         Err((503, "the server is overloaded".into()))
@@ -173,6 +205,24 @@ fn admit(world: &World, request: Request) -> Result<Answer, Refusal> {
     } else {
         Ok(Answer::Stream(request.into(), turn))
     }
+}
+
+fn worker_list(world: &World) -> Value {
+    let serving = if world.prefill_workers.is_empty() {
+        "regular"
+    } else {
+        "decode"
+    };
+    let mut workers = Vec::new();
+    for (pool, kind) in [
+        (&*world.workers.borrow(), serving),
+        (&world.prefill_workers, "prefill"),
+    ] {
+        workers.extend(pool.iter().map(
+            |worker| json!({"url": world.url_of(worker), "worker_type": kind, "is_healthy": true}),
+        ));
+    }
+    json!({"workers": workers})
 }
 
 /// As vLLM's in development mode.

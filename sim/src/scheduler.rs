@@ -18,6 +18,7 @@ const KERNEL_TOKENS: usize = 256;
 /// A prompt's chance of a rejection lies within this share of the mean.
 const REJECTION_SPREAD: f64 = 0.5;
 
+#[derive(Clone)]
 pub struct Prompt {
     pub tokens: usize,
     /// The names of its first whole blocks, which other prompts may share.
@@ -104,6 +105,8 @@ pub struct Scheduler {
     running: Vec<Sequence>,
     cache: Cache,
     pub counters: Counters,
+    /// Its prompts were prefilled elsewhere.
+    pub only_decodes: bool,
     requests: u64,
     /// Requests whose clients have hung up since the last step.
     gone: HashSet<u64>,
@@ -136,6 +139,7 @@ impl Scheduler {
             running: Vec::new(),
             cache: Cache::new(settings.kv_blocks()),
             counters: Counters::default(),
+            only_decodes: false,
             requests: 0,
             gone: HashSet::new(),
             kernels: HashSet::from([0]),
@@ -372,6 +376,9 @@ impl Scheduler {
                 });
                 self.counters.prompt_tokens += tokens;
                 self.counters.cached_tokens += sequence.computed;
+            }
+            if self.only_decodes && sequence.generated == 0 {
+                sequence.computed = tokens - 1;
             }
             if self.kernels.insert(tokens / KERNEL_TOKENS) {
                 compile_ms += settings.compile_ms;

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 
 use crate::fault::Fault;
+use crate::router::Routing;
+
+pub(crate) const MOST_WORKERS: usize = 1024;
 
 /// The flags of `tokenswarm sim`. The defaults are about those of an 8B model on one large GPU.
 #[derive(Clone, Debug, clap::Parser)]
@@ -69,12 +72,11 @@ pub struct Settings {
     /// autoscaler adds replicas
     #[arg(long, value_name = "N", value_parser = from(1, 1 << 24), help_heading = "Shape")]
     pub(crate) scale_to: Option<usize>,
-    /// How long requests must wait without a break before --scale-to takes effect
+    /// How long requests must wait without a break before --scale-to or --max-workers acts
     #[arg(
         long,
         default_value_t = 30,
         value_name = "SECONDS",
-        requires = "scale_to",
         help_heading = "Shape"
     )]
     pub(crate) scale_after_s: u32,
@@ -112,6 +114,28 @@ pub struct Settings {
         help_heading = "Shape"
     )]
     pub(crate) tls_client_ca: Option<PathBuf>,
+
+    /// Engines behind the URL, each of this shape and speed. `/sim/scale?workers=N` changes their number
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = from(1, MOST_WORKERS as u64), help_heading = "Cluster")]
+    pub(crate) workers: usize,
+    /// Further engines that do all prefill
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = from(0, MOST_WORKERS as u64), help_heading = "Cluster")]
+    pub(crate) prefill_workers: usize,
+    /// How each request gets its worker
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        value_name = "POLICY",
+        help_heading = "Cluster"
+    )]
+    pub(crate) routing: Routing,
+    /// The first worker takes this many times as long as the others
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = factor, help_heading = "Cluster")]
+    pub(crate) slow_worker: f64,
+    /// Add a worker, up to this many, whenever requests have been waiting for --scale-after-s
+    #[arg(long, value_name = "N", value_parser = from(1, MOST_WORKERS as u64), help_heading = "Cluster")]
+    pub(crate) max_workers: Option<usize>,
 
     /// The fixed part of a decode step
     #[arg(
@@ -250,6 +274,15 @@ impl Settings {
         self.faults.contains(&fault)
     }
 
+    /// Like SGLang's gateway, it lists its workers and names each reply's.
+    pub(crate) fn is_router(&self) -> bool {
+        self.is_cluster() && self.routing != Routing::Connection
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.workers + self.prefill_workers > 1 || self.max_workers.is_some()
+    }
+
     pub(crate) fn key(&self) -> Option<String> {
         let read = |path| {
             std::fs::read_to_string(path)
@@ -312,4 +345,11 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|value| (0.0..=1.0).contains(value))
         .ok_or("give a share from 0 to 1")
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (1.0..=100.0).contains(value))
+        .ok_or("give a factor from 1 to 100")
 }

@@ -1,16 +1,15 @@
-//! The server's state, and the loop that steps it in real time.
+//! The server's state: its workers, and what they share.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep_until};
-
 use crate::record::Record;
-use crate::scheduler::{Prompt, Scheduler, Tokens};
+use crate::router::Router;
+use crate::scheduler::Scheduler;
 use crate::settings::Settings;
+use crate::worker::Worker;
 
 /// It knows images by their bytes, whatever the prompt.
 #[derive(Default)]
@@ -35,81 +34,106 @@ impl ImageCache {
 
 pub(crate) struct World {
     pub(crate) settings: Settings,
-    pub(crate) scheduler: RefCell<Scheduler>,
+    pub(crate) url: String,
     pub(crate) record: RefCell<Record>,
-    /// The page of metrics, and when it was made.
-    pub(crate) shown_metrics: RefCell<Option<(std::time::Instant, String)>>,
     /// The hashes of the requests whose replies a gateway would have stored.
     pub(crate) answered: RefCell<HashSet<u64>>,
     pub(crate) images: RefCell<ImageCache>,
-    /// By the scheduler's numbers for their requests.
-    clients: RefCell<HashMap<u64, mpsc::UnboundedSender<Tokens>>>,
-    arrivals: Notify,
+    /// Those that decode. There is at least one.
+    pub(crate) workers: RefCell<Vec<Rc<Worker>>>,
+    pub(crate) prefill_workers: Vec<Rc<Worker>>,
+    started_workers: Cell<usize>,
+    router: RefCell<Router>,
 }
 
 impl World {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self {
-            scheduler: Scheduler::new(&settings).into(),
+    pub(crate) fn new(settings: Settings, url: String) -> Self {
+        let mut world = Self {
+            url,
             record: Record::new().into(),
-            shown_metrics: RefCell::default(),
             answered: RefCell::default(),
             images: RefCell::default(),
-            clients: RefCell::default(),
-            arrivals: Notify::new(),
+            workers: RefCell::default(),
+            prefill_workers: Vec::new(),
+            started_workers: Cell::new(0),
+            router: Router::new(settings.routing).into(),
             settings,
+        };
+        world.scale(world.settings.workers);
+        world.prefill_workers = (0..world.settings.prefill_workers)
+            .map(|_| world.start_worker(Scheduler::new(&world.settings)))
+            .collect();
+        world
+    }
+
+    fn start_worker(&self, scheduler: Scheduler) -> Rc<Worker> {
+        self.started_workers.update(|count| count + 1);
+        let number = self.started_workers.get();
+        Worker::start(
+            number,
+            scheduler,
+            if number == 1 {
+                self.settings.slow_worker
+            } else {
+                1.0
+            },
+        )
+    }
+
+    /// The newest workers go first, and cut their streams.
+    pub(crate) fn scale(&self, count: usize) {
+        let mut workers = self.workers.borrow_mut();
+        let kept = count.clamp(1, workers.len().max(1)).min(workers.len());
+        workers.drain(kept..).for_each(|worker| worker.kill());
+        while workers.len() < count {
+            let mut scheduler = Scheduler::new(&self.settings);
+            scheduler.only_decodes = self.settings.prefill_workers > 0;
+            workers.push(self.start_worker(scheduler));
         }
     }
 
-    /// Dropping the receiver hangs up.
-    pub(crate) fn submit(
-        &self,
-        prompt: Prompt,
-        max_tokens: usize,
-    ) -> mpsc::UnboundedReceiver<Tokens> {
-        let (client, steps) = mpsc::unbounded_channel();
-        let request = self.scheduler.borrow_mut().submit(prompt, max_tokens);
-        self.clients.borrow_mut().insert(request, client);
-        self.arrivals.notify_one();
-        steps
-    }
-
-    fn begin_step(&self) -> Option<f64> {
-        let mut scheduler = self.scheduler.borrow_mut();
-        for (request, _) in self
-            .clients
-            .borrow_mut()
-            .extract_if(|_, client| client.is_closed())
-        {
-            scheduler.hang_up(request);
-        }
-        scheduler.begin_step()
-    }
-
-    fn end_step(&self) {
-        let mut clients = self.clients.borrow_mut();
-        self.scheduler.borrow_mut().end_step(|request, tokens| {
-            if let Some(client) = clients.get(&request) {
-                let _ = client.send(tokens);
-            }
-            if tokens.are_last {
-                clients.remove(&request);
-            }
-        });
-    }
-
-    pub(crate) async fn run(self: Rc<Self>) {
+    /// Adds a worker whenever requests have been waiting for long enough.
+    pub(crate) async fn autoscale(self: Rc<Self>, most: usize) {
+        let mut waited_s = 0;
         loop {
-            let mut deadline = Instant::now();
-            while let Some(millis) = self.begin_step() {
-                // Deadlines are absolute, so late timers don't add up; but a long delay isn't made
-                // up in a burst.
-                let length = Duration::from_secs_f64((millis / 1000.0).min(1e6));
-                deadline = (deadline + length).max(Instant::now() + length / 2);
-                sleep_until(deadline).await;
-                self.end_step();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let count = self.workers.borrow().len();
+            let has_queue = self
+                .workers
+                .borrow()
+                .iter()
+                .any(|worker| worker.scheduler.borrow().waiting() > 0);
+            waited_s = if has_queue { waited_s + 1 } else { 0 };
+            if waited_s >= self.settings.scale_after_s && count < most {
+                self.scale(count + 1);
+                waited_s = 0;
             }
-            self.arrivals.notified().await;
         }
+    }
+
+    pub(crate) fn choose_worker(&self, first_block: Option<u64>, connection: usize) -> Rc<Worker> {
+        let workers = self.workers.borrow();
+        let loads = Vec::from_iter(workers.iter().map(|worker| worker.open.get()));
+        workers[self
+            .router
+            .borrow_mut()
+            .choose(&loads, first_block, connection as u64)]
+        .clone()
+    }
+
+    /// The least loaded, if there are any.
+    pub(crate) fn choose_prefill_worker(&self) -> Option<&Rc<Worker>> {
+        self.prefill_workers.iter().min_by_key(|worker| {
+            let scheduler = worker.scheduler.borrow();
+            scheduler.running() + scheduler.waiting()
+        })
+    }
+
+    pub(crate) fn all_workers(&self) -> Vec<Rc<Worker>> {
+        [&self.workers.borrow()[..], &self.prefill_workers].concat()
+    }
+
+    pub(crate) fn url_of(&self, worker: &Worker) -> String {
+        format!("{}/workers/{}", self.url, worker.number)
     }
 }

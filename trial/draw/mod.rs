@@ -13,8 +13,9 @@ use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::result::CacheMode;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_coordinator::{Axis, Length};
+use tokenswarm_sim::Routing;
 
-use crate::deployment::{Cache, Deployment, Engine, Fault};
+use crate::deployment::{Cache, Cluster, Deployment, Engine, Fault, Front, Metrics};
 use crate::habits::Habits;
 use crate::load::{DEFAULT_LENGTH, Kind, TrialLoad};
 use crate::truth::{self};
@@ -171,6 +172,61 @@ pub(crate) fn decision(seed: u64) -> Case {
         _ => {
             let mix = workload(hardware, &mut deployment);
             let rate = even(0.1..0.7) * truth::capacity(&deployment, &mix);
+            Kind::Rate(mix, rate, Gaps::POISSON)
+        }
+    };
+    deployment.habits = Habits::draw(seed);
+    Case {
+        deployment,
+        load: TrialLoad {
+            seed,
+            ..TrialLoad::of(kind)
+        },
+    }
+}
+
+/// Healthy workers behind a router. Replies or metrics tell them apart, and each has work.
+pub(crate) fn cluster(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    let routing = pick(&[Routing::RoundRobin, Routing::LeastLoaded, Routing::Prefix]);
+    let names_workers = chance(0.6);
+    deployment.front = Front::Balancer;
+    deployment.engine.latency_ms = scale(1.0..10.0);
+    deployment.replicas = pick(&[2, 3, 4, 4, 8]);
+    deployment.metrics = if names_workers && chance(0.5) {
+        Metrics::Absent
+    } else {
+        Metrics::Live
+    };
+    deployment.cluster = Some(Cluster {
+        names_workers,
+        ..Cluster::healthy(routing)
+    });
+    let streams =
+        deployment.replicas as u32 * pick(&[2, 4, 8, 16]).min(deployment.engine.running_limit);
+    let kind = match seed % 3 {
+        0 => match matrix_cell(
+            hardware,
+            &deployment,
+            pick(&[CacheMode::Warm, CacheMode::Cold]),
+        ) {
+            Kind::Matrix {
+                context,
+                max_tokens,
+                cache,
+                ..
+            } => Kind::Matrix {
+                context: context.min(2048),
+                max_tokens,
+                streams,
+                cache,
+            },
+            other => other,
+        },
+        1 => Kind::Streams(workload(hardware, &mut deployment), streams),
+        _ => {
+            let mix = workload(hardware, &mut deployment);
+            let rate = even(0.2..0.7) * truth::capacity(&deployment, &mix);
             Kind::Rate(mix, rate, Gaps::POISSON)
         }
     };

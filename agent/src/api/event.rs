@@ -30,6 +30,8 @@ pub(crate) struct Delta<'a> {
     pub(crate) results: Option<u64>,
     /// A block of thinking begins, whether or not its text will be sent.
     pub(crate) opens_thinking: bool,
+    /// Dynamo's own field, as JSON. It names the worker in every chunk, and is read once.
+    pub(crate) nvext: &'a str,
     pub(crate) usage: Usage,
     pub(crate) finish: Option<Finish<'a>>,
 }
@@ -106,4 +108,13 @@ impl Usage {
             ..self
         }
     }
+}
+
+/// In hexadecimal, as the worker's own metrics have it.
+pub(crate) fn dynamo_worker(nvext: &str) -> Option<String> {
+    let nvext: serde_json::Value = serde_json::from_str(nvext).ok()?;
+    Some(format!(
+        "{:x}",
+        nvext["worker_id"]["decode_worker_id"].as_u64()?
+    ))
 }

@@ -14,7 +14,7 @@ mod rows;
 mod transcriptions;
 
 pub(crate) use codec::{Ask, Codec, Frame, ImageFrame};
-pub(crate) use event::{Delta, Event, Finish, Usage};
+pub(crate) use event::{Delta, Event, Finish, Usage, dynamo_worker};
 use tokenswarm_common::api::Api;
 pub(crate) use transcriptions::form;
 

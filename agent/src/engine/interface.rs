@@ -49,6 +49,21 @@ pub(crate) trait Engine: Sync {
         "/metrics".into()
     }
 
+    /// Where they may be instead.
+    fn other_metrics_path(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Its own metrics cover all the workers behind it.
+    fn is_router(&self) -> bool {
+        false
+    }
+
+    /// Where a router before it would list its workers.
+    async fn worker_list(&self, _probe: &Probe) -> Option<&'static str> {
+        Some("/workers")
+    }
+
     /// None unless the page is this engine's.
     fn read(&self, _page: &Page) -> Option<Reading> {
         None

@@ -4,7 +4,7 @@
 /// One series and its value.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Sample {
-    /// With `_` for each `:`, since collectors write both.
+    /// With `_` for each `:`, since collectors write both, and without the prefix that Ray adds.
     name: String,
     labels: Vec<(String, String)>,
     pub(crate) value: f64,
@@ -18,6 +18,13 @@ impl Sample {
 
     pub(crate) fn labels(&self) -> &[(String, String)] {
         &self.labels
+    }
+
+    /// Dynamo's front end has the second label.
+    fn model(&self) -> Option<&str> {
+        self.label("model_name").or(self
+            .label("model")
+            .filter(|_| self.name.starts_with("dynamo_frontend")))
     }
 
     pub(crate) fn number(&self, label: &str) -> Option<f64> {
@@ -34,27 +41,31 @@ pub(crate) struct Page(Vec<Sample>);
 
 impl Page {
     pub(crate) fn parse(text: &str) -> Self {
-        Self(text.lines().filter_map(sample).collect())
+        let mut samples: Vec<_> = text.lines().filter_map(sample).collect();
+        // NIM has vLLM's names without their prefix.
+        if samples
+            .iter()
+            .any(|sample| sample.name == "num_requests_running")
+        {
+            let bare = samples
+                .iter_mut()
+                .filter(|sample| !sample.name.starts_with("process_"));
+            bare.for_each(|sample| sample.name.insert_str(0, "vllm_"));
+        }
+        Self(samples)
     }
 
     pub(crate) fn has_several_models(&self) -> bool {
-        let mut models = self
-            .0
-            .iter()
-            .filter_map(|sample| sample.label("model_name"));
+        let mut models = self.0.iter().filter_map(|sample| sample.model());
         let first = models.next();
         models.any(|model| Some(model) != first)
     }
 
     /// Drops the series of other models, if the page has any of this one.
     pub(crate) fn of_model(mut self, model: &str) -> Self {
-        if self
-            .0
-            .iter()
-            .any(|sample| sample.label("model_name") == Some(model))
-        {
+        if self.0.iter().any(|sample| sample.model() == Some(model)) {
             self.0
-                .retain(|sample| sample.label("model_name").is_none_or(|name| name == model));
+                .retain(|sample| sample.model().is_none_or(|name| name == model));
         }
         self
     }
@@ -102,7 +113,7 @@ fn sample(line: &str) -> Option<Sample> {
         .ok()
         .filter(|value: &f64| value.is_finite())?;
     Some(Sample {
-        name: name.replace(':', "_"),
+        name: name.strip_prefix("ray_").unwrap_or(name).replace(':', "_"),
         labels,
         value,
     })

@@ -76,7 +76,15 @@ impl Engine for Sglang {
         let of_ended = ended("sglang_generation_tokens_total");
         Some(Reading {
             running: Some(running),
-            waiting: sum("sglang_num_queue_reqs"),
+            // A decode worker's requests wait for KV cache in the second.
+            waiting: [
+                "sglang_num_queue_reqs",
+                "sglang_num_decode_prealloc_queue_reqs",
+            ]
+            .into_iter()
+            .filter_map(sum)
+            .reduce(|sum, value| sum + value),
+            in_prefill: sum("sglang_num_decode_transfer_queue_reqs"),
             kv_usage: average("sglang_token_usage"),
             prompt_tokens: Some(prompt),
             output_tokens: decoded.or(Some(of_ended)),

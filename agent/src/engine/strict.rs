@@ -6,6 +6,7 @@ use tokenswarm_common::protocol::Extension::{
     ContinuousUsageStats, IgnoreEos, IncludeUsage, MinTokens,
 };
 use tokenswarm_common::protocol::{Extension, ServerInfo};
+use tokenswarm_common::tally::Reading;
 
 use super::facts::text;
 use super::interface::Engine;
@@ -46,44 +47,6 @@ impl Engine for TensorRtLlm {
     }
 }
 
-/// NVIDIA Dynamo's front end. The engines' metrics are on its workers, which `--metrics-url` names.
-pub(super) struct Dynamo;
-
-async fn front_end(probe: &Probe) -> Page {
-    let answer = probe.page("/metrics").await;
-    answer
-        .map(|answer| Page::parse(&String::from_utf8_lossy(&answer.body)))
-        .unwrap_or_default()
-}
-
-const DYNAMO_CONTEXT: &str = "dynamo_frontend_model_context_length";
-
-#[tonic::async_trait]
-impl Engine for Dynamo {
-    fn name(&self) -> &'static str {
-        "dynamo"
-    }
-
-    async fn is_behind(&self, probe: &Probe) -> bool {
-        front_end(probe).await.sum(DYNAMO_CONTEXT).is_some()
-    }
-
-    fn extensions(&self) -> &'static [Extension] {
-        WORTH_TRYING
-    }
-
-    async fn describe(&self, probe: &Probe, _: &Value, server: &mut ServerInfo) {
-        let page = front_end(probe).await;
-        let ours = page
-            .series(DYNAMO_CONTEXT)
-            .find(|sample| sample.label("model") == Some(&server.model));
-        server.max_context_tokens = ours
-            .map(|sample| sample.value as u32)
-            .filter(|limit| *limit > 0)
-            .or(server.max_context_tokens);
-    }
-}
-
 /// Any other OpenAI-style server or gateway, hosted ones included.
 pub(super) struct Other;
 
@@ -99,5 +62,22 @@ impl Engine for Other {
     /// It may take the field and ignore it.
     fn forces_length(&self, _: Api) -> bool {
         false
+    }
+
+    /// NIM's.
+    fn other_metrics_path(&self) -> Option<&'static str> {
+        Some("/v1/metrics")
+    }
+
+    /// LMDeploy's names.
+    fn read(&self, page: &Page) -> Option<Reading> {
+        Some(Reading {
+            running: Some(page.sum("lmdeploy_num_requests_running")?),
+            waiting: page.sum("lmdeploy_num_requests_waiting"),
+            kv_usage: page.mean("lmdeploy_gpu_cache_usage_perc"),
+            prompt_tokens: page.sum("lmdeploy_prompt_tokens_total"),
+            output_tokens: page.sum("lmdeploy_generation_tokens_total"),
+            ..Reading::default()
+        })
     }
 }

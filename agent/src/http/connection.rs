@@ -13,6 +13,7 @@ use rustls::pki_types::ServerName;
 use tokenswarm_common::protocol::Target;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use url::{Host, Url};
@@ -24,10 +25,16 @@ pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// They lie on the stack, so that sending allocates nothing.
 const SLICES_A_WRITE: usize = 16;
 
-/// Where connections go. The name is looked up once, off the measuring threads.
+/// Between two lookups of a name, while a load runs.
+const LOOKUP_PAUSE: Duration = Duration::from_secs(1);
+
+/// Where connections go. The name is looked up off the measuring threads.
 pub(crate) struct Route {
     /// The server's, or its proxy's.
-    addresses: Vec<SocketAddr>,
+    first_hop: Url,
+    addresses: watch::Sender<Arc<[SocketAddr]>>,
+    /// The lookups end when it is dropped.
+    latest: watch::Receiver<Arc<[SocketAddr]>>,
     tunnel: Option<Tunnel>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
@@ -36,6 +43,25 @@ fn host_name(url: &Url) -> String {
     match url.host() {
         Some(Host::Ipv6(address)) => address.to_string(),
         host => host.map(|host| host.to_string()).unwrap_or_default(),
+    }
+}
+
+/// IPv4 first.
+async fn look_up(url: &Url) -> io::Result<Arc<[SocketAddr]>> {
+    let port = url.port_or_known_default().unwrap_or_default();
+    let mut addresses: Vec<_> = tokio::net::lookup_host((host_name(url), port))
+        .await?
+        .collect();
+    addresses.sort();
+    addresses.dedup();
+    Ok(addresses.into())
+}
+
+/// One address for each server. A server with both kinds would be there twice, so IPv4 wins.
+fn servers(addresses: &[SocketAddr]) -> &[SocketAddr] {
+    match addresses.partition_point(SocketAddr::is_ipv4) {
+        0 => addresses,
+        four => &addresses[..four],
     }
 }
 
@@ -60,14 +86,11 @@ impl Route {
             Some(proxy) => &Url::parse(&proxy.url).map_err(io::Error::other)?,
             None => url,
         };
-        let port = first_hop.port_or_known_default().unwrap_or_default();
-        let mut addresses: Vec<_> = tokio::net::lookup_host((host_name(first_hop), port))
-            .await?
-            .collect();
-        addresses.sort();
-        addresses.dedup();
+        let (addresses, latest) = watch::channel(look_up(first_hop).await?);
         let mut route = Self {
+            first_hop: first_hop.clone(),
             addresses,
+            latest,
             tunnel: None,
             tls: None,
         };
@@ -83,25 +106,35 @@ impl Route {
         Self { tls: None, ..self }
     }
 
-    /// One address for each server that the name lists. A server with both kinds would be there
-    /// twice, so IPv4 wins.
-    pub(crate) fn servers(&self) -> &[SocketAddr] {
-        let four = self.addresses.partition_point(SocketAddr::is_ipv4);
-        if four > 0 {
-            &self.addresses[..four]
-        } else {
-            &self.addresses
+    /// Keeps looking the name up, so that new connections go where it now leads.
+    pub(crate) fn follow_name(&self) {
+        if self.first_hop.domain().is_none() {
+            return;
         }
+        let (url, addresses) = (self.first_hop.clone(), self.addresses.clone());
+        tokio::spawn(async move {
+            while !addresses.is_closed() {
+                tokio::time::sleep(LOOKUP_PAUSE).await;
+                if let Ok(found) = look_up(&url).await
+                    && !found.is_empty()
+                {
+                    addresses.send_replace(found);
+                }
+            }
+        });
+    }
+
+    /// One address for each server that the name lists.
+    pub(crate) fn servers(&self) -> Vec<SocketAddr> {
+        servers(&self.latest.borrow()).into()
     }
 
     /// Streams spread over the name's addresses, and each keeps to its own while that one answers.
     pub(crate) async fn connect(&self, stream: u32) -> io::Result<Connection> {
-        let first = stream as usize % self.servers().len().max(1);
+        let addresses = self.latest.borrow().clone();
+        let first = stream as usize % servers(&addresses).len().max(1);
         let mut problem = None;
-        for address in self.addresses[first..]
-            .iter()
-            .chain(&self.addresses[..first])
-        {
+        for address in addresses[first..].iter().chain(&addresses[..first]) {
             match tokio::time::timeout(CONNECT_LIMIT, self.open(*address)).await {
                 Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error)) => problem.get_or_insert(error),

@@ -20,8 +20,10 @@ const OUR_ERRORS: [Errno; 6] = [
     Errno::ENOMEM,
 ];
 
-/// How TGI, Anthropic, llm-d, SGLang and llama.cpp say that they are full, whatever the status.
-const OVERLOAD_WORDS: [&str; 10] = [
+/// How TGI, Anthropic, llm-d, SGLang, its gateway and llama.cpp say that they are full, whatever the status.
+const OVERLOAD_WORDS: [&str; 12] = [
+    "queue_full",
+    "concurrency limit reached",
     "overloaded",
     "saturated",
     "inferencepoolresourceexhausted",

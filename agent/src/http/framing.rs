@@ -1,6 +1,8 @@
 //! HTTP/1.1 response framing. It hands out slices of the caller's buffer, so a read's bytes keep
 //! the read's stamp.
 
+use std::sync::Arc;
+
 use super::notices::Notices;
 
 /// The most that a response's head, a chunk's size line or its trailers may hold.
@@ -33,6 +35,8 @@ pub(crate) struct Framing {
     state: State,
     unfinished: Vec<u8>,
     keep_alive: bool,
+    /// The header that the user says names the worker.
+    pub(crate) worker_header: Option<Arc<str>>,
 }
 
 impl Framing {
@@ -167,7 +171,11 @@ impl Framing {
             Some(Err(_)) => return Err("the response has a bad Content-Length".into()),
             None => State::UntilClose,
         };
-        Ok(Some(Notices::new(status, header)))
+        let mut notices = Notices::new(status, header);
+        if let Some(worker) = self.worker_header.as_deref().and_then(header) {
+            notices.worker = Some(worker);
+        }
+        Ok(Some(notices))
     }
 }
 

@@ -12,6 +12,8 @@ const CACHE_STATUSES: [&str; 6] = [
 ];
 /// LiteLLM sends this only with a stored reply.
 const CACHE_KEY: &str = "x-litellm-cache-key";
+/// SGLang's gateway names the worker in this.
+const WORKER: &str = "x-smg-routed-worker-id";
 const DROPPED_REASON: &str = "x-llm-d-request-dropped-reason";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +27,7 @@ pub(crate) struct Notices {
     pub(crate) retry_after: Option<String>,
     /// TEI's count of a request's tokens.
     pub(crate) input_tokens: Option<u64>,
+    pub(crate) worker: Option<String>,
 }
 
 impl Notices {
@@ -37,6 +40,7 @@ impl Notices {
             is_replayed: CACHE_STATUSES.into_iter().filter_map(&header).any(is_hit)
                 || header(CACHE_KEY).is_some_and(|key| !key.is_empty()),
             is_shed: header(DROPPED_REASON).is_some(),
+            worker: header(WORKER),
             retry_after: header("retry-after"),
             input_tokens: header("x-compute-tokens").and_then(|tokens| tokens.parse().ok()),
         }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use tokenswarm_common::address::ServerUrl;
 use tokenswarm_common::protocol::{AgentInfo, Problem, Secret, Target};
-use url::Url;
 
 use crate::os::host;
 use crate::target;
@@ -59,7 +58,7 @@ impl Options {
         {
             target = target.at(own);
         }
-        let mut urls = target.metrics_urls.clone();
+        let mut urls = Vec::from_iter(target.named_pages().cloned());
         urls.push(target.url.clone());
         urls.extend(target.proxy.iter().map(|proxy| proxy.url.clone()));
         for route in target::possible_routes(&target)?
@@ -74,7 +73,7 @@ impl Options {
         for text in &urls {
             // Parsing resolves dot segments, which could otherwise lead out from under an allowed
             // path.
-            if !self.allows(&target::parse_url(text)?) {
+            if !target::is_allowed(&target::parse_url(text)?, &self.allowed_targets) {
                 let allowed = self.allowed_targets.join(", ");
                 return Err(Problem::input(format!(
                     "{text} is not allowed: its --allow-target is {allowed}."
@@ -89,15 +88,6 @@ impl Options {
             .or(target.api_key)
             .or_else(|| self.fallback_api_key.clone());
         Ok(target)
-    }
-
-    fn allows(&self, url: &Url) -> bool {
-        let is_under = |allowed: &String| {
-            url.as_str()
-                .strip_prefix(allowed)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        self.allowed_targets.is_empty() || self.allowed_targets.iter().any(is_under)
     }
 }
 

@@ -8,13 +8,17 @@ use tokenswarm_proto::v1::reply::Answer;
 
 use super::options::Options;
 use crate::client::Probe;
-use crate::probe::{calibrate, discover, gpu, reach, scrape};
+use crate::probe::{calibrate, census, discover, gpu, reach};
 
 pub(super) async fn answer(
     options: &Options,
     question: Option<Question>,
 ) -> Result<Answer, Problem> {
-    let probe = |target: v1::Target| Probe::new(options.admit(target.try_into()?)?);
+    let probe = |target: v1::Target| {
+        let mut probe = Probe::new(options.admit(target.try_into()?)?)?;
+        probe.allowed_targets.clone_from(&options.allowed_targets);
+        Ok::<_, Problem>(probe)
+    };
     match question {
         Some(Question::Discover(asked)) => {
             let pilot = Pilot::of_question(&asked);
@@ -29,9 +33,7 @@ pub(super) async fn answer(
                 calibrate::calibrate(&probe, &asked.prompt_tokens, asked.any_size, &images).await?;
             Ok(Answer::Calibration(calibration.into()))
         }
-        Some(Question::Scrape(target)) => {
-            Ok(Answer::Reading(scrape::scrape(&probe(target)?).await?))
-        }
+        Some(Question::Scrape(target)) => Ok(Answer::Census(census::take(&probe(target)?).await)),
         Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => {
             let gpus = gpu::from_exporters(&probe(target)?).await?;
             Ok(Answer::Gpus(v1::Gpus { gpus }))

@@ -124,6 +124,7 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
     let route = Route::resolve(&url, target)
         .await
         .map_err(|error| target::unreachable(target, &error))?;
+    route.follow_name();
     let max_age = if engine::of(target).keeps_connections() {
         target.connection_max_age.unwrap_or(Duration::MAX)
     } else {
@@ -135,6 +136,7 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
             replica: number,
             expected: Expected::of(target, 0),
             route,
+            worker_header: target.worker_header.as_deref().map(Into::into),
             max_age,
         }),
     })

@@ -25,6 +25,7 @@ mod pool;
 pub mod rehearsal;
 mod reporter;
 mod sample;
+mod served;
 mod staggered;
 mod stream;
 #[cfg(test)]

@@ -12,6 +12,8 @@ use crate::reply::Output;
 #[derive(Clone, Copy, Default)]
 pub(super) struct OpenRequest {
     pub(super) replica: u32,
+    /// In a closed loop, its stream's number.
+    pub(super) stream: u32,
     pub(super) asked: Asked,
     /// When it was to be sent, in an open loop.
     pub(super) planned: Option<u64>,

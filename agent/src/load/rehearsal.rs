@@ -75,6 +75,13 @@ pub struct Request {
     output: Output,
 }
 
+impl Request {
+    /// As its reply's header would.
+    pub fn name_worker(&mut self, name: String) {
+        self.output.worker = Some(name);
+    }
+}
+
 /// A chunk's usage.
 #[derive(Clone, Copy, Default)]
 pub struct Counted {
@@ -164,10 +171,11 @@ impl<S> Books<S> {
         self.cap.waiting().map(|request| request.origin()).collect()
     }
 
-    pub fn send(&mut self, turn: Turn, replica: u32, planned: Option<u64>, at: u64) -> Request {
+    pub fn send(&mut self, turn: Turn, slot: Slot, planned: Option<u64>, at: u64) -> Request {
         Request {
             open: OpenRequest {
-                replica,
+                replica: slot.replica,
+                stream: slot.number,
                 asked: turn.asked,
                 planned,
                 sent: at,

@@ -163,8 +163,12 @@ impl Reporter {
                 redact(&mut failure.message);
             }
         }
+        for served in &mut interval.served {
+            redact(&mut served.worker);
+        }
         for record in &mut interval.records {
             redact(&mut record.id);
+            redact(&mut record.worker);
             if let Some(failure) = &mut record.failure {
                 redact(&mut failure.message);
             }

@@ -30,6 +30,7 @@ pub(super) struct Destination {
     /// But for the lengths, which are each request's own.
     pub(super) expected: Expected,
     pub(super) route: Route,
+    pub(super) worker_header: Option<Arc<str>>,
     /// A connection older than this isn't used for a second request.
     pub(super) max_age: Duration,
 }
@@ -196,6 +197,7 @@ impl Stream {
             let now = thread.now();
             let sent = OpenRequest {
                 sent: first_sent.unwrap_or(now),
+                stream: self.number,
                 ..request
             };
             let mut exchange = Exchange::new(
@@ -209,6 +211,9 @@ impl Stream {
                 job.needs_its_reply(),
                 sample,
             );
+            exchange
+                .response_mut()
+                .find_worker_in(self.destination.worker_header.clone());
             let mut kept = match connected {
                 Ok(kept) => kept,
                 Err(failure) => {

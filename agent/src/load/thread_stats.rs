@@ -12,6 +12,7 @@ use tokenswarm_common::units::{MILLISECOND, SECOND, nanos};
 use super::class_stats::ClassStats;
 use super::moments::Moments;
 use super::open_request::{OpenRequest, Progress, Slice, Standing, TokenSpan};
+use super::served::Workers;
 use super::staggered;
 use crate::reply::{Batch, Output};
 
@@ -60,6 +61,7 @@ pub(super) struct ThreadStats {
     /// By replica and class.
     classes: BTreeMap<(u32, u32), ClassStats>,
     moments: Moments,
+    workers: Workers,
     records: Option<Vec<Record>>,
     gaps: u64,
     gaps_ns: u64,
@@ -75,6 +77,7 @@ impl ThreadStats {
             is_staggered: recipe.staggers,
             classes: BTreeMap::new(),
             moments: Moments::default(),
+            workers: Workers::default(),
             records: recipe.keep_records.then(Vec::new),
             gaps: 0,
             gaps_ns: 0,
@@ -92,6 +95,7 @@ impl ThreadStats {
                 .map(|(key, class)| (*key, class.emptied()))
                 .collect(),
             moments: Moments::default(),
+            workers: Workers::default(),
             records: None,
             ..*self
         }
@@ -433,6 +437,7 @@ impl ThreadStats {
             self.moments
                 .add_tpot(request.origin(), tpot_ns, &self.window);
         }
+        self.workers.add(request, output, &record, at);
         self.conclude(request, output, at, record);
     }
 
@@ -509,6 +514,7 @@ impl ThreadStats {
                 replica: request.replica,
                 met_slo: standing.is_met(),
                 id: output.id.clone().unwrap_or_default(),
+                worker: output.worker.clone().unwrap_or_default(),
                 ..record
             });
         }
@@ -520,6 +526,7 @@ impl ThreadStats {
             moments: self.moments.take(),
             ..Interval::default()
         };
+        self.workers.take_into(&mut interval);
         if let Some(records) = &mut self.records {
             interval.records = std::mem::take(records);
         }

@@ -2,15 +2,13 @@
 
 use serde_json::Value;
 use tokenswarm_common::api::Task;
-use tokenswarm_common::protocol::{
-    Capacity, Extension, Pilot, Problem, ProblemKind, Quirks, ServerInfo,
-};
+use tokenswarm_common::protocol::{Extension, Pilot, Problem, ProblemKind, Quirks, ServerInfo};
 
 use super::models::{self, Choice};
 use super::negotiate::negotiate;
 use super::pilot::{self, Exchange};
 use super::replays;
-use super::scrape::{self, Worker};
+use super::size;
 use crate::api;
 use crate::client::Probe;
 use crate::engine::{self, Engine};
@@ -26,9 +24,6 @@ const LIMIT_FIELDS: [&str; 7] = [
     "max_input_tokens",
     "max_input_length",
 ];
-/// The metrics are read this many more times, to see whether a balancer answers them from different
-/// processes.
-const BALANCER_READINGS: usize = 3;
 
 pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInfo, Problem> {
     let is_known = probe.target.quirks.is_some();
@@ -116,7 +111,8 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
         learn_from_replies(&probe, first, pilot, &mut server).await;
     }
     engine.describe(&probe, entry, &mut server).await;
-    let has_metrics = learn_from_metrics(&probe, &mut server).await?;
+    let list = size::find_list(&mut probe, is_known).await;
+    let has_metrics = size::learn(&probe, &list, is_known, &mut server).await?;
     // Where the engine's own metrics are in sight, `token_count` shows any reply that it didn't
     // make.
     if let Some(first) = &first
@@ -227,63 +223,4 @@ async fn identify(probe: &Probe, models: &[Value]) -> Result<&'static dyn Engine
         }
     }
     Ok(engine::OTHER)
-}
-
-/// False if there are none.
-async fn learn_from_metrics(probe: &Probe, server: &mut ServerInfo) -> Result<bool, Problem> {
-    let workers = match scrape::workers(probe).await {
-        Ok(workers) => workers,
-        Err(_) if probe.target.metrics_urls.is_empty() => return Ok(false),
-        Err(problem) => {
-            return Err(Problem::new(
-                problem.kind,
-                format!("{}. Check --metrics-url.", problem.message),
-            ));
-        }
-    };
-    let mut capacities = Vec::new();
-    for worker in &workers {
-        let mut part = ServerInfo {
-            max_context_tokens: server.max_context_tokens,
-            ..ServerInfo::default()
-        };
-        worker.engine.learn(&worker.page, &mut part);
-        server.cache_block_tokens = part.cache_block_tokens.or(server.cache_block_tokens);
-        server.speculates |= part.speculates;
-        server.has_metrics_by_model |= worker.has_other_models;
-        server.facts.extend(part.facts);
-        server.flags.extend(part.flags);
-        capacities.push(part.capacity);
-    }
-
-    // Where there are several workers, the limits that one of them gave would pass for the whole.
-    server.is_balanced = is_balanced(probe, &workers).await;
-    if server.is_balanced || workers.len() > 1 {
-        server.capacity = None;
-        server.running_limit = None;
-    }
-    if !server.is_balanced && server.capacity.is_none() {
-        server.capacity = total_capacity(capacities);
-    }
-    Ok(true)
-}
-
-async fn is_balanced(probe: &Probe, workers: &[Worker]) -> bool {
-    let first_process = scrape::total(workers).process;
-    let mut has_changed = false;
-    for _ in 0..BALANCER_READINGS {
-        has_changed |= scrape::scrape(probe)
-            .await
-            .is_ok_and(|again| again.process != first_process);
-    }
-    has_changed
-}
-
-/// None unless every worker tells its own.
-fn total_capacity(capacities: Vec<Option<Capacity>>) -> Option<Capacity> {
-    let capacities: Vec<Capacity> = capacities.into_iter().collect::<Option<_>>()?;
-    Some(Capacity {
-        tokens: capacities.iter().map(|capacity| capacity.tokens).sum(),
-        ..capacities.first()?.clone()
-    })
 }

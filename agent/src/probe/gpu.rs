@@ -9,8 +9,8 @@ use tokenswarm_common::protocol::Problem;
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::text::one_line;
 
-use super::scrape;
-use crate::client::Probe;
+use super::pages::{self, Fetched};
+use crate::client::{Answer, Probe, QUICK};
 use crate::engine::prometheus::{Page, Sample};
 
 const QUERY: &str =
@@ -24,12 +24,21 @@ const MIB_A_BYTE: f64 = 1.0 / (1 << 20) as f64;
 
 pub(crate) async fn from_exporters(probe: &Probe) -> Result<Vec<Gpu>, Problem> {
     let mut all = Vec::new();
-    for (url, answer) in scrape::pages(probe).await? {
-        let gpus = of_page(&Page::parse(&String::from_utf8_lossy(&answer.body)), &url);
+    let read = |answer: &Answer| {
+        (
+            answer.status,
+            Page::parse(&String::from_utf8_lossy(&answer.body)),
+        )
+    };
+    for Fetched { url, page, .. } in
+        pages::fetch(probe, &probe.target.metrics_urls, QUICK, read).await
+    {
+        let (status, page) =
+            page.map_err(|_| Problem::unreachable(format!("{url} doesn't answer")))?;
+        let gpus = of_page(&page, &url);
         if gpus.is_empty() {
             return Err(Problem::input(format!(
-                "{url} has no DCGM metrics (HTTP {})",
-                answer.status
+                "{url} has no DCGM metrics (HTTP {status})"
             )));
         }
         all.extend(gpus);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use tokenswarm_common::address::worker_name;
 use tokenswarm_common::api::Task;
 use tokenswarm_common::cause::{Cause, Failure};
 
@@ -70,6 +71,7 @@ impl Body {
 
     pub(super) fn begin(&mut self, head: Notices) {
         self.output.is_replayed = head.is_replayed;
+        self.output.worker = head.worker.as_deref().map(worker_name);
         self.head = Some(head);
     }
 

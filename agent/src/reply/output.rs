@@ -12,7 +12,7 @@ use tokenswarm_stats::ratio;
 use super::expected::Expected;
 use super::repetition::Repetition;
 use super::thinking::Thinking;
-use crate::api::{Delta, Finish, Usage};
+use crate::api::{Delta, Finish, Usage, dynamo_worker};
 
 /// The most bytes of a reply that go into a conversation's history.
 const CONTENT_LIMIT: usize = 4 << 20;
@@ -53,6 +53,8 @@ pub(crate) struct Output {
     pub(crate) usage: Usage,
     /// A gateway says that it had stored the reply.
     pub(crate) is_replayed: bool,
+    /// That served it, if the reply tells.
+    pub(crate) worker: Option<String>,
     /// Set as soon as it is known.
     pub(crate) outcome: Option<Result<(), Failure>>,
     /// The server's id for the request, after [`Self::keep_id`].
@@ -87,6 +89,7 @@ impl Output {
     pub(crate) fn without_text(&self) -> Self {
         Self {
             outcome: self.outcome.clone(),
+            worker: self.worker.clone(),
             repetition: self.repetition.clone(),
             id: None,
             content: None,
@@ -284,6 +287,9 @@ impl Output {
     }
 
     fn keep(&mut self, delta: &Delta) {
+        if self.worker.is_none() && !delta.nvext.is_empty() {
+            self.worker = dynamo_worker(delta.nvext);
+        }
         if let Some(id) = &mut self.id
             && id.is_empty()
             && delta.id.len() <= LONGEST_ID

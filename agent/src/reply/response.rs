@@ -1,5 +1,7 @@
 //! One HTTP response, as its bytes arrive.
 
+use std::sync::Arc;
+
 use tokenswarm_common::cause::Cause;
 
 use super::body::Body;
@@ -18,6 +20,10 @@ impl Response {
             framing: Framing::default(),
             body: Body::new(expected),
         }
+    }
+
+    pub(crate) fn find_worker_in(&mut self, header: Option<Arc<str>>) {
+        self.framing.worker_header = header;
     }
 
     pub(crate) fn output(&self) -> &Output {

@@ -187,6 +187,9 @@ figures! {
         .column(Work, "Media cache\nhits"),
     ReusableShare => Spec::number("reusable_share", Unit::Share, |cell| cell.reusable_share),
     SessionTime => Spec::number("session_s", Unit::Seconds, |cell| cell.session_s),
+    EffectiveWorkers => Spec::number("cluster.effective_workers", Unit::Ratio, |cell| {
+        cell.cluster.as_ref()?.effective_workers
+    }),
 }
 
 impl Figure {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokenswarm_proto::v1::{self, Capacity, Quirks};
+use tokenswarm_proto::v1::{self, Capacity, Pools, Quirks};
 
 use super::target::Extension;
 use crate::units::nanos;
@@ -73,6 +73,7 @@ pub struct ServerInfo {
     /// It serves several models, and its metrics were read for this one alone.
     pub has_metrics_by_model: bool,
     pub quirks: Quirks,
+    pub pools: Pools,
     /// None unless a repeated request got a stored reply.
     pub replays: Option<Replays>,
     /// For the user.
@@ -215,6 +216,7 @@ impl From<ServerInfo> for v1::Server {
             first_token_ns: server.first_token_time.map(nanos),
             has_metrics_by_model: server.has_metrics_by_model,
             quirks: Some(server.quirks),
+            pools: Some(server.pools),
             replays: replays.into(),
             notes: server.notes,
             facts: server.facts,
@@ -256,6 +258,7 @@ impl From<v1::Server> for ServerInfo {
             first_token_time: server.first_token_ns.map(Duration::from_nanos),
             has_metrics_by_model: server.has_metrics_by_model,
             quirks: server.quirks.unwrap_or_default(),
+            pools: server.pools.unwrap_or_default(),
             replays,
             notes: server.notes,
             offers_token_ids: server.offers_token_ids,

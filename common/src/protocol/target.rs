@@ -43,8 +43,13 @@ pub struct Target {
     pub ca_certificates: Vec<u8>,
     /// An older connection is replaced between requests.
     pub connection_max_age: Option<Duration>,
-    /// Pages to add up, in place of the server's own `/metrics`.
+    /// The workers' pages, in place of the server's own `/metrics`.
     pub metrics_urls: Vec<String>,
+    pub prefill_metrics_urls: Vec<String>,
+    /// The reply's header that names its worker, beside those of known routers.
+    pub worker_header: Option<String>,
+    /// Metrics are also read at the addresses that a router lists.
+    pub discovers_workers: bool,
 }
 
 impl Target {
@@ -69,6 +74,16 @@ impl Target {
     /// The path of the measured requests, if it isn't the API's usual one.
     pub fn route(&self) -> Option<&str> {
         self.quirks.as_ref()?.route.as_deref()
+    }
+
+    /// The path at which a router lists its workers.
+    pub fn worker_list(&self) -> Option<&str> {
+        self.quirks.as_ref()?.worker_list.as_deref()
+    }
+
+    /// The pages of metrics that the user named.
+    pub fn named_pages(&self) -> impl Iterator<Item = &String> {
+        self.metrics_urls.iter().chain(&self.prefill_metrics_urls)
     }
 
     /// Each reply comes in one piece, so it has no first token.
@@ -96,7 +111,7 @@ impl Target {
         }
         secrets.extend(self.query.iter().flat_map(address::secrets_in_query));
         secrets.extend(self.proxy.iter().flat_map(Proxy::secrets));
-        for url in &self.metrics_urls {
+        for url in self.named_pages() {
             if let Some((_, query)) = url.split_once('?') {
                 secrets.extend(address::secrets_in_query(&Secret::new(query)));
             }
@@ -144,6 +159,8 @@ pub enum Extension {
     EncodingFormat = v1::Extension::EncodingFormat as i32,
     /// In place of `documents`.
     Texts = v1::Extension::Texts as i32,
+    /// Has Dynamo name the worker in each reply.
+    Nvext = v1::Extension::Nvext as i32,
 }
 
 impl Extension {
@@ -197,6 +214,9 @@ impl From<Target> for v1::Target {
             session_header: target.session_header.unwrap_or_default(),
             ca_certificates: target.ca_certificates,
             connection_max_age_ns: nanos_or_zero(target.connection_max_age),
+            prefill_metrics_urls: target.prefill_metrics_urls,
+            worker_header: target.worker_header.unwrap_or_default(),
+            discovers_workers: target.discovers_workers,
             metrics_urls: target.metrics_urls,
         }
     }
@@ -239,6 +259,9 @@ impl TryFrom<v1::Target> for Target {
             session_header: unless_zero(target.session_header),
             ca_certificates: target.ca_certificates,
             connection_max_age: time_unless_zero(target.connection_max_age_ns),
+            prefill_metrics_urls: target.prefill_metrics_urls,
+            worker_header: unless_zero(target.worker_header),
+            discovers_workers: target.discovers_workers,
             metrics_urls: target.metrics_urls,
         })
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Cluster;
 use super::notes::Notes;
 use super::parts::{
     Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Overdue, Requests,
@@ -142,6 +143,8 @@ pub struct Cell {
     pub classes: Vec<ClassFigures>,
     pub agents: Vec<Share>,
     pub replicas: Vec<Share>,
+    /// Null for one server.
+    pub cluster: Option<Cluster>,
     /// Our count in each whole second of the window.
     pub output_tokens_by_second: Vec<f64>,
     /// The server's own account of the window, and of each second in it. Beyond 1,000 seconds, each
@@ -401,6 +404,15 @@ impl Cell {
     pub fn scant_cached_share(&self) -> Option<f64> {
         self.cached_share
             .filter(|share| *share < SCANT_CACHED_SHARE)
+    }
+
+    /// Workers came or went while it ran.
+    pub fn has_changed_workers(&self) -> bool {
+        self.has_fault(CheckId::Workers)
+            || self
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| !cluster.changes.is_empty())
     }
 
     /// Whether this check failed.

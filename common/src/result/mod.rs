@@ -2,6 +2,7 @@
 //! added. Any other change raises its version, and has its step in `migrate.rs`.
 
 mod cell;
+mod cluster;
 mod migrate;
 mod notes;
 mod parts;
@@ -18,6 +19,7 @@ mod withheld;
 mod workload;
 
 pub use cell::*;
+pub use cluster::*;
 pub use notes::*;
 pub use parts::*;
 pub use regime::*;

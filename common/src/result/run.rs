@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::cell::{Cell, Phase};
+use super::cluster::WorkerCount;
 use super::search::Search;
 use super::stability::Stability;
 use super::workload::Workload;
@@ -131,10 +132,11 @@ impl Run {
             && self.workload.has_cache(super::CacheMode::Warm)
     }
 
-    /// As the user gave them, or else one for each URL.
+    /// As the user gave them, or else one for each worker that decodes, or for each URL.
     pub fn replica_count(&self) -> u32 {
         self.setup
             .replicas
+            .or(self.target.workers.map(|count| count.serving))
             .unwrap_or(self.target.replicas.len() as u32)
             .max(1)
     }
@@ -178,6 +180,8 @@ pub struct Target {
     pub kv_capacity_source: Option<String>,
     /// The figures come from `tokenswarm sim`.
     pub simulated: bool,
+    /// Null unless a router's list or their metrics tell.
+    pub workers: Option<WorkerCount>,
     pub replicas: Vec<Replica>,
 }
 

@@ -25,6 +25,8 @@ pub struct Sampling {
     pub pass: Option<usize>,
     /// The margin for changes in the server's speed that outlast the window.
     pub wander: f64,
+    /// The part of it that comes from which pod a balancer gave each connection.
+    pub draw: f64,
     /// A change in the server's speed moves the times this many times as much.
     pub leverage: f64,
     /// The margin for what no slice shows: an estimate of the tokens, and sessions' contexts.

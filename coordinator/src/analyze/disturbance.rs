@@ -45,6 +45,9 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
     if cell.has_fault(CheckId::Server) {
         return accident("the server was lost or restarted".into());
     }
+    if cell.has_fault(CheckId::Workers) {
+        return accident("workers came or went".into());
+    }
     if let Some(part) = evidence
         .measured
         .parts

@@ -63,11 +63,6 @@ pub(super) fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }
 
-/// The requests that the server had, running or waiting.
-pub(super) fn held(reading: &Reading) -> Option<f64> {
-    Some(reading.running? + reading.waiting.unwrap_or(0.0))
-}
-
 fn without_prompt_usage(counts: Counts) -> Counts {
     Counts {
         prompts_counted: 0,

@@ -3,8 +3,10 @@
 
 mod adjust;
 mod checks;
+mod cluster;
 mod diagnosis;
 mod disturbance;
+mod draw;
 mod drift;
 mod evidence;
 mod figures;
@@ -18,6 +20,7 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 mod token_time;
+mod upstream;
 mod withhold;
 
 pub(crate) use diagnosis::diagnose;
@@ -35,9 +38,11 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     cell.partial = evidence.is_partial();
     cell.ended_early = evidence.measured.ended_early;
     figures::add_requests(&mut cell, evidence);
+    cluster::add(&mut cell, evidence);
     if evidence.has_figures() {
         figures::add_figures(&mut cell, evidence);
         let doubts = checks::judge(&mut cell, evidence);
+        cluster::add_bottleneck(&mut cell, evidence);
         cell.overdue = figures::overdue(&cell, evidence);
         cell.sampling = Some(sampling::of(&cell, evidence));
         adjust::apply(&mut cell, evidence);

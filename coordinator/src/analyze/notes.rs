@@ -38,7 +38,6 @@ const NOTES: &[(Topic, Note)] = &[
     (Topic::OnlyThought, only_thought),
     (Topic::Reopened, reopened),
     (Topic::Unstamped, unstamped),
-    (Topic::CacheMisses, misses::note),
 ];
 
 pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
@@ -50,7 +49,10 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
             cell.notes.add(*topic, text);
         }
     }
-    for text in outliers::notes(evidence)
+    if let Some((topic, text)) = misses::note(evidence, cell) {
+        cell.notes.add(topic, text);
+    }
+    for text in outliers::notes(evidence, cell)
         .into_iter()
         .chain(drift::notes(evidence))
     {

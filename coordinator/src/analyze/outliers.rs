@@ -2,6 +2,7 @@
 
 use tokenswarm_common::histogram::statistics;
 use tokenswarm_common::metric::Metric;
+use tokenswarm_common::result::Cell;
 use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::figure;
 use tokenswarm_stats::median;
@@ -77,7 +78,7 @@ pub(crate) fn is_out_of_line(evidence: &Evidence) -> bool {
     }
 }
 
-pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
+pub(super) fn notes(evidence: &Evidence, cell: &Cell) -> Vec<String> {
     let least_samples = if evidence.is_varied() {
         LEAST_VARIED_SAMPLES
     } else {
@@ -115,7 +116,12 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
     let have_like_loads = evidence.is_open()
         || streams.is_multiple_of(replicas.len().max(1))
         || streams >= replicas.len() * LEAST_UNEVEN_STREAMS;
-    if have_like_loads {
+    if have_like_loads
+        && cell
+            .cluster
+            .as_ref()
+            .is_none_or(|cluster| cluster.slow.is_empty())
+    {
         for outlier in outliers(&replicas, tests, least_samples) {
             notes.push(format!(
                 "Replica {outlier} Compare its GPUs and launch flags with theirs."

@@ -3,6 +3,7 @@
 use tokenswarm_common::result::{Cell, Regime, Sampling};
 use tokenswarm_stats::Z_95;
 
+use super::draw;
 use super::evidence::Evidence;
 use super::settling::{Settling, slowdown};
 
@@ -27,11 +28,13 @@ pub(super) fn of(cell: &Cell, evidence: &Evidence) -> Sampling {
                 evidence.tokens_in(seconds)
             }),
     };
+    let draw = draw::margin(evidence);
     Sampling {
         regime: evidence.regime,
         slices,
         pass: plan.shown.pass,
-        wander: plan.shown.wander,
+        wander: plan.shown.wander.hypot(draw),
+        draw,
         // Each request that an open loop keeps open for longer slows the others in turn.
         leverage: if evidence.is_open() {
             slowdown(evidence)

@@ -19,6 +19,7 @@ use super::run_on::RunOn;
 use super::slices::Slices;
 use super::timeline::Timeline;
 use super::warmup::{SoFar, WindowRule};
+use super::worker_log::Replies;
 use crate::fleet::Event;
 
 /// An agent that holds its lease but sends no interval for this long is stuck.
@@ -143,6 +144,7 @@ pub(super) struct Attempt {
     so_far: SoFar,
     slices: Slices,
     timeline: Timeline,
+    replies: Replies,
     last_cause: Option<Cause>,
 }
 
@@ -164,6 +166,7 @@ impl Attempt {
             unshortened: None,
             so_far: SoFar::default(),
             slices: Slices::default(),
+            replies: Replies::default(),
             last_cause: None,
             terms,
         }
@@ -208,6 +211,7 @@ impl Attempt {
             self.slices.add(interval, window.start_s);
         }
         self.timeline.add(interval);
+        self.replies.add(interval);
         if let Some(precision) = &mut self.terms.precision {
             precision.add(interval);
         }
@@ -265,6 +269,7 @@ impl Attempt {
             classes,
             slices: self.slices,
             timeline: self.timeline,
+            replies: self.replies,
             ramp_s: self.so_far.served_since_s.saturating_sub(1),
             window: self.window,
             gave_up: self.gave_up,

@@ -20,11 +20,15 @@ use super::load::{FleetLoad, Width};
 use super::observed::{Measured, Sampled};
 use super::start::start_together;
 use super::watch::watch;
+use super::worker_log::Sightings;
 use crate::error::Error;
 use crate::fleet::placement::{place_streams, place_stripes};
 use crate::fleet::{Event, Member, Ticket};
 use crate::progress::{Observer, Progress, Stage};
 use crate::target::{self, Deployment, gpus};
+
+/// The pages of this many workers are read in a second.
+const PAGES_A_SECOND: u32 = 256;
 
 /// The agents that have a part in an attempt. It stops their load when dropped, so an attempt can
 /// be left at any point.
@@ -143,12 +147,14 @@ pub(super) async fn drive(
 
     let readings = RefCell::new(Vec::new());
     let gpus = RefCell::new(Vec::new());
+    let sightings = RefCell::new(Sightings::begin(deployment));
     let measured = |attempt: Attempt| {
         let names = crew.members.iter().map(|member| member.info.name.clone());
         let measured = attempt.into_measured(names.zip(crew.slots.iter().cloned()));
         Measured {
             alignment: start.alignment,
             gpus: gpus.borrow().clone(),
+            sightings: sightings.borrow().clone(),
             ..measured
         }
     };
@@ -157,17 +163,22 @@ pub(super) async fn drive(
         keep(measured, so_far)
     };
     let scrape = || async {
+        let asked_s = start.at.elapsed().as_secs_f64();
         let reading = target::scrape(deployment).await;
+        sightings.borrow_mut().add(asked_s, deployment);
         observe(Progress::Waiting(
             reading.as_ref().and_then(|reading| reading.waiting),
         ));
         reading
     };
+    let workers = deployment.first_workers().map_or(0, |count| count.total());
+    let second = Duration::from_secs(1);
+    let period = second * workers.div_ceil(PAGES_A_SECOND).max(1);
     let watches_gpus = load.is_watched && !deployment.gpus.is_empty();
     tokio::select! {
         followed = follow(&mut attempt, &crew, load, events, start.at, observe, &keep_stopped) => followed?,
-        () = watch(start.at, &readings, scrape), if load.is_watched => {}
-        () = watch(start.at, &gpus, || gpus::read_all(deployment)), if watches_gpus => {}
+        () = watch(start.at, period, &readings, workers > 0, scrape), if load.is_watched => {}
+        () = watch(start.at, second, &gpus, false, || gpus::read_all(deployment)), if watches_gpus => {}
     }
 
     if let Some(Ending::Lost(agent)) = attempt.ending {

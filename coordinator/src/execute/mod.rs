@@ -24,6 +24,7 @@ mod timeline;
 mod unseen;
 mod warmup;
 mod watch;
+mod worker_log;
 
 pub(crate) use executor::{Aftermath, Executor};
 pub(crate) use forecast::Forecast;
@@ -34,3 +35,4 @@ pub use rehearsal::Testbed;
 pub(crate) use site::{RealSite, Site};
 pub(crate) use timeline::Timeline;
 pub(crate) use warmup::LONGEST_WARMUP_S;
+pub(crate) use worker_log::{Bins, Change, Replied, Stretch};

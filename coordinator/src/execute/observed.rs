@@ -10,6 +10,7 @@ use tokenswarm_common::tally::{Gpu, Health, Merge, Reading, Series};
 use super::forecast::Forecast;
 use super::slices::Slices;
 use super::timeline::Timeline;
+use super::worker_log::{Replies, Sightings};
 use crate::target::follows;
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub(crate) struct Measured {
     pub(crate) classes: BTreeMap<u32, Series>,
     pub(crate) slices: Slices,
     pub(crate) timeline: Timeline,
+    pub(crate) replies: Replies,
+    pub(crate) sightings: Sightings,
     /// None unless these are the figures of a checkpoint.
     pub(crate) partial: Option<Partial>,
     /// The second in which the last of the streams had its first token.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use tokenswarm_common::protocol::{AgentInfo, Recipe, Slot, Window};
-use tokenswarm_common::tally::{Interval, Reading};
+use tokenswarm_common::tally::{Census, Interval, Reading};
 use tokenswarm_common::traffic::Session;
 use tokenswarm_common::units::{SECOND, seconds};
 
@@ -14,11 +14,12 @@ use super::drive::Keeper;
 use super::load::{FleetLoad, Width};
 use super::observed::{Measured, Sampled};
 use super::site::Site;
+use super::worker_log::Sightings;
 use crate::error::Error;
 use crate::fleet::Event;
 use crate::fleet::placement::{place_streams, place_stripes};
 use crate::progress::Observer;
-use crate::target::Deployment;
+use crate::target::{Deployment, take_in};
 
 /// One agent and the servers that it loads.
 pub trait Testbed {
@@ -35,8 +36,8 @@ pub trait Testbed {
     /// Runs until the agent's next report.
     fn next_interval(&mut self) -> Interval;
 
-    /// The servers' metrics, if they show any.
-    fn read(&mut self) -> Option<Reading>;
+    /// For each URL.
+    fn take_census(&mut self) -> Vec<Census>;
 
     fn sleep(&mut self, time: Duration);
 
@@ -47,8 +48,8 @@ pub trait Testbed {
 pub(crate) struct Rehearsal<'a>(pub(crate) RefCell<&'a mut dyn Testbed>);
 
 impl Site for Rehearsal<'_> {
-    async fn scrape(&self, _: &Deployment<'_>) -> Option<Reading> {
-        self.0.borrow_mut().read()
+    async fn scrape(&self, deployment: &Deployment<'_>) -> Option<Reading> {
+        take_in(deployment, self.0.borrow_mut().take_census())
     }
 
     /// A testbed's servers always answer.
@@ -98,8 +99,10 @@ impl Site for Rehearsal<'_> {
         testbed.start(&load.recipe, &slots, Box::new(rows));
 
         let mut attempt = Attempt::new(0, 1, load.terms());
-        let measure = |attempt: Attempt| {
-            attempt.into_measured([(agent.name.clone(), slots.clone())].into_iter())
+        let sightings = RefCell::new(Sightings::begin(deployment));
+        let measure = |attempt: Attempt| Measured {
+            sightings: sightings.borrow().clone(),
+            ..attempt.into_measured([(agent.name.clone(), slots.clone())].into_iter())
         };
         let mut checkpoints = Checkpoints::new(&attempt);
         let mut order = attempt.window.map(Order::Window);
@@ -111,13 +114,12 @@ impl Site for Rehearsal<'_> {
                 Some(Order::Cancel) => testbed.cancel(),
                 None => {}
             }
-            if load.is_watched
-                && let Some(value) = testbed.read()
-            {
-                readings.push(Sampled {
-                    at_s: seconds(now),
-                    value,
-                });
+            if load.is_watched {
+                let at_s = seconds(now);
+                readings.extend(
+                    take_in(deployment, testbed.take_census()).map(|value| Sampled { at_s, value }),
+                );
+                sightings.borrow_mut().add(at_s, deployment);
             }
             now += SECOND;
             let interval = testbed.next_interval();

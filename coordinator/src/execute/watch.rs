@@ -14,22 +14,30 @@ const MOST_MISSES: u32 = 3;
 /// At this many, every other reading is dropped, so that a long cell takes no more room.
 const MOST_READINGS: usize = 1200;
 
-/// Takes a reading each second, or in a long cell ever fewer. It never returns.
+/// Takes a reading each `period`, and in a long cell keeps ever fewer. It never returns.
 pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
     start: Instant,
+    period: Duration,
     readings: &RefCell<Vec<Sampled<T>>>,
+    keeps_asking: bool,
     read: impl Fn() -> F,
 ) {
-    let mut ticks = tokio::time::interval_at(start + OFFSET, Duration::from_secs(1));
+    let mut ticks = tokio::time::interval_at(start + OFFSET, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut misses = 0;
-    while misses < MOST_MISSES || !readings.borrow().is_empty() {
+    let (mut taken_count, mut kept_one_in) = (0u64, 1);
+    while keeps_asking || misses < MOST_MISSES || !readings.borrow().is_empty() {
         ticks.tick().await;
         let asked = Instant::now();
         let Some(value) = read().await else {
             misses += 1;
             continue;
         };
+        let is_kept = taken_count.is_multiple_of(kept_one_in);
+        taken_count += 1;
+        if !is_kept {
+            continue;
+        }
         let taken = asked + asked.elapsed() / 2;
         let mut readings = readings.borrow_mut();
         readings.push(Sampled {
@@ -39,8 +47,7 @@ pub(super) async fn watch<T, F: Future<Output = Option<T>>>(
 
         if readings.len() >= MOST_READINGS {
             *readings = readings.drain(..).step_by(2).collect();
-            ticks = tokio::time::interval_at(asked + ticks.period(), 2 * ticks.period());
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            kept_one_in *= 2;
         }
     }
     std::future::pending().await

@@ -8,7 +8,7 @@ use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{
     AgentInfo, Assignment, Calibration, Pilot, Problem, ProblemKind, ServerInfo, Target, Window,
 };
-use tokenswarm_common::tally::{Gpu, Interval, Reading};
+use tokenswarm_common::tally::{Census, Gpu, Interval};
 use tokenswarm_common::text::one_line;
 use tokenswarm_proto::v1;
 use tokenswarm_proto::v1::call::Question;
@@ -98,12 +98,12 @@ impl Member {
         }
     }
 
-    pub(crate) async fn scrape(&self, target: &Target) -> Result<Reading, Error> {
+    pub(crate) async fn take_census(&self, target: &Target) -> Result<Census, Error> {
         match self
             .call(Question::Scrape(target.clone().into()), PATIENCE)
             .await?
         {
-            Answer::Reading(reading) => Ok(reading),
+            Answer::Census(census) => Ok(census),
             _ => Err(self.wrong_answer()),
         }
     }

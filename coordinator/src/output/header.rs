@@ -36,7 +36,11 @@ pub(crate) fn begin(
         ..Run::default()
     };
     match earlier {
-        Some(earlier) => resume(earlier, &fresh),
+        Some(earlier) => resume(
+            earlier,
+            &fresh,
+            planner.next(&fresh).is_some_and(|due| due.plan.may_scale()),
+        ),
         None => Ok(fresh),
     }
 }
@@ -88,7 +92,9 @@ fn notes(deployment: &Deployment, planner: &Planner, cells: &[Cell]) -> Vec<Stri
             "The replicas differ in their engine or its version; the first one's is shown.".into(),
         );
     }
-    if first.is_balanced {
+    if first.is_balanced && first.quirks.worker_list.is_some() {
+        notes.push("The router answers /metrics with one worker's, so they aren't used; --discover-workers reads them all.".into());
+    } else if first.is_balanced {
         notes.push(
             "A balancer answers /metrics from one replica after another, so they aren't used; \
              --metrics-url names the workers."

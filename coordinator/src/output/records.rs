@@ -80,6 +80,7 @@ impl Records {
             "class": self.classes.get(record.class as usize),
             "agent": agent,
             "replica": self.replicas.get(record.replica as usize),
+            "worker": (!record.worker.is_empty()).then_some(&record.worker),
             "planned_s": record.planned_ns.map(seconds),
             "sent_s": record.sent_ns.map(seconds),
             "outcome": outcome(record),

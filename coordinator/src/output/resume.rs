@@ -67,7 +67,7 @@ pub fn require_same_setup(earlier: &Setup, now: &Setup) -> Result<(), Error> {
     Ok(())
 }
 
-fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
+fn require_same_server(earlier: &Target, now: &Target, may_scale: bool) -> Result<(), Error> {
     let facts = |target: &Target| {
         let urls: Vec<_> = target
             .replicas
@@ -93,6 +93,14 @@ fn require_same_server(earlier: &Target, now: &Target) -> Result<(), Error> {
                 is.as_deref().unwrap_or("unknown"),
             );
         }
+    }
+    if let Some((was, is)) = earlier.workers.zip(now.workers)
+        && was != is
+    {
+        return match may_scale {
+            true => Ok(()),
+            false => refuse("the deployment", &was.to_string(), &is.to_string()),
+        };
     }
     match (earlier.kv_capacity_tokens, now.kv_capacity_tokens) {
         (Some(was), Some(is)) if is_other_capacity(was, is) => refuse(
@@ -167,10 +175,10 @@ fn flaw(cell: &Cell, fresh: &Run) -> Option<String> {
 }
 
 /// The earlier run, with its failed and partial cells to be run again. `fresh` is the run that
-/// would otherwise begin.
-pub(super) fn resume(mut earlier: Run, fresh: &Run) -> Result<Run, Error> {
+/// would otherwise begin. If its workers `may_scale`, their number needn't be the same.
+pub(super) fn resume(mut earlier: Run, fresh: &Run, may_scale: bool) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &fresh.workload)?;
-    require_same_server(&earlier.target, &fresh.target)?;
+    require_same_server(&earlier.target, &fresh.target, may_scale)?;
     require_sound_plan(&earlier, fresh)?;
     // A search has built on its failed probes already.
     if !earlier.is_search() {

@@ -20,6 +20,8 @@ use crate::plan::Regime;
 
 /// Sums of squares leave this much, where all lengths are equal.
 const NO_VARIATION: f64 = 1e-6;
+/// A cell that was asked to last this long is a soak.
+const SOAK: Duration = Duration::from_secs(600);
 /// A prefill row begins no further sample after this time.
 pub(super) const PREFILL_BUDGET: Duration = Duration::from_secs(3);
 
@@ -186,6 +188,15 @@ impl CellPlan {
     /// A timed cell or a replay. Any other is a number of requests, with no course to follow.
     pub(crate) fn has_timeline(&self) -> bool {
         matches!(self.end, End::After(_)) || matches!(self.load, Load::Replay { .. })
+    }
+
+    /// Stages, replays and soaks show how a deployment behaves over time, so workers may come and go.
+    /// Any other cell measures one set of them.
+    pub(crate) fn may_scale(&self) -> bool {
+        let is_soak =
+            matches!(self.end, End::After(timed) if timed.duration >= SOAK && !timed.may_stretch);
+        !self.rules.is_probe
+            && (is_soak || matches!(self.load, Load::Stages { .. } | Load::Replay { .. }))
     }
 
     /// Its figures so far are saved as it runs. A part of a probe would tell a search nothing.

@@ -1,11 +1,13 @@
-//! The replicas under test, as the agents see them. The set is fixed for the whole run.
+//! The replicas under test, as the agents see them. Their URLs are fixed for the whole run, and the
+//! workers behind each may change.
 
+use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
 use tokenswarm_common::protocol::{
     Calibration, Capacity, Density, Extension, Secret, ServerInfo, Target,
 };
-use tokenswarm_common::result;
+use tokenswarm_common::result::{self, WorkerCount};
 use tokenswarm_common::tally::Gpu;
 use tokenswarm_common::text::one_line;
 use tokenswarm_common::units::counted;
@@ -13,6 +15,7 @@ use tokenswarm_stats::mean;
 
 use super::facts::{Limits, ReplicaFacts, ServerFacts};
 use super::models::Models;
+use super::workers::Workers;
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::settings::{KvCapacity, Settings};
@@ -25,6 +28,7 @@ pub(crate) struct Replica {
     pub(crate) name: String,
     pub(crate) target: Target,
     pub(crate) server: ServerInfo,
+    pub(crate) workers: RefCell<Workers>,
 }
 
 pub(crate) struct Deployment<'a> {
@@ -62,6 +66,23 @@ impl Deployment<'_> {
             }),
             KvCapacity::AskServer | KvCapacity::Unlimited => replica.server.capacity.clone(),
         }
+    }
+
+    /// As the run began. None for plain servers.
+    pub(crate) fn first_workers(&self) -> Option<WorkerCount> {
+        WorkerCount::of(self.servers().map(|server| server.pools))
+            .filter(|_| self.settings.reads_metrics)
+    }
+
+    /// By the last census, if they are no longer as many as the run began with.
+    pub(crate) fn other_workers(&self) -> Option<WorkerCount> {
+        let first = self.first_workers()?;
+        let now = WorkerCount::of(
+            self.replicas
+                .iter()
+                .map(|replica| replica.workers.borrow().pools()),
+        );
+        Some(now.unwrap_or_default()).filter(|now| *now != first)
     }
 
     /// Metrics that cover one of the load's models would pass for those of all.
@@ -165,6 +186,11 @@ impl Deployment<'_> {
             running_limit: self.limits().running,
             capacity_tokens: first.capacity.as_ref().map(|capacity| capacity.tokens),
             cache_block_tokens: first.cache_block_tokens,
+            workers: self.first_workers(),
+            has_router: self
+                .servers()
+                .any(|server| server.quirks.worker_list.is_some()),
+            token_time: first.token_time,
             template_tokens: self.calibration.least_tokens(),
             round_trip: first.first_token_time.unwrap_or_default(),
             forces_length: first.forces_length,
@@ -225,6 +251,7 @@ impl Deployment<'_> {
                 .sum(),
             kv_capacity_source: self.capacity(first).map(|capacity| capacity.source),
             simulated: self.servers().any(|server| server.simulated),
+            workers: self.first_workers().filter(|count| count.total() > 1),
             replicas,
         }
     }

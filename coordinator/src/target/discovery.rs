@@ -149,7 +149,7 @@ fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Rep
             "there is no server to measure. Pass --url here, or to each agent.".into(),
         ));
     }
-    if addresses.len() > 1 && !settings.target.metrics_urls.is_empty() {
+    if addresses.len() > 1 && settings.target.named_pages().next().is_some() {
         return Err(Error::Input(
             "--metrics-url names the workers behind one URL, and there are several replicas. \
              Leave it out."
@@ -180,6 +180,7 @@ fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Rep
             name: one_line(&name, 300),
             target: settings.target.at(&url),
             server: ServerInfo::default(),
+            workers: Default::default(),
         });
     }
     Ok(replicas)
@@ -269,7 +270,11 @@ fn difference(before: &ServerInfo, now: &ServerInfo) -> Option<String> {
             return Some(format!("had {was}, and has {is}"));
         }
     }
-    let was = before.capacity.as_ref()?.tokens;
+    let was = before
+        .capacity
+        .as_ref()
+        .filter(|_| before.pools == now.pools)?
+        .tokens;
     let is = now.capacity.as_ref()?.tokens;
     is_other_capacity(was, is).then(|| format!("had a KV capacity of {was}, and has {is}"))
 }

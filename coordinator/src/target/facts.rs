@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokenswarm_common::api::{Api, Task};
 use tokenswarm_common::protocol::{Capacity, Density, Replays};
+use tokenswarm_common::result::WorkerCount;
 use tokenswarm_common::traffic::PromptRange;
 
 /// A reranker's limit is on a document with the query and the marks around them.
@@ -63,6 +64,12 @@ pub(crate) struct ServerFacts {
     /// One replica's KV cache, by its own account.
     pub(crate) capacity_tokens: Option<u64>,
     pub(crate) cache_block_tokens: Option<u32>,
+    /// As the run began.
+    pub(crate) workers: Option<WorkerCount>,
+    /// A router lists them, and so chooses one for each request.
+    pub(crate) has_router: bool,
+    /// For a token of the first request that was sent.
+    pub(crate) token_time: Option<Duration>,
     /// The chat template's tokens, which any prompt may find cached.
     pub(crate) template_tokens: u32,
     /// The wait for a first token that even a prompt of a few words has.

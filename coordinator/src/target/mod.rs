@@ -10,6 +10,7 @@ pub(crate) mod gpus;
 mod models;
 mod preflight;
 mod readings;
+mod workers;
 
 pub(crate) use calibration::{PromptSizes, calibrate};
 pub(crate) use crew::crew;
@@ -20,4 +21,5 @@ pub(crate) use facts::ReplicaFacts;
 pub(crate) use facts::{Limits, ServerFacts};
 pub(crate) use models::Models;
 pub(crate) use preflight::{Preflight, describe_agent, preflight};
-pub(crate) use readings::{follows, scrape};
+pub(crate) use readings::{scrape, take_in};
+pub(crate) use workers::follows;

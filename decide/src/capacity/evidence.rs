@@ -71,6 +71,7 @@ pub enum Refusal<'a> {
     StoppedEarly,
     /// No cell after that held.
     ServerChanged,
+    WorkersChanged(&'a Cell),
     Untrusted(&'a Cell),
     /// The fewest streams were already too many.
     Queued(&'a Cell),

@@ -61,6 +61,9 @@ pub fn measured<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refus
     {
         return Err(Refusal::ServerChanged);
     }
+    if let Some(cell) = run.cells.iter().find(|cell| cell.has_changed_workers()) {
+        return Err(Refusal::WorkersChanged(cell));
+    }
     let is_warm_matrix = run.workload.is_matrix() && run.workload.has_cache(CacheMode::Warm);
     match demand {
         Demand::Users { context, speed, .. } if is_warm_matrix => {

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use tokenswarm_common::result::WorkerCount;
+
 use super::demand::{Demand, Work};
 use super::evidence::Capacity;
 use super::periods::Periods;
@@ -57,9 +59,44 @@ impl Sizing<'_> {
 
     fn needed_at(&self, utilization: f64, demand: f64, capacity: f64) -> u64 {
         let usable = self.per_replica(capacity) * utilization;
-        round_up(demand / usable)
+        let replicas = round_up(demand / usable)
             .saturating_add(self.question.spare.into())
-            .saturating_add(self.on_lost_nodes())
+            .saturating_add(self.on_lost_nodes());
+        replicas.div_ceil(self.unit()).saturating_mul(self.unit())
+    }
+
+    fn measured_pools(&self) -> Option<WorkerCount> {
+        self.candidate
+            .run
+            .target
+            .workers
+            .filter(|count| count.prefill > 0)
+    }
+
+    /// The fewest replicas that keep the measured ratio of prefill to decode workers.
+    pub fn unit(&self) -> u64 {
+        let Some(pools) = self.measured_pools() else {
+            return 1;
+        };
+        let counts = [self.candidate.replicas, pools.prefill, pools.serving];
+        let divides_all = |parts: &u32| counts.iter().all(|count| count.is_multiple_of(*parts));
+        let parts = (1..=pools.prefill).rfind(divides_all).unwrap_or(1);
+        (self.candidate.replicas / parts).into()
+    }
+
+    /// The workers of each pool among the replicas, if prefill and decode are apart.
+    pub fn pools(&self) -> Option<WorkerCount> {
+        let measured = self.measured_pools()?;
+        let scaled = |count: u32| {
+            u32::try_from(
+                self.replicas().saturating_mul(count.into()) / u64::from(self.candidate.replicas),
+            )
+            .unwrap_or(u32::MAX)
+        };
+        Some(WorkerCount {
+            prefill: scaled(measured.prefill),
+            serving: scaled(measured.serving),
+        })
     }
 
     /// The replicas that go with the nodes that may be lost. One that spans nodes goes with any of

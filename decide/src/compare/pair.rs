@@ -23,6 +23,8 @@ const TEMPLATE_TOKENS: f64 = 8.0;
 pub struct Pair<'a> {
     /// The first at that load.
     pub cell: &'a Cell,
+    /// Its twin in the new result, if the two are compared.
+    pub twin: Option<&'a Cell>,
     /// None for the answers of two searches.
     pub load: Option<LoadKey>,
     pub standing: Standing<'a>,
@@ -116,6 +118,7 @@ impl<'a> Group<'a> {
     fn pair(&self, standing: Standing<'a>) -> Pair<'a> {
         Pair {
             cell: self.cells[0],
+            twin: None,
             load: self.load.clone(),
             standing,
             changes: Vec::new(),
@@ -200,7 +203,10 @@ pub(super) fn all<'a>(
             .or_else(|| unlike_prompts(group, twin));
         pairs.push(match obstacle {
             Some(obstacle) => group.pair(Standing::Untrusted(obstacle)),
-            None => compare(group, twin, measures),
+            None => Pair {
+                twin: Some(twin.cells[0]),
+                ..compare(group, twin, measures)
+            },
         });
     }
     let added = after

@@ -48,7 +48,9 @@ pub fn settle(run: &mut Run, is_wanted: impl Fn(usize) -> bool) {
         };
         // A prefill row learns from the rows after it.
         if is_wanted(place) || sampling.regime == Regime::Prefill {
-            sampling.wander = if are_current[place] { after } else { before };
+            sampling.wander = sampling
+                .draw
+                .hypot(if are_current[place] { after } else { before });
             if let Some(slo) = &slo {
                 judge(cell, slo, &Series::default());
             }

@@ -16,9 +16,12 @@ spec:
   backoffLimit: {{ add 6 $agents.count }}
   podFailurePolicy:
     rules:
+      # An eviction uses up none of the retries.
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
       # It was refused, or found no coordinator in all its wait.
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2]}
+        onExitCodes: {containerName: agent, operator: In, values: [1, 2]}
   template:
     metadata:
       {{- include "tokenswarm.podMetadata" (list . "agent") | nindent 6 }}

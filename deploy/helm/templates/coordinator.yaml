@@ -25,8 +25,12 @@ spec:
   backoffLimit: {{ ternary 6 0 .Values.persistence.enabled }}
   podFailurePolicy:
     rules:
+      {{- if .Values.persistence.enabled }}
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      {{- end }}
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2, 3, 4]}
+        onExitCodes: {containerName: coordinator, operator: In, values: [1, 2, 3, 4]}
   template:
     metadata:
       {{- include "tokenswarm.podMetadata" (list . "coordinator") | nindent 6 }}

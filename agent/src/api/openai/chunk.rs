@@ -88,6 +88,7 @@ pub(super) fn parse(json: &str, is_whole: bool) -> Result<Event<'_>, serde_json:
         usage: usage.counts().or(timings.counts()),
         results: None,
         opens_thinking: false,
+        nvext: chunk.nvext.map_or("", RawValue::get),
         finish: finish(inside(choice.finish_reason)),
     }))
 }
@@ -138,6 +139,7 @@ struct Chunk<'a> {
     error: Option<&'a RawValue>,
     object: Option<&'a RawValue>,
     id: Option<&'a RawValue>,
+    nvext: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]

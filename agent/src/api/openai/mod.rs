@@ -64,6 +64,7 @@ pub(super) fn set_options_with_cap(fields: &mut Value, target: &Target, ask: Ask
             Extension::CacheSalt if let Some(salt) = ask.cache_salt => {
                 fields[name] = format!("{salt:016x}").into()
             }
+            Extension::Nvext => fields[name]["extra_fields"] = serde_json::json!(["worker_id"]),
             Extension::Store => fields[name] = false.into(),
             Extension::CacheControl if ask.wants_cache => {
                 fields[name] = serde_json::json!({"type": "ephemeral"})

@@ -1,12 +1,13 @@
 //! Were as many requests open as was asked, by our count and by the server's?
 
 use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::tally::held;
 use tokenswarm_common::units::{figure, seconds};
 use tokenswarm_stats::median;
 
 use super::case::Finding::{Fail, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::evidence::{Evidence, MIN_GAUGE_READINGS, held};
+use crate::analyze::evidence::{Evidence, MIN_GAUGE_READINGS};
 
 /// With fewer of its streams open, a cell measures a lower concurrency than its label's.
 const MIN_OPEN_SHARE: f64 = 0.95;

@@ -30,6 +30,7 @@ mod steadiness;
 mod thinking;
 mod token_count;
 mod warmup;
+mod workers;
 
 use case::{Case, Finding};
 pub(super) use case::{Doubt, Touches};
@@ -49,6 +50,9 @@ const CHECKS: &[Row] = &[
     // Did the agents keep up? If not, the cell is `client_limited`.
     row(Id::ClientResources, Always, client_resources::check),
     row(Id::ClientLag, Always, client_lag::check),
+
+    // Were the workers the same throughout? If not, it is `suspect`.
+    row(Id::Workers, Always, workers::check),
 
     // Did the server? If not, the cell is `saturated`, and its figures are still trusted.
     row(Id::Quota, Always, quota::check),
@@ -73,12 +77,12 @@ const CHECKS: &[Row] = &[
     row(Id::MediaCache, AllButPrefill, media_cache::check),
     row(Id::ReplyCache, Always, reply_cache::check),
     row(Id::Thinking, ThinkingOff, thinking::check),
-    row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION]),
-    row(Id::OtherTraffic, Always, other_traffic::check),
+    row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION, SCALING]),
+    row(Id::OtherTraffic, Always, other_traffic::check).excused_by(&[SCALING]),
 
     // Did the streams flow as streams should? If not, it is `suspect` too.
     row(Id::Failures, Always, failures::check),
-    row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS]),
+    row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS, SCALING]),
     row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG]),
     row(Id::Loops, TextReplies, loops::check),
     row(Id::Buffering, Streams, buffering::check),
@@ -88,6 +92,7 @@ const CHECKS: &[Row] = &[
 /// For a cell without usable figures, which is `failed` or `client_limited`.
 const WITHOUT_FIGURES: &[Row] = &[
     row(Id::ClientResources, Always, client_resources::check),
+    row(Id::Workers, Always, workers::check),
     row(Id::Quota, Always, quota::check),
     row(Id::Failures, Always, failures::nothing_usable),
 ];
@@ -96,6 +101,11 @@ const WITHOUT_FIGURES: &[Row] = &[
 const SATURATION: Excuse = Excuse {
     holds: |case| case.is_saturated(),
     reason: "the server was saturated, which excuses this",
+};
+/// A worker may serve before its metrics are found, and after they are gone.
+const SCALING: Excuse = Excuse {
+    holds: |case| case.cell.has_changed_workers(),
+    reason: "workers came or went, so their metrics cover only a part of the load",
 };
 /// A request in a queue has no token either.
 const QUEUE: Excuse = Excuse {

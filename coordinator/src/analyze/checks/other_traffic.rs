@@ -2,12 +2,13 @@
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::Status::Suspect;
+use tokenswarm_common::tally::held;
 use tokenswarm_common::units::seconds;
 use tokenswarm_stats::median;
 
 use super::case::Finding::{Fail, NotMeasured, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::evidence::{Evidence, MIN_GAUGE_READINGS, held};
+use crate::analyze::evidence::{Evidence, MIN_GAUGE_READINGS};
 
 /// Other requests beyond this share of ours take more of the throughput than its tolerance.
 const MAX_OTHERS_SHARE: f64 = 0.02;

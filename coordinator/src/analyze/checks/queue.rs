@@ -3,12 +3,14 @@
 
 use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Saturated;
+use tokenswarm_common::tally::held;
 use tokenswarm_common::units::{counted, figure, seconds};
 use tokenswarm_stats::mean;
 
 use super::case::Finding::{Fail, NotApplicable, Pass};
 use super::case::{Case, Finding};
-use crate::analyze::evidence::{Evidence, held};
+use crate::analyze::evidence::Evidence;
+use crate::analyze::upstream::Upstream;
 use crate::plan::Regime;
 
 /// Without any queue, a request that has just arrived waits for the server's step to end. A step is
@@ -25,17 +27,29 @@ const MAX_EXTRA_WAIT_SHARE: f64 = 0.25;
 const MAX_EXTRA_WAIT_TTFTS: f64 = 3.0;
 const MIN_EXTRA_WAIT_S: f64 = 0.25;
 
-const REMEDY: &str =
-    "Lower the load, or raise the server's limit on running requests or its KV cache";
+fn remedy(case: &Case) -> String {
+    match &case.cell.cluster {
+        Some(cluster) if let Some(slow) = cluster.slow.first() => {
+            format!("Worker {slow} is slow, so mend that first")
+        }
+        Some(cluster) if cluster.uneven => {
+            "The workers share the load unevenly, so look at the routing first".into()
+        }
+        _ => {
+            "Lower the load, or raise the server's limit on running requests or its KV cache".into()
+        }
+    }
+}
 
 pub(super) fn check(case: &Case) -> Finding {
     let evidence = case.evidence;
+    let remedy = remedy(case);
     let refused = evidence.failures(Cause::Refused);
     if refused > 0 {
         return Fail(
             Saturated,
             format!(
-                "the server refused {}. {REMEDY}.{}",
+                "the server refused {}. {remedy}.{}",
                 counted(refused, "request"),
                 case.quote(Cause::Refused)
             ),
@@ -73,7 +87,7 @@ pub(super) fn check(case: &Case) -> Finding {
         let average = figure(mean(waiting).unwrap_or(0.0));
         return Fail(
             Saturated,
-            format!("the server kept {average} requests waiting on average. {REMEDY}."),
+            format!("the server kept {average} requests waiting on average. {remedy}."),
         );
     }
 
@@ -87,7 +101,18 @@ pub(super) fn check(case: &Case) -> Finding {
     {
         return Fail(
             Saturated,
-            format!("requests wait beyond {limit} at once, and there were {open}. {REMEDY}."),
+            format!("requests wait beyond {limit} at once, and there were {open}. {remedy}."),
+        );
+    }
+    if let Some(upstream) = Upstream::of(evidence).filter(Upstream::is_a_queue) {
+        return Fail(
+            Saturated,
+            format!(
+                "{} requests on average were open here and not yet on a worker that decodes, for {} s each. \
+                 They wait for prefill or in a router. Lower the load, or add workers.",
+                figure(upstream.requests),
+                figure(upstream.wait_s())
+            ),
         );
     }
     if let Some(wait_s) = unseen_wait_s(evidence) {
@@ -95,7 +120,7 @@ pub(super) fn check(case: &Case) -> Finding {
             Saturated,
             format!(
                 "requests waited {} s longer for a first token than the quickest did, as in a \
-                 queue. {REMEDY}.",
+                 queue. {remedy}.",
                 figure(wait_s)
             ),
         );

@@ -42,8 +42,29 @@ pub(super) struct Pair {
     /// Why it has no changes.
     pub(super) reason: Option<String>,
     pub(super) changes: Vec<Change>,
+    /// Of the base and of the new result. Null unless one has several workers.
+    pub(super) routing: Option<[Routing; 2]>,
     missing_metrics: Vec<Measure>,
     pub(super) undecided: Vec<Undecided>,
+}
+
+/// What a router's policy changes.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Routing {
+    pub(super) cached_share: Option<f64>,
+    pub(super) effective_workers: Option<f64>,
+}
+
+impl Routing {
+    fn of(cell: &Cell) -> Self {
+        Self {
+            cached_share: cell.cached_share,
+            effective_workers: cell
+                .cluster
+                .as_ref()
+                .and_then(|cluster| cluster.effective_workers),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -185,6 +206,11 @@ pub(super) fn pair(pair: &decided::Pair) -> Pair {
         standing,
         reason,
         changes: pair.changes.clone(),
+        routing: pair
+            .twin
+            .map(|twin| [pair.cell, twin])
+            .filter(|cells| cells.iter().any(|cell| cell.cluster.is_some()))
+            .map(|cells| cells.map(Routing::of)),
         missing_metrics: pair.missing.clone(),
         undecided: pair.undecided.iter().map(undecided).collect(),
     }

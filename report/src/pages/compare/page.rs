@@ -3,7 +3,7 @@
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Phase, Range, Statistic, TokenTime};
 use tokenswarm_common::text::shell_word;
-use tokenswarm_common::units::figure;
+use tokenswarm_common::units::{figure, percent};
 use tokenswarm_decide::compare::{Change, Direction, Outcome};
 
 use super::comparison::{Comparison, Gate, ONE_START, Standing, signed, word};
@@ -63,6 +63,7 @@ impl Comparison {
                 self.changes_table(style),
             ],
         ));
+        blocks.extend(section("Routing", [self.routing_table()]));
         blocks.extend(section("Not compared", [self.left_out_table(style)]));
         style.render(&blocks)
     }
@@ -131,6 +132,27 @@ impl Comparison {
                 )
             })
             .collect()
+    }
+
+    fn routing_table(&self) -> Block {
+        let head = [
+            "Cell",
+            "Cached,\nbase",
+            "Cached,\nnew",
+            "Effective workers,\nbase",
+            "Effective workers,\nnew",
+        ];
+        let rows = self.cells.iter().filter_map(|pair| {
+            let [base, new] = pair.routing?;
+            Some(row![
+                pair.cell.clone(),
+                shown(base.cached_share, percent),
+                shown(new.cached_share, percent),
+                number(base.effective_workers),
+                number(new.effective_workers)
+            ])
+        });
+        table(&head, 1, rows).without_empty_columns()
     }
 
     fn setup_table(&self) -> Block {

@@ -1,7 +1,7 @@
 //! One option of a plan, as `plan --json` gives it, with its arithmetic in words.
 
 use serde::Serialize;
-use tokenswarm_common::result::Cell;
+use tokenswarm_common::result::{Cell, WorkerCount};
 use tokenswarm_common::units::{counted, figure, percent, rate};
 use tokenswarm_decide::capacity::{Demand, OverTime, Sizing, Variant, Work};
 
@@ -29,6 +29,8 @@ pub(super) struct Offer {
     pub(super) replicas: u64,
     /// At the two ends of the capacity's interval.
     pub(super) replicas_range: [u64; 2],
+    /// Null unless prefill and decode are apart.
+    pub(super) workers: Option<WorkerCount>,
     pub(super) gpus: f64,
     pub(super) nodes: u64,
     pub(super) gpu_kilowatts: Option<f64>,
@@ -73,6 +75,7 @@ impl Offer {
                 sums.needed(peak, capacity.range.high),
                 sums.needed(peak, capacity.range.low),
             ],
+            workers: sums.pools(),
             gpus: sums.gpus(),
             nodes: sums.nodes(),
             gpu_kilowatts: sums.watts_a_gpu().map(|watts| watts * sums.gpus() / 1000.0),
@@ -127,6 +130,9 @@ fn arithmetic(sums: &Sizing) -> Vec<String> {
         sums.on_lost_nodes().saturating_add(question.spare.into()),
         candidate.gpus_per_replica
     ));
+    if let Some(pools) = sums.pools() {
+        sentences.push(format!("The replicas are rounded up to a multiple of {}, which keeps the measured ratio: {pools}.", sums.unit()));
+    }
     if question.spare_nodes > 0 {
         sentences.push(format!(
             "That allows for {} on {} of {} GPUs (--gpus-per-node).",

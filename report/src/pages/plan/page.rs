@@ -187,6 +187,7 @@ impl Plan {
             rate(best.gpus),
             counted(best.nodes, "node")
         )];
+        sentences.extend(best.workers.map(|pools| format!("That is {pools}.")));
         if let Some(sessions) = best.sessions_per_gpu {
             sentences.push(format!("A GPU holds {} sessions.", figure(sessions)));
         }

@@ -29,6 +29,10 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         Refusal::ServerChanged => format!(
             "the server changed its speed during the run, and no cell after that shows a load that it holds. {remedy}"
         ),
+        Refusal::WorkersChanged(cell) => format!(
+            "workers came or went in cell {}, so it shows no one deployment's capacity. Keep their number fixed. {remedy}",
+            cell.label()
+        ),
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }

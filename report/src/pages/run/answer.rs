@@ -9,7 +9,7 @@ use tokenswarm_common::units::{self, counted, figure};
 use tokenswarm_decide::verdict::{heaviest_within_slo, trusted_limit};
 
 use super::matrix::Place;
-use super::{load, stability};
+use super::{load, stability, workers};
 use crate::document::{Answer, Tile, Tone, capital};
 
 /// Where a result is kept, as its reader would type it.
@@ -122,6 +122,7 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
     let (tone, verdict) = verdict(run);
     let mut sentences = load::search_answer(run);
     sentences.extend(stability::sentence(run));
+    sentences.extend(workers::findings(run));
     let has_changed = stability::change(run).is_some();
     Answer::of(sentences).judged(
         if has_changed && tone == Tone::Good {
@@ -289,7 +290,12 @@ fn plan_flags(run: &Run, limit: &Cell) -> String {
     };
     let mut flags = format!("--demand {}{unit}", (10.0 * limit.load()).ceil());
     if run.setup.replicas.is_none() {
-        flags += &format!(" --replicas {}", run.target.replicas.len().max(1));
+        flags += &format!(
+            " --replicas {}",
+            run.target
+                .workers
+                .map_or(run.replica_count(), |count| count.total())
+        );
     }
     if run.setup.gpus_per_replica.is_none() {
         flags += " --gpus-per-replica 1";

@@ -16,6 +16,7 @@ mod setup;
 pub(crate) mod stability;
 mod summary;
 mod timeline;
+mod workers;
 
 pub use answer::Stored;
 pub use summary::{cell_summary, opening_summary};

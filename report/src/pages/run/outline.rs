@@ -4,7 +4,7 @@ use tokenswarm_common::result::Run;
 
 use super::answer::{self, Stored};
 use super::matrix::Width;
-use super::{header, load, matrix, measurements, notes, sessions, setup, timeline};
+use super::{header, load, matrix, measurements, notes, sessions, setup, timeline, workers};
 use crate::document::{Block, paragraph, section, simulated_mark};
 use crate::render::Style;
 
@@ -57,6 +57,7 @@ fn main_tables(run: &Run, style: Style) -> Vec<Block> {
 
 fn over_time(run: &Run, is_brief: bool) -> Vec<Block> {
     let mut blocks = timeline::stages(run, is_brief);
+    blocks.extend(workers::sections(run, is_brief));
     for part in [timeline::sketches, timeline::findings, timeline::set_aside] {
         blocks.extend(part(run));
     }

@@ -7,7 +7,7 @@ use super::{course, pictures};
 use crate::document::{Block, Visual, charts, millis, paragraph, row, section, table};
 
 use super::{
-    answer, frontier, header, load, matrix, measurements, notes, sessions, setup, timeline,
+    answer, frontier, header, load, matrix, measurements, notes, sessions, setup, timeline, workers,
 };
 
 /// More would make the page slow to open.
@@ -37,6 +37,7 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
     blocks.extend(sessions::sections(run, false));
     blocks.extend(timeline::stages(run, false));
     blocks.extend(timeline::findings(run));
+    blocks.extend(workers::sections(run, false));
     let in_view: Vec<_> = timeline::cells_with_a_course(run).collect();
     for cell in &in_view {
         blocks.extend(section(

@@ -1,0 +1,65 @@
+//! Requests that are open here and that no decoding worker holds. They are on their way, in a router
+//! or being prefilled elsewhere.
+
+use tokenswarm_common::tally::held;
+use tokenswarm_common::units::seconds;
+use tokenswarm_stats::mean;
+
+use super::evidence::{Evidence, MIN_GAUGE_READINGS};
+use crate::plan::Regime;
+
+/// They are a queue if each spends this many unloaded TTFTs there, and this long.
+const QUEUE_TTFTS: f64 = 3.0;
+const LEAST_WAIT_S: f64 = 0.25;
+
+#[derive(Clone, Copy)]
+pub(super) struct Upstream {
+    /// On average.
+    pub(super) requests: f64,
+    arrivals_per_s: f64,
+    unloaded_ttft_s: f64,
+}
+
+impl Upstream {
+    /// None without metrics that are up to date.
+    pub(super) fn of(evidence: &Evidence) -> Option<Self> {
+        let readings = evidence.readings_in_window();
+        if readings.len() < MIN_GAUGE_READINGS
+            || evidence.has_whole_replies()
+            || evidence.regime == Regime::Prefill
+            || evidence.metrics_delay_s() > 0
+        {
+            return None;
+        }
+        let ours = || {
+            readings
+                .iter()
+                .map(|reading| evidence.second(reading.at_s as u32))
+        };
+        let open = mean(ours().map(|second| seconds(second.open_ns)))?;
+        let without_a_token = mean(ours().map(|second| seconds(second.waiting_ns)))?;
+        let theirs = mean(readings.iter().filter_map(|reading| held(&reading.value)))?;
+        let prefill_s = seconds(evidence.total.shortest_prefill_ns_a_token.unwrap_or(0))
+            * evidence.prompt_tokens();
+        Some(Self {
+            requests: (open - theirs).clamp(0.0, without_a_token),
+            arrivals_per_s: evidence.started() as f64 / evidence.length_s(),
+            unloaded_ttft_s: seconds(evidence.total.shortest_ttft_ns?).max(prefill_s),
+        })
+    }
+
+    /// If there were so many of them.
+    pub(super) fn with(self, requests: f64) -> Self {
+        Self { requests, ..self }
+    }
+
+    /// By Little's law.
+    pub(super) fn wait_s(&self) -> f64 {
+        self.requests / self.arrivals_per_s
+    }
+
+    pub(super) fn is_a_queue(&self) -> bool {
+        self.requests >= 1.0
+            && self.wait_s() > (QUEUE_TTFTS * self.unloaded_ttft_s).max(LEAST_WAIT_S)
+    }
+}
