@@ -19,6 +19,7 @@ pub fn stream(data: &[u8]) {
     for api in Api::ALL.iter().copied() {
         for no_stream in [false, true] {
             let expected = Expected {
+                has_finish_reason: false,
                 api,
                 is_whole: no_stream || api.task() == Task::Pool,
                 max_tokens: 4096,

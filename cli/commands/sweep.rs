@@ -168,7 +168,7 @@ fn plan(args: &args::Sweep, earlier: Option<SweepRecord>) -> Result<(Launch, Swe
     let launch = Launch::parse(&args.launch, first).map_err(wrong)?;
     if all.iter().any(|values| launch.varies_a_secret(values)) {
         return Err(wrong(
-            "--vary's values are saved and printed, so none can be a secret.",
+            "--vary's values are saved and printed, so none can be a secret. If one is only named like a key or a token, rename it.",
         ));
     }
     let setup = |values| Setup {

@@ -8,8 +8,8 @@ use tokenswarm_files::Spool;
 const KEY: &str = "file";
 /// Rises when a file's rows become other requests, which changes its checksum.
 const FILE_RULES: u32 = 3;
-const UNVERIFIED: &str = "This run began with a version that read files differently, so its file \
-    couldn't be verified. The cells from before it was resumed may have sent other requests.";
+const UNVERIFIED: &str = "This run's file couldn't be verified: it has changed, or the version that \
+    began the run read it differently. The cells from before it was resumed may have sent other requests.";
 
 fn identity(rows: &Spool) -> Value {
     format!("{} rows with checksum {:08x}", rows.count, rows.checksum).into()

@@ -163,15 +163,18 @@ impl Launch {
     /// Whether a value is a secret, by its name, its shape or its place in the command.
     pub(crate) fn varies_a_secret(&self, values: &Values) -> bool {
         const STAND_IN: &str = "varied";
+        const LONGEST_SETTING: usize = 4;
         values.iter().any(|(name, value)| {
             let mut with_stand_in = values.clone();
             with_stand_in.insert(name.clone(), STAND_IN.into());
             let command = self.words(&with_stand_in).join(" ");
             let is_in_a_secrets_place = redact::command(&command).matches(STAND_IN).count()
                 < command.matches(STAND_IN).count();
-            redact::is_secret_name(name)
-                || redact::command(value) != *value
-                || is_in_a_secrets_place
+            // `--ms-per-token 0.1` and `key=f16` only look like one.
+            let is_a_fraction = value.contains('.') && value.parse::<f64>().is_ok();
+            let is_named_so = redact::is_secret_name(name) && value.len() > LONGEST_SETTING;
+            redact::command(value) != *value
+                || !is_a_fraction && (is_named_so || is_in_a_secrets_place)
         })
     }
 

@@ -39,6 +39,8 @@ impl Server {
             .stdout(input.try_clone()?)
             .stderr(input)
             .env_remove("OPENAI_API_KEY")
+            .env_remove("OTEL_EXPORTER_OTLP_HEADERS")
+            .env_remove("OTEL_EXPORTER_OTLP_TRACES_HEADERS")
             .process_group(0)
             .spawn()?;
 

@@ -25,6 +25,8 @@ const MOST_ATTEMPTS: u32 = 4;
 const MOST_VOID_ATTEMPTS: usize = 8;
 /// How long a server that was lost is waited for, unless `--wait-ready` says.
 const SERVER_WAIT: Duration = Duration::from_secs(120);
+/// A limit on requests a minute has passed by then, and spent credit hasn't.
+const QUOTA_WAIT: Duration = Duration::from_secs(65);
 /// Between two looks at workers that have changed.
 const WORKER_LOOK: Duration = Duration::from_secs(1);
 /// A server that sees us hang up is idle sooner than this.
@@ -39,8 +41,8 @@ struct Judged {
     is_out_of_line: bool,
     /// What may have failed a search's probe in place of its load.
     disturbance: Option<Disturbance>,
-    /// Requests got an error status that tells of no overload.
-    was_refused: bool,
+    /// Of the last request that got an error which tells of no overload.
+    refusal: Option<Cause>,
 }
 
 #[derive(PartialEq)]
@@ -194,11 +196,11 @@ impl<'a, S: Site> CellRunner<'a, S> {
             note_attempts(entry, &mut run.cells[due.index]);
             let mut lost_the_server = false;
             let attempt = self.attempt(due, entry, run).await;
-            let was_refused = attempt.as_ref().is_ok_and(|judged| judged.was_refused);
+            let refusal = attempt.as_ref().ok().and_then(|judged| judged.refusal);
             let has_new_key =
-                was_refused && entry.attempts < MOST_ATTEMPTS && self.deployment.renew_key();
-            if was_refused && !has_new_key {
-                self.require_service(due, entry, run).await?;
+                refusal.is_some() && entry.attempts < MOST_ATTEMPTS && self.deployment.renew_key();
+            if let Some(refusal) = refusal.filter(|_| !has_new_key) {
+                self.require_service(refusal, due, entry, run).await?;
             }
             let reason = match attempt {
                 Ok(_) if has_new_key => {
@@ -264,12 +266,17 @@ impl<'a, S: Site> CellRunner<'a, S> {
     /// run then ends, and the cell stays due.
     async fn require_service(
         &self,
+        refusal: Cause,
         due: &Due,
         entry: &mut Cell,
         run: &mut Run,
     ) -> Result<(), Error> {
-        let Err(Error::Input(cause)) = self.site.try_request(&self.deployment).await else {
-            return Ok(());
+        let is_quota = refusal == Cause::Quota;
+        let patience = if is_quota { QUOTA_WAIT } else { Duration::ZERO };
+        let cause = match self.site.try_request(&self.deployment, patience).await {
+            Err(Error::Input(cause)) => cause,
+            Err(Error::Unreachable(cause)) if is_quota => cause,
+            _ => return Ok(()),
         };
         entry
             .void_attempts
@@ -362,7 +369,9 @@ impl<'a, S: Site> CellRunner<'a, S> {
             .as_ref()
             .map(|failure| Cause::from_code(failure.cause));
         Ok(Judged {
-            was_refused: last_cause == Some(Cause::HttpError),
+            refusal: last_cause.filter(|cause| {
+                matches!(cause, Cause::HttpError | Cause::StreamError | Cause::Quota)
+            }),
             is_out_of_line: analyze::is_out_of_line(&evidence),
             disturbance: if due.plan.rules.is_probe {
                 analyze::disturbance(&cell, &evidence)

@@ -68,6 +68,7 @@ impl Runner<'_> {
             if runner.run(&due, run).await? == CellEnd::Postponed {
                 continue;
             }
+            analyze::mark_outgrown(&mut run.cells, due.index);
             settle(run, |place| place == due.index);
             let may_be_last = planner.may_end_with(run, due.index);
             self.store.save(run)?;

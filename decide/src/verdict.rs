@@ -2,6 +2,8 @@
 
 use tokenswarm_common::result::{Cell, Run};
 
+use crate::capacity::held_by_probes;
+
 /// Of several, the greatest stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -48,12 +50,17 @@ fn of_cells(cells: &[Cell]) -> Verdict {
     }
 }
 
-/// The cell with the highest load that met the SLO and could go on.
-pub fn heaviest_within_slo(run: &Run) -> Option<&Cell> {
+/// The cell with the highest load that met the SLO and could go on, with that load. A search's probes
+/// are short, so only the part of one's load counts that is sure to last.
+pub fn heaviest_within_slo(run: &Run) -> Option<(&Cell, f64)> {
+    if run.rejudged.as_ref().is_some_and(|was| was.was_search) {
+        return held_by_probes(run);
+    }
     let met = run
         .current_cells()
         .filter(|cell| cell.status.is_trusted() && cell.slo_met == Some(true) && cell.kept_up());
     met.max_by(|a, b| a.load().total_cmp(&b.load()))
+        .map(|cell| (cell, cell.load()))
 }
 
 /// A search's answer, if it can be trusted.

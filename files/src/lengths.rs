@@ -44,6 +44,7 @@ impl Stated<'_> {
         for (count, place) in &beside.counts {
             usage.add(*count, (self.count_at)(*place));
         }
+        usage.require_sound_total()?;
         let known = if beside.are_named_apart && !usage.totals_with(&[]) {
             Apart::All
         } else {

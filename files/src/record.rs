@@ -110,7 +110,7 @@ pub(crate) fn guess_tokens(bytes: usize) -> u32 {
 
 pub(crate) fn text_bytes(value: &Value) -> usize {
     match value {
-        Value::String(text) if text.starts_with("data:") => 0,
+        Value::String(text) if text.starts_with("data:") && text.contains(";base64,") => 0,
         Value::String(text) => text.trim().len(),
         // A token's id.
         Value::Number(_) => BYTES_A_TOKEN,

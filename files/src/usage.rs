@@ -57,8 +57,18 @@ impl Count {
     pub(crate) fn named(name: &str) -> Option<Self> {
         let name = name.strip_prefix("usage").unwrap_or(name);
         let has_it = |names: &str| names.split_whitespace().any(|known| known == name);
-        let (count, _) = NAMES.into_iter().find(|(_, names)| has_it(names))?;
-        Some(count)
+        let listed = NAMES.into_iter().find(|(_, names)| has_it(names));
+        let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        let is_cached = says(&["cache"])
+            && name.ends_with("tokens")
+            && !says(&["miss", "uncached", "noncached", "cost", "price"]);
+        listed.map(|(count, _)| count).or(is_cached.then(|| {
+            if says(&["write", "creat"]) {
+                Self::CacheWritten
+            } else {
+                Self::CacheRead
+            }
+        }))
     }
 }
 
@@ -112,9 +122,26 @@ impl CachedApart {
 pub(crate) struct Usage([Option<u32>; NAMES.len()]);
 
 impl Usage {
-    /// The first of each count stays.
+    /// The first of each count stays. Cached tokens may be given in parts too, so their largest does.
     pub(crate) fn add(&mut self, count: Count, tokens: Option<u32>) {
-        self.0[count as usize] = self.get(count).or(tokens);
+        self.0[count as usize] = match count {
+            Count::CacheRead | Count::CacheWritten => self.get(count).max(tokens),
+            _ => self.get(count).or(tokens),
+        };
+    }
+
+    /// Fails if the total holds many tokens that no other count does.
+    pub(crate) fn require_sound_total(&self) -> Result<(), String> {
+        use Count::{CacheRead, CacheWritten, Input, Output, Reasoning, Total};
+        let parts = self.sum(&[Input, Output, CacheRead, CacheWritten, Reasoning]);
+        match (self.get(Total), self.get(Input), self.get(Output)) {
+            (Some(total), Some(_), Some(_)) if total.saturating_sub(parts) > parts / 10 => {
+                Err(format!(
+                    "its total is {total} tokens, and its other counts add up to {parts}. Give the rest as cached_tokens or reasoning_tokens, or take the total out"
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes from another what this lacks.

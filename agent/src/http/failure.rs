@@ -68,6 +68,8 @@ pub(crate) fn of_event(data: &[u8]) -> Failure {
     let code = error["code"]
         .as_u64()
         .or_else(|| error["code"].as_str()?.parse().ok())
+        // A vendor's own code is no HTTP status.
+        .filter(|code| (400..600).contains(code))
         .or(names_a_quota(&error).then_some(429));
     let cause = by_code(code, data).unwrap_or(Cause::StreamError);
     Failure::new(cause, message)

@@ -138,6 +138,7 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
             route,
             worker_header: target.worker_header.as_deref().map(Into::into),
             max_age,
+            keeps_connections: false.into(),
         }),
     })
 }

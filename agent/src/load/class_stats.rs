@@ -271,11 +271,7 @@ impl ClassStats {
             .min(tokens);
         counts.reasoning_tokens += reasoning;
         let is_unexplained = density.hidden == 0.0 && density.tokens > Density::ABOUT_ONE_TOKEN;
-        counts.thought_unseen += u64::from(
-            is_unexplained
-                && output.usage.reasoning.is_none()
-                && output.shows_too_little_thinking(),
-        );
+        counts.thought_unseen += u64::from(is_unexplained && output.may_have_thought_unseen());
         counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
         counts.replayed += u64::from(output.is_replayed);
         counts.looped += u64::from(output.has_looped());

@@ -2,6 +2,7 @@
 //! them on a virtual one.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use tokenswarm_common::cause::Failure;
 use tokenswarm_common::protocol::{Recipe, Slot, Target, Window};
@@ -23,8 +24,10 @@ use crate::prompt::job::Asked;
 use crate::prompt::layout::Layout;
 use crate::reply::{Batch, Expected, Output};
 
-/// A token is one of these, at random.
-const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+/// A token is four of these, at random.
+static TEXT: LazyLock<String> =
+    LazyLock::new(|| "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789".repeat(20));
+const KINDS: usize = 31;
 
 /// `S` is what the caller keeps of a session that waits for the cap.
 pub struct Books<S> {
@@ -187,8 +190,8 @@ impl<S> Books<S> {
 
     pub fn chunk(&mut self, request: &mut Request, shown: Shown, counted: Counted, at: u64) {
         let text = |tokens: u32| {
-            let length = (tokens as usize).min(LETTERS.len() / 2);
-            &LETTERS[mix(&[at]) as usize % (LETTERS.len() / 2)..][..length]
+            let start = mix(&[at]) as usize % KINDS;
+            &TEXT[start..][..(4 * tokens as usize).min(TEXT.len() - KINDS)]
         };
         let delta = Delta {
             // A piece of a tool call is an answer that isn't searched for thinking.

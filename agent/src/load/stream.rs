@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokenswarm_common::cause::Failure;
@@ -23,6 +24,10 @@ const IDLE_LIMIT: Duration = Duration::from_secs(3);
 /// A close that crossed a request on its way comes within a round trip of it. This is for the
 /// hosts' own delays.
 const CROSSING_SLACK: Duration = Duration::from_millis(100);
+/// A server that keeps its connections closes none that has been idle for less than this, unless it
+/// has read the request and drops it.
+const SHORTEST_IDLE_LIMIT: Duration = Duration::from_millis(500);
+const BUSY_CROSSING_SLACK: Duration = Duration::from_millis(5);
 
 /// How to reach one replica.
 pub(super) struct Destination {
@@ -33,6 +38,8 @@ pub(super) struct Destination {
     pub(super) worker_header: Option<Arc<str>>,
     /// A connection older than this isn't used for a second request.
     pub(super) max_age: Duration,
+    /// It has answered a second request on some connection.
+    pub(super) keeps_connections: AtomicBool,
 }
 
 /// A connection between two requests.
@@ -230,8 +237,18 @@ impl Stream {
                 .follow(&mut kept.connection, &job.request, &mut self.is_served)
                 .await;
 
-            let has_crossed =
-                exchange.last_read.saturating_sub(now) < nanos(2 * kept.took + CROSSING_SLACK);
+            let keeps_connections = &self.destination.keeps_connections;
+            let is_busy = keeps_connections.load(Ordering::Relaxed)
+                && thread.instant(now) < kept.idle_since + SHORTEST_IDLE_LIMIT;
+            let slack = if is_busy {
+                BUSY_CROSSING_SLACK
+            } else {
+                CROSSING_SLACK
+            };
+            let has_crossed = exchange.last_read.saturating_sub(now) < nanos(2 * kept.took + slack);
+            if was_idle && exchange.has_bytes {
+                keeps_connections.store(true, Ordering::Relaxed);
+            }
             if was_idle && state == ConnectionState::Closed && !exchange.has_bytes && has_crossed {
                 // The server closed the connection as the request set out, and never had it.
                 first_sent = Some(now);

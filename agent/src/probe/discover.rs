@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use tokenswarm_common::api::Task;
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::protocol::{Extension, Pilot, Problem, ProblemKind, Quirks, ServerInfo};
 
 use super::models::{self, Choice};
@@ -80,6 +81,20 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
             listing.as_ref().err(),
             &choice,
         )?);
+    }
+
+    // It was asked whether it still serves, and an error inside a 200 says no.
+    if let Some(first) = first
+        .as_ref()
+        .filter(|first| is_known && first.output.units == 0)
+        && let Some(failure) = first.output.failure()
+    {
+        let said = target::quote(&probe.target, &failure.message);
+        match failure.cause {
+            Cause::Quota => return Err(Problem::unreachable(said)),
+            Cause::StreamError => return Err(Problem::input(said)),
+            _ => {}
+        }
     }
 
     let mut server = ServerInfo {

@@ -21,6 +21,8 @@ const CAP_NAMES: [&str; 4] = [
 /// How engines say that their model is of another kind.
 const UNSUPPORTED_WORDS: [&str; 3] = ["not support", "embedding", "logits"];
 
+const KEY_REMEDY: &str = "Check --api-key, --api-key-file or OPENAI_API_KEY";
+
 fn quirks(probe: &mut Probe) -> &mut Quirks {
     probe.target.quirks.get_or_insert_default()
 }
@@ -124,6 +126,7 @@ async fn find_fields(probe: &mut Probe) -> Result<Exchange, Problem> {
         let exchange = pilot::generate(probe, PROMPT_WORDS, cap).await?;
         let Some(failure) = refusal_in(&exchange) else {
             if exchange.output.is_complete() && probe.target.api.task() == Task::Generate {
+                quirks(probe).gives_finish_reasons = exchange.output.has_finish_reason();
                 quirks(probe).least_output = least_output(probe, cap).await;
             }
             return Ok(exchange);
@@ -243,13 +246,14 @@ fn explain(probe: &Probe, exchange: &Exchange, failure: &Failure) -> Problem {
         ));
     }
     let (kind, remedy) = match exchange.status {
-        401 | 403 => (
-            ProblemKind::Input,
-            "Check --api-key, --api-key-file or OPENAI_API_KEY",
-        ),
+        401 | 403 => (ProblemKind::Input, KEY_REMEDY),
+        402 => (ProblemKind::Input, "Look at the account's credit"),
         407 => (ProblemKind::Input, target::PROXY_REMEDY),
         400 if failure.message.contains("SSL certificate") => {
             (ProblemKind::Input, "Check --client-cert and --client-key")
+        }
+        400 if failure.message.to_lowercase().contains("api key") => {
+            (ProblemKind::Input, KEY_REMEDY)
         }
         400 | 422 => (
             ProblemKind::Input,

@@ -5,15 +5,33 @@ use serde_json::Value;
 
 use tokenswarm_common::wav::Wav;
 
-/// Puts a few characters before the first text of a row, which is in chat's form.
+/// Puts a few characters before the first text of a row, which is in chat's form. A template may put the
+/// tools in front of that, so the first of those gets them too.
 pub(super) fn mark_text(row: &str, mark: u64) -> String {
     let mut row: Value = serde_json::from_str(row).unwrap_or_default();
     let prefix = format!("[{:06x}] ", mark & 0xff_ffff);
+    if let Some(Value::Object(tool)) = row.pointer_mut("/tools/0/function") {
+        let description = tool
+            .get("description")
+            .and_then(Value::as_str)
+            .unwrap_or_default();
+        tool.insert(
+            "description".into(),
+            format!("{prefix}{description}").into(),
+        );
+    }
     let first = ["/query", "/prompt", "/messages/0/content"]
         .into_iter()
         .find(|path| row.pointer(path).is_some());
     match first.and_then(|path| row.pointer_mut(path)) {
         Some(Value::String(text)) => text.insert_str(0, &prefix),
+        Some(Value::Array(parts))
+            if parts
+                .first()
+                .is_some_and(|part| part.is_object() && part["text"].is_null()) =>
+        {
+            parts.insert(0, serde_json::json!({"type": "text", "text": prefix}));
+        }
         Some(Value::Array(parts)) => {
             for part in parts {
                 if let Value::String(input) = part {
@@ -58,6 +76,17 @@ mod tests {
             ],
             ["[000abc] Be brief.", "Hi"]
         );
+    }
+
+    #[test]
+    fn tools_and_images_that_come_first_are_behind_a_mark() {
+        let row = json!({"tools": [{"function": {"name": "f", "description": "Adds."}}], "messages": [{"content": [{"image_url": {}}]}]});
+        let marked: Value = serde_json::from_str(&mark_text(&row.to_string(), 1)).unwrap();
+        assert_eq!(
+            marked["tools"][0]["function"]["description"],
+            "[000001] Adds."
+        );
+        assert_eq!(marked["messages"][0]["content"][0]["text"], "[000001] ");
     }
 
     #[test]

@@ -230,7 +230,10 @@ fn take_event(
     };
     let is_error = event.name == Name::Error;
     match codec.decode(&data) {
-        Ok(Event::Done) if codec.needs_finish_reason() && !output.has_finish_reason => {
+        Ok(Event::Done)
+            if (codec.needs_finish_reason() || output.needs_finish_reason)
+                && !output.has_finish_reason =>
+        {
             output.end(Err(aborted()))
         }
         Ok(Event::Done) => {

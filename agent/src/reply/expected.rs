@@ -11,6 +11,8 @@ pub(crate) struct Expected {
     pub(crate) max_tokens: u32,
     /// Vectors or scores, where the API gives those.
     pub(crate) results: u32,
+    /// The server is known to say why each stream ends.
+    pub(crate) has_finish_reason: bool,
 }
 
 impl Expected {
@@ -19,6 +21,10 @@ impl Expected {
         Self {
             api: target.api,
             is_whole: target.has_whole_replies(),
+            has_finish_reason: target
+                .quirks
+                .as_ref()
+                .is_some_and(|quirks| quirks.gives_finish_reasons),
             max_tokens,
             results: 1,
         }
@@ -29,6 +35,7 @@ impl Expected {
         Self {
             api,
             is_whole: false,
+            has_finish_reason: false,
             max_tokens,
             results: 1,
         }

@@ -22,9 +22,13 @@ const LONGEST_ID: usize = 200;
 const OVERRUN_FACTOR: u64 = 4;
 const OVERRUN_SLACK: u64 = 1024;
 /// Thinking is a summary if it has less than this share of the answer's bytes for each token.
-const SUMMARY_SHARE: f64 = 0.6;
+const SUMMARY_SHARE: f64 = 0.9;
 /// No ordinary text has fewer.
 const LEAST_BYTES_A_TOKEN: u64 = 2;
+/// Nor more. Two Chinese characters with JSON's escapes take 12.
+const MOST_BYTES_A_TOKEN: u64 = 14;
+/// A count that equals the length of so much text is of its characters.
+const TELLING_BYTES: u64 = 32;
 
 /// The token-bearing chunks of one read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -63,8 +67,13 @@ pub(crate) struct Output {
     pub(crate) content: Option<String>,
     pub(super) has_events: bool,
     pub(super) has_finish_reason: bool,
+    pub(super) needs_finish_reason: bool,
     pub(super) has_segments: bool,
     reasoning_bytes: u64,
+    /// The chunks that showed any output.
+    shown_chunks: u64,
+    /// The server's count of the output can't be of tokens.
+    is_miscounted: bool,
     opened_thinking: bool,
     most_units: u64,
     /// A recording of silence has no words.
@@ -79,6 +88,7 @@ impl Output {
     pub(crate) fn expecting(expected: Expected) -> Self {
         Self {
             is_whole: expected.is_whole,
+            needs_finish_reason: expected.has_finish_reason,
             may_be_empty: expected.api.task() != Task::Generate,
             most_units: u64::from(expected.max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
             ..Self::default()
@@ -138,6 +148,36 @@ impl Output {
             .output
             .is_some_and(|tokens| self.text_bytes < LEAST_BYTES_A_TOKEN * tokens);
         self.opened_thinking && (self.reasoning_units == 0 || is_short)
+    }
+
+    /// Whether some of its tokens may be thinking that the usage doesn't count apart. An API that
+    /// announces thinking may summarize it, and in any other only too little text tells.
+    pub(crate) fn may_have_thought_unseen(&self) -> bool {
+        let is_short = self
+            .usage
+            .output
+            .is_some_and(|tokens| self.text_bytes < LEAST_BYTES_A_TOKEN * tokens);
+        self.usage.reasoning.is_none() && (self.opened_thinking || is_short && !self.is_whole)
+    }
+
+    /// A count of each chunk's own tokens is far too low for the reply's, and one of characters too high.
+    fn cant_be_tokens(&self, count: u64) -> bool {
+        let is_too_low = self.shown_chunks > count.saturating_mul(2).saturating_add(1)
+            && self.text_bytes > MOST_BYTES_A_TOKEN.saturating_mul(count);
+        let is_of_characters = !self.is_counted
+            && count >= TELLING_BYTES
+            && count.abs_diff(self.text_bytes) <= self.text_bytes / 50
+            && count > 2 * self.shown_chunks;
+        count > 0
+            && (is_too_low
+                || is_of_characters
+                    && !self.is_whole
+                    && !self.opened_thinking
+                    && self.usage.reasoning.is_none_or(|tokens| tokens == 0))
+    }
+
+    pub(crate) fn has_finish_reason(&self) -> bool {
+        self.has_finish_reason
     }
 
     /// Its tokens, if its content is all of them. Reasoning, tool calls and the marks of a model
@@ -206,10 +246,20 @@ impl Output {
             self.is_counted = delta.usage.output.is_some() || delta.token_ids > 0;
         }
 
+        self.shown_chunks += u64::from(shows_output(delta));
+        self.is_miscounted |= delta
+            .usage
+            .output
+            .is_some_and(|count| self.cant_be_tokens(count));
+        if self.is_miscounted {
+            self.is_counted = false;
+            self.usage.output = None;
+        }
         let units = self.units_in(delta);
         let reported = delta
             .usage
             .output
+            .filter(|_| !self.is_miscounted)
             .unwrap_or(0)
             .saturating_sub(delta.usage.uncapped);
         if reported.max(self.units.saturating_add(units)) > self.most_units {
@@ -281,9 +331,10 @@ impl Output {
                 return delta.token_ids;
             }
         }
-        let shows_output =
-            !delta.content.is_empty() || !delta.reasoning.is_empty() || delta.tool_call.is_some();
-        u64::from(shows_output)
+        if self.is_miscounted {
+            return self.shown_chunks.saturating_sub(self.units);
+        }
+        u64::from(shows_output(delta))
     }
 
     fn keep(&mut self, delta: &Delta) {
@@ -344,4 +395,8 @@ impl Output {
             self.reasoning_bytes += self.text_bytes - bytes_before;
         }
     }
+}
+
+fn shows_output(delta: &Delta) -> bool {
+    !delta.content.is_empty() || !delta.reasoning.is_empty() || delta.tool_call.is_some()
 }

@@ -46,6 +46,9 @@ pub struct Cell {
     pub status: Status,
     /// It was stopped early, and is judged on the time that it ran.
     pub partial: bool,
+    /// It kept a queue, and the server later ran more requests at once, so it had grown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outgrown: bool,
     /// Null unless it is a search's probe that was decided before its window was over.
     pub ended_early: Option<EarlyEnd>,
     pub attempts: u32,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{Cell, Phase};
 use super::cluster::WorkerCount;
+use super::sampling::Sampling;
 use super::search::Search;
 use super::stability::Stability;
 use super::workload::Workload;
@@ -72,17 +73,14 @@ impl Run {
             .is_some_and(|stability| stability.changed_at.is_some())
     }
 
-    /// False if the server changed its speed while this cell ran, or later.
+    /// False if the server changed while this cell ran, or later.
     pub fn is_after_any_change(&self, cell: &Cell) -> bool {
         let changed_at = self
             .stability
             .as_ref()
             .and_then(|stability| stability.changed_at);
-        changed_at.is_none()
-            || cell
-                .sampling
-                .as_ref()
-                .is_none_or(|sampling| sampling.pass >= changed_at)
+        let is_after = |sampling: &Sampling| sampling.pass >= changed_at;
+        !cell.outgrown && cell.sampling.as_ref().is_none_or(is_after)
     }
 
     /// The cells that tell of the server as it was at the end.

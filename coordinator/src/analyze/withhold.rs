@@ -143,7 +143,12 @@ impl Reasons<'_> {
         let of_waits = of_waits.map(|left| left.reason.clone());
         // The extremes speak only of the samples that there were, unless longer waits are known of.
         if !Statistic::ESTIMATES.contains(&statistic) {
-            return of_waits.filter(|_| statistic == Statistic::Max);
+            let is_mistimed = |touches: Touches| {
+                matches!(touches, Touches::Arrivals | Touches::Tpot) && touches.time(metric)
+            };
+            return of_waits
+                .filter(|_| statistic == Statistic::Max)
+                .or_else(|| self.of_doubt(is_mistimed));
         }
         let mut least = statistic.least_samples();
         if self.evidence.plan.is_random() && self.evidence.plan.is_drawn() {
@@ -167,13 +172,35 @@ impl Reasons<'_> {
     }
 }
 
-/// The agents' and the replicas' medians go with the cell's.
+/// The medians of the agents, the replicas and the workers go with the cell's. So do the timeline's times, if
+/// the chunks' own were in doubt.
 fn withhold_of_parts(cell: &mut Cell) {
     let [has_ttft, has_tpot] = [Metric::Ttft, Metric::Tpot]
         .map(|metric| cell.withheld_time(metric, Statistic::P50).is_none());
     for part in cell.agents.iter_mut().chain(&mut cell.replicas) {
         part.ttft_p50_ms = part.ttft_p50_ms.filter(|_| has_ttft);
         part.tpot_p50_ms = part.tpot_p50_ms.filter(|_| has_tpot);
+    }
+    for worker in cell
+        .cluster
+        .iter_mut()
+        .flat_map(|cluster| &mut cluster.workers)
+    {
+        worker.ttft_p50_ms = worker.ttft_p50_ms.filter(|_| has_ttft);
+        worker.tpot_p50_ms = worker.tpot_p50_ms.filter(|_| has_tpot);
+    }
+    let [ttft, tpot] = [Metric::Ttft, Metric::Tpot]
+        .map(|metric| cell.withheld_time(metric, Statistic::Min).is_some());
+    for period in cell
+        .timeline
+        .iter_mut()
+        .chain(cell.stages.iter_mut().map(|stage| &mut stage.period))
+    {
+        for (times, is_mistimed) in [(&mut period.ttft_ms, ttft), (&mut period.tpot_ms, tpot)] {
+            if is_mistimed {
+                (times.p50, times.p99) = (None, None);
+            }
+        }
     }
 }
 

@@ -57,7 +57,7 @@ impl Site for Rehearsal<'_> {
         Ok(())
     }
 
-    async fn try_request(&self, _: &Deployment<'_>) -> Result<(), Error> {
+    async fn try_request(&self, _: &Deployment<'_>, _: Duration) -> Result<(), Error> {
         Ok(())
     }
 

@@ -27,8 +27,12 @@ pub(crate) trait Site {
     /// Fails unless the servers answer within this time, and are the ones that the run began with.
     async fn verify(&self, deployment: &Deployment<'_>, patience: Duration) -> Result<(), Error>;
 
-    /// Fails if the servers refuse even a request of a few words.
-    async fn try_request(&self, deployment: &Deployment<'_>) -> Result<(), Error>;
+    /// Fails if the servers refuse even a request of a few words, for this long.
+    async fn try_request(
+        &self,
+        deployment: &Deployment<'_>,
+        patience: Duration,
+    ) -> Result<(), Error>;
 
     async fn sleep(&self, time: Duration);
 
@@ -60,8 +64,12 @@ impl Site for RealSite {
         target::verify(deployment, patience).await
     }
 
-    async fn try_request(&self, deployment: &Deployment<'_>) -> Result<(), Error> {
-        target::try_request(deployment).await
+    async fn try_request(
+        &self,
+        deployment: &Deployment<'_>,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        target::try_request(deployment, patience).await
     }
 
     async fn sleep(&self, time: Duration) {

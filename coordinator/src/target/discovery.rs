@@ -245,9 +245,12 @@ pub(crate) async fn verify(deployment: &Deployment<'_>, patience: Duration) -> R
     Ok(())
 }
 
-/// Has each replica answer a few words.
-pub(crate) async fn try_request(deployment: &Deployment<'_>) -> Result<(), Error> {
-    ask_all(deployment, None, Pilot::Short, Duration::ZERO)
+/// Has each replica answer a few words, within `patience`.
+pub(crate) async fn try_request(
+    deployment: &Deployment<'_>,
+    patience: Duration,
+) -> Result<(), Error> {
+    ask_all(deployment, None, Pilot::Short, patience)
         .await
         .map(drop)
 }

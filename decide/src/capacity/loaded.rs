@@ -9,6 +9,7 @@ use super::evidence::{Basis, Capacity, NextLoad, Refusal, is_undecided};
 /// longer.
 const LONGER: f64 = 1.1;
 const TEMPLATE_TOKENS: f64 = 8.0;
+const MOST_UNDECIDED_STEP: f64 = 2.0;
 
 pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal<'a>> {
     let cells = usable_cells(run, demand)?;
@@ -18,6 +19,12 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
     }
     require_like_requests(cell, demand)?;
 
+    // A plan from so far below a load that may hold would be several times too large.
+    if let Some(next) =
+        failed.filter(|next| is_undecided(next) && next.load() > MOST_UNDECIDED_STEP * cell.load())
+    {
+        return Err(Refusal::Undecided(next));
+    }
     let may_hold_more = NextLoad::of(failed);
     let Range { low, high } = loads_held(run, cell, failed.filter(|_| may_hold_more.is_none()));
     let output = output_tokens(cell);
@@ -52,6 +59,15 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         may_hold_more,
         tokens_per_s_a_unit,
     })
+}
+
+/// Of probes that were judged again: the heaviest that held, and the part of its load that is sure
+/// to last. A plan would be sized from the same.
+pub fn held_by_probes(run: &Run) -> Option<(&Cell, f64)> {
+    let probes = Vec::from_iter(run.current_cells().filter(|cell| cell.status.has_run()));
+    let held = edge(run, &probes).ok()?.held;
+    held.shows_its_rate()
+        .then(|| (held, loads_held(run, held, None).low))
 }
 
 pub fn work_a_request(cell: &Cell, work: Work) -> Option<f64> {

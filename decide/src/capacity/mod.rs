@@ -13,7 +13,7 @@ use std::cmp::Ordering;
 
 pub use demand::{Demand, Work};
 pub use evidence::{Basis, Capacity, NextLoad, Refusal};
-pub use loaded::{output_tokens, prompt_tokens, work_a_request};
+pub use loaded::{held_by_probes, output_tokens, prompt_tokens, work_a_request};
 pub use periods::{Lengths, PeriodCounter, Periods};
 pub use question::{Candidate, Predicted, Question};
 pub use sizing::{OverTime, Sizing, Variant};

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Phase, Run};
-use tokenswarm_stats::mean;
+use tokenswarm_stats::{mean, ratio};
 
-use super::change::Change;
+use super::change::{Change, Direction};
 use super::estimate::Estimated;
 use super::searches::{self, LowerBound, Side};
 
@@ -16,6 +16,8 @@ use super::searches::{self, LowerBound, Side};
 /// template adds a few tokens.
 const FIXED_PROMPT_TOLERANCE: f64 = 0.05;
 const VARIED_PROMPT_TOLERANCE: f64 = 0.25;
+/// A server that turns away this much more of its requests serves the rest under a lighter load.
+const MORE_LOST: f64 = 0.05;
 const TEMPLATE_TOKENS: f64 = 8.0;
 
 /// One load in both results.
@@ -52,6 +54,8 @@ pub enum Doubt<'a> {
         seconds: [f64; 2],
         contexts: [f64; 2],
     },
+    /// The times are of the requests that were served, and the new result lost this share of its own.
+    MoreLost(f64),
     /// With that cell's reason.
     Withheld(Side, &'a str),
 }
@@ -165,6 +169,12 @@ impl<'a> Group<'a> {
             .iter()
             .find_map(|cell| measure.why_withheld(cell))?;
         (!self.has(measure)).then_some(Doubt::Withheld(side, reason))
+    }
+
+    fn lost_share(&self) -> f64 {
+        let requests = self.cells.iter().filter_map(|cell| cell.requests);
+        mean(requests.filter_map(|requests| ratio(requests.failed, requests.started)))
+            .unwrap_or(0.0)
     }
 
     fn prompt_tokens(&self) -> Option<f64> {
@@ -338,8 +348,16 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
             continue;
         }
         let has_one_seed = base.run.workload.seed == new.run.workload.seed;
-        pair.changes
-            .extend(Change::of(measure, &base.cells, &new.cells, has_one_seed));
+        let change = Change::of(measure, &base.cells, &new.cells, has_one_seed);
+        let [lost_before, lost] = [base, new].map(Group::lost_share);
+        if measure.is_better_lower()
+            && lost > lost_before + MORE_LOST
+            && change.is_some_and(|change| change.verdict != Direction::Worse)
+        {
+            pair.undecided.push((measure, Doubt::MoreLost(lost)));
+            continue;
+        }
+        pair.changes.extend(change);
         if base.has(measure) && !new.has(measure) {
             pair.missing.push(measure);
         }

@@ -6,7 +6,7 @@ mod luck;
 use luck::Point;
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
-use tokenswarm_stats::{Estimate, Levels, levels, mean, students_t_95};
+use tokenswarm_stats::{Estimate, Levels, levels, mean, median, students_t_95};
 
 use crate::compare::{self, Change, Comparison, Estimated, Gate, LoadKey, Refusal, answer, value};
 
@@ -14,6 +14,10 @@ use crate::compare::{self, Change, Comparison, Estimated, Gate, LoadKey, Refusal
 const FALSE_ALARMS: f64 = 0.025;
 /// A smaller change isn't worth a look, however sure it is.
 const LEAST_CHANGE: f64 = 0.02;
+/// One run is odd if it lies this many of the usual differences between two runs from both its neighbours,
+/// and this share.
+const ODD_DIFFERENCES: f64 = 6.0;
+const LEAST_ODD: f64 = 0.05;
 /// With fewer, the runs show too little of their spread, and the gate is that of two runs.
 pub const LEAST_EARLIER_RUNS: usize = 3;
 
@@ -209,16 +213,17 @@ impl<'a> Series<'a> {
             .split_last()
             .filter(|(last, _)| last.place == newest)?;
         let mut course = Course::of(before, tests);
-        // One run at a level of its own is no base.
+        // One run at a level of its own is no base. If it went back to an earlier level, that is.
         while course
             .levels
             .steps
             .last()
             .is_some_and(|step| step + 1 == course.logs.len())
         {
-            let end = before.partition_point(|point| {
-                Some(point.place) < course.points.last().map(|odd| odd.place)
-            });
+            let first_dropped = course.points[course
+                .excursion_before_the_last()
+                .unwrap_or(course.logs.len() - 1)];
+            let end = before.partition_point(|point| point.place < first_dropped.place);
             course = Course::of(&before[..end], tests);
         }
         let Course {
@@ -243,6 +248,27 @@ impl<'a> Series<'a> {
     }
 }
 
+/// A spike takes two cuts to set apart, and until then it swells the deviation that they are tested by.
+fn without_spikes(points: &[Point]) -> Vec<Point> {
+    let rises = Vec::from_iter(
+        points
+            .windows(2)
+            .map(|pair| (pair[1].value / pair[0].value).ln()),
+    );
+    let odd = (ODD_DIFFERENCES * median(rises.iter().map(|rise| rise.abs())).unwrap_or(0.0))
+        .max(LEAST_ODD);
+    let is_spike = |place: usize| {
+        let both = place
+            .checked_sub(1)
+            .and_then(|before| rises.get(before..=place));
+        both.is_some_and(|both| both[0] * both[1] < 0.0 && both.iter().all(|rise| rise.abs() > odd))
+    };
+    (0..points.len())
+        .filter(|place| !is_spike(*place))
+        .map(|place| points[place])
+        .collect()
+}
+
 /// A series without its odd runs, cut into levels.
 struct Course {
     points: Vec<Point>,
@@ -252,7 +278,7 @@ struct Course {
 
 impl Course {
     fn of(points: &[Point], tests: usize) -> Self {
-        let mut points = points.to_vec();
+        let mut points = without_spikes(points);
         let mut logs = Vec::from_iter(points.iter().map(|point| point.value.ln()));
         loop {
             let levels = levels(&logs, LEAST_CHANGE, FALSE_ALARMS / tests.max(1) as f64);
@@ -271,6 +297,17 @@ impl Course {
             points.remove(odd);
             logs.remove(odd);
         }
+    }
+
+    /// Where the last level but one began, if the last run undid that step.
+    fn excursion_before_the_last(&self) -> Option<usize> {
+        let edges = [&[0], &self.levels.steps[..]].concat();
+        let [.., earlier, start, last] = edges[..] else {
+            return None;
+        };
+        let level = mean(self.logs[earlier..start].iter().copied())?;
+        let excursion = mean(self.logs[start..last].iter().copied())?;
+        ((self.logs[last] - level).abs() < (excursion - level).abs() / 4.0).then_some(start)
     }
 
     fn steps(&self) -> Vec<Step> {

@@ -7,6 +7,9 @@ use tokenswarm_stats::{Z_95, levels, mean, pooled_deviation};
 const LEAST_CHANGE: f64 = 0.05;
 /// One this large is a change even where too few passes show how much the speed usually varies.
 const PLAIN_CHANGE: f64 = 0.15;
+/// A first token that comes this many times later or sooner, and by this much, is a change too.
+const PLAIN_TTFT_RATIO: f64 = 2.0;
+const PLAIN_TTFT_MS: f64 = 100.0;
 const FALSE_ALARMS: f64 = 0.01;
 
 /// `reads_per_s` is of all its streams.
@@ -27,10 +30,27 @@ pub fn add_pass(stability: &mut Stability, reads_per_s: f64, pass: Pass) {
         });
         (later_low - high).max(low - later_high) > PLAIN_CHANGE
     };
-    stability.changed_at = levels(&logs, LEAST_CHANGE, FALSE_ALARMS)
+    let of_speed = levels(&logs, LEAST_CHANGE, FALSE_ALARMS)
         .steps
         .pop()
         .or((1..logs.len()).rfind(is_plain));
+    stability.changed_at =
+        of_speed.max((1..logs.len()).rfind(|place| has_ttft_changed(&stability.passes, *place)));
+}
+
+/// Every pass from this one on differs from every one before. A first pass may be slow only because it is
+/// the first.
+pub fn has_ttft_changed(passes: &[Pass], place: usize) -> bool {
+    let (before, after) = passes.split_at(place.min(passes.len()));
+    let is_above = |later: &[Pass], sooner: &[Pass]| {
+        let is_later = |late: &Pass| {
+            sooner.iter().all(|soon| {
+                late.ttft_ms > (PLAIN_TTFT_RATIO * soon.ttft_ms).max(soon.ttft_ms + PLAIN_TTFT_MS)
+            })
+        };
+        later.iter().all(is_later)
+    };
+    is_above(after, before) || before.len() > 1 && is_above(before, after)
 }
 
 /// The 95% margin of the server's speed at any one time. A change counts against the cells that

@@ -24,23 +24,61 @@ pub struct Ranking<'a> {
     pub next_starts: Vec<usize>,
 }
 
-/// Each set-up has the results of its starts, and may have up to `most_starts`.
-pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
-    let mut scores: Vec<_> = setups
-        .iter()
-        .enumerate()
-        .filter(|(_, starts)| {
-            starts
-                .first()
-                .is_some_and(|run| !has_shorter_requests(run, setups))
-        })
-        .filter_map(|(place, starts)| Score::of(place, starts))
+/// The labels of the requests that were run under load, the longest first.
+fn rows(setups: &[&[Run]]) -> Vec<String> {
+    let mut cells = Vec::from_iter(
+        setups
+            .iter()
+            .copied()
+            .flatten()
+            .flat_map(|run| &run.cells)
+            .filter(is_loaded),
+    );
+    cells.sort_by_key(|cell| std::cmp::Reverse(cell.context_tokens));
+    let mut rows = Vec::new();
+    for label in cells.into_iter().map(Cell::requests_label) {
+        if !rows.contains(&label) {
+            rows.push(label);
+        }
+    }
+    rows
+}
+
+/// The best first.
+fn scores<'a>(setups: &[&'a [Run]], row: &str) -> Vec<Score<'a>> {
+    let whole = setups.iter().enumerate().filter(|(_, starts)| {
+        starts
+            .first()
+            .is_some_and(|run| !has_shorter_requests(run, setups))
+    });
+    let mut scores: Vec<_> = whole
+        .filter_map(|(place, starts)| Score::of(place, starts, row))
         .collect();
     scores.sort_by(|a, b| {
         b.merit()
             .partial_cmp(&a.merit())
             .unwrap_or(std::cmp::Ordering::Equal)
     });
+    scores
+}
+
+/// At each shorter context than the ranking's, the leader if that is another set-up.
+pub fn other_leaders<'a>(setups: &[&'a [Run]], best: &Score) -> Vec<Score<'a>> {
+    let rows = rows(setups)
+        .into_iter()
+        .filter(|row| !best.run.is_search() && *row != best.cells[0].requests_label());
+    rows.filter_map(|row| scores(setups, &row).into_iter().next())
+        .filter(|leader| leader.place != best.place)
+        .collect()
+}
+
+/// Each set-up has the results of its starts, and may have up to `most_starts`. They are ranked at the
+/// longest context at which any has a score, since one that can't serve that hasn't served the load.
+pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
+    let mut of_rows = rows(setups).into_iter().map(|row| scores(setups, &row));
+    let mut scores = of_rows
+        .find(|scores| !scores.is_empty())
+        .unwrap_or_default();
     let [best, others @ ..] = &mut scores[..] else {
         return Ranking {
             scores,
@@ -99,7 +137,10 @@ fn is_surely_behind(score: &Score, best: &Score, spread: (f64, f64), most_starts
 
 /// It would win if its SLO turned out to be met at a higher rate than the best's.
 fn may_hold_more(starts: &[Run], best: &Score) -> bool {
-    let is_higher = |cell: &&Cell| best.held_rate().is_some_and(|rate| cell.load() > rate);
+    let is_higher = |cell: &&Cell| {
+        best.held_rate().is_some_and(|rate| cell.load() > rate)
+            && cell.requests_label() == best.cells[0].requests_label()
+    };
     loaded_cells(&starts[0])
         .filter(is_higher)
         .any(|cell| is_held(cell) && starts.iter().all(|run| may_hold(run, cell)))

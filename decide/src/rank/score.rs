@@ -36,7 +36,8 @@ pub struct Score<'a> {
 }
 
 impl<'a> Score<'a> {
-    pub(super) fn of(place: usize, starts: &'a [Run]) -> Option<Self> {
+    /// At the loads whose requests have this label. A search has only its answer.
+    pub(super) fn of(place: usize, starts: &'a [Run], row: &str) -> Option<Self> {
         let run = starts.first()?;
         let is_unsteady =
             !run.is_search() && starts.iter().all(|run| loaded_cells(run).next().is_none());
@@ -122,6 +123,7 @@ impl<'a> Score<'a> {
         starts
             .iter()
             .flat_map(usable)
+            .filter(|cell| cell.requests_label() == row)
             .filter_map(at_load_of)
             .max_by(|a, b| {
                 a.merit()

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
-use tokenswarm_common::metric::LimitedTime;
+use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
 use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
@@ -110,14 +110,33 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
     let limit = clause.limit.filter(|_| {
         cell.warmup_s.is_some() && cell.workload.is_some() && !cell.staged && !cell.rough_intervals
     })?;
-    let statistic = Statistic::PERCENTILES
+    let times = cell
+        .times(cell.limited_metric(limit.time))
+        .filter(|_| limit.time != LimitedTime::ChunkGap && clause.share < 1.0)?;
+    // A percentile is no lower than those below it, and no higher than those above.
+    let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
+    let bears_on_it = |statistic: &Statistic| {
+        statistic.quantile().is_some_and(|level| {
+            if is_met {
+                level <= clause.share + ROUNDING
+            } else {
+                level >= clause.share - ROUNDING
+            }
+        })
+    };
+    let mut ranges = Statistic::PERCENTILES
         .into_iter()
-        .find(|statistic| statistic.quantile() == Some(clause.share))?;
-    let range = cell
-        .times(cell.limited_metric(limit.time))?
-        .interval(statistic)?;
-    (limit.time != LimitedTime::ChunkGap && (range.low..range.high).contains(&limit.millis()))
-        .then_some(Undecided::Straddles(range))
+        .filter(bears_on_it)
+        .filter_map(|statistic| times.interval(statistic));
+    ranges
+        .rfind(|range| {
+            if is_met {
+                range.high > limit.millis()
+            } else {
+                range.low <= limit.millis()
+            }
+        })
+        .map(Undecided::Straddles)
 }
 
 fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
@@ -136,11 +155,16 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     if let Some(median) = doubted(Statistic::P50) {
         return Some(Undecided::Withheld(median.reason.clone()));
     }
-    // Streams that still wait are the tail, however long the limit is.
-    let has_waiting = cell
-        .requests
-        .is_some_and(|requests| requests.unanswered > 0);
-    if let Some(longest) = doubted(Statistic::Max).filter(|_| has_waiting && clause.share > MEDIAN)
+    // Streams that still wait are the tail, however long the limit is and whatever it is on.
+    let waiting = cell.requests.map_or(0, |requests| requests.unanswered);
+    let is_moved = if clause.limit?.time.includes_waiting() {
+        clause.share > MEDIAN
+    } else {
+        !clause.holds(requests, waiting)
+    };
+    if let Some(longest) = cell
+        .withheld_time(Metric::Ttft, Statistic::Max)
+        .filter(|longest| longest.check.is_none() && waiting > 0 && is_moved)
     {
         return Some(Undecided::Withheld(longest.reason.clone()));
     }
@@ -212,6 +236,13 @@ fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
     // They would take more than its tolerance from the attainment.
     if failed_in_warmup(cell) * 20 > requests.started {
         return Some(Withheld::because(FAILED_IN_WARMUP));
+    }
+    if let Some(longest) = cell.withheld_time(Metric::Ttft, Statistic::Max)
+        && longest.check.is_none()
+        && cell.is_slo_undecided()
+        && requests.unanswered * 20 > requests.started
+    {
+        return Some(longest.clone());
     }
     let of_clause = |(clause, objective): (&Clause, &Objective)| {
         let median = cell.withheld_time(cell.limited_metric(clause.limit?.time), Statistic::P50)?;

@@ -22,11 +22,16 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
         .and_then(|text| Slo::parse(text).ok())
         .unwrap_or_default();
     if own.is_like(slo) {
-        // Its attainment and its search stand.
         for cell in run.cells.iter_mut().filter(|cell| cell.status.has_run()) {
             judge(cell, &own, &saved(cell));
         }
-        return;
+        // Its attainment stands, and so does its search if the answer still holds.
+        if run
+            .confirming_cell()
+            .is_none_or(|cell| cell.slo_met == Some(true))
+        {
+            return;
+        }
     }
     let was_search = run.is_search();
     let ran_with_slo = run.workload.slo.replace(slo.to_string());

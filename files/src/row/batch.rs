@@ -148,6 +148,15 @@ fn of_body(
             let cap = ["max_completion_tokens", "max_tokens"]
                 .into_iter()
                 .find_map(|name| body.get(name).filter(|cap| !cap.is_null()));
+            if let Some(replies) = body
+                .get("n")
+                .and_then(Value::as_u64)
+                .filter(|replies| *replies > 1)
+            {
+                return Err(format!(
+                    "its n asks for {replies} replies, and only one can be measured. Take it out, or repeat the row"
+                ));
+            }
             let mut fields = body.clone();
             fields.retain(|name, _| !OURS.contains(&name.as_str()));
             Record {

@@ -62,7 +62,7 @@ impl Turn {
         let mut parts = content.as_array().into_iter().flatten();
         Ok(Self {
             role: role.trim().to_lowercase(),
-            bytes: text.len() + text_bytes(&turn["tool_calls"]),
+            bytes: text.len() + bytes_beside_text(turn),
             text,
             with_media: parts
                 .any(|part| Kind::of_part(part).is_some())
@@ -80,6 +80,21 @@ impl Turn {
     fn is_users(&self) -> bool {
         matches!(self.role.as_str(), "human" | "user")
     }
+}
+
+/// What else the model wrote in a reply.
+fn bytes_beside_text(reply: &Value) -> usize {
+    let thinking =
+        ["reasoning_content", "reasoning", "thinking"].map(|name| text_bytes(&reply[name]));
+    text_bytes(&reply["tool_calls"])
+        + text_bytes(&reply["function_call"])
+        + thinking.into_iter().max().unwrap_or(0)
+}
+
+/// Some data sets define the tools inside a turn.
+pub(super) fn tools_in(turns: &[Value]) -> Value {
+    let of_turn = |turn: &Value| field(turn, &["tools", "functions"]).clone();
+    turns.iter().map(of_turn).collect()
 }
 
 fn field<'a>(turn: &'a Value, names: &[&str]) -> &'a Value {
@@ -115,7 +130,7 @@ impl Dialogue {
         };
         let mut messages = Vec::new();
         for turn in &turns[..first] {
-            if turn.role == "system" {
+            if matches!(turn.role.as_str(), "system" | "developer") {
                 messages.push(json!({"role": "system", "content": turn.text}));
             }
         }
@@ -176,7 +191,7 @@ impl Dialogue {
         };
         let mut reply_bytes = 0;
         while let Some(reply) = messages.pop_if(is_reply) {
-            reply_bytes += text_bytes(&reply["content"]) + text_bytes(&reply["tool_calls"]);
+            reply_bytes += text_bytes(&reply["content"]) + bytes_beside_text(&reply);
         }
         Self {
             messages: messages.into(),

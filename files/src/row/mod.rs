@@ -100,7 +100,12 @@ impl<'a> Row<'a> {
             Some(Value::String(text)) => serde_json::from_str::<Vec<_>>(text).ok().map(Cow::from),
             _ => None,
         };
-        list.ok_or_else(|| format!("its {} must be a list, in JSON", self.name(place)))
+        list.ok_or_else(|| {
+            format!(
+                "its {} must be a list, in JSON. Save the file as JSON or Parquet",
+                self.name(place)
+            )
+        })
     }
 
     fn name(&self, place: usize) -> &str {
@@ -110,7 +115,8 @@ impl<'a> Row<'a> {
     fn prompt(&self) -> Result<Option<Prompt>, String> {
         let turns = self.options.turns;
         let own = self.columns.of(Role::Prompt);
-        let is_list = |place: &usize| self.values[*place].is_array();
+        let is_list =
+            |place: &usize| self.values[*place].is_array() || is_written_list(&self.values[*place]);
         let named = self.find(&["conversations", "conversation", "messages"]);
         let users = self.find(&["turns"]).filter(is_list);
         let users = users.filter(|_| self.options.name_of(Role::Prompt).is_none());
@@ -121,6 +127,8 @@ impl<'a> Row<'a> {
         };
 
         let list = dialogue::flattened(&self.list(place)?);
+        let tools = tools::definitions(&dialogue::tools_in(&list))
+            .map_err(|cause| format!("its {} {cause}", self.name(place)))?;
         let first = list.first().unwrap_or(&Value::Null);
         let (format, mut dialogue) = if self.columns.names[place].starts_with("conversation")
             || first.get("from").is_some()
@@ -141,11 +149,15 @@ impl<'a> Row<'a> {
 
         let messages = dialogue.messages.take();
         // A chat log's sampling settings are those of another model.
-        let fields = if format == Format::Sharegpt {
+        let mut fields = if format == Format::Sharegpt {
             Map::from_iter([("messages".into(), messages)])
         } else {
             self.with_parameters(place, "messages", messages)
         };
+        if !tools.is_empty() {
+            self.require_messages(place)?;
+            fields.insert("tools".into(), tools.into());
+        }
         Ok(Some(Prompt {
             format,
             fields,
@@ -204,7 +216,9 @@ impl<'a> Row<'a> {
         let has_system = fields
             .get("messages")
             .is_some_and(|messages| messages[0]["role"] == "system");
-        let is_text = |place: &usize| self.values[*place].is_string();
+        let is_text = |place: &usize| {
+            self.values[*place].is_string() || self.values[*place][0]["text"].is_string()
+        };
         let system = self.find(&SYSTEM).filter(is_text).filter(|_| !has_system);
         let mut earlier = Vec::from_iter(
             self.take(system)
@@ -265,6 +279,16 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// The answers of a multiple-choice question are short, and together may be most of it.
+    fn may_be_choices(&self, place: usize) -> bool {
+        let name = self.columns.names[place].as_str();
+        let letter = ["option", "choice", "answer"]
+            .iter()
+            .find_map(|word| name.strip_prefix(word))
+            .unwrap_or(name);
+        matches!(name, "choices" | "options" | "endings") || letter.len() == 1
+    }
+
     /// Each with its bytes.
     fn unused(&self) -> Vec<(String, usize)> {
         let is_unused = |place: &usize| {
@@ -273,10 +297,24 @@ impl<'a> Row<'a> {
         (0..self.values.len())
             .filter(is_unused)
             .map(|place| (place, text_bytes(&self.values[place])))
-            .filter(|(_, bytes)| *bytes >= LEAST_UNUSED_BYTES)
+            .filter(|(place, bytes)| {
+                *bytes >= LEAST_UNUSED_BYTES || *bytes > 0 && self.may_be_choices(*place)
+            })
             .map(|(place, bytes)| (self.name(place).into(), bytes))
             .collect()
     }
+}
+
+/// A table's cell that holds a list of messages or of turns, in JSON or as Python prints it.
+fn is_written_list(value: &Value) -> bool {
+    value.as_str().map(str::trim).is_some_and(|text| {
+        let has_roles = ["'role':", "\"role\":", "'from':", "\"from\":"]
+            .iter()
+            .any(|key| text.contains(key));
+        text.ends_with(']')
+            && (text.starts_with("[{") && has_roles
+                || text.starts_with("['") && text.ends_with("']"))
+    })
 }
 
 /// A plain prompt becomes the user's message. None if the row has neither.

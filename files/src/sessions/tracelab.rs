@@ -100,11 +100,15 @@ pub(super) fn is_csv(head: &str) -> bool {
 pub(super) fn read_csv(files: &[File], recorder: &mut Recorder) -> Result<(), String> {
     let mut groups = Groups::new();
     for file in files {
-        table::each_row(&file.source, CSV_COLUMNS[0], |line, names, texts| {
+        table::each_row(&file.source, CSV_COLUMNS[0], |line, header, texts| {
+let names = &header.columns.names;
             let field =
                 |name: &str| texts.get(names.iter().position(|other| *other == plain(name))?);
             let id = field("session_id").or(field("id"));
             let id = id.ok_or_else(|| Fault::whole("it has no column session_id"))?;
+if let Some(pause) = field(CSV_PAUSE).filter(|pause| header.is_ambiguous(pause)) {
+return Err(Fault::at(line, format!("its {CSV_PAUSE}, {pause}, may have a decimal mark or one between thousands. Write it without the latter, or with other than three decimals")));
+}
             csv_round(|name| field(name).map_or("", String::as_str))
                 .and_then(|round| groups.add(Some(Id(id.clone())), round, &file.at(line)))
                 .map_err(|cause| Fault::at(line, cause))
@@ -134,13 +138,7 @@ fn csv_round<'a>(field: impl Fn(&str) -> &'a str) -> Result<Round, String> {
             .map_err(|cause| format!("in its {name}, {cause}"))?;
         Ok::<_, String>(Tokens::try_from(Number(count.into()))?.0)
     };
-    let pause = field(CSV_PAUSE);
-    if pause.contains(',') && number::is_ambiguous(pause) {
-        return Err(format!(
-            "its {CSV_PAUSE}, {pause}, may have a decimal mark or one between thousands"
-        ));
-    }
-    let tools_ms = match pause {
+    let tools_ms = match field(CSV_PAUSE) {
         "" => 0.0,
         text => number::parse(text, false).ok_or(format!("its {CSV_PAUSE} is not a number"))?,
     };

@@ -14,7 +14,7 @@ pub(crate) struct Header {
     /// From 0.
     pub(super) line: usize,
     pub(super) separator: u8,
-    pub(super) columns: Columns,
+    pub(crate) columns: Columns,
 }
 
 pub(super) fn dialect(separator: u8) -> ReaderBuilder {
@@ -90,4 +90,12 @@ fn columns(line: &str, separator: u8, options: &Options) -> Option<Columns> {
         .next()?
         .ok()?;
     Some(Columns::among(&names, options))
+}
+
+impl Header {
+    /// Whether a number could be read in two ways here. Those who write a decimal comma put semicolons
+    /// between fields.
+    pub(crate) fn is_ambiguous(&self, text: &str) -> bool {
+        crate::number::is_ambiguous(text) && (text.contains(',') || self.separator == b';')
+    }
 }

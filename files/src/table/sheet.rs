@@ -27,12 +27,12 @@ pub(crate) fn has_columns(head: &str, columns: &[&str]) -> bool {
         .is_some_and(|header| columns.iter().all(|name| header.columns.has(&plain(name))))
 }
 
-/// Hands over each row's line, the columns' plain names and its texts. The header is the first line
+/// Hands over each row's line, the header and its texts. The header is the first line
 /// that has this column.
 pub(crate) fn each_row(
     source: &Source,
     column: &str,
-    mut each: impl FnMut(u64, &[String], Vec<String>) -> Result<(), Fault>,
+    mut each: impl FnMut(u64, &Header, Vec<String>) -> Result<(), Fault>,
 ) -> Result<Header, Fault> {
     let header = find_header_with(&source.head()?, column)
         .ok_or_else(|| Fault::whole(format!("it has no column {column}")))?;
@@ -43,7 +43,7 @@ pub(crate) fn each_row(
     };
     rows.scan(|line, row| {
         let text = |field| String::from_utf8_lossy(field).trim().to_owned();
-        each(line, &header.columns.names, row.iter().map(text).collect())?;
+        each(line, &header, row.iter().map(text).collect())?;
         Ok(ControlFlow::Continue(()))
     })?;
     Ok(header)
@@ -77,7 +77,7 @@ fn read(source: &Source, columns: &[&str]) -> Result<Vec<Row>, Fault> {
         .chain(usual)
         .next();
     let field = |(name, text): (&String, String)| {
-        let is_clear = decimal_comma.is_some() || !text.contains(',');
+        let is_clear = decimal_comma.is_some() || !header.is_ambiguous(&text);
         let number = number::parse(&text, decimal_comma.unwrap_or(false)).filter(|_| is_clear);
         Field {
             column: name.clone(),

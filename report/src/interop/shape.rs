@@ -7,6 +7,12 @@ const RARE_DEVIATIONS: f64 = 2.33;
 /// The least share of its rate that a load must complete to count as a steady one, beyond chance.
 const LEAST_COMPLETED: f64 = 0.85;
 
+/// The least share of its streams that a closed loop keeps open, if it has so many requests for each. With
+/// fewer, most of its time is its end.
+const LEAST_OPEN: f64 = 0.6;
+const MANY_WAVES: u32 = 4;
+const LEAST_OPEN_IN_FEW_WAVES: f64 = 0.3;
+
 /// What the tool was told.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Asked {
@@ -43,7 +49,7 @@ pub(super) struct Shape {
 impl Shape {
     pub(super) fn of(asked: Asked, outcome: &Outcome) -> Self {
         match asked {
-            Asked::Streams(streams) => Self::closed(streams),
+            Asked::Streams(streams) => Self::of_streams(streams, outcome),
             Asked::Rate { per_s, cap } => Self::of_rate(per_s, cap, outcome),
             Asked::Schedule => Self {
                 rate_per_s: outcome.requests_per_s,
@@ -61,6 +67,25 @@ impl Shape {
             streams: Some(streams.max(1)),
             ..Self::default()
         }
+    }
+
+    fn of_streams(streams: u32, outcome: &Outcome) -> Self {
+        let least = if outcome.requests / MANY_WAVES >= streams {
+            LEAST_OPEN
+        } else {
+            LEAST_OPEN_IN_FEW_WAVES
+        };
+        // By Little's law.
+        let open = outcome
+            .requests_per_s
+            .zip(outcome.mean_latency_s)
+            .map(|(rate, latency_s)| rate * latency_s);
+        Self {
+doubt: open.filter(|open| *open < least * f64::from(streams)).map(|open| {
+format!("only {} of its {streams} requests were open on average, as with a ramp, pauses or conversations.", figure(open))
+}),
+..Self::closed(streams)
+}
     }
 
     fn of_rate(per_s: f64, cap: Option<u32>, outcome: &Outcome) -> Self {
@@ -88,7 +113,9 @@ impl Shape {
                 "it completed {} of its {rate} requests/s: the server fell behind, or the run was too short for its replies.",
                 figure(done)
             )),
-            (None, None) => None,
+            (None, None) => outcome.requests_per_s.filter(|done| LEAST_COMPLETED * done > per_s * (1.0 + chance)).map(|done| {
+format!("it completed {} requests/s, so its rate of {rate} is of something else, such as conversations.", figure(done))
+}),
         };
         Self {
             rate_per_s: Some(per_s),

@@ -168,6 +168,7 @@ fn cell(benchmark: Benchmark, api: Api) -> Cell {
         .map(|mean| mean.unwrap_or(0.0).round() as u32);
     let lengths = match api.task() {
         Task::Pool => format!("{context_tokens} in"),
+        _ if benchmark.prompt_tokens.is_none() => format!("{max_tokens} out"),
         _ => format!("{context_tokens} in, {max_tokens} out"),
     };
     let name: Vec<_> = [Some(lengths), benchmark.arrivals, shape.name]

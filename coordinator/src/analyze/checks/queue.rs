@@ -29,6 +29,9 @@ const MIN_EXTRA_WAIT_S: f64 = 0.25;
 
 fn remedy(case: &Case) -> String {
     match &case.cell.cluster {
+        Some(cluster) if cluster.changes.iter().any(|change| !change.left.is_empty()) => {
+            "Workers left during the cell, which may be why".into()
+        }
         Some(cluster) if let Some(slow) = cluster.slow.first() => {
             format!("Worker {slow} is slow, so mend that first")
         }

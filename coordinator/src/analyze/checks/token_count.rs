@@ -33,12 +33,15 @@ pub(super) fn check(case: &Case) -> Finding {
     let finding = unlike_chunks(case)
         .or_else(|| overlong_tokens(case.evidence))
         .unwrap_or_else(|| compare_counts(case));
+    // An engine that we know streams all that it thinks, and its forced replies may have tokens without text.
+    let streams_all = case.evidence.server.forces_length || case.evidence.speculates();
     if finding.status().is_none()
+        && !streams_all
         && share(case.evidence.counts.thought_unseen, case.evidence.started()) > MAX_UNSEEN_SHARE
     {
         return Unclear(
             Touches::Tpot,
-            "the model's thinking is left out or summarized, and the usage doesn't count it \
+            "the model's thinking may be left out or summarized, and the usage doesn't count it \
              apart, so the tokens that were streamed are unknown. Turn thinking off."
                 .into(),
         );

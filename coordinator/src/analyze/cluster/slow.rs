@@ -100,8 +100,8 @@ impl Load {
         let prefill_s = load.new_prompt_tokens
             * seconds(evidence.total.shortest_prefill_ns_a_token.unwrap_or(0));
         // The gauge also counts requests that are being prefilled.
-let is_mostly_prefill = member.replied.is_none() && prefill_s > evidence.length_s() / 2.0;
-(load.steps >= LEAST_STEPS && load.step_s > 0.0 && !is_mostly_prefill).then_some(Self {
+        let is_mostly_prefill = member.replied.is_none() && prefill_s > evidence.length_s() / 2.0;
+        (load.steps >= LEAST_STEPS && load.step_s > 0.0 && !is_mostly_prefill).then_some(Self {
             // One prompt more or less is chance.
             new_prompt_tokens: load.new_prompt_tokens + evidence.prompt_tokens(),
             prefill_share: (prefill_s / evidence.length_s()).min(MOST_PREFILL_SHARE),

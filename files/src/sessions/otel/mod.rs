@@ -17,6 +17,8 @@ use crate::usage::{CachedApart, Count};
 const USUAL_OUTPUT: u32 = 256;
 /// Most spans are of tools and HTTP.
 const MOST_SPANS: usize = 5 * MOST_REQUESTS as usize;
+/// A session's text is a part or a stand-in if its prompts have this many times its tokens.
+const MOST_UNRECORDED: u64 = 2;
 const DEEPEST_SPAN: usize = 1000;
 /// The clocks of two processes may differ by this.
 const SLACK_S: f64 = 0.005;
@@ -196,7 +198,8 @@ fn session(
     Ok(())
 }
 
-/// Prompts of different lengths can't have the same text, so that is only their beginning.
+/// Prompts of different lengths can't have the same text, so that is only their beginning. Text that is far
+/// too short for its counts was redacted, or is only the newest message.
 fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &CachedApart) {
     let mut lengths: HashMap<_, HashSet<u32>> = HashMap::new();
     let text = |request: &Request| Some((request.model.clone(), request.messages.hash()?));
@@ -209,8 +212,22 @@ fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &Cached
                 .extend(tokens.filter(|tokens| *tokens > 0));
         }
     }
+    let (mut written, mut counted) = (0, 0);
+    for (request, _) in &*requests {
+        if let Some((guessed, tokens)) = request
+            .messages
+            .guessed_tokens()
+            .zip(request.usage.prompt_tokens(apart.of(&request.model)))
+        {
+            written += u64::from(guessed);
+            counted += u64::from(tokens);
+        }
+    }
+    let is_too_short = requests.len() > 1 && counted > MOST_UNRECORDED * written;
     for (request, _) in requests {
-        if text(request).is_some_and(|text| lengths[&text].len() > 1) {
+        let is_counted = request.usage.get(Count::Input).is_some();
+        if text(request).is_some_and(|text| lengths[&text].len() > 1 || is_too_short && is_counted)
+        {
             request.messages = Messages::cut();
         }
     }

@@ -12,7 +12,17 @@ use crate::sessions::rows::{Id, Number, usage_in};
 use crate::usage::{Apart, Usage};
 
 /// Spans of these operations may have usage too, and generate no text themselves.
-const OTHER_OPERATIONS: [&str; 4] = ["embeddings", "execute_tool", "create_agent", "retrieval"];
+const OTHER_OPERATIONS: [&str; 6] = [
+    "embedding",
+    "rerank",
+    "embeddings",
+    "execute_tool",
+    "create_agent",
+    "retrieval",
+];
+
+/// The SDKs keep this many of a span's attributes, and drop the others.
+const ATTRIBUTE_LIMIT: usize = 128;
 
 /// What the names of the attributes that are read begin with.
 const PREFIXES: [&str; 3] = ["gen_ai.", "llm.", "openinference."];
@@ -91,7 +101,7 @@ impl Request {
     pub(super) fn if_it_has_a_prompt(self) -> Result<Option<Box<Self>>, String> {
         let is_counted = self.usage.prompt_tokens(Apart::All) > Some(0);
         if !is_counted && self.messages.were_cut {
-            Err("its messages are cut short, and it has no count of their tokens. Raise the tracer's limit for an attribute".into())
+            Err("its messages are cut short, and it has no count of their tokens. Raise the tracer's limits on the length and the number of attributes".into())
         } else if !is_counted && self.messages.guessed_tokens().is_none() {
             Ok(None)
         } else if self.end_s < self.start_s {
@@ -124,9 +134,14 @@ impl Node {
             return Ok(());
         };
 
+        let count = self
+            .attributes
+            .as_object()
+            .map(Map::len)
+            .or(self.attributes.as_array().map(Vec::len));
         let attributes = Attributes::of(self.attributes.take());
         let request = self
-            .request(&attributes)
+            .request(&attributes, count == Some(ATTRIBUTE_LIMIT))
             .map_err(|cause| format!("span {:.40}: {cause}", id.0))?;
         let child_of = self
             .references
@@ -146,10 +161,17 @@ impl Node {
         })
     }
 
-    fn request(&self, attributes: &Attributes) -> Result<Option<Box<Request>>, String> {
+    fn request(
+        &self,
+        attributes: &Attributes,
+        is_full: bool,
+    ) -> Result<Option<Box<Request>>, String> {
         let text = |names| attributes.get(names).and_then(Value::as_str);
         let is_no_call = text(&["span.kind"]).is_some_and(|kind| !kind.eq_ignore_ascii_case("llm"));
-        if is_no_call || OTHER_OPERATIONS.contains(&text(&["operation.name"]).unwrap_or_default()) {
+        if is_no_call
+            || OTHER_OPERATIONS
+                .contains(&text(&["operation.name", "request.type"]).unwrap_or_default())
+        {
             return Ok(None);
         }
         let output = Messages::recorded(&[
@@ -158,6 +180,13 @@ impl Node {
                 .unwrap_or(&Value::Null),
             &attributes.numbered(&["completion.", "output_messages."]),
         ]);
+        let usage = attributes.usage()?;
+        // A call that failed is tried again in a span of its own.
+        if attributes.get(&["error.type"]).is_some()
+            && usage.output_tokens().is_none_or(|tokens| tokens == 0)
+        {
+            return Ok(None);
+        }
         let times = self.times_s();
         let (start_s, end_s) = times.clone().unwrap_or_default();
         let request = Request {
@@ -166,8 +195,12 @@ impl Node {
             model: text(&["request.model", "response.model", "model_name"])
                 .unwrap_or_default()
                 .into(),
-            usage: attributes.usage()?,
-            messages: attributes.prompt(),
+            usage,
+            messages: if is_full {
+                Messages::cut()
+            } else {
+                attributes.prompt()
+            },
             guessed_output: output.guessed_tokens(),
         };
         let request = request.if_it_has_a_prompt()?;
@@ -209,7 +242,8 @@ impl Attributes {
         let shortened = |(name, value): (String, Value)| {
             let rest = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
             Some((
-                rest.or((name == "session.id").then_some(&name))?.to_owned(),
+                rest.or(matches!(&*name, "session.id" | "error.type").then_some(&name))?
+                    .to_owned(),
                 value,
             ))
         };

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome, TokenTime};
-use tokenswarm_common::units::figure;
+use tokenswarm_common::units::{figure, percent};
 use tokenswarm_decide::compare::{
     self as decided, Change, Difference, Direction, Doubt, Finding, LoadKey, LowerBound, Obstacle,
     Outcome, Refusal, Side,
@@ -270,6 +270,10 @@ fn doubt(doubt: Doubt) -> String {
         Doubt::UnlikeSlos => {
             "the results have different SLOs. Judge both by one, with `report --slo`.".into()
         }
+        Doubt::MoreLost(share) => format!(
+            "{} of the new result's requests failed, and its times are only of the rest.",
+            percent(share)
+        ),
         Doubt::Redefined => {
             "one result measured it by an earlier definition. Measure that again.".into()
         }
@@ -354,7 +358,7 @@ fn why_unproven(change: Change, allowed: f64, is_search: bool) -> String {
     let cure = if is_search {
         "Search for a longer --duration, or gate a fixed --rate"
     } else {
-        "Run both with one --seed, and a longer --duration or --repeat 3"
+        "Run both for a longer --duration or with --repeat 3, and keep the --seed the same"
     };
     format!(", which may or may not be within {rule}. {cure}.")
 }

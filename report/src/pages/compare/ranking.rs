@@ -3,7 +3,9 @@
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome};
 use tokenswarm_common::units::{counted, figure};
-use tokenswarm_decide::rank::{Score, frontier, has_shorter_requests, has_untrusted, loaded_cells};
+use tokenswarm_decide::rank::{
+    Score, frontier, has_shorter_requests, has_untrusted, loaded_cells, other_leaders,
+};
 
 use super::comparison::signed;
 use super::curves;
@@ -108,12 +110,27 @@ impl Ranking<'_> {
         style.render(&blocks)
     }
 
-    fn table(&self) -> Block {
-        let setups: Vec<_> = self
-            .entrants
+    fn setups(&self) -> Vec<&[Run]> {
+        self.entrants
             .iter()
             .map(|entrant| &entrant.starts[..])
-            .collect();
+            .collect()
+    }
+
+    /// The context that they are ranked at, if there are several.
+    fn row(&self) -> Option<String> {
+        let row = self.scores.first()?.cells[0].requests_label();
+        let mut cells = self
+            .runs()
+            .into_iter()
+            .flat_map(|(_, run)| loaded_cells(run));
+        cells
+            .any(|cell| cell.requests_label() != row)
+            .then_some(row)
+    }
+
+    fn table(&self) -> Block {
+        let setups = self.setups();
         let unit = self.scores.first().map_or("Score", |best| kind(best).1);
         let has_tie = self.scores.iter().any(|score| score.is_tied);
         let mut rows = Vec::new();
@@ -144,6 +161,9 @@ impl Ranking<'_> {
                 Some(run) if has_changed(run) => "its speed changed during its run".into(),
                 Some(run) if has_shorter_requests(run, &setups) => {
                     "its context limit cut its requests shorter".into()
+                }
+                Some(_) if let Some(row) = self.row() => {
+                    format!("it has no cell at {row} that counts").into()
                 }
                 Some(run) if run.cells.iter().any(Cell::is_slo_undecided) => {
                     "nothing was shown to meet the SLO".into()
@@ -194,8 +214,11 @@ impl Ranking<'_> {
         };
         let (kind, unit) = kind(best);
         let mut text = format!(
-            "{} has the best {kind}: {} {unit}.",
+            "{} has the best {kind}{}: {} {unit}.",
             self.name(best),
+            self.row()
+                .map(|row| format!(", at {row}"))
+                .unwrap_or_default(),
             figure(best.value())
         );
         let tied = self.scores.iter().filter(|score| score.is_tied);
@@ -217,6 +240,13 @@ impl Ranking<'_> {
             text += &format!(" It is a tie with {}: {why}.", tied.join("; "));
         } else if has_one_start {
             text += " It rests on one start, and a restart alone may change the order.";
+        }
+        for leader in other_leaders(&self.setups(), best) {
+            text += &format!(
+                " At {}, {} leads.",
+                leader.cells[0].requests_label(),
+                self.name(&leader)
+            );
         }
         if reached_the_end {
             text += " That is the search's upper end, so raise it.";

@@ -37,7 +37,7 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }
         Refusal::Queued(cell) => format!(
-            "cell {} already kept a queue. Measure it again with a lower --concurrency.",
+            "cell {} already kept a queue. Measure it again with a lower --concurrency",
             cell.label()
         ),
         Refusal::Undecided(cell) => match cell.why_waits_are_withheld() {

@@ -173,12 +173,23 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
     {
         return None;
     }
-    let heaviest = heaviest_within_slo(run)?;
-    Some(format!(
-        "The highest load that met the SLO is {} {}.",
-        units::rate(heaviest.load()),
-        load::unit(run, heaviest)
-    ))
+    let (heaviest, sure) = heaviest_within_slo(run)?;
+    let unit = load::unit(run, heaviest);
+    let mut sentence = if sure < heaviest.load() {
+        format!("The probes show that {} {unit} meet the SLO.", figure(sure))
+    } else {
+        format!(
+            "The highest load that met the SLO is {} {unit}.",
+            units::rate(sure)
+        )
+    };
+    if cells
+        .iter()
+        .any(|cell| cell.load() > heaviest.load() && cell.is_slo_undecided() && cell.kept_up())
+    {
+        sentence += " A heavier one is undecided, so the limit may be higher.";
+    }
+    Some(sentence)
 }
 
 fn count(run: &Run, is_it: fn(&Cell) -> bool) -> u64 {

@@ -84,6 +84,12 @@ fn hardware(run: &Run) -> String {
         .setup
         .replicas
         .map(|count| counted(count.into(), "replica"));
+    parts.extend(
+        run.target
+            .workers
+            .filter(|count| count.prefill > 0 || replicas.is_none())
+            .map(|count| count.to_string()),
+    );
     parts.extend(match (replicas, run.setup.gpus_per_replica) {
         (Some(replicas), Some(1.0)) => Some(format!("{replicas} of 1 GPU")),
         (Some(replicas), Some(gpus)) => Some(format!("{replicas} of {gpus} GPUs")),

@@ -41,17 +41,19 @@ fn answer_so_far(run: &Run) -> String {
         return "No probe has run yet.".into();
     }
     let loads = |is_met| {
-        let decided = run.cells.iter().filter(|cell| !cell.is_slo_undecided());
+        let decided = run.current_cells().filter(|cell| !cell.is_slo_undecided());
         decided
             .filter(move |cell| cell.slo_met == Some(is_met))
             .map(Cell::load)
     };
-    let passed = loads(true).reduce(f64::max).map_or("none".into(), rate);
-    let missed = loads(false).reduce(f64::min).map_or("none".into(), rate);
-    format!(
-        "It is unfinished, and nothing is confirmed. The highest load that met the SLO is \
-         {passed}, and the lowest that missed it is {missed}."
-    )
+    let mut answer = "It is unfinished, and nothing is confirmed.".to_owned();
+    if let Some(passed) = loads(true).reduce(f64::max) {
+        answer += &format!(" The highest load that met the SLO is {}.", rate(passed));
+    }
+    if let Some(missed) = loads(false).reduce(f64::min) {
+        answer += &format!(" The lowest that missed it is {}.", rate(missed));
+    }
+    answer
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {

@@ -5,7 +5,7 @@ use tokenswarm_common::result::{
     CacheMode, Cell, Outcome, Phase, Run, SHARED_PREFIX, Statistic, Status, Topic,
 };
 
-use super::matrix;
+use super::{matrix, workers};
 use crate::document::{Block, section};
 
 /// A sentence that is said of more cells than this gives only their number.
@@ -97,7 +97,10 @@ fn findings_and_notes(run: &Run, cells: &[&Cell], alike: Alike) -> Vec<Block> {
     notes.extend_from_slice(&run.notes);
     notes.extend(rejudged(run));
     notes.extend(by_cells(&skipped, own_notes, alike));
-    notes.extend(by_cells(&others, cell_notes, alike));
+    notes.extend(match alike {
+        Alike::InEveryWord => by_cells(&others, cell_notes, alike),
+        Alike::InSubject => by_cells(&others, beyond_the_answer, alike),
+    });
     let mut blocks = section(
         "What limits this server",
         [Block::List(run.diagnosis.findings.clone())],
@@ -211,6 +214,12 @@ fn cell_notes(cell: &Cell) -> Sentences {
         ));
     }
     notes.extend(own_notes(cell));
+    notes
+}
+
+fn beyond_the_answer(cell: &Cell) -> Sentences {
+    let mut notes = cell_notes(cell);
+    notes.retain(|(subject, _)| !matches!(subject, Subject::Note(topic) if workers::FINDINGS.contains(topic)));
     notes
 }
 

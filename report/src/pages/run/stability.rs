@@ -2,15 +2,35 @@
 
 use tokenswarm_common::result::Run;
 use tokenswarm_common::units::{counted, figure, percent};
+use tokenswarm_decide::intervals::has_ttft_changed;
 use tokenswarm_stats::median;
 
 /// A smaller spread isn't worth a place in the answer.
 const NOTABLE_SPREAD: f64 = 0.01;
 
-/// None unless the server changed its speed during the run.
+/// None unless the server changed during the run.
 pub(crate) fn change(run: &Run) -> Option<String> {
-    let stability = run.stability.as_ref()?;
-    let (before, after) = stability.values.split_at_checked(stability.changed_at?)?;
+    let Some((stability, place)) = run
+        .stability
+        .as_ref()
+        .and_then(|stability| Some((stability, stability.changed_at?)))
+    else {
+        let outgrown = run.cells.iter().rfind(|cell| cell.outgrown)?;
+        return Some(format!(
+            "The server grew during the run, as with an autoscaler: {} kept a queue, and a heavier load later had \
+             none. No diagnosis, search or plan uses the cells that queued before that.",
+            outgrown.label()
+        ));
+    };
+    let (what, unit, values) = match has_ttft_changed(&stability.passes, place) {
+        true => (
+            "'s TTFT",
+            "ms",
+            stability.passes.iter().map(|pass| pass.ttft_ms).collect(),
+        ),
+        false => ("", "tok/s", stability.values.clone()),
+    };
+    let (before, after) = values.split_at_checked(place)?;
     let [before, after] = [&before[before.len().saturating_sub(after.len())..], after]
         .map(|values| median(values.iter().copied()));
     let earlier = run
@@ -19,7 +39,7 @@ pub(crate) fn change(run: &Run) -> Option<String> {
         .filter(|cell| !run.is_after_any_change(cell))
         .count() as u64;
     Some(format!(
-        "The server changed during the run: the reference load went from {} to {} tok/s. The {} \
+        "The server changed during the run: the reference load{what} went from {} to {} {unit}. The {} \
          before that may not hold for it now, and no diagnosis, search or plan uses them. Look for \
          throttling or other work on the server.",
         figure(before?),
@@ -30,8 +50,8 @@ pub(crate) fn change(run: &Run) -> Option<String> {
 
 /// For a run's answer.
 pub(super) fn sentence(run: &Run) -> Option<String> {
-    let spread = run.stability.as_ref()?.spread;
     change(run).or_else(|| {
+let spread = run.stability.as_ref()?.spread;
         (spread >= NOTABLE_SPREAD).then(|| format!("The server's speed wandered by {} during the run, and every interval allows for that.", percent(spread)))
     })
 }

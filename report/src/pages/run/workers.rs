@@ -8,7 +8,7 @@ use tokenswarm_common::units::{attained, figure, grouped, percent};
 use crate::document::picture::{Axis, Chart, Line, Point};
 use crate::document::{Block, Column, Entry, charts, number, paragraph, section, shown, table_of};
 
-const FINDINGS: [Topic; 5] = [
+pub(super) const FINDINGS: [Topic; 5] = [
     Topic::SlowWorker,
     Topic::UnevenSpread,
     Topic::RoutingMisses,
