@@ -9,6 +9,7 @@
 mod accidents;
 mod apis;
 mod bad_input;
+mod clusters;
 mod compare;
 mod endpoints;
 mod files;
@@ -34,6 +35,7 @@ mod real_cluster;
 mod real_engine;
 mod real_gateway;
 mod real_network;
+mod real_stacks;
 mod replicas;
 mod reports;
 mod search;

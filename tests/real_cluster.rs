@@ -162,6 +162,63 @@ fn a_deleted_agent_is_replaced_and_the_result_comes_out_of_the_log() {
 
 #[test]
 #[ignore = "needs a cluster at TOKENSWARM_TEST_CONTEXT"]
+fn a_deployment_that_is_scaled_during_stages_shows_in_the_report() {
+    let namespace = Namespace::new();
+    namespace.install(json!({
+            "agents": {"count": 1, "resources": {"requests": {"cpu": "10m"}}},
+            "sim": {"enabled": true, "replicas": 2, "args": ["--step-ms=50"], "resources": {"requests": {"cpu": "10m"}}},
+            "run": {
+                "metrics-url": "bench-sim-pods:8000", "contexts": [256], "max-tokens": 40,
+                "stages": "0s:8,90s:8", "connection-max-age": "2s",
+            },
+}));
+    let scale = |count: u32| {
+        let scaled = namespace.kubectl(&format!("scale deployment bench-sim --replicas={count}"));
+        scaled.unwrap();
+        namespace
+            .kubectl("rollout status deployment bench-sim")
+            .unwrap();
+    };
+    wait_for("the stages", || {
+        namespace.log().contains("[1/1]").then_some(())
+    });
+    // A name's old addresses may be served for 30 s.
+    for (wait_s, count) in [(5, 4), (40, 1)] {
+        std::thread::sleep(std::time::Duration::from_secs(wait_s));
+        scale(count);
+    }
+    // The streams that were cut make the cell suspect.
+    namespace.await_job("agent", "Complete");
+    let run = unpack(&namespace.log());
+    let (cell, log) = (run.cell(), namespace.log());
+    let changes = rows(&cell["cluster"]["changes"]);
+    let counts = Vec::from_iter(
+        changes
+            .iter()
+            .map(|change| number(&change["workers"]) as u32),
+    );
+    let named = |key: &str| {
+        changes
+            .iter()
+            .map(|change| rows(&change[key]).len())
+            .sum::<usize>()
+    };
+    assert_eq!((named("joined"), named("left")), (2, 3), "{log}");
+    assert_eq!(
+        (counts.iter().max(), counts.last()),
+        (Some(&4), Some(&1)),
+        "{log}"
+    );
+    assert_eq!(cell["measured_s"], 90.0);
+    assert_eq!(
+        sum(changes, "streams_cut"),
+        number(&cell["requests"]["failed"]),
+        "{log}"
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster at TOKENSWARM_TEST_CONTEXT"]
 fn a_bad_verdict_fails_the_job_and_is_not_run_again() {
     let namespace = Namespace::new();
     namespace.install(json!({

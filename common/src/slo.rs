@@ -188,14 +188,22 @@ impl Slo {
 
     /// However the clauses are ordered and spelt.
     pub fn is_like(&self, other: &Self) -> bool {
-        let has_all = |slo: &Self, of: &Self| {
-            of.clauses.iter().all(|clause| {
-                slo.clauses.iter().any(|own| {
-                    own.limit == clause.limit && (own.share - clause.share).abs() < ROUNDING
-                })
-            })
+        self.implies(other) && other.implies(self)
+    }
+
+    /// Whatever meets this meets the other.
+    pub fn implies(&self, other: &Self) -> bool {
+        let is_as_strict = |own: &Clause, theirs: &Clause| {
+            let has_as_tight_a_limit = match (own.limit, theirs.limit) {
+                (Some(own), Some(theirs)) => own.time == theirs.time && own.ns <= theirs.ns,
+                (own, theirs) => own == theirs,
+            };
+            has_as_tight_a_limit && own.share > theirs.share - ROUNDING
         };
-        has_all(self, other) && has_all(other, self)
+        other
+            .clauses
+            .iter()
+            .all(|theirs| self.clauses.iter().any(|own| is_as_strict(own, theirs)))
     }
 
     /// 0 without any.

@@ -88,6 +88,8 @@ userId: 65532
 # Measures a simulated server, so that no GPU is needed.
 sim:
   enabled: false
+  # With several, set run.metrics-url to their headless Service, such as bench-sim-pods:8000.
+  replicas: 1
   args: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}

@@ -85,7 +85,7 @@ const NAMES: [(Role, &str); 7] = [
         Role::OutputTokens,
         "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen \
          numdecodetokens tokenscompletion osl candidatestokencount outputtokencount \
-         maxcompletiontokens maxtokens",
+         maxcompletiontokens maxtokens maxnewtokens maxoutputtokens",
     ),
     (
         Role::Prompt,
@@ -294,18 +294,28 @@ pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths;
                                  --column prompt=NAME, or input=, output= and time=";
 
 /// A usage export has a row for each minute or day, and the number of its requests in one of these.
-const REQUESTS: [&str; 11] = [
-    "nummodelrequests",
-    "numrequests",
-    "nrequests",
+const REQUESTS: [&str; 7] = [
     "requestcount",
-    "totalrequests",
-    "apirequests",
-    "requests",
+    "requestscount",
     "numcalls",
+    "numberofcalls",
     "calls",
     "invocations",
     "count",
+];
+/// So it may in any column that ends in "requests", unless that is a gauge of the server's, or counts a tool's.
+const OTHER_REQUESTS: [&str; 11] = [
+    "concurrent",
+    "running",
+    "waiting",
+    "active",
+    "open",
+    "inflight",
+    "queued",
+    "pending",
+    "search",
+    "fetch",
+    "remaining",
 ];
 /// Anthropic's and Bedrock's. Beside `input_tokens`, they aren't part of that.
 const NAMED_APART: [&str; 3] = [
@@ -319,7 +329,7 @@ const NAMED_APART: [&str; 3] = [
 pub(crate) struct Beside {
     pub(crate) counts: Vec<(Count, usize)>,
     pub(crate) are_named_apart: bool,
-    pub(crate) requests: Option<usize>,
+    pub(crate) requests: Vec<usize>,
     pub(crate) images: Option<usize>,
     pub(crate) model: Option<usize>,
 }
@@ -330,12 +340,22 @@ impl Beside {
         let named =
             |(place, name): (usize, &String)| Some((Count::named(name).filter(is_beside)?, place));
         let input = columns.of(Role::InputTokens);
-        let is_named_apart = |name: &String| NAMED_APART.iter().any(|known| name.ends_with(known));
+        let ends_in =
+            |name: &String, end: &str| name.replace("tokencount", "tokens").ends_with(end);
+        let is_named_apart = |name: &String| NAMED_APART.iter().any(|known| ends_in(name, known));
+        let counts_requests = |name: &String| {
+            REQUESTS.contains(&name.as_str())
+                || name.ends_with("requests")
+                    && !OTHER_REQUESTS.iter().any(|word| name.contains(word))
+                    && !name.contains("limit")
+        };
         Self {
             counts: columns.names.iter().enumerate().filter_map(named).collect(),
-            are_named_apart: input.is_some_and(|at| columns.names[at].ends_with("inputtokens"))
+            are_named_apart: input.is_some_and(|at| ends_in(&columns.names[at], "inputtokens"))
                 && columns.names.iter().any(is_named_apart),
-            requests: REQUESTS.iter().find_map(|name| columns.place_of(name)),
+            requests: (0..columns.names.len())
+                .filter(|place| counts_requests(&columns.names[*place]))
+                .collect(),
             images: columns.place_of("numimages"),
             model: columns.place_of("model"),
         }

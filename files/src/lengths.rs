@@ -27,7 +27,11 @@ impl Stated<'_> {
             Some((&columns.written[place?], count))
         };
         if record.fields.is_empty() {
-            if let Some((name, requests)) = above(beside.requests, 1) {
+            if let Some((name, requests)) = beside
+                .requests
+                .iter()
+                .find_map(|place| above(Some(*place), 1))
+            {
                 return Err(format!(
                     "the row stands for {requests} requests, by its {name}, and has the tokens of \
                      them all. Export a row for each request"

@@ -49,6 +49,16 @@ impl Kind {
         Self::iter().find(|kind| key.contains(kind.name()))
     }
 
+    /// By a file's extension.
+    pub(crate) fn of_path(path: &str) -> Option<Self> {
+        match path.rsplit_once('.')?.1.to_lowercase().as_str() {
+            "png" | "jpg" | "jpeg" | "webp" | "gif" | "bmp" => Some(Self::Image),
+            "wav" | "mp3" | "flac" | "ogg" => Some(Self::Audio),
+            "mp4" | "webm" | "mov" => Some(Self::Video),
+            _ => None,
+        }
+    }
+
     pub(crate) fn of_data(url: &str) -> Option<Self> {
         let media_type = url.strip_prefix("data:")?.split_once('/')?.0;
         Self::iter().find(|kind| kind.name() == media_type)
@@ -66,8 +76,11 @@ pub(crate) struct Column {
 impl Column {
     /// `image`, `videos`, `image2` or `audiopath`, in plain letters.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        Kind::iter().find_map(|kind| {
-            let rest = name.strip_prefix(kind.name())?;
+        let names = Kind::iter()
+            .map(|kind| (kind, kind.name()))
+            .chain([(Kind::Image, "img")]);
+        names.into_iter().find_map(|(kind, start)| {
+            let rest = name.strip_prefix(start)?;
             let rest = rest.trim_matches(|c: char| c.is_ascii_digit() || c == 's');
             let is_location = LOCATIONS.contains(&rest);
             (is_location || rest.is_empty()).then_some(Self { kind, is_location })

@@ -15,12 +15,17 @@ pub(crate) enum Count {
     Output,
     CacheRead,
     CacheWritten,
+    /// Of those written, the ones that are kept for so long.
+    WrittenForMinutes,
+    WrittenForAnHour,
     Reasoning,
+    /// Gemini's reasoning, which is never part of its output.
+    Thoughts,
     Total,
 }
 
 /// In plain letters, with the names of the objects that they are nested in.
-const NAMES: [(Count, &str); 6] = [
+const NAMES: [(Count, &str); 9] = [
     (
         Count::Input,
         "inputtokens prompttokens input prompt prompttokencount inputtokencount",
@@ -31,7 +36,7 @@ const NAMES: [(Count, &str); 6] = [
     ),
     (
         Count::CacheRead,
-        "cachereadinputtokens cachereadtokens cacheread cachedtokens cachedinputtokens \
+        "cachereadinputtokens cachereadtokens cached cacheread cachedtokens cachedinputtokens \
          inputcachedtokens inputtokenscached inputcacheread cachedcontenttokencount \
          cachereadinputtokencount prompttokensdetailscachedtokens inputtokensdetailscachedtokens \
          promptdetailscacheread inputtokendetailscacheread detailscachereadtokens \
@@ -40,12 +45,21 @@ const NAMES: [(Count, &str); 6] = [
     (
         Count::CacheWritten,
         "cachecreationinputtokens cachewriteinputtokens cachecreationtokens cachewritetokens \
-         cachewrite inputcachecreation cachewriteinputtokencount promptdetailscachewrite \
+         cachewrite cachecreation inputcachecreation cachewriteinputtokencount promptdetailscachewrite \
          inputtokendetailscachecreation detailscachewritetokens detailscachecreationinputtokens",
     ),
     (
+        Count::WrittenForMinutes,
+        "cachewrite5mtokens cachecreation5mtokens cachecreationephemeral5minputtokens",
+    ),
+    (
+        Count::WrittenForAnHour,
+        "cachewrite1htokens cachecreation1htokens cachecreationephemeral1hinputtokens",
+    ),
+    (Count::Thoughts, "thoughtstokencount"),
+    (
         Count::Reasoning,
-        "reasoningtokens thoughtstokencount outputreasoningtokens outputreasoning \
+        "reasoningtokens outputreasoningtokens outputreasoning \
          reasoningoutputtokens completiontokensdetailsreasoningtokens \
          outputtokensdetailsreasoningtokens completiondetailsreasoning",
     ),
@@ -152,7 +166,16 @@ impl Usage {
     }
 
     pub(crate) fn get(&self, count: Count) -> Option<u32> {
-        self.0[count as usize]
+        let stated = |count| self.0[count as usize];
+        let of_parts = || {
+            let parts = [Count::WrittenForMinutes, Count::WrittenForAnHour].map(stated);
+            parts.into_iter().flatten().reduce(u32::saturating_add)
+        };
+        match count {
+            Count::CacheWritten => stated(count).max(of_parts()),
+            Count::Reasoning => stated(count).or(stated(Count::Thoughts)),
+            _ => stated(count),
+        }
     }
 
     fn sum(&self, counts: &[Count]) -> u32 {
@@ -200,6 +223,7 @@ impl Usage {
         use Count::{CacheRead, CacheWritten, Output, Reasoning};
         let output = self.get(Output)?;
         let is_apart = self.sum(&[Reasoning]) > output
+            || self.get(Count::Thoughts).is_some() && !self.totals_with(&[])
             || self.totals_with(&[Reasoning])
             || self.totals_with(&[CacheRead, CacheWritten, Reasoning]);
         Some(if is_apart {

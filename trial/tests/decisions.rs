@@ -241,3 +241,36 @@ fn a_history_compares_only_what_its_runs_measured_alike() {
     intervals::settle(&mut nights[4], |_| true);
     assert_ne!(gate(&nights), Outcome::Pass);
 }
+
+#[test]
+fn a_set_up_that_cant_serve_the_longest_context_does_not_win_on_a_short_one() {
+    let load = TrialLoad::of(Kind::Grid(vec![1024, 16_384], vec![4]));
+    let mut small = usual().slowed(0.5);
+    small.engine.kv_capacity = 40_000;
+    let [small, large] = [small, usual()].map(|deployment| vec![run(&deployment, &load, 1); 3]);
+    assert_eq!(rank(&[&small, &large], 3).scores[0].place, 1);
+}
+
+#[test]
+fn a_server_that_sheds_load_does_not_pass_on_the_times_of_the_rest() {
+    let base = run(&usual(), &timed(at_a_rate(), 60), 1);
+    let mut shedding = base.clone();
+    let requests = shedding.cells[0].requests.as_mut().unwrap();
+    requests.failed = requests.started / 4;
+    assert_eq!(
+        [&base, &shedding].map(|new| gate(&base, new, "tpot.p50:+10%")),
+        [Outcome::Pass, Outcome::Undecided]
+    );
+}
+
+#[test]
+fn a_night_that_returns_to_the_usual_level_is_no_regression() {
+    let load = timed(at_a_rate(), 20);
+    let nights = [1.0, 1.002, 0.998, 1.001, 0.999, 0.6, 0.6, 1.0]
+        .map(|factor| run(&usual().slowed(factor), &load, 1));
+    let runs = Vec::from_iter(&nights);
+    let rules = Rules::parse("tpot.p50:+10%").unwrap();
+    let series = history::series(&runs, Some(&rules));
+    let comparison = history::gate(&runs, &series, &rules).unwrap().ok().unwrap();
+    assert_eq!(comparison.gate.unwrap().outcome(), Outcome::Pass);
+}

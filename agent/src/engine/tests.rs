@@ -211,3 +211,57 @@ fn hits_in_vllms_offloaded_cache_are_hits() {
     );
     assert_eq!(reading.cache_hit_tokens, Some(900.0));
 }
+
+#[test]
+fn dynamos_front_end_tells_who_streams_and_who_is_in_prefill() {
+    let (name, reading, _) = read(include_str!("../../recordings/routers/dynamo_front.prom"));
+    // Of 18 open requests, 12 had no token.
+    assert_eq!(
+        (
+            name,
+            reading.running,
+            reading.in_prefill,
+            reading.output_tokens
+        ),
+        ("dynamo", Some(6.0), Some(12.0), Some(4024.0))
+    );
+}
+
+#[test]
+fn a_dynamo_worker_names_itself_and_its_pool() {
+    let page = include_str!("../../recordings/routers/dynamo_prefill.prom");
+    assert_eq!(read(page).1.running, Some(13.0));
+    assert_eq!(
+        super::worker_in(&Page::parse(page)),
+        (
+            "4ccbd517ee5f81e4".into(),
+            tokenswarm_common::tally::Role::Prefill
+        )
+    );
+}
+
+#[test]
+fn ray_nim_and_lmdeploy_have_their_own_names() {
+    for prefix in ["ray_vllm_", "ray_vllm:", "", "lmdeploy:"] {
+        let (_, reading, _) = read(&format!(
+            "{prefix}num_requests_running 3\n{prefix}num_requests_waiting 2\n{prefix}generation_tokens_total 90\n"
+        ));
+        assert_eq!(
+            (reading.running, reading.waiting, reading.output_tokens),
+            (Some(3.0), Some(2.0), Some(90.0)),
+            "{prefix}"
+        );
+    }
+}
+
+#[test]
+fn sglangs_decode_workers_have_queues_of_their_own() {
+    let (_, reading, _) = read(
+        "sglang:num_running_reqs 4\nsglang:num_queue_reqs 0\n\
+         sglang:num_decode_prealloc_queue_reqs 5\nsglang:num_decode_transfer_queue_reqs 2\n",
+    );
+    assert_eq!(
+        (reading.waiting, reading.in_prefill),
+        (Some(5.0), Some(2.0))
+    );
+}

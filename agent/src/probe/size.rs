@@ -131,7 +131,7 @@ fn require_named_pages(
                 Ok(Ok(_)) => {}
                 Ok(Err(status)) => {
                     return Err(Problem::input(format!(
-                        "{url} has no engine's metrics (HTTP {status}). Check {flag}."
+                        "{url} has no engine's metrics (HTTP {status}). Give {flag} the workers' addresses, or let a router list them with --discover-workers."
                     )));
                 }
                 Err(_) => {

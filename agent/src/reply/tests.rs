@@ -532,3 +532,30 @@ proptest! {
         prop_assert_eq!(digest(edges.windows(2).map(|edge| &framed[edge[0]..edge[1]])), digest([&bytes[..]]));
     }
 }
+
+#[test]
+fn a_count_that_cant_be_of_tokens_gives_way_to_the_chunks() {
+    let with_usage = |count: u64| {
+        let mut events = vec![delta(json!({"content": "word "})); 20];
+        events.push(json!({"choices": [], "usage": {"completion_tokens": count}}));
+        stream(&events).usage.output
+    };
+    // The last chunk's own count, the reply's, and its characters.
+    assert_eq!([1, 20, 100].map(with_usage), [None, Some(20), None]);
+}
+
+#[test]
+fn an_end_without_a_reason_is_a_failure_if_the_server_gives_reasons() {
+    let body = format!(
+        "{HEAD}data: {}\n\ndata: [DONE]\n\n",
+        delta(json!({"content": "Hi"}))
+    );
+    let has_failed = |has_finish_reason| {
+        let expected = Expected {
+            has_finish_reason,
+            ..Expected::stream(Api::Chat, 4096)
+        };
+        cause(&digest_of(expected, [body.as_bytes()])).is_some()
+    };
+    assert_eq!([false, true].map(has_failed), [false, true]);
+}

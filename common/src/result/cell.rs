@@ -301,6 +301,21 @@ impl Cell {
         self.slo_met = Some(outcome == SloOutcome::Met);
     }
 
+    /// With the goodput, which follows from it.
+    pub fn withhold_attainment(&mut self, doubt: &Withheld) {
+        self.slo_attainment_ci95 = None;
+        self.goodput_requests_per_s_ci95 = None;
+        for (path, number) in [
+            ("slo_attainment", self.slo_attainment.take()),
+            ("goodput_requests_per_s", self.goodput_requests_per_s.take()),
+            ("goodput_tokens_per_s", self.goodput_tokens_per_s.take()),
+        ] {
+            if number.is_some() {
+                self.withheld.push(doubt.of(path, number));
+            }
+        }
+    }
+
     pub fn is_slo_undecided(&self) -> bool {
         self.slo_outcome == Some(SloOutcome::Undecided)
     }

@@ -13,6 +13,7 @@ use crate::cause::Cause;
 use crate::check::CheckId;
 use crate::metric::{LimitedTime, Metric};
 use crate::redact;
+use crate::slo::{Clause, Undecided};
 use crate::units::{counted, parse_duration};
 
 /// Format 1 said these things only in its sentences.
@@ -280,11 +281,35 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
                 && let Some(value) = times.get_mut(statistic).take()
             {
                 times.too_few_for.push(statistic.name().into());
+                times.ci95.remove(statistic.name());
                 withheld.push(reason.of(statistic.path_in(&path), Some(value)));
             }
         }
     }
     cell.withheld.extend(withheld);
+    if moves_median {
+        for part in cell.agents.iter_mut().chain(&mut cell.replicas) {
+            part.ttft_p50_ms = None;
+        }
+    }
+    doubt_slo(cell, &reason, moves_median);
+}
+
+/// Its clauses were met by the streams that got in.
+fn doubt_slo(cell: &mut Cell, reason: &Withheld, moves_median: bool) {
+    let is_moved = |clause: Clause| clause.limit.is_some() && (moves_median || clause.share > 0.5);
+    for objective in &mut cell.slo {
+        if objective.holds == Some(true) && Clause::parse(&objective.clause).is_ok_and(is_moved) {
+            objective.holds = None;
+            let why = Undecided::Withheld(reason.reason.clone());
+            cell.notes
+                .add(Topic::UndecidedSlo, why.note(&objective.clause, ""));
+        }
+    }
+    if cell.slo.iter().any(|objective| objective.holds.is_none()) {
+        cell.conclude_slo();
+        cell.withhold_attainment(reason);
+    }
 }
 
 /// A percentile with too few samples didn't say whether its window was too short as well. Another

@@ -64,6 +64,9 @@ pub struct Rejudged {
     pub ran_with_slo: Option<String>,
     /// Its cells are that search's probes, in the order of their loads.
     pub was_search: bool,
+    /// The load that this search was sure of, by its own SLO.
+    #[serde(default)]
+    pub searched_load: Option<f64>,
 }
 
 impl Run {

@@ -2,6 +2,8 @@
 
 use tokenswarm_common::result::{Cell, Phase, Range, Run, SHARED_PREFIX, Status};
 
+use tokenswarm_common::slo::Slo;
+
 use super::demand::{Demand, Work};
 use super::evidence::{Basis, Capacity, NextLoad, Refusal, is_undecided};
 
@@ -109,10 +111,19 @@ fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
             && cell.load() <= label
     });
     let sustained = offered.min(label / held.sampling_factor(&run.workload));
+    let low = confirmed.map(Cell::load).fold(sustained, f64::max);
     Range {
-        low: confirmed.map(Cell::load).fold(sustained, f64::max),
+        low: bound_of_a_looser_search(run).map_or(low, |bound| low.min(bound)),
         high,
     }
+}
+
+/// A stricter SLO allows no more than the search was sure of under its own.
+fn bound_of_a_looser_search(run: &Run) -> Option<f64> {
+    let was = run.rejudged.as_ref()?;
+    let [own, now] =
+        [&was.ran_with_slo, &run.workload.slo].map(|text| Slo::parse(text.as_ref()?).ok());
+    now?.implies(&own?).then_some(was.searched_load?)
 }
 
 /// The cells that ran the demand's kind of load. They must all have one workload.

@@ -162,7 +162,12 @@ fn of_times(cell: &Cell, limit: Limit, series: &Series) -> Counts {
     } else {
         0
     };
-    let untimed = untimed.saturating_sub(overdue.missed).max(overdue.unknown);
+    // One that has missed already is in no doubt.
+    let in_doubt = match limit.time {
+        LimitedTime::ChunkGap if samples.all() > 0 => overdue.unknown.min(samples.met),
+        _ => overdue.unknown,
+    };
+    let untimed = untimed.saturating_sub(overdue.missed).max(in_doubt);
     Counts {
         met: samples.met.saturating_sub(seemed_met),
         missed: samples

@@ -1,7 +1,6 @@
 //! Whether each clause holds.
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::figure::Figure;
 use tokenswarm_common::metric::{LimitedTime, Metric};
 use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
 use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
@@ -106,15 +105,23 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
             .is_steady()
             .then(|| long_run::doubt(sampling, clause, counts, 1.0))?;
     }
-    // Without its slices, it has only the interval that it was saved with.
-    let limit = clause.limit.filter(|_| {
-        cell.warmup_s.is_some() && cell.workload.is_some() && !cell.staged && !cell.rough_intervals
-    })?;
+    // Without its slices, it has only its counts and the intervals that it was saved with.
+    if cell.warmup_s.is_none() || cell.workload.is_none() || cell.staged {
+        return None;
+    }
+    let Some(limit) = clause.limit else {
+        return long_run::doubt_on_error_rate(clause, counts, 1.0);
+    };
+    let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
+    // Those intervals are of the requests that were served.
+    let has_lost = cell.requests.is_some_and(|requests| requests.lost() > 0);
+    if cell.rough_intervals || has_lost && !is_met {
+        return None;
+    }
     let times = cell
         .times(cell.limited_metric(limit.time))
         .filter(|_| limit.time != LimitedTime::ChunkGap && clause.share < 1.0)?;
     // A percentile is no lower than those below it, and no higher than those above.
-    let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
     let bears_on_it = |statistic: &Statistic| {
         statistic.quantile().is_some_and(|level| {
             if is_met {
@@ -128,15 +135,15 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
         .into_iter()
         .filter(bears_on_it)
         .filter_map(|statistic| times.interval(statistic));
-    ranges
-        .rfind(|range| {
-            if is_met {
-                range.high > limit.millis()
-            } else {
-                range.low <= limit.millis()
-            }
-        })
-        .map(Undecided::Straddles)
+    let by_times = ranges.rfind(|range| {
+        if is_met {
+            range.high > limit.millis()
+        } else {
+            range.low <= limit.millis()
+        }
+    });
+    let by_losses = || long_run::doubt_on_error_rate(clause, counts, 1.0).filter(|_| has_lost);
+    by_times.map(Undecided::Straddles).or_else(by_losses)
 }
 
 fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
@@ -210,19 +217,8 @@ pub fn add_goodput(cell: &mut Cell, judged: u64, token_share: Option<f64>) {
 
 /// A doubt about a limited time is one about the attainment.
 pub(super) fn withhold_attainment(cell: &mut Cell, slo: &Slo) {
-    let Some(doubt) = doubt_on_attainment(cell, slo) else {
-        return;
-    };
-    cell.slo_attainment_ci95 = None;
-    cell.goodput_requests_per_s_ci95 = None;
-    for (figure, number) in [
-        (Figure::Attainment, cell.slo_attainment.take()),
-        (Figure::Goodput, cell.goodput_requests_per_s.take()),
-        (Figure::GoodputTokens, cell.goodput_tokens_per_s.take()),
-    ] {
-        if number.is_some() {
-            cell.withheld.push(doubt.of(figure.spec().path, number));
-        }
+    if let Some(doubt) = doubt_on_attainment(cell, slo) {
+        cell.withhold_attainment(&doubt);
     }
 }
 

@@ -31,13 +31,9 @@ pub(super) fn doubt(
     if clause.share >= 1.0 {
         return None;
     }
-    let all = counts.all() as f64;
-    let missed = counts.missed as f64 / all;
+    let missed = counts.missed as f64 / counts.all() as f64;
     let Some(limit) = clause.limit else {
-        let Range { low, high } = wilson(missed, trust * all);
-        let is_flawless = counts.missed == 0 && counts.all() >= clause.requests_needed();
-        return (!is_flawless && (low..high).contains(&(1.0 - clause.share)))
-            .then_some(Undecided::UnsureErrorRate);
+        return doubt_on_error_rate(clause, counts, trust);
     };
 
     // A request that never got so far has missed any limit.
@@ -60,6 +56,19 @@ pub(super) fn doubt(
     }
     (range.low <= limit.millis() && limit.millis() < range.high)
         .then_some(Undecided::Straddles(range))
+}
+
+/// By Wilson's interval of the share that missed.
+pub(super) fn doubt_on_error_rate(
+    clause: &Clause,
+    counts: Counts,
+    trust: f64,
+) -> Option<Undecided> {
+    let all = counts.all() as f64;
+    let Range { low, high } = wilson(counts.missed as f64 / all, trust * all);
+    let is_flawless = counts.missed == 0 && counts.all() >= clause.requests_needed();
+    (clause.share < 1.0 && !is_flawless && (low..high).contains(&(1.0 - clause.share)))
+        .then_some(Undecided::UnsureErrorRate)
 }
 
 /// Whether a window that is still open has shown the SLO met or missed. `so_far` are its agents'

@@ -38,6 +38,10 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
     run.rejudged.get_or_insert(Rejudged {
         ran_with_slo,
         was_search,
+        searched_load: run
+            .search
+            .as_ref()
+            .and_then(|search| Some(search.range?.low)),
     });
     if was_search {
         run.cells.sort_by(|a, b| a.load().total_cmp(&b.load()));

@@ -9,11 +9,23 @@ spec:
   ports:
     - {name: http, port: 8000}
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tokenswarm.metadata" (list . "sim-pods") | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "tokenswarm.selector" (list . "sim") | nindent 4 }}
+  ports:
+    - {name: http, port: 8000}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "tokenswarm.metadata" (list . "sim") | nindent 2 }}
 spec:
+  replicas: {{ .Values.sim.replicas }}
   # A new run must not meet the simulator of the last.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}

@@ -108,12 +108,21 @@ fn nested(fields: &Map<String, Value>) -> Vec<(String, Value)> {
         (if is_bare { name + "_tokens" } else { name }, count.clone())
     };
     let model = fields.get("body").and_then(|body| body.get("model"));
+    let sampling = ["sampling_params", "generation_config", "parameters"]
+        .iter()
+        .find_map(|name| fields.get(*name)?.as_object());
     usage
         .map(usage::counts_in)
         .into_iter()
         .flatten()
         .map(as_column)
         .chain(model.map(|model| ("model".into(), model.clone())))
+        .chain(
+            sampling
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name.clone(), value.clone())),
+        )
         .collect()
 }
 

@@ -25,6 +25,15 @@ const DOCUMENTS: [&str; 4] = ["documents", "passages", "docs", "texts"];
 /// MTEB's, which together are a query's documents.
 const JUDGED: [&str; 4] = ["positive", "negative", "pos", "neg"];
 
+pub(super) fn require_one_reply(n: Option<&Value>) -> Result<(), String> {
+    match n.and_then(Value::as_u64).filter(|replies| *replies > 1) {
+        Some(replies) => Err(format!(
+            "its n asks for {replies} replies, and only one can be measured. Take it out, or repeat the row"
+        )),
+        None => Ok(()),
+    }
+}
+
 impl Row<'_> {
     /// None for any other row.
     pub(super) fn batch_or_inputs(&self) -> Result<Option<(Format, Record)>, String> {
@@ -148,15 +157,7 @@ fn of_body(
             let cap = ["max_completion_tokens", "max_tokens"]
                 .into_iter()
                 .find_map(|name| body.get(name).filter(|cap| !cap.is_null()));
-            if let Some(replies) = body
-                .get("n")
-                .and_then(Value::as_u64)
-                .filter(|replies| *replies > 1)
-            {
-                return Err(format!(
-                    "its n asks for {replies} replies, and only one can be measured. Take it out, or repeat the row"
-                ));
-            }
+            require_one_reply(body.get("n"))?;
             let mut fields = body.clone();
             fields.retain(|name, _| !OURS.contains(&name.as_str()));
             Record {

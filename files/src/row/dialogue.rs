@@ -46,6 +46,11 @@ impl Turn {
         let text = match content {
             Value::Array(parts) => parts
                 .iter()
+                .flat_map(|part| {
+                    part["contents"]
+                        .as_array()
+                        .map_or(std::slice::from_ref(part), Vec::as_slice)
+                })
                 .filter_map(|part| part.as_str().or(part["text"].as_str()))
                 .collect::<Vec<_>>()
                 .join("\n"),
@@ -62,7 +67,7 @@ impl Turn {
         let mut parts = content.as_array().into_iter().flatten();
         Ok(Self {
             role: role.trim().to_lowercase(),
-            bytes: text.len() + bytes_beside_text(turn),
+            bytes: text.len().max(text_bytes(content)) + bytes_beside_text(turn),
             text,
             with_media: parts
                 .any(|part| Kind::of_part(part).is_some())
@@ -132,6 +137,9 @@ impl Dialogue {
         for turn in &turns[..first] {
             if matches!(turn.role.as_str(), "system" | "developer") {
                 messages.push(json!({"role": "system", "content": turn.text}));
+            } else if !messages.is_empty() {
+                // Without a system prompt before it, a reply is what is left of a dialogue that was cut.
+                messages.push(json!({"role": "assistant", "content": turn.text}));
             }
         }
         let content = turns[first]

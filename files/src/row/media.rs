@@ -16,6 +16,15 @@ use crate::source::ROW_LIMIT;
 
 const REMEDY: &str = "--images 0 sends the text alone";
 
+const FILES: [&str; 6] = [
+    "filename",
+    "filenames",
+    "file",
+    "filepath",
+    "path",
+    "picture",
+];
+
 /// None unless the bytes are an image, a recording or a clip.
 pub(crate) fn data_url(bytes: &[u8]) -> Option<String> {
     let start = format!("data:{};base64,", infer::get(bytes)?.mime_type());
@@ -71,14 +80,40 @@ impl Row<'_> {
                 if bytes > ROW_LIMIT {
                     return Err(format!("its {name} is over 16 MiB in base64. {REMEDY}"));
                 }
-                let key = format!("{}_url", kind.name());
-                parts.push(json!({"type": key, &key: {"url": url}}));
+                parts.push(chat_part(kind, url));
             }
         }
         if !parts.is_empty() {
             attach(fields, parts);
         }
         Ok(kinds)
+    }
+
+    /// Transformers' and Qwen's parts, such as `{"type": "image", "image": "a.png"}`, become chat's.
+    pub(super) fn rewrite_parts(&self, turns: &mut [Value]) -> Result<(), String> {
+        let contents = turns
+            .iter_mut()
+            .filter_map(|turn| turn.get_mut("content")?.as_array_mut());
+        for part in contents.flatten() {
+            let Some(kind) = Kind::iter().find(|kind| part["type"] == kind.name()) else {
+                continue;
+            };
+            let Some(named) = location(&part[kind.name()]).or(location(part)) else {
+                continue;
+            };
+            let url = match &self.options.media {
+                Media::From(folder) => url(&named.into(), folder).map_err(|cause| {
+                    format!("its {} can't be sent: {cause}. {REMEDY}", kind.name())
+                })?,
+                Media::Unread => String::new(),
+                Media::LeftOut => {
+                    *part = json!({"type": "text", "text": ""});
+                    continue;
+                }
+            };
+            *part = chat_part(kind, url);
+        }
+        Ok(())
     }
 
     /// By their names, or by what they hold.
@@ -92,7 +127,16 @@ impl Row<'_> {
             });
             let column = self.columns.media[place]
                 .filter(|named| holds.is_none() || !named.is_location)
-                .or(holds)?;
+                .or(holds)
+                .or_else(|| {
+                    // As in the Hugging Face hub's folders of media.
+                    let is_a_path = FILES.contains(&self.columns.names[place].as_str());
+                    let kind = Kind::of_path(location(first).filter(|_| is_a_path)?)?;
+                    Some(Column {
+                        kind,
+                        is_location: true,
+                    })
+                })?;
             (!self.is_used[place].get() && !items(value).is_empty()).then_some((place, column))
         };
         let all: Vec<_> = (0..self.values.len()).filter_map(column).collect();
@@ -105,6 +149,11 @@ impl Row<'_> {
             .map(|(place, column)| (*place, column.kind))
             .collect()
     }
+}
+
+fn chat_part(kind: Kind, url: String) -> Value {
+    let key = format!("{}_url", kind.name());
+    json!({"type": key, &key: {"url": url}})
 }
 
 /// One or a list, which a table holds as JSON. Those that are empty are left out.

@@ -53,6 +53,10 @@ impl<'a> Row<'a> {
         let (format, mut record) = if let Some(pooled) = self.batch_or_inputs()? {
             pooled
         } else if let Some(mut prompt) = self.prompt()? {
+            // Without a model beside it, `n` may be the row's number.
+            if self.find(&["model"]).is_some() {
+                batch::require_one_reply(self.peek(self.find(&["n"])))?;
+            }
             self.add_earlier_messages(&mut prompt.fields)?;
             self.add_tools(&mut prompt.fields)?;
             let attached = self.attach_media(&mut prompt.fields)?;
@@ -102,7 +106,7 @@ impl<'a> Row<'a> {
         };
         list.ok_or_else(|| {
             format!(
-                "its {} must be a list, in JSON. Save the file as JSON or Parquet",
+                "its {} must be a list, written as JSON and not as Python prints it",
                 self.name(place)
             )
         })
@@ -117,7 +121,11 @@ impl<'a> Row<'a> {
         let own = self.columns.of(Role::Prompt);
         let is_list =
             |place: &usize| self.values[*place].is_array() || is_written_list(&self.values[*place]);
-        let named = self.find(&["conversations", "conversation", "messages"]);
+        // Beside a list, another of these may be an id.
+        let dialogues =
+            ["conversations", "conversation", "messages"].map(|name| self.find(&[name]));
+        let mut dialogues = dialogues.into_iter().flatten();
+        let named = dialogues.clone().find(is_list).or(dialogues.next());
         let users = self.find(&["turns"]).filter(is_list);
         let users = users.filter(|_| self.options.name_of(Role::Prompt).is_none());
         // AIPerf's `texts` are the parts of one prompt.
@@ -126,7 +134,8 @@ impl<'a> Row<'a> {
             return self.text();
         };
 
-        let list = dialogue::flattened(&self.list(place)?);
+        let mut list = dialogue::flattened(&self.list(place)?);
+        self.rewrite_parts(&mut list)?;
         let tools = tools::definitions(&dialogue::tools_in(&list))
             .map_err(|cause| format!("its {} {cause}", self.name(place)))?;
         let first = list.first().unwrap_or(&Value::Null);

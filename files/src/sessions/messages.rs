@@ -21,7 +21,7 @@ const LABELS: [&str; 9] = [
 ];
 
 /// What an image or a file counts as, whatever its bytes: about a thousand tokens.
-const MEDIA_CHARACTERS: usize = 4000;
+const MEDIA_BYTES: usize = 4000;
 /// No text is this long without a blank or a mark.
 const LEAST_BASE64: usize = 256;
 
@@ -36,7 +36,7 @@ pub(super) struct Messages {
 /// Its fields cover all the messages up to this one.
 struct Message {
     hash: u64,
-    characters: usize,
+    bytes: usize,
 }
 
 impl Messages {
@@ -50,7 +50,7 @@ impl Messages {
             });
             Message {
                 hash: hasher.finish(),
-                characters: so_far,
+                bytes: so_far,
             }
         };
         Self {
@@ -110,29 +110,29 @@ impl Messages {
         Some(self.list.last()?.hash)
     }
 
-    fn characters(&self) -> usize {
-        self.list.last().map_or(0, |last| last.characters)
+    fn bytes(&self) -> usize {
+        self.list.last().map_or(0, |last| last.bytes)
     }
 
     /// None without any text.
     pub(super) fn guessed_tokens(&self) -> Option<u32> {
-        Some(guess_tokens(self.characters())).filter(|tokens| *tokens > 0)
+        Some(guess_tokens(self.bytes())).filter(|tokens| *tokens > 0)
     }
 
     /// The prompt's tokens are dealt out by the messages' lengths.
     pub(super) fn blocks(&self, prompt_tokens: u32) -> Vec<Block> {
-        let all = self.characters().max(1) as f64;
+        let all = self.bytes().max(1) as f64;
         self.list
             .iter()
             .map(|message| Block {
                 id: message.hash,
-                end_tokens: (f64::from(prompt_tokens) * message.characters as f64 / all) as u32,
+                end_tokens: (f64::from(prompt_tokens) * message.bytes as f64 / all) as u32,
             })
             .collect()
     }
 }
 
-pub(super) fn characters(value: &Value) -> usize {
+pub(super) fn bytes(value: &Value) -> usize {
     let mut count = 0;
     each_text(value, &mut |text| count += length(text));
     count
@@ -150,9 +150,9 @@ fn length(text: &str) -> usize {
     if text.starts_with("data:")
         || text.len() >= LEAST_BASE64 && text.bytes().all(is_base64) && has_all_kinds
     {
-        MEDIA_CHARACTERS
+        MEDIA_BYTES
     } else {
-        text.chars().count()
+        text.len()
     }
 }
 

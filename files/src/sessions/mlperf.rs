@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::messages::{Messages, characters};
+use super::messages::{Messages, bytes};
 use super::recorder::{Call, Recorder};
 use super::rows::{File, Groups, Id, Number, Place, each_json_row};
 use super::summary::Amounts;
@@ -66,7 +66,7 @@ pub(super) fn read(files: &[File], recorder: &mut Recorder) -> Result<(), String
                 &row.tool_results,
             ]
             .into_iter()
-            .map(characters)
+            .map(bytes)
             .sum(),
             tool_characters: tools.chars().count(),
             opening: Messages::of(&[Value::Array(vec![tools.into(), row.system]), row.content]),

@@ -127,7 +127,9 @@ fn format_of(file: &File) -> Result<SessionFormat, String> {
             && has(&["traceId", "trace_id"])
             && has(&["startTime", "start_time"])
             && !has(&["span_id", "spanId"])
-        || has(&["data"]) && has(&["meta"]) && head.contains("\"traceId\"")
+        || has(&["data"])
+            && head.contains("\"traceId\"")
+            && (has(&["meta"]) || head.contains("\"GENERATION\""))
     {
         Ok(SessionFormat::Langfuse)
     } else if has(&[

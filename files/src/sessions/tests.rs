@@ -500,3 +500,41 @@ fn a_session_table_reads_alike_as_spreadsheets_save_it() {
         json!([[1200, 0], [1500, 1200]])
     );
 }
+
+#[test]
+fn embeddings_and_calls_that_failed_are_no_turns() {
+    let usage = |tokens: u32| json!({"gen_ai.usage.input_tokens": tokens, "gen_ai.usage.output_tokens": 10});
+    let recording = read(&[
+        chained_span(0, usage(1000)),
+        chained_span(
+            1,
+            json!({"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 40}),
+        ),
+        chained_span(
+            2,
+            json!({"error.type": "429", "gen_ai.usage.input_tokens": 1200}),
+        ),
+        chained_span(3, usage(1200)),
+    ]);
+    let prompts = lengths(&recording);
+    assert_eq!(
+        (&prompts[0][0], &prompts[1][0], &prompts[2]),
+        (&json!(1000), &json!(1200), &Value::Null)
+    );
+}
+
+#[test]
+fn whole_prompts_of_many_tokens_a_byte_share_nothing() {
+    let call = |turn: u32| {
+        let messages =
+            json!([{"role": "user", "content": format!("{turn}{}", "word ".repeat(100))}]);
+        chained_span(
+            turn,
+            json!({"gen_ai.input.messages": messages, "gen_ai.usage.input_tokens": 400}),
+        )
+    };
+    assert_eq!(
+        lengths(&read(&[call(0), call(1)])),
+        json!([[400, 0], [400, 0]])
+    );
+}

@@ -53,6 +53,7 @@ impl Rows<'_> {
         let mut row = ByteRecord::new();
         // Rows that look like totals are requests if any other follows them.
         let mut totals: Vec<(u64, ByteRecord)> = Vec::new();
+        let mut sums = Sums::default();
         loop {
             row_bytes.set(0);
             let began = above + 1 + reader.position().line();
@@ -77,7 +78,8 @@ impl Rows<'_> {
             // The position before a row doesn't count the empty lines above it.
             let line_ends = memchr::memchr_iter(b'\n', row.as_slice()).count() as u64;
             let line = above + reader.position().line() - line_ends;
-            if totals.len() < TOTALS.len() && is_total(&row) {
+            let is_the_sum = sums.is_next(self.lengths(&row));
+            if totals.len() < TOTALS.len() && (is_the_sum || is_total(&row)) {
                 totals.push((line, row.clone()));
                 continue;
             }
@@ -128,6 +130,11 @@ impl Rows<'_> {
         Ok(Some(utf8(row.get(place).unwrap_or_default())?.trim()))
     }
 
+    fn lengths(&self, row: &ByteRecord) -> Option<[u64; 2]> {
+        let length = |role| self.field(row, role).ok()??.parse().ok();
+        Some([length(Role::InputTokens)?, length(Role::OutputTokens)?])
+    }
+
     fn is_remark(&self, row: &ByteRecord) -> bool {
         // A spreadsheet's errors begin with # too, and so may a prompt.
         let looks_like_a_comment =
@@ -145,6 +152,26 @@ impl Rows<'_> {
                 && plain(&String::from_utf8_lossy(field)) == *name
         };
         names.len() > 1 && row.len() == names.len() && row.iter().zip(names).all(is_name)
+    }
+}
+
+/// Of the rows' two lengths so far, to know a row of totals that has no label.
+#[derive(Default)]
+struct Sums {
+    rows: u64,
+    lengths: [u64; 2],
+}
+
+impl Sums {
+    /// Adds a row, and tells whether it had the sums of those above it.
+    fn is_next(&mut self, lengths: Option<[u64; 2]>) -> bool {
+        const LEAST_ROWS: u64 = 3;
+        let is_the_sum = self.rows >= LEAST_ROWS && lengths == Some(self.lengths);
+        self.rows += 1;
+        for (sum, length) in self.lengths.iter_mut().zip(lengths.unwrap_or_default()) {
+            *sum = sum.saturating_add(length);
+        }
+        is_the_sum
     }
 }
 

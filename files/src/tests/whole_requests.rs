@@ -122,6 +122,10 @@ fn tokens_that_are_counted_apart_are_added() {
         json!({"input_tokens": 500, "output_tokens": 50, "cache_read_input_tokens": 300, "cache_creation_input_tokens": 100}),
         json!({"inputTokens": 3, "outputTokens": 50, "cacheReadInputTokens": 897, "totalTokens": 950}),
         json!({"input": 600, "input_cached_tokens": 300, "output": 20, "output_reasoning_tokens": 30, "total": 950}),
+        json!({"input_tokens": 100, "output_tokens": 50, "prompt_cache_read_tokens": 800}),
+        json!({"promptTokenCount": 900, "candidatesTokenCount": 40, "thoughtsTokenCount": 10}),
+        json!({"inputTokenCount": 500, "outputTokenCount": 50, "cacheReadInputTokenCount": 300, "cacheWriteInputTokenCount": 100}),
+        json!({"input_tokens": 5, "output_tokens": 50, "cache_write_5m_tokens": 600, "cache_write_1h_tokens": 295}),
         json!({"promptTokenCount": 900, "candidatesTokenCount": 40, "thoughtsTokenCount": 10, "totalTokenCount": 950}),
     ] {
         let row = json!({"timestamp": 1, "usage": usage}).to_string();
@@ -143,6 +147,71 @@ fn a_row_of_many_requests_is_refused() {
         refusal.contains("40 requests, by its num_model_requests"),
         "{refusal}"
     );
+}
+
+#[test]
+fn what_a_row_leaves_open_is_refused() {
+    let batch = json!({"custom_id": "a", "url": "/v1/chat/completions", "body": {"n": 4, "messages": [{"role": "user", "content": "Hi"}]}});
+    let total =
+        json!({"timestamp": 1, "input_tokens": 10, "output_tokens": 5, "total_tokens": 9000});
+    for (name, text, words) in [
+        ("", batch.to_string(), "4 replies"),
+        ("", total.to_string(), "its total is 9000"),
+        (
+            "a.csv",
+            "messages\n\"[{'role': 'user', 'content': 'Hi'}]\"\n".into(),
+            "as JSON",
+        ),
+    ] {
+        let refusal = read_with(name, text.as_bytes(), &Options::default()).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn media_among_a_turns_parts_are_sent_in_chats_form() {
+    for column in ["messages", "conversations"] {
+        let row =
+            json!({column: [{"role": "user", "content": [{"type": "image", "image": IMAGE}]}]});
+        assert_eq!(
+            sent(Api::Chat, row).unwrap()["messages"][0]["content"][0]["image_url"]["url"],
+            IMAGE
+        );
+    }
+    for column in ["file_name", "img_path"] {
+        let refusal = sent(Api::Chat, json!({"text": "What?", column: "missing.png"})).unwrap_err();
+        assert!(refusal.contains(column), "{refusal}");
+    }
+}
+
+#[test]
+fn an_outputs_length_is_read_by_other_apis_names() {
+    for row in [
+        json!({"prompt": "Hi", "max_new_tokens": 70}),
+        json!({"text": "Hi", "sampling_params": {"max_new_tokens": 70}}),
+    ] {
+        let (_, records) = read_with("", row.to_string().as_bytes(), &Options::default()).unwrap();
+        assert_eq!(records[0].output_tokens, Some(70));
+    }
+}
+
+#[test]
+fn a_last_row_of_sums_is_no_request_even_without_a_label() {
+    let table = "input_tokens,output_tokens\n5,1\n6,2\n7,3\n18,6\n";
+    assert_eq!(
+        read_with("a.csv", table.as_bytes(), &Options::default())
+            .unwrap()
+            .1
+            .len(),
+        3
+    );
+}
+
+#[test]
+fn tools_inside_a_turn_are_sent() {
+    let tool = json!({"type": "function", "function": {"name": "add"}});
+    let row = json!({"messages": [{"role": "system", "content": "Add.", "tools": [tool]}, {"role": "user", "content": "1, 2"}]});
+    assert_eq!(sent(Api::Chat, row).unwrap()["tools"], json!([tool]));
 }
 
 #[test]

@@ -50,6 +50,11 @@ pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
     let benchmark = Benchmark {
         asked: match (rate, streams) {
             _ if is_scheduled => Asked::Schedule,
+            (_, Some(streams))
+                if !at(load, &["/concurrency_ramp", "/concurrencyRamp"]).is_null() =>
+            {
+                Asked::Ramp(streams)
+            }
             (Some(per_s), cap) => Asked::Rate { per_s, cap },
             (None, Some(streams)) => Asked::Streams(streams),
             (None, None) => Asked::Schedule,

@@ -17,6 +17,8 @@ const LEAST_OPEN_IN_FEW_WAVES: f64 = 0.3;
 #[derive(Clone, Copy, Default)]
 pub(super) enum Asked {
     Streams(u32),
+    /// Up to so many streams.
+    Ramp(u32),
     /// It holds a request back while `cap` others are open, and leaves that wait out of its times.
     Rate {
         per_s: f64,
@@ -50,6 +52,12 @@ impl Shape {
     pub(super) fn of(asked: Asked, outcome: &Outcome) -> Self {
         match asked {
             Asked::Streams(streams) => Self::of_streams(streams, outcome),
+            Asked::Ramp(streams) => Self {
+                doubt: Some(format!(
+                    "its figures include a ramp up to {streams} open requests."
+                )),
+                ..Self::closed(streams)
+            },
             Asked::Rate { per_s, cap } => Self::of_rate(per_s, cap, outcome),
             Asked::Schedule => Self {
                 rate_per_s: outcome.requests_per_s,
@@ -97,7 +105,7 @@ format!("only {} of its {streams} requests were open on average, as with a ramp,
                 note: Some(format!(
                     "It was asked for {rate} requests/s, but its cap of {cap} held them back, so it ran as a closed loop."
                 )),
-                ..Self::closed(cap)
+                ..Self::of_streams(cap, outcome)
             };
         }
 

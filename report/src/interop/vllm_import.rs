@@ -102,6 +102,17 @@ fn benchmark(object: &Value) -> Benchmark {
     let status = object["tokenswarm_status"]
         .as_str()
         .filter(|status| !matches!(*status, "valid" | "saturated"));
+    // A reply that wasn't streamed has its whole time as its TTFT.
+    let is_whole = mean("total_output_tokens") > Some(1.0)
+        && object["mean_ttft_ms"].is_number()
+        && object["mean_ttft_ms"] == object[&format!("mean_{latency}_ms")];
+    let streamed = |name| {
+        if is_whole {
+            Times::default()
+        } else {
+            times(name)
+        }
+    };
     Benchmark {
         asked,
         arrivals: burstiness.map(|burstiness| format!("burstiness {burstiness}")),
@@ -114,9 +125,9 @@ fn benchmark(object: &Value) -> Benchmark {
         output_tokens: mean("total_output_tokens"),
         output_tokens_per_s: positive(&object["output_throughput"]),
         requests_per_s: positive(&object["request_throughput"]),
-        ttft: times("ttft"),
-        tpot: times("tpot"),
-        chunk_gap: times("itl"),
+        ttft: streamed("ttft"),
+        tpot: streamed("tpot"),
+        chunk_gap: streamed("itl"),
         latency: times(latency),
         doubt: status.map(|status| format!("the file calls it {status}.")),
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::span::{Request, Span, seconds};
 use crate::record::guess_tokens;
-use crate::sessions::messages::{Messages, characters};
+use crate::sessions::messages::{Messages, bytes};
 use crate::sessions::rows::{Id, Tokens, usage_in};
 use crate::usage::Count;
 
@@ -31,6 +31,7 @@ pub(super) struct Node {
     #[serde(alias = "end_time")]
     end_time: Option<String>,
     model: Option<String>,
+    level: Option<String>,
     #[serde(default)]
     input: Value,
     #[serde(default)]
@@ -104,7 +105,7 @@ impl Node {
             usage.add(Count::Output, self.completion_tokens.map(|tokens| tokens.0));
         }
         let start = self.start_time.as_ref().ok_or("it has no startTime")?;
-        let output = characters(&self.output);
+        let output = bytes(&self.output);
         let request = Request {
             start_s: seconds(start)?,
             end_s: seconds(self.end_time.as_ref().unwrap_or(start))?,
@@ -113,6 +114,6 @@ impl Node {
             messages: Messages::recorded(&[&self.input]),
             guessed_output: (output > 0).then(|| guess_tokens(output)),
         };
-        request.if_it_has_a_prompt()
+        request.if_it_generated(self.level.as_deref() == Some("ERROR"))
     }
 }

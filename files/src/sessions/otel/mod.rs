@@ -17,8 +17,9 @@ use crate::usage::{CachedApart, Count};
 const USUAL_OUTPUT: u32 = 256;
 /// Most spans are of tools and HTTP.
 const MOST_SPANS: usize = 5 * MOST_REQUESTS as usize;
-/// A session's text is a part or a stand-in if its prompts have this many times its tokens.
-const MOST_UNRECORDED: u64 = 2;
+/// A session's text is only a part if its prompts grow this many times as much, and by this share.
+const MOST_UNRECORDED: f64 = 2.0;
+const TELLING_GROWTH: f64 = 0.25;
 const DEEPEST_SPAN: usize = 1000;
 /// The clocks of two processes may differ by this.
 const SLACK_S: f64 = 0.005;
@@ -198,8 +199,8 @@ fn session(
     Ok(())
 }
 
-/// Prompts of different lengths can't have the same text, so that is only their beginning. Text that is far
-/// too short for its counts was redacted, or is only the newest message.
+/// Prompts of different lengths can't have the same text, so that is only their beginning. Text that
+/// doesn't grow with its counts was redacted, or is only the newest message.
 fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &CachedApart) {
     let mut lengths: HashMap<_, HashSet<u32>> = HashMap::new();
     let text = |request: &Request| Some((request.model.clone(), request.messages.hash()?));
@@ -212,18 +213,18 @@ fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &Cached
                 .extend(tokens.filter(|tokens| *tokens > 0));
         }
     }
-    let (mut written, mut counted) = (0, 0);
-    for (request, _) in &*requests {
-        if let Some((guessed, tokens)) = request
-            .messages
-            .guessed_tokens()
-            .zip(request.usage.prompt_tokens(apart.of(&request.model)))
-        {
-            written += u64::from(guessed);
-            counted += u64::from(tokens);
-        }
-    }
-    let is_too_short = requests.len() > 1 && counted > MOST_UNRECORDED * written;
+    let sizes = Vec::from_iter(requests.iter().filter_map(|(request, _)| {
+        let counted = request.usage.prompt_tokens(apart.of(&request.model))?;
+        Some([counted, request.messages.guessed_tokens()?])
+    }));
+    let is_too_short = sizes
+        .first()
+        .zip(sizes.iter().max())
+        .is_some_and(|(first, longest)| {
+            let [counted, written] =
+                [0, 1].map(|kind| f64::from(longest[kind]) - f64::from(first[kind]));
+            counted > (MOST_UNRECORDED * written).max(TELLING_GROWTH * f64::from(longest[0]))
+        });
     for (request, _) in requests {
         let is_counted = request.usage.get(Count::Input).is_some();
         if text(request).is_some_and(|text| lengths[&text].len() > 1 || is_too_short && is_counted)

@@ -24,6 +24,8 @@ const OTHER_OPERATIONS: [&str; 6] = [
 /// The SDKs keep this many of a span's attributes, and drop the others.
 const ATTRIBUTE_LIMIT: usize = 128;
 
+const OTLP_ERROR: u8 = 2;
+
 /// What the names of the attributes that are read begin with.
 const PREFIXES: [&str; 3] = ["gen_ai.", "llm.", "openinference."];
 
@@ -60,6 +62,8 @@ pub(super) struct Node {
     duration: Option<Number>,
     start_time: Option<String>,
     end_time: Option<String>,
+    #[serde(default)]
+    status: Value,
     #[serde(default, alias = "tags")]
     attributes: Value,
 }
@@ -98,9 +102,15 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn if_it_has_a_prompt(self) -> Result<Option<Box<Self>>, String> {
+    /// None without a prompt, for an embedding, and for a call that failed: that is tried again in a span
+    /// of its own.
+    pub(super) fn if_it_generated(self, has_failed: bool) -> Result<Option<Box<Self>>, String> {
         let is_counted = self.usage.prompt_tokens(Apart::All) > Some(0);
-        if !is_counted && self.messages.were_cut {
+        let model = self.model.to_lowercase();
+        let is_pooling = ["embed", "rerank"].iter().any(|word| model.contains(word));
+        if (has_failed || is_pooling) && self.usage.output_tokens().unwrap_or(0) == 0 {
+            Ok(None)
+        } else if !is_counted && self.messages.were_cut {
             Err("its messages are cut short, and it has no count of their tokens. Raise the tracer's limits on the length and the number of attributes".into())
         } else if !is_counted && self.messages.guessed_tokens().is_none() {
             Ok(None)
@@ -181,12 +191,12 @@ impl Node {
             &attributes.numbered(&["completion.", "output_messages."]),
         ]);
         let usage = attributes.usage()?;
-        // A call that failed is tried again in a span of its own.
-        if attributes.get(&["error.type"]).is_some()
-            && usage.output_tokens().is_none_or(|tokens| tokens == 0)
-        {
-            return Ok(None);
-        }
+        let status = [&self.status["code"], &self.status["status_code"]];
+        let has_failed = attributes.get(&["error.type"]).is_some()
+            || attributes.get(&["error"]) == Some(&true.into())
+            || status.iter().any(|code| {
+                **code == OTLP_ERROR || code.as_str().is_some_and(|code| code.ends_with("ERROR"))
+            });
         let times = self.times_s();
         let (start_s, end_s) = times.clone().unwrap_or_default();
         let request = Request {
@@ -203,7 +213,7 @@ impl Node {
             },
             guessed_output: output.guessed_tokens(),
         };
-        let request = request.if_it_has_a_prompt()?;
+        let request = request.if_it_generated(has_failed)?;
         request.map(|request| times.map(|_| request)).transpose()
     }
 
@@ -242,7 +252,7 @@ impl Attributes {
         let shortened = |(name, value): (String, Value)| {
             let rest = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
             Some((
-                rest.or(matches!(&*name, "session.id" | "error.type").then_some(&name))?
+                rest.or(matches!(&*name, "session.id" | "error.type" | "error").then_some(&name))?
                     .to_owned(),
                 value,
             ))
@@ -274,6 +284,8 @@ impl Attributes {
             &self.numbered(&["tools.", "request.functions."]),
             named("system_instructions"),
             named("input.messages"),
+            named("prompt"),
+            named("prompts"),
             &self.numbered(&["prompt.", "input_messages."]),
         ])
     }

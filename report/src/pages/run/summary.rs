@@ -59,9 +59,9 @@ fn server(target: &Target) -> String {
         engine += &format!(" {version}");
     }
     let replicas = match target.workers {
-Some(workers) => workers.to_string(),
-None => counted(target.replicas.len() as u64, "replica"),
-};
+        Some(workers) => workers.to_string(),
+        None => counted(target.replicas.len() as u64, "replica"),
+    };
     let limit = target.max_context_tokens.map_or("unknown".into(), grouped);
     let capacity = target.kv_capacity_tokens.map_or("unknown".into(), grouped);
     format!(

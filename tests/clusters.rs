@@ -1,0 +1,97 @@
+//! The workers behind a router, against the simulator's own record.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const COLD: &str = "--no-prefill --cache cold --contexts 256 --max-tokens 30";
+
+fn workers(cell: &Value) -> &[Value] {
+    rows(&cell["cluster"]["workers"])
+}
+
+#[test]
+fn each_workers_share_is_the_simulators_and_a_slow_one_is_named() {
+    let sim = Sim::start("--step-ms 20 --workers 3 --slow-worker 4");
+    let run = sim
+        .run(&format!(
+            "{COLD} --concurrency 6 --requests 18 --save-requests --local-agents 2"
+        ))
+        .exits(0);
+    let load = sim.load();
+    let names = column(workers(run.cell()), "name");
+    assert_eq!(names.len(), 3);
+    for (place, worker) in workers(run.cell()).iter().enumerate() {
+        let served = load.iter().filter(|request| request["worker"] == place);
+        let recorded = run.records();
+        let recorded = recorded
+            .iter()
+            .filter(|record| record["worker"] == worker["name"]);
+        let served = served.count();
+        assert_eq!(recorded.count(), served);
+        assert_near(&worker["token_share"], served as f64 / 18.0, 1e-9);
+    }
+    assert_eq!(run.cell()["cluster"]["slow"], json!([names[0]]));
+    assert!(run.prints("is slower than its load explains"));
+    assert_eq!(run.result["target"]["kv_capacity_tokens"], 3 * 505_872);
+}
+
+#[test]
+fn a_shared_prefix_that_goes_to_one_worker_is_named_and_compared() {
+    let [by_prefix, in_turn] = ["prefix", "round-robin"].map(|routing| {
+        let sim = Sim::start(&format!(
+            "--step-ms 20 --workers 4 --routing {routing} --fault anonymous"
+        ));
+        let run = sim.run(&format!(
+            "{COLD} --prefix 128 --concurrency 8 --duration 4s --warmup 1s --discover-workers"
+        ));
+        (sim, run)
+    });
+    let [by_prefix, in_turn] = [&by_prefix.1, &in_turn.1];
+    assert_near(&by_prefix.cell()["cluster"]["effective_workers"], 1.0, 0.01);
+    assert!(by_prefix.prints("The 4 workers do the work of 1"));
+    assert_eq!(in_turn.cell()["cluster"]["uneven"], false);
+    let (_, comparison, _) = said(&format!(
+        "compare {} {}",
+        by_prefix.directory.display(),
+        in_turn.directory.display()
+    ));
+    assert!(comparison.contains("Routing"), "{comparison}");
+}
+
+#[test]
+fn in_stages_workers_come_and_go_and_the_whole_cell_is_kept() {
+    let sim = Sim::start("--workers 2");
+    let run = Run::start(&format!(
+        "--url {} --contexts 256 --max-tokens 40 --stages 0s:8,14s:8 --discover-workers",
+        sim.url
+    ));
+    let scale = |count: u32| get(&format!("{}/sim/scale?workers={count}", sim.url));
+    let await_requests = |count| wait_for("requests", || (sim.load().len() >= count).then_some(()));
+    await_requests(5);
+    scale(4);
+    await_requests(45);
+    scale(1);
+    let run = run.finish();
+    let cell = run.cell();
+    let changes = rows(&cell["cluster"]["changes"]);
+    assert_eq!(column(changes, "workers"), [4, 1], "{}", run.stdout);
+    assert_eq!(cell["measured_s"], 14.0);
+    assert!(number(&changes[1]["streams_cut"]) > 0.0);
+    assert_eq!(changes[1]["streams_cut"], cell["requests"]["failed"]);
+    assert!(run.prints("The workers went from 2 to 4 to 1"));
+}
+
+#[test]
+fn a_worker_that_leaves_spoils_a_steady_cell_and_the_run_stops_until_it_returns() {
+    let sim = Sim::start("--workers 3");
+    let run = Run::start(&format!(
+        "--url {} {COLD} --concurrency 3,4 --duration 5s --warmup 1s --wait-ready 2s",
+        sim.url
+    ));
+    wait_for("requests", || (sim.load().len() >= 3).then_some(()));
+    get(&format!("{}/sim/scale?workers=2", sim.url));
+    let run = run.finish().exits(1).says("began with 3 workers");
+    assert_eq!(column(run.cells(), "status"), ["suspect", "not_run"]);
+    assert!(check(&run.cells()[0], "workers").contains("was lost"));
+}
