@@ -41,7 +41,7 @@ struct Judged {
     is_out_of_line: bool,
     /// What may have failed a search's probe in place of its load.
     disturbance: Option<Disturbance>,
-    /// Of the last request that got an error which tells of no overload.
+    /// Of the last request that failed, if the server answered it with an error.
     refusal: Option<Cause>,
 }
 
@@ -262,8 +262,8 @@ impl<'a, S: Site> CellRunner<'a, S> {
         }
     }
 
-    /// A server that refuses even a few words, as for an expired key, has said nothing of the load. The
-    /// run then ends, and the cell stays due.
+    /// A server that refuses even a few words, as for an expired key or behind a gateway that has lost it,
+    /// has said nothing of the load. Unless it soon serves again, the run ends, and the cell stays due.
     async fn require_service(
         &self,
         refusal: Cause,
@@ -271,11 +271,16 @@ impl<'a, S: Site> CellRunner<'a, S> {
         entry: &mut Cell,
         run: &mut Run,
     ) -> Result<(), Error> {
-        let is_quota = refusal == Cause::Quota;
-        let patience = if is_quota { QUOTA_WAIT } else { Duration::ZERO };
+        let patience = match refusal {
+            Cause::Quota => QUOTA_WAIT,
+            _ if due.plan.rules.is_probe => {
+                self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT)
+            }
+            _ => Duration::ZERO,
+        };
         let cause = match self.site.try_request(&self.deployment, patience).await {
             Err(Error::Input(cause)) => cause,
-            Err(Error::Unreachable(cause)) if is_quota => cause,
+            Err(Error::Unreachable(cause)) if !patience.is_zero() => cause,
             _ => return Ok(()),
         };
         entry
@@ -370,7 +375,14 @@ impl<'a, S: Site> CellRunner<'a, S> {
             .map(|failure| Cause::from_code(failure.cause));
         Ok(Judged {
             refusal: last_cause.filter(|cause| {
-                matches!(cause, Cause::HttpError | Cause::StreamError | Cause::Quota)
+                matches!(
+                    cause,
+                    Cause::HttpError
+                        | Cause::StreamError
+                        | Cause::Quota
+                        | Cause::Refused
+                        | Cause::Malformed
+                )
             }),
             is_out_of_line: analyze::is_out_of_line(&evidence),
             disturbance: if due.plan.rules.is_probe {

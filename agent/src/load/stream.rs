@@ -24,10 +24,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(3);
 /// A close that crossed a request on its way comes within a round trip of it. This is for the
 /// hosts' own delays.
 const CROSSING_SLACK: Duration = Duration::from_millis(100);
-/// A server that keeps its connections closes none that has been idle for less than this, unless it
-/// has read the request and drops it.
-const SHORTEST_IDLE_LIMIT: Duration = Duration::from_millis(500);
-const BUSY_CROSSING_SLACK: Duration = Duration::from_millis(5);
+/// Less, for one that is known to keep its connections: it drops a request only once it has read it.
+const KEEPING_CROSSING_SLACK: Duration = Duration::from_millis(10);
 
 /// How to reach one replica.
 pub(super) struct Destination {
@@ -238,10 +236,8 @@ impl Stream {
                 .await;
 
             let keeps_connections = &self.destination.keeps_connections;
-            let is_busy = keeps_connections.load(Ordering::Relaxed)
-                && thread.instant(now) < kept.idle_since + SHORTEST_IDLE_LIMIT;
-            let slack = if is_busy {
-                BUSY_CROSSING_SLACK
+            let slack = if keeps_connections.load(Ordering::Relaxed) {
+                KEEPING_CROSSING_SLACK
             } else {
                 CROSSING_SLACK
             };

@@ -92,7 +92,7 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
         let said = target::quote(&probe.target, &failure.message);
         match failure.cause {
             Cause::Quota => return Err(Problem::unreachable(said)),
-            Cause::StreamError => return Err(Problem::input(said)),
+            Cause::StreamError | Cause::Malformed => return Err(Problem::input(said)),
             _ => {}
         }
     }

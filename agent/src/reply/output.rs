@@ -25,7 +25,9 @@ const OVERRUN_SLACK: u64 = 1024;
 const SUMMARY_SHARE: f64 = 0.9;
 /// No ordinary text has fewer.
 const LEAST_BYTES_A_TOKEN: u64 = 2;
-/// Nor more. Two Chinese characters with JSON's escapes take 12.
+/// Prose and code have more than this.
+const USUAL_LEAST_BYTES_A_TOKEN: u64 = 3;
+/// No text has more. Two Chinese characters with JSON's escapes take 12.
 const MOST_BYTES_A_TOKEN: u64 = 14;
 /// A count that equals the length of so much text is of its characters.
 const TELLING_BYTES: u64 = 32;
@@ -72,6 +74,9 @@ pub(crate) struct Output {
     reasoning_bytes: u64,
     /// The chunks that showed any output.
     shown_chunks: u64,
+    /// Of `text_bytes`, those that only escape another, and the letters.
+    escapes: u64,
+    letters: u64,
     /// The server's count of the output can't be of tokens.
     is_miscounted: bool,
     opened_thinking: bool,
@@ -153,11 +158,19 @@ impl Output {
     /// Whether some of its tokens may be thinking that the usage doesn't count apart. An API that
     /// announces thinking may summarize it, and in any other only too little text tells.
     pub(crate) fn may_have_thought_unseen(&self) -> bool {
-        let is_short = self
+        let shown = self
             .usage
             .output
-            .is_some_and(|tokens| self.text_bytes < LEAST_BYTES_A_TOKEN * tokens);
-        self.usage.reasoning.is_none() && (self.opened_thinking || is_short && !self.is_whole)
+            .unwrap_or(0)
+            .saturating_sub(self.hidden_tokens());
+        let is_short = self.text_bytes < USUAL_LEAST_BYTES_A_TOKEN * shown && self.is_prose();
+        self.usage.reasoning.is_none() && self.opened_thinking
+            || is_short && !self.is_whole && !self.is_counted
+    }
+
+    /// Numbers and marks may have a token for each character.
+    fn is_prose(&self) -> bool {
+        2 * self.letters > self.text_bytes
     }
 
     /// A count of each chunk's own tokens is far too low for the reply's, and one of characters too high.
@@ -166,12 +179,12 @@ impl Output {
             && self.text_bytes > MOST_BYTES_A_TOKEN.saturating_mul(count);
         let is_of_characters = !self.is_counted
             && count >= TELLING_BYTES
-            && count.abs_diff(self.text_bytes) <= self.text_bytes / 50
+            && self.is_prose()
+            && count.abs_diff(self.text_bytes - self.escapes) <= self.text_bytes / 50
             && count > 2 * self.shown_chunks;
         count > 0
             && (is_too_low
                 || is_of_characters
-                    && !self.is_whole
                     && !self.opened_thinking
                     && self.usage.reasoning.is_none_or(|tokens| tokens == 0))
     }
@@ -247,10 +260,15 @@ impl Output {
         }
 
         self.shown_chunks += u64::from(shows_output(delta));
-        self.is_miscounted |= delta
-            .usage
-            .output
-            .is_some_and(|count| self.cant_be_tokens(count));
+        if let Some(count) = delta.usage.output {
+            self.is_miscounted = self.cant_be_tokens(count);
+            // A running count may leave the thinking to the last one.
+            let thought = delta
+                .usage
+                .reasoning
+                .filter(|thought| *thought > 1 && self.reasoning_units == 0 && self.units > 1);
+            self.is_counted &= thought.is_none_or(|thought| self.units + thought > count);
+        }
         if self.is_miscounted {
             self.is_counted = false;
             self.usage.output = None;
@@ -301,6 +319,17 @@ impl Output {
     /// Takes a reply that came in one piece.
     pub(crate) fn add_whole(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
         self.add(delta, at, batch);
+        // Its count came with its text, and only now can be held against that.
+        self.is_counted = false;
+        self.usage.output = self
+            .usage
+            .output
+            .filter(|count| !self.cant_be_tokens(*count));
+        self.is_counted = self.usage.output.is_some() || delta.token_ids > 0;
+        if !self.is_counted && self.units > 1 {
+            self.units = 1;
+            (batch.units, batch.first_chunk_units) = (1, 1);
+        }
         self.count_if_empty(batch);
         self.first_answer = None;
         // Its one chunk doesn't tell how many of its tokens were reasoning.
@@ -364,6 +393,10 @@ impl Output {
         ] {
             self.repetition.feed(text);
             self.text_bytes += text.len() as u64;
+            for byte in text.bytes() {
+                self.escapes += u64::from(byte == b'\\');
+                self.letters += u64::from(byte.is_ascii_alphabetic() || !byte.is_ascii());
+            }
         }
         let has_content = !delta.content.is_empty();
         let has_reasoning = !delta.reasoning.is_empty();

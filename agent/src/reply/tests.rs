@@ -545,6 +545,19 @@ fn a_count_that_cant_be_of_tokens_gives_way_to_the_chunks() {
 }
 
 #[test]
+fn digits_may_have_a_token_for_each_character() {
+    let mut events = vec![delta(json!({"content": "417"})); 20];
+    events.push(json!({"choices": [], "usage": {"completion_tokens": 60}}));
+    assert_eq!(stream(&events).usage.output, Some(60));
+}
+
+#[test]
+fn an_error_in_a_choice_is_a_failure() {
+    let end = json!({"choices": [{"finish_reason": "stop", "error": {"code": 502}}]});
+    assert!(cause(&stream(&[delta(json!({"content": "Hi"})), end])).is_some());
+}
+
+#[test]
 fn an_end_without_a_reason_is_a_failure_if_the_server_gives_reasons() {
     let body = format!(
         "{HEAD}data: {}\n\ndata: [DONE]\n\n",

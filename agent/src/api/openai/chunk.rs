@@ -34,7 +34,7 @@ const FAILURE_WORDS: [&str; 6] = [
     "rate",
     "filter",
 ];
-const OVERLOADED: [&str; 2] = ["insufficient_system_resource", "overloaded"];
+const OVERLOAD_WORDS: [&str; 2] = ["insufficient", "overloaded"];
 /// Some gateways write a missing reason as a word.
 const UNFINISHED: [&str; 3] = ["", "null", "none"];
 
@@ -48,6 +48,9 @@ pub(super) fn parse(json: &str, is_whole: bool) -> Result<Event<'_>, serde_json:
         .choices
         .and_then(|choices| choices.first)
         .unwrap_or_default();
+    if !inside(choice.error).is_empty() {
+        return Ok(Event::Error);
+    }
     let delta = if is_whole {
         choice.message
     } else {
@@ -104,7 +107,7 @@ pub(in crate::api) fn finish(reason: &str) -> Option<Finish<'_>> {
         None
     } else if has_any(&COMPLETE_WORDS) && !has_any(&FAILURE_WORDS) {
         Some(Finish::Complete)
-    } else if is_among(&OVERLOADED) {
+    } else if has_any(&OVERLOAD_WORDS) {
         Some(Finish::Overloaded(reason))
     } else {
         Some(Finish::Aborted(reason))
@@ -150,6 +153,8 @@ struct Choice<'a> {
     message: Option<RawDelta<'a>>,
     text: Option<&'a RawValue>,
     finish_reason: Option<&'a RawValue>,
+    /// OpenRouter's.
+    error: Option<&'a RawValue>,
     token_ids: Option<List<IgnoredAny>>,
     usage: Option<RawUsage>,
 }

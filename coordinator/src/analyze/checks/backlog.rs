@@ -20,6 +20,9 @@ use crate::plan::Load;
 
 /// Fewer requests than this that were never served move no percentile up to p95.
 const MAX_UNSERVED_SHARE: f64 = 0.05;
+/// A stopped cell had a backlog if so many still waited, and they took this many idle TTFTs to arrive.
+const MAX_WAITING_SHARE: f64 = 0.25;
+const LONG_WAIT_TTFTS: f64 = 5.0;
 /// A mean wait needs this many requests in each fifth.
 const MIN_REQUESTS_A_FIFTH: f64 = 2.0;
 /// The last two fifths must exceed the first two by this factor.
@@ -49,6 +52,21 @@ pub(super) fn check(case: &Case) -> Finding {
         return overloaded(
             evidence,
             &format!("{unserved} of {planned} requests were never served"),
+        );
+    }
+    // A stop hides how long the last requests would have waited.
+    let waiting = evidence
+        .measured
+        .partial
+        .map_or(0, |partial| partial.waiting);
+    let idle_s = seconds(evidence.total.shortest_ttft_ns.unwrap_or(u64::MAX)).max(1.0);
+    let waiting_share = share(waiting, planned);
+    if waiting_share > MAX_WAITING_SHARE
+        && waiting_share * evidence.length_s() > LONG_WAIT_TTFTS * idle_s
+    {
+        return overloaded(
+            evidence,
+            &format!("{waiting} of {planned} requests still waited when it was stopped"),
         );
     }
     let Some(trend) = Trend::of(evidence) else {
