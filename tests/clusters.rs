@@ -22,7 +22,7 @@ fn each_workers_share_is_the_simulators_and_a_slow_one_is_named() {
     let names = column(workers(run.cell()), "name");
     assert_eq!(names.len(), 3);
     for (place, worker) in workers(run.cell()).iter().enumerate() {
-        let served = load.iter().filter(|request| request["worker"] == place);
+        let served = load.iter().filter(|request| request["worker"] == place + 1);
         let recorded = run.records();
         let recorded = recorded
             .iter()

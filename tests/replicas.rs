@@ -49,8 +49,10 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
         assert_eq!(streams.len(), 2);
     }
     assert!(
-        run.prints(&format!("Replica {} stands apart", slow.url))
-            && !run.prints("Agent local-1 stands"),
+        run.prints(&format!(
+            "Worker {} is slower than its load explains",
+            slow.address()
+        )) && !run.prints("Agent local-1 stands"),
         "{}",
         run.stdout
     );

@@ -81,7 +81,7 @@ fn every_stored_result_opens_with_every_number() {
         assert_eq!(rows(&is["cells"]).len(), rows(&was["cells"]).len());
         for (is, was) in rows(&is["cells"]).iter().zip(rows(&was["cells"])) {
             if is_current {
-                assert_eq!(is, was);
+                assert!(holds(is, was), "{}", path.display());
             } else {
                 assert_keeps_all(is, was);
             }

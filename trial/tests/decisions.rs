@@ -264,13 +264,34 @@ fn a_server_that_sheds_load_does_not_pass_on_the_times_of_the_rest() {
 }
 
 #[test]
-fn a_night_that_returns_to_the_usual_level_is_no_regression() {
+fn a_regression_that_was_undone_is_no_base_for_its_return() {
     let load = timed(at_a_rate(), 20);
-    let nights = [1.0, 1.002, 0.998, 1.001, 0.999, 0.6, 0.6, 1.0]
+    let nights = [1.0, 1.002, 0.998, 1.001, 0.999, 1.5, 1.5, 1.0, 1.5]
         .map(|factor| run(&usual().slowed(factor), &load, 1));
     let runs = Vec::from_iter(&nights);
     let rules = Rules::parse("tpot.p50:+10%").unwrap();
     let series = history::series(&runs, Some(&rules));
     let comparison = history::gate(&runs, &series, &rules).unwrap().ok().unwrap();
-    assert_eq!(comparison.gate.unwrap().outcome(), Outcome::Pass);
+    assert_eq!(comparison.gate.unwrap().outcome(), Outcome::Fail);
+}
+
+#[test]
+fn the_rest_of_a_longer_window_counts_against_a_pair() {
+    let throttle = Some(Throttle {
+        after_s: 45.0,
+        factor: 1.6,
+    });
+    let throttling = Deployment {
+        habits: Habits {
+            throttle,
+            ..Habits::default()
+        },
+        ..usual()
+    };
+    let base = run(&usual(), &timed(at_a_rate(), 30), 1);
+    let mut long = run(&throttling, &timed(at_a_rate(), 120), 1);
+    // As if it had recovered before the last pass.
+    long.stability = base.stability.clone();
+    intervals::settle(&mut long, |_| true);
+    assert_ne!(gate(&base, &long, "tpot.p50:+10%"), Outcome::Pass);
 }

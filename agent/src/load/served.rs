@@ -14,6 +14,8 @@ use crate::reply::Output;
 
 /// Fewer gaps tell no pace.
 const LEAST_STEPS: u64 = 8;
+/// So many streams stand for all.
+const PACED_STREAMS: u32 = 32;
 
 #[derive(Default)]
 pub(super) struct Workers {
@@ -91,7 +93,11 @@ impl Workers {
             worker.tpot.record(tpot);
         }
 
-        if request.planned.is_none() && !output.is_whole && steps >= LEAST_STEPS {
+        if request.planned.is_none()
+            && !output.is_whole
+            && steps >= LEAST_STEPS
+            && request.stream < PACED_STREAMS
+        {
             let pace = self.paces.entry(request.stream).or_default();
             let step_s = seconds(steps_ns) / steps as f64;
             pace.requests += 1;

@@ -198,6 +198,7 @@ pub struct Replica {
     pub route: Option<String>,
     pub kv_capacity_tokens: Option<u64>,
     pub running_limit: Option<u32>,
+    pub cache_block_tokens: Option<u32>,
     /// Request fields sent beyond the standard ones.
     pub extensions: Vec<String>,
     /// How prompts were sized: `tokenizer`, `usage` or `estimate`.

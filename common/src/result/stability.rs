@@ -30,6 +30,8 @@ pub struct Pass {
     pub tokens_per_chunk: f64,
     /// Between its steps.
     pub step_spread: f64,
+    /// The slowest stream's step over the quickest's, as a logarithm. They differ on different workers.
+    pub stream_gap: f64,
     /// Between the speeds of its prompts.
     pub prompt_spread: f64,
     /// The shortest.

@@ -35,6 +35,6 @@ fn of_streams(evidence: &Evidence) -> Option<f64> {
         .sum();
     let by_chance = within.max(0.0) / (requests - streams).max(1.0) / (requests / streams);
     // A stream that moves changes its own pace and its neighbours', hence the 2.
-    let error = (2.0 * (between - by_chance) / streams).sqrt() / centre;
+    let error = (2.0 * (between - by_chance) / f64::from(evidence.streams)).sqrt() / centre;
     (between > LEAST_F_RATIO * by_chance).then_some(students_t_95(streams - 1.0)? * error)
 }

@@ -37,7 +37,18 @@ pub(crate) fn pass(evidence: &Evidence) -> Option<(f64, Pass)> {
     let prompt_spread = tpot.and_then(|tpot| {
         Some(tpot.stddev? / tpot.mean? * (tpot.count as f64 / (tpot.count as f64 - 1.0)).sqrt())
     });
+    let paces = || {
+        evidence
+            .measured
+            .replies
+            .paces
+            .values()
+            .map(|pace| pace.sum / pace.requests as f64)
+    };
     let pass = Pass {
+        stream_gap: (paces().fold(0.0, f64::max) / paces().fold(f64::MAX, f64::min))
+            .ln()
+            .max(0.0),
         // Streams that run side by side share their steps.
         error: step_spread / (count / streams).max(1.0).sqrt(),
         tokens_per_chunk: evidence.tokens_a_read(),

@@ -1,6 +1,8 @@
 //! Requests that are open here and that no decoding worker holds. They are on their way, in a router
 //! or being prefilled elsewhere.
 
+use tokenswarm_common::histogram::Times;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::tally::held;
 use tokenswarm_common::units::seconds;
 use tokenswarm_stats::mean;
@@ -18,6 +20,8 @@ pub(super) struct Upstream {
     pub(super) requests: f64,
     arrivals_per_s: f64,
     unloaded_ttft_s: f64,
+    /// Of those that got a token.
+    mean_ttft_s: f64,
 }
 
 impl Upstream {
@@ -44,6 +48,10 @@ impl Upstream {
         Some(Self {
             requests: (open - theirs).clamp(0.0, without_a_token),
             arrivals_per_s: evidence.started() as f64 / evidence.length_s(),
+            mean_ttft_s: Times::from(evidence.total.histograms.get(&Metric::Ttft.code())?)
+                .summary()?
+                .mean?
+                / 1000.0,
             unloaded_ttft_s: seconds(evidence.total.shortest_ttft_ns?).max(prefill_s),
         })
     }
@@ -58,8 +66,10 @@ impl Upstream {
         self.requests / self.arrivals_per_s
     }
 
+    /// Requests that hang are held by no worker either, but the others don't wait behind them.
     pub(super) fn is_a_queue(&self) -> bool {
         self.requests >= 1.0
-            && self.wait_s() > (QUEUE_TTFTS * self.unloaded_ttft_s).max(LEAST_WAIT_S)
+            && self.wait_s().min(self.mean_ttft_s)
+                > (QUEUE_TTFTS * self.unloaded_ttft_s).max(LEAST_WAIT_S)
     }
 }

@@ -187,6 +187,7 @@ impl Deployment<'_> {
             capacity_tokens: first.capacity.as_ref().map(|capacity| capacity.tokens),
             cache_block_tokens: first.cache_block_tokens,
             workers: self.first_workers(),
+            announces_thinking: self.limits().api == tokenswarm_common::api::Api::Messages,
             has_router: self
                 .servers()
                 .any(|server| server.quirks.worker_list.is_some()),
@@ -263,6 +264,7 @@ impl Deployment<'_> {
             route: replica.target.route().map(Into::into),
             kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
             running_limit: replica.server.running_limit,
+            cache_block_tokens: replica.server.cache_block_tokens,
             extensions: replica
                 .target
                 .extensions

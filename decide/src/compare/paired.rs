@@ -14,10 +14,17 @@ use crate::intervals::follows_arrivals;
 /// The windows must share this much of the shorter one.
 const LEAST_SHARED: f64 = 0.5;
 
+/// With less of a window shared, the rest may show another server, and counts against the pair.
+const MOSTLY_SHARED: f64 = 0.75;
+/// A pair that leaves out more than this tells nothing without its interval.
+const MOST_LEFT_OUT: f64 = 0.05;
+
 /// A figure over the requests that both cells sent.
 pub(super) struct Paired {
     pub(super) base: f64,
     pub(super) ratio: Estimate,
+    /// How far a window's own figure lies from that of its shared part, as a logarithm.
+    left_out: f64,
 }
 
 /// Warm streams have none, and coding agents' sessions soon drift apart whatever their seed.
@@ -40,7 +47,8 @@ pub(super) fn paired(measure: Measure, base: &Cell, new: &Cell) -> Option<Paired
 
 /// The same without its interval, which takes far longer.
 pub(crate) fn shared_ratio(measure: Measure, base: &Cell, new: &Cell) -> Option<f64> {
-    pair(measure, base, new, |_, _| Some(0.0)).map(|paired| paired.ratio.value)
+    let paired = pair(measure, base, new, |_, _| Some(0.0))?;
+    (paired.left_out <= MOST_LEFT_OUT).then_some(paired.ratio.value)
 }
 
 /// `of_parts` gives the margin from the number of parts, and the ratio's logarithm without any one of them.
@@ -68,6 +76,7 @@ fn pair(
         return Some(Paired {
             base: value(measure, base)?,
             ratio: Estimate::new(1.0, 0.0),
+            left_out: 0.0,
         });
     }
     let quantity = Quantity::of(measure, is_offered)?;
@@ -92,18 +101,28 @@ fn pair(
     }
 
     // Where all of a window is shared, the figure is the cell's own.
-    let shared = |side: &Side, cell: &Cell, sampling: &Sampling| {
-        let whole = Side::new(sampling, &[[f64::MIN, f64::MAX]], quantity).value()?;
-        Some(value(measure, cell)? * side.value()? / whole)
+    let of_whole = |side: &Side, sampling: &Sampling| {
+        Some(side.value()? / Side::new(sampling, &[[f64::MIN, f64::MAX]], quantity).value()?)
     };
+    let shared =
+        |side, cell: &Cell, sampling| Some(value(measure, cell)? * of_whole(side, sampling)?);
+    let mut left_out = 0f64;
+    for (side, sampling) in [&before, &after].into_iter().zip(samplings) {
+        let seconds: f64 = sampling.slices.iter().map(|slice| slice.seconds).sum();
+        let is_a_time = matches!(quantity, Quantity::Time(..) | Quantity::Speed);
+        if side.seconds() < MOSTLY_SHARED * seconds && (is_a_time || !is_offered) {
+            left_out = left_out.hypot(of_whole(side, sampling)?.ln());
+        }
+    }
     let base_value = shared(&before, base, samplings[0])?;
     let ratio = match quantity {
-        Quantity::Work(_) | Quantity::Goodput(_) if is_offered => log_ratio(None)?.exp(),
+        Quantity::Work(_) if is_offered => log_ratio(None)?.exp(),
         _ => shared(&after, new, samplings[1])? / base_value,
     };
     ratio.is_normal().then(|| Paired {
         base: base_value,
-        ratio: Estimate::new(ratio, margin),
+        ratio: Estimate::new(ratio, margin.hypot(left_out)),
+        left_out,
     })
 }
 
@@ -123,7 +142,7 @@ impl Quantity {
         Some(match (measure.figure, is_offered) {
             (Figure::Throughput, true) => Self::Work(|slice| slice.served_tokens),
             (Figure::Throughput, false) => Self::Work(|slice| slice.tokens),
-            (Figure::Goodput, true) => Self::Goodput(|slice| slice.served),
+            (Figure::Goodput, true) => Self::Work(|slice| slice.met),
             (Figure::Goodput, false) => Self::Goodput(|slice| slice.tokens),
             (Figure::RequestSpeed, _) => Self::Speed,
             (figure, _) => Self::Time(figure.spec().metric?, measure.statistic?),
@@ -206,6 +225,10 @@ impl Side {
             sums,
             samples: Samples::new(samples, parts.len()),
         }
+    }
+
+    fn seconds(&self) -> f64 {
+        self.sums.iter().map(|[_, seconds, ..]| seconds).sum()
     }
 
     fn value(&self) -> Option<f64> {

@@ -42,6 +42,12 @@ pub fn settle(run: &mut Run, is_wanted: impl Fn(usize) -> bool) {
         .slo
         .as_deref()
         .and_then(|text| Slo::parse(text).ok());
+    // Behind a balancer that lists no workers, a rate's few connections may each stay on one of them.
+    let pinned = run
+        .stability
+        .as_ref()
+        .filter(|_| run.target.workers.is_none())
+        .map_or(0.0, stability::worker_gap);
     for (place, cell) in run.cells.iter_mut().enumerate() {
         let Some(sampling) = &mut cell.sampling else {
             continue;
@@ -50,6 +56,7 @@ pub fn settle(run: &mut Run, is_wanted: impl Fn(usize) -> bool) {
         if is_wanted(place) || sampling.regime == Regime::Prefill {
             sampling.wander = sampling
                 .draw
+                .max(if cell.phase.is_open() { pinned } else { 0.0 })
                 .hypot(if are_current[place] { after } else { before });
             if let Some(slo) = &slo {
                 judge(cell, slo, &Series::default());

@@ -33,9 +33,22 @@ pub fn add_pass(stability: &mut Stability, reads_per_s: f64, pass: Pass) {
     let of_speed = levels(&logs, LEAST_CHANGE, FALSE_ALARMS)
         .steps
         .pop()
-        .or((1..logs.len()).rfind(is_plain));
+        .or((1..logs.len()).rfind(is_plain))
+        .filter(|place| {
+            let (before, after) = logs.split_at(*place);
+            let [before, after] =
+                [before, after].map(|logs| mean(logs.iter().copied()).unwrap_or(0.0));
+            let gap = worker_gap(stability);
+            gap == 0.0 || (after - before).abs() > gap + LEAST_CHANGE
+        });
     stability.changed_at =
         of_speed.max((1..logs.len()).rfind(|place| has_ttft_changed(&stability.passes, *place)));
+}
+
+/// How far its streams were seen to differ, as a logarithm. A pass that lands on other workers may differ by as much.
+pub(super) fn worker_gap(stability: &Stability) -> f64 {
+    let gaps = stability.passes.iter().map(|pass| pass.stream_gap);
+    gaps.filter(|gap| *gap > PLAIN_CHANGE).fold(0.0, f64::max)
 }
 
 /// Every pass from this one on differs from every one before. A first pass may be slow only because it is
@@ -108,6 +121,23 @@ mod tests {
             ..Run::default()
         };
         assert!(wander(&run, false) > 0.5 && wander(&run, true) < 1e-9);
+    }
+
+    #[test]
+    fn a_pass_that_lands_on_a_worker_known_to_be_slower_is_no_change() {
+        let mut stability = Stability::default();
+        for (value, stream_gap) in [(200.0, 2f64.ln()), (100.0, 0.0)] {
+            add_pass(
+                &mut stability,
+                value,
+                Pass {
+                    stream_gap,
+                    tokens_per_chunk: 1.0,
+                    ..Pass::default()
+                },
+            );
+        }
+        assert_eq!(stability.changed_at, None);
     }
 
     #[test]

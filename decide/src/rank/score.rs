@@ -184,7 +184,9 @@ fn swing(run: &Run) -> f64 {
 pub(super) fn is_held(cell: &Cell) -> bool {
     let is_whole_run = cell.phase.is_open() && cell.warmup_s.is_none() && cell.kept_up();
     (follows_arrivals(cell) || is_whole_run)
-        && cell
-            .requests
-            .is_some_and(|requests| requests.lost() == 0 || cell.slo_met == Some(true))
+        && cell.requests.is_some_and(|requests| {
+            // Its times are only of those that it served.
+            let has_lost_few = requests.lost() * 100 <= requests.started;
+            requests.lost() == 0 || has_lost_few && cell.slo_met == Some(true)
+        })
 }

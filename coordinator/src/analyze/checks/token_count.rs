@@ -34,7 +34,10 @@ pub(super) fn check(case: &Case) -> Finding {
         .or_else(|| overlong_tokens(case.evidence))
         .unwrap_or_else(|| compare_counts(case));
     // An engine that we know streams all that it thinks, and its forced replies may have tokens without text.
-    let streams_all = case.evidence.server.forces_length || case.evidence.speculates();
+    let has_shown_thinking = case.evidence.counts.reasoned > 0;
+    let announces_thinking = case.evidence.server.announces_thinking;
+    let streams_all = (case.evidence.server.forces_length || case.evidence.speculates())
+        && (has_shown_thinking || !announces_thinking);
     if finding.status().is_none()
         && !streams_all
         && share(case.evidence.counts.thought_unseen, case.evidence.started()) > MAX_UNSEEN_SHARE
