@@ -57,8 +57,11 @@ pub(crate) enum Kind {
     Search(String, Axis),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Row {
+    /// Its first tokens are those of this group's other rows. Only a plan's trace has any.
+    pub(crate) group: u64,
+    pub(crate) shared_tokens: u32,
     pub(crate) at_s: f64,
     pub(crate) prompt_tokens: u32,
     pub(crate) max_tokens: u32,

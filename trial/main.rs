@@ -10,6 +10,7 @@ mod gates;
 mod habits;
 mod live;
 mod load;
+mod plans;
 mod precision;
 mod predictions;
 mod product;
@@ -34,7 +35,7 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 9] = [
+const PINNED: [(Part, u64, u64); 10] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
@@ -44,6 +45,7 @@ const PINNED: [(Part, u64, u64); 9] = [
     (Part::Searches, 300_100, 20),
     (Part::Precision, 20_000, 100),
     (Part::Predictions, 20_000, 10),
+    (Part::Plans, 20_001, 30),
 ];
 
 #[derive(Clone, Parser)]
@@ -90,6 +92,8 @@ enum Part {
     Precision,
     /// A profile, and predictions from it
     Predictions,
+    /// A profile, and a plan for a trace or for sessions
+    Plans,
     /// Cells in real time, through the binary
     Live,
     /// The first seed's case as commands, and its result
@@ -186,6 +190,11 @@ fn run(arguments: &Arguments) {
                 show(seed, remark);
             }
             outcomes
+        })),
+        Part::Plans => plans::table(&arguments.for_each_seed(|seed| {
+            let outcome = plans::run(seed)?;
+            show(seed, &outcome.remark);
+            Some(outcome)
         })),
         Part::Live => live::table(&arguments.for_each_seed(|seed| {
             let outcome = live::run(seed, &arguments.binary)?;

@@ -4,7 +4,7 @@
 use tokenswarm_common::profile;
 use tokenswarm_common::result::Run;
 use tokenswarm_coordinator::{Experiment, Profile};
-use tokenswarm_model::{self as model, Evidence, Predictor, Workload};
+use tokenswarm_model::{self as model, Evidence, Fleet, Predictor, Routing, Workload};
 use tokenswarm_stats::median;
 
 use crate::deployment::Deployment;
@@ -37,7 +37,7 @@ struct Scored {
     width: f64,
 }
 
-fn measure_profile(deployment: &Deployment) -> Measured {
+pub(crate) fn measure_profile(deployment: &Deployment) -> Measured {
     let load = TrialLoad::of(Kind::Streams("chat".into(), 1));
     let mut settings = load.settings(deployment.service);
     settings
@@ -82,9 +82,16 @@ pub(crate) fn run(seed: u64) -> Vec<Outcome> {
             _ => unreachable!("no question is of another kind"),
         };
         let workload = Workload::of_mix(&mix(text).classes, Some(deployment.engine.max_context));
-        let found = predictor
-            .as_ref()
-            .map(|predictor| predictor.predict(&workload, &load));
+        let found = predictor.as_ref().map(|predictor| {
+            predictor.predict(
+                &workload,
+                Fleet {
+                    routing: Routing::Sticky,
+                    ..predictor.evidence.fleet()
+                },
+                &load,
+            )
+        });
         let found = found.unwrap_or_else(|reason| model::Prediction {
             refused: Some(reason.clone()),
             ..Default::default()

@@ -20,7 +20,7 @@ pub(crate) struct Predict {
     /// Requests a second in all: 5,10,20
     #[arg(long, value_delimiter = ',', value_parser = values::rate, help_heading = "Load")]
     pub(crate) rate: Vec<f64>,
-    /// Streams in all: 8,64
+    /// Streams in all, or coding agents' sessions at once: 8,64
     #[arg(
         long,
         value_name = "N",
@@ -29,7 +29,7 @@ pub(crate) struct Predict {
         help_heading = "Load"
     )]
     pub(crate) concurrency: Vec<u32>,
-    /// Find the highest rate that meets this, such as 'ttft.p99<2s,tpot.p95<50ms'
+    /// Find the highest rate, or the most sessions, within this, such as 'ttft.p99<2s,tpot.p95<50ms'
     #[arg(long, value_parser = Slo::parse, help_heading = "Load")]
     pub(crate) slo: Option<Slo>,
     /// Play --trace this many times as fast [default: 1]
@@ -42,9 +42,12 @@ pub(crate) struct Predict {
         help_heading = "Load"
     )]
     pub(crate) speed: Option<f64>,
+    /// The replicas to predict for [default: those that were measured]
+    #[arg(long, value_name = "N", value_parser = values::count::<20_000>, help_heading = "Load")]
+    pub(crate) replicas: Option<u32>,
     /// The replicas that were behind the measured URLs [default: the result's]
     #[arg(long, value_name = "N", value_parser = values::count::<1_000_000>, help_heading = "Load")]
-    pub(crate) replicas: Option<u32>,
+    pub(crate) measured_replicas: Option<u32>,
     #[command(flatten)]
     pub(crate) requests: Requests,
     #[command(flatten)]

@@ -160,15 +160,9 @@ pub(crate) struct Plan {
     /// And the tok/s that each is to get
     #[arg(long, value_name = "N", value_parser = values::positive::<100_000>, help_heading = "Demand")]
     pub(crate) user_speed: Option<f64>,
-    /// The share of a replica's capacity to use
-    #[arg(
-        long,
-        value_name = "SHARE",
-        default_value = "70%",
-        value_parser = values::share,
-        help_heading = "Demand"
-    )]
-    pub(crate) utilization: f64,
+    /// The share of a replica's capacity to use [default: 70%, and all of it for a trace that is played]
+    #[arg(long, value_name = "SHARE", value_parser = values::share, help_heading = "Demand")]
+    pub(crate) utilization: Option<f64>,
     /// Replicas to add, for failures and upgrades
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Demand")]
     pub(crate) spare: u32,

@@ -5,30 +5,34 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokenswarm_common::api::Api;
 use tokenswarm_common::result::Run;
-use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::one_line;
-use tokenswarm_decide::capacity::{
-    self, Candidate, Demand, PeriodCounter, Periods, Predicted, Question, Refusal,
-};
-use tokenswarm_files::{Keeper, Record};
+use tokenswarm_decide::capacity::{self, Candidate, Demand, Periods, Question, Refusal};
+use tokenswarm_model::Trace;
 
 use super::results::show;
 use crate::args::{Plan, Reading};
 use crate::console::Console;
 use crate::exit::{DONE, UNTRUSTED, wrong};
 use crate::results;
-use crate::what_if::{self, Asked};
+use crate::what_if::{self, Subject};
 
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
-    if args.requests.is_given() && !args.predict {
+    let (demand, trace) = demand(args)?;
+    if args.requests.is_given() && !args.predict && trace.is_none() {
         return Err(wrong(
             "other requests than the measured ones need a prediction. Add --predict, or measure \
              them with `tokenswarm search`.",
         ));
     }
+    if trace.is_some() && (args.requests.has_lengths() || args.requests.arrival.is_some()) {
+        return Err(wrong(
+            "a trace has its own requests and arrivals. For others, give the demand as rates, such as 10/s,50/s,20/s.",
+        ));
+    }
     let question = Question {
-        demand: demand(args)?,
+        demand,
         utilization: args.utilization,
         spare: args.spare,
         spare_nodes: args.spare_nodes,
@@ -47,23 +51,19 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     };
     let runs = measured.iter().zip(&args.results).map(judged);
     let runs = runs.collect::<Result<Vec<_>>>()?;
+    require_rivals(args, &runs)?;
     let mut candidates = Vec::new();
-    for (place, run) in runs.iter().enumerate() {
+    for (place, (run, mut measured)) in runs.iter().zip(measured).enumerate() {
         let mut candidate = candidate(args, place, run)?;
-        if args.predict
-            && (args.requests.is_given() || capacity::measured(run, &question.demand).is_err())
-        {
-            let mut run = measured[place].clone();
-            if let Some(run) = &mut run {
-                run.setup.replicas = Some(candidate.replicas);
-            }
-            candidate.predicted = Some(predicted(
-                args,
-                &args.results[place],
-                run.as_ref(),
-                &question.demand,
-            )?);
+        if let Some(run) = &mut measured {
+            run.setup.replicas = Some(candidate.replicas);
         }
+        let subject = Subject {
+            args,
+            path: &args.results[place],
+            run: measured.as_ref(),
+        };
+        add_model(&mut candidate, &subject, &question, trace.as_ref())?;
         candidates.push(candidate);
     }
     let decided = capacity::plan(&question, &candidates);
@@ -89,29 +89,57 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     Ok(if is_untrusted { UNTRUSTED } else { DONE })
 }
 
-/// `run` is none for a table of measurements.
-fn predicted(args: &Plan, path: &Path, run: Option<&Run>, demand: &Demand) -> Result<Predicted> {
-    let own_slo = run.and_then(|run| Slo::parse(run.workload.slo.as_deref()?).ok());
-    let slo = args.slo.clone().or(own_slo).ok_or_else(|| {
-        wrong("a prediction of capacity needs an --slo, such as 'ttft.p99<2s,tpot.p95<50ms'.")
-    })?;
-    let mut requests = args.requests.clone();
-    let peak_lengths = demand.peak_lengths().filter(|_| !requests.has_lengths());
-    if peak_lengths.is_some() {
-        requests.trace = Some(args.demand.clone().into());
+/// Results that did different kinds of work don't rank against each other.
+fn require_rivals(args: &Plan, runs: &[Run]) -> Result<()> {
+    let kind = |run: &Run| {
+        (
+            run.workload.task(),
+            run.workload.endpoint == Api::Rerank.name(),
+        )
+    };
+    match runs.iter().position(|run| kind(run) != kind(&runs[0])) {
+        Some(place) => Err(wrong(format!(
+            "{} measured {} and {} measured {}, so they are no rivals for one demand. Plan each by itself.",
+            args.results[0].display(),
+            runs[0].workload.endpoint,
+            args.results[place].display(),
+            runs[place].workload.endpoint
+        ))),
+        None => Ok(()),
     }
-    let predictor = what_if::fit(&[(path, run)], requests.kv_capacity)?;
-    let asked = Asked::of(&requests, &args.reading, run)?;
-    let [prompt, output] = peak_lengths.unwrap_or_default();
-    let workload = asked.workload.clone().at_least(prompt, output);
-    Ok(Predicted {
-        rate_per_s: predictor.best_rate(&workload, asked.gaps, &slo),
-        prompt_tokens: workload.prompt_tokens(),
-        output_tokens: predictor.output_tokens(&workload),
-        confirm: asked.search_command(&slo),
-        slo: slo.to_string(),
-        notes: asked.notes,
-    })
+}
+
+/// Plays a trace, or predicts what the measurements can't answer. A rate also gets its what-ifs.
+fn add_model(
+    candidate: &mut Candidate,
+    subject: &Subject,
+    question: &Question,
+    trace: Option<&Trace>,
+) -> Result<()> {
+    let (args, demand) = (subject.args, &question.demand);
+    if let Some((trace, periods)) = trace.zip(demand.periods()) {
+        candidate.played = subject.play(trace, periods);
+        if let Some(Ok(played)) = &candidate.played {
+            candidate.replay = subject.replay_command(played);
+        }
+        return Ok(());
+    }
+    let is_asked = args.requests.is_given() || args.requests.routing.is_some();
+    if args.predict && (is_asked || capacity::measured(candidate.run, demand).is_err()) {
+        candidate.predicted = Some(subject.predict(demand)?);
+    } else if args.requests.routing.is_some() {
+        return Err(wrong(
+            "--routing needs the model. Add --predict, or give a trace as the demand.",
+        ));
+    }
+    if matches!(demand, Demand::Requests(_) | Demand::Tokens(_)) {
+        let alone = capacity::plan(question, std::slice::from_ref(candidate));
+        let replicas = alone.options.first().map(capacity::Sizing::replicas);
+        let what_ifs =
+            replicas.and_then(|replicas| subject.what_ifs(replicas, candidate.predicted.is_some()));
+        candidate.what_ifs = what_ifs.unwrap_or_default();
+    }
+    Ok(())
 }
 
 /// The result at `place`, with its hardware.
@@ -152,6 +180,9 @@ fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a
         price,
         watts,
         predicted: None,
+        played: None,
+        replay: None,
+        what_ifs: Vec::new(),
     })
 }
 
@@ -188,9 +219,17 @@ impl Picker {
     }
 }
 
-fn demand(args: &Plan) -> Result<Demand> {
-    match Demand::parse(&args.demand) {
-        Some(_) if args.reading.is_given() && args.requests.file().is_none() => {
+/// With the trace, if it is one.
+fn demand(args: &Plan) -> Result<(Demand, Option<Trace>)> {
+    let demand = match Demand::parse(&args.demand) {
+        Some(_)
+            if args.reading.is_given()
+                && args
+                    .requests
+                    .file()
+                    .or(args.requests.sessions.as_ref())
+                    .is_none() =>
+        {
             Err(wrong(Reading::NEEDS_A_FILE))
         }
         Some(Demand::Periods(mut periods))
@@ -211,25 +250,31 @@ fn demand(args: &Plan) -> Result<Demand> {
             "--context and --user-speed go with a demand in users, such as 2000users.",
         )),
         Some(demand) => Ok(demand),
-        None if Path::new(&args.demand).exists() => periods(args).map(Demand::Periods),
+        None if Path::new(&args.demand).exists() => return of_trace(args),
         None => Err(wrong(format!(
             "--demand \"{}\" is neither a file nor a demand. Write 400/s, 50000tok/s, 2000users, \
              5000inputs/s, 900000input-tok/s or 300audio-s/s.",
             one_line(&args.demand, 100)
         ))),
-    }
+    };
+    Ok((demand?, None))
 }
 
-fn periods(args: &Plan) -> Result<Periods> {
+fn of_trace(args: &Plan) -> Result<(Demand, Option<Trace>)> {
     let path = Path::new(&args.demand);
-    let options = args.reading.options();
-    let summary = tokenswarm_files::read(path, &options).map_err(wrong)?;
-    let span = summary.span_s.filter(|span| *span > 0.0).ok_or_else(|| {
-        wrong(format!(
+    let (trace, summary) = what_if::read_trace(path, &args.reading.options(), None)?;
+    if trace.span_s() == 0.0 {
+        return Err(wrong(format!(
             "{} spans no time, so it has no rate.",
             path.display()
-        ))
-    })?;
+        )));
+    }
+    if summary.has_media() {
+        return Err(wrong(format!(
+            "{} has images, whose cost a plan doesn't know. Search with it as --dataset, and give the demand as rates.",
+            path.display()
+        )));
+    }
     if summary.rows_without_output_length > 0 {
         return Err(wrong(format!(
             "{} of the rows of {} have no output length, so their cost is unknown. Name its \
@@ -239,42 +284,7 @@ fn periods(args: &Plan) -> Result<Periods> {
             path.display()
         )));
     }
-    let empty = PeriodCounter::new(span, args.spell.as_ref().map(Duration::as_secs_f64))
+    let periods = Periods::of(&trace, args.spell.as_ref().map(Duration::as_secs_f64))
         .ok_or_else(|| wrong("that makes over a million periods. Raise --spell."))?;
-    let mut demand = TraceDemand {
-        first_ns: summary.first_ns,
-        counter: empty.clone(),
-        empty,
-    };
-    tokenswarm_files::read_into(path, &options, &mut demand).map_err(wrong)?;
-    demand
-        .counter
-        .finish()
-        .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))
-}
-
-/// Counts a trace's rows by period.
-struct TraceDemand {
-    first_ns: i64,
-    empty: PeriodCounter,
-    counter: PeriodCounter,
-}
-
-impl Keeper for TraceDemand {
-    fn keep(&mut self, record: Record) -> std::io::Result<()> {
-        if let (Some(at), Some(output), None) = (record.at_ns, record.output_tokens, record.flaw())
-        {
-            self.counter.add(
-                at.abs_diff(self.first_ns) as f64 / 1e9,
-                record.prompt_tokens,
-                output,
-            );
-        }
-        Ok(())
-    }
-
-    fn forget_all(&mut self) -> std::io::Result<()> {
-        self.counter = self.empty.clone();
-        Ok(())
-    }
+    Ok((Demand::Periods(periods), Some(trace)))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tokenswarm_common::result::Run;
-use tokenswarm_model::Intensity;
+use tokenswarm_model::{Fleet, Intensity, Routing};
 use tokenswarm_report::Predictions;
 
 use super::results::show;
@@ -24,7 +24,18 @@ pub(crate) fn predict(args: &Predict) -> Result<u8> {
             "give at most {MOST_LOADS} rates and levels of concurrency."
         )));
     }
-    if args.reading.is_given() && args.requests.file().is_none() {
+    if args.requests.has_sessions() && !args.rate.is_empty() {
+        return Err(wrong(
+            "a session begins when another ends. Give --concurrency in place of --rate.",
+        ));
+    }
+    if args.reading.is_given()
+        && args
+            .requests
+            .file()
+            .or(args.requests.sessions.as_ref())
+            .is_none()
+    {
         return Err(wrong(Reading::NEEDS_A_FILE));
     }
     let runs = read(args)?;
@@ -46,19 +57,31 @@ pub(crate) fn predict(args: &Predict) -> Result<u8> {
     if !has_a_load {
         loads.push(asked.replay(args.speed.unwrap_or(1.0))?);
     }
-    let mut predictions = Predictions::new(&predictor, &asked.workload, asked.notes.clone());
+    let measured = predictor.evidence.fleet();
+    let usual_routing = if args.replicas.is_some() {
+        Routing::RoundRobin
+    } else {
+        measured.routing
+    };
+    let fleet = Fleet {
+        replicas: args.replicas.unwrap_or(measured.replicas),
+        routing: args.requests.routing.unwrap_or(usual_routing),
+    };
+    let mut predictions = Predictions::new(&predictor, &asked.workload, fleet, asked.notes.clone());
     for load in &loads {
         predictions.add(
-            predictor.predict(&asked.workload, load),
+            predictor.predict(&asked.workload, fleet, load),
             asked.run_command(load, args.speed),
         );
     }
     if let Some(slo) = &args.slo {
-        let best = predictor.best_rate(&asked.workload, asked.gaps, slo);
-        let at_that_rate = best.as_ref().ok().map(|rate| {
-            predictor.predict(&asked.workload, &Intensity::Rate(rate.value, asked.gaps))
-        });
-        predictions.set_best_rate(slo, best, at_that_rate, asked.search_command(slo));
+        let axis = asked.axis();
+        let best = predictor.best_load(&asked.workload, fleet, axis, slo);
+        let at_that_load = best
+            .as_ref()
+            .ok()
+            .map(|load| predictor.predict(&asked.workload, fleet, &axis.at(load.value)));
+        predictions.set_best_load(slo, best, at_that_load, asked.search_command(slo, axis));
     }
     show(
         &args.printing,
@@ -76,10 +99,10 @@ fn read(args: &Predict) -> Result<Vec<Option<Run>>> {
         .collect::<Result<Vec<_>>>()?;
     for run in &mut runs {
         match run {
-            Some(run) => run.setup.replicas = args.replicas.or(run.setup.replicas),
-            None if args.replicas.is_some() => {
+            Some(run) => run.setup.replicas = args.measured_replicas.or(run.setup.replicas),
+            None if args.measured_replicas.is_some() => {
                 return Err(wrong(
-                    "a CSV's rows are of one replica. Leave out --replicas.",
+                    "a CSV's rows are of one replica. Leave out --measured-replicas.",
                 ));
             }
             None => {}

@@ -8,7 +8,7 @@ mod kind;
 mod record;
 mod refusals;
 pub(crate) mod saved;
-mod sessions;
+pub(crate) mod sessions;
 mod settings;
 pub(crate) mod target;
 

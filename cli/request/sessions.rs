@@ -10,7 +10,7 @@ use tokenswarm_coordinator::{Prefix, Sessions};
 use crate::args::Run;
 use crate::exit::wrong;
 
-const USUAL_LONGEST_PAUSE: Duration = Duration::from_secs(60);
+pub(crate) const USUAL_LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// None unless the run has sessions.
 pub(super) fn longest_pause(run: &Run) -> Option<Duration> {

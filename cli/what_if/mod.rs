@@ -2,8 +2,11 @@
 //! about.
 
 mod fit;
+mod plans;
 mod requests;
-mod rows;
+mod trace;
 
 pub(crate) use fit::{fit, read_measured};
+pub(crate) use plans::Subject;
 pub(crate) use requests::Asked;
+pub(crate) use trace::read_trace;

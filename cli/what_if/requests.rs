@@ -1,32 +1,34 @@
 //! The requests that a prediction is for, and the flags that would send them.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::result::{Run, UNIQUE_PREFIX};
+use tokenswarm_common::sessions::PRESET;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::shell_word;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_common::units::{grouped, rate};
-use tokenswarm_model::{Intensity, Workload};
+use tokenswarm_coordinator::Sessions;
+use tokenswarm_model::{Axis, Intensity, Workload};
 
-use super::rows::{self, MOST_ROWS};
+use super::trace::read_trace;
 use crate::args::{Reading, Requests};
 use crate::exit::wrong;
+use crate::request::sessions::USUAL_LONGEST_PAUSE;
 
 const USUAL_WORKLOAD: &str = "chat";
-/// For a row without a length, as in a run.
-const USUAL_OUTPUT: u32 = 256;
 
 pub(crate) struct Asked {
     pub(crate) workload: Workload,
     pub(crate) gaps: Gaps,
     /// What the prediction leaves out of them.
     pub(crate) notes: Vec<String>,
-    /// A trace's seconds from its first row, if all its rows were kept.
-    times_s: Option<Vec<f64>>,
+    /// Of a trace with times.
+    replay: Option<Intensity>,
     requests: Requests,
     /// The flags that name the server which was measured.
     server: String,
@@ -42,52 +44,47 @@ impl Asked {
             _ => requests.clone(),
         };
         let mut notes = Vec::new();
-        let (workload, times_s) = match requests.file() {
+        let limit = run.and_then(|run| run.target.max_context_tokens);
+        if requests.max_think.is_some() && !requests.has_sessions() {
+            return Err(wrong(
+                "--max-think needs --sessions, or --workload agent-sessions.",
+            ));
+        }
+        let (workload, replay) = match requests.file() {
             Some(path) => of_file(path, &requests, reading, &mut notes)?,
-            None => (
-                of_mix(&requests, run.and_then(|run| run.target.max_context_tokens))?,
-                None,
-            ),
+            None if requests.has_sessions() => {
+                (of_sessions(&requests, reading, limit, &mut notes)?, None)
+            }
+            None => (of_mix(&requests, limit)?, None),
         };
-        let urls: Vec<_> = run
-            .iter()
-            .flat_map(|run| &run.target.replicas)
-            .map(|replica| format!("--url {}", shell_word(&replica.url)))
-            .collect();
-        let mut server = if urls.is_empty() {
-            "--url URL".into()
-        } else {
-            urls.join(" ")
-        };
-        if let Some(model) = run
-            .map(|run| &run.target.model)
-            .filter(|model| !model.is_empty())
-        {
-            server += &format!(" --model {}", shell_word(model));
-        }
-        if let Some(run) = run.filter(|run| !["", "chat"].contains(&run.workload.endpoint.as_str()))
-        {
-            server += &format!(" --endpoint {}", shell_word(&run.workload.endpoint));
-        }
         Ok(Self {
             workload,
             gaps: requests.arrival.unwrap_or(Gaps::POISSON),
             notes,
-            times_s,
+            replay,
             requests,
-            server,
+            server: server_flags(run),
             reading: reading.words(),
         })
     }
 
     /// The trace on its own clock.
     pub(crate) fn replay(&self, speed: f64) -> Result<Intensity> {
-        let times_s = self.times_s.as_ref().ok_or_else(|| wrong(format!(
-"to be replayed, a trace needs times and at most {} rows. Give a --rate or an --slo, \
- to use only its lengths.", grouped(MOST_ROWS))))?;
-        Ok(Intensity::Replay(
-            times_s.iter().map(|at| at / speed).collect(),
-        ))
+        match &self.replay {
+            Some(Intensity::Replay(times, _)) => Ok(Intensity::Replay(times.clone(), speed)),
+            _ => Err(wrong(
+                "to be replayed, a trace needs times. Give a --rate or an --slo, to use only its lengths.",
+            )),
+        }
+    }
+
+    /// Along which its highest load is looked for.
+    pub(crate) fn axis(&self) -> Axis {
+        if self.workload.is_of_coding_agents() {
+            Axis::Streams
+        } else {
+            Axis::Rate(self.gaps)
+        }
     }
 
     /// The command that measures this load.
@@ -95,7 +92,12 @@ impl Asked {
         let server = &self.server;
         match load {
             Intensity::Streams(streams)
-                if self.requests.workload.is_none() && self.requests.file().is_none() =>
+                if self.requests.workload.is_none()
+                    && self
+                        .requests
+                        .file()
+                        .or(self.requests.sessions.as_ref())
+                        .is_none() =>
             {
                 format!(
                     "tokenswarm run {server} --workload {USUAL_WORKLOAD}{} --concurrency {streams}",
@@ -112,7 +114,7 @@ impl Asked {
                 self.arrival(),
                 rate(*per_s)
             ),
-            Intensity::Replay(_) => {
+            Intensity::Replay(..) => {
                 let speed = speed
                     .map(|factor| format!(" --speed {}", rate(factor)))
                     .unwrap_or_default();
@@ -124,13 +126,18 @@ impl Asked {
         }
     }
 
-    /// The command that measures the highest rate.
-    pub(crate) fn search_command(&self, slo: &Slo) -> String {
+    /// The command that measures the highest load.
+    pub(crate) fn search_command(&self, slo: &Slo, axis: Axis) -> String {
+        let is_by_users = matches!(axis, Axis::Streams) && !self.workload.is_of_coding_agents();
         format!(
             "tokenswarm search {}{}{} --slo {}",
             self.server,
             self.flags(),
-            self.arrival(),
+            if is_by_users {
+                " --concurrency 1".into()
+            } else {
+                self.arrival()
+            },
             shell_word(&slo.to_string())
         )
     }
@@ -156,6 +163,23 @@ impl Asked {
                 "dataset",
                 requests.file().map(|path| path.display().to_string()),
             ),
+            (
+                "sessions",
+                requests
+                    .sessions
+                    .as_ref()
+                    .map(|path| path.display().to_string()),
+            ),
+            (
+                "max-think",
+                requests.max_think.map(|time| {
+                    if time > Duration::from_secs(u32::MAX.into()) {
+                        "none".into()
+                    } else {
+                        format!("{}ms", time.as_millis())
+                    }
+                }),
+            ),
             ("workload", requests.workload.as_ref().map(spelling)),
             (
                 "contexts",
@@ -172,6 +196,49 @@ impl Asked {
             .chain([self.reading.clone()])
             .collect()
     }
+}
+
+/// The flags that name the server which was measured.
+pub(super) fn server_flags(run: Option<&Run>) -> String {
+    let Some(run) = run.filter(|run| !run.target.replicas.is_empty()) else {
+        return "--url URL".into();
+    };
+    let mut flags = Vec::from_iter(
+        run.target
+            .replicas
+            .iter()
+            .map(|replica| ("url", &replica.url)),
+    );
+    if !run.target.model.is_empty() {
+        flags.push(("model", &run.target.model));
+    }
+    if !["", "chat"].contains(&run.workload.endpoint.as_str()) {
+        flags.push(("endpoint", &run.workload.endpoint));
+    }
+    Vec::from_iter(
+        flags
+            .iter()
+            .map(|(flag, value)| format!("--{flag} {}", shell_word(value))),
+    )
+    .join(" ")
+}
+
+fn of_sessions(
+    requests: &Requests,
+    reading: &Reading,
+    limit: Option<u32>,
+    notes: &mut Vec<String>,
+) -> Result<Workload> {
+    let path = requests.sessions.as_ref();
+    let recording = path.map(|path| tokenswarm_files::read_sessions(path, reading.session_prompts));
+    let source = Sessions {
+        name: path.map_or(PRESET.into(), |path| path.display().to_string()),
+        recording: recording.transpose().map_err(wrong)?.map(Into::into),
+        longest_pause: requests.max_think.unwrap_or(USUAL_LONGEST_PAUSE),
+    };
+    let (sessions, changes) = source.playable(requests.max_tokens, limit)?;
+    notes.extend(changes);
+    Ok(Workload::of_sessions(sessions))
 }
 
 /// With the lengths that the run itself sent, if it had one workload.
@@ -218,12 +285,6 @@ fn of_mix(requests: &Requests, limit: Option<u32>) -> Result<Workload> {
         .clone()
         .map_or_else(|| Mix::parse(USUAL_WORKLOAD), Ok)
         .map_err(wrong)?;
-    if mix.is_agent_sessions() {
-        return Err(wrong(
-            "agents' sessions can't be predicted, since the model has no cache that evicts. \
-             Measure them with `tokenswarm search`.",
-        ));
-    }
     if mix
         .classes
         .iter()
@@ -258,49 +319,17 @@ fn of_file(
     requests: &Requests,
     reading: &Reading,
     notes: &mut Vec<String>,
-) -> Result<(Workload, Option<Vec<f64>>)> {
-    let (rows, summary) = rows::read(path, &reading.options())?;
+) -> Result<(Workload, Option<Intensity>)> {
+    let (trace, summary) = read_trace(path, &reading.options(), requests.max_tokens)?;
     if summary.has_media() {
         return Err(wrong(format!(
             "{} has images, which can't be predicted. Measure it with `tokenswarm search`.",
             path.display()
         )));
     }
-    let lengths = rows.iter().map(|row| {
-        (
-            row.prompt_tokens,
-            requests
-                .max_tokens
-                .or(row.output_tokens)
-                .unwrap_or(USUAL_OUTPUT),
-        )
-    });
-    let mut workload = Workload::of_lengths(lengths)
-        .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))?;
-    workload.is_real_text = summary.tokens_are_estimates;
-    for (applies, note) in [
-        (
-            summary.tokens_are_estimates,
-            "The file's lengths are guessed, at four bytes a token. The ranges leave out the \
-             error of that.",
-        ),
-        (
-            summary.rows_with_blocks > 0,
-            "The file's prompts share blocks, and are taken to be new. With a prefix cache the \
-             server may do better than the ranges.",
-        ),
-        (
-            summary.later_turns > 0,
-            "Only the first turn of each conversation is predicted.",
-        ),
-    ] {
-        if applies {
-            notes.push(note.into());
-        }
+    if summary.tokens_are_estimates {
+        notes.push("The file's lengths are guessed, at four bytes a token. The ranges leave out the error of that.".into());
     }
-    let times_s = rows
-        .iter()
-        .map(|row| Some(row.at_ns?.abs_diff(rows[0].at_ns?) as f64 / 1e9))
-        .collect::<Option<_>>();
-    Ok((workload, times_s.filter(|_| summary.requests <= MOST_ROWS)))
+    let replay = trace.replay(1.0);
+    Ok((trace.workload, replay))
 }

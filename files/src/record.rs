@@ -90,6 +90,22 @@ impl Record {
         }
     }
 
+    /// The ids of its prompt's first blocks.
+    pub fn blocks(&self) -> &[u64] {
+        &self.blocks
+    }
+
+    /// Each with a guess at its message's tokens, its reply's if the file has them, and the pause before it.
+    pub fn later_turns(&self) -> impl Iterator<Item = (u32, Option<u32>, u64)> {
+        self.later_turns.iter().map(|turn| {
+            (
+                guess_tokens(turn.text.len()),
+                turn.output_tokens,
+                turn.think_ns,
+            )
+        })
+    }
+
     /// Why no server could take it.
     pub fn flaw(&self) -> Option<&'static str> {
         if self.is_for_another_route {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
-use tokenswarm_model::{Estimate, Evidence, Intensity, Predictor, Workload};
+use tokenswarm_model::{Axis, Estimate, Evidence, Intensity, Predictor, Workload};
 
 const EXTREMES: &str = "--extremes";
 const FITTED_ROWS: usize = 8;
@@ -39,7 +39,7 @@ impl Row {
 
     fn workload(&self) -> Workload {
         let [prompt, output] = self.lengths();
-        Workload::of_lengths([(prompt as u32, output as u32)]).unwrap()
+        Workload::one_size(prompt.floor(), output.floor())
     }
 
     /// The logarithms of its lengths and of its open requests.
@@ -212,7 +212,7 @@ fn score(name: &str, head: &str, rows: &[Row], scores: &mut Scores) {
             }
             (None, _) => continue,
         };
-        let found = predictor.predict(&row.workload(), &load);
+        let found = predictor.predict(&row.workload(), predictor.evidence.fleet(), &load);
         scores.asked += 1;
         scores.refused += usize::from(found.refused.is_some() || found.overloaded);
         if row.get("concurrency") == Some(SATURATING_STREAMS) {
@@ -241,7 +241,12 @@ fn score(name: &str, head: &str, rows: &[Row], scores: &mut Scores) {
                 continue;
             };
             let found = predictor
-                .best_rate(&row.workload(), Gaps::Constant, &slo)
+                .best_load(
+                    &row.workload(),
+                    predictor.evidence.fleet(),
+                    Axis::Rate(Gaps::Constant),
+                    &slo,
+                )
                 .ok();
             scores.asked += 1;
             scores.refused += usize::from(found.is_none());

@@ -41,6 +41,10 @@ impl Evidence {
         };
         let urls_each =
             first.target.replicas.len().max(1) as f64 / f64::from(first.replica_count());
+        let has_listed_all = first
+            .target
+            .workers
+            .is_some_and(|count| count.serving == first.replica_count());
         let flag = |names: [&str; 2]| {
             names
                 .iter()
@@ -49,20 +53,27 @@ impl Evidence {
         };
         let mut evidence = Self {
             replicas: first.replica_count(),
-            // Behind a balancer, what one replica tells may be its own or all of theirs.
+            // Behind a balancer that lists no workers, what one replica tells may be its own or all of theirs.
             kv_tokens: first
                 .target
                 .kv_capacity_tokens
-                .filter(|_| urls_each == 1.0)
+                .filter(|_| urls_each == 1.0 || has_listed_all)
                 .map(|tokens| tokens as f64 / f64::from(first.replica_count())),
             running: first
                 .target
                 .replicas
                 .first()
                 .and_then(|replica| replica.running_limit)
-                .map(f64::from)
+                .map(|limit| f64::from(limit) * urls_each)
                 .or(flag(["max_num_seqs", "max_running_requests"]))
-                .filter(|_| urls_each == 1.0),
+                .filter(|_| urls_each == 1.0 || has_listed_all),
+            are_dealt_by_us: urls_each == 1.0 && first.replica_count() > 1,
+            block_tokens: first
+                .target
+                .replicas
+                .first()
+                .and_then(|replica| replica.cache_block_tokens)
+                .map(f64::from),
             budget: flag(["max_num_batched_tokens", "chunked_prefill_size"]),
             context_limit: first.target.max_context_tokens,
             ..Self::default()
@@ -89,6 +100,9 @@ impl Evidence {
                 cell.status.is_trusted()
                     && !cell.has_fault(CheckId::Quota)
                     && cell.failures.is_empty()
+                    && cell.cluster.as_ref().is_none_or(|cluster| {
+                        cluster.changes.is_empty() && cluster.slow.is_empty() && !cluster.uneven
+                    })
             }) {
                 evidence.add(cell, run, &mut output_shares);
             }
@@ -118,7 +132,7 @@ impl Evidence {
         {
             let share = tokens / workload.output_tokens();
             output_shares.push(share);
-            workload = workload.scaled(1.0, share);
+            workload = workload.with_outputs(share);
         }
         let reusable = workload.reusable_share();
         if reusable >= TELLING_SHARE {
@@ -142,6 +156,8 @@ fn beyond_the_model(run: &Run) -> Option<&'static str> {
         Some("a load that can't be checked")
     } else if workload.task() != Task::Generate || workload.whole_replies {
         Some("replies that aren't streamed text")
+    } else if run.target.workers.is_some_and(|count| count.prefill > 0) {
+        Some("prefill and decode apart")
     } else if workload.sessions {
         Some("agents' sessions")
     } else if workload.asked.contains_key("images") {
@@ -179,6 +195,7 @@ fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
             .filter(|_| cell.phase != Phase::Prefill),
         ttft_p50: reported(cell.users_ttft(), Statistic::P50),
         ttft_p99: None,
+        cached_share: None,
         tpot_mean: reported(cell.tpot_ms.as_ref(), Statistic::Mean),
         tpot_p50: reported(cell.tpot_ms.as_ref(), Statistic::P50),
     };
@@ -217,7 +234,7 @@ fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
             &mix.classes,
             run.target.max_context_tokens,
             run.workload.seed,
-            count,
+            0..count,
         ),
         None if cell.workload.is_some() => means()?.spread(FILE_SPREAD),
         None => means()?,

@@ -1,6 +1,8 @@
 //! All that was measured of one deployment.
 
-use crate::outcome::{Extent, Figures};
+use crate::outcome::{Extent, Figures, Outcome, Run};
+use crate::router::{Fleet, Routing};
+use crate::server::Server;
 use crate::traffic::{Intensity, Workload};
 
 /// One cell or row.
@@ -13,6 +15,21 @@ pub(crate) struct Observation {
 }
 
 impl Observation {
+    /// Each of so many replicas is taken to have had its turn of the load.
+    pub(crate) fn run(&self, server: &Server, replicas: u32) -> Outcome {
+        let run = Run {
+            fleet: Fleet {
+                replicas,
+                routing: Routing::Sticky,
+            },
+            workload: &self.workload,
+            load: &self.load,
+            extent: self.extent,
+            pause_share: 1.0,
+        };
+        run.on(server)
+    }
+
     /// The requests that were decoding at once on all replicas, by Little's law. None without a
     /// TPOT.
     pub(crate) fn decoding(&self) -> Option<f64> {
@@ -24,7 +41,7 @@ impl Observation {
                     / (decode_ms + seen.ttft_mean.or(seen.ttft_p50).unwrap_or(0.0)),
             ),
             Intensity::Rate(rate, _) => Some(rate * decode_ms / 1000.0),
-            Intensity::Replay(_) => None,
+            Intensity::Replay(..) => None,
         }
     }
 
@@ -41,12 +58,15 @@ impl Observation {
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub(crate) observations: Vec<Observation>,
-    pub(crate) replicas: u32,
+    pub replicas: u32,
+    /// Each had a URL of its own.
+    pub(crate) are_dealt_by_us: bool,
+    pub(crate) block_tokens: Option<f64>,
     /// A table gives mean lengths, and doesn't say how they or the arrivals varied.
     pub(crate) is_table: bool,
     pub(crate) kv_tokens: Option<f64>,
-    /// The user gave that, and so vouches for loads that fill it.
-    pub(crate) is_kv_given: bool,
+    /// What the user asks about, and so vouches for loads that fill it.
+    pub(crate) asked_kv_tokens: Option<f64>,
     pub(crate) running: Option<f64>,
     pub(crate) budget: Option<f64>,
     pub context_limit: Option<u32>,
@@ -63,8 +83,22 @@ impl Evidence {
         self.observations.len()
     }
 
+    /// As it was measured. A balancer is taken to go round in turn.
+    pub fn fleet(&self) -> Fleet {
+        let routing = if self.are_dealt_by_us {
+            Routing::Sticky
+        } else {
+            Routing::RoundRobin
+        };
+        Fleet {
+            replicas: self.replicas,
+            routing,
+        }
+    }
+
     pub fn set_kv_capacity(&mut self, tokens_a_replica: u64) {
-        self.kv_tokens = Some(tokens_a_replica as f64);
-        self.is_kv_given = true;
+        self.asked_kv_tokens = Some(tokens_a_replica as f64);
+        // The cells ran with the cache that the server told of.
+        self.kv_tokens = self.kv_tokens.or(self.asked_kv_tokens);
     }
 }

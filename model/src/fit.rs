@@ -9,8 +9,8 @@ use tokenswarm_stats::least_squares;
 
 use crate::decode;
 use crate::evidence::{Evidence, Observation};
-use crate::outcome::{self, Figures};
-use crate::server::{Server, TERMS, Term};
+use crate::outcome::Figures;
+use crate::server::{Caching, Server, TERMS, Term};
 use crate::traffic::Intensity;
 
 /// How far the model is expected to miss each kind of figure, as a logarithm.
@@ -67,6 +67,7 @@ impl<'a> Fitter<'a> {
             terms: self.guesses.map(|(value, _)| value),
             budget: evidence.budget.unwrap_or(USUAL_BUDGET),
             prefills_first: false,
+            caching: Caching::AsStated,
             kv_tokens: evidence.kv_tokens.unwrap_or(f64::INFINITY),
             running: evidence.running.unwrap_or(f64::INFINITY),
         };
@@ -196,15 +197,9 @@ impl<'a> Fitter<'a> {
             .zip(self.guesses)
             .map(|(term, (guess, deviation))| (term / guess).ln() / deviation)
             .collect();
-        for Observation {
-            workload,
-            load,
-            extent,
-            seen,
-        } in observations
-        {
-            let found =
-                outcome::run(server, self.evidence.replicas, workload, load, *extent).figures();
+        for observation in observations {
+            let seen = &observation.seen;
+            let found = observation.run(server, self.evidence.replicas).figures();
             // A busy server's figures are more sensitive, and follow more of what the model lacks.
             let slowdown = seen
                 .tpot_p50

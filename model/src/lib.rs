@@ -7,19 +7,32 @@
 //! needs.
 
 mod batching;
+mod cache;
 mod cells;
 pub mod decode;
 mod evidence;
 mod fit;
+mod fleet;
+mod limits;
 mod outcome;
+mod playing;
 mod predictor;
 mod reach;
+mod router;
 mod server;
+mod sessions;
+mod steady;
 mod table;
 #[cfg(test)]
 mod tests;
+mod texts;
+mod trace;
 mod traffic;
 
 pub use evidence::Evidence;
-pub use predictor::{BestRate, Estimate, Prediction, Predictor};
+pub use limits::{Axis, BestLoad};
+pub use playing::{Ask, Confirmation, Played, Stretch, Unplayed};
+pub use predictor::{Estimate, Prediction, Predictor};
+pub use router::{Fleet, Routing};
+pub use trace::{Row, Trace, TraceReader};
 pub use traffic::{Intensity, Workload};

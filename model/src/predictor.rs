@@ -7,15 +7,16 @@
 
 use serde::Serialize;
 use tokenswarm_common::metric::LimitedTime;
-use tokenswarm_common::slo::Slo;
-use tokenswarm_common::traffic::Gaps;
+use tokenswarm_common::units::grouped;
 use tokenswarm_stats::median;
 
 use crate::evidence::{Evidence, Observation};
 use crate::fit::{Fitter, Model};
-use crate::outcome::{self, Extent, Figures, Outcome};
+use crate::outcome::{Figures, Outcome, Run};
 use crate::reach::Reach;
-use crate::server::Server;
+use crate::router::Fleet;
+use crate::server::{Caching, Server};
+use crate::steady::Steady;
 use crate::table::rounds_of;
 use crate::traffic::{Intensity, Workload};
 
@@ -32,18 +33,17 @@ const MISS_FACTOR: f64 = 1.0;
 /// A tail is this many times as uncertain as the median.
 const TAIL_FACTOR: f64 = 2.5;
 /// Every step may take this many times as long, or as short.
-const SPEED_DOUBT: f64 = 1.05;
+pub(crate) const SPEED_DOUBT: f64 = 1.05;
 /// Each prompt has its own acceptance rate.
 const SPECULATION_DOUBT: f64 = 1.1;
-/// A steady-state load is simulated for this many sessions on a replica, or for so many times those that
-/// are open at once.
-const SESSIONS: usize = 4000;
-const LIFETIMES: f64 = 16.0;
-const MOST_SESSIONS: usize = 40_000;
-/// The highest rate is looked for between these, in requests a second on a replica.
-const LOWEST_RATE: f64 = 0.001;
-const HIGHEST_RATE: f64 = 5000.0;
-const RATE_PRECISION: f64 = 1.01;
+/// Where the server doesn't say.
+const USUAL_BLOCK_TOKENS: f64 = 16.0;
+/// Cells of one shape don't tell prefill from decode, so they pin the model only for lengths within the
+/// first factor of their own. Shapes differ if they do by the second.
+const LIKE_LENGTHS: f64 = 1.3;
+const OTHER_SHAPE: f64 = 2.0;
+/// Nor do cells that the model misses by more than this, as a logarithm.
+const MOST_PINNED_MISS: f64 = 0.15;
 
 /// The range holds the measured value about nine times in ten.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -68,17 +68,16 @@ pub struct Prediction {
     pub ttft_ms_p99: Option<Estimate>,
     pub tpot_ms_mean: Option<Estimate>,
     pub tpot_ms_p50: Option<Estimate>,
+    /// Of the prompts' tokens.
+    pub cached_share: Option<f64>,
 }
-
-/// The highest rate that meets an SLO, or why there is none.
-pub type BestRate = Result<Estimate, String>;
 
 pub struct Predictor {
     pub evidence: Evidence,
-    model: Model,
+    pub(crate) model: Model,
     /// Each was fitted without some of the cells.
     others: Vec<Server>,
-    reach: Reach,
+    pub(crate) reach: Reach,
     /// The median miss of a cell that was left out, as a logarithm.
     pub tpot_miss: f64,
     pub ttft_miss: f64,
@@ -110,15 +109,7 @@ impl Predictor {
         }
         let fitter = Fitter::new(&evidence);
         let model = fitter.fit();
-        let run = |server: &Server, row: &Observation| {
-            outcome::run(
-                server,
-                evidence.replicas,
-                &row.workload,
-                &row.load,
-                row.extent,
-            )
-        };
+        let run = |server: &Server, row: &Observation| row.run(server, evidence.replicas);
 
         let all = &evidence.observations;
         let folds = FOLDS.min(all.len());
@@ -163,44 +154,113 @@ impl Predictor {
     }
 
     /// As this deployment would serve it.
-    fn as_served(&self, workload: &Workload) -> Workload {
-        let served = workload
+    pub(crate) fn as_served(&self, workload: &Workload) -> Workload {
+        workload
             .spread(self.model.spread)
-            .scaled(1.0, self.evidence.output_share.unwrap_or(1.0));
-        if self.evidence.caches == Some(true) {
-            served
+            .with_outputs(self.evidence.output_share.unwrap_or(1.0))
+    }
+
+    /// With the cache that this workload would meet. One of unknown size holds what any cell held.
+    pub(crate) fn for_workload(&self, server: Server, workload: &Workload) -> Server {
+        let kv_tokens = self.evidence.asked_kv_tokens.unwrap_or(server.kv_tokens);
+        let caching = if self.evidence.caches == Some(true) && !workload.texts.0.is_empty() {
+            Caching::Evicting {
+                block: self.evidence.block_tokens.unwrap_or(USUAL_BLOCK_TOKENS),
+                tokens: if kv_tokens.is_finite() {
+                    kv_tokens
+                } else {
+                    self.reach.context
+                },
+            }
         } else {
-            served.cached(0.0)
+            Caching::Off
+        };
+        Server {
+            caching,
+            kv_tokens,
+            ..server
         }
     }
 
-    fn run(&self, server: &Server, workload: &Workload, load: &Intensity) -> Outcome {
-        let replicas = self.evidence.replicas;
-        let run = |extent| outcome::run(server, replicas, workload, load, extent);
-        let steady_state = |open: f64| {
-            Extent::SteadyState(
-                replicas as usize * ((LIFETIMES * open) as usize).clamp(SESSIONS, MOST_SESSIONS),
-            )
+    /// Fails unless the cells pin the model well enough to buy GPUs for this workload.
+    pub(crate) fn require_pinned(&self, workload: &Workload) -> Result<(), String> {
+        let shape = |workload: &Workload| [workload.prompt_tokens(), workload.output_tokens()];
+        let shapes = Vec::from_iter(
+            self.evidence
+                .observations
+                .iter()
+                .map(|row| shape(&row.workload)),
+        );
+        let is_within = |factor: f64, a: f64, b: f64| (a / b).ln().abs() <= factor.ln();
+        let asked = shape(workload);
+        let is_like =
+            |own: &[f64; 2]| (0..2).all(|kind| is_within(LIKE_LENGTHS, own[kind], asked[kind]));
+        let has_several = shapes
+            .iter()
+            .any(|own| !is_within(OTHER_SHAPE, own[0], shapes[0][0]));
+        if !has_several && !shapes.iter().any(is_like) {
+            Err("its cells all have one length of prompt, and the trace has other lengths. `tokenswarm profile --url URL` measures several".into())
+        } else if self.tpot_miss > MOST_PINNED_MISS {
+            Err(format!(
+                "the model misses its cells' TPOT by {:.0}%",
+                100.0 * self.tpot_miss.exp_m1()
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails for more streams than can be simulated, unless those only queue.
+    fn run(
+        &self,
+        server: &Server,
+        fleet: Fleet,
+        workload: &Workload,
+        load: &Intensity,
+    ) -> Result<Outcome, String> {
+        let steady = Steady {
+            server,
+            fleet,
+            workload,
         };
         match *load {
-            // A table's rows are whole runs, and a question about them means the same.
-            Intensity::Streams(streams) if self.evidence.is_table => run(rounds_of(streams)),
-            Intensity::Streams(streams) => run(steady_state(streams.div_ceil(replicas).into())),
-            Intensity::Replay(ref times) => run(Extent::Whole(times.len())),
-            Intensity::Rate(..) => {
-                let first = run(steady_state(0.0));
-                let open = first.batch(0.5);
-                if LIFETIMES * open > SESSIONS as f64 {
-                    run(steady_state(open))
-                } else {
-                    first
+            Intensity::Streams(streams) if streams > steady.most_streams() => {
+                let most = steady.most_streams();
+                let mut outcome = steady.run(&Intensity::Streams(most));
+                if workload.pause_s() > 0.0
+                    || 2.0 * outcome.batch(0.5) * f64::from(fleet.replicas) > most.into()
+                {
+                    return Err(format!(
+                        "only {} streams of these sessions can be simulated",
+                        grouped(most)
+                    ));
                 }
+                // By Little's law.
+                let wait_ms = 1000.0 * f64::from(streams - most) * workload.output_tokens()
+                    / outcome.throughput;
+                outcome
+                    .measured
+                    .iter_mut()
+                    .for_each(|request| request.overhead += wait_ms);
+                Ok(outcome)
             }
+            // A table's rows are whole runs, and a question about them means the same.
+            Intensity::Streams(streams) if self.evidence.is_table && workload.pause_s() == 0.0 => {
+                Ok(Run {
+                    fleet,
+                    workload,
+                    load,
+                    extent: rounds_of(streams),
+                    pause_share: 1.0,
+                }
+                .on(server))
+            }
+            _ => Ok(steady.run(load)),
         }
     }
 
     /// As a factor.
-    fn margin(&self, time: LimitedTime) -> f64 {
+    pub(crate) fn margin(&self, time: LimitedTime) -> f64 {
         if time == LimitedTime::Ttft {
             TTFT_MARGIN + MISS_FACTOR * self.ttft_miss
         } else {
@@ -210,51 +270,63 @@ impl Predictor {
     }
 
     /// A faster server, and a slower one.
-    fn bounds(&self) -> [Server; 2] {
+    pub(crate) fn bounds(&self, server: Server) -> [Server; 2] {
         let doubt = if self.evidence.speculates {
             SPECULATION_DOUBT
         } else {
             SPEED_DOUBT
         };
-        [1.0 / doubt, doubt].map(|factor| self.model.server.slowed(factor))
+        [1.0 / doubt, doubt].map(|factor| server.slowed(factor))
     }
 
-    pub fn predict(&self, workload: &Workload, load: &Intensity) -> Prediction {
-        let mut prediction = match load {
-            Intensity::Streams(streams) => Prediction {
-                concurrency: Some(*streams),
+    pub fn predict(&self, workload: &Workload, fleet: Fleet, load: &Intensity) -> Prediction {
+        let mut prediction = self
+            .figures(workload, fleet, load)
+            .unwrap_or_else(|reason| Prediction {
+                refused: Some(reason),
                 ..Prediction::default()
-            },
-            Intensity::Rate(rate, _) => Prediction {
-                rate_per_s: Some(*rate),
-                ..Prediction::default()
-            },
-            Intensity::Replay(_) => Prediction::default(),
-        };
-        prediction.refused = self.reach.refuse_requests(workload, &self.evidence);
-        if prediction.refused.is_some() {
-            return prediction;
+            });
+        match *load {
+            Intensity::Streams(streams) => prediction.concurrency = Some(streams),
+            Intensity::Rate(rate, _) => prediction.rate_per_s = Some(rate),
+            Intensity::Replay(..) => {}
         }
-        let workload = self.as_served(workload);
-        let outcome = self.run(&self.model.server, &workload, load);
-        prediction.refused = self
-            .reach
-            .refuse_load(&workload, load, &outcome, &self.evidence);
-        if prediction.refused.is_some() {
-            return prediction;
+        prediction
+    }
+
+    fn figures(
+        &self,
+        workload: &Workload,
+        fleet: Fleet,
+        load: &Intensity,
+    ) -> Result<Prediction, String> {
+        self.reach.refuse_requests(workload, &self.evidence)?;
+        let workload = &self.as_served(workload);
+        let server = &self.for_workload(self.model.server, workload);
+        let mut outcome = self.run(server, fleet, workload, load)?;
+        self.reach
+            .refuse_load(workload, load, &outcome, &self.evidence)?;
+        let mut ceiling = f64::MAX;
+        if let Intensity::Rate(rate, _) = load {
+            ceiling = Steady {
+                server,
+                fleet,
+                workload,
+            }
+            .saturated();
+            outcome.is_overloaded |= rate * workload.output_tokens() > ceiling;
         }
 
-        let likeliest = outcome.figures();
-        let [faster, slower] = self
-            .bounds()
-            .map(|server| self.run(&server, &workload, load).figures());
-        let others: Vec<_> = self
-            .others
-            .iter()
-            .map(|server| self.run(server, &workload, load).figures())
-            .collect();
+        let mut likeliest = outcome.figures();
+        likeliest.throughput = likeliest.throughput.map(|made| made.min(ceiling));
+        let of_server = |server: &Server| {
+            let outcome = self.run(&self.for_workload(*server, workload), fleet, workload, load);
+            outcome.map(|outcome| outcome.figures()).unwrap_or_default()
+        };
+        let [faster, slower] = self.bounds(*server).each_ref().map(of_server);
+        let others = Vec::from_iter(self.others.iter().map(of_server));
         let estimate = |figure: fn(&Figures) -> Option<f64>, margin: f64| {
-            let value = figure(&likeliest)?;
+            let value = figure(&likeliest).filter(|value| value.is_normal())?;
             let distance =
                 |figures: &Figures| figure(figures).map_or(0.0, |other| (other / value).ln());
             let left_open = others
@@ -274,8 +346,12 @@ impl Predictor {
             self.margin(LimitedTime::Ttft),
             self.margin(LimitedTime::Tpot),
         );
-        prediction.overloaded = outcome.is_overloaded;
-        prediction.output_tokens_per_s = estimate(|figures| figures.throughput, of_tpot);
+        let mut prediction = Prediction {
+            overloaded: outcome.is_overloaded,
+            output_tokens_per_s: estimate(|figures| figures.throughput, of_tpot),
+            cached_share: likeliest.cached_share,
+            ..Prediction::default()
+        };
         if !outcome.is_overloaded {
             prediction.ttft_ms_mean = estimate(|figures| figures.ttft_mean, of_ttft);
             prediction.ttft_ms_p50 = estimate(|figures| figures.ttft_p50, of_ttft);
@@ -284,72 +360,6 @@ impl Predictor {
             prediction.tpot_ms_mean = estimate(|figures| figures.tpot_mean, of_tpot);
             prediction.tpot_ms_p50 = estimate(|figures| figures.tpot_p50, of_tpot);
         }
-        prediction
+        Ok(prediction)
     }
-
-    pub fn best_rate(&self, workload: &Workload, gaps: Gaps, slo: &Slo) -> BestRate {
-        let is_unknown = |time| matches!(time, LimitedTime::FirstAnswer | LimitedTime::ChunkGap);
-        if let Some(clause) = slo
-            .clauses
-            .iter()
-            .find(|clause| clause.limit.is_some_and(|limit| is_unknown(limit.time)))
-        {
-            return Err(format!(
-                "the model has no figure for {}. Limit ttft, tpot or latency, or run \
-                 `tokenswarm search`",
-                clause.text
-            ));
-        }
-        if slo.limits().is_empty() {
-            return Err("the model has no failures. Limit ttft, tpot or latency too".into());
-        }
-        if let Some(reason) = self.reach.refuse_requests(workload, &self.evidence) {
-            return Err(reason);
-        }
-        let workload = self.as_served(workload);
-        let highest = |server: &Server, caution: f64| {
-            let meets = |rate| {
-                self.run(server, &workload, &Intensity::Rate(rate, gaps))
-                    .meets(slo, |time| self.margin(time).powf(caution))
-            };
-            highest_rate(self.evidence.replicas, meets)
-        };
-        let value = highest(&self.model.server, 0.0);
-        if value == 0.0 {
-            return Err(format!("even one request at a time would miss {slo}"));
-        }
-        let load = Intensity::Rate(value, gaps);
-        let at_that_rate = self.run(&self.model.server, &workload, &load);
-        if let Some(reason) =
-            self.reach
-                .refuse_load(&workload, &load, &at_that_rate, &self.evidence)
-        {
-            return Err(format!("at the highest rate, {reason}"));
-        }
-        let [faster, slower] = self.bounds();
-        // Where the SLO holds up to saturation, only the capacity's own margin is left.
-        let of_capacity = self.margin(LimitedTime::Tpot) * SPEED_DOUBT.powi(2);
-        Ok(Estimate {
-            value,
-            low: highest(&slower, 1.0).min(value / of_capacity),
-            high: highest(&faster, -1.0).max(value * of_capacity),
-        })
-    }
-}
-
-/// 0 if none meets it.
-fn highest_rate(replicas: u32, meets: impl Fn(f64) -> bool) -> f64 {
-    let [mut low, mut high] = [LOWEST_RATE, HIGHEST_RATE].map(|rate| rate * f64::from(replicas));
-    if !meets(low) {
-        return 0.0;
-    }
-    while high > low * RATE_PRECISION {
-        let middle = (low * high).sqrt();
-        if meets(middle) {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    low
 }

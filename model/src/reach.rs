@@ -24,7 +24,7 @@ pub(crate) const NOTABLE_SHARE: f64 = 0.15;
 #[derive(Default)]
 pub(crate) struct Reach {
     batch: f64,
-    context: f64,
+    pub(crate) context: f64,
     prompt: f64,
 }
 
@@ -60,38 +60,64 @@ impl Reach {
         &self,
         workload: &Workload,
         evidence: &Evidence,
-    ) -> Option<String> {
+    ) -> Result<(), String> {
+        self.refuse_text(workload, evidence)
+            .and(self.refuse_sharing(workload, evidence))
+    }
+
+    pub(crate) fn refuse_text(
+        &self,
+        workload: &Workload,
+        evidence: &Evidence,
+    ) -> Result<(), String> {
         let long = workload.long_prompt();
         if let Some(limit) = evidence.context_limit
             && long > f64::from(limit)
         {
-            Some(format!(
+            Err(format!(
                 "prompts of {} tokens are over the model's limit of {}",
                 whole(long),
                 grouped(limit)
             ))
         } else if long > LONGER * self.prompt {
-            Some(format!(
+            Err(format!(
                 "its prompts reach {} tokens, and no cell prefilled more than {}. Measure \
                  `--cache cold --contexts {long:.0} --concurrency 1`",
                 whole(long),
                 whole(self.prompt)
             ))
         } else if evidence.speculates && workload.is_real_text {
-            Some(
+            Err(
                 "the server speculates, and your text has an acceptance rate of its own. Measure \
                  it with `--dataset`"
                     .into(),
             )
-        } else if evidence.caches.is_none() && workload.reusable_share() > NOTABLE_SHARE {
-            Some(
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn refuse_sharing(
+        &self,
+        workload: &Workload,
+        evidence: &Evidence,
+    ) -> Result<(), String> {
+        if evidence.caches.is_none() && workload.reusable_share() > NOTABLE_SHARE {
+            Err(
                 "much of its prompts could be cached, and no cell shows whether the server does \
                  that. Measure this workload at `--concurrency 4`"
                     .into(),
             )
         } else {
-            None
+            Ok(())
         }
+    }
+
+    /// Whether a batch with so many requests and tokens is like those that were measured.
+    pub(crate) fn holds(&self, batch: f64, context: f64, evidence: &Evidence) -> bool {
+        batch <= FEW_STREAMS
+            || batch <= FULLER * self.batch
+                && (context <= FULLER * self.context || evidence.asked_kv_tokens.is_some())
     }
 
     pub(crate) fn refuse_load(
@@ -100,9 +126,9 @@ impl Reach {
         load: &Intensity,
         outcome: &Outcome,
         evidence: &Evidence,
-    ) -> Option<String> {
+    ) -> Result<(), String> {
         // A trace's peaks are what it is asked for.
-        let share = if matches!(load, Intensity::Replay(_)) {
+        let share = if matches!(load, Intensity::Replay(..)) {
             FULLEST
         } else {
             MEDIAN
@@ -115,21 +141,21 @@ impl Reach {
             (batch * f64::from(evidence.replicas)).ceil()
         );
         if batch > FEW_STREAMS.max(FULLER * self.batch) {
-            Some(format!(
+            Err(format!(
                 "a replica would run {} requests at once, and no cell had more than {}. Measure \
                  {cell}",
                 whole(batch),
                 whole(self.batch)
             ))
-        } else if context > FULLER * self.context && batch > FEW_STREAMS && !evidence.is_kv_given {
-            Some(format!(
+        } else if !self.holds(batch, context, evidence) {
+            Err(format!(
                 "a replica would hold {} tokens of KV cache, and no cell held more than {}. \
                  Give --kv-capacity, or measure {cell}",
                 whole(context),
                 whole(self.context)
             ))
         } else {
-            None
+            Ok(())
         }
     }
 }

@@ -30,8 +30,22 @@ pub(crate) enum Term {
 
 pub(crate) const TERMS: usize = Term::Admission as usize + 1;
 
+/// What a prompt finds in the cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Caching {
+    /// All that it could, or that its cell showed.
+    AsStated,
+    Off,
+    /// Whole blocks of what a cache of so many tokens still holds.
+    Evicting {
+        block: f64,
+        tokens: f64,
+    },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Server {
+    pub(crate) caching: Caching,
     pub(crate) terms: [f64; TERMS],
     /// The most prompt tokens in one step.
     pub(crate) budget: f64,

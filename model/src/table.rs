@@ -97,6 +97,7 @@ fn observation(row: &Row) -> Result<Observation, String> {
         ttft_p99: number(row, "ttft_ms_p99")?,
         tpot_mean: number(row, "tpot_ms_mean")?,
         tpot_p50: number(row, "tpot_ms_p50")?,
+        cached_share: None,
     };
     let tpot_ms = seen
         .tpot_mean

@@ -170,6 +170,7 @@ pub(super) fn trace(mix: &str, deployment: &Deployment) -> Kind {
             at_s,
             prompt_tokens: turn.prompt_tokens,
             max_tokens: turn.max_tokens,
+            ..Row::default()
         });
         at_s -= (1.0 - fastrand::f64()).ln() / rate;
     }

@@ -1,6 +1,7 @@
 //! The generator: a deployment and a load for each seed. Every draw comes from the thread's own
 //! generator, so a seed replays exactly.
 
+mod demands;
 mod deployments;
 mod faults;
 mod loads;
@@ -20,6 +21,7 @@ use crate::habits::Habits;
 use crate::load::{DEFAULT_LENGTH, Kind, TrialLoad};
 use crate::truth::{self};
 
+pub(crate) use demands::{BLOCK_TOKENS, Shape, demand};
 use deployments::{AGENTS_LEAST_BLOCK, Hardware, begin, draw_service, engine, enlarge_blocks};
 use faults::fault;
 pub(crate) use loads::slo;

@@ -115,6 +115,7 @@ fn a_traces_long_last_reply_does_not_lower_its_rate() {
         at_s: f64::from(place) / 2.0,
         prompt_tokens: 100,
         max_tokens: if place == 30 { 3000 } else { 20 },
+        ..Row::default()
     };
     let cell = cell(
         &usual(),
@@ -129,6 +130,7 @@ fn a_traces_long_last_prompt_does_not_lower_its_rate() {
         at_s: f64::from(place) / 2.0,
         prompt_tokens: if place == 9 { 60_000 } else { 100 },
         max_tokens: 20,
+        ..Row::default()
     };
     let cell = cell(
         &usual(),

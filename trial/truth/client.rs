@@ -320,10 +320,14 @@ impl Client {
                 max_tokens,
                 ..
             } => one_turn(*prompt_tokens, *max_tokens),
-            Lengths::Rows(rows) => one_turn(
-                rows[index as usize].prompt_tokens,
-                rows[index as usize].max_tokens,
-            ),
+            Lengths::Rows(rows) => {
+                let row = rows[index as usize];
+                Session {
+                    group: row.group,
+                    shared_tokens: row.shared_tokens,
+                    ..one_turn(row.prompt_tokens, row.max_tokens)
+                }
+            }
             Lengths::Mix(classes) => {
                 let range = PromptRange {
                     least: 0,

@@ -54,6 +54,11 @@ pub(crate) fn steady_state(deployment: &Deployment, load: &TrialLoad, least_s: f
     Client::new(deployment, Traffic::of(load, 0), load.slo()).steady_state(least_s, LEAST_REQUESTS)
 }
 
+/// Of one run of a trace.
+pub(crate) fn replay(deployment: &Deployment, load: &TrialLoad, rows: usize) -> Truth {
+    Client::new(deployment, Traffic::of(load, 0), load.slo()).whole_run(rows as u64)
+}
+
 /// The requests a second that the deployment serves with as many open as it will run.
 pub(crate) fn capacity(deployment: &Deployment, mix: &str) -> f64 {
     let streams = deployment.engine.running_limit * deployment.replicas as u32;

@@ -51,11 +51,7 @@ impl Demand {
             };
             rates.push(rate);
         }
-        Some(Self::Periods(Periods {
-            rates,
-            length_s: None,
-            lengths: None,
-        }))
+        Some(Self::Periods(Periods::even(rates)))
     }
 
     fn parse_one(text: &str) -> Option<Self> {
@@ -116,11 +112,13 @@ impl Demand {
         self.periods()?.lengths
     }
 
-    /// Of a trace: at its peak rate, prompts and outputs this long weigh as much as its heaviest
-    /// period.
-    pub fn peak_lengths(&self) -> Option<[f64; 2]> {
-        self.lengths()
-            .map(|lengths| [lengths.peak_prompt, lengths.peak_output])
+    /// What a fleet must hold if the demand isn't played: its peak, with a trace's bursts.
+    pub fn burst_peak(&self) -> f64 {
+        let bursts = self
+            .periods()
+            .into_iter()
+            .flat_map(|periods| &periods.burst_rates);
+        bursts.copied().fold(self.peak(), f64::max)
     }
 
     fn values(&self) -> &[f64] {

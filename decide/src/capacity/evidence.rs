@@ -2,7 +2,7 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Cell, Range, Status};
-use tokenswarm_model::Estimate;
+use tokenswarm_model::{Estimate, Played};
 
 use super::periods::Lengths;
 use super::question::Predicted;
@@ -24,13 +24,21 @@ pub enum Basis<'a> {
     /// The context that was asked for, and the speed for each user. It leaves out prefill.
     Warm(&'a Cell, u32, f64),
     Predicted(&'a Predicted, Estimate),
+    Played(&'a Played),
 }
 
 impl<'a> Capacity<'a> {
     pub fn cell(&self) -> Option<&'a Cell> {
         match self.basis {
             Basis::Loaded(cell, _) | Basis::Warm(cell, ..) => Some(cell),
-            Basis::Predicted(..) => None,
+            Basis::Predicted(..) | Basis::Played(_) => None,
+        }
+    }
+
+    pub fn played(&self) -> Option<&'a Played> {
+        match self.basis {
+            Basis::Played(played) => Some(played),
+            Basis::Loaded(..) | Basis::Warm(..) | Basis::Predicted(..) => None,
         }
     }
 
@@ -72,6 +80,8 @@ pub enum Refusal<'a> {
     /// No cell after that held.
     ServerChanged,
     WorkersChanged(&'a Cell),
+    /// With its number of workers, and how many they were worth.
+    Uneven(&'a Cell, usize, f64),
     Untrusted(&'a Cell),
     /// The fewest streams were already too many.
     Queued(&'a Cell),
@@ -121,6 +131,8 @@ pub enum Refusal<'a> {
     /// With the model's reason.
     NoPrediction(&'a str),
     NoSafeRate(&'a Predicted),
+    /// With the requests at fault.
+    Unservable(&'a str),
 }
 
 /// Nothing shows that it failed, but what would show that it held is withheld.

@@ -12,6 +12,8 @@ use super::evidence::{Basis, Capacity, NextLoad, Refusal, is_undecided};
 const LONGER: f64 = 1.1;
 const TEMPLATE_TOKENS: f64 = 8.0;
 const MOST_UNDECIDED_STEP: f64 = 2.0;
+/// One of two workers that makes over four fifths of the tokens leaves the other idle.
+const UNEVEN_SLACK: f64 = 0.5;
 
 pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refusal<'a>> {
     let cells = usable_cells(run, demand)?;
@@ -20,6 +22,12 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         return Err(Refusal::TooShort(cell));
     }
     require_like_requests(cell, demand)?;
+    // More workers behind such a router would stand as idle.
+    if let Some((workers, effective)) = uneven_spread(cell)
+        .filter(|(workers, effective)| 2.0 * effective <= *workers as f64 + UNEVEN_SLACK)
+    {
+        return Err(Refusal::Uneven(cell, workers, effective));
+    }
 
     // A plan from so far below a load that may hold would be several times too large.
     if let Some(next) =
@@ -61,6 +69,16 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         may_hold_more,
         tokens_per_s_a_unit,
     })
+}
+
+/// The workers that decode, and how many they were worth. None if they shared the work.
+pub fn uneven_spread(cell: &Cell) -> Option<(usize, f64)> {
+    let cluster = cell.cluster.as_ref().filter(|cluster| cluster.uneven)?;
+    let serving = cluster
+        .workers
+        .iter()
+        .filter(|worker| worker.token_share.is_some());
+    Some((serving.count(), cluster.effective_workers?))
 }
 
 /// Of probes that were judged again: the heaviest that held, and the part of its load that is sure

@@ -13,11 +13,12 @@ use std::cmp::Ordering;
 
 pub use demand::{Demand, Work};
 pub use evidence::{Basis, Capacity, NextLoad, Refusal};
-pub use loaded::{held_by_probes, output_tokens, prompt_tokens, work_a_request};
-pub use periods::{Lengths, PeriodCounter, Periods};
-pub use question::{Candidate, Predicted, Question};
+pub use loaded::{held_by_probes, output_tokens, prompt_tokens, uneven_spread, work_a_request};
+pub use periods::{Lengths, Periods};
+pub use question::{Assumption, Candidate, Predicted, Question, WhatIf};
 pub use sizing::{OverTime, Sizing, Variant};
 use tokenswarm_common::result::{CacheMode, Run};
+use tokenswarm_model::Unplayed;
 
 pub struct Plan<'a> {
     /// The cheapest first, or without prices the one with the fewest GPUs. Mere bounds come last.
@@ -31,9 +32,17 @@ pub fn plan<'a>(question: &'a Question, candidates: &'a [Candidate]) -> Plan<'a>
         refusals: Vec::new(),
     };
     for candidate in candidates {
-        let capacity = match &candidate.predicted {
-            Some(predicted) => predicted::capacity(predicted, &question.demand),
-            None => measured(candidate.run, &question.demand),
+        let demand = &question.demand;
+        let capacity = match (&candidate.played, &candidate.predicted) {
+            (Some(Ok(played)), _) => Ok(predicted::of_played(played, candidate.replicas, demand)),
+            (Some(Err(Unplayed::Unservable(reason))), _) => Err(Refusal::Unservable(reason)),
+            (Some(Err(Unplayed::Refused(reason))), None)
+                if candidate.run.is_profile() || candidate.run.cells.is_empty() =>
+            {
+                Err(Refusal::NoPrediction(reason))
+            }
+            (_, Some(predicted)) => predicted::capacity(predicted, demand),
+            (_, None) => measured(candidate.run, demand),
         };
         match capacity {
             Ok(capacity) => plan.options.push(Sizing {

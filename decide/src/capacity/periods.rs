@@ -1,15 +1,27 @@
 //! A demand that varies, and how a trace's rows add up to one. To users a period is a "spell", as
 //! in `--spell`.
 
+use tokenswarm_model::Trace;
+
 const MOST_PERIODS: f64 = 1e6;
 /// Without `--spell`, a trace is cut into this many periods, of no more than five minutes.
 const USUAL_PERIODS: f64 = 12.0;
 const LONGEST_USUAL_S: f64 = 300.0;
+/// Bursts of so many requests are looked for.
+const BURSTS: [usize; 6] = [8, 24, 72, 216, 648, 1944];
+/// A cell's random arrivals had bursts of so many standard deviations themselves.
+const USUAL_DEVIATIONS: f64 = 3.0;
+/// A burst may take this much longer to serve than it took to come.
+const SLACK_S: f64 = 0.5;
+/// So many of a period's requests may come in sharper bursts than it is sized for.
+const SHARPER_SHARE: f64 = 0.01;
 
 /// Requests a second in periods of equal length.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Periods {
     pub rates: Vec<f64>,
+    /// For each, the rate of random arrivals that would have its bursts, and no less than its own.
+    pub burst_rates: Vec<f64>,
     /// Unknown for a list of rates, unless the user says.
     pub length_s: Option<f64>,
     pub(super) lengths: Option<Lengths>,
@@ -24,72 +36,86 @@ pub struct Lengths {
     pub peak_output: f64,
 }
 
-/// A trace while it is read. It keeps sums for each period.
-#[derive(Clone)]
-pub struct PeriodCounter {
-    span_s: f64,
-    length_s: f64,
-    requests: Vec<f64>,
-    prompt_tokens: Vec<f64>,
-    output_tokens: Vec<f64>,
-}
+impl Periods {
+    pub(super) fn even(rates: Vec<f64>) -> Self {
+        Self {
+            burst_rates: rates.clone(),
+            rates,
+            length_s: None,
+            lengths: None,
+        }
+    }
 
-impl PeriodCounter {
-    /// `span_s`, from the first row to the last, is above 0. None if that makes over a million periods.
-    pub fn new(span_s: f64, length_s: Option<f64>) -> Option<Self> {
+    /// The trace spans some time. None if that makes over a million periods.
+    pub fn of(trace: &Trace, length_s: Option<f64>) -> Option<Self> {
+        let span_s = trace.span_s();
         let length_s = length_s.unwrap_or((span_s / USUAL_PERIODS).ceil().min(LONGEST_USUAL_S));
         if span_s / length_s > MOST_PERIODS {
             return None;
         }
-        let zeros = vec![0.0; (span_s / length_s).ceil() as usize];
-        Some(Self {
-            span_s,
-            length_s,
-            requests: zeros.clone(),
-            prompt_tokens: zeros.clone(),
-            output_tokens: zeros,
-        })
-    }
-
-    /// A request, so long after the first row.
-    pub fn add(&mut self, at_s: f64, prompt_tokens: u32, output_tokens: u32) {
-        let period = ((at_s / self.length_s) as usize).min(self.requests.len() - 1);
-        self.requests[period] += 1.0;
-        self.prompt_tokens[period] += f64::from(prompt_tokens);
-        self.output_tokens[period] += f64::from(output_tokens);
-    }
-
-    /// None without any request.
-    pub fn finish(self) -> Option<Periods> {
-        let rows: f64 = self.requests.iter().sum();
-        if rows == 0.0 {
-            return None;
+        let count = (span_s / length_s).ceil() as usize;
+        let period_of = |at_s: f64| ((at_s / length_s) as usize).min(count - 1);
+        let mut sums = [(); 3].map(|()| vec![0.0; count]);
+        for (at_s, prompt, output) in trace.requests() {
+            for (sums, amount) in sums.iter_mut().zip([1.0, prompt, output]) {
+                sums[period_of(at_s)] += amount;
+            }
         }
-        let peak = |sums: &[f64]| self.per_second(sums, rows).into_iter().fold(0.0, f64::max);
-        let lengths = Lengths {
-            mean_output: self.output_tokens.iter().sum::<f64>() / rows,
-            peak_prompt: peak(&self.prompt_tokens) / peak(&self.requests),
-            peak_output: peak(&self.output_tokens) / peak(&self.requests),
-        };
-        Some(Periods {
-            rates: self.per_second(&self.requests, rows),
-            length_s: Some(self.length_s),
-            lengths: Some(lengths),
-        })
-    }
-
-    fn per_second(&self, sums: &[f64], rows: f64) -> Vec<f64> {
-        let last = sums.len() - 1;
+        let [rows, _, output] = sums.each_ref().map(|sums| sums.iter().sum::<f64>());
         // The trace ends one mean gap after its last row.
-        let end_s = self.span_s * (1.0 + 1.0 / rows);
-        let last_s = (end_s - last as f64 * self.length_s).min(self.length_s);
-        let mut rates: Vec<_> = sums[..last].iter().map(|sum| sum / self.length_s).collect();
-        // A short last period takes in the one before, so that chance makes no peak.
-        if last > 0 && last_s < self.length_s / 2.0 {
-            rates.push((sums[last] + sums[last - 1]) / (last_s + self.length_s));
-        } else {
-            rates.push(sums[last] / last_s);
+        let end_s = span_s * (1.0 + 1.0 / rows);
+        let [rates, prompts, outputs] = sums.map(|sums| per_second(&sums, length_s, end_s));
+        let peak = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
+
+        let times_s = trace.times_s();
+        let mut burst_rates = rates.clone();
+        let mut first = 0;
+        for period in times_s.chunk_by(|a, b| period_of(*a) == period_of(*b)) {
+            let mut needed = Vec::from_iter(
+                (first..first + period.len()).map(|last| burst_rate(&times_s[..=last])),
+            );
+            let rank = ((1.0 - SHARPER_SHARE) * (needed.len() - 1) as f64) as usize;
+            let own = &mut burst_rates[period_of(period[0])];
+            *own = own.max(
+                *needed.select_nth_unstable_by(rank, f64::total_cmp).1 * rows
+                    / times_s.len() as f64,
+            );
+            first += period.len();
         }
-        rates
+        Some(Self {
+            lengths: Some(Lengths {
+                mean_output: output / rows,
+                peak_prompt: peak(&prompts) / peak(&rates),
+                peak_output: peak(&outputs) / peak(&rates),
+            }),
+            rates,
+            burst_rates,
+            length_s: Some(length_s),
+        })
     }
+}
+
+/// The least rate of random arrivals at which the last of these times would be nothing unusual.
+fn burst_rate(times_s: &[f64]) -> f64 {
+    let of_burst = |requests: usize| {
+        let took_s = times_s.last()? - times_s[times_s.len().checked_sub(requests)?];
+        // The mean m of a Poisson count for which m + z √m is so many.
+        let root =
+            ((USUAL_DEVIATIONS.powi(2) + 4.0 * requests as f64).sqrt() - USUAL_DEVIATIONS) / 2.0;
+        Some(root * root / (took_s + SLACK_S))
+    };
+    BURSTS.into_iter().map_while(of_burst).fold(0.0, f64::max)
+}
+
+fn per_second(sums: &[f64], length_s: f64, end_s: f64) -> Vec<f64> {
+    let last = sums.len() - 1;
+    let last_s = (end_s - last as f64 * length_s).min(length_s);
+    let mut rates: Vec<_> = sums[..last].iter().map(|sum| sum / length_s).collect();
+    // A short last period takes in the one before, so that chance makes no peak.
+    if last > 0 && last_s < length_s / 2.0 {
+        rates.push((sums[last] + sums[last - 1]) / (last_s + length_s));
+    } else {
+        rates.push(sums[last] / last_s);
+    }
+    rates
 }

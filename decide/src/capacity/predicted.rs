@@ -2,6 +2,8 @@
 
 use tokenswarm_common::result::Range;
 
+use tokenswarm_model::Played;
+
 use super::demand::Demand;
 use super::evidence::{Basis, Capacity, Refusal};
 use super::question::Predicted;
@@ -12,19 +14,15 @@ pub(super) fn capacity<'a>(
 ) -> Result<Capacity<'a>, Refusal<'a>> {
     let output = predicted.output_tokens;
     let (units_a_request, tokens_per_s_a_unit) = match demand {
-        Demand::Requests(_) | Demand::Periods(_) => (
-            1.0,
-            demand
-                .lengths()
-                .map_or(output, |lengths| lengths.mean_output.min(output)),
-        ),
+        Demand::Requests(_) | Demand::Periods(_) => (1.0, output),
+        Demand::Users { .. } | Demand::Sessions(_) => (1.0, predicted.tokens_per_s_a_stream),
         Demand::Tokens(_) => (output, 1.0),
-        Demand::Work(..) | Demand::Users { .. } | Demand::Sessions(_) => {
+        Demand::Work(..) => {
             return Err(Refusal::NoRateOfText);
         }
     };
     let rate = *predicted
-        .rate_per_s
+        .load
         .as_ref()
         .map_err(|reason| Refusal::NoPrediction(reason))?;
     if rate.low == 0.0 {
@@ -39,4 +37,18 @@ pub(super) fn capacity<'a>(
         may_hold_more: None,
         tokens_per_s_a_unit,
     })
+}
+
+/// As if all the `measured` replicas held their part of the trace's peak.
+pub(super) fn of_played<'a>(played: &'a Played, measured: u32, demand: &Demand) -> Capacity<'a> {
+    let held_on = |replicas: u32| demand.peak() * f64::from(measured) / f64::from(replicas);
+    Capacity {
+        basis: Basis::Played(played),
+        range: Range {
+            low: held_on(played.replicas),
+            high: held_on(played.fewest_replicas),
+        },
+        may_hold_more: None,
+        tokens_per_s_a_unit: demand.lengths().map_or(0.0, |lengths| lengths.mean_output),
+    }
 }

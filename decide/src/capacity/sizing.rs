@@ -11,6 +11,8 @@ use super::question::{Candidate, Question};
 
 /// A quotient that is whole on paper may come out this far off.
 const ROUNDING: f64 = 1e-9;
+/// It leaves room for peaks, which a played trace has itself.
+const USUAL_UTILIZATION: f64 = 0.7;
 const HOUR_S: f64 = 3600.0;
 /// A plan also gives the replicas for so many times the demand, and at these utilizations.
 const DEMAND_FACTORS: [f64; 4] = [0.5, 1.0, 1.5, 2.0];
@@ -52,9 +54,38 @@ impl Sizing<'_> {
         capacity / f64::from(self.candidate.replicas)
     }
 
+    pub fn utilization(&self) -> f64 {
+        let usual = if self.capacity.played().is_some() {
+            1.0
+        } else {
+            USUAL_UTILIZATION
+        };
+        self.question.utilization.unwrap_or(usual)
+    }
+
+    /// The demand that the fleet is sized for.
+    pub fn load(&self) -> f64 {
+        let demand = &self.question.demand;
+        if self.capacity.played().is_some() {
+            demand.peak()
+        } else {
+            demand.burst_peak()
+        }
+    }
+
+    /// The end of the capacity's range that it is sized from: the safe one, or for a bound the other.
+    pub fn held(&self) -> f64 {
+        let range = self.capacity.range;
+        if self.capacity.is_upper_bound() {
+            range.high
+        } else {
+            range.low
+        }
+    }
+
     /// The replicas for a demand, if those that were measured hold `capacity` together.
     pub fn needed(&self, demand: f64, capacity: f64) -> u64 {
-        self.needed_at(self.question.utilization, demand, capacity)
+        self.needed_at(self.utilization(), demand, capacity)
     }
 
     fn needed_at(&self, utilization: f64, demand: f64, capacity: f64) -> u64 {
@@ -113,13 +144,13 @@ impl Sizing<'_> {
     }
 
     pub fn sensitivity(&self) -> Vec<Variant> {
-        let mut utilizations = [&UTILIZATIONS[..], &[self.question.utilization]].concat();
+        let mut utilizations = [&UTILIZATIONS[..], &[self.utilization()]].concat();
         utilizations.sort_by(f64::total_cmp);
         utilizations.dedup();
         let mut variants = Vec::new();
-        for demand_peak in DEMAND_FACTORS.map(|factor| factor * self.question.demand.peak()) {
+        for demand_peak in DEMAND_FACTORS.map(|factor| factor * self.load()) {
             for utilization in utilizations.iter().copied() {
-                let replicas = self.needed_at(utilization, demand_peak, self.capacity.range.low);
+                let replicas = self.needed_at(utilization, demand_peak, self.held());
                 variants.push(Variant {
                     demand_peak,
                     utilization,
@@ -132,7 +163,7 @@ impl Sizing<'_> {
     }
 
     pub fn replicas(&self) -> u64 {
-        self.needed(self.question.demand.peak(), self.capacity.range.low)
+        self.needed(self.load(), self.held())
     }
 
     pub fn gpus(&self) -> f64 {
@@ -167,11 +198,9 @@ impl Sizing<'_> {
     }
 
     pub fn sessions_per_gpu(&self) -> Option<f64> {
-        self.candidate
-            .run
-            .workload
-            .sessions
-            .then(|| self.per_replica(self.capacity.range.low) / self.candidate.gpus_per_replica)
+        (self.candidate.run.workload.sessions
+            || matches!(self.question.demand, Demand::Sessions(_)))
+        .then(|| self.per_replica(self.capacity.range.low) / self.candidate.gpus_per_replica)
     }
 
     pub fn sessions_per_megawatt(&self) -> Option<f64> {
@@ -205,11 +234,18 @@ impl Sizing<'_> {
     }
 
     pub fn over_time(&self, periods: &Periods) -> OverTime {
-        let replicas: Vec<_> = periods
-            .rates
-            .iter()
-            .map(|demand| self.needed(*demand, self.capacity.range.low))
-            .collect();
+        let replicas: Vec<_> = match self.capacity.played() {
+            Some(played) => played
+                .by_period
+                .iter()
+                .map(|count| self.needed((*count).into(), self.candidate.replicas.into()))
+                .collect(),
+            None => periods
+                .burst_rates
+                .iter()
+                .map(|demand| self.needed(*demand, self.held()))
+                .collect(),
+        };
         let mean_replicas =
             replicas.iter().map(|count| *count as f64).sum::<f64>() / replicas.len() as f64;
         let replica_gpus = self.candidate.gpus_per_replica;

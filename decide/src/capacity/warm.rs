@@ -56,7 +56,9 @@ pub(super) fn capacity(
         });
     };
     let users = f64::from(cell.streams());
-    let most_users = too_many_streams(run, cell, failed).map(|streams| f64::from(streams - 1));
+    let by_speed = failed.and_then(|failed| users_at_speed(cell, failed, speed));
+    let most_users = too_many_streams(run, cell, failed)
+        .map(|streams| f64::from(streams - 1).min(by_speed.unwrap_or(f64::MAX)));
 
     Ok(Capacity {
         basis: Basis::Warm(cell, context, speed),
@@ -67,6 +69,16 @@ pub(super) fn capacity(
         may_hold_more: NextLoad::of(failed).filter(|_| most_users.is_none()),
         tokens_per_s_a_unit: speed,
     })
+}
+
+/// Between two levels, a step's time rises in line with the streams. It is rounded up, for a bound.
+fn users_at_speed(held: &Cell, failed: &Cell, speed: f64) -> Option<f64> {
+    let [held_s, failed_s] =
+        [held.request_tokens_per_s?, failed.request_tokens_per_s?].map(f64::recip);
+    let [few, many] = [held, failed].map(|cell| f64::from(cell.streams()));
+    let part = (speed.recip() - held_s) / (failed_s - held_s);
+    (failed.status == Status::Valid && (0.0..1.0).contains(&part))
+        .then(|| (few + part * (many - few)).ceil())
 }
 
 /// The fewest streams beyond `held` that the server is known not to hold.

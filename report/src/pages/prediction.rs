@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{counted, figure, grouped, percent, rate};
-use tokenswarm_model::{BestRate, Estimate, Prediction, Predictor, Workload};
+use tokenswarm_model::{BestLoad, Estimate, Fleet, Prediction, Predictor, Workload};
 
 use crate::document::{Answer, Block, paragraph, row, section, shown, table};
 use crate::pages::run::header::SIMULATED;
@@ -23,11 +23,17 @@ pub struct Predictions {
     /// By how much the model missed a cell that it wasn't fitted to, at the median.
     tpot_error: f64,
     ttft_error: f64,
+    replicas: u32,
+    routing: &'static str,
     prompt_tokens_mean: f64,
     output_tokens_mean: f64,
     predictions: Vec<OfLoad>,
     slo: Option<String>,
     best_rate_per_s: Option<Estimate>,
+    /// For coding agents' sessions, in its place.
+    best_sessions: Option<Estimate>,
+    #[serde(skip)]
+    is_of_sessions: bool,
     notes: Vec<String>,
 }
 
@@ -43,12 +49,16 @@ struct OfLoad {
 
 impl OfLoad {
     /// `gap` stands before a remark.
-    fn name(&self, gap: char) -> String {
+    fn name(&self, gap: char, is_of_sessions: bool) -> String {
+        let stream = if is_of_sessions { "session" } else { "stream" };
         match (self.prediction.rate_per_s, self.prediction.concurrency) {
             (Some(per_s), _) if self.best_rate => format!("{}/s{gap}(highest)", figure(per_s)),
-            _ if self.best_rate => "the highest rate".into(),
+            (_, Some(streams)) if self.best_rate => {
+                format!("{}{gap}(most)", counted(streams.into(), stream))
+            }
+            _ if self.best_rate => "the highest load".into(),
             (Some(per_s), _) => format!("{}/s", rate(per_s)),
-            (_, Some(streams)) => counted(streams.into(), "stream"),
+            (_, Some(streams)) => counted(streams.into(), stream),
             _ => "the trace".into(),
         }
     }
@@ -59,7 +69,20 @@ fn range(estimate: Estimate) -> String {
 }
 
 impl Predictions {
-    pub fn new(predictor: &Predictor, workload: &Workload, notes: Vec<String>) -> Self {
+    pub fn new(
+        predictor: &Predictor,
+        workload: &Workload,
+        fleet: Fleet,
+        mut notes: Vec<String>,
+    ) -> Self {
+        let measured = predictor.evidence.replicas;
+        if fleet.replicas != measured {
+            notes.push(format!(
+                "The cells are taken to be of {}. If a balancer hid more, say so with --measured-replicas. The command to measure it needs {} behind its URL.",
+                counted(measured.into(), "replica"),
+                grouped(fleet.replicas)
+            ));
+        }
         Self {
             format_version: 1,
             predicted: true,
@@ -72,6 +95,10 @@ impl Predictions {
             predictions: Vec::new(),
             slo: None,
             best_rate_per_s: None,
+            best_sessions: None,
+            is_of_sessions: workload.is_of_coding_agents(),
+            replicas: fleet.replicas,
+            routing: fleet.routing.name(),
             notes,
         }
     }
@@ -84,15 +111,19 @@ impl Predictions {
         });
     }
 
-    pub fn set_best_rate(
+    pub fn set_best_load(
         &mut self,
         slo: &Slo,
-        best: BestRate,
+        best: BestLoad,
         at_that_rate: Option<Prediction>,
         confirm: String,
     ) {
         self.slo = Some(slo.to_string());
-        self.best_rate_per_s = best.as_ref().ok().copied();
+        *if self.is_of_sessions {
+            &mut self.best_sessions
+        } else {
+            &mut self.best_rate_per_s
+        } = best.as_ref().ok().copied();
         let prediction = at_that_rate.unwrap_or(Prediction {
             refused: best.err(),
             ..Prediction::default()
@@ -108,9 +139,17 @@ impl Predictions {
         let mut blocks = vec![
             Block::Title("Prediction".into()),
             paragraph(format!(
-                "For requests of {} tokens in and {} out on average.",
+                "For requests of {} tokens in and {} out on average{}.",
                 grouped(self.prompt_tokens_mean.round() as u64),
-                grouped(self.output_tokens_mean.round() as u64)
+                grouped(self.output_tokens_mean.round() as u64),
+                match self.replicas {
+                    1 => String::new(),
+                    replicas => format!(
+                        ", on {} replicas with {} routing",
+                        grouped(replicas),
+                        self.routing
+                    ),
+                }
             )),
             paragraph(PREDICTED),
         ];
@@ -148,9 +187,13 @@ impl Predictions {
             ];
             let entry =
                 |estimate: Estimate| format!("{}\n{}", figure(estimate.value), range(estimate));
-            row![load.name('\n')]
+            row![load.name('\n', self.is_of_sessions)]
                 .into_iter()
                 .chain(figures.map(|estimate| shown(estimate, entry)))
+                .chain([shown(
+                    found.cached_share.filter(|share| *share > 0.0),
+                    percent,
+                )])
                 .collect()
         };
         let answered = self
@@ -164,6 +207,7 @@ impl Predictions {
                 "TTFT\np50 ms",
                 "TTFT\np99 ms",
                 "TPOT\np50 ms",
+                "Cached",
             ],
             1,
             answered.map(row),
@@ -179,7 +223,7 @@ impl Predictions {
         let mut sentences = Vec::new();
         for load in &self.predictions {
             let found = &load.prediction;
-            let name = load.name(' ');
+            let name = load.name(' ', self.is_of_sessions);
             if let Some(reason) = &found.refused {
                 sentences.push(format!("No prediction for {name}: {reason}."));
             } else if let Some(best) = self.best_rate_per_s.filter(|_| load.best_rate) {
@@ -188,6 +232,13 @@ impl Predictions {
                     "Predicted: up to {} requests a second meet {slo} ({}).",
                     figure(best.value),
                     range(best)
+                ));
+            } else if let Some(best) = self.best_sessions.filter(|_| load.best_rate) {
+                let [value, low, high] =
+                    [best.value, best.low, best.high].map(|count| grouped(count as u64));
+                let slo = self.slo.as_deref().unwrap_or_default();
+                sentences.push(format!(
+                    "Predicted: up to {value} sessions at once meet {slo} ({low} to {high})."
                 ));
             } else if found.overloaded {
                 sentences.push(format!(

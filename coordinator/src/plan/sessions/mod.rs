@@ -40,41 +40,10 @@ impl Plays {
         settings: &Settings,
         limits: &Limits,
     ) -> Result<Self, Error> {
-        let (mut sessions, mut notes) = match &source.recording {
-            Some(recording) => (
-                recording.sessions.clone(),
-                recording
-                    .summary
-                    .readings
-                    .iter()
-                    .map(|reading| format!("How the file is read: {reading}."))
-                    .collect(),
-            ),
-            None => preset::draw(limits.context),
-        };
-        if source
-            .recording
-            .as_ref()
-            .is_some_and(|recording| recording.summary.tokens_are_estimates)
-        {
-            notes.push(
-                "The file lacks counts of tokens, so they are guessed from its text, at \
-                 four characters each."
-                    .into(),
-            );
-        }
+        let (mut sessions, notes) = source.playable(settings.cells.max_tokens, limits.context)?;
         for step in sessions.iter_mut().flatten() {
-            step.max_tokens = settings
-                .cells
-                .max_tokens
-                .unwrap_or(step.max_tokens)
-                .max(limits.least_output)
-                .max(1);
+            step.max_tokens = step.max_tokens.max(limits.least_output);
         }
-        if let Some(limit) = limits.context {
-            notes.extend(leave_out_the_long(&mut sessions, limit, &source.name)?);
-        }
-        notes.extend(cap_pauses(&mut sessions, source.longest_pause));
 
         let mut means = Means::default();
         for step in sessions.iter().flatten() {
@@ -97,6 +66,37 @@ impl Plays {
             steps,
             notes,
         })
+    }
+}
+
+impl Sessions {
+    /// Those that fit a model with this limit, with notes on what is left out or changed.
+    pub fn playable(
+        &self,
+        max_tokens: Option<u32>,
+        limit: Option<u32>,
+    ) -> Result<(Vec<Vec<Step>>, Vec<String>), Error> {
+        let (mut sessions, mut notes) = match &self.recording {
+            Some(recording) => {
+                let readings = recording.summary.readings.iter();
+                let mut notes = Vec::from_iter(
+                    readings.map(|reading| format!("How the file is read: {reading}.")),
+                );
+                if recording.summary.tokens_are_estimates {
+                    notes.push("The file lacks counts of tokens, so they are guessed from its text, at four bytes each.".into());
+                }
+                (recording.sessions.clone(), notes)
+            }
+            None => preset::draw(limit),
+        };
+        for step in sessions.iter_mut().flatten() {
+            step.max_tokens = max_tokens.unwrap_or(step.max_tokens).max(1);
+        }
+        if let Some(limit) = limit {
+            notes.extend(leave_out_the_long(&mut sessions, limit, &self.name)?);
+        }
+        notes.extend(cap_pauses(&mut sessions, self.longest_pause));
+        Ok((sessions, notes))
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Plan {
     demand_peak: f64,
     /// Also that of each option's capacity.
     pub(super) demand_unit: &'static str,
+    /// The first option's.
     pub(super) utilization: f64,
     pub(super) spare: u32,
     pub(super) spare_nodes: u32,
@@ -49,7 +50,7 @@ impl Plan {
             demand: describe(&question.demand),
             demand_peak: question.demand.peak(),
             demand_unit: unit(&question.demand),
-            utilization: question.utilization,
+            utilization: options.first().map_or(0.0, |best| best.utilization),
             spare: question.spare,
             spare_nodes: question.spare_nodes,
             assumptions: assumptions(question, candidates, &options),
@@ -68,13 +69,19 @@ impl Plan {
 
 fn assumptions(question: &Question, candidates: &[Candidate], options: &[Offer]) -> Vec<String> {
     let node = counted(question.gpus_per_node.into(), "GPU");
-    let mut assumptions = vec![
-        "Your requests are like the measured ones, and a balancer spreads them evenly, so \
+    let mut assumptions = Vec::new();
+    if options.iter().any(|option| option.attainment.is_none()) {
+        assumptions.push(
+            "Your requests are like the measured ones, and a balancer spreads them evenly, so \
          capacity grows in step with replicas. One that picks at random, or keeps \
          sessions on one replica, loads some more than others: \
          leave room for that with --utilization."
-            .into(),
-    ];
+                .into(),
+        );
+    }
+    if options.iter().any(|option| option.attainment.is_some()) {
+        assumptions.push("Replicas are alike and none fails. Other demands and utilizations scale the played fleet in proportion.".into());
+    }
     assumptions.push(format!(
         "A node has {node}, and no replica that fits in one is split over two."
     ));
@@ -91,8 +98,8 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Offer])
     }
     if question.demand.periods().is_some() {
         assumptions.push(
-            "Demand is even within a period, and replicas start and stop at its edges. At least \
-             one always runs. The options are for the peak's fleet, held all the time."
+                        "Replicas start and stop at a period's edges, with no delay and warm caches. An autoscaler's start late, \
+             so have it begin that much sooner. At least one always runs. The options are for the peak's fleet, held all the time."
                 .into(),
         );
     }

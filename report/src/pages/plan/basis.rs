@@ -4,8 +4,12 @@ use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{counted, figure, percent, tokens};
 use tokenswarm_decide::capacity::{
-    Basis, NextLoad, Sizing, Work, output_tokens, prompt_tokens, work_a_request,
+    Assumption, Basis, NextLoad, Sizing, Work, output_tokens, prompt_tokens, uneven_spread,
+    work_a_request,
 };
+use tokenswarm_model::Unplayed;
+
+use super::demand::unit;
 
 /// A smaller cached share is the chat template.
 const NOTABLE_CACHED_SHARE: f64 = 0.05;
@@ -29,6 +33,27 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
                     in_and_out(lengths.peak_prompt, lengths.peak_output)
                 )
             }));
+            if let Some((workers, effective)) = uneven_spread(cell) {
+                sentences.push(format!(
+                    "Its {workers} workers did the work of {}, and the plan takes the same share of a larger fleet to stand idle. An even spread would save up to {}.",
+                    figure(effective),
+                    percent(1.0 - effective / workers as f64)
+                ));
+            }
+        }
+        Basis::Played(played) => {
+            sentences.push(format!(
+                "PREDICTED, not measured: the trace was played through a model of the fleet, with {} routing. At the slow end of the model's range it needs {}, and at the fast end {}.",
+                played.routing.name(),
+                counted(played.replicas.into(), "replica"),
+                played.fewest_replicas
+            ));
+            if played.is_bound_by_reach {
+                sentences.push("Fewer replicas would run fuller batches than any cell did, so they count as misses. `tokenswarm profile` may lower the plan.".into());
+            }
+            if played.ignores_sharing {
+                sentences.push("No cell shows whether the server caches, so every prompt counts as new. `tokenswarm profile` may lower the plan.".into());
+            }
         }
         Basis::Warm(cell, context, speed) => {
             let slo = run
@@ -41,9 +66,9 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
                 cell.label()
             ));
             sentences.push(format!(
-                "A warm matrix leaves out prefill, so of the levels measured this is a bound: at \
+                "A warm matrix leaves out prefill, so with the next level this gives a bound: at \
                  most {} users at {} and {speed} tok/s each.",
-                cell.streams(),
+                sizing.held(),
                 tokens(cell.context_tokens)
             ));
             if cell.context_tokens > context {
@@ -61,18 +86,41 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
         }
         Basis::Predicted(predicted, rate) => {
             sentences.push(format!(
-                "PREDICTED, not measured: {} requests a second meet {}, with {} a request. The \
+                "PREDICTED, not measured: {} {} meet {}, with {} a request and {} routing. The \
                  range is {} to {}, and the plan takes its low end.",
                 figure(rate.value),
+                if sizing.question.demand.is_users() {
+                    unit(&sizing.question.demand)
+                } else {
+                    "requests a second"
+                },
                 predicted.slo,
                 in_and_out(predicted.prompt_tokens, predicted.output_tokens),
+                predicted.routing.name(),
                 figure(rate.low),
                 figure(rate.high)
             ));
             sentences.extend_from_slice(&predicted.notes);
         }
     }
+    if sizing.capacity.played().is_none() && sizing.question.demand.lengths().is_some() {
+        let why = match &sizing.candidate.played {
+            Some(Err(Unplayed::Refused(reason))) => reason,
+            _ => "there is no --slo",
+        };
+        sentences.push(format!(
+            "The trace isn't played: {why}. It is sized for {} requests a second, at which random arrivals would have its bursts.",
+            figure(sizing.load())
+        ));
+    }
     sentences
+}
+
+pub(super) fn what_if(change: Assumption) -> String {
+    match change {
+        Assumption::Arrivals(shape) => format!("burstier arrivals (--arrival gamma:{shape})"),
+        Assumption::Routing(routing) => format!("{} routing", routing.name()),
+    }
 }
 
 fn may_hold_more(next: NextLoad) -> String {

@@ -3,16 +3,30 @@
 use serde::Serialize;
 use tokenswarm_common::result::{Cell, WorkerCount};
 use tokenswarm_common::units::{counted, figure, percent, rate};
-use tokenswarm_decide::capacity::{Demand, OverTime, Sizing, Variant, Work};
+use tokenswarm_decide::capacity::{Demand, OverTime, Sizing, Variant, WhatIf, Work};
 
-use super::basis::basis;
+use tokenswarm_model::{Estimate, Stretch};
+
+use super::basis::{basis, what_if};
 use super::demand::unit;
 
 /// What one set-up would take. For a demand that varies, these are for its peak.
 #[derive(Debug, Serialize)]
 pub(super) struct Offer {
     pub(super) name: String,
+    /// As the result has them. The GPU is its `--meta gpu`, or the server's own word.
+    pub(super) model: String,
+    pub(super) gpu: Option<String>,
     pub(super) simulated: bool,
+    pub(super) utilization: f64,
+    /// With a trace that was played: the share of it that meets the SLO on this fleet, without its spares.
+    pub(super) attainment: Option<Estimate>,
+    pub(super) worst_stretch: Option<Stretch>,
+    pub(super) routing: Option<&'static str>,
+    /// What the command in `confirm` should show.
+    pub(super) confirm_attainment: Option<Estimate>,
+    /// By the model, for a rate as the demand.
+    pub(super) what_if: Vec<Alternative>,
     /// The cell that it builds on, or `predicted`.
     cell: String,
     /// It rests on a prediction, and not on a measurement.
@@ -49,6 +63,12 @@ pub(super) struct Offer {
     pub(super) arithmetic: Vec<String>,
 }
 
+#[derive(Debug, Serialize)]
+pub(super) struct Alternative {
+    pub(super) assumption: String,
+    pub(super) replicas: u64,
+}
+
 impl Offer {
     pub(super) fn of(sums: &Sizing) -> Self {
         let Sizing {
@@ -56,20 +76,39 @@ impl Offer {
             candidate,
             capacity,
         } = sums;
-        let peak = question.demand.peak();
+        let peak = sums.load();
+        let played = capacity.played();
+        let alternative = |other: &WhatIf| Alternative {
+            assumption: what_if(other.change),
+            replicas: sums.needed(other.factor * peak, sums.held()),
+        };
         Self {
+            model: candidate.run.target.model.clone(),
+            gpu: candidate.run.setup.meta.get("gpu").cloned(),
+            utilization: sums.utilization(),
+            attainment: played.map(|played| played.attainment),
+            worst_stretch: played.map(|played| played.worst),
+            routing: played
+                .map(|played| played.routing)
+                .or(candidate
+                    .predicted
+                    .as_ref()
+                    .map(|predicted| predicted.routing))
+                .map(|routing| routing.name()),
+            confirm_attainment: played.map(|played| played.confirmation.attainment),
+            what_if: candidate.what_ifs.iter().map(alternative).collect(),
             name: candidate.name.clone(),
             simulated: candidate.run.target.simulated,
             cell: capacity.cell().map_or("predicted".into(), Cell::label),
-            predicted: candidate.predicted.is_some(),
-            confirm: candidate
+            predicted: capacity.cell().is_none(),
+            confirm: candidate.replay.clone().or(candidate
                 .predicted
                 .as_ref()
-                .map(|predicted| predicted.confirm.clone()),
+                .map(|predicted| predicted.confirm.clone())),
             sensitivity: sums.sensitivity(),
             is_lower_bound: capacity.is_upper_bound(),
             may_hold_more: capacity.may_hold_more.is_some(),
-            capacity_per_replica: sums.per_replica(capacity.range.low),
+            capacity_per_replica: sums.per_replica(sums.held()),
             replicas: sums.replicas(),
             replicas_range: [
                 sums.needed(peak, capacity.range.high),
@@ -104,11 +143,11 @@ fn arithmetic(sums: &Sizing) -> Vec<String> {
         candidate,
         capacity,
     } = sums;
-    let one = shortened(sums.per_replica(capacity.range.low));
+    let one = shortened(sums.per_replica(sums.held()));
     let replicas = sums.replicas();
     let gpus = rate(sums.gpus());
     let mut sentences = basis(sums);
-    let perhaps = if capacity.range.high > capacity.range.low {
+    let perhaps = if capacity.range.high > sums.held() {
         format!(
             ", and perhaps {}",
             figure(sums.per_replica(capacity.range.high))
@@ -116,17 +155,29 @@ fn arithmetic(sums: &Sizing) -> Vec<String> {
     } else {
         String::new()
     };
+    let needed = match capacity.played() {
+        Some(played) => format!("{} / {}", played.replicas, percent(sums.utilization())),
+        None => {
+            sentences.push(format!(
+                "One replica holds at {} {} / {} = {one} {}{perhaps}.",
+                if capacity.is_upper_bound() {
+                    "most"
+                } else {
+                    "least"
+                },
+                shortened(sums.held()),
+                candidate.replicas,
+                unit(&question.demand),
+            ));
+            format!(
+                "{} / ({one} x {})",
+                shortened(sums.load()),
+                percent(sums.utilization())
+            )
+        }
+    };
     sentences.push(format!(
-        "One replica holds at least {} / {} = {one} {}{perhaps}.",
-        shortened(capacity.range.low),
-        candidate.replicas,
-        unit(&question.demand),
-    ));
-    sentences.push(format!(
-        "Replicas = ceil({} / ({one} x {})) + {} = {replicas}, and GPUs = {replicas} x {} = \
-             {gpus}.",
-        shortened(question.demand.peak()),
-        percent(question.utilization),
+        "Replicas = ceil({needed}) + {} = {replicas}, and GPUs = {replicas} x {} = {gpus}.",
         sums.on_lost_nodes().saturating_add(question.spare.into()),
         candidate.gpus_per_replica
     ));

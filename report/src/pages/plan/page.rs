@@ -174,7 +174,11 @@ impl Plan {
     }
 
     fn answer(&self, best: &Offer, style: Style) -> Block {
-        let at_least = if best.is_lower_bound { "at least " } else { "" };
+        let at_least = if best.is_lower_bound && !best.may_hold_more {
+            "at least "
+        } else {
+            ""
+        };
         let cost = best
             .cost_per_hour
             .map(|cost| format!(", for {} an hour", money(Some(cost))))
@@ -188,6 +192,29 @@ impl Plan {
             counted(best.nodes, "node")
         )];
         sentences.extend(best.workers.map(|pools| format!("That is {pools}.")));
+        if let Some((met, worst)) = best.attainment.zip(best.worst_stretch) {
+            let time = |seconds: f64| rough_time(Duration::from_secs_f64(seconds));
+            sentences.push(format!(
+                "With {} routing, {} of the trace meets the SLO on it ({} to {}). In the worst {}, from {}, {} does.",
+                best.routing.unwrap_or_default(),
+                percent(met.value), percent(met.low), percent(met.high),
+                time(worst.length_s), time(worst.start_s), percent(worst.attainment)
+            ));
+        }
+        for other in &best.what_if {
+            sentences.push(format!(
+                "With {}, the model makes it {}.",
+                other.assumption,
+                grouped(other.replicas)
+            ));
+        }
+        if !best.model.is_empty() {
+            let gpu = best.gpu.as_deref().unwrap_or("a GPU that it doesn't name");
+            sentences.push(format!(
+                "It rests on {}, which measured {} on {gpu}.",
+                best.name, best.model
+            ));
+        }
         if let Some(sessions) = best.sessions_per_gpu {
             sentences.push(format!("A GPU holds {} sessions.", figure(sessions)));
         }
@@ -200,8 +227,16 @@ impl Plan {
         if best.cost_per_hour.is_none() {
             sentences.push("Add --gpu-price for the cost.".into());
         }
+        let purpose = match best.confirm_attainment {
+            Some(met) => format!(
+                "To confirm it on what you measured, where {} to {} of this slice should meet the SLO",
+                percent(met.low),
+                percent(met.high)
+            ),
+            None => "To confirm the prediction".into(),
+        };
         Answer::of(sentences)
-            .then("To confirm the prediction", best.confirm.clone())
+            .then(&purpose, best.confirm.clone())
             .into()
     }
 
@@ -300,11 +335,17 @@ fn means_table(options: &[Scaled]) -> Block {
         "Cost per\n1M out",
     ];
     let row = |Scaled { peak, course }: &Scaled| {
+        let most = course
+            .replicas
+            .iter()
+            .copied()
+            .max()
+            .unwrap_or(peak.replicas);
         row![
             peak.name.clone(),
-            grouped(peak.replicas),
+            grouped(most),
             figure(course.mean_replicas),
-            rate(peak.gpus),
+            rate(peak.gpus / peak.replicas as f64 * most as f64),
             figure(course.mean_gpus),
             money(course.mean_cost_per_hour),
             money(course.mean_cost_per_million_output_tokens),

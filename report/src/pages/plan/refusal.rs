@@ -33,6 +33,11 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             "workers came or went in cell {}, so it shows no one deployment's capacity. Keep their number fixed. {remedy}",
             cell.label()
         ),
+                Refusal::Uneven(cell, workers, effective) => format!(
+            "in cell {} its {workers} workers did the work of {} (its effective workers), so more of them would add little. Mend the routing, or measure one replica alone",
+            cell.label(),
+            figure(effective)
+        ),
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }
@@ -59,7 +64,7 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
                 .into()
         }
         Refusal::Profile => {
-            "it is a profile, and has no cells at given rates. Add --predict and an --slo".into()
+            "it is a profile, and has no cells at given rates. Give an --slo, and for any demand but a trace --predict".into()
         }
         Refusal::NoSuchCells if demand.is_users() => {
             format!("it has no cells at a fixed number of users. {remedy}")
@@ -101,7 +106,7 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         Refusal::ShortRequests { cell, demanded } => format!(
             "the trace's heaviest periods have as many tokens as its peak rate would with {}, and \
              the measured requests had only {} and {}. {remedy}, with --contexts {:.0} \
-             --max-tokens {:.0}. Or add --predict",
+             --max-tokens {:.0}. Or plan from `tokenswarm profile`",
             in_and_out(demanded.peak_prompt, demanded.peak_output),
             figure(prompt_tokens(cell)),
             figure(output_tokens(cell)),
@@ -125,12 +130,12 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             tokens(context)
         ),
         Refusal::NoRateOfText => {
-            "a prediction is of rates of text. Give the demand as 400/s, 50000tok/s or a trace"
+            "a prediction is of text. Give the demand as 400/s, 50000tok/s, users, sessions or a trace"
                 .into()
         }
-        Refusal::NoPrediction(reason) => reason.into(),
+        Refusal::NoPrediction(reason) | Refusal::Unservable(reason) => reason.into(),
         Refusal::NoSafeRate(predicted) => format!(
-            "at the safe end of the prediction, no rate meets {}. `{}` would answer",
+            "at the safe end of the prediction, no load meets {}. `{}` would answer",
             predicted.slo, predicted.confirm
         ),
     }
