@@ -22,8 +22,14 @@ const LONGEST_REASON: usize = 500;
 
 pub(crate) fn history(args: &args::History) -> Result<u8> {
     let (mut results, mut left_out) = read_all(&paths(&args.results)?);
+    let unreadable = left_out.len();
     results
         .sort_by(|(a_path, a), (b_path, b)| (&a.started_at, a_path).cmp(&(&b.started_at, b_path)));
+    results.dedup_by(|(path, run), (first, earlier)| {
+        let is_a_copy = run == earlier;
+        left_out.extend(is_a_copy.then(|| leave_out(path, &format!("it is a copy of {first}"))));
+        is_a_copy
+    });
     let newest = results.last().map(|(path, _)| path.clone());
     let newest_written = newest.as_deref().and_then(last_written);
     let Some(usual) = history::usual(&runs_of(&results)).cloned() else {
@@ -32,7 +38,6 @@ pub(crate) fn history(args: &args::History) -> Result<u8> {
         });
         return Err(wrong(format!("there is no result to read.{first}")));
     };
-    let unreadable = left_out.len();
     results.retain(|(path, run)| {
         let misfit = history::misfit(&usual, run).map(report::refusal_to_compare);
         left_out.extend(misfit.iter().map(|cause| {

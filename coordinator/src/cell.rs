@@ -115,12 +115,23 @@ impl<'a, S: Site> CellRunner<'a, S> {
             return Ok(None);
         }
         match self.executor.unwatched(&self.deployment, plan).await {
-            Ok(observed) => Ok(analyze::pass(&Evidence::new(
-                plan.clone(),
-                self.deployment.facts(),
-                observed,
-                false,
-            ))),
+            Ok(observed) => {
+                let evidence =
+                    Evidence::new(plan.clone(), self.deployment.facts(), observed, false);
+                let shown = analyze::pass(&evidence);
+                if shown.is_none() && evidence.counts.completed == 0 {
+                    let patience = self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT);
+                    self.site
+                        .try_request(&self.deployment, patience)
+                        .await
+                        .map_err(|error| {
+                            Error::Failed(format!(
+                                "the server has stopped serving even the reference load: {error}"
+                            ))
+                        })?;
+                }
+                Ok(shown)
+            }
             Err(Error::AgentLost(_) | Error::Unreachable(_)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -167,7 +178,7 @@ impl<'a, S: Site> CellRunner<'a, S> {
             }
             if !std::mem::replace(&mut has_told, true) {
                 tracing::info!(
-                    "waiting up to {} for {first}, where there are {now}",
+                    "waiting up to {} for {first}, in place of {now}",
                     rough_time(patience)
                 );
             }
@@ -273,7 +284,7 @@ impl<'a, S: Site> CellRunner<'a, S> {
     ) -> Result<(), Error> {
         let patience = match refusal {
             Cause::Quota => QUOTA_WAIT,
-            _ if due.plan.rules.is_probe => {
+            _ if due.plan.rules.is_probe || refusal == Cause::Refused => {
                 self.deployment.settings.wait_ready.unwrap_or(SERVER_WAIT)
             }
             _ => Duration::ZERO,

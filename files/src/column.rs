@@ -351,8 +351,10 @@ impl Beside {
         };
         Self {
             counts: columns.names.iter().enumerate().filter_map(named).collect(),
-            are_named_apart: input.is_some_and(|at| ends_in(&columns.names[at], "inputtokens"))
-                && columns.names.iter().any(is_named_apart),
+            are_named_apart: input.is_some_and(|at| {
+                // OpenTelemetry's conventions have Anthropic's names, and count as OpenAI does.
+                ends_in(&columns.names[at], "inputtokens") && !columns.names[at].contains("genai")
+            }) && columns.names.iter().any(is_named_apart),
             requests: (0..columns.names.len())
                 .filter(|place| counts_requests(&columns.names[*place]))
                 .collect(),

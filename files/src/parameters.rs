@@ -20,7 +20,7 @@ enum Kind {
 
 use Kind::{Integer, Number, Object, Switch, SwitchOrInteger, TextOrObject, Texts, Tools};
 
-const FIELDS: [(&str, Kind); 26] = [
+const FIELDS: [(&str, Kind); 27] = [
     ("temperature", Number),
     ("top_p", Number),
     ("min_p", Number),
@@ -40,6 +40,7 @@ const FIELDS: [(&str, Kind); 26] = [
     ("structured_outputs", Object),
     ("guided_json", Object),
     ("reasoning", Object),
+    ("thinking", Object),
     ("stop", Texts),
     ("guided_choice", Texts),
     ("reasoning_effort", Texts),

@@ -115,9 +115,15 @@ impl Reach {
 
     /// Whether a batch with so many requests and tokens is like those that were measured.
     pub(crate) fn holds(&self, batch: f64, context: f64, evidence: &Evidence) -> bool {
+        // Where the cache's size is known, its cliff is in the model.
+        let fuller = if evidence.kv_tokens.is_some() {
+            LONGER
+        } else {
+            FULLER
+        };
         batch <= FEW_STREAMS
             || batch <= FULLER * self.batch
-                && (context <= FULLER * self.context || evidence.asked_kv_tokens.is_some())
+                && (context <= fuller * self.context || evidence.asked_kv_tokens.is_some())
     }
 
     pub(crate) fn refuse_load(

@@ -36,6 +36,14 @@ const OVERLOAD_WORDS: [&str; 12] = [
     "context size has been exceeded",
 ];
 
+/// How Envoy, HAProxy and Traefik say with a 503 that they have lost the server.
+const OUTAGE_WORDS: [&str; 4] = [
+    "no healthy upstream",
+    "reset reason: connection",
+    "no server is available",
+    "no available server",
+];
+
 /// What OpenAI, Azure, Anthropic, Google and Bedrock call the error of a 429.
 const QUOTA_NAMES: [&str; 5] = [
     "ratelimit",
@@ -98,6 +106,7 @@ fn by_code(code: Option<u64>, body: &[u8]) -> Option<Cause> {
     let text = String::from_utf8_lossy(body).to_lowercase();
     let tells_of_overload = OVERLOAD_WORDS.iter().any(|words| text.contains(words));
     match code {
+        _ if OUTAGE_WORDS.iter().any(|words| text.contains(words)) => None,
         Some(503 | 529) => Some(Cause::Refused),
         // Another 4xx may quote the prompt.
         None | Some(429 | 500..) if tells_of_overload => Some(Cause::Refused),

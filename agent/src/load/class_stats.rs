@@ -271,7 +271,14 @@ impl ClassStats {
             .min(tokens);
         counts.reasoning_tokens += reasoning;
         let is_unexplained = density.hidden == 0.0 && density.tokens > Density::ABOUT_ONE_TOKEN;
-        counts.thought_unseen += u64::from(is_unexplained && output.may_have_thought_unseen());
+        let silent_gaps = request.tokens.map_or(0.0, |span| {
+            span.first.saturating_sub(request.sent) as f64 * request.chunks as f64
+                / (span.last - span.first).max(1) as f64
+        });
+        counts.thought_unseen += u64::from(
+            output.has_late_thoughts
+                || is_unexplained && output.may_have_thought_unseen(silent_gaps),
+        );
         counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
         counts.replayed += u64::from(output.is_replayed);
         counts.looped += u64::from(output.has_looped());

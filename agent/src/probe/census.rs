@@ -44,7 +44,7 @@ pub(crate) async fn take(probe: &Probe) -> Census {
     for (pages, is_prefill) in [(serving, false), (prefill, true)] {
         add_pages(&mut census, pages, is_prefill);
     }
-    add_list(&mut census.workers, &list);
+    add_list(&mut census, &list);
     census.workers.truncate(MOST_WORKERS);
     // vLLM's router passes on the page of any one worker.
     let is_whole = |own: &Metrics| own.engine.is_router() || list.len() <= 1 && !census.lacks_list;
@@ -121,7 +121,18 @@ pub(super) fn add_pages(census: &mut Census, pages: Pages<Worker>, is_prefill: b
 
 /// Where a pool's pages and the list have no name in common, they call the same workers by
 /// different ones, and the pages stand for them.
-pub(super) fn add_list(workers: &mut Vec<Worker>, list: &[Listed]) {
+/// A router goes on listing a worker whose page has gone.
+pub(super) fn add_list(census: &mut Census, list: &[Listed]) {
+    let Census {
+        workers,
+        refusing,
+        silent,
+        ..
+    } = census;
+    let has_pages = !workers.is_empty();
+    let is_gone = |listed: &&Listed| {
+        has_pages && (refusing.contains(&listed.name) || silent.contains(&listed.name))
+    };
     for worker in workers.iter_mut() {
         if let Some(listed) = list.iter().find(|listed| listed.name == worker.name)
             && listed.role != Role::Unspecified
@@ -139,7 +150,7 @@ pub(super) fn add_list(workers: &mut Vec<Worker>, list: &[Listed]) {
         );
         let (known, others): (Vec<_>, Vec<_>) = list
             .iter()
-            .filter(|listed| is_in_pool(listed.role))
+            .filter(|listed| is_in_pool(listed.role) && !is_gone(listed))
             .partition(|listed| read.contains(&listed.name));
         if read.is_empty() || !known.is_empty() {
             workers.extend(others.into_iter().map(|listed| Worker {

@@ -14,6 +14,8 @@ use crate::engine;
 /// processes.
 const BALANCER_READINGS: usize = 3;
 
+const MOST_NAMED: usize = 4;
+
 /// What one page tells.
 #[derive(Clone)]
 struct Part {
@@ -79,9 +81,22 @@ pub(super) async fn learn(
         census::add_pages(&mut census, workers, is_prefill);
     }
     let read = census.workers.len();
-    census::add_list(&mut census.workers, list);
+    census::add_list(&mut census, list);
     server.pools = pools(census.workers.iter().map(Worker::role));
-    if probe.target.discovers_workers && read < list.len().max(1) {
+    let gone = Vec::from_iter(
+        census
+            .refusing
+            .iter()
+            .chain(&census.silent)
+            .map(String::as_str)
+            .take(MOST_NAMED),
+    );
+    if read > 0 && !gone.is_empty() {
+        server.notes.push(format!(
+            "The metrics of {} don't answer, so they count as no workers.",
+            gone.join(", ")
+        ));
+    } else if probe.target.discovers_workers && read < list.len().max(1) {
         server.notes.push(format!(
             "--discover-workers found the metrics of {read} of the {} that a router lists. Name them with --metrics-url.",
             counted(list.len() as u64, "worker")

@@ -25,6 +25,8 @@ const OVERRUN_SLACK: u64 = 1024;
 const SUMMARY_SHARE: f64 = 0.9;
 /// No ordinary text has fewer.
 const LEAST_BYTES_A_TOKEN: u64 = 2;
+/// With fewer of its tokens unseen, a reply's time between tokens is within its tolerance.
+const LEAST_UNSEEN_SHARE: f64 = 0.05;
 /// Prose and code have more than this.
 const USUAL_LEAST_BYTES_A_TOKEN: u64 = 3;
 /// No text has more. Two Chinese characters with JSON's escapes take 12.
@@ -80,6 +82,10 @@ pub(crate) struct Output {
     /// The server's count of the output can't be of tokens.
     is_miscounted: bool,
     opened_thinking: bool,
+    /// Its running count took in the thinking only at the end.
+    pub(crate) has_late_thoughts: bool,
+    /// A chunk held several words.
+    has_phrases: bool,
     most_units: u64,
     /// A recording of silence has no words.
     may_be_empty: bool,
@@ -157,15 +163,26 @@ impl Output {
 
     /// Whether some of its tokens may be thinking that the usage doesn't count apart. An API that
     /// announces thinking may summarize it, and in any other only too little text tells.
-    pub(crate) fn may_have_thought_unseen(&self) -> bool {
+    /// `silent_gaps` is the wait for its first chunk, in the gaps between the later ones.
+    pub(crate) fn may_have_thought_unseen(&self, silent_gaps: f64) -> bool {
         let shown = self
             .usage
             .output
             .unwrap_or(0)
             .saturating_sub(self.hidden_tokens());
-        let is_short = self.text_bytes < USUAL_LEAST_BYTES_A_TOKEN * shown && self.is_prose();
+        let least_bytes = if self.reasoning_units > 0 {
+            USUAL_LEAST_BYTES_A_TOKEN
+        } else {
+            LEAST_BYTES_A_TOKEN
+        };
+        let is_short = self.text_bytes < least_bytes * shown && self.is_prose();
+        // Each chunk may be one token, and the others were made in the silence.
+        let missing = shown.saturating_sub(self.units) as f64;
+        let fits_the_silence = !self.has_phrases
+            && missing > LEAST_UNSEEN_SHARE * shown as f64
+            && silent_gaps > SUMMARY_SHARE * missing;
         self.usage.reasoning.is_none() && self.opened_thinking
-            || is_short && !self.is_whole && !self.is_counted
+            || (is_short || fits_the_silence) && !self.is_whole && !self.is_counted
     }
 
     /// Numbers and marks may have a token for each character.
@@ -267,7 +284,8 @@ impl Output {
                 .usage
                 .reasoning
                 .filter(|thought| *thought > 1 && self.reasoning_units == 0 && self.units > 1);
-            self.is_counted &= thought.is_none_or(|thought| self.units + thought > count);
+            self.has_late_thoughts |=
+                self.is_counted && thought.is_some_and(|thought| self.units + thought <= count);
         }
         if self.is_miscounted {
             self.is_counted = false;
@@ -393,7 +411,11 @@ impl Output {
         ] {
             self.repetition.feed(text);
             self.text_bytes += text.len() as u64;
+            let mut last = b' ';
             for byte in text.bytes() {
+                self.has_phrases |=
+                    byte == b' ' && last.is_ascii_alphanumeric() && !text.ends_with(' ');
+                last = byte;
                 self.escapes += u64::from(byte == b'\\');
                 self.letters += u64::from(byte.is_ascii_alphabetic() || !byte.is_ascii());
             }

@@ -18,9 +18,9 @@ pub struct Withheld {
     /// Of a percentile, the window that it needs, if the cell's was shorter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_window_s: Option<f64>,
-    /// It only lacks the requests that timed out, which an SLO counts as misses.
+    /// It only lacks the requests that timed out or never answered, which an SLO counts as misses.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub lacks_timeouts: bool,
+    pub lacks_misses: bool,
 }
 
 impl Withheld {

@@ -26,7 +26,11 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
         .slo
         .iter()
         .any(|objective| objective.holds == Some(false));
-    if cell.status.is_trusted() && cell.kept_up() && !has_missed {
+    if cell.status.is_trusted()
+        && cell.kept_up()
+        && !has_missed
+        && (cell.slo_met != Some(false) || evidence.counts.all_failed == 0)
+    {
         return None;
     }
     let accident = |reason| {
@@ -46,7 +50,17 @@ pub(crate) fn disturbance(cell: &Cell, evidence: &Evidence) -> Option<Disturbanc
         return accident("the server was lost or restarted".into());
     }
     if cell.has_fault(CheckId::Workers) {
-        return accident("workers came or went".into());
+        // Where no list or metrics showed them go, none would show them return.
+        let sightings = &evidence.measured.sightings;
+        let can_wait = !sightings.changes.is_empty() || sightings.began_otherwise;
+        return Some(Disturbance {
+            reason: "workers came or went".into(),
+            most_reruns: if can_wait {
+                RERUNS_AFTER_AN_ACCIDENT
+            } else {
+                0
+            },
+        });
     }
     if let Some(part) = evidence
         .measured

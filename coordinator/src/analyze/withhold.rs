@@ -123,7 +123,7 @@ impl Reasons<'_> {
         };
         let beyond = 1.0 - statistic.quantile().unwrap_or(0.5);
         (share(rest, rest + times.count) > MAX_SHARE_OF_THE_TAIL * beyond).then(|| Withheld {
-            lacks_timeouts: rest == timed_out,
+            lacks_misses: true,
             ..Withheld::because(format!(
                 "{} {fate}, so it is only of the quickest. {cure}.",
                 counted(rest, "request")

@@ -139,6 +139,10 @@ impl<'a, S: Site> Executor<'a, S> {
                 ..at_start
             }
         };
+        // A prefill worker goes on with the prompts of clients that have gone.
+        self.primer.unseen_queues = deployment
+            .first_workers()
+            .map_or(0, |count| 2 * count.prefill);
         self.last_reading = readings.after.clone().or(readings.before.clone());
         Ok((
             Observed {
@@ -177,7 +181,10 @@ impl<'a, S: Site> Executor<'a, S> {
     /// For after an attempt that cut requests off, on a server that doesn't tell when it is idle.
     pub(crate) fn expect_unseen_requests(&mut self, plan: &CellPlan, step_ms: Option<f64>) {
         // After a mix or a file, the server may still be working off long requests that had queued.
-        self.primer.may_hold_a_queue = plan.workload.is_varied();
+        self.primer.unseen_queues = self
+            .primer
+            .unseen_queues
+            .max(plan.workload.is_varied().into());
         self.unseen.cut = Some(Cut {
             step_ms,
             max_tokens: plan.means.longest_reply.max(plan.max_tokens),

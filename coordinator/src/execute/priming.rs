@@ -13,8 +13,8 @@ const SHORT_REPLY: u32 = 16;
 #[derive(Default)]
 pub(super) struct Primer {
     has_compiled: bool,
-    /// The last cell left requests waiting on a server that doesn't tell when it is idle.
-    pub(super) may_hold_a_queue: bool,
+    /// The places in which the last cell may have left requests waiting, unseen by any metrics.
+    pub(super) unseen_queues: u32,
 }
 
 impl Primer {
@@ -59,9 +59,11 @@ impl Primer {
             }
         }
         // A short request comes back only when those ahead of it have gone.
-        if self.may_hold_a_queue {
-            self.may_hold_a_queue = false;
-            loads.push(once_each(replicas, 0));
+        if self.unseen_queues > 0 {
+            loads.push(once_each(
+                std::mem::take(&mut self.unseen_queues).max(replicas),
+                0,
+            ));
         }
         // What the prompts have in common is cached once on each replica, and then each warm
         // stream's own prompt.

@@ -61,9 +61,8 @@ pub fn compare<'a>(
     if base.is_search() && ruled().any(|measure| measure != Measure::THROUGHPUT) {
         return Err(Refusal::RuleOnSearches);
     }
-    let is_cut_short = base.complete && !new.complete;
     let gate = rules
-        .map(|rules| Gate::of(rules, &pairs, is_cut_short))
+        .map(|rules| Gate::of(rules, &pairs, !new.complete))
         .transpose()
         .map_err(Refusal::IdleRule)?;
     Ok(Comparison { pairs, gate })

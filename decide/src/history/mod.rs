@@ -8,7 +8,9 @@ use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_stats::{Estimate, Levels, levels, mean, median, students_t_95};
 
-use crate::compare::{self, Change, Comparison, Estimated, Gate, LoadKey, Refusal, answer, value};
+use crate::compare::{
+    self, Change, Comparison, Direction, Estimated, Gate, LoadKey, Refusal, answer, value,
+};
 
 /// The chance that a history without any change shows one, in any of its figures.
 const FALSE_ALARMS: f64 = 0.025;
@@ -175,18 +177,21 @@ pub fn gate<'a>(
                     let own = series
                         .iter()
                         .find(|series| series.measure == change.metric && series.load == pair.load);
-                    // The earlier runs' spread doesn't hold a change within the newest.
-                    let own = own.filter(|_| !newest.has_changed_speed());
+                    let over_time =
+                        own.and_then(|own| own.newest_change(earlier.len(), series.len()));
+                    // The earlier runs' spread doesn't hold a change within the newest, so it then proves no pass.
+                    let counts = |over_time: &Change| {
+                        !newest.has_changed_speed() || over_time.verdict == Direction::Worse
+                    };
                     if let Some(over_time) =
-                        own.and_then(|own| own.newest_change(earlier.len(), series.len()))
+                        over_time.map(|change| change.among(tests)).filter(counts)
                     {
-                        *change = over_time.among(tests);
+                        *change = over_time;
                     }
                 }
             }
             comparison.gate = Some(
-                Gate::of(rules, &comparison.pairs, base.complete && !newest.complete)
-                    .map_err(Refusal::IdleRule)?,
+                Gate::of(rules, &comparison.pairs, !newest.complete).map_err(Refusal::IdleRule)?,
             );
             Ok(comparison)
         }),

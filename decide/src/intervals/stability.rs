@@ -70,10 +70,21 @@ pub fn has_ttft_changed(passes: &[Pass], place: usize) -> bool {
 /// came before it, and not against those after.
 pub fn wander(run: &Run, is_after_any_change: bool) -> f64 {
     run.stability.as_ref().map_or(0.0, |stability| {
-        Z_95 * spread(
-            stability,
-            stability.changed_at.filter(|_| is_after_any_change),
-        )
+        let of_speed = Z_95
+            * spread(
+                stability,
+                stability.changed_at.filter(|_| is_after_any_change),
+            );
+        let passes = &stability.passes;
+        let place = stability
+            .changed_at
+            .filter(|place| !is_after_any_change && has_ttft_changed(passes, *place));
+        let of_ttft = place.map(|place| {
+            (passes[place].ttft_ms / passes[place - 1].ttft_ms)
+                .ln()
+                .abs()
+        });
+        of_speed.max(of_ttft.filter(|step| step.is_finite()).unwrap_or(0.0))
     })
 }
 

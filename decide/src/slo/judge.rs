@@ -2,9 +2,10 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::{LimitedTime, Metric};
-use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Topic, Withheld};
+use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Status, Topic, Withheld};
 use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
+use tokenswarm_stats::ratio;
 
 use super::count::{Counts, count, failed_in_warmup, given_up_too_soon};
 use super::long_run;
@@ -62,6 +63,9 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
         });
     }
     cell.conclude_slo();
+    if cell.status != Status::Failed {
+        add_attainment(cell);
+    }
     withhold_attainment(cell, slo);
 }
 
@@ -157,7 +161,7 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     }
     let doubted = |statistic| {
         cell.withheld_time(metric, statistic)
-            .filter(|figure| !figure.lacks_timeouts)
+            .filter(|figure| !figure.lacks_misses)
     };
     if let Some(median) = doubted(Statistic::P50) {
         return Some(Undecided::Withheld(median.reason.clone()));
@@ -194,6 +198,58 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     Some(Undecided::ShortWindow { needed_s })
 }
 
+/// The requests that met every limit, and all that were judged. The clauses' counts show that only if those
+/// that were served missed at most one.
+fn met_of_all(cell: &Cell) -> Option<(u64, u64)> {
+    let lost = cell.requests.unwrap_or_default().lost();
+    let missing = cell
+        .slo
+        .iter()
+        .filter(|objective| objective.requests_missed > lost);
+    let has_none_met = cell
+        .slo
+        .iter()
+        .any(|objective| objective.requests_met == 0 && objective.requests_missed > 0);
+    if missing.count() > 1 && !has_none_met
+        || cell
+            .slo
+            .iter()
+            .any(|objective| objective.requests_unknown > 0)
+    {
+        return None;
+    }
+    let worst = cell
+        .slo
+        .iter()
+        .filter(|objective| !has_none_met || objective.requests_met == 0)
+        .max_by_key(|objective| (objective.requests_missed, objective.requests_met))?;
+    Some((
+        worst.requests_met,
+        worst.requests_met.saturating_add(worst.requests_missed),
+    ))
+}
+
+/// From the clauses' counts, where they show it. A run's own count takes the place of that only where they
+/// don't, since it leaves out the open requests that have met all limits so far.
+fn add_attainment(cell: &mut Cell) {
+    let Some((met, judged)) =
+        met_of_all(cell).filter(|_| cell.withheld_at("slo_attainment").is_none())
+    else {
+        return;
+    };
+    let (before, tokens_before) = (cell.slo_attainment, cell.goodput_tokens_per_s);
+    cell.slo_attainment = ratio(met, judged);
+    cell.slo_requests = Some(judged);
+    let own_share = || {
+        Some((tokens_before? / cell.output_tokens_per_s? * cell.slo_attainment? / before?).min(1.0))
+    };
+    let token_share = cell
+        .slo_attainment
+        .filter(|_| met == 0 || met == judged)
+        .or_else(|| own_share().filter(|_| before > Some(0.0)));
+    add_goodput(cell, judged, token_share);
+}
+
 /// From the cell's attainment, which is of these many requests. `token_share` is their part of the
 /// tokens, if that is known.
 pub fn add_goodput(cell: &mut Cell, judged: u64, token_share: Option<f64>) {
@@ -216,7 +272,7 @@ pub fn add_goodput(cell: &mut Cell, judged: u64, token_share: Option<f64>) {
 }
 
 /// A doubt about a limited time is one about the attainment.
-pub(super) fn withhold_attainment(cell: &mut Cell, slo: &Slo) {
+fn withhold_attainment(cell: &mut Cell, slo: &Slo) {
     if let Some(doubt) = doubt_on_attainment(cell, slo) {
         cell.withhold_attainment(&doubt);
     }

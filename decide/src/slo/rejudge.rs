@@ -1,15 +1,12 @@
 //! Judges a stored run by another SLO than it ran with.
 
-use std::cmp::Reverse;
-
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::result::{Cell, Rejudged, Run, Withheld};
 use tokenswarm_common::slo::{GOODPUT_NOT_SAVED, LEAST_DRAIN, ROUNDING, Slo};
 use tokenswarm_common::tally::Series;
-use tokenswarm_stats::ratio;
 
-use super::judge::{add_goodput, judge, withhold_attainment};
+use super::judge::judge;
 
 const OF_THE_SLO: [Figure; 3] = [Figure::Attainment, Figure::Goodput, Figure::GoodputTokens];
 
@@ -54,8 +51,6 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
             note_patience(cell, &own);
             take_verdict(cell, slo);
             judge(cell, slo, &saved(cell));
-            add_attainment(cell);
-            withhold_attainment(cell, slo);
             mark_unknown_figures(cell);
         }
     }
@@ -113,39 +108,6 @@ fn forget_attainment(cell: &mut Cell) {
     let paths = OF_THE_SLO.map(|figure| figure.spec().path);
     cell.withheld
         .retain(|withheld| !paths.contains(&withheld.figure.as_str()));
-}
-
-/// Which requests met every limit is known only if those that were served missed at most one.
-fn add_attainment(cell: &mut Cell) {
-    let lost = cell.requests.unwrap_or_default().lost();
-    let missing = cell
-        .slo
-        .iter()
-        .filter(|objective| objective.requests_missed > lost);
-    let has_none_met = cell
-        .slo
-        .iter()
-        .any(|objective| objective.requests_met == 0 && objective.requests_missed > 0);
-    if missing.count() > 1 && !has_none_met
-        || cell
-            .slo
-            .iter()
-            .any(|objective| objective.requests_unknown > 0)
-    {
-        return;
-    }
-    let worst = cell
-        .slo
-        .iter()
-        .filter(|objective| !has_none_met || objective.requests_met == 0)
-        .min_by_key(|objective| (Reverse(objective.requests_missed), objective.requests_met));
-    if let Some((met, missed)) = worst.map(|worst| (worst.requests_met, worst.requests_missed)) {
-        let judged = met.saturating_add(missed);
-        cell.slo_attainment = ratio(met, judged);
-        cell.slo_requests = Some(judged);
-        let token_share = cell.slo_attainment.filter(|_| met == 0 || missed == 0);
-        add_goodput(cell, judged, token_share);
-    }
 }
 
 fn mark_unknown_figures(cell: &mut Cell) {

@@ -85,6 +85,8 @@ impl<'a> Rows<'a> {
     }
 
     fn of_object(&mut self, mut fields: Map<String, Value>) -> Result<(Format, Record), String> {
+        // A client may write each name for the cap, and leave all but one null.
+        fields.retain(|name, value| !value.is_null() || !name.starts_with("max_"));
         for (name, value) in nested(&fields) {
             fields.entry(name).or_insert(value);
         }
@@ -108,9 +110,14 @@ fn nested(fields: &Map<String, Value>) -> Vec<(String, Value)> {
         (if is_bare { name + "_tokens" } else { name }, count.clone())
     };
     let model = fields.get("body").and_then(|body| body.get("model"));
-    let sampling = ["sampling_params", "generation_config", "parameters"]
-        .iter()
-        .find_map(|name| fields.get(*name)?.as_object());
+    let sampling = [
+        "sampling_params",
+        "generation_config",
+        "parameters",
+        "extra_body",
+    ]
+    .iter()
+    .find_map(|name| fields.get(*name)?.as_object());
     usage
         .map(usage::counts_in)
         .into_iter()

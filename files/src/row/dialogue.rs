@@ -159,7 +159,12 @@ impl Dialogue {
                 if turn.is_users() && turn.with_media.is_some() {
                     return Err("only a conversation's first turn can have images or other media. --turns first sends that one".into());
                 }
-                if turn.is_users()
+                // A tool's result makes the model go on, as a user's message does.
+                if (turn.is_users()
+                    || matches!(
+                        turn.role.as_str(),
+                        "tool" | "observation" | "function" | "ipython"
+                    ))
                     && !turn.text.trim().is_empty()
                     && later_turns.len() + 1 < MOST_TURNS
                 {

@@ -54,7 +54,7 @@ impl<'a> Row<'a> {
             pooled
         } else if let Some(mut prompt) = self.prompt()? {
             // Without a model beside it, `n` may be the row's number.
-            if self.find(&["model"]).is_some() {
+            if self.find(&["model", "samplingparams"]).is_some() {
                 batch::require_one_reply(self.peek(self.find(&["n"])))?;
             }
             self.add_earlier_messages(&mut prompt.fields)?;

@@ -78,6 +78,12 @@ pub(super) fn nothing_usable(case: &Case) -> Finding {
         Some(_) if case.has_failed(CheckId::ClientResources) => {
             Fail(ClientLimited, format!("{failed} failed in the agents."))
         }
+        Some(commonest) if case.evidence.failures(Cause::Refused) == requests.failed => Fail(
+            Failed,
+            format!(
+                "the server was overloaded, and turned every request away. Lower the load. Most were {commonest}"
+            ),
+        ),
         Some(commonest) => Fail(
             Failed,
             format!("{failed} failed, and there are no usable figures. Most were {commonest}"),

@@ -38,6 +38,9 @@ fn remedy(case: &Case) -> String {
         Some(cluster) if cluster.uneven => {
             "The workers share the load unevenly, so look at the routing first".into()
         }
+        _ if case.evidence.server.has_router => {
+            "Lower the load, add workers, or raise the limit that binds".into()
+        }
         _ => {
             "Lower the load, or raise the server's limit on running requests or its KV cache".into()
         }

@@ -1,5 +1,6 @@
 //! Did the workers stay the same? In stages, replays and soaks they needn't.
 
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::result::Status::Suspect;
 
 use super::case::Finding::{Fail, NotApplicable, Pass};
@@ -20,6 +21,11 @@ pub(super) fn check(case: &Case) -> Finding {
         tell_changes(&cluster.changes)
     } else if evidence.measured.sightings.began_otherwise {
         "the workers had changed just before the load".into()
+    } else if cluster.effective_workers.is_none() && evidence.failures(Cause::Cut) > 0 {
+        return Fail(
+            Suspect,
+            "streams were cut, as when a worker dies, and a router may list a dead one for minutes. Pass --discover-workers to see each.".into(),
+        );
     } else {
         return Pass("no worker was seen to come or go".into());
     };

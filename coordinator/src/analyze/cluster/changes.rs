@@ -22,15 +22,20 @@ const MOST_KEPT: usize = 1000;
 
 pub(super) fn of(evidence: &Evidence, members: &[Member], cell: &Cell) -> Vec<WorkerChange> {
     let sightings = &evidence.measured.sightings;
-    let (mut all, known) = match sightings.workers.len() {
-        0 => (
-            members
-                .iter()
-                .filter_map(|member| vanished(evidence, member, members.len()))
-                .collect(),
-            members.len(),
-        ),
-        known => (sightings.changes.clone(), known),
+    // A router may go on listing a dead worker for minutes.
+    let unsighted = members.iter().filter(|member| {
+        sightings
+            .changes
+            .iter()
+            .all(|change| change.worker != member.name)
+    });
+    let mut all =
+        Vec::from_iter(unsighted.filter_map(|member| vanished(evidence, member, members.len())));
+    all.extend_from_slice(&sightings.changes);
+    let known = if sightings.workers.is_empty() {
+        members.len()
+    } else {
+        sightings.workers.len()
     };
     all.sort_by(|a: &Change, b| a.at_s.total_cmp(&b.at_s));
     let is_first_of_its_worker = |change: &&Change| {

@@ -25,7 +25,7 @@ pub(super) fn add(cell: &mut Cell, evidence: &Evidence) {
     let changes = changes::of(evidence, &members, cell);
     let is_steady = changes.is_empty();
     let slow = slow::find(evidence, &members);
-    let uneven = spread::find(evidence, &members, &slow).filter(|_| is_steady);
+    let uneven = spread::find(evidence, &members, &slow, &changes);
 
     let tokens: f64 = members.iter().filter_map(|member| member.tokens).sum();
     let mut workers = Vec::new();

@@ -1,5 +1,6 @@
 //! A spread of the work that is more uneven than a router's chance explains.
 
+use tokenswarm_common::result::WorkerChange;
 use tokenswarm_common::units::{counted, figure, percent};
 
 use super::member::Member;
@@ -12,15 +13,26 @@ const STARVED: f64 = 0.25;
 /// A bound on the chance that a router which draws at random gives such a spread.
 const FALSE_ALARMS: f64 = 0.02;
 
-/// A sentence on it. Slow workers are left out, since a router rightly gives them less.
-pub(super) fn find(evidence: &Evidence, members: &[Member], slow: &[Slow]) -> Option<String> {
+/// A sentence on it. Slow workers are left out, since a router rightly gives them less, and so are those that
+/// came or went.
+pub(super) fn find(
+    evidence: &Evidence,
+    members: &[Member],
+    slow: &[Slow],
+    changes: &[WorkerChange],
+) -> Option<String> {
     // We deal the load out to several URLs ourselves.
     if evidence.server.replicas.len() >= members.len() {
         return None;
     }
     let sound = members
         .iter()
-        .filter(|member| slow.iter().all(|slow| slow.name != member.name));
+        .filter(|member| slow.iter().all(|slow| slow.name != member.name))
+        .filter(|member| {
+            changes.iter().all(|change| {
+                !change.joined.contains(&member.name) && !change.left.contains(&member.name)
+            })
+        });
     let mut tokens = Vec::from_iter(
         sound
             .clone()
@@ -35,7 +47,8 @@ pub(super) fn find(evidence: &Evidence, members: &[Member], slow: &[Slow]) -> Op
     let [least, most] = [least / all, most / all];
 
     // By the Chernoff bound, for any of the workers.
-    let choices = choices(evidence);
+    let of_all: f64 = members.iter().filter_map(|member| member.tokens).sum();
+    let choices = choices(evidence) * all / of_all;
     let is_beyond_chance =
         |share, fair| choices * divergence(share, fair) > (count / FALSE_ALARMS).ln();
     // A router needs no more workers than there are requests at once.

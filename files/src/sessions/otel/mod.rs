@@ -20,6 +20,8 @@ const MOST_SPANS: usize = 5 * MOST_REQUESTS as usize;
 /// A session's text is only a part if its prompts grow this many times as much, and by this share.
 const MOST_UNRECORDED: f64 = 2.0;
 const TELLING_GROWTH: f64 = 0.25;
+/// No text has more tokens than bytes, and unrecorded tools may be as much again.
+const MOST_TOKENS_FOR_ONE: u32 = 8;
 const DEEPEST_SPAN: usize = 1000;
 /// The clocks of two processes may differ by this.
 const SLACK_S: f64 = 0.005;
@@ -227,8 +229,15 @@ fn leave_out_cut_messages(requests: &mut [(Box<Request>, Place)], apart: &Cached
         });
     for (request, _) in requests {
         let is_counted = request.usage.get(Count::Input).is_some();
-        if text(request).is_some_and(|text| lengths[&text].len() > 1 || is_too_short && is_counted)
-        {
+        let sizes = request
+            .usage
+            .prompt_tokens(apart.of(&request.model))
+            .zip(request.messages.guessed_tokens());
+        let is_a_stand_in =
+            sizes.is_some_and(|(counted, written)| counted / MOST_TOKENS_FOR_ONE > written);
+        if text(request).is_some_and(|text| {
+            lengths[&text].len() > 1 || is_too_short && is_counted || is_a_stand_in
+        }) {
             request.messages = Messages::cut();
         }
     }

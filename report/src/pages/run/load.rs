@@ -43,7 +43,10 @@ fn answer_so_far(run: &Run) -> String {
     let loads = |is_met| {
         let decided = run.current_cells().filter(|cell| !cell.is_slo_undecided());
         decided
-            .filter(move |cell| cell.slo_met == Some(is_met))
+            .filter(move |cell| {
+                cell.status.is_trusted()
+                    && cell.slo_met.map(|met| met && cell.kept_up()) == Some(is_met)
+            })
             .map(Cell::load)
     };
     let mut answer = "It is unfinished, and nothing is confirmed.".to_owned();
