@@ -62,6 +62,7 @@ impl Cluster {
 pub(crate) struct Engine {
     pub(crate) step_ms: f64,
     pub(crate) step_ms_per_stream: f64,
+    pub(crate) steps: &'static str,
     pub(crate) step_ms_per_k: f64,
     pub(crate) prefill_ms_per_token: f64,
     pub(crate) prefill_ms_per_token_squared: f64,
@@ -200,6 +201,7 @@ impl Engine {
     pub(crate) const USUAL: Self = Self {
         step_ms: 18.0,
         step_ms_per_stream: 0.1,
+        steps: "plain",
         step_ms_per_k: 0.02,
         prefill_ms_per_token: 0.065,
         prefill_ms_per_token_squared: 0.0,
@@ -329,6 +331,7 @@ impl Deployment {
             .map(|(name, value)| format!("--{name}={value}"))
             .collect();
 
+        flags.push(format!("--steps={}", engine.steps));
         if let Some(after_s) = self.habits.scales_after_s {
             flags.extend([
                 format!("--scale-to={}", 2 * engine.running_limit),
@@ -353,6 +356,11 @@ impl Deployment {
         }
         flags.extend(faults.iter().map(|fault| format!("--fault={fault}")));
         flags
+    }
+
+    /// It has the plain steps of the product's model, and each replica its own URL.
+    pub(crate) fn is_described(&self) -> bool {
+        self.engine.steps == "plain" && matches!(self.front, Front::Direct | Front::Gateway)
     }
 
     pub(crate) fn settings(&self) -> tokenswarm_sim::Settings {

@@ -21,6 +21,7 @@ mod service;
 mod sessions;
 mod slos;
 mod starts;
+mod steady;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -35,13 +36,14 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 10] = [
+const PINNED: [(Part, u64, u64); 11] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
     (Part::Slos, 200_000, 300),
     (Part::Starts, 200_000, 45),
     (Part::Clusters, 200_000, 150),
+    (Part::Steady, 200_000, 100),
     (Part::Searches, 300_100, 20),
     (Part::Precision, 20_000, 100),
     (Part::Predictions, 20_000, 10),
@@ -76,6 +78,8 @@ enum Part {
     /// The intervals' widths, against how much repeats vary
     Widths,
     Searches,
+    /// The estimates of a cell's long run
+    Steady,
     /// Two runs of one start
     Gates,
     /// Limits that a load meets with room, and that it misses
@@ -162,6 +166,13 @@ fn run(arguments: &Arguments) {
                 show(seed, remark);
             }
             outcomes
+        })),
+        Part::Steady => steady::table(&arguments.for_each_seed(|seed| {
+            let outcome = steady::run(seed)?;
+            if let Some(remark) = &outcome.remark {
+                show(seed, remark);
+            }
+            Some(outcome)
         })),
         Part::Starts => starts::table(&arguments.for_each_seed(|seed| {
             let outcome = starts::run(seed);

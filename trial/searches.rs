@@ -23,6 +23,10 @@ const NEAR: f64 = 0.1;
 pub(crate) struct Outcome {
     axis: Axis,
     is_of_sessions: bool,
+    is_described: bool,
+    has_a_p99: bool,
+    /// The model tracked its confirmation.
+    is_guided: bool,
     answer: Option<Answer>,
     took_s: f64,
     estimate_s: f64,
@@ -45,10 +49,11 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
         .cells
         .iter()
         .map(|cell| {
-            let outcome = if cell.slo_met == Some(true) && cell.kept_up() {
-                "+"
-            } else {
-                "-"
+            let outcome = match (cell.slo_met == Some(true) && cell.kept_up(), cell.confirms) {
+                (true, false) => "+",
+                (true, true) => "++",
+                (false, false) => "-",
+                (false, true) => "--",
             };
             format!(
                 "{}{outcome}{:.0}s",
@@ -66,8 +71,16 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
             answer.true_limit
         )
     });
+    let has_a_p99 = load.slo.as_ref().is_some_and(|slo| slo.contains("p99"));
     let remark = format!(
-        "{}: {found}: {:.0} s for {:.0}: {}",
+        "{} {:?} {} {:?} {}: {found}: {:.0} s for {:.0}: {}",
+        measured.run.cells[0]
+            .workload
+            .as_deref()
+            .unwrap_or_default(),
+        deployment.front,
+        deployment.engine.steps,
+        deployment.service,
         load.slo.unwrap_or_default(),
         measured.took_s,
         measured.estimate_s,
@@ -80,6 +93,12 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
     };
     Outcome {
         axis,
+        is_described: deployment.is_described() && !deployment.service.is_whole(),
+        has_a_p99,
+        is_guided: measured
+            .run
+            .confirming_cell()
+            .is_some_and(|cell| cell.steady_state.is_some()),
         is_of_sessions: measured.run.workload.sessions,
         answer,
         took_s: measured.took_s,
@@ -153,12 +172,6 @@ pub(crate) fn table(outcomes: &[Outcome]) {
             .iter()
             .filter_map(|outcome| outcome.answer.as_ref())
     };
-    let brisk = || {
-        let of_rates = outcomes.iter().filter(|outcome| outcome.axis == Axis::Rate);
-        of_rates
-            .filter_map(|outcome| outcome.answer.as_ref())
-            .filter(|answer| answer.true_limit >= BRISK_RATE)
-    };
     let is_in_range = |answer: &Answer| {
         (answer.range.low..=answer.range.high.unwrap_or(f64::INFINITY)).contains(&answer.true_limit)
     };
@@ -169,21 +182,65 @@ pub(crate) fn table(outcomes: &[Outcome]) {
         Count::of(answers().map(|answer| answer.holds)),
         95.0..=100.0,
     );
-    table.ratio(
-        "the answer over the true limit, at 5/s or more, median",
-        median(brisk().map(|answer| answer.load / answer.true_limit)),
-        0.85..=f64::INFINITY,
-    );
     table.share(
         "ranges that hold the true limit",
         Count::of(answers().map(is_in_range)),
         92.0..=99.0,
     );
-    table.ratio(
-        "a range's high over its low, at 5/s or more, median",
-        median(brisk().filter_map(|answer| Some(answer.range.high? / answer.range.low))),
-        0.0..=1.3,
+    table.fact(
+        "searches that the model confirmed",
+        &outcomes
+            .iter()
+            .filter(|outcome| outcome.is_guided)
+            .count()
+            .to_string(),
     );
+    let groups: [(&str, fn(&Outcome, &Answer) -> bool, [f64; 3]); 4] = [
+        (
+            "at 5/s or more, up to p95",
+            |own, answer| answer.true_limit >= BRISK_RATE && !own.has_a_p99,
+            [8.0, 0.93, 1.15],
+        ),
+        (
+            "the same with a p99",
+            |own, answer| answer.true_limit >= BRISK_RATE && own.has_a_p99,
+            [16.0, 0.87, 1.31],
+        ),
+        (
+            "the same on servers that the model doesn't describe",
+            |own, answer| answer.true_limit >= BRISK_RATE && !own.is_described,
+            [16.0, 0.87, 1.31],
+        ),
+        (
+            "at 1 to 3/s, up to p95",
+            |own, answer| (1.0..3.0).contains(&answer.true_limit) && !own.has_a_p99,
+            [6.0, 0.9, 1.2],
+        ),
+    ];
+    for (name, is_in_it, [minutes, closeness, width]) in groups {
+        let own = || {
+            let of_rates = outcomes.iter().filter(|outcome| outcome.axis == Axis::Rate);
+            of_rates
+                .filter_map(|outcome| Some((outcome, outcome.answer.as_ref()?)))
+                .filter(|(outcome, answer)| is_in_it(outcome, answer))
+        };
+        let name = format!("{name} ({})", own().count());
+        table.ratio(
+            &format!("{name}: minutes, median"),
+            median(own().map(|(outcome, _)| outcome.took_s / 60.0)),
+            0.0..=minutes,
+        );
+        table.ratio(
+            "… the answer over the true limit",
+            median(own().map(|(_, answer)| answer.load / answer.true_limit)),
+            closeness..=f64::INFINITY,
+        );
+        table.ratio(
+            "… the range's high over its low",
+            median(own().filter_map(|(_, answer)| Some(answer.range.high? / answer.range.low))),
+            0.0..=width,
+        );
+    }
     let of_sessions = || {
         outcomes
             .iter()

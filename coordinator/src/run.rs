@@ -69,6 +69,7 @@ impl Runner<'_> {
                 continue;
             }
             analyze::mark_outgrown(&mut run.cells, due.index);
+            planner.add_steady_state(run, due.index);
             settle(run, |place| place == due.index);
             let may_be_last = planner.may_end_with(run, due.index);
             self.store.save(run)?;

@@ -5,7 +5,7 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::distribution::Distribution;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::profile;
-use tokenswarm_common::result::{Cell, Phase, Run, Statistic, Summary, UNIQUE_PREFIX};
+use tokenswarm_common::result::{Cell, Cluster, Phase, Run, Statistic, Summary, UNIQUE_PREFIX};
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_stats::mean;
 
@@ -39,45 +39,7 @@ impl Evidence {
                 run.setup.meta.get("gpu").cloned(),
             )
         };
-        let urls_each =
-            first.target.replicas.len().max(1) as f64 / f64::from(first.replica_count());
-        let has_listed_all = first
-            .target
-            .workers
-            .is_some_and(|count| count.serving == first.replica_count());
-        let flag = |names: [&str; 2]| {
-            names
-                .iter()
-                .find_map(|name| first.setup.server_flags.get(*name)?.parse().ok())
-                .filter(|number: &f64| *number >= 1.0)
-        };
-        let mut evidence = Self {
-            replicas: first.replica_count(),
-            // Behind a balancer that lists no workers, what one replica tells may be its own or all of theirs.
-            kv_tokens: first
-                .target
-                .kv_capacity_tokens
-                .filter(|_| urls_each == 1.0 || has_listed_all)
-                .map(|tokens| tokens as f64 / f64::from(first.replica_count())),
-            running: first
-                .target
-                .replicas
-                .first()
-                .and_then(|replica| replica.running_limit)
-                .map(|limit| f64::from(limit) * urls_each)
-                .or(flag(["max_num_seqs", "max_running_requests"]))
-                .filter(|_| urls_each == 1.0 || has_listed_all),
-            are_dealt_by_us: urls_each == 1.0 && first.replica_count() > 1,
-            block_tokens: first
-                .target
-                .replicas
-                .first()
-                .and_then(|replica| replica.cache_block_tokens)
-                .map(f64::from),
-            budget: flag(["max_num_batched_tokens", "chunked_prefill_size"]),
-            context_limit: first.target.max_context_tokens,
-            ..Self::default()
-        };
+        let mut evidence = Self::about(first);
         let mut output_shares = Vec::new();
         for (name, run) in runs {
             let has_other_flags = !run.setup.server_flags.is_empty()
@@ -96,19 +58,54 @@ impl Evidence {
                 ));
             }
             evidence.simulated |= run.target.simulated;
-            for cell in run.current_cells().filter(|cell| {
-                cell.status.is_trusted()
-                    && !cell.has_fault(CheckId::Quota)
-                    && cell.failures.is_empty()
-                    && cell.cluster.as_ref().is_none_or(|cluster| {
-                        cluster.changes.is_empty() && cluster.slow.is_empty() && !cluster.uneven
-                    })
-            }) {
+            for cell in run
+                .current_cells()
+                .filter(|cell| is_sound(cell) && cell.failures.is_empty())
+            {
                 evidence.add(cell, run, &mut output_shares);
             }
         }
         evidence.output_share = mean(output_shares).filter(|share| *share < FULL_LENGTH);
         Ok(evidence)
+    }
+
+    /// What a run's server told of itself, without any cell.
+    pub(crate) fn about(run: &Run) -> Self {
+        let replicas = run.replica_count();
+        let urls_each = run.target.replicas.len().max(1) as f64 / f64::from(replicas);
+        // Behind a balancer that lists no workers, what one replica tells may be its own or all of theirs.
+        let is_of_all = urls_each == 1.0
+            || run
+                .target
+                .workers
+                .is_some_and(|count| count.serving == replicas);
+        let flag = |names: [&str; 2]| {
+            names
+                .iter()
+                .find_map(|name| run.setup.server_flags.get(*name)?.parse().ok())
+                .filter(|number: &f64| *number >= 1.0)
+        };
+        let first = run.target.replicas.first();
+        Self {
+            replicas,
+            kv_tokens: run
+                .target
+                .kv_capacity_tokens
+                .filter(|_| is_of_all)
+                .map(|tokens| tokens as f64 / f64::from(replicas)),
+            running: first
+                .and_then(|replica| replica.running_limit)
+                .map(|limit| f64::from(limit) * urls_each)
+                .or(flag(["max_num_seqs", "max_running_requests"]))
+                .filter(|_| is_of_all),
+            are_dealt_by_us: urls_each == 1.0 && replicas > 1,
+            block_tokens: first
+                .and_then(|replica| replica.cache_block_tokens)
+                .map(f64::from),
+            budget: flag(["max_num_batched_tokens", "chunked_prefill_size"]),
+            context_limit: run.target.max_context_tokens,
+            ..Self::default()
+        }
     }
 
     fn add(&mut self, cell: &Cell, run: &Run, output_shares: &mut Vec<f64>) {
@@ -150,7 +147,17 @@ impl Evidence {
     }
 }
 
-fn beyond_the_model(run: &Run) -> Option<&'static str> {
+/// It was measured truly, on workers that were alike and shared the load.
+pub(crate) fn is_sound(cell: &Cell) -> bool {
+    let is_even = |cluster: &Cluster| {
+        cluster.changes.is_empty() && cluster.slow.is_empty() && !cluster.uneven
+    };
+    cell.status.is_trusted()
+        && !cell.has_fault(CheckId::Quota)
+        && cell.cluster.as_ref().is_none_or(is_even)
+}
+
+pub(crate) fn beyond_the_model(run: &Run) -> Option<&'static str> {
     let workload = &run.workload;
     if run.is_unchecked() {
         Some("a load that can't be checked")
@@ -181,6 +188,7 @@ fn of_warm(cell: &Cell) -> Option<Observation> {
             tpot_p50,
             ..Figures::default()
         },
+        replayed: None,
     })
 }
 
@@ -244,6 +252,7 @@ fn of_new_requests(cell: &Cell, run: &Run) -> Option<Observation> {
         load,
         extent,
         seen,
+        replayed: None,
     })
 }
 

@@ -4,6 +4,7 @@ use crate::outcome::{Extent, Figures, Outcome, Run};
 use crate::router::{Fleet, Routing};
 use crate::server::Server;
 use crate::traffic::{Intensity, Workload};
+use crate::window::Window;
 
 /// One cell or row.
 #[derive(Clone, Debug)]
@@ -12,11 +13,24 @@ pub(crate) struct Observation {
     pub(crate) load: Intensity,
     pub(crate) extent: Extent,
     pub(crate) seen: Figures,
+    /// In place of `extent`, where the cell's very requests are known.
+    pub(crate) replayed: Option<Replayed>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Replayed {
+    pub(crate) window: Window,
+    pub(crate) fleet: Fleet,
+    /// By batch, the mean TTFT and TPOT that were measured.
+    pub(crate) means: Vec<[f64; 2]>,
 }
 
 impl Observation {
     /// Each of so many replicas is taken to have had its turn of the load.
     pub(crate) fn run(&self, server: &Server, replicas: u32) -> Outcome {
+        if let Some(Replayed { window, fleet, .. }) = &self.replayed {
+            return window.play(server, *fleet, &self.workload);
+        }
         let run = Run {
             fleet: Fleet {
                 replicas,

@@ -8,7 +8,7 @@ use tokenswarm_common::traffic::Gaps;
 use tokenswarm_stats::least_squares;
 
 use crate::decode;
-use crate::evidence::{Evidence, Observation};
+use crate::evidence::{Evidence, Observation, Replayed};
 use crate::outcome::Figures;
 use crate::server::{Caching, Server, TERMS, Term};
 use crate::traffic::Intensity;
@@ -17,6 +17,8 @@ use crate::traffic::Intensity;
 const TPOT_NOISE: f64 = 0.03;
 const THROUGHPUT_NOISE: f64 = 0.05;
 const TTFT_NOISE: f64 = 0.08;
+/// A window's batches together weigh as so many cells.
+const BATCHES_WORTH: f64 = 4.0;
 /// A miss of more times that counts ever less: the cell has something that the model lacks.
 const OUTLIER: f64 = 2.0;
 /// The expected miss grows with this power of how much the load slows a token.
@@ -186,6 +188,7 @@ impl<'a> Fitter<'a> {
             load,
             extent: observation.extent,
             seen: observation.seen,
+            replayed: observation.replayed.clone(),
         }
     }
 
@@ -199,13 +202,32 @@ impl<'a> Fitter<'a> {
             .collect();
         for observation in observations {
             let seen = &observation.seen;
-            let found = observation.run(server, self.evidence.replicas).figures();
+            let outcome = observation.run(server, self.evidence.replicas);
+            let found = outcome.figures();
             // A busy server's figures are more sensitive, and follow more of what the model lacks.
             let slowdown = seen
                 .tpot_p50
                 .or(seen.tpot_mean)
                 .map_or(1.0, |tpot| tpot / self.guesses[Term::Step as usize].0);
             let looseness = slowdown.max(1.0).powf(BUSY_POWER);
+            // A closed loop soon falls out of step with the model, so its batches tell nothing.
+            if let Some(Replayed { window, means, .. }) = observation
+                .replayed
+                .as_ref()
+                .filter(|replayed| replayed.window.is_open())
+            {
+                let weight = (BATCHES_WORTH / means.len() as f64).sqrt() / looseness;
+                for (seen, found) in means.iter().zip(window.modelled_means(&outcome)) {
+                    let miss = |kind: usize| {
+                        weight * (found[kind] / seen[kind]).ln() / [TTFT_NOISE, TPOT_NOISE][kind]
+                    };
+                    misses.extend(
+                        [0, 1]
+                            .map(miss)
+                            .map(|miss| if miss.is_finite() { miss } else { 0.0 }),
+                    );
+                }
+            }
             for ((seen, noise), (found, _)) in
                 fitted_figures(seen).into_iter().zip(fitted_figures(&found))
             {

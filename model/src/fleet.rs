@@ -27,6 +27,8 @@ pub(crate) enum Script<'a> {
         sessions: usize,
         is_staggered: bool,
     },
+    /// So many streams go on without end, each with the sessions that an agent's stream has.
+    Lanes(usize),
     /// From this session on, at these times in units of so many milliseconds.
     Open {
         first: usize,
@@ -150,7 +152,7 @@ impl<'a> Client<'a> {
             steps: HashMap::default(),
         };
         match play.script {
-            Script::Closed { streams, .. } => {
+            Script::Closed { streams, .. } | Script::Lanes(streams) => {
                 (0..streams).for_each(|session| client.begin_session(session, 0.0))
             }
             Script::Open { .. } => client.begin_next_in_time(),
@@ -185,7 +187,8 @@ impl<'a> Client<'a> {
             streams,
             is_staggered: true,
             ..
-        } = self.play.script
+        }
+        | Script::Lanes(streams) = self.play.script
             && session < streams
         {
             turn.output = (turn.output as usize * (session + 1)).div_ceil(streams) as u32;
@@ -239,10 +242,12 @@ impl<'a> Client<'a> {
         } else {
             true
         };
-        if is_over
-            && matches!(self.play.script, Script::Closed { sessions, .. } if self.sessions_begun < sessions)
-        {
-            self.begin_session(self.sessions_begun, heard);
+        match self.play.script {
+            Script::Closed { sessions, .. } if is_over && self.sessions_begun < sessions => {
+                self.begin_session(self.sessions_begun, heard)
+            }
+            Script::Lanes(streams) if is_over => self.begin_session(session + streams, heard),
+            _ => {}
         }
     }
 }

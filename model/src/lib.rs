@@ -9,6 +9,7 @@
 mod batching;
 mod cache;
 mod cells;
+mod control;
 pub mod decode;
 mod evidence;
 mod fit;
@@ -28,7 +29,9 @@ mod tests;
 mod texts;
 mod trace;
 mod traffic;
+mod window;
 
+pub use control::{Control, Sent};
 pub use evidence::Evidence;
 pub use limits::{Axis, BestLoad};
 pub use playing::{Ask, Confirmation, Played, Stretch, Unplayed};

@@ -58,16 +58,9 @@ impl Predictor {
         self.reach.refuse_requests(workload, &self.evidence)?;
         let workload = &self.as_served(workload);
         let highest = |server: &Server, caution: f64| {
-            highest(
-                Steady {
-                    server,
-                    fleet,
-                    workload,
-                },
-                axis,
-                slo,
-                |time| self.margin(time).powf(caution),
-            )
+            highest(Steady::of(server, fleet, workload), axis, slo, |time| {
+                self.margin(time).powf(caution)
+            })
         };
         let server = &self.for_workload(self.model.server, workload);
         let value = highest(server, 0.0);
@@ -75,12 +68,7 @@ impl Predictor {
             return Err(format!("even one request at a time would miss {slo}"));
         }
         let load = axis.at(value);
-        let at_that_load = Steady {
-            server,
-            fleet,
-            workload,
-        }
-        .run(&load);
+        let at_that_load = Steady::of(server, fleet, workload).run(&load);
         self.reach
             .refuse_load(workload, &load, &at_that_load, &self.evidence)
             .map_err(|reason| format!("at the highest load, {reason}"))?;
@@ -115,11 +103,7 @@ impl Predictor {
         let workload = &self.as_served(workload);
         let server = &self.for_workload(self.model.server, workload);
         Some(highest(
-            Steady {
-                server,
-                fleet,
-                workload,
-            },
+            Steady::of(server, fleet, workload),
             axis,
             slo,
             |_| 1.0,

@@ -175,16 +175,7 @@ fn middle_of(mut all: Vec<Served>, is_open: bool) -> Outcome {
             .find(|request| request.session == (share * sessions) as usize)
             .map_or(0.0, |request| request.sent)
     });
-    let tokens_by = |at: f64| -> f64 {
-        let part = |request: &Served| {
-            ((at - request.first_token)
-                / (request.last_token - request.first_token).max(f64::EPSILON))
-            .clamp(0.0, 1.0)
-        };
-        all.iter()
-            .map(|request| part(request) * f64::from(request.turn.output))
-            .sum()
-    };
+    let tokens_by = |at: f64| all.iter().map(|request| request.tokens_by(at)).sum::<f64>();
     let open_at = |at: f64| {
         all.iter()
             .filter(|request| (request.sent..request.last_token).contains(&at))
@@ -215,6 +206,11 @@ pub(crate) fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
 }
 
 impl Served {
+    pub(crate) fn tokens_by(&self, at: f64) -> f64 {
+        let part = (at - self.first_token) / (self.last_token - self.first_token).max(f64::EPSILON);
+        part.clamp(0.0, 1.0) * f64::from(self.turn.output)
+    }
+
     /// None for a time that the model doesn't have, and for the TPOT of one token.
     pub(crate) fn time_ms(&self, time: LimitedTime) -> Option<f64> {
         match time {

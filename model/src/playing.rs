@@ -139,14 +139,14 @@ impl Predictor {
         let [slow, likely, fast] = beliefs;
 
         let whole = player.part(0.0..f64::MAX, 0.0);
-        let one = Steady {
-            server: &server,
-            fleet: Fleet {
+        let one = Steady::of(
+            &server,
+            Fleet {
                 replicas: 1,
                 routing: ask.routing,
             },
             workload,
-        };
+        );
         let tokens_per_s =
             workload.output_tokens() * workload.turns.len() as f64 / ask.trace.span_s();
         let guess = (tokens_per_s / one.saturated()).ceil() as u32;

@@ -218,11 +218,7 @@ impl Predictor {
         workload: &Workload,
         load: &Intensity,
     ) -> Result<Outcome, String> {
-        let steady = Steady {
-            server,
-            fleet,
-            workload,
-        };
+        let steady = Steady::of(server, fleet, workload);
         match *load {
             Intensity::Streams(streams) if streams > steady.most_streams() => {
                 let most = steady.most_streams();
@@ -308,12 +304,7 @@ impl Predictor {
             .refuse_load(workload, load, &outcome, &self.evidence)?;
         let mut ceiling = f64::MAX;
         if let Intensity::Rate(rate, _) = load {
-            ceiling = Steady {
-                server,
-                fleet,
-                workload,
-            }
-            .saturated();
+            ceiling = Steady::of(server, fleet, workload).saturated();
             outcome.is_overloaded |= rate * workload.output_tokens() > ceiling;
         }
 

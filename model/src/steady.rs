@@ -23,6 +23,19 @@ pub(crate) struct Steady<'a> {
     pub(crate) server: &'a Server,
     pub(crate) fleet: Fleet,
     pub(crate) workload: &'a Workload,
+    /// That are simulated on a lone replica, at least.
+    pub(crate) requests: f64,
+}
+
+impl<'a> Steady<'a> {
+    pub(crate) fn of(server: &'a Server, fleet: Fleet, workload: &'a Workload) -> Self {
+        Self {
+            server,
+            fleet,
+            workload,
+            requests: REQUESTS,
+        }
+    }
 }
 
 impl Steady<'_> {
@@ -42,7 +55,7 @@ impl Steady<'_> {
         let mut best = 0.0;
         while streams <= most {
             let sessions =
-                (REQUESTS / self.workload.turns()).max(LEAST_LIFETIMES * f64::from(streams));
+                (self.requests / self.workload.turns()).max(LEAST_LIFETIMES * f64::from(streams));
             let run = Run {
                 fleet: Fleet {
                     replicas: 1,
@@ -83,7 +96,8 @@ impl Steady<'_> {
         let copies = self.copies(load);
         let replicas = f64::from(self.fleet.replicas) / copies;
         let turns = self.workload.turns();
-        let least = (REQUESTS.max(replicas * REQUESTS_AMONG_OTHERS) / turns).max(LEAST_SESSIONS);
+        let least =
+            (self.requests.max(replicas * REQUESTS_AMONG_OTHERS) / turns).max(LEAST_SESSIONS);
         let run = |extent, pause_share| {
             Run {
                 fleet: self.fleet,

@@ -127,5 +127,6 @@ fn observation(row: &Row) -> Result<Observation, String> {
         load,
         extent,
         seen,
+        replayed: None,
     })
 }

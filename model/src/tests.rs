@@ -133,14 +133,14 @@ fn routing_by_prefix_keeps_a_conversations_cache() {
     let workload = Workload::of_mix(&mix.classes, None);
     let server = server(&[(Term::Step, 10.0), (Term::Prefill, 0.01)], 64.0, 1e6);
     let share = |routing| {
-        let steady = Steady {
-            server: &server,
-            fleet: Fleet {
+        let steady = Steady::of(
+            &server,
+            Fleet {
                 replicas: 4,
                 routing,
             },
-            workload: &workload,
-        };
+            &workload,
+        );
         steady
             .run(&Intensity::Rate(8.0, Gaps::POISSON))
             .figures()
@@ -241,7 +241,7 @@ proptest! {
         let mix = format!(r#"[{{"prompt":"50..500","output":"5..50","turns":{turns},"follow-up":20,"think":"{think_s}s"}}]"#);
         let workload = Workload::of_mix(&Mix::parse(&mix).unwrap().classes, None);
         let routing = [Routing::RoundRobin, Routing::LeastLoaded, Routing::Prefix][policy];
-        let steady = Steady { server: &server, fleet: Fleet { replicas, routing }, workload: &workload };
+        let steady = Steady::of(&server, Fleet { replicas, routing }, &workload);
         let load = if is_open { Intensity::Rate(size.exp(), Gaps::POISSON) } else { Intensity::Streams(size.exp() as u32) };
         let figures = steady.run(&load).figures();
         // Each place makes a token in 10 ms at most. The slack is for the edges of the sample.

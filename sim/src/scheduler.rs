@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 
 use crate::cache::Cache;
 use crate::fault::Fault;
-use crate::settings::Settings;
+use crate::settings::{Settings, Steps};
 
 const FOREIGN_STREAMS: usize = 4;
 /// Under the fault `stall`.
@@ -248,11 +248,19 @@ impl Scheduler {
         let mut budget = settings.prefill_chunk;
         let mut decoding = 0;
         let mut context = 0;
+        let decodes = |sequence: &Sequence| {
+            sequence.generated > 0 && sequence.computed + 1 >= sequence.length()
+        };
+        let only_prefills =
+            settings.steps == Steps::PrefillFirst && !self.running.iter().all(decodes);
         for sequence in &mut self.running {
             let from = sequence.computed;
             let length = sequence.length();
-            if sequence.generated > 0 && from + 1 >= length {
-                decoding += 1;
+            if decodes(sequence) && only_prefills {
+                sequence.is_in_step = false;
+                continue;
+            } else if decodes(sequence) {
+                decoding += 1u32;
                 if sequence.request.is_some() {
                     context += length;
                 }
@@ -265,9 +273,15 @@ impl Scheduler {
             sequence.is_in_step = sequence.computed == length;
         }
         if decoding > 0 {
-            millis += settings.step_ms
-                + settings.step_ms_per_stream * f64::from(decoding)
-                + settings.step_ms_per_k * context as f64 / 1024.0;
+            let streams = f64::from(decoding);
+            let (weights, padding) = match settings.steps {
+                Steps::Padded => (1.0, f64::from(decoding.next_power_of_two()) / streams),
+                Steps::Experts => (3.0 - 2.0 * 0.9f64.powf(streams - 1.0), 1.0),
+                Steps::Plain | Steps::PrefillFirst => (1.0, 1.0),
+            };
+            millis += weights * settings.step_ms
+                + padding * settings.step_ms_per_stream * streams
+                + padding * settings.step_ms_per_k * context as f64 / 1024.0;
         }
         millis
     }

@@ -155,6 +155,15 @@ pub struct Settings {
         help_heading = "Speed"
     )]
     pub(crate) step_ms_per_stream: f64,
+    /// How a step differs from the plain sum of its parts
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        value_name = "KIND",
+        help_heading = "Speed"
+    )]
+    pub(crate) steps: Steps,
     /// Added to a step for each 1,024 tokens of context, summed over its streams
     #[arg(
         long,
@@ -345,6 +354,18 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|value| (0.0..=1.0).contains(value))
         .ok_or("give a share from 0 to 1")
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Steps {
+    #[default]
+    Plain,
+    /// A batch costs as much as the next power of two
+    Padded,
+    /// Each stream wakes more of the experts, until a step reads three times the weights
+    Experts,
+    /// No stream decodes while a prompt is computed
+    PrefillFirst,
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

@@ -105,6 +105,7 @@ pub(crate) fn search(seed: u64) -> Case {
     }
 
     draw_service(seed, &mut deployment);
+    draw_steps(seed, &mut deployment);
     let mix = workload(hardware, &mut deployment);
     let axis = if chance(0.75) {
         Axis::Rate
@@ -256,6 +257,34 @@ pub(crate) fn questions(seed: u64) -> (Deployment, Vec<Kind>) {
     };
     let questions = mixes.map(question).into();
     (deployment, questions)
+}
+
+/// With the balancers and hosted APIs, a third of the servers are not as the product's model has them.
+fn draw_steps(seed: u64, deployment: &mut Deployment) {
+    let kinds = ["padded", "experts", "prefill-first"];
+    deployment.engine.steps = kinds
+        .get((mix(&[seed, 1]) % 16) as usize)
+        .unwrap_or(&"plain");
+}
+
+/// A lone cell of a mix, mostly at a rate.
+pub(crate) fn steady(seed: u64) -> Case {
+    let (hardware, mut deployment) = begin(seed);
+    draw_steps(seed, &mut deployment);
+    let mix = workload(hardware, &mut deployment);
+    let kind = if seed.is_multiple_of(4) {
+        Kind::Streams(mix, streams(hardware))
+    } else {
+        let rate = even(0.1..0.8) * truth::capacity(&deployment, &mix);
+        Kind::Rate(mix, rate, Gaps::POISSON)
+    };
+    Case {
+        deployment,
+        load: TrialLoad {
+            seed,
+            ..TrialLoad::of(kind)
+        },
+    }
 }
 
 fn is_of_sessions(seed: u64, share: f64) -> bool {

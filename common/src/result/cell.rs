@@ -143,6 +143,8 @@ pub struct Cell {
     pub connect_ms: Option<Summary>,
     /// How late the agents took up planned requests.
     pub send_lag_ms: Option<Summary>,
+    /// Null where the model doesn't track the server. The figures beside it stay as measured.
+    pub steady_state: Option<super::steady_state::SteadyState>,
     pub classes: Vec<ClassFigures>,
     pub agents: Vec<Share>,
     pub replicas: Vec<Share>,

@@ -19,6 +19,8 @@ use crate::sparse::{buckets_ms, coarse};
 #[serde(default)]
 pub struct Sampling {
     pub regime: Regime,
+    /// From which its arrivals and lengths were drawn.
+    pub seed: Option<u64>,
     /// The window in up to 33 parts.
     pub slices: Vec<Slice>,
     /// The place in the run's `stability.values` of the last pass before this cell.

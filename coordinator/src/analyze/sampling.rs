@@ -31,6 +31,7 @@ pub(super) fn of(cell: &Cell, evidence: &Evidence) -> Sampling {
     let draw = draw::margin(evidence);
     Sampling {
         regime: evidence.regime,
+        seed: Some(plan.draw_seed),
         slices,
         pass: plan.shown.pass,
         wander: plan.shown.wander.hypot(draw),

@@ -131,8 +131,13 @@ impl Sizing {
 
     /// The shortest that can decide the SLO.
     pub(crate) fn slo_window_s(&self, pace: Pace) -> f64 {
-        (self.slo_requests / self.requests_per_s(pace))
+        self.slo_requests_s(pace)
             .max(self.slo_lifetimes * self.means.lifetime_s(pace))
+    }
+
+    /// The shortest that has the requests for it.
+    pub(crate) fn slo_requests_s(&self, pace: Pace) -> f64 {
+        self.slo_requests / self.requests_per_s(pace)
     }
 
     pub(crate) fn requests_per_s(&self, pace: Pace) -> f64 {

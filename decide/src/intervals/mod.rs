@@ -58,6 +58,9 @@ pub fn settle(run: &mut Run, is_wanted: impl Fn(usize) -> bool) {
                 .draw
                 .max(if cell.phase.is_open() { pinned } else { 0.0 })
                 .hypot(if are_current[place] { after } else { before });
+            if let Some(state) = &mut cell.steady_state {
+                state.set_intervals(sampling.wander.hypot(sampling.unseen));
+            }
             if let Some(slo) = &slo {
                 judge(cell, slo, &Series::default());
             }

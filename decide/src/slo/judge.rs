@@ -2,7 +2,9 @@
 
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::{LimitedTime, Metric};
-use tokenswarm_common::result::{Cell, EarlyEnd, Objective, Statistic, Status, Topic, Withheld};
+use tokenswarm_common::result::{
+    Cell, EarlyEnd, Objective, Range, Statistic, Status, SteadyTime, Topic, Withheld,
+};
 use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
 use tokenswarm_stats::ratio;
@@ -103,6 +105,28 @@ fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
 /// A steady-state cell's counts may be a lucky window's, or an unlucky one's. Any other cell speaks
 /// of its own requests.
 fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
+    if let Some((limit, steady)) = clause.limit.zip(steady_time(cell, clause)) {
+        let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
+        let agrees = if is_met {
+            steady.high <= limit.millis()
+        } else {
+            steady.low > limit.millis()
+        };
+        let is_across = if is_met {
+            steady.value > limit.millis()
+        } else {
+            steady.value <= limit.millis()
+        };
+        if agrees {
+            return None;
+        } else if is_across {
+            let range = Range {
+                low: steady.low.min(limit.millis()),
+                high: steady.high.max(limit.millis()),
+            };
+            return Some(Undecided::Straddles(range));
+        }
+    }
     if let Some(sampling) = &cell.sampling {
         return sampling
             .regime
@@ -150,6 +174,10 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
     by_times.map(Undecided::Straddles).or_else(by_losses)
 }
 
+fn steady_time(cell: &Cell, clause: &Clause) -> Option<SteadyTime> {
+    cell.steady_state.as_ref()?.deciding(clause)
+}
+
 fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     if cell.ended_early == Some(EarlyEnd::Failing) {
         return Some(Undecided::ProbeGivenUp);
@@ -188,6 +216,9 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
             needed,
             had: requests,
         });
+    }
+    if steady_time(cell, clause).is_some() {
+        return None;
     }
     // It needs as long a window as the next percentile that a cell gives.
     let next = Statistic::PERCENTILES

@@ -1,6 +1,7 @@
 //! Which cell comes next, given those so far.
 
 mod cell;
+mod control;
 mod describe;
 mod reference;
 mod time;
@@ -37,6 +38,7 @@ pub(crate) struct Planner<'a> {
     limits: Limits,
     /// None for the speed matrix.
     varied: Option<Varied<'a>>,
+    fitted: RefCell<Option<control::Fitted>>,
 }
 
 /// The cell whose turn it is.
@@ -104,6 +106,7 @@ impl<'a> Planner<'a> {
             settings,
             limits,
             varied,
+            fitted: RefCell::default(),
         })
     }
 
@@ -165,9 +168,17 @@ impl<'a> Planner<'a> {
         }
         let mut plan = self.plan(&cells[index], cells);
         plan.shown = reference::shown(run);
-        if matches!(self.experiment, Experiment::Search(_)) {
-            search::size_probe(&mut plan, cells, self.limits.token_time);
-            plan.draw_seed = search::seed_true_to_label(&plan, self.limits.context);
+        if let Experiment::Search(search) = self.experiment {
+            let last = index.checked_sub(1);
+            let is_guided = last.map_or(self.may_be_guided(&plan), |last| {
+                self.modelled_limit(run, last).is_some()
+            });
+            search::size_probe(&mut plan, cells, self.limits.token_time, is_guided);
+            let control = last
+                .filter(|_| is_guided && plan.confirms)
+                .and_then(|last| self.control(run, last));
+            plan.draw_seed =
+                search::draw_seed(&plan, self.limits.context, control.as_deref(), &search.slo);
         }
         Some(Due {
             index,
@@ -188,7 +199,8 @@ impl<'a> Planner<'a> {
         match self.experiment {
             Experiment::Search(search) => {
                 let plan = self.plan(&run.cells[index], &run.cells);
-                search::advance(search, &plan, run);
+                let limit = self.modelled_limit(run, index);
+                search::advance(search, &plan, run, limit);
             }
             Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
                 matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
@@ -202,6 +214,11 @@ impl<'a> Planner<'a> {
             | Experiment::Replay { .. }
             | Experiment::Profile(_) => {}
         }
+    }
+
+    /// Before any probe has shown whether the model tracks the server.
+    fn may_be_guided(&self, plan: &CellPlan) -> bool {
+        !plan.workload.classes().is_empty() && !self.limits.has_whole_replies
     }
 
     fn is_profile(&self) -> bool {

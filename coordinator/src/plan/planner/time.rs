@@ -59,7 +59,12 @@ impl Planner<'_> {
                 plan.rules.precision = precision.filter(|_| !self.limits.speculates);
                 match self.experiment {
                     Experiment::Search(_) => {
-                        for probe in search::probes_left(&plan, cells, self.limits.token_time) {
+                        for probe in search::probes_left(
+                            &plan,
+                            cells,
+                            self.limits.token_time,
+                            self.may_be_guided(&plan),
+                        ) {
                             estimate.add(&probe);
                         }
                     }

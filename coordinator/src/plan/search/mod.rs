@@ -2,6 +2,7 @@
 //! it can be resumed.
 
 mod crossing;
+mod guided;
 mod probe;
 mod sizing;
 mod step;
@@ -10,9 +11,10 @@ mod summary;
 mod tests;
 
 use probe::Probe;
-pub(super) use sizing::{probes_left, seed_true_to_label, size_probe};
+pub(super) use sizing::{draw_seed, probes_left, size_probe};
 use step::Step;
 use tokenswarm_common::result::Run;
+use tokenswarm_model::Estimate;
 
 use super::cell_key::{CellKey, Load};
 use super::cell_plan::CellPlan;
@@ -28,8 +30,9 @@ pub(super) fn load_at(axis: Axis, load: f64) -> Load {
     }
 }
 
-/// Adds the next probe to the run, or else the answer. `plan` is any probe's.
-pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run) {
+/// Adds the next probe to the run, or else the answer. `plan` is any probe's, and `limit` the model's if
+/// it tracks the server.
+pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run, limit: Option<Estimate>) {
     // Probes from before the server changed say nothing of it now.
     let first = run
         .cells
@@ -46,7 +49,9 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run) {
             load: last.load(),
             confirms: false,
         },
-        _ => step::next(search.range, &probes),
+        _ => limit
+            .and_then(|limit| guided::next(search.range, &probes, limit))
+            .unwrap_or_else(|| step::next(search.range, &probes)),
     };
     match step {
         Step::Probe { load, confirms } => {
@@ -59,7 +64,7 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run) {
         }
         Step::Done { confirmed } => {
             run.search = Some(summary::summarize(
-                search, &run.cells, first, &probes, confirmed,
+                search, &run.cells, first, &probes, confirmed, limit,
             ))
         }
     }

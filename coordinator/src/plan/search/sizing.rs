@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tokenswarm_common::result::Cell;
 use tokenswarm_common::seed::mix;
+use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::{PromptRange, draw_session, schedule};
 use tokenswarm_common::units::nanos;
+use tokenswarm_model::Control;
 
 use crate::plan::Regime;
 use crate::plan::cell_key::Load;
@@ -24,6 +26,13 @@ const LONGEST_AIM_S: f64 = 180.0;
 /// sides of the limit add up.
 const STEERING_PART: f64 = 0.5;
 const LONGEST_STEERING_S: f64 = 300.0;
+/// Where the model is a control, a probe that steers has so many lifetimes and aims at so many requests for no
+/// longer than this. A confirmation has twice of each.
+const GUIDED_LIFETIMES: f64 = 2.5;
+const GUIDED_REQUESTS: f64 = 150.0;
+const LONGEST_GUIDED_AIM_S: f64 = 45.0;
+/// The model picks a confirmation's draw among so many.
+const COMPARED_DRAWS: u64 = 8;
 /// Of so many draws, a probe takes the one that is closest to its rate. It stops at one that is
 /// within this share, and once it has drawn so many sessions.
 const MOST_DRAWS: u64 = 200;
@@ -31,6 +40,7 @@ const CLOSE_ENOUGH: f64 = 0.005;
 const MOST_SESSIONS: usize = 200_000;
 /// For the estimate of the time left.
 const USUAL_PROBES: usize = 8;
+const USUAL_GUIDED_PROBES: usize = 4;
 /// Near its limit, a server usually has this many requests open, and is this many times slower than
 /// for one.
 const USUAL_OPEN: f64 = 64.0;
@@ -67,22 +77,36 @@ pub(in crate::plan) fn size_probe(
     plan: &mut CellPlan,
     cells: &[Cell],
     token_time: Option<Duration>,
+    is_guided: bool,
 ) {
     let pace = expected_pace(plan, cells, token_time);
-    size(plan, pace, has_failed_before(cells));
+    size(plan, pace, has_failed_before(cells), is_guided);
 }
 
-fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
+fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool, is_guided: bool) {
     let End::After(timed) = plan.end else { return };
     let sizing = Sizing::of(plan);
     let rate = sizing.requests_per_s(pace);
     let mut window_s = NARROWING_REQUESTS / rate;
     if plan.confirms {
-        window_s = window_s.max(sizing.slo_window_s(pace));
+        window_s = window_s.max(if is_guided {
+            sizing.slo_requests_s(pace)
+        } else {
+            sizing.slo_window_s(pace)
+        });
     }
+    plan.rules.runs_on &= !is_guided;
     // A short probe of sessions would save little of its priming, and finds a cache that has
     // forgotten nothing yet.
-    if timed.may_stretch
+    if timed.may_stretch && is_guided {
+        let least_s = (GUIDED_LIFETIMES * plan.means.lifetime_s(pace))
+            .max((GUIDED_REQUESTS / rate).min(LONGEST_GUIDED_AIM_S));
+        window_s = window_s.max(if plan.confirms {
+            2.0 * least_s
+        } else {
+            least_s
+        });
+    } else if timed.may_stretch
         && (is_near_the_limit || plan.confirms || plan.regime() == Regime::Sessions)
     {
         let mut whole_s = sizing.window_s(pace);
@@ -106,10 +130,46 @@ fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool) {
     });
 }
 
+/// Where a model is the `control`, a draw whose window is also as hard on the SLO as the long run is.
+pub(in crate::plan) fn draw_seed(
+    plan: &CellPlan,
+    context_limit: Option<u32>,
+    control: Option<&Control>,
+    slo: &Slo,
+) -> u64 {
+    let typical = || {
+        let (Load::Rate(rate), End::After(timed)) = (plan.load, plan.end) else {
+            return None;
+        };
+        let control = control?;
+        let start_s = timed.warmup?.as_secs_f64().ceil();
+        let seeds = (0..COMPARED_DRAWS).map(|draw| {
+            seed_true_to_label(
+                plan,
+                mix(&[plan.draw_seed, draw]),
+                MOST_DRAWS / COMPARED_DRAWS,
+                context_limit,
+            )
+        });
+        control.most_typical(
+            &Vec::from_iter(seeds),
+            rate,
+            start_s..start_s + timed.duration.as_secs_f64(),
+            slo,
+        )
+    };
+    typical().unwrap_or_else(|| seed_true_to_label(plan, plan.draw_seed, MOST_DRAWS, context_limit))
+}
+
 /// Random arrivals can put a window a tenth off its rate, and the search would then answer for
 /// another load than it tried. This finds a draw whose window has the rate's own number of
 /// sessions, and their usual tokens. The gaps within it stay as random as they were.
-pub(in crate::plan) fn seed_true_to_label(plan: &CellPlan, context_limit: Option<u32>) -> u64 {
+fn seed_true_to_label(
+    plan: &CellPlan,
+    first_seed: u64,
+    most_draws: u64,
+    context_limit: Option<u32>,
+) -> u64 {
     let (
         Load::Rate(rate),
         End::After(Timed {
@@ -119,7 +179,7 @@ pub(in crate::plan) fn seed_true_to_label(plan: &CellPlan, context_limit: Option
         }),
     ) = (plan.load, plan.end)
     else {
-        return plan.draw_seed;
+        return first_seed;
     };
     let sessions_per_s = rate / plan.means.turns();
     let expected = sessions_per_s * duration.as_secs_f64();
@@ -158,9 +218,9 @@ pub(in crate::plan) fn seed_true_to_label(plan: &CellPlan, context_limit: Option
     };
 
     let sessions_a_draw = (sessions_per_s * (warmup + duration).as_secs_f64()).ceil() as usize;
-    let draws = MOST_DRAWS.min((MOST_SESSIONS / sessions_a_draw.max(1)) as u64);
-    let mut best = (f64::MAX, plan.draw_seed);
-    for seed in (0..draws).map(|draw| mix(&[plan.draw_seed, draw])) {
+    let draws = most_draws.min((MOST_SESSIONS / sessions_a_draw.max(1)) as u64);
+    let mut best = (f64::MAX, first_seed);
+    for seed in (0..draws).map(|draw| mix(&[first_seed, draw])) {
         let error = error_of(seed);
         if error < best.0 {
             best = (error, seed);
@@ -177,11 +237,15 @@ pub(in crate::plan) fn probes_left(
     due: &CellPlan,
     cells: &[Cell],
     token_time: Option<Duration>,
+    may_be_guided: bool,
 ) -> Vec<CellPlan> {
+    let has_run = cells.iter().any(|cell| cell.status.has_run());
+    let is_guided =
+        may_be_guided && (!has_run || cells.iter().any(|cell| cell.steady_state.is_some()));
     let mut pace = expected_pace(due, cells, token_time);
     let is_near_the_limit = has_failed_before(cells);
     let mut first = due.clone();
-    size(&mut first, pace, is_near_the_limit);
+    size(&mut first, pace, is_near_the_limit, is_guided);
     if due.confirms {
         return vec![first];
     }
@@ -198,10 +262,19 @@ pub(in crate::plan) fn probes_left(
         confirms: true,
         ..later.clone()
     };
-    size(&mut later, pace, true);
-    size(&mut last, pace, true);
+    size(&mut later, pace, true, is_guided);
+    size(&mut last, pace, true, is_guided);
     let mut probes = vec![first];
-    probes.resize(USUAL_PROBES.saturating_sub(cells.len()).max(1), later);
+    probes.resize(
+        if is_guided {
+            USUAL_GUIDED_PROBES
+        } else {
+            USUAL_PROBES
+        }
+        .saturating_sub(cells.len())
+        .max(1),
+        later,
+    );
     probes.push(last);
     probes
 }

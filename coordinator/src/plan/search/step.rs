@@ -173,7 +173,7 @@ fn after_confirmation(range: SearchRange, probes: &[Probe]) -> Step {
 }
 
 /// Down to three digits of a rate, or to whole streams, and into the range.
-fn round(range: SearchRange, load: f64) -> f64 {
+pub(super) fn round(range: SearchRange, load: f64) -> f64 {
     let scale = match range.axis {
         Axis::Rate => 10f64.powf(2.0 - load.log10().floor()),
         Axis::Streams => 1.0,
@@ -206,7 +206,7 @@ fn confirm(place: usize, probes: &[Probe]) -> Step {
     }
 }
 
-fn climb(axis: Axis, passed: Probe) -> f64 {
+pub(super) fn climb(axis: Axis, passed: Probe) -> f64 {
     if passed.is_costly {
         return passed.load * COSTLY_STEP;
     }

@@ -7,6 +7,8 @@ use tokenswarm_common::result::{self, Cell, LimitRange, SearchOutcome};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::{self, attained, counted, figure};
 
+use tokenswarm_model::Estimate;
+
 use super::crossing::crossing;
 use super::probe::{Probe, is_in_doubt};
 use super::step::Bracket;
@@ -19,6 +21,7 @@ pub(super) fn summarize(
     first: usize,
     probes: &[Probe],
     confirmed: Option<usize>,
+    modelled: Option<Estimate>,
 ) -> result::Search {
     let cells = &cells[first..];
     let in_the_run = |place: Option<usize>| place.map(|place| first + place);
@@ -46,11 +49,25 @@ pub(super) fn summarize(
         let sure = Vec::from_iter(sure.map(|(probe, _)| *probe));
         let bracket = Bracket::of(&sure);
         let failure = bracket.high.filter(|_| outcome == SearchOutcome::Found);
-        limit_range(
+        let mut range = limit_range(
             probes[place],
             bracket.low.map(|place| sure[place]),
             failure.map(|place| sure[place]),
-        )
+        );
+        if let Some(limit) = modelled
+            .filter(|_| outcome == SearchOutcome::Found && cells[place].steady_state.is_some())
+        {
+            range.high = Some(limit.high);
+        }
+        // No load lasts that is over what an overloaded server completed.
+        let most_served = probes
+            .iter()
+            .filter_map(|probe| probe.capacity)
+            .reduce(f64::max);
+        range.high = range
+            .high
+            .map(|high| high.min(most_served.unwrap_or(high)).max(range.low));
+        range
     });
     let mut summary = match best {
         Some(best) => on_the_answer(best, slo),
