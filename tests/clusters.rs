@@ -33,7 +33,6 @@ fn each_workers_share_is_the_simulators_and_a_slow_one_is_named() {
     }
     assert_eq!(run.cell()["cluster"]["slow"], json!([names[0]]));
     assert!(run.prints("is slower than its load explains"));
-    assert_eq!(run.result["target"]["kv_capacity_tokens"], 3 * 505_872);
 }
 
 #[test]

@@ -57,7 +57,6 @@ fn desk() -> TempDir {
         ("before", "2-matrix"),
         ("after", "2-matrix"),
         ("nightly/monday.json", "2-matrix"),
-        ("nightly/tuesday.json", "2-matrix"),
     ] {
         std::fs::copy(
             format!("{ROOT}/tests/stored/format-{stored}.json"),
@@ -65,6 +64,10 @@ fn desk() -> TempDir {
         )
         .unwrap();
     }
+    let mut later: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.path().join("after")).unwrap()).unwrap();
+    later["started_at"] = "2099-01-01T00:00:00Z".into();
+    file(&folder, "nightly/tuesday.json", later.to_string());
     file(
         &folder,
         "trace.csv",

@@ -382,3 +382,14 @@ fn the_demo_is_labelled_as_simulated() {
             .any(|cell| rows(&cell["agents"]).len() == 3)
     );
 }
+
+#[test]
+fn a_server_with_two_slots_is_not_sent_the_higher_levels() {
+    let sim = Sim::start("--running-limit 2");
+    let run = sim.run("--no-prefill --contexts 256,512 --max-tokens 200 --warmup 1s --duration 2s");
+    let levels = run
+        .cells()
+        .iter()
+        .filter(|cell| cell["status"] != "over_capacity");
+    assert_eq!(column(levels, "concurrency"), [1, 2, 4, 1, 2, 4]);
+}

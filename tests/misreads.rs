@@ -9,15 +9,17 @@ const TWELVE: &str = "--no-prefill --contexts 256 --concurrency 4 --requests 12 
 
 #[test]
 fn hidden_thinking_is_in_the_throughput_and_in_no_time_between_tokens() {
-    let sim = Sim::start("--reasoning-tokens 30 --reasoning-style hidden --fault usage-at-end");
     let runs = ["chat", "responses", "messages"].map(|api| {
-        Run::start(&format!(
+        let sim = Sim::start("--reasoning-tokens 30 --reasoning-style hidden --fault usage-at-end");
+        let run = Run::start(&format!(
             "--url {} --endpoint {api} --no-prefill --contexts 256 --concurrency 2 --requests 4 --max-tokens 45",
             sim.url
-        ))
+        ));
+        (run, sim)
     });
-    let [chat, responses, messages] = runs.map(Run::finish);
+    let [chat, responses, messages] = runs.map(|(run, _sim)| run.finish());
     for run in [&chat, &responses, &messages] {
+        assert_ne!(run.cell()["status"], "suspect", "thinking is no prefill");
         assert_eq!(run.cell()["output_tokens"], 180);
     }
     // A step takes 50 ms. Over all 45 tokens it would seem 16.

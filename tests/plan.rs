@@ -231,7 +231,7 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     let option = &options(&format!("{result} {users} --context 500"))[0];
     assert_eq!(
         json!([option["replicas"], option["lower_bound"]]),
-        json!([50, true])
+        json!([34, true])
     );
     assert!(
         said(&format!("plan {result} {users} --context 500"))

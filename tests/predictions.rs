@@ -103,6 +103,50 @@ fn a_plan_rests_on_a_prediction_only_if_asked_and_on_its_safe_end() {
 }
 
 #[test]
+fn a_trace_is_planned_for_its_bursts_and_one_that_no_fleet_serves_is_refused() {
+    let folder = TempDir::new().unwrap();
+    // 20 a second, and 80 for the first 30 s of each 150.
+    let second = |second: u32| {
+        let rate = if second % 150 < 30 { 80 } else { 20 };
+        (0..rate).map(move |place| {
+            format!(
+                "{},100,100\n",
+                f64::from(second) + f64::from(place) / f64::from(rate)
+            )
+        })
+    };
+    let trace = "time,input,output\n".to_owned() + &String::from_iter((0..300).flat_map(second));
+    let plan = format!(
+        "plan {} --demand {} --spell 5m --replicas 1 --gpus-per-replica 1",
+        file(&folder, "rows.csv", table()),
+        file(&folder, "trace.csv", trace)
+    );
+    // At 30 ms a replica decodes 40 requests of 3 s each, so the bursts take six. The mean would take three.
+    let option = &answer(&format!("{plan} --slo tpot.p90<30ms"))["options"][0];
+    assert!(
+        (6.0..=8.0).contains(&number(&option["replicas"])),
+        "{option}"
+    );
+    assert!(number(&option["attainment"]["low"]) >= 0.9, "{option}");
+
+    let (code, _, errors) = said(&format!("{plan} --slo tpot.p90<5ms"));
+    assert!(
+        code == 2 && unwrapped(&errors).contains("no fleet"),
+        "{errors}"
+    );
+}
+
+#[test]
+fn replicas_share_a_predicted_load() {
+    let folder = TempDir::new().unwrap();
+    let found = answer(&format!(
+        "predict {} --contexts 100 --max-tokens 500 --concurrency 80 --replicas 4 --routing least-loaded",
+        file(&folder, "rows.csv", table())
+    ));
+    assert_holds(&found["predictions"][0]["tpot_ms_mean"], 10.0 + 0.5 * 20.0);
+}
+
+#[test]
 fn a_profile_is_an_ordinary_result_that_finds_the_simulators_step() {
     let sim = Sim::start("--running-limit 8");
     let profile = Run::of(command(&format!(

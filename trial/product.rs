@@ -29,6 +29,7 @@ const PILOT_PATIENCE: u64 = 60 * SECOND;
 pub(crate) struct Measured {
     pub(crate) run: Run,
     pub(crate) estimate_s: f64,
+    pub(crate) later_estimate_ratio: Option<f64>,
     pub(crate) took_s: f64,
 }
 
@@ -59,7 +60,11 @@ pub(crate) fn measure_as(
     let service = deployment.service;
     let folder = tempfile::tempdir().expect("a temporary folder can be made");
     let (store, _) = Store::open(folder.path(), false).expect("a new folder can be taken");
-    let Rehearsed { run, estimate } = rehearse(
+    let Rehearsed {
+        run,
+        estimate,
+        later_estimate_ratio,
+    } = rehearse(
         experiment,
         settings,
         vec![server; deployment.urls()],
@@ -71,6 +76,7 @@ pub(crate) fn measure_as(
     Measured {
         run,
         estimate_s: estimate.as_secs_f64(),
+        later_estimate_ratio,
         took_s: seconds(testbed.servers.now - began),
     }
 }

@@ -30,6 +30,7 @@ pub(crate) struct Outcome {
     answer: Option<Answer>,
     took_s: f64,
     estimate_s: f64,
+    later_estimate_ratio: Option<f64>,
     pub(crate) remark: String,
 }
 
@@ -103,6 +104,7 @@ pub(crate) fn run(Case { deployment, load }: Case) -> Outcome {
         answer,
         took_s: measured.took_s,
         estimate_s: measured.estimate_s,
+        later_estimate_ratio: measured.later_estimate_ratio,
         remark,
     }
 }
@@ -165,6 +167,8 @@ fn limit(axis: Axis, known: f64, does_hold: bool, holds: impl Fn(f64) -> bool) -
     low
 }
 
+type IsInGroup = fn(&Outcome, &Answer) -> bool;
+
 pub(crate) fn table(outcomes: &[Outcome]) {
     let table = Table::begin(&format!("{} searches", outcomes.len()));
     let answers = || {
@@ -195,7 +199,7 @@ pub(crate) fn table(outcomes: &[Outcome]) {
             .count()
             .to_string(),
     );
-    let groups: [(&str, fn(&Outcome, &Answer) -> bool, [f64; 3]); 4] = [
+    let groups: [(&str, IsInGroup, [f64; 3]); 4] = [
         (
             "at 5/s or more, up to p95",
             |own, answer| answer.true_limit >= BRISK_RATE && !own.has_a_p99,
@@ -271,5 +275,20 @@ pub(crate) fn table(outcomes: &[Outcome]) {
                 .map(|outcome| outcome.estimate_s / outcome.took_s),
         ),
         0.7..=1.3,
+    );
+    let later = || {
+        outcomes
+            .iter()
+            .filter_map(|outcome| outcome.later_estimate_ratio)
+    };
+    table.ratio(
+        "its estimate after the first probe over the rest, median",
+        median(later()),
+        0.7..=1.3,
+    );
+    table.share(
+        "… within 30%",
+        Count::of(later().map(|ratio| (0.7..=1.3).contains(&ratio))),
+        90.0..=100.0,
     );
 }

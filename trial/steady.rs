@@ -20,7 +20,7 @@ pub(crate) struct Outcome {
     is_described: bool,
     is_open: bool,
     /// In the order of `FIGURES`: the interval's half-width, and whether it holds the truth.
-    figures: [Option<(f64, bool)>; 4],
+    pub(crate) figures: [Option<(f64, bool)>; 4],
     pub(crate) remark: Option<String>,
 }
 

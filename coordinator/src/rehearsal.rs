@@ -1,25 +1,28 @@
 //! A whole run on a virtual clock, for the trial. It is a real run after its discovery, with a
 //! [`Testbed`] in place of the agents and the servers.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokenswarm_common::protocol::{Calibration, ServerInfo, Target};
 use tokenswarm_common::result::Run;
 
-use crate::execute::{Rehearsal, Testbed};
+use crate::execute::{Rehearsal, Site, Testbed};
 use crate::fleet::Fleet;
 use crate::fleet::placement::Address;
 use crate::output::{self, Store};
 use crate::plan::Planner;
 use crate::run::Runner;
 use crate::target::{Deployment, Models, Replica};
-use crate::{Error, Experiment, Settings};
+use crate::{Error, Experiment, Progress, Settings};
 
 pub struct Rehearsed {
     pub run: Run,
     /// The time that it was announced to take.
     pub estimate: Duration,
+    /// The time that was said to be left after the first cell, over what was left.
+    pub later_estimate_ratio: Option<f64>,
 }
 
 /// What a run will take on a server of which nothing is known yet.
@@ -81,16 +84,29 @@ pub fn rehearse(
     let mut run = output::begin(&deployment, &planner, None)?;
     let estimate = planner.time_left(&run.cells);
 
+    let site = Rehearsal(testbed.into());
+    let second_cell = OnceCell::new();
     let runner = Runner {
         experiment,
         settings,
         fleet: deployment.fleet,
         store,
-        observe: &|_| {},
+        observe: &|news| {
+            if let Progress::Began { done: 1, left, .. } = news {
+                second_cell.get_or_init(|| (site.now(), left));
+            }
+        },
     };
     runner
-        .measure(&Rehearsal(testbed.into()), deployment, &planner, &mut run)
+        .measure(&site, deployment, &planner, &mut run)
         .now_or_never()
         .expect("a rehearsal waits for nothing")?;
-    Ok(Rehearsed { run, estimate })
+    let later_estimate_ratio = second_cell
+        .get()
+        .map(|(began, left)| left.div_duration_f64(site.now() - *began));
+    Ok(Rehearsed {
+        run,
+        estimate,
+        later_estimate_ratio,
+    })
 }

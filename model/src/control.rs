@@ -7,6 +7,7 @@
 //!
 //! A poor model costs precision, since the interval comes from how the batches' ratios differ.
 
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
 use tokenswarm_common::check::CheckId;
@@ -277,7 +278,8 @@ impl Control {
         let value = highest(0.0);
         (value > 0.0).then(|| Estimate {
             value,
-            low: highest(1.0).min(value),
+            // A confirmation is twice as long as the probe that was tracked.
+            low: highest(FRAC_1_SQRT_2).min(value),
             high: highest(-1.0).max(value),
         })
     }

@@ -220,3 +220,15 @@ fn the_answer_of_a_search_with_short_probes_holds_for_far_longer() {
     assert!(holds(range.low) && !holds(range.high.unwrap()), "{range:?}");
     assert!(range.high.unwrap() < 1.3 * range.low, "{range:?}");
 }
+
+#[test]
+fn the_long_runs_estimates_hold_the_truth() {
+    let figures = Vec::from_iter(
+        (0..4)
+            .filter_map(crate::steady::run)
+            .flat_map(|outcome| outcome.figures)
+            .flatten(),
+    );
+    let held = figures.iter().filter(|(_, is_held)| *is_held).count();
+    assert!(held >= 8 && figures.len() - held <= 2, "{figures:?}");
+}

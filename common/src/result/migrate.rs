@@ -283,11 +283,6 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
                 times.too_few_for.push(statistic.name().into());
                 withheld.push(reason.of(statistic.path_in(&path), Some(value)));
             }
-            if matches!(metric, Metric::Ttft | Metric::FirstAnswer)
-                && times.get(statistic).is_none()
-            {
-                times.ci95.remove(statistic.name());
-            }
         }
     }
     cell.withheld.extend(withheld);

@@ -34,6 +34,11 @@ pub(super) fn apply(cell: &mut Cell, evidence: &Evidence) {
     let throughput = forecast.tokens_per_s * tokens_a_unit;
     cell.output_tokens_per_s = Some(throughput);
     cell.requests_per_s = cell.requests_per_s.map(|rate| rate * throughput / raw);
+    if let Some(gpu) = &mut cell.gpu {
+        gpu.joules_per_output_token = gpu
+            .joules_per_output_token
+            .map(|joules| joules * raw / throughput);
+    }
     cell.request_tokens_per_s = cell
         .request_tokens_per_s
         .map(|speed| speed / forecast.slowdown);

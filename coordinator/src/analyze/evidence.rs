@@ -293,6 +293,14 @@ impl Evidence {
         decoding_ns.max().unwrap_or(0).div_ceil(SECOND)
     }
 
+    pub(super) fn thinks_unseen(&self) -> bool {
+        self.counts.thought_unseen > 0
+            || self
+                .server
+                .density
+                .is_some_and(|density| density.hidden > 0.0)
+    }
+
     /// What a chunk of a stream without counts is taken to hold, if anything tells.
     pub(super) fn assumed_tokens_per_chunk(&self) -> Option<f64> {
         ratio(self.counts.settled_tokens, self.counts.settled_chunks)

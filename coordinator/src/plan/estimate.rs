@@ -241,10 +241,20 @@ impl<'a> Estimate<'a> {
         } else {
             (1.0 + f64::from(plan.load.streams())) / 2.0
         };
-        let pace = Pace {
+        let guessed = Pace {
             token_s: self.token_s,
             wait_s: prefills * usual_prefill_s(plan),
         };
+        let is_alike = |cell: &&Cell| cell.workload.is_some() && cell.kept_up();
+        let shown = self.cells.iter().rev().filter(is_alike).find_map(|cell| {
+            let pace = pace_of(cell)?;
+            Some(Pace {
+                wait_s: pace.wait_s * f64::from(plan.context_tokens)
+                    / f64::from(cell.context_tokens.max(1)),
+                ..pace
+            })
+        });
+        let pace = shown.unwrap_or(guessed);
         let (ramp_s, drain_s) = if plan.load.is_open() {
             (
                 0.0,

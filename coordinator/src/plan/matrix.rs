@@ -23,6 +23,8 @@ const LONGEST_FIRST_CONTEXT: u32 = 8192;
 /// A level that fits in no row of the usual grid is measured at this context, with at most as much
 /// output.
 const SHORT_ROW: u32 = 1024;
+/// A server that keeps a queue while it runs under this share of the streams has no slot for more.
+const MOST_RUNNING_SHARE: f64 = 0.75;
 /// Room at the model's limit beside the output, for engines that keep a few tokens back.
 const PREFILL_MARGIN: u32 = 7;
 
@@ -215,6 +217,33 @@ pub(super) fn end_row_if_full(cells: &mut [Cell], limits: &Limits) {
                  runs the cell anyway.",
                 last.label()
             ));
+        }
+    }
+}
+
+/// Once a cell shows that the server runs only so many requests, more streams would only queue, at this
+/// context and at any longer one. `cells` begins with the one that has just run.
+pub(super) fn end_levels_past_the_slots(cells: &mut [Cell]) {
+    let [last, later @ ..] = cells else { return };
+    let running = last.server.as_ref().and_then(|server| server.running);
+    let lacks_slots =
+        running.is_none_or(|running| running < MOST_RUNNING_SHARE * f64::from(last.streams()));
+    if last.phase != Phase::Decode
+        || !last.has_fault(CheckId::Queue)
+        || !lacks_slots
+        || last.has_changed_workers()
+    {
+        return;
+    }
+    for cell in later {
+        let is_heavier =
+            cell.streams() > last.streams() && cell.context_tokens >= last.context_tokens;
+        if is_heavier && cell.status == Status::NotRun {
+            cell.status = Status::OverCapacity;
+            cell.notes.add(
+                Topic::OverCapacity,
+                format!("The server already kept a queue at {}. Name the level in --concurrency to run it anyway.", last.label()),
+            );
         }
     }
 }

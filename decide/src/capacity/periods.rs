@@ -69,18 +69,15 @@ impl Periods {
 
         let times_s = trace.times_s();
         let mut burst_rates = rates.clone();
-        let mut first = 0;
         for period in times_s.chunk_by(|a, b| period_of(*a) == period_of(*b)) {
-            let mut needed = Vec::from_iter(
-                (first..first + period.len()).map(|last| burst_rate(&times_s[..=last])),
-            );
+            let mut needed =
+                Vec::from_iter((0..period.len()).map(|last| burst_rate(&period[..=last])));
             let rank = ((1.0 - SHARPER_SHARE) * (needed.len() - 1) as f64) as usize;
             let own = &mut burst_rates[period_of(period[0])];
             *own = own.max(
                 *needed.select_nth_unstable_by(rank, f64::total_cmp).1 * rows
                     / times_s.len() as f64,
             );
-            first += period.len();
         }
         Some(Self {
             lengths: Some(Lengths {

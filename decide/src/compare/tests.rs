@@ -31,6 +31,7 @@ fn measured(speed: f64, memory: f64, rng: &mut fastrand::Rng) -> Run {
     };
     Run {
         cells: vec![cell],
+        complete: true,
         ..Run::default()
     }
 }

@@ -174,6 +174,11 @@ fn row(run: &Run, cell: &Cell) -> Vec<Field> {
         }
     }
     row.extend(fields_at(&json, "slo_outcome"));
+    for time in ["ttft_ms.p50", "ttft_ms.p90", "tpot_ms.p50", "tpot_ms.p90"] {
+        for part in ["value", "low", "high"] {
+            row.extend(fields_at(&json, &format!("steady_state.{time}.{part}")));
+        }
+    }
     row
 }
 

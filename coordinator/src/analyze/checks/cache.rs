@@ -130,7 +130,11 @@ pub(super) fn check(case: &Case) -> Finding {
 fn as_slow_as_new(case: &Case) -> Option<String> {
     let Case { evidence, cell, .. } = case;
     let ttft = statistics(&evidence.total, Metric::Ttft)?;
-    let primed = evidence.primed_ttft.as_ref()?;
+    // A priming request has one token, and so none of the unseen thinking that is in the others' waits.
+    let primed = evidence
+        .primed_ttft
+        .as_ref()
+        .filter(|_| !evidence.thinks_unseen())?;
     let tpot_ms = cell.tpot_ms.as_ref()?.p50?;
     let is_slow = ttft.max > MIN_COLD_TTFT_TOKENS * tpot_ms && ttft.max > MIN_UNCLEAR_TTFT_MS;
     let lasts_as_long = ttft.max > COLD_SHARE * primed.max || evidence.counts.unanswered > 0;

@@ -202,7 +202,10 @@ impl<'a> Planner<'a> {
                 let limit = self.modelled_limit(run, index);
                 search::advance(search, &plan, run, limit);
             }
-            Experiment::Matrix(_) if self.settings.kv_capacity != KvCapacity::Unlimited => {
+            Experiment::Matrix(asked) if self.settings.kv_capacity != KvCapacity::Unlimited => {
+                if asked.concurrency.is_empty() {
+                    matrix::end_levels_past_the_slots(&mut run.cells[index..]);
+                }
                 matrix::end_row_if_full(&mut run.cells[index..], &self.limits)
             }
             Experiment::Profile(profile) if index + 1 == run.cells.len() => {

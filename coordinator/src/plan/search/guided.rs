@@ -13,7 +13,7 @@ const LEAST_CLIMB: f64 = 1.2;
 /// The model is trusted only once a probe that kept up was this near its limit.
 const NEAR: f64 = 0.7;
 /// A confirmed load is the answer unless the model now allows this many times as much.
-const WORTH_ANOTHER: f64 = 1.08;
+const WORTH_ANOTHER: f64 = 1.05;
 /// A confirmation lies this far under any probe that failed, and twice as far for each that was refuted.
 const UNDER_A_FAILURE: f64 = 1.03;
 /// After so many, the search goes on by bracketing.

@@ -14,6 +14,9 @@ use super::probe::{Probe, is_in_doubt};
 use super::step::Bracket;
 use crate::experiment::{Axis, Search};
 
+/// An overloaded probe's rate is known to within this factor.
+const SERVED_ERROR: f64 = 1.05;
+
 /// The probes are those of the cells from `first` on.
 pub(super) fn summarize(
     search: &Search,
@@ -64,9 +67,10 @@ pub(super) fn summarize(
             .iter()
             .filter_map(|probe| probe.capacity)
             .reduce(f64::max);
-        range.high = range
-            .high
-            .map(|high| high.min(most_served.unwrap_or(high)).max(range.low));
+        range.high = range.high.map(|high| {
+            high.min(most_served.map_or(high, |served| SERVED_ERROR * served))
+                .max(range.low)
+        });
         range
     });
     let mut summary = match best {

@@ -2,13 +2,15 @@
 //! the SLO.
 
 use tokenswarm_common::figure::Figure;
-use tokenswarm_common::result::Statistic::{P50, P99};
+use tokenswarm_common::metric::LimitedTime;
+use tokenswarm_common::result::Statistic::{self, P50, P90, P95, P99};
 use tokenswarm_common::result::{Cell, Objective, Phase, Run};
+use tokenswarm_common::slo::{ROUNDING, Slo};
 use tokenswarm_common::units::{attained, grouped, rate};
 use tokenswarm_stats::ratio;
 
-use super::header;
 use super::measurements::{bare_speed, show, speed};
+use super::{header, long_run};
 use crate::document::{
     Block, WITHHELD_LEGEND, capital, millis, number, paragraph, section, shown, table, tail,
 };
@@ -26,6 +28,32 @@ pub(crate) fn curve(run: &Run) -> Vec<&Cell> {
         cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
     }
     cells
+}
+
+/// The percentile that a table shows beside the median: the SLO's own, or else the p99.
+pub(super) fn tail_of(run: &Run, time: LimitedTime) -> Statistic {
+    let slo = run
+        .workload
+        .slo
+        .as_deref()
+        .and_then(|slo| Slo::parse(slo).ok());
+    let clauses = || slo.iter().flat_map(|slo| &slo.clauses);
+    let is_limited = |statistic: &Statistic, is_of_the_time: bool| {
+        clauses().any(|clause| {
+            clause
+                .limit
+                .is_some_and(|limit| limit.time == time || !is_of_the_time)
+                && statistic
+                    .quantile()
+                    .is_some_and(|share| (share - clause.share).abs() < ROUNDING)
+        })
+    };
+    let first = |is_of_the_time| {
+        [P99, P95, P90]
+            .into_iter()
+            .find(|tail| is_limited(tail, is_of_the_time))
+    };
+    first(true).or_else(|| first(false)).unwrap_or(P99)
 }
 
 pub(crate) fn search_answer(run: &Run) -> Vec<String> {
@@ -69,6 +97,7 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         format!("Latency against throughput{}", simulated_mark(run)),
         [paragraph(legend), latencies(run)],
     );
+    blocks.extend(long_run::sections(run));
     blocks.extend(slo_section(run));
     blocks.extend(section("Classes", [classes(run)]));
     blocks
@@ -77,14 +106,23 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
 /// The few figures that fit side by side in a terminal.
 pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
     let wait = capital(header::first_wait(run));
-    let [median, p99] = ["p50", "p99"].map(|statistic| format!("{wait}\n{statistic} ms"));
+    let wait_tail = tail_of(
+        run,
+        if run.workload.whole_replies {
+            LimitedTime::Latency
+        } else {
+            LimitedTime::Ttft
+        },
+    );
+    let [median, tail_heading] =
+        [P50, wait_tail].map(|statistic| format!("{wait}\n{} ms", statistic.name()));
     let head = [
         "Cell",
         "Status",
         "Done\nreq/s",
         "Total\ntok/s",
         &median,
-        &p99,
+        &tail_heading,
         "TPOT\np50 ms",
         "SLO",
     ];
@@ -95,7 +133,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
             show(cell, Figure::RequestRate),
             bare_speed(cell),
             tail(cell.users_wait(), P50),
-            tail(cell.users_wait(), P99),
+            tail(cell.users_wait(), wait_tail),
             tail(cell.tpot_ms.as_ref(), P50),
             if run.is_search() && !cell.slo.is_empty() {
                 outcome(cell)
@@ -120,6 +158,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
         legend.into_iter().chain([table(&head, 2, rows)]),
     );
     if !run.is_search() {
+        blocks.extend(long_run::sections(run));
         blocks.extend(slo_section(run));
     }
     blocks
@@ -143,7 +182,7 @@ pub(crate) fn is_doubted_or_missed(cell: &Cell) -> bool {
 }
 
 /// A rate is without the name of its workload, where all cells have the same.
-fn short_label(run: &Run, cell: &Cell) -> String {
+pub(super) fn short_label(run: &Run, cell: &Cell) -> String {
     let is_shared = run
         .cells
         .iter()
@@ -167,24 +206,32 @@ pub(crate) fn outcome(cell: &Cell) -> Entry {
     }
 }
 
+/// The tails of TTFT, TPOT and latency, and the headings of their medians and tails.
+pub(super) fn time_columns(run: &Run) -> ([Statistic; 3], [String; 6]) {
+    let tails =
+        [LimitedTime::Ttft, LimitedTime::Tpot, LimitedTime::Latency].map(|time| tail_of(run, time));
+    let heading = |place: usize| {
+        let statistic = [P50, tails[place / 2]][place % 2];
+        format!(
+            "{}\n{} ms",
+            ["TTFT", "TPOT", "Latency"][place / 2],
+            statistic.name()
+        )
+    };
+    (tails, std::array::from_fn(heading))
+}
+
 fn latencies(run: &Run) -> Block {
-    let head = [
+    let ([ttft, tpot, latency], times) = time_columns(run);
+    let mut head = vec![
         "Cell",
         "Status",
         "Offered\nrequests/s",
         "Completed\nrequests/s",
         "Total\ntok/s",
-        "TTFT\np50 ms",
-        "TTFT\np99 ms",
-        "Between tokens\np50 ms",
-        "Between tokens\np99 ms",
-        "Latency\np50 ms",
-        "Latency\np99 ms",
-        "Prompt\ntokens",
-        "Cached",
-        "Failed",
-        "Held\nback",
     ];
+    head.extend(times.iter().map(String::as_str));
+    head.extend(["Prompt\ntokens", "Cached", "Failed", "Held\nback"]);
     let row = |cell: &Cell| {
         row![
             cell.label(),
@@ -193,11 +240,11 @@ fn latencies(run: &Run) -> Block {
             show(cell, Figure::RequestRate),
             speed(cell),
             tail(cell.users_ttft(), P50),
-            tail(cell.users_ttft(), P99),
+            tail(cell.users_ttft(), ttft),
             tail(cell.tpot_ms.as_ref(), P50),
-            tail(cell.tpot_ms.as_ref(), P99),
+            tail(cell.tpot_ms.as_ref(), tpot),
             tail(cell.users_latency(), P50),
-            tail(cell.users_latency(), P99),
+            tail(cell.users_latency(), latency),
             number(cell.prompt_tokens_mean),
             show(cell, Figure::CachedShare),
             shown(cell.requests, |requests| grouped(requests.failed)),

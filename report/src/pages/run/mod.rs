@@ -5,6 +5,7 @@ mod course;
 pub(super) mod frontier;
 pub(crate) mod header;
 pub(super) mod load;
+mod long_run;
 mod matrix;
 mod measurements;
 pub(crate) mod notes;

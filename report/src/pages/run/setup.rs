@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use tokenswarm_common::api::Task;
 use tokenswarm_common::result::{Phase, Run, Workload};
-use tokenswarm_common::units::{grouped, percent};
+use tokenswarm_common::units::{counted, figure, grouped, percent};
+use tokenswarm_stats::median;
 
 use super::header::prompts;
 use crate::document::{Block, capital, section};
@@ -121,19 +122,14 @@ fn method(run: &Run) -> Block {
     if let Some(seconds) = workload.duration_s {
         let unless = if workload.arrival.is_some() {
             ", or as each cell gives"
+        } else if workload.asked.contains_key("precision") {
+            " at most"
         } else {
             ""
         };
         facts.add("Time per measurement", format!("{seconds} s{unless}"));
     }
-    facts.add_known(
-        "Precision",
-        workload
-            .asked
-            .get("precision")
-            .and_then(|share| share.as_f64())
-            .map(percent),
-    );
+    facts.add_known("Precision", precision(run));
     facts.add_known("Requests per measurement", workload.requests.map(grouped));
     if workload.is_matrix() || workload.asked.contains_key("max-tokens") {
         let unless = if workload.respect_eos {
@@ -161,6 +157,21 @@ fn method(run: &Run) -> Block {
         }
     }
     Block::Facts(facts.0)
+}
+
+fn precision(run: &Run) -> Option<String> {
+    let share = percent(run.workload.asked.get("precision")?.as_f64()?);
+    let corrected = run.cells.iter().filter(|cell| cell.adjusted.is_some());
+    let windows = Vec::from_iter(corrected.filter_map(|cell| cell.measured_s));
+    let Some(usual) = median(windows.iter().copied()) else {
+        return Some(share);
+    };
+    Some(format!(
+        "{share}. {} ended early, after {} s at the median. Their speeds and times between tokens are corrected for the \
+         growth of contexts over the whole window",
+        counted(windows.len() as u64, "cell"),
+        figure(usual)
+    ))
 }
 
 fn has_a_place(key: &str) -> bool {
