@@ -37,6 +37,7 @@ mod real_gateway;
 mod real_network;
 mod real_stacks;
 mod replicas;
+mod replies;
 mod reports;
 mod search;
 mod security;

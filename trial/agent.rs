@@ -53,6 +53,7 @@ pub(crate) struct Agent {
     /// The server sends its usage only with a reply's end.
     counts_at_end: bool,
     service: Service,
+    garbage_one_in: Option<usize>,
     /// An open loop's sessions after the one that is due, each with its time.
     schedule: Box<dyn Iterator<Item = (u64, Option<Session>)>>,
     /// By their times, their sessions' numbers and their steps.
@@ -93,6 +94,7 @@ impl Agent {
             slots: slots.to_vec(),
             books: Books::new(recipe, slots, &servers.deployment.service.target()),
             service: servers.deployment.service,
+            garbage_one_in: servers.deployment.habits.garbage_one_in,
             origin: servers.now,
             counts_at_end: servers.deployment.counts_at_end(),
             schedule,
@@ -430,7 +432,12 @@ impl Agent {
             return self.books.chunk(&mut flight.request, shown, usage, now);
         }
 
-        let shown = if chunk.is_reasoning {
+        let shown = if self
+            .garbage_one_in
+            .is_some_and(|one_in| place.is_multiple_of(one_in))
+        {
+            Shown::Garbage
+        } else if chunk.is_reasoning {
             Shown::Reasoning(chunk.tokens)
         } else {
             Shown::Answer(chunk.tokens)

@@ -18,6 +18,8 @@ pub(crate) struct Habits {
     pub(crate) pauses: Option<Pauses>,
     /// After requests have queued for so many seconds, it runs twice as many at once.
     pub(crate) scales_after_s: Option<u32>,
+    /// One of so many replies is garbage.
+    pub(crate) garbage_one_in: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -326,6 +326,7 @@ impl TrialLoad {
             target: service.target(),
             key_file: None,
             cells,
+            text: None,
             version: None,
             max_context: None,
             kv_capacity: KvCapacity::AskServer,

@@ -14,6 +14,7 @@ mod plans;
 mod precision;
 mod predictions;
 mod product;
+mod replies;
 mod score;
 mod searches;
 mod servers;
@@ -36,13 +37,14 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 11] = [
+const PINNED: [(Part, u64, u64); 12] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
     (Part::Slos, 200_000, 300),
     (Part::Starts, 200_000, 45),
     (Part::Clusters, 200_000, 150),
+    (Part::Replies, 200_000, 150),
     (Part::Steady, 200_000, 100),
     (Part::Searches, 300_100, 20),
     (Part::Precision, 20_000, 100),
@@ -80,6 +82,8 @@ enum Part {
     Searches,
     /// The estimates of a cell's long run
     Steady,
+    /// Servers that send garbage
+    Replies,
     /// Two runs of one start
     Gates,
     /// Limits that a load meets with room, and that it misses
@@ -128,6 +132,7 @@ fn run(arguments: &Arguments) {
                 });
             }
         }
+        Part::Replies => replies::table(&arguments.for_each_seed(replies::run)),
         Part::Widths => widths::table(&arguments.for_each_seed(widths::run)),
         Part::Cells | Part::Sessions => cells::table(&arguments.for_each_seed(|seed| {
             let draw = if matches!(arguments.part, Part::Cells) {

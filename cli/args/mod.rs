@@ -11,6 +11,7 @@ mod run;
 mod security;
 #[cfg(test)]
 mod tests;
+pub(crate) mod text;
 mod traffic;
 mod values;
 

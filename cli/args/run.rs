@@ -25,6 +25,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     pub(crate) traffic: Traffic,
     #[command(flatten)]
+    pub(crate) text: super::text::Text,
+    #[command(flatten)]
     pub(crate) inputs: Inputs,
     #[command(flatten)]
     pub(crate) reading: Reading,

@@ -84,6 +84,7 @@ pub(super) fn run_as(role: Role, flags: Flags, console: &Console) -> Result<u8> 
     }
     settings.cells.has_new_prompts &= earlier.is_none();
     let experiment = request::experiment(&args, store.directory())?;
+    request::read_text(&args, &experiment, &mut settings)?;
     request::record_file(&mut settings.workload, &experiment);
     if let Some(earlier) = &mut earlier {
         request::adopt_unverifiable_file(earlier, &settings.workload);
@@ -280,7 +281,7 @@ fn is_done(run: &Run) -> bool {
 /// Printing a run needs no key, header or file that running it did.
 fn show_again(done: &Run, directory: &Path, args: &args::Run) -> Result<u8> {
     if let Ok(mut settings) = request::settings(args, 0) {
-        for name in ["header", "file"] {
+        for name in ["header", "file", "text"] {
             if let Some(value) = done.workload.asked.get(name) {
                 settings.workload.asked.insert(name.into(), value.clone());
             }

@@ -132,6 +132,7 @@ fn load(run: &Run, path: &Path, folder: &Path) -> Result<File> {
         ..run.reading.options()
     };
     let file = named(path, Spool::load(path, &options, folder).map_err(wrong)?);
+    super::text::require_prompts(path, &file.summary)?;
     if file.summary.tokens_are_estimates
         && run
             .inputs

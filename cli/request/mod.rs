@@ -11,7 +11,9 @@ pub(crate) mod saved;
 pub(crate) mod sessions;
 mod settings;
 pub(crate) mod target;
+mod text;
 
 pub(crate) use experiment::experiment;
 pub(crate) use file_identity::{adopt_unverifiable_file, record_file};
 pub(crate) use settings::settings;
+pub(crate) use text::read_text;

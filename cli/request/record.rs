@@ -69,6 +69,17 @@ pub(super) fn workload(
         ("seed", json!(cells.seed)),
         ("extra-body", json!(body)),
         ("endpoint", json!(target.api.name())),
+        ("verify", json!(run.text.verify)),
+        ("abandon", json!(run.text.abandon)),
+        ("any-replies", json!(run.text.any_replies)),
+        (
+            "thinking",
+            json!(
+                target
+                    .thinking
+                    .map(|is_on| if is_on { "on" } else { "off" })
+            ),
+        ),
         ("no-stream", json!(server.no_stream)),
         ("batch-size", json!(settings.batch_sizes)),
         ("images", json!(run.inputs.images)),

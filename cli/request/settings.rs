@@ -31,6 +31,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     sessions::check(run)?;
     apis::check(run, kind)?;
     refusals::check(run, kind)?;
+    super::text::check(run, kind)?;
     let cells = cell_settings(run, kind);
     Ok(Settings {
         urls,
@@ -38,6 +39,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
         target,
         key_file: server.api_key_file.clone(),
         cells,
+        text: None,
         version: server.engine_version.clone(),
         max_context: server.max_context,
         kv_capacity: server.kv_capacity.unwrap_or_default(),
@@ -109,6 +111,9 @@ fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
             cells.max_tokens
         },
         respect_eos: cells.respect_eos,
+        verifies: run.text.verify,
+        takes_any_replies: run.text.any_replies,
+        abandon_share: run.text.abandon.unwrap_or(0.0),
         precision: cells.precision,
         has_new_prompts: cells.salt.is_none(),
         length,

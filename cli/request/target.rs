@@ -10,6 +10,7 @@ use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::{ClientIdentity, Header, Secret, Target};
 use tokenswarm_common::{address, redact, text};
 
+use crate::args::text::Thinking;
 use crate::args::{Run, Server};
 use crate::exit::wrong;
 
@@ -70,6 +71,7 @@ pub(super) fn target(run: &Run) -> Result<Target> {
         metrics_urls: pages,
         prefill_metrics_urls: metrics_urls(&server.prefill_metrics_url, "--prefill-metrics-url")?,
         discovers_workers: server.discover_workers,
+        thinking: run.text.thinking.map(|state| state == Thinking::On),
         worker_header: server.worker_header.clone(),
         session_header: server.session_header.clone(),
         connection_max_age: server.connection_max_age,

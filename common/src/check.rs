@@ -20,6 +20,7 @@ pub enum CheckId {
     Stalls,
     Hangs,
     Loops,
+    Replies,
     Buffering,
     Steadiness,
     Warmup,

@@ -68,6 +68,8 @@ impl Measure {
     pub const THROUGHPUT: Self = Self::number(Figure::Throughput);
     pub const GOODPUT: Self = Self::number(Figure::Goodput);
     pub const MEDIAN_TPOT: Self = Self::time(Figure::Tpot, Statistic::P50);
+    /// A comparison shows it where a server speculates.
+    pub const STEPS: Self = Self::number(Figure::StepRate);
     /// Every comparison shows these.
     pub const USUAL: [Self; 5] = [
         Self::THROUGHPUT,

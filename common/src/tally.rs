@@ -146,6 +146,14 @@ merge_fields!(Counts {
     all_completed_tokens,
     all_failed,
     thought_unseen,
+    checked_replies,
+    empty_replies,
+    degenerate_replies,
+    codes_asked,
+    codes_recalled,
+    codes_crossed,
+    abandoned,
+    accepted_tokens,
     all_cut
 });
 merge_fields!(Failures { count }, sample: first_filled);
@@ -155,6 +163,7 @@ merge_fields!(
     last_token_ns: Option::max,
     shortest_ttft_ns: least, shortest_prefill_ns_a_token: least,
     quickest_whole_ns_a_token: least,
+    bad_reply: first_filled,
     last_failure: |ours, theirs: Option<_>| theirs.or(ours)
 );
 merge_fields!(

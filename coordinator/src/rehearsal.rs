@@ -64,6 +64,7 @@ fn deployment<'a>(
         replicas: servers.into_iter().enumerate().map(replica).collect(),
         calibration,
         gpus: Vec::new(),
+        text: None,
         models: Models::default(),
         vets_newcomers: false.into(),
     }

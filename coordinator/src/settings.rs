@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokenswarm_common::address::ServerUrl;
@@ -12,6 +13,7 @@ use tokenswarm_common::result::{self, CacheMode};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_common::units;
+use tokenswarm_files::Corpus;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -22,6 +24,8 @@ pub struct Settings {
     /// Where the target's key came from.
     pub key_file: Option<PathBuf>,
     pub cells: CellSettings,
+    /// What prompts are cut from, in place of made-up text.
+    pub text: Option<Arc<Corpus>>,
     /// Replaces what the server says.
     pub version: Option<String>,
     /// Replaces what the server says.
@@ -59,6 +63,12 @@ pub struct CellSettings {
     pub images: ImageFlags,
     pub max_tokens: Option<u32>,
     pub respect_eos: bool,
+    /// Each prompt holds a code, and asks for it.
+    pub verifies: bool,
+    /// No reply fails a check by its text.
+    pub takes_any_replies: bool,
+    /// This share of the requests hang up in the middle of their reply.
+    pub abandon_share: f64,
     pub length: Length,
     /// A timed cell may end once its throughput is known within this share.
     pub precision: Option<f64>,
@@ -84,6 +94,9 @@ impl Default for CellSettings {
             images: ImageFlags::default(),
             max_tokens: None,
             respect_eos: false,
+            verifies: false,
+            takes_any_replies: false,
+            abandon_share: 0.0,
             precision: None,
             has_new_prompts: true,
             length: Length::Timed {

@@ -8,6 +8,7 @@ mod audio;
 mod blocks;
 mod clock;
 mod column;
+mod corpus;
 mod date;
 mod fault;
 mod format;
@@ -33,6 +34,7 @@ mod tests;
 mod usage;
 
 pub use column::{Options, Role, Turns};
+pub use corpus::Corpus;
 pub use format::Format;
 pub use media::Media;
 #[cfg(any(test, fuzzing))]

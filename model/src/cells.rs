@@ -23,8 +23,6 @@ const FILE_SPREAD: f64 = 0.5;
 const TELLING_SHARE: f64 = 0.1;
 /// Replies that are shorter than this share of their cap stopped by themselves.
 const FULL_LENGTH: f64 = 0.95;
-/// With more tokens a step, the server speculates.
-const ONE_TOKEN: f64 = 1.02;
 
 impl Evidence {
     /// Each result comes with its name. They must be of one deployment.
@@ -109,10 +107,8 @@ impl Evidence {
     }
 
     fn add(&mut self, cell: &Cell, run: &Run, output_shares: &mut Vec<f64>) {
-        self.speculates |= cell
-            .server
-            .as_ref()
-            .is_some_and(|server| server.tokens_per_step > Some(ONE_TOKEN));
+        self.speculates |= cell.speculation().is_some();
+        self.has_made_up_text |= !run.workload.own_text;
         if run.is_warm(cell) {
             if cell.has_passed(CheckId::Cache) {
                 self.caches = Some(true);
@@ -167,6 +163,8 @@ pub(crate) fn beyond_the_model(run: &Run) -> Option<&'static str> {
         Some("prefill and decode apart")
     } else if workload.sessions {
         Some("agents' sessions")
+    } else if workload.asked.contains_key("abandon") {
+        Some("clients that hang up")
     } else if workload.asked.contains_key("images") {
         Some("images")
     } else {

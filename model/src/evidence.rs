@@ -87,6 +87,7 @@ pub struct Evidence {
     /// Whether it reuses what prompts share.
     pub(crate) caches: Option<bool>,
     pub(crate) speculates: bool,
+    pub(crate) has_made_up_text: bool,
     /// Where replies stopped short of their cap, the share of it that they had.
     pub(crate) output_share: Option<f64>,
     pub simulated: bool,

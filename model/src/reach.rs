@@ -86,10 +86,10 @@ impl Reach {
                 whole(long),
                 whole(self.prompt)
             ))
-        } else if evidence.speculates && workload.is_real_text {
+        } else if evidence.speculates && evidence.has_made_up_text && workload.is_real_text {
             Err(
                 "the server speculates, and your text has an acceptance rate of its own. Measure \
-                 it with `--dataset`"
+                 it with `--text`"
                     .into(),
             )
         } else {

@@ -29,8 +29,16 @@ pub(crate) enum Fault {
     Stall,
     /// Steps slow down by half their first length each second, until the server is idle
     Drift,
-    /// The output repeats one sentence
+    /// After its first 16 tokens, the output repeats one sentence
     Loop,
+    /// Every fourth reply is one token again and again
+    Garbage,
+    /// The tokens have no text
+    EmptyReplies,
+    /// Every fourth reply has the code of the request before it
+    Crossed,
+    /// No reply has its code while another request is open
+    Forgetful,
     /// The model reasons even when told not to
     ThinkAnyway,
     /// Every fourth stream ends with an error event and [DONE], quoting the request's key
@@ -132,6 +140,8 @@ impl Fault {
         let every = match self {
             Self::Silent | Self::Withhold => 2,
             Self::ErrorMidstream
+            | Self::Garbage
+            | Self::Crossed
             | Self::Cut
             | Self::DropTaken
             | Self::Abort

@@ -79,6 +79,12 @@ pub(crate) async fn stream(
         reasoning: String::new(),
         answer: String::new(),
     };
+    let before = world.last_code.replace(reply.request.code);
+    if reply.strikes(Fault::Crossed) {
+        reply.request.code = before;
+    } else if reply.has(Fault::Forgetful) && reply.worker.open.get() > 1 {
+        reply.request.code = None;
+    }
     let result = reply.run(connection, &incoming.authorization).await;
     reply.worker.open.update(|open| open - 1);
     world.record.borrow_mut().close(reply.entry);
@@ -320,10 +326,18 @@ impl Reply<'_> {
         let settings = &self.world.settings;
         let reasoning = self.request.reasoning;
         let has_tags = settings.reasoning_style == ReasoningStyle::ThinkTags && reasoning > 0;
+        let code = self.request.code.map(|code| format!(" {code}"));
         let word = |index: usize| match index {
+            _ if self.strikes(Fault::Garbage) => "!",
+            _ if self.has(Fault::EmptyReplies) => "",
             0 if has_tags => "<think>",
             _ if has_tags && index + 1 == reasoning => "</think>",
-            _ if self.has(Fault::Loop) => WORDS[index % WORDS.len()],
+            _ if index == reasoning
+                && let Some(code) = &code =>
+            {
+                code
+            }
+            _ if self.has(Fault::Loop) && index >= WORDS.len() => WORDS[index % WORDS.len()],
             _ if self.has(Fault::OddFraming) && index % 3 == 1 => "\u{2028}",
             _ if self.has(Fault::ReplyCache) => {
                 WORDS[fastrand::Rng::with_seed(self.request.hash ^ index as u64)

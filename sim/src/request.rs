@@ -42,6 +42,8 @@ pub(crate) struct Request {
     pub(crate) audio_s: f64,
     pub(crate) prompt_tokens: usize,
     pub(crate) prompt_hash: u64,
+    /// The number after `Code:` in its prompt, with which the reply begins.
+    pub(crate) code: Option<u32>,
     /// Of the whole body.
     pub(crate) hash: u64,
     /// An error to send inside a 200, in place of a reply.
@@ -172,6 +174,10 @@ impl Request {
                 .collect(),
             prompt_tokens: tokens.len(),
             prompt_hash: hasher.finish(),
+            code: tokens
+                .windows(3)
+                .find(|three| three[..2] == ["Code", ":"])
+                .and_then(|three| three[2].parse().ok()),
             hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(body),
             late_refusal,
             quoted_hash: quoted

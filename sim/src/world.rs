@@ -38,6 +38,8 @@ pub(crate) struct World {
     pub(crate) record: RefCell<Record>,
     /// The hashes of the requests whose replies a gateway would have stored.
     pub(crate) answered: RefCell<HashSet<u64>>,
+    /// That a prompt asked for.
+    pub(crate) last_code: Cell<Option<u32>>,
     pub(crate) images: RefCell<ImageCache>,
     /// Those that decode. There is at least one.
     pub(crate) workers: RefCell<Vec<Rc<Worker>>>,
@@ -52,6 +54,7 @@ impl World {
             url,
             record: Record::new().into(),
             answered: RefCell::default(),
+            last_code: Cell::default(),
             images: RefCell::default(),
             workers: RefCell::default(),
             prefill_workers: Vec::new(),

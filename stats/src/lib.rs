@@ -10,6 +10,7 @@ mod interval;
 mod least_squares;
 mod long_run;
 mod samples;
+mod shares;
 mod steps;
 mod trend;
 
@@ -22,5 +23,6 @@ pub use interval::{
 pub use least_squares::least_squares;
 pub use long_run::{long_run_margin, ratio_margin, ratio_residuals};
 pub use samples::{Sample, Samples, design_effect};
+pub use shares::Proportion;
 pub use steps::{Levels, levels, pooled_deviation};
 pub use trend::{Trend, trend};

@@ -56,6 +56,8 @@ pub(crate) struct Usage {
     pub(crate) cached: Option<u64>,
     pub(crate) reasoning: Option<u64>,
     pub(crate) drafted: Option<u64>,
+    /// Of those that were drafted.
+    pub(crate) accepted: Option<u64>,
     /// The part of the output that the server counts apart, and that `max_tokens` may not limit.
     pub(crate) uncapped: u64,
     pub(crate) prompt_parts: PromptParts,
@@ -79,6 +81,7 @@ impl Usage {
             cached: self.cached.or(other.cached),
             reasoning: self.reasoning.or(other.reasoning),
             drafted: self.drafted.or(other.drafted),
+            accepted: self.accepted.or(other.accepted),
             uncapped: self.uncapped.max(other.uncapped),
             prompt_parts: PromptParts {
                 uncached: self.prompt_parts.uncached.or(other.prompt_parts.uncached),

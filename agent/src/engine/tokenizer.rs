@@ -27,7 +27,14 @@ pub(super) fn prompt_fields(probe: &Probe, prompt: &str) -> Value {
             }
         }
     }
-    fields.into()
+    let mut fields = Value::from(fields);
+    if let Some(switch) = target
+        .thinking_switch()
+        .filter(|switch| switch["chat_template_kwargs"].is_object())
+    {
+        json_patch::merge(&mut fields, &switch);
+    }
+    fields
 }
 
 /// The `/tokenize` that vLLM and SGLang share.

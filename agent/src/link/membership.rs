@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokenswarm_common::protocol::{AgentInfo, Assignment, Problem};
+use tokenswarm_common::protocol::{AgentInfo, Assignment, Problem, TextOffer};
 use tokenswarm_proto::HEARTBEAT;
 use tokenswarm_proto::v1::call::Question;
 use tokenswarm_proto::v1::fleet_service_client::FleetServiceClient;
 use tokenswarm_proto::v1::reply::Answer;
 use tokenswarm_proto::v1::{self, join_request, join_response};
+use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -20,6 +21,7 @@ use super::questions;
 use crate::load::attempt::Attempt;
 use crate::load::clock;
 use crate::load::feed::Rows;
+use crate::prompt::own_text::OwnText;
 
 pub(super) type Client = FleetServiceClient<Channel>;
 
@@ -30,6 +32,8 @@ pub(super) struct Membership<'a> {
     outbox: Outbox,
     attempt: Option<Attempt>,
     tasks: JoinSet<()>,
+    /// A run has one, so it is fetched once.
+    text: Arc<OnceCell<Arc<OwnText>>>,
 }
 
 impl<'a> Membership<'a> {
@@ -48,6 +52,7 @@ impl<'a> Membership<'a> {
             client,
             outbox,
             attempt: None,
+            text: Arc::default(),
             tasks,
         }
     }
@@ -131,10 +136,22 @@ impl<'a> Membership<'a> {
             .map(|ticket| fetch_rows(self.client.clone(), ticket));
         let outbox = self.outbox.clone();
         let cores = self.info.cores;
+        let (offer, kept, client) = (assignment.text, self.text.clone(), self.client.clone());
         let (attempt, work) = Attempt::new(assignment);
+        let preparing = async move {
+            let text = match offer {
+                Some(offer) => Some(
+                    kept.get_or_try_init(|| fetch_text(client, offer))
+                        .await?
+                        .clone(),
+                ),
+                None => None,
+            };
+            work.prepare(cores, rows, text).await
+        };
         self.attempt = Some(attempt);
         let share = async move {
-            match work.prepare(cores, rows).await {
+            match preparing.await {
                 Ok(prepared) => {
                     outbox.reply(call, Ok(Answer::Ready(v1::Ready {})));
                     prepared
@@ -154,6 +171,20 @@ async fn keep_lease(outbox: Outbox) {
         tokio::time::sleep(HEARTBEAT).await;
         outbox.send(join_request::Message::Heartbeat(v1::Heartbeat {}));
     }
+}
+
+async fn fetch_text(client: Client, offer: TextOffer) -> Result<Arc<OwnText>, Problem> {
+    let rows: Vec<_> = fetch_rows(client, offer.ticket).collect().await;
+    let pieces = rows
+        .iter()
+        .flatten()
+        .filter_map(|row| Some((row.fields.as_str(), row.turns.first()?.prompt_tokens)));
+    if pieces.clone().count() != offer.pieces as usize
+        || !(1..=offer.pieces).contains(&offer.fine_pieces)
+    {
+        return Err(Problem::agent("the text of --text didn't arrive whole"));
+    }
+    Ok(OwnText::new(pieces, offer.fine_pieces as usize).into())
 }
 
 fn fetch_rows(mut client: Client, ticket: u64) -> Rows {

@@ -8,7 +8,7 @@ use tokenswarm_proto::v1::reply::Answer;
 
 use super::options::Options;
 use crate::client::Probe;
-use crate::probe::{calibrate, census, discover, gpu, reach};
+use crate::probe::{calibrate, census, count, discover, gpu, reach};
 
 pub(super) async fn answer(
     options: &Options,
@@ -29,9 +29,28 @@ pub(super) async fn answer(
         Some(Question::Calibrate(asked)) => {
             let probe = probe(asked.target.unwrap_or_default())?;
             let images: Vec<_> = asked.images.into_iter().map(Into::into).collect();
-            let calibration =
-                calibrate::calibrate(&probe, &asked.prompt_tokens, asked.any_size, &images).await?;
+            let calibration = calibrate::calibrate(
+                &probe,
+                &asked.prompt_tokens,
+                asked.any_size,
+                &images,
+                asked.has_codes,
+            )
+            .await?;
             Ok(Answer::Calibration(calibration.into()))
+        }
+        Some(Question::Count(asked)) => {
+            let method = asked
+                .method
+                .parse()
+                .map_err(|_| Problem::unreadable("a way to count tokens"))?;
+            let tokens = count::count(
+                &probe(asked.target.unwrap_or_default())?,
+                &asked.texts,
+                method,
+            )
+            .await?;
+            Ok(Answer::Counted(v1::Counted { tokens }))
         }
         Some(Question::Scrape(target)) => Ok(Answer::Census(census::take(&probe(target)?).await)),
         Some(Question::Gpus(target)) if !target.metrics_urls.is_empty() => {

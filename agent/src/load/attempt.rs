@@ -16,6 +16,7 @@ use super::thread::Report;
 use super::worker::{self, Orders, Share};
 use crate::http::connection::Route;
 use crate::prompt::head::Head;
+use crate::prompt::own_text::OwnText;
 use crate::reply::Expected;
 use crate::{engine, target};
 
@@ -63,7 +64,12 @@ impl Attempt {
 
 impl Work {
     /// Returns once every thread has its first sessions and has connected.
-    pub(crate) async fn prepare(self, cores: u32, rows: Option<Rows>) -> Result<Reporter, Problem> {
+    pub(crate) async fn prepare(
+        self,
+        cores: u32,
+        rows: Option<Rows>,
+        text: Option<Arc<OwnText>>,
+    ) -> Result<Reporter, Problem> {
         let mut replicas = BTreeMap::new();
         for (number, target) in &self.assignment.targets {
             replicas.insert(*number, resolve(*number, target).await?);
@@ -72,7 +78,7 @@ impl Work {
             tracing::Span::current(),
             self.assignment.recipe.traced_slots,
         );
-        let feed = Feed::new(self.assignment.clone(), replicas, sampler, rows);
+        let feed = Feed::new(self.assignment.clone(), replicas, sampler, rows, text);
 
         let mut threads = Vec::new();
         for share in feed

@@ -16,9 +16,11 @@ use super::chunk_sizes::{ChunkSizes, MiddleChunks};
 use super::open_request::{OpenRequest, Progress, Standing};
 use crate::reply::Output;
 
-/// An empty pair of tags is how some templates say that thinking is off, and takes up to this many
-/// tokens.
-const EMPTY_THOUGHT_TOKENS: u64 = 4;
+/// So many tokens show a loop. A reply that was cut off is to hold its code if it had that many.
+const TELLING_TOKENS: u64 = 8;
+const RECALLING_TOKENS: u64 = 64;
+/// A reply that may not be so long has no room for a code.
+const LEAST_TOKENS_FOR_A_CODE: u32 = 24;
 
 #[derive(Default)]
 pub(super) struct ClassStats {
@@ -279,12 +281,36 @@ impl ClassStats {
             output.has_late_thoughts
                 || is_unexplained && output.may_have_thought_unseen(silent_gaps),
         );
-        counts.reasoned += u64::from(reasoning > EMPTY_THOUGHT_TOKENS);
+        counts.reasoned += u64::from(Output::is_thinking(reasoning));
         counts.replayed += u64::from(output.is_replayed);
         counts.looped += u64::from(output.has_looped());
         counts.speculated += u64::from(output.usage.drafted.is_some());
         counts.late_first_tokens += u64::from(request.first_was_late);
         counts.lone_first_chunks += u64::from(request.first_came_alone);
+        counts.accepted_tokens += output.usage.accepted.unwrap_or(0);
+        self.add_soundness(request, output, tokens);
+    }
+
+    fn add_soundness(&mut self, request: &OpenRequest, output: &Output, tokens: u64) {
+        let (asked, counts) = (request.asked, &mut self.counts);
+        if let Some(recall) = output.soundness.recall() {
+            let had_room = asked.max_tokens >= LEAST_TOKENS_FOR_A_CODE
+                && (output.is_complete() || tokens >= RECALLING_TOKENS);
+            counts.codes_asked += u64::from(had_room);
+            counts.codes_recalled += u64::from(had_room && recall.has_own);
+            counts.codes_crossed += u64::from(recall.has_anothers);
+        }
+        if asked.max_tokens <= 1 || !output.is_complete() && tokens < TELLING_TOKENS {
+            return;
+        }
+        counts.checked_replies += 1;
+        // A parser may hold back the tool call that a real prompt gets, until its end.
+        counts.empty_replies +=
+            u64::from(output.is_empty() && (output.is_complete() || asked.is_sized));
+        if tokens >= TELLING_TOKENS && output.soundness.is_degenerate(asked.is_sized) {
+            counts.degenerate_replies += 1;
+            self.series.bad_reply = output.soundness.beginning();
+        }
     }
 
     pub(super) fn add_progress(&mut self, time: LimitedTime, progress: Progress) {

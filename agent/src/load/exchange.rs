@@ -92,6 +92,10 @@ impl<'a> Exchange<'a> {
         self.response().output().outcome.is_some()
     }
 
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.request().is_abandoned(self.response().output())
+    }
+
     fn deadline(&self) -> u64 {
         if self.has_outcome() {
             return self.last_read + RESPONSE_END_NS;
@@ -139,7 +143,7 @@ impl<'a> Exchange<'a> {
                     *is_served = true;
                     thread.served.update(|served| served + 1);
                 }
-                if arrival.is_last {
+                if arrival.is_last || self.is_abandoned() {
                     return Poll::Ready(ConnectionState::Closed);
                 }
                 if self.response().has_ended() || self.response().output().failure().is_some() {

@@ -24,6 +24,7 @@ use crate::prompt::factory::{Place, RequestFactory};
 use crate::prompt::head::Head;
 use crate::prompt::job::Job;
 use crate::prompt::layout::Layout;
+use crate::prompt::own_text::OwnText;
 
 /// One more thread is started for this many streams or requests a second, as far as there are
 /// cores.
@@ -65,9 +66,12 @@ impl Feed {
         replicas: BTreeMap<u32, Replica>,
         sampler: Sampler,
         rows: Option<Rows>,
+        text: Option<Arc<OwnText>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            factory: RequestFactory::new(&assignment.recipe, assignment.fleet_slots).into(),
+            factory: RequestFactory::new(&assignment.recipe, assignment.fleet_slots)
+                .with_text(text)
+                .into(),
             assignment,
             sampler,
             replicas,
@@ -134,7 +138,9 @@ impl Feed {
             None => u64::MAX,
         };
         // A traced request has a header of its own, so it can't be sent again.
-        let repeats_itself = self.factory.is_warm() && !self.sampler.follows(slot.number);
+        let repeats_itself = self.factory.is_warm()
+            && !self.sampler.follows(slot.number)
+            && self.assignment.recipe.abandon_share == 0.0;
         let source = match self.job_of(slot, 0).await {
             Some(Work::Turns(job, _)) if repeats_itself => Source::Same(job),
             first => {

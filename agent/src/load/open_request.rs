@@ -93,6 +93,15 @@ impl OpenRequest {
         self.tokens.map(|tokens| tokens.first)
     }
 
+    /// Its client has all that it waits for.
+    pub(super) fn is_abandoned(&self, output: &Output) -> bool {
+        output.outcome.is_none()
+            && self
+                .asked
+                .hangs_up_at
+                .is_some_and(|tokens| self.units >= tokens.into())
+    }
+
     /// When the wait for the next token began.
     pub(super) fn waiting_since(&self) -> u64 {
         self.tokens.map_or(self.sent, |tokens| tokens.last)

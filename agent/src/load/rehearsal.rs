@@ -25,9 +25,13 @@ use crate::prompt::layout::Layout;
 use crate::reply::{Batch, Expected, Output};
 
 /// A token is four of these, at random.
-static TEXT: LazyLock<String> =
-    LazyLock::new(|| "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789".repeat(20));
-const KINDS: usize = 31;
+static TEXT: LazyLock<String> = LazyLock::new(|| {
+    let mut rng = fastrand::Rng::with_seed(0);
+    std::iter::repeat_with(|| rng.alphanumeric())
+        .take(2 * KINDS)
+        .collect()
+});
+const KINDS: usize = 1200;
 
 /// `S` is what the caller keeps of a session that waits for the cap.
 pub struct Books<S> {
@@ -98,6 +102,8 @@ pub struct Counted {
 pub enum Shown {
     Reasoning(u32),
     Answer(u32),
+    /// One token again and again.
+    Garbage,
     Nothing,
 }
 
@@ -190,13 +196,14 @@ impl<S> Books<S> {
 
     pub fn chunk(&mut self, request: &mut Request, shown: Shown, counted: Counted, at: u64) {
         let text = |tokens: u32| {
-            let start = mix(&[at]) as usize % KINDS;
+            let start = mix(&[at, request.output.units]) as usize % KINDS;
             &TEXT[start..][..(4 * tokens as usize).min(TEXT.len() - KINDS)]
         };
         let delta = Delta {
             // A piece of a tool call is an answer that isn't searched for thinking.
             tool_call: match shown {
                 Shown::Answer(tokens) => Some(text(tokens)),
+                Shown::Garbage => Some("!!!!"),
                 _ => None,
             },
             reasoning: match shown {

@@ -156,6 +156,10 @@ impl Reporter {
             .values_mut()
             .chain(interval.classes.values_mut())
         {
+            if !series.bad_reply.is_empty() {
+                redact(&mut series.bad_reply);
+                series.bad_reply = crate::reply::Soundness::sample(&series.bad_reply);
+            }
             for failures in series.failures.values_mut() {
                 redact(&mut failures.sample);
             }

@@ -56,7 +56,7 @@ impl KeptConnection {
     }
 }
 
-/// A reply that completed.
+/// A reply that completed, or as much of it as its client waited for.
 pub(super) struct Reply {
     /// Empty unless the job needs it.
     pub(super) content: String,
@@ -210,6 +210,7 @@ impl Stream {
                 Expected {
                     max_tokens: job.asked.max_tokens,
                     results: job.asked.results,
+                    code: job.asked.code,
                     ..self.destination.expected
                 },
                 sent,
@@ -264,9 +265,10 @@ impl Stream {
                 kept.idle_since = Instant::now();
                 self.kept = Some(kept);
             }
+            let is_abandoned = exchange.is_abandoned();
             let mut response = exchange.response_mut();
             let output = response.output_mut();
-            return output.is_complete().then(|| Reply {
+            return (output.is_complete() || is_abandoned).then(|| Reply {
                 content_tokens: output.tokens_of_content(),
                 prompt_tokens: output.usage.prompt,
                 content: output.content.take().unwrap_or_default(),

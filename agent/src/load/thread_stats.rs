@@ -422,6 +422,7 @@ impl ThreadStats {
         class.counts.silent += u64::from(!stall.is_empty());
         class.counts.completed += u64::from(is_complete);
         class.counts.unfinished += u64::from(!is_complete && failure.is_none());
+        class.counts.abandoned += u64::from(request.is_abandoned(output));
 
         let record = Record {
             sent_ns: Some(request.sent),

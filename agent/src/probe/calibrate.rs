@@ -8,6 +8,7 @@ use tokenswarm_common::protocol::{Calibration, CalibrationMethod, Problem};
 use super::pilot;
 use crate::client::Probe;
 use crate::engine;
+use crate::prompt::code::Code;
 use crate::prompt::text::{PAGE_WORDS, Writer, words_for};
 use crate::target;
 
@@ -38,17 +39,20 @@ pub(crate) async fn calibrate(
     sizes: &[u32],
     any_size: bool,
     images: &[Images],
+    has_codes: bool,
 ) -> Result<Calibration, Problem> {
+    let sample = |words: u32| {
+        Writer::sample_with(
+            words as usize,
+            has_codes.then(|| Code::of(fastrand::u64(..), 0)),
+        )
+    };
     let query_tokens = query_tokens(probe).await;
     let engine = engine::of(&probe.target);
-    let by_tokenizer = |words: u32| async move {
-        engine
-            .count_tokens(probe, &Writer::sample(words as usize))
-            .await
-    };
+    let by_tokenizer = |words: u32| async move { engine.count_tokens(probe, &sample(words)).await };
     let by_usage = |words: u32| async move {
         Some(
-            pilot::prompt_tokens(probe, words as usize)
+            pilot::prompt_tokens(probe, &sample(words))
                 .await?
                 .saturating_sub(query_tokens),
         )

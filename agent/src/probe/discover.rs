@@ -9,7 +9,7 @@ use super::models::{self, Choice};
 use super::negotiate::negotiate;
 use super::pilot::{self, Exchange};
 use super::replays;
-use super::size;
+use super::{size, thinking};
 use crate::api;
 use crate::client::Probe;
 use crate::engine::{self, Engine};
@@ -81,6 +81,14 @@ pub(crate) async fn discover(mut probe: Probe, pilot: Pilot) -> Result<ServerInf
             listing.as_ref().err(),
             &choice,
         )?);
+    }
+
+    if let Some(is_on) = probe.target.thinking
+        && pilot != Pilot::None
+        && probe.target.thinking_switch().is_none()
+    {
+        thinking::switch(&mut probe, is_on).await?;
+        first = Some(negotiate(&mut probe).await?);
     }
 
     // It was asked whether it still serves, and an error inside a 200 says no.

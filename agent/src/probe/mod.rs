@@ -2,6 +2,7 @@
 
 pub(crate) mod calibrate;
 pub(crate) mod census;
+pub(crate) mod count;
 pub(crate) mod discover;
 pub(crate) mod gpu;
 mod models;
@@ -12,3 +13,4 @@ pub(crate) mod reach;
 mod replays;
 mod router;
 mod size;
+mod thinking;

@@ -128,8 +128,10 @@ pub(super) async fn confirm_serving(probe: &Probe, problem: Problem) -> Result<(
 }
 
 /// The server's count of a prompt, if its usage tells.
-pub(super) async fn prompt_tokens(probe: &Probe, words: usize) -> Option<u32> {
-    let exchange = generate(probe, words, 1).await.ok()?;
+pub(super) async fn prompt_tokens(probe: &Probe, prompt: &str) -> Option<u32> {
+    let exchange = send_prompt(probe, prompt, Images::default(), 1)
+        .await
+        .ok()?;
     exchange.output.usage.prompt?.try_into().ok()
 }
 

@@ -138,5 +138,8 @@ fn fields(target: &Target, ask: Ask, own: Map<String, Value>) -> Value {
     for (name, value) in written {
         fields[name] = value;
     }
+    if let Some(switch) = target.thinking_switch() {
+        json_patch::merge(&mut fields, &switch);
+    }
     fields
 }

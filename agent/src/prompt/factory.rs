@@ -1,6 +1,7 @@
 //! Makes the requests of a recipe. A request depends on its session alone, and never on the agent.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -11,13 +12,16 @@ use tokenswarm_common::seed::mix;
 use tokenswarm_common::traffic::{self, BLOCK_TOKENS, Session, Turn};
 
 use super::body;
+use super::code::Code;
+use super::grammar::PLAIN_TAG_WORDS;
 use super::head::Head;
 use super::image::Painter;
 use super::job::{Asked, Conversation, FollowUp, HeadLines, Job, assemble};
 use super::layout::{Layout, Text};
 use super::marks::{mark_recording, mark_text};
+use super::own_text::{Cutter, OwnText, escaped};
 use super::passages::Passages;
-use super::text::{CLOSING_TOKENS, INSTRUCTION, OPENING, Passage, Writer, words_for};
+use super::text::{CLOSING_TOKENS, CODE_TOKENS, INSTRUCTION, OPENING, Passage, Writer, words_for};
 use crate::api::{self, Ask, Frame, ImageFrame};
 
 /// Between two texts of a batch.
@@ -25,12 +29,45 @@ const NEXT_INPUT: &str = r#"",""#;
 /// The fractions of its multiples lie more evenly between 0 and 1 than any other number's.
 const EVEN_STEP: f64 = std::f64::consts::GOLDEN_RATIO;
 
+/// A client that hangs up does so within this share of its reply, and this many tokens.
+const LATEST_HANG_UP: (f64, u32) = (0.8, 256);
+
 pub(crate) struct RequestFactory {
     recipe: Recipe,
     fleet_slots: u64,
     writer: Writer,
     painter: Painter,
     passages: Passages,
+    /// Takes the place of made-up text.
+    own_text: Option<Arc<OwnText>>,
+}
+
+/// What writes one session's text.
+enum Pen<'a> {
+    MadeUp(&'a Writer),
+    Own(Cutter<'a>),
+}
+
+impl Pen<'_> {
+    fn prompt(
+        &mut self,
+        words: usize,
+        beginning: &[Passage],
+        text_seed: u64,
+        code: Option<Code>,
+    ) -> Vec<Bytes> {
+        match self {
+            Self::MadeUp(writer) => writer.prompt(words, beginning, text_seed, code),
+            Self::Own(cutter) => cutter.prompt(words, beginning, text_seed, code),
+        }
+    }
+
+    fn message(&mut self, words: usize, text_seed: u64) -> Vec<Bytes> {
+        match self {
+            Self::MadeUp(writer) => writer.message(words, text_seed),
+            Self::Own(cutter) => cutter.message(words),
+        }
+    }
 }
 
 /// Where a session stands in the fleet's order.
@@ -49,7 +86,12 @@ impl RequestFactory {
             writer: Writer::new(recipe.prompts.seed),
             painter: Painter::default(),
             passages: Passages::new(recipe.prompts.seed),
+            own_text: None,
         }
+    }
+
+    pub(crate) fn with_text(self, own_text: Option<Arc<OwnText>>) -> Self {
+        Self { own_text, ..self }
     }
 
     fn prompts(&self) -> &Prompts {
@@ -123,8 +165,19 @@ impl RequestFactory {
         let target = &head.target;
         let frame = api::codec(target.api).frame(target);
         let mut prompt = vec![Bytes::from(OPENING)];
+        let mut root = None;
         for text in layout.text(place) {
             match text {
+                Text::Words { name, words } if let Some(own) = &self.own_text => {
+                    let name = mix(&[self.prompts().seed, name]);
+                    own.write_passage(
+                        *root.get_or_insert(name),
+                        name,
+                        words,
+                        PLAIN_TAG_WORDS,
+                        &mut prompt,
+                    );
+                }
                 Text::Words { name, words } => self.passages.write(name, words, &mut prompt),
                 Text::Reply(reply) => prompt.extend([
                     INSTRUCTION.into(),
@@ -191,7 +244,7 @@ impl RequestFactory {
         let mut asked = self.first_turn(session);
         let mut later = Vec::new();
         for turn in session.turns.iter().take(turns).skip(1) {
-            asked = asked.followed_by(turn, self.recipe.least_output);
+            asked = self.with_hang_up(asked.followed_by(turn, self.recipe.least_output));
             later.push((turn, asked));
         }
         later
@@ -228,7 +281,7 @@ impl RequestFactory {
             }
             own => (own, prompt_tokens),
         };
-        Asked {
+        self.with_hang_up(Asked {
             session: session.index,
             turn: 0,
             class: session.class,
@@ -241,6 +294,36 @@ impl RequestFactory {
             cacheable_tokens,
             max_tokens: max_tokens.max(self.recipe.least_output),
             is_lead_in: self.is_lead_in(session),
+            code: self
+                .code(session)
+                .filter(|_| is_sized && session.shared_tokens < self.text_tokens(session)),
+            hangs_up_at: None,
+        })
+    }
+
+    /// A warm stream has one prompt, and so one code.
+    fn code(&self, session: &Session) -> Option<Code> {
+        let prompts = self.prompts();
+        let number = if self.is_warm() {
+            self.place_of(session.index).slot.into()
+        } else {
+            session.index
+        };
+        prompts
+            .has_codes
+            .then(|| Code::of(mix(&[prompts.seed, prompts.cold_salt.unwrap_or(0)]), number))
+    }
+
+    /// The clients that hang up are spread evenly over the cell.
+    fn with_hang_up(&self, asked: Asked) -> Asked {
+        let number = asked.session + 1 + u64::from(asked.turn);
+        let hangs_up = (number as f64 * EVEN_STEP).fract() < self.recipe.abandon_share;
+        let latest =
+            ((LATEST_HANG_UP.0 * f64::from(asked.max_tokens)) as u32).min(LATEST_HANG_UP.1);
+        let at = || 1 + (mix(&[number]) % u64::from(latest)) as u32;
+        Asked {
+            hangs_up_at: (hangs_up && latest > 0).then(at),
+            ..asked
         }
     }
 
@@ -340,14 +423,11 @@ impl RequestFactory {
 
         let first = body::first_turn(target, fields);
         let opening = |asked| Bytes::from(body::opening(target, ask(asked), first.own.clone()));
-        let follow_up = |(turn, asked): (&Turn, Asked)| {
-            let quoted = Bytes::from(Value::from(turn.text.as_str()).to_string());
-            FollowUp {
-                before_prompt: opening(asked),
-                message: vec![quoted.slice(1..quoted.len() - 1)],
-                asked,
-                think_ns: turn.think_ns,
-            }
+        let follow_up = |(turn, asked): (&Turn, Asked)| FollowUp {
+            before_prompt: opening(asked),
+            message: vec![escaped(&turn.text)],
+            asked,
+            think_ns: turn.think_ns,
         };
         let conversation = Conversation {
             head: lines,
@@ -372,12 +452,18 @@ impl RequestFactory {
         };
         let words = words_for(self.prompts().calibration_of(&session.model), text_tokens);
         let beginning = self.beginning(target, session, is_all_shared);
-        let mut prompt = self.writer.prompt(words, &beginning, text_seed);
+        // Prompts that are the same throughout have one code, which tells nothing.
+        let code = asked
+            .code
+            .or(self.prompts().has_codes.then(|| Code::of(session.group, 0)));
+        let mut pen = self.pen(&beginning, text_seed);
+        let mut prompt = pen.prompt(words, &beginning, text_seed, code);
         for input in 1..self.recipe.batch_size {
+            let seed = mix(&[text_seed, input.into()]);
             prompt.push(NEXT_INPUT.into());
             prompt.extend(
-                self.writer
-                    .prompt(words, &beginning, mix(&[text_seed, input.into()])),
+                self.pen(&beginning, seed)
+                    .prompt(words, &beginning, seed, code),
             );
         }
         let images = self.images(session);
@@ -402,17 +488,26 @@ impl RequestFactory {
             frame,
             later_frame: api::codec(target.api).frame(target),
             history: prompt,
-            follow_ups: self.follow_ups(target, session, frame),
+            follow_ups: self.follow_ups(target, session, frame, pen),
         };
         conversation.begin(body::before_prompt(target, ask, frame).into(), asked)
     }
 
+    fn pen(&self, beginning: &[Passage], text_seed: u64) -> Pen<'_> {
+        let root = beginning.first().map_or(text_seed, |passage| passage.name);
+        match &self.own_text {
+            Some(text) => Pen::Own(Cutter::new(text, self.prompts().seed, root)),
+            None => Pen::MadeUp(&self.writer),
+        }
+    }
+
     /// The passages that other prompts have too.
     fn beginning(&self, target: &Target, session: &Session, is_all_shared: bool) -> Vec<Passage> {
+        let closing = CLOSING_TOKENS + CODE_TOKENS * u32::from(self.prompts().has_codes);
         let words_until = |tokens: u32| {
             words_for(
                 self.prompts().calibration_of(&session.model),
-                tokens.saturating_add(CLOSING_TOKENS),
+                tokens.saturating_add(closing),
             )
         };
         let mut passages = Vec::new();
@@ -442,7 +537,13 @@ impl RequestFactory {
     }
 
     /// `frame` is the first message's, with which each of them begins.
-    fn follow_ups(&self, target: &Target, session: &Session, frame: Frame) -> VecDeque<FollowUp> {
+    fn follow_ups(
+        &self,
+        target: &Target,
+        session: &Session,
+        frame: Frame,
+        mut pen: Pen,
+    ) -> VecDeque<FollowUp> {
         let calibration = self.prompts().calibration_of(&session.model);
         let mut follow_ups = VecDeque::new();
         for (turn, asked) in self.later_turns(session) {
@@ -451,9 +552,7 @@ impl RequestFactory {
             follow_ups.push_back(FollowUp {
                 before_prompt: body::before_prompt(target, self.ask(session, asked, None), frame)
                     .into(),
-                message: self
-                    .writer
-                    .message(words, mix(&[session.index, asked.turn.into()])),
+                message: pen.message(words, mix(&[session.index, asked.turn.into()])),
                 asked,
                 think_ns: turn.think_ns,
             });

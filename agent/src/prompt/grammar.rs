@@ -108,11 +108,16 @@ pub(super) static PAGE: LazyLock<Vec<Word>> = LazyLock::new(|| {
     page
 });
 
-/// Six words that tell a prompt from all others at once: 36 bits.
-pub(super) fn tag(rng: &mut Rng) -> String {
+/// So many tell a text from all others at once: 36 bits.
+pub(super) const PLAIN_TAG_WORDS: usize = 6;
+
+pub(super) fn tag_words(rng: &mut Rng, count: usize) -> String {
     static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| TAG_WORDS.split(' ').collect());
-    (0..6)
+    (0..count)
         .flat_map(|_| [" ", WORDS[rng.u32(..WORDS.len() as u32) as usize]])
-        .chain([":"])
         .collect()
+}
+
+pub(super) fn tag(rng: &mut Rng) -> String {
+    tag_words(rng, PLAIN_TAG_WORDS) + ":"
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokenswarm_common::traffic::Turn;
 
+use super::code::Code;
 use crate::api::Frame;
 
 /// A whole HTTP request, as pieces ready to write.
@@ -34,6 +35,10 @@ pub(crate) struct Asked {
     pub(crate) audio_ms: u64,
     /// The texts of a batch; 1 for any other request.
     pub(crate) inputs: u32,
+    /// What its reply is to repeat.
+    pub(crate) code: Option<Code>,
+    /// Its client hangs up once it has so many tokens.
+    pub(crate) hangs_up_at: Option<u32>,
 }
 
 impl Asked {
@@ -47,6 +52,7 @@ impl Asked {
             cacheable_tokens: history,
             max_tokens: turn.max_tokens.max(least_output),
             is_lead_in: false,
+            code: None,
             ..self
         }
     }

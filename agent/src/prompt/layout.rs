@@ -10,8 +10,8 @@ use tokenswarm_common::seed::mix;
 use tokenswarm_common::sessions::{Step, StepState, class_of};
 use tokenswarm_common::traffic::Session;
 
+use super::grammar::PLAIN_TAG_WORDS;
 use super::job::Asked;
-use super::passages::TAG_WORDS;
 use super::text::words_for;
 
 /// The instruction and the end of the chat template, which follow the text that prompts share.
@@ -110,7 +110,7 @@ impl Layout {
             is_lead_in: step.state() == StepState::UnderWay,
             results: 1,
             inputs: 1,
-            audio_ms: 0,
+            ..Asked::default()
         }
     }
 
@@ -288,7 +288,7 @@ impl Writing<'_> {
             return;
         }
         // The counted prompts have a tag beside their words.
-        let tag = if self.place == 0 { TAG_WORDS } else { 0 };
+        let tag = if self.place == 0 { PLAIN_TAG_WORDS } else { 0 };
         let count = tag
             + words_for(self.calibration, end)
                 .saturating_sub(words_for(self.calibration, self.counted));

@@ -10,15 +10,13 @@ use bytes::Bytes;
 use fastrand::Rng;
 use tokenswarm_common::seed::mix;
 
-use super::grammar::{PAGE_WORDS, tag};
+use super::grammar::{PAGE_WORDS, PLAIN_TAG_WORDS, tag};
 use super::text::shuffled;
 
 const POOL_PAGES: usize = 1024;
 /// Words trade places only within so many, so that any slice has about the tokens of the page's
 /// own.
 const SHUFFLED_WORDS: usize = 60;
-/// A passage begins with a tag, which takes about as many tokens as the words that it replaces.
-pub(super) const TAG_WORDS: usize = 6;
 
 struct Page {
     text: Bytes,
@@ -56,7 +54,8 @@ impl Passages {
 
     pub(super) fn write(&self, name: u64, words: Range<usize>, pieces: &mut Vec<Bytes>) {
         let mut rng = Rng::with_seed(mix(&[self.seed, name]));
-        let tagged = words.len().min(TAG_WORDS);
+        // The tag takes about as many tokens as the words that it replaces.
+        let tagged = words.len().min(PLAIN_TAG_WORDS);
         pieces.push(Page::of(tag(&mut rng).into()).words(0..tagged));
 
         // An odd stride visits every page of the pool before any twice.

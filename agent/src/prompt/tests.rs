@@ -25,6 +25,7 @@ fn recipe(requests: Requests, seed: u64, cold_salt: Option<u64>) -> Recipe {
     Recipe::new(
         requests,
         Prompts {
+            has_codes: false,
             model_calibrations: Default::default(),
             calibration,
             seed,

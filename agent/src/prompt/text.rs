@@ -13,6 +13,7 @@ use fastrand::Rng;
 use tokenswarm_common::protocol::Calibration;
 use tokenswarm_common::seed::mix;
 
+use super::code::Code;
 pub(crate) use super::grammar::PAGE_WORDS;
 use super::grammar::{CLASSES, PAGE, Word, tag};
 
@@ -21,6 +22,9 @@ pub(super) const OPENING: &str = "Log";
 pub(super) const INSTRUCTION: &str = " Continue this story at great length.";
 /// About how many tokens the tag, the instruction and the end of a chat template take.
 pub(crate) const CLOSING_TOKENS: u32 = 18;
+const QUESTION: &str = " Begin your reply with the eight digits of the code at the top.";
+/// About what a code and the question for it add to those.
+pub(super) const CODE_TOKENS: u32 = 26;
 /// Of current tokenizers on this text, for when the server's counts don't tell.
 const USUAL_WORDS_A_TOKEN: f64 = 0.85;
 
@@ -66,7 +70,13 @@ impl Writer {
     }
 
     /// The text after the beginning depends on `text_seed`.
-    pub(super) fn prompt(&self, words: usize, beginning: &[Passage], text_seed: u64) -> Vec<Bytes> {
+    pub(super) fn prompt(
+        &self,
+        words: usize,
+        beginning: &[Passage],
+        text_seed: u64,
+        code: Option<Code>,
+    ) -> Vec<Bytes> {
         let mut pieces = vec![Bytes::from_static(OPENING.as_bytes())];
         let mut written = 0;
         for kind in beginning.chunk_by(|a, b| a.is_short_block == b.is_short_block) {
@@ -85,9 +95,9 @@ impl Writer {
             pieces.push(short_blocks.into());
         }
         let mut rng = self.rng(Purpose::OwnText, text_seed);
-        pieces.push(tag(&mut rng).into());
+        pieces.push(own_beginning(code, &mut rng));
         self.write(written..words, &mut rng, &mut pieces);
-        pieces.push(Bytes::from_static(INSTRUCTION.as_bytes()));
+        pieces.extend(closing(code, INSTRUCTION));
         pieces
     }
 
@@ -104,7 +114,11 @@ impl Writer {
 
     /// A prompt that shares nothing with any other, in one piece.
     pub(crate) fn sample(words: usize) -> String {
-        let pieces = Self::new(fastrand::u64(..)).prompt(words, &[], 0);
+        Self::sample_with(words, None)
+    }
+
+    pub(crate) fn sample_with(words: usize, code: Option<Code>) -> String {
+        let pieces = Self::new(fastrand::u64(..)).prompt(words, &[], 0, code);
         String::from_utf8_lossy(&pieces.concat()).into_owned()
     }
 
@@ -130,6 +144,27 @@ impl Writer {
         let write = || shuffled(0..PAGE_WORDS, &mut self.rng(Purpose::PoolPage, page as u64));
         self.pool[page].get_or_init(write).clone()
     }
+}
+
+/// The start of a prompt's own part, which tells it from all others.
+pub(super) fn own_beginning(code: Option<Code>, rng: &mut Rng) -> Bytes {
+    let code = code.map(|code| format!(" Code: {}.", code.digits()));
+    (code.unwrap_or_default() + &tag(rng)).into()
+}
+
+pub(super) fn closing(
+    code: Option<Code>,
+    instruction: &'static str,
+) -> impl Iterator<Item = Bytes> {
+    [instruction]
+        .into_iter()
+        .chain(code.map(|_| QUESTION))
+        .map(Bytes::from)
+}
+
+/// A new prompt that holds only this text.
+pub(crate) fn around(text: &str) -> String {
+    format!("{OPENING}{}{text}{INSTRUCTION}", tag(&mut Rng::new()))
 }
 
 fn by_class(words: &[Word]) -> Bags {
@@ -226,6 +261,7 @@ mod tests {
                         after: None,
                     }],
                     own,
+                    None,
                 )
                 .concat(),
         )

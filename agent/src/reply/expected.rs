@@ -3,6 +3,8 @@
 use tokenswarm_common::api::Api;
 use tokenswarm_common::protocol::Target;
 
+use crate::prompt::code::Code;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Expected {
     pub(crate) api: Api,
@@ -13,6 +15,7 @@ pub(crate) struct Expected {
     pub(crate) results: u32,
     /// The server is known to say why each stream ends.
     pub(crate) has_finish_reason: bool,
+    pub(crate) code: Option<Code>,
 }
 
 impl Expected {
@@ -27,6 +30,7 @@ impl Expected {
                 .is_some_and(|quirks| quirks.gives_finish_reasons),
             max_tokens,
             results: 1,
+            code: None,
         }
     }
 
@@ -38,6 +42,7 @@ impl Expected {
             has_finish_reason: false,
             max_tokens,
             results: 1,
+            code: None,
         }
     }
 }

@@ -14,6 +14,7 @@ mod output;
 mod repetition;
 mod response;
 mod skeleton;
+mod soundness;
 #[cfg(test)]
 mod tests;
 mod thinking;
@@ -22,3 +23,4 @@ pub(crate) use body::Body;
 pub(crate) use expected::Expected;
 pub(crate) use output::{Batch, Output};
 pub(crate) use response::Response;
+pub(crate) use soundness::Soundness;

@@ -11,6 +11,7 @@ use tokenswarm_stats::ratio;
 
 use super::expected::Expected;
 use super::repetition::Repetition;
+use super::soundness::Soundness;
 use super::thinking::Thinking;
 use crate::api::{Delta, Finish, Usage, dynamo_worker};
 
@@ -33,6 +34,7 @@ const USUAL_LEAST_BYTES_A_TOKEN: u64 = 3;
 const MOST_BYTES_A_TOKEN: u64 = 14;
 /// A count that equals the length of so much text is of its characters.
 const TELLING_BYTES: u64 = 32;
+const EMPTY_THOUGHT_TOKENS: u64 = 4;
 
 /// The token-bearing chunks of one read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -69,6 +71,7 @@ pub(crate) struct Output {
     pub(crate) id: Option<String>,
     /// With its JSON escapes, after [`Self::keep_content`].
     pub(crate) content: Option<String>,
+    pub(crate) soundness: Soundness,
     pub(super) has_events: bool,
     pub(super) has_finish_reason: bool,
     pub(super) needs_finish_reason: bool,
@@ -99,6 +102,7 @@ impl Output {
     pub(crate) fn expecting(expected: Expected) -> Self {
         Self {
             is_whole: expected.is_whole,
+            soundness: Soundness::expecting(expected.code),
             needs_finish_reason: expected.has_finish_reason,
             may_be_empty: expected.api.task() != Task::Generate,
             most_units: u64::from(expected.max_tokens) * OVERRUN_FACTOR + OVERRUN_SLACK,
@@ -230,6 +234,22 @@ impl Output {
             tokens > 2 * self.text_bytes
                 || self.units > 2 && 2 * self.last_chunk_bytes > self.text_bytes
         })
+    }
+
+    /// Its tokens were no text, tool call or thinking.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.shown_chunks == 0 && !self.opened_thinking && self.usage.reasoning.unwrap_or(0) == 0
+    }
+
+    /// By the tokens of its reasoning. An empty pair of tags is how some templates say that thinking is off.
+    pub(crate) fn is_thinking(reasoning_tokens: u64) -> bool {
+        reasoning_tokens > EMPTY_THOUGHT_TOKENS
+    }
+
+    pub(crate) fn has_thought(&self) -> bool {
+        Self::is_thinking(self.usage.reasoning.unwrap_or(0).max(self.reasoning_units))
+            || self.reasoning_bytes > MOST_BYTES_A_TOKEN * EMPTY_THOUGHT_TOKENS
+            || self.opened_thinking && self.reasoning_units == 0
     }
 
     pub(crate) fn has_looped(&self) -> bool {
@@ -409,7 +429,11 @@ impl Output {
             &delta.content,
             delta.tool_call.unwrap_or_default(),
         ] {
+            if text.is_empty() {
+                continue;
+            }
             self.repetition.feed(text);
+            self.soundness.feed(text);
             self.text_bytes += text.len() as u64;
             let mut last = b' ';
             for byte in text.bytes() {

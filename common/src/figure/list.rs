@@ -188,8 +188,23 @@ figures! {
     ReusableShare => Spec::number("reusable_share", Unit::Share, |cell| cell.reusable_share),
     SessionTime => Spec::number("session_s", Unit::Seconds, |cell| cell.session_s),
     EffectiveWorkers => Spec::number("cluster.effective_workers", Unit::Ratio, |cell| {
-        cell.cluster.as_ref()?.effective_workers
+                cell.cluster.as_ref()?.effective_workers
     }),
+
+    // Text and replies.
+    StepRate => Spec::number("steps_per_s", Unit::Ratio, |cell| cell.steps_per_s)
+        .rule("steps", Higher)
+        .noise(Noise::Steps),
+    StepTokens => Spec::number("tokens_per_step", Unit::Tokens, |cell| cell.tokens_per_step),
+    Abandoned => Spec::count("requests.abandoned", Unit::Requests, |cell| Some(cell.requests?.abandoned)),
+    CheckedReplies => Spec::count("replies.checked", Unit::Requests, |cell| Some(cell.replies.as_ref()?.checked)),
+    EmptyReplies => Spec::count("replies.empty", Unit::Requests, |cell| Some(cell.replies.as_ref()?.empty)),
+    DegenerateReplies => Spec::count("replies.degenerate", Unit::Requests, |cell| {
+        Some(cell.replies.as_ref()?.degenerate)
+    }),
+    Recall => Spec::number("replies.recall", Unit::Share, |cell| cell.replies.as_ref()?.recall),
+    IdleRecall => Spec::number("replies.idle_recall", Unit::Share, |cell| cell.replies.as_ref()?.idle_recall),
+    CrossedReplies => Spec::count("replies.crossed", Unit::Requests, |cell| cell.replies.as_ref()?.crossed),
 }
 
 impl Figure {

@@ -83,6 +83,8 @@ pub enum Noise {
     MedianTtft,
     /// It is worked out from the median TPOT.
     MedianTpot,
+    /// Under speculation it is worked out from the mean gap between chunks, and else from the median TPOT.
+    Steps,
 }
 
 /// A figure's place in the reports.

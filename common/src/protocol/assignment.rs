@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokenswarm_proto::v1::{self, Slot};
+use tokenswarm_proto::v1::{self, Slot, TextOffer};
 
 use super::problem::Problem;
 use super::recipe::{Lengths, Prompts, Recipe, Requests, Source, Traffic};
@@ -30,6 +30,8 @@ pub struct Assignment {
     pub targets: BTreeMap<u32, Target>,
     /// What the agent shows to get its rows, if the requests are a file's.
     pub rows_ticket: Option<u64>,
+    /// None if the prompts' text is made up.
+    pub text: Option<TextOffer>,
 }
 
 impl From<Assignment> for v1::Recipe {
@@ -68,6 +70,7 @@ impl From<Assignment> for v1::Recipe {
                 seed: recipe.prompts.seed,
                 cold_salt: recipe.prompts.cold_salt,
                 first_marked_lap: recipe.prompts.first_marked_lap,
+                has_codes: recipe.prompts.has_codes,
             }),
             max_tokens: lengths.output,
             traffic,
@@ -85,6 +88,8 @@ impl From<Assignment> for v1::Recipe {
             least_output: recipe.least_output,
             checkpoints: recipe.checkpoints,
             batch_size: recipe.batch_size,
+            abandon_share: recipe.abandon_share,
+            text: assignment.text,
         }
     }
 }
@@ -134,6 +139,7 @@ impl TryFrom<v1::Recipe> for Assignment {
                 seed: prompts.seed,
                 cold_salt: prompts.cold_salt,
                 first_marked_lap: prompts.first_marked_lap,
+                has_codes: prompts.has_codes,
             },
             force_length: message.force_length,
             sessions: unless_zero(message.sessions),
@@ -152,6 +158,7 @@ impl TryFrom<v1::Recipe> for Assignment {
             least_output: message.least_output,
             checkpoints: message.checkpoints,
             batch_size: message.batch_size,
+            abandon_share: message.abandon_share,
         };
 
         Ok(Self {
@@ -161,6 +168,7 @@ impl TryFrom<v1::Recipe> for Assignment {
             fleet_slots: message.fleet_slots,
             targets,
             rows_ticket,
+            text: message.text,
         })
     }
 }

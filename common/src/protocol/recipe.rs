@@ -40,6 +40,8 @@ pub struct Recipe {
     pub checkpoints: bool,
     /// Inputs in each request for embeddings, or documents to rerank. Otherwise 1.
     pub batch_size: u32,
+    /// This share of the requests hang up in the middle of their reply.
+    pub abandon_share: f64,
 }
 
 /// What the requests are.
@@ -111,6 +113,8 @@ pub struct Prompts {
     pub cold_salt: Option<u64>,
     /// From this lap on, each pass through a file is marked, so that no cache knows its rows.
     pub first_marked_lap: Option<u32>,
+    /// Each prompt's own part begins with a code, and its end asks for that.
+    pub has_codes: bool,
 }
 
 impl Prompts {
@@ -141,6 +145,7 @@ impl Recipe {
             least_output: 1,
             checkpoints: false,
             batch_size: 1,
+            abandon_share: 0.0,
         }
     }
 

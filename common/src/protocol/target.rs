@@ -50,6 +50,8 @@ pub struct Target {
     pub worker_header: Option<String>,
     /// Metrics are also read at the addresses that a router lists.
     pub discovers_workers: bool,
+    /// Discovery is to find the switch that turns the model's thinking on, or off.
+    pub thinking: Option<bool>,
 }
 
 impl Target {
@@ -79,6 +81,33 @@ impl Target {
     /// The path at which a router lists its workers.
     pub fn worker_list(&self) -> Option<&str> {
         self.quirks.as_ref()?.worker_list.as_deref()
+    }
+
+    /// The fields that do as `--thinking` asks, once discovery has found them.
+    pub fn thinking_switch(&self) -> Option<Value> {
+        serde_json::from_str(self.quirks.as_ref()?.thinking_switch.as_ref()?).ok()
+    }
+
+    /// By `--thinking`, or by a switch among the user's fields, whether or not that is in its right place.
+    pub fn turns_thinking_off(&self) -> bool {
+        let body = Value::from(self.extra_body.clone());
+        let is_off = |fields: &Value| {
+            ["enable_thinking", "thinking", "think"]
+                .iter()
+                .any(|name| fields[name] == false)
+        };
+        self.thinking == Some(false)
+            || [
+                &body,
+                &body["chat_template_kwargs"],
+                &body["extra_body"],
+                &body["extra_body"]["chat_template_kwargs"],
+            ]
+            .into_iter()
+            .any(is_off)
+            || body["reasoning_effort"] == "none"
+            || body["reasoning"]["effort"] == "none"
+            || body["thinking"]["type"] == "disabled"
     }
 
     /// The pages of metrics that the user named.
@@ -217,6 +246,7 @@ impl From<Target> for v1::Target {
             prefill_metrics_urls: target.prefill_metrics_urls,
             worker_header: target.worker_header.unwrap_or_default(),
             discovers_workers: target.discovers_workers,
+            thinking: target.thinking,
             metrics_urls: target.metrics_urls,
         }
     }
@@ -262,6 +292,7 @@ impl TryFrom<v1::Target> for Target {
             prefill_metrics_urls: target.prefill_metrics_urls,
             worker_header: unless_zero(target.worker_header),
             discovers_workers: target.discovers_workers,
+            thinking: target.thinking,
             metrics_urls: target.metrics_urls,
         })
     }

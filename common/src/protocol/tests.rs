@@ -49,6 +49,7 @@ fn assignment(requests: Requests, rows_ticket: Option<u64>) -> Assignment {
         }],
         fleet_slots: 4,
         targets: [(1, target)].into(),
+        text: None,
         rows_ticket,
     }
 }

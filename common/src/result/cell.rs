@@ -21,6 +21,7 @@ use tokenswarm_stats::Range;
 
 /// With less of a warm prompt cached, the prefill of the rest shows in the TTFT.
 const SCANT_CACHED_SHARE: f64 = 0.8;
+const ONE_TOKEN_A_STEP: f64 = 1.02;
 
 /// A context length at a concurrency, and what was measured there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +91,10 @@ pub struct Cell {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub same_seed_margin: Option<f64>,
     pub request_tokens_per_s: Option<f64>,
+    /// Decode steps a second for one stream: its speed without the luck of speculation.
+    pub steps_per_s: Option<f64>,
+    /// Null unless the server speculates.
+    pub tokens_per_step: Option<f64>,
     pub prompt_tokens_per_s: Option<f64>,
     pub requests_per_s: Option<f64>,
     pub requests_per_s_ci95: Option<Range>,
@@ -133,6 +138,10 @@ pub struct Cell {
     pub reasoning_share: Option<f64>,
     pub requests: Option<Requests>,
     pub failures: Vec<Failure>,
+    /// Null unless its replies are text of several tokens.
+    pub replies: Option<super::replies::Replies>,
+    /// With `--abandon`, the mean of the tokens that the server made for a client that had gone.
+    pub tokens_after_hang_up: Option<f64>,
     pub ttft_ms: Option<Summary>,
     pub ttft_from_schedule_ms: Option<Summary>,
     pub first_answer_ms: Option<Summary>,
@@ -412,6 +421,12 @@ impl Cell {
             workload: self.workload.clone(),
             ..Self::default()
         }
+    }
+
+    /// The tokens a step, if speculation moved its speed.
+    pub fn speculation(&self) -> Option<f64> {
+        self.tokens_per_step
+            .filter(|tokens| *tokens > ONE_TOKEN_A_STEP)
     }
 
     /// Its rate, or else its streams.

@@ -61,6 +61,13 @@ fn from_format_1(run: &mut Run) {
     {
         *body = redact::json(body);
     }
+    // Only made-up text had to be sized.
+    workload.own_text = workload.asked.contains_key("file")
+        && run
+            .target
+            .replicas
+            .iter()
+            .all(|replica| replica.calibration_method.is_none());
     let is_of_method_1 = run
         .confirming_cell()
         .is_some_and(|cell| cell.method.is_none());
@@ -71,6 +78,10 @@ fn from_format_1(run: &mut Run) {
     for cell in lists.iter_mut().flatten() {
         let is_warm = run.is_warm(cell);
         name_topics(cell);
+        cell.tokens_per_step = cell
+            .server
+            .as_ref()
+            .and_then(|server| server.tokens_per_step);
         if cell.slo_met.is_some() {
             cell.conclude_slo();
         }

@@ -21,6 +21,7 @@ pub enum Topic {
     OverCapacity,
     Restart,
     IgnoredHangUp,
+    Abandoned,
     EndedEarly,
     UndecidedSlo,
     /// A clause's interval reaches both sides of its limit.

@@ -22,6 +22,8 @@ pub struct Requests {
     pub held_back: u64,
     /// Of the unfinished, those that had no token.
     pub unanswered: u64,
+    /// Of the unfinished, those whose client hung up by `--abandon`.
+    pub abandoned: u64,
     /// Of the unanswered, those that an open loop had stopped waiting for.
     pub given_up: u64,
     /// Of warm streams, those that failed before the window. They are in no other count, though others of their wave are.

@@ -111,6 +111,11 @@ impl Run {
             .is_some_and(|tool| tool != LLM_INFERENCE_BENCH)
     }
 
+    /// Its speed then says little of any real text's.
+    pub fn speculated_on_made_up_text(&self) -> bool {
+        !self.workload.own_text && self.cells.iter().any(|cell| cell.speculation().is_some())
+    }
+
     /// Whether any cell is of this phase.
     pub fn has_phase(&self, phase: Phase) -> bool {
         self.cells.iter().any(|cell| cell.phase == phase)

@@ -33,6 +33,12 @@ pub struct Workload {
     pub requests: Option<u64>,
     pub max_tokens: u32,
     pub respect_eos: bool,
+    /// The prompts were the user's own text, from `--text` or a data set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_text: bool,
+    /// The fields that `--thinking` added to every request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thinking_switch: Option<Value>,
     pub seed: u64,
     /// Keeps one run's prompts out of the next one's cache.
     pub salt: u32,

@@ -4,7 +4,6 @@ use tokenswarm_common::check::CheckId;
 use tokenswarm_common::result::{Activity, CacheMode, Cell, Diagnosis, Phase, Run, Status};
 use tokenswarm_common::units::{self, figure, percent};
 use tokenswarm_model::decode;
-use tokenswarm_stats::mean;
 
 use super::evidence::FULL_CACHE;
 use super::token_time;
@@ -22,7 +21,7 @@ pub(crate) fn diagnose(run: &Run) -> Diagnosis {
             diagnosis.findings = token_time::explain(fit, &points);
         }
     }
-    let findings = [saturation(run), memory(run), speculation(run), prefill(run)];
+    let findings = [saturation(run), memory(run), prefill(run)];
     diagnosis.findings.extend(findings.into_iter().flatten());
     diagnosis
 }
@@ -79,20 +78,6 @@ fn memory(run: &Run) -> Option<String> {
         "The KV cache ends the matrix, first at {}. A quantized cache, a smaller model or more \
          GPU memory would hold more.",
         first.label()
-    ))
-}
-
-fn speculation(run: &Run) -> Option<String> {
-    let servers = || decode_cells(run, Status::Valid).filter_map(|cell| cell.server.as_ref());
-    let tokens = mean(servers().filter_map(|server| server.tokens_per_step))?;
-    let accepted = match mean(servers().filter_map(|server| server.acceptance_rate)) {
-        Some(rate) => format!(", with {} of drafts accepted", percent(rate)),
-        None => String::new(),
-    };
-    Some(format!(
-        "Speculation gave {} tokens a step{accepted}. That depends on the text, so yours may \
-         differ.",
-        figure(tokens)
     ))
 }
 

@@ -43,6 +43,8 @@ pub(crate) struct Evidence {
     pub(super) primed: Counts,
     /// Of the last priming load.
     pub(super) primed_ttft: Option<Statistics>,
+    /// With `--verify`, of such prompts one at a time.
+    pub(super) idle: Option<Counts>,
     /// Empty if they came from different processes.
     pub(crate) readings: Readings,
     pub(super) has_mixed_readings: bool,
@@ -84,6 +86,7 @@ impl Evidence {
         let Observed {
             measured,
             primed,
+            idle,
             readings,
         } = observed;
         let total = measured.total();
@@ -126,6 +129,7 @@ impl Evidence {
             server,
             measured,
             primed: primed_counts,
+            idle,
             primed_ttft: statistics(&primed, Metric::Ttft),
             readings: if has_mixed_readings {
                 Readings::default()

@@ -49,6 +49,7 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
         cell.sampling = Some(sampling::of(&cell, evidence));
         adjust::apply(&mut cell, evidence);
         withhold::apply(&mut cell, evidence, &doubts);
+        figures::add_steps(&mut cell, evidence);
     } else {
         checks::judge_without_figures(&mut cell, evidence);
     }

@@ -36,6 +36,7 @@ const NOTES: &[(Topic, Note)] = &[
     (Topic::Stalls, explained_stalls),
     (Topic::Unanswered, unanswered),
     (Topic::OnlyThought, only_thought),
+    (Topic::Abandoned, abandoned),
     (Topic::Reopened, reopened),
     (Topic::Unstamped, unstamped),
 ];
@@ -186,6 +187,22 @@ fn only_thought(evidence: &Evidence, _: &Cell) -> Option<String> {
             "{} thought until the end, and never began to answer.",
             counted(count, "request")
         )
+    })
+}
+
+fn abandoned(evidence: &Evidence, cell: &Cell) -> Option<String> {
+    let clients = counted(
+        Some(evidence.counts.abandoned).filter(|count| *count > 0)?,
+        "client",
+    );
+    Some(match cell.tokens_after_hang_up {
+        Some(tokens) => format!(
+            "{clients} hung up in mid-reply. The server went on to make {} tokens for each that had gone.",
+            figure(tokens)
+        ),
+        None => format!(
+            "{clients} hung up in mid-reply. The server's metrics don't show whether it went on with them."
+        ),
     })
 }
 

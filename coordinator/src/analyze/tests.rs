@@ -26,6 +26,8 @@ fn plan() -> CellPlan {
         runs_on: false,
         precision: None,
         respects_eos: false,
+        abandon_share: 0.0,
+        takes_any_replies: false,
         is_thinking_off: false,
         timeout: None,
         gaps: Gaps::POISSON,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokenswarm_common::protocol::{Assignment, Slot};
+use tokenswarm_common::protocol::{Assignment, Slot, TextOffer};
 use tokenswarm_common::tally::Reading;
 use tokenswarm_common::units::nanos;
 use tokio::sync::mpsc;
@@ -94,7 +94,20 @@ impl Crew {
                     .map(|(replica, target)| (replica, target.clone()))
                     .collect(),
                 rows_ticket: None,
+                text: None,
             };
+            if let Some(text) = &deployment.text {
+                let ticket = deployment
+                    .fleet
+                    .offers
+                    .offer_all(&text.supply(), text.pieces());
+                assignment.text = Some(TextOffer {
+                    ticket: ticket.number,
+                    pieces: text.pieces(),
+                    fine_pieces: text.fine_pieces,
+                });
+                tickets.push(ticket);
+            }
             if let Some(rows) = &load.rows {
                 let ticket = deployment.fleet.offers.offer(rows, &assignment);
                 assignment.rows_ticket = Some(ticket.number);

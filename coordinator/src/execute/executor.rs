@@ -1,15 +1,16 @@
 //! The steps of one attempt, and what must be remembered from one to the next.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::tally::{Reading, Series};
+use tokenswarm_common::tally::{Counts, Reading, Series};
 use tracing::{Instrument, info_span};
 
 use super::idle::{Idle, wait_until_idle};
 use super::load::{FleetLoad, PromptSeed};
 use super::observed::{Observed, Readings, Sampled};
-use super::priming::Primer;
+use super::priming::{Primer, one_at_a_time};
 use super::site::Site;
 use super::unseen::{Cut, Unseen};
 use crate::error::Error;
@@ -26,6 +27,8 @@ pub(crate) struct Executor<'a, S> {
     primer: Primer,
     unseen: Unseen,
     has_sent_rows: bool,
+    /// By the prompts' tokens.
+    idle_replies: BTreeMap<u32, Counts>,
     last_reading: Option<Reading>,
     /// A wait for an idle server has run out, so later ones are short.
     is_never_idle: bool,
@@ -50,6 +53,7 @@ impl<'a, S: Site> Executor<'a, S> {
             primer: Primer::default(),
             unseen: Unseen::default(),
             has_sent_rows: false,
+            idle_replies: BTreeMap::new(),
             last_reading: None,
             is_never_idle: false,
         }
@@ -88,6 +92,7 @@ impl<'a, S: Site> Executor<'a, S> {
         if restarted_before {
             self.primer.note_restart();
         }
+        let idle = self.idle_replies(deployment, plan, &load).await?;
         let primed = self.prime(deployment, plan, &load, observe).await?;
         let before = self.wait_until_idle(deployment).await;
 
@@ -100,6 +105,7 @@ impl<'a, S: Site> Executor<'a, S> {
             keep(Observed {
                 measured,
                 primed: primed.clone(),
+                idle,
                 readings: at_start.so_far(during),
             })
         };
@@ -148,6 +154,7 @@ impl<'a, S: Site> Executor<'a, S> {
             Observed {
                 measured,
                 primed,
+                idle,
                 readings,
             },
             aftermath,
@@ -205,6 +212,30 @@ impl<'a, S: Site> Executor<'a, S> {
         let are_long = !is_audio && rows.means.prompt_tokens() > LONG_PROMPT_TOKENS;
         (is_audio || rows.is_real_text && !deployment.can_forget())
             .then_some(u32::from(!self.has_sent_rows && !are_long))
+    }
+
+    /// None unless the cell's replies are verified.
+    async fn idle_replies(
+        &mut self,
+        deployment: &Deployment<'_>,
+        plan: &CellPlan,
+        load: &FleetLoad,
+    ) -> Result<Option<Counts>, Error> {
+        if !load.recipe.prompts.has_codes || plan.regime() == Regime::Prefill {
+            return Ok(None);
+        }
+        if let Some(known) = self.idle_replies.get(&plan.prompt_tokens) {
+            return Ok(Some(*known));
+        }
+        let alone = one_at_a_time(plan, &load.recipe);
+        let (measured, _) = self
+            .site
+            .drive(deployment, &alone, &|_| {}, &|_, _| Ok(()))
+            .instrument(info_span!("recall"))
+            .await?;
+        let counts = measured.total().counts.unwrap_or_default();
+        self.idle_replies.insert(plan.prompt_tokens, counts);
+        Ok(Some(counts))
     }
 
     async fn prime(

@@ -112,6 +112,7 @@ impl FleetLoad {
             staggers: matches!(plan.regime(), Regime::SteadyClosed | Regime::Sessions)
                 && !plan.workload.is_warm(),
             batch_size: plan.inputs(),
+            abandon_share: rules.abandon_share,
             least_output: deployment.limits().least_output,
             checkpoints: plan.has_checkpoints(),
         };
@@ -218,6 +219,7 @@ fn prompts(plan: &CellPlan, deployment: &Deployment, seed: PromptSeed) -> Prompt
         seed: mix(&[seed.seed, seed.salt.into(), row, plan.repeat.into()]),
         cold_salt,
         first_marked_lap: None,
+        has_codes: deployment.settings.cells.verifies,
     }
 }
 

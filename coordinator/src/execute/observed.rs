@@ -18,6 +18,8 @@ pub(crate) struct Observed {
     pub(crate) measured: Measured,
     /// From the last of the loads that went before it.
     pub(crate) primed: Series,
+    /// With `--verify`, of such prompts one at a time.
+    pub(crate) idle: Option<tokenswarm_common::tally::Counts>,
     pub(crate) readings: Readings,
 }
 

@@ -1,5 +1,7 @@
 //! The unmeasured requests that go before a cell.
 
+use std::time::Duration;
+
 use tokenswarm_common::protocol::{Lengths, Prompts, Recipe, Requests};
 
 use super::load::{FleetLoad, Width};
@@ -9,6 +11,11 @@ use crate::plan::{CellPlan, Regime};
 /// A prompt this long is enough to compile the kernels and grow the buffers that longer ones use.
 const COMPILING_TOKENS: u32 = 8192;
 const SHORT_REPLY: u32 = 16;
+
+/// The idle server's recall is of so many replies of this length, or of those that begin within this time.
+const IDLE_REPLIES: u64 = 64;
+const IDLE_REPLY_TOKENS: u32 = 48;
+const IDLE_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Primer {
@@ -99,6 +106,20 @@ pub(super) fn short_streams(recipe: &Recipe, streams: u32) -> FleetLoad {
         },
     );
     load.recipe.prompts.cold_salt = Some(fastrand::u64(..));
+    load
+}
+
+/// New prompts of the cell's size, one at a time.
+pub(super) fn one_at_a_time(plan: &CellPlan, recipe: &Recipe) -> FleetLoad {
+    let lengths = Lengths {
+        prompt: plan.prompt_tokens,
+        shared: plan.workload.shared_tokens(),
+        output: IDLE_REPLY_TOKENS.min(plan.max_tokens),
+    };
+    let mut load = once_each(recipe, 1, lengths);
+    load.recipe.prompts.cold_salt = Some(fastrand::u64(..));
+    load.recipe.sessions = Some(IDLE_REPLIES);
+    load.recipe.last_send = Some(IDLE_TIME);
     load
 }
 

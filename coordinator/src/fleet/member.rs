@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::{
-    AgentInfo, Assignment, Calibration, Pilot, Problem, ProblemKind, ServerInfo, Target, Window,
+    AgentInfo, Assignment, Calibration, CalibrationMethod, Pilot, Problem, ProblemKind, ServerInfo,
+    Target, Window,
 };
 use tokenswarm_common::tally::{Census, Gpu, Interval};
 use tokenswarm_common::text::one_line;
@@ -74,15 +75,35 @@ impl Member {
         sizes: &[u32],
         any_size: bool,
         images: &[Images],
+        has_codes: bool,
     ) -> Result<Calibration, Error> {
         let question = Question::Calibrate(v1::Calibrate {
             target: Some(target.clone().into()),
             prompt_tokens: sizes.to_vec(),
             any_size,
+            has_codes,
             images: images.iter().copied().map(Into::into).collect(),
         });
         match self.call(question, PATIENCE_WHILE_GENERATING).await? {
             Answer::Calibration(calibration) => Ok(calibration.into()),
+            _ => Err(self.wrong_answer()),
+        }
+    }
+
+    /// The tokens that each text adds to a prompt.
+    pub(crate) async fn count(
+        &self,
+        target: &Target,
+        texts: &[String],
+        method: CalibrationMethod,
+    ) -> Result<Vec<u32>, Error> {
+        let question = Question::Count(v1::Count {
+            target: Some(target.clone().into()),
+            texts: texts.to_vec(),
+            method: method.name().into(),
+        });
+        match self.call(question, PATIENCE_WHILE_GENERATING).await? {
+            Answer::Counted(counted) if counted.tokens.len() == texts.len() => Ok(counted.tokens),
             _ => Err(self.wrong_answer()),
         }
     }

@@ -84,6 +84,15 @@ impl Offers {
         let rows = supply.rows(sessions, move |index| {
             slots.binary_search(&(index % fleet_slots)).is_ok()
         });
+        self.ticket_for(rows)
+    }
+
+    /// The first `count` rows, whoever asks.
+    pub(crate) fn offer_all(&self, supply: &Supply, count: u32) -> Ticket {
+        self.ticket_for(supply.rows(count.into(), |_| true))
+    }
+
+    fn ticket_for(&self, rows: Rows) -> Ticket {
         let number = fastrand::u64(1..);
         self.lock().insert(number, rows);
         Ticket {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use tokenswarm_common::api::Task;
-use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status};
+use tokenswarm_common::result::{Cell, FORMAT_VERSION, Run, Setup, Status, Workload};
 use tokenswarm_common::text::one_line;
 
 use super::resume::resume;
@@ -29,7 +29,10 @@ pub(crate) fn begin(
         tool_version: env!("CARGO_PKG_VERSION").into(),
         started_at: Some(now()),
         target: deployment.describe(),
-        workload: planner.describe(&cells),
+        workload: Workload {
+            thinking_switch: deployment.replicas[0].target.thinking_switch(),
+            ..planner.describe(&cells)
+        },
         setup: setup(deployment),
         notes: notes(deployment, planner, &cells),
         cells,

@@ -68,6 +68,8 @@ pub(crate) struct Shown {
     pub(crate) wander: f64,
     /// Of the speed in one second of the last warm window that was long enough to tell.
     pub(crate) second_deviation: Option<f64>,
+    /// The replies that looped, in the lighter cells of the same requests.
+    pub(crate) lighter_loops: tokenswarm_stats::Proportion,
 }
 
 /// What a warm cell showed.
@@ -131,7 +133,9 @@ pub(crate) struct Rules {
     /// A timed cell may end once its throughput is known within this share.
     pub(crate) precision: Option<f64>,
     pub(crate) respects_eos: bool,
-    /// The user's own fields turn the model's thinking off.
+    pub(crate) takes_any_replies: bool,
+    pub(crate) abandon_share: f64,
+    /// The user has turned the model's thinking off.
     pub(crate) is_thinking_off: bool,
     pub(crate) timeout: Option<Duration>,
     /// For open loops.

@@ -165,7 +165,7 @@ impl Sizer<'_> {
     }
 
     /// As a mean, whose longest draw still fits the model.
-    fn longest_prompt(&self, output: u32) -> u32 {
+    pub(super) fn longest_prompt(&self, output: u32) -> u32 {
         let fitting = self
             .limits
             .context

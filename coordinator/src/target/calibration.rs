@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use tokenswarm_common::images::Images;
 use tokenswarm_common::protocol::Target;
 
-use super::crew;
 use super::deployment::Deployment;
+use super::{crew, text};
 use crate::error::Error;
 
 /// The prompts that a run will make.
@@ -17,6 +17,8 @@ pub(crate) struct PromptSizes {
     pub(crate) varies: bool,
     /// Of the classes that have any.
     pub(crate) images: Vec<Images>,
+    /// With all its turns.
+    pub(crate) longest: u32,
 }
 
 /// Every replica gets the same prompts, so the first one's count sizes them, and the check
@@ -31,7 +33,13 @@ pub(crate) async fn calibrate(
     let calibrate = async |target: &Target| {
         crew::ask(deployment, first, async |member| {
             member
-                .calibrate(target, &sizes.exact, sizes.varies, &sizes.images)
+                .calibrate(
+                    target,
+                    &sizes.exact,
+                    sizes.varies,
+                    &sizes.images,
+                    deployment.settings.cells.verifies,
+                )
                 .await
         })
         .await
@@ -50,5 +58,8 @@ pub(crate) async fn calibrate(
     }
     deployment.calibration = calibration;
     deployment.models.calibrations = by_model;
+    if let Some(corpus) = &deployment.settings.text {
+        text::count(deployment, corpus, sizes.longest.max(1)).await?;
+    }
     Ok(())
 }

@@ -37,6 +37,8 @@ pub(crate) struct Deployment<'a> {
     /// At least one.
     pub(crate) replicas: Vec<Replica>,
     pub(crate) calibration: Calibration,
+    /// None if the prompts' text is made up.
+    pub(crate) text: Option<super::text::CountedText>,
     pub(crate) models: Models,
     /// The watched GPUs, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,

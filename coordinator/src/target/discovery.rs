@@ -36,6 +36,7 @@ pub(crate) async fn discover<'a>(
         settings,
         replicas: list_replicas(settings, &members)?,
         calibration: Calibration::default(),
+        text: None,
         models: Models::default(),
         gpus: Vec::new(),
         vets_newcomers: false.into(),

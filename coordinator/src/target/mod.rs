@@ -10,6 +10,7 @@ pub(crate) mod gpus;
 mod models;
 mod preflight;
 mod readings;
+mod text;
 mod workers;
 
 pub(crate) use calibration::{PromptSizes, calibrate};

@@ -76,6 +76,8 @@ impl<'a> NextLoad<'a> {
 pub enum Refusal<'a> {
     Unchecked,
     UnfinishedSearch,
+    /// The server speculated on made-up text.
+    MadeUpText,
     StoppedEarly,
     /// No cell after that held.
     ServerChanged,

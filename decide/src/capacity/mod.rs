@@ -34,6 +34,7 @@ pub fn plan<'a>(question: &'a Question, candidates: &'a [Candidate]) -> Plan<'a>
     for candidate in candidates {
         let demand = &question.demand;
         let capacity = match (&candidate.played, &candidate.predicted) {
+            _ if candidate.run.speculated_on_made_up_text() => Err(Refusal::MadeUpText),
             (Some(Ok(played)), _) => Ok(predicted::of_played(played, candidate.replicas, demand)),
             (Some(Err(Unplayed::Unservable(reason))), _) => Err(Refusal::Unservable(reason)),
             (Some(Err(Unplayed::Refused(reason))), None)

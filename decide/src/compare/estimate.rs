@@ -59,7 +59,13 @@ impl Estimated {
             Noise::MedianTtft => {
                 of_time(cell.ttft_ms.as_ref(), Statistic::P50).map(Estimate::inverse)
             }
-            Noise::MedianTpot => {
+            Noise::Steps
+                if cell.tokens_per_step.is_some()
+                    && let Some(gap) = of_time(cell.chunk_gap_ms.as_ref(), Statistic::Mean) =>
+            {
+                Some(gap.inverse())
+            }
+            Noise::MedianTpot | Noise::Steps => {
                 of_time(cell.tpot_ms.as_ref(), Statistic::P50).map(Estimate::inverse)
             }
         };

@@ -71,6 +71,9 @@ pub fn compare<'a>(
 /// The usual ones, and those that the rules name.
 pub(crate) fn measures(run: &Run, rules: Option<&Rules>) -> Vec<Measure> {
     let mut measures = Measure::USUAL.to_vec();
+    if run.cells.iter().any(|cell| cell.speculation().is_some()) {
+        measures.push(Measure::STEPS);
+    }
     if run.workload.whole_replies {
         measures.extend(Measure::OF_WHOLE_REPLIES);
     }

@@ -6,7 +6,10 @@ use serde::Serialize;
 use tokenswarm_common::result::Run;
 
 /// Two runs with other values for these sent other requests.
-const LOAD_FLAGS: [&str; 14] = [
+const LOAD_FLAGS: [&str; 17] = [
+    "text",
+    "verify",
+    "abandon",
     "no-stream",
     "images",
     "image-size",

@@ -123,6 +123,7 @@ pub(super) struct Timings {
     prompt_n: Option<u64>,
     predicted_n: Option<u64>,
     draft_n: Option<u64>,
+    draft_n_accepted: Option<u64>,
 }
 
 impl Timings {
@@ -136,6 +137,7 @@ impl Timings {
             output: positive(self.predicted_n),
             cached: self.cache_n,
             drafted: positive(self.draft_n),
+            accepted: positive(self.draft_n_accepted),
             ..Usage::default()
         }
     }

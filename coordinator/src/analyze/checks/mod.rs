@@ -23,6 +23,7 @@ mod partial;
 mod prompt_size;
 mod queue;
 mod quota;
+mod replies;
 mod reply_cache;
 mod row;
 mod stalls;
@@ -78,13 +79,14 @@ const CHECKS: &[Row] = &[
     row(Id::ReplyCache, Always, reply_cache::check),
     row(Id::Thinking, ThinkingOff, thinking::check),
     row(Id::Concurrency, AllButPrefill, concurrency::check).excused_by(&[SATURATION, SCALING]),
-    row(Id::OtherTraffic, Always, other_traffic::check).excused_by(&[SCALING]),
+    row(Id::OtherTraffic, Always, other_traffic::check).excused_by(&[SCALING, IGNORED_HANG_UPS]),
 
     // Did the streams flow as streams should? If not, it is `suspect` too.
     row(Id::Failures, Always, failures::check),
-    row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS, SCALING]),
+    row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS, SCALING, IGNORED_HANG_UPS]),
     row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG]),
     row(Id::Loops, TextReplies, loops::check),
+    row(Id::Replies, TextReplies, replies::check),
     row(Id::Buffering, Streams, buffering::check),
     row(Id::Steadiness, ClosedLoops, steadiness::check).excused_by(&[PREEMPTION, UNSEEN_PREEMPTION]),
 ];
@@ -106,6 +108,16 @@ const SATURATION: Excuse = Excuse {
 const SCALING: Excuse = Excuse {
     holds: |case| case.cell.has_changed_workers(),
     reason: "workers came or went, so their metrics cover only a part of the load",
+};
+/// With `--abandon`, that is what is measured.
+const IGNORED_HANG_UPS: Excuse = Excuse {
+    holds: |case| {
+        let longest = f64::from(case.evidence.plan.means.longest_reply);
+        case.cell
+            .tokens_after_hang_up
+            .is_some_and(|tokens| (1.0..longest).contains(&tokens))
+    },
+    reason: "the server went on with requests that were abandoned",
 };
 /// A request in a queue has no token either.
 const QUEUE: Excuse = Excuse {

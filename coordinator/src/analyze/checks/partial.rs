@@ -17,7 +17,7 @@ pub(super) fn check(case: &Case) -> Finding {
     let Some(partial) = evidence.measured.partial else {
         return NotApplicable;
     };
-    let unfinished = evidence.counts.unfinished;
+    let unfinished = evidence.counts.unfinished - evidence.counts.abandoned;
     let found = format!(
         "the cell was stopped after {} s of its window, with {} open",
         figure(evidence.length_s()),

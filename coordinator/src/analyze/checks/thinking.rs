@@ -1,6 +1,6 @@
 //! Did the model think, although the user had turned that off?
 //!
-//! The agent's `load/class_stats.rs` says how much reasoning a reply must hold to count.
+//! The agent's `reply/output.rs` says how much reasoning a reply must hold to count.
 
 use tokenswarm_common::result::Status::Suspect;
 use tokenswarm_common::units::{counted, percent};
@@ -27,8 +27,8 @@ pub(super) fn check(case: &Case) -> Finding {
     Fail(
         Suspect,
         format!(
-            "thinking was asked to be off, and {thought} of the output was reasoning. Look up the \
-             switch in this model's chat template."
+            "thinking was asked to be off, and {thought} of the output was reasoning. A server ignores a \
+             switch that is misplaced, or that its template doesn't know: --thinking off finds the right one."
         ),
     )
 }

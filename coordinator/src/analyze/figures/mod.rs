@@ -2,6 +2,7 @@
 
 mod gpus;
 mod parts;
+mod replies;
 mod request_rate;
 mod requests;
 mod server;
@@ -20,6 +21,7 @@ use tokenswarm_stats::ratio;
 use super::evidence::Evidence;
 use crate::plan::Regime;
 
+pub(super) use replies::add_steps;
 pub(super) use requests::overdue;
 pub(super) use work::finish;
 
@@ -60,6 +62,7 @@ pub(super) fn add_figures(cell: &mut Cell, evidence: &Evidence) {
     sessions::add(cell, evidence);
     slo::add_goodput(cell, evidence);
     server::add(cell, evidence);
+    replies::add(cell, evidence);
     gpus::add(cell, evidence);
 }
 

@@ -30,7 +30,7 @@ pub(super) fn of(evidence: &Evidence) -> Option<f64> {
     // The tokens of a request that failed are no work that was done.
     if evidence.regime == Regime::Finite
         || has_only_ends
-        || evidence.counts.failed > 0 && by_ends > 0.0
+        || evidence.counts.failed + evidence.counts.abandoned > 0 && by_ends > 0.0
     {
         return Some(by_ends);
     }

@@ -43,6 +43,7 @@ pub(super) fn requests(counts: &Counts, evidence: &Evidence) -> Requests {
         delayed: counts.delayed,
         held_back: counts.held_back,
         unanswered: counts.unanswered,
+        abandoned: counts.abandoned,
         given_up: evidence.given_up().min(counts.unanswered),
         given_up_after_s: None,
         failed_in_warmup: Some(evidence.counts.all_failed - evidence.counts.failed)

@@ -124,7 +124,6 @@ impl Planner<'_> {
     pub(super) fn rules(&self, key: &CellKey) -> Rules {
         let is_probe = matches!(self.experiment, Experiment::Search(_));
         let settings = &self.settings.cells;
-        let switches = self.settings.target.extra_body.get("chat_template_kwargs");
         Rules {
             task: self.limits.api.task(),
             has_whole_replies: self.limits.has_whole_replies,
@@ -134,9 +133,9 @@ impl Planner<'_> {
                 && matches!(settings.length, Length::Timed { duration: None, .. }),
             respects_eos: settings.respect_eos,
             precision: settings.precision,
-            is_thinking_off: switches.is_some_and(|switches| {
-                switches["enable_thinking"] == false || switches["thinking"] == false
-            }),
+            is_thinking_off: self.settings.target.turns_thinking_off(),
+            takes_any_replies: settings.takes_any_replies,
+            abandon_share: settings.abandon_share,
             timeout: settings.timeout,
             stages: self.stages(),
             gaps: settings.gaps,

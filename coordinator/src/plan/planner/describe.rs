@@ -3,6 +3,7 @@
 use tokenswarm_common::images::Images;
 use tokenswarm_common::result::{self, Cell};
 
+use crate::experiment::Experiment;
 use crate::plan::cell_key::CellKey;
 use crate::plan::varied::Varied;
 use crate::plan::{grid, matrix};
@@ -27,6 +28,7 @@ impl Planner<'_> {
             return has_images.then(|| PromptSizes {
                 exact: Vec::new(),
                 varies: false,
+                longest: 0,
                 images: vec![Images {
                     count: 1,
                     ..Images::default()
@@ -39,7 +41,21 @@ impl Planner<'_> {
             let size = |cell| matrix::prompt_tokens(&CellKey::of(cell), &self.limits);
             exact = grid::sorted(cells.iter().filter(is_due).map(size));
         }
+        let longest_of = |cell| {
+            let plan = self.plan(cell, cells);
+            plan.means.longest_prompt.max(plan.prompt_tokens)
+        };
+        let longest = match self.experiment {
+            Experiment::Profile(profile) => self.sizer(*profile).longest_prompt(1),
+            _ => cells
+                .iter()
+                .filter(is_due)
+                .map(longest_of)
+                .max()
+                .unwrap_or(0),
+        };
         Some(PromptSizes {
+            longest,
             exact,
             varies,
             images: self.experiment.images(&self.settings.cells),
@@ -75,6 +91,7 @@ impl Planner<'_> {
             name: self.varied.as_ref().map(|varied| varied.name().into()),
             slo: settings.slo.as_ref().map(ToString::to_string),
             respect_eos: settings.respect_eos,
+            own_text: self.sends_real_text() || self.settings.text.is_some(),
             ..self.settings.workload.clone()
         };
         // A replay is as long as its trace, and a profile's cells as their requests.

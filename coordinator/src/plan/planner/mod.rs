@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
             index = reuse::in_turn(index, cells);
         }
         let mut plan = self.plan(&cells[index], cells);
-        plan.shown = reference::shown(run);
+        plan.shown = reference::shown(run, &cells[index]);
         if let Experiment::Search(search) = self.experiment {
             let last = index.checked_sub(1);
             let is_guided = last.map_or(self.may_be_guided(&plan), |last| {

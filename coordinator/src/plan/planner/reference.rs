@@ -112,6 +112,7 @@ impl Planner<'_> {
                 runs_on: false,
                 precision: None,
                 respects_eos: false,
+                abandon_share: 0.0,
                 timeout: Some(PATIENCE),
                 ..self.rules(&key)
             },
@@ -152,7 +153,20 @@ impl Planner<'_> {
     }
 }
 
-pub(super) fn shown(run: &Run) -> Shown {
+/// For the cell that is `due`.
+pub(super) fn shown(run: &Run, due: &Cell) -> Shown {
+    let is_lighter = |cell: &&Cell| {
+        cell.load() < due.load()
+            && cell.requests_label() == due.requests_label()
+            && cell.max_tokens == due.max_tokens
+            && cell.status.is_trusted()
+    };
+    let lighter = || {
+        run.cells
+            .iter()
+            .filter(is_lighter)
+            .filter_map(|cell| cell.replies.as_ref())
+    };
     let is_telling = |cell: &&Cell| {
         cell.adjusted.is_none() || cell.measured_s >= Some(Length::USUAL_DURATION.as_secs_f64())
     };
@@ -167,6 +181,10 @@ pub(super) fn shown(run: &Run) -> Shown {
             .and_then(|stability| stability.values.last())
             .map_or(0.0, |tokens_per_s| tokens_per_s * LONGEST_PASS_S),
         wander: wander(run, true),
+        lighter_loops: tokenswarm_stats::Proportion {
+            some: lighter().map(|replies| replies.looped).sum(),
+            all: lighter().map(|replies| replies.checked).sum(),
+        },
         second_deviation: run
             .cells
             .iter()

@@ -25,6 +25,8 @@ pub struct Comparison {
     pub(super) new: String,
     pub(super) simulated: bool,
     pub(super) notes: Vec<String>,
+    /// Why each stream's speed changed, as far as the runs show.
+    pub(super) causes: Vec<String>,
     pub(super) differences: Vec<Difference>,
     /// The base's and the new result's fits of the time for a token, if both have one.
     pub(super) token_times: Option<[TokenTime; 2]>,
@@ -115,6 +117,9 @@ impl Comparison {
                 notes.push(format!("The run of {name} is incomplete."));
             }
         }
+        if base.speculated_on_made_up_text() || new.speculated_on_made_up_text() {
+            notes.push("The server speculated on made-up text, so its tok/s may change otherwise on yours. Its steps a second don't depend on the text.".into());
+        }
         let understatement = decided::understatement(base, new);
         notes.extend(
             understatement
@@ -138,6 +143,7 @@ impl Comparison {
             new: new_name.into(),
             simulated: base.target.simulated || new.target.simulated,
             notes,
+            causes: super::causes::causes(base, new, &decided.pairs),
             differences: setup::differences(base, new),
             token_times: fit(base).zip(fit(new)).map(Into::into),
             gate: decided.gate.as_ref().map(|decided| gate(decided, &cells)),

@@ -1,5 +1,6 @@
 //! Comparisons, a history and a sweep's ranking, for programs and for people.
 
+mod causes;
 mod comparison;
 mod curves;
 mod history;

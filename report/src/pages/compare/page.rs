@@ -100,6 +100,7 @@ impl Comparison {
                 Answer::of(sentences)
             }
         };
+        answer.sentences.extend_from_slice(&self.causes);
         answer.sentences.push(ONE_START.into());
         if style.is_brief() {
             let command = format!(

@@ -68,6 +68,14 @@ fn setup_facts(run: &Run) -> Facts {
         ("requests", workload.requests.map(grouped)),
         ("SLO", workload.slo.clone()),
         (
+            "thinking",
+            workload
+                .asked
+                .get("thinking")
+                .and_then(|state| state.as_str())
+                .map(Into::into),
+        ),
+        (
             "extra body",
             workload.extra_body.as_ref().map(ToString::to_string),
         ),

@@ -23,6 +23,9 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             "its search is unfinished. Finish it with `tokenswarm run --resume` and its folder"
                 .into()
         }
+                Refusal::MadeUpText => "the server speculates, and its speed on made-up text may be half or twice that on yours. \
+            Measure again with a sample of your prompts' text: `tokenswarm run --config RESULT/settings.toml --text PATH`"
+            .into(),
         Refusal::StoppedEarly => {
             "its cell was stopped early. Finish it with tokenswarm run --resume".into()
         }

@@ -123,6 +123,7 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
     let mut sentences = load::search_answer(run);
     sentences.extend(stability::sentence(run));
     sentences.extend(workers::findings(run));
+    sentences.extend(super::text::findings(run));
     let has_changed = stability::change(run).is_some();
     Answer::of(sentences).judged(
         if has_changed && tone == Tone::Good {

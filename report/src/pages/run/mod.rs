@@ -16,6 +16,7 @@ mod sessions;
 mod setup;
 pub(crate) mod stability;
 mod summary;
+pub(crate) mod text;
 mod timeline;
 mod workers;
 

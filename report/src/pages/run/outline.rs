@@ -51,6 +51,7 @@ fn main_tables(run: &Run, style: Style) -> Vec<Block> {
         [legend, grid],
     ));
     blocks.extend(measurements::work(run));
+    blocks.extend(super::text::sections(run));
     blocks.extend(sessions::sections(run, style.is_brief()));
     blocks
 }

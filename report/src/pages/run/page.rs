@@ -34,6 +34,7 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
         ));
     }
     blocks.extend(measurements::work(run));
+    blocks.extend(super::text::sections(run));
     blocks.extend(sessions::sections(run, false));
     blocks.extend(timeline::stages(run, false));
     blocks.extend(timeline::findings(run));

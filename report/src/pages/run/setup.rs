@@ -115,6 +115,23 @@ fn method(run: &Run) -> Block {
         );
     }
     facts.add("Prompts", prompts(workload));
+    facts.add_known(
+        "Text",
+        workload
+            .asked
+            .get("text")
+            .and_then(|text| text.as_str())
+            .map(|text| format!("Your own, of {text}")),
+    );
+    facts.add_known("Thinking", thinking(workload));
+    facts.add_known(
+        "Clients that hang up",
+        workload
+            .asked
+            .get("abandon")
+            .and_then(|share| share.as_f64())
+            .map(percent),
+    );
     facts.add_known("Decode test", decode_test(workload));
     if run.has_phase(Phase::Prefill) {
         facts.add("Prefill mode", "Cold, one request at a time");
@@ -157,6 +174,14 @@ fn method(run: &Run) -> Block {
         }
     }
     Block::Facts(facts.0)
+}
+
+fn thinking(workload: &Workload) -> Option<String> {
+    let state = capital(workload.asked.get("thinking")?.as_str()?);
+    Some(match workload.thinking_switch.as_ref()? {
+        switch if switch.as_object()?.is_empty() => format!("{state}, without a switch"),
+        switch => format!("{state}, by {switch}"),
+    })
 }
 
 fn precision(run: &Run) -> Option<String> {
