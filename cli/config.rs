@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory};
+use tokenswarm_common::mix::spelt;
 use tokenswarm_common::redact;
+use tokenswarm_common::tenant::KEY_FILE;
 use tokenswarm_common::text::{self, one_line};
 use toml::{Table, Value};
 
@@ -76,8 +78,11 @@ impl Flags {
         let text = text::read(std::fs::File::open(path), FILE_LIMIT).map_err(wrong)?;
         let arguments = arguments();
         let mut flags = Self::default();
-        for (key, value) in parse_toml(&text).map_err(wrong)? {
+        for (key, mut value) in parse_toml(&text).map_err(wrong)? {
             let argument = setting(&key, &arguments).map_err(wrong)?;
+            if long(argument) == "workload" {
+                place_key_files(&mut value, path);
+            }
             if long(argument) == "meta"
                 && let Value::Table(meta) = &value
             {
@@ -193,6 +198,27 @@ fn to_value(argument: &Arg, value: &OsString) -> Value {
         return absolute.to_string_lossy().as_ref().into();
     }
     value.to_string_lossy().as_ref().into()
+}
+
+/// Those of a mix's classes count from the config file's folder, as other paths do.
+fn place_key_files(classes: &mut Value, config: &Path) {
+    match classes {
+        Value::Array(each) => each
+            .iter_mut()
+            .for_each(|class| place_key_files(class, config)),
+        Value::Table(class) => {
+            for (_, value) in class.iter_mut().filter(|(key, _)| spelt(key) == KEY_FILE) {
+                if let Value::String(path) = value {
+                    *path = config
+                        .with_file_name("")
+                        .join(&path)
+                        .to_string_lossy()
+                        .into();
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// The parser's own message would quote the line, which may hold a key.

@@ -33,6 +33,12 @@ pub(crate) fn read(path: &Path) -> Result<Run> {
 /// histograms behind is judged by its percentiles.
 pub(crate) fn judged_by(slo: Option<&Slo>, mut run: Run, path: &Path) -> Result<Run> {
     if let Some(slo) = slo {
+        if run.has_tenants() {
+            return Err(wrong(format!(
+                "{} has classes that are judged each by itself, so one --slo can't judge it again. Change their slo, and run it again.",
+                path.display()
+            )));
+        }
         slo.require_measurable(run.workload.whole_replies)
             .map_err(wrong)?;
         tokenswarm_decide::slo::rejudge(&mut run, slo, |cell| read_series(path, cell));

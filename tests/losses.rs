@@ -258,7 +258,7 @@ fn a_full_disk_damages_no_finished_cell() {
     limited.args([
         "-c",
         &format!(
-            "trap '' XFSZ; ulimit -f 56; exec {BINARY} run --url {} {flags} \"$@\"",
+            "trap '' XFSZ; ulimit -f 64; exec {BINARY} run --url {} {flags} \"$@\"",
             sim.url
         ),
         "sh",

@@ -47,6 +47,7 @@ mod snapshots;
 mod stored_runs;
 mod streams;
 mod sweep;
+mod tenants;
 mod terminal;
 mod verdicts;
 mod workloads;

@@ -74,6 +74,12 @@ fn desk() -> TempDir {
         "time,input,output\n0,60,9\n1,50,9\n2,40,9\n",
     );
     file(&folder, "key.txt", "a-key");
+    std::fs::create_dir(folder.path().join("my-repository")).unwrap();
+    std::fs::copy(
+        format!("{ROOT}/common/src/mix.rs"),
+        folder.path().join("my-repository/mix.rs"),
+    )
+    .unwrap();
     std::os::unix::fs::symlink(format!("{ROOT}/examples"), folder.path().join("examples")).unwrap();
     file(
         &folder,

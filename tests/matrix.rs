@@ -249,6 +249,7 @@ fn a_timed_cell_counts_requests_that_never_finish() {
             "delayed": 0,
             "held_back": 0,
             "unanswered": 0,
+            "abandoned": 0,
             "given_up": 0,
         })
     );

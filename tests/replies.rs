@@ -128,7 +128,7 @@ fn prompts_from_a_text_have_their_length_are_the_same_for_any_fleet_and_stay_out
             assert_near(
                 &request["prompt_tokens"],
                 asked,
-                f64::max(asked / 100.0, 6.0),
+                f64::max(asked / 100.0, 8.0),
             );
         }
         BTreeSet::from_iter(

@@ -25,14 +25,14 @@ fn holds_of(cell: &Value) -> Vec<Value> {
 #[test]
 fn a_window_that_is_too_short_for_a_percentile_stays_so_under_another_limit() {
     let run = Sim::start("")
-        .run("--rate 25 --duration 8s --contexts 128 --max-tokens 30 --slo ttft.p98<20s")
+        .run("--rate 25 --duration 8s --contexts 128 --max-tokens 30 --slo ttft.p97<20s")
         .exits(4);
     assert_eq!(holds_of(run.cell()), [Value::Null]);
     for result in [
         run.directory.display().to_string(),
         format!("{STORED}/rate"),
     ] {
-        let (code, again) = judged(&result, "ttft.p98<10s,ttft.p90<10s");
+        let (code, again) = judged(&result, "ttft.p97<10s,ttft.p90<10s");
         let cell = &again["cells"][0];
         assert_eq!((code, holds_of(cell)), (4, vec![Value::Null, json!(true)]));
         assert!(

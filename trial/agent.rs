@@ -7,7 +7,7 @@ use tokenswarm_agent::rehearsal::{
     AFTER_A_FAILED_STEP, Backoff, Books, Counted, Play, Request, Shown, Turn,
 };
 use tokenswarm_common::cause::Failure;
-use tokenswarm_common::protocol::{Recipe, Slot, Source, Traffic, Window};
+use tokenswarm_common::protocol::{Recipe, Slot, Source, Window};
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::sessions::Waits;
 use tokenswarm_common::tally::Interval;
@@ -55,7 +55,7 @@ pub(crate) struct Agent {
     service: Service,
     garbage_one_in: Option<usize>,
     /// An open loop's sessions after the one that is due, each with its time.
-    schedule: Box<dyn Iterator<Item = (u64, Option<Session>)>>,
+    schedule: Box<dyn Iterator<Item = (u64, Session)>>,
     /// By their times, their sessions' numbers and their steps.
     due: BTreeMap<(u64, u64, usize), Conversation>,
     /// By slot.
@@ -84,10 +84,19 @@ impl Agent {
         servers: &Servers,
     ) -> Self {
         let most = recipe.sessions.map_or(usize::MAX, |count| count as usize);
-        let schedule: Box<dyn Iterator<Item = _>> = match recipe.traffic().and_then(Traffic::times)
+        let schedule: Box<dyn Iterator<Item = _>> = match recipe
+            .traffic()
+            .and_then(|traffic| Some((traffic.schedule()?, traffic.clone())))
         {
-            Some(times) => Box::new(times.take(most).map(|at| (at, None))),
-            None => Box::new(rows.map(|row| (row.at_ns, Some(row)))),
+            Some((schedule, traffic)) => {
+                Box::new(schedule.take(most).zip(0..).map(move |(arrival, index)| {
+                    (
+                        arrival.at_ns,
+                        arrival.session(traffic.classes(), traffic.range, traffic.seed, index),
+                    )
+                }))
+            }
+            None => Box::new(rows.map(|row| (row.at_ns, row))),
         };
         let mut agent = Self {
             recipe: recipe.clone(),
@@ -157,7 +166,7 @@ impl Agent {
     }
 
     fn begin_play(&mut self, slot: usize, now: u64) {
-        while let Some((_, Some(session))) = self.schedule.next() {
+        while let Some((_, session)) = self.schedule.next() {
             let (waits, ready) = Waits::begin(&session.steps);
             if !ready.is_empty() {
                 self.plays.insert(
@@ -207,10 +216,7 @@ impl Agent {
 
     fn plan_arrival(&mut self) {
         if let Some((at, row)) = self.schedule.next() {
-            self.plan(
-                at,
-                row.unwrap_or_else(|| self.books.session(self.sessions_planned)),
-            );
+            self.plan(at, row);
             self.sessions_planned += 1;
         }
     }
@@ -345,6 +351,7 @@ impl Agent {
             max_tokens: turn.max_tokens(),
             shared_text: mix(&[prompts.seed, session.group, 0]),
             shared_tokens: session.shared_tokens,
+            class: session.class,
             own_text: mix(&[prompts.seed, own]),
             recurs: prompts.cold_salt.is_none() || conversation.turns.len() > 1,
         };

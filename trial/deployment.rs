@@ -332,6 +332,11 @@ impl Deployment {
             .collect();
 
         flags.push(format!("--steps={}", engine.steps));
+        flags.extend(
+            self.habits
+                .scheduling
+                .map(|policy| format!("--scheduling={policy}")),
+        );
         if let Some(after_s) = self.habits.scales_after_s {
             flags.extend([
                 format!("--scale-to={}", 2 * engine.running_limit),

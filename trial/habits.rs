@@ -20,6 +20,8 @@ pub(crate) struct Habits {
     pub(crate) scales_after_s: Option<u32>,
     /// One of so many replies is garbage.
     pub(crate) garbage_one_in: Option<usize>,
+    /// Its queue's order, as the simulator names it.
+    pub(crate) scheduling: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -276,6 +276,7 @@ impl TrialLoad {
                     most: SEARCHED_RATES.1,
                 },
                 slo: self.slo().expect("a search has an SLO"),
+                class: None,
             }),
         }
     }

@@ -24,6 +24,7 @@ mod slos;
 mod starts;
 mod steady;
 mod table;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod truth;
@@ -37,7 +38,7 @@ use clap::{Parser, ValueEnum};
 use draw::Case;
 
 /// What `all` runs: each part, its first seed and how many. `results.md` holds what it prints.
-const PINNED: [(Part, u64, u64); 12] = [
+const PINNED: [(Part, u64, u64); 13] = [
     (Part::Cells, 200_000, 600),
     (Part::Widths, 200_000, 100),
     (Part::Gates, 200_000, 300),
@@ -47,6 +48,7 @@ const PINNED: [(Part, u64, u64); 12] = [
     (Part::Replies, 200_000, 150),
     (Part::Steady, 200_000, 100),
     (Part::Searches, 300_100, 20),
+    (Part::Tenants, 200_000, 20),
     (Part::Precision, 20_000, 100),
     (Part::Predictions, 20_000, 10),
     (Part::Plans, 20_001, 30),
@@ -92,6 +94,8 @@ enum Part {
     Starts,
     /// Workers behind a router
     Clusters,
+    /// Two classes with their own rates, under several orders of the queue
+    Tenants,
     /// Only cells of agents' sessions
     Sessions,
     /// Only searches of them
@@ -132,6 +136,11 @@ fn run(arguments: &Arguments) {
                 });
             }
         }
+        Part::Tenants => tenants::table(&arguments.for_each_seed(|seed| {
+            let outcome = tenants::run(seed);
+            show(seed, &outcome.remark);
+            Some(outcome)
+        })),
         Part::Replies => replies::table(&arguments.for_each_seed(replies::run)),
         Part::Widths => widths::table(&arguments.for_each_seed(widths::run)),
         Part::Cells | Part::Sessions => cells::table(&arguments.for_each_seed(|seed| {

@@ -168,6 +168,7 @@ impl VirtualTestbed {
             shared_tokens: 0,
             own_text: fastrand::u64(..),
             recurs: false,
+            class: 0,
         };
         let number = self.servers.send(0, ask);
         let mut news = Vec::new();

@@ -140,7 +140,7 @@ pub(crate) fn judge(deployment: &Deployment, search: &TrialLoad, run: &Run) -> O
 }
 
 /// The highest load that holds, by bisection from one that is known.
-fn limit(axis: Axis, known: f64, does_hold: bool, holds: impl Fn(f64) -> bool) -> f64 {
+pub(crate) fn limit(axis: Axis, known: f64, does_hold: bool, holds: impl Fn(f64) -> bool) -> f64 {
     let (mut low, mut high) = if does_hold {
         (known, f64::INFINITY)
     } else {

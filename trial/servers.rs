@@ -8,7 +8,7 @@ use tokenswarm_common::cause::Cause;
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::tally::{Census, Reading, Role, Worker};
 use tokenswarm_common::units::{MILLISECOND, SECOND};
-use tokenswarm_sim::{Prompt, Router, Scheduler, Tokens};
+use tokenswarm_sim::{Prompt, Router, Scheduler, Sender, Tokens};
 
 use crate::deployment::{Cache, Deployment, Fault, Front, Metrics, Scaling};
 use crate::habits::Speed;
@@ -38,6 +38,8 @@ pub(crate) struct Ask {
     /// The rest is sent again, or quoted. Otherwise it needs no place in the prefix cache.
     pub(crate) recurs: bool,
     pub(crate) connection: u64,
+    /// It is its tenant, and its priority.
+    pub(crate) class: u32,
 }
 
 /// What reaches the client.
@@ -369,6 +371,10 @@ impl Servers {
             tokens: ask.prompt_tokens as usize,
             blocks: (0..named_tokens / size).map(name).collect(),
             hash: mix(&[ask.own_text, ask.prompt_tokens.into()]),
+            sender: Sender {
+                priority: ask.class.into(),
+                tenant: ask.class.into(),
+            },
         }
     }
 

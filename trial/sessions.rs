@@ -39,6 +39,7 @@ pub(crate) fn send(
     blocks.reverse();
 
     let ask = Ask {
+        class: 0,
         connection: 0,
         prompt_tokens: steps[place].prompt_tokens,
         max_tokens,

@@ -51,7 +51,7 @@ impl Cli {
             .mut_subcommands(|command| {
                 let examples = examples::of(command.get_name());
                 let command = match command.get_name() {
-                    "run" => main_flags_first(hide(command, &REPLAY_ONLY)),
+                    "run" => main_flags_first(hide(hide(command, &REPLAY_ONLY), &["class"])),
                     "search" => main_flags_first(search_help(command)),
                     "sweep" => main_flags_first(sweep_help(command)),
                     "replay" => main_flags_first(hide(command, &NOT_FOR_REPLAY)),
@@ -75,7 +75,8 @@ const NOT_FOR_SEARCH: [&str; 9] = [
     "kv-capacity",
     "salt",
 ];
-const NOT_FOR_REPLAY: [&str; 15] = [
+const NOT_FOR_REPLAY: [&str; 16] = [
+    "class",
     "precision",
     "stages",
     "prefill-contexts",

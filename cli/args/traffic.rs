@@ -24,8 +24,9 @@ const ROLES: [(&str, Role); 5] = [
 ];
 
 /// The flags for what a profile chooses itself.
-pub(super) const NOT_FOR_PROFILE: [&str; 16] = [
+pub(super) const NOT_FOR_PROFILE: [&str; 17] = [
     "search",
+    "class",
     "trace",
     "rate",
     "stages",
@@ -87,6 +88,9 @@ pub(crate) struct Traffic {
     /// Makes the run a search. It is how a config file or a saved run says so
     #[arg(long, hide = true, conflicts_with_all = ["requests", "repeat", "trace"])]
     pub(crate) search: bool,
+    /// Search for the highest rate of this class of the mix, while the others keep their own
+    #[arg(long, value_name = "NAME", conflicts_with = "concurrency")]
+    pub(crate) class: Option<String>,
     /// Makes it a profile, likewise
     #[arg(long, hide = true, conflicts_with_all = NOT_FOR_PROFILE)]
     pub(crate) profile: bool,

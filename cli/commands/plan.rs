@@ -18,6 +18,9 @@ use crate::exit::{DONE, UNTRUSTED, wrong};
 use crate::results;
 use crate::what_if::{self, Subject};
 
+/// A file whose prompts are so many times as long when it is read as sessions is no trace.
+const LONGER_AS_SESSIONS: f64 = 1.1;
+
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let (demand, trace) = demand(args)?;
     if args.requests.is_given() && !args.predict && trace.is_none() {
@@ -39,7 +42,7 @@ pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
         gpus_per_node: args.hardware.gpus_per_node,
     };
     let read = |path: &PathBuf| {
-        if args.predict {
+        if args.predict || trace.is_some() {
             what_if::read_measured(path)
         } else {
             results::read(path).map(Some)
@@ -263,6 +266,15 @@ fn demand(args: &Plan) -> Result<(Demand, Option<Trace>)> {
 fn of_trace(args: &Plan) -> Result<(Demand, Option<Trace>)> {
     let path = Path::new(&args.demand);
     let (trace, summary) = what_if::read_trace(path, &args.reading.options(), None)?;
+    if tokenswarm_files::session_format(path).is_some()
+        && let Ok(recording) = tokenswarm_files::read_sessions(path, args.reading.session_prompts)
+        && recording.summary.input_tokens as f64 > LONGER_AS_SESSIONS * summary.input_tokens as f64
+    {
+        return Err(wrong(format!(
+            "{} holds sessions, whose rows leave out the turns before them. Plan for them with --demand 100sessions --predict --sessions {0}.",
+            path.display()
+        )));
+    }
     if trace.span_s() == 0.0 {
         return Err(wrong(format!(
             "{} spans no time, so it has no rate.",

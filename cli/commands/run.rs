@@ -89,7 +89,7 @@ pub(super) fn run_as(role: Role, flags: Flags, console: &Console) -> Result<u8> 
     if let Some(earlier) = &mut earlier {
         request::adopt_unverifiable_file(earlier, &settings.workload);
     }
-    store.settings = saved::config(&flags, &settings);
+    store.settings = saved::config(&flags, &settings, args.traffic.workload.as_ref());
 
     let job = Job {
         role,

@@ -246,7 +246,11 @@ impl Sweep<'_> {
         }
         std::fs::write(
             self.directory.join(SETTINGS_FILE),
-            saved::config(&self.flags, &self.settings),
+            saved::config(
+                &self.flags,
+                &self.settings,
+                self.flags.parse()?.traffic.workload.as_ref(),
+            ),
         )
         .map_err(unwritable)?;
         self.record.save(&self.directory)?;

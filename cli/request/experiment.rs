@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result};
 use tokenswarm_common::bounds::MOST_TOKENS;
 use tokenswarm_common::bounds::RATES;
 use tokenswarm_common::mix::Mix;
+use tokenswarm_common::slo::Slo;
 use tokenswarm_common::text::one_line;
 use tokenswarm_coordinator::{
     Axis, Experiment, File, Loads, Matrix, PrefillRows, Replay, Search, SearchRange, Source,
@@ -16,7 +17,7 @@ use tokenswarm_files::{Media, Options, Spool, Summary};
 
 use super::apis::usual_mix;
 use super::kind::Kind;
-use super::sessions;
+use super::{sessions, tenants};
 use crate::args::Run;
 use crate::exit::wrong;
 
@@ -35,7 +36,12 @@ pub(crate) fn experiment(run: &Run, folder: &Path) -> Result<Experiment> {
         },
         Kind::Rates => Experiment::Cells {
             source: source(run, folder)?,
-            loads: Loads::Rates(rates(run, kind)),
+            // Without any, the classes send only at their own.
+            loads: Loads::Rates(
+                Some(rates(run, kind))
+                    .filter(|rates| !rates.is_empty())
+                    .unwrap_or(vec![0.0]),
+            ),
         },
         Kind::Stages => Experiment::Cells {
             source: source(run, folder)?,
@@ -53,9 +59,23 @@ pub(crate) fn experiment(run: &Run, folder: &Path) -> Result<Experiment> {
         Kind::Search(axis) => Experiment::Search(Search {
             source: source(run, folder)?,
             range: search_range(run, axis),
-            slo: run.traffic.slo.clone().context("a search needs an --slo")?,
+            slo: slo(run).context("a search needs an --slo")?,
+            class: run.traffic.class.clone(),
         }),
     })
+}
+
+/// With tenants, every class's clauses.
+pub(super) fn slo(run: &Run) -> Option<Slo> {
+    match run
+        .traffic
+        .workload
+        .as_ref()
+        .filter(|mix| mix.has_tenants())
+    {
+        Some(mix) => mix.all_clauses(run.traffic.slo.as_ref()),
+        None => run.traffic.slo.clone(),
+    }
 }
 
 fn matrix(run: &Run) -> Matrix {
@@ -113,12 +133,13 @@ fn source(run: &Run, folder: &Path) -> Result<Source> {
     }
     Ok(match &run.traffic.dataset {
         Some(path) => Source::File(load(run, path, folder)?),
-        None => Source::Mix(
+        None => Source::Mix(tenants::as_sent(
+            run,
             run.traffic
                 .workload
                 .clone()
                 .unwrap_or_else(|| usual_mix(run)),
-        ),
+        )),
     })
 }
 
@@ -207,7 +228,9 @@ fn search_range(run: &Run, axis: Axis) -> SearchRange {
     };
     let whole = SearchRange {
         axis,
-        first: 1.0,
+        first: tenants::searched(run)
+            .and_then(|class| class.rate)
+            .unwrap_or(1.0),
         least,
         most: *RATES.end(),
     };

@@ -31,7 +31,12 @@ impl Kind {
             Self::Search(Axis::Streams)
         } else if traffic.stages.is_some() {
             Self::Stages
-        } else if !traffic.rate.is_empty() {
+        } else if !traffic.rate.is_empty()
+            || traffic
+                .workload
+                .as_ref()
+                .is_some_and(|mix| mix.fixed_rate() > 0.0)
+        {
             Self::Rates
         } else if traffic.workload.is_some()
             || traffic.dataset.is_some()

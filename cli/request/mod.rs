@@ -11,6 +11,7 @@ pub(crate) mod saved;
 pub(crate) mod sessions;
 mod settings;
 pub(crate) mod target;
+mod tenants;
 mod text;
 
 pub(crate) use experiment::experiment;

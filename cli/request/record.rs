@@ -50,6 +50,7 @@ pub(super) fn workload(
     let headers: Vec<_> = target
         .headers
         .iter()
+        .take(server.header.len())
         .map(|header| header.name.to_lowercase())
         .collect();
     let mut asked = BTreeMap::from([
@@ -92,6 +93,7 @@ pub(super) fn workload(
         ("session-header", json!(server.session_header)),
         ("kv-capacity", json!(server.kv_capacity.map(capacity))),
         ("search", json!(traffic.search)),
+        ("class", json!(traffic.class)),
         (profile::NAME, json!(traffic.profile)),
         ("rate", json!(rates(run, kind))),
         (
@@ -99,7 +101,10 @@ pub(super) fn workload(
             json!(traffic.stages.as_ref().map(ToString::to_string)),
         ),
         ("arrival", json!(arrival)),
-        ("workload", json!(mix(run, kind).map(|mix| mix.text))),
+        (
+            "workload",
+            json!(mix(run, kind).map(|mix| target.redact(&mix.text))),
+        ),
         ("max-in-flight", json!(traffic.max_in_flight)),
         ("slo", json!(traffic.slo.as_ref().map(ToString::to_string))),
         (

@@ -14,7 +14,7 @@ pub(super) fn check(run: &Run, kind: Kind) -> Result<()> {
     let has_warmup = cells.warmup.0.is_some_and(|warmup| !warmup.is_zero());
     let refuse = |message: &str| Err(wrong(message));
 
-    if is_search && traffic.slo.is_none() {
+    if is_search && super::experiment::slo(run).is_none() {
         return refuse("a search needs an --slo, such as 'ttft.p99<2s,tpot.p95<50ms'.");
     }
     if is_search && cells.contexts.len() > 1 {

@@ -1,6 +1,7 @@
 //! The record of a run's flags, which holds no secret.
 
 use serde_json::Value;
+use tokenswarm_common::mix::Mix;
 use tokenswarm_common::{address, redact};
 use tokenswarm_coordinator::Settings;
 
@@ -23,7 +24,7 @@ const UNSAVED: [&str; 12] = [
 ];
 
 /// The config file that repeats this run.
-pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
+pub(crate) fn config(flags: &Flags, settings: &Settings, mix: Option<&Mix>) -> String {
     let mut flags = flags.clone();
     flags.0.retain(|name, _| !UNSAVED.contains(&name.as_str()));
     for name in ["url", "proxy"] {
@@ -68,6 +69,9 @@ pub(crate) fn config(flags: &Flags, settings: &Settings) -> String {
     );
     if settings.reads_metrics {
         replace("metrics-url", hidden(&settings.target.metrics_urls));
+    }
+    if let Some(mix) = mix.filter(|mix| mix.has_tenants()) {
+        replace("workload", vec![settings.target.redact(&mix.setting)]);
     }
     let body = settings
         .workload

@@ -22,7 +22,8 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let Run {
         server, monitoring, ..
     } = run;
-    let target = target(run)?;
+    let mut target = target(run)?;
+    super::tenants::add(run, &mut target)?;
     let urls = replica_urls(&server.url, server.endpoint)?;
     // The URLs' secrets may stand in --meta or --extra-body too.
     let with_secrets = urls.first().map_or(target.clone(), |url| target.at(url));
@@ -30,6 +31,7 @@ pub(crate) fn settings(run: &Run, agents: usize) -> Result<Settings> {
     let kind = Kind::of(run);
     sessions::check(run)?;
     apis::check(run, kind)?;
+    super::tenants::check(run, kind)?;
     refusals::check(run, kind)?;
     super::text::check(run, kind)?;
     let cells = cell_settings(run, kind);

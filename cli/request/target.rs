@@ -47,7 +47,13 @@ pub(super) fn target(run: &Run) -> Result<Target> {
             .map_err(|error| wrong(format!("--ca-cert {error}.")))?,
         None => Vec::new(),
     };
-    let extra_body = extra_body(run)?;
+    let mut extra_body = extra_body(run.cells.extra_body.as_deref(), server.endpoint)?;
+    for (name, value) in [
+        ("temperature", run.cells.temperature),
+        ("top_p", run.cells.top_p),
+    ] {
+        extra_body.extend(value.map(|value| (name.into(), value.into())));
+    }
     require_whole("--model", server.model.as_deref().unwrap_or_default())?;
     let mut pages = Vec::new();
     if reads_metrics(run) {
@@ -183,7 +189,7 @@ fn checked_key(text: &str) -> Result<Secret> {
     Secret::api_key(text).map_err(wrong)
 }
 
-fn header(text: &str) -> Result<Header> {
+pub(super) fn header(text: &str) -> Result<Header> {
     // Any part of a malformed one may be the secret, so none is repeated.
     let (name, value) = text.split_once([':', '=']).unwrap_or_default();
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || NAME_MARKS.contains(c);
@@ -207,8 +213,8 @@ fn header(text: &str) -> Result<Header> {
     })
 }
 
-fn extra_body(run: &Run) -> Result<Map<String, Value>> {
-    let text = run.cells.extra_body.as_deref().unwrap_or("{}");
+pub(super) fn extra_body(text: Option<&str>, api: Api) -> Result<Map<String, Value>> {
+    let text = text.unwrap_or("{}");
     let json = serde_json::from_str(text)
         .map_err(|error| wrong(format!("--extra-body isn't JSON: {error}.")))?;
     if depth(&json) > DEEPEST_BODY {
@@ -216,7 +222,7 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
             "--extra-body is nested over {DEEPEST_BODY} deep."
         )));
     }
-    let Value::Object(mut fields) = json else {
+    let Value::Object(fields) = json else {
         return Err(wrong(
             "--extra-body must be a JSON object, such as '{\"top_k\": 20}'.",
         ));
@@ -226,7 +232,7 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
             "the saved --extra-body held a secret, which was left out. Pass --extra-body again.",
         ));
     }
-    let of_api: &[&str] = match run.server.endpoint {
+    let of_api: &[&str] = match api {
         Api::Responses => &["input", "max_output_tokens"],
         Api::Embeddings => &["input"],
         Api::Rerank => &["documents", "texts"],
@@ -234,7 +240,7 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
         Api::Chat | Api::Completions | Api::Messages => &[],
     };
     // To a transcriber, it is a hint at the words.
-    let is_a_hint = |name: &str| name == "prompt" && run.server.endpoint == Api::Transcriptions;
+    let is_a_hint = |name: &str| name == "prompt" && api == Api::Transcriptions;
     if let Some(name) = OUR_FIELDS
         .iter()
         .chain(of_api)
@@ -245,12 +251,6 @@ fn extra_body(run: &Run) -> Result<Map<String, Value>> {
             "--extra-body can't set \"{name}\": the cells would not be what they say. Leave it \
              out; --model, --max-tokens, --no-stream and --concurrency set such things."
         )));
-    }
-    if let Some(temperature) = run.cells.temperature {
-        fields.insert("temperature".into(), temperature.into());
-    }
-    if let Some(top_p) = run.cells.top_p {
-        fields.insert("top_p".into(), top_p.into());
     }
     Ok(fields)
 }

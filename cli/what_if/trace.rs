@@ -1,5 +1,6 @@
 //! Reads a file's rows for the model.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,8 +15,13 @@ const MOST_REQUESTS: usize = 30_000_000;
 /// For a row without a length, as in a run.
 const USUAL_OUTPUT: u32 = 256;
 
+/// Real prompts are held against each other in blocks of so many tokens.
+const TEXT_BLOCK_TOKENS: u32 = 128;
+
 struct Rows {
     reader: TraceReader,
+    /// The bytes of such a block, by the first prompt that has one.
+    block_bytes: Option<usize>,
     max_tokens: Option<u32>,
 }
 
@@ -27,15 +33,36 @@ pub(crate) fn read_trace(
 ) -> Result<(Trace, Summary)> {
     let mut rows = Rows {
         reader: TraceReader::default(),
+        block_bytes: None,
         max_tokens,
     };
     let summary = tokenswarm_files::read_into(path, options, &mut rows).map_err(wrong)?;
     let mut trace = rows
         .reader
-        .finish(summary.block_tokens)
+        .finish(summary.block_tokens.or(Some(TEXT_BLOCK_TOKENS)))
         .ok_or_else(|| wrong(format!("{} has no row that could be sent.", path.display())))?;
     trace.workload.is_real_text = summary.tokens_are_estimates;
     Ok((trace, summary))
+}
+
+impl Rows {
+    /// The file's own ids, or else hashes of the row's text.
+    fn blocks(&mut self, record: &Record) -> Vec<u64> {
+        let text = record.text();
+        if text.is_empty()
+            || record.prompt_tokens < TEXT_BLOCK_TOKENS
+            || !record.blocks().is_empty()
+        {
+            return record.blocks().into();
+        }
+        let own_size =
+            (text.len() * TEXT_BLOCK_TOKENS as usize).div_ceil(record.prompt_tokens as usize);
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        text.as_bytes()
+            .chunks(*self.block_bytes.get_or_insert(own_size))
+            .map(|block| hasher.hash_one(block))
+            .collect()
+    }
 }
 
 impl Keeper for Rows {
@@ -46,13 +73,14 @@ impl Keeper for Rows {
                 "it has over {most} requests. Give its busiest day"
             )));
         }
+        let blocks = self.blocks(&record);
         let output = |stated: Option<u32>| self.max_tokens.or(stated).unwrap_or(USUAL_OUTPUT);
         if record.flaw().is_none() {
             self.reader.add(Row {
                 at_ns: record.at_ns,
                 prompt: record.prompt_tokens,
                 output: output(record.output_tokens),
-                blocks: record.blocks(),
+                blocks: &blocks,
                 later_turns: record
                     .later_turns()
                     .map(|(message, reply, pause)| (message, output(reply), pause))

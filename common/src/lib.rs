@@ -27,6 +27,7 @@ pub mod slo;
 pub mod sparse;
 pub mod stages;
 pub mod tally;
+pub mod tenant;
 pub mod text;
 pub mod traffic;
 pub mod units;

@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::bounds::RATES;
 use crate::distribution::{Distribution, MOST_TOKENS};
 use crate::images::{self, ImageFlags, Images, Size};
+use crate::slo::Slo;
+use crate::tenant::{Additions, EXTRA_BODY, HEADER, KEY_FILE};
 use crate::text::one_line;
 use crate::units::{parse_duration, parse_tokens};
 
@@ -17,7 +20,7 @@ pub const MOST_MODELS: usize = 1000;
 pub const LONGEST_CLASS_NAME: usize = 60;
 const HEAVIEST: f64 = 1e9;
 const KEYS: &str = "name, weight, model, prompt, output, prefix, groups, turns, follow-up, think, images, \
-     image-size and image-reuse";
+     image-size, image-reuse, rate, slo, header, extra-body and api-key-file";
 
 /// By name, each as a user would write it.
 const PRESETS: [(&str, &str); 5] = [
@@ -50,9 +53,13 @@ const PRESETS: [(&str, &str); 5] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mix {
     pub name: String,
-    /// Its classes as JSON, in one spelling.
+    /// Its classes as JSON, in one spelling, without their secrets and their key files.
     pub text: String,
+    /// The same with their key files, as a run's settings keep it.
+    pub setting: String,
     pub classes: Vec<Class>,
+    /// By class.
+    pub additions: Vec<Additions>,
 }
 
 /// One kind of session in a mix.
@@ -78,9 +85,42 @@ pub struct Class {
     pub groups: u32,
     /// In the first prompt, beside its tokens of text.
     pub images: Images,
+    /// Requests a second. Without one, it has its weight's share of the cell's other requests.
+    pub rate: Option<f64>,
+    /// In place of the run's.
+    pub slo: Option<Slo>,
 }
 
 impl Mix {
+    /// A class has a setting of its own, so each is judged by itself.
+    pub fn has_tenants(&self) -> bool {
+        self.classes
+            .iter()
+            .any(|class| class.rate.is_some() || class.slo.is_some())
+            || self
+                .additions
+                .iter()
+                .any(|additions| *additions != Additions::default())
+    }
+
+    /// Of the classes that have a rate of their own.
+    pub fn fixed_rate(&self) -> f64 {
+        self.classes
+            .iter()
+            .filter_map(|class| class.rate)
+            .fold(0.0, |sum, rate| sum + rate)
+    }
+
+    /// Those of every class's SLO, or else of the run's. None if no class has any.
+    pub fn all_clauses(&self, of_run: Option<&Slo>) -> Option<Slo> {
+        let slos = self
+            .classes
+            .iter()
+            .filter_map(|class| class.slo.as_ref().or(of_run));
+        let clauses = Vec::from_iter(slos.flat_map(|slo| slo.clauses.clone()));
+        (!clauses.is_empty()).then_some(Slo { clauses })
+    }
+
     /// It stands for drawn sessions of agents, and has no classes.
     pub fn is_agent_sessions(&self) -> bool {
         self.text == sessions::PRESET
@@ -92,8 +132,10 @@ impl Mix {
         if spelling == sessions::PRESET {
             return Ok(Self {
                 name: spelling.clone(),
-                text: spelling,
+                text: spelling.clone(),
+                setting: spelling,
                 classes: Vec::new(),
+                additions: Vec::new(),
             });
         }
 
@@ -111,27 +153,36 @@ impl Mix {
         let mut json: Value =
             serde_json::from_str(json).map_err(|error| format!("it isn't JSON: {error}"))?;
         json.sort_all_objects();
-        let items = match json {
+        let mut items = match json {
             Value::Array(items) => items,
             one => vec![one],
         };
         if !(1..=MOST_CLASSES).contains(&items.len()) {
             return Err(format!("a mix has from 1 to {MOST_CLASSES} classes"));
         }
-        let mut classes = Vec::new();
-        for (number, item) in (1..).zip(&items) {
-            classes.push(
-                parse_class(number, item).map_err(|cause| format!("class {number}: {cause}"))?,
-            );
-        }
+        let parsed = (1..).zip(&mut items).map(|(number, item)| {
+            parse_class(number, item).map_err(|cause| format!("class {number}: {cause}"))
+        });
+        let (classes, additions): (Vec<_>, Vec<_>) = parsed.collect::<Result<_, _>>()?;
         if models_of(&classes).len() > MOST_MODELS {
             return Err(format!("a mix names at most {MOST_MODELS} models"));
         }
-        Ok(Self {
+        let setting = Value::from(items.clone()).to_string();
+        for fields in items.iter_mut().filter_map(Value::as_object_mut) {
+            fields.retain(|key, _| spelt(key) != KEY_FILE);
+        }
+        let mix = Self {
             name: name.into(),
             text: Value::from(items).to_string(),
+            setting,
             classes,
-        })
+            additions,
+        };
+        let names = BTreeSet::from_iter(mix.classes.iter().map(|class| &class.name));
+        if mix.has_tenants() && names.len() < mix.classes.len() {
+            return Err("two classes have one name. Give each its own".into());
+        }
+        Ok(mix)
     }
 }
 
@@ -159,14 +210,35 @@ struct Given {
     prefix_share: f64,
     groups: Option<u32>,
     images: ImageFlags,
+    rate: Option<f64>,
+    slo: Option<Slo>,
 }
 
-fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
+/// A class's key, however it was written.
+pub fn spelt(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+/// Takes the secrets out of `item`.
+fn parse_class(number: u32, item: &mut Value) -> Result<(Class, Additions), String> {
     let mut given = Given::default();
-    for (key, value) in item.as_object().ok_or(format!("write a table of {KEYS}"))? {
-        given
-            .set(&key.to_lowercase().replace('_', "-"), value)
-            .map_err(|cause| format!("{}: {cause}", one_line(key, 40)))?;
+    let mut additions = Additions::default();
+    for (key, value) in item
+        .as_object_mut()
+        .ok_or(format!("write a table of {KEYS}"))?
+    {
+        let outcome = match spelt(key).as_str() {
+            key @ (HEADER | EXTRA_BODY | KEY_FILE) => {
+                additions.set(key, value).map(|saved| *value = saved)
+            }
+            key => given.set(key, value),
+        };
+        outcome.map_err(|cause| format!("{}: {cause}", one_line(key, 40)))?;
+    }
+    if given.rate.is_some() && given.weight.is_some() {
+        return Err(
+            "with a rate of its own it takes no share of --rate, so leave out its weight".into(),
+        );
     }
     let (Some(prompt), Some(output)) = (given.prompt, given.output) else {
         return Err("it needs a prompt and an output".into());
@@ -175,10 +247,12 @@ fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
         [model] => one_line(model, LONGEST_CLASS_NAME),
         _ => format!("class {number}"),
     };
-    Ok(Class {
+    let class = Class {
+        rate: given.rate,
+        slo: given.slo,
         name: given.name.unwrap_or(usual_name),
         models: given.models,
-        weight: given.weight.unwrap_or(1.0),
+        weight: given.weight.or(given.rate).unwrap_or(1.0),
         prompt,
         output,
         follow_up: given.follow_up.unwrap_or(prompt),
@@ -188,7 +262,8 @@ fn parse_class(number: u32, item: &Value) -> Result<Class, String> {
         prefix_share: given.prefix_share,
         groups: given.groups.unwrap_or(1),
         images: Images::default().with(given.images),
-    })
+    };
+    Ok((class, additions))
 }
 
 impl Given {
@@ -202,6 +277,20 @@ impl Given {
             "name" => self.name = Some(one_line(text, LONGEST_CLASS_NAME)),
             "model" => self.models = names(value).ok_or("give a name, or a list of names")?,
             "weight" => self.weight = Some(positive(text, HEAVIEST)?),
+            "rate" => {
+                let rate = text
+                    .trim()
+                    .trim_end_matches("/s")
+                    .parse()
+                    .ok()
+                    .filter(|rate| RATES.contains(rate));
+                self.rate = Some(rate.ok_or(format!(
+                    "give requests a second, from {} to {}",
+                    RATES.start(),
+                    RATES.end()
+                ))?);
+            }
+            "slo" => self.slo = Some(Slo::parse(&names(value).unwrap_or_default().join(","))?),
             "prompt" => self.prompt = Some(counts(MOST_TOKENS)?),
             "output" => self.output = Some(counts(MOST_TOKENS)?),
             "follow-up" => self.follow_up = Some(counts(MOST_TOKENS)?),

@@ -265,7 +265,7 @@ impl Clause {
         (DOUBT.ln() / share.ln()).ceil() as u64
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let (subject, bound) = text
             .split_once("<=")
             .or(text.split_once('<'))

@@ -178,6 +178,7 @@ pub fn add_measurements(interval: &mut Interval, other: &Interval) {
     Merge::merge(&mut interval.series, &other.series);
     Merge::merge(&mut interval.classes, &other.classes);
     Merge::merge(&mut interval.moments, &other.moments);
+    Merge::merge(&mut interval.class_moments, &other.class_moments);
     Merge::merge(&mut interval.paces, &other.paces);
     interval.served.extend_from_slice(&other.served);
 }
@@ -189,6 +190,12 @@ fn first_filled(ours: String, theirs: String) -> String {
 /// The smaller of two values that may be missing.
 pub fn least(ours: Option<u64>, theirs: Option<u64>) -> Option<u64> {
     ours.into_iter().chain(theirs).min()
+}
+
+impl Merge for tokenswarm_proto::v1::Moments {
+    fn merge(&mut self, other: &Self) {
+        Merge::merge(&mut self.seconds, &other.seconds);
+    }
 }
 
 impl Merge for u64 {

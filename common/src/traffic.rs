@@ -12,6 +12,7 @@ pub use tokenswarm_proto::v1::{Session, Turn};
 
 use crate::distribution::generator;
 use crate::mix::{Class, MOST_TURNS};
+use crate::seed::mix;
 
 /// The tokens of one of a trace's blocks, unless its session says otherwise.
 pub const BLOCK_TOKENS: u32 = 512;
@@ -88,6 +89,92 @@ pub fn schedule(
     in_mean_gaps.map(move |at: f64| (at / sessions_per_s * 1e9).round() as u64)
 }
 
+/// One session of an open loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Arrival {
+    pub at_ns: u64,
+    /// The place of its class, if that has a rate of its own.
+    own: Option<usize>,
+    /// How many came before it, of that class or else of all those without a rate.
+    ordinal: u64,
+}
+
+impl Arrival {
+    /// On a schedule that all classes share.
+    pub fn in_turn(
+        times: impl Iterator<Item = u64> + Send + 'static,
+    ) -> Box<dyn Iterator<Item = Self> + Send> {
+        Box::new(times.zip(0..).map(|(at_ns, ordinal)| Self {
+            at_ns,
+            own: None,
+            ordinal,
+        }))
+    }
+
+    /// `index` is its place among all arrivals.
+    pub fn session(self, classes: &[Class], range: PromptRange, seed: u64, index: u64) -> Session {
+        let seed = self
+            .own
+            .map_or(seed, |place| own_seed(&classes[place], seed));
+        let mut rng = generator(&[seed, SESSION_STREAM, self.ordinal]);
+        let place = self
+            .own
+            .unwrap_or_else(|| draw_class(classes, |class| class.rate.is_none(), &mut rng));
+        draw_of_class(classes, place, range, rng, index).session
+    }
+}
+
+/// It follows from the class's name, so that no other class moves its draws.
+fn own_seed(class: &Class, seed: u64) -> u64 {
+    class
+        .name
+        .bytes()
+        .fold(seed, |seed, byte| mix(&[seed, byte.into()]))
+}
+
+/// In order. Where a class has a rate of its own, each class's weight is its sessions a second.
+pub fn arrivals(
+    classes: &[Class],
+    sessions_per_s: f64,
+    gaps: Gaps,
+    seed: u64,
+) -> Box<dyn Iterator<Item = Arrival> + Send> {
+    if classes.iter().all(|class| class.rate.is_none()) {
+        return Arrival::in_turn(schedule(sessions_per_s, gaps, seed));
+    }
+    let mut lanes = Vec::new();
+    let shared_rate: f64 = classes
+        .iter()
+        .filter(|class| class.rate.is_none())
+        .map(|class| class.weight)
+        .sum();
+    if shared_rate > 0.0 {
+        lanes.push(Arrival::in_turn(schedule(shared_rate, gaps, seed)).peekable());
+    }
+    for (place, class) in classes
+        .iter()
+        .enumerate()
+        .filter(|(_, class)| class.rate.is_some())
+    {
+        let seed = own_seed(class, seed);
+        // Or classes with equal gaps would always arrive together.
+        let delay_ns = (generator(&[seed]).random::<f64>() / class.weight * 1e9) as u64;
+        let times = schedule(class.weight, gaps, seed).map(move |at| at.saturating_add(delay_ns));
+        let own: Box<dyn Iterator<Item = _> + Send> =
+            Box::new(Arrival::in_turn(times).map(move |arrival| Arrival {
+                own: Some(place),
+                ..arrival
+            }));
+        lanes.push(own.peekable());
+    }
+    Box::new(std::iter::from_fn(move || {
+        let due = lanes
+            .iter_mut()
+            .filter_map(|lane| Some((lane.peek()?.at_ns, lane)));
+        due.min_by_key(|(at_ns, _)| *at_ns)?.1.next()
+    }))
+}
+
 /// Drawn lengths are kept within these, in tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PromptRange {
@@ -128,7 +215,17 @@ pub struct Drawn {
 /// Session `index` of a mix.
 pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64) -> Drawn {
     let mut rng = generator(&[seed, SESSION_STREAM, index]);
-    let place = draw_class(classes, &mut rng);
+    let place = draw_class(classes, |_| true, &mut rng);
+    draw_of_class(classes, place, range, rng, index)
+}
+
+fn draw_of_class(
+    classes: &[Class],
+    place: usize,
+    range: PromptRange,
+    mut rng: Pcg64Mcg,
+    index: u64,
+) -> Drawn {
     let Some(class) = classes.get(place) else {
         return Drawn {
             session: Session::default(),
@@ -194,9 +291,15 @@ pub fn draw_session(classes: &[Class], range: PromptRange, seed: u64, index: u64
 }
 
 /// A class's place, by the weights.
-fn draw_class(classes: &[Class], rng: &mut Pcg64Mcg) -> usize {
-    let mut left = rng.random::<f64>() * classes.iter().map(|class| class.weight).sum::<f64>();
-    for (place, class) in classes.iter().enumerate() {
+fn draw_class(classes: &[Class], is_in_draw: fn(&Class) -> bool, rng: &mut Pcg64Mcg) -> usize {
+    let drawn = || {
+        classes
+            .iter()
+            .enumerate()
+            .filter(|(_, class)| is_in_draw(class))
+    };
+    let mut left = rng.random::<f64>() * drawn().map(|(_, class)| class.weight).sum::<f64>();
+    for (place, class) in drawn() {
         left -= class.weight;
         if left <= 0.0 {
             return place;
@@ -233,6 +336,34 @@ mod tests {
                 .map(|(rank, gap)| (below(*gap) - f64::from(rank) / 20_000.0).abs())
                 .fold(0.0, f64::max);
             assert!(distance < 1.63 / 20_000f64.sqrt(), "{shape}: {distance}");
+        }
+    }
+
+    #[test]
+    fn a_class_with_a_rate_keeps_its_sessions_whatever_the_others_send() {
+        let of_chat = |others: &str| {
+            let text = format!(
+                r#"[{others} {{"name": "chat", "rate": 4, "prompt": "1..999", "output": "1..99"}}]"#
+            );
+            let classes = Mix::parse(&text).unwrap().classes;
+            let all = arrivals(&classes, 0.0, Gaps::POISSON, 7)
+                .take_while(|arrival| arrival.at_ns < 1000 * 1_000_000_000);
+            let sessions = all.map(|arrival| {
+                (
+                    arrival.at_ns,
+                    arrival.session(&classes, PromptRange::default(), 7, 0),
+                )
+            });
+            let own = sessions.filter(|(_, session)| session.class as usize == classes.len() - 1);
+            Vec::from_iter(own.map(|(at_ns, session)| (at_ns, session.turns)))
+        };
+        let alone = of_chat("");
+        assert!((3800..4200).contains(&alone.len()), "{}", alone.len());
+        for others in [
+            r#"{"rate": 9, "prompt": 5, "output": 5},"#,
+            r#"{"weight": 2, "prompt": 5, "output": 5},"#,
+        ] {
+            assert!(of_chat(others) == alone);
         }
     }
 

@@ -124,6 +124,11 @@ pub fn rough_time(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs_f64().round() as u64)).to_string()
 }
 
+/// A sum or a difference of rates, without what floating point leaves in its last digits.
+pub fn tidy(rate: f64) -> f64 {
+    (rate * 1e9).round() / 1e9
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use tokenswarm_common::images::Images;
 use tokenswarm_common::mix::{Mix, models_of};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
+use tokenswarm_common::units::tidy;
 use tokenswarm_files::{Recording, Spool, Summary};
 
 use crate::settings::{CellSettings, Context};
@@ -61,7 +62,7 @@ impl Experiment {
         }
     }
 
-    fn mix(&self) -> Option<&Mix> {
+    pub(crate) fn mix(&self) -> Option<&Mix> {
         match self {
             Self::Cells {
                 source: Source::Mix(mix),
@@ -73,6 +74,11 @@ impl Experiment {
             }) => Some(mix),
             _ => None,
         }
+    }
+
+    /// A cell's whole rate, given that of the classes without one of their own.
+    pub(crate) fn with_fixed_rate(&self, rate: f64) -> f64 {
+        tidy(rate + self.mix().map_or(0.0, Mix::fixed_rate))
     }
 
     pub(crate) fn models(&self) -> NamedModels {
@@ -177,7 +183,30 @@ pub struct Replay {
 pub struct Search {
     pub source: Source,
     pub range: SearchRange,
+    /// With tenants, every class's clauses.
     pub slo: Slo,
+    /// Only its rate varies. It has none of its own in the mix, and every other class has.
+    pub class: Option<String>,
+}
+
+impl Search {
+    /// Of the classes that have a rate of their own.
+    pub(crate) fn fixed_rate(&self) -> f64 {
+        match &self.source {
+            Source::Mix(mix) => mix.fixed_rate(),
+            Source::File(_) | Source::Sessions(_) => 0.0,
+        }
+    }
+
+    /// The part of a cell's load that the search varies.
+    pub(crate) fn varied(&self, load: f64) -> f64 {
+        tidy(load - self.fixed_rate())
+    }
+
+    /// A search for one class begins with the others alone.
+    pub(crate) fn is_baseline(&self, load: f64) -> bool {
+        self.class.is_some() && self.varied(load) == 0.0
+    }
 }
 
 /// The loads that a search may try.

@@ -1,7 +1,8 @@
 //! One row, whatever the format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::media::Kind;
@@ -93,6 +94,16 @@ impl Record {
     /// The ids of its prompt's first blocks.
     pub fn blocks(&self) -> &[u64] {
         &self.blocks
+    }
+
+    /// A real prompt as JSON, in the order in which a server reads it. It is empty for any other row.
+    pub fn text(&self) -> String {
+        let fields: BTreeMap<&str, &RawValue> =
+            serde_json::from_str(&self.fields).unwrap_or_default();
+        ["tools", "messages", "prompt"]
+            .iter()
+            .filter_map(|name| Some(fields.get(name)?.get()))
+            .collect()
     }
 
     /// Each with a guess at its message's tokens, its reply's if the file has them, and the pause before it.

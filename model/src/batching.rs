@@ -30,6 +30,8 @@ pub(crate) struct Served {
     pub(crate) cached: f64,
     /// The KV tokens that are set aside for it alone.
     pub(crate) room: f64,
+    /// Its replica would have refused it. It is served all the same, which is the safe side for the others.
+    pub(crate) is_shed: bool,
 }
 
 /// What all replicas share.

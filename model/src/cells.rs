@@ -1,8 +1,10 @@
 //! What the trusted cells of our own results show.
 
 use tokenswarm_common::api::Task;
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::distribution::Distribution;
+use tokenswarm_common::metric::Metric;
 use tokenswarm_common::mix::Mix;
 use tokenswarm_common::profile;
 use tokenswarm_common::result::{Cell, Cluster, Phase, Run, Statistic, Summary, UNIQUE_PREFIX};
@@ -63,6 +65,10 @@ impl Evidence {
                 evidence.add(cell, run, &mut output_shares);
             }
         }
+        evidence.sheds_past = sheds_past(
+            runs.iter().flat_map(|(_, run)| run.current_cells()),
+            evidence.replicas,
+        );
         evidence.output_share = mean(output_shares).filter(|share| *share < FULL_LENGTH);
         Ok(evidence)
     }
@@ -133,14 +139,46 @@ impl Evidence {
             let Some(cached) = cell.cached_share else {
                 return;
             };
-            self.caches = Some(cached > reusable / 2.0);
-            if cached < reusable / 2.0 {
+            // Behind a balancer, each replica must compute a text once, and may seldom meet it again.
+            let apart = if self.are_dealt_by_us {
+                1.0
+            } else {
+                f64::from(self.replicas)
+            };
+            let has_met_again = cell
+                .requests
+                .is_some_and(|requests| requests.started as f64 > apart);
+            if cached > reusable / apart / 2.0 {
+                self.caches = Some(true);
+            } else if has_met_again {
+                self.caches.get_or_insert(false);
+            }
+            if cached < reusable / 2.0 || apart > 1.0 {
                 workload = workload.cached(cached);
             }
         }
         observation.workload = workload;
         self.observations.push(observation);
     }
+}
+
+/// The most requests that a replica held on average in any cell. None if no cell had requests refused.
+fn sheds_past<'a>(cells: impl Iterator<Item = &'a Cell>, replicas: u32) -> Option<f64> {
+    // By Little's law.
+    let held = |cell: &&Cell| {
+        Some(cell.requests_per_s? * cell.raw_time(Metric::Latency, Statistic::Mean)? / 1000.0)
+    };
+    let (refusing, others): (Vec<_>, Vec<_>) = cells.partition(|cell| {
+        cell.failures
+            .iter()
+            .any(|failure| failure.cause() == Cause::Refused)
+    });
+    let unrefused = others.iter().filter_map(held).fold(1.0, f64::max);
+    let most = refusing
+        .iter()
+        .map(|cell| held(cell).unwrap_or(0.0).max(unrefused))
+        .reduce(f64::max)?;
+    Some((most / f64::from(replicas)).round().max(1.0))
 }
 
 /// It was measured truly, on workers that were alike and shared the load.
@@ -161,6 +199,8 @@ pub(crate) fn beyond_the_model(run: &Run) -> Option<&'static str> {
         Some("replies that aren't streamed text")
     } else if run.target.workers.is_some_and(|count| count.prefill > 0) {
         Some("prefill and decode apart")
+    } else if run.has_tenants() {
+        Some("classes with settings of their own")
     } else if workload.sessions {
         Some("agents' sessions")
     } else if workload.asked.contains_key("abandon") {

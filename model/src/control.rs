@@ -50,6 +50,8 @@ const SPEED_STEP: f64 = 0.025;
 const LEAST_BEYOND: f64 = 2.99;
 /// With less of its prompts reusable, the cache isn't worth correcting for.
 const TELLING_SHARE: f64 = 0.1;
+/// An interval whose ends are further apart says nothing.
+const WIDEST: f64 = 100.0;
 const SEED: u64 = 1;
 
 /// A cell, with the mix that it sent.
@@ -142,6 +144,29 @@ impl Control {
         Some((observation, observation.replayed.as_ref()?))
     }
 
+    /// A limit on running requests that the server doesn't tell may lie just past the fullest batch of any cell.
+    fn at_most_as_seen(&self, server: Server) -> Server {
+        let fullest = |observation: &Observation| {
+            observation
+                .run(&self.server, self.evidence.replicas)
+                .batch(1.0)
+        };
+        let seen = || {
+            self.evidence
+                .observations
+                .iter()
+                .map(fullest)
+                .fold(1.0, f64::max)
+        };
+        Server {
+            running: self
+                .evidence
+                .running
+                .unwrap_or_else(|| seen().min(server.running)),
+            ..server
+        }
+    }
+
     fn steady<'a>(&'a self, server: &'a Server, fleet: Fleet) -> Steady<'a> {
         Steady {
             server,
@@ -167,6 +192,13 @@ impl Control {
             return None;
         }
 
+        let crowded = self
+            .steady(&self.at_most_as_seen(self.server), *fleet)
+            .run(&observation.load);
+        if crowded.is_overloaded {
+            return None;
+        }
+
         let mut state = SteadyState::default();
         for time in TIMES {
             let Some((measured, modelled)) = window
@@ -181,10 +213,15 @@ impl Control {
             let clauses = slo.iter().flat_map(|slo| &slo.clauses);
             let asked =
                 clauses.filter(|clause| clause.limit.is_some_and(|limit| limit.time == time));
-            for share in STEADY_SHARES
-                .into_iter()
-                .chain(asked.map(|clause| clause.share))
-            {
+            let mut shares = Vec::from_iter(
+                STEADY_SHARES
+                    .into_iter()
+                    .chain(asked.map(|clause| clause.share)),
+            );
+            shares.sort_by(f64::total_cmp);
+            let mut crowded = crowded.times(time);
+            let mut last = 0.0;
+            for share in shares {
                 let Some(tracking) = track(&measured, &modelled, share, window.slices.len()) else {
                     continue;
                 };
@@ -200,14 +237,17 @@ impl Control {
                     luck_left(&parts, share),
                     SLICE_RESOLUTION,
                 ];
+                // Each percentile has its own ratio, and still none lies under the one before.
+                last = f64::max(last, tracking.ratio * value);
                 let mut estimate = SteadyTime {
-                    value: tracking.ratio * value,
+                    value: last,
+                    beyond_seen: (quantile(&mut crowded, share)? / value).ln().max(0.0),
                     margin: margins.into_iter().fold(0.0, f64::hypot),
                     leverage,
                     ..SteadyTime::default()
                 };
                 estimate.set_interval(wander);
-                if estimate.high.is_finite() {
+                if estimate.high < WIDEST * estimate.low {
                     state.insert(time, share, estimate);
                 }
             }
@@ -262,9 +302,12 @@ impl Control {
             Axis::Streams
         };
         let highest = |caution: f64| {
-            let server = self
-                .server
-                .slowed((caution * SPEED_STEP.hypot(wander)).exp());
+            let server = if caution > 0.0 {
+                self.at_most_as_seen(self.server)
+            } else {
+                self.server
+            }
+            .slowed((caution * SPEED_STEP.hypot(wander)).exp());
             let factor = |time| {
                 let own = TIMES
                     .into_iter()
@@ -331,6 +374,7 @@ fn observe(sent: &Sent, evidence: &Evidence, gaps: Gaps) -> Option<(Observation,
     let is_plain = |class: &Class| class.images.count == 0 && class.models.is_empty();
     let is_steady = matches!(sampling.regime, Regime::SteadyOpen | Regime::SteadyClosed);
     if !is_steady
+        || cell.has_tenants
         || !is_sound(cell)
         || requests.failed + requests.delayed + requests.held_back > 0
         || sent.classes.is_empty()

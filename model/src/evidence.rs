@@ -82,6 +82,8 @@ pub struct Evidence {
     /// What the user asks about, and so vouches for loads that fill it.
     pub(crate) asked_kv_tokens: Option<f64>,
     pub(crate) running: Option<f64>,
+    /// The most requests that one was seen to hold, if it refused others.
+    pub(crate) sheds_past: Option<f64>,
     pub(crate) budget: Option<f64>,
     pub context_limit: Option<u32>,
     /// Whether it reuses what prompts share.

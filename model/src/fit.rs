@@ -72,6 +72,7 @@ impl<'a> Fitter<'a> {
             caching: Caching::AsStated,
             kv_tokens: evidence.kv_tokens.unwrap_or(f64::INFINITY),
             running: evidence.running.unwrap_or(f64::INFINITY),
+            sheds_past: f64::INFINITY,
         };
         // Streams of one size move in waves, which is too far from the other fits to be reached
         // from them.

@@ -99,6 +99,8 @@ impl Play<'_> {
                     client.floor.cut(request, turn.prompt());
                 }
                 let chosen = router.choose(session, turn.prompt(), &client.floor.segments);
+                client.floor.requests[request].is_shed =
+                    f64::from(router.load(chosen)) > self.server.sheds_past;
                 let replica = &mut replicas[chosen];
                 let was_due = replica.due;
                 replica.arrive(request, at, self.server);

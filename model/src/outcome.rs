@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use tokenswarm_common::metric::LimitedTime;
-use tokenswarm_common::slo::Slo;
+use tokenswarm_common::slo::{Clause, Slo};
 use tokenswarm_common::traffic::schedule;
 use tokenswarm_stats::mean;
 
@@ -251,13 +251,17 @@ impl Outcome {
 
     /// With each kind of time taken to be so many times the simulated one.
     pub(crate) fn meets(&self, slo: &Slo, factor: impl Fn(LimitedTime) -> f64) -> bool {
-        !self.is_overloaded
-            && slo.clauses.iter().all(|clause| {
-                clause.limit.is_none_or(|limit| {
-                    quantile(&mut self.times(limit.time), clause.share)
-                        .is_none_or(|time| time * factor(limit.time) <= limit.millis())
-                })
-            })
+        let holds = |clause: &Clause| {
+            let time_ms = |request: &Served| match clause.limit {
+                _ if request.is_shed => Some(f64::INFINITY),
+                Some(limit) => Some(factor(limit.time) * request.time_ms(limit.time)?),
+                None => Some(0.0),
+            };
+            let mut times = Vec::from_iter(self.measured.iter().filter_map(time_ms));
+            quantile(&mut times, clause.share)
+                .is_none_or(|time| time <= clause.limit.map_or(0.0, |limit| limit.millis()))
+        };
+        !self.is_overloaded && slo.clauses.iter().all(holds)
     }
 
     /// How many requests decoded at once on a replica, at this quantile of the requests.

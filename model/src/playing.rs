@@ -14,6 +14,7 @@ use crate::batching::Served;
 use crate::fleet::{Play, Script};
 use crate::limits::refuse_slo;
 use crate::predictor::{Estimate, Predictor};
+use crate::reach::NOTABLE_SHARE;
 use crate::router::{Fleet, Routing};
 use crate::server::{Caching, Server, Term};
 use crate::steady::Steady;
@@ -28,7 +29,11 @@ const LONGEST_STRETCH_S: f64 = 60.0;
 /// A period is played with so much of the trace around it.
 const SURROUNDINGS_S: f64 = 30.0;
 const CONFIRMATION_S: f64 = 300.0;
+/// A small fleet spreads bursts less well than a large one, so its replay is slowed in such steps until it should pass.
+const SLOWER_CONFIRMATION: f64 = 0.85;
+const MOST_SLOWDOWNS: usize = 12;
 
+#[derive(Clone, Copy)]
 pub struct Ask<'a> {
     pub trace: &'a Trace,
     pub slo: &'a Slo,
@@ -56,6 +61,8 @@ pub struct Played {
     pub is_bound_by_reach: bool,
     /// Its prompts share text, and no cell shows whether the server caches.
     pub ignores_sharing: bool,
+    /// The replicas that it needs with prefix routing, if those are fewer.
+    pub with_prefix_routing: Option<u32>,
     pub confirmation: Confirmation,
 }
 
@@ -66,7 +73,7 @@ pub struct Stretch {
     pub attainment: f64,
 }
 
-/// A slice of the trace, at a speed that loads the measured replicas as it would the fleet's.
+/// A slice of the trace, at a speed that loads the measured replicas as it would the fleet's, or less if they would then miss the SLO.
 #[derive(Clone, Debug)]
 pub struct Confirmation {
     pub slice_s: Range<f64>,
@@ -99,6 +106,7 @@ struct Part {
     speed: f64,
 }
 
+#[derive(Clone, Copy)]
 struct Player<'a> {
     predictor: &'a Predictor,
     ask: &'a Ask<'a>,
@@ -150,27 +158,48 @@ impl Predictor {
         let tokens_per_s =
             workload.output_tokens() * workload.turns.len() as f64 / ask.trace.span_s();
         let guess = (tokens_per_s / one.saturated()).ceil() as u32;
-        let smallest = |belief, guess| {
-            smallest(
-                guess,
-                MOST_REPLICAS.min(workload.turns.len() as u32),
-                |replicas| {
-                    (ask.tell)(replicas);
-                    player.meets(belief, replicas, &whole)
-                },
-            )
+        let smallest_with = |routing, belief, guess| {
+            let ask = &Ask { routing, ..*ask };
+            let most = MOST_REPLICAS.min(workload.turns.len() as u32);
+            smallest(guess, most, |replicas| {
+                (ask.tell)(replicas);
+                Player { ask, ..player }.meets(belief, replicas, &whole)
+            })
         };
-        let Some(replicas) = smallest(slow, guess.saturating_add(guess / 2)) else {
-            let cure = if server.caching == Caching::Off || ask.routing == Routing::Prefix {
-                "Its requests are too close to a limit even alone. Loosen the SLO"
-            } else {
-                "Its requests need the cache, which more replicas make colder. Try --routing prefix"
+        let trusting = Belief {
+            distrusts_full_batches: false,
+            ..slow
+        };
+        let is_cached = server.caching != Caching::Off;
+        let Some(replicas) = smallest_with(ask.routing, slow, guess.saturating_add(guess / 2))
+        else {
+            let does = |routing, belief| smallest_with(routing, belief, guess).is_some();
+            let others = [Routing::Prefix, Routing::LeastLoaded]
+                .into_iter()
+                .filter(|other| *other != ask.routing);
+            let better = others
+                .filter(|other| is_cached || *other != Routing::Prefix)
+                .find(|other| does(*other, slow));
+            if better.is_none() && does(ask.routing, trusting) {
+                return Err(Unplayed::Refused(format!(
+                    "on any fleet, a replica would run fuller batches than a cell did. Measure `--cache cold --contexts {:.0} --concurrency 4,16`",
+                    workload.long_prompt()
+                )));
+            }
+            let cure = match better {
+                Some(other) => format!("One with --routing {} does", other.name()),
+                None => "Its requests are too close to a limit even alone. Loosen the SLO".into(),
             };
             return Err(Unplayed::Unservable(format!(
-                "at the safe end of the model's range, no fleet meets {}. {cure}",
+                "at the safe end of the model's range, no fleet with {} routing meets {}. {cure}",
+                ask.routing.name(),
                 ask.slo
             )));
         };
+        let may_gain = is_cached
+            && ask.routing != Routing::Prefix
+            && replicas > 1
+            && workload.reusable_share() > NOTABLE_SHARE;
 
         let with_headroom = (f64::from(replicas) / ask.utilization - ROUNDING)
             .ceil()
@@ -178,14 +207,14 @@ impl Predictor {
         std::thread::scope(|scope| {
             let by_period = scope.spawn(|| player.by_period(slow, replicas));
             let worst = player.worst_stretch(likely, with_headroom);
-            let trusting = Belief {
-                distrusts_full_batches: false,
-                ..slow
-            };
             Ok(Played {
+                with_prefix_routing: may_gain
+                    .then(|| smallest_with(Routing::Prefix, slow, replicas))
+                    .flatten()
+                    .filter(|fewer| *fewer < replicas),
                 routing: ask.routing,
                 replicas,
-                fewest_replicas: smallest(fast, replicas - replicas / 6)
+                fewest_replicas: smallest_with(ask.routing, fast, replicas - replicas / 6)
                     .unwrap_or(replicas)
                     .min(replicas),
                 attainment: player.attainment(beliefs, with_headroom, &whole),
@@ -274,7 +303,7 @@ impl Player<'_> {
                         .time_ms(limit.time)
                         .is_some_and(|time| factor * time > limit.millis())
             });
-            missed |= u32::from(is_late || is_too_long) << place;
+            missed |= u32::from(is_late || is_too_long || request.is_shed) << place;
         }
         missed
     }
@@ -386,21 +415,33 @@ impl Player<'_> {
 
     fn confirmation(&self, beliefs: [Belief; 3], replicas: u32, worst: Stretch) -> Confirmation {
         let measured = self.predictor.evidence.replicas;
-        let exact = f64::from(measured) / f64::from(replicas);
-        let speed = format!("{exact:.2e}").parse().unwrap_or(exact);
-        let length_s = (CONFIRMATION_S * speed).ceil();
-        let start_s = (worst.start_s + (worst.length_s - length_s) / 2.0)
-            .min(self.ask.trace.span_s() - length_s)
-            .max(0.0)
-            .floor();
-        let slice_s = start_s..start_s + length_s;
-        let part = Part {
-            speed,
-            ..self.part(slice_s.clone(), 0.0)
+        let slice_at = |exact: f64| {
+            let speed: f64 = format!("{exact:.2e}").parse().unwrap_or(exact);
+            let length_s = (CONFIRMATION_S * speed).ceil();
+            let start_s = (worst.start_s + (worst.length_s - length_s) / 2.0)
+                .min(self.ask.trace.span_s() - length_s)
+                .max(0.0)
+                .floor();
+            let slice_s = start_s..start_s + length_s;
+            (
+                slice_s.clone(),
+                Part {
+                    speed,
+                    ..self.part(slice_s, 0.0)
+                },
+            )
         };
+        let in_proportion = f64::from(measured) / f64::from(replicas);
+        let (slice_s, part) = std::iter::successors(Some(in_proportion), |speed| {
+            Some(speed * SLOWER_CONFIRMATION)
+        })
+        .take(MOST_SLOWDOWNS)
+        .map(slice_at)
+        .find(|(_, part)| self.meets(beliefs[0], measured, part))
+        .unwrap_or_else(|| slice_at(in_proportion));
         Confirmation {
             slice_s,
-            speed,
+            speed: part.speed,
             attainment: self.attainment(beliefs, measured, &part),
         }
     }

@@ -178,6 +178,7 @@ impl Predictor {
         Server {
             caching,
             kv_tokens,
+            sheds_past: self.evidence.sheds_past.unwrap_or(f64::INFINITY),
             ..server
         }
     }

@@ -17,6 +17,8 @@ const LONGER: f64 = 2.0;
 /// A cell's mean lies under its fullest stretch, for which this quantile stands.
 const FULLEST: f64 = 0.9;
 const MEDIAN: f64 = 0.5;
+/// A server that refuses so many has other figures than one that serves all.
+const NOTABLE_SHED: f64 = 0.1;
 /// With less of its prompts reusable, a load is taken to have no cache, which is the safe side.
 pub(crate) const NOTABLE_SHARE: f64 = 0.15;
 
@@ -146,7 +148,17 @@ impl Reach {
             workload.output_tokens(),
             (batch * f64::from(evidence.replicas)).ceil()
         );
-        if batch > FEW_STREAMS.max(FULLER * self.batch) {
+        let shed = outcome
+            .measured
+            .iter()
+            .filter(|request| request.is_shed)
+            .count();
+        if shed as f64 > NOTABLE_SHED * outcome.measured.len() as f64 {
+            Err(format!(
+                "a replica would be sent more than {} requests at once, past which it refused them. `tokenswarm run` measures how many fail",
+                whole(evidence.sheds_past.unwrap_or(0.0))
+            ))
+        } else if batch > FEW_STREAMS.max(FULLER * self.batch) {
             Err(format!(
                 "a replica would run {} requests at once, and no cell had more than {}. Measure \
                  {cell}",

@@ -91,6 +91,10 @@ impl Router {
         chosen
     }
 
+    pub(crate) fn load(&self, replica: usize) -> u32 {
+        self.loads[replica]
+    }
+
     pub(crate) fn end(&mut self, replica: usize) {
         self.loads[replica] -= 1;
         self.open -= 1;

@@ -55,6 +55,8 @@ pub(crate) struct Server {
     pub(crate) kv_tokens: f64,
     /// Infinite where nothing shows a limit.
     pub(crate) running: f64,
+    /// It refuses a request that would be one more than so many. Infinite where nothing shows that.
+    pub(crate) sheds_past: f64,
 }
 
 impl Server {

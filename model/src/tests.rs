@@ -26,6 +26,7 @@ fn server(terms: &[(Term, f64)], running: f64, cache_tokens: f64) -> Server {
         all[*term as usize] = *value;
     }
     Server {
+        sheds_past: f64::INFINITY,
         caching: Caching::Evicting {
             block: 1.0,
             tokens: cache_tokens,

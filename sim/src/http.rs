@@ -89,6 +89,7 @@ pub(crate) struct Incoming {
     pub(crate) query: String,
     pub(crate) authorization: String,
     pub(crate) session: Option<String>,
+    pub(crate) tenant: Option<String>,
     pub(crate) traceparent: Option<String>,
     pub(crate) wants_close: bool,
     pub(crate) body: Vec<u8>,
@@ -148,6 +149,7 @@ impl Connection {
                 query: query.into(),
                 authorization: header("authorization").unwrap_or_default(),
                 session: header("x-session"),
+                tenant: header("x-tenant"),
                 traceparent: header("traceparent"),
                 wants_close: !self.is_chunked
                     || header("connection")

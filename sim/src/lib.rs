@@ -26,7 +26,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 pub use router::{Router, Routing};
-pub use scheduler::{Counters, Prompt, Scheduler, Tokens};
+pub use scheduler::{Counters, Prompt, Scheduler, Sender, Tokens};
 pub use settings::Settings;
 use tokio::net::TcpSocket;
 use tokio::task::{LocalSet, spawn_local};

@@ -41,6 +41,10 @@ pub(crate) struct Entry {
     pub(crate) fields: Map<String, Value>,
     /// The header `x-session`.
     pub(crate) session: Option<String>,
+    /// Its `x-tenant` header.
+    pub(crate) tenant: Option<String>,
+    /// The last characters of its key.
+    pub(crate) key_ending: String,
     pub(crate) traceparent: Option<String>,
     pub(crate) route: String,
     /// To embed or rank.

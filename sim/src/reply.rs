@@ -1,7 +1,11 @@
 //! Sends one reply as the engine produces it, or at its end if no stream is asked for.
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
+
+use crate::scheduler::Sender;
+use serde_json::Value;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,6 +31,8 @@ const PLAYED_TOKEN_TIME: Duration = Duration::from_millis(10);
 /// Under the fault `drop-taken`.
 const HELD_BEFORE_DROP: Duration = Duration::from_millis(600);
 const CACHE_HIT: &str = "x-vsr-cache-hit: true\r\n";
+/// So much of a key is kept in the record.
+const KEY_ENDING: usize = 4;
 const JSON: &str = "application/json";
 
 const WORDS: [&str; 16] = [
@@ -58,6 +64,11 @@ pub(crate) async fn stream(
         connection: connection.number,
         fields: std::mem::take(&mut request.fields),
         session: incoming.session.clone(),
+        tenant: incoming.tenant.clone(),
+        key_ending: incoming.authorization[incoming
+            .authorization
+            .floor_char_boundary(incoming.authorization.len().saturating_sub(KEY_ENDING))..]
+            .into(),
         traceparent: incoming.traceparent.clone(),
         prompt_hash: request.prompt_hash,
         route: incoming.path.clone(),
@@ -180,10 +191,23 @@ impl Reply<'_> {
             sleep(Duration::from_secs_f64(wait_ms / 1000.0)).await;
         }
         let max_tokens = self.request.max_tokens;
+        let entry = &self.entry;
         let prompt = Prompt {
             tokens: self.request.prompt_tokens,
             blocks: self.request.blocks.clone(),
             hash: self.request.prompt_hash,
+            sender: Sender {
+                priority: entry
+                    .fields
+                    .get("priority")
+                    .and_then(Value::as_i64)
+                    .unwrap_or(0),
+                tenant: BuildHasherDefault::<DefaultHasher>::default().hash_one((
+                    &entry.key_ending,
+                    &entry.tenant,
+                    entry.fields.get("user"),
+                )),
+            },
         };
         if let Some(prefill) = self.world.choose_prefill_worker() {
             let mut first = prefill.submit(prompt.clone(), 1);

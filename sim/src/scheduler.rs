@@ -1,11 +1,11 @@
 //! Continuous batching: which requests are in the next step, and how long it takes. It reads no
 //! clock, so it can also be stepped on a virtual one.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::cache::Cache;
 use crate::fault::Fault;
-use crate::settings::{Settings, Steps};
+use crate::settings::{Scheduling, Settings, Steps};
 
 const FOREIGN_STREAMS: usize = 4;
 /// Under the fault `stall`.
@@ -25,6 +25,15 @@ pub struct Prompt {
     pub blocks: Vec<u64>,
     /// Equal prompts are equally easy to speculate on.
     pub hash: u64,
+    pub sender: Sender,
+}
+
+/// What a queue may be ordered by.
+#[derive(Clone, Copy, Default)]
+pub struct Sender {
+    /// The lowest goes first.
+    pub priority: i64,
+    pub tenant: u64,
 }
 
 /// One chunk of a reply.
@@ -129,6 +138,7 @@ impl Scheduler {
                     tokens: 1,
                     blocks: Vec::new(),
                     hash: 0,
+                    sender: Sender::default(),
                 };
                 Sequence::new(None, prompt, usize::MAX, settings.acceptance)
             });
@@ -353,7 +363,9 @@ impl Scheduler {
             if self.cache.take(&[], needed - sequence.private).is_some() {
                 sequence.hold(needed, block_size);
                 index += 1;
-            } else if let Some(youngest) = self.running.pop() {
+            } else if let Some(place) = self.least_urgent() {
+                let youngest = self.running.remove(place);
+                index -= usize::from(place < index);
                 self.cache
                     .release(&youngest.prompt.blocks, youngest.private);
                 self.counters.preemptions += 1;
@@ -363,24 +375,55 @@ impl Scheduler {
         self.running.len() == before || self.running.is_empty()
     }
 
+    /// The place of the running request that makes room for the others.
+    fn least_urgent(&self) -> Option<usize> {
+        let has_priorities = self.settings.scheduling == Scheduling::Priority;
+        (0..self.running.len()).max_by_key(|place| {
+            has_priorities.then_some(self.running[*place].prompt.sender.priority)
+        })
+    }
+
+    /// The place of the waiting request whose turn it is.
+    fn most_urgent(&self) -> Option<usize> {
+        let senders = || {
+            self.waiting
+                .iter()
+                .map(|sequence| sequence.prompt.sender)
+                .enumerate()
+        };
+        let (place, _) = match self.settings.scheduling {
+            Scheduling::Fcfs => senders().next(),
+            Scheduling::Priority => senders().min_by_key(|(_, sender)| sender.priority),
+            Scheduling::Fair => {
+                let mut running = HashMap::<u64, usize>::new();
+                for sequence in &self.running {
+                    *running.entry(sequence.prompt.sender.tenant).or_default() += 1;
+                }
+                senders().min_by_key(|(_, sender)| running.get(&sender.tenant))
+            }
+        }?;
+        Some(place)
+    }
+
     /// Lets waiting requests in, and returns the milliseconds to compile their kernels.
     fn admit(&mut self) -> f64 {
         let settings = &self.settings;
         let block_size = settings.block_size;
         let mut compile_ms = 0.0;
         while self.running.len() < settings.running_limit
-            && let Some(next) = self.waiting.front()
+            && let Some(place) = self.most_urgent()
+            && let next = &self.waiting[place]
             && let Some(mut hits) = self
                 .cache
                 .take(&next.prompt.blocks, next.private_needed(block_size))
-            && let Some(mut sequence) = self.waiting.pop_front()
+            && let Some(mut sequence) = self.waiting.remove(place)
         {
             let tokens = sequence.prompt.tokens;
             if settings.has(Fault::StaleCache) {
                 hits = hits.max(tokens / block_size * 9 / 10);
             }
             // The last token is always computed, for its logits.
-            sequence.computed = hits.min((tokens - 1) / block_size) * block_size;
+            sequence.computed = hits.min(tokens.saturating_sub(1) / block_size) * block_size;
             sequence.hold(sequence.private_needed(block_size), block_size);
             if sequence.cached.is_none() {
                 sequence.cached = Some(if settings.has(Fault::AllCached) {
@@ -418,6 +461,7 @@ mod tests {
                 tokens: prompt,
                 blocks: Vec::new(),
                 hash: 0,
+                sender: Sender::default(),
             },
             max_tokens,
         );

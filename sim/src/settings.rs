@@ -83,6 +83,9 @@ pub struct Settings {
     /// Requests that may wait; others get a 503 [default: no limit]
     #[arg(long, value_name = "N", help_heading = "Shape")]
     pub(crate) queue_limit: Option<usize>,
+    /// Which waiting request goes next
+    #[arg(long, value_enum, default_value_t, help_heading = "Shape")]
+    pub(crate) scheduling: Scheduling,
     /// Ask for this key on /v1
     #[arg(long, value_name = "KEY", help_heading = "Shape")]
     pub(crate) api_key: Option<String>,
@@ -366,6 +369,17 @@ pub(crate) enum Steps {
     Experts,
     /// No stream decodes while a prompt is computed
     PrefillFirst,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Scheduling {
+    /// The one that came first
+    #[default]
+    Fcfs,
+    /// The one with the lowest `priority` in its body, as in vLLM. A full cache preempts the highest
+    Priority,
+    /// One of the tenant with the fewest running. A tenant is a key, an x-tenant header and a `user`
+    Fair,
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

@@ -131,6 +131,47 @@ pub(crate) fn search(seed: u64) -> Case {
     }
 }
 
+/// People who wait and a batch job, on one deployment.
+pub(crate) struct Tenants {
+    pub(crate) deployment: Deployment,
+    /// As JSON. The batch job comes second, with a rate that may be too much.
+    pub(crate) mix: String,
+}
+
+pub(crate) fn tenants(seed: u64) -> Tenants {
+    let (hardware, mut deployment) = begin(seed);
+    let unit = if hardware == Hardware::Cpu { 8 } else { 64 };
+    let lengths = |prompt: u32, output: u32| {
+        format!(
+            r#""prompt": "lognormal:{prompt},{}", "output": "lognormal:{output},{}""#,
+            prompt / 2,
+            output / 2
+        )
+    };
+    let chat = lengths(unit * pick(&[4, 8]), unit * pick(&[1, 2]));
+    let batch = lengths(unit * pick(&[8, 24]), unit * pick(&[2, 4]));
+    let capacity = |lengths: &str| truth::capacity(&deployment, &format!("{{{lengths}}}"));
+    let rates = [
+        even(0.1..0.35) * capacity(&chat),
+        even(0.1..1.1) * capacity(&batch),
+    ]
+    .map(|rate| format!("{rate:.3}"));
+    let slo = slo(&deployment, &Kind::Streams(format!("{{{chat}}}"), 1)).replace("p99", "p95");
+    let of_batch = if chance(0.3) {
+        r#""slo": "ttft.p90<30s","#
+    } else {
+        ""
+    };
+    deployment.habits.scheduling = Some(pick(&["fcfs", "priority", "priority", "fair"]));
+    Tenants {
+        deployment,
+        mix: format!(
+            r#"[{{"name": "chat", "rate": {}, "slo": "{slo}", {chat}}}, {{"name": "batch", "rate": {}, {of_batch} {batch}}}]"#,
+            rates[0], rates[1]
+        ),
+    }
+}
+
 /// A healthy cell with `--precision`: mostly a warm one, and otherwise a mix with much time.
 pub(crate) fn precise(seed: u64) -> Case {
     let (hardware, mut deployment) = begin(seed);

@@ -382,6 +382,7 @@ impl Client {
         let lane = session.index.checked_rem(streams).unwrap_or(session.index);
         let is_warm = matches!(self.traffic.lengths, Lengths::Fixed { is_warm: true, .. });
         let ask = Ask {
+            class: 0,
             connection: lane,
             prompt_tokens: self
                 .servers

@@ -4,6 +4,7 @@
 mod client;
 mod record;
 mod sessions;
+pub(crate) mod tenants;
 
 use tokenswarm_common::result::Cell;
 use tokenswarm_coordinator::Length;

@@ -136,8 +136,14 @@ async fn resolve(number: u32, target: &Target) -> Result<Replica, Problem> {
     } else {
         Duration::ZERO
     };
+    let head = |target: &Target| Ok(Arc::new(Head::new(target, &url, &target::headers(target)?)));
     Ok(Replica {
-        head: Head::new(target, &url, &target::headers(target)?).into(),
+        head: head(target)?,
+        class_heads: target
+            .tenants
+            .iter()
+            .map(|tenant| head(&target.of_tenant(tenant)))
+            .collect::<Result<_, Problem>>()?,
         destination: Arc::new(Destination {
             replica: number,
             expected: Expected::of(target, 0),

@@ -42,6 +42,8 @@ pub(crate) type Rows = BoxStream<'static, Option<Session>>;
 
 pub(super) struct Replica {
     pub(super) head: Arc<Head>,
+    /// In its place, for the classes of a mix that has tenants.
+    pub(super) class_heads: Vec<Arc<Head>>,
     pub(super) destination: Arc<Destination>,
 }
 
@@ -113,9 +115,14 @@ impl Feed {
     async fn make(&self, replica: u32, session: &Session) -> (Job, Option<Sample>) {
         let sample = self.sampler.choose(self.factory.place_of(session.index));
         let traceparent = sample.as_ref().map(|sample| sample.span.traceparent());
-        let job = self
-            .factory
-            .make(&self.replicas[&replica].head, session, traceparent);
+        let replica = &self.replicas[&replica];
+        let is_of_a_mix = !self.assignment.recipe.classes().is_empty();
+        let head = replica
+            .class_heads
+            .get(session.class as usize)
+            .filter(|_| is_of_a_mix)
+            .unwrap_or(&replica.head);
+        let job = self.factory.make(head, session, traceparent);
         tokio::task::yield_now().await;
         (job, sample)
     }
@@ -271,18 +278,24 @@ impl Feed {
     ) -> Option<()> {
         let recipe = &self.assignment.recipe;
         let mut making_first = Some(making_first);
-        let mut times = recipe.traffic()?.times();
+        let traffic = recipe.traffic()?;
+        let mut schedule = traffic.schedule();
         for index in 0..recipe.sessions.unwrap_or(u64::MAX) {
-            let drawn_time = match &mut times {
-                Some(times) => Some(times.next()?),
+            let arrival = match &mut schedule {
+                Some(schedule) => Some(schedule.next()?),
                 None => None,
             };
             let place = self.factory.place_of(index);
             let Some(lane) = lanes.get(&place.slot) else {
                 continue;
             };
-            let session = self.next_session(place).await?;
-            let at = drawn_time.unwrap_or(session.at_ns);
+            let session = match arrival.filter(|_| self.rows.is_none()) {
+                Some(arrival) => {
+                    arrival.session(traffic.classes(), traffic.range, traffic.seed, index)
+                }
+                None => self.next_session(place).await?,
+            };
+            let at = arrival.map_or(session.at_ns, |arrival| arrival.at_ns);
             made_until.store(at, Ordering::Release);
 
             if at >= AHEAD_NS || lane.thread.capacity() == 0 {

@@ -50,17 +50,33 @@ pub(super) enum Timeliness {
     Late,
 }
 
+/// As [`Recipe::limits_by_class`] gives them.
+#[derive(Clone)]
+struct Limits(Vec<Option<Vec<Limit>>>);
+
+impl Limits {
+    /// None if its class has no SLO.
+    fn of(&self, request: &OpenRequest) -> Option<&[Limit]> {
+        self.0
+            .get(request.asked.class as usize)
+            .or(self.0.first())?
+            .as_deref()
+    }
+}
+
 pub(super) struct ThreadStats {
     /// Lies at [`NEVER`] until it is known.
     pub(super) window: Range<u64>,
     /// For streams without counts, until a reply has ended with its usage.
     assumed_density: Density,
-    limits: Vec<Limit>,
+    limits: Limits,
     has_classes: bool,
     is_staggered: bool,
     /// By replica and class.
     classes: BTreeMap<(u32, u32), ClassStats>,
     moments: Moments,
+    /// By class, if it is a mix's.
+    class_moments: Vec<Moments>,
     workers: Workers,
     records: Option<Vec<Record>>,
     gaps: u64,
@@ -72,7 +88,13 @@ impl ThreadStats {
         Self {
             window: NEVER..NEVER,
             assumed_density: recipe.density,
-            limits: recipe.limits.clone(),
+            limits: Limits(recipe.limits_by_class()),
+            class_moments: recipe
+                .classes()
+                .iter()
+                .filter(|_| recipe.has_classes())
+                .map(|_| Moments::default())
+                .collect(),
             has_classes: recipe.has_classes(),
             is_staggered: recipe.staggers,
             classes: BTreeMap::new(),
@@ -89,6 +111,11 @@ impl ThreadStats {
         Self {
             window: self.window.start..self.window.end.min(at + 1),
             limits: self.limits.clone(),
+            class_moments: self
+                .class_moments
+                .iter()
+                .map(|_| Moments::default())
+                .collect(),
             classes: self
                 .classes
                 .iter()
@@ -172,6 +199,8 @@ impl ThreadStats {
         let drain = (self.window.end - self.window.start).max(nanos(LEAST_DRAIN));
         let missed_at = self
             .limits
+            .of(request)
+            .unwrap_or_default()
             .iter()
             .map(|limit| planned.saturating_add(limit.ns));
         missed_at.fold(self.window.end.saturating_add(drain), u64::max)
@@ -437,6 +466,9 @@ impl ThreadStats {
         } else if let Some(tpot_ns) = record.tpot_ns {
             self.moments
                 .add_tpot(request.origin(), tpot_ns, &self.window);
+            if let Some(moments) = self.class_moments.get_mut(request.asked.class as usize) {
+                moments.add_tpot(request.origin(), tpot_ns, &self.window);
+            }
         }
         self.workers.add(request, output, &record, at);
         self.conclude(request, output, at, record);
@@ -444,6 +476,7 @@ impl ThreadStats {
 
     /// Holds a measured request against the SLO, and keeps its record.
     fn conclude(&mut self, request: &OpenRequest, output: &Output, at: u64, record: Record) {
+        let limits = self.limits.of(request).unwrap_or_default();
         let was_held_back = record.sent_ns.is_none();
         let is_lost = was_held_back || record.failure.is_some() || at >= self.give_up_at(request);
         let is_judged = is_lost
@@ -452,7 +485,7 @@ impl ThreadStats {
                 request,
                 record.latency_ns.is_some(),
                 at,
-                &self.limits,
+                limits,
                 &self.window,
             );
         let progress = |time| {
@@ -471,7 +504,8 @@ impl ThreadStats {
         let has_missed = |limit: &Limit| {
             lower_bound(limit.time).is_some_and(|seen| seen.standing(limit) == Standing::Missed)
         };
-        let is_judged = is_judged || self.limits.iter().any(has_missed);
+        let is_judged =
+            self.limits.of(request).is_some() && (is_judged || limits.iter().any(has_missed));
 
         let class = self
             .classes
@@ -487,8 +521,7 @@ impl ThreadStats {
                 class.add_progress(time, progress);
             }
         }
-        let standings = self
-            .limits
+        let standings = limits
             .iter()
             .map(|limit| progress(limit.time).standing(limit));
         let standing = if is_judged {
@@ -504,7 +537,14 @@ impl ThreadStats {
             second.planned += 1;
             second.planned_wait_ns += request.first_token().unwrap_or(at).saturating_sub(planned);
         }
-        self.moments.add(request, &record, standing, &self.window);
+        for moments in self
+            .class_moments
+            .get_mut(request.asked.class as usize)
+            .into_iter()
+            .chain([&mut self.moments])
+        {
+            moments.add(request, &record, standing, &self.window);
+        }
         if let Some(records) = &mut self.records {
             records.push(Record {
                 planned_ns: request.planned,
@@ -528,6 +568,9 @@ impl ThreadStats {
             ..Interval::default()
         };
         self.workers.take_into(&mut interval);
+        for (class, moments) in (0..).zip(&mut self.class_moments) {
+            interval.class_moments.entry(class).or_default().seconds = moments.take();
+        }
         if let Some(records) = &mut self.records {
             interval.records = std::mem::take(records);
         }

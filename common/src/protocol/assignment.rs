@@ -13,7 +13,7 @@ use super::zero::{nanos_or_zero, time_unless_zero, unless_zero};
 use crate::distribution::Distribution;
 use crate::metric::{LimitedTime, Metric};
 use crate::mix::Class;
-use crate::slo::Limit;
+use crate::slo::{Limit, Slo};
 use crate::stages::{Stage, Stages};
 use crate::traffic::{Arrivals, Gaps, PromptRange};
 use crate::units::nanos;
@@ -259,6 +259,8 @@ fn encode_class(class: Class) -> v1::Class {
         images: Some(class.images.into()),
         groups: class.groups,
         models: class.models,
+        rate: class.rate,
+        slo: class.slo.map(|slo| slo.to_string()).unwrap_or_default(),
     }
 }
 
@@ -277,6 +279,8 @@ fn decode_class(class: v1::Class) -> Class {
         groups: class.groups,
         images: class.images.map(Into::into).unwrap_or_default(),
         models: class.models,
+        rate: class.rate,
+        slo: Slo::parse(&class.slo).ok(),
     }
 }
 

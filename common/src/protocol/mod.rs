@@ -19,6 +19,6 @@ pub use assignment::Assignment;
 pub use problem::{Problem, ProblemKind};
 pub use recipe::{Lengths, Prompts, Recipe, Requests, Source, Traffic};
 pub use server::{Calibration, CalibrationMethod, Density, Pilot, Replays, ServerInfo};
-pub use target::{ClientIdentity, Extension, Header, Target};
+pub use target::{ClientIdentity, Extension, Header, Target, Tenant};
 pub use tokenswarm_proto::v1::{Capacity, Hello as AgentInfo, Quirks, Slot, TextOffer};
 pub use window::Window;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::server::{Calibration, Density};
 use crate::mix::Class;
-use crate::slo::Limit;
+use crate::slo::{Limit, Slo};
 use crate::stages::Stages;
-use crate::traffic::{Arrivals, PromptRange, schedule};
+use crate::traffic::{Arrival, Arrivals, PromptRange, arrivals};
 
 /// The load of one attempt at a cell. It is the same for every agent.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,18 +75,27 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// When its sessions begin, in nanoseconds. None in a closed loop, and where each row has its
-    /// own time.
-    pub fn times(&self) -> Option<Box<dyn Iterator<Item = u64> + Send>> {
+    /// None in a closed loop, and where each row has its own time.
+    pub fn schedule(&self) -> Option<Box<dyn Iterator<Item = Arrival> + Send>> {
         match self.arrivals? {
             Arrivals::Rate {
                 sessions_per_s,
                 gaps,
             } if self.stages.is_empty() => {
-                Some(Box::new(schedule(sessions_per_s, gaps, self.seed)))
+                Some(arrivals(self.classes(), sessions_per_s, gaps, self.seed))
             }
-            Arrivals::Rate { gaps, .. } => Some(Box::new(self.stages.schedule(gaps, self.seed))),
+            Arrivals::Rate { gaps, .. } => {
+                Some(Arrival::in_turn(self.stages.schedule(gaps, self.seed)))
+            }
             Arrivals::Recorded => None,
+        }
+    }
+
+    /// Empty unless the requests come from a mix.
+    pub fn classes(&self) -> &[Class] {
+        match &self.source {
+            Source::Mix(classes) => classes,
+            Source::Rows { .. } => &[],
         }
     }
 }
@@ -163,16 +172,30 @@ impl Recipe {
 
     /// Empty unless the requests come from a mix.
     pub fn classes(&self) -> &[Class] {
-        match self.traffic().map(|traffic| &traffic.source) {
-            Some(Source::Mix(classes)) => classes,
-            Some(Source::Rows { .. }) | None => &[],
+        self.traffic().map_or(&[], Traffic::classes)
+    }
+
+    /// By class, what its requests are held against: None for one without an SLO. Unless a class has its own,
+    /// there is one entry for all.
+    pub fn limits_by_class(&self) -> Vec<Option<Vec<Limit>>> {
+        let own = Vec::from_iter(
+            self.classes()
+                .iter()
+                .map(|class| class.slo.as_ref().map(Slo::limits)),
+        );
+        if own.iter().any(Option::is_some) {
+            own
+        } else {
+            vec![Some(self.limits.clone())]
         }
     }
 
     /// Whether the requests fall in several classes, which each get their own figures.
     pub fn has_classes(&self) -> bool {
         match self.traffic().map(|traffic| &traffic.source) {
-            Some(Source::Mix(classes)) => classes.len() > 1,
+            Some(Source::Mix(classes)) => {
+                classes.len() > 1 || classes.iter().any(|class| class.slo.is_some())
+            }
             Some(Source::Rows { classes }) => *classes > 1,
             None => false,
         }

@@ -52,9 +52,31 @@ pub struct Target {
     pub discovers_workers: bool,
     /// Discovery is to find the switch that turns the model's thinking on, or off.
     pub thinking: Option<bool>,
+    /// By the classes of the run's mix. It is empty unless one has any.
+    pub tenants: Vec<Tenant>,
+}
+
+/// What one class sends in place of the run's key, and over the run's headers and fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tenant {
+    pub api_key: Option<Secret>,
+    pub headers: Vec<Header>,
+    pub extra_body: Map<String, Value>,
 }
 
 impl Target {
+    /// For that class's requests.
+    pub fn of_tenant(&self, tenant: &Tenant) -> Self {
+        let mut target = Self {
+            tenants: Vec::new(),
+            ..self.clone()
+        };
+        target.api_key = tenant.api_key.clone().or(target.api_key);
+        target.headers.extend_from_slice(&tenant.headers);
+        lay_over(&mut target.extra_body, &tenant.extra_body);
+        target
+    }
+
     /// The same settings, for the server at this URL.
     pub fn at(&self, url: &ServerUrl) -> Self {
         Self {
@@ -150,7 +172,20 @@ impl Target {
                 .into_iter()
                 .map(Secret::new),
         );
+        for tenant in &self.tenants {
+            secrets.extend(Self::default().of_tenant(tenant).secrets());
+        }
         secrets
+    }
+}
+
+/// Objects under one name are merged, so that a class's `nvext.priority` leaves the run's other `nvext` fields.
+fn lay_over(fields: &mut Map<String, Value>, others: &Map<String, Value>) {
+    for (name, other) in others {
+        match (fields.get_mut(name), other) {
+            (Some(Value::Object(fields)), Value::Object(others)) => lay_over(fields, others),
+            _ => drop(fields.insert(name.clone(), other.clone())),
+        }
     }
 }
 
@@ -218,6 +253,11 @@ impl From<Target> for v1::Target {
             name: header.name,
             value: Some(secret(header.value)),
         };
+        let tenant = |tenant: Tenant| v1::Tenant {
+            api_key: tenant.api_key.map(secret),
+            headers: tenant.headers.into_iter().map(header).collect(),
+            extra_body: Value::from(tenant.extra_body).to_string(),
+        };
         let (proxy, proxy_login) = target.proxy.map(|proxy| (proxy.url, proxy.login)).unzip();
         let (client_certificates, client_key) = target
             .client_identity
@@ -247,6 +287,7 @@ impl From<Target> for v1::Target {
             worker_header: target.worker_header.unwrap_or_default(),
             discovers_workers: target.discovers_workers,
             thinking: target.thinking,
+            tenants: target.tenants.into_iter().map(tenant).collect(),
             metrics_urls: target.metrics_urls,
         }
     }
@@ -264,6 +305,11 @@ impl TryFrom<v1::Target> for Target {
         let header = |header: v1::Header| Header {
             name: header.name,
             value: secret(header.value.unwrap_or_default()),
+        };
+        let tenant = |tenant: v1::Tenant| Tenant {
+            api_key: tenant.api_key.map(secret),
+            headers: tenant.headers.into_iter().map(header).collect(),
+            extra_body: serde_json::from_str(&tenant.extra_body).unwrap_or_default(),
         };
         Ok(Self {
             url: target.url,
@@ -293,6 +339,7 @@ impl TryFrom<v1::Target> for Target {
             worker_header: unless_zero(target.worker_header),
             discovers_workers: target.discovers_workers,
             thinking: target.thinking,
+            tenants: target.tenants.into_iter().map(tenant).collect(),
             metrics_urls: target.metrics_urls,
         })
     }

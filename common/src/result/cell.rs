@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Cluster;
 use super::notes::Notes;
 use super::parts::{
-    Activity, Adjusted, ClassFigures, EarlyEnd, Failure, GpuFigures, Objective, Overdue, Requests,
-    Share, SloOutcome,
+    Activity, Adjusted, EarlyEnd, Failure, GpuFigures, Objective, Overdue, Requests, Share,
+    SloOutcome,
 };
 use super::sampling::Sampling;
 use super::summary::{Statistic, Summary};
@@ -28,6 +28,9 @@ const ONE_TOKEN_A_STEP: f64 = 1.02;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Cell {
+    /// Only a class has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub phase: Phase,
     pub context_tokens: u32,
     pub max_tokens: u32,
@@ -154,7 +157,11 @@ pub struct Cell {
     pub send_lag_ms: Option<Summary>,
     /// Null where the model doesn't track the server. The figures beside it stay as measured.
     pub steady_state: Option<super::steady_state::SteadyState>,
-    pub classes: Vec<ClassFigures>,
+    /// Each is like a cell of its own requests. Its `workload` is this cell's label.
+    pub classes: Vec<Cell>,
+    /// Its classes have settings of their own, and each is judged by itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_tenants: bool,
     pub agents: Vec<Share>,
     pub replicas: Vec<Share>,
     /// Null for one server.
@@ -291,6 +298,31 @@ impl Cell {
             .or(self.slo.iter().map(Objective::requests).min())
     }
 
+    /// Its classes, if each is judged by itself.
+    pub fn tenants(&self) -> &[Self] {
+        if self.has_tenants { &self.classes } else { &[] }
+    }
+
+    /// What stands for it where results are compared: its tenants, or else itself.
+    pub fn judged_parts(&self) -> &[Self] {
+        match self.tenants() {
+            [] => std::slice::from_ref(self),
+            tenants => tenants,
+        }
+    }
+
+    /// Tells its classes which cell they are of, and gives its verdict to those without one.
+    pub fn adopt_classes(&mut self) {
+        let label = self.load_label();
+        for class in &mut self.classes {
+            class.workload = Some(label.clone());
+            (class.phase, class.repeat, class.confirms) = (self.phase, self.repeat, self.confirms);
+            if class.status == Status::NotRun {
+                class.status = self.status;
+            }
+        }
+    }
+
     /// The clauses that it was judged by.
     pub fn clauses(&self) -> impl Iterator<Item = Clause> {
         self.slo
@@ -363,6 +395,7 @@ impl Cell {
     pub fn load_label(&self) -> String {
         let requests = self.requests_label();
         match self.phase {
+            _ if let Some(name) = &self.name => format!("{name} in {requests}"),
             Phase::Prefill => format!("prefill {requests}"),
             Phase::Decode => format!("{requests} x {}", self.streams()),
             Phase::Rate => format!("{requests} at {}/s", units::rate(self.load())),

@@ -200,6 +200,7 @@ fn allow_for_overdue(cell: &mut Cell) {
 
 /// A withheld statistic kept its number. Method 1 withheld none, and only marked them.
 fn move_withheld_numbers(cell: &mut Cell) {
+    cell.adopt_classes();
     let mut listed = std::mem::take(&mut cell.withheld);
     for entry in &mut listed {
         let mut names = cell.checks.iter().map(|check| &check.name);
@@ -298,8 +299,15 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
     }
     cell.withheld.extend(withheld);
     if moves_median {
-        for part in cell.agents.iter_mut().chain(&mut cell.replicas) {
-            part.ttft_p50_ms = None;
+        for (name, parts) in [
+            ("agents", &mut cell.agents),
+            ("replicas", &mut cell.replicas),
+        ] {
+            for (place, part) in parts.iter_mut().enumerate() {
+                let withheld =
+                    |median| reason.of(format!("{name}.{place}.ttft_p50_ms"), Some(median));
+                cell.withheld.extend(part.ttft_p50_ms.take().map(withheld));
+            }
         }
     }
     doubt_slo(cell, &reason, moves_median);

@@ -110,6 +110,9 @@ pub struct Activity {
 #[serde(default)]
 pub struct Objective {
     pub clause: String,
+    /// In a cell with tenants, the class whose clause it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     /// Null if it is undecided. A note says why.
     pub holds: Option<bool>,
     pub requests_met: u64,
@@ -119,6 +122,14 @@ pub struct Objective {
 }
 
 impl Objective {
+    /// Its clause, with its class if it has one.
+    pub fn name(&self) -> String {
+        match &self.class {
+            Some(class) => format!("{class}: {}", self.clause),
+            None => self.clause.clone(),
+        }
+    }
+
     pub fn requests(&self) -> u64 {
         self.requests_met
             .saturating_add(self.requests_missed)
@@ -135,24 +146,6 @@ pub enum SloOutcome {
     Missed,
     /// No clause is known to be missed, and one isn't known to hold.
     Undecided,
-}
-
-/// One class of a mix.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default)]
-pub struct ClassFigures {
-    pub name: String,
-    pub requests: Requests,
-    pub prompt_tokens_mean: Option<f64>,
-    pub output_tokens_per_s: f64,
-    pub slo_attainment: Option<f64>,
-    pub ttft_ms: Option<Summary>,
-    pub ttft_from_schedule_ms: Option<Summary>,
-    pub tpot_ms: Option<Summary>,
-    pub chunk_gap_ms: Option<Summary>,
-    pub latency_ms: Option<Summary>,
-    pub latency_from_schedule_ms: Option<Summary>,
 }
 
 /// Why a search ended a probe before its window was over.

@@ -160,6 +160,19 @@ impl Run {
             .map_or_else(at_its_rate, |place| self.cells.get(place))
     }
 
+    /// Of a search, its answer: the confirmed load, less what classes sent at rates of their own.
+    pub fn searched_load(&self) -> Option<f64> {
+        let load = self.confirming_cell()?.load();
+        Some(crate::units::tidy(
+            load - self.search.as_ref()?.fixed_rate_per_s.unwrap_or(0.0),
+        ))
+    }
+
+    /// Its classes have settings of their own.
+    pub fn has_tenants(&self) -> bool {
+        self.cells.iter().any(|cell| cell.has_tenants)
+    }
+
     /// The text of `result.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a result has only text keys") + "\n"

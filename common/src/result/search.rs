@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Search {
     pub outcome: SearchOutcome,
+    /// With `--class`, the class whose rate was varied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// What classes sent at rates of their own. The answer and its range leave that out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed_rate_per_s: Option<f64>,
     /// One of these two, if any load was confirmed.
     pub best_rate_per_s: Option<f64>,
     pub best_concurrency: Option<u32>,

@@ -29,13 +29,18 @@ pub struct SteadyTime {
     pub margin: f64,
     /// A change in the server's speed moves it this many times as much.
     pub leverage: f64,
+    /// How much longer it would be, as a logarithm, if the server ran no more requests at once than it was seen to.
+    pub beyond_seen: f64,
 }
 
 impl SteadyTime {
     /// `wander` is the margin of the server's speed.
     pub fn set_interval(&mut self, wander: f64) {
         let factor = self.margin.hypot(self.leverage * wander).exp();
-        (self.low, self.high) = (self.value / factor, self.value * factor);
+        (self.low, self.high) = (
+            self.value / factor,
+            self.value * factor * self.beyond_seen.exp(),
+        );
     }
 }
 

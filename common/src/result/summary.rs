@@ -43,6 +43,15 @@ pub enum Statistic {
 }
 
 impl Statistic {
+    /// The percentile under which that share lies, if a cell gives it.
+    pub fn at_share(share: f64) -> Option<Self> {
+        Self::PERCENTILES.into_iter().find(|statistic| {
+            statistic
+                .quantile()
+                .is_some_and(|own| (own - share).abs() < crate::slo::ROUNDING)
+        })
+    }
+
     pub const ALL: [Self; 7] = [
         Self::Mean,
         Self::Min,

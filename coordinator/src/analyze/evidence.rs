@@ -13,7 +13,7 @@ use tokenswarm_common::units::{SECOND, nanos, seconds};
 use tokenswarm_stats::ratio;
 
 use crate::execute::{Measured, Observed, Readings, Sampled};
-use crate::plan::{CellPlan, Regime};
+use crate::plan::{CellPlan, ClassPlan, Regime};
 use crate::target::ServerFacts;
 
 /// The share of a KV cache in use above which it counts as full.
@@ -142,6 +142,23 @@ impl Evidence {
             total,
             window,
             streams,
+        }
+    }
+
+    /// As if one class of its mix had been the whole cell. The server's readings are of all, so it has none.
+    pub(super) fn of_class(&self, place: u32, class: &ClassPlan) -> Self {
+        let observed = Observed {
+            measured: self.measured.of_class(place),
+            ..Observed::default()
+        };
+        Self {
+            window: self.window.clone(),
+            ..Self::new(
+                self.plan.of_class(class),
+                self.server.clone(),
+                observed,
+                self.sends_known_rows,
+            )
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod adjust;
 mod checks;
+mod classes;
 mod cluster;
 mod diagnosis;
 mod disturbance;
@@ -41,9 +42,10 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     cell.ended_early = evidence.measured.ended_early;
     figures::add_requests(&mut cell, evidence);
     cluster::add(&mut cell, evidence);
+    let mut doubts = Vec::new();
     if evidence.has_figures() {
         figures::add_figures(&mut cell, evidence);
-        let doubts = checks::judge(&mut cell, evidence);
+        doubts = checks::judge(&mut cell, evidence);
         cluster::add_bottleneck(&mut cell, evidence);
         cell.overdue = figures::overdue(&cell, evidence);
         cell.sampling = Some(sampling::of(&cell, evidence));
@@ -53,7 +55,10 @@ pub(crate) fn cell(evidence: &Evidence) -> Cell {
     } else {
         checks::judge_without_figures(&mut cell, evidence);
     }
-    if let Some(slo) = &evidence.plan.rules.slo {
+    classes::add(&mut cell, evidence, &doubts);
+    if cell.has_tenants {
+        tokenswarm_decide::slo::conclude_tenants(&mut cell);
+    } else if let Some(slo) = &evidence.plan.rules.slo {
         tokenswarm_decide::slo::judge(&mut cell, slo, &evidence.total);
     }
     intervals::add(&mut cell, &Repeats::default());

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{Cell, ClassFigures, Topic};
+use tokenswarm_common::result::{Cell, Topic};
 use tokenswarm_common::units::{counted, figure, percent};
 
 use super::evidence::{Evidence, share};
@@ -78,7 +78,7 @@ fn staged_conversations(evidence: &Evidence, _: &Cell) -> Option<String> {
 
 /// What a class of much longer prompts does to the streams of the shortest.
 fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
-    let by_prompt = |a: &&ClassFigures, b: &&ClassFigures| {
+    let by_prompt = |a: &&Cell, b: &&Cell| {
         a.prompt_tokens_mean
             .partial_cmp(&b.prompt_tokens_mean)
             .unwrap_or(Ordering::Equal)
@@ -93,8 +93,8 @@ fn interference(_: &Evidence, cell: &Cell) -> Option<String> {
             "Beside prompts of {} tokens ({}), the streams of {} stalled for up to {} ms; \
              their usual gap is {} ms.",
             figure(tokens),
-            long.name,
-            short.name,
+            long.name.as_deref().unwrap_or_default(),
+            short.name.as_deref().unwrap_or_default(),
             figure(max),
             figure(p50)
         )

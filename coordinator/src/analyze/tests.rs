@@ -21,6 +21,8 @@ const WINDOW: Duration = Duration::from_secs(30);
 
 fn plan() -> CellPlan {
     let rules = Rules {
+        has_tenants: false,
+        cuts_text: false,
         slo: None,
         is_probe: false,
         runs_on: false,
@@ -37,6 +39,7 @@ fn plan() -> CellPlan {
         has_whole_replies: false,
     };
     CellPlan {
+        classes: Vec::new(),
         load: Load::Streams(10),
         workload: Workload::Fixed {
             shared_tokens: 0,

@@ -105,6 +105,17 @@ impl Account {
     }
 }
 
+/// Of one class, or of all.
+fn series_of(accounts: &[Account], class: Option<u32>) -> impl Iterator<Item = &Series> {
+    accounts
+        .iter()
+        .flat_map(move |account| match class {
+            Some(class) => account.classes.range(class..=class),
+            None => account.series.range(..),
+        })
+        .map(|(_, series)| series)
+}
+
 /// What an attempt is told beforehand.
 #[derive(Clone)]
 pub(super) struct Terms {
@@ -143,6 +154,7 @@ pub(super) struct Attempt {
     unshortened: Option<Window>,
     so_far: SoFar,
     slices: Slices,
+    class_slices: BTreeMap<u32, Slices>,
     timeline: Timeline,
     replies: Replies,
     last_cause: Option<Cause>,
@@ -166,6 +178,7 @@ impl Attempt {
             unshortened: None,
             so_far: SoFar::default(),
             slices: Slices::default(),
+            class_slices: BTreeMap::new(),
             replies: Replies::default(),
             last_cause: None,
             terms,
@@ -208,7 +221,14 @@ impl Attempt {
         Merge::merge(&mut account.series, &interval.series);
         Merge::merge(&mut account.classes, &interval.classes);
         if let Some(window) = self.window {
-            self.slices.add(interval, window.start_s);
+            self.slices.add(interval, None, window.start_s);
+            for class in interval.class_moments.keys() {
+                self.class_slices.entry(*class).or_default().add(
+                    interval,
+                    Some(*class),
+                    window.start_s,
+                );
+            }
         }
         self.timeline.add(interval);
         self.replies.add(interval);
@@ -268,6 +288,7 @@ impl Attempt {
             parts: self.accounts.into_iter().zip(crew).map(part).collect(),
             classes,
             slices: self.slices,
+            class_slices: self.class_slices,
             timeline: self.timeline,
             replies: self.replies,
             ramp_s: self.so_far.served_since_s.saturating_sub(1),
@@ -375,20 +396,18 @@ impl Attempt {
             .as_ref()
             .map_or(length, |run_on| run_on.planned);
         if let Some(run_on) = &mut self.terms.run_on {
-            let so_far = || {
-                Series::total(
-                    self.accounts
-                        .iter()
-                        .flat_map(|account| account.series.values()),
-                )
+            let so_far = |class: Option<u32>| {
+                let slices =
+                    class.map_or(Some(&self.slices), |class| self.class_slices.get(&class));
+                (slices, Series::total(series_of(&self.accounts, class)))
             };
-            if run_on.may_end(whole.start_s, shorter, &self.slices, so_far) {
+            if run_on.may_end(whole.start_s, shorter, so_far) {
                 return Some(shorter_window);
             }
         }
-        if let Some(probe_end) = self.terms.probe_end {
+        if let Some(probe_end) = &self.terms.probe_end {
             let part = (f64::from(elapsed_s) / planned.as_secs_f64()).min(1.0);
-            self.ended_early = probe_end.decision(self.attainment(), part);
+            self.ended_early = probe_end.decision(|class| self.attainment(class), part);
         } else if self.terms.run_on.is_none()
             && self
                 .terms
@@ -401,13 +420,8 @@ impl Attempt {
         (self.ended_early.is_some() || self.unshortened.is_some()).then_some(shorter_window)
     }
 
-    fn attainment(&self) -> Attainment {
-        let counts = || {
-            self.accounts
-                .iter()
-                .flat_map(|account| account.series.values())
-                .filter_map(|series| series.counts)
-        };
+    fn attainment(&self, class: Option<u32>) -> Attainment {
+        let counts = || series_of(&self.accounts, class).filter_map(|series| series.counts);
         Attainment {
             met: counts().map(|counts| counts.slo_met).sum(),
             missed: counts().map(|counts| counts.slo_missed).sum(),

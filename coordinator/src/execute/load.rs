@@ -73,7 +73,7 @@ impl FleetLoad {
         Terms {
             rule: self.window,
             streams,
-            probe_end: self.probe_end,
+            probe_end: self.probe_end.clone(),
             precision: self.precision.clone(),
             run_on: self.run_on.clone(),
             stage_starts_s: self.stage_starts_s.clone(),

@@ -30,6 +30,8 @@ pub(crate) struct Measured {
     /// By class, if a mix has several.
     pub(crate) classes: BTreeMap<u32, Series>,
     pub(crate) slices: Slices,
+    /// By the classes of a mix.
+    pub(crate) class_slices: BTreeMap<u32, Slices>,
     pub(crate) timeline: Timeline,
     pub(crate) replies: Replies,
     pub(crate) sightings: Sightings,
@@ -56,6 +58,28 @@ impl Measured {
     /// Over all agents and replicas.
     pub(crate) fn total(&self) -> Series {
         Series::total(self.parts.iter().flat_map(|part| part.series.values()))
+    }
+
+    /// As if one class had been the whole load.
+    pub(crate) fn of_class(&self, class: u32) -> Self {
+        let series = self.classes.get(&class).cloned().unwrap_or_default();
+        let unanswered = series.counts.map_or(0, |counts| counts.unanswered);
+        Self {
+            parts: vec![Part {
+                series: [(0, series)].into(),
+                ..Part::default()
+            }],
+            slices: self.class_slices.get(&class).cloned().unwrap_or_default(),
+            partial: self.partial.map(|partial| Partial {
+                waiting: partial.waiting.min(unanswered),
+            }),
+            ramp_s: self.ramp_s,
+            window: self.window,
+            gave_up: self.gave_up,
+            ended_early: self.ended_early,
+            alignment: self.alignment,
+            ..Self::default()
+        }
     }
 
     /// Over all agents.

@@ -13,10 +13,10 @@ const HOPELESS_FACTOR: f64 = 3.0;
 const EASY_PART: f64 = 0.5;
 const UNUSED_MISSES: f64 = 5.0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct ProbeEnd {
-    /// The share of requests that may miss the SLO.
-    pub(super) allowed_share: f64,
+    /// The share of requests that may miss the SLO: of each class that is judged, or of all.
+    pub(super) allowed_shares: Vec<(Option<u32>, f64)>,
     /// No answer will rest on it.
     pub(super) only_steers: bool,
 }
@@ -24,16 +24,34 @@ pub(super) struct ProbeEnd {
 impl ProbeEnd {
     /// None for any other cell.
     pub(super) fn of(plan: &CellPlan) -> Option<Self> {
-        let slo = plan.rules.slo.as_ref().filter(|_| plan.rules.is_probe)?;
-        Some(Self {
-            allowed_share: slo.allowed_misses(),
+        plan.rules.is_probe.then(|| Self {
+            allowed_shares: plan
+                .slos()
+                .iter()
+                .map(|(class, slo)| (*class, slo.allowed_misses()))
+                .collect(),
             only_steers: !plan.confirms && plan.is_random(),
         })
     }
 
     /// `part` of the window is over.
-    pub(super) fn decision(self, so_far: Attainment, part: f64) -> Option<EarlyEnd> {
-        let allowed_so_far = self.allowed_share * (so_far.met + so_far.missed) as f64;
+    pub(super) fn decision(
+        &self,
+        so_far: impl Fn(Option<u32>) -> Attainment,
+        part: f64,
+    ) -> Option<EarlyEnd> {
+        let each = self
+            .allowed_shares
+            .iter()
+            .map(|(class, share)| self.of_one(*share, so_far(*class), part));
+        each.reduce(|a, b| match (a, b) {
+            (Some(EarlyEnd::Failing), _) | (_, Some(EarlyEnd::Failing)) => Some(EarlyEnd::Failing),
+            _ => a.and(b),
+        })?
+    }
+
+    fn of_one(&self, allowed_share: f64, so_far: Attainment, part: f64) -> Option<EarlyEnd> {
+        let allowed_so_far = allowed_share * (so_far.met + so_far.missed) as f64;
         let mut allowed = allowed_so_far / part;
         if self.only_steers {
             allowed = allowed.min(HOPELESS_FACTOR * allowed_so_far);

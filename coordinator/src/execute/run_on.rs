@@ -17,7 +17,8 @@ const GROWTH: f64 = 1.25;
 
 #[derive(Clone)]
 pub(super) struct RunOn {
-    slo: Slo,
+    /// Each with its class, as [`CellPlan::slos`] gives them.
+    slos: Vec<(Option<u32>, Slo)>,
     is_open: bool,
     /// Without its slices.
     sampling: Sampling,
@@ -29,13 +30,10 @@ pub(super) struct RunOn {
 impl RunOn {
     /// None for a cell that keeps to its window.
     pub(super) fn of(plan: &CellPlan) -> Option<Self> {
-        let slo = plan
-            .rules
-            .slo
-            .clone()
-            .filter(|_| plan.rules.runs_on && plan.regime().is_steady())?;
+        let slos = Some(plan.slos())
+            .filter(|slos| !slos.is_empty() && plan.rules.runs_on && plan.regime().is_steady())?;
         Some(Self {
-            slo,
+            slos,
             is_open: plan.load.is_open(),
             sampling: Sampling {
                 wander: plan.shown.wander,
@@ -58,23 +56,24 @@ impl RunOn {
     }
 
     /// Whether the window, which began at `start_s`, may end at this length.
-    pub(super) fn may_end(
+    pub(super) fn may_end<'a>(
         &mut self,
         start_s: u32,
         length: Duration,
-        slices: &Slices,
-        so_far: impl FnOnce() -> Series,
+        so_far: impl Fn(Option<u32>) -> (Option<&'a Slices>, Series),
     ) -> bool {
         if length < self.next_look {
             return false;
         }
         self.next_look = length.mul_f64(GROWTH);
         let start_s = f64::from(start_s);
-        self.sampling.slices = slices.kept(
-            &(start_s..start_s + length.as_secs_f64()),
-            self.is_open,
-            |_| 0.0,
-        );
-        is_settled(&self.slo, &self.sampling, &so_far())
+        let window = start_s..start_s + length.as_secs_f64();
+        self.slos.iter().all(|(class, slo)| {
+            let (slices, series) = so_far(*class);
+            self.sampling.slices = slices
+                .map(|slices| slices.kept(&window, self.is_open, |_| 0.0))
+                .unwrap_or_default();
+            is_settled(slo, &self.sampling, &series)
+        })
     }
 }

@@ -48,13 +48,16 @@ impl Merge for Slice {
 }
 
 impl Slices {
-    /// The window began at `start_s`.
-    pub(super) fn add(&mut self, interval: &Interval, start_s: u32) {
-        for series in interval
-            .series
-            .values()
-            .filter(|_| interval.index >= start_s)
-        {
+    /// Adds one class's part of an interval, or all. The window began at `start_s`.
+    pub(super) fn add(&mut self, interval: &Interval, class: Option<u32>, start_s: u32) {
+        let (parts, moments) = match class {
+            Some(class) => (
+                Vec::from_iter(interval.classes.get(&class)),
+                &interval.class_moments[&class].seconds,
+            ),
+            None => (interval.series.values().collect(), &interval.moments),
+        };
+        for series in parts.into_iter().filter(|_| interval.index >= start_s) {
             let counts = series.counts.unwrap_or_default();
             let slice = self.at(interval.index);
             Merge::merge(&mut slice.histograms, &series.histograms);
@@ -63,7 +66,7 @@ impl Slices {
                 missed: counts.slo_missed,
             });
         }
-        for (second, moment) in &interval.moments {
+        for (second, moment) in moments {
             self.at(start_s.saturating_add(*second)).begun.merge(moment);
         }
         if self.slices.len() > MOST_SLICES {

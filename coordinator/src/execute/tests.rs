@@ -139,7 +139,7 @@ fn open_orders(means: Means, ended_tokens: u64, missing: u64) -> Vec<(u64, u32, 
             rule,
             streams: None,
             probe_end: Some(ProbeEnd {
-                allowed_share: 0.1,
+                allowed_shares: vec![(None, 0.1)],
                 only_steers: false,
             }),
             precision: None,

@@ -12,8 +12,10 @@ use tokenswarm_common::result::{CacheMode, Cell};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::stages::Stages;
 use tokenswarm_common::traffic::Gaps;
+use tokenswarm_common::units::tidy;
 
 use super::cell_key::{CellKey, Load};
+use super::classes::ClassPlan;
 use super::means::Means;
 use super::rows::Rows;
 use crate::plan::Regime;
@@ -47,6 +49,8 @@ pub(crate) struct CellPlan {
     /// What the rows before it make of that, if any has run.
     pub(crate) neighbours_prefill_s: Option<f64>,
     pub(crate) means: Means,
+    /// Empty unless it is a mix whose classes get figures of their own.
+    pub(crate) classes: Vec<ClassPlan>,
     /// For a warm cell, the nearest at as many streams and another context.
     pub(crate) neighbour: Option<Neighbour>,
     /// A prefill row's prompt is that of its decode row's first stream, which then needs no
@@ -125,7 +129,9 @@ pub(crate) struct Rules {
     pub(crate) task: Task,
     /// Each reply comes in one piece, so it has no first token.
     pub(crate) has_whole_replies: bool,
+    /// With tenants, every class's clauses. Each class is then judged by its own.
     pub(crate) slo: Option<Slo>,
+    pub(crate) has_tenants: bool,
     /// The cell is a search's probe, and may stop as soon as it can't meet the SLO.
     pub(crate) is_probe: bool,
     /// A steady-state window may go on until the SLO is decided.
@@ -134,6 +140,8 @@ pub(crate) struct Rules {
     pub(crate) precision: Option<f64>,
     pub(crate) respects_eos: bool,
     pub(crate) takes_any_replies: bool,
+    /// Prompts are cut from the user's own text.
+    pub(crate) cuts_text: bool,
     pub(crate) abandon_share: f64,
     /// The user has turned the model's thinking off.
     pub(crate) is_thinking_off: bool,
@@ -164,7 +172,59 @@ impl CellPlan {
             repeat: self.repeat,
             confirms: self.confirms,
         };
-        key.to_cell()
+        Cell {
+            has_tenants: self.rules.has_tenants && !self.classes.is_empty(),
+            ..key.to_cell()
+        }
+    }
+
+    /// Each SLO that decides it, with the class that it is of. None stands for all requests.
+    pub(crate) fn slos(&self) -> Vec<(Option<u32>, Slo)> {
+        if !self.rules.has_tenants {
+            return Vec::from_iter(self.rules.slo.clone().map(|slo| (None, slo)));
+        }
+        let sent = (0..)
+            .zip(&self.classes)
+            .filter(|(_, class)| class.share > 0.0);
+        sent.filter_map(|(place, class)| Some((Some(place), class.slo.clone()?)))
+            .collect()
+    }
+
+    /// The part of its requests that such a class has.
+    pub(crate) fn share_of(&self, class: Option<u32>) -> f64 {
+        class.map_or(1.0, |place| self.classes[place as usize].share)
+    }
+
+    /// The least part of its requests that an SLO is judged by.
+    pub(crate) fn least_judged_share(&self) -> f64 {
+        self.slos()
+            .iter()
+            .map(|(class, _)| self.share_of(*class))
+            .fold(1.0, f64::min)
+    }
+
+    /// As if one class were the whole cell.
+    pub(crate) fn of_class(&self, class: &ClassPlan) -> Self {
+        let part = |rate: f64| tidy(class.share * rate);
+        Self {
+            load: match self.load {
+                Load::Rate(rate) => Load::Rate(part(rate)),
+                Load::Stages { mean_rate } => Load::Stages {
+                    mean_rate: part(mean_rate),
+                },
+                load => load,
+            },
+            context_tokens: class.means.prompt_tokens().round() as u32,
+            max_tokens: class.means.max_tokens().round() as u32,
+            means: class.means,
+            classes: Vec::new(),
+            rules: Rules {
+                slo: class.slo.clone(),
+                has_tenants: false,
+                ..self.rules.clone()
+            },
+            ..self.clone()
+        }
     }
 
     pub(crate) fn regime(&self) -> Regime {

@@ -3,6 +3,7 @@
 
 mod cell_key;
 mod cell_plan;
+mod classes;
 mod estimate;
 mod grid;
 mod matrix;
@@ -22,6 +23,7 @@ pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
 pub(crate) use cell_plan::{CellPlan, End, Neighbour, Shown, Timed, Workload};
+pub(crate) use classes::ClassPlan;
 pub(crate) use estimate::guessed_pace;
 pub(crate) use estimate::scaled_prefill_s;
 #[cfg(test)]

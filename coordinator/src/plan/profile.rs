@@ -72,12 +72,14 @@ fn named<'a>(cells: &'a [Cell], name: &'a str) -> impl DoubleEndedIterator<Item 
         .filter(move |cell| cell.workload.as_deref() == Some(name))
 }
 
-pub(super) fn requests(key: &CellKey) -> u64 {
+pub(super) fn requests(key: &CellKey, replicas: u32) -> u64 {
     let count = match key.workload_name.as_deref() {
         Some(BATCH) => BATCH_ROUNDS * key.load.streams(),
         Some(FULL_CACHE) => FULL_CACHE_ROUNDS * key.load.streams(),
-        // The first of these finds nothing cached, or a server that has yet to compile.
-        Some(SHORT | HALF_SHARED) => 2 * LONE_REQUESTS,
+        // The server may have yet to compile.
+        Some(SHORT) => 2 * LONE_REQUESTS,
+        // The first on each replica finds nothing cached.
+        Some(HALF_SHARED) => 2 * LONE_REQUESTS + replicas - 1,
         _ => LONE_REQUESTS,
     };
     count.max(LONE_REQUESTS).into()

@@ -63,7 +63,10 @@ pub(crate) fn lifetimes_for(plan: &CellPlan, quantile: f64) -> f64 {
 impl Sizing {
     pub(crate) fn of(plan: &CellPlan) -> Self {
         let slo = plan.rules.slo.as_ref();
-        let needed = slo.map_or(0, Slo::requests_needed) as f64;
+        let with_spare = |(class, slo): &(_, Slo)| {
+            let needed = slo.requests_needed() as f64;
+            (needed + SPARE_DEVIATIONS * needed.sqrt()) / plan.share_of(*class)
+        };
         let shares = slo
             .iter()
             .flat_map(|slo| &slo.clauses)
@@ -71,7 +74,7 @@ impl Sizing {
         Self {
             load: plan.load,
             means: plan.means,
-            slo_requests: needed + SPARE_DEVIATIONS * needed.sqrt(),
+            slo_requests: plan.slos().iter().map(with_spare).fold(0.0, f64::max),
             slo_lifetimes: SPARE_LIFETIMES * lifetimes_for(plan, shares.fold(0.0, f64::max)),
             has_one_size: !plan.is_random(),
             regime: plan.regime(),

@@ -1,7 +1,6 @@
 //! The cells of a mix or a file.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokenswarm_common::distribution::Distribution;
@@ -12,6 +11,7 @@ use tokenswarm_common::units::{self, grouped, percent};
 
 use super::cell_key::{CellKey, Fit, Load};
 use super::cell_plan::Workload;
+use super::classes::{self, ClassPlan};
 use super::grid;
 use super::means::Means;
 use super::rows::Rows;
@@ -22,8 +22,8 @@ use crate::target::Limits;
 
 /// Where a run's requests come from, outside the speed matrix.
 pub(super) enum Varied<'a> {
-    /// With its means at each context, as far as they have been needed.
-    Mix(&'a Mix, RefCell<BTreeMap<Option<u32>, Means>>),
+    /// With the means of any classes of which they have been needed.
+    Mix(&'a Mix, RefCell<Vec<(Vec<Class>, Means)>>),
     Rows(Arc<Rows>),
     Sessions(Arc<Plays>),
     /// Each cell has a mix of its own.
@@ -97,14 +97,17 @@ impl Varied<'_> {
                         batch_size,
                         ..CellKey::new(*load, context_tokens, max_tokens)
                     };
-                    once.push(key.listed(fit.clone()));
+                    once.push(Cell {
+                        has_tenants: matches!(self, Self::Mix(mix, _) if mix.has_tenants()),
+                        ..key.listed(fit.clone())
+                    });
                 }
             }
         }
         Ok(grid::repeated(&once, &settings.cells))
     }
 
-    pub(super) fn workload(&self, key: &CellKey, settings: &CellSettings) -> Workload {
+    pub(super) fn workload(&self, key: &CellKey, settings: &Settings, limits: &Limits) -> Workload {
         match self {
             Self::Rows(rows) => Workload::Rows(rows.clone()),
             Self::Sessions(plays) => Workload::Sessions(plays.clone()),
@@ -116,25 +119,75 @@ impl Varied<'_> {
                 }
             }
             Self::Mix(mix, _) => {
-                let context = asked_context(key, settings);
+                let mut classes =
+                    overridden(mix, asked_context(key, &settings.cells), &settings.cells);
+                if mix.has_tenants() {
+                    let means = self.means_of_each(&classes, settings, limits);
+                    classes::weigh_by_rates(&mut classes, &means, key.load);
+                    for class in &mut classes {
+                        class.slo = class.slo.take().or(settings.cells.slo.clone());
+                    }
+                }
                 Workload::Mix {
                     name: key.workload_name.clone().unwrap_or_default(),
-                    classes: overridden(mix, context, settings),
+                    classes,
                 }
             }
         }
     }
 
-    pub(super) fn means_in(&self, key: &CellKey, settings: &Settings, limits: &Limits) -> Means {
-        if matches!(self, Self::Profile) {
-            let workload = self.workload(key, &settings.cells);
-            return Means::of_mix(
-                workload.classes(),
-                limits.prompt_range(0),
-                settings.workload.seed,
-            );
+    /// Empty unless it is a mix whose classes get figures of their own.
+    pub(super) fn classes(
+        &self,
+        key: &CellKey,
+        settings: &Settings,
+        limits: &Limits,
+    ) -> Vec<ClassPlan> {
+        let workload = self.workload(key, settings, limits);
+        let classes = workload.classes();
+        if classes.len() < 2 && classes.iter().all(|class| class.slo.is_none()) {
+            return Vec::new();
         }
-        self.means(asked_context(key, &settings.cells), settings, limits)
+        classes::plans(
+            classes,
+            &self.means_of_each(classes, settings, limits),
+            settings.cells.slo.as_ref(),
+        )
+    }
+
+    pub(super) fn means_in(&self, key: &CellKey, settings: &Settings, limits: &Limits) -> Means {
+        match self.workload(key, settings, limits).classes() {
+            [] => self.means(None, settings, limits),
+            classes => self.means_of(classes, settings, limits),
+        }
+    }
+
+    fn means_of_each(&self, classes: &[Class], settings: &Settings, limits: &Limits) -> Vec<Means> {
+        let alone = |class: &Class| {
+            self.means_of(
+                &[Class {
+                    weight: 1.0,
+                    ..class.clone()
+                }],
+                settings,
+                limits,
+            )
+        };
+        classes.iter().map(alone).collect()
+    }
+
+    fn means_of(&self, classes: &[Class], settings: &Settings, limits: &Limits) -> Means {
+        let draw = || Means::of_mix(classes, limits.prompt_range(0), settings.workload.seed);
+        let Self::Mix(_, known) = self else {
+            return draw();
+        };
+        let mut known = known.borrow_mut();
+        if let Some((_, means)) = known.iter().find(|(theirs, _)| theirs == classes) {
+            return *means;
+        }
+        let means = draw();
+        known.push((classes.into(), means));
+        means
     }
 
     /// Of all its cells at this context.
@@ -143,14 +196,9 @@ impl Varied<'_> {
             Self::Rows(rows) => rows.means,
             Self::Sessions(plays) => plays.means,
             Self::Profile => Means::default(),
-            Self::Mix(mix, known) => *known.borrow_mut().entry(context).or_insert_with(|| {
-                let range = limits.prompt_range(0);
-                Means::of_mix(
-                    &overridden(mix, context, &settings.cells),
-                    range,
-                    settings.workload.seed,
-                )
-            }),
+            Self::Mix(mix, _) => {
+                self.means_of(&overridden(mix, context, &settings.cells), settings, limits)
+            }
         }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Deployment<'a> {
     pub(crate) replicas: Vec<Replica>,
     pub(crate) calibration: Calibration,
     /// None if the prompts' text is made up.
-    pub(crate) text: Option<super::text::CountedText>,
+    pub(crate) text: Option<super::counted_text::CountedText>,
     pub(crate) models: Models,
     /// The watched GPUs, as they were at the start.
     pub(crate) gpus: Vec<Gpu>,

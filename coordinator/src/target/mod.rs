@@ -2,6 +2,7 @@
 //! since only they can reach it.
 
 mod calibration;
+mod counted_text;
 mod crew;
 mod deployment;
 mod discovery;

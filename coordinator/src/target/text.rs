@@ -1,16 +1,13 @@
 //! Cuts the user's own text into pieces, and has the server count as many as the run needs.
 
-use std::sync::Arc;
-
 use tokenswarm_common::protocol::{Calibration, CalibrationMethod};
-use tokenswarm_common::traffic::{Session, Turn};
 use tokenswarm_common::units::grouped;
 use tokenswarm_files::Corpus;
 
+use super::counted_text::CountedText;
 use super::crew;
 use super::deployment::Deployment;
 use crate::error::Error;
-use crate::fleet::Supply;
 
 /// A prompt ends inside a piece of this size, where it is a token or two off.
 const FINE_BYTES: usize = 96;
@@ -41,34 +38,6 @@ impl Budget {
             coarse_bytes,
             fine_pieces: fine_pieces.max(3 * coarse_bytes / FINE_BYTES),
         }
-    }
-}
-
-/// Pieces whose tokens are known.
-pub(crate) struct CountedText {
-    pieces: Arc<[(String, u32)]>,
-    /// The first so many are short.
-    pub(crate) fine_pieces: u32,
-}
-
-impl CountedText {
-    pub(crate) fn pieces(&self) -> u32 {
-        self.pieces.len() as u32
-    }
-
-    pub(crate) fn supply(&self) -> Supply {
-        let pieces = self.pieces.clone();
-        Supply::Plays(Arc::new(move |index| {
-            let (text, tokens) = &pieces[index as usize];
-            Session {
-                fields: text.clone(),
-                turns: vec![Turn {
-                    prompt_tokens: *tokens,
-                    ..Turn::default()
-                }],
-                ..Session::default()
-            }
-        }))
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Demand {
     /// Of agents, at once.
     Sessions(f64),
     Periods(Periods),
+    /// Requests a second of each named class of a mix, and of all.
+    Classes(Vec<(String, f64)>, f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,12 +37,28 @@ impl Demand {
     /// Reads `400/s`, `24000/min`, `50000tok/s`, `2000users`, or rates apart by commas. None for
     /// anything else.
     pub fn parse(text: &str) -> Option<Self> {
-        let demand = if text.contains(',') {
+        let demand = if text.contains('=') {
+            Self::parse_classes(text)?
+        } else if text.contains(',') {
             Self::parse_rates(text)?
         } else {
             Self::parse_one(text)?
         };
         (demand.peak() > 0.0).then_some(demand)
+    }
+
+    /// Such as `chat=400/s,batch=100/s`.
+    fn parse_classes(text: &str) -> Option<Self> {
+        let of_class = |text: &str| {
+            let (name, rate) = text.rsplit_once('=')?;
+            let Self::Requests(rate) = Self::parse_one(rate)? else {
+                return None;
+            };
+            Some((name.trim().to_owned(), rate))
+        };
+        let rates: Vec<_> = text.split(',').map(of_class).collect::<Option<_>>()?;
+        let all = rates.iter().map(|(_, rate)| rate).sum();
+        Some(Self::Classes(rates, all))
     }
 
     fn parse_rates(text: &str) -> Option<Self> {
@@ -100,6 +118,7 @@ impl Demand {
         match self {
             Self::Periods(periods) => Some(periods),
             Self::Requests(_)
+            | Self::Classes(..)
             | Self::Tokens(_)
             | Self::Work(..)
             | Self::Sessions(_)
@@ -127,6 +146,7 @@ impl Demand {
             | Self::Tokens(value)
             | Self::Work(_, value)
             | Self::Sessions(value)
+            | Self::Classes(_, value)
             | Self::Users { count: value, .. } => std::slice::from_ref(value),
             Self::Periods(periods) => &periods.rates,
         }

@@ -98,6 +98,8 @@ pub enum Refusal<'a> {
     SharedPrompt,
     NoOutputTokens,
     NoSuchWork,
+    /// The demand names a class that this cell didn't judge by itself.
+    NoSuchClass(&'a Cell),
 
     // No load held, or none that is like the demand.
     NothingFound,

@@ -43,6 +43,18 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
             return Err(Refusal::NoOutputTokens);
         }
         Demand::Tokens(_) => (output, 1.0),
+        Demand::Classes(rates, all) => {
+            let parts = class_parts(cell, rates).ok_or(Refusal::NoSuchClass(cell))?;
+            let most = parts
+                .iter()
+                .map(|(class, rate)| rate / class.load())
+                .fold(0.0, f64::max);
+            let tokens_per_s: f64 = parts
+                .iter()
+                .map(|(class, rate)| rate * output_tokens(class))
+                .sum();
+            (all / most / cell.load(), tokens_per_s / all)
+        }
         Demand::Work(work, _) => {
             let each = work_a_request(cell, *work).ok_or(Refusal::NoSuchWork)?;
             (each, output / each)
@@ -69,6 +81,29 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         may_hold_more,
         tokens_per_s_a_unit,
     })
+}
+
+/// Each demanded class of the cell, with the demand for it. None if it lacks one.
+pub fn class_parts<'a>(cell: &'a Cell, rates: &[(String, f64)]) -> Option<Vec<(&'a Cell, f64)>> {
+    let named = |name: &String| {
+        cell.tenants()
+            .iter()
+            .find(|class| class.name.as_ref() == Some(name))
+    };
+    let all_of = |name: &String| {
+        rates
+            .iter()
+            .filter(|(other, _)| other == name)
+            .map(|(_, rate)| rate)
+            .sum()
+    };
+    let are_once = rates
+        .iter()
+        .enumerate()
+        .filter(|(place, (name, _))| rates[..*place].iter().all(|(other, _)| other != name));
+    are_once
+        .map(|(_, (name, _))| Some((named(name)?, all_of(name))))
+        .collect()
 }
 
 /// The workers that decode, and how many they were worth. None if they shared the work.
@@ -104,9 +139,12 @@ pub fn work_a_request(cell: &Cell, work: Work) -> Option<f64> {
 fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
     let search = run.search.as_ref();
     if let Some(range) = search.and_then(|search| search.range) {
+        let fixed = search
+            .and_then(|search| search.fixed_rate_per_s)
+            .unwrap_or(0.0);
         return Range {
-            low: range.low,
-            high: range.high.filter(|_| limit.is_some()).unwrap_or(range.low),
+            low: fixed + range.low,
+            high: fixed + range.high.filter(|_| limit.is_some()).unwrap_or(range.low),
         };
     }
     let label = search
@@ -210,6 +248,7 @@ fn edge<'a>(run: &'a Run, cells: &[&'a Cell]) -> Result<Edge<'a>, Refusal<'a>> {
                     && cell.users_wait().is_some_and(|waits| waits.p50.is_some()),
             )
             && cell.kept_up()
+            && cell.shed_tenants().next().is_none()
     };
     let by_load = |a: &&Cell, b: &&Cell| a.load().total_cmp(&b.load());
     // A light cell may have too few requests to decide the SLO, and a heavier one enough.

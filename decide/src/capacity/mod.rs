@@ -13,7 +13,9 @@ use std::cmp::Ordering;
 
 pub use demand::{Demand, Work};
 pub use evidence::{Basis, Capacity, NextLoad, Refusal};
-pub use loaded::{held_by_probes, output_tokens, prompt_tokens, uneven_spread, work_a_request};
+pub use loaded::{
+    class_parts, held_by_probes, output_tokens, prompt_tokens, uneven_spread, work_a_request,
+};
 pub use periods::{Lengths, Periods};
 pub use question::{Assumption, Candidate, Predicted, Question, WhatIf};
 pub use sizing::{OverTime, Sizing, Variant};

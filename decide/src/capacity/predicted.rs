@@ -17,7 +17,7 @@ pub(super) fn capacity<'a>(
         Demand::Requests(_) | Demand::Periods(_) => (1.0, output),
         Demand::Users { .. } | Demand::Sessions(_) => (1.0, predicted.tokens_per_s_a_stream),
         Demand::Tokens(_) => (output, 1.0),
-        Demand::Work(..) => {
+        Demand::Work(..) | Demand::Classes(..) => {
             return Err(Refusal::NoRateOfText);
         }
     };

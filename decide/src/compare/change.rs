@@ -176,7 +176,7 @@ pub(crate) fn answer(run: &Run) -> Option<Estimate> {
         }) => (high / low).ln() / SQRT_2,
         _ => cell.sampling_factor(&run.workload) - 1.0,
     };
-    Some(Estimate::new(cell.load(), noise.max(SEARCH_NOISE)))
+    Some(Estimate::new(run.searched_load()?, noise.max(SEARCH_NOISE)))
 }
 
 /// Of any new repeat over any of the base, the nearest to 1. None unless all lie on one side of 1.

@@ -76,6 +76,8 @@ pub enum Obstacle<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LoadKey {
     pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    class: Option<String>,
     /// A mix's mean lengths differ a little with the seed, so its name stands for them and they
     /// are null.
     workload: Option<String>,
@@ -90,6 +92,7 @@ impl LoadKey {
         let length = |tokens| cell.workload.is_none().then_some(tokens);
         Self {
             phase: cell.phase,
+            class: cell.name.clone(),
             workload: cell.workload.clone(),
             context_tokens: length(cell.context_tokens),
             max_tokens: length(cell.max_tokens),
@@ -251,7 +254,12 @@ fn groups(run: &Run, is_search: bool) -> Vec<Group<'_>> {
         }
         return groups;
     }
-    for cell in run.cells.iter().filter(|cell| cell.status.has_run()) {
+    for cell in run
+        .cells
+        .iter()
+        .filter(|cell| cell.status.has_run())
+        .flat_map(Cell::judged_parts)
+    {
         let load = Some(LoadKey::of(cell));
         match groups.iter_mut().find(|group| group.load == load) {
             Some(group) => group.cells.push(cell),

@@ -119,6 +119,7 @@ fn a_lost_figure_and_a_regression_in_every_repeat_fail() {
         .remove(0);
     let of = |cells: &[Cell]| Run {
         cells: cells.into(),
+        complete: true,
         ..Run::default()
     };
     let speeds = |speeds: [f64; 3]| {

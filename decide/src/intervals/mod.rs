@@ -18,7 +18,7 @@ use tokenswarm_common::result::{Cell, Regime, Run};
 use tokenswarm_common::slo::Slo;
 use tokenswarm_common::tally::Series;
 
-use crate::slo::judge;
+use crate::slo::{conclude_tenants, judge};
 
 /// Gives a cell its intervals, in place of any that it had. Its doubtful figures must have been
 /// withheld already.
@@ -61,10 +61,30 @@ pub fn settle(run: &mut Run, is_wanted: impl Fn(usize) -> bool) {
             if let Some(state) = &mut cell.steady_state {
                 state.set_intervals(sampling.wander.hypot(sampling.unseen));
             }
-            if let Some(slo) = &slo {
+            let wander = sampling.wander;
+            for class in &mut cell.classes {
+                settle_class(class, wander, &repeats);
+            }
+            if cell.has_tenants {
+                conclude_tenants(cell);
+            } else if let Some(slo) = &slo {
                 judge(cell, slo, &Series::default());
             }
             add(cell, &repeats);
         }
     }
+}
+
+fn settle_class(class: &mut Cell, wander: f64, repeats: &Repeats) {
+    let Some(sampling) = &mut class.sampling else {
+        return;
+    };
+    sampling.wander = wander;
+    let slo = Slo {
+        clauses: class.clauses().collect(),
+    };
+    if !slo.clauses.is_empty() {
+        judge(class, &slo, &Series::default());
+    }
+    add(class, repeats);
 }

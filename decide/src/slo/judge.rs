@@ -58,6 +58,7 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
         };
         cell.slo.push(Objective {
             clause: clause.text.clone(),
+            class: None,
             holds,
             requests_met: counts.met,
             requests_missed: counts.missed,
@@ -217,7 +218,10 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
             had: requests,
         });
     }
-    if steady_time(cell, clause).is_some() {
+    if steady_time(cell, clause)
+        .zip(clause.limit)
+        .is_some_and(|(steady, limit)| steady.high <= limit.millis())
+    {
         return None;
     }
     // It needs as long a window as the next percentile that a cell gives.

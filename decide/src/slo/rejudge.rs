@@ -98,7 +98,9 @@ fn forget_attainment(cell: &mut Cell) {
         period.slo_attainment = None;
     }
     for class in &mut cell.classes {
-        class.slo_attainment = None;
+        forget_attainment(class);
+        class.slo.clear();
+        (class.slo_met, class.slo_outcome) = (None, None);
     }
     for stage in &mut cell.stages {
         stage.period.slo_attainment = None;

@@ -105,7 +105,7 @@ struct Field {
 
 /// A row for each cell.
 pub fn csv(run: &Run) -> String {
-    let rows = run.cells.iter().map(|cell| row(run, cell));
+    let rows = with_tenants(run).map(|cell| row(run, cell));
     table(row(run, &Cell::default()), rows)
 }
 
@@ -131,8 +131,15 @@ pub fn csv_of_runs(runs: &[(String, Run)]) -> String {
     };
     let rows = runs
         .iter()
-        .flat_map(|(path, run)| run.cells.iter().map(move |cell| whole_row(path, run, cell)));
+        .flat_map(|(path, run)| with_tenants(run).map(move |cell| whole_row(path, run, cell)));
     table(whole_row("", &Run::default(), &Cell::default()), rows)
+}
+
+/// Each cell, followed by its classes if they are judged by themselves.
+fn with_tenants(run: &Run) -> impl Iterator<Item = &Cell> {
+    run.cells
+        .iter()
+        .flat_map(|cell| [cell].into_iter().chain(cell.tenants()))
 }
 
 fn table(headings: Vec<Field>, rows: impl Iterator<Item = Vec<Field>>) -> String {
@@ -174,11 +181,20 @@ fn row(run: &Run, cell: &Cell) -> Vec<Field> {
         }
     }
     row.extend(fields_at(&json, "slo_outcome"));
-    for time in ["ttft_ms.p50", "ttft_ms.p90", "tpot_ms.p50", "tpot_ms.p90"] {
-        for part in ["value", "low", "high"] {
-            row.extend(fields_at(&json, &format!("steady_state.{time}.{part}")));
+    for time in ["ttft_ms", "tpot_ms"] {
+        for statistic in ["p50", "p90", "p95", "p99"] {
+            for part in ["value", "low", "high"] {
+                row.extend(fields_at(
+                    &json,
+                    &format!("steady_state.{time}.{statistic}.{part}"),
+                ));
+            }
         }
     }
+    row.push(Field {
+        heading: "class".into(),
+        value: json!(cell.name),
+    });
     row
 }
 

@@ -118,6 +118,15 @@ pub(super) fn check(case: &Case) -> Finding {
     }
 }
 
+/// Of one class beside another's backlog: neither its waits nor its requests' lives grow, however little.
+pub(super) fn is_spared(evidence: &Evidence) -> bool {
+    Trend::of(evidence).is_some_and(|trend| {
+        let lives_s: Fifths = std::array::from_fn(|fifth| trend.open[fifth] / trend.rates[fifth]);
+        trend.rates.iter().all(|rate| *rate > 0.0)
+            && rise_beyond(trend.waits_s, MIN_WAIT_RISE_S) + rise_beyond(lives_s, 0.0) == 0.0
+    })
+}
+
 /// A replay's waits, or those of a number of requests, are their run's. A steady-state load's never
 /// settle.
 fn overloaded(evidence: &Evidence, found: &str) -> Finding {

@@ -113,6 +113,7 @@ impl Touches {
     }
 }
 
+#[derive(Clone)]
 pub(in crate::analyze) struct Doubt {
     pub(in crate::analyze) check: CheckId,
     pub(in crate::analyze) touches: Touches,

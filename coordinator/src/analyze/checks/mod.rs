@@ -39,9 +39,11 @@ use row::Applies::{
     AllButPrefill, Always, ClosedLoops, OpenLoops, Streams, Text, TextReplies, ThinkingOff,
 };
 use row::{Excuse, Row, row};
+use tokenswarm_common::cause::Cause;
 use tokenswarm_common::check::CheckId as Id;
-use tokenswarm_common::result::{Cell, Status, VerdictAt};
+use tokenswarm_common::result::{Cell, Outcome, Status, VerdictAt};
 use tokenswarm_common::slo::Slo;
+use tokenswarm_common::tally::Series;
 
 use super::evidence::{Evidence, share};
 
@@ -60,7 +62,7 @@ const CHECKS: &[Row] = &[
     row(Id::Queue, Always, queue::check),
 
     // Hung requests make a cell `suspect`. They come this early because they pass for a backlog.
-    row(Id::Hangs, AllButPrefill, hangs::check).excused_by(&[QUEUE]),
+    row(Id::Hangs, AllButPrefill, hangs::check).excused_by(&[QUEUE, STARVED_CLASS]),
 
     // Did an open loop keep its schedule? If not, it is `saturated` or `client_limited`.
     row(Id::Backlog, OpenLoops, backlog::check).skipped_on(HANGS),
@@ -82,9 +84,9 @@ const CHECKS: &[Row] = &[
     row(Id::OtherTraffic, Always, other_traffic::check).excused_by(&[SCALING, IGNORED_HANG_UPS]),
 
     // Did the streams flow as streams should? If not, it is `suspect` too.
-    row(Id::Failures, Always, failures::check),
+    row(Id::Failures, Always, failures::check).excused_by(&[STARVED_CLASS]),
     row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS, SCALING, IGNORED_HANG_UPS]),
-    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG]),
+    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG, STARVED_CLASS]),
     row(Id::Loops, TextReplies, loops::check),
     row(Id::Replies, TextReplies, replies::check),
     row(Id::Buffering, Streams, buffering::check),
@@ -99,6 +101,31 @@ const WITHOUT_FIGURES: &[Row] = &[
     row(Id::Failures, Always, failures::nothing_usable),
 ];
 
+/// What a tenant is asked by itself. It shares the outcome of any other check with its cell.
+const OF_A_TENANT: &[Row] = &[
+    row(Id::Quota, Always, quota::check),
+    row(Id::Queue, Always, queue::check),
+    row(Id::Backlog, OpenLoops, backlog::check),
+];
+
+/// A scheduler with priorities keeps one class waiting, or turns it away, while it serves another.
+const STARVED_CLASS: Excuse = Excuse {
+    holds: |case| {
+        let evidence = case.evidence;
+        let is_served = |series: &Series| {
+            let counts = series.counts.unwrap_or_default();
+            counts.completed > 0
+                && counts.failed + counts.unanswered + evidence.window_of(series).stalled_ns == 0
+        };
+        let are_of_overload = case.cell.failures.iter().all(|failure| {
+            failure.cause().is_timeout() || matches!(failure.cause(), Cause::Refused | Cause::Quota)
+        });
+        evidence.plan.rules.has_tenants
+            && are_of_overload
+            && evidence.measured.classes.values().any(is_served)
+    },
+    reason: "one class was kept waiting while another was served",
+};
 /// Overload explains what it would otherwise be suspect to see.
 const SATURATION: Excuse = Excuse {
     holds: |case| case.is_saturated(),
@@ -131,7 +158,7 @@ const EVICTION: Excuse = Excuse {
 };
 /// Requests that were lost pile up too, beside others that are served at once.
 const HANGS: Excuse = Excuse {
-    holds: |case| hangs::are_seen(case) && !(QUEUE.holds)(case),
+    holds: |case| hangs::are_seen(case) && !(QUEUE.holds)(case) && !(STARVED_CLASS.holds)(case),
     reason: "requests hung",
 };
 const PREEMPTION: Excuse = Excuse {
@@ -178,6 +205,44 @@ pub(super) fn judge(cell: &mut Cell, evidence: &Evidence) -> Vec<Doubt> {
         cell.other_verdicts = counts.into_iter().map(at).collect();
     }
     conclude(CHECKS, cell, evidence)
+}
+
+/// Gives a class its status and the checks that it failed, and returns the doubts about its figures. Those of the `whole`
+/// cell are `shared`.
+pub(super) fn judge_class(
+    class: &mut Cell,
+    evidence: &Evidence,
+    whole: &Cell,
+    shared: &[Doubt],
+) -> Vec<Doubt> {
+    let is_apart = whole.has_tenants && whole.status.is_trusted() && !whole.has_fault(Id::InFlight);
+    let mut doubts = if is_apart {
+        conclude(OF_A_TENANT, class, evidence)
+    } else {
+        Vec::new()
+    };
+    class
+        .checks
+        .retain(|check| check.outcome == Outcome::Fail || check.is(Id::Backlog));
+    let is_spared = is_apart && (class.has_fault(Id::Backlog) || backlog::is_spared(evidence));
+    let is_own =
+        |id: Id| is_apart && (id == Id::Quota || id == Id::Queue) || id == Id::Backlog && is_spared;
+    let ids = CHECKS.iter().map(|row| row.id).filter(|id| !is_own(*id));
+    for id in ids.filter(|id| whole.has_fault(*id)) {
+        class.checks.retain(|check| !check.is(id));
+        class
+            .checks
+            .extend(whole.faults().find(|check| check.is(id)).cloned());
+    }
+    if !is_apart || class.has_fault(Id::Backlog) {
+        class.status = whole.status.min(if is_apart {
+            Status::Saturated
+        } else {
+            Status::Valid
+        });
+    }
+    doubts.extend(shared.iter().filter(|doubt| !is_own(doubt.check)).cloned());
+    doubts
 }
 
 pub(super) fn judge_without_figures(cell: &mut Cell, evidence: &Evidence) {

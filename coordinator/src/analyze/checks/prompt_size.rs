@@ -14,6 +14,8 @@ use crate::analyze::evidence::share;
 /// Sizes between those that were calibrated are each a few tokens off, so their mean gets this many
 /// times the tolerance.
 const VARIED_TOLERANCES: f64 = 2.0;
+/// A user's text is cut inside a counted piece, where a shared beginning ends and where the prompt does.
+const CUT_TOKENS: f64 = 8.0;
 /// Prompts that are too long and too short could cancel out in the mean. This share may be off.
 const MAX_OFF_SHARE: f64 = 0.1;
 /// No tokenizer makes less than this of what we guess from a real text's length.
@@ -64,7 +66,9 @@ pub(super) fn check(case: &Case) -> Finding {
     );
 
     let error = (mean - asked).abs();
-    let is_off = if evidence.is_varied() {
+    let is_off = if evidence.plan.rules.cuts_text {
+        error > VARIED_TOLERANCES * prompt_tolerance(asked) + CUT_TOKENS
+    } else if evidence.is_varied() {
         error > VARIED_TOLERANCES * prompt_tolerance(asked)
     } else {
         error > prompt_tolerance(asked)

@@ -32,10 +32,12 @@ pub(super) fn check(case: &Case) -> Finding {
         "the warm-up was {warmup_s} s, and the long requests last {}",
         rough_time(Duration::from_secs_f64(settling.lifetime_s))
     );
-    let cure = format!(
-        "Leave --warmup at auto, or give it over {}.",
-        rough_time(Duration::from_secs_f64(needed_s.max(settling.lifetime_s)))
-    );
+    let needed = rough_time(Duration::from_secs_f64(needed_s.max(settling.lifetime_s)));
+    let cure = if evidence.plan.rules.is_probe {
+        format!("It needed {needed}. Unless --warmup is given, later probes get as much.")
+    } else {
+        format!("Leave --warmup at auto, or give it over {needed}.")
+    };
     if warmup_s >= LONGEST_WARMUP_S.into() && settling.lifetime_s > warmup_s {
         return Fail(
             Suspect,

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::histogram::{statistics, summary};
 use tokenswarm_common::metric::Metric;
-use tokenswarm_common::result::{ClassFigures, Share};
+use tokenswarm_common::result::{Cell, Share};
 use tokenswarm_common::tally::{Merge, Series};
 use tokenswarm_common::units::seconds;
 use tokenswarm_stats::ratio;
@@ -57,18 +57,22 @@ fn share(evidence: &Evidence, name: &str, slots: usize, series: &Series) -> Shar
     }
 }
 
-pub(super) fn classes(evidence: &Evidence) -> Vec<ClassFigures> {
+/// Of a file or of sessions. A mix's classes are analyzed as cells are.
+pub(super) fn classes(evidence: &Evidence) -> Vec<Cell> {
     let mut classes = Vec::new();
+    if !evidence.plan.classes.is_empty() {
+        return classes;
+    }
     for (number, name) in (0..).zip(evidence.plan.workload.class_names()) {
         let Some(series) = evidence.measured.classes.get(&number) else {
             continue;
         };
         let counts = series.counts.unwrap_or_default();
-        classes.push(ClassFigures {
-            name: name.into(),
-            requests: requests(&counts, evidence),
+        classes.push(Cell {
+            name: Some(name.into()),
+            requests: Some(requests(&counts, evidence)),
             prompt_tokens_mean: ratio(counts.prompt_tokens, counts.prompts_counted),
-            output_tokens_per_s: evidence.tokens_of(series) / evidence.length_s(),
+            output_tokens_per_s: Some(evidence.tokens_of(series) / evidence.length_s()),
             slo_attainment: attainment(&counts, evidence),
             ttft_ms: summary(series, Metric::Ttft),
             ttft_from_schedule_ms: summary(series, Metric::TtftFromSchedule),
@@ -76,6 +80,7 @@ pub(super) fn classes(evidence: &Evidence) -> Vec<ClassFigures> {
             chunk_gap_ms: summary(series, Metric::ChunkGap),
             latency_ms: summary(series, Metric::Latency),
             latency_from_schedule_ms: summary(series, Metric::LatencyFromSchedule),
+            ..Cell::default()
         });
     }
     classes

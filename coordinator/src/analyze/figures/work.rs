@@ -79,7 +79,7 @@ fn remove_tokens(cell: &mut Cell) {
         share.tpot_p50_ms = None;
     }
     for class in &mut cell.classes {
-        class.output_tokens_per_s = 0.0;
+        class.output_tokens_per_s = None;
     }
     if let Some(gpu) = &mut cell.gpu {
         gpu.joules_per_output_token = None;

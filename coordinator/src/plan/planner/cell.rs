@@ -40,7 +40,7 @@ impl Planner<'_> {
         let settings = &self.settings.cells;
         let key = CellKey::of(cell);
         let workload = match &self.varied {
-            Some(varied) => varied.workload(&key, settings),
+            Some(varied) => varied.workload(&key, self.settings, &self.limits),
             None => Workload::Fixed {
                 shared_tokens: matrix::shared_tokens(&key, settings),
                 cache: if key.load == Load::Prefill {
@@ -61,6 +61,11 @@ impl Planner<'_> {
             && !self.limits.speculates
             && cell.phase == Phase::Decode;
         CellPlan {
+            classes: self
+                .varied
+                .as_ref()
+                .map(|varied| varied.classes(&key, self.settings, &self.limits))
+                .unwrap_or_default(),
             neighbour: reuse::neighbour(cell, all).filter(|_| self.is_private_and_warm()),
             primes_its_row: self.reuses_prefill() && reuse::primes_its_row(cell, all),
             text_row: if extends {
@@ -89,7 +94,7 @@ impl Planner<'_> {
 
     fn end(&self, key: &CellKey) -> End {
         match (key.load, self.settings.cells.length) {
-            _ if self.is_profile() => End::Requests(profile::requests(key)),
+            _ if self.is_profile() => End::Requests(profile::requests(key, self.replicas())),
             (Load::Prefill, _) => PREFILL_END,
             (Load::Stages { .. }, _) => End::After(Timed {
                 duration: self.stages().length(),
@@ -122,12 +127,16 @@ impl Planner<'_> {
     }
 
     pub(super) fn rules(&self, key: &CellKey) -> Rules {
-        let is_probe = matches!(self.experiment, Experiment::Search(_));
+        let is_probe = matches!(self.experiment, Experiment::Search(search) if !search.is_baseline(key.to_cell().load()));
+        let mix = self.experiment.mix().filter(|mix| mix.has_tenants());
         let settings = &self.settings.cells;
         Rules {
             task: self.limits.api.task(),
             has_whole_replies: self.limits.has_whole_replies,
-            slo: settings.slo.clone(),
+            slo: mix.map_or(settings.slo.clone(), |mix| {
+                mix.all_clauses(settings.slo.as_ref())
+            }),
+            has_tenants: mix.is_some(),
             is_probe,
             runs_on: (key.confirms || !is_probe)
                 && matches!(settings.length, Length::Timed { duration: None, .. }),
@@ -135,6 +144,7 @@ impl Planner<'_> {
             precision: settings.precision,
             is_thinking_off: self.settings.target.turns_thinking_off(),
             takes_any_replies: settings.takes_any_replies,
+            cuts_text: self.settings.text.is_some(),
             abandon_share: settings.abandon_share,
             timeout: settings.timeout,
             stages: self.stages(),

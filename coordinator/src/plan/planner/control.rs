@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tokenswarm_common::metric::LimitedTime;
-use tokenswarm_common::result::{Cell, Run, Statistic};
+use tokenswarm_common::result::{Cell, EarlyEnd, Run, Statistic};
 use tokenswarm_decide::intervals::wander;
 use tokenswarm_model::{Control, Estimate, Sent};
 
@@ -49,6 +49,7 @@ impl Planner<'_> {
         let cell = &run.cells[index];
         let has_all_its_times = cell.kept_up()
             && !cell.partial
+            && cell.ended_early != Some(EarlyEnd::Failing)
             && cell.requests.is_some_and(|requests| requests.lost() == 0);
         if self.varied.is_none() || !has_all_its_times {
             return;

@@ -78,7 +78,11 @@ impl<'a> Planner<'a> {
                 limits.least_output
             )));
         }
-        if let Some(slo) = &settings.cells.slo {
+        let classes = experiment.mix().into_iter().flat_map(|mix| &mix.classes);
+        for slo in classes
+            .flat_map(|class| &class.slo)
+            .chain(&settings.cells.slo)
+        {
             slo.require_measurable(limits.has_whole_replies)
                 .map_err(Error::Input)?;
         }
@@ -137,7 +141,10 @@ impl<'a> Planner<'a> {
             Experiment::Cells {
                 loads: Loads::Rates(rates),
                 ..
-            } => rates.iter().copied().map(Load::Rate).collect(),
+            } => rates
+                .iter()
+                .map(|rate| Load::Rate(self.experiment.with_fixed_rate(*rate)))
+                .collect(),
             Experiment::Cells {
                 loads: Loads::Stages(stages),
                 ..
@@ -152,7 +159,10 @@ impl<'a> Planner<'a> {
                     .sessions_that_fit()
                     .filter(|_| search.range.is_open())
                     .unwrap_or(search.range.first);
-                vec![search::load_at(search.range.axis, first)]
+                vec![search::load_at(
+                    search,
+                    if search.class.is_some() { 0.0 } else { first },
+                )]
             }
         };
         self.varied.as_ref().map_or(Ok(Vec::new()), |varied| {
@@ -168,7 +178,9 @@ impl<'a> Planner<'a> {
         }
         let mut plan = self.plan(&cells[index], cells);
         plan.shown = reference::shown(run, &cells[index]);
-        if let Experiment::Search(search) = self.experiment {
+        if let Experiment::Search(search) = self.experiment
+            && plan.rules.is_probe
+        {
             let last = index.checked_sub(1);
             let is_guided = last.map_or(self.may_be_guided(&plan), |last| {
                 self.modelled_limit(run, last).is_some()
@@ -221,22 +233,28 @@ impl<'a> Planner<'a> {
 
     /// Before any probe has shown whether the model tracks the server.
     fn may_be_guided(&self, plan: &CellPlan) -> bool {
-        !plan.workload.classes().is_empty() && !self.limits.has_whole_replies
+        !plan.workload.classes().is_empty()
+            && !plan.rules.has_tenants
+            && !self.limits.has_whole_replies
     }
 
     fn is_profile(&self) -> bool {
         matches!(self.experiment, Experiment::Profile(_))
     }
 
+    fn replicas(&self) -> u32 {
+        self.settings
+            .setup
+            .replicas
+            .unwrap_or(self.limits.capacities.len() as u32)
+            .max(1)
+    }
+
     fn sizer(&self, profile: Profile) -> profile::Sizer<'_> {
         profile::Sizer {
             profile,
             limits: &self.limits,
-            replicas: self
-                .settings
-                .setup
-                .replicas
-                .unwrap_or(self.limits.capacities.len() as u32),
+            replicas: self.replicas(),
             time: self
                 .settings
                 .cells

@@ -108,6 +108,7 @@ impl Planner<'_> {
             confirms: false,
             rules: Rules {
                 slo: None,
+                has_tenants: false,
                 is_probe: false,
                 runs_on: false,
                 precision: None,
@@ -120,6 +121,7 @@ impl Planner<'_> {
             prefill_s: 0.0,
             neighbours_prefill_s: None,
             means: Means::of_one_size(PROMPT_TOKENS, max_tokens),
+            classes: Vec::new(),
             neighbour: None,
             primes_its_row: false,
             text_row: 0,

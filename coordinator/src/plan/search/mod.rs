@@ -7,6 +7,7 @@ mod probe;
 mod sizing;
 mod step;
 mod summary;
+mod tenants;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use probe::Probe;
 pub(super) use sizing::{draw_seed, probes_left, size_probe};
 use step::Step;
 use tokenswarm_common::result::Run;
+use tokenswarm_common::units::tidy;
 use tokenswarm_model::Estimate;
 
 use super::cell_key::{CellKey, Load};
@@ -23,9 +25,10 @@ use crate::experiment::{Axis, Search};
 /// A server that keeps changing would keep a search going for ever.
 const MOST_CELLS: usize = 80;
 
-pub(super) fn load_at(axis: Axis, load: f64) -> Load {
-    match axis {
-        Axis::Rate => Load::Rate(load),
+/// Of a cell, given the part that the search varies.
+pub(super) fn load_at(search: &Search, load: f64) -> Load {
+    match search.range.axis {
+        Axis::Rate => Load::Rate(tidy(load + search.fixed_rate())),
         Axis::Streams => Load::Streams(load as u32),
     }
 }
@@ -38,15 +41,23 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run, limit: Op
         .cells
         .iter()
         .rposition(|cell| !run.is_after_any_change(cell))
-        .map_or(0, |last| last + 1);
+        .map_or(0, |last| last + 1)
+        .max(search.class.is_some().into());
     let probes: Vec<_> = run.cells[first..]
         .iter()
-        .map(|cell| Probe::of(cell, &search.slo, plan))
+        .map(|cell| Probe::of(cell, search, plan))
         .collect();
     let step = match run.cells.last() {
         _ if run.cells.len() >= MOST_CELLS => Step::Done { confirmed: None },
+        Some(alone) if search.is_baseline(alone.load()) && tenants::fails_alone(alone) => {
+            Step::Done { confirmed: None }
+        }
+        Some(alone) if search.is_baseline(alone.load()) => Step::Probe {
+            load: search.range.first,
+            confirms: false,
+        },
         Some(last) if probes.is_empty() => Step::Probe {
-            load: last.load(),
+            load: search.varied(last.load()),
             confirms: false,
         },
         _ => limit
@@ -56,7 +67,7 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run, limit: Op
     match step {
         Step::Probe { load, confirms } => {
             let key = CellKey {
-                load: load_at(search.range.axis, load),
+                load: load_at(search, load),
                 confirms,
                 ..CellKey::of(&run.cells[0])
             };

@@ -4,6 +4,7 @@ use tokenswarm_common::result::KEPT_UP_SHARE;
 use tokenswarm_common::result::{Cell, Statistic, Status, Topic};
 use tokenswarm_common::slo::{Clause, Slo};
 
+use crate::experiment::Search;
 use crate::plan::Regime;
 use crate::plan::cell_plan::CellPlan;
 
@@ -54,38 +55,70 @@ pub(super) fn is_in_doubt(cell: &Cell) -> bool {
 }
 
 impl Probe {
-    pub(super) fn of(cell: &Cell, slo: &Slo, plan: &CellPlan) -> Self {
+    pub(super) fn of(cell: &Cell, search: &Search, plan: &CellPlan) -> Self {
         let is_servers = !matches!(cell.status, Status::Failed | Status::ClientLimited);
         // A probe that is too short to decide a clause still steers, by the requests that it had.
-        let seems_to_hold = slo
-            .clauses
-            .iter()
-            .zip(&cell.slo)
-            .all(|(clause, objective)| {
-                objective.requests_met > 0
-                    && clause.holds(objective.requests_met, objective.requests_missed)
-            });
+        let seems_to_hold = cell.clauses().zip(&cell.slo).all(|(clause, objective)| {
+            objective.requests_met > 0
+                && clause.holds(objective.requests_met, objective.requests_missed)
+        });
         let passes = seems_to_hold
             && !is_in_doubt(cell)
             && !cell.slo.is_empty()
             && cell.kept_up()
+            && cell.shed_tenants().next().is_none()
             && is_servers;
-        let requests = cell.requests.map_or(0, |requests| requests.started);
+        let judged = || {
+            cell.judged_parts()
+                .iter()
+                .filter(|part| !part.slo.is_empty())
+        };
+        let started = |part: &Cell| part.requests.map_or(0, |requests| requests.started);
+        let has_enough = |part: &Cell| {
+            started(part)
+                >= Slo {
+                    clauses: part.clauses().collect(),
+                }
+                .requests_needed()
+        };
+        let load = search.varied(cell.load());
+        let error = (error_factor(plan, judged().map(started).min().unwrap_or(0)) - 1.0)
+            / varied_share(cell, search);
         Self {
-            load: cell.load(),
+            load,
             passes,
             confirms: cell.confirms,
             is_costly: plan.regime() == Regime::Sessions,
             is_conclusive: cell.slo_met == Some(true)
-                && requests >= slo.requests_needed()
+                && judged().all(has_enough)
                 && (cell.confirms || !plan.is_random()),
-            error_factor: error_factor(plan, requests),
-            capacity: if passes { None } else { overloaded_rate(cell) },
+            error_factor: 1.0 + error.min(WIDEST_MARGIN),
+            capacity: if passes || load < cell.load() {
+                None
+            } else {
+                overloaded_rate(cell)
+            },
             open: cell.active_requests_mean,
             attainment: cell.slo_attainment.unwrap_or(0.0),
-            headroom: headroom(cell, slo).filter(|headroom| (*headroom >= 1.0) == passes),
+            headroom: judged()
+                .filter_map(headroom)
+                .reduce(f64::min)
+                .filter(|headroom| (*headroom >= 1.0) == passes),
         }
     }
+}
+
+/// Chance moves the whole load, and so its varied part by more. A class's part is taken to be that of the output.
+fn varied_share(cell: &Cell, search: &Search) -> f64 {
+    let searched = cell
+        .tenants()
+        .iter()
+        .find(|class| search.class.is_some() && class.name == search.class);
+    let of_output = || {
+        Some(searched?.output_tokens_per_s? / cell.output_tokens_per_s?)
+            .filter(|share| *share > 0.0)
+    };
+    of_output().unwrap_or(search.varied(cell.load()) / cell.load())
 }
 
 fn error_factor(plan: &CellPlan, requests: u64) -> f64 {
@@ -110,8 +143,8 @@ fn error_factor(plan: &CellPlan, requests: u64) -> f64 {
 }
 
 /// By the saved percentile that is nearest to each clause's. One that is withheld still steers.
-fn headroom(cell: &Cell, slo: &Slo) -> Option<f64> {
-    let of_clause = |clause: &Clause| {
+fn headroom(cell: &Cell) -> Option<f64> {
+    let of_clause = |clause: Clause| {
         let limit = clause.limit?;
         let distance =
             |statistic: &Statistic| (statistic.quantile().unwrap_or(1.0) - clause.share).abs();
@@ -120,8 +153,7 @@ fn headroom(cell: &Cell, slo: &Slo) -> Option<f64> {
             .min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         Some(limit.millis() / cell.raw_time(cell.limited_metric(limit.time), nearest)?)
     };
-    slo.clauses
-        .iter()
+    cell.clauses()
         .filter_map(of_clause)
         .filter(|headroom| headroom.is_finite())
         .reduce(f64::min)

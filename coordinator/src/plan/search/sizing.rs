@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokenswarm_common::result::Cell;
 use tokenswarm_common::seed::mix;
 use tokenswarm_common::slo::Slo;
-use tokenswarm_common::traffic::{PromptRange, draw_session, schedule};
+use tokenswarm_common::traffic::{PromptRange, arrivals};
 use tokenswarm_common::units::nanos;
 use tokenswarm_model::Control;
 
@@ -86,7 +86,7 @@ pub(in crate::plan) fn size_probe(
 fn size(plan: &mut CellPlan, pace: Pace, is_near_the_limit: bool, is_guided: bool) {
     let End::After(timed) = plan.end else { return };
     let sizing = Sizing::of(plan);
-    let rate = sizing.requests_per_s(pace);
+    let rate = sizing.requests_per_s(pace) * plan.least_judged_share();
     let mut window_s = NARROWING_REQUESTS / rate;
     if plan.confirms {
         window_s = window_s.max(if is_guided {
@@ -192,24 +192,33 @@ fn seed_true_to_label(
     };
 
     let error_of = |seed: u64| {
-        let arrivals = (0..).zip(schedule(sessions_per_s, plan.rules.gaps, seed));
-        let in_window = arrivals
-            .skip_while(|(_, at)| *at < start)
-            .take_while(|(_, at)| *at < end);
-        let indexes: Vec<u64> = in_window.map(|(index, _)| index).collect();
-        let error = (indexes.len() as f64 / expected - 1.0).abs();
+        let in_window = arrivals(classes, sessions_per_s, plan.rules.gaps, seed)
+            .skip_while(|arrival| arrival.at_ns < start)
+            .take_while(|arrival| arrival.at_ns < end);
+        let in_window = Vec::from_iter(in_window);
+        let mut error = (in_window.len() as f64 / expected - 1.0).abs();
         if classes.is_empty() {
             return error;
         }
         let mut prompts = 0.0;
         let mut replies = 0.0;
-        for index in indexes {
-            let turns = draw_session(classes, range, seed, index).session.turns;
-            prompts += f64::from(turns[0].prompt_tokens);
-            replies += turns
+        let mut counts = vec![0.0; classes.len()];
+        for arrival in in_window {
+            let session = arrival.session(classes, range, seed, 0);
+            counts[session.class as usize] += 1.0;
+            prompts += f64::from(session.turns[0].prompt_tokens);
+            replies += session
+                .turns
                 .iter()
                 .map(|turn| f64::from(turn.max_tokens))
                 .sum::<f64>();
+        }
+        for (class, count) in classes
+            .iter()
+            .zip(counts)
+            .filter(|(class, _)| class.rate.is_some())
+        {
+            error = error.max((count / class.weight / duration.as_secs_f64() - 1.0).abs());
         }
         let of_prompts = prompts / plan.means.prompt_tokens() / expected - 1.0;
         let of_replies = replies / plan.means.reply_tokens() / plan.means.turns() / expected - 1.0;

@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::result::{self, Cell, LimitRange, SearchOutcome};
-use tokenswarm_common::slo::Slo;
+use tokenswarm_common::result::{self, Cell, LimitRange, Objective, SearchOutcome};
 use tokenswarm_common::units::{self, attained, counted, figure};
 
 use tokenswarm_model::Estimate;
@@ -12,10 +11,8 @@ use tokenswarm_model::Estimate;
 use super::crossing::crossing;
 use super::probe::{Probe, is_in_doubt};
 use super::step::Bracket;
+use super::tenants;
 use crate::experiment::{Axis, Search};
-
-/// An overloaded probe's rate is known to within this factor.
-const SERVED_ERROR: f64 = 1.05;
 
 /// The probes are those of the cells from `first` on.
 pub(super) fn summarize(
@@ -26,9 +23,14 @@ pub(super) fn summarize(
     confirmed: Option<usize>,
     modelled: Option<Estimate>,
 ) -> result::Search {
+    let alone = cells.first().filter(|cell| search.is_baseline(cell.load()));
     let cells = &cells[first..];
     let in_the_run = |place: Option<usize>| place.map(|place| first + place);
-    let slo = &search.slo;
+    let slo = match cells.iter().chain(alone).any(|cell| cell.has_tenants) {
+        true => "every class's SLO".into(),
+        false => search.slo.to_string(),
+    };
+    let load = |cell| load(cell, search);
     let bracket = Bracket::of(probes);
     let best = confirmed.map(|place| &cells[place]);
     let failing = bracket.high.map(|place| &cells[place]);
@@ -67,14 +69,20 @@ pub(super) fn summarize(
             .iter()
             .filter_map(|probe| probe.capacity)
             .reduce(f64::max);
-        range.high = range.high.map(|high| {
-            high.min(most_served.map_or(high, |served| SERVED_ERROR * served))
-                .max(range.low)
-        });
+        range.high = range
+            .high
+            .map(|high| high.min(most_served.unwrap_or(high)).max(range.low));
         range
     });
     let mut summary = match best {
-        Some(best) => on_the_answer(best, slo),
+        Some(best) => on_the_answer(best, &slo, search),
+        None if let Some(alone) = alone.filter(|alone| tenants::fails_alone(alone)) => {
+            vec![format!(
+                "Even without {}, the other classes fail on {}.",
+                search.class.as_deref().unwrap_or_default(),
+                gave_way(alone).join(", ")
+            )]
+        }
         None if outcome == SearchOutcome::NothingPasses => vec![format!(
             "Nothing meets {slo}, down to {}.",
             failing.map(load).unwrap_or_default()
@@ -101,7 +109,11 @@ pub(super) fn summarize(
         ));
     }
     if let Some(failing) = failing {
-        summary.extend(on_the_failure(failing));
+        summary.extend(on_the_failure(failing, search));
+    }
+    // A baseline from before the server changed is no measure.
+    if let Some((alone, best)) = alone.zip(best).filter(|_| first == 1) {
+        summary.extend(tenants::costs(alone, best));
     }
     if outcome == SearchOutcome::EverythingPasses {
         let flag = match search.range.axis {
@@ -112,7 +124,7 @@ pub(super) fn summarize(
             "Every load passed, so the server may take more. Raise the upper end of {flag}."
         ));
     }
-    let knee_cell = knee(cells);
+    let knee_cell = knee(cells).filter(|place| !cells[*place].has_tenants);
     if let Some(place) = knee_cell {
         summary.push(format!(
             "The knee is at {}: beyond it, latency grows faster than throughput.",
@@ -122,13 +134,18 @@ pub(super) fn summarize(
 
     result::Search {
         outcome,
-        best_rate_per_s: best.and_then(|best| best.rate_per_s),
+        class: search.class.clone(),
+        fixed_rate_per_s: Some(search.fixed_rate()).filter(|rate| *rate > 0.0),
+        best_rate_per_s: best.and_then(|best| Some(search.varied(best.rate_per_s?))),
         best_concurrency: best.and_then(|best| best.concurrency),
         range,
         confirming_cell: in_the_run(confirmed),
         failing_cell: in_the_run(bracket.high),
         knee_cell: in_the_run(knee_cell),
-        gave_way: failing.map(gave_way).unwrap_or_default(),
+        gave_way: failing
+            .or(alone.filter(|_| cells.is_empty()))
+            .map(gave_way)
+            .unwrap_or_default(),
         redefined: false,
         summary,
     }
@@ -150,11 +167,11 @@ fn limit_range(answer: Probe, pass: Option<Probe>, failure: Option<Probe>) -> Li
     }
 }
 
-fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
+fn on_the_answer(best: &Cell, slo: &str, search: &Search) -> Vec<String> {
     let (work, unit) = best.work().unwrap_or((0.0, "tok/s"));
     let mut sentences = vec![format!(
         "{} meets {slo}: {} of {} met every limit, at {} {unit}.",
-        load(best),
+        load(best, search),
         attained(best.slo_attainment.unwrap_or(0.0)),
         counted(best.judged_requests().unwrap_or(0), "request"),
         figure(work)
@@ -176,7 +193,7 @@ fn on_the_answer(best: &Cell, slo: &Slo) -> Vec<String> {
     sentences
 }
 
-fn on_the_failure(failing: &Cell) -> Vec<String> {
+fn on_the_failure(failing: &Cell, search: &Search) -> Vec<String> {
     let how = if failing.is_slo_undecided() && failing.kept_up() {
         "was undecided"
     } else {
@@ -184,7 +201,7 @@ fn on_the_failure(failing: &Cell) -> Vec<String> {
     };
     let mut sentences = vec![format!(
         "At {}, it {how} on {}.",
-        load(failing),
+        load(failing, search),
         gave_way(failing).join(", ")
     )];
 
@@ -206,8 +223,15 @@ fn on_the_failure(failing: &Cell) -> Vec<String> {
     sentences
 }
 
-fn load(cell: &Cell) -> String {
-    match cell.rate_per_s {
+fn load(cell: &Cell, search: &Search) -> String {
+    match cell.rate_per_s.map(|rate| search.varied(rate)) {
+        Some(rate) if let Some(class) = &search.class => {
+            format!("{} requests a second of {class}", units::rate(rate))
+        }
+        Some(rate) if search.fixed_rate() > 0.0 => format!(
+            "{} requests a second beside the classes' own rates",
+            units::rate(rate)
+        ),
         Some(rate) => format!("{} requests a second", units::rate(rate)),
         None if cell.reusable_share.is_some() => {
             format!("a load of {}", counted(cell.streams().into(), "session"))
@@ -228,9 +252,23 @@ fn gave_way(cell: &Cell) -> Vec<String> {
         })
         .collect();
     missed.sort_by_key(|objective| Reverse(objective.requests_missed));
-    let clauses = missed.into_iter().map(|objective| objective.clause.clone());
+    let clauses = missed.into_iter().map(Objective::name);
+    let of_class =
+        |class: &Cell, what: &str| format!("{}: {what}", class.name.as_deref().unwrap_or_default());
+    let behind = cell
+        .tenants()
+        .iter()
+        .filter(|class| class.has_fault(CheckId::Backlog));
+    let checks = cell
+        .faults()
+        .filter(|check| !cell.has_tenants || !check.is(CheckId::Backlog));
     clauses
-        .chain(cell.faults().map(|check| check.name.clone()))
+        .chain(behind.map(|class| of_class(class, CheckId::Backlog.name())))
+        .chain(
+            cell.shed_tenants()
+                .map(|class| of_class(class, "lost requests")),
+        )
+        .chain(checks.map(|check| check.name.clone()))
         .collect()
 }
 

@@ -1,11 +1,11 @@
 //! Where an option's capacity comes from, in sentences.
 
 use tokenswarm_common::result::{Cell, Run};
-use tokenswarm_common::slo::Slo;
+use tokenswarm_common::slo::{ROUNDING, Slo};
 use tokenswarm_common::units::{counted, figure, percent, tokens};
 use tokenswarm_decide::capacity::{
-    Assumption, Basis, NextLoad, Sizing, Work, output_tokens, prompt_tokens, uneven_spread,
-    work_a_request,
+    Assumption, Basis, Demand, NextLoad, Sizing, Work, class_parts, output_tokens, prompt_tokens,
+    uneven_spread, work_a_request,
 };
 use tokenswarm_model::Unplayed;
 
@@ -20,7 +20,8 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
     match sizing.capacity.basis {
         Basis::Loaded(cell, sustained) => {
             sentences = describe(run, cell);
-            if sustained < cell.load() {
+            sentences.extend(on_classes(cell, &sizing.question.demand));
+            if sustained < cell.load() * (1.0 - ROUNDING) {
                 sentences.push(format!(
                     "Its random arrivals may have been kind, so the plan counts on only {}.",
                     figure(sustained)
@@ -50,6 +51,11 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
             ));
             if played.is_bound_by_reach {
                 sentences.push("Fewer replicas would run fuller batches than any cell did, so they count as misses. `tokenswarm profile` may lower the plan.".into());
+            }
+            if let Some(fewer) = played.with_prefix_routing {
+                sentences.push(format!(
+                    "Its prompts share text. With --routing prefix it needs {fewer}."
+                ));
             }
             if played.ignores_sharing {
                 sentences.push("No cell shows whether the server caches, so every prompt counts as new. `tokenswarm profile` may lower the plan.".into());
@@ -116,6 +122,31 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
     sentences
 }
 
+/// None unless the cell has tenants.
+fn on_classes(cell: &Cell, demand: &Demand) -> Option<String> {
+    let rates = cell.tenants().iter().filter_map(|class| {
+        Some(format!(
+            "{} of {}",
+            figure(class.rate_per_s?),
+            class.name.as_ref()?
+        ))
+    });
+    let rates = Some(Vec::from_iter(rates).join(" and ")).filter(|text| !text.is_empty())?;
+    let Demand::Classes(demanded, _) = demand else {
+        return Some(format!(
+            "It had {rates} a second, and the demand is taken to have those proportions."
+        ));
+    };
+    let times = |(class, rate): &(&Cell, f64)| rate / class.load();
+    let (binding, _) = class_parts(cell, demanded)?
+        .into_iter()
+        .max_by(|a, b| times(a).total_cmp(&times(b)))?;
+    Some(format!(
+        "It had {rates} a second. No replica gets more of any class than it had there, and {} sets their number. A search at your own proportions may lower the plan.",
+        binding.name.as_ref()?
+    ))
+}
+
 pub(super) fn what_if(change: Assumption) -> String {
     match change {
         Assumption::Arrivals(shape) => format!("burstier arrivals (--arrival gamma:{shape})"),
@@ -144,7 +175,9 @@ pub(super) fn in_and_out(prompt: f64, output: f64) -> String {
 
 fn describe(run: &Run, cell: &Cell) -> Vec<String> {
     let slo = run.workload.slo.as_deref();
+    let slo = slo.filter(|_| !cell.has_tenants);
     let held = match slo {
+        None if cell.slo_met.is_some() => "met every class's SLO".into(),
         Some(slo) => format!("met {slo}"),
         None => "ran without a queue, though no SLO was set".into(),
     };

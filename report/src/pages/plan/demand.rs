@@ -5,7 +5,7 @@ use tokenswarm_decide::capacity::{Demand, Work};
 
 pub(super) fn unit(demand: &Demand) -> &'static str {
     match demand {
-        Demand::Requests(_) | Demand::Periods(_) => "requests/s",
+        Demand::Requests(_) | Demand::Periods(_) | Demand::Classes(..) => "requests/s",
         Demand::Tokens(_) => "output tok/s",
         Demand::Users { .. } => "users",
         Demand::Sessions(_) => "sessions",
@@ -27,6 +27,12 @@ pub(super) fn describe(demand: &Demand) -> String {
             rate(*count),
             units::tokens(*context)
         ),
+        Demand::Classes(rates, _) => Vec::from_iter(
+            rates
+                .iter()
+                .map(|(name, value)| format!("{} {unit} of {name}", rate(*value))),
+        )
+        .join(", "),
         Demand::Periods(periods) => format!(
             "{} {unit} at the peak of {}, and {} on average",
             figure(demand.peak()),

@@ -88,6 +88,10 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         }
         Refusal::NoOutputTokens => format!("it counted no output tokens. {OTHER_UNITS}"),
         Refusal::NoSuchWork => format!("it measured no {}. {OTHER_UNITS}", unit(demand)),
+                Refusal::NoSuchClass(cell) => match Vec::from_iter(cell.tenants().iter().filter_map(|class| class.name.as_deref())) {
+            names if names.is_empty() => "it has no classes with a rate or an SLO of their own. Give the demand as one rate".into(),
+            names => format!("its classes are {}", names.join(", ")),
+        },
         Refusal::NothingFound => format!("its search found no load that meets the SLO. {remedy}"),
         Refusal::LightestFailed => format!("even its lightest cell was too much. {remedy}"),
         Refusal::TooShort(cell) => format!(

@@ -95,14 +95,17 @@ fn tokens_per_joule(cell: &Cell) -> Option<f64> {
 }
 
 pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
-    let slo = run.workload.slo.as_deref().unwrap_or_default();
-    let limit = trusted_limit(run).map(|cell| {
-        Tile::new(
-            units::rate(cell.load()),
-            load::unit(run, cell),
-            format!("the most that meets {slo}"),
-        )
-    });
+    let caption = match run.search.as_ref().and_then(|search| search.class.as_ref()) {
+        Some(class) => format!("the most of {class} at which every class meets its SLO"),
+        None if run.has_tenants() => "the most at which every class meets its SLO".into(),
+        None => format!(
+            "the most that meets {}",
+            run.workload.slo.as_deref().unwrap_or_default()
+        ),
+    };
+    let limit = trusted_limit(run)
+        .zip(run.searched_load())
+        .map(|(cell, load)| Tile::new(units::rate(load), load::unit(run, cell), caption));
     let tile = |best: Best| {
         let caption = if run.is_search() {
             format!("{} at that load", best.what)
@@ -300,7 +303,14 @@ fn plan_flags(run: &Run, limit: &Cell) -> String {
     } else {
         "users"
     };
-    let mut flags = format!("--demand {}{unit}", (10.0 * limit.load()).ceil());
+    let tenfold = |cell: &Cell| format!("{}{unit}", (10.0 * cell.load()).ceil());
+    let of_classes = limit
+        .tenants()
+        .iter()
+        .filter_map(|class| Some(format!("{}={}", class.name.as_ref()?, tenfold(class))));
+    let demand = Some(Vec::from_iter(of_classes).join(","))
+        .filter(|text| !text.is_empty() && limit.phase.is_open());
+    let mut flags = format!("--demand {}", shell_word(&demand.unwrap_or(tenfold(limit))));
     if run.setup.replicas.is_none() {
         flags += &format!(
             " --replicas {}",

@@ -10,9 +10,9 @@ use tokenswarm_common::units::{attained, grouped, rate};
 use tokenswarm_stats::ratio;
 
 use super::measurements::{bare_speed, show, speed};
-use super::{header, long_run};
+use super::{classes, header, long_run};
 use crate::document::{
-    Block, WITHHELD_LEGEND, capital, millis, number, paragraph, section, shown, table, tail,
+    Block, WITHHELD_LEGEND, capital, number, paragraph, section, shown, table, tail,
 };
 use crate::document::{Entry, Tone, row, simulated_mark, status};
 
@@ -37,7 +37,17 @@ pub(super) fn tail_of(run: &Run, time: LimitedTime) -> Statistic {
         .slo
         .as_deref()
         .and_then(|slo| Slo::parse(slo).ok());
-    let clauses = || slo.iter().flat_map(|slo| &slo.clauses);
+    let of_tenants = || {
+        run.cells
+            .iter()
+            .filter(|cell| cell.has_tenants)
+            .flat_map(Cell::clauses)
+    };
+    let clauses = || {
+        slo.iter()
+            .flat_map(|slo| slo.clauses.clone())
+            .chain(of_tenants())
+    };
     let is_limited = |statistic: &Statistic, is_of_the_time: bool| {
         clauses().any(|clause| {
             clause
@@ -88,6 +98,9 @@ fn answer_so_far(run: &Run) -> String {
 }
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
+    if run.has_tenants() {
+        return classes::sections(run, false);
+    }
     let mut legend = String::new();
     if !run.is_unchecked() && run.cells.iter().any(|cell| cell.phase.is_open()) {
         legend += "TTFT and latency count from the planned send. ";
@@ -99,12 +112,15 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
     );
     blocks.extend(long_run::sections(run));
     blocks.extend(slo_section(run));
-    blocks.extend(section("Classes", [classes(run)]));
+    blocks.extend(classes::sections(run, false));
     blocks
 }
 
 /// The few figures that fit side by side in a terminal.
 pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
+    if run.has_tenants() {
+        return classes::sections(run, true);
+    }
     let wait = capital(header::first_wait(run));
     let wait_tail = tail_of(
         run,
@@ -294,46 +310,6 @@ fn attainment(objective: &Objective) -> Entry {
             None => format!("{share} undecided"),
         },
     )
-}
-
-fn classes(run: &Run) -> Block {
-    let head = [
-        "Cell",
-        "Class",
-        "Requests",
-        "Prompt\ntokens",
-        "Total\ntok/s",
-        "TTFT\np50 ms",
-        "TTFT\np99 ms",
-        "Between tokens\np50 ms",
-        "Between tokens\np99 ms",
-        "Longest\ngap",
-        "Met SLO",
-    ];
-    let mut rows = Vec::new();
-    for cell in curve(run) {
-        for class in &cell.classes {
-            let ttft = class
-                .ttft_from_schedule_ms
-                .as_ref()
-                .or(class.ttft_ms.as_ref());
-            let tpot = class.tpot_ms.as_ref();
-            rows.push(row![
-                cell.label(),
-                class.name.clone(),
-                grouped(class.requests.started),
-                number(class.prompt_tokens_mean),
-                number(Some(class.output_tokens_per_s)),
-                tail(ttft, P50),
-                tail(ttft, P99),
-                tail(tpot, P50),
-                tail(tpot, P99),
-                millis(class.chunk_gap_ms.as_ref().and_then(|gaps| gaps.max)),
-                shown(class.slo_attainment, attained),
-            ]);
-        }
-    }
-    table(&head, 2, rows)
 }
 
 /// Of a cell's load.

@@ -24,9 +24,10 @@ pub(crate) fn sections(run: &Run) -> Vec<Block> {
         row.extend(columns.iter().map(|(_, time, share)| {
             shown(state.get(*time, *share), |time| {
                 Entry::from(format!(
-                    "{} ±{}",
+                    "{}\n{} to {}",
                     figure(time.value),
-                    figure((time.high - time.low) / 2.0)
+                    figure(time.low),
+                    figure(time.high)
                 ))
             })
         }));

@@ -1,6 +1,7 @@
 //! The report of one run. `outline` orders it for a terminal and Markdown, and `page` for HTML.
 
 mod answer;
+mod classes;
 mod course;
 pub(super) mod frontier;
 pub(crate) mod header;

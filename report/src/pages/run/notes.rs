@@ -133,16 +133,7 @@ fn legend(run: &Run) -> Vec<&'static str> {
 
     let mut notes = Vec::new();
     if has(Status::OverCapacity) {
-        notes.push(match run.target.kv_capacity_tokens {
-            None => {
-                "Over capacity: not run, because the server couldn't hold fewer requests at this \
-                 context."
-            }
-            Some(_) => {
-                "Over capacity: not run, because this many requests at this context would exceed \
-                 the server's KV cache."
-            }
-        });
+        notes.push("Over capacity: not run, because the server has no room for this many requests at this context.");
     }
     if has(Status::OverContext) {
         notes.push(

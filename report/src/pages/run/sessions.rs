@@ -19,7 +19,7 @@ pub(crate) fn sections(run: &Run, is_brief: bool) -> Vec<Block> {
         let class = cell
             .classes
             .iter()
-            .find(|figures| figures.name == CLASSES[class]);
+            .find(|figures| figures.name.as_deref() == Some(CLASSES[class]));
         median(class.and_then(|class| class.ttft_ms.as_ref()))
     };
     let columns: [Column<&Cell>; _] = [

@@ -132,6 +132,15 @@ pub fn cell_summary(cell: &Cell) -> Vec<String> {
     if cell.partial {
         lines[0] += "; stopped early";
     }
+    for class in cell.tenants() {
+        let line = format!(
+            "    {}: {}{}",
+            class.name.as_deref().unwrap_or_default(),
+            main_figures(class),
+            slo(class)
+        );
+        lines.push(one_line(&line, LONGEST_LINE));
+    }
     for fault in notes::faults(cell) {
         lines.push(format!("    {}", one_line(&fault, LONGEST_LINE)));
     }
@@ -139,7 +148,7 @@ pub fn cell_summary(cell: &Cell) -> Vec<String> {
 }
 
 fn main_figures(cell: &Cell) -> String {
-    if cell.measured_s.is_none() {
+    if cell.measured_s.is_none() || cell.has_tenants {
         return String::new();
     }
     if cell.ttft_ms.is_none() && cell.latency_ms.is_some() || cell.audio_seconds_per_s.is_some() {
@@ -177,9 +186,7 @@ fn slo(cell: &Cell) -> String {
                 ("missed", Some(false))
             };
             let objectives = cell.slo.iter().filter(|objective| objective.holds == holds);
-            let clauses: Vec<_> = objectives
-                .map(|objective| objective.clause.as_str())
-                .collect();
+            let clauses: Vec<_> = objectives.map(|objective| objective.name()).collect();
             format!("; {outcome} {}", clauses.join(", "))
         }
     }
