@@ -9,6 +9,7 @@ mod accuracy;
 mod bare;
 mod chart;
 mod clients;
+mod commands;
 mod dialect;
 mod embeddings;
 mod entry;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         ("pacing", pacing::run),
         ("fleet", fleet::run),
         ("files", files::run),
+        ("commands", commands::run),
         ("memory", memory::run),
         ("images", images::run),
         ("sessions", sessions::run),

@@ -190,3 +190,50 @@ fn a_config_file_gives_flags_and_flags_win() {
             .contains("CANARY")
     );
 }
+
+#[test]
+fn another_tools_flag_and_a_slip_in_a_url_get_the_right_hint() {
+    for (words, hint) in [
+        (
+            "--url 127.0.0.1:1 --num-prompts 5",
+            "here that is --requests",
+        ),
+        ("--url 127.0.0.1:1 --input-len=5", "here that is --contexts"),
+        ("--url 127.0.0.1:1 --ignore-eos", "--respect-eos"),
+        ("--url http:/127.0.0.1:1", "two slashes"),
+        ("--url https//127.0.0.1:1", "two slashes"),
+    ] {
+        let (code, _, errors) = said(&format!("run {words}"));
+        assert!(code == 2 && unwrapped(&errors).contains(hint), "{errors}");
+    }
+}
+
+#[test]
+fn a_dry_run_saves_only_with_an_output_and_its_plan_binds_nothing() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let sim = Sim::start("");
+    let mut dry = command(&format!("run --url {} --dry-run", sim.url));
+    dry.current_dir(folder.path());
+    assert_eq!(Process::start(dry).wait(), 0);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+
+    let flags = format!("{ONE_CELL} --concurrency 1 --requests 1 --max-tokens 2");
+    let planned = sim.run(&format!("{flags} --dry-run")).exits(0);
+    assert_eq!(
+        planned.resume("--max-context 4k").exits(0).cell()["status"],
+        "valid"
+    );
+
+    let planned = sim.run("--dry-run").exits(0);
+    let again = format!(
+        "run --url {} {flags} --output {}",
+        sim.url,
+        planned.directory.display()
+    );
+    assert_eq!([said(&again).0, said(&again).0], [0, 2]);
+    assert!(
+        std::fs::read_to_string(planned.directory.join("settings.toml"))
+            .unwrap()
+            .contains("requests")
+    );
+}

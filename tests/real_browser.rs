@@ -16,10 +16,11 @@ const HOSTILE: &str = "</title></style><script>top.ran=1</script><img/src=/leak/
 /// Holds the page in a frame, and writes down what it finds there.
 const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" style="width: WIDTHpx; height: 900px" onload="
   const page = this.contentDocument, root = page.documentElement;
-  const isDrawn = chart => chart.getBoundingClientRect().width > 200 && [...chart.querySelectorAll('polyline[stroke-width=\'2\'], circle')].length > 0;
+  const isDrawn = chart => chart.getBoundingClientRect().width > 200 && [...chart.querySelectorAll('polyline[stroke-width=\'2\'], circle, i')].length > 0;
+    const hides = [...page.querySelectorAll('main > .wide')].some(table => table.scrollWidth > table.clientWidth);
   page.querySelectorAll('details').forEach(fold => fold.open = true);
   document.title = JSON.stringify({
-    charts: page.querySelectorAll('svg').length, drawn: [...page.querySelectorAll('svg')].filter(isDrawn).length,
+    hides, charts: page.querySelectorAll('svg, .shifts').length, drawn: [...page.querySelectorAll('svg, .shifts')].filter(isDrawn).length,
     ran: !!window.ran, active: page.querySelectorAll('script, img').length, shows: page.body.innerText.includes('top.ran=1'),
     overflows: root.scrollWidth > root.clientWidth,
   });"></iframe>"#;
@@ -137,6 +138,7 @@ fn each_page_draws_its_charts_asks_for_nothing_and_keeps_hostile_names_inert() {
                     "active": 0,
                     "shows": true,
                     "overflows": false,
+                    "hides": false,
                 }),
                 "{words}"
             );

@@ -148,3 +148,40 @@ fn what_is_no_result_is_refused_by_name() {
         );
     }
 }
+
+#[test]
+fn a_forgotten_fact_is_added_to_a_page_and_to_its_picture() {
+    let stored = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/stored/format-1-matrix.json"
+    );
+    for format in ["html", "svg", "markdown"] {
+        let (code, text, errors) = said(&format!(
+            "report {stored} --meta gpu=<B300> --meta quantisation=fp8 --format {format}"
+        ));
+        assert!(
+            code == 0 && text.contains("B300") && !text.contains("<B300>"),
+            "{text}"
+        );
+        assert!(
+            unwrapped(&errors).contains("Did you mean quantization?"),
+            "{errors}"
+        );
+    }
+}
+
+#[test]
+fn the_row_that_the_grid_adds_makes_no_headline() {
+    let sim = Sim::start(
+        "--step-ms 10 --max-context 16k --kv-capacity 20000 --prefill-ms-per-token 0.001",
+    );
+    let run = sim
+        .run("--no-prefill --concurrency 1,12 --max-tokens 20 --requests 12")
+        .exits(0);
+    assert_eq!(run.cells()[0]["context_tokens"], 1024);
+    assert!(
+        run.prints("Best throughput") && !run.prints("(1K x 12)"),
+        "{}",
+        run.stdout
+    );
+}

@@ -58,11 +58,16 @@ impl Cli {
                     "profile" => main_flags_first(profile_help(command)),
                     _ => command,
                 };
-                command.help_template(TEMPLATE).after_help(examples)
+                let is_inspect = command.get_name() == "inspect";
+                hide(command, if is_inspect { &[] } else { &FOR_ODD_FILES })
+                    .help_template(TEMPLATE)
+                    .after_help(examples)
             })
     }
 }
 
+/// A file that needs one is refused with its name, and `inspect --help` explains them.
+const FOR_ODD_FILES: [&str; 4] = ["time-unit", "date-order", "decimal", "session-prompts"];
 const REPLAY_ONLY: [&str; 4] = ["speed", "from", "to", "spread"];
 const NOT_FOR_SEARCH: [&str; 9] = [
     "precision",

@@ -4,6 +4,7 @@ mod examples;
 mod help;
 mod inputs;
 mod mistakes;
+mod other_tools;
 mod predict;
 mod requests;
 mod results;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use mistakes::without_secrets;
+pub(crate) use other_tools::with_our_flag;
 pub(crate) use predict::Predict;
 pub(crate) use requests::Requests;
 pub(crate) use results::{Compare, Export, Format, History, Plan, Printing, Report};

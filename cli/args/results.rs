@@ -44,6 +44,8 @@ pub(crate) enum Export {
     Csv,
     Json,
     Html,
+    /// The top of the page, as a picture to post
+    Svg,
     /// As `vllm bench serve` saves it, a line for each cell
     Vllm,
     LlmInferenceBench,
@@ -93,6 +95,9 @@ pub(crate) struct Report {
     /// Judge its cells by this SLO, in place of any that they ran with
     #[arg(long, value_parser = Slo::parse)]
     pub(crate) slo: Option<Slo>,
+    /// Add or correct a fact in what is printed, such as gpu=H100. No file changes
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) meta: Vec<String>,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Export,

@@ -119,7 +119,7 @@ pub(crate) struct Traffic {
 #[command(next_help_heading = "Reading a file")]
 pub(crate) struct Reading {
     /// The column or key for time, input, output, prompt or model, if its name is unusual; none
-    /// leaves the role out. May be repeated
+    /// leaves the role out. May be repeated. `tokenswarm inspect --help` has more for odd files
     #[arg(long, value_name = "ROLE=NAME", value_parser = column)]
     column: Vec<(Role, String)>,
     /// Of times that are bare numbers: ns, us, ms, s, min or days [default: s; ms in Mooncake's

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tokenswarm_common::redact;
 use tokenswarm_common::result::Run;
-use tokenswarm_common::text::one_line;
+use tokenswarm_common::text::{one_line, shell_word};
 use tokenswarm_coordinator::read_histograms;
 use tokenswarm_decide::compare::Gate;
 use tokenswarm_decide::verdict::{self, Verdict};
@@ -39,7 +40,10 @@ pub(super) fn printed(run: &Run, format: Format, details: bool, path: Option<&Pa
 }
 
 pub(crate) fn report(args: &Report) -> Result<u8> {
-    let run = judged_by(args.slo.as_ref(), read(&args.result)?, &args.result)?;
+    let mut run = judged_by(args.slo.as_ref(), read(&args.result)?, &args.result)?;
+    run.setup
+        .meta
+        .extend(crate::request::meta(&args.meta, redact::command)?);
     let as_text = |format| Ok(printed(&run, format, args.details, Some(&args.result)));
     let text = match if args.json { Export::Json } else { args.format } {
         Export::Table => as_text(Format::Table),
@@ -47,6 +51,7 @@ pub(crate) fn report(args: &Report) -> Result<u8> {
         Export::Html => as_text(Format::Html),
         Export::Csv => as_text(Format::Csv),
         Export::Json => as_text(Format::Json),
+        Export::Svg => Ok(report::picture(&run)),
         Export::Vllm => report::to_vllm(&run),
         Export::LlmInferenceBench => report::to_llm_inference_bench(&run),
         Export::Hlog => hdr_log(&args.result, &run)?.ok_or("it has no histograms".into()),
@@ -112,7 +117,8 @@ fn read_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<(String,
 }
 
 pub(crate) fn compare(args: &Compare) -> Result<u8> {
-    let results = read_all([&args.base].into_iter().chain(&args.new))?;
+    let paths = || [&args.base].into_iter().chain(&args.new);
+    let results = read_all(paths())?;
     let [(base_name, base), _, ..] = &results[..] else {
         return Err(wrong(
             "give two results or more, or the folder of a sweep that has finished two.",
@@ -127,7 +133,17 @@ pub(crate) fn compare(args: &Compare) -> Result<u8> {
                 wrong(format!("can't compare {base_name} with {name}: {cause}."))
             })?;
         worst = worst.max(decided.gate.as_ref().map_or(worst, Gate::verdict));
-        comparisons.push(Comparison::new((base_name, base), (name, run), &decided));
+        let mut comparison = Comparison::new((base_name, base), (name, run), &decided);
+        comparison.rules = args
+            .fail_on
+            .iter()
+            .flat_map(|rules| rules.0.clone())
+            .collect();
+        comparison.details = Some(format!(
+            "tokenswarm compare {} --details",
+            Vec::from_iter(paths().map(|path| shell_word(&path.to_string_lossy()))).join(" ")
+        ));
+        comparisons.push(comparison);
     }
     if let [comparison] = &comparisons[..] {
         show(&args.printing, serde_json::to_value(comparison)?, |style| {

@@ -77,7 +77,15 @@ pub(super) fn run_as(role: Role, flags: Flags, console: &Console) -> Result<u8> 
     let sources = AgentSources::of(&args)?;
     let mut settings = request::settings(&args, sources.count())?;
     let named = results.resume.clone().or(results.output.clone());
-    let directory = named.unwrap_or_else(|| dated_folder(Path::new("")));
+    // A dry run that saves nothing still needs a place for a large file's rows.
+    let scratch = || std::env::temp_dir().join(format!("tokenswarm-{:016x}", fastrand::u64(..)));
+    let directory = named.unwrap_or_else(|| {
+        if results.dry_run {
+            scratch()
+        } else {
+            dated_folder(Path::new(""))
+        }
+    });
     let (mut store, mut earlier) = Store::open(&directory, results.resume.is_some())?;
     if let Some(earlier) = &earlier {
         require_same_setup(&earlier.setup, &settings.setup)?;
@@ -176,6 +184,7 @@ impl Job<'_> {
         if let Some(run) = result
             && let Some(reason) = ending.reason()
             && self.store.is_in_place()
+            && !self.args.results.dry_run
             && let Err(error) = self.store.save_stopped(run, &reason)
         {
             tracing::warn!("{error}");
@@ -201,9 +210,12 @@ impl Job<'_> {
             console.hide_progress();
             return Ok(());
         }
-        if !store.is_in_place() {
+        if !store.is_in_place() || args.results.dry_run && args.results.output.is_none() {
             console.finish();
             return print_report(run, args, None);
+        }
+        if args.results.dry_run {
+            store.save(run)?;
         }
         save_reports(run, store);
 

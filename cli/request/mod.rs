@@ -5,6 +5,7 @@ mod apis;
 mod experiment;
 mod file_identity;
 mod kind;
+mod meta;
 mod record;
 mod refusals;
 pub(crate) mod saved;
@@ -18,3 +19,5 @@ pub(crate) use experiment::experiment;
 pub(crate) use file_identity::{adopt_unverifiable_file, record_file};
 pub(crate) use settings::settings;
 pub(crate) use text::read_text;
+
+pub(crate) use meta::meta;

@@ -132,21 +132,8 @@ fn cell_settings(run: &Run, kind: Kind) -> CellSettings {
 fn setup(run: &Run, target: &Target) -> Result<Setup> {
     let results = &run.results;
     let hide = |text: &str| target.redact(&redact::command(text));
-    let mut meta = BTreeMap::new();
-    for pair in &results.meta {
-        let (key, value) = match pair.split_once('=') {
-            Some((key, value)) if !key.trim().is_empty() => (key, value.trim()),
-            _ => return Err(wrong("write --meta as KEY=VALUE, such as gpu=H100.")),
-        };
-        let value = if redact::is_secret_name(key) {
-            redact::MARK.into()
-        } else {
-            hide(value)
-        };
-        meta.insert(hide(key.trim()).to_lowercase(), value);
-    }
     Ok(Setup {
-        meta,
+        meta: super::meta::meta(&results.meta, hide)?,
         server_flags: BTreeMap::new(),
         launch_command: results.launch_command.as_deref().map(hide),
         replicas: results.replicas,

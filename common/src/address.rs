@@ -224,6 +224,18 @@ pub fn is_loopback(url: &str) -> bool {
 
 fn with_scheme(text: &str) -> Result<Url, String> {
     let text = text.trim();
+    let is_slip = |scheme: &str| {
+        text.to_lowercase()
+            .strip_prefix(scheme)
+            .is_some_and(|rest| {
+                rest.starts_with('/')
+                    || rest.starts_with(':')
+                        && !rest[1..].starts_with(|next: char| next.is_ascii_digit())
+            })
+    };
+    if !text.contains("://") && ["http", "https"].into_iter().any(is_slip) {
+        return Err("its scheme needs a colon and two slashes, as in http://host:8000".into());
+    }
     let whole = if text.contains("://") {
         text.to_owned()
     } else {

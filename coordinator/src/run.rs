@@ -34,9 +34,8 @@ impl Runner<'_> {
         output::add_preflight(&mut run, agents);
         (self.observe)(planner.announce(&run));
         if self.settings.dry_run {
-            return self
-                .store
-                .save_stopped(result.insert(run), "a dry run sends no load");
+            result.insert(run).stopped = Some("a dry run sends no load".into());
+            return Ok(());
         }
         target::calibrate(&mut deployment, planner.prompt_sizes(&run.cells)).await?;
         output::add_calibration(&mut run, &deployment, &planner);

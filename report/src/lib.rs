@@ -19,6 +19,6 @@ pub use pages::compare::{
 pub use pages::live::{Health, LiveView};
 pub use pages::plan::Plan;
 pub use pages::prediction::Predictions;
-pub use pages::run::{Stored, cell_summary, opening_summary, report};
+pub use pages::run::{Stored, cell_summary, meta_keys, opening_summary, picture, report};
 pub use render::Style;
 pub use render::terminal::Screen;

@@ -168,6 +168,15 @@ impl Run {
         ))
     }
 
+    /// It is only a plan.
+    pub fn has_measured_nothing(&self) -> bool {
+        self.partial_cells.is_empty()
+            && self
+                .cells
+                .iter()
+                .all(|cell| !cell.status.has_run() && !cell.partial)
+    }
+
     /// Its classes have settings of their own.
     pub fn has_tenants(&self) -> bool {
         self.cells.iter().any(|cell| cell.has_tenants)

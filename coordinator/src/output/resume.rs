@@ -178,7 +178,12 @@ fn flaw(cell: &Cell, fresh: &Run) -> Option<String> {
 /// would otherwise begin. If its workers `may_scale`, their number needn't be the same.
 pub(super) fn resume(mut earlier: Run, fresh: &Run, may_scale: bool) -> Result<Run, Error> {
     require_same_load(&earlier.workload, &fresh.workload)?;
-    require_same_server(&earlier.target, &fresh.target, may_scale)?;
+    let same_server = require_same_server(&earlier.target, &fresh.target, may_scale);
+    // A dry run may have seen less of the server, as of one that hadn't loaded its model.
+    if same_server.is_err() && earlier.has_measured_nothing() {
+        return Ok(fresh.clone());
+    }
+    same_server?;
     require_sound_plan(&earlier, fresh)?;
     // A search has built on its failed probes already.
     if !earlier.is_search() {

@@ -28,6 +28,7 @@ const RECORDS_DRAFT: &str = ".requests-draft";
 pub struct Store {
     directory: PathBuf,
     is_new: bool,
+    resumes: bool,
     /// The text of the config file that is saved with a new run.
     pub settings: String,
     lock: File,
@@ -59,6 +60,11 @@ impl Store {
         }
         let earlier = match FILES.into_iter().find(|name| directory.join(name).exists()) {
             Some(RESULT_FILE) if resume => Some(read_result(directory)?),
+            Some(RESULT_FILE)
+                if read_result(directory).is_ok_and(|run| run.has_measured_nothing()) =>
+            {
+                None
+            }
             Some(RESULT_FILE) => {
                 return Err(wrong(
                     "already holds a run. Choose another --output, or finish that run with \
@@ -75,6 +81,7 @@ impl Store {
         let store = Self {
             directory: directory.to_owned(),
             is_new,
+            resumes: resume,
             settings: String::new(),
             lock,
         };
@@ -105,8 +112,9 @@ impl Store {
         )))
     }
 
-    pub(crate) fn save(&self, run: &Run) -> Result<(), Error> {
-        if !self.directory.join(RESULT_FILE).exists() {
+    pub fn save(&self, run: &Run) -> Result<(), Error> {
+        if !self.directory.join(RESULT_FILE).exists() || !self.resumes && run.has_measured_nothing()
+        {
             self.write(SETTINGS_FILE, self.settings.as_bytes())?;
         }
         self.write_with(RESULT_FILE, |file| run.write_json(file))

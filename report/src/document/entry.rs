@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tokenswarm_common::result::{Statistic, Status, Summary};
-use tokenswarm_common::units::figure;
+use tokenswarm_common::units::{figure, grouped};
 
 pub(crate) const WITHHELD_LEGEND: &str = "A * stands for a figure that is withheld, as is a p90 of \
     under 29 samples or a p99 of under 299.";
@@ -88,6 +88,11 @@ pub(crate) fn shown<T, E: Into<Entry>>(value: Option<T>, show: impl FnOnce(T) ->
 
 pub(crate) fn number(value: Option<f64>) -> Entry {
     shown(value, figure)
+}
+
+/// A mean length, to the token.
+pub(crate) fn length(tokens: Option<f64>) -> Entry {
+    shown(tokens, |tokens| grouped(tokens.round() as u64))
 }
 
 pub(crate) fn millis(value: Option<f64>) -> Entry {

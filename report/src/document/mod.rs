@@ -5,17 +5,17 @@ pub(crate) mod picture;
 pub(crate) mod sparkline;
 
 pub(crate) use entry::{
-    Entry, Tone, WITHHELD_LEGEND, capital, median, millis, number, row, shown, status, tail,
+    Entry, Tone, WITHHELD_LEGEND, capital, length, median, millis, number, row, shown, status, tail,
 };
-use picture::{Chart, Heat};
+use picture::{Chart, Heat, Shift};
 use tokenswarm_common::result::Run;
 use tokenswarm_common::text::one_line;
 
 /// What only a page can show. The other styles leave it out.
 pub(crate) enum Visual {
     Tiles(Vec<Tile>),
-
     Heat(Heat),
+    Shifts(Vec<Shift>),
     Charts(Vec<Chart>),
     /// Shut until it is clicked.
     Fold(String, Vec<Block>),
@@ -161,6 +161,21 @@ pub(crate) fn section(
         Some(Block::Heading(_)) => Vec::new(),
         _ => blocks,
     }
+}
+
+/// Each section, shut until it is clicked.
+pub(crate) fn folded(sections: Vec<Block>) -> Vec<Block> {
+    let mut folds = Vec::new();
+    for block in sections {
+        match (block, folds.last_mut()) {
+            (Block::Heading(title), _) => {
+                folds.push(Block::Visual(Visual::Fold(title, Vec::new())))
+            }
+            (block, Some(Block::Visual(Visual::Fold(_, blocks)))) => blocks.push(block),
+            (block, _) => folds.push(block),
+        }
+    }
+    folds
 }
 
 /// A heading, whether it is wanted, and the entry of a row.

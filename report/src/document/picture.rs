@@ -3,6 +3,8 @@
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, Range, Statistic, Status};
 
+use super::entry::Tone;
+
 /// No measurement is this large, and an axis that held it could not be drawn.
 const ABSURD: f64 = 1e15;
 
@@ -80,6 +82,8 @@ pub(crate) struct Point {
     pub(crate) is_hollow: bool,
     /// Holds the true `y` 95 times in 100.
     pub(crate) interval: Option<Range>,
+    /// Its cell's streams or rate, where no axis shows that.
+    pub(crate) load: Option<f64>,
 }
 
 impl Point {
@@ -89,6 +93,7 @@ impl Point {
             y,
             is_hollow: false,
             interval: None,
+            load: None,
         }
     }
 }
@@ -144,5 +149,16 @@ pub(crate) struct PatchFigure {
     /// Its place among the others, from 0 to 1.
     pub(crate) heat: f64,
     pub(crate) text: String,
-    pub(crate) line_below: String,
+    pub(crate) lines_below: Vec<String>,
+}
+
+/// A figure's change, as a share of its base.
+pub(crate) struct Shift {
+    pub(crate) name: String,
+    pub(crate) text: String,
+    pub(crate) tone: Option<Tone>,
+    pub(crate) change: f64,
+    pub(crate) interval: Range,
+    /// The change that a gate's rule allows.
+    pub(crate) limit: Option<f64>,
 }

@@ -4,6 +4,7 @@ mod html;
 mod markdown;
 pub(crate) mod terminal;
 
+pub(crate) use html::card;
 use terminal::Screen;
 
 use crate::document::Block;

@@ -1,7 +1,7 @@
 //! The comparison of two results, with its reasons in words.
 
 use serde::Serialize;
-use tokenswarm_common::gate::Measure;
+use tokenswarm_common::gate::{Measure, Rule};
 use tokenswarm_common::result::{Cell, Run, SearchOutcome, TokenTime};
 use tokenswarm_common::units::{figure, percent};
 use tokenswarm_decide::compare::{
@@ -33,6 +33,11 @@ pub struct Comparison {
     pub(super) cells: Vec<Pair>,
     /// Null without rules.
     pub(super) gate: Option<Gate>,
+    #[serde(skip)]
+    pub rules: Vec<Rule>,
+    /// The command that prints every figure.
+    #[serde(skip)]
+    pub details: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -148,6 +153,8 @@ impl Comparison {
             token_times: fit(base).zip(fit(new)).map(Into::into),
             gate: decided.gate.as_ref().map(|decided| gate(decided, &cells)),
             cells,
+            rules: Vec::new(),
+            details: None,
         }
     }
 }
@@ -370,7 +377,10 @@ fn why_unproven(change: Change, allowed: f64, is_search: bool) -> String {
 }
 
 pub(super) fn signed(share: f64) -> String {
-    format!("{:+.1}%", share * 100.0)
+    match format!("{:+.1}%", share * 100.0) {
+        zero if zero.ends_with("0.0%") && zero.len() == "+0.0%".len() => "0.0%".into(),
+        text => text,
+    }
 }
 
 pub(super) fn word(direction: Direction) -> &'static str {

@@ -1,16 +1,15 @@
 //! A comparison for people.
 
 use tokenswarm_common::gate::Measure;
-use tokenswarm_common::result::{Phase, Range, Statistic, TokenTime};
-use tokenswarm_common::text::shell_word;
+use tokenswarm_common::result::{Range, Statistic, TokenTime};
 use tokenswarm_common::units::{figure, percent};
 use tokenswarm_decide::compare::{Change, Direction, Outcome};
 
 use super::comparison::{Comparison, Gate, ONE_START, Standing, signed, word};
-use crate::document::picture::{Axis, Chart, Line, Point};
+use crate::document::picture::Shift;
 use crate::document::{
-    Answer, Block, Entry, Tile, Tone, Visual, capital, charts, number, paragraph, row, section,
-    shown, table,
+    Answer, Block, Entry, Tone, Visual, capital, folded, number, paragraph, row, section, shown,
+    table,
 };
 use crate::pages::run::header::SIMULATED;
 use crate::render::Style;
@@ -20,6 +19,8 @@ const USELESS_INTERVAL: f64 = 100.0;
 
 /// An answer names this many changes or reasons.
 const MOST_NAMED: usize = 3;
+/// The table has the rest.
+const MOST_DRAWN: usize = 24;
 pub(super) const UNITS: &str = "Speeds are per second, and times are in ms.";
 
 impl Comparison {
@@ -32,9 +33,16 @@ impl Comparison {
         if self.simulated {
             blocks.push(paragraph(SIMULATED));
         }
-        blocks.extend(self.notes.iter().map(paragraph));
         blocks.push(self.answer(style).into());
-        blocks.push(self.verdict_counts());
+        blocks.extend(self.notes.iter().map(paragraph));
+        let shifts = self.shifts();
+        if style == Style::Html && !shifts.is_empty() {
+            let legend = "Each change with its 95% interval. The grey line is no change, and a dashed one is the gate's rule.";
+            blocks.extend(section(
+                "What changed",
+                [paragraph(legend), Block::Visual(Visual::Shifts(shifts))],
+            ));
+        }
         blocks.extend(section("What differs in the set-up", [self.setup_table()]));
         if let Some([base, new]) = &self.token_times
             && base.explains_its_cells()
@@ -48,23 +56,22 @@ impl Comparison {
             ));
         }
 
-        blocks.push(charts(
-            [
-                self.chart(Measure::THROUGHPUT, "Throughput in tok/s"),
-                self.chart(Measure::MEDIAN_TPOT, "Time between tokens in ms"),
-            ]
-            .into_iter()
-            .flatten(),
-        ));
-        blocks.extend(section(
+        let mut tables = section(
             "Changes",
             [
-                paragraph(format!("{UNITS} The interval is 95%. A verdict allows for how many figures are compared.")),
+                paragraph(format!(
+                    "{UNITS} The interval is 95%. A verdict allows for how many figures are compared."
+                )),
                 self.changes_table(style),
             ],
-        ));
-        blocks.extend(section("Routing", [self.routing_table()]));
-        blocks.extend(section("Not compared", [self.left_out_table(style)]));
+        );
+        tables.extend(section("Routing", [self.routing_table()]));
+        tables.extend(section("Not compared", [self.left_out_table(style)]));
+        blocks.extend(if style == Style::Html {
+            folded(tables)
+        } else {
+            tables
+        });
         style.render(&blocks)
     }
 
@@ -82,12 +89,6 @@ impl Comparison {
             .join(", ")
     }
 
-    fn verdict_counts(&self) -> Block {
-        let tiles = Direction::ALL
-            .map(|verdict| Tile::new(self.count(verdict).to_string(), word(verdict), ""));
-        Block::Visual(Visual::Tiles(tiles.into()))
-    }
-
     fn answer(&self, style: Style) -> Answer {
         let mut sentences = vec![format!("Figures: {}.", self.counts_in_words())];
         let mut answer = match &self.gate {
@@ -103,12 +104,7 @@ impl Comparison {
         answer.sentences.extend_from_slice(&self.causes);
         answer.sentences.push(ONE_START.into());
         if style.is_brief() {
-            let command = format!(
-                "tokenswarm compare {} {} --details",
-                shell_word(&self.base),
-                shell_word(&self.new)
-            );
-            answer = answer.then("To see every figure", Some(command));
+            answer = answer.then("To see every figure", self.details.clone());
         }
         answer
     }
@@ -214,47 +210,61 @@ impl Comparison {
                     figure(change.new),
                     signed(change.change),
                     interval(change.change_ci95),
+                    shown(self.limit(change.metric), signed),
                 ]);
             }
         }
         table(
             &[
-                "Cell", "Figure", "Verdict", "Base", "New", "Change", "Interval",
+                "Cell", "Figure", "Verdict", "Base", "New", "Change", "Interval", "Rule",
             ],
             3,
             rows,
         )
+        .without_empty_columns()
     }
 
-    /// The new result against the base, with the line on which nothing has changed.
-    fn chart(&self, measure: Measure, title: &str) -> Option<Chart> {
-        let mut changes: Vec<&Change> = Vec::new();
-        for pair in &self.cells {
-            let is_prefill = pair
-                .load
-                .as_ref()
-                .is_some_and(|load| load.phase == Phase::Prefill);
-            if !is_prefill {
-                changes.extend(
-                    pair.changes
-                        .iter()
-                        .filter(|change| change.metric == measure),
-                );
-            }
-        }
-        changes.sort_by(|a, b| a.base.total_cmp(&b.base));
-        let new = changes
+    /// The change that a rule allows.
+    fn limit(&self, measure: Measure) -> Option<f64> {
+        let rule = self.rules.iter().find(|rule| rule.measure == measure)?;
+        Some(if measure.is_better_lower() {
+            rule.allowed
+        } else {
+            -rule.allowed
+        })
+    }
+
+    /// Those that a rule is about or else each cell's throughput, and any other real change. The largest come first.
+    fn shifts(&self) -> Vec<Shift> {
+        let is_asked = |change: &Change| match self.rules.is_empty() {
+            true => change.metric == Measure::THROUGHPUT,
+            false => self.limit(change.metric).is_some(),
+        };
+        let all = self
+            .cells
             .iter()
-            .map(|change| Point::solid(change.base, change.new));
-        let unchanged = changes
-            .iter()
-            .map(|change| Point::solid(change.base, change.base));
-        Chart::of(
-            format!("{title}, cell by cell"),
-            Axis::linear("base"),
-            Axis::linear("new"),
-            [Line::new("new", new), Line::new("no change", unchanged)],
-        )
+            .flat_map(|pair| pair.changes.iter().map(move |change| (&pair.cell, change)));
+        let mut changes = Vec::from_iter(
+            all.filter(|(_, change)| is_asked(change) || change.verdict.is_a_change()),
+        );
+        changes.sort_by(|(_, a), (_, b)| {
+            is_asked(b)
+                .cmp(&is_asked(a))
+                .then(b.change.abs().total_cmp(&a.change.abs()))
+        });
+        let shift = |(cell, change): (&String, &Change)| Shift {
+            name: format!("{cell}: {}", change.metric.name()),
+            text: format!(
+                "{} ({})",
+                signed(change.change),
+                interval(change.change_ci95)
+            ),
+            tone: verdict(change.verdict).tone(),
+            change: change.change,
+            interval: change.change_ci95,
+            limit: self.limit(change.metric),
+        };
+        changes.into_iter().take(MOST_DRAWN).map(shift).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use tokenswarm_common::text::shell_word;
 use tokenswarm_common::units::{self, counted, figure};
 use tokenswarm_decide::verdict::{heaviest_within_slo, trusted_limit};
 
-use super::matrix::Place;
+use super::matrix::{Place, added_row};
 use super::{load, stability, workers};
 use crate::document::{Answer, Tile, Tone, capital};
 
@@ -51,13 +51,15 @@ struct Best {
 /// does. If the server changed, only the cells after that do, if there are any.
 fn bests(run: &Run) -> Vec<Best> {
     let mut places = BTreeMap::<_, Place>::new();
+    let added = added_row(run);
     let is_one_sided = run.current_cells().all(|cell| !cell.status.has_run());
     for cell in run
         .cells
         .iter()
         .filter(|cell| is_one_sided || run.is_after_any_change(cell))
     {
-        if !run.is_search() || run.confirming_cell() == Some(cell) {
+        let is_added = cell.phase == Phase::Decode && Some(cell.context_tokens) == added;
+        if !is_added && (!run.is_search() || run.confirming_cell() == Some(cell)) {
             places
                 .entry(cell.load_label())
                 .or_default()
@@ -122,11 +124,13 @@ pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
 
 /// For a page, whose tiles have the figures.
 pub(crate) fn beside_tiles(run: &Run) -> Answer {
-    let (tone, verdict) = verdict(run);
+    let (tone, verdict, aside) = verdict(run);
     let mut sentences = load::search_answer(run);
+    sentences.extend(heaviest_within_the_slo(run));
     sentences.extend(stability::sentence(run));
     sentences.extend(workers::findings(run));
     sentences.extend(super::text::findings(run));
+    sentences.extend(aside);
     let has_changed = stability::change(run).is_some();
     Answer::of(sentences).judged(
         if has_changed && tone == Tone::Good {
@@ -140,7 +144,6 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
 
 pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
     let mut answer = beside_tiles(run);
-    answer.sentences.extend(heaviest_within_the_slo(run));
     if !run.is_search() {
         let sentence = |Best {
                             what,
@@ -169,7 +172,7 @@ pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
 
 /// Of several loads of one workload. A search has its own answer.
 fn heaviest_within_the_slo(run: &Run) -> Option<String> {
-    let cells = load::curve(run);
+    let cells = super::curve::curve(run);
     let first = cells.first()?;
     if run.is_search()
         || cells.len() < 2
@@ -177,7 +180,12 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
     {
         return None;
     }
-    let (heaviest, sure) = heaviest_within_slo(run)?;
+    let Some((heaviest, sure)) = heaviest_within_slo(run) else {
+        return run
+            .rejudged
+            .as_ref()
+            .map(|_| "No load is shown to meet this SLO.".into());
+    };
     let unit = load::unit(run, heaviest);
     let mut sentence = if sure < heaviest.load() {
         format!("The probes show that {} {unit} meet the SLO.", figure(sure))
@@ -200,7 +208,8 @@ fn count(run: &Run, is_it: fn(&Cell) -> bool) -> u64 {
     run.cells.iter().filter(|cell| is_it(cell)).count() as u64
 }
 
-fn verdict(run: &Run) -> (Tone, String) {
+/// With any good news that its tone would belie.
+fn verdict(run: &Run) -> (Tone, String, Option<String>) {
     let ran = count(run, |cell| cell.status.has_run());
     let untrusted = count(run, |cell| cell.status.is_untrusted());
     let mut by_status = BTreeMap::<_, u64>::new();
@@ -208,6 +217,10 @@ fn verdict(run: &Run) -> (Tone, String) {
         *by_status.entry(cell.status).or_default() += 1;
     }
     let left = by_status.remove(&Status::NotRun);
+    let skipped: u64 = [Status::OverCapacity, Status::OverContext]
+        .iter()
+        .filter_map(|status| by_status.remove(status))
+        .sum();
     let each: Vec<_> = by_status
         .iter()
         .map(|(status, count)| format!("{count} {}", status.words()))
@@ -234,19 +247,30 @@ fn verdict(run: &Run) -> (Tone, String) {
         text += &format!(": {}", each.join(", "));
     }
     text += ".";
+    if skipped > 0 {
+        text += &format!(
+            " The server has no room for {}.",
+            counted(skipped, if ran > 0 { "other" } else { "cell" })
+        );
+    }
+    let mut aside = None;
     if !run.is_search() {
         let undecided = count(run, Cell::is_slo_undecided);
         let missed = count(run, |cell| {
             cell.slo_met == Some(false) && !cell.is_slo_undecided()
         });
         let met = count(run, |cell| cell.slo_met == Some(true));
-        for (count, outcome) in [(met, "met"), (missed, "missed"), (undecided, "undecided")] {
-            if count > 0 {
-                text += &format!(" The SLO was {outcome} in {}.", counted(count, "cell"));
-            }
-        }
-        if missed + undecided > 0 {
-            tone = Tone::Bad;
+        let outcomes = [(met, "met"), (missed, "missed"), (undecided, "undecided")]
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
+        let on_the_slo = String::from_iter(outcomes.map(|(count, outcome)| {
+            format!(" The SLO was {outcome} in {}.", counted(count, "cell"))
+        }));
+        if missed + undecided > 0 && tone != Tone::Bad {
+            aside = Some(std::mem::replace(&mut text, on_the_slo.trim().into()));
+            tone = if missed > 0 { Tone::Bad } else { Tone::Mind };
+        } else {
+            text += &on_the_slo;
         }
     }
     if ran > 0 && !run.complete {
@@ -260,7 +284,7 @@ fn verdict(run: &Run) -> (Tone, String) {
             tone = Tone::Mind;
         }
     }
-    (tone, text)
+    (tone, text, aside)
 }
 
 /// What it is for, and the words after `tokenswarm`.

@@ -8,10 +8,10 @@ use tokenswarm_common::slo::Clause;
 use tokenswarm_common::units::{attained, figure, grouped, rate};
 use tokenswarm_stats::ratio;
 
-use super::load::{curve, outcome, short_label, tail_of};
+use super::curve::{curve, outcome, short_label, tail_of};
 use super::measurements::show;
 use crate::document::{
-    Block, Column, Entry, WITHHELD_LEGEND, millis, number, paragraph, section, shown,
+    Block, Column, Entry, WITHHELD_LEGEND, length, millis, number, paragraph, section, shown,
     simulated_mark, status, table_of, tail,
 };
 
@@ -60,7 +60,7 @@ pub(super) fn sections(run: &Run, is_brief: bool) -> Vec<Block> {
             )
         }),
         ("Prompt\ntokens", !is_brief, &|(_, class)| {
-            number(class.prompt_tokens_mean)
+            length(class.prompt_tokens_mean)
         }),
         ("Total\ntok/s", !is_brief, &|(_, class)| {
             number(class.output_tokens_per_s)

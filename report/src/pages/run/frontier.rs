@@ -1,6 +1,6 @@
 //! The curve that the field publishes: tok/s for each GPU against tok/s for each user.
 
-use super::load;
+use super::{load, matrix};
 use std::collections::BTreeMap;
 
 use tokenswarm_common::result::{Cell, Phase, Range, Run};
@@ -24,7 +24,12 @@ pub(crate) fn workload_of(cell: &Cell) -> String {
 /// With a line for each workload.
 pub(crate) fn of_run(run: &Run) -> Option<Chart> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
-    for cell in run.cells.iter().filter(|cell| cell.phase != Phase::Prefill) {
+    let added = matrix::added_row(run);
+    for cell in run
+        .cells
+        .iter()
+        .filter(|cell| cell.phase != Phase::Prefill && Some(cell.context_tokens) != added)
+    {
         workloads
             .entry((cell.context_tokens, workload_of(cell)))
             .or_default()
@@ -47,6 +52,7 @@ pub(crate) fn line(name: &str, mut cells: Vec<&Cell>, gpus: Option<f64>) -> Line
             x: cell.request_tokens_per_s?,
             y: cell.output_tokens_per_s? / gpus,
             is_hollow: load::is_doubted_or_missed(cell),
+            load: Some(cell.load()),
             interval: cell.output_tokens_per_s_ci95.map(|range| Range {
                 low: range.low / gpus,
                 high: range.high / gpus,

@@ -37,15 +37,9 @@ pub(crate) fn first_wait(run: &Run) -> &'static str {
 }
 
 pub(crate) fn top(run: &Run) -> Vec<Block> {
-    let on_gpu = run
-        .setup
-        .meta
-        .get("gpu")
-        .map(|gpu| format!(" on {gpu}"))
-        .unwrap_or_default();
     let mut blocks = vec![
         Block::Title(format!("{}{}", title(run), simulated_mark(run))),
-        paragraph(format!("Model {}{on_gpu}", model(run))),
+        paragraph(format!("Model {}", model_on_gpu(run))),
         paragraph(format!("Served by {}", engine(run))),
         paragraph(extent(run)),
     ];
@@ -55,21 +49,25 @@ pub(crate) fn top(run: &Run) -> Vec<Block> {
 
 pub(crate) fn top_of_page(run: &Run) -> Vec<Block> {
     let facts = [
-        ("Model", model(run).clone()),
+        ("Test", title(run).into()),
         ("Hardware", hardware(run)),
         ("Engine", engine(run)),
         ("Workload", extent(run)),
     ];
     let mut blocks = vec![
-        Block::Title(format!("{}{}", title(run), simulated_mark(run))),
+        Block::Title(format!("{}{}", model_on_gpu(run), simulated_mark(run))),
         Block::Facts(facts.map(|(name, value)| (name.into(), value)).into()),
     ];
     blocks.extend(warnings(run));
     blocks
 }
 
-fn model(run: &Run) -> &String {
-    run.setup.meta.get("model").unwrap_or(&run.target.model)
+fn model_on_gpu(run: &Run) -> String {
+    let model = run.setup.meta.get("model").unwrap_or(&run.target.model);
+    run.setup
+        .meta
+        .get("gpu")
+        .map_or(model.clone(), |gpu| format!("{model} on {gpu}"))
 }
 
 fn hardware(run: &Run) -> String {
@@ -96,7 +94,7 @@ fn hardware(run: &Run) -> String {
         (replicas, _) => replicas,
     });
     if parts.is_empty() {
-        "Not recorded (--meta gpu=NAME)".into()
+        "Not recorded".into()
     } else {
         parts.join(" · ")
     }
@@ -161,6 +159,7 @@ fn extent(run: &Run) -> String {
     }
     let mut extent = format!("{} of {name}", counted(run.cells.len() as u64, "cell"));
     if run.workload.task() == Task::Generate
+        && !run.has_tenants()
         && run.cells.iter().all(|cell| cell.workload == first.workload)
     {
         extent += &format!(" · {}", lengths(run, first));

@@ -4,7 +4,7 @@ use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::units::figure;
 
-use super::load::{curve, short_label, tail_of};
+use super::curve::{curve, short_label, tail_of};
 use crate::document::{Block, Entry, paragraph, row, section, shown, table};
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {

@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Phase, Run, Status};
 use tokenswarm_common::units::{self, figure};
 use tokenswarm_stats::{interval, mean};
 
-use crate::document::{Block, Entry, Tone, millis, number, row, shown, status, table};
+use crate::document::{Block, Entry, Tone, length, millis, number, row, shown, status, table};
 
 /// A cell whose throughput is less sure than this share shows its interval in the grid.
 const NOISY: f64 = 0.05;
@@ -127,6 +127,20 @@ pub(crate) fn rows(run: &Run, phase: Phase) -> Rows<'_> {
     rows
 }
 
+/// The context of the row that the usual grid adds, for the levels that fit in no other. Nobody asked for it, so it
+/// makes no headline and sets no scale.
+pub(crate) fn added_row(run: &Run) -> Option<u32> {
+    let rows = rows(run, Phase::Decode);
+    let (lengths, places) = rows.first_key_value()?;
+    let has_others = rows
+        .values()
+        .skip(1)
+        .flat_map(BTreeMap::values)
+        .any(|place| place.status().is_trusted());
+    let is_usual = run.imported_from.is_none() && !run.workload.asked.contains_key("contexts");
+    (is_usual && has_others && places.len() < levels(&rows).len()).then_some(lengths.context)
+}
+
 /// The numbers of streams that any row has.
 pub(crate) fn levels(rows: &Rows) -> BTreeSet<u32> {
     rows.values().flat_map(BTreeMap::keys).copied().collect()
@@ -148,7 +162,7 @@ pub(crate) fn prefill(run: &Run) -> Block {
             status(place.status()),
             shown(place.speed(Width::Wide), |speed| speed),
             millis(place.ttft()),
-            number(place.mean(|cell| cell.prompt_tokens_mean)),
+            length(place.mean(|cell| cell.prompt_tokens_mean)),
             shown(samples, units::grouped),
         ]);
     }

@@ -11,6 +11,9 @@ use crate::document::{
     simulated_mark, status, table, tail,
 };
 
+/// A mean of so many tokens or more has no decimal.
+const WHOLE_TOKENS: f64 = 20.0;
+
 /// Beyond this many, a cell's agents are shown by their range.
 const MOST_SHARES: usize = 8;
 
@@ -138,6 +141,7 @@ pub(crate) fn show(cell: &Cell, what: Figure) -> Entry {
             Unit::Milliseconds => format!("{} ms", figure(number)),
             Unit::Events => number.to_string(),
             // The heading names these.
+            Unit::Tokens if number >= WHOLE_TOKENS => grouped(number.round() as u64),
             Unit::Tokens
             | Unit::TokensPerSecond
             | Unit::Requests

@@ -3,6 +3,7 @@
 mod answer;
 mod classes;
 mod course;
+mod curve;
 pub(super) mod frontier;
 pub(crate) mod header;
 pub(super) mod load;
@@ -22,6 +23,7 @@ mod timeline;
 mod workers;
 
 pub use answer::Stored;
+pub use setup::meta_keys;
 pub use summary::{cell_summary, opening_summary};
 use tokenswarm_common::result::Run;
 
@@ -42,4 +44,9 @@ pub fn report(run: &Run, style: Style, stored: Option<Stored>) -> String {
             .collect();
     }
     style.render(&blocks)
+}
+
+/// The top of its page, as one SVG.
+pub fn picture(run: &Run) -> String {
+    crate::render::card(&page::page(run))
 }

@@ -1,30 +1,37 @@
-//! The order of a run's page: the headline and the verdicts, then the pictures, then the tables.
+//! The order of a run's page: the headline and the verdict, the main table and the charts, and then the rest, folded.
 
-use tokenswarm_common::result::{Cell, Run};
+use tokenswarm_common::result::{Cell, Run, Status};
 use tokenswarm_common::units::grouped;
 
 use super::{course, pictures};
-use crate::document::{Block, Visual, charts, millis, paragraph, row, section, table};
+use crate::document::{Block, Visual, charts, folded, millis, paragraph, row, section, table};
 
 use super::{
-    answer, frontier, header, load, matrix, measurements, notes, sessions, setup, timeline, workers,
+    answer, header, load, matrix, measurements, notes, sessions, setup, timeline, workers,
 };
 
 /// More would make the page slow to open.
-const MOST_TIMELINES: usize = 100;
+const MOST_TIMELINES: usize = 12;
 
 pub(crate) fn page(run: &Run) -> Vec<Block> {
-    let measured = measurements::measured_cells(run);
     let mut blocks = header::top_of_page(run);
     blocks.push(Block::Visual(Visual::Tiles(answer::tiles(run))));
     blocks.push(answer::beside_tiles(run).into());
-    // A search fails its heavier probes on purpose, so there the checks come later.
-    if !run.is_search() {
+    blocks.extend(findings(run));
+    blocks.push(Block::Heading("Details".into()));
+    blocks.extend(folded(details(run)));
+    blocks
+}
+
+/// What a reader came for.
+fn findings(run: &Run) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    if is_in_doubt(run) {
         blocks.extend(notes::failed_checks(run));
     }
     if let Some(heat) = pictures::heat(run) {
         let legend = format!(
-            "Total tok/s and median {}, by context and requests at once, with {}.",
+            "Total tok/s, each user's, and the median {}. Rows are contexts and columns are streams, with {}.",
             header::first_wait(run),
             header::prompts(&run.workload)
         );
@@ -33,71 +40,73 @@ pub(crate) fn page(run: &Run) -> Vec<Block> {
             [paragraph(legend), Block::Visual(Visual::Heat(heat))],
         ));
     }
+    blocks.extend(setup::launch_command(run));
+    blocks.extend(timeline::stages(run, false));
+    blocks.extend(timeline::findings(run));
+    blocks.extend(load::brief_sections(run));
     blocks.extend(measurements::work(run));
     blocks.extend(super::text::sections(run));
     blocks.extend(sessions::sections(run, false));
-    blocks.extend(timeline::stages(run, false));
-    blocks.extend(timeline::findings(run));
     blocks.extend(workers::sections(run, false));
-    let in_view: Vec<_> = timeline::cells_with_a_course(run).collect();
-    for cell in &in_view {
+    for cell in timeline::cells_with_a_course(run) {
         blocks.extend(section(
             format!("Over time: {}", cell.label()),
             [charts(course::charts(cell))],
         ));
     }
-    let mut legend =
-        "A bar through a point is its 95% interval. Point at it for its values.".to_owned();
-    if frontier::gpus(run).is_none() {
-        legend += " A run with --replicas and --gpus-per-replica shows tok/s for each GPU.";
-    }
-    blocks.extend(section(
-        "Speed",
-        [paragraph(legend), charts(pictures::speeds(run))],
-    ));
-    blocks.extend(section(
-        "Load",
-        [
-            paragraph("A ring marks a cell that missed the SLO or can't be trusted."),
-            charts(pictures::loads(run)),
-        ],
-    ));
-    blocks.extend(load::sections(run));
-    if run.is_search() {
-        blocks.extend(notes::failed_checks(run));
-    }
-    blocks.extend(section(
-        "Latency percentiles",
-        [
-            paragraph("A ring marks a cell that can't be trusted."),
-            charts(pictures::percentiles(&measured)),
-        ],
-    ));
-    blocks.extend(section(
+    let mut pictures = pictures::loads(run);
+    pictures.extend(pictures::speeds(run));
+    let legend = "A number beside a point is its streams or its rate, and a bar is its 95% interval. A ring marks a cell that missed the SLO or can't be trusted.";
+    blocks.extend(section("Charts", [paragraph(legend), charts(pictures)]));
+    blocks
+}
+
+/// A search fails its heavier probes on purpose.
+fn is_in_doubt(run: &Run) -> bool {
+    !run.is_search() && run.cells.iter().any(|cell| cell.status.is_untrusted())
+}
+
+fn details(run: &Run) -> Vec<Block> {
+    let measured = measurements::measured_cells(run);
+    let mut blocks = section(
         "Prefill: private prompts, never cached",
         [matrix::prefill(run)],
-    ));
-    blocks.extend(notes::sections(run));
+    );
+    blocks.extend(load::sections(run));
     blocks.extend(section(
-        "Each cell, second by second",
-        measured
+        "Latency percentiles",
+        [charts(pictures::percentiles(&measured))],
+    ));
+    if !is_in_doubt(run) {
+        blocks.extend(notes::failed_checks(run));
+    }
+    blocks.extend(notes::sections(run));
+    let in_view = Vec::from_iter(timeline::cells_with_a_course(run));
+    // A valid cell of a matrix is a flat line.
+    let has_a_story = |cell: &&Cell| {
+        !in_view.contains(cell) && (cell.workload.is_some() || cell.status != Status::Valid)
+    };
+    let mut courses = Vec::from_iter(measured.into_iter().filter(has_a_story));
+    courses.sort_by_key(|cell| cell.status.is_trusted());
+    blocks.extend(section(
+        "Cells second by second",
+        courses
             .into_iter()
-            .filter(|cell| !in_view.contains(cell))
             .filter_map(|cell| folded_course(cell, cell.label()))
             .take(MOST_TIMELINES),
     ));
     blocks.extend(timeline::set_aside(run));
+    let of_attempt =
+        |cell: &Cell| folded_course(cell, format!("{}, attempt {}", cell.label(), cell.attempts));
     blocks.extend(
         run.partial_cells
             .iter()
-            .filter_map(|cell| {
-                folded_course(cell, format!("{}, attempt {}", cell.label(), cell.attempts))
-            })
+            .filter_map(of_attempt)
             .take(MOST_TIMELINES),
     );
     blocks.extend(measurements::sections(run));
     blocks.extend(section("Agents", [agents(run)]));
-    blocks.extend(setup::sections(run));
+    blocks.extend(setup::facts(run));
     blocks
 }
 

@@ -6,9 +6,10 @@ use tokenswarm_common::metric::LimitedTime;
 
 use tokenswarm_common::result::Statistic::{self, Max, P50, P90, P95, P99};
 use tokenswarm_common::result::{Cell, Phase, Run, Summary};
-use tokenswarm_common::units::grouped;
+use tokenswarm_common::units::{self, grouped};
 
-use super::load::{curve, is_doubted_or_missed};
+use super::curve::curve;
+use super::load::is_doubted_or_missed;
 use super::matrix::{self, Place};
 use crate::document::millis;
 use crate::document::picture::{
@@ -31,9 +32,11 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
         return None;
     }
     let levels = matrix::levels(&rows);
+    let added = matrix::added_row(run);
     let trusted = rows
-        .values()
-        .flat_map(BTreeMap::values)
+        .iter()
+        .filter(|(lengths, _)| Some(lengths.context) != added)
+        .flat_map(|(_, places)| places.values())
         .filter(|place| place.status().is_trusted());
     let speeds: Vec<_> = trusted
         .filter_map(throughput)
@@ -48,7 +51,12 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
         Some(PatchFigure {
             heat: (1.0 + (throughput(place)? / best).log(ratio)).clamp(0.0, 1.0),
             text: place.speed(matrix::Width::Wide)?,
-            line_below: millis(place.ttft()).to_string(),
+            lines_below: place
+                .mean(|cell| cell.request_tokens_per_s)
+                .map(|speed| format!("{} each", units::figure(speed)))
+                .into_iter()
+                .chain([millis(place.ttft()).to_string()])
+                .collect(),
         })
     };
     let patch = |place: &Place| Patch {
@@ -89,6 +97,7 @@ fn prefill_speeds(run: &Run) -> Option<Chart> {
                 y: place.mean(|cell| cell.prompt_tokens_per_s)?,
                 is_hollow: !place.status().is_trusted(),
                 interval: None,
+                load: None,
             })
         };
         points.extend(places.values().find_map(point));
@@ -109,16 +118,21 @@ fn prefill_speeds(run: &Run) -> Option<Chart> {
 pub(super) fn loads(run: &Run) -> Vec<Chart> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
     for cell in curve(run) {
-        workloads
-            .entry(cell.workload.as_deref().unwrap_or_default())
-            .or_default()
-            .push(cell);
+        for part in cell.judged_parts() {
+            let name = part
+                .name
+                .as_ref()
+                .or(part.workload.as_ref())
+                .map_or("", String::as_str);
+            workloads.entry(name).or_default().push((cell.load(), part));
+        }
     }
     let has_several = workloads.len() > 1;
     let mut charts = Vec::new();
     for (name, mut cells) in workloads {
-        cells.sort_by(|a, b| a.load().total_cmp(&b.load()));
-        for mut chart in by_load(&cells) {
+        cells.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        let (loads, cells): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
+        for mut chart in by_load(&cells, &loads) {
             if has_several {
                 chart.title += &format!(": {name}");
             }
@@ -128,7 +142,8 @@ pub(super) fn loads(run: &Run) -> Vec<Chart> {
     charts
 }
 
-fn by_load(cells: &[&Cell]) -> Vec<Chart> {
+/// Of a class, each load is its whole cell's.
+fn by_load(cells: &[&Cell], loads: &[f64]) -> Vec<Chart> {
     if cells.len() < 2 {
         return Vec::new();
     }
@@ -138,16 +153,17 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
     } else {
         "streams"
     });
-    let point = |cell: &Cell, y: Option<f64>| {
+    let loaded = || cells.iter().zip(loads);
+    let point = |cell: &Cell, load: f64, y: Option<f64>| {
         Some(Point {
             is_hollow: is_doubted_or_missed(cell),
-            ..Point::solid(cell.load(), y?)
+            ..Point::solid(load, y?)
         })
     };
     let line = |name: &str, value: &dyn Fn(&Cell) -> Option<f64>| {
         Line::new(
             name,
-            cells.iter().filter_map(|cell| point(cell, value(cell))),
+            loaded().filter_map(|(cell, load)| point(cell, *load, value(cell))),
         )
     };
     let times = |title, time: LimitedTime| {
@@ -158,10 +174,10 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
         });
         Some(Chart::of(title, across, Axis::MILLISECONDS, lines)?.limited(cells[0], time))
     };
-    let throughputs = cells.iter().filter_map(|cell| {
+    let throughputs = loaded().filter_map(|(cell, load)| {
         Some(Point {
             interval: cell.output_tokens_per_s_ci95,
-            ..point(cell, cell.output_tokens_per_s)?
+            ..point(cell, *load, cell.output_tokens_per_s)?
         })
     });
     let shows_latency = cells.iter().all(|cell| cell.ttft_ms.is_none())
@@ -185,7 +201,7 @@ fn by_load(cells: &[&Cell]) -> Vec<Chart> {
             Axis::linear("audio seconds a second"),
             [line("", &|cell| cell.audio_seconds_per_s)],
         ),
-        times("Time between tokens by load", LimitedTime::Tpot),
+        times("TPOT by load", LimitedTime::Tpot),
         Chart::of(
             "Throughput by load",
             across,
@@ -242,6 +258,7 @@ fn by_percentile(title: &str, cells: &[&Cell], times: Times) -> Option<Chart> {
                 y: times.get(*statistic)?,
                 is_hollow: !cell.status.is_trusted(),
                 interval: None,
+                load: None,
             })
         };
         lines.push(Line::new(

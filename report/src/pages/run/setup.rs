@@ -30,14 +30,32 @@ const ENGINE: [(&str, &str); 7] = [
 ];
 
 pub(crate) fn sections(run: &Run) -> Vec<Block> {
+    let mut blocks = facts(run);
+    blocks.extend(launch_command(run));
+    blocks
+}
+
+pub(super) fn facts(run: &Run) -> Vec<Block> {
     let mut blocks = section("Hardware", [hardware(run)]);
     blocks.extend(section("Engine", [engine(run)]));
     blocks.extend(section("Run", [method(run)]));
-    blocks.extend(section(
+    blocks
+}
+
+pub(super) fn launch_command(run: &Run) -> Vec<Block> {
+    section(
         "Launch command",
         run.setup.launch_command.clone().map(Block::Code),
-    ));
-    blocks
+    )
+}
+
+/// The keys of `--meta` that have a place in a report.
+pub fn meta_keys() -> impl Iterator<Item = &'static str> {
+    HARDWARE
+        .into_iter()
+        .chain(ENGINE)
+        .map(|(key, _)| key)
+        .chain(["model", "revision"])
 }
 
 #[derive(Default)]
@@ -169,7 +187,7 @@ fn method(run: &Run) -> Block {
         facts.add("Agents", run.agents.len());
     }
     for (key, value) in &run.setup.meta {
-        if !has_a_place(key) {
+        if meta_keys().all(|placed| placed != key) {
             facts.add(key, value);
         }
     }
@@ -197,14 +215,6 @@ fn precision(run: &Run) -> Option<String> {
         counted(windows.len() as u64, "cell"),
         figure(usual)
     ))
-}
-
-fn has_a_place(key: &str) -> bool {
-    HARDWARE
-        .iter()
-        .chain(&ENGINE)
-        .any(|(placed, _)| *placed == key)
-        || matches!(key, "model" | "revision")
 }
 
 fn decode_test(workload: &Workload) -> Option<&'static str> {

@@ -27,7 +27,7 @@ const SKETCHED: [(&str, Value); 9] = [
     ("output tok/s", |period| period.output_tokens_per_s),
     ("TTFT p50 ms", |period| period.ttft_ms.p50),
     ("TTFT p99 ms", |period| period.ttft_ms.p99),
-    ("between tokens p50 ms", |period| period.tpot_ms.p50),
+    ("TPOT p50 ms", |period| period.tpot_ms.p50),
     ("latency p50 ms", |period| period.latency_ms.p50),
     ("failed/s", failures_per_s),
     ("waiting in the server", |period| period.waiting),
@@ -71,11 +71,15 @@ pub(crate) fn cells_with_a_course(run: &Run) -> impl Iterator<Item = &Cell> {
 /// A brief table has the columns that fit side by side in a terminal.
 pub(crate) fn stages(run: &Run, is_brief: bool) -> Vec<Block> {
     let columns: [Column<(&Cell, &StageFigures, &Period)>; _] = [
-        ("Cell", !is_brief || run.cells.len() > 1, &|(cell, ..)| {
+        ("Cell", run.cells.len() > 1, &|(cell, ..)| {
             cell.label().into()
         }),
         ("Stage", true, &|(_, stage, _)| describe(stage).into()),
         ("From", true, &|(.., period)| time(period.start_s).into()),
+        ("Met SLO", true, &|(.., period)| {
+            shown(period.slo_attainment, attained)
+        }),
+        ("Recovery", true, &|(cell, stage, _)| recovery(stage, cell)),
         ("Offered\nrequests/s", true, &|(.., period)| {
             number(period.offered_requests_per_s)
         }),
@@ -91,7 +95,7 @@ pub(crate) fn stages(run: &Run, is_brief: bool) -> Vec<Block> {
         ("TTFT\np99 ms", !is_brief, &|(.., period)| {
             number(period.ttft_ms.p99)
         }),
-        ("Between tokens\np50 ms", !is_brief, &|(.., period)| {
+        ("TPOT\np50 ms", !is_brief, &|(.., period)| {
             number(period.tpot_ms.p50)
         }),
         (
@@ -102,10 +106,6 @@ pub(crate) fn stages(run: &Run, is_brief: bool) -> Vec<Block> {
         ("Failed", true, &|(.., period)| {
             grouped(period.failed).into()
         }),
-        ("Met SLO", true, &|(.., period)| {
-            shown(period.slo_attainment, attained)
-        }),
-        ("Recovery", true, &|(cell, stage, _)| recovery(stage, cell)),
     ];
     let all = run.cells.iter().flat_map(|cell| {
         cell.stages
@@ -214,7 +214,7 @@ pub(crate) fn set_aside(run: &Run) -> Vec<Block> {
         "Ran for",
         "Total\ntok/s",
         "TTFT\np50",
-        "Between tokens\np50",
+        "TPOT\np50",
         "Failed",
     ];
     let row = |cell: &Cell| {

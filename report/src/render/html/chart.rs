@@ -23,6 +23,8 @@ const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
 const SIZE: (u32, u32) = (500, 280);
 /// A line with more points has no dots.
 const MOST_DOTS: usize = 26;
+/// In a chart with more points, only the first line's show their loads.
+const MOST_LABELS: usize = 16;
 /// So many points of a line tell their values.
 const MOST_TITLES: usize = 30;
 /// The style sheet knows a limit by this colour.
@@ -107,8 +109,12 @@ impl Chart {
             .interval
             .map(|range| format!(" ({} to {})", figure(range.low), figure(range.high)))
             .unwrap_or_default();
+        let load = point
+            .load
+            .map(|load| format!(", under a load of {}", plain(load)))
+            .unwrap_or_default();
         format!(
-            "{name}{} {}{interval} at {across}",
+            "{name}{} {}{interval} at {across}{load}",
             figure(point.y),
             self.y.name
         )
@@ -159,6 +165,23 @@ impl Chart {
                 .ok()?;
         }
         let mut titles = String::new();
+        let points: usize = self.lines.iter().map(|line| line.points.len()).sum();
+        for point in self
+            .lines
+            .iter()
+            .take(if points <= MOST_LABELS { points } else { 1 })
+            .flat_map(|line| &line.points)
+        {
+            let (left, top) = chart.backend_coord(&place(point));
+            titles.extend(point.load.map(|load| {
+                format!(
+                    r#"<text x="{}" y="{}" font-size="11">{}</text>"#,
+                    left + 5,
+                    top - 5,
+                    plain(load)
+                )
+            }));
+        }
         for (line, colour) in self.lines.iter().zip(COLOURS.iter().cycle()) {
             chart
                 .draw_series(LineSeries::new(
