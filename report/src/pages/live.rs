@@ -93,7 +93,7 @@ impl LiveView {
             slo: if cell.slo.is_empty() {
                 "".into()
             } else {
-                load::outcome(cell)
+                curve::outcome(cell)
             },
         };
         self.entries = run

@@ -3,7 +3,7 @@
 mod answer;
 mod classes;
 mod course;
-mod curve;
+pub(super) mod curve;
 pub(super) mod frontier;
 pub(crate) mod header;
 pub(super) mod load;
