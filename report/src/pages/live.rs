@@ -9,7 +9,7 @@ use tokenswarm_common::units::{self, figure, rough_time};
 
 use crate::document::sparkline::Sparkline;
 use crate::document::{Block, Entry, Tone, number, row, status, table};
-use crate::pages::run::load;
+use crate::pages::run::curve;
 use crate::render::terminal::Screen;
 
 const SECONDS_SHOWN: usize = 180;
