@@ -54,9 +54,10 @@ fn of_trace(seed: u64) -> Option<Outcome> {
     let Kind::Replay(rows) = &load.kind else {
         unreachable!("a demand is a trace")
     };
-    let (routing, true_routing) = match fastrand::bool() {
-        true => (model::Routing::RoundRobin, Routing::RoundRobin),
-        false => (model::Routing::LeastLoaded, Routing::LeastLoaded),
+    let (routing, true_routing) = if fastrand::bool() {
+        (model::Routing::RoundRobin, Routing::RoundRobin)
+    } else {
+        (model::Routing::LeastLoaded, Routing::LeastLoaded)
     };
     let mut reader = TraceReader::default();
     for row in rows {
@@ -110,11 +111,12 @@ fn of_trace(seed: u64) -> Option<Outcome> {
         }
     };
     let truth = on(played.replicas);
-    let smallest = match truth.meets_slo {
-        true => first_of(1, played.replicas, |replicas| on(replicas).meets_slo),
-        false => first_of(played.replicas + 1, 4 * played.replicas, |replicas| {
+    let smallest = if truth.meets_slo {
+        first_of(1, played.replicas, |replicas| on(replicas).meets_slo)
+    } else {
+        first_of(played.replicas + 1, 4 * played.replicas, |replicas| {
             on(replicas).meets_slo
-        }),
+        })
     };
     let attainment = truth.get(truth::Quantity::Attainment).unwrap_or(0.0);
     Some(Outcome {

@@ -270,9 +270,12 @@ impl Player<'_> {
             },
             pause_share: 1.0,
         };
-        play.run(|request| match part.counted.contains(&request.session) {
-            true => each(request, self.misses(belief, request)),
-            false => ControlFlow::Continue(()),
+        play.run(|request| {
+            if part.counted.contains(&request.session) {
+                each(request, self.misses(belief, request))
+            } else {
+                ControlFlow::Continue(())
+            }
         })
     }
 
@@ -466,9 +469,12 @@ impl Player<'_> {
                     },
                 )
             });
-            let at_fault = alone.filter(|request| match by_times {
-                true => self.misses(belief, request) >> place & 1 == 1,
-                false => self.is_too_long(request),
+            let at_fault = alone.filter(|request| {
+                if by_times {
+                    self.misses(belief, request) >> place & 1 == 1
+                } else {
+                    self.is_too_long(request)
+                }
             });
             let (count, shortest) = at_fault.fold((0, f64::MAX), |(count, shortest), request| {
                 (count + 1, request.turn.prompt().min(shortest))

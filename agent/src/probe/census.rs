@@ -37,9 +37,10 @@ pub(crate) async fn take(probe: &Probe) -> Census {
     let list = list.unwrap_or_default();
     let [serving, prefill] =
         workers_pages(probe, &list, PATIENCE, |metrics| worker(&metrics)).await;
-    let own = match serving.is_empty() {
-        true => own_page(probe).await,
-        false => None,
+    let own = if serving.is_empty() {
+        own_page(probe).await
+    } else {
+        None
     };
     for (pages, is_prefill) in [(serving, false), (prefill, true)] {
         add_pages(&mut census, pages, is_prefill);

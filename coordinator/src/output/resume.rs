@@ -97,9 +97,10 @@ fn require_same_server(earlier: &Target, now: &Target, may_scale: bool) -> Resul
     if let Some((was, is)) = earlier.workers.zip(now.workers)
         && was != is
     {
-        return match may_scale {
-            true => Ok(()),
-            false => refuse("the deployment", &was.to_string(), &is.to_string()),
+        return if may_scale {
+            Ok(())
+        } else {
+            refuse("the deployment", &was.to_string(), &is.to_string())
         };
     }
     match (earlier.kv_capacity_tokens, now.kv_capacity_tokens) {

@@ -7,9 +7,9 @@ const TOPICS: [Topic; 2] = [Topic::UndecidedSlo, Topic::SloInDoubt];
 /// Gives a cell the objectives of its classes, which have been judged. A class without an SLO counts in nothing.
 pub fn conclude_tenants(cell: &mut Cell) {
     cell.slo.clear();
-    TOPICS
-        .into_iter()
-        .for_each(|topic| cell.notes.remove(topic));
+        for topic in TOPICS {
+        cell.notes.remove(topic);
+    }
     let judged = Vec::from_iter(cell.classes.iter().filter(|class| !class.slo.is_empty()));
     if judged.is_empty() {
         return;

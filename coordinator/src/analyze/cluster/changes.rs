@@ -247,11 +247,12 @@ pub(super) fn summarize(changes: &[WorkerChange]) -> String {
         )
     };
     let cut: u64 = changes.iter().map(|change| change.streams_cut).sum();
-    match changes.iter().any(|change| !change.left.is_empty()) {
-        true => format!(
+    if changes.iter().any(|change| !change.left.is_empty()) {
+        format!(
             "The workers {course}, and those that left cut {}.",
             counted(cut, "stream")
-        ),
-        false => format!("The workers {course}."),
+        )
+    } else {
+        format!("The workers {course}.")
     }
 }

@@ -83,9 +83,10 @@ impl<'a> Member<'a> {
         // Where replies and metrics have no name in common, they call the same workers by different ones.
         let mut named = named(evidence);
         if !named.is_empty() && named.iter().all(|(name, _)| !sighted.contains_key(name)) {
-            match members.iter().any(|member| member.metrics.tokens.is_some()) {
-                true => named.clear(),
-                false => members.retain(|member| member.role == WorkerRole::Prefill),
+            if members.iter().any(|member| member.metrics.tokens.is_some()) {
+                named.clear()
+            } else {
+                members.retain(|member| member.role == WorkerRole::Prefill)
             }
         }
         let are_named = !named.is_empty();
@@ -108,13 +109,14 @@ impl<'a> Member<'a> {
             .into_iter()
             .all(|member| changes.iter().any(|change| change.worker == member.name));
         for member in members.iter_mut().filter(|member| is_serving(member)) {
-            member.tokens = match are_named {
-                true => Some(
+            member.tokens = if are_named {
+                Some(
                     member
                         .replied
                         .map_or(0.0, |replied| replied.work.tokens as f64),
-                ),
-                false => member.metrics.tokens.filter(|_| are_all_read),
+                )
+            } else {
+                member.metrics.tokens.filter(|_| are_all_read)
             };
         }
         members

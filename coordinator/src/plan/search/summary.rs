@@ -26,9 +26,10 @@ pub(super) fn summarize(
     let alone = cells.first().filter(|cell| search.is_baseline(cell.load()));
     let cells = &cells[first..];
     let in_the_run = |place: Option<usize>| place.map(|place| first + place);
-    let slo = match cells.iter().chain(alone).any(|cell| cell.has_tenants) {
-        true => "every class's SLO".into(),
-        false => search.slo.to_string(),
+    let slo = if cells.iter().chain(alone).any(|cell| cell.has_tenants) {
+        "every class's SLO".into()
+    } else {
+        search.slo.to_string()
     };
     let load = |cell| load(cell, search);
     let bracket = Bracket::of(probes);

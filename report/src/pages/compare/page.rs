@@ -236,9 +236,12 @@ impl Comparison {
 
     /// Those that a rule is about or else each cell's throughput, and any other real change. The largest come first.
     fn shifts(&self) -> Vec<Shift> {
-        let is_asked = |change: &Change| match self.rules.is_empty() {
-            true => change.metric == Measure::THROUGHPUT,
-            false => self.limit(change.metric).is_some(),
+        let is_asked = |change: &Change| {
+            if self.rules.is_empty() {
+                change.metric == Measure::THROUGHPUT
+            } else {
+                self.limit(change.metric).is_some()
+            }
         };
         let all = self
             .cells

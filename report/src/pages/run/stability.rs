@@ -22,13 +22,14 @@ pub(crate) fn change(run: &Run) -> Option<String> {
             outgrown.label()
         ));
     };
-    let (what, unit, values) = match has_ttft_changed(&stability.passes, place) {
-        true => (
+    let (what, unit, values) = if has_ttft_changed(&stability.passes, place) {
+        (
             "'s TTFT",
             "ms",
             stability.passes.iter().map(|pass| pass.ttft_ms).collect(),
-        ),
-        false => ("", "tok/s", stability.values.clone()),
+        )
+    } else {
+        ("", "tok/s", stability.values.clone())
     };
     let (before, after) = values.split_at_checked(place)?;
     let [before, after] = [&before[before.len().saturating_sub(after.len())..], after]

@@ -158,7 +158,7 @@ fn side_by_side(cluster: &Cluster, is_brief: bool) -> Block {
 fn changes(cluster: &Cluster) -> Block {
     let names = |names: &[String]| match names.len() {
         0 => Entry::Missing,
-        ..=MOST_NAMED => names.join(", ").into(),
+        1..=MOST_NAMED => names.join(", ").into(),
         count => format!("{count} workers").into(),
     };
     let has_left = |change: &WorkerChange| !change.left.is_empty();
