@@ -84,7 +84,7 @@ fn a_spike_has_figures_for_each_stage_and_the_servers_own_recovery_time() {
     ] {
         assert!(run.prints(words), "{}", run.stdout);
     }
-    assert!(run.everything().contains("Time between tokens"));
+    assert!(run.everything().contains("TPOT"));
 }
 
 #[test]

@@ -86,7 +86,7 @@ pub(crate) struct Server {
     /// The API to measure
     #[arg(long, default_value = "chat", value_parser = values::api())]
     pub(crate) endpoint: Api,
-    /// Ask for whole replies. There is then no TTFT and no time between tokens
+    /// Ask for whole replies. There is then no TTFT and no TPOT
     #[arg(long)]
     pub(crate) no_stream: bool,
     /// The kind of server [default: found out]

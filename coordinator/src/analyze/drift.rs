@@ -25,10 +25,7 @@ pub(super) fn notes(evidence: &Evidence) -> Vec<String> {
     let watched: &[_] = if evidence.has_whole_replies() {
         &[(Metric::Latency, "latency")]
     } else {
-        &[
-            (Metric::Ttft, "TTFT"),
-            (Metric::Tpot, "time between tokens"),
-        ]
+        &[(Metric::Ttft, "TTFT"), (Metric::Tpot, "TPOT")]
     };
     let notes: Vec<_> = watched
         .iter()
@@ -58,12 +55,7 @@ fn of_warm_streams(evidence: &Evidence) -> Option<String> {
         .map(median)
         .collect::<Option<Vec<_>>>()?;
     let moved = trend(&medians, |high, low| is_far_above(*high, *low))?;
-    Some(sentence(
-        "time between tokens",
-        moved,
-        medians[0],
-        medians[BATCHES - 1],
-    ))
+    Some(sentence("TPOT", moved, medians[0], medians[BATCHES - 1]))
 }
 
 fn note(name: &str, fifths: &[Summary]) -> Option<String> {

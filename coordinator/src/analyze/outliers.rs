@@ -31,7 +31,7 @@ const WHOLE_TESTS: [Test; 1] = [Test {
 const TESTS: [Test; 2] = [
     Test {
         metric: Metric::Tpot,
-        words: "time between tokens",
+        words: "TPOT",
         ratio: 1.25,
         least_ms: 1.0,
         least_samples: 1,

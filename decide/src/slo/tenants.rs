@@ -7,7 +7,7 @@ const TOPICS: [Topic; 2] = [Topic::UndecidedSlo, Topic::SloInDoubt];
 /// Gives a cell the objectives of its classes, which have been judged. A class without an SLO counts in nothing.
 pub fn conclude_tenants(cell: &mut Cell) {
     cell.slo.clear();
-        for topic in TOPICS {
+    for topic in TOPICS {
         cell.notes.remove(topic);
     }
     let judged = Vec::from_iter(cell.classes.iter().filter(|class| !class.slo.is_empty()));

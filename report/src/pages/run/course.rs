@@ -55,7 +55,7 @@ fn of_requests(cell: &Cell) -> Vec<Chart> {
         .filter(|_| cell.ttft_ms.is_none())
         .map(|chart| chart.limited(cell, LimitedTime::Latency)),
         chart(
-            "Time between tokens",
+            "TPOT",
             Axis::linear("ms"),
             [
                 line("p50", |period| period.tpot_ms.p50),

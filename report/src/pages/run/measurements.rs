@@ -208,8 +208,8 @@ fn tails(cells: &[&Cell]) -> Block {
     const COLUMNS: [(&str, Figure, Statistic); 9] = [
         ("TTFT\np90", Figure::Ttft, P90),
         ("TTFT\np99", Figure::Ttft, P99),
-        ("Between tokens\np90", Figure::Tpot, P90),
-        ("Between tokens\np99", Figure::Tpot, P99),
+        ("TPOT\np90", Figure::Tpot, P90),
+        ("TPOT\np99", Figure::Tpot, P99),
         ("Chunk gap\np90", Figure::ChunkGap, P90),
         ("Chunk gap\np99", Figure::ChunkGap, P99),
         ("Chunk gap\nmax", Figure::ChunkGap, Max),

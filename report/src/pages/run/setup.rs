@@ -210,7 +210,7 @@ fn precision(run: &Run) -> Option<String> {
         return Some(share);
     };
     Some(format!(
-        "{share}. {} ended early, after {} s at the median. Their speeds and times between tokens are corrected for the \
+        "{share}. {} ended early, after {} s at the median. Their speeds and TPOTs are corrected for the \
          growth of contexts over the whole window",
         counted(windows.len() as u64, "cell"),
         figure(usual)

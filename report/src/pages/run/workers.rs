@@ -140,9 +140,7 @@ fn side_by_side(cluster: &Cluster, is_brief: bool) -> Block {
             shown(worker.token_share, percent)
         }),
         ("TTFT\np50 ms", true, &|worker| number(worker.ttft_p50_ms)),
-        ("Between tokens\np50 ms", true, &|worker| {
-            number(worker.tpot_p50_ms)
-        }),
+        ("TPOT\np50 ms", true, &|worker| number(worker.tpot_p50_ms)),
         ("Cached", !is_brief, &|worker| {
             shown(worker.cached_share, percent)
         }),
