@@ -33,7 +33,7 @@ fn main() -> ExitCode {
             let words: Vec<_> = std::env::args_os()
                 .map(|word| word.to_string_lossy().into_owned())
                 .collect();
-            args::with_our_flag(args::without_secrets(error, &words)).exit()
+            args::with_our_flag(args::without_secrets(error, &words), &words).exit()
         });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let console = Console::start(cli.log_format == args::LogFormat::Json);

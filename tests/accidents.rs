@@ -261,9 +261,7 @@ fn a_models_name_is_only_text_and_holds_no_key() {
             &format!("--model {name}\x1b]0;title\x07-CANARY-key"),
         )
     };
-    let planned = serving("one")
-        .run("--dry-run --api-key CANARY-key")
-        .exits(0);
+    let planned = serving("one").unfinished_run("--api-key CANARY-key");
     let _other = serving("two");
     let refused = planned
         .resume("--api-key CANARY-key")

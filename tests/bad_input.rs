@@ -78,7 +78,7 @@ fn a_server_that_is_down_can_be_waited_for() {
 #[test]
 fn no_result_is_overwritten() {
     let sim = Sim::start("");
-    let first = sim.run("--dry-run").exits(0);
+    let first = sim.unfinished_run("");
     for (directory, words) in [
         (first.directory.clone(), "already holds a run"),
         (
@@ -98,11 +98,8 @@ fn no_result_is_overwritten() {
         );
     }
     assert_eq!(
-        (
-            read_result(&first.directory),
-            sim.record()["most_open"].as_u64()
-        ),
-        (first.result, Some(0))
+        (read_result(&first.directory), sim.load().len()),
+        (first.result, 1)
     );
 }
 

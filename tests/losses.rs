@@ -173,7 +173,7 @@ fn after_a_kill_only_the_missing_cells_run_and_the_agents_rejoin() {
 #[test]
 fn a_resumed_run_needs_the_same_server() {
     let address = free_address();
-    let planned = Sim::at(&address, "").run("--dry-run").exits(0);
+    let planned = Sim::at(&address, "").unfinished_run("");
     for (flags, words) in [
         ("--model other", "model was sim-8b, and is other"),
         ("--kv-capacity 400000", "KV capacity was 505872"),

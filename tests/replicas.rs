@@ -63,10 +63,7 @@ fn streams_spread_evenly_stay_warm_and_a_slow_replica_shows() {
 fn the_first_url_is_the_first_replica() {
     let mut sims = [Sim::start(""), Sim::start("")];
     sims.sort_by(|a, b| b.url.cmp(&a.url));
-    let planned = sims[0].run(&format!(
-        "--url {} {ONE_CELL} --concurrency 1 --requests 1 --max-tokens 17 --dry-run",
-        sims[1].url
-    ));
+    let planned = sims[0].unfinished_run(&format!("--url {}", sims[1].url));
     planned
         .resume(&format!("--url {} --url {}", sims[1].url, sims[0].url))
         .exits(2)

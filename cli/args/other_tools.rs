@@ -44,14 +44,22 @@ const OURS: [(&str, &str); 17] = [
     ),
 ];
 /// With why they have no twin here.
-const NEEDLESS: [(&str, &str); 3] = [
+const NEEDLESS: [(&str, &str); 5] = [
+    (
+        "every percentile of every time is saved",
+        "percentile-metrics metric-percentiles",
+    ),
+    (
+        "progress is drawn only on a terminal",
+        "disable-tqdm disable-progress",
+    ),
     (
         "replies have their full length unless you pass --respect-eos",
         "ignore-eos",
     ),
     (
         "the server counts the tokens, so no tokenizer is needed",
-        "tokenizer trust-remote-code processor",
+        "tokenizer tokenizer-mode trust-remote-code processor",
     ),
     (
         "replies are streamed unless you pass --no-stream",
@@ -59,7 +67,7 @@ const NEEDLESS: [(&str, &str); 3] = [
     ),
 ];
 
-pub(crate) fn with_our_flag(mut error: clap::Error) -> clap::Error {
+pub(crate) fn with_our_flag(mut error: clap::Error, words: &[String]) -> clap::Error {
     let Some(ContextValue::String(word)) = error
         .get(ContextKind::InvalidArg)
         .filter(|_| error.kind() == ErrorKind::UnknownArgument)
@@ -73,10 +81,14 @@ pub(crate) fn with_our_flag(mut error: clap::Error) -> clap::Error {
             .find(|(_, theirs)| theirs.split(' ').any(|flag| flag == name))
             .map(|(ours, _)| *ours)
     };
-    if let Some(hint) = of(&OURS)
-        .map(|flag| format!("here that is {flag}"))
-        .or(of(&NEEDLESS).map(Into::into))
-    {
+    let is_a_search = words.get(1).is_some_and(|command| command == "search");
+    let hint = |flag| match flag {
+        "--requests" | "--rate" | "--concurrency" if is_a_search => {
+            format!("a search chooses its own loads. In run, that is {flag}")
+        }
+        _ => format!("here that is {flag}"),
+    };
+    if let Some(hint) = of(&OURS).map(hint).or(of(&NEEDLESS).map(Into::into)) {
         error.remove(ContextKind::SuggestedArg);
         error.remove(ContextKind::Usage);
         error.insert(

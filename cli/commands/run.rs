@@ -220,7 +220,10 @@ impl Job<'_> {
         save_reports(run, store);
 
         let place = store.directory().display();
-        let resume = format!("tokenswarm run --resume {place}");
+        let resume = format!(
+            "tokenswarm run --resume {}",
+            tokenswarm_common::text::shell_word(&place.to_string())
+        );
         let saved = format!("The result is in {place}, with a page to share, report.html.");
         if args.results.dry_run {
             console.line(format!("The plan is in {place}. To run it: {resume}"));

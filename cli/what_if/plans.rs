@@ -191,13 +191,14 @@ impl Subject<'_> {
             asked.gaps,
         )?;
         let shares_text = asked.workload.reusable_share() > NOTABLE_SHARE;
-        let mut changes = Vec::new();
+        let mut what_ifs = Vec::new();
         if asked.gaps.shape().is_none_or(|shape| shape > BURSTY_SHAPE) {
-            changes.push((
-                Assumption::Arrivals(BURSTY_SHAPE),
-                planned,
-                Gaps::Gamma(BURSTY_SHAPE),
-            ));
+            // Both on one fleet, or the gain from pooling replicas would be laid to the bursts.
+            let loads = each(planned, asked.gaps).zip(each(planned, Gaps::Gamma(BURSTY_SHAPE)));
+            what_ifs.extend(loads.map(|(even, bursty)| WhatIf {
+                change: Assumption::Arrivals(BURSTY_SHAPE),
+                factor: (even / bursty).max(1.0),
+            }));
         }
         let policies = [
             (Routing::RoundRobin, shares_text),
@@ -206,19 +207,14 @@ impl Subject<'_> {
         ];
         for (routing, matters) in policies {
             if matters && replicas > 1 && !(is_predicted && routing == planned.routing) {
-                changes.push((
-                    Assumption::Routing(routing),
-                    Fleet { routing, ..planned },
-                    asked.gaps,
-                ));
+                what_ifs.extend(each(Fleet { routing, ..planned }, asked.gaps).map(|load| {
+                    WhatIf {
+                        change: Assumption::Routing(routing),
+                        factor: assumed / load,
+                    }
+                }));
             }
         }
-        let what_if = |(change, fleet, gaps)| {
-            Some(WhatIf {
-                change,
-                factor: assumed / each(fleet, gaps)?,
-            })
-        };
-        Some(changes.into_iter().filter_map(what_if).collect())
+        Some(what_ifs)
     }
 }

@@ -25,8 +25,7 @@ pub fn of_run(run: &Run) -> Verdict {
 
 /// For one that is asked whether it meets its SLO. A search's probes need only one load that does.
 pub fn of_slo(run: &Run) -> Verdict {
-    let was_search = run.rejudged.as_ref().is_some_and(|was| was.was_search);
-    if was_search || run.is_search() && run.search.is_none() {
+    if run.was_search() && run.search.is_none() {
         heaviest_within_slo(run).map_or(Verdict::Missed, |_| Verdict::Sound)
     } else if run.cells.iter().all(|cell| !cell.status.has_run()) {
         Verdict::Missed

@@ -1,6 +1,6 @@
 //! The user's own text, from a file or a folder.
 
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -27,14 +27,15 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// A folder's hidden, ignored and binary files are left out.
+    /// A folder's hidden, ignored and binary files are left out, and so are copies.
     pub fn read(path: &Path) -> Result<Self, String> {
         Self::of_files(path).map_err(|cause| format!("--text {}: {cause}.", path.display()))
     }
 
     fn of_files(path: &Path) -> Result<Self, String> {
         let mut spans = BinaryHeap::new();
-        let (mut count, mut bytes, mut sampled) = (0, 0, 0);
+        let mut seen = HashSet::new();
+        let (mut bytes, mut sampled) = (0, 0);
         let mut checksum = flate2::Crc::new();
         for file in text_files(path)? {
             let text = match text::read(File::open(&file), MOST_BYTES) {
@@ -52,8 +53,10 @@ impl Corpus {
                     .filter(|end| *end > 0 && most < rest.len());
                 let span;
                 (span, rest) = rest.split_at(end.unwrap_or(most));
-                count += 1;
-                let rank = mix(&[count]);
+                if !seen.insert(fingerprint(span)) {
+                    continue;
+                }
+                let rank = mix(&[seen.len() as u64]);
                 if sampled < MOST_SAMPLED_BYTES
                     || spans.peek().is_some_and(|(last, _)| rank < *last)
                 {
@@ -73,7 +76,7 @@ impl Corpus {
             sample.push('\n');
         }
         if sample.trim().is_empty() {
-            return Err("it holds no text. Binary, hidden and ignored files are left out".into());
+            return Err("it holds no text. Hidden and ignored files are left out, and so are those that aren't UTF-8 or UTF-16".into());
         }
         Ok(Self {
             sample,
@@ -83,13 +86,18 @@ impl Corpus {
     }
 }
 
+fn fingerprint(span: &str) -> (u32, usize) {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(span.as_bytes());
+    (checksum.sum(), span.len())
+}
+
 /// By their names.
 fn text_files(path: &Path) -> Result<Vec<PathBuf>, String> {
     path.metadata().map_err(|error| error.to_string())?;
     let walk = ignore::WalkBuilder::new(path)
         .require_git(false)
         .git_global(false)
-        .parents(false)
         .sort_by_file_name(Ord::cmp)
         .build();
     let mut files = Vec::new();
@@ -128,6 +136,22 @@ fn is_text(path: &Path) -> std::io::Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_part_of_a_repository_leaves_out_copies_and_what_the_whole_ignores() {
+        let repository = tempfile::tempdir().unwrap();
+        std::fs::create_dir(repository.path().join("src")).unwrap();
+        for (name, text) in [
+            (".gitignore", "secrets.yaml"),
+            ("src/secrets.yaml", "password"),
+            ("src/main.py", "print(1)"),
+            ("src/copy.py", "print(1)"),
+        ] {
+            std::fs::write(repository.path().join(name), text).unwrap();
+        }
+        let corpus = Corpus::read(&repository.path().join("src")).unwrap();
+        assert_eq!(corpus.sample, "print(1)\n");
+    }
 
     #[test]
     fn a_folder_gives_its_text_files_however_they_were_saved() {

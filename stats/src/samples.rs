@@ -114,7 +114,18 @@ impl Samples {
 
     /// Woodruff's 95% interval: that of the share of samples under the quantile, read off their
     /// distribution. `trust` is the part of the samples' information to count on.
+    ///
+    /// A quantile is no lower than those below it, which are known more surely.
     pub fn quantile_interval(&self, level: f64, trust: f64) -> Option<Range> {
+        let own = self.woodruff(level, trust)?;
+        let below = USUAL_LEVELS.into_iter().filter(|lower| *lower < level);
+        let low = below
+            .filter_map(|lower| self.woodruff(lower, trust))
+            .fold(own.low, |low, range| low.max(range.low));
+        Some(Range { low, ..own })
+    }
+
+    fn woodruff(&self, level: f64, trust: f64) -> Option<Range> {
         let count = trust * self.count() / self.design_effect(level)?;
         let spread = Z_95 / (count * level * (1.0 - level)).sqrt();
         let [low, high] = [-spread, spread].map(|shift| self.at_log_odds(log_odds(level) + shift));
@@ -155,6 +166,7 @@ impl Samples {
     }
 }
 
+const USUAL_LEVELS: [f64; 5] = [0.5, 0.75, 0.9, 0.95, 0.99];
 /// A tail's slope is read off its last twenty samples or so.
 const TAIL_LOG_ODDS: f64 = 3.0;
 
@@ -196,6 +208,15 @@ mod tests {
             [50.0, 90.0, 100.0]
         );
         assert_eq!(samples.with_infinite(0.5).unwrap().quantile(0.25), 50.0);
+    }
+
+    #[test]
+    fn a_higher_quantile_is_never_allowed_to_be_lower() {
+        let swinging = (0..240).map(|place| 100.0 + 50.0 * (f64::from(place) / 20.0).sin());
+        let samples = in_batches(swinging, 8, 30);
+        let lows = [0.5, 0.9, 0.95, 0.99, 0.999]
+            .map(|level| samples.quantile_interval(level, 1.0).unwrap().low);
+        assert!(lows.is_sorted(), "{lows:?}");
     }
 
     #[test]

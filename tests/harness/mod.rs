@@ -88,6 +88,18 @@ impl Sim {
     pub(crate) fn run(&self, flags: &str) -> Finished {
         Run::start(&format!("--url {} {flags}", self.url)).finish()
     }
+
+    /// A run that has measured one request, and was stopped before it could end.
+    pub(crate) fn unfinished_run(&self, flags: &str) -> Finished {
+        let mut run = self
+            .run(&format!(
+                "{ONE_CELL} --concurrency 1 --requests 1 --max-tokens 17 {flags}"
+            ))
+            .exits(0);
+        run.result["complete"] = false.into();
+        std::fs::write(run.directory.join("result.json"), run.result.to_string()).unwrap();
+        run
+    }
 }
 
 pub(crate) fn get(url: &str) -> String {

@@ -40,8 +40,16 @@ fn switched(target: &Target, switch: &Value) -> Target {
     target
 }
 
-/// None if the request failed.
-async fn thinks(target: Target, max_tokens: u32) -> Result<Option<bool>, Problem> {
+#[derive(Clone, Copy, PartialEq)]
+enum Reply {
+    Thinks,
+    Answers,
+    /// It reached its cap, and may have been thinking after a tag that the template opened.
+    RunsOn,
+    Failed,
+}
+
+async fn reply(target: Target, max_tokens: u32) -> Result<Reply, Problem> {
     let ask = Ask {
         model: None,
         max_tokens: max_tokens.max(target.least_output()),
@@ -51,29 +59,70 @@ async fn thinks(target: Target, max_tokens: u32) -> Result<Option<bool>, Problem
     };
     let request = body::of_pilot(&target, ask, QUESTION, Images::default());
     let output = pilot::send(&Probe::new(target)?, request).await?.output;
-    Ok(output.is_complete().then(|| output.has_thought()))
+    let tokens = output.usage.output.unwrap_or(output.units);
+    Ok(if !output.is_complete() {
+        Reply::Failed
+    } else if output.has_thought() {
+        Reply::Thinks
+    } else if tokens >= u64::from(max_tokens) * 9 / 10 {
+        Reply::RunsOn
+    } else {
+        Reply::Answers
+    })
+}
+
+/// The first switch that gives one of the wanted replies.
+async fn first_switch(
+    target: &Target,
+    is_on: bool,
+    max_tokens: u32,
+    wanted: &[Reply],
+) -> Result<Option<Value>, Problem> {
+    for switch in switches(target.api, is_on) {
+        if wanted.contains(&reply(switched(target, &switch), max_tokens).await?) {
+            return Ok(Some(switch));
+        }
+    }
+    Ok(None)
+}
+
+async fn find(target: &Target, is_on: bool) -> Result<Option<Value>, Problem> {
+    let as_it_is = Some(json!({}));
+    let [few, many] = REPLY_TOKENS;
+    let (usual, shown_within) = match reply(target.clone(), few).await? {
+        Reply::Thinks => (Reply::Thinks, few),
+        _ => (reply(target.clone(), many).await?, many),
+    };
+    Ok(match (usual, is_on) {
+        (Reply::Thinks, true) | (Reply::Answers | Reply::Failed, false) => as_it_is,
+        (Reply::Thinks, false) => {
+            first_switch(
+                target,
+                false,
+                shown_within,
+                &[Reply::Answers, Reply::RunsOn],
+            )
+            .await?
+        }
+        (Reply::Answers, true) => {
+            first_switch(target, true, many, &[Reply::Thinks, Reply::RunsOn]).await?
+        }
+        (Reply::Failed, true) => first_switch(target, true, many, &[Reply::Thinks]).await?,
+        // It was thinking if a switch makes it brief. Otherwise it is only wordy.
+        (Reply::RunsOn, _) => match (
+            first_switch(target, false, many, &[Reply::Answers]).await?,
+            is_on,
+        ) {
+            (Some(_), true) | (None, false) => as_it_is,
+            (off @ Some(_), false) => off,
+            (None, true) => first_switch(target, true, many, &[Reply::Thinks]).await?,
+        },
+    })
 }
 
 /// Leaves the switch in the quirks of the probe's target.
 pub(super) async fn switch(probe: &mut Probe, is_on: bool) -> Result<(), Problem> {
-    let as_it_is = json!({});
-    let mut shown_within = None;
-    for max_tokens in REPLY_TOKENS {
-        if thinks(probe.target.clone(), max_tokens).await? == Some(true) {
-            shown_within = Some(max_tokens);
-            break;
-        }
-    }
-    let mut found = (shown_within.is_some() == is_on).then_some(as_it_is);
-    for switch in switches(probe.target.api, is_on) {
-        let max_tokens = shown_within.unwrap_or(REPLY_TOKENS[1]);
-        if found.is_none()
-            && thinks(switched(&probe.target, &switch), max_tokens).await? == Some(is_on)
-        {
-            found = Some(switch);
-        }
-    }
-    let Some(switch) = found else {
+    let Some(switch) = find(&probe.target, is_on).await? else {
         let (state, cure) = if is_on {
             (
                 "on",

@@ -10,6 +10,8 @@ const BEGINNING: usize = 384;
 const SAMPLE: usize = 60;
 /// The first token comes from the prefill, and may be sound where no later one is.
 const LONGEST_FIRST_TOKEN: usize = 16;
+/// A few sound tokens, such as the tags of thinking, may come before a loop that is at least as long.
+const LEAD_IN: usize = 32;
 /// A beginning is a loop if it is one phrase this many times over, in at least so many bytes.
 const LEAST_REPEATS: usize = 3;
 const LEAST_LOOP_BYTES: usize = 8;
@@ -17,7 +19,7 @@ const LEAST_LOOP_BYTES: usize = 8;
 const LEAST_MARKS: u64 = 4;
 const TOKENS_A_MARK: u64 = 5;
 const USUAL_BYTES_A_TOKEN: u64 = 4;
-const USUAL_BYTES_A_MARK: u64 = 12;
+const USUAL_BYTES_A_MARK: u64 = 16;
 const SPECIAL_TOKENS: [&str; 9] = [
     "<|", "<｜", "\\u003c|", "<unk>", "<pad>", "<s>", "</s>", "<unused", "[PAD",
 ];
@@ -80,6 +82,17 @@ fn count(marks: &[&str], text: &str) -> u64 {
         .sum()
 }
 
+fn is_periodic(text: &[u8], least_bytes: usize) -> bool {
+    let has_period = |period: usize| text[period..] == text[..text.len() - period];
+    text.len() >= least_bytes && (1..=text.len() / LEAST_REPEATS).any(has_period)
+}
+
+fn is_blank(text: &str) -> bool {
+    let lines = text.split("\\n").flat_map(|line| line.split("\\t"));
+    // The last escape may have been cut in two.
+    text.len() >= LEAST_LOOP_BYTES && lines.map(str::trim).all(|rest| matches!(rest, "" | "\\"))
+}
+
 fn are_many(marks: u64, tokens: u64) -> bool {
     marks >= LEAST_MARKS && marks * TOKENS_A_MARK >= tokens
 }
@@ -126,15 +139,18 @@ impl Soundness {
 
     /// `wants_much` says that its prompt asks for a long reply, so that one token is no answer to it.
     pub(crate) fn is_degenerate(&self, wants_much: bool) -> bool {
+        let whole = String::from_utf8_lossy(&self.beginning[..self.length]);
+        let wants_much = wants_much || whole.starts_with("<think>") && !whole.contains("</think>");
         let skipped = if wants_much && self.first_chunk <= LONGEST_FIRST_TOKEN {
             self.first_chunk
         } else {
             0
         };
         let text = &self.beginning[skipped..self.length];
-        let has_period = |period: usize| text[period..] == text[..text.len() - period];
-        let is_a_loop =
-            text.len() >= LEAST_LOOP_BYTES && (1..=text.len() / LEAST_REPEATS).any(has_period);
+        let after_lead_in = &self.beginning[LEAD_IN.min(self.length)..self.length];
+        let is_a_loop = is_periodic(text, LEAST_LOOP_BYTES)
+            || wants_much && is_periodic(after_lead_in, LEAD_IN)
+            || is_blank(&whole);
 
         let text = String::from_utf8_lossy(text);
         let may_follow_an_answer = !wants_much
@@ -200,6 +216,14 @@ mod tests {
                 "{tail}"
             );
         }
+        for lead_in in [
+            &["<think>", "\\n\\n", "</think>", "\\n\\n"][..],
+            &["Sure", ",", " here"],
+        ] {
+            assert!(of(lead_in, "!", 100).is_degenerate(true), "{lead_in:?}");
+        }
+        assert!(of(&["<think>", "\\n"], "!", 100).is_degenerate(false));
+        assert!(of(&[" ", "\\n", "  ", "\\n\\n", " ", "\\t"], "", 0).is_degenerate(true));
         let mixed = ["<|a|>", " we", "<|bb|>", "<unk>", " go", "<|c|>", "<pad>"];
         assert!(of(&mixed, "", 0).is_degenerate(true));
     }

@@ -383,6 +383,21 @@ impl Cell {
         Some(&median(Metric::Ttft).or(median(Metric::Latency))?.reason)
     }
 
+    /// Why its longest TTFT is withheld, if that is because some streams never got their turn.
+    pub fn streams_left_waiting(&self) -> Option<&Withheld> {
+        let has_unanswered = self
+            .requests
+            .is_some_and(|requests| requests.unanswered > 0);
+        self.withheld_time(Metric::Ttft, Statistic::Max)
+            .filter(|longest| longest.check.is_none() && has_unanswered)
+    }
+
+    /// The tok/s of a request, unless some users got nothing.
+    pub fn users_speed(&self) -> Option<f64> {
+        self.request_tokens_per_s
+            .filter(|_| self.streams_left_waiting().is_none())
+    }
+
     /// `8K x 4`, `prefill 8K`, `chat at 5/s` or `replay`.
     pub fn label(&self) -> String {
         match self.occasion() {

@@ -126,6 +126,11 @@ impl Run {
         self.search.is_some() || self.workload.asked.contains_key("search")
     }
 
+    /// A search, or one that is now judged by another SLO and so has no answer of its own.
+    pub fn was_search(&self) -> bool {
+        self.is_search() || self.rejudged.as_ref().is_some_and(|was| was.was_search)
+    }
+
     /// Its cells were chosen to pin a model of the server.
     pub fn is_profile(&self) -> bool {
         self.workload.asked.contains_key(crate::profile::NAME)

@@ -532,6 +532,12 @@ impl Evidence {
         self.server.speculates || self.counts.speculated > 0 || has_drafted
     }
 
+    /// A server without metrics shows that only if hardly any of its tokens came together.
+    pub(super) fn makes_one_token_a_step(&self) -> bool {
+        !self.speculates()
+            && (self.readings.before.is_some() || self.tokens_a_read() < SINGLE_TOKEN_CHUNKS)
+    }
+
     /// Chunks of several tokens are the only sign of speculation that a server without metrics
     /// gives.
     pub(super) fn may_speculate(&self) -> bool {

@@ -26,7 +26,7 @@ pub fn frontier<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<FrontierPoint<'a
                 place,
                 cell,
                 total: cell.output_tokens_per_s?,
-                each: cell.request_tokens_per_s?,
+                each: cell.users_speed()?,
             })
         }));
     }

@@ -1,7 +1,7 @@
 //! Whether each clause holds.
 
 use tokenswarm_common::check::CheckId;
-use tokenswarm_common::metric::{LimitedTime, Metric};
+use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{
     Cell, EarlyEnd, Objective, Range, Statistic, Status, SteadyTime, Topic, Withheld,
 };
@@ -80,8 +80,9 @@ fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
     }
     if !clause.holds(all - counts.missed, counts.missed) {
         // A load that the server can't keep up with only gets worse.
-        let is_lost =
-            cell.has_fault(CheckId::Backlog) || cell.ended_early == Some(EarlyEnd::Failing);
+        let is_lost = cell.has_fault(CheckId::Backlog)
+            || cell.ended_early == Some(EarlyEnd::Failing)
+            || failed_too_often(cell, clause, all);
         return luck(cell, clause, counts)
             .filter(|_| !is_lost)
             .map_or(Decision::Fails, Decision::Undecided);
@@ -101,6 +102,18 @@ fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
         .or(falls_behind.then_some(Undecided::Backlog))
         .or_else(|| luck(cell, clause, counts))
         .map_or(Decision::Holds, Decision::Undecided)
+}
+
+/// Whether the requests that failed break~ a clause by themselves, and beyond chance.
+fn failed_too_often(cell: &Cell, clause: &Clause, all: u64) -> bool {
+    let missed = cell.requests.unwrap_or_default().failed.min(all);
+    let counts = Counts {
+        met: all - missed,
+        missed,
+        unknown: 0,
+    };
+    !clause.holds(counts.met, missed)
+        && long_run::doubt_on_error_rate(clause, counts, 1.0).is_none()
 }
 
 /// A steady-state cell's counts may be a lucky window's, or an unlucky one's. Any other cell speaks
@@ -202,10 +215,7 @@ fn doubt(cell: &Cell, clause: &Clause, requests: u64) -> Option<Undecided> {
     } else {
         !clause.holds(requests, waiting)
     };
-    if let Some(longest) = cell
-        .withheld_time(Metric::Ttft, Statistic::Max)
-        .filter(|longest| longest.check.is_none() && waiting > 0 && is_moved)
-    {
+    if let Some(longest) = cell.streams_left_waiting().filter(|_| is_moved) {
         return Some(Undecided::Withheld(longest.reason.clone()));
     }
     if clause.share <= MEDIAN || clause.share >= 1.0 {
@@ -324,8 +334,7 @@ fn doubt_on_attainment(cell: &Cell, slo: &Slo) -> Option<Withheld> {
     if failed_in_warmup(cell) * 20 > requests.started {
         return Some(Withheld::because(FAILED_IN_WARMUP));
     }
-    if let Some(longest) = cell.withheld_time(Metric::Ttft, Statistic::Max)
-        && longest.check.is_none()
+    if let Some(longest) = cell.streams_left_waiting()
         && cell.is_slo_undecided()
         && requests.unanswered * 20 > requests.started
     {

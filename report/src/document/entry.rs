@@ -5,8 +5,8 @@ use std::fmt;
 use tokenswarm_common::result::{Statistic, Status, Summary};
 use tokenswarm_common::units::{figure, grouped};
 
-pub(crate) const WITHHELD_LEGEND: &str = "A * stands for a figure that is withheld, as is a p90 of \
-    under 29 samples or a p99 of under 299.";
+pub(crate) const WITHHELD_LEGEND: &str =
+    "A * stands for a withheld figure, such as a percentile of too few samples.";
 
 /// A line end in its text is a line break.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

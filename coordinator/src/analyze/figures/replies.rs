@@ -72,7 +72,7 @@ pub(in crate::analyze) fn add_steps(cell: &mut Cell, evidence: &Evidence) {
         // Chunks of several tokens may be steps, or a gateway's doing.
         cell.steps_per_s = cell
             .request_tokens_per_s
-            .filter(|_| !evidence.may_speculate());
+            .filter(|_| evidence.makes_one_token_a_step());
         return;
     };
     let steps_a_chunk = evidence.observed_tokens_per_chunk() / tokens_a_step;

@@ -106,7 +106,11 @@ pub(super) fn summarize(
             "A probe can pass or fail by luck, so the load that holds for hours lies between {} \
              and {}. Plan with the lower. A longer --duration narrows that.",
             units::rate(low),
-            figure(high)
+            if high.fract() == 0.0 {
+                units::rate(high)
+            } else {
+                figure(high)
+            }
         ));
     }
     if let Some(failing) = failing {

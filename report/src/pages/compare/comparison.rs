@@ -13,7 +13,7 @@ use super::setup;
 use crate::pages::run::stability;
 
 pub(super) const ONE_START: &str = "Each side is one start of its server, and a restart alone may move a \
-    figure by several percent. `tokenswarm history` allows for that.";
+    figure by several percent. The command history allows for that.";
 /// In an error message.
 const MOST_LISTED: usize = 6;
 

@@ -2,7 +2,7 @@
 
 use tokenswarm_common::result::{Cell, Run};
 use tokenswarm_common::slo::{ROUNDING, Slo};
-use tokenswarm_common::units::{counted, figure, percent, tokens};
+use tokenswarm_common::units::{counted, figure, grouped, percent, tokens};
 use tokenswarm_decide::capacity::{
     Assumption, Basis, Demand, NextLoad, Sizing, Work, class_parts, output_tokens, prompt_tokens,
     uneven_spread, work_a_request,
@@ -170,7 +170,8 @@ fn may_hold_more(next: NextLoad) -> String {
 }
 
 pub(super) fn in_and_out(prompt: f64, output: f64) -> String {
-    format!("{} tokens in and {} out", figure(prompt), figure(output))
+    let [prompt, output] = [prompt, output].map(|tokens| grouped(tokens.round() as u64));
+    format!("{prompt} tokens in and {output} out")
 }
 
 fn describe(run: &Run, cell: &Cell) -> Vec<String> {

@@ -6,7 +6,7 @@ use tokenswarm_decide::capacity::{Demand, Refusal, output_tokens, prompt_tokens}
 
 use super::basis::in_and_out;
 use super::demand::unit;
-use super::remedy::remedy;
+use super::remedy::{remedy, remedy_with};
 
 const OTHER_UNITS: &str = "Give the demand in requests, such as 400/s; for embeddings and rerank also in inputs/s or \
     input-tok/s, and for transcriptions in audio-s/s";
@@ -102,8 +102,9 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         ),
         Refusal::NoLoad(cell) => format!("cell {} carried no load. {remedy}", cell.label()),
         Refusal::ShortPrompts { cell, context } => format!(
-            "its prompts had only {} tokens. {remedy}, with --contexts {context}",
-            figure(prompt_tokens(cell))
+                        "its prompts had only {:.0} tokens. {}",
+            prompt_tokens(cell),
+            remedy_with(run, demand, &[("contexts", context.to_string())])
         ),
         Refusal::SlowStreams { cell, speed } => format!(
             "cell {} gave each user under {speed} tok/s. {remedy}, with tpot.p50<{}ms in its SLO",
@@ -112,13 +113,10 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
         ),
         Refusal::ShortRequests { cell, demanded } => format!(
             "the trace's heaviest periods have as many tokens as its peak rate would with {}, and \
-             the measured requests had only {} and {}. {remedy}, with --contexts {:.0} \
-             --max-tokens {:.0}. Or plan from `tokenswarm profile`",
+             the measured requests had only {}. {}. Or plan from `tokenswarm profile`",
             in_and_out(demanded.peak_prompt, demanded.peak_output),
-            figure(prompt_tokens(cell)),
-            figure(output_tokens(cell)),
-            demanded.peak_prompt,
-            demanded.peak_output
+            in_and_out(prompt_tokens(cell), output_tokens(cell)),
+            remedy_with(run, demand, &[("contexts", format!("{:.0}", demanded.peak_prompt)), ("max-tokens", format!("{:.0}", demanded.peak_output))])
         ),
         Refusal::SharedStreams => {
             format!("its streams shared their prompt, and real users don't. {real}")

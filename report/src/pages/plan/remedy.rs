@@ -11,6 +11,15 @@ const USUAL_SLO: &str = "ttft.p99<2s,tpot.p95<50ms";
 const USUAL_WHOLE_SLO: &str = "latency.p99<2s";
 
 pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
+    remedy_with(run, demand, &[])
+}
+
+/// `lengths` are flags that take the place of the run's own.
+pub(super) fn remedy_with(
+    run: &Run,
+    demand: &Demand,
+    lengths: &[(&'static str, String)],
+) -> String {
     let usual_slo = if run.workload.whole_replies {
         USUAL_WHOLE_SLO
     } else {
@@ -24,12 +33,12 @@ pub(super) fn remedy(run: &Run, demand: &Demand) -> String {
     };
     format!(
         "`tokenswarm search --url URL --slo '{slo}'{}{flags}` would answer",
-        workload_flags(run, demand)
+        workload_flags(run, demand, lengths)
     )
 }
 
 /// The flags that make a search send this run's requests.
-fn workload_flags(run: &Run, demand: &Demand) -> String {
+fn workload_flags(run: &Run, demand: &Demand, lengths: &[(&'static str, String)]) -> String {
     let workload = &run.workload;
     let asked = |flag| workload.asked.get(flag);
     let mut flags = Vec::new();
@@ -93,6 +102,10 @@ fn workload_flags(run: &Run, demand: &Demand) -> String {
     }
     if let Some(body) = asked("extra-body") {
         flags.push(("extra-body", body.to_string()));
+    }
+    for (length, value) in lengths {
+        flags.retain(|(flag, _)| ![*length, "dataset"].contains(flag));
+        flags.push((length, value.clone()));
     }
     let mut words: String = flags
         .iter()

@@ -32,9 +32,7 @@ const HEADLINES: [(&str, &str, Value); 8] = [
         cell.audio_seconds_per_s
     }),
     ("throughput", "tok/s", |cell| cell.output_tokens_per_s),
-    ("speed for each user", "tok/s", |cell| {
-        cell.request_tokens_per_s
-    }),
+    ("speed for each user", "tok/s", Cell::users_speed),
     ("prefill", "tok/s", |cell| cell.prompt_tokens_per_s),
     ("efficiency", "tokens/J", tokens_per_joule),
 ];
@@ -47,11 +45,21 @@ struct Best {
     cell: String,
 }
 
+/// A search's answer and its load, by the SLO that it is now judged by.
+fn limit(run: &Run) -> Option<(&Cell, f64)> {
+    if run.was_search() && !run.is_search() {
+        heaviest_within_slo(run)
+    } else {
+        trusted_limit(run).zip(run.searched_load())
+    }
+}
+
 /// Only trusted cells make a headline, and repeats by their mean. Of a search, only its answer
 /// does. If the server changed, only the cells after that do, if there are any.
 fn bests(run: &Run) -> Vec<Best> {
     let mut places = BTreeMap::<_, Place>::new();
     let added = added_row(run);
+    let answer = limit(run).map(|(cell, _)| cell);
     let is_one_sided = run.current_cells().all(|cell| !cell.status.has_run());
     for cell in run
         .cells
@@ -59,7 +67,7 @@ fn bests(run: &Run) -> Vec<Best> {
         .filter(|cell| is_one_sided || run.is_after_any_change(cell))
     {
         let is_added = cell.phase == Phase::Decode && Some(cell.context_tokens) == added;
-        if !is_added && (!run.is_search() || run.confirming_cell() == Some(cell)) {
+        if !is_added && (!run.was_search() || answer == Some(cell)) {
             places
                 .entry(cell.load_label())
                 .or_default()
@@ -86,7 +94,7 @@ fn bests(run: &Run) -> Vec<Best> {
     // A search gives its load in place of the goodput.
     HEADLINES
         .into_iter()
-        .skip(run.is_search().into())
+        .skip(run.was_search().into())
         .filter_map(best)
         .collect()
 }
@@ -105,12 +113,15 @@ pub(crate) fn tiles(run: &Run) -> Vec<Tile> {
             run.workload.slo.as_deref().unwrap_or_default()
         ),
     };
-    let limit = trusted_limit(run)
-        .zip(run.searched_load())
-        .map(|(cell, load)| Tile::new(units::rate(load), load::unit(run, cell), caption));
+    let limit =
+        limit(run).map(|(cell, load)| Tile::new(units::rate(load), load::unit(run, cell), caption));
     let tile = |best: Best| {
-        let caption = if run.is_search() {
+        let caption = if run.was_search() {
             format!("{} at that load", best.what)
+        } else if run.cells.iter().all(|cell| cell.staged) {
+            format!("{} over all stages", best.what)
+        } else if run.cells.len() == 1 {
+            format!("{} ({})", best.what, best.cell)
         } else {
             format!("best {} ({})", best.what, best.cell)
         };
@@ -127,6 +138,7 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
     let (tone, verdict, aside) = verdict(run);
     let mut sentences = load::search_answer(run);
     sentences.extend(heaviest_within_the_slo(run));
+    sentences.extend(super::timeline::slowest_recovery(run));
     sentences.extend(stability::sentence(run));
     sentences.extend(workers::findings(run));
     sentences.extend(super::text::findings(run));
@@ -144,7 +156,7 @@ pub(crate) fn beside_tiles(run: &Run) -> Answer {
 
 pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
     let mut answer = beside_tiles(run);
-    if !run.is_search() {
+    if !run.was_search() {
         let sentence = |Best {
                             what,
                             unit,
@@ -158,7 +170,10 @@ pub(crate) fn whole(run: &Run, stored: Option<Stored>) -> Answer {
             .sentences
             .extend(bests(run).into_iter().map(sentence));
     }
-    if run.target.simulated && !answer.sentences.is_empty() {
+    if run.target.simulated
+        && !answer.sentences.is_empty()
+        && count(run, |cell| cell.status.has_run()) > 0
+    {
         answer.sentences.push("These figures are simulated.".into());
     }
     match stored {
@@ -195,7 +210,9 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
             units::rate(sure)
         )
     };
-    if cells
+    if cells.iter().all(|cell| cell.load() <= heaviest.load()) {
+        sentence += " No heavier one was run, so the limit may be higher.";
+    } else if cells
         .iter()
         .any(|cell| cell.load() > heaviest.load() && cell.is_slo_undecided() && cell.kept_up())
     {
@@ -233,7 +250,7 @@ fn verdict(run: &Run) -> (Tone, String, Option<String>) {
         ),
         (_, 0) => (Tone::Good, "Every cell that ran can be trusted".into()),
         // A search's other probes only led the way to it.
-        _ if trusted_limit(run).is_some() => (
+        _ if limit(run).is_some() => (
             Tone::Mind,
             format!("The answer can be trusted, and {untrusted} of the other probes can't"),
         ),
@@ -254,7 +271,7 @@ fn verdict(run: &Run) -> (Tone, String, Option<String>) {
         );
     }
     let mut aside = None;
-    if !run.is_search() {
+    if !run.is_search() && limit(run).is_none() {
         let undecided = count(run, Cell::is_slo_undecided);
         let missed = count(run, |cell| {
             cell.slo_met == Some(false) && !cell.is_slo_undecided()

@@ -49,7 +49,7 @@ pub(crate) fn line(name: &str, mut cells: Vec<&Cell>, gpus: Option<f64>) -> Line
     let gpus = gpus.unwrap_or(1.0);
     let point = |cell: &Cell| {
         Some(Point {
-            x: cell.request_tokens_per_s?,
+            x: cell.users_speed()?,
             y: cell.output_tokens_per_s? / gpus,
             is_hollow: load::is_doubted_or_missed(cell),
             load: Some(cell.load()),

@@ -67,6 +67,7 @@ fn model_on_gpu(run: &Run) -> String {
     run.setup
         .meta
         .get("gpu")
+        .filter(|gpu| !gpu.is_empty())
         .map_or(model.clone(), |gpu| format!("{model} on {gpu}"))
 }
 
@@ -139,7 +140,7 @@ fn title(run: &Run) -> &'static str {
         "Speed test matrix"
     } else if run.is_profile() {
         "Server profile"
-    } else if run.is_search() {
+    } else if run.was_search() {
         "Saturation search"
     } else if run.cells.iter().any(|cell| cell.staged) {
         "Staged load test"

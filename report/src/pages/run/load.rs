@@ -101,7 +101,7 @@ pub(crate) fn brief_sections(run: &Run) -> Vec<Block> {
             tail(cell.users_wait(), P50),
             tail(cell.users_wait(), wait_tail),
             tail(cell.tpot_ms.as_ref(), P50),
-            if run.is_search() && !cell.slo.is_empty() {
+            if run.was_search() && !cell.slo.is_empty() {
                 outcome(cell)
             } else {
                 Entry::Missing

@@ -30,11 +30,14 @@ fn findings(run: &Run) -> Vec<Block> {
         blocks.extend(notes::failed_checks(run));
     }
     if let Some(heat) = pictures::heat(run) {
-        let legend = format!(
+        let mut legend = format!(
             "Total tok/s, each user's, and the median {}. Rows are contexts and columns are streams, with {}.",
             header::first_wait(run),
             header::prompts(&run.workload)
         );
+        if matrix::added_row(run).is_some() {
+            legend += " The extra row shows more streams than the others have room for, and is in no headline.";
+        }
         blocks.extend(section(
             "Sustained decode",
             [paragraph(legend), Block::Visual(Visual::Heat(heat))],

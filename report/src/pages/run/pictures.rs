@@ -52,7 +52,7 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
             heat: (1.0 + (throughput(place)? / best).log(ratio)).clamp(0.0, 1.0),
             text: place.speed(matrix::Width::Wide)?,
             lines_below: place
-                .mean(|cell| cell.request_tokens_per_s)
+                .mean(Cell::users_speed)
                 .map(|speed| format!("{} each", units::figure(speed)))
                 .into_iter()
                 .chain([millis(place.ttft()).to_string()])
@@ -71,7 +71,12 @@ pub(super) fn heat(run: &Run) -> Option<Heat> {
     heat.head.extend(levels.iter().copied().map(grouped));
     for (lengths, places) in &rows {
         heat.rows.push(HeatRow {
-            name: lengths.name(run),
+            name: lengths.name(run)
+                + if Some(lengths.context) == added {
+                    "\n(extra)"
+                } else {
+                    ""
+                },
             patches: levels
                 .iter()
                 .map(|level| places.get(level).map(patch))

@@ -166,7 +166,7 @@ fn main_figures(cell: &Cell) -> String {
         Phase::Prefill => format!("{speed} prompt tok/s, TTFT {ttft}"),
         Phase::Decode => format!(
             "{speed} tok/s, {} tok/s a stream, TTFT {ttft}",
-            number(cell.request_tokens_per_s)
+            number(cell.users_speed())
         ),
         Phase::Rate | Phase::Replay => format!(
             "{} requests/s, {speed} tok/s, TTFT {ttft}",

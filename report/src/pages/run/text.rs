@@ -65,8 +65,8 @@ fn verification(run: &Run) -> Option<String> {
             "Replies with another request's code: {}.",
             grouped(crossed)
         ));
-    } else if telling > 0 {
-        let bound = (RULE_OF_THREE / telling as f64).min(1.0);
+    } else if telling as f64 > RULE_OF_THREE {
+        let bound = RULE_OF_THREE / telling as f64;
         sentences.push(format!(
             "Replies with another request's code: none of {}, so under {}.",
             grouped(telling),
@@ -75,7 +75,7 @@ fn verification(run: &Run) -> Option<String> {
     }
     if let Some((cell, _)) = verified(run).find(|(_, replies)| !replies.can_recall()) {
         sentences.push(format!(
-            "Even the idle model can't recall its code at {}, so --verify shows little there.",
+            "Even the idle model can't recall its code at {}, so --verify shows little there. A model that thinks needs --thinking off, or more --max-tokens.",
             cell.requests_label()
         ));
     }

@@ -118,6 +118,19 @@ pub(crate) fn stages(run: &Run, is_brief: bool) -> Vec<Block> {
     section("Stages", [paragraph(legend), table_of(&columns, 2, rows)])
 }
 
+/// Of the stages after which the SLO was met again.
+pub(crate) fn slowest_recovery(run: &Run) -> Option<String> {
+    let stages = run.cells.iter().flat_map(|cell| &cell.stages);
+    let recoveries = stages
+        .filter_map(|stage| Some((stage, stage.recovery_s.filter(|seconds| *seconds > 0.0)?)));
+    let (stage, seconds) = recoveries.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    Some(format!(
+        "After {}, it took {} to meet the SLO again.",
+        describe(stage),
+        time(seconds)
+    ))
+}
+
 fn describe(stage: &StageFigures) -> String {
     let length = time(stage.period.length_s);
     if stage.from_rate_per_s == stage.to_rate_per_s {
