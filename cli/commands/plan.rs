@@ -18,9 +18,6 @@ use crate::exit::{DONE, UNTRUSTED, wrong};
 use crate::results;
 use crate::what_if::{self, Subject};
 
-/// A file whose prompts are so many times as long when it is read as sessions is no trace.
-const LONGER_AS_SESSIONS: f64 = 1.1;
-
 pub(crate) fn plan(args: &Plan, console: &Console) -> Result<u8> {
     let (demand, trace) = demand(args)?;
     if args.requests.is_given() && !args.predict && trace.is_none() {
@@ -265,16 +262,7 @@ fn demand(args: &Plan) -> Result<(Demand, Option<Trace>)> {
 
 fn of_trace(args: &Plan) -> Result<(Demand, Option<Trace>)> {
     let path = Path::new(&args.demand);
-    let (trace, summary) = what_if::read_trace(path, &args.reading.options(), None)?;
-    if tokenswarm_files::session_format(path).is_some()
-        && let Ok(recording) = tokenswarm_files::read_sessions(path, args.reading.session_prompts)
-        && recording.summary.input_tokens as f64 > LONGER_AS_SESSIONS * summary.input_tokens as f64
-    {
-        return Err(wrong(format!(
-            "{} holds sessions, whose rows leave out the turns before them. Plan for them with --demand 100sessions --predict --sessions {0}.",
-            path.display()
-        )));
-    }
+    let (trace, summary) = what_if::read_trace(path, &args.reading, Default::default())?;
     if trace.span_s() == 0.0 {
         return Err(wrong(format!(
             "{} spans no time, so it has no rate.",
@@ -297,6 +285,6 @@ fn of_trace(args: &Plan) -> Result<(Demand, Option<Trace>)> {
         )));
     }
     let periods = Periods::of(&trace, args.spell.as_ref().map(Duration::as_secs_f64))
-        .ok_or_else(|| wrong("that makes over a million periods. Raise --spell."))?;
+        .ok_or_else(|| wrong(format!("the trace spans {}, which makes over a million periods. Look for a stray time in it, or raise --spell.", tokenswarm_common::units::rough_time(Duration::from_secs_f64(trace.span_s())))))?;
     Ok((Demand::Periods(periods), Some(trace)))
 }

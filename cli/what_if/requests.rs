@@ -15,7 +15,7 @@ use tokenswarm_common::units::{grouped, rate};
 use tokenswarm_coordinator::Sessions;
 use tokenswarm_model::{Axis, Intensity, Workload};
 
-use super::trace::read_trace;
+use super::trace::{Lengths, read_trace};
 use crate::args::{Reading, Requests};
 use crate::exit::wrong;
 use crate::request::sessions::USUAL_LONGEST_PAUSE;
@@ -51,7 +51,7 @@ impl Asked {
             ));
         }
         let (workload, replay) = match requests.file() {
-            Some(path) => of_file(path, &requests, reading, &mut notes)?,
+            Some(path) => of_file(path, &requests, reading, limit, &mut notes)?,
             None if requests.has_sessions() => {
                 (of_sessions(&requests, reading, limit, &mut notes)?, None)
             }
@@ -318,9 +318,14 @@ fn of_file(
     path: &Path,
     requests: &Requests,
     reading: &Reading,
+    context_limit: Option<u32>,
     notes: &mut Vec<String>,
 ) -> Result<(Workload, Option<Intensity>)> {
-    let (trace, summary) = read_trace(path, &reading.options(), requests.max_tokens)?;
+    let lengths = Lengths {
+        max_tokens: requests.max_tokens,
+        context_limit,
+    };
+    let (trace, summary) = read_trace(path, reading, lengths)?;
     if summary.has_media() {
         return Err(wrong(format!(
             "{} has images, which can't be predicted. Measure it with `tokenswarm search`.",

@@ -4,10 +4,11 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use anyhow::Result;
-use tokenswarm_common::units::grouped;
-use tokenswarm_files::{Keeper, Options, Record, Summary};
+use tokenswarm_common::units::{counted, grouped};
+use tokenswarm_files::{Keeper, Record, Summary};
 use tokenswarm_model::{Row, Trace, TraceReader};
 
+use crate::args::Reading;
 use crate::exit::wrong;
 
 /// They take about 80 bytes each.
@@ -15,6 +16,8 @@ const MOST_REQUESTS: usize = 30_000_000;
 /// For a row without a length, as in a run.
 const USUAL_OUTPUT: u32 = 256;
 
+/// A file whose prompts are so many times as long when it is read as sessions is no trace.
+const LONGER_AS_SESSIONS: f64 = 1.1;
 /// Real prompts are held against each other in blocks of so many tokens.
 const TEXT_BLOCK_TOKENS: u32 = 128;
 
@@ -22,21 +25,53 @@ struct Rows {
     reader: TraceReader,
     /// The bytes of such a block, by the first prompt that has one.
     block_bytes: Option<usize>,
-    max_tokens: Option<u32>,
+    lengths: Lengths,
+    too_long: u64,
+    without_output: u64,
 }
 
-/// `max_tokens` stands for every reply's length.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lengths {
+    /// It stands for every reply's length.
+    pub(crate) max_tokens: Option<u32>,
+    /// Longer rows are left out, as a replay leaves them out.
+    pub(crate) context_limit: Option<u32>,
+}
+
 pub(crate) fn read_trace(
     path: &Path,
-    options: &Options,
-    max_tokens: Option<u32>,
+    reading: &Reading,
+    lengths: Lengths,
 ) -> Result<(Trace, Summary)> {
     let mut rows = Rows {
         reader: TraceReader::default(),
         block_bytes: None,
-        max_tokens,
+        lengths,
+        too_long: 0,
+        without_output: 0,
     };
-    let summary = tokenswarm_files::read_into(path, options, &mut rows).map_err(wrong)?;
+    let summary =
+        tokenswarm_files::read_into(path, &reading.options(), &mut rows).map_err(wrong)?;
+    if tokenswarm_files::session_format(path).is_some()
+        && let Ok(recording) = tokenswarm_files::read_sessions(path, reading.session_prompts)
+        && recording.summary.input_tokens as f64 > LONGER_AS_SESSIONS * summary.input_tokens as f64
+    {
+        return Err(wrong(format!(
+            "{} holds sessions, whose rows leave out the turns before them. Give it as --sessions, and to plan also with --demand 100sessions --predict.",
+            path.display()
+        )));
+    }
+    for (count, fate) in [
+        (rows.too_long, "over the model's limit: left out"),
+        (
+            rows.without_output,
+            "without output, as of cancelled requests: each counts as a prefill and one token",
+        ),
+    ] {
+        if count > 0 {
+            tracing::warn!("{} has {} {fate}.", path.display(), counted(count, "row"));
+        }
+    }
     let mut trace = rows
         .reader
         .finish(summary.block_tokens.or(Some(TEXT_BLOCK_TOKENS)))
@@ -74,8 +109,20 @@ impl Keeper for Rows {
             )));
         }
         let blocks = self.blocks(&record);
-        let output = |stated: Option<u32>| self.max_tokens.or(stated).unwrap_or(USUAL_OUTPUT);
-        if record.flaw().is_none() {
+        let Lengths {
+            max_tokens,
+            context_limit,
+        } = self.lengths;
+        let output = |stated: Option<u32>| max_tokens.or(stated).unwrap_or(USUAL_OUTPUT).max(1);
+        if context_limit.is_some_and(|limit| {
+            record
+                .prompt_tokens
+                .saturating_add(output(record.output_tokens))
+                > limit
+        }) {
+            self.too_long += 1;
+        } else if record.is_prefilled() {
+            self.without_output += u64::from(record.output_tokens == Some(0));
             self.reader.add(Row {
                 at_ns: record.at_ns,
                 prompt: record.prompt_tokens,
@@ -91,7 +138,7 @@ impl Keeper for Rows {
     }
 
     fn forget_all(&mut self) -> std::io::Result<()> {
-        self.reader = TraceReader::default();
+        (self.reader, self.too_long, self.without_output) = Default::default();
         Ok(())
     }
 }

@@ -117,6 +117,11 @@ impl Record {
         })
     }
 
+    /// Whether it cost its server a prefill, as even a request that was cancelled did.
+    pub fn is_prefilled(&self) -> bool {
+        !self.is_for_another_route && self.prompt_tokens > 0
+    }
+
     /// Why no server could take it.
     pub fn flaw(&self) -> Option<&'static str> {
         if self.is_for_another_route {

@@ -26,6 +26,9 @@ const TELLING_SHARE: f64 = 0.1;
 /// Replies that are shorter than this share of their cap stopped by themselves.
 const FULL_LENGTH: f64 = 0.95;
 
+/// An engine's KV cache varies by less than this between its starts, as a logarithm.
+const SAME_SIZE: f64 = 0.05;
+
 impl Evidence {
     /// Each result comes with its name. They must be of one deployment.
     pub fn of_runs(runs: &[(&str, &Run)]) -> Result<Self, String> {
@@ -42,10 +45,7 @@ impl Evidence {
         let mut evidence = Self::about(first);
         let mut output_shares = Vec::new();
         for (name, run) in runs {
-            let has_other_flags = !run.setup.server_flags.is_empty()
-                && !first.setup.server_flags.is_empty()
-                && run.setup.server_flags != first.setup.server_flags;
-            if identity(run) != identity(first) || has_other_flags {
+            if identity(run) != identity(first) || are_set_up_apart(run, first) {
                 return Err(format!(
                     "{name} is of another deployment than {first_name}. `tokenswarm compare` \
                      shows what differs"
@@ -210,6 +210,19 @@ pub(crate) fn beyond_the_model(run: &Run) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// By what both of them tell.
+fn are_set_up_apart(one: &Run, other: &Run) -> bool {
+    let differ = |size: fn(&Run) -> Option<f64>| {
+        size(one)
+            .zip(size(other))
+            .is_some_and(|(one, other)| (one / other).ln().abs() > SAME_SIZE)
+    };
+    let [flags, others] = [one, other].map(|run| &run.setup.server_flags);
+    differ(|run| run.setup.gpus_per_replica)
+        || differ(|run| Some(run.target.kv_capacity_tokens? as f64))
+        || !flags.is_empty() && !others.is_empty() && flags != others
 }
 
 /// Its streams decode in step, so one wave with the same mean context stands for it.

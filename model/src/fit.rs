@@ -35,6 +35,8 @@ const LEAST_GAIN: f64 = 0.05;
 const CLEAR_GAIN: f64 = 1.5;
 const USUAL_BUDGET: f64 = 8192.0;
 const OTHER_BUDGETS: [f64; 3] = [512.0, 2048.0, 65_536.0];
+/// Open mixtures wake between a quarter and a thirty-second of their experts for a token.
+const ACTIVE_EXPERTS: [f64; 2] = [1.0 / 8.0, 1.0 / 32.0];
 /// Within which a table's lengths may have varied. The first is the usual one.
 const SPREADS: [f64; 3] = [0.11, 0.0, 0.5];
 
@@ -73,6 +75,8 @@ impl<'a> Fitter<'a> {
             kv_tokens: evidence.kv_tokens.unwrap_or(f64::INFINITY),
             running: evidence.running.unwrap_or(f64::INFINITY),
             sheds_past: f64::INFINITY,
+            active_experts: None,
+            context_limit: f64::INFINITY,
         };
         // Streams of one size move in waves, which is too far from the other fits to be reached
         // from them.
@@ -168,6 +172,15 @@ impl<'a> Fitter<'a> {
             }
         }
         changes.push(Box::new(|model| model.server.prefills_first = true));
+        for share in ACTIVE_EXPERTS {
+            changes.push(Box::new(move |Model { server, .. }| {
+                if server.active_experts.replace(share).is_none() {
+                    // What was laid to each stream may be the experts'.
+                    server.terms[Term::Experts as usize] = share * server.term(Term::Step);
+                    server.terms[Term::Stream as usize] /= 2.0;
+                }
+            }));
+        }
         if evidence.budget.is_none() {
             for budget in OTHER_BUDGETS {
                 changes.push(Box::new(move |model| model.server.budget = budget));

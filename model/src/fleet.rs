@@ -95,6 +95,16 @@ impl Play<'_> {
                     place,
                     ..
                 } = client.floor.requests[request];
+                if place == 0 {
+                    client.begin_next_in_time();
+                }
+                if turn.tokens() > self.server.context_limit {
+                    let refused = &mut client.floor.requests[request];
+                    (refused.first_token, refused.last_token) = (at, at);
+                    each(refused)?;
+                    client.hear(request);
+                    continue;
+                }
                 if router.needs_texts() {
                     client.floor.cut(request, turn.prompt());
                 }
@@ -106,9 +116,6 @@ impl Play<'_> {
                 replica.arrive(request, at, self.server);
                 if let Some(due) = replica.due.filter(|due| Some(*due) != was_due) {
                     dues.add(due, chosen);
-                }
-                if place == 0 {
-                    client.begin_next_in_time();
                 }
                 if client.floor.requests.len() > HOPELESS + HOPELESS_A_REPLICA * replicas.len() {
                     return ControlFlow::Break(());

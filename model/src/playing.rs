@@ -61,6 +61,8 @@ pub struct Played {
     pub is_bound_by_reach: bool,
     /// Its prompts share text, and no cell shows whether the server caches.
     pub ignores_sharing: bool,
+    /// The requests that are over the model's limit. They count as misses, and cost nothing.
+    pub too_long: usize,
     /// The replicas that it needs with prefix routing, if those are fewer.
     pub with_prefix_routing: Option<u32>,
     pub confirmation: Confirmation,
@@ -78,6 +80,8 @@ pub struct Stretch {
 pub struct Confirmation {
     pub slice_s: Range<f64>,
     pub speed: f64,
+    /// Of the load that each of the fleet's replicas would get.
+    pub load_share: f64,
     pub attainment: Estimate,
 }
 
@@ -120,7 +124,10 @@ impl Predictor {
             predictor: self,
             ask,
         };
-        let server = self.for_workload(self.model.server, workload);
+        let server = Server {
+            context_limit: self.evidence.context_limit.map_or(f64::INFINITY, f64::from),
+            ..self.for_workload(self.model.server, workload)
+        };
         player
             .require_servable(&server, false)
             .map_err(Unplayed::Unservable)?;
@@ -140,7 +147,10 @@ impl Predictor {
             distrusts_full_batches: ttft_factor > 1.0,
         };
         let beliefs = [
-            belief(slower.slowed(self.tpot_miss.exp()), margin),
+            belief(
+                slower.slowed(self.tpot_miss.max(self.optimism).exp()),
+                margin,
+            ),
             belief(server, 1.0),
             belief(faster, 1.0 / margin),
         ];
@@ -212,6 +222,11 @@ impl Predictor {
                     .then(|| smallest_with(Routing::Prefix, slow, replicas))
                     .flatten()
                     .filter(|fewer| *fewer < replicas),
+                too_long: workload
+                    .turns
+                    .iter()
+                    .filter(|turn| turn.tokens() > server.context_limit)
+                    .count(),
                 routing: ask.routing,
                 replicas,
                 fewest_replicas: smallest_with(ask.routing, fast, replicas - replicas / 6)
@@ -279,20 +294,13 @@ impl Player<'_> {
         })
     }
 
-    fn is_too_long(&self, request: &Served) -> bool {
-        let limit = self.predictor.evidence.context_limit;
-        limit.is_some_and(|limit| {
-            request.turn.prompt() + f64::from(request.turn.output) > f64::from(limit)
-        })
-    }
-
     fn misses(&self, belief: Belief, request: &Served) -> u32 {
         let Predictor {
             reach, evidence, ..
         } = self.predictor;
         let is_unknown =
             belief.distrusts_full_batches && !reach.holds(request.batch, request.context, evidence);
-        let is_too_long = self.is_too_long(request);
+        let is_too_long = request.turn.tokens() > belief.server.context_limit;
         let mut missed = 0;
         for (place, clause) in self.ask.slo.clauses.iter().enumerate() {
             let is_late = clause.limit.is_some_and(|limit| {
@@ -445,6 +453,7 @@ impl Player<'_> {
         Confirmation {
             slice_s,
             speed: part.speed,
+            load_share: part.speed / in_proportion,
             attainment: self.attainment(beliefs, measured, &part),
         }
     }
@@ -473,7 +482,7 @@ impl Player<'_> {
                 if by_times {
                     self.misses(belief, request) >> place & 1 == 1
                 } else {
-                    self.is_too_long(request)
+                    request.turn.tokens() > server.context_limit
                 }
             });
             let (count, shortest) = at_fault.fold((0, f64::MAX), |(count, shortest), request| {

@@ -81,6 +81,8 @@ pub struct Predictor {
     /// The median miss of a cell that was left out, as a logarithm.
     pub tpot_miss: f64,
     pub ttft_miss: f64,
+    /// The most by which the fit itself is quicker than a cell's TPOT, as a logarithm. The fit passes over such a cell, and a plan must not.
+    pub(crate) optimism: f64,
 }
 
 impl Predictor {
@@ -115,6 +117,7 @@ impl Predictor {
         let folds = FOLDS.min(all.len());
         let mut reach = Reach::default();
         let mut others = Vec::new();
+        let mut optimism: f64 = 0.0;
         let (mut tpot_misses, mut ttft_misses) = (Vec::new(), Vec::new());
         for fold in 0..folds {
             let kept: Vec<_> = (0..all.len())
@@ -124,7 +127,11 @@ impl Predictor {
             let other = fitter.refit(model, &kept).server;
             for row in all.iter().skip(fold).step_by(folds) {
                 let row = fitter.as_sent(&model, row);
-                reach.add(&row, &run(&model.server, &row), evidence.replicas);
+                let fitted = run(&model.server, &row);
+                reach.add(&row, &fitted, evidence.replicas);
+                if let Some((seen, found)) = row.seen.tpot_p50.zip(fitted.figures().tpot_p50) {
+                    optimism = optimism.max((seen / found).ln());
+                }
                 let found = run(&other, &row).figures();
                 let miss = |figure: fn(&Figures) -> Option<f64>| {
                     Some((figure(&found)? / figure(&row.seen)?).ln().abs())
@@ -145,6 +152,7 @@ impl Predictor {
             reach,
             tpot_miss,
             ttft_miss,
+            optimism,
         })
     }
 

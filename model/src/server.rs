@@ -7,8 +7,7 @@ pub(crate) enum Term {
     Step,
     /// For each request that it decodes.
     Stream,
-    /// For the root of their number. A mixture of experts reads more of its weights for a larger
-    /// batch.
+    /// For the experts that they wake, of a mixture that reads more of its weights for a larger batch.
     Experts,
     /// For its square. In a large batch the host falls behind the GPU.
     Crowd,
@@ -47,6 +46,10 @@ pub(crate) enum Caching {
 pub(crate) struct Server {
     pub(crate) caching: Caching,
     pub(crate) terms: [f64; TERMS],
+    /// The share of a mixture's experts that one token wakes. Without it, their cost grows with the root of the batch.
+    pub(crate) active_experts: Option<f64>,
+    /// It refuses a request of more tokens at once.
+    pub(crate) context_limit: f64,
     /// The most prompt tokens in one step.
     pub(crate) budget: f64,
     /// Prompts get steps of their own, in which no stream decodes.
@@ -69,8 +72,16 @@ impl Server {
         self.term(Term::Step)
             + self.term(Term::Stream) * streams
             + self.term(Term::Crowd) * streams * streams
-            + self.term(Term::Experts) * streams.sqrt()
+            + self.term(Term::Experts) * self.experts_woken(streams)
             + self.term(Term::Context) * context
+    }
+
+    /// In units of what the second stream adds.
+    fn experts_woken(&self, streams: f64) -> f64 {
+        match self.active_experts {
+            Some(share) => (1.0 - (1.0 - share).powf(streams - 1.0)) / share,
+            None => streams.sqrt(),
+        }
     }
 
     /// To take a prompt from one length to another.

@@ -43,6 +43,11 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
+    /// Its context once it has ended.
+    pub(crate) fn tokens(&self) -> f64 {
+        self.prompt() + f64::from(self.output)
+    }
+
     pub(crate) fn new(prompt: f32, output: u32) -> Self {
         Self {
             prompt,

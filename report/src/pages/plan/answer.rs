@@ -99,7 +99,7 @@ fn assumptions(question: &Question, candidates: &[Candidate], options: &[Offer])
     if question.demand.periods().is_some() {
         assumptions.push(
                         "Replicas start and stop at a period's edges, with no delay and warm caches. An autoscaler's start late, \
-             so have it begin that much sooner. At least one always runs. The options are for the peak's fleet, held all the time."
+             so have it begin that much sooner. At least one always runs. An option is one fleet, held all the time."
                 .into(),
         );
     }

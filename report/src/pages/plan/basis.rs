@@ -57,6 +57,15 @@ pub(super) fn basis(sizing: &Sizing) -> Vec<String> {
                     "Its prompts share text. With --routing prefix it needs {fewer}."
                 ));
             }
+            if played.too_long > 0 {
+                sentences.push(format!(
+                    "Requests over the model's limit count as misses: {}.",
+                    grouped(played.too_long as u64)
+                ));
+            }
+            if played.confirmation.load_share < 0.95 {
+                sentences.push(format!("A few replicas spread bursts less well than many, so the replay that checks this gives each {} of its planned load.", percent(played.confirmation.load_share)));
+            }
             if played.ignores_sharing {
                 sentences.push("No cell shows whether the server caches, so every prompt counts as new. `tokenswarm profile` may lower the plan.".into());
             }

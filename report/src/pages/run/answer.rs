@@ -322,6 +322,7 @@ fn next_step(run: &Run, stored: Stored) -> (&'static str, String) {
     }
     if run.is_profile()
         && run.workload.task() == Task::Generate
+        && run.target.workers.is_none_or(|count| count.prefill == 0)
         && count(run, |cell| cell.status.is_trusted()) > 0
     {
         return (
