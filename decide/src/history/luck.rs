@@ -10,6 +10,9 @@ use tokenswarm_stats::mean;
 
 use crate::compare::{Estimated, has_luck, shared_ratio, value};
 
+/// Figures are compared by their logarithms, so one of nothing counts as this share of the highest.
+const NEXT_TO_NOTHING: f64 = 0.001;
+
 /// One run's figure.
 #[derive(Clone, Copy)]
 pub(super) struct Point {
@@ -38,11 +41,16 @@ pub(super) fn points(
             .filter(|((place, _), _)| !runs[*place].has_changed_speed())
             .map(|((place, _), cells)| (seed(*place), cells)),
     );
+    let least = NEXT_TO_NOTHING
+        * measured
+            .iter()
+            .map(|(_, figure)| *figure)
+            .fold(f64::MIN_POSITIVE, f64::max);
     let point = |(&(place, figure), cells): (&(usize, f64), &Vec<&Cell>)| {
-        if runs[place].is_search() || !has_luck(cells[0]) {
+        if runs[place].is_search() || !has_luck(cells[0]) || figure == 0.0 {
             return Point {
                 place,
-                value: figure,
+                value: if figure == 0.0 { least } else { figure },
                 draw: 0,
                 margin: 0.0,
             };
@@ -63,7 +71,10 @@ pub(super) fn points(
         let steady = latest
             .get(&seed(place))
             .filter(|_| !runs[place].has_changed_speed());
-        let value = steady.and_then(values).and_then(mean);
+        let value = steady
+            .and_then(values)
+            .and_then(mean)
+            .filter(|value| value.is_normal());
         // One that can't be paired had the requests of those with its own window.
         let window =
             [cells[0].warmup_s, cells[0].measured_s].map(|time| time.unwrap_or(0.0).round() as u64);

@@ -100,7 +100,9 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
                             .filter_map(|cell| value(*measure, cell)),
                     ),
                 };
-                let Some(figure) = figure.filter(|figure| *figure > 0.0) else {
+                let Some(figure) =
+                    figure.filter(|figure| *figure > 0.0 || !measure.is_better_lower())
+                else {
                     continue;
                 };
                 match all
@@ -125,6 +127,7 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
             }
         }
     }
+    all.retain(|series| series.points.iter().any(|(_, figure)| *figure > 0.0));
     let tests = all.len();
     for series in &mut all {
         let (points, cells) = series.like_the_latest(runs);

@@ -29,8 +29,44 @@ pub(super) fn add(cell: &mut Cell, sampling: &Sampling, speed: Option<f64>) {
     };
     cell.output_tokens_per_s_ci95 = interval(cell.output_tokens_per_s, margins[0]);
     cell.requests_per_s_ci95 = interval(cell.requests_per_s, margins[1]);
-    cell.slo_attainment_ci95 = attainment(cell, sampling);
-    cell.goodput_requests_per_s_ci95 = goodput(cell);
+    if cell.has_tenants {
+        let all = cell.slo_requests.unwrap_or(0) as f64;
+        cell.slo_attainment_ci95 = sum_of_tenants(cell, |class| {
+            Some((
+                class.slo_attainment_ci95?,
+                class.judged_requests()? as f64 / all,
+            ))
+        });
+        cell.goodput_requests_per_s_ci95 = sum_of_tenants(cell, |class| {
+            Some((class.goodput_requests_per_s_ci95?, 1.0))
+        });
+    } else {
+        cell.slo_attainment_ci95 = attainment(cell, sampling);
+        cell.goodput_requests_per_s_ci95 = goodput(cell);
+    }
+}
+
+/// Of the classes with an SLO, each with its interval and its weight. They share a server, so their errors are taken to add up.
+fn sum_of_tenants(cell: &Cell, part: impl Fn(&Cell) -> Option<(Range, f64)>) -> Option<Range> {
+    let mut judged = cell
+        .tenants()
+        .iter()
+        .filter(|class| !class.slo.is_empty())
+        .peekable();
+    judged.peek()?;
+    judged.try_fold(
+        Range {
+            low: 0.0,
+            high: 0.0,
+        },
+        |sum, class| {
+            let (range, weight) = part(class)?;
+            Some(Range {
+                low: sum.low + weight * range.low,
+                high: sum.high + weight * range.high,
+            })
+        },
+    )
 }
 
 /// The server took what it was offered, so its speed doesn't move the throughput.

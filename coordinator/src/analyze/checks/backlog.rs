@@ -118,13 +118,34 @@ pub(super) fn check(case: &Case) -> Finding {
     }
 }
 
-/// Of one class beside another's backlog: neither its waits nor its requests' lives grow, however little.
+/// Of one class beside another's backlog: neither its waits nor its requests' lives grow beyond their chance.
 pub(super) fn is_spared(evidence: &Evidence) -> bool {
-    Trend::of(evidence).is_some_and(|trend| {
-        let lives_s: Fifths = std::array::from_fn(|fifth| trend.open[fifth] / trend.rates[fifth]);
-        trend.rates.iter().all(|rate| *rate > 0.0)
-            && rise_beyond(trend.waits_s, MIN_WAIT_RISE_S) + rise_beyond(lives_s, 0.0) == 0.0
-    })
+    let Some(trend) = Trend::of(evidence) else {
+        return false;
+    };
+    let lives_s: Fifths = std::array::from_fn(|fifth| trend.open[fifth] / trend.rates[fifth]);
+    let (Some(waits_s), Some(lives_s)) = (with_both_ends(trend.waits_s), with_both_ends(lives_s))
+    else {
+        return false;
+    };
+    // The lengths vary, and so does the share of the requests that lie across a fifth's edges.
+    let life_s = lives_s[0].max(lives_s[1]);
+    let variation = evidence.plan.means.output_variation() + (life_s / trend.fifth_s).min(1.0);
+    let by_chance_s =
+        OPEN_DEVIATIONS * life_s * (2.0 * variation / (trend.rate() * trend.fifth_s)).sqrt();
+    rise_beyond(waits_s, MIN_WAIT_RISE_S) + rise_beyond(lives_s, by_chance_s) == 0.0
+}
+
+/// Of the first two fifths and the last two, one without a request takes the other's mean.
+fn with_both_ends([first, second, third, fourth, last]: Fifths) -> Option<Fifths> {
+    let or = |own: f64, other: f64| [own, other].into_iter().find(|mean| mean.is_finite());
+    Some([
+        or(first, second)?,
+        or(second, first)?,
+        third,
+        or(fourth, last)?,
+        or(last, fourth)?,
+    ])
 }
 
 /// A replay's waits, or those of a number of requests, are their run's. A steady-state load's never

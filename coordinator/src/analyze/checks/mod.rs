@@ -86,7 +86,7 @@ const CHECKS: &[Row] = &[
     // Did the streams flow as streams should? If not, it is `suspect` too.
     row(Id::Failures, Always, failures::check).excused_by(&[STARVED_CLASS]),
     row(Id::TokenCount, AllButPrefill, token_count::check).excused_by(&[UNREAD_TOKENS, SCALING, IGNORED_HANG_UPS]),
-    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG, STARVED_CLASS]),
+    row(Id::Stalls, Streams, stalls::check).excused_by(&[PREEMPTED_STREAMS, AGENT_LAG, PREEMPTED_CLASS]),
     row(Id::Loops, TextReplies, loops::check),
     row(Id::Replies, TextReplies, replies::check),
     row(Id::Buffering, Streams, buffering::check),
@@ -125,6 +125,11 @@ const STARVED_CLASS: Excuse = Excuse {
             && evidence.measured.classes.values().any(is_served)
     },
     reason: "one class was kept waiting while another was served",
+};
+/// It pauses a class's streams only when it is short of room.
+const PREEMPTED_CLASS: Excuse = Excuse {
+    holds: |case| case.is_saturated() && (STARVED_CLASS.holds)(case),
+    ..STARVED_CLASS
 };
 /// Overload explains what it would otherwise be suspect to see.
 const SATURATION: Excuse = Excuse {

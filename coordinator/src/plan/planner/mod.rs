@@ -185,7 +185,7 @@ impl<'a> Planner<'a> {
             let is_guided = last.map_or(self.may_be_guided(&plan), |last| {
                 self.modelled_limit(run, last).is_some()
             });
-            search::size_probe(&mut plan, cells, self.limits.token_time, is_guided);
+            search::size_probe(&mut plan, cells, self.limits.token_time, is_guided, search);
             let control = last
                 .filter(|_| is_guided && plan.confirms)
                 .and_then(|last| self.control(run, last));

@@ -56,6 +56,9 @@ pub(super) fn advance(search: &Search, plan: &CellPlan, run: &mut Run, limit: Op
             load: search.range.first,
             confirms: false,
         },
+        _ if tenants::is_never_served(&run.cells[first..], search) => {
+            Step::Done { confirmed: None }
+        }
         Some(last) if probes.is_empty() => Step::Probe {
             load: search.varied(last.load()),
             confirms: false,

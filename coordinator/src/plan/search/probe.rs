@@ -4,6 +4,7 @@ use tokenswarm_common::result::KEPT_UP_SHARE;
 use tokenswarm_common::result::{Cell, Statistic, Status, Topic};
 use tokenswarm_common::slo::{Clause, Slo};
 
+use super::tenants::{self, CONFIRMING_REQUESTS};
 use crate::experiment::Search;
 use crate::plan::Regime;
 use crate::plan::cell_plan::CellPlan;
@@ -62,11 +63,13 @@ impl Probe {
             objective.requests_met > 0
                 && clause.holds(objective.requests_met, objective.requests_missed)
         });
+        let served = tenants::served(cell, search);
         let passes = seems_to_hold
             && !is_in_doubt(cell)
             && !cell.slo.is_empty()
             && cell.kept_up()
             && cell.shed_tenants().next().is_none()
+            && served != Some(0)
             && is_servers;
         let judged = || {
             cell.judged_parts()
@@ -91,6 +94,7 @@ impl Probe {
             is_costly: plan.regime() == Regime::Sessions,
             is_conclusive: cell.slo_met == Some(true)
                 && judged().all(has_enough)
+                && served.is_none_or(|served| served >= CONFIRMING_REQUESTS / 2)
                 && (cell.confirms || !plan.is_random()),
             error_factor: 1.0 + error.min(WIDEST_MARGIN),
             capacity: if passes || load < cell.load() {
@@ -110,10 +114,7 @@ impl Probe {
 
 /// Chance moves the whole load, and so its varied part by more. A class's part is taken to be that of the output.
 fn varied_share(cell: &Cell, search: &Search) -> f64 {
-    let searched = cell
-        .tenants()
-        .iter()
-        .find(|class| search.class.is_some() && class.name == search.class);
+    let searched = tenants::searched(cell, search);
     let of_output = || {
         Some(searched?.output_tokens_per_s? / cell.output_tokens_per_s?)
             .filter(|share| *share > 0.0)

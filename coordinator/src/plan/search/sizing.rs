@@ -9,6 +9,8 @@ use tokenswarm_common::traffic::{PromptRange, arrivals};
 use tokenswarm_common::units::nanos;
 use tokenswarm_model::Control;
 
+use super::tenants::CONFIRMING_REQUESTS;
+use crate::experiment::Search;
 use crate::plan::Regime;
 use crate::plan::cell_key::Load;
 use crate::plan::cell_plan::{CellPlan, End, Timed};
@@ -78,7 +80,22 @@ pub(in crate::plan) fn size_probe(
     cells: &[Cell],
     token_time: Option<Duration>,
     is_guided: bool,
+    search: &Search,
 ) {
+    let rate = search.varied(plan.to_cell().load());
+    if let End::After(timed) = &mut plan.end
+        && search.class.is_some()
+        && rate > 0.0
+    {
+        let requests = if plan.confirms {
+            CONFIRMING_REQUESTS as f64
+        } else {
+            NARROWING_REQUESTS
+        };
+        timed.duration = timed
+            .duration
+            .max(Duration::from_secs((requests / rate).ceil() as u64));
+    }
     let pace = expected_pace(plan, cells, token_time);
     size(plan, pace, has_failed_before(cells), is_guided);
 }

@@ -118,7 +118,7 @@ pub(super) fn summarize(
     }
     // A baseline from before the server changed is no measure.
     if let Some((alone, best)) = alone.zip(best).filter(|_| first == 1) {
-        summary.extend(tenants::costs(alone, best));
+        summary.extend(tenants::costs(alone, best, &load(best)));
     }
     if outcome == SearchOutcome::EverythingPasses {
         let flag = match search.range.axis {

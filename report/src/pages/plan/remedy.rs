@@ -20,6 +20,9 @@ pub(super) fn remedy_with(
     demand: &Demand,
     lengths: &[(&'static str, String)],
 ) -> String {
+    if run.has_tenants() {
+        return "`tokenswarm search` would answer, with this run's --config and a --class".into();
+    }
     let usual_slo = if run.workload.whole_replies {
         USUAL_WHOLE_SLO
     } else {

@@ -28,14 +28,24 @@ fn answer_so_far(run: &Run) -> String {
     if !run.cells.iter().any(|cell| cell.status.has_run()) {
         return "No probe has run yet.".into();
     }
+    // A search for one class begins with the others alone.
+    let of_others = if run.workload.asked.contains_key("class") {
+        run.cells[0].load()
+    } else {
+        0.0
+    };
     let loads = |is_met| {
         let decided = run.current_cells().filter(|cell| !cell.is_slo_undecided());
         decided
             .filter(move |cell| {
                 cell.status.is_trusted()
-                    && cell.slo_met.map(|met| met && cell.kept_up()) == Some(is_met)
+                    && cell
+                        .slo_met
+                        .map(|met| met && cell.kept_up() && cell.shed_tenants().next().is_none())
+                        == Some(is_met)
             })
-            .map(Cell::load)
+            .map(move |cell| cell.load() - of_others)
+            .filter(|load| *load > 0.0)
     };
     let mut answer = "It is unfinished, and nothing is confirmed.".to_owned();
     if let Some(passed) = loads(true).reduce(f64::max) {
