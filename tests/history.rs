@@ -69,6 +69,17 @@ fn a_lasting_step_is_found_on_its_night_with_what_differed() {
 }
 
 #[test]
+fn a_figure_that_falls_to_nothing_is_a_change() {
+    let (folder, paths) = nights(&[&USUAL[..], &[0.0]].concat());
+    let (_, found) = as_json(&folder, "");
+    let change = &found["changes"][0];
+    assert!(
+        change["first_run"] == paths[10] && number(&change["change"]) < -0.99,
+        "{found}"
+    );
+}
+
+#[test]
 fn one_odd_night_is_no_change() {
     let (folder, _) = nights(&[&USUAL[..], &[800.0], &USUAL].concat());
     assert_eq!(as_json(&folder, "").1["changes"], json!([]));

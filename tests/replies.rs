@@ -184,6 +184,18 @@ fn speculation_is_told_in_steps_and_plans_no_fleet_on_made_up_text() {
 }
 
 #[test]
+fn light_speculation_without_metrics_gives_no_steps() {
+    let sim = Sim::start(
+        "--step-ms 10 --speculate 4 --acceptance 0.6 --draft-share 0.2 --fault hide-metrics",
+    );
+    let run = sim.run(&format!(
+        "{ONE_CELL} --concurrency 2 --requests 4 --max-tokens 100"
+    ));
+    assert!(number(&run.cell()["tokens_per_chunk"]) > 1.05);
+    assert_eq!(run.cell()["steps_per_s"], json!(null));
+}
+
+#[test]
 fn thinking_off_finds_the_models_switch_or_says_that_none_works() {
     let flags = "--no-prefill --contexts 256 --concurrency 2 --requests 2 --max-tokens 30";
     let sim = Sim::start("--step-ms 10 --reasoning-tokens 20");

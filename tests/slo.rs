@@ -218,3 +218,17 @@ fn a_percentile_of_one_sample_is_in_no_format() {
     let (_, vllm, _) = said(&format!("report {STORED}/matrix --format vllm"));
     assert!(vllm.contains("median_ttft_ms") && !vllm.contains("p99_ttft_ms"));
 }
+
+#[test]
+fn a_quarter_that_is_refused_misses_every_percentile_over_the_third_quartile() {
+    let run = Sim::start("--step-ms 10 --fault refuse")
+        .run("--rate 40 --duration 4s --warmup 1s --contexts 256 --max-tokens 4");
+    for percentile in ["p90", "p99", "p99.9"] {
+        let (_, text, _) = said(&format!(
+            "report {} --slo ttft.{percentile}<5s --json",
+            run.directory.display()
+        ));
+        let result: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(result["cells"][0]["slo_outcome"], "missed", "{percentile}");
+    }
+}

@@ -212,7 +212,7 @@ fn a_search_for_one_class_names_what_gave_way_and_sizes_a_mix_of_demands() {
     assert!(
         found["summary"]
             .to_string()
-            .contains("takes chat's TTFT p50 from"),
+            .contains("take chat's TTFT p50 from"),
         "{found}"
     );
     assert_eq!(column(rows(&run.cells()[0]["classes"]), "name"), ["chat"]);
@@ -229,4 +229,21 @@ fn a_search_for_one_class_names_what_gave_way_and_sizes_a_mix_of_demands() {
         number(&replicas("chat=1/s,batch=500/s")),
         (500.0 / best).ceil()
     );
+}
+
+#[test]
+fn no_rate_is_found_for_a_class_that_is_never_served() {
+    let folder = TempDir::new().unwrap();
+    let flags = config(
+        &folder,
+        "rate = 10\nslo = 'ttft.p50<1s'",
+        "rate = 64\nextra-body = {model = 'absent'}",
+    );
+    let sim = Sim::start(FOUR_SLOTS);
+    let search = format!(
+        "search --class batch --url {} {flags} --arrival constant --warmup 1s --duration 2s",
+        sim.url
+    );
+    let run = Run::of(command(&search)).finish().exits(4);
+    assert_eq!(run.result["search"]["outcome"], "nothing_passes");
 }

@@ -196,6 +196,49 @@ fn a_load_between_the_rows_is_predicted_and_one_beyond_them_refused() {
 }
 
 #[test]
+fn a_mixture_of_experts_is_not_taken_for_a_straight_line() {
+    // Each token wakes a tenth of the experts, which take 44.4 ms in all.
+    let step_ms = |streams: i32| 16.0 + 44.4 * (1.0 - 0.9f64.powi(streams));
+    let rows = [8, 32, 64].map(|streams| format!("100,1000,{streams},,{}\n", step_ms(streams)));
+    let table = format!(
+        "input_tokens,output_tokens,concurrency,ttft_ms_p50,tpot_ms_p50\n100,1000,1,25,20.4\n2000,1000,1,120,20.4\n{}",
+        rows.concat()
+    );
+    let predictor = Predictor::fit(evidence(&table).unwrap()).unwrap();
+    let found = predictor.predict(
+        &Workload::one_size(100.0, 1000.0),
+        ONE,
+        &Intensity::Streams(16),
+    );
+    let tpot = found.tpot_ms_p50.unwrap().value;
+    assert!((tpot / step_ms(16) - 1.0).abs() < 0.06, "{tpot}");
+}
+
+#[test]
+fn a_request_over_the_models_limit_costs_the_others_nothing() {
+    let mut predictor = predictor();
+    predictor.evidence.context_limit = Some(4096);
+    let rows = (0..400).map(|place| {
+        (
+            250 * place,
+            if place == 5 { 1_000_000 } else { 100 },
+            Vec::new(),
+        )
+    });
+    let played = predictor.play(&Ask {
+        trace: &trace(100, rows),
+        slo: &Slo::parse("ttft.p95<1s").unwrap(),
+        routing: Routing::RoundRobin,
+        utilization: 1.0,
+        period_s: 100.0,
+        periods: 1,
+        tell: &|_| {},
+    });
+    let played = played.unwrap();
+    assert_eq!((played.replicas, played.too_long), (1, 1));
+}
+
+#[test]
 fn a_played_trace_gets_replicas_for_its_burst_and_none_for_what_no_replica_serves() {
     let predictor = predictor();
     // One request a second, and once 60 together.
