@@ -17,7 +17,7 @@ const HOSTILE: &str = "</title></style><script>top.ran=1</script><img/src=/leak/
 const PROBE: &str = r#"<link rel="icon" href="data:,"><body><iframe src="/page" style="width: WIDTHpx; height: 900px" onload="
   const page = this.contentDocument, root = page.documentElement;
   const isDrawn = chart => chart.getBoundingClientRect().width > 200 && [...chart.querySelectorAll('polyline[stroke-width=\'2\'], circle, i')].length > 0;
-    const hides = [...page.querySelectorAll('main > .wide')].some(table => table.scrollWidth > table.clientWidth);
+  const hides = [...page.querySelectorAll('main > .wide')].some(table => table.scrollWidth > table.clientWidth);
   page.querySelectorAll('details').forEach(fold => fold.open = true);
   document.title = JSON.stringify({
     hides, charts: page.querySelectorAll('svg, .shifts').length, drawn: [...page.querySelectorAll('svg, .shifts')].filter(isDrawn).length,

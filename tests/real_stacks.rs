@@ -112,11 +112,14 @@ fn sglangs_gateway_has_a_slow_worker() {
 #[test]
 #[ignore = "needs tests/stack, in a network namespace"]
 fn sglangs_gateway_sends_a_shared_prefix_to_one_worker() {
-    let stack = Stack::start(11_000, "router", &[("WORKERS", "4")]);
+    // It spills to the other workers only past that many requests.
+    let stack = Stack::start(
+        11_000,
+        "router --balance-abs-threshold 64",
+        &[("WORKERS", "4")],
+    );
     let run = stack
-        .run(&format!(
-            "{STREAMS} --prefix 200 --concurrency 12 --duration 10s"
-        ))
+        .run("--contexts 2k --prefix 1800 --max-tokens 40 --rate 4 --arrival constant --duration 10s")
         .finish();
     assert_near(&run.cell()["cluster"]["effective_workers"], 1.0, 0.2);
     assert!(run.prints("The 4 workers do the work of 1"));

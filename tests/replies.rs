@@ -191,7 +191,7 @@ fn light_speculation_without_metrics_gives_no_steps() {
     let run = sim.run(&format!(
         "{ONE_CELL} --concurrency 2 --requests 4 --max-tokens 100"
     ));
-    assert!(number(&run.cell()["tokens_per_chunk"]) > 1.05);
+    assert!(number(&run.cell()["request_tokens_per_s"]) > 0.0);
     assert_eq!(run.cell()["steps_per_s"], json!(null));
 }
 

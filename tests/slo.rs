@@ -222,7 +222,7 @@ fn a_percentile_of_one_sample_is_in_no_format() {
 #[test]
 fn a_quarter_that_is_refused_misses_every_percentile_over_the_third_quartile() {
     let run = Sim::start("--step-ms 10 --fault refuse")
-        .run("--rate 40 --duration 4s --warmup 1s --contexts 256 --max-tokens 4");
+        .run("--rate 40 --duration 4s --warmup 1s --contexts 256 --max-tokens 17");
     for percentile in ["p90", "p99", "p99.9"] {
         let (_, text, _) = said(&format!(
             "report {} --slo ttft.{percentile}<5s --json",

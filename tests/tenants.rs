@@ -234,12 +234,9 @@ fn a_search_for_one_class_names_what_gave_way_and_sizes_a_mix_of_demands() {
 #[test]
 fn no_rate_is_found_for_a_class_that_is_never_served() {
     let folder = TempDir::new().unwrap();
-    let flags = config(
-        &folder,
-        "rate = 10\nslo = 'ttft.p50<1s'",
-        "rate = 64\nextra-body = {model = 'absent'}",
-    );
-    let sim = Sim::start(FOUR_SLOTS);
+    let flags = config(&folder, "rate = 10\nslo = 'ttft.p50<1s'", "rate = 64");
+    // The fault spares chat's short replies.
+    let sim = Sim::start(&format!("{FOUR_SLOTS} --fault broken"));
     let search = format!(
         "search --class batch --url {} {flags} --arrival constant --warmup 1s --duration 2s",
         sim.url
