@@ -94,3 +94,19 @@ fn a_worker_that_leaves_spoils_a_steady_cell_and_the_run_stops_until_it_returns(
     assert_eq!(column(run.cells(), "status"), ["suspect", "not_run"]);
     assert!(check(&run.cells()[0], "workers").contains("was lost"));
 }
+
+#[test]
+fn two_routers_before_the_same_workers_count_them_once() {
+    let sim = Sim::start("--step-ms 20 --workers 3 --kv-capacity 32k");
+    let twin = Relay::to(sim.address());
+    let run = sim
+        .run(&format!(
+            "--url {} {COLD} --concurrency 6 --requests 18 --discover-workers",
+            twin.address
+        ))
+        .exits(0);
+    assert_eq!(run.result["target"]["kv_capacity_tokens"], 3 * 32 * 1024);
+    for worker in workers(run.cell()) {
+        assert_near(&worker["token_share"], 1.0 / 3.0, 1e-9);
+    }
+}

@@ -172,6 +172,14 @@ fn candidate<'a>(args: &Plan, place: usize, run: &'a Run) -> Result<Candidate<'a
             "{name} measured {servers} servers, so --replicas can't be {replicas}."
         )));
     }
+    if let Some(pools) = run.target.workers.filter(|count| count.prefill > 0)
+        && f64::from(replicas) * gpus_per_replica.max(1.0) < pools.total().into()
+    {
+        return Err(wrong(format!(
+            "{name} measured {pools}, and each needs its GPUs. Count both pools: --replicas {}.",
+            pools.total()
+        )));
+    }
     Ok(Candidate {
         name,
         run,

@@ -77,7 +77,9 @@ pub fn is_secret_name(name: &str) -> bool {
         && !words
             .last()
             .is_some_and(|last| ABOUT.contains(&last.as_str()))
-        && !words.concat().ends_with("cachekey")
+        && !["cachekey", "mspertoken"]
+            .iter()
+            .any(|end| words.concat().ends_with(end))
 }
 
 /// Redacts a shell command: flags, variables, JSON fields, headers, logins in URLs, and well-known

@@ -97,6 +97,7 @@ merge_fields!(Counts {
     failed,
     unfinished,
     reopened,
+    rerouted,
     prompts_counted,
     prompt_tokens,
     prompts_off,

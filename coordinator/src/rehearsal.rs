@@ -57,6 +57,8 @@ fn deployment<'a>(
         },
         server,
         workers: Default::default(),
+        routers: 1,
+        is_first_router: true,
     };
     Deployment {
         fleet,

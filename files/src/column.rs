@@ -72,7 +72,7 @@ pub enum Role {
 const NAMES: [(Role, &str); 7] = [
     (
         Role::Time,
-        "timestamp arrivaltime arrivedat arrival datetime starttime requesttime createdat created time \
+        "arrivaltime arrivedat starttime timestamp arrival datetime requesttime createdat created time \
          offset ts t",
     ),
     (Role::Date, "date day"),
@@ -184,7 +184,15 @@ impl Columns {
 
     /// A time's name may be followed by a unit, unless it is as short as `t` or `ts`.
     fn find(&self, role: Role, wanted: &str) -> Option<Found> {
-        if let Some(place) = self.place_of(wanted) {
+        // A flattened log has the path to each count.
+        let is_in_usage = |name: &String| {
+            name.strip_suffix(wanted)
+                .is_some_and(|path| path.ends_with("usage") || path.ends_with("usagemetadata"))
+        };
+        if let Some(place) = self
+            .place_of(wanted)
+            .or_else(|| self.names.iter().position(is_in_usage))
+        {
             return Some(Found { place, unit: None });
         }
         if role != Role::Time || wanted.len() <= "ts".len() {
@@ -294,7 +302,11 @@ pub(crate) const REMEDY: &str = "It needs a prompt, or input and output lengths;
                                  --column prompt=NAME, or input=, output= and time=";
 
 /// A usage export has a row for each minute or day, and the number of its requests in one of these.
-const REQUESTS: [&str; 7] = [
+const REQUESTS: [&str; 11] = [
+    "requeststotal",
+    "apicalls",
+    "callcount",
+    "countobservations",
     "requestcount",
     "requestscount",
     "numcalls",

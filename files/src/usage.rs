@@ -56,10 +56,13 @@ const NAMES: [(Count, &str); 9] = [
         Count::WrittenForAnHour,
         "cachewrite1htokens cachecreation1htokens cachecreationephemeral1hinputtokens",
     ),
-    (Count::Thoughts, "thoughtstokencount"),
+    (
+        Count::Thoughts,
+        "thoughtstokencount thoughtstokens thoughts detailsthoughtstokens",
+    ),
     (
         Count::Reasoning,
-        "reasoningtokens outputreasoningtokens outputreasoning \
+        "reasoningtokens thinkingtokens detailsreasoningtokens outputreasoningtokens outputreasoning \
          reasoningoutputtokens completiontokensdetailsreasoningtokens \
          outputtokensdetailsreasoningtokens completiondetailsreasoning",
     ),
@@ -74,7 +77,7 @@ impl Count {
         let listed = NAMES.into_iter().find(|(_, names)| has_it(names));
         let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
         let is_cached = says(&["cache"])
-            && name.ends_with("tokens")
+            && (name.ends_with("tokens") || name.starts_with("tokens") || name.ends_with("input"))
             && !says(&["miss", "uncached", "noncached", "cost", "price"]);
         listed.map(|(count, _)| count).or(is_cached.then(|| {
             if says(&["write", "creat"]) {

@@ -16,7 +16,7 @@ pub(crate) enum Event<'a> {
 }
 
 /// A step of a reply. Any part may be empty, and texts keep their JSON escapes.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Delta<'a> {
     /// The server's id for the request.
     pub(crate) id: &'a str,
@@ -37,7 +37,7 @@ pub(crate) struct Delta<'a> {
 }
 
 /// Why the model stopped.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Finish<'a> {
     Complete,
     /// A part of a transcript is whole, and the stream may end after it without a word.
@@ -60,6 +60,8 @@ pub(crate) struct Usage {
     pub(crate) accepted: Option<u64>,
     /// The part of the output that the server counts apart, and that `max_tokens` may not limit.
     pub(crate) uncapped: u64,
+    /// Only the total shows that part.
+    pub(crate) is_surplus: bool,
     pub(crate) prompt_parts: PromptParts,
 }
 
@@ -83,11 +85,26 @@ impl Usage {
             drafted: self.drafted.or(other.drafted),
             accepted: self.accepted.or(other.accepted),
             uncapped: self.uncapped.max(other.uncapped),
+            is_surplus: self.is_surplus || other.is_surplus,
             prompt_parts: PromptParts {
                 uncached: self.prompt_parts.uncached.or(other.prompt_parts.uncached),
                 read: self.prompt_parts.read.or(other.prompt_parts.read),
                 written: self.prompt_parts.written.or(other.prompt_parts.written),
             },
+        }
+    }
+
+    /// With the total's surplus as a part of the prompt, and no thinking.
+    pub(crate) fn with_surplus_in_prompt(self) -> Self {
+        Self {
+            prompt: self
+                .prompt
+                .map(|prompt| prompt.saturating_add(self.uncapped)),
+            output: self.output.map(|output| output - self.uncapped),
+            reasoning: None,
+            uncapped: 0,
+            is_surplus: false,
+            ..self
         }
     }
 

@@ -51,6 +51,7 @@ impl<'a> Exchange<'a> {
         sample: Option<&'a Sample>,
     ) -> Self {
         let mut response = Response::new(expected);
+        response.output_mut().sent = request.sent;
         if thread.stats.borrow().keeps_records() {
             response.output_mut().keep_id();
         }

@@ -47,6 +47,8 @@ pub(super) struct KeptConnection {
     /// Its handshake's time, which is a round trip or more.
     took: Duration,
     idle_since: Instant,
+    /// That served its last request.
+    worker: Option<String>,
 }
 
 impl KeptConnection {
@@ -134,6 +136,7 @@ impl Stream {
             opened,
             took,
             idle_since: opened,
+            worker: None,
         })
     }
 
@@ -257,6 +260,14 @@ impl Stream {
                 continue;
             }
 
+            let worker = exchange.response_mut().output_mut().worker.clone();
+            if kept.worker.is_some() && worker.is_some() && kept.worker != worker {
+                thread
+                    .stats
+                    .borrow_mut()
+                    .count(&request, now, |counts| counts.rerouted += 1);
+            }
+            kept.worker = worker;
             self.free_since = Some(exchange.last_read);
             if state == ConnectionState::Open
                 && exchange.response().is_reusable()

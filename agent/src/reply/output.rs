@@ -22,6 +22,8 @@ const LONGEST_ID: usize = 200;
 /// the slack.
 const OVERRUN_FACTOR: u64 = 4;
 const OVERRUN_SLACK: u64 = 1024;
+/// Hidden thinking comes at most this many times as fast as the answer.
+const QUICKEST_THINKING: f64 = 4.0;
 /// Thinking is a summary if it has less than this share of the answer's bytes for each token.
 const SUMMARY_SHARE: f64 = 0.9;
 /// No ordinary text has fewer.
@@ -72,6 +74,9 @@ pub(crate) struct Output {
     /// With its JSON escapes, after [`Self::keep_content`].
     pub(crate) content: Option<String>,
     pub(crate) soundness: Soundness,
+    /// When its request was sent, and when its first and last output came.
+    pub(crate) sent: u64,
+    shown: Option<(u64, u64)>,
     pub(super) has_events: bool,
     pub(super) has_finish_reason: bool,
     pub(super) needs_finish_reason: bool,
@@ -281,8 +286,37 @@ impl Output {
         self.end(Err(Failure::new(cause, message)));
     }
 
+    /// A total's surplus may be hidden thinking, or a part of the prompt. Thinking takes time before the first token.
+    fn had_no_time_for(&self, usage: &Usage) -> bool {
+        let Some((first, last)) = self
+            .shown
+            .filter(|_| self.reasoning_units == 0 && !self.opened_thinking)
+        else {
+            return false;
+        };
+        let answer = usage
+            .output
+            .unwrap_or(0)
+            .saturating_sub(usage.uncapped)
+            .max(1);
+        let thinking_ns = last.saturating_sub(first) as f64 / answer as f64 * usage.uncapped as f64;
+        first.saturating_sub(self.sent) as f64 * QUICKEST_THINKING < thinking_ns
+    }
+
     /// Takes one chunk, which arrived at `at`, and adds it to the read's batch if it bears a token.
     pub(crate) fn add(&mut self, delta: &Delta, at: u64, batch: &mut Batch) {
+        if delta.usage.is_surplus && self.had_no_time_for(&delta.usage) {
+            let usage = delta.usage.with_surplus_in_prompt();
+            self.usage = Usage::default();
+            return self.add(
+                &Delta {
+                    usage,
+                    ..delta.clone()
+                },
+                at,
+                batch,
+            );
+        }
         batch.drafts += delta
             .usage
             .drafted
@@ -330,6 +364,7 @@ impl Output {
             }
             batch.chunks += 1;
             batch.units += units;
+            self.shown.get_or_insert((at, at)).1 = at;
         }
         let bytes_before = self.text_bytes;
         self.classify(delta, units, at);

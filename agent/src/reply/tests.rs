@@ -421,6 +421,16 @@ fn usage_gives_the_whole_prompt_and_the_whole_output() {
         ),
         (json!({"input_tokens": 9, "output_tokens": 15}), 9, 15),
         (
+            json!({"prompt_tokens": 9, "completion_tokens": 15, "cache_read_input_tokens": 91}),
+            100,
+            15,
+        ),
+        (
+            json!({"prompt_tokens": 60, "completion_tokens": 15, "total_tokens": 115, "prompt_tokens_details": {"cache_write_tokens": 40}}),
+            100,
+            15,
+        ),
+        (
             json!({"prompt_tokens": 9, "input_tokens": 9, "completion_tokens": 15, "output_tokens": 0}),
             9,
             15,
@@ -443,6 +453,35 @@ fn usage_gives_the_whole_prompt_and_the_whole_output() {
             "{usage}"
         );
     }
+}
+
+#[test]
+fn a_totals_surplus_is_thinking_only_if_there_was_time_for_it() {
+    let usage = json!({"usage": {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 311}});
+    let events = [
+        delta(json!({"content": "a"})),
+        delta(json!({"content": "b"})),
+        usage,
+    ]
+    .map(|event| format!("data: {event}\n\n"));
+    let ok = crate::http::notices::Notices {
+        status: 200,
+        ..Default::default()
+    };
+    let counts = |first_ms: u64| {
+        let pieces = events
+            .iter()
+            .zip(0..)
+            .map(|(event, place)| (event.as_bytes(), (first_ms + 20 * place) * 1_000_000));
+        let usage = super::Body::read_whole(Expected::stream(Api::Chat, 4096), ok.clone(), pieces)
+            .0
+            .usage;
+        (usage.prompt, usage.output)
+    };
+    assert_eq!(
+        [counts(6000), counts(100)],
+        [(Some(9), Some(302)), (Some(309), Some(2))]
+    );
 }
 
 #[test]

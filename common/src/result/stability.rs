@@ -34,6 +34,7 @@ pub struct Pass {
     pub stream_gap: f64,
     /// Between the speeds of its prompts.
     pub prompt_spread: f64,
-    /// The shortest.
+    /// The shortest, and the third quartile. Its prompts may be prefilled together, and then even the first takes that long.
     pub ttft_ms: f64,
+    pub batch_ttft_ms: f64,
 }

@@ -116,8 +116,9 @@ fn wide_interval(evidence: &Evidence, cell: &Cell) -> Option<String> {
     let swing = cell.output_tokens_per_s_ci95?.high / cell.output_tokens_per_s? - 1.0;
     (swing > WIDE_INTERVAL && !evidence.is_open()).then(|| {
         format!(
-            "The speed swung, so the total is known only to ±{}. Raise --duration.",
-            percent(swing)
+            "The speed swung, so the total is known only to ±{}. {}",
+            percent(swing),
+            cell.cure_for_few_samples()
         )
     })
 }

@@ -56,6 +56,8 @@ pub(crate) fn pass(evidence: &Evidence) -> Option<(f64, Pass)> {
         prompt_spread: prompt_spread
             .filter(|spread| spread.is_finite())
             .unwrap_or(0.0),
+        batch_ttft_ms: histogram(Metric::Ttft)
+            .map_or(0.0, |ttft| Times::from(ttft).quantile_ms(0.75)),
         ttft_ms: histogram(Metric::Ttft).map_or(0.0, |ttft| ttft.min as f64 / 1000.0),
     };
     step_ms

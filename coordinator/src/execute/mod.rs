@@ -35,4 +35,4 @@ pub use rehearsal::Testbed;
 pub(crate) use site::{RealSite, Site};
 pub(crate) use timeline::Timeline;
 pub(crate) use warmup::LONGEST_WARMUP_S;
-pub(crate) use worker_log::{Bins, Change, Replied, Stretch};
+pub(crate) use worker_log::{Bins, Change, Replied, Replier, Stretch};

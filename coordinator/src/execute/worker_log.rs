@@ -1,7 +1,7 @@
 //! Each worker over an attempt: what its replies and its metrics tell, and when it came and went.
 //! Times are seconds since the start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokenswarm_common::sparse::coarse;
 use tokenswarm_common::tally::{Interval, MOST_WORKERS, Merge, Pace, Reading, Role, Work};
@@ -51,12 +51,21 @@ impl<T: Merge> Bins<T> {
 /// By the replies.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replies {
-    /// By replica and name. The name is empty where replies have none.
-    pub(crate) workers: BTreeMap<(u32, String), Replied>,
+    pub(crate) workers: BTreeMap<Replier, Replied>,
+    /// The replicas whose replies name workers.
+    pub(crate) routers: BTreeSet<u32>,
     /// They have more names than there can be workers, as a request's id would.
     pub(crate) has_too_many_names: bool,
     /// Of a closed loop, by stream.
     pub(crate) paces: BTreeMap<u32, Pace>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Replier {
+    /// Its replies name no worker.
+    Replica(u32),
+    /// Several routers may stand before it.
+    Worker(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +74,8 @@ pub(crate) struct Replied {
     pub(crate) tokens: Bins<f64>,
     /// By second.
     pub(crate) broken: BTreeMap<u32, u64>,
-    /// The second of its last token.
+    /// The seconds of its first token and of its last.
+    pub(crate) first_s: Option<u32>,
     pub(crate) last_s: u32,
 }
 
@@ -73,11 +83,18 @@ impl Replies {
     pub(super) fn add(&mut self, interval: &Interval) {
         Merge::merge(&mut self.paces, &interval.paces);
         for served in &interval.served {
-            let mut key = (served.replica, served.worker.clone());
-            if self.workers.len() > MOST_WORKERS && !self.workers.contains_key(&key) {
+            let named = Replier::Worker(served.worker.clone());
+            let is_too_many =
+                self.workers.len() > MOST_WORKERS && !self.workers.contains_key(&named);
+            let key = if served.worker.is_empty() {
+                Replier::Replica(served.replica)
+            } else if is_too_many {
                 self.has_too_many_names = true;
-                key.1.clear();
-            }
+                Replier::Replica(served.replica)
+            } else {
+                self.routers.insert(served.replica);
+                named
+            };
             let worker = self.workers.entry(key).or_default();
             if let Some(work) = &served.work {
                 worker.work.merge(&Work {
@@ -89,6 +106,7 @@ impl Replies {
             for (second, flow) in &served.seconds {
                 if flow.tokens > 0.0 {
                     worker.tokens.add(*second, &flow.tokens);
+                    worker.first_s = worker.first_s.into_iter().chain([*second]).min();
                     worker.last_s = worker.last_s.max(*second);
                 }
                 if flow.broken > 0 {
@@ -199,7 +217,7 @@ impl Sightings {
                 has_joined,
             })
         };
-        let mut gone = std::collections::BTreeSet::from_iter(self.workers.keys().cloned());
+        let mut gone = BTreeSet::from_iter(self.workers.keys().cloned());
         for replica in &deployment.replicas {
             for (name, present) in replica.workers.borrow().present() {
                 let is_known = gone.remove(name);

@@ -29,6 +29,15 @@ pub(crate) struct Replica {
     pub(crate) target: Target,
     pub(crate) server: ServerInfo,
     pub(crate) workers: RefCell<Workers>,
+    /// The URLs that stand before its very workers, as a pair of routers does. The first of them counts the workers.
+    pub(crate) routers: u32,
+    pub(crate) is_first_router: bool,
+}
+
+impl Replica {
+    fn running_limit(&self) -> Option<u32> {
+        Some(self.server.running_limit?.div_ceil(self.routers))
+    }
 }
 
 pub(crate) struct Deployment<'a> {
@@ -66,13 +75,24 @@ impl Deployment<'_> {
                 source: "--kv-capacity".into(),
                 is_upper_bound: false,
             }),
-            KvCapacity::AskServer | KvCapacity::Unlimited => replica.server.capacity.clone(),
+            KvCapacity::AskServer | KvCapacity::Unlimited => {
+                replica.server.capacity.clone().map(|all| Capacity {
+                    tokens: all.tokens / u64::from(replica.routers),
+                    ..all
+                })
+            }
         }
+    }
+
+    fn first_routers(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas
+            .iter()
+            .filter(|replica| replica.is_first_router)
     }
 
     /// As the run began. None for plain servers.
     pub(crate) fn first_workers(&self) -> Option<WorkerCount> {
-        WorkerCount::of(self.servers().map(|server| server.pools))
+        WorkerCount::of(self.first_routers().map(|replica| replica.server.pools))
             .filter(|_| self.settings.reads_metrics)
     }
 
@@ -80,8 +100,7 @@ impl Deployment<'_> {
     pub(crate) fn other_workers(&self) -> Option<WorkerCount> {
         let first = self.first_workers()?;
         let now = WorkerCount::of(
-            self.replicas
-                .iter()
+            self.first_routers()
                 .map(|replica| replica.workers.borrow().pools()),
         );
         Some(now.unwrap_or_default()).filter(|now| *now != first)
@@ -144,10 +163,10 @@ impl Deployment<'_> {
         // Streams are dealt out in turn, so the smallest replica is full first, and those before it
         // have had one more.
         let count = self.replicas.len() as u32;
-        let full_at = |(place, server): (u32, &ServerInfo)| {
+        let full_at = |(place, replica): (u32, &Replica)| {
             Some(
-                server
-                    .running_limit?
+                replica
+                    .running_limit()?
                     .saturating_mul(count)
                     .saturating_add(place),
             )
@@ -159,7 +178,7 @@ impl Deployment<'_> {
                 .any(|replica| replica.server.speculates),
             context: self.settings.max_context.or(smallest_context),
             capacities: self.replicas.iter().map(capacity).collect(),
-            running: (0..).zip(self.servers()).filter_map(full_at).min(),
+            running: (0..).zip(&self.replicas).filter_map(full_at).min(),
             token_time: self.replicas[0].server.token_time,
             api: self.settings.target.api,
             has_whole_replies: self
@@ -265,7 +284,7 @@ impl Deployment<'_> {
             url: replica.address.url.clone(),
             route: replica.target.route().map(Into::into),
             kv_capacity_tokens: self.capacity(replica).map(|capacity| capacity.tokens),
-            running_limit: replica.server.running_limit,
+            running_limit: replica.running_limit(),
             cache_block_tokens: replica.server.cache_block_tokens,
             extensions: replica
                 .target

@@ -79,6 +79,7 @@ pub(crate) async fn discover<'a>(
         replica.target.quirks = Some(server.quirks.clone());
         replica.server = server;
     }
+    super::readings::find_shared_workers(&mut deployment).await;
     try_models(&mut deployment, named.names).await?;
     deployment.gpus = gpus::find(&deployment).await?;
     Ok(deployment)
@@ -182,6 +183,8 @@ fn list_replicas(settings: &Settings, members: &[Arc<Member>]) -> Result<Vec<Rep
             target: settings.target.at(&url),
             server: ServerInfo::default(),
             workers: Default::default(),
+            routers: 1,
+            is_first_router: true,
         });
     }
     Ok(replicas)

@@ -21,11 +21,43 @@ pub(crate) async fn scrape(deployment: &Deployment<'_>) -> Option<Reading> {
     take_in(deployment, censuses.into_iter().collect::<Option<_>>()?)
 }
 
+/// Marks the routers that list the same workers.
+pub(super) async fn find_shared_workers(deployment: &mut Deployment<'_>) {
+    let is_a_router = |replica: &&Replica| replica.server.quirks.worker_list.is_some();
+    if deployment.replicas.iter().filter(is_a_router).count() < 2 {
+        return;
+    }
+    scrape(deployment).await;
+    let lists = Vec::from_iter(deployment.replicas.iter().map(|replica| {
+        let workers = replica.workers.take();
+        (
+            replica.address.network.clone(),
+            Vec::from_iter(workers.present().map(|(name, _)| name.clone())),
+        )
+    }));
+    for (place, replica) in deployment
+        .replicas
+        .iter_mut()
+        .enumerate()
+        .filter(|(place, _)| !lists[*place].1.is_empty())
+    {
+        replica.routers = lists.iter().filter(|list| **list == lists[place]).count() as u32;
+        replica.is_first_router = !lists[..place].contains(&lists[place]);
+    }
+}
+
 /// Given a census for each replica.
 pub(crate) fn take_in(deployment: &Deployment<'_>, censuses: Vec<Census>) -> Option<Reading> {
     let each = deployment.replicas.iter().zip(censuses);
-    let readings =
-        Vec::from_iter(each.map(|(replica, census)| replica.workers.borrow_mut().take(census)));
+    let mut readings = Vec::new();
+    for (replica, census) in each {
+        if replica.is_first_router {
+            readings.push(replica.workers.borrow_mut().take(census));
+        } else if census.workers.iter().all(|worker| worker.reading.is_none()) {
+            // A router's own metrics are of its own requests.
+            readings.push(census.whole);
+        }
+    }
     let readings: Vec<Reading> = readings.into_iter().collect::<Option<_>>()?;
     (!deployment.has_metrics_of_one_model()).then(|| sum_readings(&readings))
 }

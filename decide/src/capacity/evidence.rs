@@ -84,6 +84,8 @@ pub enum Refusal<'a> {
     WorkersChanged(&'a Cell),
     /// With its number of workers, and how many they were worth.
     Uneven(&'a Cell, usize, f64),
+    /// With its name.
+    SlowWorker(&'a Cell, &'a str),
     Untrusted(&'a Cell),
     /// The fewest streams were already too many.
     Queued(&'a Cell),

@@ -29,6 +29,16 @@ pub(super) fn capacity<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>
         return Err(Refusal::Uneven(cell, workers, effective));
     }
 
+    for cell in [cell].into_iter().chain(failed) {
+        if let Some(worker) = cell
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.slow.first())
+        {
+            return Err(Refusal::SlowWorker(cell, worker));
+        }
+    }
+
     // A plan from so far below a load that may hold would be several times too large.
     if let Some(next) =
         failed.filter(|next| is_undecided(next) && next.load() > MOST_UNDECIDED_STEP * cell.load())

@@ -69,6 +69,7 @@ impl Change {
         };
         let mut change = Self::new(measure, before.estimate.value, ratio)?;
         if has_one_seed
+            && base.len() == new.len()
             && let Some(paired) = Self::paired(measure, base, new)
             && (!ratio.is_measured || paired.ratios[0].margin() < ratio.estimate.margin())
         {

@@ -92,6 +92,13 @@ impl Gate {
 }
 
 fn apply(rule: Rule, place: usize, pair: &Pair) -> Option<Finding> {
+    let change = pair.change_of(rule.measure).copied();
+    let is_past_the_rule = |change: &Change| {
+        change.worsening(change.change) > rule.allowed && change.verdict == Direction::Worse
+    };
+    if let Some(change) = change.filter(is_past_the_rule) {
+        return Some(Finding::Regression(place, change));
+    }
     if let Some(doubt) = pair
         .undecided
         .iter()
@@ -102,10 +109,7 @@ fn apply(rule: Rule, place: usize, pair: &Pair) -> Option<Finding> {
     if pair.missing.contains(&rule.measure) {
         return Some(Finding::MissingFigure(place, rule.measure));
     }
-    let change = *pair.change_of(rule.measure)?;
-    if change.worsening(change.change) > rule.allowed && change.verdict == Direction::Worse {
-        return Some(Finding::Regression(place, change));
-    }
+    let change = change?;
     let is_proven = change.measured && change.worst() <= rule.allowed;
     (!is_proven).then_some(Finding::Unproven(place, change, rule.allowed))
 }

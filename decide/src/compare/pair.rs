@@ -54,6 +54,8 @@ pub enum Doubt<'a> {
         seconds: [f64; 2],
         contexts: [f64; 2],
     },
+    /// A run of a number of requests holds its own start and end, which weigh more in a shorter one.
+    UnlikeCounts,
     /// The times are of the requests that were served, and the new result lost this share of its own.
     MoreLost(f64),
     /// With that cell's reason.
@@ -305,6 +307,13 @@ fn unlike_figures<'a>(measure: Measure, base: &Group, new: &Group) -> Option<Dou
     if is_by_slo && base.has(measure) && new.has(measure) && clauses(base) != clauses(new) {
         return Some(Doubt::UnlikeSlos);
     }
+    let is_checked = !base.run.is_unchecked() && !new.run.is_unchecked();
+    if is_checked
+        && base.cells[0].phase != Phase::Prefill
+        && base.run.workload.requests != new.run.workload.requests
+    {
+        return Some(Doubt::UnlikeCounts);
+    }
     unlike_windows(base, new).filter(|_| measure.figure != Figure::Ttft)
 }
 
@@ -358,11 +367,11 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
         let has_one_seed = base.run.workload.seed == new.run.workload.seed;
         let change = Change::of(measure, &base.cells, &new.cells, has_one_seed);
         let [lost_before, lost] = [base, new].map(Group::lost_share);
-        if measure.is_better_lower()
-            && lost > lost_before + MORE_LOST
-            && change.is_some_and(|change| change.verdict != Direction::Worse)
-        {
+        if measure.is_better_lower() && lost > lost_before + MORE_LOST {
             pair.undecided.push((measure, Doubt::MoreLost(lost)));
+            // Under its own load it would only be worse still.
+            pair.changes
+                .extend(change.filter(|change| change.verdict == Direction::Worse));
             continue;
         }
         pair.changes.extend(change);

@@ -47,6 +47,18 @@ fn gate(base: &Run, new: &Run, rules: &str) -> Outcome {
 }
 
 #[test]
+fn runs_of_other_numbers_of_requests_decide_nothing() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let [base, new] = [(1000.0, 96), (700.0, 12)].map(|(speed, requests)| {
+        let mut run = measured(speed, 0.0, &mut rng);
+        run.cells[0].phase = Phase::Decode;
+        run.workload.requests = Some(requests);
+        run
+    });
+    assert_eq!(gate(&base, &new, "throughput:-5%"), Undecided);
+}
+
+#[test]
 fn under_correlated_noise_the_gate_spares_the_unchanged_and_catches_a_tenth() {
     let mut rng = fastrand::Rng::with_seed(7);
     for memory in [0.0, 0.8, 0.95] {

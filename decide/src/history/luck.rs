@@ -1,5 +1,5 @@
 //! Runs of one seed send the same requests, so their spread leaves out the luck of those. It then
-//! says nothing of a run that had others: by another seed, or by a longer or shorter window.
+//! says nothing of a run that had others: by another seed, another number of repeats, or a longer or shorter window.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -70,7 +70,7 @@ pub(super) fn points(
         };
         let steady = latest
             .get(&seed(place))
-            .filter(|_| !runs[place].has_changed_speed());
+            .filter(|latest| !runs[place].has_changed_speed() && latest.len() == cells.len());
         let value = steady
             .and_then(values)
             .and_then(mean)
@@ -81,7 +81,10 @@ pub(super) fn points(
         Point {
             place,
             value: value.unwrap_or(figure),
-            draw: value.map_or(mix(&[seed(place), window[0], window[1]]), |_| seed(place)),
+            draw: value.map_or(
+                mix(&[seed(place), window[0], window[1], cells.len() as u64]),
+                |_| seed(place),
+            ),
             margin: Estimated::over(measure, cells).map_or(0.0, |own| own.estimate.margin()),
         }
     };

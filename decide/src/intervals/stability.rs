@@ -58,7 +58,9 @@ pub fn has_ttft_changed(passes: &[Pass], place: usize) -> bool {
     let is_above = |later: &[Pass], sooner: &[Pass]| {
         let is_later = |late: &Pass| {
             sooner.iter().all(|soon| {
-                late.ttft_ms > (PLAIN_TTFT_RATIO * soon.ttft_ms).max(soon.ttft_ms + PLAIN_TTFT_MS)
+                late.ttft_ms
+                    > (PLAIN_TTFT_RATIO * soon.ttft_ms)
+                        .max(soon.ttft_ms.max(soon.batch_ttft_ms) + PLAIN_TTFT_MS)
             })
         };
         later.iter().all(is_later)
@@ -149,6 +151,17 @@ mod tests {
             );
         }
         assert_eq!(stability.changed_at, None);
+    }
+
+    #[test]
+    fn prompts_that_are_prefilled_together_are_no_change() {
+        let pass = |ttft_ms| Pass {
+            ttft_ms,
+            batch_ttft_ms: ttft_ms.max(260.0),
+            ..Pass::default()
+        };
+        assert!(!has_ttft_changed(&[pass(68.0), pass(259.0)], 1));
+        assert!(has_ttft_changed(&[pass(68.0), pass(700.0)], 1));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use score::is_held;
 use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome};
 use tokenswarm_stats::{Estimate, Z_95, pooled_deviation, students_t};
 
-use crate::compare::{Direction, answer};
+use crate::compare::{Direction, answer, value};
 
 /// The chance that two alike set-ups are told apart: while they may be started again, and at last.
 const EARLY_FALSE_WINS: f64 = 0.005;
@@ -135,15 +135,23 @@ fn is_surely_behind(score: &Score, best: &Score, spread: (f64, f64), most_starts
     })
 }
 
-/// It would win if its SLO turned out to be met at a higher rate than the best's.
+/// It would win if its SLO turned out to be met at a higher rate than the best's, or with more streams.
 fn may_hold_more(starts: &[Run], best: &Score) -> bool {
-    let is_higher = |cell: &&Cell| {
-        best.held_rate().is_some_and(|rate| cell.load() > rate)
-            && cell.requests_label() == best.cells[0].requests_label()
+    let would_win = |cell: &Cell| match best.held_rate() {
+        Some(rate) => cell.load() > rate && is_held(cell),
+        None => {
+            cell.is_slo_undecided()
+                && value(best.measure, cell).or(cell.requests_per_s) > Some(best.value())
+        }
     };
-    loaded_cells(&starts[0])
-        .filter(is_higher)
-        .any(|cell| is_held(cell) && starts.iter().all(|run| may_hold(run, cell)))
+    let cells = starts
+        .iter()
+        .take(1)
+        .filter(|run| !run.is_search())
+        .flat_map(loaded_cells);
+    cells
+        .filter(|cell| cell.requests_label() == best.cells[0].requests_label())
+        .any(|cell| would_win(cell) && starts.iter().all(|run| may_hold(run, cell)))
 }
 
 /// The set-ups that may be the best. There is a score.
@@ -161,9 +169,10 @@ fn next_starts(scores: &[Score], setups: &[&[Run]], most_starts: usize) -> Vec<u
     // One whose SLO was only undecided has no score yet.
     let is_open = |place: &usize| {
         scores.iter().all(|score| score.place != *place)
-            && setups[*place]
+            && (setups[*place]
                 .iter()
                 .all(|run| !run.is_search() && may_hold(run, best.cells[0]))
+                || may_hold_more(setups[*place], best))
             && setups[*place]
                 .first()
                 .is_some_and(|run| !has_shorter_requests(run, setups))

@@ -3,7 +3,7 @@
 use tokenswarm_common::check::CheckId;
 use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{
-    Cell, EarlyEnd, Objective, Range, Statistic, Status, SteadyTime, Topic, Withheld,
+    Cell, EarlyEnd, Objective, Range, STEADY_SHARES, Statistic, Status, SteadyTime, Topic, Withheld,
 };
 use tokenswarm_common::slo::{Clause, FAILED_IN_WARMUP, ROUNDING, Slo, Undecided};
 use tokenswarm_common::tally::Series;
@@ -30,7 +30,7 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
     cell.notes.remove(Topic::SloInDoubt);
     let decided = |clause| {
         let counts = count(cell, slo, clause, series, &earlier);
-        (clause, counts, decide(cell, slo, clause, counts))
+        (clause, counts, decide_in_order(cell, slo, clause, counts))
     };
     let decisions: Vec<_> = slo.clauses.iter().map(decided).collect();
     let is_missed = decisions
@@ -72,6 +72,28 @@ pub fn judge(cell: &mut Cell, slo: &Slo, series: &Series) {
     withhold_attainment(cell, slo);
 }
 
+/// Percentiles are in order, and some are known more surely than others. So a limit that is missed at a lower one is
+/// missed, and one that is met at a higher one is met.
+fn decide_in_order(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
+    let own = decide(cell, slo, clause, counts);
+    if !matches!(own, Decision::Undecided(Undecided::Straddles(_))) {
+        return own;
+    }
+    let settles = |share: f64| {
+        let implied = if share < clause.share {
+            Decision::Fails
+        } else {
+            Decision::Holds
+        };
+        let other = Clause {
+            share,
+            ..clause.clone()
+        };
+        (decide(cell, slo, &other, counts) == implied).then_some(implied)
+    };
+    STEADY_SHARES.into_iter().find_map(settles).unwrap_or(own)
+}
+
 /// A clause holds or fails only if the cell can show it.
 fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
     let all = counts.all();
@@ -104,7 +126,7 @@ fn decide(cell: &Cell, slo: &Slo, clause: &Clause, counts: Counts) -> Decision {
         .map_or(Decision::Holds, Decision::Undecided)
 }
 
-/// Whether the requests that failed break~ a clause by themselves, and beyond chance.
+/// Whether the requests that failed break a clause by themselves, and beyond chance.
 fn failed_too_often(cell: &Cell, clause: &Clause, all: u64) -> bool {
     let missed = cell.requests.unwrap_or_default().failed.min(all);
     let counts = Counts {

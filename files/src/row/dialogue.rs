@@ -85,6 +85,19 @@ impl Turn {
     fn is_users(&self) -> bool {
         matches!(self.role.as_str(), "human" | "user")
     }
+
+    fn is_a_tools(&self) -> bool {
+        matches!(
+            self.role.as_str(),
+            "tool" | "observation" | "function" | "ipython"
+        )
+    }
+
+    fn is_the_models(&self) -> bool {
+        !self.is_users()
+            && !self.is_a_tools()
+            && !matches!(self.role.as_str(), "system" | "developer")
+    }
 }
 
 /// What else the model wrote in a reply.
@@ -129,7 +142,15 @@ impl Dialogue {
     /// The user's first message, after any system prompt, and with `Turns::All` the later ones. The
     /// reply to each gives the length of its output.
     pub(super) fn of_turns(written: &[Value], wanted: Turns) -> Result<Self, String> {
-        let turns: Vec<_> = written.iter().map(Turn::of).collect::<Result<_, _>>()?;
+        let mut turns: Vec<_> = written.iter().map(Turn::of).collect::<Result<_, _>>()?;
+        // The results of parallel calls go back in one request.
+        turns.dedup_by(|next, turn| {
+            let are_parallel = turn.is_a_tools() && next.is_a_tools();
+            if are_parallel {
+                turn.text += &format!("\n{}", next.text);
+            }
+            are_parallel
+        });
         let Some(first) = turns.iter().position(Turn::is_users) else {
             return Ok(Self::default());
         };
@@ -148,10 +169,11 @@ impl Dialogue {
             .unwrap_or(turns[first].text.as_str().into());
         messages.push(json!({"role": "user", "content": content}));
         let reply_to = |place: usize| {
-            let reply = turns.get(place + 1).filter(|turn| !turn.is_users());
-            turns[place]
-                .output_tokens
-                .or(reply.map(|reply| guess_tokens(reply.bytes)))
+            let reply = turns[place + 1..]
+                .iter()
+                .take_while(|turn| turn.is_the_models());
+            let bytes = reply.map(|part| part.bytes).reduce(usize::saturating_add);
+            turns[place].output_tokens.or(bytes.map(guess_tokens))
         };
         let mut later_turns = Vec::new();
         if wanted == Turns::All {
@@ -160,11 +182,7 @@ impl Dialogue {
                     return Err("only a conversation's first turn can have images or other media. --turns first sends that one".into());
                 }
                 // A tool's result makes the model go on, as a user's message does.
-                if (turn.is_users()
-                    || matches!(
-                        turn.role.as_str(),
-                        "tool" | "observation" | "function" | "ipython"
-                    ))
+                if (turn.is_users() || turn.is_a_tools())
                     && !turn.text.trim().is_empty()
                     && later_turns.len() + 1 < MOST_TURNS
                 {

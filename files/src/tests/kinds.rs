@@ -91,6 +91,26 @@ fn later_turns_are_sent_of_a_list_and_of_sharegpt_if_asked() {
         [("c".into(), None)]
     );
     assert_eq!(later(r#"{"turns": ["a", "c"]}"#, Some(Turns::First)), []);
+    let parallel = [
+        ("user", "a"),
+        ("assistant", "b"),
+        ("tool", "c"),
+        ("tool", "d"),
+        ("assistant", "12345678"),
+    ];
+    let parallel =
+        json!({"messages": parallel.map(|(role, text)| json!({"role": role, "content": text}))});
+    assert_eq!(
+        later(&parallel.to_string(), Some(Turns::All)),
+        [("c\nd".into(), Some(2))]
+    );
+}
+
+#[test]
+fn a_flattened_log_has_its_replies_lengths_and_not_their_cap() {
+    let log = "timestamp,max_tokens,usage.prompt_tokens,usage.completion_tokens\n0,4096,300,50\n";
+    let row = &rows("log.csv", log)[0];
+    assert_eq!((row.prompt_tokens, row.output_tokens), (300, Some(50)));
 }
 
 #[test]

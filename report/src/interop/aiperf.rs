@@ -20,7 +20,7 @@ pub(super) fn read(file: &Value) -> Option<Result<Run, String>> {
             "unknown",
         ),
         api: unchecked::api_named(&text(&config["endpoint"]["type"], "chat")),
-        is_complete: file["was_cancelled"] != true,
+        is_complete: file["was_cancelled"] != true && file["is_complete"] != false,
     };
     let mut phases = list(&config["phases"]).iter();
     let load = phases

@@ -104,8 +104,9 @@ fn benchmark(object: &Value) -> Benchmark {
         .filter(|status| !matches!(*status, "valid" | "saturated"));
     // A reply that wasn't streamed has its whole time as its TTFT.
     let is_whole = mean("total_output_tokens") > Some(1.0)
-        && object["mean_ttft_ms"].is_number()
-        && object["mean_ttft_ms"] == object[&format!("mean_{latency}_ms")];
+        && positive(&object["mean_ttft_ms"])
+            .zip(positive(&object[&format!("mean_{latency}_ms")]))
+            .is_some_and(|(ttft, whole)| ttft >= whole);
     let streamed = |name| {
         if is_whole {
             Times::default()

@@ -41,6 +41,8 @@ struct Details {
     #[serde(default, deserialize_with = "count")]
     cached_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count")]
+    cache_write_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
     reasoning_tokens: Option<u64>,
     /// Anthropic's name.
     #[serde(default, deserialize_with = "count")]
@@ -72,12 +74,24 @@ impl RawUsage {
         let input = self
             .input_tokens
             .map(|new| new.saturating_add(cached_apart));
-        let prompt = positive(self.prompt_tokens).or(positive(input));
         let output = positive(self.completion_tokens).or(positive(self.output_tokens));
         let cached = input_details
             .cached_tokens
             .or(self.prompt_cache_hit_tokens)
             .or(self.cache_read_input_tokens);
+        let written = input_details
+            .cache_write_tokens
+            .or(self.cache_creation_input_tokens)
+            .unwrap_or(0);
+        let prompt = positive(self.prompt_tokens)
+            .or(positive(input))
+            .map(|stated| {
+                let beyond = self
+                    .total_tokens
+                    .zip(output)
+                    .map(|(total, output)| total.saturating_sub(output).saturating_sub(stated));
+                stated.saturating_add(left_out(stated, cached.unwrap_or(0), written, beyond))
+            });
         let reasoning = positive(
             output_details
                 .reasoning_tokens
@@ -91,12 +105,11 @@ impl RawUsage {
             .total_tokens
             .zip(prompt)
             .map(|(total, prompt)| total.saturating_sub(prompt).saturating_sub(output_tokens));
-        let may_be_cached = surplus == cached || surplus == Some(self.cached_apart());
         let uncapped = match (reasoning, surplus) {
             (Some(reasoning), _) if surplus == Some(reasoning) || reasoning > output_tokens => {
                 reasoning
             }
-            (None, Some(surplus)) if output.is_some() && !may_be_cached => surplus,
+            (None, Some(surplus)) if output.is_some() => surplus,
             _ => 0,
         };
         Usage {
@@ -105,6 +118,7 @@ impl RawUsage {
             cached,
             reasoning: reasoning.or(positive(Some(uncapped))),
             uncapped,
+            is_surplus: reasoning.is_none() && uncapped > 0,
             ..Usage::default()
         }
     }
@@ -113,6 +127,21 @@ impl RawUsage {
         self.cache_read_input_tokens
             .unwrap_or(0)
             .saturating_add(self.cache_creation_input_tokens.unwrap_or(0))
+    }
+}
+
+/// The cached tokens that a gateway left out of its `stated` prompt. They don't fit in it, or are what the total has `beyond`
+/// the prompt and the output.
+fn left_out(stated: u64, read: u64, written: u64, beyond: Option<u64>) -> u64 {
+    let both = read.saturating_add(written);
+    if read > stated || beyond == Some(both) {
+        both
+    } else if written > stated || beyond == Some(written) {
+        written
+    } else if beyond == Some(read) {
+        read
+    } else {
+        0
     }
 }
 

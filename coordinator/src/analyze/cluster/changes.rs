@@ -15,6 +15,7 @@ const TOGETHER_S: f64 = 2.5;
 /// the longer time before it is killed.
 const SEEN_LATE_S: f64 = 15.0;
 const DRAIN_S: f64 = 60.0;
+const SLOW_BUILD_UP_S: f64 = 300.0;
 /// Where only replies tell, a worker has left if it broke streams and then missed this many turns.
 const MISSED_TURNS: f64 = 10.0;
 const MOST_NAMED: usize = 3;
@@ -29,8 +30,15 @@ pub(super) fn of(evidence: &Evidence, members: &[Member], cell: &Cell) -> Vec<Wo
             .iter()
             .all(|change| change.worker != member.name)
     });
-    let mut all =
-        Vec::from_iter(unsighted.filter_map(|member| vanished(evidence, member, members.len())));
+    let mut all = Vec::from_iter(unsighted.flat_map(|member| {
+        let [joined, drained] = missed_turns(evidence, member, members.len());
+        [
+            joined,
+            vanished(evidence, member, members.len()).or(drained),
+        ]
+        .into_iter()
+        .flatten()
+    }));
     all.extend_from_slice(&sightings.changes);
     let known = if sightings.workers.is_empty() {
         members.len()
@@ -131,6 +139,43 @@ fn vanished(evidence: &Evidence, member: &Member, workers: usize) -> Option<Chan
     })
 }
 
+/// Where nothing lists the workers, one has joined or drained if it got no request for long before or after a time in which it
+/// had its turns. A balancer that keeps each connection on one worker gives such times by chance.
+fn missed_turns(evidence: &Evidence, member: &Member, workers: usize) -> [Option<Change>; 2] {
+    let is_by_request = evidence.counts.rerouted * 4 > evidence.counts.completed;
+    let replied = member
+        .replied
+        .filter(|_| is_by_request && evidence.measured.sightings.workers.is_empty());
+    let Some((replied, first_s)) = replied.and_then(|replied| Some((replied, replied.first_s?)))
+    else {
+        return [None, None];
+    };
+    let completed = |span: Range<u32>| {
+        let seconds = evidence
+            .total
+            .seconds
+            .range(span.start..span.end.max(span.start));
+        seconds.map(|(_, second)| second.completed).sum::<u64>() as f64
+    };
+    let fair_share = 1.0 / workers as f64;
+    let own_share = replied.work.requests as f64 / completed(first_s..replied.last_s + 1).max(1.0);
+    let has_turns = replied.work.requests as f64 >= MISSED_TURNS && 2.0 * own_share > fair_share;
+    let change = |absent: Range<u32>, at_s: u32, has_joined| {
+        (has_turns && completed(absent) * own_share.min(fair_share) >= MISSED_TURNS).then(|| {
+            Change {
+                at_s: at_s.into(),
+                worker: member.name.clone(),
+                has_joined,
+            }
+        })
+    };
+    let after_s = replied.last_s + 1;
+    [
+        change(0..first_s, first_s, true),
+        change(after_s..evidence.window.end as u32, after_s, false),
+    ]
+}
+
 /// Of those workers if replies name them, and otherwise of all.
 fn streams_cut(
     evidence: &Evidence,
@@ -162,10 +207,24 @@ fn streams_cut(
         .sum()
 }
 
-/// To the end of the stretch of misses that was under way, or that began soon after.
+/// To the end of the stretch of misses that was under way, or that began soon after. A small shortfall takes longer to
+/// build a queue, which counts unless the load has risen meanwhile.
 fn recovery_s(cell: &Cell, at_s: f64) -> Option<f64> {
+    let heaviest = |until_s: f64| {
+        let stages = cell
+            .stages
+            .iter()
+            .filter(|stage| stage.period.start_s <= until_s && at_s < stage.period.end_s());
+        stages
+            .map(|stage| stage.from_rate_per_s.max(stage.to_rate_per_s))
+            .fold(0.0, f64::max)
+    };
+    let follows = |start_s: f64| {
+        start_s < at_s + SEEN_LATE_S
+            || start_s < at_s + SLOW_BUILD_UP_S && heaviest(start_s) <= heaviest(at_s)
+    };
     let mut stretches = cell.slo_missed_in.iter();
-    match stretches.rfind(|stretch| stretch.start_s < at_s + SEEN_LATE_S) {
+    match stretches.rfind(|stretch| follows(stretch.start_s)) {
         Some(stretch) if !stretch.recovered => None,
         Some(stretch) => Some((stretch.end_s - at_s).max(0.0)),
         None => Some(0.0),

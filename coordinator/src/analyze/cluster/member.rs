@@ -8,7 +8,7 @@ use tokenswarm_common::tally::{Histogram, Merge, Role};
 use tokenswarm_stats::ratio;
 
 use crate::analyze::evidence::Evidence;
-use crate::execute::{Bins, Replied, Stretch};
+use crate::execute::{Bins, Replied, Replier, Stretch};
 
 pub(super) struct Member<'a> {
     pub(super) name: String,
@@ -26,18 +26,17 @@ fn named(evidence: &Evidence) -> Vec<(String, &Replied)> {
     let replies = &evidence.measured.replies;
     let replicas = &evidence.server.replicas;
     let mut named = Vec::new();
-    for ((replica, name), replied) in &replies.workers {
-        let has_others = replies
-            .workers
-            .keys()
-            .any(|(other, name)| other == replica && !name.is_empty());
-        if !name.is_empty() {
-            named.push((name.clone(), replied));
-        } else if replicas.len() > 1
-            && !has_others
-            && let Some(replica) = replicas.get(*replica as usize)
-        {
-            named.push((worker_name(&replica.name), replied));
+    for (replier, replied) in &replies.workers {
+        match replier {
+            Replier::Worker(name) => named.push((name.clone(), replied)),
+            Replier::Replica(place) if replicas.len() > 1 && !replies.routers.contains(place) => {
+                named.extend(
+                    replicas
+                        .get(*place as usize)
+                        .map(|replica| (worker_name(&replica.name), replied)),
+                )
+            }
+            Replier::Replica(_) => {}
         }
     }
     if replies.has_too_many_names {

@@ -105,6 +105,7 @@ impl Request {
     /// None without a prompt, for an embedding, and for a call that failed: that is tried again in a span
     /// of its own.
     pub(super) fn if_it_generated(self, has_failed: bool) -> Result<Option<Box<Self>>, String> {
+        self.usage.require_sound_total()?;
         let is_counted = self.usage.prompt_tokens(Apart::All) > Some(0);
         let model = self.model.to_lowercase();
         let is_pooling = ["embed", "rerank"].iter().any(|word| model.contains(word));

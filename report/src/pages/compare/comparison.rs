@@ -283,6 +283,7 @@ fn doubt(doubt: Doubt) -> String {
         Doubt::UnlikeSlos => {
             "the results have different SLOs. Judge both by one, with `report --slo`.".into()
         }
+                Doubt::UnlikeCounts => "the results differ in --requests, and a short run is mostly its start and its end. Run both alike.".into(),
         Doubt::MoreLost(share) => format!(
             "{} of the new result's requests failed, and its times are only of the rest.",
             percent(share)

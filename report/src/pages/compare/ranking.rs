@@ -2,7 +2,7 @@
 
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome};
-use tokenswarm_common::units::{counted, figure};
+use tokenswarm_common::units::{counted, figure, percent};
 use tokenswarm_decide::rank::{
     Score, frontier, has_shorter_requests, has_untrusted, loaded_cells, other_leaders,
 };
@@ -240,6 +240,13 @@ impl Ranking<'_> {
             text += &format!(" It is a tie with {}: {why}.", tied.join("; "));
         } else if has_one_start {
             text += " It rests on one start, and a restart alone may change the order.";
+        }
+        let requests = best.cells[0].requests.unwrap_or_default();
+        if requests.lost() * 100 > requests.started {
+            text += &format!(
+                " It turned away or lost {} of its requests.",
+                percent(requests.lost() as f64 / requests.started as f64)
+            );
         }
         for leader in other_leaders(&self.setups(), best) {
             text += &format!(

@@ -41,6 +41,10 @@ pub(super) fn reason(refusal: Refusal, run: &Run, demand: &Demand) -> String {
             cell.label(),
             figure(effective)
         ),
+                Refusal::SlowWorker(cell, worker) => format!(
+            "in cell {} worker {worker} was slower than its load explains, so a fleet of healthy ones would be far smaller. Mend that worker, or measure a healthy replica alone",
+            cell.label()
+        ),
         Refusal::Untrusted(cell) => {
             format!("cell {} is {}. {remedy}", cell.label(), cell.status.words())
         }

@@ -214,7 +214,9 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
         sentence += " No heavier one was run, so the limit may be higher.";
     } else if cells
         .iter()
-        .any(|cell| cell.load() > heaviest.load() && cell.is_slo_undecided() && cell.kept_up())
+        .filter(|cell| cell.load() > heaviest.load())
+        .min_by(|a, b| a.load().total_cmp(&b.load()))
+        .is_some_and(|next| next.is_slo_undecided() && next.kept_up())
     {
         sentence += " A heavier one is undecided, so the limit may be higher.";
     }
