@@ -80,6 +80,31 @@ fn a_figure_that_falls_to_nothing_is_a_change() {
 }
 
 #[test]
+fn a_server_that_refuses_requests_passes_no_rule_on_the_rest_on_any_night() {
+    let (folder, _) = nights(&USUAL);
+    for night in [10, 11] {
+        add_night(&folder, night, |run| {
+            let requests = &mut run["cells"][0]["requests"];
+            requests["failed"] = json!(requests["started"].as_u64().unwrap() / 2);
+        });
+        for rule in ["tpot.p50:+10%", "request_speed:-10%"] {
+            assert_eq!(
+                as_json(&folder, &format!("--fail-on {rule}")).1["gate"]["outcome"],
+                "undecided"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_short_history_shows_each_of_three_steps() {
+    let (folder, paths) = nights(&[&USUAL[..2], &[700.0, 703.0], &USUAL[2..8], &[701.0]].concat());
+    let mut firsts = column(rows(&as_json(&folder, "").1["changes"]), "first_run");
+    firsts.sort_by_key(|path| paths.iter().position(|known| path == known));
+    assert_eq!(firsts, [2, 4, 10].map(|night| paths[night].as_str()));
+}
+
+#[test]
 fn one_odd_night_is_no_change() {
     let (folder, _) = nights(&[&USUAL[..], &[800.0], &USUAL].concat());
     assert_eq!(as_json(&folder, "").1["changes"], json!([]));

@@ -19,9 +19,8 @@ pub struct Levels {
 
 /// By binary segmentation. Steps are then taken out again, the weakest first, until each is at
 /// least `least_step` and passes Student's test. A series without any gets one with the chance
-/// `false_alarms`.
-pub fn levels(values: &[f64], least_step: f64, false_alarms: f64) -> Levels {
-    let mut steps = Vec::new();
+/// `false_alarms`. It begins with the `steps` that are plain to see.
+pub fn levels(values: &[f64], mut steps: Vec<usize>, least_step: f64, false_alarms: f64) -> Levels {
     for _ in 0..(values.len() / 4).clamp(1, MOST_STEPS) {
         let cuts = stretches(values.len(), &steps).filter_map(|stretch| best_cut(values, stretch));
         steps.extend(
@@ -113,7 +112,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         let mut found = |level: fn(usize) -> f64| {
             let noise = |night| level(night) + (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0;
-            levels(&Vec::from_iter((0..30).map(noise)), 0.0, 0.02).steps
+            levels(&Vec::from_iter((0..30).map(noise)), Vec::new(), 0.0, 0.02).steps
         };
         let alarms = (0..500).filter(|_| !found(|_| 0.0).is_empty()).count();
         let up_and_down = |night| if (9..20).contains(&night) { 6.0 } else { 0.0 };

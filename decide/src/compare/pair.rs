@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
-use tokenswarm_common::result::{Cell, Phase, Run};
+use tokenswarm_common::result::{Cell, Phase, Run, Statistic};
 use tokenswarm_stats::{mean, ratio};
 
 use super::change::{Change, Direction};
@@ -16,8 +16,10 @@ use super::searches::{self, LowerBound, Side};
 /// template adds a few tokens.
 const FIXED_PROMPT_TOLERANCE: f64 = 0.05;
 const VARIED_PROMPT_TOLERANCE: f64 = 0.25;
-/// A server that turns away this much more of its requests serves the rest under a lighter load.
+/// A server that turns away this much more of its requests serves the rest under a lighter load. Those would have been the
+/// slowest, so a percentile allows only this part of the share beyond it.
 const MORE_LOST: f64 = 0.05;
+const LOST_PART_OF_A_TAIL: f64 = 0.2;
 const TEMPLATE_TOKENS: f64 = 8.0;
 
 /// One load in both results.
@@ -176,15 +178,27 @@ impl<'a> Group<'a> {
         (!self.has(measure)).then_some(Doubt::Withheld(side, reason))
     }
 
-    fn lost_share(&self) -> f64 {
-        let requests = self.cells.iter().filter_map(|cell| cell.requests);
-        mean(requests.filter_map(|requests| ratio(requests.failed, requests.started)))
-            .unwrap_or(0.0)
-    }
-
     fn prompt_tokens(&self) -> Option<f64> {
         mean(self.cells.iter().filter_map(|cell| cell.prompt_tokens_mean))
     }
+}
+
+/// Of a cell's repeats.
+pub(crate) fn lost_share(cells: &[&Cell]) -> f64 {
+    let requests = cells.iter().filter_map(|cell| cell.requests);
+    mean(requests.filter_map(|requests| ratio(requests.failed, requests.started))).unwrap_or(0.0)
+}
+
+/// Whether a figure of single requests gains from losing this share of them, in place of the usual.
+pub(crate) fn gains_from_losses(measure: Measure, lost: f64, usual: f64) -> bool {
+    let is_of_single_requests = measure.is_better_lower()
+        || [Figure::RequestSpeed, Figure::StepRate, Figure::PrefillSpeed].contains(&measure.figure);
+    let beyond = 1.0
+        - measure
+            .statistic
+            .and_then(Statistic::quantile)
+            .unwrap_or(0.5);
+    is_of_single_requests && lost - usual > MORE_LOST.min(LOST_PART_OF_A_TAIL * beyond)
 }
 
 /// Without a load in common, it fails with the first cell of each on either side.
@@ -366,8 +380,8 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
         }
         let has_one_seed = base.run.workload.seed == new.run.workload.seed;
         let change = Change::of(measure, &base.cells, &new.cells, has_one_seed);
-        let [lost_before, lost] = [base, new].map(Group::lost_share);
-        if measure.is_better_lower() && lost > lost_before + MORE_LOST {
+        let [lost_before, lost] = [base, new].map(|group| lost_share(&group.cells));
+        if gains_from_losses(measure, lost, lost_before) {
             pair.undecided.push((measure, Doubt::MoreLost(lost)));
             // Under its own load it would only be worse still.
             pair.changes

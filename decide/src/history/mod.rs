@@ -127,6 +127,7 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
             }
         }
     }
+    all.iter_mut().for_each(Series::leave_out_lossy_runs);
     all.retain(|series| series.points.iter().any(|(_, figure)| *figure > 0.0));
     let tests = all.len();
     for series in &mut all {
@@ -169,7 +170,12 @@ pub fn gate<'a>(
     };
     let sound = earlier.iter().enumerate().filter(|(_, run)| is_sound(run));
     let base = sound
-        .max_by_key(|(place, _)| figures_of(*place))
+        .max_by_key(|(place, run)| {
+            (
+                run.workload.requests == newest.workload.requests,
+                figures_of(*place),
+            )
+        })
         .map(|(_, run)| run)
         .or(earlier.last())?;
     Some(
@@ -202,6 +208,21 @@ pub fn gate<'a>(
 }
 
 impl<'a> Series<'a> {
+    /// Their figures are of the requests that were left.
+    fn leave_out_lossy_runs(&mut self) {
+        let mut shares = Vec::from_iter(self.cells.iter().map(|cells| compare::lost_share(cells)));
+        shares.sort_by(f64::total_cmp);
+        let usual = shares[(shares.len() - 1) / 2];
+        let all = std::mem::take(&mut self.points)
+            .into_iter()
+            .zip(std::mem::take(&mut self.cells));
+        (self.points, self.cells) = all
+            .filter(|(_, cells)| {
+                !compare::gains_from_losses(self.measure, compare::lost_share(cells), usual)
+            })
+            .unzip();
+    }
+
     /// The points that measure what the latest does, with their repeats.
     fn like_the_latest(&self, runs: &[&'a Run]) -> (Vec<(usize, f64)>, Vec<Vec<&'a Cell>>) {
         let all = self.points.iter().copied().zip(self.cells.iter().cloned());
@@ -256,20 +277,36 @@ impl<'a> Series<'a> {
     }
 }
 
-/// A spike takes two cuts to set apart, and until then it swells the deviation that they are tested by.
-fn without_spikes(points: &[Point]) -> Vec<Point> {
-    let rises = Vec::from_iter(
+/// From each run to the next, as logarithms. Those of the usual size are 0.
+fn odd_rises(points: &[Point]) -> Vec<f64> {
+    let rises = || {
         points
             .windows(2)
-            .map(|pair| (pair[1].value / pair[0].value).ln()),
-    );
-    let odd = (ODD_DIFFERENCES * median(rises.iter().map(|rise| rise.abs())).unwrap_or(0.0))
-        .max(LEAST_ODD);
+            .map(|pair| (pair[1].value / pair[0].value).ln())
+    };
+    let odd = (ODD_DIFFERENCES * median(rises().map(f64::abs)).unwrap_or(0.0)).max(LEAST_ODD);
+    rises()
+        .map(|rise| if rise.abs() > odd { rise } else { 0.0 })
+        .collect()
+}
+
+/// A short series gets few cuts, and a jump that is left uncut would hide the others.
+fn jumps(points: &[Point]) -> Vec<usize> {
+    let places = (1..).zip(odd_rises(points));
+    places
+        .filter(|(_, rise)| *rise != 0.0)
+        .map(|(place, _)| place)
+        .collect()
+}
+
+/// A spike takes two cuts to set apart, and until then it swells the deviation that they are tested by.
+fn without_spikes(points: &[Point]) -> Vec<Point> {
+    let rises = odd_rises(points);
     let is_spike = |place: usize| {
         let both = place
             .checked_sub(1)
             .and_then(|before| rises.get(before..=place));
-        both.is_some_and(|both| both[0] * both[1] < 0.0 && both.iter().all(|rise| rise.abs() > odd))
+        both.is_some_and(|both| both[0] * both[1] < 0.0)
     };
     (0..points.len())
         .filter(|place| !is_spike(*place))
@@ -289,7 +326,12 @@ impl Course {
         let mut points = without_spikes(points);
         let mut logs = Vec::from_iter(points.iter().map(|point| point.value.ln()));
         loop {
-            let levels = levels(&logs, LEAST_CHANGE, FALSE_ALARMS / tests.max(1) as f64);
+            let levels = levels(
+                &logs,
+                jumps(&points),
+                LEAST_CHANGE,
+                FALSE_ALARMS / tests.max(1) as f64,
+            );
             // A level of one run didn't last, unless that run is the newest.
             let starts = [0].into_iter().chain(levels.steps.iter().copied());
             let Some((odd, _)) = starts

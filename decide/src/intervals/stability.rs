@@ -30,7 +30,7 @@ pub fn add_pass(stability: &mut Stability, reads_per_s: f64, pass: Pass) {
         });
         (later_low - high).max(low - later_high) > PLAIN_CHANGE
     };
-    let of_speed = levels(&logs, LEAST_CHANGE, FALSE_ALARMS)
+    let of_speed = levels(&logs, Vec::new(), LEAST_CHANGE, FALSE_ALARMS)
         .steps
         .pop()
         .or((1..logs.len()).rfind(is_plain))

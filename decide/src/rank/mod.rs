@@ -6,7 +6,7 @@ mod score;
 
 pub use frontier::{FrontierPoint, frontier};
 pub use score::Score;
-use score::is_held;
+use score::{has_lost_few, is_held};
 use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome};
 use tokenswarm_stats::{Estimate, Z_95, pooled_deviation, students_t};
 
@@ -93,6 +93,7 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
     let spread = pooled_deviation(&Vec::from_iter(alike.map(Score::logs)));
     for score in others {
         let starts = setups[score.place];
+        score.may_hold_more = may_hold_more(starts, best);
         score.is_tied = if score.held_rate() == best.held_rate() {
             score.against_best = Some(score.value() / best.value() - 1.0);
             let is_within_swing =
@@ -101,7 +102,7 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
         } else {
             // It was ranked at a lower rate, and is behind if the best's was surely too much for it.
             best.swing > 1.0 || starts.iter().any(|run| may_hold(run, best.cells[0]))
-        } || may_hold_more(starts, best);
+        } || score.may_hold_more;
     }
     let next_starts = next_starts(&scores, setups, most_starts);
     Ranking {
@@ -204,7 +205,10 @@ fn counts(cell: &Cell) -> bool {
 fn may_hold(run: &Run, like: &Cell) -> bool {
     let mut same = run.cells.iter().filter(|cell| cell.is_repeat_of(like));
     same.any(|cell| {
-        cell.status.is_trusted() && cell.kept_up() && cell.slo_outcome != Some(SloOutcome::Missed)
+        (has_lost_few(cell) || !is_held(like))
+            && cell.status.is_trusted()
+            && cell.kept_up()
+            && cell.slo_outcome != Some(SloOutcome::Missed)
     })
 }
 

@@ -30,6 +30,8 @@ pub struct Score<'a> {
     pub against_best: Option<f64>,
     /// Nothing shows that the best is better.
     pub is_tied: bool,
+    /// It would win at a load where its SLO is undecided.
+    pub may_hold_more: bool,
     /// The factor by which its server's speed changed, where no cell of any start came after that.
     /// Otherwise 1.
     pub(super) swing: f64,
@@ -65,6 +67,7 @@ impl<'a> Score<'a> {
                 cells,
                 against_best: None,
                 is_tied: false,
+                may_hold_more: false,
                 swing,
             })
         };
@@ -185,8 +188,12 @@ pub(super) fn is_held(cell: &Cell) -> bool {
     let is_whole_run = cell.phase.is_open() && cell.warmup_s.is_none() && cell.kept_up();
     (follows_arrivals(cell) || is_whole_run)
         && cell.requests.is_some_and(|requests| {
-            // Its times are only of those that it served.
-            let has_lost_few = requests.lost() * 100 <= requests.started;
-            requests.lost() == 0 || has_lost_few && cell.slo_met == Some(true)
+            requests.lost() == 0 || has_lost_few(cell) && cell.slo_met == Some(true)
         })
+}
+
+/// Its times are only of the requests that it served.
+pub(super) fn has_lost_few(cell: &Cell) -> bool {
+    let requests = cell.requests.unwrap_or_default();
+    requests.lost() * 100 <= requests.started
 }

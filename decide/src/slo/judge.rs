@@ -141,8 +141,20 @@ fn failed_too_often(cell: &Cell, clause: &Clause, all: u64) -> bool {
 /// A steady-state cell's counts may be a lucky window's, or an unlucky one's. Any other cell speaks
 /// of its own requests.
 fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
-    if let Some((limit, steady)) = clause.limit.zip(steady_time(cell, clause)) {
-        let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
+    let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
+    // Beyond the highest percentile that has an estimate, that one can still belie a pass.
+    let floor = || {
+        let (_, lower) = cell
+            .steady_state
+            .as_ref()
+            .filter(|_| is_met && clause.share < 1.0)?
+            .at_or_below(clause)?;
+        Some(SteadyTime {
+            high: f64::INFINITY,
+            ..lower
+        })
+    };
+    if let Some((limit, steady)) = clause.limit.zip(steady_time(cell, clause).or_else(floor)) {
         let agrees = if is_met {
             steady.high <= limit.millis()
         } else {
@@ -176,7 +188,6 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
     let Some(limit) = clause.limit else {
         return long_run::doubt_on_error_rate(clause, counts, 1.0);
     };
-    let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
     // Those intervals are of the requests that were served.
     let has_lost = cell.requests.is_some_and(|requests| requests.lost() > 0);
     if cell.rough_intervals || has_lost && !is_met {

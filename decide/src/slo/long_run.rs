@@ -39,7 +39,8 @@ pub(super) fn doubt(
     // A request that never got so far has missed any limit.
     let timed = limited_samples(sampling, limit)?;
     let over = timed.share_over(limit.millis());
-    let samples = timed.with_infinite(((missed - over) / (1.0 - over)).max(0.0))?;
+    let lost = ((missed - over) / (1.0 - over)).max(0.0);
+    let samples = timed.with_infinite(lost)?;
     let unknown = Range {
         low: 0.0,
         high: f64::INFINITY,
@@ -47,6 +48,14 @@ pub(super) fn doubt(
     let mut range = samples
         .quantile_interval(clause.share, trust)
         .unwrap_or(unknown);
+    // The times may swing together where the losses don't. Then each is better bounded by itself.
+    let among_served = clause.share / (1.0 - wilson(lost, trust * counts.all() as f64).high);
+    if range.high.is_infinite() && lost > 0.0 && among_served < 1.0 {
+        range.high = timed
+            .quantile_interval(among_served, trust)
+            .unwrap_or(unknown)
+            .high;
+    }
     let value = samples.quantile(clause.share);
     if value.is_finite() {
         range = range.or(Estimate::within(value, range)
