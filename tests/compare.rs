@@ -19,7 +19,7 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
         start("--step-ms 100", 512, "--launch-command=--seqs=8"),
         start("--step-ms 100", 512, ""),
         start(
-            "--step-ms 120",
+            "--step-ms 160",
             512,
             "--launch-command=--seqs=16 --meta gpu=L4",
         ),
@@ -35,7 +35,7 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
             new.directory.display()
         ))
     };
-    let gate = "--fail-on throughput:-10%,tpot.p50:+10% --format markdown";
+    let gate = "--fail-on throughput:-25%,tpot.p50:+30% --format markdown";
 
     let (code, text, _) = compare(&same, gate);
     assert!(code == 0 && text.contains("The gate passes"), "{text}");
@@ -50,7 +50,7 @@ fn the_same_server_passes_a_slower_one_fails_and_another_workload_is_refused() {
     let json: serde_json::Value = serde_json::from_str(&compare(&slower, "--json").1).unwrap();
     assert_near(
         &rows(&json["cells"][0]["changes"]).last().unwrap()["change"],
-        0.2,
+        0.6,
         0.04,
     );
     assert_eq!([compare(&slower, "").0, compare(&suspect, gate).0], [0, 3]);

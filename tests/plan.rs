@@ -116,7 +116,7 @@ fn a_plan_follows_its_formula_for_each_kind_of_demand() {
             file(&folder, "long.csv", "time,input,output\n0,900,17\n9,900,17")
         ),
         2,
-        "with --contexts 900 --max-tokens 17",
+        "--contexts 900 --max-tokens 17` would",
     );
     let open_ended = file(&folder, "open.csv", "time,prompt\n0,Hello\n9,Goodbye");
     refuses(
@@ -259,7 +259,7 @@ fn a_warm_matrix_gives_only_a_bound_on_users_and_not_from_shared_prompts() {
     refuses(
         &format!("{} {users} --context 32k", cold.directory.display()),
         2,
-        "with --contexts 32768",
+        "--contexts 32768 --concurrency 1` would",
     );
     refuses(
         &format!(

@@ -261,14 +261,16 @@ fn no_redirect_or_proxy_variable_takes_the_key_elsewhere() {
         "--url {} --api-key {KEY}",
         redirector.local_addr().unwrap()
     ));
-    let (mut client, _) = redirector.accept().unwrap();
-    assert!(client.read(&mut [0; 4096]).unwrap() > 0);
-    write!(
-        client,
-        "HTTP/1.1 307 Moved\r\nlocation: {}/v1/models\r\ncontent-length: 0\r\n\r\n",
-        elsewhere.url
-    )
-    .unwrap();
+    let location = format!("{}/v1/models", elsewhere.url);
+    std::thread::spawn(move || {
+        for mut client in redirector.incoming().flatten() {
+            let _ = client.read(&mut [0; 4096]);
+            let _ = write!(
+                client,
+                "HTTP/1.1 307 Moved\r\nlocation: {location}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+            );
+        }
+    });
     run.finish().exits(2).says("redirects to");
     assert_eq!(elsewhere.record()["connections"], 1, "this very question");
 }

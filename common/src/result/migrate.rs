@@ -293,7 +293,6 @@ fn withhold_waits_of_a_queue(cell: &mut Cell) {
                 && let Some(value) = times.get_mut(statistic).take()
             {
                 times.too_few_for.push(statistic.name().into());
-                times.ci95.remove(statistic.name());
                 withheld.push(reason.of(statistic.path_in(&path), Some(value)));
             }
         }

@@ -49,7 +49,7 @@ const NEARLY_ALONE_OPEN: f64 = 0.25;
 /// even for one.
 const HOPELESS_ATTAINMENT: f64 = 0.2;
 /// After this many probes without a sign of hope, the search gives up.
-pub(super) const PATIENT_PROBES: usize = 3;
+const PATIENT_PROBES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {

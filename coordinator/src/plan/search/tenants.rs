@@ -4,11 +4,13 @@ use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::{Cell, SloOutcome, Statistic};
 use tokenswarm_common::units::figure;
 
-use super::step::PATIENT_PROBES;
 use crate::experiment::Search;
 
 /// A confirmation aims at so many requests of the searched class, and counts if half as many were served.
 pub(super) const CONFIRMING_REQUESTS: u64 = 20;
+
+/// After so many probes that served none of the class, the search gives up.
+const PATIENT_PROBES: usize = 3;
 
 /// Of the cell in which the other classes ran without the searched one.
 pub(super) fn fails_alone(cell: &Cell) -> bool {
