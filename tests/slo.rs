@@ -24,8 +24,9 @@ fn holds_of(cell: &Value) -> Vec<Value> {
 
 #[test]
 fn a_window_that_is_too_short_for_a_percentile_stays_so_under_another_limit() {
+    // The model describes no clients that hang up, so only the window decides.
     let run = Sim::start("")
-        .run("--rate 25 --duration 8s --contexts 128 --max-tokens 30 --slo ttft.p97<20s")
+        .run("--rate 25 --duration 8s --contexts 128 --max-tokens 30 --abandon 1% --slo ttft.p97<20s")
         .exits(4);
     assert_eq!(holds_of(run.cell()), [Value::Null]);
     for result in [

@@ -64,6 +64,7 @@ pub enum Undecided {
     FailedInWarmup,
     StillOpen,
     Backlog,
+    ClassNotDrawn,
     ProbeGivenUp,
     EndedByPrecision,
     /// The percentile's interval, in milliseconds, reaches both sides of the limit.
@@ -108,6 +109,9 @@ impl Undecided {
             Self::StillOpen => {
                 format!("the requests that are still open may fail too. {cure_for_few}")
             }
+            Self::ClassNotDrawn => format!(
+                "the window drew no request of a rare class that has much of the mix's tokens. {cure_for_few}"
+            ),
             Self::Backlog => "the server can't hold this rate. Lower it.".into(),
             Self::ProbeGivenUp => {
                 "the probe was ended as soon as it missed the search's SLO, and its \

@@ -26,6 +26,7 @@ use crate::fit::Fitter;
 use crate::limits::{Axis, highest, refuse_slo};
 use crate::outcome::{Extent, Figures, Outcome, quantile};
 use crate::predictor::Estimate;
+use crate::reach::LONGER;
 use crate::router::{Fleet, Routing};
 use crate::server::Server;
 use crate::steady::Steady;
@@ -52,6 +53,7 @@ const LEAST_BEYOND: f64 = 2.99;
 const TELLING_SHARE: f64 = 0.1;
 /// An interval whose ends are further apart says nothing.
 const WIDEST: f64 = 100.0;
+const MOST_UNSEEN: f64 = 0.1;
 const SEED: u64 = 1;
 
 /// A cell, with the mix that it sent.
@@ -125,8 +127,13 @@ impl Control {
             loads.push((sent.cell.load(), sent.cell.kept_up()));
             evidence.observations.push(observation);
         }
-        let server = Fitter::new(&evidence).fit().server;
         let hours = mix.drawn(SEED, (HOURS / 2.0 / mix.turns) as u64);
+        if last.cell.sampling.as_ref()?.lacks_a_class
+            || unseen_share(&hours, &evidence) > MOST_UNSEEN
+        {
+            return None;
+        }
+        let server = Fitter::new(&evidence).fit().server;
         Some(Self {
             evidence,
             server,
@@ -365,6 +372,20 @@ impl Control {
             .min_by(|a, b| a.0.total_cmp(&b.0))
             .map(|(_, seed)| seed)
     }
+}
+
+/// Of a workload's prompt tokens, those in prompts far longer than any cell had. Their cost would only be guessed.
+fn unseen_share(workload: &Workload, evidence: &Evidence) -> f64 {
+    let seen = evidence
+        .observations
+        .iter()
+        .flat_map(|cell| &cell.workload.turns);
+    let longest = seen.map(|turn| turn.prompt()).fold(0.0, f64::max);
+    let prompts = || workload.turns.iter().map(|turn| turn.prompt());
+    prompts()
+        .filter(|prompt| *prompt > LONGER * longest)
+        .sum::<f64>()
+        / prompts().sum::<f64>()
 }
 
 fn observe(sent: &Sent, evidence: &Evidence, gaps: Gaps) -> Option<(Observation, Mix)> {

@@ -13,7 +13,7 @@ const FULLER: f64 = 1.3;
 /// Any engine takes so many requests.
 const FEW_STREAMS: f64 = 2.0;
 /// Attention grows with the square of a prompt, and shorter ones hardly show it.
-const LONGER: f64 = 2.0;
+pub(crate) const LONGER: f64 = 2.0;
 /// A cell's mean lies under its fullest stretch, for which this quantile stands.
 const FULLEST: f64 = 0.9;
 const MEDIAN: f64 = 0.5;

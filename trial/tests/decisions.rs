@@ -29,6 +29,21 @@ fn a_gate_at_a_rate_proves_a_pass_and_sees_a_regression() {
 }
 
 #[test]
+fn a_window_without_a_rare_and_heavy_class_meets_no_slo() {
+    let mix = r#"[{"name":"chat","weight":2000,"prompt":300,"output":20},{"name":"book","weight":1,"prompt":100000,"output":20}]"#;
+    let load = TrialLoad {
+        slo: Some("ttft.p90<2s".into()),
+        ..timed(Kind::Rate(mix.into(), 4.0, Gaps::POISSON), 30)
+    };
+    let cell = &run(&usual(), &load, 1).cells[0];
+    assert_eq!(cell.classes[1].requests.unwrap_or_default().started, 0);
+    assert_eq!(
+        (cell.slo_outcome, &cell.steady_state),
+        (Some(SloOutcome::Undecided), &None)
+    );
+}
+
+#[test]
 fn runs_of_other_seeds_that_are_too_short_prove_nothing() {
     let [base, new] = [1, 2].map(|seed| {
         run(

@@ -16,6 +16,21 @@ pub(crate) struct ClassPlan {
     pub(crate) slo: Option<Slo>,
 }
 
+/// A class with more of a mix's tokens than this shapes the others' times, however rare it is.
+const WEIGHTY_SHARE: f64 = 0.05;
+
+/// The places of those without which a window doesn't stand for its mix.
+pub(crate) fn weighty(classes: &[ClassPlan]) -> Vec<u32> {
+    let tokens = |class: &ClassPlan| {
+        class.share * (class.means.prompt_tokens() + class.means.reply_tokens())
+    };
+    let all: f64 = classes.iter().map(tokens).sum();
+    let places = (0..)
+        .zip(classes)
+        .filter(|(_, class)| tokens(class) > WEIGHTY_SHARE * all);
+    places.map(|(place, _)| place).collect()
+}
+
 /// Where a class has a rate of its own, makes each class's weight its sessions a second. `means` are each class's.
 pub(super) fn weigh_by_rates(classes: &mut [Class], means: &[Means], load: Load) {
     let Load::Rate(rate) = load else { return };

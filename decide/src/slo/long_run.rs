@@ -36,6 +36,10 @@ pub(super) fn doubt(
         return doubt_on_error_rate(clause, counts, trust);
     };
 
+    if sampling.lacks_a_class && clause.holds(counts.met, counts.missed) {
+        return Some(Undecided::ClassNotDrawn);
+    }
+
     // A request that never got so far has missed any limit.
     let timed = limited_samples(sampling, limit)?;
     let over = timed.share_over(limit.millis());

@@ -63,7 +63,7 @@ pub(super) fn summarize(
         if let Some(limit) = modelled
             .filter(|_| outcome == SearchOutcome::Found && cells[place].steady_state.is_some())
         {
-            range.high = Some(limit.high);
+            range.high = Some(limit.high.min(range.high.unwrap_or(f64::MAX)));
         }
         // No load lasts that is over what an overloaded server completed.
         let most_served = probes
