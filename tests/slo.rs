@@ -37,7 +37,8 @@ fn a_window_that_is_too_short_for_a_percentile_stays_so_under_another_limit() {
         let cell = &again["cells"][0];
         assert_eq!((code, holds_of(cell)), (4, vec![Value::Null, json!(true)]));
         assert!(
-            rows(&cell["notes"]).len() == 1 && cell["notes"].to_string().contains("rare peaks"),
+            cell["notes"].to_string().matches("is undecided").count() == 1
+                && cell["notes"].to_string().contains("rare peaks"),
             "{}",
             cell["notes"]
         );
