@@ -57,6 +57,24 @@ spec:
     - {name: http, port: 8000}
 ---
 # Source: tokenswarm/templates/sim.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: tokenswarm-sim-pods
+  labels:
+    app.kubernetes.io/name: tokenswarm
+    app.kubernetes.io/instance: "tokenswarm"
+    app.kubernetes.io/component: sim-pods
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: tokenswarm
+    app.kubernetes.io/instance: "tokenswarm"
+    app.kubernetes.io/component: sim
+  ports:
+    - {name: http, port: 8000}
+---
+# Source: tokenswarm/templates/sim.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -66,6 +84,7 @@ metadata:
     app.kubernetes.io/instance: "tokenswarm"
     app.kubernetes.io/component: sim
 spec:
+  replicas: 1
   # A new run must not meet the simulator of the last.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -127,9 +146,12 @@ spec:
   backoffLimit: 8
   podFailurePolicy:
     rules:
+      # An eviction uses up none of the retries.
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
       # It was refused, or found no coordinator in all its wait.
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2]}
+        onExitCodes: {containerName: agent, operator: In, values: [1, 2]}
   template:
     metadata:
       labels:
@@ -207,14 +229,14 @@ metadata:
     app.kubernetes.io/instance: "tokenswarm"
     app.kubernetes.io/component: coordinator
   annotations:
-    tokenswarm/values: "78c4820ee34d991c"
+    tokenswarm/values: "b6f0958361834d78"
 spec:
   # Without a volume, another pod would send all the load again.
   backoffLimit: 0
   podFailurePolicy:
     rules:
       - action: FailJob
-        onExitCodes: {operator: In, values: [1, 2, 3, 4]}
+        onExitCodes: {containerName: coordinator, operator: In, values: [1, 2, 3, 4]}
   template:
     metadata:
       labels:
