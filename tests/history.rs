@@ -105,6 +105,23 @@ fn a_short_history_shows_each_of_three_steps() {
 }
 
 #[test]
+fn a_drift_is_one_gradual_change() {
+    let (folder, _) = nights(&Vec::from_iter(
+        (0..)
+            .zip(USUAL)
+            .map(|(night, speed)| speed * 0.97f64.powi(night)),
+    ));
+    let (_, found) = as_json(&folder, "");
+    let [change] = rows(&found["changes"]) else {
+        panic!("{found}")
+    };
+    assert!(
+        change["gradual"] == true && (number(&change["change"]) + 0.24).abs() < 0.01,
+        "{change}"
+    );
+}
+
+#[test]
 fn one_odd_night_is_no_change() {
     let (folder, _) = nights(&[&USUAL[..], &[800.0], &USUAL].concat());
     assert_eq!(as_json(&folder, "").1["changes"], json!([]));

@@ -110,7 +110,7 @@ impl Undecided {
                 format!("the requests that are still open may fail too. {cure_for_few}")
             }
             Self::ClassNotDrawn => format!(
-                "the window drew no request of a rare class that has much of the mix's tokens. {cure_for_few}"
+                "the window drew no request of a rare class with long prompts or replies. {cure_for_few}"
             ),
             Self::Backlog => "the server can't hold this rate. Lower it.".into(),
             Self::ProbeGivenUp => {

@@ -79,12 +79,12 @@ const NAMES: [(Role, &str); 7] = [
     (
         Role::InputTokens,
         "inputlength contexttokens requesttokens inputtokens prompttokens inputlen promptlen \
-         promptlength numprefilltokens tokensprompt isl prompttokencount inputtokencount",
+         promptlength numprefilltokens tokensprompt isl prompttokencount inputtokencount promptevalcount",
     ),
     (
         Role::OutputTokens,
         "outputlength generatedtokens responsetokens outputtokens completiontokens outputlen \
-         numdecodetokens tokenscompletion osl candidatestokencount outputtokencount \
+         numdecodetokens tokenscompletion osl candidatestokencount outputtokencount evalcount numgenerationtokens \
          maxcompletiontokens maxtokens maxnewtokens maxoutputtokens",
     ),
     (

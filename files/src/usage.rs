@@ -8,6 +8,8 @@ use crate::name::plain;
 
 /// So many models' ways of counting are kept.
 const MOST_MODELS: usize = 1000;
+/// A total may hold so many tokens that a gateway added to the prompt.
+const TEMPLATE_TOKENS: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Count {
@@ -72,13 +74,28 @@ const NAMES: [(Count, &str); 9] = [
 impl Count {
     /// For a name in plain letters.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let name = name.strip_prefix("usage").unwrap_or(name);
+        // A flattened log has the path to each count.
+        let name = name
+            .rsplit_once("usage")
+            .map_or(name, |(_, rest)| rest.trim_start_matches("metadata"));
         let has_it = |names: &str| names.split_whitespace().any(|known| known == name);
         let listed = NAMES.into_iter().find(|(_, names)| has_it(names));
         let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
         let is_cached = says(&["cache"])
-            && (name.ends_with("tokens") || name.starts_with("tokens") || name.ends_with("input"))
-            && !says(&["miss", "uncached", "noncached", "cost", "price"]);
+            && (name.ends_with("tokens")
+                || name.ends_with("tokencount")
+                || name.starts_with("tokens")
+                || name.ends_with("input"))
+            && !says(&[
+                "miss",
+                "uncached",
+                "noncached",
+                "cost",
+                "price",
+                "free",
+                "total",
+                "kv",
+            ]);
         listed.map(|(count, _)| count).or(is_cached.then(|| {
             if says(&["write", "creat"]) {
                 Self::CacheWritten
@@ -147,12 +164,14 @@ impl Usage {
         };
     }
 
-    /// Fails if the total holds many tokens that no other count does.
+    /// Fails if the total holds tokens that no other count does, and they are many beside all or beside the output.
     pub(crate) fn require_sound_total(&self) -> Result<(), String> {
         use Count::{CacheRead, CacheWritten, Input, Output, Reasoning, Total};
         let parts = self.sum(&[Input, Output, CacheRead, CacheWritten, Reasoning]);
         match (self.get(Total), self.get(Input), self.get(Output)) {
-            (Some(total), Some(_), Some(_)) if total.saturating_sub(parts) > parts / 10 => {
+            (Some(total), Some(_), Some(output))
+                if total.saturating_sub(parts) > (parts / 10).min(output.max(TEMPLATE_TOKENS)) =>
+            {
                 Err(format!(
                     "its total is {total} tokens, and its other counts add up to {parts}. Give the rest as cached_tokens or reasoning_tokens, or take the total out"
                 ))

@@ -66,6 +66,26 @@ pub fn levels(values: &[f64], mut steps: Vec<usize>, least_step: f64, false_alar
     }
 }
 
+/// The whole rise of a straight line through the values, if that describes them better than their `levels` do, and passes
+/// Student's test.
+pub fn drift(values: &[f64], levels: &Levels, false_alarms: f64) -> Option<f64> {
+    let (count, centre) = (values.len() as f64, mean(values.iter().copied())?);
+    let places = || (0..values.len()).map(|place| place as f64 - (count - 1.0) / 2.0);
+    let spread: f64 = places().map(|place| place * place).sum();
+    let slope = places()
+        .zip(values)
+        .map(|(place, value)| place * value)
+        .sum::<f64>()
+        / spread;
+    let squares: f64 = places()
+        .zip(values)
+        .map(|(place, value)| (value - centre - slope * place).powi(2))
+        .sum();
+    let deviation = (squares / (count - 2.0)).sqrt();
+    let is_real = slope.abs() * spread.sqrt() > students_t(count - 2.0, false_alarms)? * deviation;
+    (is_real && 2.0 * deviation < levels.deviation).then_some(slope * (count - 1.0))
+}
+
 /// The standard deviation within groups, and its degrees of freedom. It is 0 without any.
 pub fn pooled_deviation(groups: &[impl AsRef<[f64]>]) -> (f64, f64) {
     let mut squares = 0.0;

@@ -1,7 +1,13 @@
-//! Finds reasoning that comes inside the content, between `<think>` and `</think>`.
+//! Finds reasoning that comes inside the content, between tags such as `<think>` and `</think>`.
 
-const OPEN: &[u8] = b"<think>";
-const CLOSE: &[u8] = b"</think>";
+/// The opening and the closing tag. Only the first pair's may be opened by a template.
+const TAGS: [[&[u8]; 2]; 5] = [
+    [b"<think>", b"</think>"],
+    [b"<thinking>", b"</thinking>"],
+    [b"<thought>", b"</thought>"],
+    [b"<seed:think>", b"</seed:think>"],
+    [b"[THINK]", b"[/THINK]"],
+];
 
 /// What a piece of content turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +32,8 @@ enum State {
 #[derive(Debug, Default)]
 pub(super) struct Thinking {
     state: State,
+    /// The pair that is being matched, and so many bytes of its tag.
+    pair: usize,
     matched: usize,
 }
 
@@ -37,11 +45,16 @@ impl Thinking {
         while self.state != State::Answering
             && let Some(byte) = unescape(&mut rest)
         {
+            let [open, close] = TAGS[self.pair];
+            let goes_on = |[other, _]: &[&[u8]; 2]| {
+                other.starts_with(&open[..self.matched]) && other.get(self.matched) == Some(&byte)
+            };
             match self.state {
                 State::Start if self.matched == 0 && byte.is_ascii_whitespace() => {}
-                State::Start if byte == OPEN[self.matched] => {
+                State::Start if let Some(pair) = TAGS.iter().position(goes_on) => {
+                    self.pair = pair;
                     self.matched += 1;
-                    if self.matched == OPEN.len() {
+                    if self.matched == TAGS[pair][0].len() {
                         self.state = State::Inside;
                         self.matched = 0;
                         retracts = true;
@@ -49,19 +62,20 @@ impl Thinking {
                 }
                 State::Start => {
                     self.state = State::Untagged;
-                    self.matched = if self.matched == 1 && byte == b'/' {
+                    self.matched = if (self.pair, self.matched, byte) == (0, 1, b'/') {
                         2
                     } else {
                         0
                     };
+                    self.pair = 0;
                 }
                 State::Untagged | State::Inside => {
-                    self.matched = if byte == CLOSE[self.matched] {
+                    self.matched = if byte == close[self.matched] {
                         self.matched + 1
                     } else {
-                        usize::from(byte == b'<')
+                        usize::from(byte == close[0])
                     };
-                    if self.matched == CLOSE.len() {
+                    if self.matched == close.len() {
                         self.state = State::JustClosed;
                         retracts = true;
                     }
@@ -90,4 +104,15 @@ fn unescape(rest: &mut &[u8]) -> Option<u8> {
     };
     *rest = &rest[length..];
     Some(byte)
+}
+
+#[test]
+fn each_models_tags_hold_its_thinking() {
+    for [open, close] in TAGS.map(|pair| pair.map(|tag| str::from_utf8(tag).unwrap())) {
+        let mut thinking = Thinking::default();
+        let answers =
+            [open, "hm", &close[..3], &close[3..], "4"].map(|piece| thinking.feed(piece).answers);
+        assert_eq!(answers, [false, false, false, false, true], "{open}");
+    }
+    assert!(Thinking::default().feed("<thing> is").answers);
 }

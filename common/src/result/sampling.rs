@@ -39,7 +39,7 @@ pub struct Sampling {
     pub speculated_prompts: Option<u64>,
     /// Of a window that `--precision` ended early, the margin of its correction to the whole one.
     pub forecast: Option<f64>,
-    /// The window drew no request of a class that has much of its mix's tokens.
+    /// The window drew no request of a rare class with long prompts or replies.
     pub lacks_a_class: bool,
 }
 

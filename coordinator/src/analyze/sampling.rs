@@ -45,11 +45,11 @@ pub(super) fn of(cell: &Cell, evidence: &Evidence) -> Sampling {
         unseen: evidence.estimate_margin().hypot(of_sessions),
         bias: Settling::of(evidence).map_or(0.0, |settling| settling.bias),
         speculated_prompts: speculated_prompts(cell, evidence),
-        lacks_a_class: crate::plan::weighty(&plan.classes).iter().any(|place| {
+        lacks_a_class: crate::plan::lacks_heavy(&plan.classes, |place| {
             let counts = evidence
                 .measured
                 .classes
-                .get(place)
+                .get(&place)
                 .and_then(|series| series.counts);
             counts.is_none_or(|counts| counts.completed + counts.failed + counts.unfinished == 0)
         }),

@@ -10,7 +10,7 @@ use tokenswarm_common::tally::Series;
 use tokenswarm_decide::slo::is_settled;
 
 use super::slices::Slices;
-use crate::plan::{CellPlan, LONGEST_WINDOW_S, weighty};
+use crate::plan::{CellPlan, ClassPlan, LONGEST_WINDOW_S, lacks_heavy};
 
 /// Each look is a chance to be lucky, so the next comes only when the window is this much longer.
 const GROWTH: f64 = 1.25;
@@ -19,8 +19,7 @@ const GROWTH: f64 = 1.25;
 pub(super) struct RunOn {
     /// Each with its class, as [`CellPlan::slos`] gives them.
     slos: Vec<(Option<u32>, Slo)>,
-    /// The classes of which it must have drawn a request.
-    weighty: Vec<u32>,
+    classes: Vec<ClassPlan>,
     is_open: bool,
     /// Without its slices.
     sampling: Sampling,
@@ -36,7 +35,7 @@ impl RunOn {
             .filter(|slos| !slos.is_empty() && plan.rules.runs_on && plan.regime().is_steady())?;
         Some(Self {
             slos,
-            weighty: weighty(&plan.classes),
+            classes: plan.classes.clone(),
             is_open: plan.load.is_open(),
             sampling: Sampling {
                 wander: plan.shown.wander,
@@ -71,13 +70,13 @@ impl RunOn {
         self.next_look = length.mul_f64(GROWTH);
         let start_s = f64::from(start_s);
         let window = start_s..start_s + length.as_secs_f64();
-        let is_undrawn = |place: &u32| {
-            so_far(Some(*place))
+        let is_undrawn = |place| {
+            so_far(Some(place))
                 .1
                 .counts
                 .is_none_or(|counts| counts.completed + counts.failed == 0)
         };
-        self.sampling.lacks_a_class = self.weighty.iter().any(is_undrawn);
+        self.sampling.lacks_a_class = lacks_heavy(&self.classes, is_undrawn);
         self.slos.iter().all(|(class, slo)| {
             let (slices, series) = so_far(*class);
             self.sampling.slices = slices

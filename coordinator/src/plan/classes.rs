@@ -16,19 +16,23 @@ pub(crate) struct ClassPlan {
     pub(crate) slo: Option<Slo>,
 }
 
-/// A class with more of a mix's tokens than this shapes the others' times, however rare it is.
-const WEIGHTY_SHARE: f64 = 0.05;
+/// A class is heavy if its prompts or its replies are this many times the mix's mean. One long prompt holds up many
+/// others, so heavy classes shape the mix's times with even this share of those tokens.
+const HEAVY: f64 = 2.0;
+const TELLING_SHARE: f64 = 0.01;
 
-/// The places of those without which a window doesn't stand for its mix.
-pub(crate) fn weighty(classes: &[ClassPlan]) -> Vec<u32> {
-    let tokens = |class: &ClassPlan| {
-        class.share * (class.means.prompt_tokens() + class.means.reply_tokens())
-    };
-    let all: f64 = classes.iter().map(tokens).sum();
-    let places = (0..)
-        .zip(classes)
-        .filter(|(_, class)| tokens(class) > WEIGHTY_SHARE * all);
-    places.map(|(place, _)| place).collect()
+/// Whether a window doesn't stand for its mix, since it drew no request of the classes at some places.
+pub(crate) fn lacks_heavy(classes: &[ClassPlan], is_undrawn: impl Fn(u32) -> bool) -> bool {
+    [Means::prompt_tokens, Means::reply_tokens]
+        .into_iter()
+        .any(|length| {
+            let tokens = |class: &ClassPlan| class.share * length(&class.means);
+            let mean: f64 = classes.iter().map(tokens).sum();
+            let lacking = (0..)
+                .zip(classes)
+                .filter(|(place, class)| length(&class.means) > HEAVY * mean && is_undrawn(*place));
+            lacking.map(|(_, class)| tokens(class)).sum::<f64>() > TELLING_SHARE * mean
+        })
 }
 
 /// Where a class has a rate of its own, makes each class's weight its sessions a second. `means` are each class's.

@@ -23,7 +23,7 @@ pub(crate) use cell_key::Load;
 #[cfg(test)]
 pub(crate) use cell_plan::Rules;
 pub(crate) use cell_plan::{CellPlan, End, Neighbour, Shown, Timed, Workload};
-pub(crate) use classes::{ClassPlan, weighty};
+pub(crate) use classes::{ClassPlan, lacks_heavy};
 pub(crate) use estimate::guessed_pace;
 pub(crate) use estimate::scaled_prefill_s;
 #[cfg(test)]

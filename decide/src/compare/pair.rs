@@ -3,6 +3,7 @@
 use serde::Serialize;
 use std::collections::BTreeSet;
 
+use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Phase, Run, Statistic};
@@ -21,6 +22,8 @@ const VARIED_PROMPT_TOLERANCE: f64 = 0.25;
 const MORE_LOST: f64 = 0.05;
 const LOST_PART_OF_A_TAIL: f64 = 0.2;
 const TEMPLATE_TOKENS: f64 = 8.0;
+/// A request's whole time follows its reply's length, which a server may not hold to what was asked.
+pub(crate) const LIKE_REPLIES: f64 = 0.1;
 
 /// One load in both results.
 #[derive(Debug)]
@@ -58,6 +61,8 @@ pub enum Doubt<'a> {
     },
     /// A run of a number of requests holds its own start and end, which weigh more in a shorter one.
     UnlikeCounts,
+    /// The figure follows the replies' mean lengths, which are these.
+    UnlikeReplies([f64; 2]),
     /// The times are of the requests that were served, and the new result lost this share of its own.
     MoreLost(f64),
     /// With that cell's reason.
@@ -320,6 +325,23 @@ fn unlike_figures<'a>(measure: Measure, base: &Group, new: &Group) -> Option<Dou
         [Figure::Attainment, Figure::Goodput, Figure::GoodputTokens].contains(&measure.figure);
     if is_by_slo && base.has(measure) && new.has(measure) && clauses(base) != clauses(new) {
         return Some(Doubt::UnlikeSlos);
+    }
+    if is_by_slo || [Figure::Latency, Figure::RequestRate].contains(&measure.figure) {
+        let is_as_asked = |group: &Group| group.cells[0].has_passed(CheckId::OutputSize);
+        let length = |group: &Group| {
+            mean(
+                group
+                    .cells
+                    .iter()
+                    .filter_map(|cell| cell.output_tokens_mean),
+            )
+        };
+        if let Some((before, after)) = length(base).zip(length(new))
+            && !(is_as_asked(base) && is_as_asked(new))
+            && (after / before).ln().abs() > LIKE_REPLIES
+        {
+            return Some(Doubt::UnlikeReplies([before, after]));
+        }
     }
     let is_checked = !base.run.is_unchecked() && !new.run.is_unchecked();
     if is_checked

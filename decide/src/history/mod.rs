@@ -6,7 +6,7 @@ mod luck;
 use luck::Point;
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
-use tokenswarm_stats::{Estimate, Levels, levels, mean, median, students_t_95};
+use tokenswarm_stats::{Estimate, Levels, drift, levels, mean, median, students_t_95};
 
 use crate::compare::{
     self, Change, Comparison, Direction, Estimated, Gate, LoadKey, Refusal, answer, value,
@@ -20,6 +20,7 @@ const LEAST_CHANGE: f64 = 0.02;
 /// and this share.
 const ODD_DIFFERENCES: f64 = 6.0;
 const LEAST_ODD: f64 = 0.05;
+const LEAST_DRIFTING_RUNS: usize = 6;
 /// With fewer, the runs show too little of their spread, and the gate is that of two runs.
 pub const LEAST_EARLIER_RUNS: usize = 3;
 
@@ -46,6 +47,8 @@ pub struct Step {
     pub first_run: usize,
     /// As a share of the level before.
     pub change: f64,
+    /// It moved a little with each run from there on, and by that much in all.
+    pub is_gradual: bool,
 }
 
 /// Why a run doesn't belong to a history of the other's load. None if it does.
@@ -133,7 +136,7 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
     for series in &mut all {
         let (points, cells) = series.like_the_latest(runs);
         series.compared = luck::points(series.measure, &points, &cells, runs);
-        series.steps = Course::of(&series.compared, tests).steps();
+        series.steps = Course::of(&series.compared, tests).steps(tests);
     }
     all
 }
@@ -360,7 +363,18 @@ impl Course {
         ((self.logs[last] - level).abs() < (excursion - level).abs() / 4.0).then_some(start)
     }
 
-    fn steps(&self) -> Vec<Step> {
+    fn steps(&self, tests: usize) -> Vec<Step> {
+        let rise = drift(&self.logs, &self.levels, FALSE_ALARMS / tests as f64);
+        if let Some(rise) =
+            rise.filter(|rise| self.logs.len() >= LEAST_DRIFTING_RUNS && rise.abs() > LEAST_ODD)
+        {
+            return vec![Step {
+                last_before: self.points[0].place,
+                first_run: self.points[1].place,
+                change: rise.exp_m1(),
+                is_gradual: true,
+            }];
+        }
         let edges = [&[0], &self.levels.steps[..], &[self.logs.len()]].concat();
         let level =
             |from: usize, to: usize| mean(self.logs[from..to].iter().copied()).unwrap_or(0.0);
@@ -371,6 +385,7 @@ impl Course {
                 last_before: before[before.len() - 1].place,
                 first_run: first.place,
                 change: rise.exp_m1(),
+                is_gradual: false,
             })
         };
         edges.windows(3).filter_map(step).collect()

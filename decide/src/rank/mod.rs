@@ -94,7 +94,8 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
     for score in others {
         let starts = setups[score.place];
         score.may_hold_more = may_hold_more(starts, best);
-        score.is_tied = if score.held_rate() == best.held_rate() {
+        score.has_longer_replies = best.has_shorter_replies_than(score);
+        score.is_tied = if score.tier() == best.tier() {
             score.against_best = Some(score.value() / best.value() - 1.0);
             let is_within_swing =
                 (score.value() / best.value()).ln().abs() < (score.swing * best.swing).ln();
@@ -102,7 +103,8 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
         } else {
             // It was ranked at a lower rate, and is behind if the best's was surely too much for it.
             best.swing > 1.0 || starts.iter().any(|run| may_hold(run, best.cells[0]))
-        } || score.may_hold_more;
+        } || score.may_hold_more
+            || score.has_longer_replies;
     }
     let next_starts = next_starts(&scores, setups, most_starts);
     Ranking {
@@ -205,7 +207,7 @@ fn counts(cell: &Cell) -> bool {
 fn may_hold(run: &Run, like: &Cell) -> bool {
     let mut same = run.cells.iter().filter(|cell| cell.is_repeat_of(like));
     same.any(|cell| {
-        (has_lost_few(cell) || !is_held(like))
+        (has_lost_few(cell) || !is_held(like) || !has_lost_few(like))
             && cell.status.is_trusted()
             && cell.kept_up()
             && cell.slo_outcome != Some(SloOutcome::Missed)

@@ -6,7 +6,7 @@ use tokenswarm_common::result::{Cell, Run, SearchOutcome, SloOutcome, Statistic}
 use tokenswarm_stats::mean;
 
 use super::{counts, is_loaded, loaded_cells};
-use crate::compare::{Change, value};
+use crate::compare::{Change, LIKE_REPLIES, value};
 use crate::intervals::follows_arrivals;
 use crate::verdict::trusted_limit;
 
@@ -32,6 +32,8 @@ pub struct Score<'a> {
     pub is_tied: bool,
     /// It would win at a load where its SLO is undecided.
     pub may_hold_more: bool,
+    /// The best may lead only because its replies were shorter.
+    pub has_longer_replies: bool,
     /// The factor by which its server's speed changed, where no cell of any start came after that.
     /// Otherwise 1.
     pub(super) swing: f64,
@@ -68,6 +70,7 @@ impl<'a> Score<'a> {
                 against_best: None,
                 is_tied: false,
                 may_hold_more: false,
+                has_longer_replies: false,
                 swing,
             })
         };
@@ -148,10 +151,24 @@ impl<'a> Score<'a> {
         (self.measure == USERS_TIME).then(|| self.cells[0].load())
     }
 
+    /// The rate that it held, and whether it served nearly all of that. Only set-ups of one tier are ranked by their values.
+    pub(super) fn tier(&self) -> Option<(f64, bool)> {
+        Some((self.held_rate()?, has_lost_few(self.cells[0])))
+    }
+
+    /// Its users waited less, but got less.
+    pub(super) fn has_shorter_replies_than(&self, other: &Self) -> bool {
+        let lengths = self.cells[0]
+            .output_tokens_mean
+            .zip(other.cells[0].output_tokens_mean);
+        self.measure != Measure::THROUGHPUT
+            && lengths.is_some_and(|(own, others)| own * (1.0 + LIKE_REPLIES) < others)
+    }
+
     /// The higher the better.
-    pub(super) fn merit(&self) -> (Option<f64>, f64) {
+    pub(super) fn merit(&self) -> (Option<(f64, bool)>, f64) {
         (
-            self.held_rate(),
+            self.tier(),
             if self.measure.is_better_lower() {
                 -self.value()
             } else {
@@ -187,9 +204,9 @@ fn swing(run: &Run) -> f64 {
 pub(super) fn is_held(cell: &Cell) -> bool {
     let is_whole_run = cell.phase.is_open() && cell.warmup_s.is_none() && cell.kept_up();
     (follows_arrivals(cell) || is_whole_run)
-        && cell.requests.is_some_and(|requests| {
-            requests.lost() == 0 || has_lost_few(cell) && cell.slo_met == Some(true)
-        })
+        && cell
+            .requests
+            .is_some_and(|requests| requests.lost() == 0 || cell.slo_met == Some(true))
 }
 
 /// Its times are only of the requests that it served.

@@ -168,11 +168,8 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
         if agrees {
             return None;
         } else if is_across {
-            let range = Range {
-                low: steady.low.min(limit.millis()),
-                high: steady.high.max(limit.millis()),
-            };
-            return Some(Undecided::Straddles(range));
+            let SteadyTime { low, high, .. } = steady;
+            return Some(Undecided::Straddles(Range { low, high }));
         }
     }
     if let Some(sampling) = &cell.sampling {

@@ -49,9 +49,15 @@ impl Turn {
                 .flat_map(|part| {
                     part["contents"]
                         .as_array()
+                        .or(part["content"].as_array())
                         .map_or(std::slice::from_ref(part), Vec::as_slice)
                 })
-                .filter_map(|part| part.as_str().or(part["text"].as_str()))
+                // A tool's result in Messages has its text as its content.
+                .filter_map(|part| {
+                    [part, &part["text"], &part["content"]]
+                        .into_iter()
+                        .find_map(Value::as_str)
+                })
                 .collect::<Vec<_>>()
                 .join("\n"),
             text => text.as_str().unwrap_or_default().into(),

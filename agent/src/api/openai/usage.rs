@@ -83,6 +83,10 @@ impl RawUsage {
             .cache_write_tokens
             .or(self.cache_creation_input_tokens)
             .unwrap_or(0);
+        let stated_reasoning = output_details
+            .reasoning_tokens
+            .or(output_details.thinking_tokens)
+            .or(self.reasoning_tokens);
         let prompt = positive(self.prompt_tokens)
             .or(positive(input))
             .map(|stated| {
@@ -92,12 +96,7 @@ impl RawUsage {
                     .map(|(total, output)| total.saturating_sub(output).saturating_sub(stated));
                 stated.saturating_add(left_out(stated, cached.unwrap_or(0), written, beyond))
             });
-        let reasoning = positive(
-            output_details
-                .reasoning_tokens
-                .or(output_details.thinking_tokens)
-                .or(self.reasoning_tokens),
-        );
+        let reasoning = positive(stated_reasoning);
 
         // xAI and Gemini leave reasoning out of the completion, and only the total shows that.
         let output_tokens = output.unwrap_or(0);
@@ -109,7 +108,7 @@ impl RawUsage {
             (Some(reasoning), _) if surplus == Some(reasoning) || reasoning > output_tokens => {
                 reasoning
             }
-            (None, Some(surplus)) if output.is_some() => surplus,
+            (None, Some(surplus)) if output.is_some() && stated_reasoning.is_none() => surplus,
             _ => 0,
         };
         Usage {

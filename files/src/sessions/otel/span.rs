@@ -51,6 +51,7 @@ pub(super) struct Node {
     parent_span_id: Option<Id>,
     /// The Python SDK has the ids in here.
     context: Option<Context>,
+    resource: Option<Resource>,
     references: Option<Vec<Reference>>,
     #[serde(alias = "startTimeUnixNano")]
     start_time_unix_nano: Option<Number>,
@@ -72,6 +73,13 @@ pub(super) struct Node {
 struct Context {
     trace_id: Option<Id>,
     span_id: Option<Id>,
+}
+
+/// What all the spans under it have in common.
+#[derive(Deserialize)]
+struct Resource {
+    #[serde(default)]
+    attributes: Value,
 }
 
 #[derive(Deserialize)]
@@ -131,15 +139,24 @@ impl Node {
     pub(super) fn each_span(
         mut self,
         trace: Option<Id>,
-        each: &mut impl FnMut(Span) -> Result<(), String>,
+        each: &mut dyn FnMut(Span) -> Result<(), String>,
     ) -> Result<(), String> {
         if let Some(context) = self.context.take() {
             self.trace_id = self.trace_id.or(context.trace_id);
             self.span_id = self.span_id.or(context.span_id);
         }
         let trace = self.trace_id.take().or(trace);
+        let shared = self
+            .resource
+            .take()
+            .and_then(|resource| Attributes::of(resource.attributes).conversation());
         for node in self.spans.take().unwrap_or_default() {
-            node.each_span(trace.clone(), each)?;
+            node.each_span(trace.clone(), &mut |span| {
+                each(Span {
+                    conversation: span.conversation.or(shared.clone()),
+                    ..span
+                })
+            })?;
         }
         let Some(id) = self.span_id.take() else {
             return Ok(());
@@ -165,9 +182,7 @@ impl Node {
             parent: self
                 .parent_span_id
                 .or(child_of.map(|reference| reference.span_id)),
-            conversation: attributes
-                .get(&["conversation.id", "session.id"])
-                .and_then(|id| Id::deserialize(id).ok()),
+            conversation: attributes.conversation().or(shared),
             request,
         })
     }
@@ -265,6 +280,10 @@ impl Attributes {
         names
             .iter()
             .find_map(|name| self.0.get(*name).filter(|value| !value.is_null()))
+    }
+
+    fn conversation(&self) -> Option<Id> {
+        Id::deserialize(self.get(&["conversation.id", "session.id"])?).ok()
     }
 
     fn usage(&self) -> Result<Usage, String> {

@@ -284,6 +284,7 @@ fn doubt(doubt: Doubt) -> String {
             "the results have different SLOs. Judge both by one, with `report --slo`.".into()
         }
                 Doubt::UnlikeCounts => "the results differ in --requests, and a short run is mostly its start and its end. Run both alike.".into(),
+                Doubt::UnlikeReplies([base, new]) => format!("the replies had {base:.0} and {new:.0} tokens on average. Gate on ttft and tpot, which don't follow that."),
         Doubt::MoreLost(share) => format!(
             "{} of the new result's requests failed, and its times are only of the rest.",
             percent(share)

@@ -57,6 +57,7 @@ struct Change<'a> {
     first_run: &'a str,
     /// As a share of the level before.
     change: f64,
+    gradual: bool,
     /// Between the set-ups of that run and the one before.
     differences: Vec<Difference>,
     #[serde(skip)]
@@ -85,7 +86,9 @@ impl<'a> History<'a> {
                      last_before,
                      first_run,
                      change,
+                     is_gradual,
                  }| Change {
+                    gradual: is_gradual,
                     cell: label(series),
                     metric: series.measure,
                     first_run: &results[first_run].0,
@@ -156,7 +159,9 @@ impl<'a> History<'a> {
             let largest = changes
                 .iter()
                 .max_by(|a, b| a.change.abs().total_cmp(&b.change.abs()))?;
-            let only_one = if largest.place + 1 == self.runs.len() {
+            let only_one = if largest.gradual {
+                " It moved a little with each run since, and by that much in all."
+            } else if largest.place + 1 == self.runs.len() {
                 " It is the newest run, so that may not last."
             } else {
                 ""

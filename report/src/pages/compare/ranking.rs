@@ -232,6 +232,8 @@ impl Ranking<'_> {
         if !tied.is_empty() {
             let why = if reached_the_end {
                 "no higher load was tried"
+            } else if self.scores.iter().any(|score| score.has_longer_replies) {
+                "their replies differ in length, so their times don't compare"
             } else if self.scores.iter().any(|score| score.may_hold_more) {
                 "its SLO is undecided at a heavier load, where it would win. Raise --duration"
             } else if has_one_start {
