@@ -122,6 +122,24 @@ fn a_drift_is_one_gradual_change() {
 }
 
 #[test]
+fn gains_that_are_lost_in_one_night_fail() {
+    let stairs = [&USUAL[..6], &[1150.0, 1320.0, 1500.0, 1000.0]].concat();
+    let slope = (0..13)
+        .map(|night| 1000.0 * 1.03f64.powi(night))
+        .chain([1190.0])
+        .collect();
+    for speeds in [stairs, slope] {
+        let (folder, paths) = nights(&speeds);
+        let (_, found) = as_json(&folder, "--fail-on throughput:-5%");
+        assert_eq!(found["gate"]["outcome"], "fail", "{speeds:?}");
+        assert!(
+            column(rows(&found["changes"]), "first_run").contains(&json!(paths.last())),
+            "{found}"
+        );
+    }
+}
+
+#[test]
 fn one_odd_night_is_no_change() {
     let (folder, _) = nights(&[&USUAL[..], &[800.0], &USUAL].concat());
     assert_eq!(as_json(&folder, "").1["changes"], json!([]));

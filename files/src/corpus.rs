@@ -92,12 +92,21 @@ fn fingerprint(span: &str) -> (u32, usize) {
     (checksum.sum(), span.len())
 }
 
+/// An ignore file's `!` would let a hidden file in. A run's results land in the working directory, which may be the text's.
+fn is_hidden_or_ours(entry: &ignore::DirEntry) -> bool {
+    let has = |name| entry.path().join(name).exists();
+    entry.file_name().as_encoded_bytes().starts_with(b".")
+        || entry.file_type().is_some_and(|kind| kind.is_dir())
+            && (has("result.json") && has("settings.toml") || has("sweep.json"))
+}
+
 /// By their names.
 fn text_files(path: &Path) -> Result<Vec<PathBuf>, String> {
     path.metadata().map_err(|error| error.to_string())?;
     let walk = ignore::WalkBuilder::new(path)
         .require_git(false)
         .git_global(false)
+        .filter_entry(|entry| entry.depth() == 0 || !is_hidden_or_ours(entry))
         .sort_by_file_name(Ord::cmp)
         .build();
     let mut files = Vec::new();
@@ -140,8 +149,10 @@ mod tests {
     #[test]
     fn a_part_of_a_repository_leaves_out_copies_and_what_the_whole_ignores() {
         let repository = tempfile::tempdir().unwrap();
-        std::fs::create_dir(repository.path().join("src")).unwrap();
+        std::fs::create_dir_all(repository.path().join("src/run")).unwrap();
         for (name, text) in [
+            ("src/run/result.json", "{}"),
+            ("src/run/settings.toml", "seed = 1"),
             (".gitignore", "secrets.yaml"),
             ("src/secrets.yaml", "password"),
             ("src/main.py", "print(1)"),
@@ -160,7 +171,7 @@ mod tests {
             let files: [(&str, &[u8]); _] = [
                 ("a.txt", text),
                 (".env", b"KEY=secret"),
-                (".gitignore", b"*.log"),
+                (".gitignore", b"*.log\n!.env"),
                 ("run.log", b"ignored"),
                 ("weights.bin", b"\x01\x02\x00\x00binary"),
             ];

@@ -44,6 +44,19 @@ fn a_window_without_a_rare_and_heavy_class_meets_no_slo() {
 }
 
 #[test]
+fn a_window_too_short_for_its_prompts_tail_meets_no_slo() {
+    let mix = r#"{"prompt":"lognormal:300,3000","output":20}"#;
+    let load = TrialLoad {
+        slo: Some("error_rate<10%".into()),
+        ..timed(Kind::Rate(mix.into(), 4.0, Gaps::POISSON), 20)
+    };
+    assert_eq!(
+        run(&usual(), &load, 1).cells[0].slo_outcome,
+        Some(SloOutcome::Undecided)
+    );
+}
+
+#[test]
 fn runs_of_other_seeds_that_are_too_short_prove_nothing() {
     let [base, new] = [1, 2].map(|seed| {
         run(

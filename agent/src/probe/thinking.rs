@@ -15,6 +15,7 @@ use crate::target;
 const QUESTION: &str = "How many primes lie between 100 and 130? Answer with the number alone.";
 /// Thinking mostly shows at once. Where the template opens its tag, only its end does.
 const REPLY_TOKENS: [u32; 2] = [24, 384];
+const LONG_THINKING_TOKENS: u32 = 1536;
 
 /// The likeliest first.
 fn switches(api: Api, is_on: bool) -> Vec<Value> {
@@ -95,25 +96,24 @@ async fn find(target: &Target, is_on: bool) -> Result<Option<Value>, Problem> {
     };
     Ok(match (usual, is_on) {
         (Reply::Thinks, true) | (Reply::Answers | Reply::Failed, false) => as_it_is,
-        (Reply::Thinks, false) => {
-            first_switch(
-                target,
-                false,
-                shown_within,
-                &[Reply::Answers, Reply::RunsOn],
-            )
-            .await?
+        (Reply::Thinks, false) if shown_within == few => {
+            first_switch(target, false, few, &[Reply::Answers, Reply::RunsOn]).await?
         }
+        (Reply::Thinks, false) => first_switch(target, false, many, &[Reply::Answers]).await?,
         (Reply::Answers, true) => {
             first_switch(target, true, many, &[Reply::Thinks, Reply::RunsOn]).await?
         }
         (Reply::Failed, true) => first_switch(target, true, many, &[Reply::Thinks]).await?,
-        // It was thinking if a switch makes it brief. Otherwise it is only wordy.
+        // It was thinking if a switch makes it brief. Otherwise it is only wordy, or thinks for longer still.
         (Reply::RunsOn, _) => match (
             first_switch(target, false, many, &[Reply::Answers]).await?,
             is_on,
         ) {
-            (Some(_), true) | (None, false) => as_it_is,
+            (Some(_), true) => as_it_is,
+            (None, false) => {
+                let at_length = reply(target.clone(), LONG_THINKING_TOKENS).await;
+                as_it_is.filter(|_| !matches!(at_length, Ok(Reply::Thinks)))
+            }
             (off @ Some(_), false) => off,
             (None, true) => first_switch(target, true, many, &[Reply::Thinks]).await?,
         },

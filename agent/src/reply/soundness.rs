@@ -23,6 +23,9 @@ const USUAL_BYTES_A_MARK: u64 = 16;
 const SPECIAL_TOKENS: [&str; 9] = [
     "<|", "<｜", "\\u003c|", "<unk>", "<pad>", "<s>", "</s>", "<unused", "[PAD",
 ];
+/// Without its parser, a reply of gpt-oss has so many of these around its thinking and its answer.
+const HARMONY: [&str; 4] = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>"];
+const HARMONY_MARKS: u64 = 6;
 const BROKEN_CHARACTERS: [&str; 3] = ["\u{fffd}", "\\ufffd", "\\uFFFD"];
 
 #[derive(Clone, Copy, Debug)]
@@ -88,9 +91,17 @@ fn is_periodic(text: &[u8], least_bytes: usize) -> bool {
 }
 
 fn is_blank(text: &str) -> bool {
-    let lines = text.split("\\n").flat_map(|line| line.split("\\t"));
-    // The last escape may have been cut in two.
-    text.len() >= LEAST_LOOP_BYTES && lines.map(str::trim).all(|rest| matches!(rest, "" | "\\"))
+    let mut escaped = text
+        .split('\\')
+        .skip(1)
+        .map(|rest| rest.strip_prefix(['n', 'r', 't']).unwrap_or(rest));
+    text.len() >= LEAST_LOOP_BYTES
+        && text
+            .trim_start()
+            .chars()
+            .next()
+            .is_none_or(|first| first == '\\')
+        && escaped.all(|rest| rest.trim().is_empty())
 }
 
 fn are_many(marks: u64, tokens: u64) -> bool {
@@ -140,7 +151,14 @@ impl Soundness {
     /// `wants_much` says that its prompt asks for a long reply, so that one token is no answer to it.
     pub(crate) fn is_degenerate(&self, wants_much: bool) -> bool {
         let whole = String::from_utf8_lossy(&self.beginning[..self.length]);
-        let wants_much = wants_much || whole.starts_with("<think>") && !whole.contains("</think>");
+        let first_mark = SPECIAL_TOKENS
+            .iter()
+            .filter_map(|mark| whole.find(mark))
+            .min();
+        let has_answered = first_mark > Some(LONGEST_FIRST_TOKEN)
+            || self.recall.is_some_and(|recall| recall.has_own);
+        let is_thinking = whole.starts_with("<think>") && !whole.contains("</think>");
+        let wants_much = (wants_much || is_thinking) && !has_answered;
         let skipped = if wants_much && self.first_chunk <= LONGEST_FIRST_TOKEN {
             self.first_chunk
         } else {
@@ -157,7 +175,12 @@ impl Soundness {
             && !SPECIAL_TOKENS
                 .iter()
                 .any(|mark| text.trim_start().starts_with(mark));
-        let marks = count(&SPECIAL_TOKENS, &text);
+        let framing = if whole.starts_with(HARMONY[0]) {
+            count(&HARMONY, &text).min(HARMONY_MARKS)
+        } else {
+            0
+        };
+        let marks = count(&SPECIAL_TOKENS, &text) - framing;
         let begins_with_text = SPECIAL_TOKENS.iter().all(|mark| {
             text.find(mark)
                 .is_none_or(|at| at > 2 * LONGEST_FIRST_TOKEN)
@@ -224,6 +247,7 @@ mod tests {
         }
         assert!(of(&["<think>", "\\n"], "!", 100).is_degenerate(false));
         assert!(of(&[" ", "\\n", "  ", "\\n\\n", " ", "\\t"], "", 0).is_degenerate(true));
+        assert!(!of(&["I", " can't help with that."], "<|im_end|>", 100).is_degenerate(true));
         let mixed = ["<|a|>", " we", "<|bb|>", "<unk>", " go", "<|c|>", "<pad>"];
         assert!(of(&mixed, "", 0).is_degenerate(true));
     }

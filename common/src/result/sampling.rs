@@ -41,6 +41,8 @@ pub struct Sampling {
     pub forecast: Option<f64>,
     /// The window drew no request of a rare class with long prompts or replies.
     pub lacks_a_class: bool,
+    /// A window of fewer requests has likely missed its load's rare long prompts.
+    pub least_requests: u64,
 }
 
 /// One part of a window.

@@ -38,6 +38,7 @@ fn class(whole: &Cell, evidence: &Evidence, doubts: &[Doubt]) -> Cell {
         let own = sampling::of(&class, evidence);
         class.sampling = whole.sampling.as_ref().map(|shared| Sampling {
             slices: own.slices,
+            least_requests: own.least_requests,
             ..shared.clone()
         });
         withhold::apply(&mut class, evidence, &doubts);

@@ -46,13 +46,10 @@ pub(super) fn of(cell: &Cell, evidence: &Evidence) -> Sampling {
         bias: Settling::of(evidence).map_or(0.0, |settling| settling.bias),
         speculated_prompts: speculated_prompts(cell, evidence),
         lacks_a_class: crate::plan::lacks_heavy(&plan.classes, |place| {
-            let counts = evidence
-                .measured
-                .classes
-                .get(&place)
-                .and_then(|series| series.counts);
-            counts.is_none_or(|counts| counts.completed + counts.failed + counts.unfinished == 0)
+            let series = evidence.measured.classes.get(&place);
+            series.is_none_or(|series| evidence.window_of(series).answered_prompt_tokens == 0)
         }),
+        least_requests: plan.means.representative_requests(),
         forecast: evidence.measured.forecast.map(|forecast| forecast.margin),
     }
 }

@@ -40,6 +40,7 @@ impl RunOn {
             sampling: Sampling {
                 wander: plan.shown.wander,
                 leverage: 1.0,
+                least_requests: plan.means.representative_requests(),
                 ..Sampling::default()
             },
             planned: Duration::ZERO,

@@ -123,6 +123,12 @@ impl Means {
         (self.mean(self.prompt_squares) / self.prompt_tokens().powi(2) - 1.0).max(0.0)
     }
 
+    /// The requests that it takes to know the mean prompt within about a fifth. A window of fewer has likely missed the rare long ones.
+    pub(crate) fn representative_requests(&self) -> u64 {
+        const SAMPLES_A_VARIATION: f64 = 20.0;
+        (SAMPLES_A_VARIATION * self.prompt_variation() * self.turns()) as u64
+    }
+
     /// The length of the session that a token belongs to, on average. A load takes this long to
     /// forget its past, since the long sessions carry most of it.
     pub(crate) fn lifetime_s(&self, pace: Pace) -> f64 {

@@ -326,22 +326,10 @@ fn unlike_figures<'a>(measure: Measure, base: &Group, new: &Group) -> Option<Dou
     if is_by_slo && base.has(measure) && new.has(measure) && clauses(base) != clauses(new) {
         return Some(Doubt::UnlikeSlos);
     }
-    if is_by_slo || [Figure::Latency, Figure::RequestRate].contains(&measure.figure) {
-        let is_as_asked = |group: &Group| group.cells[0].has_passed(CheckId::OutputSize);
-        let length = |group: &Group| {
-            mean(
-                group
-                    .cells
-                    .iter()
-                    .filter_map(|cell| cell.output_tokens_mean),
-            )
-        };
-        if let Some((before, after)) = length(base).zip(length(new))
-            && !(is_as_asked(base) && is_as_asked(new))
-            && (after / before).ln().abs() > LIKE_REPLIES
-        {
-            return Some(Doubt::UnlikeReplies([before, after]));
-        }
+    let follows_length =
+        is_by_slo || [Figure::Latency, Figure::RequestRate].contains(&measure.figure);
+    if let Some(doubt) = unlike_replies(base, new).filter(|_| follows_length) {
+        return Some(doubt);
     }
     let is_checked = !base.run.is_unchecked() && !new.run.is_unchecked();
     if is_checked
@@ -351,6 +339,22 @@ fn unlike_figures<'a>(measure: Measure, base: &Group, new: &Group) -> Option<Dou
         return Some(Doubt::UnlikeCounts);
     }
     unlike_windows(base, new).filter(|_| measure.figure != Figure::Ttft)
+}
+
+fn unlike_replies<'a>(base: &Group, new: &Group) -> Option<Doubt<'a>> {
+    let is_as_asked = |group: &Group| group.cells[0].has_passed(CheckId::OutputSize);
+    let length = |group: &Group| {
+        mean(
+            group
+                .cells
+                .iter()
+                .filter_map(|cell| cell.output_tokens_mean),
+        )
+    };
+    let (before, after) = length(base).zip(length(new))?;
+    let differ =
+        !(is_as_asked(base) && is_as_asked(new)) && (after / before).ln().abs() > LIKE_REPLIES;
+    differ.then_some(Doubt::UnlikeReplies([before, after]))
 }
 
 /// Its answer is its server's limit, and no end of its range.
@@ -381,7 +385,9 @@ fn compare<'a>(base: &Group<'a>, new: &Group<'a>, measures: &[Measure]) -> Pair<
                 .as_ref()
                 .is_some_and(|search| search.redefined)
         };
-        if is_redefined(base) == is_redefined(new) {
+        if let Some(doubt) = unlike_replies(base, new) {
+            pair.undecided.push((Measure::THROUGHPUT, doubt));
+        } else if is_redefined(base) == is_redefined(new) {
             pair.changes.extend(Change::of_answers(base.run, new.run));
         } else {
             pair.undecided.push((Measure::THROUGHPUT, Doubt::Redefined));

@@ -1,26 +1,22 @@
 //! Many runs of one load, in the order of time. Each is a start of its own, so their spread is the
 //! server's noise.
 
+mod course;
 mod luck;
 
+pub use course::Step;
+use course::{Course, odd_rises};
 use luck::Point;
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
-use tokenswarm_stats::{Estimate, Levels, drift, levels, mean, median, students_t_95};
+use tokenswarm_stats::{Estimate, mean, median, students_t_95};
 
 use crate::compare::{
     self, Change, Comparison, Direction, Estimated, Gate, LoadKey, Refusal, answer, value,
 };
 
-/// The chance that a history without any change shows one, in any of its figures.
-const FALSE_ALARMS: f64 = 0.025;
-/// A smaller change isn't worth a look, however sure it is.
-const LEAST_CHANGE: f64 = 0.02;
-/// One run is odd if it lies this many of the usual differences between two runs from both its neighbours,
-/// and this share.
-const ODD_DIFFERENCES: f64 = 6.0;
-const LEAST_ODD: f64 = 0.05;
-const LEAST_DRIFTING_RUNS: usize = 6;
+/// 95% of normal differences are within so many times their median size.
+const MEDIANS_A_MARGIN: f64 = 2.9;
 /// With fewer, the runs show too little of their spread, and the gate is that of two runs.
 pub const LEAST_EARLIER_RUNS: usize = 3;
 
@@ -37,18 +33,6 @@ pub struct Series<'a> {
     /// For each of the points: its repeats, and what is compared in its place.
     cells: Vec<Vec<&'a Cell>>,
     compared: Vec<Point>,
-}
-
-/// A figure moved to another level, and stayed there.
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    /// The places of the last run before it, and of the first after.
-    pub last_before: usize,
-    pub first_run: usize,
-    /// As a share of the level before.
-    pub change: f64,
-    /// It moved a little with each run from there on, and by that much in all.
-    pub is_gradual: bool,
 }
 
 /// Why a run doesn't belong to a history of the other's load. None if it does.
@@ -100,7 +84,9 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
                         cells
                             .iter()
                             .filter(|cell| !measure.is_redefined_in(cell))
-                            .filter_map(|cell| value(*measure, cell)),
+                            .filter_map(|cell| {
+                                value(*measure, cell).or(of_nothing_served(*measure, cell))
+                            }),
                     ),
                 };
                 let Some(figure) =
@@ -139,6 +125,13 @@ pub fn series<'a>(runs: &[&'a Run], rules: Option<&Rules>) -> Vec<Series<'a>> {
         series.steps = Course::of(&series.compared, tests).steps(tests);
     }
     all
+}
+
+/// A cell or a class that served no request has no figures, and its rates are 0.
+fn of_nothing_served(measure: Measure, cell: &Cell) -> Option<f64> {
+    let requests = cell.requests?;
+    let is_a_rate = [Measure::THROUGHPUT, Measure::GOODPUT].contains(&measure);
+    (is_a_rate && requests.started > 0 && requests.lost() >= requests.started).then_some(0.0)
 }
 
 /// The newest run against those before it, since their last change. None with fewer than two runs.
@@ -238,8 +231,49 @@ impl<'a> Series<'a> {
         .unzip()
     }
 
-    /// With Student's interval for one more run.
+    /// Against its level, unless the two runs before it had left that and show it to be worse.
     fn newest_change(&self, newest: usize, tests: usize) -> Option<Change> {
+        let of_level = self.against_its_level(newest, tests)?;
+        let is_worse = |jump: &Change| {
+            jump.verdict == Direction::Worse
+                && (of_level.verdict != Direction::Worse
+                    || jump.worsening(jump.change) > of_level.worsening(of_level.change))
+        };
+        Some(self.newest_jump().filter(is_worse).unwrap_or(of_level))
+    }
+
+    /// From the nearer of the two runs before it, if it is far beyond the usual differences between neighbours.
+    fn newest_jump(&self) -> Option<Change> {
+        let [.., earlier, before, last] = self.compared[..] else {
+            return None;
+        };
+        let rise = *odd_rises(&self.compared)
+            .last()
+            .filter(|rise| **rise != 0.0)?;
+        let nearer = if rise > 0.0 {
+            earlier.value.max(before.value)
+        } else {
+            earlier.value.min(before.value)
+        };
+        let usual = median(
+            self.compared
+                .windows(2)
+                .map(|pair| (pair[1].value / pair[0].value).ln().abs()),
+        )?;
+        let estimate = Estimate::new(last.value / nearer, MEDIANS_A_MARGIN * usual)
+            .widened(luck::margin(&[earlier, before], last));
+        Change::new(
+            self.measure,
+            nearer,
+            Estimated {
+                estimate,
+                is_measured: true,
+            },
+        )
+    }
+
+    /// With Student's interval for one more run.
+    fn against_its_level(&self, newest: usize, tests: usize) -> Option<Change> {
         let (last, before) = self
             .compared
             .split_last()
@@ -277,117 +311,5 @@ impl<'a> Series<'a> {
                 is_measured: true,
             },
         )
-    }
-}
-
-/// From each run to the next, as logarithms. Those of the usual size are 0.
-fn odd_rises(points: &[Point]) -> Vec<f64> {
-    let rises = || {
-        points
-            .windows(2)
-            .map(|pair| (pair[1].value / pair[0].value).ln())
-    };
-    let odd = (ODD_DIFFERENCES * median(rises().map(f64::abs)).unwrap_or(0.0)).max(LEAST_ODD);
-    rises()
-        .map(|rise| if rise.abs() > odd { rise } else { 0.0 })
-        .collect()
-}
-
-/// A short series gets few cuts, and a jump that is left uncut would hide the others.
-fn jumps(points: &[Point]) -> Vec<usize> {
-    let places = (1..).zip(odd_rises(points));
-    places
-        .filter(|(_, rise)| *rise != 0.0)
-        .map(|(place, _)| place)
-        .collect()
-}
-
-/// A spike takes two cuts to set apart, and until then it swells the deviation that they are tested by.
-fn without_spikes(points: &[Point]) -> Vec<Point> {
-    let rises = odd_rises(points);
-    let is_spike = |place: usize| {
-        let both = place
-            .checked_sub(1)
-            .and_then(|before| rises.get(before..=place));
-        both.is_some_and(|both| both[0] * both[1] < 0.0)
-    };
-    (0..points.len())
-        .filter(|place| !is_spike(*place))
-        .map(|place| points[place])
-        .collect()
-}
-
-/// A series without its odd runs, cut into levels.
-struct Course {
-    points: Vec<Point>,
-    logs: Vec<f64>,
-    levels: Levels,
-}
-
-impl Course {
-    fn of(points: &[Point], tests: usize) -> Self {
-        let mut points = without_spikes(points);
-        let mut logs = Vec::from_iter(points.iter().map(|point| point.value.ln()));
-        loop {
-            let levels = levels(
-                &logs,
-                jumps(&points),
-                LEAST_CHANGE,
-                FALSE_ALARMS / tests.max(1) as f64,
-            );
-            // A level of one run didn't last, unless that run is the newest.
-            let starts = [0].into_iter().chain(levels.steps.iter().copied());
-            let Some((odd, _)) = starts
-                .zip(&levels.steps)
-                .find(|(start, end)| start + 1 == **end)
-            else {
-                return Self {
-                    points,
-                    logs,
-                    levels,
-                };
-            };
-            points.remove(odd);
-            logs.remove(odd);
-        }
-    }
-
-    /// Where the last level but one began, if the last run undid that step.
-    fn excursion_before_the_last(&self) -> Option<usize> {
-        let edges = [&[0], &self.levels.steps[..]].concat();
-        let [.., earlier, start, last] = edges[..] else {
-            return None;
-        };
-        let level = mean(self.logs[earlier..start].iter().copied())?;
-        let excursion = mean(self.logs[start..last].iter().copied())?;
-        ((self.logs[last] - level).abs() < (excursion - level).abs() / 4.0).then_some(start)
-    }
-
-    fn steps(&self, tests: usize) -> Vec<Step> {
-        let rise = drift(&self.logs, &self.levels, FALSE_ALARMS / tests as f64);
-        if let Some(rise) =
-            rise.filter(|rise| self.logs.len() >= LEAST_DRIFTING_RUNS && rise.abs() > LEAST_ODD)
-        {
-            return vec![Step {
-                last_before: self.points[0].place,
-                first_run: self.points[1].place,
-                change: rise.exp_m1(),
-                is_gradual: true,
-            }];
-        }
-        let edges = [&[0], &self.levels.steps[..], &[self.logs.len()]].concat();
-        let level =
-            |from: usize, to: usize| mean(self.logs[from..to].iter().copied()).unwrap_or(0.0);
-        let step = |edges: &[usize]| {
-            let (before, first) = (&self.points[edges[0]..edges[1]], self.points[edges[1]]);
-            let rise = level(edges[1], edges[2]) - level(edges[0], edges[1]);
-            (rise.abs() > luck::margin(before, first)).then(|| Step {
-                last_before: before[before.len() - 1].place,
-                first_run: first.place,
-                change: rise.exp_m1(),
-                is_gradual: false,
-            })
-        };
-        edges.windows(3).filter_map(step).collect()
     }
 }

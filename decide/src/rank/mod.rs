@@ -94,7 +94,7 @@ pub fn rank<'a>(setups: &[&'a [Run]], most_starts: usize) -> Ranking<'a> {
     for score in others {
         let starts = setups[score.place];
         score.may_hold_more = may_hold_more(starts, best);
-        score.has_longer_replies = best.has_shorter_replies_than(score);
+        score.has_longer_replies = best.longer_replies_of(score.cells[0]).is_some();
         score.is_tied = if score.tier() == best.tier() {
             score.against_best = Some(score.value() / best.value() - 1.0);
             let is_within_swing =

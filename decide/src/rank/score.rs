@@ -1,5 +1,6 @@
 //! What one set-up is ranked by.
 
+use tokenswarm_common::check::CheckId;
 use tokenswarm_common::figure::Figure;
 use tokenswarm_common::gate::Measure;
 use tokenswarm_common::result::{Cell, Run, SearchOutcome, SloOutcome, Statistic};
@@ -151,22 +152,34 @@ impl<'a> Score<'a> {
         (self.measure == USERS_TIME).then(|| self.cells[0].load())
     }
 
-    /// The rate that it held, and whether it served nearly all of that. Only set-ups of one tier are ranked by their values.
-    pub(super) fn tier(&self) -> Option<(f64, bool)> {
-        Some((self.held_rate()?, has_lost_few(self.cells[0])))
+    /// The rate that it held, and the twentieths of that which it served. Only set-ups of one tier are ranked by their values.
+    pub(super) fn tier(&self) -> Option<(f64, u64)> {
+        let requests = self.cells[0].requests.unwrap_or_default();
+        let served =
+            20 * requests.started.saturating_sub(requests.lost()) / requests.started.max(1);
+        Some((
+            self.held_rate()?,
+            if has_lost_few(self.cells[0]) {
+                20
+            } else {
+                served
+            },
+        ))
     }
 
-    /// Its users waited less, but got less.
-    pub(super) fn has_shorter_replies_than(&self, other: &Self) -> bool {
-        let lengths = self.cells[0]
+    /// The length of that cell's replies, if its own users waited less only because they got less.
+    pub fn longer_replies_of(&self, other: &Cell) -> Option<f64> {
+        let (own, others) = self.cells[0]
             .output_tokens_mean
-            .zip(other.cells[0].output_tokens_mean);
-        self.measure != Measure::THROUGHPUT
-            && lengths.is_some_and(|(own, others)| own * (1.0 + LIKE_REPLIES) < others)
+            .zip(other.output_tokens_mean)?;
+        let is_of_tokens = self.measure == Measure::THROUGHPUT && !self.run.is_search();
+        let are_as_asked =
+            self.cells[0].has_passed(CheckId::OutputSize) && other.has_passed(CheckId::OutputSize);
+        (!is_of_tokens && !are_as_asked && own * (1.0 + LIKE_REPLIES) < others).then_some(others)
     }
 
     /// The higher the better.
-    pub(super) fn merit(&self) -> (Option<(f64, bool)>, f64) {
+    pub(super) fn merit(&self) -> (Option<(f64, u64)>, f64) {
         (
             self.tier(),
             if self.measure.is_better_lower() {

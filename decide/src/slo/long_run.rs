@@ -31,14 +31,20 @@ pub(super) fn doubt(
     if clause.share >= 1.0 {
         return None;
     }
+    if clause.holds(counts.met, counts.missed) {
+        if sampling.lacks_a_class {
+            return Some(Undecided::ClassNotDrawn);
+        } else if counts.all() < sampling.least_requests {
+            return Some(Undecided::TooFewRequests {
+                needed: sampling.least_requests,
+                had: counts.all(),
+            });
+        }
+    }
     let missed = counts.missed as f64 / counts.all() as f64;
     let Some(limit) = clause.limit else {
         return doubt_on_error_rate(clause, counts, trust);
     };
-
-    if sampling.lacks_a_class && clause.holds(counts.met, counts.missed) {
-        return Some(Undecided::ClassNotDrawn);
-    }
 
     // A request that never got so far has missed any limit.
     let timed = limited_samples(sampling, limit)?;

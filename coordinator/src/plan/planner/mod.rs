@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::experiment::Profile;
 use crate::experiment::{Experiment, Loads, Source};
 use crate::plan::cell_key::Load;
-use crate::plan::cell_plan::CellPlan;
+use crate::plan::cell_plan::{CellPlan, End};
 use crate::plan::profile;
 use crate::plan::rows::Rows;
 use crate::plan::sessions::Plays;
@@ -179,7 +179,8 @@ impl<'a> Planner<'a> {
         let mut plan = self.plan(&cells[index], cells);
         plan.shown = reference::shown(run, &cells[index]);
         if let Experiment::Search(search) = self.experiment
-            && plan.rules.is_probe
+                        // The other classes' run alone is no probe, but a short one must be as true to its label.
+            && (plan.rules.is_probe || matches!(plan.end, End::After(timed) if !timed.may_stretch))
         {
             let last = index.checked_sub(1);
             let is_guided = last.map_or(self.may_be_guided(&plan), |last| {

@@ -230,11 +230,9 @@ fn seed_true_to_label(
                 .map(|turn| f64::from(turn.max_tokens))
                 .sum::<f64>();
         }
-        for (class, count) in classes
-            .iter()
-            .zip(counts)
-            .filter(|(class, _)| class.rate.is_some())
-        {
+        for (class, count) in classes.iter().zip(counts).filter(|(class, _)| {
+            class.rate.is_some() && class.weight * duration.as_secs_f64() >= NARROWING_REQUESTS
+        }) {
             error = error.max((count / class.weight / duration.as_secs_f64() - 1.0).abs());
         }
         let of_prompts = prompts / plan.means.prompt_tokens() / expected - 1.0;

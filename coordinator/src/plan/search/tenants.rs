@@ -14,7 +14,10 @@ const PATIENT_PROBES: usize = 3;
 
 /// Of the cell in which the other classes ran without the searched one.
 pub(super) fn fails_alone(cell: &Cell) -> bool {
-    cell.slo_outcome == Some(SloOutcome::Missed) || !cell.kept_up() || cell.status.is_untrusted()
+    cell.slo_outcome == Some(SloOutcome::Missed)
+        || !cell.kept_up()
+        || cell.shed_tenants().next().is_some()
+        || cell.status.is_untrusted()
 }
 
 /// The class whose rate is searched for.

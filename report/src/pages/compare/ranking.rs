@@ -252,7 +252,23 @@ impl Ranking<'_> {
                 percent(requests.lost() as f64 / requests.started as f64)
             );
         }
-        for leader in other_leaders(&self.setups(), best) {
+        let setups = self.setups();
+        let twins = setups
+            .iter()
+            .copied()
+            .flatten()
+            .flat_map(|run| &run.cells)
+            .filter(|cell| cell.is_repeat_of(best.cells[0]));
+        if let Some(longer) = twins
+            .filter_map(|cell| best.longer_replies_of(cell))
+            .reduce(f64::max)
+        {
+            text += &format!(
+                " Its replies had only {:.0} tokens, and another's {longer:.0}, so it had less to do.",
+                best.cells[0].output_tokens_mean.unwrap_or(0.0)
+            );
+        }
+        for leader in other_leaders(&setups, best) {
             text += &format!(
                 " At {}, {} leads.",
                 leader.cells[0].requests_label(),
