@@ -234,3 +234,22 @@ fn a_quarter_that_is_refused_misses_every_percentile_over_the_third_quartile() {
         assert_eq!(result["cells"][0]["slo_outcome"], "missed", "{percentile}");
     }
 }
+
+#[test]
+fn a_search_without_an_answer_has_none_under_a_stricter_slo() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let mut run: Value = serde_json::from_slice(
+        &std::fs::read(format!("{STORED}/../format-1-search.json")).unwrap(),
+    )
+    .unwrap();
+    let stricter = |run: &Value| {
+        judged(
+            &file(&folder, "search.json", run.to_string()),
+            "ttft.p95<290ms",
+        )
+        .0
+    };
+    assert_eq!(stricter(&run), 0);
+    run["search"]["confirming_cell"] = Value::Null;
+    assert_eq!(stricter(&run), 4);
+}

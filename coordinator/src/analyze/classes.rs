@@ -38,7 +38,9 @@ fn class(whole: &Cell, evidence: &Evidence, doubts: &[Doubt]) -> Cell {
         let own = sampling::of(&class, evidence);
         class.sampling = whole.sampling.as_ref().map(|shared| Sampling {
             slices: own.slices,
-            least_requests: own.least_requests,
+            // It waits behind the other classes' prompts too.
+            least_requests: shared.least_requests * evidence.started()
+                / whole.requests.map_or(1, |all| all.started.max(1)),
             ..shared.clone()
         });
         withhold::apply(&mut class, evidence, &doubts);

@@ -5,7 +5,7 @@ use tokenswarm_common::slo::Slo;
 use tokenswarm_common::units::tidy;
 
 use super::cell_key::Load;
-use super::means::Means;
+use super::means::{Means, TELLING_SHARE};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ClassPlan {
@@ -16,10 +16,8 @@ pub(crate) struct ClassPlan {
     pub(crate) slo: Option<Slo>,
 }
 
-/// A class is heavy if its prompts or its replies are this many times the mix's mean. One long prompt holds up many
-/// others, so heavy classes shape the mix's times with even this share of those tokens.
+/// A class is heavy if its prompts or its replies are this many times the mix's mean.
 const HEAVY: f64 = 2.0;
-const TELLING_SHARE: f64 = 0.01;
 
 /// Whether a window doesn't stand for its mix, since it drew no request of the classes at some places.
 pub(crate) fn lacks_heavy(classes: &[ClassPlan], is_undrawn: impl Fn(u32) -> bool) -> bool {

@@ -18,6 +18,11 @@ pub(crate) struct Pace {
     pub(crate) wait_s: f64,
 }
 
+/// One such prompt holds up the others for seconds.
+const LONG_PROMPTS: [u32; 3] = [16 << 10, 48 << 10, 144 << 10];
+/// With less of the prompts' tokens, they hold up too few to matter.
+pub(super) const TELLING_SHARE: f64 = 0.01;
+
 /// Sums over sessions.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Means {
@@ -28,6 +33,8 @@ pub(crate) struct Means {
     /// Of first turns.
     max_tokens: u64,
     prompt_squares: f64,
+    /// For each of [`LONG_PROMPTS`], the first turns of that length or more, and their tokens.
+    long_prompts: [(u64, u64); LONG_PROMPTS.len()],
     /// These are of all turns.
     output: f64,
     think_s: f64,
@@ -73,6 +80,12 @@ impl Means {
         self.prompt_tokens += u64::from(first.prompt_tokens);
         self.max_tokens += u64::from(first.max_tokens);
         self.prompt_squares += f64::from(first.prompt_tokens).powi(2);
+        for (least, (count, tokens)) in LONG_PROMPTS.into_iter().zip(&mut self.long_prompts) {
+            if first.prompt_tokens >= least {
+                *count += 1;
+                *tokens += u64::from(first.prompt_tokens);
+            }
+        }
         self.longest_prompt = self
             .longest_prompt
             .max(turns.iter().map(|turn| turn.prompt_tokens).sum());
@@ -123,10 +136,16 @@ impl Means {
         (self.mean(self.prompt_squares) / self.prompt_tokens().powi(2) - 1.0).max(0.0)
     }
 
-    /// The requests that it takes to know the mean prompt within about a fifth. A window of fewer has likely missed the rare long ones.
+    /// The requests among which three of its rarest long prompts are due. Then 19 windows in 20 have one.
     pub(crate) fn representative_requests(&self) -> u64 {
-        const SAMPLES_A_VARIATION: f64 = 20.0;
-        (SAMPLES_A_VARIATION * self.prompt_variation() * self.turns()) as u64
+        let telling = self
+            .long_prompts
+            .iter()
+            .filter(|(_, tokens)| *tokens as f64 > TELLING_SHARE * self.prompt_tokens as f64);
+        telling
+            .map(|(count, _)| 3 * self.turns / count)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The length of the session that a token belongs to, on average. A load takes this long to

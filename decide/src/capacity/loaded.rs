@@ -131,8 +131,8 @@ pub fn uneven_spread(cell: &Cell) -> Option<(usize, f64)> {
 pub fn held_by_probes(run: &Run) -> Option<(&Cell, f64)> {
     let probes = Vec::from_iter(run.current_cells().filter(|cell| cell.status.has_run()));
     let held = edge(run, &probes).ok()?.held;
-    held.shows_its_rate()
-        .then(|| (held, loads_held(run, held, None).low))
+    let low = loads_held(run, held, None).low;
+    (held.shows_its_rate() && low > 0.0).then_some((held, low))
 }
 
 pub fn work_a_request(cell: &Cell, work: Work) -> Option<f64> {
@@ -184,12 +184,13 @@ fn loads_held(run: &Run, held: &Cell, limit: Option<&Cell>) -> Range {
     }
 }
 
-/// A stricter SLO allows no more than the search was sure of under its own.
+/// A stricter SLO allows no more than the search was sure of under its own, and nothing if that had no answer.
 fn bound_of_a_looser_search(run: &Run) -> Option<f64> {
     let was = run.rejudged.as_ref()?;
     let [own, now] =
         [&was.ran_with_slo, &run.workload.slo].map(|text| Slo::parse(text.as_ref()?).ok());
-    now?.implies(&own?).then_some(was.searched_load?)
+    (was.was_search && run.complete && now?.implies(&own?))
+        .then_some(was.searched_load.unwrap_or(0.0))
 }
 
 /// The cells that ran the demand's kind of load. They must all have one workload.

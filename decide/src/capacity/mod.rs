@@ -65,7 +65,7 @@ pub fn measured<'a>(run: &'a Run, demand: &Demand) -> Result<Capacity<'a>, Refus
     if run.is_unchecked() {
         return Err(Refusal::Unchecked);
     }
-    if run.is_search() && run.search.is_none() {
+    if run.is_search() && run.search.is_none() || run.was_search() && !run.complete {
         return Err(Refusal::UnfinishedSearch);
     }
     if run.cells.iter().any(|cell| cell.status.has_run())

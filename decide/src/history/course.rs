@@ -115,7 +115,7 @@ impl Course {
         ((self.logs[last] - level).abs() < (excursion - level).abs() / 4.0).then_some(start)
     }
 
-    /// A drift swells the deviation that steps are tested by. So where there is one, the runs are cut only at their jumps.
+    /// A drift swells the deviation that steps are tested by. So where there is one, each stretch between jumps is taken by itself.
     pub(super) fn steps(&self, tests: usize) -> Vec<Step> {
         let cuts = jumps(&self.points);
         let edges = [&[0], &cuts[..], &[self.logs.len()]].concat();
@@ -125,19 +125,29 @@ impl Course {
             change: rise.exp_m1(),
             is_gradual,
         };
-        let drifting = |edges: &[usize]| {
-            let logs = Some(&self.logs[edges[0]..edges[1]])
-                .filter(|logs| logs.len() >= LEAST_DRIFTING_RUNS)?;
-            let chance = FALSE_ALARMS / tests as f64;
-            let rise = drift(
-                logs,
-                &levels(logs, Vec::new(), LEAST_CHANGE, chance),
-                chance,
-            )?;
-            (rise.abs() > LEAST_ODD).then(|| step(edges[0] + 1, rise, true))
-        };
-        let mut steps = Vec::from_iter(edges.windows(2).filter_map(drifting));
-        if steps.is_empty() {
+        let chance = FALSE_ALARMS / tests as f64;
+        let mut steps = Vec::new();
+        for edges in edges.windows(2) {
+            let (points, logs) = (
+                self.points[edges[0]..edges[1]].to_vec(),
+                self.logs[edges[0]..edges[1]].to_vec(),
+            );
+            let levels = levels(&logs, Vec::new(), LEAST_CHANGE, chance);
+            match drift(&logs, &levels, chance)
+                .filter(|rise| logs.len() >= LEAST_DRIFTING_RUNS && rise.abs() > LEAST_ODD)
+            {
+                Some(rise) => steps.push(step(edges[0] + 1, rise, true)),
+                None => steps.extend(
+                    Self {
+                        points,
+                        logs,
+                        levels,
+                    }
+                    .steps_between_levels(),
+                ),
+            }
+        }
+        if !steps.iter().any(|step| step.is_gradual) {
             return self.steps_between_levels();
         }
         steps.extend(

@@ -247,7 +247,9 @@ fn of_percentiles(cell: &Cell, metric: Metric, limit_ms: f64) -> Counts {
             _ => (statistic.quantile().unwrap_or(1.0) * count as f64).ceil() as u64,
         };
         match cell.raw_time(metric, statistic) {
-            Some(time) if time <= limit_ms => met = rank.min(count),
+            Some(time) if is_within((time * 1e6) as u64, (limit_ms * 1e6) as u64) => {
+                met = rank.min(count)
+            }
             Some(_) => missed = missed.max(count.saturating_add(1).saturating_sub(rank)),
             None => {}
         }

@@ -31,14 +31,12 @@ pub fn rejudge(run: &mut Run, slo: &Slo, saved: impl Fn(&Cell) -> Series) {
         }
     }
     let was_search = run.is_search();
+    let searched_load = run.searched_load();
     let ran_with_slo = run.workload.slo.replace(slo.to_string());
     run.rejudged.get_or_insert(Rejudged {
         ran_with_slo,
         was_search,
-        searched_load: run
-            .search
-            .as_ref()
-            .and_then(|search| Some(search.range?.low)),
+        searched_load,
     });
     if was_search {
         run.cells.sort_by(|a, b| a.load().total_cmp(&b.load()));

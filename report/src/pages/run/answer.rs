@@ -211,7 +211,7 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
         )
     };
     if cells.iter().all(|cell| cell.load() <= heaviest.load()) {
-        sentence += " No heavier one was run, so the limit may be higher.";
+        sentence += " Its heaviest cell met it, so the limit may be higher.";
     } else if cells
         .iter()
         .filter(|cell| cell.load() > heaviest.load())
