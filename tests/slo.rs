@@ -251,5 +251,6 @@ fn a_search_without_an_answer_has_none_under_a_stricter_slo() {
     };
     assert_eq!(stricter(&run), 0);
     run["search"]["confirming_cell"] = Value::Null;
+    run["search"]["best_rate_per_s"] = Value::Null;
     assert_eq!(stricter(&run), 4);
 }
