@@ -244,12 +244,15 @@ fn a_search_without_an_answer_has_none_under_a_stricter_slo() {
     .unwrap();
     let stricter = |run: &Value| {
         judged(
-            &file(&folder, "search.json", run.to_string()),
+            file(&folder, "search.json", run.to_string()),
             "ttft.p95<290ms",
         )
         .0
     };
     assert_eq!(stricter(&run), 0);
+    let mut unfinished = run.clone();
+    unfinished["complete"] = json!(false);
+    assert_eq!(stricter(&unfinished), 4);
     run["search"]["confirming_cell"] = Value::Null;
     run["search"]["best_rate_per_s"] = Value::Null;
     assert_eq!(stricter(&run), 4);

@@ -63,6 +63,15 @@ pub enum LimitedTime {
 }
 
 impl LimitedTime {
+    /// For any one request.
+    pub fn is_never_under(self, other: Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::FirstAnswer, Self::Ttft) | (Self::Latency, Self::Ttft | Self::FirstAnswer)
+            )
+    }
+
     pub const ALL: [Self; 5] = [
         Self::Ttft,
         Self::FirstAnswer,

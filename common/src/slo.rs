@@ -199,7 +199,9 @@ impl Slo {
     pub fn implies(&self, other: &Self) -> bool {
         let is_as_strict = |own: &Clause, theirs: &Clause| {
             let has_as_tight_a_limit = match (own.limit, theirs.limit) {
-                (Some(own), Some(theirs)) => own.time == theirs.time && own.ns <= theirs.ns,
+                (Some(own), Some(theirs)) => {
+                    own.time.is_never_under(theirs.time) && own.ns <= theirs.ns
+                }
                 (own, theirs) => own == theirs,
             };
             has_as_tight_a_limit && own.share > theirs.share - ROUNDING

@@ -23,10 +23,12 @@ pub fn of_run(run: &Run) -> Verdict {
     }
 }
 
-/// For one that is asked whether it meets its SLO. A search's probes need only one load that does.
+/// For one that is asked whether it meets its SLO. A finished search's probes need only one load that does.
 pub fn of_slo(run: &Run) -> Verdict {
     if run.was_search() && run.search.is_none() {
-        heaviest_within_slo(run).map_or(Verdict::Missed, |_| Verdict::Sound)
+        heaviest_within_slo(run)
+            .filter(|_| run.complete)
+            .map_or(Verdict::Missed, |_| Verdict::Sound)
     } else if run.cells.iter().all(|cell| !cell.status.has_run()) {
         Verdict::Missed
     } else if run.complete {

@@ -1,6 +1,8 @@
 use tokenswarm_common::gate::Rules;
+use tokenswarm_common::metric::LimitedTime;
 use tokenswarm_common::result::CacheMode::Warm;
-use tokenswarm_common::result::{Run, SloOutcome};
+use tokenswarm_common::result::{Run, SloOutcome, SteadyTime};
+use tokenswarm_common::slo::Slo;
 use tokenswarm_common::traffic::Gaps;
 use tokenswarm_decide::compare::Outcome;
 use tokenswarm_decide::rank::rank;
@@ -53,6 +55,34 @@ fn a_window_too_short_for_its_prompts_tail_meets_no_slo() {
     assert_eq!(
         run(&usual(), &load, 1).cells[0].slo_outcome,
         Some(SloOutcome::Undecided)
+    );
+}
+
+#[test]
+fn a_first_answer_is_met_only_where_its_first_token_is() {
+    let mut measured = run(&usual(), &timed(at_a_rate(), 30), 1);
+    let cell = &mut measured.cells[0];
+    let long_wait = SteadyTime {
+        value: 90_000.0,
+        low: 80_000.0,
+        high: 99_000.0,
+        ..SteadyTime::default()
+    };
+    cell.steady_state
+        .get_or_insert_default()
+        .insert(LimitedTime::Ttft, 0.5, long_wait);
+    tokenswarm_decide::slo::judge(
+        cell,
+        &Slo::parse("first_answer.p50<60s").unwrap(),
+        &Default::default(),
+    );
+    assert!(
+        cell.notes
+            .texts()
+            .iter()
+            .any(|note| note.contains("from 80,000")),
+        "{:?}",
+        cell.notes
     );
 }
 

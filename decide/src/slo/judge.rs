@@ -142,18 +142,7 @@ fn failed_too_often(cell: &Cell, clause: &Clause, all: u64) -> bool {
 /// of its own requests.
 fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
     let is_met = clause.holds(counts.all() - counts.missed, counts.missed);
-    // Beyond the highest percentile that has an estimate, that one can still belie a pass.
-    let floor = || {
-        let (_, lower) = cell
-            .steady_state
-            .as_ref()
-            .filter(|_| is_met && clause.share < 1.0)?
-            .at_or_below(clause)?;
-        Some(SteadyTime {
-            high: f64::INFINITY,
-            ..lower
-        })
-    };
+    let floor = || steady_floor(cell, clause).filter(|_| is_met);
     if let Some((limit, steady)) = clause.limit.zip(steady_time(cell, clause).or_else(floor)) {
         let agrees = if is_met {
             steady.high <= limit.millis()
@@ -216,6 +205,23 @@ fn luck(cell: &Cell, clause: &Clause, counts: Counts) -> Option<Undecided> {
     });
     let by_losses = || long_run::doubt_on_error_rate(clause, counts, 1.0).filter(|_| has_lost);
     by_times.map(Undecided::Straddles).or_else(by_losses)
+}
+
+/// A clause without an estimate of its own may still be belied by a lower percentile's, and a first answer by the first token's.
+fn steady_floor(cell: &Cell, clause: &Clause) -> Option<SteadyTime> {
+    let state = cell.steady_state.as_ref().filter(|_| clause.share < 1.0)?;
+    let mut sooner = clause.clone();
+    let limit = sooner.limit.as_mut()?;
+    if limit.time == LimitedTime::FirstAnswer {
+        limit.time = LimitedTime::Ttft;
+    }
+    let lower = state
+        .deciding(&sooner)
+        .or_else(|| Some(state.at_or_below(&sooner)?.1))?;
+    Some(SteadyTime {
+        high: f64::INFINITY,
+        ..lower
+    })
 }
 
 fn steady_time(cell: &Cell, clause: &Clause) -> Option<SteadyTime> {

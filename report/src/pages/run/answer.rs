@@ -190,7 +190,7 @@ fn heaviest_within_the_slo(run: &Run) -> Option<String> {
     let cells = super::curve::curve(run);
     let first = cells.first()?;
     if run.is_search()
-        || cells.len() < 2
+        || cells.len() < 2 && !run.was_search()
         || cells.iter().any(|cell| cell.workload != first.workload)
     {
         return None;
