@@ -69,7 +69,7 @@ fn a_first_answer_is_met_only_where_its_first_token_is() {
         ..SteadyTime::default()
     };
     cell.steady_state
-        .get_or_insert_default()
+        .insert(Default::default())
         .insert(LimitedTime::Ttft, 0.5, long_wait);
     tokenswarm_decide::slo::judge(
         cell,

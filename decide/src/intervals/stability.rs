@@ -30,8 +30,15 @@ pub fn add_pass(stability: &mut Stability, reads_per_s: f64, pass: Pass) {
         });
         (later_low - high).max(low - later_high) > PLAIN_CHANGE
     };
-    let of_speed = levels(&logs, Vec::new(), LEAST_CHANGE, FALSE_ALARMS)
-        .steps
+    let mut steps = levels(&logs, Vec::new(), LEAST_CHANGE, FALSE_ALARMS).steps;
+    // One odd pass between two alike is left to the spread.
+    while let [.., odd, back] = steps[..]
+        && odd + 1 == back
+        && (logs[back] - logs[odd - 1]).abs() < LEAST_CHANGE
+    {
+        steps.truncate(steps.len() - 2);
+    }
+    let of_speed = steps
         .pop()
         .or((1..logs.len()).rfind(is_plain))
         .filter(|place| {
@@ -168,11 +175,12 @@ mod tests {
     fn a_step_is_a_change_and_wandering_is_none() {
         let changes = [
             &[100.0, 101.0, 100.0, 99.0, 92.0, 91.0, 92.0, 91.5][..],
+            &[100.0, 100.1, 100.5, 91.0, 100.0, 100.3, 100.2, 99.9, 100.2],
             &[100.0, 80.0],
             &[100.0, 94.0],
             &[100.0, 103.0, 98.0, 95.0, 99.0, 102.0, 96.0],
         ]
         .map(|values| after(values, 0.0).changed_at);
-        assert_eq!(changes, [Some(4), Some(1), None, None]);
+        assert_eq!(changes, [Some(4), None, Some(1), None, None]);
     }
 }
