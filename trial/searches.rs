@@ -229,10 +229,10 @@ pub(crate) fn table(outcomes: &[Outcome]) {
                 .filter(|(outcome, answer)| is_in_it(outcome, answer))
         };
         let name = format!("{name} ({})", own().count());
-        table.ratio(
+        table.minutes(
             &format!("{name}: minutes, median"),
             median(own().map(|(outcome, _)| outcome.took_s / 60.0)),
-            0.0..=minutes,
+            minutes,
         );
         table.ratio(
             "… the answer over the true limit",

@@ -59,6 +59,16 @@ impl Table {
         );
     }
 
+    pub(crate) fn minutes(&self, what: &str, minutes: Option<f64>, most: f64) {
+        let Some(minutes) = minutes else { return };
+        self.row(
+            what,
+            &format!("{minutes:.2}"),
+            &format!("at most {most}"),
+            minutes <= most,
+        );
+    }
+
     pub(crate) fn fact(&self, what: &str, result: &str) {
         println!("| {what} | {result} | | |");
     }
