@@ -10,8 +10,6 @@ use crate::traffic::Gaps;
 /// A server that ends this share of the offered requests has kept up. The rest is the window's
 /// edges.
 pub const KEPT_UP_SHARE: f64 = 0.9;
-/// A class without an SLO is taken to be served if it loses no more of its requests.
-const MOST_LOST_SHARE: f64 = 0.01;
 /// Of the number of arrivals. Two are too few, because misses come in bursts.
 const STANDARD_ERRORS: f64 = 3.0;
 
@@ -28,13 +26,17 @@ impl Cell {
             && self.tenants().iter().all(Self::kept_up)
     }
 
+    /// At most 1% of its requests.
+    pub fn has_lost_few(&self) -> bool {
+        let requests = self.requests.unwrap_or_default();
+        requests.lost() * 100 <= requests.started
+    }
+
     /// The classes without an SLO whose requests the server turned away.
     pub fn shed_tenants(&self) -> impl Iterator<Item = &Self> {
-        self.tenants().iter().filter(|class| {
-            let requests = class.requests.unwrap_or_default();
-            class.slo.is_empty()
-                && requests.lost() as f64 > MOST_LOST_SHARE * requests.started as f64
-        })
+        self.tenants()
+            .iter()
+            .filter(|class| class.slo.is_empty() && !class.has_lost_few())
     }
 
     /// Any number of streams meets an SLO that sets no limit on waiting, since the server serves a

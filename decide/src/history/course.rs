@@ -26,17 +26,19 @@ pub struct Step {
     pub is_gradual: bool,
 }
 
-/// From each run to the next, as logarithms. Those of the usual size are 0.
+/// From each run to the next, as logarithms.
+pub(super) fn rises(points: &[Point]) -> impl Iterator<Item = f64> {
+    points
+        .windows(2)
+        .map(|pair| (pair[1].value / pair[0].value).ln())
+}
+
+/// The rises, with 0 for those of the usual size.
 pub(super) fn odd_rises(points: &[Point]) -> Vec<f64> {
-    let rises = || {
-        points
-            .windows(2)
-            .map(|pair| (pair[1].value / pair[0].value).ln())
-    };
-    let usual = median(rises()).unwrap_or(0.0);
-    let spread = median(rises().map(|rise| (rise - usual).abs())).unwrap_or(0.0);
+    let usual = median(rises(points)).unwrap_or(0.0);
+    let spread = median(rises(points).map(|rise| (rise - usual).abs())).unwrap_or(0.0);
     let odd = (usual.abs() + ODD_DIFFERENCES * spread).max(LEAST_ODD);
-    rises()
+    rises(points)
         .map(|rise| if rise.abs() > odd { rise } else { 0.0 })
         .collect()
 }

@@ -5,7 +5,7 @@ mod course;
 mod luck;
 
 pub use course::Step;
-use course::{Course, odd_rises};
+use course::{Course, odd_rises, rises};
 use luck::Point;
 use tokenswarm_common::gate::{Measure, Rules};
 use tokenswarm_common::result::{Cell, Run};
@@ -255,11 +255,7 @@ impl<'a> Series<'a> {
         } else {
             earlier.value.min(before.value)
         };
-        let usual = median(
-            self.compared
-                .windows(2)
-                .map(|pair| (pair[1].value / pair[0].value).ln().abs()),
-        )?;
+        let usual = median(rises(&self.compared).map(f64::abs))?;
         let estimate = Estimate::new(last.value / nearer, MEDIANS_A_MARGIN * usual)
             .widened(luck::margin(&[earlier, before], last));
         Change::new(

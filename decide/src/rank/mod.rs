@@ -6,7 +6,7 @@ mod score;
 
 pub use frontier::{FrontierPoint, frontier};
 pub use score::Score;
-use score::{has_lost_few, is_held};
+use score::is_held;
 use tokenswarm_common::result::{Cell, Phase, Run, SloOutcome};
 use tokenswarm_stats::{Estimate, Z_95, pooled_deviation, students_t};
 
@@ -207,7 +207,7 @@ fn counts(cell: &Cell) -> bool {
 fn may_hold(run: &Run, like: &Cell) -> bool {
     let mut same = run.cells.iter().filter(|cell| cell.is_repeat_of(like));
     same.any(|cell| {
-        (has_lost_few(cell) || !is_held(like) || !has_lost_few(like))
+        (cell.has_lost_few() || !is_held(like) || !like.has_lost_few())
             && cell.status.is_trusted()
             && cell.kept_up()
             && cell.slo_outcome != Some(SloOutcome::Missed)

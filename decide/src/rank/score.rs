@@ -159,7 +159,7 @@ impl<'a> Score<'a> {
             20 * requests.started.saturating_sub(requests.lost()) / requests.started.max(1);
         Some((
             self.held_rate()?,
-            if has_lost_few(self.cells[0]) {
+            if self.cells[0].has_lost_few() {
                 20
             } else {
                 served
@@ -220,10 +220,4 @@ pub(super) fn is_held(cell: &Cell) -> bool {
         && cell
             .requests
             .is_some_and(|requests| requests.lost() == 0 || cell.slo_met == Some(true))
-}
-
-/// Its times are only of the requests that it served.
-pub(super) fn has_lost_few(cell: &Cell) -> bool {
-    let requests = cell.requests.unwrap_or_default();
-    requests.lost() * 100 <= requests.started
 }

@@ -179,7 +179,7 @@ impl<'a> Planner<'a> {
         let mut plan = self.plan(&cells[index], cells);
         plan.shown = reference::shown(run, &cells[index]);
         if let Experiment::Search(search) = self.experiment
-                        // The other classes' run alone is no probe, but a short one must be as true to its label.
+            // The other classes' run alone is no probe, but a short one must be as true to its label.
             && (plan.rules.is_probe || matches!(plan.end, End::After(timed) if !timed.may_stretch))
         {
             let last = index.checked_sub(1);

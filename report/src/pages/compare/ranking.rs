@@ -245,8 +245,8 @@ impl Ranking<'_> {
         } else if has_one_start {
             text += " It rests on one start, and a restart alone may change the order.";
         }
-        let requests = best.cells[0].requests.unwrap_or_default();
-        if requests.lost() * 100 > requests.started {
+        if !best.cells[0].has_lost_few() {
+            let requests = best.cells[0].requests.unwrap_or_default();
             text += &format!(
                 " It turned away or lost {} of its requests.",
                 percent(requests.lost() as f64 / requests.started as f64)

@@ -52,7 +52,7 @@ pub(crate) fn change(run: &Run) -> Option<String> {
 /// For a run's answer.
 pub(super) fn sentence(run: &Run) -> Option<String> {
     change(run).or_else(|| {
-let spread = run.stability.as_ref()?.spread;
+        let spread = run.stability.as_ref()?.spread;
         (spread >= NOTABLE_SPREAD).then(|| format!("The server's speed wandered by {} during the run, and every interval allows for that.", percent(spread)))
     })
 }
